@@ -1,0 +1,41 @@
+# make OUT=DIRECTORY NVML_INCLUDE=DIRECTORY_WITH_NVML_H
+CFLAGS ?= -O1
+FLAGS = -std=gnu11 -Wall -Wextra -Wshadow $(WERROR) -isystem '$(NVML_INCLUDE)' $(CFLAGS)
+HEADERS = $(wildcard *.h) Makefile
+NVML = $(OUT)/lib/libnvidia-ml.so.1
+
+# Empty but loadable, so that a simulated driver root has compute, video and graphics libraries to mount.
+EMPTY_LIBRARIES = libcuda.so.1 libnvidia-ptxjitcompiler.so.1 libnvidia-nvvm.so.4 libnvcuvid.so.1 \
+	libnvidia-encode.so.1 libEGL_nvidia.so.0 libGLX_nvidia.so.0
+
+all: $(NVML) $(EMPTY_LIBRARIES:%=$(OUT)/lib/%) $(OUT)/bin/nvidia-smi $(OUT)/bin/nvidia-cuda-mps-control \
+	$(OUT)/machine.h $(OUT)/models.yaml $(OUT)/NOTICE.nvml
+
+# Every function of the header that no source defines answers "not supported".
+$(NVML): $(wildcard *.c) $(HEADERS) | $(OUT)/lib
+	sed -n 's/^.*nvmlReturn_t  *DECLDIR  *\(nvml[A-Za-z0-9_]*\).*/__attribute__((weak)) int \1(void) { return 3; }/p' \
+		'$(NVML_INCLUDE)/nvml.h' | sort -u | $(CC) -fPIC -c -x c - -o $@.o
+	$(CC) $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic $(filter %.c,$^) $@.o -o $@ -ldl -pthread
+	rm $@.o
+
+$(EMPTY_LIBRARIES:%=$(OUT)/lib/%): | $(OUT)/lib
+	$(CC) -shared -nostdlib -Wl,-soname,$(@F) -x c /dev/null -o $@
+
+$(OUT)/bin/nvidia-smi: stand_ins/smi.c $(NVML) | $(OUT)/bin
+	$(CC) $(FLAGS) $^ -Wl,-rpath,'$$ORIGIN/../lib64' -o $@
+
+$(OUT)/bin/nvidia-cuda-mps-control: stand_ins/mps_control.c Makefile | $(OUT)/bin
+	$(CC) $(FLAGS) $< -o $@
+
+$(OUT)/machine.h $(OUT)/models.yaml: $(OUT)/%: % | $(OUT)/lib
+	cp $< $@
+
+# The header's licence asks that its notice travel with what is built from it.
+$(OUT)/NOTICE.nvml: | $(OUT)/lib
+	sed '/\*\//q' '$(NVML_INCLUDE)/nvml.h' > $@
+
+$(OUT)/lib $(OUT)/bin:
+	mkdir -p $@
+
+.PHONY: all
+.DELETE_ON_ERROR:

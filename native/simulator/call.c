@@ -1,0 +1,176 @@
+/* The state file: finding it, locking it, and the handles that point into it. */
+#define _GNU_SOURCE
+#include "call.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* flock does not part the threads of one process */
+static struct sim_machine *machine;
+static int state_fd = -1;
+static unsigned users;
+static bool writable; /* stands for root: who may write the file may change a GPU */
+
+/* GPU_SIMULATOR_STATE, or else the nearest simulator.state in a directory above this library. */
+static bool find_state(char *path, size_t size) {
+    const char *chosen = getenv("GPU_SIMULATOR_STATE");
+    if (chosen)
+        return (size_t)snprintf(path, size, "%s", chosen) < size;
+    Dl_info self;
+    char directory[PATH_MAX];
+    if (!dladdr(&mutex, &self) || !realpath(self.dli_fname, directory))
+        return false;
+    for (char *slash; (slash = strrchr(directory, '/'));) {
+        *slash = '\0';
+        if ((size_t)snprintf(path, size, "%s/simulator.state", directory) < size && access(path, R_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void unmap_state(void) {
+    if (machine)
+        munmap(machine, sizeof *machine);
+    close(state_fd);
+    machine = NULL;
+    state_fd = -1;
+}
+
+static nvmlReturn_t map_state(void) {
+    char path[PATH_MAX];
+    REQUIRE(find_state(path, sizeof path), DRIVER_NOT_LOADED);
+    state_fd = open(path, O_RDWR | O_CLOEXEC);
+    writable = state_fd >= 0;
+    if (!writable)
+        state_fd = open(path, O_RDONLY | O_CLOEXEC);
+    REQUIRE(state_fd >= 0, DRIVER_NOT_LOADED);
+    struct stat file;
+    if (fstat(state_fd, &file) == 0 && file.st_size == sizeof *machine) {
+        void *mapped = mmap(NULL, sizeof *machine, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, state_fd, 0);
+        machine = mapped == MAP_FAILED ? NULL : mapped;
+    }
+    if (machine && machine->format == SIM_FORMAT)
+        return NVML_SUCCESS;
+    unmap_state();
+    return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    pthread_mutex_lock(&mutex);
+    nvmlReturn_t status = users ? NVML_SUCCESS : map_state();
+    users += status == NVML_SUCCESS;
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
+nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+nvmlReturn_t nvmlShutdown(void) {
+    pthread_mutex_lock(&mutex);
+    if (users && --users == 0)
+        unmap_state();
+    pthread_mutex_unlock(&mutex);
+    return NVML_SUCCESS;
+}
+
+static bool lock(void) {
+    pthread_mutex_lock(&mutex);
+    if (!machine) {
+        pthread_mutex_unlock(&mutex);
+        return false;
+    }
+    while (flock(state_fd, LOCK_EX) != 0) {
+    }
+    return true;
+}
+
+void call_leave(struct call *call) {
+    if (call->locked) {
+        flock(state_fd, LOCK_UN);
+        pthread_mutex_unlock(&mutex);
+        call->locked = false;
+    }
+}
+
+union handle {
+    const void *pointer;
+    struct {
+        uint8_t kind, gpu, instance, compute;
+        uint32_t serial;
+    };
+};
+_Static_assert(sizeof(union handle) == sizeof(void *), "handles need 64-bit pointers");
+
+void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
+                const struct sim_instance *instance, const struct sim_compute *compute) {
+    union handle handle = {.kind = kind, .gpu = gpu - call->machine->gpus};
+    if (instance) {
+        handle.instance = instance - gpu->instances;
+        handle.serial = instance->serial;
+    }
+    if (compute) {
+        handle.compute = compute - instance->computes;
+        handle.serial = compute->serial;
+    }
+    return (void *)handle.pointer;
+}
+
+static nvmlReturn_t resolve(struct call *call, union handle handle, unsigned kinds) {
+    REQUIRE((handle.kind & kinds) && handle.gpu < machine->gpu_count, INVALID_ARGUMENT);
+    REQUIRE(handle.instance < SIM_MAX_INSTANCES && handle.compute < SIM_MAX_COMPUTES, INVALID_ARGUMENT);
+    call->gpu = &machine->gpus[handle.gpu];
+    if (handle.kind == GPU)
+        return NVML_SUCCESS;
+    call->instance = &call->gpu->instances[handle.instance];
+    if (handle.kind != GPU_INSTANCE)
+        call->compute = &call->instance->computes[handle.compute];
+    REQUIRE(handle.serial == (call->compute ? call->compute->serial : call->instance->serial), INVALID_ARGUMENT);
+    return NVML_SUCCESS;
+}
+
+static struct sim_fault take_fault(const char *function, int gpu) {
+    for (unsigned i = 0; i < SIM_MAX_FAULTS; i++) {
+        struct sim_fault *fault = &machine->faults[i];
+        if (fault->times && (fault->gpu < 0 || fault->gpu == gpu) && strcmp(fault->call, function) == 0) {
+            fault->times -= writable;
+            return *fault;
+        }
+    }
+    return (struct sim_fault){0};
+}
+
+struct call call_enter(const char *function, const void *pointer, unsigned kinds) {
+    struct call call = {.status = NVML_ERROR_UNINITIALIZED};
+    union handle handle = {.pointer = pointer};
+    if (!(call.locked = lock()))
+        return call;
+    struct sim_fault fault = take_fault(function, kinds ? handle.gpu : -1);
+    if (fault.delay_ms) {
+        call_leave(&call); /* a slow call holds up nobody else */
+        nanosleep(&(struct timespec){fault.delay_ms / 1000, fault.delay_ms % 1000 * 1000000L}, NULL);
+        if (!(call.locked = lock()))
+            return call;
+    }
+    call.machine = machine;
+    call.privileged = writable;
+    call.status = fault.code ? fault.code : kinds ? resolve(&call, handle, kinds) : NVML_SUCCESS;
+    return call;
+}
+
+nvmlReturn_t copy_text(char *out, unsigned size, const char *text) {
+    REQUIRE(out, INVALID_ARGUMENT);
+    REQUIRE(strlen(text) < size, INSUFFICIENT_SIZE);
+    strcpy(out, text);
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,47 @@
+/* What every simulated NVML function does first: lock the machine, apply faults, resolve its handle. */
+#pragma once
+
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <nvml.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "machine.h"
+
+#define HIDDEN __attribute__((visibility("hidden")))
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+enum handle_kind { NO_HANDLE = 0, GPU = 1, MIG_DEVICE = 2, GPU_INSTANCE = 4, COMPUTE_INSTANCE = 8 };
+
+struct call {
+    nvmlReturn_t status;
+    bool locked, privileged;
+    struct sim_machine *machine;
+    struct sim_gpu *gpu;
+    struct sim_instance *instance; /* NULL for a GPU */
+    struct sim_compute *compute;   /* NULL for a GPU or a GPU instance */
+};
+
+HIDDEN struct call call_enter(const char *function, const void *handle, unsigned kinds);
+HIDDEN void call_leave(struct call *call);
+HIDDEN void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
+                       const struct sim_instance *instance, const struct sim_compute *compute);
+HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);
+
+/* Declares `call`, which holds the machine's lock until the function returns. */
+#define ENTER(handle, kinds)                                                                      \
+    struct call call __attribute__((cleanup(call_leave))) = call_enter(__func__, handle, kinds); \
+    if (call.status != NVML_SUCCESS)                                                              \
+    return call.status
+
+#define REQUIRE(condition, error) \
+    if (!(condition))             \
+    return NVML_ERROR_##error
+
+static inline struct sim_profile *profile_of(struct sim_gpu *gpu, const struct sim_instance *instance) {
+    return &gpu->profiles[instance->profile];
+}
+
+HIDDEN unsigned compute_slices(const struct sim_compute *compute);
+HIDDEN bool instance_in_use(const struct sim_gpu *gpu, const struct sim_instance *instance);

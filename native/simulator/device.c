@@ -1,0 +1,156 @@
+/* GPUs: what they are, who uses them, and their compute mode. */
+#include <stdio.h>
+#include <string.h>
+
+#include "call.h"
+
+#define GETTER(function, kinds, type, value)                \
+    nvmlReturn_t function(nvmlDevice_t device, type *out) { \
+        ENTER(device, kinds);                               \
+        REQUIRE(out, INVALID_ARGUMENT);                     \
+        *out = value;                                       \
+        return NVML_SUCCESS;                                \
+    }
+
+GETTER(nvmlDeviceGetMinorNumber, GPU, unsigned, call.gpu->minor)
+GETTER(nvmlDeviceGetBrand, GPU, nvmlBrandType_t, call.gpu->brand)
+GETTER(nvmlDeviceGetArchitecture, GPU, nvmlDeviceArchitecture_t, call.gpu->architecture)
+GETTER(nvmlDeviceGetVirtualizationMode, GPU, nvmlGpuVirtualizationMode_t, call.gpu->virtualization)
+GETTER(nvmlDeviceGetComputeMode, GPU | MIG_DEVICE, nvmlComputeMode_t, call.gpu->compute_mode)
+GETTER(nvmlDeviceIsMigDeviceHandle, GPU | MIG_DEVICE, unsigned, call.compute != NULL)
+GETTER(nvmlDeviceGetGpuInstanceId, MIG_DEVICE, unsigned, call.instance - call.gpu->instances)
+GETTER(nvmlDeviceGetComputeInstanceId, MIG_DEVICE, unsigned, call.compute - call.instance->computes)
+GETTER(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, MIG_DEVICE, nvmlDevice_t,
+       handle_of(&call, GPU, call.gpu, NULL, NULL))
+
+/* MIG devices are numbered in the order of their GPU instance and compute instance ids. */
+static unsigned mig_device_index(const struct call *call) {
+    unsigned index = 0;
+    for (const struct sim_instance *instance = call->gpu->instances; instance <= call->instance; instance++)
+        for (unsigned c = 0; c < SIM_MAX_COMPUTES && &instance->computes[c] != call->compute; c++)
+            index += instance->computes[c].serial != 0;
+    return index;
+}
+
+GETTER(nvmlDeviceGetIndex, GPU | MIG_DEVICE, unsigned,
+       call.compute ? mig_device_index(&call) : (unsigned)(call.gpu - call.machine->gpus))
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    ENTER(NULL, NO_HANDLE);
+    REQUIRE(count, INVALID_ARGUMENT);
+    *count = call.machine->gpu_count;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    ENTER(NULL, NO_HANDLE);
+    REQUIRE(device && index < call.machine->gpu_count, INVALID_ARGUMENT);
+    *device = handle_of(&call, GPU, &call.machine->gpus[index], NULL, NULL);
+    return NVML_SUCCESS;
+}
+
+static nvmlDevice_t find_by_uuid(const struct call *call, const struct sim_gpu *gpu, const char *uuid) {
+    if (strcmp(gpu->uuid, uuid) == 0)
+        return handle_of(call, GPU, gpu, NULL, NULL);
+    for (const struct sim_instance *instance = gpu->instances; instance < gpu->instances + SIM_MAX_INSTANCES; instance++)
+        for (unsigned c = 0; c < SIM_MAX_COMPUTES; c++)
+            if (instance->computes[c].serial && strcmp(instance->computes[c].uuid, uuid) == 0)
+                return handle_of(call, MIG_DEVICE, gpu, instance, &instance->computes[c]);
+    return NULL;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    ENTER(NULL, NO_HANDLE);
+    REQUIRE(uuid && device, INVALID_ARGUMENT);
+    for (unsigned i = 0; i < call.machine->gpu_count; i++)
+        if ((*device = find_by_uuid(&call, &call.machine->gpus[i], uuid)))
+            return NVML_SUCCESS;
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
+    ENTER(device, GPU | MIG_DEVICE);
+    return copy_text(uuid, length, call.compute ? call.compute->uuid : call.gpu->uuid);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    ENTER(device, GPU | MIG_DEVICE);
+    if (!call.compute)
+        return copy_text(name, length, call.gpu->name);
+    const struct sim_profile *profile = profile_of(call.gpu, call.instance);
+    char full[128], part[16] = "";
+    if (compute_slices(call.compute) < profile->slices)
+        snprintf(part, sizeof part, "%uc.", compute_slices(call.compute));
+    snprintf(full, sizeof full, "%s MIG %s%s", call.gpu->name, part, profile->name);
+    return copy_text(name, length, full);
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    ENTER(device, GPU);
+    REQUIRE(pci, INVALID_ARGUMENT);
+    *pci = (nvmlPciInfo_t){.bus = call.gpu->pci_bus, .pciDeviceId = call.gpu->pci_device_id << 16 | 0x10de};
+    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", (uint8_t)pci->bus);
+    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", (uint8_t)pci->bus);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    ENTER(device, GPU);
+    REQUIRE(major && minor, INVALID_ARGUMENT);
+    *major = call.gpu->cuda_major;
+    *minor = call.gpu->cuda_minor;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetAddressingMode(nvmlDevice_t device, nvmlDeviceAddressingMode_t *mode) {
+    ENTER(device, GPU);
+    REQUIRE(mode, INVALID_ARGUMENT);
+    REQUIRE(mode->version == nvmlDeviceAddressingMode_v1, ARGUMENT_VERSION_MISMATCH);
+    REQUIRE(call.gpu->addressing_mode >= 0, NOT_SUPPORTED);
+    mode->value = call.gpu->addressing_mode;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    ENTER(device, GPU | MIG_DEVICE);
+    REQUIRE(memory, INVALID_ARGUMENT);
+    REQUIRE(call.gpu->memory_mib, NOT_SUPPORTED);
+    unsigned long long mib = call.instance ? profile_of(call.gpu, call.instance)->memory_mib : call.gpu->memory_mib;
+    *memory = (nvmlMemory_t){.total = mib << 20, .free = mib << 20};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    REQUIRE(memory, INVALID_ARGUMENT);
+    REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
+    nvmlMemory_t plain = {0};
+    nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &plain);
+    *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .free = plain.free};
+    return status;
+}
+
+nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, nvmlComputeMode_t mode) {
+    ENTER(device, GPU);
+    REQUIRE(mode < NVML_COMPUTEMODE_COUNT, INVALID_ARGUMENT);
+    REQUIRE(mode != NVML_COMPUTEMODE_EXCLUSIVE_THREAD && !call.gpu->mig_mode, NOT_SUPPORTED);
+    REQUIRE(call.privileged, NO_PERMISSION);
+    call.gpu->compute_mode = mode;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    ENTER(device, GPU | MIG_DEVICE);
+    REQUIRE(count && (infos || !*count), INVALID_ARGUMENT);
+    unsigned room = *count;
+    *count = 0;
+    for (const struct sim_client *client = call.gpu->clients; client < call.gpu->clients + SIM_MAX_CLIENTS; client++) {
+        if (client->kind != SIM_WORKLOAD || (call.instance && client->instance != call.instance - call.gpu->instances))
+            continue;
+        if (*count < room)
+            infos[*count] = (nvmlProcessInfo_t){.pid = client->pid,
+                                                .gpuInstanceId = client->instance,
+                                                .computeInstanceId = client->instance < 0 ? UINT32_MAX : 0};
+        ++*count;
+    }
+    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
