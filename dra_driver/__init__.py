@@ -1,0 +1,1 @@
+"""A Kubernetes Dynamic Resource Allocation driver for NVIDIA GPUs."""

@@ -1,0 +1,1 @@
+"""Values and their validation. No I/O."""

@@ -1,0 +1,122 @@
+"""A GPU's record: who holds it, and how it was before. Its wanted state follows from this alone.
+
+Users' nodes store these, so every change of shape needs a new `format` and a migration.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dra_driver.model.gpu import ComputeMode, Slot, TimeSlice
+
+FORMAT = 1
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class DeviceRef(_Stored):
+    """A whole GPU, or with `slot` one of its partitions."""
+
+    gpu: str
+    slot: Slot | None = None
+    compute_id: int | None = None
+    """Set when the partition is only part of its GPU instance."""
+
+    def conflicts_with(self, other: "DeviceRef") -> bool:
+        if self.gpu != other.gpu:
+            return False
+        if self.slot is None or other.slot is None:
+            return True
+        siblings = self.slot == other.slot and None not in (self.compute_id, other.compute_id)
+        return self.compute_id == other.compute_id if siblings else self.slot.overlaps(other.slot)
+
+
+class Daemon(_Stored):
+    """An MPS daemon. One that spans several GPUs stands in the record of each."""
+
+    id: str
+    devices: tuple[DeviceRef, ...]
+    memory_limits_mib: tuple[int | None, ...]
+    thread_percentage: int | None = None
+    multi_user: bool = False
+
+
+class Use(_Stored):
+    """One device of one claim."""
+
+    device: str
+    ref: DeviceRef
+    on_demand: bool = False
+    """The driver makes this partition, and so may destroy it."""
+    time_slice: TimeSlice | None = None
+    daemon: Daemon | None = None
+
+    @property
+    def compute_mode(self) -> ComputeMode | None:
+        if self.daemon and not self.ref.slot:
+            # While the MPS server holds the GPU, this keeps out clients that miss the daemon and its limits.
+            return ComputeMode.EXCLUSIVE_PROCESS
+        return None if self.time_slice is None else ComputeMode.DEFAULT
+
+
+class Holding(_Stored):
+    """What one claim has on this GPU."""
+
+    namespace: str
+    name: str
+    uses: tuple[Use, ...]
+    released: bool = False
+    """The claim is gone, and what was made for it has yet to be undone."""
+
+
+class Found(_Stored):
+    """Settings as they were before the driver took them over. None: not the driver's to change."""
+
+    mig_enabled: bool | None = None
+    compute_mode: ComputeMode | None = None
+    time_slice: TimeSlice | None = None
+
+
+class GpuRecord(_Stored):
+    format: Literal[1] = 1
+    boot_id: str
+    claims: dict[str, Holding] = Field(default_factory=dict)
+    found: Found = Found()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.claims and self.found == Found()
+
+    @property
+    def has_cleanup_due(self) -> bool:
+        return any(holding.released for holding in self.claims.values()) or not (self.claims or self.is_empty)
+
+    @property
+    def owned_slots(self) -> frozenset[Slot]:
+        return frozenset(use.ref.slot for _, use in self.uses() if use.on_demand and use.ref.slot)
+
+    def uses(self, *, released: bool | None = None) -> list[tuple[str, Use]]:
+        """Pairs of claim UID and use."""
+        chosen = {uid: holding for uid, holding in self.claims.items() if released in (None, holding.released)}
+        return [(uid, use) for uid, holding in chosen.items() for use in holding.uses]
+
+    def release(self, uid: str) -> "GpuRecord":
+        if uid not in self.claims:
+            return self
+        holding = self.claims[uid].model_copy(update={"released": True})
+        return self.model_copy(update={"claims": self.claims | {uid: holding}})
+
+    def in_boot(self, boot_id: str) -> "GpuRecord":
+        """A reboot wipes partitions and settings, so whatever is there now is someone else's.
+
+        kubelet prepares the surviving claims again. Until then they are kept only to clear their daemons away.
+        """
+        if boot_id == self.boot_id:
+            return self
+        claims = {}
+        for uid, holding in self.claims.items():
+            uses = tuple(use.model_copy(update={"on_demand": False}) for use in holding.uses)
+            claims[uid] = holding.model_copy(update={"uses": uses, "released": True})
+        return GpuRecord(boot_id=boot_id, claims=claims)

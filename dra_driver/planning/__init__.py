@@ -1,0 +1,1 @@
+"""Decisions, as pure functions from values to plans. No I/O."""

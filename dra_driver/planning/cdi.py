@@ -1,0 +1,103 @@
+"""The CDI spec that puts a claim's devices into its containers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from dra_driver.model.claim import Result
+from dra_driver.model.driver_files import DeviceNode, DriverFiles
+
+CDI_VERSION = "0.5.0"  # the oldest with hostPath on device nodes; containerd 1.7 reads it
+MPS_PIPE_DIRECTORY = "/tmp/nvidia-mps"
+
+_READ_ONLY = ["ro", "nosuid", "nodev", "rbind", "rprivate"]
+_WRITABLE = ["rw", "nosuid", "nodev", "rbind", "rprivate"]
+_SOCKET = ["nosuid", "nodev", "noexec", "rbind", "rprivate"]
+
+
+@dataclass(frozen=True)
+class MpsMounts:
+    client_directory: str
+    shm_directory: str
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a container gets with one device."""
+
+    result: Result
+    nodes: tuple[DeviceNode, ...]
+    mps: MpsMounts | None = None
+
+
+def cdi_kind(driver: str) -> str:
+    return f"k8s.{driver}/claim"
+
+
+def cdi_name(claim_uid: str, result: Result) -> str:
+    return f"{claim_uid}-{result.device}" + ("-admin" if result.admin_access else "")
+
+
+def cdi_spec(
+    driver: str, claim_uid: str, grants: Sequence[Grant], control_nodes: Sequence[DeviceNode], files: DriverFiles
+) -> dict[str, Any]:
+    """No variable lists devices: the last claim's value would win in a container that uses several."""
+    edits = {cdi_name(claim_uid, grant.result): _device_edits(grant) for grant in grants}
+    return {
+        "cdiVersion": CDI_VERSION,
+        "kind": cdi_kind(driver),
+        "devices": [{"name": name, "containerEdits": each} for name, each in edits.items()],
+        "containerEdits": _common_edits(control_nodes, files),
+    }
+
+
+def _device_edits(grant: Grant) -> dict[str, Any]:
+    edits: dict[str, Any] = {"deviceNodes": [_node(node) for node in grant.nodes]}
+    if grant.mps:
+        edits["env"] = [f"CUDA_MPS_PIPE_DIRECTORY={MPS_PIPE_DIRECTORY}"]
+        edits["mounts"] = [
+            _mount(grant.mps.client_directory, MPS_PIPE_DIRECTORY, _READ_ONLY),
+            _mount(grant.mps.shm_directory, "/dev/shm", _WRITABLE),
+        ]
+    return edits
+
+
+def _common_edits(control_nodes: Sequence[DeviceNode], files: DriverFiles) -> dict[str, Any]:
+    # The loader searches the first on Debian-like images and the second on Red Hat-like ones, even with no cache.
+    directories = (f"/usr/lib/{files.machine}-linux-gnu", "/usr/lib64")
+    edits: dict[str, Any] = {
+        # `void` keeps NVIDIA's runtime from adding every GPU to an image that sets this to `all`.
+        "env": ["NVIDIA_VISIBLE_DEVICES=void", f"NVIDIA_CTK_LIBCUDA_DIR={directories[0]}"],
+        "deviceNodes": [_node(node) for node in control_nodes],
+        "mounts": list(_common_mounts(files, directories)),
+    }
+    if files.hook:
+        program = PurePosixPath(files.hook).name
+        command = [program, "hook"] if program == "nvidia-ctk" else [program]
+        folders = [argument for directory in directories for argument in ("--folder", directory)]
+        arguments = [*command, "update-ldcache", *folders]
+        edits["hooks"] = [{"hookName": "createContainer", "path": files.hook, "args": arguments}]
+    return edits
+
+
+def _common_mounts(files: DriverFiles, directories: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for directory in directories:
+        for library in files.libraries:
+            yield from (_mount(library.host_path, f"{directory}/{name}", _READ_ONLY) for name in library.names)
+    yield from (_mount(file.host_path, file.container_path, _READ_ONLY) for file in files.files)
+    yield from (_mount(file.host_path, file.container_path, _SOCKET) for file in files.sockets)
+
+
+def _mount(host_path: str, container_path: str, options: list[str]) -> dict[str, Any]:
+    return {"hostPath": host_path, "containerPath": container_path, "options": options}
+
+
+def _node(node: DeviceNode) -> dict[str, Any]:
+    entry: dict[str, Any] = {"path": node.path}
+    if node.host_path:
+        entry["hostPath"] = node.host_path
+    if node.numbers:
+        mode = 0o444 if "/nvidia-caps/" in node.path else 0o666
+        entry |= {"type": "c", "major": node.numbers[0], "minor": node.numbers[1], "fileMode": mode}
+    return entry

@@ -1,0 +1,46 @@
+"""The geometry of MIG partitions: what fits together, and which place to take first."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from dra_driver.model.gpu import Gpu, Profile, Slot
+
+
+def fits_beside(gpu: Gpu, slot: Slot, others: Iterable[Slot]) -> bool:
+    slots = [slot, *others]
+    used = map(sum, zip(*(gpu.profile(each).resources for each in slots), strict=True))
+    within_totals = all(amount <= total for amount, total in zip(used, gpu.mig_totals, strict=True))
+    return within_totals and not any(slot.overlaps(other) for other in slots[1:])
+
+
+def _profile_rank(profile: Profile) -> tuple[int, int, bool, int]:
+    """Small before large and plain before special, so that a loose selector takes the least."""
+    return profile.slots[0].size, profile.compute_slices, not profile.name.endswith("gb"), profile.resources.ofa_engines
+
+
+@lru_cache(maxsize=64)
+def packing_order(gpu: Gpu) -> tuple[Slot, ...]:
+    """The scheduler takes the first slot that fits, so those that block the fewest large ones come first."""
+    profiles = sorted(gpu.profiles, key=_profile_rank)
+
+    def damage(slot: Slot) -> tuple[list[int], int]:
+        blocked = [sum(slot.overlaps(other) for other in profile.slots) for profile in reversed(profiles)]
+        return blocked, slot.start
+
+    return tuple(slot for profile in profiles for slot in sorted(profile.slots, key=damage))
+
+
+def deciding_units(slots: Iterable[Slot]) -> list[int]:
+    """The fewest memory slices such that any two of `slots` that overlap share one of them."""
+    candidates = list(slots)
+    users = {start: {slot for slot in candidates if start in slot.units} for start in {s.start for s in candidates}}
+    return sorted(unit for unit, these in users.items() if not any(these < those for those in users.values()))
+
+
+def most_used(demand: Mapping[Slot, int]) -> int:
+    """The largest total that slots which do not overlap can demand."""
+    best_before = [0]
+    for end in range(1, max(slot.units.stop for slot in demand) + 1):
+        ending_here = (best_before[slot.start] + amount for slot, amount in demand.items() if slot.units.stop == end)
+        best_before.append(max([best_before[-1], *ending_here]))
+    return best_before[-1]

@@ -1,0 +1,69 @@
+"""Which of a claim's configs applies to each of its devices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dra_driver.model.claim import ConfigEntry, Result
+from dra_driver.model.errors import InvalidError, Problem
+from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.parameters import DeviceType, Parameters, device_type_for, kind_of, parse_parameters
+
+
+@dataclass(frozen=True)
+class Group:
+    """The devices that one config won."""
+
+    results: tuple[Result, ...]
+    parameters: Parameters
+    path: str
+
+
+def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[Group]:
+    """The last config that applies wins whole; nothing merges. All must decode, but only winners must be valid."""
+    kinds, problems = _kinds(configs)
+    if problems:
+        raise InvalidError(problems)
+    won: dict[int | None, list[Result]] = {}
+    for result in results:
+        won.setdefault(_winner(result, configs, kinds), []).append(result)
+    groups = []
+    for index, members in won.items():
+        if index is None:
+            groups.append(Group(tuple(members), Parameters(), ""))
+            continue
+        try:
+            groups.append(Group(tuple(members), parse_parameters(configs[index].parameters), configs[index].path))
+        except InvalidError as error:
+            problems += error.under(configs[index].path).problems
+    if problems:
+        raise InvalidError(problems)
+    return groups
+
+
+def _kinds(configs: Sequence[ConfigEntry]) -> tuple[list[str], list[Problem]]:
+    kinds, problems = [], list[Problem]()
+    for config in configs:
+        try:
+            kinds.append(kind_of(config.parameters))
+            parse_parameters(config.parameters)
+        except InvalidError as error:
+            if any(problem.malformed for problem in error.problems):
+                problems += error.under(config.path).problems
+    return kinds, problems
+
+
+def _winner(result: Result, configs: Sequence[ConfigEntry], kinds: Sequence[str]) -> int | None:
+    device_type: DeviceType = "gpu" if gpu_name_of(result.device) == result.device else "mig"
+    for index in reversed(range(len(configs))):
+        config, fits = configs[index], device_type_for(kinds[index]) == device_type
+        named = result.request in config.requests or result.parent_request in config.requests
+        if named and not fits:
+            raise InvalidError([kind_mismatch(kinds[index], result.request, device_type).under(config.path)])
+        if named or (fits and not config.requests):
+            return index
+    return None
+
+
+def kind_mismatch(kind: str, request: str, device_type: DeviceType) -> Problem:
+    device, right = ("a whole GPU", "GpuConfig") if device_type == "gpu" else ("a MIG partition", "MigDeviceConfig")
+    return Problem("kind", f"{kind} does not apply to request {request}, which is for {device}; use {right}")

@@ -1,0 +1,44 @@
+"""The writes that turn the slices in the API server into the wanted ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Slice = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Writes:
+    create: tuple[Slice, ...] = ()
+    update: tuple[Slice, ...] = ()
+    delete: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.create) + len(self.update) + len(self.delete)
+
+
+def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:
+    """Nothing if they agree. The generation rises when the scheduler could otherwise see old and new slices mixed."""
+    generation = max((each["spec"]["pool"]["generation"] for each in present), default=1)
+    writes = _writes_at(generation, wanted, present, node)
+    current = {each["metadata"]["name"] for each in present if each["spec"]["pool"]["generation"] == generation}
+    outdated = {each["metadata"]["name"] for each in writes.update} | set(writes.delete)
+    if len(writes) > 1 and outdated & current:
+        return _writes_at(generation + 1, wanted, present, node)
+    return writes
+
+
+def _writes_at(generation: int, wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}
+    by_name = {each["metadata"]["name"]: each for each in present}
+    create, update = [], []
+    for each in wanted:
+        spec = each["spec"] | {"pool": each["spec"]["pool"] | {"generation": generation}}
+        old = by_name.pop(each["metadata"]["name"], None)
+        metadata = (old or each)["metadata"] | {"ownerReferences": [owner]}
+        new = each | {"metadata": metadata, "spec": spec}
+        if old is None:
+            create.append(new)
+        elif (old["spec"], old["metadata"]) != (spec, metadata):
+            update.append(new)
+    return Writes(tuple(create), tuple(update), tuple(by_name))

@@ -1,0 +1,158 @@
+"""What can be said against a manifest without a cluster."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from dra_driver.model import names
+from dra_driver.model.claim import DeviceConfig
+from dra_driver.model.decoding import UNQUOTED, Lenient, decode
+from dra_driver.model.errors import InvalidError, Problem, quote, suggest
+from dra_driver.model.parameters import (
+    KINDS,
+    NO_VFIO,
+    DeviceType,
+    MpsConfig,
+    device_type_for,
+    kind_of,
+    limit_path,
+    parse_parameters,
+    position_in,
+)
+from dra_driver.model.pool import GpuPool
+from dra_driver.planning.precedence import kind_mismatch
+
+_CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.MIG_CLASS: "mig"}
+
+
+class _Ask(Lenient):
+    name: str = ""
+    device_class_name: str = ""
+    allocation_mode: str = "ExactCount"
+    count: Annotated[int, Field(strict=True), UNQUOTED] = 1
+
+
+class _Request(_Ask):
+    """v1beta1 has the fields of `exactly` on the request itself."""
+
+    name: str
+    exactly: _Ask | None = None
+    first_available: tuple[_Ask, ...] = ()
+
+
+class _Devices(Lenient):
+    requests: tuple[_Request, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class _Object(Lenient):
+    api_version: str
+    kind: str
+
+
+_DEVICES_AT = {
+    "ResourceClaim": ("spec", "devices"),
+    "ResourceClaimTemplate": ("spec", "spec", "devices"),
+    "DeviceClass": ("spec",),
+}
+
+
+def check_manifest(manifest: object, driver: str) -> list[Problem]:
+    """Objects of kinds that the driver does not read have no problems."""
+    try:
+        header = decode(_Object, manifest)
+        if header.kind == "GPUPool" or header.api_version.startswith(f"{names.API_GROUP}/"):
+            decode(GpuPool, manifest)
+    except InvalidError as error:
+        return list(error.problems)
+    if header.kind in KINDS:
+        remedy = "is not an object of its own; put it in a claim, under spec.devices.config[].opaque.parameters"
+        return [Problem("kind", f"{header.kind} {remedy}"), *_check_parameters(manifest, None)]
+    if header.kind not in _DEVICES_AT:
+        return []
+    part, path = manifest, ""
+    for key in _DEVICES_AT[header.kind]:
+        part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")
+        if not isinstance(part, dict):
+            return [Problem(path, "is required" if part is None else f"must be a mapping, not {quote(part)}")]
+    try:
+        problems = list(_check_devices(decode(_Devices, part), driver))
+    except InvalidError as error:
+        problems = list(error.problems)
+    return [problem.under(path) for problem in problems]
+
+
+def _asks(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _Ask]]:
+    """The name, the path and the content of each request and subrequest."""
+    for index, request in enumerate(requests):
+        path = f"requests[{index}]"
+        for number, ask in enumerate(request.first_available):
+            yield f"{request.name}/{ask.name}", f"{path}.firstAvailable[{number}]", ask
+        if not request.first_available:
+            yield request.name, f"{path}.exactly" if request.exactly else path, request.exactly or request
+
+
+def _check_devices(devices: _Devices, driver: str) -> Iterator[Problem]:
+    asks = {name: ask for name, _, ask in _asks(devices.requests)}
+    for _, path, ask in _asks(devices.requests):
+        if ask.device_class_name == names.VFIO_CLASS:
+            yield Problem(f"{path}.deviceClassName", NO_VFIO)
+    for index, config in enumerate(devices.config):
+        yield from (problem.under(f"config[{index}]") for problem in _check_config(config, asks, driver))
+
+
+def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str) -> Iterator[Problem]:
+    if config.opaque is None:
+        yield Problem("opaque", "is required")
+        return
+    data = config.opaque.parameters
+    if config.opaque.driver != driver:
+        if isinstance(data, dict) and str(data.get("kind")) in KINDS:
+            message = f"is {quote(config.opaque.driver)}, so the driver {driver} will ignore these parameters"
+            yield Problem("opaque.driver", message, warning=True)
+        return
+    known = {*asks, *(name.partition("/")[0] for name in asks)}
+    for index, name in enumerate(config.requests):
+        if name not in known:
+            yield Problem(f"requests[{index}]", f"there is no request {quote(name)}; {suggest(name, sorted(known))}")
+    named = {name: ask for name, ask in asks.items() if {name, name.partition("/")[0]} & set(config.requests)}
+    covered = list((named or asks).values())
+    countable = covered and all(ask.allocation_mode == "ExactCount" for ask in covered)
+    problems = list(_check_parameters(data, sum(ask.count for ask in covered) if countable else None))
+    if not any(problem.malformed for problem in problems):
+        problems += _check_kind(kind_of(data), named, asks)
+    yield from (problem.under("opaque.parameters") for problem in problems)
+
+
+def _check_kind(kind: str, named: Mapping[str, _Ask], asks: Mapping[str, _Ask]) -> Iterator[Problem]:
+    for name, ask in (named or asks).items():
+        device_type = _CLASS_TYPES.get(ask.device_class_name, device_type_for(kind))
+        if named and device_type != device_type_for(kind):
+            yield kind_mismatch(kind, name, device_type)
+        elif not named and device_type == device_type_for(kind):
+            return
+    if asks and not named:
+        yield Problem("kind", f"{kind} applies to none of the claim's requests and has no effect", warning=True)
+
+
+def _check_parameters(data: object, most_devices: int | None) -> Iterator[Problem]:
+    try:
+        parameters = parse_parameters(data)
+    except InvalidError as error:
+        yield from error.problems
+        return
+    if parameters.mps:
+        yield from (problem.under(parameters.sharing_path) for problem in _check_mps(parameters.mps, most_devices))
+
+
+def _check_mps(config: MpsConfig, most_devices: int | None) -> Iterator[Problem]:
+    if config.default_active_thread_percentage == 0:
+        yield Problem("mpsConfig.defaultActiveThreadPercentage", "0 sets no limit; use 1 to 100", warning=True)
+    for key in config.default_per_device_pinned_memory_limit:
+        position = position_in(key)
+        if position is None and not key.startswith(("GPU-", "MIG-", "gpu-")):
+            yield Problem(limit_path(key), "invalid device: use its position in the claim, from 0, or its UUID")
+        elif position is not None and (position < 0 or (most_devices is not None and position >= most_devices)):
+            among = f"the {most_devices} requested" if most_devices else "those requested"
+            yield Problem(limit_path(key), f"invalid device: positions count from 0 among {among}, not on the node")
