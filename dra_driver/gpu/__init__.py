@@ -1,0 +1,1 @@
+"""The doors to the hardware: NVML, nvidia-smi, MPS and the driver's files."""

@@ -1,0 +1,82 @@
+"""The directory under which NVIDIA's driver is installed."""
+
+import os
+import platform
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from dra_driver.model.errors import DriverError
+
+NVML_LIBRARY = "libnvidia-ml.so.1"
+
+_MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
+_LIBRARY_DIRECTORIES = ("/usr/lib64", f"/usr/{_MULTIARCH}", "/lib64", f"/{_MULTIARCH}", "/usr/lib", "/")
+_PROGRAM_DIRECTORIES = ("/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin", "/")
+_MOST_LINKS = 40
+
+
+@dataclass(frozen=True)
+class DriverRoot:
+    """Paths "inside" are absolute, as a process with this directory for its root would write them."""
+
+    path: Path
+    """Where this process sees it."""
+    host_path: Path
+    """Where the container runtime sees it."""
+
+    def local(self, inside: PurePosixPath | str) -> Path:
+        return self.path / str(inside).lstrip("/")
+
+    def on_host(self, inside: PurePosixPath | str) -> str:
+        return str(self.host_path / str(inside).lstrip("/"))
+
+    def resolve(self, inside: PurePosixPath | str) -> PurePosixPath | None:
+        """Follows links without leaving the root, as absolute ones otherwise would. None if nothing is there."""
+        resolved, pending, links = PurePosixPath("/"), list(PurePosixPath(inside).parts), 0
+        while pending and links <= _MOST_LINKS:
+            part = pending.pop(0)
+            candidate = resolved.parent if part == ".." else resolved / part
+            if part not in ("/", "..") and self.local(candidate).is_symlink():
+                pending[:0] = PurePosixPath(self.local(candidate).readlink()).parts
+                links += 1
+            else:
+                resolved = candidate
+        return resolved if not pending and os.path.exists(self.local(resolved)) else None
+
+    def find(self, name: str, directories: Iterable[str]) -> PurePosixPath | None:
+        return next(filter(None, (self.resolve(PurePosixPath(directory, name)) for directory in directories)), None)
+
+    def library_directory(self) -> PurePosixPath:
+        for directory in _LIBRARY_DIRECTORIES:
+            if self.find(NVML_LIBRARY, [directory]) and (resolved := self.resolve(directory)):
+                return resolved
+        raise self._missing(NVML_LIBRARY)
+
+    def nvml_library(self) -> PurePosixPath:
+        if found := self.find(NVML_LIBRARY, _LIBRARY_DIRECTORIES):
+            return found
+        raise self._missing(NVML_LIBRARY)
+
+    def find_program(self, name: str) -> PurePosixPath | None:
+        return self.find(name, _PROGRAM_DIRECTORIES)
+
+    def program(self, name: str) -> Path:
+        if found := self.find_program(name):
+            return self.local(found)
+        raise self._missing(name)
+
+    def kernel_file(self, inside: str) -> Path:
+        """A file of /proc or /sys: the root's own if it has those mounted, or else this process's."""
+        top = PurePosixPath(inside).parts[1]
+        mounted = self.local({"proc": "proc/devices", "sys": "sys/bus"}[top]).exists()
+        return self.local(inside) if mounted else Path(inside)
+
+    def boot_id(self) -> str:
+        return self.kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    def _missing(self, name: str) -> DriverError:
+        return DriverError(
+            f"{name} is not under the driver root {self.host_path}; "
+            "install it with the NVIDIA driver, or point --driver-root at where the driver is"
+        )

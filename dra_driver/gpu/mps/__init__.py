@@ -1,0 +1,1 @@
+"""MPS control daemons, and the supervisor that keeps them alive while the plugin comes and goes."""

@@ -1,0 +1,39 @@
+"""The plugin's side of the supervisor."""
+
+import socket
+
+from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths, Reply, Request
+from dra_driver.model.errors import DriverError
+from dra_driver.system.sockets import socket_address
+
+_TIMEOUT_SECONDS = 30
+
+
+class MpsClient:
+    def __init__(self, paths: MpsPaths) -> None:
+        self.paths = paths
+
+    def ensure(self, daemon_id: str, spec: DaemonSpec) -> None:
+        """Returns once the daemon runs and has confirmed every setting."""
+        self._ask(Request(id=daemon_id, spec=spec))
+
+    def remove(self, daemon_id: str) -> None:
+        self._ask(Request(id=daemon_id))
+
+    def _ask(self, request: Request) -> None:
+        try:
+            with socket.socket(socket.AF_UNIX) as connection, socket_address(self.paths.socket) as address:
+                connection.settimeout(_TIMEOUT_SECONDS)
+                connection.connect(address)
+                connection.sendall(request.model_dump_json().encode() + b"\n")
+                with connection.makefile("rb") as replies:
+                    line = replies.readline()
+            if not line:
+                raise ConnectionResetError("it hung up")
+        except OSError as error:
+            raise DriverError(
+                f"the MPS supervisor does not answer at {self.paths.socket}: {error}; "
+                "check that `dra-driver mps-supervisor` runs on this node"
+            ) from None
+        if message := Reply.model_validate_json(line).error:
+            raise DriverError(message)

@@ -1,0 +1,111 @@
+"""`dra-driver mps-supervisor`: runs the daemons that the plugin asks for, and restarts those that die."""
+
+import fcntl
+import os
+import socketserver
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.mps.daemon import ControlDaemon
+from dra_driver.gpu.mps.protocol import MpsPaths, Reply, Request
+from dra_driver.model.errors import DriverError
+from dra_driver.system.locks import Locks
+from dra_driver.system.sockets import socket_address
+
+log = structlog.get_logger()
+
+_CHECK_SECONDS = 1
+_LONGEST_REQUEST = 1 << 16
+
+
+class Supervisor:
+    def __init__(self, paths: MpsPaths, root: DriverRoot, *, private_shm: bool) -> None:
+        self._paths = paths
+        self._root = root
+        self._private_shm = private_shm
+        self._locks = Locks(paths.state_directory / "locks")
+        self._daemons: dict[str, ControlDaemon] = {}
+
+    def run(self, stop: threading.Event) -> None:
+        """At the end the daemons stop, as they would with their container. The next supervisor starts them again."""
+        os.umask(0o022)
+        self._paths.daemons.mkdir(parents=True, exist_ok=True)
+        with self._alone(), self._serving():
+            log.info("supervising MPS daemons", socket=str(self._paths.socket))
+            self._revive()
+            while not stop.wait(_CHECK_SECONDS):
+                self._revive()
+            for daemon_id in self._paths.daemon_ids():
+                with self._daemon(daemon_id) as daemon:
+                    daemon.stop()
+
+    def handle(self, line: bytes) -> Reply:
+        try:
+            request = Request.model_validate_json(line)
+            with self._daemon(request.id) as daemon:
+                if request.spec:
+                    daemon.ensure(request.spec)
+                    log.info("MPS daemon is ready", daemon=request.id, **request.spec.model_dump())
+                else:
+                    daemon.remove()
+                    log.info("removed MPS daemon", daemon=request.id)
+        except (DriverError, OSError, ValueError) as error:
+            log.error("MPS request failed", reason=str(error))
+            return Reply(error=str(error) if isinstance(error, DriverError) else f"the MPS supervisor failed: {error}")
+        return Reply()
+
+    def _revive(self) -> None:
+        for daemon_id in self._paths.daemon_ids():
+            with self._daemon(daemon_id) as daemon:
+                if not daemon.is_running() and (spec := daemon.spec):
+                    try:
+                        daemon.ensure(spec)
+                        log.warning("restarted MPS daemon", daemon=daemon_id)
+                    except (DriverError, OSError) as error:
+                        log.error("cannot restart MPS daemon", daemon=daemon_id, reason=str(error))
+
+    @contextmanager
+    def _daemon(self, daemon_id: str) -> Iterator[ControlDaemon]:
+        with self._locks.hold([f"mps/{daemon_id}"]):
+            fresh = ControlDaemon(daemon_id, self._paths, self._root, private_shm=self._private_shm)
+            try:
+                yield self._daemons.setdefault(daemon_id, fresh)
+            finally:
+                if not self._paths.daemon(daemon_id).exists():
+                    del self._daemons[daemon_id]
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        directory = os.open(self._paths.daemons, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise DriverError(f"another MPS supervisor already runs in {self._paths.state_directory}") from None
+            yield
+        finally:
+            os.close(directory)
+
+    @contextmanager
+    def _serving(self) -> Iterator[None]:
+        answer = self.handle
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self) -> None:
+                self.wfile.write(answer(self.rfile.readline(_LONGEST_REQUEST)).model_dump_json().encode() + b"\n")
+
+        socket = self._paths.socket
+        socket.unlink(missing_ok=True)
+        with socket_address(socket) as address, socketserver.ThreadingUnixStreamServer(address, Handler) as server:
+            socket.chmod(0o600)
+            server.socket.listen(256)
+            threading.Thread(target=server.serve_forever, args=[_CHECK_SECONDS], daemon=True).start()
+            try:
+                yield
+            finally:
+                socket.unlink(missing_ok=True)
+                server.shutdown()

@@ -1,0 +1,194 @@
+"""Reading GPUs through NVML."""
+
+import ctypes
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import pynvml
+import structlog
+
+from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.model.errors import DriverError
+from dra_driver.model.gpu import ComputeInstance, ComputeMode, Gpu, GpuInstance, GpuState, Profile, Resources, Slot
+
+log = structlog.get_logger()
+_T = TypeVar("_T")
+
+# NVML's numbers, spelt as NVIDIA's DRA driver publishes them.
+_ARCHITECTURES = {
+    2: "Kepler", 3: "Maxwell", 4: "Pascal", 5: "Volta", 6: "Turing", 7: "Ampere", 8: "Ada Lovelace", 9: "Hopper",
+    10: "Blackwell", 13: "Rubin",
+}  # fmt: skip
+_BRANDS = {
+    1: "Quadro", 2: "Tesla", 3: "NVS", 4: "Grid", 5: "GeForce", 6: "Titan", 7: "NvidiaVApps", 8: "NvidiaVPC",
+    9: "NvidiaVCS", 10: "NvidiaVWS", 11: "NvidiaCloudGaming", 12: "QuadroRTX", 13: "NvidiaRTX", 14: "Nvidia",
+    15: "GeForceRTX", 16: "TitanRTX",
+}  # fmt: skip
+_ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
+_PROFILE_NUMBERS = range(64)  # a newer driver may know more than the bindings do
+_MOST_INSTANCES = 64
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+
+class Nvml:
+    """One at a time in a process, since pynvml keeps its library in a global."""
+
+    def __init__(self, root: DriverRoot) -> None:
+        self._root = root
+        self.library_path = root.local(root.nvml_library())
+        try:
+            # pynvml would search the loader's own path, which is not the driver root.
+            pynvml.nvmlLib = ctypes.CDLL(str(self.library_path))
+            pynvml._nvmlGetFunctionPointer_cache.clear()
+            pynvml.nvmlInit()
+            count = pynvml.nvmlDeviceGetCount()
+        except (OSError, pynvml.NVMLError) as error:
+            raise DriverError(
+                f"cannot start NVML from {self.library_path}: {error}; check that NVIDIA's kernel driver is loaded"
+            ) from None
+        self._handles: dict[str, Any] = {}
+        self._gpus: dict[str, Gpu] = {}
+        for index in range(count):
+            try:
+                with _reading(f"GPU {index}"):
+                    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                    gpu = self._describe(handle)
+            except DriverError as error:
+                log.error("leaving a GPU out", reason=str(error))
+            else:
+                self._handles[gpu.uuid], self._gpus[gpu.uuid] = handle, gpu
+
+    def close(self) -> None:
+        pynvml.nvmlShutdown()
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return list(self._gpus.values())
+
+    def handle_address(self, uuid: str) -> int:
+        """Handles are kept, since looking one up by UUID can take seconds."""
+        return ctypes.cast(self._handles[uuid], ctypes.c_void_p).value or 0
+
+    def observe(self, uuid: str) -> GpuState:
+        gpu, handle = self._gpus[uuid], self._handles[uuid]
+        with _reading(str(gpu)):
+            enabled, pending = pynvml.nvmlDeviceGetMigMode(handle) if gpu.supports_mig else (0, 0)
+            if enabled and not gpu.profiles:
+                gpu = self._gpus[uuid] = self._describe(handle)
+            return GpuState(
+                gpu=gpu,
+                mig_enabled=bool(enabled),
+                mig_pending=bool(pending),
+                compute_mode=ComputeMode(_optional(pynvml.nvmlDeviceGetComputeMode, handle) or 0),
+                instances=tuple(_instances(handle, gpu)) if enabled else (),
+            )
+
+    def _describe(self, handle: Any) -> Gpu:
+        pci = pynvml.nvmlDeviceGetPciInfo(handle)
+        bus_id = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.busId.rpartition('.')[2]}"
+        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        cuda = pynvml.nvmlSystemGetCudaDriverVersion()
+        supports_mig = _optional(pynvml.nvmlDeviceGetMigMode, handle) is not None
+        virtualization = _optional(pynvml.nvmlDeviceGetVirtualizationMode, handle)
+        addressing_mode = _optional(pynvml.nvmlDeviceGetAddressingMode, handle)
+        pcie_root, numa_node = self._topology(bus_id)
+        return Gpu(
+            uuid=pynvml.nvmlDeviceGetUUID(handle),
+            index=pynvml.nvmlDeviceGetIndex(handle),
+            minor=pynvml.nvmlDeviceGetMinorNumber(handle),
+            product_name=pynvml.nvmlDeviceGetName(handle),
+            brand=_BRANDS.get(pynvml.nvmlDeviceGetBrand(handle), "Unknown"),
+            architecture=_ARCHITECTURES.get(pynvml.nvmlDeviceGetArchitecture(handle), "Unknown"),
+            compute_capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
+            memory_bytes=memory.total if memory else None,
+            driver_version=pynvml.nvmlSystemGetDriverVersion(),
+            cuda_version=(cuda // 1000, cuda % 1000 // 10),
+            pci_bus_id=bus_id,
+            pcie_root=pcie_root,
+            numa_node=numa_node,
+            addressing_mode=None if addressing_mode is None else _ADDRESSING_MODES.get(addressing_mode),
+            vgpu_guest=virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
+            supports_mig=supports_mig,
+            profiles=tuple(_profiles(handle)) if supports_mig else (),
+        )
+
+    def _topology(self, bus_id: str) -> tuple[str | None, int | None]:
+        device = self._root.kernel_file(f"/sys/bus/pci/devices/{bus_id}")
+        root = re.search(r"/sys/devices/(pci[0-9a-f]{4}:[0-9a-f]{2})/", str(device.resolve()))
+        numa_node = -1
+        with suppress(OSError, ValueError):
+            numa_node = int((device / "numa_node").read_text())
+        return root[1] if root else None, numa_node if numa_node >= 0 else None
+
+
+@contextmanager
+def _reading(gpu: str) -> Iterator[None]:
+    try:
+        yield
+    except pynvml.NVMLError as error:
+        raise DriverError(f"cannot read {gpu}: NVML says {error}; check it with nvidia-smi") from None
+
+
+def _optional(function: Callable[..., _T], *arguments: object, also: int | None = None) -> _T | None:
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in (*_UNSUPPORTED, also):
+            return None
+        raise
+
+
+def _profiles(handle: Any) -> Iterator[Profile]:
+    seen = set()
+    for number in _PROFILE_NUMBERS:
+        info = _optional(
+            pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, number, also=pynvml.NVML_ERROR_INVALID_ARGUMENT
+        )
+        if info is None or info.id in seen:
+            continue
+        seen.add(info.id)
+        places, count = (pynvml.c_nvmlGpuInstancePlacement_t * _MOST_INSTANCES)(), ctypes.c_uint(_MOST_INSTANCES)
+        placements = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
+        if _optional(placements, handle, info.id, places, ctypes.byref(count)) is None:
+            continue
+        resources = Resources(
+            info.memorySizeMB,
+            info.multiprocessorCount,
+            info.copyEngineCount,
+            info.decoderCount,
+            info.encoderCount,
+            info.jpegCount,
+            info.ofaCount,
+        )
+        slots = tuple(Slot(info.id, place.start, place.size) for place in places[: count.value])
+        if slots:
+            yield Profile(info.name.removeprefix("MIG "), info.id, info.sliceCount, resources, slots)
+
+
+def _instances(handle: Any, gpu: Gpu) -> Iterator[GpuInstance]:
+    computes = _compute_instances(handle)
+    for profile in gpu.profiles:
+        found, count = (pynvml.c_nvmlGpuInstance_t * _MOST_INSTANCES)(), ctypes.c_uint()
+        pynvml.nvmlDeviceGetGpuInstances(handle, profile.id, found, ctypes.byref(count))
+        for info in map(pynvml.nvmlGpuInstanceGetInfo, found[: count.value]):
+            slot = Slot(profile.id, info.placement.start, info.placement.size)
+            yield GpuInstance(info.id, slot, tuple(computes.get(info.id, ())))
+
+
+def _compute_instances(handle: Any) -> dict[int, list[ComputeInstance]]:
+    """By GPU instance id. Only a MIG device's handle gives its UUID: a compute instance's `device` is the parent."""
+    computes: dict[int, list[ComputeInstance]] = {}
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        device = _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index, also=pynvml.NVML_ERROR_NOT_FOUND)
+        if device is not None:
+            attributes = pynvml.nvmlDeviceGetAttributes(device)
+            compute = ComputeInstance(
+                id=pynvml.nvmlDeviceGetComputeInstanceId(device),
+                uuid=pynvml.nvmlDeviceGetUUID(device),
+                compute_slices=attributes.computeInstanceSliceCount,
+                multiprocessors=attributes.multiprocessorCount,
+            )
+            computes.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(device), []).append(compute)
+    return computes

@@ -1,0 +1,111 @@
+"""Requests to the API server, as plain JSON: the client's models drop the fields that they do not know."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import urllib3
+from kubernetes import config
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from dra_driver.model.errors import DriverError
+from dra_driver.model.names import API_VERSION
+
+Object = dict[str, Any]
+
+NODES = "/api/v1/nodes"
+RESOURCE_API = "/apis/resource.k8s.io/v1"
+SLICES = f"{RESOURCE_API}/resourceslices"
+POOLS = f"/apis/{API_VERSION}/gpupools"
+
+_TIMEOUT_SECONDS = 10
+_CONNECTIONS = 32
+
+
+class ApiError(DriverError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        """`status` is None when no answer came."""
+        super().__init__(message)
+        self.status = status
+
+
+def namespaced(api: str, namespace: str, resource: str, name: str = "") -> str:
+    return f"{api}/namespaces/{quote(namespace, safe='')}/{resource}/{quote(name, safe='')}".rstrip("/")
+
+
+class Api:
+    def __init__(self, kubeconfig: Path | None) -> None:
+        """Without a kubeconfig, uses the pod's service account."""
+        self._settings = settings = Configuration()
+        try:
+            if kubeconfig:
+                config.load_kube_config(str(kubeconfig), client_configuration=settings, persist_config=False)
+            else:
+                config.load_incluster_config(settings)
+        except config.ConfigException as error:
+            raise DriverError(f"cannot find the API server: {error} Outside a pod, give --kubeconfig.") from None
+        if urlsplit(settings.host).hostname in ("127.0.0.1", "localhost", "::1"):
+            settings.proxy = None
+        settings.connection_pool_maxsize = _CONNECTIONS
+        self._http: urllib3.PoolManager = RESTClientObject(settings).pool_manager
+
+    def get(self, path: str, **query: str) -> Object:
+        return self.request("GET", path, query=query)
+
+    def request(
+        self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None
+    ) -> Object:
+        """PATCH is a JSON merge patch."""
+        result: Object = self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).json()
+        return result
+
+    def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Object]:
+        """Ends when the server ends it, after `seconds` at the latest."""
+        query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        response = self._open("GET", path, None, query, seconds + _TIMEOUT_SECONDS, stream=True)
+        try:
+            for event in (json.loads(line) for line in response if line.strip()):
+                if event["type"] == "ERROR":
+                    raise ApiError(
+                        f"the watch of {path} failed: {event['object'].get('message')}", event["object"]["code"]
+                    )
+                yield event
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise ApiError(f"the watch of {path} broke: {error}") from None
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _open(
+        self, method: str, path: str, body: Object | None, query: Mapping[str, str], seconds: int, *, stream: bool
+    ) -> Any:
+        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Accept": "application/json", "Content-Type": media_type, "User-Agent": "gpu-dra-driver"}
+        # Asked for each time, because the token rotates.
+        headers |= {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values() if auth["value"]}
+        try:
+            response = self._http.request(
+                method,
+                f"{self._settings.host}{path}?{urlencode(query)}",
+                body=None if body is None else json.dumps(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
+                # Once more on a new connection, since the server may have closed an idle one.
+                retries=urllib3.Retry(total=1, redirect=False, raise_on_status=False),
+                preload_content=not stream,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(f"cannot reach the API server at {self._settings.host}: {error}") from None
+        if response.status >= 300:
+            raise ApiError(f"the API server refused {method} {path}: {_message(response.data)}", response.status)
+        return response
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body.decode(errors="replace").strip()[:200]

@@ -1,0 +1,28 @@
+"""Finding out what the cluster can do."""
+
+from dra_driver.kube.api import SLICES, Api, Object
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY, PARTITIONABLE_DEVICES, Features, parse_version
+
+
+def probe_features(api: Api, *, driver: str, node: str) -> Features:
+    """The API server drops a field in silence when its gate is off, so a dry run shows which gates are on."""
+
+    def kept(spec: Object) -> Object:
+        pool = {"name": node, "generation": 0, "resourceSliceCount": 1}
+        probe = {
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceSlice",
+            "metadata": {"generateName": "probe-"},
+            "spec": {"driver": driver, "nodeName": node, "pool": pool, **spec},
+        }
+        result: Object = api.request("POST", SLICES, probe, {"dryRun": "All"})["spec"]
+        return result
+
+    version = parse_version(api.get("/version")["gitVersion"])
+    counters = kept({"sharedCounters": [{"name": "probe", "counters": {"probe": {"value": "1"}}}]})
+    shareable = kept({"devices": [{"name": "probe", "allowMultipleAllocations": True}]})
+    gates = {
+        PARTITIONABLE_DEVICES: "sharedCounters" in counters,
+        CONSUMABLE_CAPACITY: "allowMultipleAllocations" in shareable["devices"][0],
+    }
+    return Features(version, frozenset(gate for gate, on in gates.items() if on))

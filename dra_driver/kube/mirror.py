@@ -1,0 +1,78 @@
+"""A local copy of some objects, kept current by a watch."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+import structlog
+
+from dra_driver.kube.api import Api, ApiError, Object
+
+log = structlog.get_logger()
+
+_WATCH_SECONDS = (300, 600)
+_LONGEST_PAUSE_SECONDS = 30
+
+
+class Mirror:
+    def __init__(self, api: Api, path: str, on_change: Callable[[], object], *, fields: str = "") -> None:
+        self._api = api
+        self._path = path
+        self._query = {"fieldSelector": fields} if fields else {}
+        self._on_change = on_change
+        self._objects: dict[str, Object] = {}
+        self.synced = threading.Event()
+        self.connections = 0
+        """Rises whenever the API server may have been restarted or replaced."""
+
+    @property
+    def objects(self) -> list[Object]:
+        return list(self._objects.values())
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
+
+    def _run(self) -> None:
+        pause = 0.2
+        while True:
+            began = time.monotonic()
+            try:
+                self._follow(self._list())
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    self._publish({})  # a kind that is not installed has no objects
+                elif error.status != HTTPStatus.GONE:
+                    log.warning("cannot watch", path=self._path, reason=str(error))
+            except Exception:
+                log.exception("cannot watch", path=self._path)
+            lasted = time.monotonic() - began > _LONGEST_PAUSE_SECONDS
+            pause = 0.2 if lasted else min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            time.sleep(pause * random.uniform(0.5, 1))
+
+    def _list(self) -> str:
+        listed = self._api.get(self._path, **self._query)
+        self.connections += 1
+        self._publish({each["metadata"]["uid"]: each for each in listed["items"]})
+        return str(listed["metadata"]["resourceVersion"])
+
+    def _follow(self, version: str) -> None:
+        """Returns if a watch ends before its time, as it does when the server goes down."""
+        while True:
+            seconds = random.randint(*_WATCH_SECONDS)
+            due = time.monotonic() + seconds
+            for event in self._api.watch(self._path, self._query | {"resourceVersion": version}, seconds):
+                metadata = event["object"]["metadata"]
+                version = metadata["resourceVersion"]
+                if event["type"] == "DELETED":
+                    self._publish({uid: each for uid, each in self._objects.items() if uid != metadata["uid"]})
+                elif event["type"] != "BOOKMARK":
+                    self._publish(self._objects | {metadata["uid"]: event["object"]})
+            if time.monotonic() < due - 1:
+                return
+
+    def _publish(self, objects: dict[str, Object]) -> None:
+        self._objects = objects
+        self.synced.set()
+        self._on_change()

@@ -1,0 +1,59 @@
+"""Keeping one node's ResourceSlices in the API server."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+import structlog
+
+from dra_driver.kube.api import SLICES, Api, ApiError, Object
+from dra_driver.kube.features import probe_features
+from dra_driver.kube.mirror import Mirror
+from dra_driver.model.cluster import Features
+from dra_driver.planning.publishing import Writes, plan_writes
+
+log = structlog.get_logger()
+
+
+class Publisher:
+    def __init__(self, api: Api, on_change: Callable[[], object], *, driver: str, node: str) -> None:
+        self._api = api
+        self._driver = driver
+        self._node = node
+        self._fields = f"spec.driver={driver},spec.nodeName={node}"
+        self.mirror = Mirror(api, SLICES, on_change, fields=self._fields)
+        self._features: Features | None = None
+        self._probed_at_connection = 0
+
+    def publish(self, slices_for: Callable[[Features], list[Object]], node: Object) -> None:
+        """Makes no request while the slices are right and the API server has stayed up."""
+        features = self._features if self._probed_at_connection == self.mirror.connections else None
+        if features and not plan_writes(slices_for(features), self.mirror.objects, node["metadata"]):
+            return
+        # Ask again before any write: partitions whose counters were dropped would be allocated on top of each other.
+        wanted = slices_for(self._probe())
+        present = self._api.get(SLICES, fieldSelector=self._fields)["items"]
+        if writes := plan_writes(wanted, present, node["metadata"]):
+            self._write(writes)
+            devices = sum(len(each["spec"].get("devices", ())) for each in wanted)
+            log.info("published slices", slices=len(wanted), devices=devices, writes=len(writes))
+
+    def _probe(self) -> Features:
+        connection = self.mirror.connections
+        features = probe_features(self._api, driver=self._driver, node=self._node)
+        if features != self._features:
+            log.info("detected cluster features", version=str(features.version), gates=sorted(features.gates))
+        self._features, self._probed_at_connection = features, connection
+        return features
+
+    def _write(self, writes: Writes) -> None:
+        # Deletions go first: until then, a slice of the old layout could be counted beside the new ones.
+        for name in writes.delete:
+            try:
+                self._api.request("DELETE", f"{SLICES}/{name}")
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+        for each in writes.update:
+            self._api.request("PUT", f"{SLICES}/{each['metadata']['name']}", each)
+        for each in writes.create:
+            self._api.request("POST", SLICES, each)

@@ -1,0 +1,134 @@
+"""Preparing and unpreparing one claim. Both can be repeated, and can run beside other claims' calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+
+import structlog
+
+from dra_driver.gpu.nvml import Nvml
+from dra_driver.kube.api import RESOURCE_API, Api, ApiError, namespaced
+from dra_driver.model.claim import Claim, is_uid, parse_claim
+from dra_driver.model.errors import DriverError, quote
+from dra_driver.model.gpu import gpu_name_of
+from dra_driver.node.converge import Converger
+from dra_driver.node.pools import Pools
+from dra_driver.node.records import Records
+from dra_driver.node.settings import Settings
+from dra_driver.node.specs import Specs
+from dra_driver.node.switches import Switches
+from dra_driver.planning.admission import admit, is_recorded
+from dra_driver.planning.precedence import Group, group_by_config
+from dra_driver.planning.view import GpuView
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Claims:
+    settings: Settings
+    api: Api
+    nvml: Nvml
+    pools: Pools
+    records: Records
+    converger: Converger
+    specs: Specs
+    switches: Switches
+
+    def prepare(self, namespace: str, name: str, uid: str) -> Claim:
+        """A first attempt that fails leaves nothing behind. A repeat undoes nothing, since the claim may be in use."""
+        with self.records.lock_claim(uid):
+            claim = self._fetch(namespace, name, uid)
+            groups = group_by_config([result for result in claim.results if not result.admin_access], claim.configs)
+            uuids = self._gpus_of(claim)
+            with self.records.lock_gpus(uuids):
+                views = self._look(uuids, groups)
+                if is_recorded(claim, views):
+                    self._apply(claim, views)
+                else:
+                    self._prepare_anew(claim, groups, views)
+        return claim
+
+    def unprepare(self, uid: str) -> None:
+        """Needs no API server, and succeeds for a claim that was never prepared."""
+        if not is_uid(uid):
+            return
+        with self.records.lock_claim(uid):
+            self.specs.remove(uid)
+            self.switches.claim_gone(uid)
+            uuids = [gpu.uuid for gpu in self.nvml.gpus if self._is_on(uid, gpu.uuid)]
+            with self.records.lock_gpus(uuids):
+                if error := self.converger.release(uid, uuids):
+                    raise error
+
+    def _fetch(self, namespace: str, name: str, uid: str) -> Claim:
+        try:
+            found = self.api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                raise DriverError("the claim no longer exists; delete the pod") from None
+            raise
+        if found.get("metadata", {}).get("uid") != uid:
+            raise DriverError("the claim was deleted and made again, so its UID differs; delete the pod")
+        return parse_claim(found, self.settings.driver)
+
+    def _gpus_of(self, claim: Claim) -> list[str]:
+        by_name = {gpu.name: gpu.uuid for gpu in self.nvml.gpus}
+        for result in claim.results:
+            if result.pool != self.settings.node or gpu_name_of(result.device) not in by_name:
+                raise DriverError(
+                    f"device {quote(result.device)} of pool {quote(result.pool)} is not on node {self.settings.node}; "
+                    "delete the pod and its claim, so that the scheduler chooses again"
+                )
+        return sorted({by_name[gpu_name_of(result.device)] for result in claim.results})
+
+    def _look(self, uuids: Sequence[str], groups: Sequence[Group]) -> dict[str, GpuView]:
+        sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
+        gpus = [gpu for gpu in self.nvml.gpus if gpu.uuid in uuids]
+        views = (self.converger.look(gpu.uuid, time_slice=gpu.name in sliced) for gpu in gpus)
+        return {view.gpu.name: replace(view, policy=self.pools.policy(view.gpu)) for view in views}
+
+    def _prepare_anew(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> None:
+        uuids = [view.gpu.uuid for view in views.values()]
+        leftovers = [
+            view.gpu.uuid
+            for view in views.values()
+            if claim.uid in view.record.claims or any(holding.released for holding in view.record.claims.values())
+        ]
+        if leftovers:
+            if error := self.converger.release(claim.uid, leftovers):
+                raise error
+            views = self._look(uuids, groups)
+        records = admit(claim, groups, views)
+        views |= {name: replace(views[name], record=record) for name, record in records.items()}
+        try:
+            for name, record in records.items():
+                self.records.save(views[name].gpu.uuid, record)
+            self._apply(claim, views)
+        except Exception:
+            self._undo(claim.uid, [views[name].gpu.uuid for name in records])
+            raise
+
+    def _apply(self, claim: Claim, views: dict[str, GpuView]) -> None:
+        held = [view for view in views.values() if claim.uid in view.record.claims]
+        if error := self.converger.converge_from(held, preparing=claim.uid).get(claim.uid):
+            raise error
+        if claim.results:
+            self.specs.write(claim, views)
+
+    def _undo(self, uid: str, uuids: Sequence[str]) -> None:
+        """Never hides the failure that it follows. What cannot be undone now is tried again at each poll."""
+        error: Exception | None
+        try:
+            error = self.converger.release(uid, uuids)
+        except (DriverError, OSError) as failure:
+            error = failure
+        if error:
+            log.error("cannot undo a failed prepare yet", reason=str(error))
+
+    def _is_on(self, uid: str, uuid: str) -> bool:
+        try:
+            return uid in self.records.load(uuid).claims
+        except DriverError as error:
+            log.error("passing over a GPU", reason=str(error))
+            return False

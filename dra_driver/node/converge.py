@@ -1,0 +1,85 @@
+"""Bringing GPUs to the state that their records want. Callers hold the GPUs' locks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import structlog
+
+from dra_driver.gpu.nvml_control import ModePendingError
+from dra_driver.model.errors import DriverError
+from dra_driver.model.record import GpuRecord
+from dra_driver.node.hardware import Hardware
+from dra_driver.node.records import Records
+from dra_driver.node.switches import Switches
+from dra_driver.planning.offers import Switch
+from dra_driver.planning.steps import SetMigMode, Step, plan_steps, settle
+from dra_driver.planning.view import GpuView
+
+log = structlog.get_logger()
+
+
+class Converger:
+    def __init__(self, hardware: Hardware, records: Records, switches: Switches) -> None:
+        self._hardware = hardware
+        self._records = records
+        self._switches = switches
+
+    def look(self, uuid: str, *, time_slice: bool = False) -> GpuView:
+        view = GpuView(self._hardware.nvml.observe(uuid), self._records.load(uuid))
+        return self._with_time_slice(view) if time_slice else view
+
+    def converge(self, uuids: Iterable[str], *, preparing: str | None = None) -> dict[str, DriverError]:
+        """The failures, by claim UID. One claim's failure holds up no other claim's steps."""
+        views = [self.look(uuid) for uuid in uuids]
+        views = [view if view.record.found.time_slice is None else self._with_time_slice(view) for view in views]
+        return self.converge_from(views, preparing=preparing)
+
+    def converge_from(self, views: Sequence[GpuView], *, preparing: str | None = None) -> dict[str, DriverError]:
+        """As `converge`, for a caller that has just looked."""
+        uses_mps = any(use.daemon for view in views for _, use in view.record.uses())
+        daemons = self._hardware.mps.paths.daemon_ids() if uses_mps else frozenset[str]()
+        failures: dict[str, DriverError] = {}
+        unrestored = set()
+        for step in plan_steps(views, daemons, preparing=preparing):
+            restoring = isinstance(step.action, SetMigMode) and step.action.restoring
+            skipped = any(uid in failures for uid in step.claims)
+            error = None if skipped else self._attempt(step)
+            if restoring and (skipped or error):
+                unrestored.add(step.gpu.uuid)
+            elif error:
+                failures |= dict.fromkeys(step.claims, error)
+        for view in views:
+            record = settle(view.record, failures, mode_restored=view.gpu.uuid not in unrestored)
+            self._save_if_changed(view, record)
+        return failures
+
+    def release(self, uid: str, uuids: Sequence[str]) -> DriverError | None:
+        """The claim stays in the records, as released, until all that was made for it is undone."""
+        for uuid in uuids:
+            record = self._records.load(uuid)
+            if (released := record.release(uid)) != record:
+                self._records.save(uuid, released)
+        return self.converge(uuids).get(uid)
+
+    def _save_if_changed(self, view: GpuView, record: GpuRecord) -> None:
+        if record != view.record:
+            self._records.save(view.gpu.uuid, record)
+
+    def _with_time_slice(self, view: GpuView) -> GpuView:
+        return replace(view, state=replace(view.state, time_slice=self._hardware.smi.time_slice(view.gpu)))
+
+    def _attempt(self, step: Step) -> DriverError | None:
+        action, uuid = step.action, step.gpu.uuid
+        try:
+            self._hardware.perform(step)
+        except DriverError as error:
+            # A mode that cannot be restored is tried at every poll; once in the log is enough.
+            repeated = isinstance(error, ModePendingError) and self._switches.status(uuid) is not Switch.WORKS
+            if isinstance(action, SetMigMode):
+                self._switches.failed(uuid, () if action.restoring else step.claims)
+            (log.debug if repeated else log.warning)("step failed", gpu=step.gpu.name, reason=str(error))
+            return error
+        if isinstance(action, SetMigMode):
+            self._switches.worked(uuid)
+        log.info("changed GPU", gpu=step.gpu.name, step=repr(action))
+        return None

@@ -1,0 +1,66 @@
+"""Carrying out one step, through the door that it belongs to."""
+
+from typing import assert_never
+
+from dra_driver.gpu.mps.client import MpsClient
+from dra_driver.gpu.mps.protocol import DaemonSpec
+from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.nvml_control import NvmlControl
+from dra_driver.gpu.smi import NvidiaSmi
+from dra_driver.model.errors import DriverError
+from dra_driver.model.gpu import ComputeInstance, GpuInstance
+from dra_driver.model.record import Daemon, DeviceRef
+from dra_driver.planning import steps
+
+
+class Hardware:
+    def __init__(self, nvml: Nvml, smi: NvidiaSmi, mps: MpsClient) -> None:
+        self.nvml = nvml
+        self.smi = smi
+        self.mps = mps
+        self._control = NvmlControl(nvml)
+
+    def perform(self, step: steps.Step) -> None:
+        gpu = step.gpu
+        match step.action:
+            case steps.StopDaemon(daemon_id):
+                self.mps.remove(daemon_id)
+            case steps.DestroyInstance(instance):
+                self._control.destroy_instance(gpu, instance)
+            case steps.SetMigMode(enabled):
+                self._control.set_mig_mode(gpu, enabled)
+            case steps.SetComputeMode(mode):
+                self._control.set_compute_mode(gpu, mode)
+            case steps.SetTimeSlice(length):
+                self.smi.set_time_slice(gpu, length)
+            case steps.CreateInstance(slot, existing):
+                self._control.create_instance(gpu, slot, existing)
+            case steps.StartDaemon(daemon):
+                try:
+                    self.mps.ensure(daemon.id, self._spec(daemon))
+                except DriverError as error:
+                    raise DriverError(f"cannot set up MPS on {gpu}: {error}") from None
+            case _:
+                assert_never(step.action)
+
+    def find_partition(self, ref: DeviceRef) -> tuple[GpuInstance, ComputeInstance] | None:
+        instance = self.nvml.observe(ref.gpu).instance_at(ref.slot) if ref.slot else None
+        for compute in instance.computes if instance else ():
+            if instance and ref.compute_id in (None, compute.id):
+                return instance, compute
+        return None
+
+    def _spec(self, daemon: Daemon) -> DaemonSpec:
+        return DaemonSpec(
+            uuids=tuple(self._uuid(ref) for ref in daemon.devices),
+            memory_limits_mib=daemon.memory_limits_mib,
+            thread_percentage=daemon.thread_percentage,
+            multi_user=daemon.multi_user,
+        )
+
+    def _uuid(self, ref: DeviceRef) -> str:
+        if ref.slot is None:
+            return ref.gpu
+        if found := self.find_partition(ref):
+            return found[1].uuid
+        raise DriverError(f"the partition at memory slice {ref.slot.start} of {ref.gpu} is gone; delete the pod")

@@ -1,0 +1,59 @@
+"""This node's object and the cluster's GPUPools, and from them each GPU's policy."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from dra_driver.kube.api import NODES, POOLS, Api, Object
+from dra_driver.kube.mirror import Mirror
+from dra_driver.model.decoding import decode
+from dra_driver.model.errors import DriverError, InvalidError
+from dra_driver.model.gpu import Gpu
+from dra_driver.model.pool import GpuPool
+from dra_driver.planning.policy import Policy, policy_for
+
+log = structlog.get_logger()
+
+_SYNC_SECONDS = 10
+
+
+class Pools:
+    def __init__(self, api: Api, node: str, on_change: Callable[[], object]) -> None:
+        self._name = node
+        self._on_change = on_change
+        self._node = Mirror(api, NODES, on_change, fields=f"metadata.name={node}")
+        self._mirror = Mirror(api, POOLS, self._decode)
+        self._pools: list[GpuPool] = []
+        self._decoded = threading.Event()
+
+    def start(self) -> None:
+        self._node.start()
+        self._mirror.start()
+
+    @property
+    def synced(self) -> bool:
+        return self._node.synced.is_set() and self._decoded.is_set()
+
+    def node(self) -> Object:
+        if not self._node.synced.wait(_SYNC_SECONDS):
+            raise DriverError(f"the plugin cannot read its Node {self._name}; its log says why")
+        for node in self._node.objects:
+            return node
+        raise DriverError(f"there is no Node {self._name}; check --node-name")
+
+    def policy(self, gpu: Gpu) -> Policy:
+        if not self._decoded.wait(_SYNC_SECONDS):
+            raise DriverError("the plugin cannot read the cluster's GPUPools; its log says why")
+        return policy_for(gpu, self.node()["metadata"].get("labels", {}), self._pools)
+
+    def _decode(self) -> None:
+        pools = []
+        for each in self._mirror.objects:
+            try:
+                pools.append(decode(GpuPool, each))
+            except InvalidError as error:
+                log.error("ignoring an invalid GPUPool", pool=each["metadata"]["name"], reason=str(error))
+        self._pools = pools
+        self._decoded.set()
+        self._on_change()

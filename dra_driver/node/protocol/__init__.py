@@ -1,0 +1,1 @@
+"""Messages generated from api/kubelet by `make generate`."""

@@ -1,0 +1,25 @@
+"""Files that a reader sees whole or not at all."""
+
+import os
+from pathlib import Path
+
+
+def replace_file(path: Path, text: str, *, durable: bool = False, mode: int = 0o644) -> None:
+    """Callers serialise their writes to one path. `durable` also survives a loss of power."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
+            file.write(text)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        directory = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)

@@ -1,0 +1,29 @@
+"""Named locks that hold between threads and between processes, and end with their holder."""
+
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class Locks:
+    """Each name is one byte of one empty file, so no lock leaves a file behind."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @contextmanager
+    def hold(self, names: Iterable[str]) -> Iterator[None]:
+        """Takes them in one fixed order, so that holders of several cannot deadlock."""
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            for name in sorted(set(names)):
+                offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
+                lock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, lock)
+            yield
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,16 @@
+"""Unix sockets at paths longer than the kernel's 107 characters."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A short, plain name for `path`, good in this process until the block ends."""
+    directory = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{directory}/{path.name}"
+    finally:
+        os.close(directory)
