@@ -1,0 +1,3 @@
+from dra_driver.cli.main import main
+
+main()

@@ -1,0 +1,35 @@
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from dra_driver.cli import node, sandbox, slices, validate
+from dra_driver.model.errors import DriverError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command("node")(node.node)
+app.command("mps-supervisor")(node.mps_supervisor)
+app.command("validate")(validate.validate)
+app.command("slices")(slices.slices)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(metadata.version("gpu-dra-driver"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Whole GPUs, time-slicing, MPS and on-demand MIG for Kubernetes, through Dynamic Resource Allocation."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="dra-driver")
+    except (DriverError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,24 @@
+"""Options that several commands have."""
+
+import re
+from typing import Annotated, Literal
+
+import typer
+
+
+def _check_driver_name(name: str) -> str:
+    if len(name) > 59 or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*", name):
+        raise typer.BadParameter("it must be a lower-case DNS name of at most 59 characters")
+    return name
+
+
+DriverName = Annotated[
+    str, typer.Option(envvar="DRIVER_NAME", callback=_check_driver_name, help="The name of the DRA driver.")
+]
+Gates = Annotated[
+    str, typer.Option(metavar="all|none|GATE,...", help="Which of Kubernetes' optional DRA feature gates are on.")
+]
+Format = Literal["table", "json", "yaml"]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+
+GPUS_HELP = "A node's GPUs, such as h100:2,a100-40+mig:1. With +mig a GPU starts in MIG mode."

@@ -1,0 +1,90 @@
+"""`dra-driver sandbox`"""
+
+import re
+import shlex
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dra_driver.cli.options import GPUS_HELP, Gates, Output
+from dra_driver.cli.output import show
+
+app = typer.Typer(no_args_is_help=True, help="A local cluster with simulated GPUs. Needs no GPU, Docker or root.")
+
+_Dir = Annotated[Path, typer.Option("--dir", resolve_path=True, file_okay=False, help="The sandbox's directory.")]
+
+
+@app.command()
+def up(
+    *,
+    directory: _Dir,
+    node: Annotated[list[str], typer.Option(metavar="GPUS", help=f"{GPUS_HELP} Repeat it for more nodes.")],
+    gates: Gates = "all",
+    binaries: Annotated[
+        Path | None,
+        typer.Option(envvar="DRA_SANDBOX_BINARIES", help="A directory with etcd, kubectl and the kube-* servers."),
+    ] = None,
+) -> None:
+    """Start a sandbox, and return once it is ready."""
+    from dra_driver.model.cluster import parse_gates
+    from dra_driver.sandbox import cluster
+    from dra_driver.sandbox.binaries import control_plane_binaries
+    from dra_driver.sandbox.models import parse_gpus
+    from dra_driver.sandbox.paths import SandboxPaths
+
+    paths = SandboxPaths(directory)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a start that is cut short cleans up
+    cluster.up(paths, [parse_gpus(gpus) for gpus in node], parse_gates(gates), control_plane_binaries(binaries))
+    print("The sandbox is ready. Its control plane and driver are real, its GPUs simulated, and it runs no containers.")
+    print(f"  {shlex.quote(str(paths.kubectl))} get resourceslices")
+    print(f"  dra-driver sandbox down --dir {shlex.quote(str(directory))}")
+
+
+@app.command()
+def down(*, directory: _Dir) -> None:
+    """Stop a sandbox. Its logs stay."""
+    from dra_driver.sandbox import cluster
+    from dra_driver.sandbox.paths import SandboxPaths
+
+    cluster.down(SandboxPaths(directory))
+    print("The sandbox has stopped.")
+
+
+@app.command()
+def hardware(*, directory: _Dir, output: Output = "table") -> None:
+    """Show the simulated GPUs as they are, whatever the driver believes."""
+    from dra_driver.sandbox import reports
+    from dra_driver.sandbox.paths import SandboxPaths
+
+    gpus = reports.hardware(SandboxPaths(directory))
+    rows = [
+        [
+            *(gpu[key] for key in ("node", "index", "model")),
+            "on" if gpu["migMode"] else "off",
+            *(gpu[key] for key in ("computeMode", "timeSlice", "mpsDaemons")),
+            " ".join(f"{partition['profile']}@{partition['start']}" for partition in gpu["partitions"]),
+        ]
+        for gpu in gpus
+    ]
+    show(output, gpus, ["NODE", "GPU", "MODEL", "MIG", "COMPUTE MODE", "TIME SLICE", "MPS DAEMONS", "PARTITIONS"], rows)
+
+
+@app.command()
+def pods(*, directory: _Dir, output: Output = "table") -> None:
+    """Show what each container of a running pod was given."""
+    from dra_driver.sandbox import reports
+    from dra_driver.sandbox.paths import SandboxPaths
+
+    containers = reports.containers(SandboxPaths(directory))
+    rows = [
+        [
+            *(each[key] for key in ("namespace", "pod", "container", "node")),
+            ",".join(each["devices"]),
+            ",".join(Path(path).name for path in each["deviceNodes"] if re.search(r"/nvidia(-cap)?[0-9]+$", path)),
+            "yes" if "CUDA_MPS_PIPE_DIRECTORY" in each["env"] else "",
+        ]
+        for each in containers
+    ]
+    show(output, containers, ["NAMESPACE", "POD", "CONTAINER", "NODE", "DEVICES", "OWN DEVICE NODES", "MPS"], rows)

@@ -1,0 +1,37 @@
+"""`dra-driver validate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dra_driver.cli.options import DriverName
+from dra_driver.model.errors import DriverError
+from dra_driver.model.names import DEFAULT_DRIVER
+
+
+def validate(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")],
+    driver_name: DriverName = DEFAULT_DRIVER,
+) -> None:
+    """Check claim parameters and GPUPools without a cluster. Exits with 1 on any error."""
+    from dra_driver.cli.manifests import describe, manifest_files, read_manifests
+    from dra_driver.planning.validation import check_manifest
+
+    failed = False
+    for path in manifest_files(files):
+        try:
+            manifests = read_manifests(path)
+        except DriverError as error:
+            print(f"{path}: error: {error}")
+            failed = True
+            continue
+        valid = True
+        for number, manifest in enumerate(manifests, start=1):
+            for problem in check_manifest(manifest, driver_name):
+                print(f"{path}: {'warning' if problem.warning else 'error'}: {describe(manifest, number)}: {problem}")
+                valid &= problem.warning
+        if valid:
+            print(f"{path}: ok ({len(manifests)} object{'s' * (len(manifests) != 1)})")
+        failed |= not valid
+    raise typer.Exit(int(failed))

@@ -1,0 +1,48 @@
+"""The control plane's programs, fetched once from conda-forge."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from dra_driver.model.errors import DriverError
+from dra_driver.system.locks import Locks
+
+KUBERNETES_VERSION = "1.34.3"
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-dra-driver"
+
+
+def control_plane_binaries(chosen: Path | None = None) -> Path:
+    """A directory with all of PROGRAMS: `chosen`, or else the cache's."""
+    if chosen:
+        if missing := [name for name in PROGRAMS if not os.access(chosen / name, os.X_OK)]:
+            raise DriverError(f"{chosen} lacks {', '.join(missing)}; it must hold {', '.join(PROGRAMS)}")
+        return chosen.absolute()
+    prefix = cache_directory().absolute() / f"kubernetes-{KUBERNETES_VERSION}"
+    prefix.mkdir(parents=True, exist_ok=True)
+    with Locks(prefix / ".lock").hold(["fetch"]):
+        if not (prefix / ".complete").exists():
+            print(f"Fetching Kubernetes {KUBERNETES_VERSION} and etcd into {prefix} (once, 115 MB)", file=sys.stderr)
+            try:
+                asyncio.run(_fetch(prefix))
+            except Exception as error:
+                raise DriverError(
+                    f"cannot fetch the control plane from conda-forge: {error}; "
+                    "check the network, or give a directory of binaries with --binaries"
+                ) from None
+            (prefix / ".complete").touch()
+    return prefix / "bin"
+
+
+async def _fetch(prefix: Path) -> None:
+    import rattler
+
+    wanted = [f"kubernetes-server=={KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}", "etcd>=3.4.16"]
+    records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
+    # The server package pulls in kubelet, which a sandbox never runs.
+    needed = [record for record in records if record.name.normalized != "kubernetes-node"]
+    await rattler.install(needed, prefix, show_progress=True, execute_link_scripts=False)

@@ -1,0 +1,116 @@
+"""Starting and stopping a sandbox."""
+
+import platform
+import shutil
+import sys
+from collections.abc import Sequence, Set
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from dra_driver.kube.api import NODES, POOLS, RESOURCE_API, SLICES, Api, ApiError
+from dra_driver.model.errors import DriverError
+from dra_driver.model.names import HOSTNAME_LABEL
+from dra_driver.sandbox.assets import asset
+from dra_driver.sandbox.control_plane import PLUGIN_USER, start_control_plane
+from dra_driver.sandbox.driver_root import install_driver
+from dra_driver.sandbox.models import SimulatedGpu
+from dra_driver.sandbox.paths import NodePaths, SandboxPaths
+from dra_driver.sandbox.processes import Processes
+
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_COLLECTIONS = {
+    "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+    "DeviceClass": f"{RESOURCE_API}/deviceclasses",
+    "ClusterRole": f"{_RBAC}/clusterroles",
+}
+_NODE_SIZE = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "1000"}
+
+
+def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[str], binaries: Path) -> None:
+    """Returns once every node's slices stand and pods can be made. A failure leaves the logs and no process."""
+    processes = Processes(paths)
+    _make_room(paths, processes)
+    try:
+        api = start_control_plane(paths, processes, binaries, gates)
+        _install_driver_objects(api)
+        processes.wait_until(partial(_exists, api, POOLS), "the GPUPool kind", log="kube-apiserver")
+        for number, gpus in enumerate(nodes):
+            node = paths.node(f"node-{number}")
+            install_driver(node.driver_root, gpus, seed=node.name)
+            _register(api, node)
+            command = [sys.executable, "-m", "dra_driver.sandbox.kubelet", str(paths.root), node.name]
+            processes.start(f"{node.name}-kubelet", command, cwd=node.root)
+        for node in paths.nodes():
+            processes.wait_until(partial(_serves, api, node), node.name, log=f"{node.name}-plugin")
+        account = "/api/v1/namespaces/default/serviceaccounts/default"
+        processes.wait_until(partial(_exists, api, account), "the controller manager", log="kube-controller-manager")
+    except BaseException:
+        down(paths)
+        raise
+
+
+def down(paths: SandboxPaths) -> None:
+    """Keeps the files, so that logs and hardware can still be read."""
+    paths.require()
+    Processes(paths).stop(gently=lambda name: name.endswith("-kubelet"))
+
+
+def _make_room(paths: SandboxPaths, processes: Processes) -> None:
+    present = [entry for entry in paths.entries if entry.exists() or entry.is_symlink()]
+    if present and not paths.marker.exists():
+        raise DriverError(f"{present[0]} exists and is not a sandbox's; choose another directory")
+    if any(map(processes.pid, processes.names())):
+        raise DriverError(f"a sandbox already runs in {paths.root}; stop it with `dra-driver sandbox down`")
+    if present:
+        down(paths)
+    for entry in present:
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+    paths.root.mkdir(parents=True, exist_ok=True)
+    paths.marker.touch()
+    paths.logs.mkdir()
+    paths.processes.mkdir()
+
+
+def _install_driver_objects(api: Api) -> None:
+    for path in sorted(asset("deploy").glob("*.yaml")):
+        for manifest in yaml.safe_load_all(path.read_text()):
+            api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
+    binding = {
+        "metadata": {"name": PLUGIN_USER},
+        "roleRef": {"kind": "ClusterRole", "name": "gpu-dra-driver-node"},
+        "subjects": [{"kind": "User", "name": PLUGIN_USER}],
+    }
+    api.request("POST", f"{_RBAC}/clusterrolebindings", binding)
+
+
+def _register(api: Api, node: NodePaths) -> None:
+    architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+    labels = {HOSTNAME_LABEL: node.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
+    ready = {"type": "Ready", "status": "True", "reason": "StandIn", "message": "a stand-in kubelet runs no containers"}
+    status = {
+        "capacity": _NODE_SIZE,
+        "allocatable": _NODE_SIZE,
+        "conditions": [ready],
+        "nodeInfo": {"kubeletVersion": "stand-in", "containerRuntimeVersion": "none://runs-no-containers"},
+    }
+    api.request("POST", NODES, {"metadata": {"name": node.name, "labels": labels}, "status": status})
+    # A new node is tainted as not ready, and the controller that would lift that is off.
+    api.request("PATCH", f"{NODES}/{node.name}", {"spec": {"taints": None}})
+
+
+def _exists(api: Api, path: str) -> bool:
+    with suppress(ApiError):
+        return bool(api.get(path))
+    return False
+
+
+def _serves(api: Api, node: NodePaths) -> bool:
+    slices = api.get(SLICES, fieldSelector=f"spec.nodeName={node.name}")["items"]
+    complete = bool(slices) and len(slices) == slices[0]["spec"]["pool"]["resourceSliceCount"]
+    return complete and (node.state / "mps.sock").exists()

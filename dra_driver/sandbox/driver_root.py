@@ -1,0 +1,61 @@
+"""A driver root with simulated GPUs. To the plugin it is a driver root like any other."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from dra_driver.sandbox.assets import asset
+from dra_driver.sandbox.machine import DRIVER_VERSION, Machine, pci_bus
+from dra_driver.sandbox.models import MOST_GPUS, SimulatedGpu
+
+_DEVICES = "Character devices:\n195 nvidia\n195 nvidia-modeset\n195 nvidiactl\n509 nvidia-uvm\n511 nvidia-caps\n"
+
+
+def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Machine:
+    """Device nodes are empty files, since making real ones needs root."""
+    shutil.copytree(asset("bin"), root / "usr/bin")
+    libraries = root / "usr/lib64"
+    libraries.mkdir()
+    for library in asset("lib").iterdir():
+        versioned = f"{library.name.partition('.so')[0]}.so.{DRIVER_VERSION}"
+        shutil.copy(library, libraries / versioned)
+        (libraries / library.name).symlink_to(versioned)
+
+    files = {
+        "usr/share/glvnd/egl_vendor.d/10_nvidia.json": _vendor_file("libEGL_nvidia.so.0"),
+        "usr/share/vulkan/icd.d/nvidia_icd.json": _vendor_file("libGLX_nvidia.so.0"),
+        "proc/devices": _DEVICES,
+        "proc/driver/nvidia-caps/mig-minors": _mig_minors(),
+        "proc/sys/kernel/random/boot_id": f"{uuid.uuid4()}\n",
+        **{f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")},
+    }
+    (root / "sys/bus/pci/devices").mkdir(parents=True)
+    for index in range(len(gpus)):
+        # Two GPUs share a PCIe root, and each half of the machine is a NUMA node.
+        bus_id = f"0000:{pci_bus(index):02x}:00.0"
+        device = f"devices/pci0000:{pci_bus(index & ~1) - 1:02x}/{bus_id}"
+        (root / "sys/bus/pci/devices" / bus_id).symlink_to(f"../../../{device}")
+        files[f"sys/{device}/numa_node"] = f"{2 * index // len(gpus)}\n"
+        files[f"dev/nvidia{index}"] = ""
+        for name in (f"card{index}", f"renderD{128 + index}"):
+            files[f"sys/{device}/drm/{name}"] = files[f"dev/dri/{name}"] = ""
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+    machine = Machine(root)
+    machine.create(gpus, seed=seed)
+    return machine
+
+
+def _vendor_file(library: str) -> str:
+    return json.dumps({"file_format_version": "1.0.0", "ICD": {"library_path": library}})
+
+
+def _mig_minors() -> str:
+    keys = ["config", "monitor"]
+    for instance in (f"gpu{gpu}/gi{number}" for gpu in range(MOST_GPUS) for number in range(15)):
+        keys += [f"{instance}/access", *(f"{instance}/ci{number}/access" for number in range(8))]
+    return "".join(f"{key} {minor}\n" for minor, key in enumerate(keys, start=1))

@@ -1,0 +1,1 @@
+"""A stand-in for kubelet. It speaks the real protocol to the plugin, and runs no containers."""

@@ -1,0 +1,86 @@
+"""Having a pod's claims prepared for the first pod that uses them, and unprepared after the last."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
+from dra_driver.model.errors import DriverError
+from dra_driver.node.protocol import dra_pb2
+from dra_driver.sandbox.kubelet.plugins import Plugins
+from dra_driver.system.locks import Locks
+
+
+@dataclass
+class _Held:
+    claim: dra_pb2.Claim
+    drivers: frozenset[str]
+    pods: set[str] = field(default_factory=set)
+    devices: list[dra_pb2.Device] | None = None
+
+
+class ClaimManager:
+    def __init__(self, api: Api, plugins: Plugins, locks: Locks) -> None:
+        self._api = api
+        self._plugins = plugins
+        self._locks = locks
+        self._held: dict[str, _Held] = {}
+
+    def prepare(self, pod: Object) -> dict[str, list[dra_pb2.Device]]:
+        """The devices, by the name that the pod has for each claim."""
+        claims = self._claims_of(pod)
+        with self._locks.hold(claim["metadata"]["uid"] for claim in claims.values()):
+            held = {name: self._hold(claim, pod) for name, claim in claims.items()}
+            waiting = {each.claim.uid: each for each in held.values() if each.devices is None}
+            devices: dict[str, list[dra_pb2.Device]] = {uid: [] for uid in waiting}
+            for driver, batch in _by_driver(waiting).items():
+                for uid, answer in self._plugins.prepare(driver, batch).claims.items():
+                    if answer.error:
+                        claim = waiting[uid].claim
+                        raise DriverError(f"prepare of ResourceClaim {claim.namespace}/{claim.name}: {answer.error}")
+                    devices[uid] += answer.devices
+            for uid, each in waiting.items():
+                each.devices = devices[uid]
+            return {name: each.devices or [] for name, each in held.items()}
+
+    def unprepare(self, pod_uid: str) -> None:
+        """Also follows a prepare that failed."""
+        uids = [uid for uid, each in list(self._held.items()) if pod_uid in each.pods]
+        with self._locks.hold(uids):
+            last = {uid: self._held[uid] for uid in uids if self._held[uid].pods == {pod_uid}}
+            for each in last.values():
+                each.devices = None
+            for driver, batch in _by_driver(last).items():
+                for uid, answer in self._plugins.unprepare(driver, batch).claims.items():
+                    if answer.error:
+                        raise DriverError(f"unprepare of ResourceClaim {last[uid].claim.name}: {answer.error}")
+            for uid in uids:
+                self._held[uid].pods.discard(pod_uid)
+                if uid in last:
+                    del self._held[uid]
+
+    def _claims_of(self, pod: Object) -> dict[str, Object]:
+        named = [*pod["spec"].get("resourceClaims", ()), *pod["status"].get("resourceClaimStatuses", ())]
+        namespace = pod["metadata"]["namespace"]
+        return {
+            entry["name"]: self._api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
+            for entry in named
+            if (name := entry.get("resourceClaimName"))
+        }
+
+    def _hold(self, claim: Object, pod: Object) -> _Held:
+        metadata, status, pod_uid = claim["metadata"], claim["status"], pod["metadata"]["uid"]
+        if all(user["uid"] != pod_uid for user in status.get("reservedFor", ())):
+            raise DriverError(f"the pod is not allowed to use ResourceClaim {metadata['name']}")
+        drivers = frozenset(result["driver"] for result in status["allocation"]["devices"].get("results", ()))
+        for driver in drivers:
+            if not self._plugins.has(driver):
+                raise DriverError(f"DRA driver {driver} is not registered")
+        reference = dra_pb2.Claim(namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
+        held = self._held.setdefault(metadata["uid"], _Held(reference, drivers))
+        held.pods.add(pod_uid)
+        return held
+
+
+def _by_driver(held: Mapping[str, _Held]) -> dict[str, list[dra_pb2.Claim]]:
+    drivers = {driver for each in held.values() for driver in each.drivers}
+    return {driver: [each.claim for each in held.values() if driver in each.drivers] for driver in drivers}

@@ -1,0 +1,171 @@
+"""A pod's life on a node that runs nothing: Running once its devices resolve, until it is deleted."""
+
+import datetime
+import json
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import structlog
+
+from dra_driver.kube.api import Api, ApiError, Object, namespaced
+from dra_driver.kube.mirror import Mirror
+from dra_driver.model.errors import DriverError
+from dra_driver.node.protocol import dra_pb2
+from dra_driver.sandbox.kubelet.claims import ClaimManager
+from dra_driver.sandbox.kubelet.plugins import Plugins
+from dra_driver.sandbox.kubelet.runtime import resolve_cdi
+from dra_driver.sandbox.paths import NodePaths
+from dra_driver.system.files import replace_file
+from dra_driver.system.locks import Locks
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 1
+_NO_CONTAINERS = "The sandbox's stand-in kubelet prepared this pod's devices. It runs no containers."
+
+
+@dataclass
+class _Worker:
+    pod: Object
+    job: Future[None] | None = None
+    running: bool = False
+    ended: bool = False
+    retry_at: float = 0
+    last_error: str = ""
+
+
+class Pods:
+    def __init__(self, api: Api, node: NodePaths, plugins: Plugins) -> None:
+        self._api = api
+        self._node = node
+        node.pods.mkdir(parents=True, exist_ok=True)
+        self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"))
+        self._workers: dict[str, _Worker] = {}
+        self._threads = ThreadPoolExecutor(32)
+        self._mirror = Mirror(api, "/api/v1/pods", lambda: None, fields=f"spec.nodeName={node.name}")
+        self._mirror.start()
+
+    def sync(self) -> None:
+        present = {pod["metadata"]["uid"]: pod for pod in self._mirror.objects}
+        for uid, pod in present.items():
+            self._workers.setdefault(uid, _Worker(pod)).pod = pod
+        for uid, worker in list(self._workers.items()):
+            if (worker.job and not worker.job.done()) or time.monotonic() < worker.retry_at:
+                continue
+            deleted = uid not in present or "deletionTimestamp" in worker.pod["metadata"]
+            finished = worker.pod["status"].get("phase") in ("Succeeded", "Failed")
+            if worker.ended and uid not in present:
+                del self._workers[uid]
+            elif (deleted and not worker.ended) or (finished and worker.running):
+                worker.job = self._threads.submit(self._end, worker, deleted=deleted)
+            elif not (deleted or finished or worker.running):
+                worker.job = self._threads.submit(self._start, worker)
+
+    def _start(self, worker: _Worker) -> None:
+        pod, reason = worker.pod, "FailedPrepareDynamicResources"
+        try:
+            devices = self._claims.prepare(pod)
+            reason = "Failed"
+            everyone = [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
+            containers = [self._container(pod, container, devices) for container in everyone]
+            replace_file(self._node.pods / f"{pod['metadata']['uid']}.json", json.dumps(containers))
+            self._set_status(pod, _running(pod))
+            worker.running = True
+        except Exception as error:
+            self._failed(worker, reason, error)
+
+    def _end(self, worker: _Worker, *, deleted: bool) -> None:
+        pod, uid = worker.pod, worker.pod["metadata"]["uid"]
+        try:
+            (self._node.pods / f"{uid}.json").unlink(missing_ok=True)
+            self._claims.unprepare(uid)
+            worker.running = False
+            if deleted:
+                self._delete(pod)
+                worker.ended = True
+        except Exception as error:
+            self._failed(worker, "FailedUnprepareDynamicResources", error)
+
+    def _delete(self, pod: Object) -> None:
+        try:
+            if pod["metadata"].get("finalizers") and pod["status"].get("phase") != "Succeeded":
+                self._set_status(pod, {"phase": "Failed"})  # a Job lets go of a pod only once it has ended
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+            self._api.request("DELETE", _path(pod), options)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+
+    def _container(self, pod: Object, container: Object, devices: Mapping[str, Sequence[dra_pb2.Device]]) -> Object:
+        given = [
+            device
+            for use in container.get("resources", {}).get("claims", ())
+            for device in devices.get(use["name"], ())
+            if "request" not in use or not device.request_names or use["request"] in device.request_names
+        ]
+        return {
+            "node": self._node.name,
+            "namespace": pod["metadata"]["namespace"],
+            "pod": pod["metadata"]["name"],
+            "container": container["name"],
+            "devices": [device.device_name for device in given],
+            **resolve_cdi(self._node.cdi, (each for device in given for each in device.cdi_device_ids)),
+        }
+
+    def _set_status(self, pod: Object, status: Object) -> None:
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+        self._api.request("PATCH", f"{_path(pod)}/status", patch)
+
+    def _failed(self, worker: _Worker, reason: str, error: Exception) -> None:
+        worker.retry_at = time.monotonic() + _RETRY_SECONDS
+        message, metadata = str(error), worker.pod["metadata"]
+        if message == worker.last_error:
+            return
+        worker.last_error = message
+        unexpected = None if isinstance(error, DriverError) else error
+        log.warning(reason, pod=f"{metadata['namespace']}/{metadata['name']}", reason=message, exc_info=unexpected)
+        event = {
+            "metadata": {"generateName": f"{metadata['name'][:200]}-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod"}
+            | {k: metadata[k] for k in ("namespace", "name", "uid")},
+            "type": "Warning",
+            "reason": reason,
+            "message": message,
+            "source": {"component": "stand-in-kubelet", "host": self._node.name},
+            "firstTimestamp": _now(),
+            "lastTimestamp": _now(),
+        }
+        with suppress(ApiError):
+            self._api.request("POST", namespaced("/api/v1", metadata["namespace"], "events"), event)
+
+
+def _path(pod: Object) -> str:
+    return namespaced("/api/v1", pod["metadata"]["namespace"], "pods", pod["metadata"]["name"])
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _running(pod: Object) -> Object:
+    conditions = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+    state = {
+        "ready": True,
+        "started": True,
+        "restartCount": 0,
+        "imageID": "",
+        "state": {"running": {"startedAt": _now()}},
+    }
+    return {
+        "phase": "Running",
+        "message": _NO_CONTAINERS,
+        "startTime": _now(),
+        "conditions": [{"type": name, "status": "True", "lastTransitionTime": _now()} for name in conditions],
+        "containerStatuses": [
+            {"name": each["name"], "image": each["image"], **state} for each in pod["spec"]["containers"]
+        ],
+    }

@@ -1,0 +1,42 @@
+"""The GPU models that can be simulated, and lists of them such as `h100:2,l4:1`."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import yaml
+
+from dra_driver.model.errors import DriverError, quote, suggest
+from dra_driver.sandbox.assets import asset
+
+MOST_GPUS = 16
+
+
+@dataclass(frozen=True)
+class SimulatedGpu:
+    model: str
+    mig: bool = False
+
+
+@cache
+def models() -> dict[str, dict[str, Any]]:
+    known: dict[str, dict[str, Any]] = yaml.safe_load(asset("models.yaml").read_text())
+    return known
+
+
+def parse_gpus(text: str) -> list[SimulatedGpu]:
+    gpus: list[SimulatedGpu] = []
+    for entry in text.split(","):
+        match = re.fullmatch(r"([^+:]+)(\+mig)?(?::([0-9]{1,4}))?", entry.strip().lower())
+        if not match or int(match[3] or 1) < 1:
+            raise DriverError(f"cannot read {quote(entry)} as GPUs; write MODEL[+mig]:COUNT, such as h100:2")
+        model, mig = match[1], bool(match[2])
+        if model not in models():
+            raise DriverError(f"unknown GPU model {quote(model)}; {suggest(model, models())}")
+        if mig and "profiles" not in models()[model]:
+            raise DriverError(f"{model} does not support MIG; remove +mig")
+        gpus += [SimulatedGpu(model, mig)] * int(match[3] or 1)
+    if len(gpus) > MOST_GPUS:
+        raise DriverError(f"{quote(text)} makes {len(gpus)} GPUs, but a simulated node has at most {MOST_GPUS}")
+    return gpus

@@ -1,0 +1,34 @@
+"""What the plugin would publish for simulated GPUs, without a cluster."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.nvml import Nvml
+from dra_driver.model.gpu import GpuState
+from dra_driver.model.pool import GpuPool
+from dra_driver.model.record import GpuRecord
+from dra_driver.planning.layout import Layout
+from dra_driver.planning.offers import Offer, offer_for
+from dra_driver.planning.policy import policy_for
+from dra_driver.planning.view import GpuView
+from dra_driver.sandbox.driver_root import install_driver
+from dra_driver.sandbox.models import SimulatedGpu
+
+
+def discover(gpus: Sequence[SimulatedGpu], node: str) -> list[GpuState]:
+    """Through NVML, as the plugin does."""
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory)
+        install_driver(root, gpus, seed=node)
+        with closing(Nvml(DriverRoot(root, root))) as nvml:
+            return [nvml.observe(gpu.uuid) for gpu in nvml.gpus]
+
+
+def idle_offers(
+    states: Sequence[GpuState], layout: Layout, labels: Mapping[str, str], pools: Sequence[GpuPool]
+) -> list[Offer]:
+    idle = GpuRecord(boot_id="")
+    return [offer_for(GpuView(state, idle, policy_for(state.gpu, labels, pools)), layout) for state in states]

@@ -1,0 +1,43 @@
+# Two containers run side by side on one GPU. Each process may use half of its threads and 10Gi.
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata:
+  name: mps
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpu
+          exactly:
+            deviceClassName: gpu.nvidia.com
+      config:
+        - opaque:
+            driver: gpu.nvidia.com
+            parameters:
+              apiVersion: resource.nvidia.com/v1beta1
+              kind: GpuConfig
+              sharing:
+                strategy: MPS
+                mpsConfig:
+                  defaultActiveThreadPercentage: 50
+                  defaultPinnedDeviceMemoryLimit: 10Gi
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: mps
+spec:
+  resourceClaims:
+    - name: gpu
+      resourceClaimTemplateName: mps
+  containers:
+    - name: first
+      image: ubuntu:24.04
+      command: [sh, -c, "nvidia-smi -L && exec sleep infinity"]
+      resources:
+        claims: [{name: gpu}]
+    - name: second
+      image: ubuntu:24.04
+      command: [sh, -c, "nvidia-smi -L && exec sleep infinity"]
+      resources:
+        claims: [{name: gpu}]

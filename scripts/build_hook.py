@@ -1,0 +1,15 @@
+"""Compiles the simulator into the package when it is built or installed."""
+
+import subprocess
+import sys
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class SimulatorHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        subprocess.run(
+            ["make", "--silent", "-j4", "assets", f"HEADER_PYTHON={sys.executable}"], cwd=self.root, check=True
+        )
+        build_data |= {"pure_python": False, "infer_tag": True}

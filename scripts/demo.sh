@@ -1,0 +1,38 @@
+#!/bin/sh
+# Runs examples/ in a sandbox, from start to clean hardware. Needs dra-driver on PATH.
+set -eu
+examples=$(dirname "$0")/../examples
+dir=$(mktemp -d)
+kubectl=$dir/bin/kubectl
+
+step() { printf '\n== %s\n' "$1"; }
+finish() {
+    status=$?
+    [ ! -d "$dir/processes" ] || dra-driver sandbox down --dir "$dir"
+    if [ "$status" -eq 0 ]; then rm -rf "$dir"; else echo "The demo failed. Its logs are in $dir/logs." >&2; fi
+}
+trap finish EXIT
+trap 'exit 130' INT TERM
+
+step "Starting a real control plane and the driver, on a node with four simulated H100s"
+dra-driver sandbox up --dir "$dir" --node h100:4 >/dev/null
+before=$(dra-driver sandbox hardware --dir "$dir")
+
+step "Applying examples/"
+"$kubectl" apply -f "$examples"
+"$kubectl" wait pods --all --for=condition=Ready --timeout=60s >/dev/null
+
+step "What each container got (the sandbox resolves devices, but runs no containers)"
+dra-driver sandbox pods --dir "$dir"
+
+step "The hardware"
+dra-driver sandbox hardware --dir "$dir"
+
+step "Deleting the pods"
+"$kubectl" delete pods --all --timeout=60s
+
+step "The hardware again"
+after=$(dra-driver sandbox hardware --dir "$dir")
+printf '%s\n\n' "$after"
+[ "$after" = "$before" ]
+echo "Every GPU is as it was."
