@@ -94,6 +94,16 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetPciInfoExt(nvmlDevice_t device, nvmlPciInfoExt_t *pci) {
+    REQUIRE(pci, INVALID_ARGUMENT);
+    REQUIRE(pci->version == nvmlPciInfoExt_v1, ARGUMENT_VERSION_MISMATCH);
+    nvmlPciInfo_t plain = {0};
+    nvmlReturn_t status = nvmlDeviceGetPciInfo_v3(device, &plain);
+    *pci = (nvmlPciInfoExt_t){.version = pci->version, .bus = plain.bus, .pciDeviceId = plain.pciDeviceId};
+    memcpy(pci->busId, plain.busId, sizeof pci->busId);
+    return status;
+}
+
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
     ENTER(device, GPU);
     REQUIRE(major && minor, INVALID_ARGUMENT);
@@ -126,6 +136,15 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     nvmlMemory_t plain = {0};
     nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &plain);
     *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .free = plain.free};
+    return status;
+}
+
+/* nvidia-smi leaves a MIG device out of its table without this. */
+nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t device, nvmlBAR1Memory_t *memory) {
+    REQUIRE(memory, INVALID_ARGUMENT);
+    nvmlMemory_t plain = {0};
+    nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &plain);
+    *memory = (nvmlBAR1Memory_t){.bar1Total = plain.total, .bar1Free = plain.free};
     return status;
 }
 
