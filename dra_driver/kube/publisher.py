@@ -23,15 +23,16 @@ class Publisher:
         self.mirror = Mirror(api, SLICES, on_change, fields=self._fields)
         self._features: Features | None = None
         self._probed_at_connection = 0
+        self._last_writes: dict[str, tuple[Object, Object]] = {}
 
     def publish(self, slices_for: Callable[[Features], list[Object]], node: Object) -> None:
         """Makes no request while the slices are right and the API server has stayed up."""
         features = self._features if self._probed_at_connection == self.mirror.connections else None
-        if features and not plan_writes(slices_for(features), self.mirror.objects, node["metadata"]):
+        if features and not plan_writes(slices_for(features), self._as_sent(self.mirror.objects), node["metadata"]):
             return
         # Ask again before any write: partitions whose counters were dropped would be allocated on top of each other.
         wanted = slices_for(self._probe())
-        present = self._api.get(SLICES, fieldSelector=self._fields)["items"]
+        present = self._as_sent(self._api.get(SLICES, fieldSelector=self._fields)["items"])
         if writes := plan_writes(wanted, present, node["metadata"]):
             self._write(writes)
             devices = sum(len(each["spec"].get("devices", ())) for each in wanted)
@@ -54,6 +55,18 @@ class Publisher:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise
         for each in writes.update:
-            self._api.request("PUT", f"{SLICES}/{each['metadata']['name']}", each)
+            self._send("PUT", f"{SLICES}/{each['metadata']['name']}", each)
         for each in writes.create:
-            self._api.request("POST", SLICES, each)
+            self._send("POST", SLICES, each)
+
+    def _send(self, method: str, path: str, sent: Object) -> None:
+        stored = self._api.request(method, path, sent)
+        self._last_writes[sent["metadata"]["name"]] = sent["spec"], stored["spec"]
+
+    def _as_sent(self, present: list[Object]) -> list[Object]:
+        """Sees through what the server or its admission adds to a write, or the same write would be made for ever."""
+        seen = []
+        for each in present:
+            sent, stored = self._last_writes.get(each["metadata"]["name"], (None, None))
+            seen.append(each | {"spec": sent} if each["spec"] == stored else each)
+        return seen

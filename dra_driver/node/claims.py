@@ -19,6 +19,7 @@ from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.planning.admission import admit, is_recorded
 from dra_driver.planning.precedence import Group, group_by_config
+from dra_driver.planning.slices import pool_name
 from dra_driver.planning.view import GpuView
 
 log = structlog.get_logger()
@@ -74,8 +75,10 @@ class Claims:
 
     def _gpus_of(self, claim: Claim) -> list[str]:
         by_name = {gpu.name: gpu.uuid for gpu in self.nvml.gpus}
+        # A claim that was allocated from NVIDIA's driver has the node's bare name for its pool.
+        pools = (pool_name(self.settings.node, self.settings.driver), self.settings.node)
         for result in claim.results:
-            if result.pool != self.settings.node or gpu_name_of(result.device) not in by_name:
+            if result.pool not in pools or gpu_name_of(result.device) not in by_name:
                 raise DriverError(
                     f"device {quote(result.device)} of pool {quote(result.pool)} is not on node {self.settings.node}; "
                     "delete the pod and its claim, so that the scheduler chooses again"

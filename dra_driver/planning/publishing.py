@@ -39,6 +39,11 @@ def _writes_at(generation: int, wanted: Sequence[Slice], present: Sequence[Slice
         new = each | {"metadata": metadata, "spec": spec}
         if old is None:
             create.append(new)
-        elif (old["spec"], old["metadata"]) != (spec, metadata):
+        elif (_without_nulls(old["spec"]), old["metadata"]) != (spec, metadata):
             update.append(new)
     return Writes(tuple(create), tuple(update), tuple(by_name))
+
+
+def _without_nulls(spec: dict[str, Any]) -> dict[str, Any]:
+    """The API server returns `devices: null` for a slice that has none."""
+    return {key: value for key, value in spec.items() if value is not None}

@@ -36,7 +36,7 @@ def resource_slices(offers: Sequence[Offer], layout: Layout, *, driver: str, nod
     else:
         contents = _counters_in_own_slices(offers, layout)
     contents = contents or [_Content()]
-    pool = {"name": node, "generation": 1, "resourceSliceCount": len(contents)}
+    pool = {"name": pool_name(node, driver), "generation": 1, "resourceSliceCount": len(contents)}
     slices = []
     for number, content in enumerate(contents):
         spec: dict[str, Any] = {"driver": driver, "nodeName": node, "pool": pool}
@@ -44,14 +44,21 @@ def resource_slices(offers: Sequence[Offer], layout: Layout, *, driver: str, nod
             spec["sharedCounters"] = [counters.definition() for counters in content.counter_sets]
         if content.devices:
             spec["devices"] = list(content.devices)
-        metadata = {"name": _slice_name(node, driver, number)}
+        # From 1.36 the scheduler tries slices in the order of their names.
+        metadata = {"name": _fitted(node, f"-{driver}-{number:02}")}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})
     return slices
 
 
-def _slice_name(node: str, driver: str, number: int) -> str:
-    """Names sort in the order of their numbers, which is the order in which 1.36 tries slices."""
-    suffix = f"-{driver}-{number:02}"
+def pool_name(node: str, driver: str) -> str:
+    """Not the node's bare name: 1.35 and 1.36 mix up the counters of two drivers whose pools have one name.
+
+    Allocations refer to it, so it can never change.
+    """
+    return _fitted(node, f"/{driver}")
+
+
+def _fitted(node: str, suffix: str) -> str:
     if len(node + suffix) > _LONGEST_NAME:
         node = node[:128].rstrip(".-") + "-" + hashlib.sha256(node.encode()).hexdigest()[:16]
     return node + suffix
