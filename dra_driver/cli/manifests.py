@@ -10,6 +10,12 @@ import yaml
 
 from dra_driver.model.errors import DriverError, quote
 
+_PASTING_HINTS = {
+    "\N{NO-BREAK SPACE}": "replace the no-break space on this line or the one before with a plain space",
+    "\t": "indent with spaces, not tabs",
+    "```": "remove the Markdown fence",
+}
+
 
 class _Loader(yaml.SafeLoader):
     """Keys and dates stay text, as in JSON. A key given twice is an error, since one value would be lost."""
@@ -57,9 +63,7 @@ def read_manifests(path: Path) -> list[object]:
     except UnicodeDecodeError as error:
         raise DriverError(f"byte {error.start} is not {error.encoding.upper()} text; save the file as UTF-8") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise DriverError(f"{place}not valid YAML: {error.problem}") from None
+        raise DriverError(_explain(error, text)) from None
     except (yaml.YAMLError, ValueError) as error:
         raise DriverError(f"not valid YAML: {' '.join(str(error).split())}") from None
     except RecursionError:
@@ -67,6 +71,16 @@ def read_manifests(path: Path) -> list[object]:
     if not objects:
         raise DriverError("holds no objects")
     return objects
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    mark = error.problem_mark or error.context_mark
+    if not mark:
+        return f"not valid YAML: {error.problem}"
+    # Pasted text brings characters that cannot be seen, and the parser may stumble only a line later.
+    nearby = "\n".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
+    hint = next((f"; {hint}" for culprit, hint in _PASTING_HINTS.items() if culprit in nearby), "")
+    return f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML: {error.problem}{hint}"
 
 
 def _documents(text: str) -> list[object]:

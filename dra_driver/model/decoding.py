@@ -90,6 +90,9 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> Problem:
         return Problem(path, "is required", malformed=True)
     if kind in _EXPECTED:
         return Problem(path, f"must be {_EXPECTED[kind]}, not {quote(error['input'])}", malformed=True)
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", context["expected"])
+        return Problem(path, f"unknown value {quote(error['input'])}; use {' or '.join(choices)}", malformed=True)
     if kind == "value_error":
         return Problem(path, str(context["error"]))
     if kind in ("greater_than_equal", "less_than_equal"):

@@ -70,7 +70,11 @@ def check_manifest(manifest: object, driver: str) -> list[Problem]:
         remedy = "is not an object of its own; put it in a claim, under spec.devices.config[].opaque.parameters"
         return [Problem("kind", f"{header.kind} {remedy}"), *_check_parameters(manifest, None)]
     if header.kind not in _DEVICES_AT:
-        return []
+        # A misspelt kind must not pass for one that has nothing to check.
+        known = [*_DEVICES_AT, "ResourceSlice", "DeviceTaintRule"]
+        remedy = suggest(header.kind, known)
+        misspelt = header.kind not in known and header.api_version.startswith("resource.k8s.io/") and "?" in remedy
+        return [Problem("kind", f"unknown kind {quote(header.kind)}; {remedy}")] if misspelt else []
     part, path = manifest, ""
     for key in _DEVICES_AT[header.kind]:
         part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")

@@ -6,6 +6,7 @@ import socketserver
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from socket import SHUT_RDWR
 
 import structlog
 
@@ -108,4 +109,5 @@ class Supervisor:
                 yield
             finally:
                 socket.unlink(missing_ok=True)
+                server.socket.shutdown(SHUT_RDWR)  # wakes the server, which would otherwise wait out its poll
                 server.shutdown()
