@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 BUILT = dra_driver/sandbox/built
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# uv is several times quicker, but only pip knows an index that is set in pip.conf.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '$(1)' \
+	--reinstall-package gpu-dra-driver || $(PIP) --editable '$(1)'
+# Byte-compiles only what is used. Most of the kubernetes client is not.
+COMPILE = PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.node.plugin, dra_driver.sandbox.cluster'
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test lint generate assets clean
+.PHONY: all demo test lint nvidia-tools generate assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -28,6 +33,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+## Fetch NVIDIA's own nvidia-smi and MPS daemon, by which the tests judge the simulator and the driver.
+nvidia-tools:
+	scripts/fetch-nvidia-tools.sh
+
 ## After a change to api/kubelet or to the claim parameters.
 generate: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate.py .
@@ -41,14 +50,19 @@ assets:
 clean:
 	rm -rf $(VENV) $(BUILT) dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
 
-$(BIN)/python:
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
+	@$(PIP) uv
 
-$(VENV)/.installed: pyproject.toml constraints.txt $(shell find native deploy -type f) | $(BIN)/python
-	$(INSTALL) --editable .
+$(VENV)/.installed: pyproject.toml constraints.txt $(shell find native deploy -type f) | $(BIN)/uv
+	@echo 'Installing into $(VENV)'
+	@$(call install,.)
+	@$(COMPILE)
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev]'
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo 'Installing into $(VENV), with the development tools'
+	@$(call install,.[dev])
+	@$(COMPILE)
 	@touch $@ $(VENV)/.installed

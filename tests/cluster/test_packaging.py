@@ -1,0 +1,45 @@
+"""An installed copy runs the demo, far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import REPOSITORY
+
+
+def pip(python, *arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--python", python, "--quiet", *arguments], check=True)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_runs_the_demo(tmp_path, source):
+    python = tmp_path / "venv/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    if source == "wheel":
+        # From a copy, since the build would replace the simulator under the other tests.
+        hidden = shutil.ignore_patterns(".*", "built", "__pycache__")
+        pip(
+            python,
+            "wheel",
+            "--no-deps",
+            "--wheel-dir",
+            tmp_path,
+            shutil.copytree(REPOSITORY, tmp_path / "copy", ignore=hidden),
+        )
+        shutil.rmtree(tmp_path / "copy")
+        (package,) = tmp_path.glob("*.whl")
+    elif (REPOSITORY / ".git").exists():
+        package = f"git+{REPOSITORY.as_uri()}"
+    else:
+        pytest.skip("needs a git checkout")
+    pip(python, "install", "--no-compile", "--constraint", REPOSITORY / "constraints.txt", package)
+
+    for folder in ("scripts", "examples"):
+        shutil.copytree(REPOSITORY / folder, tmp_path / folder)
+    environment = os.environ | {"PATH": f"{python.parent}:{os.environ['PATH']}", "PYTHONDONTWRITEBYTECODE": ""}
+    shown = subprocess.check_output([tmp_path / "scripts/demo.sh"], cwd=tmp_path, env=environment, text=True)
+    assert "2g.20gb@4" in shown
+    assert "Every GPU is as it was." in shown

@@ -1,0 +1,53 @@
+"""On a machine with real GPUs, compares them with the simulator. Only reads, and skips anywhere else."""
+
+import os
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from dra_driver.gpu.device_nodes import DeviceNodes
+from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.nvml import Nvml
+from dra_driver.sandbox.models import models
+from tests.support.gpus import states
+
+pytestmark = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs a real GPU")
+
+PATH = Path(os.environ.get("DRIVER_ROOT", "/"))
+ROOT = DriverRoot(PATH, PATH)
+
+
+@pytest.fixture(scope="module")
+def real():
+    with closing(Nvml(ROOT)) as nvml:
+        return [nvml.observe(gpu.uuid) for gpu in nvml.gpus]
+
+
+def test_discovery_agrees_with_nvidia_smi(real):
+    query = [ROOT.program("nvidia-smi"), "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+    found = [f"{state.gpu.index}, {state.gpu.uuid}, {state.gpu.product_name}" for state in real]
+    assert found == subprocess.check_output(query, text=True).splitlines()
+
+
+def test_the_drivers_files_are_found(real):
+    names = {name for library in Installation(ROOT).files().libraries for name in library.names}
+    assert {"libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1"} <= names
+    assert all(Path(DeviceNodes(ROOT).of_gpu(state.gpu)[0].host_path).is_char_device() for state in real)
+
+
+def test_the_simulated_model_is_like_the_real_one(real):
+    def traits(gpu):
+        # Memory is left out, since it moves with the driver's version.
+        profiles = {(p.name, p.id, p.compute_slices, p.resources[1:], frozenset(p.slots)) for p in gpu.profiles}
+        return gpu.architecture, gpu.brand, gpu.compute_capability, gpu.supports_mig, profiles
+
+    by_name = {model["name"]: key for key, model in models().items()}
+    known = [state for state in real if state.gpu.product_name in by_name]
+    if not known:
+        pytest.skip("the simulator has none of this machine's models")
+    for state in known:
+        (simulated,) = states(by_name[state.gpu.product_name] + "+mig" * state.mig_enabled)
+        assert traits(simulated.gpu) == traits(state.gpu)

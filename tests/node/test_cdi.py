@@ -1,0 +1,81 @@
+"""Specs match the references in cdi/. UPDATE_REFERENCES=1 rewrites those."""
+
+import json
+import os
+import platform
+import re
+
+import jsonschema
+import pytest
+from referencing import Registry, Resource
+from referencing.jsonschema import DRAFT7
+
+from dra_driver.sandbox.kubelet.runtime import resolve_cdi
+from tests.support import REPOSITORY, outside_data
+from tests.support.manifests import mps, time_slicing
+
+PARTITION = "gpu-0-mig-1g10gb-19-6"
+MODES = {
+    "whole-gpu": ("gpu-0", [], False),
+    "time-slicing": ("gpu-0", [time_slicing("Long")], False),
+    "mps": ("gpu-0", [mps(threads=50)], False),
+    "mig": (PARTITION, [], False),
+    "mps-on-mig": (PARTITION, [mps("MigDeviceConfig", threads=50)], False),
+    "admin-access": (PARTITION, [], True),
+}
+
+
+def test_each_mode_gives_its_reference_spec(make_node):
+    node = make_node("h100:1", modes=["Whole", "MIG"], start=False)
+    node.start("--host-driver-root=/run/nvidia/driver")
+    node.start_supervisor()
+    for mode, (device, config, admin) in MODES.items():
+        claim = node.allocate(device, config=config, admin=admin)
+        assert not node.try_prepare(claim).error
+        text = (node.paths.cdi / f"k8s.gpu.nvidia.com-claim_{claim.uid}.json").read_text()
+        text = text.replace(str(node.paths.root), "").replace(claim.uid, "CLAIM-UID")
+        spec = json.loads(re.sub(r"/mps/[0-9a-f]{16}/", "/mps/DAEMON/", text).replace(platform.machine(), "x86_64"))
+        reference = REPOSITORY / f"cdi/{mode}.json"
+        if os.environ.get("UPDATE_REFERENCES"):
+            reference.write_text(one_entry_a_line(spec))
+        assert spec == json.loads(reference.read_text())
+        node.unprepare(claim)
+
+
+def one_entry_a_line(spec):
+    return (
+        re.sub(r'\{\s+"(path|hostPath)"[^}]*\}', lambda m: json.dumps(json.loads(m[0])), json.dumps(spec, indent=2))
+        + "\n"
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_references_fit_cdis_schema(mode):
+    schema, definitions = (
+        json.loads(outside_data(f"cdi-schema/{name}.json").read_text()) for name in ("schema", "defs")
+    )
+    registry = Registry().with_resource("defs.json", Resource(definitions, DRAFT7))
+    validator = jsonschema.Draft7Validator(schema, registry=registry)
+    spec = json.loads((REPOSITORY / f"cdi/{mode}.json").read_text())
+    validator.validate(spec)
+    assert not validator.is_valid(spec | {"devices": [{"name": 1}]})
+
+
+def test_claims_in_one_container_add_up(make_node):
+    node = make_node("l4:2,h100+mig:1")
+    claims = [node.allocate("gpu-1"), node.allocate("gpu-2-mig-1g10gb-19-6")]
+    alone = [node.prepare(claim) for claim in claims]
+    together = resolve_cdi(node.paths.cdi, [node.try_prepare(claim).devices[0].cdi_device_ids[0] for claim in claims])
+    assert together["deviceNodes"] == alone[0]["deviceNodes"] | alone[1]["deviceNodes"]
+    assert together["env"] == alone[0]["env"] == alone[1]["env"]
+    assert {path for path in together["deviceNodes"] if re.search(r"/nvidia\d", path)} == {
+        "/dev/nvidia1",
+        "/dev/nvidia2",
+    }
+
+
+def test_a_spec_that_cannot_be_completed_leaves_nothing_behind(make_node):
+    node = make_node("h100:1", modes=["MIG"])
+    for library in node.paths.driver_root.glob("usr/lib64/libcuda*"):
+        library.unlink()
+    assert "no libcuda" in node.refuse(node.allocate(PARTITION))

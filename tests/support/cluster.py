@@ -1,0 +1,91 @@
+"""A sandbox, driven through the commands that users have."""
+
+import json
+import subprocess
+
+from dra_driver.kube.api import Api, namespaced
+from dra_driver.sandbox import reports
+from dra_driver.sandbox.paths import SandboxPaths
+from tests.support import dra_driver, eventually, gpus
+
+
+class Sandbox:
+    def __init__(self, directory, nodes, gates="all"):
+        self.paths = SandboxPaths(directory)
+        self._arguments = [f"--gates={gates}", *(f"--node={node}" for node in nodes)]
+
+    def __enter__(self):
+        dra_driver("sandbox", "up", "--dir", self.paths.root, *self._arguments)
+        self.api = Api(self.paths.kubeconfig)
+        return self
+
+    def __exit__(self, *_):
+        dra_driver("sandbox", "down", "--dir", self.paths.root)
+
+    def kubectl(self, *arguments, check=True, **options):
+        command = [self.paths.kubectl, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120, **options)
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def apply(self, *objects, namespace="default", check=True):
+        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        return self.kubectl("apply", "-n", namespace, "-f", "-", input=listed, check=check)
+
+    def pods(self):
+        return self.api.get("/api/v1/pods")["items"]
+
+    def hardware(self):
+        return reports.hardware(self.paths)
+
+    def slices(self, node):
+        return self.api.get("/apis/resource.k8s.io/v1/resourceslices", fieldSelector=f"spec.nodeName={node}")["items"]
+
+    def offered(self, node):
+        """The node's devices by name, once its slices agree with each other."""
+
+        def complete():
+            found = self.slices(node)
+            described = {json.dumps(each["spec"]["pool"]) for each in found}
+            return len(described) == 1 and len(found) == found[0]["spec"]["pool"]["resourceSliceCount"] and found
+
+        return gpus.devices(eventually(complete))
+
+    def running(self, count):
+        """Waits for that many running pods, and gives what each container got by pod and container name."""
+        eventually(lambda: sum(pod["status"]["phase"] == "Running" for pod in self.pods()) == count)
+        return {(each["pod"], each["container"]): each for each in reports.containers(self.paths)}
+
+    def unschedulable(self, name, namespace="default"):
+        """Waits for the scheduler's verdict that the pod fits nowhere, and gives its words."""
+
+        def verdict():
+            conditions = self.api.get(namespaced("/api/v1", namespace, "pods", name))["status"].get("conditions", ())
+            return next((each["message"] for each in conditions if each["status"] == "False"), None)
+
+        return eventually(verdict)
+
+    def refusal(self, name):
+        selector = f"involvedObject.name={name},reason=FailedPrepareDynamicResources"
+        return eventually(lambda: self.api.get("/api/v1/events", fieldSelector=selector)["items"])[0]["message"]
+
+    def clear(self):
+        """Deletes all workloads, and waits until the scheduler has every device back."""
+        kinds = "deployments,pods,resourceclaimtemplates,resourceclaims"
+        self.kubectl("delete", kinds, "--all", "--all-namespaces", "--wait=false")
+
+        def gone():
+            for pod in self.pods():
+                if "deletionTimestamp" not in pod["metadata"]:
+                    self.kubectl("delete", "pods", "--all", "--all-namespaces", "--wait=false")
+                return False
+            return not self.api.get("/apis/resource.k8s.io/v1/resourceclaims")["items"]
+
+        eventually(gone)
+
+    def leftovers(self):
+        return [path for node in self.paths.nodes() for path in leftovers(node)]
+
+
+def leftovers(node):
+    return [*node.cdi.glob("*"), *node.state.glob("gpus/*"), *node.state.glob("mps/*")]

@@ -1,0 +1,159 @@
+"""The real plugin and supervisor on simulated GPUs. The test plays scheduler and kubelet."""
+
+import json
+import subprocess
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from dra_driver.kube.api import NODES, POOLS, RESOURCE_API, ApiError, namespaced
+from dra_driver.node.protocol import dra_pb2
+from dra_driver.sandbox import reports
+from dra_driver.sandbox.driver_root import install_driver
+from dra_driver.sandbox.kubelet.daemons import plugin_command, supervisor_command
+from dra_driver.sandbox.kubelet.plugins import Plugins
+from dra_driver.sandbox.kubelet.runtime import resolve_cdi
+from dra_driver.sandbox.models import parse_gpus
+from dra_driver.sandbox.paths import NodePaths
+from tests.support import cluster, eventually, manifests, nvidia
+
+
+class Node:
+    def __init__(self, sandbox, workspace, gpus):
+        self.sandbox, self.api = sandbox, sandbox.api
+        self.name = f"n{uuid.uuid4().hex[:8]}"
+        self.paths = NodePaths(workspace / self.name)
+        self.machine = install_driver(self.paths.driver_root, parse_gpus(gpus), seed="node")
+        self.driver = manifests.DRIVER
+        self.plugin = self.supervisor = None
+        self._processes = []
+
+    def __enter__(self):
+        labels = {"kubernetes.io/hostname": self.name}
+        self.api.request("POST", NODES, {"metadata": {"name": self.name, "labels": labels}})
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        for pid in reports.mps_daemons(self.paths):
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(pid).kill()
+        self.set_pool(None)
+        self.api.request("DELETE", f"{NODES}/{self.name}")
+        print(self.log)
+
+    def spawn(self, command):
+        with (self.paths.root / "log").open("ab") as log:
+            self._processes.append(subprocess.Popen(command, stdout=log, stderr=log))
+        return self._processes[-1]
+
+    def start(self, *arguments):
+        self.plugin = self.spawn([*plugin_command(self.paths, str(self.sandbox.paths.plugin_kubeconfig)), *arguments])
+        self.kubelet = Plugins(self.paths.registry)
+        eventually(lambda: self.kubelet.discover() or self.kubelet.has(self.driver) or self.plugin.poll() is not None)
+        assert self.plugin.poll() is None, self.log
+
+    def start_supervisor(self, command=None):
+        starts = self.log.count("supervising MPS daemons")
+        self.supervisor = self.spawn(command or supervisor_command(self.paths))
+        eventually(lambda: self.log.count("supervising MPS daemons") > starts)
+
+    def kill(self):
+        self.plugin.kill()
+        self.plugin.wait()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    @property
+    def log(self):
+        path = self.paths.root / "log"
+        return path.read_text() if path.exists() else ""
+
+    def events(self, name):
+        entries = (json.loads(line) for line in self.log.splitlines())
+        return [entry for entry in entries if entry["event"] == name]
+
+    def set_pool(self, modes):
+        with suppress(ApiError):
+            self.api.request("DELETE", f"{POOLS}/{self.name}")
+        if modes:
+            self.api.request("POST", POOLS, manifests.pool(modes, name=self.name, node=self.name))
+
+    def offered(self):
+        return self.sandbox.offered(self.name)
+
+    def allocate(self, *devices, config=(), admin=False, pool=None):
+        """A claim that has `devices`: names, each for a request r0, r1..., or pairs of request and name."""
+        pairs = [each if isinstance(each, tuple) else (f"r{number}", each) for number, each in enumerate(devices)]
+        requests = {}
+        for name, _ in pairs:
+            parent, _, child = name.partition("/")
+            fields = {"firstAvailable": [{"name": child, **manifests.ask()}]} if child else {"exactly": manifests.ask()}
+            requests[parent] = {"name": parent, **fields}
+        config = [each if "opaque" in each else manifests.opaque(each, driver=self.driver) for each in config]
+        own = [each for each in config if "source" not in each]
+        if admin:
+            labels = {"resource.kubernetes.io/admin-access": "true"}
+            self.api.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": labels}})
+        path = namespaced(RESOURCE_API, "default", "resourceclaims")
+        claim = self.api.request("POST", path, manifests.claim(f"c{uuid.uuid4().hex[:8]}", requests.values(), own))
+        place = {"driver": self.driver, "pool": pool or f"{self.name}/{self.driver}"} | (
+            {"adminAccess": True} if admin else {}
+        )
+        results = [{"request": name, "device": device, **place} for name, device in pairs]
+        allocation = {"devices": {"results": results, "config": [{"source": "FromClaim"} | each for each in config]}}
+        metadata = claim["metadata"]
+        self.api.request("PUT", f"{path}/{metadata['name']}/status", claim | {"status": {"allocation": allocation}})
+        return dra_pb2.Claim(namespace="default", name=metadata["name"], uid=metadata["uid"])
+
+    def try_prepare(self, claim):
+        return self.kubelet.prepare(self.driver, [claim]).claims[claim.uid]
+
+    def prepare(self, claim):
+        """What a container that uses the whole claim gets."""
+        answer = self.try_prepare(claim)
+        assert not answer.error
+        return resolve_cdi(self.paths.cdi, (each for device in answer.devices for each in device.cdi_device_ids))
+
+    def refuse(self, claim):
+        """The error of a prepare that must fail, and must leave everything as it was."""
+        before = self.hardware(), self.leftovers()
+        answer = self.try_prepare(claim)
+        assert answer.error
+        assert not answer.devices
+        assert (self.hardware(), self.leftovers()) == before
+        return answer.error
+
+    def try_unprepare(self, claim):
+        return self.kubelet.unprepare(self.driver, [claim]).claims[claim.uid].error
+
+    def unprepare(self, *claims):
+        for claim in claims:
+            assert not self.try_unprepare(claim)
+
+    def hardware(self):
+        return reports.node_hardware(self.paths)
+
+    def partitions(self, gpu=0):
+        return [(each["profile"], each["start"]) for each in self.hardware()[gpu]["partitions"]]
+
+    def field(self, name, gpu=0):
+        with self.machine.locked() as machine:
+            return getattr(machine.gpus[gpu], name)
+
+    def leftovers(self):
+        return {path: path.read_text() if path.is_file() else None for path in cluster.leftovers(self.paths)}
+
+    def smi(self, arguments="", **options):
+        return nvidia.smi(self.paths.driver_root, arguments, **options).stdout
+
+    def ask_mps(self, container, *commands):
+        """Through the directory that the container has."""
+        pipe = Path(container["mounts"][container["env"]["CUDA_MPS_PIPE_DIRECTORY"]]["hostPath"])
+        return nvidia.mps_control(self.paths.driver_root, pipe, *commands).stdout.splitlines()

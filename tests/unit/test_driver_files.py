@@ -1,0 +1,115 @@
+import platform
+from pathlib import Path
+
+import pytest
+
+from dra_driver.gpu.device_nodes import DeviceNodes
+from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.nvml import Nvml
+from dra_driver.model.driver_files import DeviceNode, File
+from dra_driver.model.errors import DriverError
+from dra_driver.planning.cdi import cdi_spec
+from dra_driver.sandbox.driver_root import install_driver
+from dra_driver.sandbox.models import parse_gpus
+
+MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
+
+
+def root_with(directory, *entries):
+    """An entry is a file, or `link -> target`."""
+    for entry in entries:
+        name, _, target = entry.partition(" -> ")
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).symlink_to(target) if target else (directory / name).touch()
+    return DriverRoot(directory, Path("/host"))
+
+
+def driver_in(directory, version="570.1.02"):
+    for name in ("libnvidia-ml", "libcuda"):
+        yield from (f"{directory}/{name}.so.{version}", f"{directory}/{name}.so.1 -> {name}.so.{version}")
+
+
+def names(root):
+    return {name: library.host_path for library in Installation(root).files().libraries for name in library.names}
+
+
+@pytest.mark.parametrize("directory", ["usr/lib64", MULTIARCH, "lib64"])
+def test_finds_the_drivers_libraries_and_no_others(tmp_path, directory):
+    root = root_with(
+        tmp_path,
+        *driver_in(directory),
+        f"{directory}/libnvidia-glcore.so.570.1.02",
+        f"{directory}/vdpau/libvdpau_nvidia.so.570.1.02",
+        f"{directory}/libnvidia-egl-gbm.so.1.1.2",
+        f"{directory}/libnvidia-egl-gbm.so.1 -> libnvidia-egl-gbm.so.1.1.2",
+        *(f"{directory}/{name}" for name in ("libc.so.6", "libcuda.so.535.1", "libcudart.so.12")),
+    )
+    found = names(root)
+    assert found["libcuda.so"] == found["libcuda.so.1"] == f"/host/{directory}/libcuda.so.570.1.02"
+    assert set(found) == {
+        *("libcuda.so", "libcuda.so.1", "libcuda.so.570.1.02", "libnvidia-ml.so.1", "libnvidia-ml.so.570.1.02"),
+        *("libnvidia-glcore.so.570.1.02", "vdpau/libvdpau_nvidia.so.570.1.02"),
+        *("libnvidia-egl-gbm.so.1", "libnvidia-egl-gbm.so.1.1.2"),
+    }
+
+
+def test_follows_debians_absolute_links_within_the_root(tmp_path):
+    root = root_with(
+        tmp_path,
+        *driver_in(f"{MULTIARCH}/nvidia/current"),
+        f"{MULTIARCH}/libnvidia-ml.so.1 -> /etc/alternatives/ml",
+        f"etc/alternatives/ml -> /{MULTIARCH}/nvidia/current/libnvidia-ml.so.1",
+        f"{MULTIARCH}/libnvidia-tls.so.570.1.02",
+        "usr/bin/nvidia-smi -> ../../../../opt/smi",
+        "usr/bin/nvidia-imex -> nvidia-imex",
+        "opt/smi",
+        "lib -> usr/lib",
+        "usr/lib/firmware/nvidia/570.1.02/gsp_ga10x.bin",
+    )
+    assert {"libcuda.so.1", "libnvidia-tls.so.570.1.02"} < set(names(root))
+    assert Installation(root).files().files == (
+        File("/host/opt/smi", "/usr/bin/nvidia-smi"),
+        File("/host/usr/lib/firmware/nvidia/570.1.02/gsp_ga10x.bin", "/lib/firmware/nvidia/570.1.02/gsp_ga10x.bin"),
+    )
+
+
+def test_notices_a_replaced_driver(tmp_path):
+    installation = Installation(root_with(tmp_path, *driver_in("lib64")))
+    installation.files()
+    for path in (tmp_path / "lib64").iterdir():
+        path.unlink()
+    with pytest.raises(DriverError, match=r"libnvidia-ml\.so\.1 is not under the driver root /host"):
+        installation.files()
+    root_with(tmp_path, *driver_in("lib64", "580.2"))
+    assert all(library.host_path.endswith(".580.2") for library in installation.files().libraries)
+
+
+@pytest.mark.parametrize(
+    ("program", "command"), [("nvidia-cdi-hook", ["nvidia-cdi-hook"]), ("nvidia-ctk", ["nvidia-ctk", "hook"])]
+)
+def test_the_toolkits_hook_refreshes_the_loader_cache_where_the_node_has_it(tmp_path, program, command):
+    def edits(root):
+        return cdi_spec("gpu.nvidia.com", "uid", [], [], Installation(root).files())["containerEdits"]
+
+    without = edits(root_with(tmp_path, *driver_in("lib64")))
+    arguments = [*command, "update-ldcache", "--folder", f"/{MULTIARCH}", "--folder", "/usr/lib64"]
+    hook = {"hookName": "createContainer", "path": f"/host/usr/bin/{program}", "args": arguments}
+    assert "hooks" not in without
+    assert edits(root_with(tmp_path, f"usr/bin/{program}")) == without | {"hooks": [hook]}
+
+
+def test_a_missing_device_node_is_given_by_number_or_refused(tmp_path):
+    install_driver(tmp_path, parse_gpus("l4"), seed="node")
+    nodes = DeviceNodes(DriverRoot(tmp_path, tmp_path))
+    (tmp_path / "dev/nvidia-uvm").unlink()
+    assert DeviceNode("/dev/nvidia-uvm", numbers=(509, 0)) in nodes.control()
+    (tmp_path / "proc/devices").write_text("195 nvidia-frontend\n")
+    with pytest.raises(DriverError, match="nvidia-modprobe"):
+        nodes.control()
+
+
+def test_says_so_when_the_kernel_driver_is_not_loaded(tmp_path):
+    install_driver(tmp_path, parse_gpus("l4"), seed="node").path.unlink()
+    with pytest.raises(DriverError, match="Driver Not Loaded"):
+        Nvml(DriverRoot(tmp_path, tmp_path))

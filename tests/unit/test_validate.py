@@ -1,0 +1,144 @@
+import json
+
+import pytest
+import yaml
+
+from dra_driver.cli.manifests import read_manifests
+from dra_driver.model.errors import DriverError
+from dra_driver.planning.validation import check_manifest
+from tests.support import REPOSITORY, dra_driver, outside_data
+from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, template, time_slicing
+
+BAD = mps(threads=150)
+BAD_FIELD = "config[0].opaque.parameters.sharing.mpsConfig.defaultActiveThreadPercentage: must be at most 100"
+
+
+def with_config(parameters, *names, requests=None, **options):
+    return claim("c", requests or [request()], [opaque(parameters, *names, **options)])
+
+
+def device_class(parameters):
+    return {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "spec": {"config": [opaque(parameters)]}}
+
+
+SUBREQUESTS = [{"name": "gpu", "firstAvailable": [{"name": "whole", **ask()}, {"name": "part", **ask("1g.10gb")}]}]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [
+        (with_config(BAD), f"spec.devices.{BAD_FIELD}"),
+        (template("t", [request()], [opaque(BAD)]), f"spec.spec.devices.{BAD_FIELD}"),
+        (device_class(BAD), f"spec.{BAD_FIELD}"),
+        (with_config(mps(), "gpus"), 'requests[0]: there is no request "gpus"; did you mean "gpu"?'),
+        (with_config(mps("MigDeviceConfig"), "gpu"), "which is for a whole GPU; use GpuConfig"),
+        (with_config(mps(), "gpu", requests=SUBREQUESTS), "does not apply to request gpu/part"),
+        (with_config(mps(limits={"1": "1Gi"})), "positions count from 0 among the 1 requested"),
+        (with_config(mps(limits={"first": "1Gi"})), "invalid device"),
+        (with_config(None), "must be a mapping with apiVersion and kind"),
+        (claim("c", [request(deviceClassName="vfio.gpu.nvidia.com")]), "VFIO passthrough is not supported"),
+        (claim("c", []) | {"kind": "ResourceClaimTemplate"}, "spec.spec: is required"),
+        (gpu_config(), "is not an object of its own"),
+        (pool(["mig"]), 'spec.modes[0]: unknown value "mig"; did you mean "MIG"?'),
+        (pool([]), "spec.modes: lists no mode"),
+        (pool(["MIG"], gpus={"indexes": [0]}), 'spec.gpus.indexes: unknown field; did you mean "indices"?'),
+        (with_config(BAD) | {"kind": "resourceClaim"}, 'did you mean "ResourceClaim"?'),
+        ({"apiVersion": "v1"}, "kind: is required"),
+        ("text", 'must be a mapping, not "text"'),
+    ],
+)
+def test_errors(manifest, message):
+    (problem,) = check_manifest(manifest, DRIVER)
+    assert message in str(problem)
+    assert not problem.warning
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [
+        (with_config(mps(threads=0)), "0 sets no limit"),
+        (with_config(mps("MigDeviceConfig")), "has no effect"),
+        (with_config(mps(), driver="gpu.nvidia.co"), "will ignore these parameters"),
+    ],
+)
+def test_warnings(manifest, message):
+    (problem,) = check_manifest(manifest, DRIVER)
+    assert message in str(problem)
+    assert problem.warning
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        with_config(mps(limits={"1": "1Gi"}), requests=[request(count=2)]),
+        with_config(mps(limits={"7": "1Gi"}), requests=[request(allocationMode="All")]),
+        with_config(time_slicing("Long"), "gpu/whole", requests=SUBREQUESTS),
+        with_config({"kind": "Other"}, driver="nic.example"),
+        device_class(mps(limits={"3": "1Gi"})),
+        pool(),
+        {"apiVersion": "v1", "kind": "Pod"},
+    ],
+)
+def test_valid(manifest):
+    assert check_manifest(manifest, DRIVER) == []
+
+
+MANIFEST = with_config(mps(limits={"0": "1Gi"}))
+TEXT = yaml.safe_dump(MANIFEST)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        f"---\n# nothing\n---\n{TEXT}...\n---\n".encode(),
+        TEXT.replace("'0'", "0").encode(),
+        json.dumps(MANIFEST, indent="\t").encode(),
+        yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": [MANIFEST]}).encode(),
+        TEXT.replace("name: c", "<<: &names {name: other}\n  name: c").encode(),
+    ],
+)
+def test_files_read_alike_however_they_were_saved(tmp_path, saved):
+    (tmp_path / "f").write_bytes(saved)
+    assert read_manifests(tmp_path / "f") == [MANIFEST]
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"a: 1\n b: 2\n", "line 2, column 3: not valid YAML"),
+        (b"a: 1\na: 2\n", 'line 2, column 1: .*"a" is given twice'),
+        (b"a: caf\xe9 au lait\n", "save the file as UTF-8"),
+        ("a:\N{NO-BREAK SPACE}1\nb: 2\n".encode(), "replace the no-break space"),
+        (b"a:\n\tb: 2\n", "indent with spaces"),
+        (b"```yaml\na: 1\n```\n", "remove the Markdown fence"),
+        (b"# nothing\n", "holds no objects"),
+        (b"[" * 5000, "nested too deeply"),
+    ],
+)
+def test_unreadable_files(tmp_path, saved, message):
+    (tmp_path / "f").write_bytes(saved)
+    with pytest.raises(DriverError, match=message):
+        read_manifests(tmp_path / "f")
+
+
+def test_the_command_names_file_field_and_cause_and_checks_every_file(tmp_path):
+    (tmp_path / "bad.yaml").write_text(yaml.safe_dump(with_config(BAD)))
+    result = dra_driver("validate", "missing.yaml", "bad.yaml", "-", cwd=tmp_path, input=TEXT, check=False)
+    assert result.returncode == 1
+    assert result.stdout.splitlines() == [
+        "missing.yaml: error: cannot be read: No such file or directory",
+        f"bad.yaml: error: ResourceClaim/c: spec.devices.{BAD_FIELD}, not 150",
+        "-: ok (1 object)",
+    ]
+
+
+def test_the_examples_are_valid():
+    assert "warning" not in dra_driver("validate", REPOSITORY / "examples").stdout
+
+
+def test_nvidias_manifests_are_valid_except_for_vfio():
+    paths = [path for path in outside_data("manifests/nvidia").glob("*/*.yaml") if "mig-parted" not in path.name]
+    refused = {path.name for path in paths if any(check_manifest(each, DRIVER) for each in read_manifests(path))}
+    assert refused == {"gpu-test-vfio-config.yaml", "gpu-test-vfiopci.yaml"}
