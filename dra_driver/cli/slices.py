@@ -46,6 +46,11 @@ def slices(
             for each in pools
             if not each.selects_node(labels)
         ]
+        notes += [
+            f"GPUPool {each.metadata.name} selects none of its GPUs"
+            for each in pools
+            if not any(each.selects_gpu(offer.gpu) for offer in offers)
+        ]
         for note in notes:
             print(f"note: {name}: {note}", file=sys.stderr)
         items += resource_slices(offers, layout, driver=driver_name, node=name)

@@ -71,6 +71,11 @@ class Nvml:
         """Handles are kept, since looking one up by UUID can take seconds."""
         return ctypes.cast(self._handles[uuid], ctypes.c_void_p).value or 0
 
+    def current_minor(self, uuid: str) -> int:
+        """A switch of MIG mode may change it. `Gpu.minor` stays as it was found, since names follow from it."""
+        with _reading(str(self._gpus[uuid])):
+            return int(pynvml.nvmlDeviceGetMinorNumber(self._handles[uuid]))
+
     def observe(self, uuid: str) -> GpuState:
         gpu, handle = self._gpus[uuid], self._handles[uuid]
         with _reading(str(gpu)):

@@ -53,6 +53,14 @@ class ModePendingError(DriverError):
     """A switch of MIG mode did not take effect, and was taken back."""
 
 
+class PlacementTakenError(DriverError):
+    """Someone else made an instance in this very slot, between the driver's look and its call."""
+
+    def __init__(self, message: str, slot: Slot) -> None:
+        super().__init__(message)
+        self.slot = slot
+
+
 class NvmlControl:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
@@ -90,6 +98,10 @@ class NvmlControl:
         else:
             placement = ffi.new("nvmlGpuInstancePlacement_t *", [slot.start, slot.size])
             status = lib.nvmlDeviceCreateGpuInstanceWithPlacement(self._device(gpu), profile.id, placement, instance)
+            if status != lib.NVML_SUCCESS and self._nvml.observe(gpu.uuid).instance_at(slot):
+                raise PlacementTakenError(
+                    f"cannot create {name}: someone else just did; the next try uses theirs", slot
+                )
         self._check(status, f"create the GPU instance {name}")
 
         filling: dict[int, int] = {}

@@ -3,6 +3,7 @@
 Users' nodes store these, so every change of shape needs a new `format` and a migration.
 """
 
+from collections.abc import Set
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -108,6 +109,18 @@ class GpuRecord(_Stored):
         holding = self.claims[uid].model_copy(update={"released": True})
         return self.model_copy(update={"claims": self.claims | {uid: holding}})
 
+    def disown(self, slots: Set[Slot]) -> "GpuRecord":
+        """The instances in `slots` are not the driver's after all."""
+        if not slots:
+            return self
+        claims = {}
+        for uid, holding in self.claims.items():
+            uses = (
+                use.model_copy(update={"on_demand": False}) if use.ref.slot in slots else use for use in holding.uses
+            )
+            claims[uid] = holding.model_copy(update={"uses": tuple(uses)})
+        return self.model_copy(update={"claims": claims})
+
     def in_boot(self, boot_id: str) -> "GpuRecord":
         """A reboot wipes partitions and settings, so whatever is there now is someone else's.
 
@@ -115,8 +128,6 @@ class GpuRecord(_Stored):
         """
         if boot_id == self.boot_id:
             return self
-        claims = {}
-        for uid, holding in self.claims.items():
-            uses = tuple(use.model_copy(update={"on_demand": False}) for use in holding.uses)
-            claims[uid] = holding.model_copy(update={"uses": uses, "released": True})
-        return GpuRecord(boot_id=boot_id, claims=claims)
+        claims = self.disown(self.owned_slots).claims
+        released = {uid: holding.model_copy(update={"released": True}) for uid, holding in claims.items()}
+        return GpuRecord(boot_id=boot_id, claims=released)

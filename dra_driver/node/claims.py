@@ -48,6 +48,7 @@ class Claims:
                     self._apply(claim, views)
                 else:
                     self._prepare_anew(claim, groups, views)
+            self.switches.stop_waiting(uid)
         return claim
 
     def unprepare(self, uid: str) -> None:
@@ -55,10 +56,10 @@ class Claims:
         if not is_uid(uid):
             return
         with self.records.lock_claim(uid):
-            self.specs.remove(uid)
-            self.switches.claim_gone(uid)
-            uuids = [gpu.uuid for gpu in self.nvml.gpus if self._is_on(uid, gpu.uuid)]
+            self.switches.stop_waiting(uid)
+            uuids = self.records.gpus_with(uid)
             with self.records.lock_gpus(uuids):
+                self.specs.remove(uid)
                 if error := self.converger.release(uid, uuids):
                     raise error
 
@@ -120,7 +121,7 @@ class Claims:
             self.specs.write(claim, views)
 
     def _undo(self, uid: str, uuids: Sequence[str]) -> None:
-        """Never hides the failure that it follows. What cannot be undone now is tried again at each poll."""
+        """Never hides the failure that it follows. What cannot be undone now is tried again later."""
         error: Exception | None
         try:
             error = self.converger.release(uid, uuids)
@@ -128,10 +129,3 @@ class Claims:
             error = failure
         if error:
             log.error("cannot undo a failed prepare yet", reason=str(error))
-
-    def _is_on(self, uid: str, uuid: str) -> bool:
-        try:
-            return uid in self.records.load(uuid).claims
-        except DriverError as error:
-            log.error("passing over a GPU", reason=str(error))
-            return False

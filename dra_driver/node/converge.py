@@ -5,21 +5,22 @@ from dataclasses import replace
 
 import structlog
 
-from dra_driver.gpu.nvml_control import ModePendingError
+from dra_driver.gpu.nvml_control import ModePendingError, PlacementTakenError
 from dra_driver.model.errors import DriverError
-from dra_driver.model.record import GpuRecord
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.records import Records
+from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.planning.offers import Switch
-from dra_driver.planning.steps import SetMigMode, Step, plan_steps, settle
+from dra_driver.planning.steps import CreateInstance, SetMigMode, Step, plan_steps, settle
 from dra_driver.planning.view import GpuView
 
 log = structlog.get_logger()
 
 
 class Converger:
-    def __init__(self, hardware: Hardware, records: Records, switches: Switches) -> None:
+    def __init__(self, hardware: Hardware, records: Records, specs: Specs, switches: Switches) -> None:
+        self._specs = specs
         self._hardware = hardware
         self._records = records
         self._switches = switches
@@ -39,8 +40,8 @@ class Converger:
         uses_mps = any(use.daemon for view in views for _, use in view.record.uses())
         daemons = self._hardware.mps.paths.daemon_ids() if uses_mps else frozenset[str]()
         failures: dict[str, DriverError] = {}
-        unrestored = set()
-        for step in plan_steps(views, daemons, preparing=preparing):
+        unrestored, taken = set(), set()
+        for step in (steps := plan_steps(views, daemons, preparing=preparing)):
             restoring = isinstance(step.action, SetMigMode) and step.action.restoring
             skipped = any(uid in failures for uid in step.claims)
             error = None if skipped else self._attempt(step)
@@ -48,9 +49,17 @@ class Converger:
                 unrestored.add(step.gpu.uuid)
             elif error:
                 failures |= dict.fromkeys(step.claims, error)
+            if isinstance(error, PlacementTakenError):
+                taken.add((step.gpu.uuid, error.slot))
         for view in views:
             record = settle(view.record, failures, mode_restored=view.gpu.uuid not in unrestored)
-            self._save_if_changed(view, record)
+            record = record.disown({slot for uuid, slot in taken if uuid == view.gpu.uuid})
+            if record != view.record:
+                self._records.save(view.gpu.uuid, record)
+        # A partition that is made again has other capability nodes, and its old ones may be a neighbour's.
+        remade = {uid for step in steps if isinstance(step.action, CreateInstance) for uid in step.claims}
+        for uid in remade:
+            self._specs.refresh(uid, views)
         return failures
 
     def release(self, uid: str, uuids: Sequence[str]) -> DriverError | None:
@@ -59,11 +68,8 @@ class Converger:
             record = self._records.load(uuid)
             if (released := record.release(uid)) != record:
                 self._records.save(uuid, released)
-        return self.converge(uuids).get(uid)
-
-    def _save_if_changed(self, view: GpuView, record: GpuRecord) -> None:
-        if record != view.record:
-            self._records.save(view.gpu.uuid, record)
+        # A GPU that NVML does not show now is cleaned up by the first plugin that sees it again.
+        return self.converge(gpu.uuid for gpu in self._hardware.nvml.gpus if gpu.uuid in uuids).get(uid)
 
     def _with_time_slice(self, view: GpuView) -> GpuView:
         return replace(view, state=replace(view.state, time_slice=self._hardware.smi.time_slice(view.gpu)))
@@ -73,7 +79,7 @@ class Converger:
         try:
             self._hardware.perform(step)
         except DriverError as error:
-            # A mode that cannot be restored is tried at every poll; once in the log is enough.
+            # A mode that cannot be restored is tried again and again; once in the log is enough.
             repeated = isinstance(error, ModePendingError) and self._switches.status(uuid) is not Switch.WORKS
             if isinstance(action, SetMigMode):
                 self._switches.failed(uuid, () if action.restoring else step.claims)

@@ -34,10 +34,11 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
     hardware = Hardware(nvml, NvidiaSmi(root), MpsClient(MpsPaths(settings.state_directory)))
     records = Records(settings.state_directory, root.boot_id())
     switches = Switches(wake.set)
-    converger = Converger(hardware, records, switches)
+    specs = Specs(settings, hardware)
+    converger = Converger(hardware, records, specs, switches)
     pools = Pools(api, settings.node, wake.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
-    claims = Claims(settings, api, nvml, pools, records, converger, Specs(settings, hardware), switches)
+    claims = Claims(settings, api, nvml, pools, records, converger, specs, switches)
     upkeep = Upkeep(settings, nvml, pools, records, converger, switches, publisher, wake)
 
     pools.start()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from dra_driver.model.errors import DriverError
@@ -25,6 +25,15 @@ class Records:
     def lock_gpus(self, uuids: Iterable[str]) -> AbstractContextManager[None]:
         """Held from loading a record until its GPU matches it. Two plugins overlap during an upgrade."""
         return self._locks.hold(f"gpu/{uuid}" for uuid in uuids)
+
+    def gpus_with(self, claim_uid: str) -> list[str]:
+        """By the records' text, so that a missing GPU or an unreadable record is not overlooked."""
+        found = []
+        for path in self._directory.glob("*.json"):
+            with suppress(FileNotFoundError):
+                if f'"{claim_uid}":'.encode() in path.read_bytes():
+                    found.append(path.stem)
+        return found
 
     def load(self, uuid: str) -> GpuRecord:
         """A record that cannot be read is left as it is, and so is its GPU."""

@@ -1,20 +1,24 @@
 """Claims' CDI specs on disk."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.installation import Installation
 from dra_driver.model.claim import Claim, Result
+from dra_driver.model.driver_files import DeviceNode
 from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.gpu import Gpu, gpu_name_of
+from dra_driver.model.record import DeviceRef
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.settings import Settings
 from dra_driver.planning.admission import partition_named, ref_to
-from dra_driver.planning.cdi import Grant, MpsMounts, cdi_kind, cdi_spec
+from dra_driver.planning.cdi import Grant, MpsMounts, cdi_kind, cdi_spec, with_device_nodes
 from dra_driver.planning.view import GpuView
 from dra_driver.system.files import replace_file
+from dra_driver.system.locks import Locks
 
 
 class Specs:
@@ -24,13 +28,27 @@ class Specs:
         self._installation = Installation(settings.driver_root, settings.cdi_hook)
         self._nodes = DeviceNodes(settings.driver_root)
         self._hardware = hardware
+        self._locks = Locks(settings.state_directory / "locks")
 
     def write(self, claim: Claim, views: Mapping[str, GpuView]) -> None:
         """Call once the hardware is ready. `views` are by GPU name, and their records hold the claim."""
         grants = [self._grant(claim, result, views[gpu_name_of(result.device)]) for result in claim.results]
         spec = cdi_spec(self._driver, claim.uid, grants, self._nodes.control(), self._installation.files())
         self._directory.mkdir(parents=True, exist_ok=True)
-        replace_file(self._path(claim.uid), json.dumps(spec))
+        with self._locks.hold([f"spec/{claim.uid}"]):
+            replace_file(self._path(claim.uid), json.dumps(spec))
+
+    def refresh(self, uid: str, views: Iterable[GpuView]) -> None:
+        """Corrects the device nodes of the claim's spec, if it has one, on these GPUs."""
+        with self._locks.hold([f"spec/{uid}"]):
+            if not self._path(uid).exists():
+                return
+            spec = json.loads(self._path(uid).read_text())
+            for view in views:
+                for use in (use for holder, use in view.record.uses() if holder == uid):
+                    nodes, capabilities = self._nodes_of(view.gpu, use.ref)
+                    spec = with_device_nodes(spec, uid, use.device, nodes + capabilities)
+            replace_file(self._path(uid), json.dumps(spec))
 
     def remove(self, uid: str) -> None:
         self._path(uid).unlink(missing_ok=True)
@@ -38,20 +56,24 @@ class Specs:
     def _path(self, uid: str) -> Path:
         return self._directory / f"{cdi_kind(self._driver).replace('/', '-')}_{uid}.json"
 
+    def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
+        """The GPU's nodes, and those of the partition if there is one."""
+        gpu = replace(gpu, minor=self._hardware.nvml.current_minor(gpu.uuid))
+        found = self._hardware.find_partition(ref)
+        return self._nodes.of_gpu(gpu), self._nodes.of_partition(gpu, found[0].id, found[1].id) if found else []
+
     def _grant(self, claim: Claim, result: Result, view: GpuView) -> Grant:
-        nodes, mps = self._nodes.of_gpu(view.gpu), None
         if result.admin_access:
             # It may name a partition that does not exist, which is not made for an onlooker.
             ref = ref_to(view, partition_named(view, result.device))
-            if view.state.mig_enabled or ref.slot:
-                nodes.append(self._nodes.mig_monitor())
-        else:
-            use = next(use for use in view.record.claims[claim.uid].uses if use.device == result.device)
-            ref, paths = use.ref, self._hardware.mps.paths
-            if use.daemon:
-                mps = MpsMounts(str(paths.client_directory(use.daemon.id)), str(paths.shm_directory(use.daemon.id)))
-        if found := self._hardware.find_partition(ref):
-            nodes += self._nodes.of_partition(view.gpu, found[0].id, found[1].id)
-        elif ref.slot and not result.admin_access:
+            nodes, capabilities = self._nodes_of(view.gpu, ref)
+            monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []
+            return Grant(result, (*nodes, *monitor, *capabilities))
+        use = next(use for use in view.record.claims[claim.uid].uses if use.device == result.device)
+        nodes, capabilities = self._nodes_of(view.gpu, use.ref)
+        if use.ref.slot and not capabilities:
             raise DriverError(f"{result.device} no longer exists on {view.gpu}; delete the pod and its claim")
-        return Grant(result, tuple(nodes), mps)
+        mps, paths = None, self._hardware.mps.paths
+        if use.daemon:
+            mps = MpsMounts(str(paths.client_directory(use.daemon.id)), str(paths.shm_directory(use.daemon.id)))
+        return Grant(result, (*nodes, *capabilities), mps)

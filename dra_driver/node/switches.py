@@ -38,7 +38,8 @@ class Switches:
             if self._failures.pop(uuid, None):
                 self._on_change()
 
-    def claim_gone(self, uid: str) -> None:
+    def stop_waiting(self, uid: str) -> None:
+        """The claim has been prepared after all, or is gone."""
         with self._lock:
             for uuid, (when, waiting) in self._failures.items():
                 if uid in waiting:

@@ -1,6 +1,7 @@
 """The plugin's background work: finishing what could not be undone at once, and keeping the slices true."""
 
 import threading
+import time
 from dataclasses import dataclass, field, replace
 
 import structlog
@@ -24,6 +25,7 @@ from dra_driver.planning.view import GpuView
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 1
+_LONGEST_CLEANUP_PAUSE_SECONDS = 120
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Upkeep:
     switches: Switches
     publisher: Publisher
     wake: threading.Event
-    _converged: set[str] = field(default_factory=set)
+    _next_try: dict[str, tuple[float, float]] = field(default_factory=dict)
     _said: dict[str, tuple[str, ...]] = field(default_factory=dict)
     _planned: tuple[list[Offer], Layout, list[Object]] | None = None
 
@@ -65,13 +67,24 @@ class Upkeep:
         """None, so that it offers nothing, for a GPU that cannot be read."""
         try:
             with self.records.lock_gpus([gpu.uuid]):
-                if gpu.uuid not in self._converged or self.records.load(gpu.uuid).has_cleanup_due:
-                    self._converged.add(gpu.uuid)
+                if self._is_due(gpu.uuid):
                     self._converge(gpu)
                 return self.converger.look(gpu.uuid)
         except DriverError as error:
             self._say(gpu.name, "offers are limited", (f"nothing is offered: {error}",))
             return None
+
+    def _is_due(self, uuid: str) -> bool:
+        """At the start, and then with growing pauses for as long as something is left to undo."""
+        if uuid in self._next_try and not self.records.load(uuid).has_cleanup_due:
+            self._next_try[uuid] = (0, 0)
+            return False
+        due, pause = self._next_try.get(uuid, (0, 0))
+        if time.monotonic() < due:
+            return False
+        pause = min(2 * pause or self.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS)
+        self._next_try[uuid] = (time.monotonic() + pause, pause)
+        return True
 
     def _converge(self, gpu: Gpu) -> None:
         try:

@@ -52,6 +52,14 @@ def cdi_spec(
     }
 
 
+def with_device_nodes(spec: dict[str, Any], claim_uid: str, device: str, nodes: Sequence[DeviceNode]) -> dict[str, Any]:
+    def corrected(entry: dict[str, Any]) -> dict[str, Any]:
+        return entry | {"containerEdits": entry["containerEdits"] | {"deviceNodes": [_node(node) for node in nodes]}}
+
+    name = f"{claim_uid}-{device}"
+    return spec | {"devices": [corrected(entry) if entry["name"] == name else entry for entry in spec["devices"]]}
+
+
 def _device_edits(grant: Grant) -> dict[str, Any]:
     edits: dict[str, Any] = {"deviceNodes": [_node(node) for node in grant.nodes]}
     if grant.mps:

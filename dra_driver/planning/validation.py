@@ -7,7 +7,7 @@ from pydantic import Field
 
 from dra_driver.model import names
 from dra_driver.model.claim import DeviceConfig
-from dra_driver.model.decoding import UNQUOTED, Lenient, decode
+from dra_driver.model.decoding import UNQUOTED, Lenient, decode, field_path
 from dra_driver.model.errors import InvalidError, Problem, quote, suggest
 from dra_driver.model.parameters import (
     KINDS,
@@ -63,7 +63,7 @@ def check_manifest(manifest: object, driver: str) -> list[Problem]:
     try:
         header = decode(_Object, manifest)
         if header.kind == "GPUPool" or header.api_version.startswith(f"{names.API_GROUP}/"):
-            decode(GpuPool, manifest)
+            return list(_check_pool(decode(GpuPool, manifest)))
     except InvalidError as error:
         return list(error.problems)
     if header.kind in KINDS:
@@ -75,16 +75,33 @@ def check_manifest(manifest: object, driver: str) -> list[Problem]:
         remedy = suggest(header.kind, known)
         misspelt = header.kind not in known and header.api_version.startswith("resource.k8s.io/") and "?" in remedy
         return [Problem("kind", f"unknown kind {quote(header.kind)}; {remedy}")] if misspelt else []
-    part, path = manifest, ""
-    for key in _DEVICES_AT[header.kind]:
+    return _check_spec(manifest, _DEVICES_AT[header.kind], driver)
+
+
+def _check_pool(pool: GpuPool) -> Iterator[Problem]:
+    for index, model in enumerate(pool.spec.gpus.models if pool.spec.gpus else ()):
+        if not set(model) & set("*? "):
+            message = f"must match a whole product name, such as NVIDIA L4; did you mean {quote(f'*{model}*')}?"
+            yield Problem(f"spec.gpus.models[{index}]", message, warning=True)
+
+
+def _check_spec(manifest: object, keys: Sequence[str], driver: str) -> list[Problem]:
+    part, path, misplaced = manifest, "", []
+    for key in keys:
         part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")
         if not isinstance(part, dict):
             return [Problem(path, "is required" if part is None else f"must be a mapping, not {quote(part)}")]
+        # Parameters under a wrong key would otherwise pass unread.
+        misplaced += [
+            Problem(field_path([name]), f"unknown field; parameters go under {'.'.join(keys)}.config").under(path)
+            for name in part
+            if "config" in name.lower() and (name, path) != ("config", ".".join(keys))
+        ]
     try:
         problems = list(_check_devices(decode(_Devices, part), driver))
     except InvalidError as error:
         problems = list(error.problems)
-    return [problem.under(path) for problem in problems]
+    return misplaced + [problem.under(path) for problem in problems]
 
 
 def _asks(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _Ask]]:

@@ -1,10 +1,12 @@
 import re
+import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pynvml
 import pytest
 
+from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.models import models
 from tests.support import eventually
 from tests.support.gpus import MIG_MODELS
@@ -102,6 +104,82 @@ def test_a_switch_that_stays_pending_is_taken_back_and_the_offers_withdrawn(make
     assert "monitoring client" in node.events("offers are limited")[-1]["reason"]
     node.prepare(claim)
     eventually(lambda: len(offered_of_gpu_0()) == 26)
+
+
+def test_setting_the_mode_by_hand_as_the_error_says_brings_the_offers_back(make_node):
+    node = make_node("h100:1", modes=BOTH)
+    claim = node.allocate(SMALL)
+    with node.machine.client(0, "monitor"):
+        assert "set the mode yourself" in node.refuse(claim)
+    eventually(lambda: not node.offered())
+    node.smi("-i 0 -mig 1")
+    node.prepare(claim)
+    eventually(lambda: LARGE in node.offered())
+
+
+def test_the_spec_has_the_minor_number_that_the_gpu_has_now(make_node):
+    node = make_node("h100:1", modes=BOTH)
+    with node.machine.locked() as machine:
+        machine.gpus[0].minor = 2
+    container = node.prepare(node.allocate(SMALL))
+    assert ("/dev/nvidia2" in container["deviceNodes"], "/dev/nvidia0" in container["deviceNodes"]) == (True, False)
+    assert capabilities(container)[0] == 3 + 135 * 2 + 9 * 7
+
+
+def test_an_instance_that_someone_makes_during_a_prepare_is_theirs(make_node):
+    node = make_node("h100+mig:1")
+    claim = node.allocate(SMALL)
+    node.machine.inject("nvmlDeviceCreateGpuInstanceWithPlacement", delay_ms=3000)
+
+    def call_has_begun():
+        with node.machine.locked() as machine:
+            return not machine.faults[0].times
+
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(node.try_prepare, claim)
+        eventually(call_has_begun)
+        node.plugin.send_signal(signal.SIGSTOP)
+        node.smi("mig -i 0 -cgi 1g.10gb:6 -C")
+        node.plugin.send_signal(signal.SIGCONT)
+    assert "someone else just did" in answer.result().error
+    node.prepare(claim)
+    node.unprepare(claim)
+    assert (node.partitions(), node.leftovers()) == ([("1g.10gb", 6)], {})
+
+
+def test_partitions_that_are_made_again_get_their_specs_corrected(make_node):
+    node = make_node("h100+mig:1")
+    first, second, third = (node.allocate(f"gpu-0-mig-1g10gb-19-{start}") for start in (4, 5, 6))
+    node.prepare(first)
+    device_ids = node.try_prepare(second).devices[0].cdi_device_ids
+    before = capabilities(resolve_cdi(node.paths.cdi, device_ids))
+    node.unprepare(first)
+    for command in ("-dci", "-dgi"):
+        node.smi(f"mig -i 0 {command}")
+    assert capabilities(node.prepare(third)) == before
+    assert capabilities(resolve_cdi(node.paths.cdi, device_ids)) == [3 + 9 * 7, 4 + 9 * 7]
+
+
+def test_a_claim_unprepared_while_its_gpu_is_missing_is_cleaned_up_when_it_returns(make_node):
+    node = make_node("h100+mig:1")
+    claim = node.allocate(SMALL)
+    node.prepare(claim)
+    node.kill()
+    node.machine.inject("nvmlDeviceGetUUID", code=pynvml.NVML_ERROR_GPU_IS_LOST)
+    node.start()
+    node.unprepare(claim)
+    assert node.partitions()
+    node.restart()
+    eventually(lambda: not node.partitions() and not node.leftovers())
+
+
+def test_a_claim_in_a_newer_record_is_not_reported_as_unprepared(make_node):
+    node = make_node("h100+mig:1")
+    claim = node.allocate(SMALL)
+    node.prepare(claim)
+    (record,) = node.paths.state.glob("gpus/*")
+    record.write_text(record.read_text().replace('"format":1', '"format":2'))
+    assert "newer release" in node.try_unprepare(claim)
 
 
 def test_a_mode_that_cannot_be_restored_holds_up_no_pod_and_is_restored_later(make_node):

@@ -81,12 +81,15 @@ def test_a_container_cannot_change_its_limits(mps_node, tools):
 
 def test_nvidias_libcuda_reaches_the_daemon_which_starts_nvidias_server(mps_node, nvidia_tools, workspace):
     node = mps_node("l4:1", tools=nvidia_tools)
+    node.paths.plugins.chmod(0o750)  # as kubelet makes it
     container = node.prepare(node.allocate("gpu-0", config=[mps()]))
     source = '#include <stdio.h>\nint cuInit(unsigned); int main(void) { printf("%d", cuInit(0)); }'
     library = container["mounts"]["/usr/lib64/libcuda.so.1"]["hostPath"]
     subprocess.run(["cc", "-xc", "-", "-xnone", library, "-o", workspace / "client"], input=source.encode(), check=True)
-    environment = {"CUDA_MPS_PIPE_DIRECTORY": client_directory(container), "LD_LIBRARY_PATH": Path(library).parent}
-    status = subprocess.check_output([*nvidia.unprivileged(), workspace / "client"], env=environment, timeout=60)
+    environment = {"CUDA_MPS_PIPE_DIRECTORY": ".", "LD_LIBRARY_PATH": Path(library).parent}
+    status = subprocess.check_output(
+        [*nvidia.unprivileged(), workspace / "client"], env=environment, cwd=client_directory(container), timeout=60
+    )
     # 805 is the daemon's answer when its server finds no GPU. A client that misses the daemon gets 100.
     assert status == b"805"
     assert "Initializing server process" in (client_directory(container).parent / "log/control.log").read_text()
@@ -168,6 +171,27 @@ def test_daemons_survive_their_supervisor_and_are_restarted_with_their_limits(mp
     assert node.ask_mps(container, THREADS, f"{LIMIT} 0") == ["20.0", "3G"]
     node.unprepare(claim)
     assert (mps_daemons(node.paths), node.leftovers()) == ({}, {})
+
+
+def test_the_server_of_a_daemon_that_died_runs_on_until_the_claim_ends(mps_node):
+    node = mps_node("l4:1")
+    program = node.paths.driver_root / "usr/bin/nvidia-cuda-mps-control"
+    original = program.rename(program.with_name("original-nvidia-cuda-mps-control"))
+    program.write_text(f'#!/bin/sh\nif [ "$1" ]; then {shutil.which("sleep")} 300 & fi\nexec {original} "$@"\n')
+    program.chmod(0o755)
+    claim = node.allocate("gpu-0", config=[mps()])
+    node.prepare(claim)
+    (daemon,) = map(psutil.Process, mps_daemons(node.paths))
+    (server,) = daemon.children()
+
+    def server_runs():
+        return server.is_running() and server.status() != psutil.STATUS_ZOMBIE
+
+    daemon.kill()
+    eventually(lambda: node.events("restarted MPS daemon"))
+    assert server_runs()
+    node.unprepare(claim)
+    assert not server_runs()
 
 
 def test_a_daemon_shares_its_own_dev_shm_with_its_clients_alone(make_node):

@@ -110,7 +110,7 @@ def test_offers_come_back_a_while_after_a_failed_switch():
     switches = Switches(lambda: None, lambda: now)
     switches.failed("gpu", ["claim"])
     assert switches.status("gpu") is Switch.FAILED_WITH_CLAIM_WAITING
-    switches.claim_gone("claim")
+    switches.stop_waiting("claim")
     assert switches.status("gpu") is Switch.FAILED
     now = RETRY_SECONDS
     assert switches.status("gpu") is Switch.WORKS

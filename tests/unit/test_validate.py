@@ -43,6 +43,8 @@ SUBREQUESTS = [{"name": "gpu", "firstAvailable": [{"name": "whole", **ask()}, {"
         (pool([]), "spec.modes: lists no mode"),
         (pool(["MIG"], gpus={"indexes": [0]}), 'spec.gpus.indexes: unknown field; did you mean "indices"?'),
         (with_config(BAD) | {"kind": "resourceClaim"}, 'did you mean "ResourceClaim"?'),
+        (claim("c", []) | {"spec": {"devices": {"configs": []}}}, "spec.devices.configs: unknown field"),
+        (claim("c", []) | {"spec": {"devices": {}, "config": []}}, "parameters go under spec.devices.config"),
         ({"apiVersion": "v1"}, "kind: is required"),
         ("text", 'must be a mapping, not "text"'),
     ],
@@ -56,6 +58,7 @@ def test_errors(manifest, message):
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
+        (pool(gpus={"models": ["H100"]}), 'did you mean "*H100*"?'),
         (with_config(mps(threads=0)), "0 sets no limit"),
         (with_config(mps("MigDeviceConfig")), "has no effect"),
         (with_config(mps(), driver="gpu.nvidia.co"), "will ignore these parameters"),

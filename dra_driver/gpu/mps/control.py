@@ -1,5 +1,6 @@
 """Talking to one control daemon, through NVIDIA's own program."""
 
+import stat
 import subprocess
 from pathlib import Path
 
@@ -10,10 +11,13 @@ _LONGEST_PIPE_DIRECTORY = 87
 _TIMEOUT_SECONDS = 5
 
 
-def pipe_directory_variable(pipe: Path) -> dict[str, str]:
-    """For a process whose working directory is `pipe`."""
-    short = len(bytes(pipe)) <= _LONGEST_PIPE_DIRECTORY
-    return {"CUDA_MPS_PIPE_DIRECTORY": str(pipe) if short else "/proc/self/cwd"}
+def reachable(pipe: Path) -> str:
+    """A name for `pipe` that any user's process can follow, if that is its working directory.
+
+    The daemon takes only short paths, and runs each server as its clients' user, whom kubelet's directories keep out.
+    """
+    open_to_all = all(parent.stat().st_mode & stat.S_IXOTH for parent in pipe.parents)
+    return str(pipe) if open_to_all and len(bytes(pipe)) <= _LONGEST_PIPE_DIRECTORY else "/proc/self/cwd"
 
 
 class Control:
@@ -55,7 +59,7 @@ class Control:
                 [self._program],
                 input=command + "\n",
                 cwd=self._pipe,
-                env=pipe_directory_variable(self._pipe),
+                env={"CUDA_MPS_PIPE_DIRECTORY": reachable(self._pipe)},
                 capture_output=True,
                 text=True,
                 timeout=_TIMEOUT_SECONDS,

@@ -5,13 +5,14 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.mps import shm
-from dra_driver.gpu.mps.control import Control, pipe_directory_variable
+from dra_driver.gpu.mps.control import Control, reachable
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.system.files import replace_file
@@ -44,7 +45,7 @@ class ControlDaemon:
             return None
 
     def is_running(self) -> bool:
-        return self._pid() is not None
+        return self._child.poll() is None if self._child else any(map(self._works_here, self._started()[-1:]))
 
     def ensure(self, spec: DaemonSpec) -> None:
         """Clients can connect only once the limits hold. The directories stay, since containers have them mounted."""
@@ -61,7 +62,10 @@ class ControlDaemon:
                 self._start(spec, control)
                 control.configure(spec)
             except DriverError:
-                self.stop()
+                # Only the new daemon: the server of one that died may still have running clients.
+                if self._child:
+                    self._child.kill()
+                    self._child.wait()
                 raise
         replace_file(self._directory / "spec.json", spec.model_dump_json())
         # A link in a mounted directory can be replaced after a restart; a socket mounted by itself goes stale.
@@ -72,15 +76,16 @@ class ControlDaemon:
         draft.unlink(missing_ok=True)
 
     def stop(self) -> None:
-        if (pid := self._pid()) is None:
-            return
-        with suppress(DriverError, OSError):
-            Control(self._root.program(_CONTROL), self._pipe).quit()
-        if not self._wait_for_exit():
+        """Also ends the servers that earlier daemons left when they died, which still hold the GPU."""
+        if self.is_running():
+            with suppress(DriverError, OSError):
+                Control(self._root.program(_CONTROL), self._pipe).quit()
+            _wait_until(lambda: not self.is_running())
+        for pid in self._processes():
             with suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
-            if not self._wait_for_exit():
-                raise DriverError(f"the MPS daemon (process {pid}) does not end; check the GPU with nvidia-smi")
+                os.kill(pid, signal.SIGKILL)
+        if not _wait_until(lambda: not self.is_running() and not self._processes()):
+            raise DriverError(f"MPS processes {self._processes()} do not end; check the GPU with nvidia-smi")
 
     def remove(self) -> None:
         self.stop()
@@ -89,29 +94,38 @@ class ControlDaemon:
             shm.unmount_shm(self._shm)
             shutil.rmtree(self._directory)
 
-    def _pid(self) -> int | None:
-        if self._child:
-            return self._child.pid if self._child.poll() is None else None
-        with suppress(OSError, ValueError):
-            pid = int((self._directory / "pid").read_text())
-            if Path(f"/proc/{pid}/cwd").samefile(self._pipe):
-                return pid
-        return None
+    def _started(self) -> list[int]:
+        """Each daemon that was started here, the latest last. Each leads a process group."""
+        try:
+            return [int(pid) for pid in (self._directory / "pids").read_text().split()]
+        except FileNotFoundError:
+            return []
 
-    def _wait_for_exit(self) -> bool:
-        deadline = time.monotonic() + _QUIT_SECONDS
-        while self.is_running() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        return not self.is_running()
+    def _works_here(self, pid: int) -> bool:
+        """Process ids are reused, so one counts only while it has the working directory that it was given."""
+        try:
+            return Path(f"/proc/{pid}/cwd").samefile(self._pipe)
+        except OSError:
+            return False
+
+    def _processes(self) -> list[int]:
+        groups, found = set(self._started()), []
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()) if groups else ():
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) in groups and self._works_here(pid):
+                    found.append(pid)
+        return found
 
     def _start(self, spec: DaemonSpec, control: Control) -> None:
         program = self._root.program(_CONTROL)
         server = self._root.find_program("nvidia-cuda-mps-server")
-        environment = pipe_directory_variable(self._pipe) | {
+        pipe = reachable(self._pipe)
+        environment = {
+            "CUDA_MPS_PIPE_DIRECTORY": pipe,
             "CUDA_VISIBLE_DEVICES": ",".join(spec.uuids),
-            "CUDA_MPS_LOG_DIRECTORY": str(self._log.parent),
+            "CUDA_MPS_LOG_DIRECTORY": f"{pipe}/../{self._log.parent.name}",
             "PATH": str(self._root.local(server).parent if server else program.parent),
-            "LD_LIBRARY_PATH": str(self._link_libraries()),
+            "LD_LIBRARY_PATH": f"{pipe}/../{self._link_libraries().name}",
         }
         command = [str(program), "-f", *(["-M"] if spec.multi_user else [])]
 
@@ -132,7 +146,8 @@ class ControlDaemon:
         self._shm.chmod(0o1777)
         (self._pipe / "control").unlink(missing_ok=True)
         self._child = child = shm.with_shm(self._shm, spawn) if self._private_shm else spawn()
-        replace_file(self._directory / "pid", str(child.pid))
+        earlier = self._started() if self._processes() else []
+        replace_file(self._directory / "pids", " ".join(map(str, [*earlier, child.pid])))
         deadline = time.monotonic() + _START_SECONDS
         while child.poll() is None and time.monotonic() < deadline:
             if (self._pipe / "control").exists() and control.answers():
@@ -160,3 +175,10 @@ class ControlDaemon:
             if "/" not in name:
                 (directory / name).symlink_to(self._root.local(path))
         return directory
+
+
+def _wait_until(done: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _QUIT_SECONDS
+    while not done() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return done()
