@@ -27,6 +27,10 @@ def many(count, *requests, prefix="p", node=FOUR):
     return [each for number in range(count) for each in workload(f"{prefix}{number}", *requests, node=node)]
 
 
+def selecting(expression):
+    return {"selectors": [{"cel": {"expression": expression}}]}
+
+
 def test_the_examples_run(cluster):
     for path in (REPOSITORY / "examples").glob("*.yaml"):
         if path.name != "gpu-pool.yaml":
@@ -79,14 +83,16 @@ def test_no_count_crashes_the_scheduler(cluster):
         cluster.apply(*workload(f"fits-{count}", request("1g.18gb", count=count), node=MANY))
         assert len(cluster.running(1)[f"fits-{count}", "main"]["devices"]) == count
         cluster.clear()
+    cluster.apply(*workload("over-the-limit", request("1g.18gb", count=33), node=MANY))
+    assert "limit of 32" in cluster.unschedulable("over-the-limit", reason="SchedulerError")
+    the_a30 = selecting("device.attributes['gpu.nvidia.com'].index == 2")
     for name, impossible, node in [
-        ("over-the-limit", request("1g.18gb", count=33), MANY),
         ("too-many-whole", request(count=32), FOUR),
         ("past-a-short-slice", request(count=2), MANY),
-        ("all-overlapping", request(deviceClassName="mig.nvidia.com", allocationMode="All"), MIXED),
+        ("all-overlapping", request(deviceClassName="mig.nvidia.com", allocationMode="All", **the_a30), MIXED),
     ]:
         cluster.apply(*workload(name, impossible, node=node))
-        cluster.unschedulable(name)
+        assert "cannot allocate all claims" in cluster.unschedulable(name)
     cluster.apply(*workload("all", request(allocationMode="All"), node=FOUR))
     assert cluster.running(1)["all", "main"]["devices"] == ["gpu-0", "gpu-1", "gpu-2", "gpu-3"]
     assert Processes(cluster.paths).pid("kube-scheduler")
@@ -99,9 +105,6 @@ def test_a_capacity_request_is_not_blocked_by_a_small_first_device(cluster):
 
 
 def test_a_class_that_selects_on_the_driver_alone_gets_a_real_gpu(cluster):
-    def selecting(expression):
-        return {"selectors": [{"cel": {"expression": expression}}]}
-
     loose = {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "loose"}}
     by_memory = selecting("device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('1Gi'))")
     by_index = selecting("device.attributes['gpu.nvidia.com'].index <= 0")
@@ -111,6 +114,12 @@ def test_a_class_that_selects_on_the_driver_alone_gets_a_real_gpu(cluster):
         *workload("index", request(deviceClassName="loose", **by_index), node=MIXED),
     )
     assert [each["devices"] for each in cluster.running(2).values()] == [["gpu-0"], ["gpu-0"]]
+
+
+def test_an_optional_selector_passes_over_partitions_without_a_uuid(cluster):
+    without_uuid = selecting("device.attributes['gpu.nvidia.com'].?uuid.orValue('') == ''")
+    cluster.apply(*workload("optional", request(deviceClassName="mig.nvidia.com", **without_uuid), node=FOUR))
+    assert cluster.running(1)["optional", "main"]["devices"] == ["gpu-3-mig-1g10gb-19-6"]
 
 
 def test_a_subrequest_gets_its_config_and_reaches_the_container(cluster):

@@ -3,9 +3,12 @@
 import json
 import subprocess
 
+import psutil
+
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.paths import SandboxPaths
+from dra_driver.sandbox.processes import Processes
 from tests.support import dra_driver, eventually, gpus
 
 
@@ -32,6 +35,15 @@ class Sandbox:
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         return self.kubectl("apply", "-n", namespace, "-f", "-", input=listed, check=check)
 
+    def restart_api_server(self, gate, enabled):
+        processes = Processes(self.paths)
+        server = psutil.Process(processes.pid("kube-apiserver"))
+        command = [*server.cmdline(), f"--feature-gates={gate}={str(enabled).lower()}"]
+        server.kill()
+        eventually(lambda: not processes.pid("kube-apiserver"))
+        processes.start("kube-apiserver", command, cwd=self.paths.control_plane)
+        eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False).returncode == 0)
+
     def pods(self):
         return self.api.get("/api/v1/pods")["items"]
 
@@ -56,14 +68,16 @@ class Sandbox:
         eventually(lambda: sum(pod["status"]["phase"] == "Running" for pod in self.pods()) == count)
         return {(each["pod"], each["container"]): each for each in reports.containers(self.paths)}
 
-    def unschedulable(self, name, namespace="default"):
+    def unschedulable(self, name, namespace="default", reason="Unschedulable"):
         """Waits for the scheduler's verdict that the pod fits nowhere, and gives its words."""
 
         def verdict():
             conditions = self.api.get(namespaced("/api/v1", namespace, "pods", name))["status"].get("conditions", ())
-            return next((each["message"] for each in conditions if each["status"] == "False"), None)
+            return next((each for each in conditions if each["status"] == "False"), None)
 
-        return eventually(verdict)
+        condition = eventually(verdict)
+        assert condition["reason"] == reason, condition
+        return condition["message"]
 
     def refusal(self, name):
         selector = f"involvedObject.name={name},reason=FailedPrepareDynamicResources"
