@@ -16,6 +16,14 @@ SMALL, LARGE = "gpu-0-mig-1g10gb-19-6", "gpu-0-mig-4g40gb-5-0"
 BOTH = ["Whole", "MIG"]
 
 
+def wait_for_the_slow_call(node):
+    def has_begun():
+        with node.machine.locked() as machine:
+            return not any(fault.times for fault in machine.faults)
+
+    eventually(has_begun)
+
+
 def capabilities(container):
     return sorted(node["minor"] for path, node in container["deviceNodes"].items() if "nvidia-caps" in path)
 
@@ -130,14 +138,9 @@ def test_an_instance_that_someone_makes_during_a_prepare_is_theirs(make_node):
     node = make_node("h100+mig:1")
     claim = node.allocate(SMALL)
     node.machine.inject("nvmlDeviceCreateGpuInstanceWithPlacement", delay_ms=3000)
-
-    def call_has_begun():
-        with node.machine.locked() as machine:
-            return not machine.faults[0].times
-
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(node.try_prepare, claim)
-        eventually(call_has_begun)
+        wait_for_the_slow_call(node)
         node.plugin.send_signal(signal.SIGSTOP)
         node.smi("mig -i 0 -cgi 1g.10gb:6 -C")
         node.plugin.send_signal(signal.SIGCONT)
@@ -259,8 +262,10 @@ def test_a_prepare_cut_short_by_a_kill_is_finished_or_undone(make_node):
     node.machine.inject("nvmlGpuInstanceCreateComputeInstance", delay_ms=60_000)
     with ThreadPoolExecutor() as threads:
         threads.submit(node.try_prepare, claim)
-        eventually(node.partitions)
-        node.restart()
+        wait_for_the_slow_call(node)
+        node.kill()
+    assert [each["uuid"] for each in node.hardware()[0]["partitions"]] == [None]
+    node.start()
     node.prepare(claim)
     assert [each["uuid"][:4] for each in node.hardware()[0]["partitions"]] == ["MIG-"]
     node.unprepare(claim)
