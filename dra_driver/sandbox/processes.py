@@ -12,6 +12,7 @@ import psutil
 
 from dra_driver.model.errors import DriverError
 from dra_driver.sandbox.paths import SandboxPaths
+from dra_driver.system.waiting import wait_for
 
 _START_SECONDS = 120
 _STOP_SECONDS = 10
@@ -55,14 +56,17 @@ class Processes:
 
     def wait_until(self, ready: Callable[[], object], what: str, *, log: str) -> None:
         """Gives up at once if a process has ended."""
-        deadline = time.monotonic() + _START_SECONDS
-        while not ready():
+
+        def is_ready() -> bool:
+            if ready():
+                return True
             for name in self.names():
                 if not self.pid(name):
                     raise DriverError(f"{name} ended while starting. {self._last_words(name)}")
-            if time.monotonic() > deadline:
-                raise DriverError(f"{what} was not ready within {_START_SECONDS} s. {self._last_words(log)}")
-            time.sleep(_POLL_SECONDS)
+            return False
+
+        if not wait_for(is_ready, _START_SECONDS, every=_POLL_SECONDS):
+            raise DriverError(f"{what} was not ready within {_START_SECONDS} s. {self._last_words(log)}")
 
     def stop(self, *, gently: Callable[[str], bool]) -> None:
         """Those chosen get time to end what they started. The rest hold nothing worth saving."""
@@ -70,9 +74,7 @@ class Processes:
         for pid in filter(None, map(self.pid, chosen)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + _STOP_SECONDS
-        while any(map(self.pid, chosen)) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        wait_for(lambda: not any(map(self.pid, chosen)), _STOP_SECONDS, every=_POLL_SECONDS)
         while survivors := self._survivors():
             for process in survivors:
                 with suppress(psutil.NoSuchProcess):

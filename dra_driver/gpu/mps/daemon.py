@@ -4,8 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from dra_driver.gpu.mps.control import Control, reachable
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.system.files import replace_file
+from dra_driver.system.waiting import wait_for
 
 _CONTROL = "nvidia-cuda-mps-control"
 _START_SECONDS = 10
@@ -80,11 +79,11 @@ class ControlDaemon:
         if self.is_running():
             with suppress(DriverError, OSError):
                 Control(self._root.program(_CONTROL), self._pipe).quit()
-            _wait_until(lambda: not self.is_running())
+            wait_for(lambda: not self.is_running(), _QUIT_SECONDS, every=_POLL_SECONDS)
         for pid in self._processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        if not _wait_until(lambda: not self.is_running() and not self._processes()):
+        if not wait_for(lambda: not self.is_running() and not self._processes(), _QUIT_SECONDS, every=_POLL_SECONDS):
             raise DriverError(f"MPS processes {self._processes()} do not end; check the GPU with nvidia-smi")
 
     def remove(self) -> None:
@@ -148,12 +147,14 @@ class ControlDaemon:
         self._child = child = shm.with_shm(self._shm, spawn) if self._private_shm else spawn()
         earlier = self._started() if self._processes() else []
         replace_file(self._directory / "pids", " ".join(map(str, [*earlier, child.pid])))
-        deadline = time.monotonic() + _START_SECONDS
-        while child.poll() is None and time.monotonic() < deadline:
-            if (self._pipe / "control").exists() and control.answers():
-                return
-            time.sleep(_POLL_SECONDS)
-        raise self._start_failure(spec, child.returncode)
+
+        def answers() -> bool:
+            if child.poll() is not None:
+                raise self._start_failure(spec, child.returncode)
+            return (self._pipe / "control").exists() and control.answers()
+
+        if not wait_for(answers, _START_SECONDS, every=_POLL_SECONDS):
+            raise self._start_failure(spec, child.poll())
 
     def _start_failure(self, spec: DaemonSpec, status: int | None) -> DriverError:
         last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -175,10 +176,3 @@ class ControlDaemon:
             if "/" not in name:
                 (directory / name).symlink_to(self._root.local(path))
         return directory
-
-
-def _wait_until(done: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _QUIT_SECONDS
-    while not done() and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    return done()
