@@ -1,6 +1,6 @@
 """Which of a claim's configs applies to each of its devices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dra_driver.model.claim import ConfigEntry, Result
@@ -20,36 +20,34 @@ class Group:
 
 def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[Group]:
     """The last config that applies wins whole; nothing merges. All must decode, but only winners must be valid."""
-    kinds, problems = _kinds(configs)
-    if problems:
-        raise InvalidError(problems)
+    parsed = [_parse(config) for config in configs]
+    _raise(each for each in parsed if isinstance(each, InvalidError) and any(p.malformed for p in each.problems))
+    kinds = [kind_of(config.parameters) for config in configs]
     won: dict[int | None, list[Result]] = {}
     for result in results:
         won.setdefault(_winner(result, configs, kinds), []).append(result)
-    groups = []
+    groups, invalid = [], []
     for index, members in won.items():
-        if index is None:
-            groups.append(Group(tuple(members), Parameters(), ""))
-            continue
-        try:
-            groups.append(Group(tuple(members), parse_parameters(configs[index].parameters), configs[index].path))
-        except InvalidError as error:
-            problems += error.under(configs[index].path).problems
-    if problems:
-        raise InvalidError(problems)
+        parameters, path = (Parameters(), "") if index is None else (parsed[index], configs[index].path)
+        if isinstance(parameters, InvalidError):
+            invalid.append(parameters)
+        else:
+            groups.append(Group(tuple(members), parameters, path))
+    _raise(invalid)
     return groups
 
 
-def _kinds(configs: Sequence[ConfigEntry]) -> tuple[list[str], list[Problem]]:
-    kinds, problems = [], list[Problem]()
-    for config in configs:
-        try:
-            kinds.append(kind_of(config.parameters))
-            parse_parameters(config.parameters)
-        except InvalidError as error:
-            if any(problem.malformed for problem in error.problems):
-                problems += error.under(config.path).problems
-    return kinds, problems
+def _parse(config: ConfigEntry) -> Parameters | InvalidError:
+    try:
+        return parse_parameters(config.parameters)
+    except InvalidError as error:
+        return error.under(config.path)
+
+
+def _raise(errors: Iterable[InvalidError]) -> None:
+    """All of them as one, if there are any."""
+    if problems := [problem for error in errors for problem in error.problems]:
+        raise InvalidError(problems)
 
 
 def _winner(result: Result, configs: Sequence[ConfigEntry], kinds: Sequence[str]) -> int | None:
