@@ -21,4 +21,11 @@ Gates = Annotated[
 Format = Literal["table", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 
-GPUS_HELP = "A node's GPUs, such as h100:2,a100-40+mig:1. With +mig a GPU starts in MIG mode."
+Nodes = Annotated[
+    list[str],
+    typer.Option(
+        metavar="GPUS",
+        help="A node's GPUs, such as h100:2,a100-40+mig:1. With +mig a GPU starts in MIG mode. "
+        "Repeat it for more nodes.",
+    ),
+]

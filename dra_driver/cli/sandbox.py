@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dra_driver.cli.options import GPUS_HELP, Gates, Output
+from dra_driver.cli.options import Gates, Nodes, Output
 from dra_driver.cli.output import show
 
 app = typer.Typer(no_args_is_help=True, help="A local cluster with simulated GPUs. Needs no GPU, Docker or root.")
@@ -20,7 +20,7 @@ _Dir = Annotated[Path, typer.Option("--dir", resolve_path=True, file_okay=False,
 def up(
     *,
     directory: _Dir,
-    node: Annotated[list[str], typer.Option(metavar="GPUS", help=f"{GPUS_HELP} Repeat it for more nodes.")],
+    node: Nodes,
     gates: Gates = "all",
     binaries: Annotated[
         Path | None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dra_driver.cli.options import GPUS_HELP, DriverName, Gates, Output
+from dra_driver.cli.options import DriverName, Gates, Nodes, Output
 from dra_driver.cli.output import show
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.names import DEFAULT_DRIVER, HOSTNAME_LABEL
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def slices(
     *,
-    node: Annotated[list[str], typer.Option(metavar="GPUS", help=f"{GPUS_HELP} Repeat it for more nodes.")],
+    node: Nodes,
     kubernetes: Annotated[str, typer.Option(metavar="VERSION", help="The cluster's version, such as 1.36.3.")],
     gates: Gates = "all",
     pool: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="GPUPools to apply. Can be repeated.")] = None,

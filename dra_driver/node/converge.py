@@ -29,11 +29,11 @@ class Converger:
         view = GpuView(self._hardware.nvml.observe(uuid), self._records.load(uuid))
         return self._with_time_slice(view) if time_slice else view
 
-    def converge(self, uuids: Iterable[str], *, preparing: str | None = None) -> dict[str, DriverError]:
+    def converge(self, uuids: Iterable[str]) -> dict[str, DriverError]:
         """The failures, by claim UID. One claim's failure holds up no other claim's steps."""
         views = [self.look(uuid) for uuid in uuids]
         views = [view if view.record.found.time_slice is None else self._with_time_slice(view) for view in views]
-        return self.converge_from(views, preparing=preparing)
+        return self.converge_from(views)
 
     def converge_from(self, views: Sequence[GpuView], *, preparing: str | None = None) -> dict[str, DriverError]:
         """As `converge`, for a caller that has just looked."""

@@ -90,11 +90,12 @@ class _DraService:
             with _failing_alone("prepare", wanted, answer):
                 claim = self._claims.prepare(wanted.namespace, wanted.name, wanted.uid)
                 for result in claim.results:
+                    name = cdi_name(claim.uid, result.device, admin=result.admin_access)
                     answer.devices.add(
                         request_names=[result.parent_request],
                         pool_name=result.pool,
                         device_name=result.device,
-                        cdi_device_ids=[f"{self._kind}={cdi_name(claim.uid, result)}"],
+                        cdi_device_ids=[f"{self._kind}={name}"],
                     )
                 log.info("prepared claim", devices=[result.device for result in claim.results])
         return response

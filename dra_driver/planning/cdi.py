@@ -35,15 +35,15 @@ def cdi_kind(driver: str) -> str:
     return f"k8s.{driver}/claim"
 
 
-def cdi_name(claim_uid: str, result: Result) -> str:
-    return f"{claim_uid}-{result.device}" + ("-admin" if result.admin_access else "")
+def cdi_name(claim_uid: str, device: str, *, admin: bool = False) -> str:
+    return f"{claim_uid}-{device}" + ("-admin" if admin else "")
 
 
 def cdi_spec(
     driver: str, claim_uid: str, grants: Sequence[Grant], control_nodes: Sequence[DeviceNode], files: DriverFiles
 ) -> dict[str, Any]:
     """No variable lists devices: the last claim's value would win in a container that uses several."""
-    edits = {cdi_name(claim_uid, grant.result): _device_edits(grant) for grant in grants}
+    edits = {cdi_name(claim_uid, g.result.device, admin=g.result.admin_access): _device_edits(g) for g in grants}
     return {
         "cdiVersion": CDI_VERSION,
         "kind": cdi_kind(driver),
@@ -56,7 +56,7 @@ def with_device_nodes(spec: dict[str, Any], claim_uid: str, device: str, nodes: 
     def corrected(entry: dict[str, Any]) -> dict[str, Any]:
         return entry | {"containerEdits": entry["containerEdits"] | {"deviceNodes": [_node(node) for node in nodes]}}
 
-    name = f"{claim_uid}-{device}"
+    name = cdi_name(claim_uid, device)
     return spec | {"devices": [corrected(entry) if entry["name"] == name else entry for entry in spec["devices"]]}
 
 

@@ -4,17 +4,17 @@ import platform
 import shutil
 import sys
 from collections.abc import Sequence, Set
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import yaml
 
-from dra_driver.kube.api import NODES, POOLS, RESOURCE_API, SLICES, Api, ApiError
+from dra_driver.gpu.mps.protocol import MpsPaths
+from dra_driver.kube.api import NODES, POOLS, RESOURCE_API, SLICES, Api
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import HOSTNAME_LABEL
 from dra_driver.sandbox.assets import asset
-from dra_driver.sandbox.control_plane import PLUGIN_USER, start_control_plane
+from dra_driver.sandbox.control_plane import PLUGIN_USER, can_get, start_control_plane
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import SimulatedGpu
 from dra_driver.sandbox.paths import NodePaths, SandboxPaths
@@ -36,7 +36,7 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
     try:
         api = start_control_plane(paths, processes, binaries, gates)
         _install_driver_objects(api)
-        processes.wait_until(partial(_exists, api, POOLS), "the GPUPool kind", log="kube-apiserver")
+        processes.wait_until(partial(can_get, api, POOLS), "the GPUPool kind", log="kube-apiserver")
         for number, gpus in enumerate(nodes):
             node = paths.node(f"node-{number}")
             install_driver(node.driver_root, gpus, seed=node.name)
@@ -46,7 +46,7 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
         for node in paths.nodes():
             processes.wait_until(partial(_serves, api, node), node.name, log=f"{node.name}-plugin")
         account = "/api/v1/namespaces/default/serviceaccounts/default"
-        processes.wait_until(partial(_exists, api, account), "the controller manager", log="kube-controller-manager")
+        processes.wait_until(partial(can_get, api, account), "the controller manager", log="kube-controller-manager")
     except BaseException:
         down(paths)
         raise
@@ -104,13 +104,7 @@ def _register(api: Api, node: NodePaths) -> None:
     api.request("PATCH", f"{NODES}/{node.name}", {"spec": {"taints": None}})
 
 
-def _exists(api: Api, path: str) -> bool:
-    with suppress(ApiError):
-        return bool(api.get(path))
-    return False
-
-
 def _serves(api: Api, node: NodePaths) -> bool:
     slices = api.get(SLICES, fieldSelector=f"spec.nodeName={node.name}")["items"]
     complete = bool(slices) and len(slices) == slices[0]["spec"]["pool"]["resourceSliceCount"]
-    return complete and (node.state / "mps.sock").exists()
+    return complete and MpsPaths(node.state).socket.exists()

@@ -25,6 +25,8 @@ _LOOPBACK = "127.0.0.1"
 # A Unix socket in the working directory: on a port, etcd would be open to every user of the machine.
 _ETCD = "unix://etcd-client:0"
 _ETCD_PEER = "unix://etcd-peer:0"
+# The last things that a starting API server makes: its own roles, and the default namespace.
+_SET_UP_LAST = ("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery", "/api/v1/namespaces/default")
 # Node lifecycle is left out, since a stand-in kubelet sends no heartbeats.
 _CONTROLLERS = (
     "resourceclaim-controller,deployment,replicaset,statefulset,daemonset,job,cronjob,"
@@ -78,7 +80,7 @@ def start_control_plane(paths: SandboxPaths, processes: Processes, binaries: Pat
         *(["--runtime-config=resource.k8s.io/v1alpha3=true"] if "DRADeviceTaints" in gates else []),
     )
     api = Api(paths.kubeconfig)
-    processes.wait_until(lambda: _is_ready(api), "the API server", log="kube-apiserver")
+    processes.wait_until(lambda: can_get(api, *_SET_UP_LAST), "the API server", log="kube-apiserver")
     client = (f"--kubeconfig={paths.kubeconfig}", "--kube-api-qps=500", "--kube-api-burst=1000")
     common = (*client, "--leader-elect=false", "--secure-port=0", feature_gates)
     start("kube-scheduler", *common)
@@ -86,14 +88,11 @@ def start_control_plane(paths: SandboxPaths, processes: Processes, binaries: Pat
     return api
 
 
-def _is_ready(api: Api) -> bool:
-    """Its own roles and the default namespace are the last things that it sets up."""
+def can_get(api: Api, *paths: str) -> bool:
     try:
-        api.get("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery")
-        api.get("/api/v1/namespaces/default")
+        return all(api.get(path) for path in paths)
     except ApiError:
         return False
-    return True
 
 
 def _write_credentials(paths: SandboxPaths, server: str) -> None:
