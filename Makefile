@@ -2,18 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 BUILT = dra_driver/sandbox/built
+CHART = charts/gpu-dra-driver
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # uv is several times quicker, but only pip knows an index that is set in pip.conf.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '$(1)' \
 	--reinstall-package gpu-dra-driver || $(PIP) --editable '$(1)'
 # Byte-compiles only what is used. Most of the kubernetes client is not.
-COMPILE = PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.node.plugin, dra_driver.sandbox.cluster'
+COMPILE = PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin, dra_driver.sandbox.cluster'
+PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hashes --no-annotate --no-header \
+	--python-version 3.11 --python-platform linux
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test lint nvidia-tools generate assets clean
+.PHONY: all demo test test-node lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -22,9 +25,13 @@ all: $(VENV)/.installed
 demo: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/demo.sh
 
-## Every check that CI makes.
+## Every check that needs no virtual machine.
 test: lint
 	$(BIN)/pytest -n 2 --dist loadscope $(PYTEST_ARGS)
+
+## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
+test-node: $(VENV)/.installed-dev nvidia-tools
+	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(MAKE) --silent --always-make assets WERROR=-Werror
@@ -41,11 +48,17 @@ nvidia-tools:
 generate: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate.py .
 
+## After a change to constraints.txt: the image's pins. The image has no sandbox, nor what only that imports.
+pins: $(BIN)/uv
+	$(PIN) pyproject.toml --no-emit-package psutil --no-emit-package py-rattler > image/requirements.txt
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' \
+		| $(PIN) - > image/build-requirements.txt
+
 # The sandbox's files that are not Python. Building or installing the package runs this.
 assets:
 	$(MAKE) -C native/simulator OUT=../../$(BUILT) NVML_INCLUDE='$(NVML_INCLUDE)'
-	rm -rf $(BUILT)/deploy
-	cp -R deploy $(BUILT)/deploy
+	rm -rf $(BUILT)/manifests
+	cp -R $(CHART)/files $(BUILT)/manifests
 
 clean:
 	rm -rf $(VENV) $(BUILT) dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
@@ -55,7 +68,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	@$(PIP) uv
 
-$(VENV)/.installed: pyproject.toml constraints.txt $(shell find native deploy -type f) | $(BIN)/uv
+$(VENV)/.installed: pyproject.toml constraints.txt $(shell find native $(CHART)/files -type f) | $(BIN)/uv
 	@echo 'Installing into $(VENV)'
 	@$(call install,.)
 	@$(COMPILE)

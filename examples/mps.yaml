@@ -1,26 +1,26 @@
 # Two containers run side by side on one GPU. Each process may use half of its threads and 10Gi.
+# Any other pod that names this claim joins them.
 apiVersion: resource.k8s.io/v1
-kind: ResourceClaimTemplate
+kind: ResourceClaim
 metadata:
   name: mps
 spec:
-  spec:
-    devices:
-      requests:
-        - name: gpu
-          exactly:
-            deviceClassName: gpu.nvidia.com
-      config:
-        - opaque:
-            driver: gpu.nvidia.com
-            parameters:
-              apiVersion: resource.nvidia.com/v1beta1
-              kind: GpuConfig
-              sharing:
-                strategy: MPS
-                mpsConfig:
-                  defaultActiveThreadPercentage: 50
-                  defaultPinnedDeviceMemoryLimit: 10Gi
+  devices:
+    requests:
+      - name: gpu
+        exactly:
+          deviceClassName: gpu.nvidia.com
+    config:
+      - opaque:
+          driver: gpu.nvidia.com
+          parameters:
+            apiVersion: resource.nvidia.com/v1beta1
+            kind: GpuConfig
+            sharing:
+              strategy: MPS
+              mpsConfig:
+                defaultActiveThreadPercentage: 50
+                defaultPinnedDeviceMemoryLimit: 10Gi
 ---
 apiVersion: v1
 kind: Pod
@@ -29,7 +29,7 @@ metadata:
 spec:
   resourceClaims:
     - name: gpu
-      resourceClaimTemplateName: mps
+      resourceClaimName: mps
   containers:
     - name: first
       image: ubuntu:24.04

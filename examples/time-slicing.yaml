@@ -1,25 +1,25 @@
 # Two containers take turns on one GPU, in long slices.
+# Any other pod that names this claim joins them.
 apiVersion: resource.k8s.io/v1
-kind: ResourceClaimTemplate
+kind: ResourceClaim
 metadata:
   name: time-slicing
 spec:
-  spec:
-    devices:
-      requests:
-        - name: gpu
-          exactly:
-            deviceClassName: gpu.nvidia.com
-      config:
-        - opaque:
-            driver: gpu.nvidia.com
-            parameters:
-              apiVersion: resource.nvidia.com/v1beta1
-              kind: GpuConfig
-              sharing:
-                strategy: TimeSlicing
-                timeSlicingConfig:
-                  interval: Long
+  devices:
+    requests:
+      - name: gpu
+        exactly:
+          deviceClassName: gpu.nvidia.com
+    config:
+      - opaque:
+          driver: gpu.nvidia.com
+          parameters:
+            apiVersion: resource.nvidia.com/v1beta1
+            kind: GpuConfig
+            sharing:
+              strategy: TimeSlicing
+              timeSlicingConfig:
+                interval: Long
 ---
 apiVersion: v1
 kind: Pod
@@ -28,7 +28,7 @@ metadata:
 spec:
   resourceClaims:
     - name: gpu
-      resourceClaimTemplateName: time-slicing
+      resourceClaimName: time-slicing
   containers:
     - name: first
       image: ubuntu:24.04

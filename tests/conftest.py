@@ -41,6 +41,8 @@ def tools(request):
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory):
     with Sandbox(tmp_path_factory.mktemp("control-plane"), ["l4:1"]) as sandbox:
+        # So that bad parameters get as far as the plugin, as they do when the controller is down.
+        sandbox.kubectl("delete", "validatingwebhookconfiguration", "gpu-dra-driver")
         yield sandbox
 
 

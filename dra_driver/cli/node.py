@@ -1,27 +1,49 @@
 """The two commands that run on every GPU node."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dra_driver.cli.options import DriverName
+from dra_driver.cli.options import Address, DriverName, Kubeconfig, LogFormat, ProbePort
 from dra_driver.model.names import DEFAULT_DRIVER
 
-_Root = Annotated[Path, typer.Option(envvar="DRIVER_ROOT", help="Where this process sees NVIDIA's driver.")]
+if TYPE_CHECKING:
+    from dra_driver.gpu.driver_root import DriverRoots
+
+_Root = Annotated[
+    Path | None, typer.Option(envvar="DRIVER_ROOT", help="Where this process sees NVIDIA's driver. Sought if absent.")
+]
+_Host = Annotated[Path, typer.Option(help="Where this process sees the host's root, in which the driver is sought.")]
+_RootOnHost = Annotated[
+    Path | None, typer.Option(envvar="HOST_DRIVER_ROOT", help="The driver root's path on the host.")
+]
 _PluginsDir = Annotated[Path, typer.Option(help="kubelet's plugins directory, at the same path as on the host.")]
-_LogFormat = Annotated[Literal["auto", "json", "console"], typer.Option(help="auto: JSON unless on a terminal.")]
 _PLUGINS = Path("/var/lib/kubelet/plugins")
+
+
+def _driver_roots(seen_at: Path | None, host: Path, on_host: Path | None) -> "DriverRoots":
+    from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
+
+    if seen_at:
+        return DriverRoots((DriverRoot(seen_at.absolute(), (on_host or seen_at).absolute(), host.absolute()),))
+    return DriverRoots.on_host(host.absolute(), on_host and on_host.absolute())
+
+
+def _check_marks(marks: list[str] | None) -> list[str] | None:
+    if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,31}", mark) for mark in marks or ()):
+        raise typer.BadParameter("an attribute's name is a C identifier of at most 32 characters")
+    return marks
 
 
 def node(
     *,
     node_name: Annotated[str, typer.Option(envvar="NODE_NAME", help="The name of this Node.")],
     driver_name: DriverName = DEFAULT_DRIVER,
-    driver_root: _Root = Path("/"),
-    host_driver_root: Annotated[
-        Path | None, typer.Option(envvar="HOST_DRIVER_ROOT", help="The driver root's path on the host, if it differs.")
-    ] = None,
+    driver_root: _Root = None,
+    host_root: _Host = Path("/"),
+    host_driver_root: _RootOnHost = None,
     plugins_dir: _PluginsDir = _PLUGINS,
     registry_dir: Annotated[Path, typer.Option(help="Where kubelet looks for plugins.")] = Path(
         "/var/lib/kubelet/plugins_registry"
@@ -30,16 +52,31 @@ def node(
     cdi_hook: Annotated[
         str | None, typer.Option(help="The host's nvidia-cdi-hook, if it is not under the driver root.")
     ] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(envvar="KUBECONFIG", help="For use outside a pod.")] = None,
+    kubeconfig: Kubeconfig = None,
     instance: Annotated[
         str | None, typer.Option(envvar="POD_UID", help="A unique name, so that two plugins can overlap in an upgrade.")
     ] = None,
-    poll_seconds: Annotated[float, typer.Option(min=0.1, help="How often to look for changes to the GPUs.")] = 10,
-    log_format: _LogFormat = "auto",
+    poll_seconds: Annotated[
+        float, typer.Option(min=0.1, max=60, help="How often to look for changes to the GPUs, and for other drivers.")
+    ] = 10,
+    switch_mig_mode: Annotated[
+        bool, typer.Option("--switch-mig-mode", help="Treat a GPU that no GPUPool selects as if one listed both modes.")
+    ] = False,
+    mark: Annotated[
+        list[str] | None, typer.Option(callback=_check_marks, help="An attribute to set to true on every device.")
+    ] = None,
+    supervisor: Annotated[
+        tuple[str, str] | None,
+        typer.Option(
+            metavar="NAMESPACE REVISION", help="Once it is idle, delete a supervisor's pod of another revision."
+        ),
+    ] = None,
+    address: Address = "127.0.0.1",
+    probe_port: ProbePort = None,
+    log_format: LogFormat = "auto",
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log debugging detail too.")] = False,
 ) -> None:
     """Run the kubelet plugin: publish this node's GPUs and prepare claims on them."""
-    from dra_driver.gpu.driver_root import DriverRoot
     from dra_driver.node.plugin import run_plugin
     from dra_driver.node.settings import Settings
     from dra_driver.system.service import configure_logging, stop_on_signal
@@ -48,7 +85,7 @@ def node(
     settings = Settings(
         node=node_name,
         driver=driver_name,
-        driver_root=DriverRoot(driver_root.absolute(), (host_driver_root or driver_root).absolute()),
+        driver_roots=_driver_roots(driver_root, host_root, host_driver_root),
         state_directory=plugins_dir.absolute() / driver_name,
         registry_directory=registry_dir.absolute(),
         cdi_directory=cdi_dir.absolute(),
@@ -56,6 +93,10 @@ def node(
         cdi_hook=cdi_hook,
         instance=instance,
         poll_seconds=poll_seconds,
+        probe_address=(address, probe_port) if probe_port else None,
+        switch_mig_mode=switch_mig_mode,
+        marks=tuple(mark or ()),
+        supervisor=supervisor,
     )
     run_plugin(settings, stop_on_signal())
 
@@ -63,19 +104,20 @@ def node(
 def mps_supervisor(
     *,
     driver_name: DriverName = DEFAULT_DRIVER,
-    driver_root: _Root = Path("/"),
+    driver_root: _Root = None,
+    host_root: _Host = Path("/"),
+    host_driver_root: _RootOnHost = None,
     plugins_dir: _PluginsDir = _PLUGINS,
     private_shm: Annotated[
         bool, typer.Option(help="Give each daemon and its clients a /dev/shm of their own. Needs root; GPUs need it.")
     ] = True,
-    log_format: _LogFormat = "auto",
+    log_format: LogFormat = "auto",
 ) -> None:
     """Run the MPS daemons of this node's claims, so that they outlive the plugin."""
-    from dra_driver.gpu.driver_root import DriverRoot
     from dra_driver.gpu.mps.protocol import MpsPaths
     from dra_driver.gpu.mps.supervisor import Supervisor
     from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
-    root = DriverRoot(driver_root.absolute(), driver_root.absolute())
-    Supervisor(MpsPaths(plugins_dir.absolute() / driver_name), root, private_shm=private_shm).run(stop_on_signal())
+    roots = _driver_roots(driver_root, host_root, host_driver_root)
+    Supervisor(MpsPaths(plugins_dir.absolute() / driver_name), roots, private_shm=private_shm).run(stop_on_signal())

@@ -1,6 +1,7 @@
 """Options that several commands have."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -15,6 +16,10 @@ def _check_driver_name(name: str) -> str:
 DriverName = Annotated[
     str, typer.Option(envvar="DRIVER_NAME", callback=_check_driver_name, help="The name of the DRA driver.")
 ]
+Kubeconfig = Annotated[Path | None, typer.Option(envvar="KUBECONFIG", help="For use outside a pod.")]
+LogFormat = Annotated[Literal["auto", "json", "console"], typer.Option(help="auto: JSON unless on a terminal.")]
+Address = Annotated[str, typer.Option(envvar="POD_IP", help="The IP address to listen on.")]
+ProbePort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /livez and /readyz on this port.")]
 Gates = Annotated[
     str, typer.Option(metavar="all|none|GATE,...", help="Which of Kubernetes' optional DRA feature gates are on.")
 ]

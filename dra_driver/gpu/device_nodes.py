@@ -2,7 +2,6 @@
 
 import re
 from functools import cached_property
-from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.driver_files import DeviceNode
@@ -10,7 +9,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu
 
 # Name, the name of its major in /proc/devices, and minor.
-_CONTROL_NODES = (("nvidiactl", "nvidia", 255), ("nvidia-uvm", "nvidia-uvm", 0), ("nvidia-uvm-tools", "nvidia-uvm", 1))
+CONTROL_NODES = (("nvidiactl", "nvidia", 255), ("nvidia-uvm", "nvidia-uvm", 0), ("nvidia-uvm-tools", "nvidia-uvm", 1))
 
 
 class DeviceNodes:
@@ -18,7 +17,7 @@ class DeviceNodes:
         self._root = root
 
     def control(self) -> list[DeviceNode]:
-        return [*(self._needed(*node) for node in _CONTROL_NODES), *filter(None, [self._existing("nvidia-modeset")])]
+        return [*(self._needed(*node) for node in CONTROL_NODES), *filter(None, [self._existing("nvidia-modeset")])]
 
     def of_gpu(self, gpu: Gpu) -> list[DeviceNode]:
         drm = self._root.kernel_file(f"/sys/bus/pci/devices/{gpu.pci_bus_id}/drm")
@@ -38,7 +37,8 @@ class DeviceNodes:
         root, path = self._root, f"/dev/{name}"
         if root.local("dev/nvidiactl").exists():
             return DeviceNode(path, root.on_host(path)) if root.local(path).exists() else None
-        return DeviceNode(path, path) if Path(path).exists() else None
+        # The host's, since NVML makes nodes in a container's own /dev that the runtime would not find.
+        return DeviceNode(path, path) if (root.host / "dev" / name).exists() else None
 
     def _needed(self, name: str, major: str, minor: int) -> DeviceNode:
         """The driver makes some nodes only on first use, so a missing one is given by its numbers."""

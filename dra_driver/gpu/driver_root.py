@@ -14,6 +14,8 @@ _MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
 _LIBRARY_DIRECTORIES = ("/usr/lib64", f"/usr/{_MULTIARCH}", "/lib64", f"/{_MULTIARCH}", "/usr/lib", "/")
 _PROGRAM_DIRECTORIES = ("/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin", "/")
 _MOST_LINKS = 40
+# The GPU Operator's, GKE's, and a driver installed on the host.
+_USUAL_ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class DriverRoot:
     """Where this process sees it."""
     host_path: Path
     """Where the container runtime sees it."""
+    host: Path = Path("/")
+    """Where this process sees the host's own root."""
 
     def local(self, inside: PurePosixPath | str) -> Path:
         return self.path / str(inside).lstrip("/")
@@ -31,18 +35,23 @@ class DriverRoot:
     def on_host(self, inside: PurePosixPath | str) -> str:
         return str(self.host_path / str(inside).lstrip("/"))
 
-    def resolve(self, inside: PurePosixPath | str) -> PurePosixPath | None:
-        """Follows links without leaving the root, as absolute ones otherwise would. None if nothing is there."""
+    def follow(self, inside: PurePosixPath | str) -> PurePosixPath:
+        """Follows links without leaving the root, as absolute ones otherwise would. A loop ends at a link."""
         resolved, pending, links = PurePosixPath("/"), list(PurePosixPath(inside).parts), 0
-        while pending and links <= _MOST_LINKS:
+        while pending:
             part = pending.pop(0)
             candidate = resolved.parent if part == ".." else resolved / part
-            if part not in ("/", "..") and self.local(candidate).is_symlink():
+            if part not in ("/", "..") and self.local(candidate).is_symlink() and links < _MOST_LINKS:
                 pending[:0] = PurePosixPath(self.local(candidate).readlink()).parts
                 links += 1
             else:
                 resolved = candidate
-        return resolved if not pending and os.path.exists(self.local(resolved)) else None
+        return resolved
+
+    def resolve(self, inside: PurePosixPath | str) -> PurePosixPath | None:
+        """As `follow`, but None if nothing is there."""
+        resolved = self.follow(inside)
+        return resolved if os.path.exists(self.local(resolved)) and not self.local(resolved).is_symlink() else None
 
     def find(self, name: str, directories: Iterable[str]) -> PurePosixPath | None:
         return next(filter(None, (self.resolve(PurePosixPath(directory, name)) for directory in directories)), None)
@@ -76,7 +85,35 @@ class DriverRoot:
         return self.kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
 
     def _missing(self, name: str) -> DriverError:
-        return DriverError(
-            f"{name} is not under the driver root {self.host_path}; "
-            "install it with the NVIDIA driver, or point --driver-root at where the driver is"
-        )
+        return _not_under(name, [self.host_path])
+
+
+@dataclass(frozen=True)
+class DriverRoots:
+    """The places where the driver is or will be, in the order in which they are tried."""
+
+    candidates: tuple[DriverRoot, ...]
+
+    @classmethod
+    def on_host(cls, host: Path, chosen: Path | None) -> "DriverRoots":
+        """`host` is where this process sees the host's root, and `chosen` a path on the host."""
+        whole = DriverRoot(host, Path("/"))
+        paths = [chosen] if chosen else map(Path, _USUAL_ROOTS)
+        return cls(tuple(DriverRoot(whole.local(whole.follow(str(path))), path, host) for path in paths))
+
+    def find(self) -> DriverRoot:
+        for root in self.candidates:
+            if root.find(NVML_LIBRARY, _LIBRARY_DIRECTORIES):
+                return root
+        raise _not_under(NVML_LIBRARY, [root.host_path for root in self.candidates])
+
+    def boot_id(self) -> str:
+        """From the last, so that it is the same before and after the driver is installed."""
+        return self.candidates[-1].boot_id()
+
+
+def _not_under(name: str, roots: Iterable[Path]) -> DriverError:
+    return DriverError(
+        f"{name} is not under the driver root {' or '.join(map(str, roots))}; install it with the NVIDIA driver, "
+        "or say where the driver is with the chart's nvidiaDriverRoot or with --driver-root"
+    )

@@ -1,5 +1,6 @@
 """Reading GPUs through NVML."""
 
+import _ctypes
 import ctypes
 import re
 from collections.abc import Callable, Iterator
@@ -38,13 +39,17 @@ class Nvml:
     def __init__(self, root: DriverRoot) -> None:
         self._root = root
         self.library_path = root.local(root.nvml_library())
+        library = None
         try:
             # pynvml would search the loader's own path, which is not the driver root.
-            pynvml.nvmlLib = ctypes.CDLL(str(self.library_path))
+            pynvml.nvmlLib = library = ctypes.CDLL(str(self.library_path))
             pynvml._nvmlGetFunctionPointer_cache.clear()
             pynvml.nvmlInit()
             count = pynvml.nvmlDeviceGetCount()
         except (OSError, pynvml.NVMLError) as error:
+            if library:
+                # Left loaded, it would keep the driver root busy, and hide a new file of the same name.
+                _ctypes.dlclose(library._handle)
             raise DriverError(
                 f"cannot start NVML from {self.library_path}: {error}; check that NVIDIA's kernel driver is loaded"
             ) from None

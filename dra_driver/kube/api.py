@@ -19,6 +19,7 @@ Object = dict[str, Any]
 NODES = "/api/v1/nodes"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 SLICES = f"{RESOURCE_API}/resourceslices"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 POOLS = f"/apis/{API_VERSION}/gpupools"
 
 _TIMEOUT_SECONDS = 10

@@ -38,6 +38,13 @@ class Publisher:
             devices = sum(len(each["spec"].get("devices", ())) for each in wanted)
             log.info("published slices", slices=len(wanted), devices=devices, writes=len(writes))
 
+    def withdraw(self, pool: str | None) -> None:
+        """Deletes the slices of `pool`, or with None all that the node has under the driver's name."""
+        chosen = (each for each in self.mirror.objects if pool in (None, each["spec"]["pool"]["name"]))
+        if names := tuple(each["metadata"]["name"] for each in chosen):
+            self._write(Writes(delete=names))
+            log.info("withdrew slices", slices=len(names))
+
     def _probe(self) -> Features:
         connection = self.mirror.connections
         features = probe_features(self._api, driver=self._driver, node=self._node)

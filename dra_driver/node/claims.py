@@ -15,7 +15,7 @@ from dra_driver.node.converge import Converger
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.settings import Settings
-from dra_driver.node.specs import Specs
+from dra_driver.node.specs import Specs, remove_spec
 from dra_driver.node.switches import Switches
 from dra_driver.planning.admission import admit, is_recorded
 from dra_driver.planning.precedence import Group, group_by_config
@@ -59,7 +59,7 @@ class Claims:
             self.switches.stop_waiting(uid)
             uuids = self.records.gpus_with(uid)
             with self.records.lock_gpus(uuids):
-                self.specs.remove(uid)
+                remove_spec(self.settings, uid)
                 if error := self.converger.release(uid, uuids):
                     raise error
 

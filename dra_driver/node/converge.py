@@ -64,10 +64,7 @@ class Converger:
 
     def release(self, uid: str, uuids: Sequence[str]) -> DriverError | None:
         """The claim stays in the records, as released, until all that was made for it is undone."""
-        for uuid in uuids:
-            record = self._records.load(uuid)
-            if (released := record.release(uid)) != record:
-                self._records.save(uuid, released)
+        self._records.release(uid, uuids)
         # A GPU that NVML does not show now is cleaned up by the first plugin that sees it again.
         return self.converge(gpu.uuid for gpu in self._hardware.nvml.gpus if gpu.uuid in uuids).get(uid)
 

@@ -1,6 +1,7 @@
 """`dra-driver node`: the plugin's parts, put together."""
 
 import threading
+from functools import partial
 
 import structlog
 
@@ -12,38 +13,59 @@ from dra_driver.kube.api import Api
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
+from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
-from dra_driver.node.services import serve_kubelet
+from dra_driver.node.services import KubeletServices
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.node.upkeep import Upkeep
+from dra_driver.system.probes import Probes
 
 log = structlog.get_logger()
 
 
 def run_plugin(settings: Settings, stop: threading.Event) -> None:
     """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap."""
-    root, wake = settings.driver_root, threading.Event()
+    wake = threading.Event()
     api = Api(settings.kubeconfig)
-    nvml = Nvml(root)
-    log.info("found GPUs", gpus=[str(gpu) for gpu in nvml.gpus])
-
-    hardware = Hardware(nvml, NvidiaSmi(root), MpsClient(MpsPaths(settings.state_directory)))
-    records = Records(settings.state_directory, root.boot_id())
-    switches = Switches(wake.set)
-    specs = Specs(settings, hardware)
-    converger = Converger(hardware, records, specs, switches)
-    pools = Pools(api, settings.node, wake.set)
+    pools = Pools(api, settings.node, wake.set, switch_mig_mode=settings.switch_mig_mode)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
-    claims = Claims(settings, api, nvml, pools, records, converger, specs, switches)
-    upkeep = Upkeep(settings, nvml, pools, records, converger, switches, publisher, wake)
+    duty = Duty(settings, pools, partial(_open_gpus, settings, api, pools, Switches(wake.set)))
+    services = KubeletServices(settings, duty)
 
+    def why_not_ready() -> str | None:
+        if isinstance(duty.current, Standby):
+            return str(duty.current)
+        if not (pools.synced and publisher.mirror.synced.is_set()):
+            return "waiting for the API server"
+        return None if services.accepted else "waiting for kubelet to register the plugin"
+
+    settings.state_directory.mkdir(parents=True, exist_ok=True)
     pools.start()
     publisher.mirror.start()
-    with serve_kubelet(settings, claims):
-        threading.Thread(target=upkeep.run, args=[stop], name="upkeep", daemon=True).start()
-        stop.wait()
+    upkeep = threading.Thread(target=Upkeep(settings, api, pools, publisher, duty, wake).run, args=[stop], daemon=True)
+    with Probes(settings.probe_address, why_not_ready) as probes, services:
+        pools.wait_for_node()
+        while not stop.is_set():
+            if duty.review(registered=services.in_place):
+                wake.set()
+            services.follow_duty()
+            if upkeep.ident is None:
+                upkeep.start()
+            probes.beat()
+            stop.wait(settings.poll_seconds)
     log.info("stopped")
+
+
+def _open_gpus(settings: Settings, api: Api, pools: Pools, switches: Switches) -> Claims:
+    root = settings.driver_roots.find()
+    nvml = Nvml(root)
+    log.info("found GPUs", gpus=[str(gpu) for gpu in nvml.gpus], driver_root=str(root.host_path))
+    hardware = Hardware(nvml, NvidiaSmi(root), MpsClient(MpsPaths(settings.state_directory)))
+    records = Records(settings.state_directory, settings.driver_roots.boot_id())
+    specs = Specs(settings, root, hardware)
+    converger = Converger(hardware, records, specs, switches)
+    return Claims(settings, api, nvml, pools, records, converger, specs, switches)

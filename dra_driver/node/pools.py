@@ -19,8 +19,9 @@ _SYNC_SECONDS = 10
 
 
 class Pools:
-    def __init__(self, api: Api, node: str, on_change: Callable[[], object]) -> None:
+    def __init__(self, api: Api, node: str, on_change: Callable[[], object], *, switch_mig_mode: bool) -> None:
         self._name = node
+        self._switch_mig_mode = switch_mig_mode
         self._on_change = on_change
         self._node = Mirror(api, NODES, on_change, fields=f"metadata.name={node}")
         self._mirror = Mirror(api, POOLS, self._decode)
@@ -35,8 +36,15 @@ class Pools:
     def synced(self) -> bool:
         return self._node.synced.is_set() and self._decoded.is_set()
 
+    def wait_for_node(self) -> bool:
+        return self._node.synced.wait(_SYNC_SECONDS)
+
+    def allocatable(self) -> dict[str, str]:
+        """Empty while the Node is unknown."""
+        return next((node.get("status", {}).get("allocatable", {}) for node in self._node.objects), {})
+
     def node(self) -> Object:
-        if not self._node.synced.wait(_SYNC_SECONDS):
+        if not self.wait_for_node():
             raise DriverError(f"the plugin cannot read its Node {self._name}; its log says why")
         for node in self._node.objects:
             return node
@@ -45,7 +53,8 @@ class Pools:
     def policy(self, gpu: Gpu) -> Policy:
         if not self._decoded.wait(_SYNC_SECONDS):
             raise DriverError("the plugin cannot read the cluster's GPUPools; its log says why")
-        return policy_for(gpu, self.node()["metadata"].get("labels", {}), self._pools)
+        labels = self.node()["metadata"].get("labels", {})
+        return policy_for(gpu, labels, self._pools, switch_without_pool=self._switch_mig_mode)
 
     def _decode(self) -> None:
         pools = []

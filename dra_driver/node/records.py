@@ -56,5 +56,11 @@ class Records:
         else:
             replace_file(self._path(uuid), record.model_dump_json(exclude_none=True), durable=True, mode=0o600)
 
+    def release(self, uid: str, uuids: Iterable[str]) -> None:
+        for uuid in uuids:
+            record = self.load(uuid)
+            if (released := record.release(uid)) != record:
+                self.save(uuid, released)
+
     def _path(self, uuid: str) -> Path:
         return self._directory / f"{uuid}.json"

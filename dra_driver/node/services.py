@@ -1,94 +1,95 @@
 """kubelet's two gRPC services."""
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
-import grpc
 import structlog
-from google.protobuf.descriptor import ServiceDescriptor
-from google.protobuf.message_factory import GetMessageClass
 
 from dra_driver.model.errors import DriverError
-from dra_driver.node.claims import Claims
+from dra_driver.node import rpc
+from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.protocol import dra_pb2, registration_pb2
 from dra_driver.node.settings import Settings
 from dra_driver.planning.cdi import cdi_kind, cdi_name
-from dra_driver.system.sockets import socket_address
+from dra_driver.system.sockets import is_listening
 
 log = structlog.get_logger()
 
-_Methods = Mapping[str, Callable[..., Any]]
+DRA = dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"]
+REGISTRATION = registration_pb2.DESCRIPTOR.services_by_name["Registration"]
 
-_GRACE_SECONDS = 20
 _DRA_THREADS = 64
 
 
-@contextmanager
-def serve_kubelet(settings: Settings, claims: Claims) -> Iterator[None]:
-    """Registration comes last, since kubelet calls at once. With a second to answer, it has threads of its own."""
-    dra = _DraService(settings.driver, claims)
-    dra_methods: _Methods = {"NodePrepareResources": dra.prepare, "NodeUnprepareResources": dra.unprepare}
-    info = registration_pb2.PluginInfo(
-        type="DRAPlugin", name=settings.driver, endpoint=str(settings.dra_socket), supported_versions=["v1.DRAPlugin"]
-    )
-    registration_methods: _Methods = {"GetInfo": lambda _: info, "NotifyRegistrationStatus": _note_registration}
-    with (
-        _serve(settings.dra_socket, dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"], dra_methods, _DRA_THREADS),
-        _serve(
-            settings.registration_socket,
-            registration_pb2.DESCRIPTOR.services_by_name["Registration"],
-            registration_methods,
-            threads=2,
-        ),
-    ):
-        yield
+class KubeletServices(ExitStack):
+    """Served even on standby, or pods that hold GPUs could never end."""
 
+    def __init__(self, settings: Settings, duty: Duty) -> None:
+        super().__init__()
+        self._settings = settings
+        self._duty = duty
+        self._sockets_are_ours: list[Callable[[], bool]] = []
+        self.accepted = False
+        """kubelet has said that it uses this plugin."""
 
-@contextmanager
-def _serve(socket: Path, service: ServiceDescriptor, methods: _Methods, threads: int) -> Iterator[None]:
-    def handler(name: str) -> "grpc.RpcMethodHandler[Any, Any]":
-        method = service.methods_by_name[name]
-        return grpc.unary_unary_rpc_method_handler(
-            lambda request, _context: methods[name](request),
-            GetMessageClass(method.input_type).FromString,
-            GetMessageClass(method.output_type).SerializeToString,
+    @property
+    def in_place(self) -> bool:
+        """The registration socket is this plugin's."""
+        return bool(self._sockets_are_ours) and self._sockets_are_ours[-1]()
+
+    def follow_duty(self) -> None:
+        """kubelet calls the plugin that registered last, so one on standby never gets in front of another."""
+        standby = self._duty.current if isinstance(self._duty.current, Standby) else None
+        if standby and standby.name_taken:
+            self._stop()
+        elif not (self.in_place and self._sockets_are_ours[0]()):
+            self._stop()
+            siblings = self._settings.instance_sockets()
+            for socket in (socket for socket in siblings if not is_listening(socket)):
+                socket.unlink(missing_ok=True)  # left by a plugin that was killed
+            if not (standby and any(map(is_listening, siblings))):
+                self._start()
+
+    def _start(self) -> None:
+        """Registration comes last, since kubelet calls at once. With a second to answer, it has threads of its own."""
+        settings, dra = self._settings, _DraService(self._settings.driver, self._duty)
+        info = registration_pb2.PluginInfo(
+            type="DRAPlugin",
+            name=settings.driver,
+            endpoint=str(settings.dra_socket),
+            supported_versions=["v1.DRAPlugin"],
         )
+        dra_methods: rpc.Methods = {"NodePrepareResources": dra.prepare, "NodeUnprepareResources": dra.unprepare}
+        registration_methods: rpc.Methods = {"GetInfo": lambda _: info, "NotifyRegistrationStatus": self._note}
+        self._sockets_are_ours = [
+            self.enter_context(rpc.serve(settings.dra_socket, DRA, dra_methods, _DRA_THREADS)),
+            self.enter_context(rpc.serve(settings.registration_socket, REGISTRATION, registration_methods, threads=2)),
+        ]
 
-    handlers = grpc.method_handlers_generic_handler(service.full_name, {name: handler(name) for name in methods})
-    server = grpc.server(ThreadPoolExecutor(threads), [handlers])
-    socket.parent.mkdir(parents=True, exist_ok=True)
-    with socket_address(socket) as address:
-        server.add_insecure_port(f"unix:{address}")
-        socket.chmod(0o600)
-        server.start()
-        try:
-            yield
-        finally:
-            server.stop(_GRACE_SECONDS).wait()
+    def _stop(self) -> None:
+        self.close()
+        self._sockets_are_ours, self.accepted = [], False
 
-
-def _note_registration(status: registration_pb2.RegistrationStatus) -> registration_pb2.RegistrationStatusResponse:
-    if status.plugin_registered:
-        log.info("registered with kubelet")
-    else:
-        log.error("kubelet refused the plugin", reason=status.error)
-    return registration_pb2.RegistrationStatusResponse()
+    def _note(self, status: registration_pb2.RegistrationStatus) -> registration_pb2.RegistrationStatusResponse:
+        self.accepted = status.plugin_registered
+        if self.accepted:
+            log.info("registered with kubelet")
+        else:
+            log.error("kubelet refused the plugin", reason=status.error)
+        return registration_pb2.RegistrationStatusResponse()
 
 
 class _DraService:
-    def __init__(self, driver: str, claims: Claims) -> None:
+    def __init__(self, driver: str, duty: Duty) -> None:
         self._kind = cdi_kind(driver)
-        self._claims = claims
+        self._duty = duty
 
     def prepare(self, request: dra_pb2.NodePrepareResourcesRequest) -> dra_pb2.NodePrepareResourcesResponse:
         response = dra_pb2.NodePrepareResourcesResponse()
         for wanted in request.claims:
             answer = response.claims[wanted.uid]
             with _failing_alone("prepare", wanted, answer):
-                claim = self._claims.prepare(wanted.namespace, wanted.name, wanted.uid)
+                claim = self._duty.current.prepare(wanted.namespace, wanted.name, wanted.uid)
                 for result in claim.results:
                     name = cdi_name(claim.uid, result.device, admin=result.admin_access)
                     answer.devices.add(
@@ -104,7 +105,7 @@ class _DraService:
         response = dra_pb2.NodeUnprepareResourcesResponse()
         for wanted in request.claims:
             with _failing_alone("unprepare", wanted, response.claims[wanted.uid]):
-                self._claims.unprepare(wanted.uid)
+                self._duty.current.unprepare(wanted.uid)
                 log.info("unprepared claim")
         return response
 

@@ -4,14 +4,15 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.system.probes import Address
 
 
 @dataclass(frozen=True)
 class Settings:
     node: str
     driver: str
-    driver_root: DriverRoot
+    driver_roots: DriverRoots
     state_directory: Path
     """The driver's directory among kubelet's plugins. It must have the same path on the host."""
     registry_directory: Path
@@ -21,6 +22,13 @@ class Settings:
     instance: str | None = None
     """Sets this plugin's sockets apart from those of the one that it replaces."""
     poll_seconds: float = 10
+    probe_address: Address | None = None
+    switch_mig_mode: bool = False
+    """Also for GPUs that no pool selects."""
+    marks: tuple[str, ...] = ()
+    """Attributes that are true of every device."""
+    supervisor: tuple[str, str] | None = None
+    """The namespace of the MPS supervisor's pod, and the revision that it should have."""
 
     @property
     def _suffix(self) -> str:
@@ -33,3 +41,9 @@ class Settings:
     @property
     def registration_socket(self) -> Path:
         return self.registry_directory / f"{self.driver}{self._suffix}-reg.sock"
+
+    def instance_sockets(self) -> list[Path]:
+        """Both sockets of each named instance of this driver, running or not. NVIDIA's are named otherwise."""
+        suffix = "-" + "[0-9a-f]" * 8
+        registrations = self.registry_directory.glob(f"{self.driver}{suffix}-reg.sock")
+        return [*registrations, *self.state_directory.glob(f"dra{suffix}.sock")]

@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from dra_driver.gpu.device_nodes import DeviceNodes
+from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.installation import Installation
 from dra_driver.model.claim import Claim, Result
 from dra_driver.model.driver_files import DeviceNode
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, gpu_name_of
+from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.record import DeviceRef
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.settings import Settings
@@ -21,12 +23,28 @@ from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
 
 
+def _prefix(driver: str) -> str:
+    return cdi_kind(driver).replace("/", "-") + "_"
+
+
+def nvidia_claims(directory: Path) -> frozenset[str]:
+    """The UIDs that NVIDIA's driver has specs for. It names them as this driver does, but writes YAML."""
+    prefix = _prefix(DEFAULT_DRIVER)
+    return frozenset(path.stem.removeprefix(prefix) for path in directory.glob(f"{prefix}*.yaml"))
+
+
+def remove_spec(settings: Settings, uid: str) -> None:
+    """Whoever wrote it: once NVIDIA's plugin is gone, kubelet brings the claims that it prepared to this one."""
+    for form in ("json", "yaml"):
+        (settings.cdi_directory / f"{_prefix(settings.driver)}{uid}.{form}").unlink(missing_ok=True)
+
+
 class Specs:
-    def __init__(self, settings: Settings, hardware: Hardware) -> None:
+    def __init__(self, settings: Settings, root: DriverRoot, hardware: Hardware) -> None:
         self._driver = settings.driver
         self._directory = settings.cdi_directory
-        self._installation = Installation(settings.driver_root, settings.cdi_hook)
-        self._nodes = DeviceNodes(settings.driver_root)
+        self._installation = Installation(root, settings.cdi_hook)
+        self._nodes = DeviceNodes(root)
         self._hardware = hardware
         self._locks = Locks(settings.state_directory / "locks")
 
@@ -37,6 +55,8 @@ class Specs:
         self._directory.mkdir(parents=True, exist_ok=True)
         with self._locks.hold([f"spec/{claim.uid}"]):
             replace_file(self._path(claim.uid), json.dumps(spec))
+            # One that NVIDIA's driver left for this claim would make its devices ambiguous.
+            self._path(claim.uid).with_suffix(".yaml").unlink(missing_ok=True)
 
     def refresh(self, uid: str, views: Iterable[GpuView]) -> None:
         """Corrects the device nodes of the claim's spec, if it has one, on these GPUs."""
@@ -50,11 +70,8 @@ class Specs:
                     spec = with_device_nodes(spec, uid, use.device, nodes + capabilities)
             replace_file(self._path(uid), json.dumps(spec))
 
-    def remove(self, uid: str) -> None:
-        self._path(uid).unlink(missing_ok=True)
-
     def _path(self, uid: str) -> Path:
-        return self._directory / f"{cdi_kind(self._driver).replace('/', '-')}_{uid}.json"
+        return self._directory / f"{_prefix(self._driver)}{uid}.json"
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
         """The GPU's nodes, and those of the partition if there is one."""

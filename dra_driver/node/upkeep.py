@@ -2,81 +2,108 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import structlog
 
-from dra_driver.gpu.nvml import Nvml
-from dra_driver.kube.api import Object
+from dra_driver.kube.api import Api, Object
+from dra_driver.kube.events import warn_about_node
 from dra_driver.kube.publisher import Publisher
 from dra_driver.model.cluster import Features
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu
-from dra_driver.node.converge import Converger
+from dra_driver.node.claims import Claims
+from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.pools import Pools
-from dra_driver.node.records import Records
 from dra_driver.node.settings import Settings
-from dra_driver.node.switches import Switches
+from dra_driver.node.supervisor_pod import SupervisorPod
 from dra_driver.planning.layout import Layout, layout_for
 from dra_driver.planning.offers import Offer, offer_for
-from dra_driver.planning.slices import resource_slices
+from dra_driver.planning.slices import pool_name, resource_slices
 from dra_driver.planning.view import GpuView
+from dra_driver.system.locks import Locks
 
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 1
 _LONGEST_CLEANUP_PAUSE_SECONDS = 120
+_REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
 @dataclass
 class Upkeep:
     settings: Settings
-    nvml: Nvml
+    api: Api
     pools: Pools
-    records: Records
-    converger: Converger
-    switches: Switches
     publisher: Publisher
+    duty: Duty
     wake: threading.Event
     _next_try: dict[str, tuple[float, float]] = field(default_factory=dict)
-    _said: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    _said: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
     _planned: tuple[list[Offer], Layout, list[Object]] | None = None
+    _announced: tuple[Standby | None, float] = (None, 0)
 
     def run(self, stop: threading.Event) -> None:
-        """NVML reports no change of layout, so the GPUs are also polled."""
-        while not stop.is_set():
-            self.wake.clear()
-            pause = self.settings.poll_seconds
-            try:
-                self._tend()
-                self._say("slices", "cannot publish slices", ())
-            except DriverError as error:
-                self._say("slices", "cannot publish slices", (str(error),))
-                pause = min(pause, _RETRY_SECONDS)
-            except Exception:
-                log.exception("upkeep failed")
-            self.wake.wait(pause)
+        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
+        supervisor = SupervisorPod(self.settings, self.api)
+        with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
+            while not stop.is_set():
+                self.wake.clear()
+                current = self.duty.current
+                if isinstance(current, Standby):
+                    done = self._attempt("cannot withdraw slices", partial(self._withdraw, current))
+                    self._attempt("cannot write an Event", partial(self._announce, current))
+                else:
+                    self._announced = (None, 0)
+                    done = self._attempt("cannot publish slices", partial(self._tend, current))
+                    self._attempt("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
+                # NVML reports no change of layout, so the GPUs are also polled.
+                self.wake.wait(self.settings.poll_seconds if done else min(self.settings.poll_seconds, _RETRY_SECONDS))
 
-    def _tend(self) -> None:
-        views = [view for gpu in self.nvml.gpus if (view := self._look_after(gpu))]
+    def _attempt(self, failure: str, work: Callable[[], None]) -> bool:
+        """False if it is worth trying again soon."""
+        try:
+            work()
+        except DriverError as error:
+            self._say(failure, (str(error),))
+            return False
+        except Exception:
+            log.exception(failure)
+        self._say(failure, ())
+        return True
+
+    def _withdraw(self, standby: Standby) -> None:
+        """Also what a departed plugin left, which kubelet does not clear while this one is registered."""
+        self.publisher.withdraw(pool_name(self.settings.node, self.settings.driver) if standby.name_taken else None)
+
+    def _announce(self, standby: Standby) -> None:
+        last, when = self._announced
+        if self.pools.synced and (standby != last or time.monotonic() > when + _REMINDER_SECONDS):
+            warn_about_node(self.api, self.pools.node(), "GPUDriverStandingBy", str(standby))
+            self._announced = (standby, time.monotonic())
+
+    def _tend(self, claims: Claims) -> None:
+        views = [view for gpu in claims.nvml.gpus if (view := self._look_after(claims, gpu))]
         if self.pools.synced and self.publisher.mirror.synced.is_set():
             views = [replace(view, policy=self.pools.policy(view.gpu)) for view in views]
-            self.publisher.publish(lambda features: self._slices(views, features), self.pools.node())
+            self.publisher.publish(partial(self._slices, claims, views), self.pools.node())
 
-    def _look_after(self, gpu: Gpu) -> GpuView | None:
+    def _look_after(self, claims: Claims, gpu: Gpu) -> GpuView | None:
         """None, so that it offers nothing, for a GPU that cannot be read."""
         try:
-            with self.records.lock_gpus([gpu.uuid]):
-                if self._is_due(gpu.uuid):
-                    self._converge(gpu)
-                return self.converger.look(gpu.uuid)
+            with claims.records.lock_gpus([gpu.uuid]):
+                if self._is_due(claims, gpu.uuid):
+                    self._converge(claims, gpu)
+                return claims.converger.look(gpu.uuid)
         except DriverError as error:
-            self._say(gpu.name, "offers are limited", (f"nothing is offered: {error}",))
+            self._say("offers are limited", (f"nothing is offered: {error}",), subject=gpu.name)
             return None
 
-    def _is_due(self, uuid: str) -> bool:
+    def _is_due(self, claims: Claims, uuid: str) -> bool:
         """At the start, and then with growing pauses for as long as something is left to undo."""
-        if uuid in self._next_try and not self.records.load(uuid).has_cleanup_due:
+        if uuid in self._next_try and not claims.records.load(uuid).has_cleanup_due:
             self._next_try[uuid] = (0, 0)
             return False
         due, pause = self._next_try.get(uuid, (0, 0))
@@ -86,25 +113,26 @@ class Upkeep:
         self._next_try[uuid] = (time.monotonic() + pause, pause)
         return True
 
-    def _converge(self, gpu: Gpu) -> None:
+    def _converge(self, claims: Claims, gpu: Gpu) -> None:
         try:
-            self.converger.converge([gpu.uuid])
+            claims.converger.converge([gpu.uuid])
         except (DriverError, OSError) as error:
             log.warning("cannot converge", gpu=gpu.name, reason=str(error))
 
-    def _slices(self, views: list[GpuView], features: Features) -> list[Object]:
-        layout = layout_for(features)
-        offers = [offer_for(view, layout, self.switches.status(view.gpu.uuid)) for view in views]
+    def _slices(self, claims: Claims, views: list[GpuView], features: Features) -> list[Object]:
+        layout, settings = layout_for(features), self.settings
+        offers = [offer_for(view, layout, claims.switches.status(view.gpu.uuid)) for view in views]
         for offer in offers:
-            self._say(offer.gpu.name, "offers are limited", offer.notes)
+            self._say("offers are limited", offer.notes, subject=offer.gpu.name)
         if self._planned is None or self._planned[:2] != (offers, layout):
-            slices = resource_slices(offers, layout, driver=self.settings.driver, node=self.settings.node)
+            slices = resource_slices(offers, layout, driver=settings.driver, node=settings.node, marks=settings.marks)
             self._planned = (offers, layout, slices)
         return self._planned[2]
 
-    def _say(self, subject: str, event: str, reasons: tuple[str, ...]) -> None:
+    def _say(self, event: str, reasons: tuple[str, ...], **about: str) -> None:
         """Logs each reason once for as long as it holds."""
+        topic = (event, *about.values())
         for reason in reasons:
-            if reason not in self._said.get(subject, ()):
-                log.warning(event, subject=subject, reason=reason)
-        self._said[subject] = reasons
+            if reason not in self._said.get(topic, ()):
+                log.warning(event, **about, reason=reason)
+        self._said[topic] = reasons

@@ -18,11 +18,13 @@ class Policy:
     overruled: tuple[str, ...] = ()
 
 
-def policy_for(gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool]) -> Policy:
+def policy_for(
+    gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool], *, switch_without_pool: bool = False
+) -> Policy:
     """Of several pools the oldest wins, so that adding a pool never takes a GPU from another."""
     selecting = [pool for pool in pools if pool.selects_node(node_labels) and pool.selects_gpu(gpu)]
     if not selecting:
-        return Policy()
+        return Policy(may_switch=switch_without_pool and gpu.switches_mig_mode_live)
     winner, *losers = sorted(selecting, key=lambda pool: (pool.metadata.creation_timestamp, pool.metadata.name))
     modes = winner.spec.modes
     return Policy(

@@ -26,7 +26,9 @@ class _Content:
         return _Content(self.devices + other.devices, self.counter_sets + other.counter_sets)
 
 
-def resource_slices(offers: Sequence[Offer], layout: Layout, *, driver: str, node: str) -> list[dict[str, Any]]:
+def resource_slices(
+    offers: Sequence[Offer], layout: Layout, *, driver: str, node: str, marks: Sequence[str] = ()
+) -> list[dict[str, Any]]:
     """A node with nothing to offer still gets one slice, empty, which shows that its driver runs."""
     offers = sorted(offers, key=lambda offer: offer.gpu.index)
     if not layout.has_counters:
@@ -37,13 +39,14 @@ def resource_slices(offers: Sequence[Offer], layout: Layout, *, driver: str, nod
         contents = _counters_in_own_slices(offers, layout)
     contents = contents or [_Content()]
     pool = {"name": pool_name(node, driver), "generation": 1, "resourceSliceCount": len(contents)}
+    marked = {mark: {"bool": True} for mark in marks}
     slices = []
     for number, content in enumerate(contents):
         spec: dict[str, Any] = {"driver": driver, "nodeName": node, "pool": pool}
         if content.counter_sets:
             spec["sharedCounters"] = [counters.definition() for counters in content.counter_sets]
         if content.devices:
-            spec["devices"] = list(content.devices)
+            spec["devices"] = [device | {"attributes": device["attributes"] | marked} for device in content.devices]
         # From 1.36 the scheduler tries slices in the order of their names.
         metadata = {"name": _fitted(node, f"-{driver}-{number:02}")}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})

@@ -75,7 +75,7 @@ def check_manifest(manifest: object, driver: str) -> list[Problem]:
         remedy = suggest(header.kind, known)
         misspelt = header.kind not in known and header.api_version.startswith("resource.k8s.io/") and "?" in remedy
         return [Problem("kind", f"unknown kind {quote(header.kind)}; {remedy}")] if misspelt else []
-    return _check_spec(manifest, _DEVICES_AT[header.kind], driver)
+    return _check_spec(manifest, header.kind, driver)
 
 
 def _check_pool(pool: GpuPool) -> Iterator[Problem]:
@@ -85,8 +85,8 @@ def _check_pool(pool: GpuPool) -> Iterator[Problem]:
             yield Problem(f"spec.gpus.models[{index}]", message, warning=True)
 
 
-def _check_spec(manifest: object, keys: Sequence[str], driver: str) -> list[Problem]:
-    part, path, misplaced = manifest, "", []
+def _check_spec(manifest: object, kind: str, driver: str) -> list[Problem]:
+    keys, part, path, misplaced = _DEVICES_AT[kind], manifest, "", []
     for key in keys:
         part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")
         if not isinstance(part, dict):
@@ -98,7 +98,7 @@ def _check_spec(manifest: object, keys: Sequence[str], driver: str) -> list[Prob
             if "config" in name.lower() and (name, path) != ("config", ".".join(keys))
         ]
     try:
-        problems = list(_check_devices(decode(_Devices, part), driver))
+        problems = list(_check_devices(decode(_Devices, part), driver, template=kind == "ResourceClaimTemplate"))
     except InvalidError as error:
         problems = list(error.problems)
     return misplaced + [problem.under(path) for problem in problems]
@@ -114,16 +114,17 @@ def _asks(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _Ask]]:
             yield request.name, f"{path}.exactly" if request.exactly else path, request.exactly or request
 
 
-def _check_devices(devices: _Devices, driver: str) -> Iterator[Problem]:
+def _check_devices(devices: _Devices, driver: str, *, template: bool) -> Iterator[Problem]:
     asks = {name: ask for name, _, ask in _asks(devices.requests)}
     for _, path, ask in _asks(devices.requests):
-        if ask.device_class_name == names.VFIO_CLASS:
+        if ask.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
             yield Problem(f"{path}.deviceClassName", NO_VFIO)
     for index, config in enumerate(devices.config):
-        yield from (problem.under(f"config[{index}]") for problem in _check_config(config, asks, driver))
+        problems = _check_config(config, asks, driver, template=template)
+        yield from (problem.under(f"config[{index}]") for problem in problems)
 
 
-def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str) -> Iterator[Problem]:
+def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *, template: bool) -> Iterator[Problem]:
     if config.opaque is None:
         yield Problem("opaque", "is required")
         return
@@ -143,7 +144,21 @@ def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str) -
     problems = list(_check_parameters(data, sum(ask.count for ask in covered) if countable else None))
     if not any(problem.malformed for problem in problems):
         problems += _check_kind(kind_of(data), named, asks)
+    if template and all(problem.warning for problem in problems):
+        problems += _check_template(data, covered)
     yield from (problem.under("opaque.parameters") for problem in problems)
+
+
+def _check_template(data: object, covered: Sequence[_Ask]) -> Iterator[Problem]:
+    parameters = parse_parameters(data)
+    strategy = "MPS" if parameters.mps else "TimeSlicing" if parameters.time_slice is not None else None
+    whole = any(_CLASS_TYPES.get(ask.device_class_name, "gpu") == "gpu" for ask in covered)
+    if strategy and whole and device_type_for(kind_of(data)) == "gpu":
+        message = (
+            f"a template gives each pod a GPU of its own, which {strategy} shares only among that pod's processes; "
+            "to share one GPU between pods, have them name one ResourceClaim"
+        )
+        yield Problem(f"{parameters.sharing_path}.strategy", message, warning=True)
 
 
 def _check_kind(kind: str, named: Mapping[str, _Ask], asks: Mapping[str, _Ask]) -> Iterator[Problem]:

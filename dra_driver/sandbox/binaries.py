@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from dra_driver.model.errors import DriverError
@@ -22,27 +23,32 @@ def control_plane_binaries(chosen: Path | None = None) -> Path:
         if missing := [name for name in PROGRAMS if not os.access(chosen / name, os.X_OK)]:
             raise DriverError(f"{chosen} lacks {', '.join(missing)}; it must hold {', '.join(PROGRAMS)}")
         return chosen.absolute()
-    prefix = cache_directory().absolute() / f"kubernetes-{KUBERNETES_VERSION}"
+    wanted = [f"kubernetes-server=={KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}", "etcd>=3.4.16"]
+    try:
+        # The server package pulls in kubelet, which a sandbox never runs.
+        return conda_packages(f"kubernetes-{KUBERNETES_VERSION}", wanted, without=["kubernetes-node"]) / "bin"
+    except DriverError as error:
+        raise DriverError(f"{error}, or give a directory of binaries with --binaries") from None
+
+
+def conda_packages(name: str, wanted: Sequence[str], without: Sequence[str] = ()) -> Path:
+    """The cache's directory `name`, with these packages in it."""
+    prefix = cache_directory().absolute() / name
     prefix.mkdir(parents=True, exist_ok=True)
     with Locks(prefix / ".lock").hold(["fetch"]):
         if not (prefix / ".complete").exists():
-            print(f"Fetching Kubernetes {KUBERNETES_VERSION} and etcd into {prefix} (once, 115 MB)", file=sys.stderr)
+            print(f"Fetching {', '.join(wanted)} into {prefix}, once", file=sys.stderr)
             try:
-                asyncio.run(_fetch(prefix))
+                asyncio.run(_fetch(prefix, wanted, without))
             except Exception as error:
-                raise DriverError(
-                    f"cannot fetch the control plane from conda-forge: {error}; "
-                    "check the network, or give a directory of binaries with --binaries"
-                ) from None
+                raise DriverError(f"cannot fetch {name} from conda-forge: {error}; check the network") from None
             (prefix / ".complete").touch()
-    return prefix / "bin"
+    return prefix
 
 
-async def _fetch(prefix: Path) -> None:
+async def _fetch(prefix: Path, wanted: Sequence[str], without: Sequence[str]) -> None:
     import rattler
 
-    wanted = [f"kubernetes-server=={KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}", "etcd>=3.4.16"]
     records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
-    # The server package pulls in kubelet, which a sandbox never runs.
-    needed = [record for record in records if record.name.normalized != "kubernetes-node"]
+    needed = [record for record in records if record.name.normalized not in without]
     await rattler.install(needed, prefix, show_progress=True, execute_link_scripts=False)

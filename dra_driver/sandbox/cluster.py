@@ -3,39 +3,30 @@
 import platform
 import shutil
 import sys
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import yaml
-
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.kube.api import NODES, POOLS, RESOURCE_API, SLICES, Api
+from dra_driver.kube.api import NODES, POOLS, SLICES, Api
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import HOSTNAME_LABEL
-from dra_driver.sandbox.assets import asset
-from dra_driver.sandbox.control_plane import PLUGIN_USER, can_get, start_control_plane
+from dra_driver.sandbox import objects
+from dra_driver.sandbox.control_plane import can_get, start_control_plane
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import SimulatedGpu
 from dra_driver.sandbox.paths import NodePaths, SandboxPaths
 from dra_driver.sandbox.processes import Processes
 
-_RBAC = "/apis/rbac.authorization.k8s.io/v1"
-_COLLECTIONS = {
-    "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-    "DeviceClass": f"{RESOURCE_API}/deviceclasses",
-    "ClusterRole": f"{_RBAC}/clusterroles",
-}
 _NODE_SIZE = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "1000"}
 
 
 def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[str], binaries: Path) -> None:
-    """Returns once every node's slices stand and pods can be made. A failure leaves the logs and no process."""
-    processes = Processes(paths)
-    _make_room(paths, processes)
-    try:
+    """Returns once every node's slices stand and pods can be made."""
+    with starting(paths) as processes:
         api = start_control_plane(paths, processes, binaries, gates)
-        _install_driver_objects(api)
+        objects.install(api, paths, processes)
         processes.wait_until(partial(can_get, api, POOLS), "the GPUPool kind", log="kube-apiserver")
         for number, gpus in enumerate(nodes):
             node = paths.node(f"node-{number}")
@@ -45,8 +36,18 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
             processes.start(f"{node.name}-kubelet", command, cwd=node.root)
         for node in paths.nodes():
             processes.wait_until(partial(_serves, api, node), node.name, log=f"{node.name}-plugin")
+        processes.wait_until(partial(objects.webhook_answers, api), "the webhook", log="controller")
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         processes.wait_until(partial(can_get, api, account), "the controller manager", log="kube-controller-manager")
+
+
+@contextmanager
+def starting(paths: SandboxPaths) -> Iterator[Processes]:
+    """An empty sandbox to start processes in. A failure leaves the logs and no process."""
+    processes = Processes(paths)
+    _make_room(paths, processes)
+    try:
+        yield processes
     except BaseException:
         down(paths)
         raise
@@ -75,18 +76,6 @@ def _make_room(paths: SandboxPaths, processes: Processes) -> None:
     paths.marker.touch()
     paths.logs.mkdir()
     paths.processes.mkdir()
-
-
-def _install_driver_objects(api: Api) -> None:
-    for path in sorted(asset("deploy").glob("*.yaml")):
-        for manifest in yaml.safe_load_all(path.read_text()):
-            api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
-    binding = {
-        "metadata": {"name": PLUGIN_USER},
-        "roleRef": {"kind": "ClusterRole", "name": "gpu-dra-driver-node"},
-        "subjects": [{"kind": "User", "name": PLUGIN_USER}],
-    }
-    api.request("POST", f"{_RBAC}/clusterrolebindings", binding)
 
 
 def _register(api: Api, node: NodePaths) -> None:

@@ -1,18 +1,14 @@
 """etcd, the API server, the scheduler and the controller manager, as plain processes."""
 
-import datetime
-import ipaddress
 import json
 import secrets
 import shlex
 import socket
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from datetime import UTC, datetime
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
+from dra_driver.controller.certificates import issue, new_key
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.model.cluster import OPTIONAL_GATES
 from dra_driver.sandbox.paths import SandboxPaths
@@ -21,7 +17,7 @@ from dra_driver.system.files import replace_file
 
 PLUGIN_USER = "gpu-dra-driver"
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 # A Unix socket in the working directory: on a port, etcd would be open to every user of the machine.
 _ETCD = "unix://etcd-client:0"
 _ETCD_PEER = "unix://etcd-peer:0"
@@ -30,17 +26,18 @@ _SET_UP_LAST = ("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:d
 # Node lifecycle is left out, since a stand-in kubelet sends no heartbeats.
 _CONTROLLERS = (
     "resourceclaim-controller,deployment,replicaset,statefulset,daemonset,job,cronjob,"
-    "namespace,serviceaccount,garbagecollector,podgc,resourcequota"
+    "namespace,serviceaccount,garbagecollector,podgc,resourcequota,root-ca-cert-publisher"
 )
 
 
-def start_control_plane(paths: SandboxPaths, processes: Processes, binaries: Path, gates: Set[str]) -> Api:
-    """Returns once the API server is ready."""
+def start_control_plane(
+    paths: SandboxPaths, processes: Processes, binaries: Path, gates: Set[str], *, aliases: Sequence[str] = ()
+) -> Api:
+    """Returns once the API server is ready. `aliases` are further addresses for its certificate."""
     home = paths.control_plane
     home.mkdir(mode=0o700)
-    with socket.create_server((_LOOPBACK, 0)) as probe:
-        port = probe.getsockname()[1]
-    _write_credentials(paths, f"https://{_LOOPBACK}:{port}")
+    port = free_port()
+    _write_credentials(paths, f"https://{LOOPBACK}:{port}", aliases)
     _write_kubectl(paths, binaries)
 
     def start(program: str, *arguments: str) -> None:
@@ -63,8 +60,8 @@ def start_control_plane(paths: SandboxPaths, processes: Processes, binaries: Pat
     start(
         "kube-apiserver",
         f"--etcd-servers={_ETCD}",
-        f"--bind-address={_LOOPBACK}",
-        f"--advertise-address={_LOOPBACK}",
+        f"--bind-address={LOOPBACK}",
+        f"--advertise-address={LOOPBACK}",
         f"--secure-port={port}",
         "--endpoint-reconciler-type=none",
         "--tls-cert-file=server.crt",
@@ -72,7 +69,8 @@ def start_control_plane(paths: SandboxPaths, processes: Processes, binaries: Pat
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=accounts.key",
         "--service-account-signing-key-file=accounts.key",
-        "--service-cluster-ip-range=10.96.0.0/16",
+        # The API server dials a webhook's Service, and that must not leave the machine.
+        "--service-cluster-ip-range=127.96.0.0/16",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--allow-privileged",
@@ -84,8 +82,13 @@ def start_control_plane(paths: SandboxPaths, processes: Processes, binaries: Pat
     client = (f"--kubeconfig={paths.kubeconfig}", "--kube-api-qps=500", "--kube-api-burst=1000")
     common = (*client, "--leader-elect=false", "--secure-port=0", feature_gates)
     start("kube-scheduler", *common)
-    start("kube-controller-manager", *common, f"--controllers={_CONTROLLERS}")
+    start("kube-controller-manager", *common, f"--controllers={_CONTROLLERS}", "--root-ca-file=server.crt")
     return api
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def can_get(api: Api, *paths: str) -> bool:
@@ -95,19 +98,11 @@ def can_get(api: Api, *paths: str) -> bool:
         return False
 
 
-def _write_credentials(paths: SandboxPaths, server: str) -> None:
-    home, key = paths.control_plane, _write_key(paths.control_plane / "server.key")
-    _write_key(home / "accounts.key")
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sandbox")])
-    now = datetime.datetime.now(datetime.UTC)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(hours=1))
-        .not_valid_after(now + datetime.timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(_LOOPBACK))]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    (home / "server.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+def _write_credentials(paths: SandboxPaths, server: str, aliases: Sequence[str]) -> None:
+    home, credentials = paths.control_plane, issue([LOOPBACK, *aliases], datetime.now(UTC))
+    (home / "server.crt").write_bytes(credentials.certificate)
+    (home / "server.key").write_bytes(credentials.key)
+    (home / "accounts.key").write_bytes(new_key()[1])
 
     admin, plugin = secrets.token_hex(), secrets.token_hex()
     (home / "tokens.csv").write_text(f"{admin},admin,admin,system:masters\n{plugin},{PLUGIN_USER},{PLUGIN_USER}\n")
@@ -122,13 +117,6 @@ def _write_credentials(paths: SandboxPaths, server: str) -> None:
             "current-context": "sandbox",
         }
         replace_file(path, json.dumps(kubeconfig, indent=2), mode=0o600)
-
-
-def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key = ec.generate_private_key(ec.SECP256R1())
-    form = serialization.PrivateFormat.TraditionalOpenSSL
-    path.write_bytes(key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
-    return key
 
 
 def _write_kubectl(paths: SandboxPaths, binaries: Path) -> None:

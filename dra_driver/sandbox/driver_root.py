@@ -1,16 +1,23 @@
 """A driver root with simulated GPUs. To the plugin it is a driver root like any other."""
 
+import hashlib
 import json
+import os
 import shutil
+import stat
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from dra_driver.gpu.device_nodes import CONTROL_NODES
+from dra_driver.model.errors import DriverError
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.machine import DRIVER_VERSION, Machine, pci_bus
 from dra_driver.sandbox.models import MOST_GPUS, SimulatedGpu
 
 _DEVICES = "Character devices:\n195 nvidia\n195 nvidia-modeset\n195 nvidiactl\n509 nvidia-uvm\n511 nvidia-caps\n"
+# From the range kept for local use, so that on a node with real GPUs these nodes lead to none of them.
+_MAJORS_ON_A_NODE = {"nvidia": 120, "nvidia-uvm": 121, "nvidia-caps": 122, "drm": 123}
 
 
 def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Machine:
@@ -48,6 +55,39 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
     machine = Machine(root)
     machine.create(gpus, seed=seed)
     return machine
+
+
+def install_on_node(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> bool:
+    """For real containers. False if these GPUs are there already: they keep their state until the node reboots."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    stamp, wanted = root / "simulator.stamp", f"{gpus} {seed} {boot} {asset('machine.h').read_text()}"
+    wanted = hashlib.sha256(wanted.encode()).hexdigest()
+    if stamp.exists():
+        if stamp.read_text() == wanted:
+            return False
+        shutil.rmtree(root)
+    elif any(root.glob("*")):
+        raise DriverError(f"{root} is not empty and holds no simulated GPUs; choose another directory")
+    root.mkdir(parents=True, exist_ok=True)
+    stamp.touch()
+    machine = install_driver(root, gpus, seed=seed)
+
+    firmware = root / f"lib/firmware/nvidia/{DRIVER_VERSION}/gsp_simulator.bin"
+    firmware.parent.mkdir(parents=True)
+    firmware.hardlink_to(machine.path)
+    lines = (f"{major} {name}\n" for name, major in _MAJORS_ON_A_NODE.items())
+    (root / "proc/devices").write_text("Character devices:\n" + "".join(lines))
+    nodes = {name: (major, minor) for name, major, minor in (*CONTROL_NODES, ("nvidia-modeset", "nvidia", 254))}
+    for index in range(len(gpus)):
+        nodes[f"nvidia{index}"] = ("nvidia", index)
+        nodes |= {f"dri/card{index}": ("drm", index), f"dri/renderD{128 + index}": ("drm", 128 + index)}
+    for name, (major, minor) in nodes.items():
+        path = root / "dev" / name
+        path.unlink()
+        os.mknod(path, stat.S_IFCHR, os.makedev(_MAJORS_ON_A_NODE[major], minor))
+        path.chmod(0o666)
+    stamp.write_text(wanted)
+    return True
 
 
 def _vendor_file(library: str) -> str:

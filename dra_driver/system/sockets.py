@@ -1,6 +1,7 @@
 """Unix sockets at paths longer than the kernel's 107 characters."""
 
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,3 +15,16 @@ def socket_address(path: Path) -> Iterator[str]:
         yield f"/proc/self/fd/{directory}/{path.name}"
     finally:
         os.close(directory)
+
+
+def is_listening(path: Path) -> bool:
+    """A socket's file outlives a server that was killed."""
+    try:
+        with socket.socket(socket.AF_UNIX) as probe, socket_address(path) as address:
+            probe.setblocking(False)
+            probe.connect(address)
+    except (ConnectionRefusedError, FileNotFoundError):
+        return False
+    except OSError:
+        pass  # busy, or not ours to use
+    return True

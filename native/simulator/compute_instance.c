@@ -170,7 +170,7 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
     for (unsigned i = 0; i < SIM_MAX_INSTANCES; i++) {
         const struct sim_instance *instance = &call.gpu->instances[i];
         for (unsigned c = 0; c < SIM_MAX_COMPUTES; c++)
-            if (instance->computes[c].serial && index-- == 0) {
+            if (compute_is_visible(call.gpu, instance, c) && index-- == 0) {
                 *found = handle_of(&call, MIG_DEVICE, call.gpu, instance, &instance->computes[c]);
                 return NVML_SUCCESS;
             }

@@ -28,33 +28,46 @@ static unsigned mig_device_index(const struct call *call) {
     unsigned index = 0;
     for (const struct sim_instance *instance = call->gpu->instances; instance <= call->instance; instance++)
         for (unsigned c = 0; c < SIM_MAX_COMPUTES && &instance->computes[c] != call->compute; c++)
-            index += instance->computes[c].serial != 0;
+            index += compute_is_visible(call->gpu, instance, c);
     return index;
 }
 
+static unsigned visible_before(const struct sim_machine *machine, const struct sim_gpu *end) {
+    unsigned count = 0;
+    for (const struct sim_gpu *gpu = machine->gpus; gpu < end; gpu++)
+        count += gpu_is_visible(gpu);
+    return count;
+}
+
 GETTER(nvmlDeviceGetIndex, GPU | MIG_DEVICE, unsigned,
-       call.compute ? mig_device_index(&call) : (unsigned)(call.gpu - call.machine->gpus))
+       call.compute ? mig_device_index(&call) : visible_before(call.machine, call.gpu))
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     ENTER(NULL, NO_HANDLE);
     REQUIRE(count, INVALID_ARGUMENT);
-    *count = call.machine->gpu_count;
+    *count = visible_before(call.machine, call.machine->gpus + call.machine->gpu_count);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     ENTER(NULL, NO_HANDLE);
-    REQUIRE(device && index < call.machine->gpu_count, INVALID_ARGUMENT);
-    *device = handle_of(&call, GPU, &call.machine->gpus[index], NULL, NULL);
-    return NVML_SUCCESS;
+    REQUIRE(device, INVALID_ARGUMENT);
+    for (const struct sim_gpu *gpu = call.machine->gpus; gpu < call.machine->gpus + call.machine->gpu_count; gpu++)
+        if (gpu_is_visible(gpu) && index-- == 0) {
+            *device = handle_of(&call, GPU, gpu, NULL, NULL);
+            return NVML_SUCCESS;
+        }
+    return NVML_ERROR_INVALID_ARGUMENT;
 }
 
 static nvmlDevice_t find_by_uuid(const struct call *call, const struct sim_gpu *gpu, const char *uuid) {
+    if (!gpu_is_visible(gpu))
+        return NULL;
     if (strcmp(gpu->uuid, uuid) == 0)
         return handle_of(call, GPU, gpu, NULL, NULL);
     for (const struct sim_instance *instance = gpu->instances; instance < gpu->instances + SIM_MAX_INSTANCES; instance++)
         for (unsigned c = 0; c < SIM_MAX_COMPUTES; c++)
-            if (instance->computes[c].serial && strcmp(instance->computes[c].uuid, uuid) == 0)
+            if (compute_is_visible(gpu, instance, c) && strcmp(instance->computes[c].uuid, uuid) == 0)
                 return handle_of(call, MIG_DEVICE, gpu, instance, &instance->computes[c]);
     return NULL;
 }

@@ -28,7 +28,7 @@ OUTCOMES = {
     "tests/gpu-timeslicing.yaml": (1, 1, 0, ["Short"]),
     "tests/gpu-two-claims-one-pod.yaml": (1, 2, 0, []),
 }
-VFIO = {"quickstart/gpu-test-vfiopci.yaml": "pod1", "quickstart/gpu-test-vfio-config.yaml": None}
+VFIO = ("quickstart/gpu-test-vfiopci.yaml", "quickstart/gpu-test-vfio-config.yaml")
 TESTED_APART = {
     *VFIO,
     "quickstart/gpu-test6.yaml",
@@ -107,11 +107,9 @@ def test_many_pods_share_one_claim(cluster, manifests):
     assert cluster.leftovers()
 
 
-@pytest.mark.parametrize(("name", "pod"), VFIO.items())
-def test_vfio_is_refused(cluster, manifests, name, pod):
+@pytest.mark.parametrize("name", VFIO)
+def test_vfio_is_refused(cluster, manifests, name):
     result = dra_driver("validate", manifests / name, check=False)
     assert (result.returncode, "VFIO passthrough is not supported" in result.stdout) == (1, True)
-    # The second file puts its pod in a namespace that it does not create.
-    assert cluster.kubectl("apply", "-f", manifests / name, check=False).returncode == (0 if pod else 1)
-    if pod:
-        assert "device class vfio.gpu.nvidia.com does not exist" in cluster.unschedulable(pod, "gpu-test-vfio")
+    result = cluster.kubectl("apply", "-f", manifests / name, check=False)
+    assert (result.returncode, "VFIO passthrough is not supported" in result.stderr) == (1, True)

@@ -5,7 +5,7 @@ import pytest
 from dra_driver.sandbox.processes import Processes
 from tests.support import REPOSITORY, eventually
 from tests.support.cluster import Sandbox
-from tests.support.manifests import ask, gpu_config, opaque, pool, request, time_slicing, workload
+from tests.support.manifests import ask, claim, gpu_config, mps, opaque, pool, request, time_slicing, workload
 
 FOUR, MIXED, MANY = "node-0", "node-1", "node-2"
 
@@ -141,8 +141,15 @@ def test_admin_access_sees_a_gpu_that_is_in_use(cluster):
     assert on(cluster, MIXED)[0]["timeSlice"] == "Long"
 
 
-def test_a_refusal_reaches_the_pods_events(cluster):
-    cluster.apply(*workload("typo", request(), config=[opaque(gpu_config({"strategy": "mps"}))]))
+def test_a_typo_is_refused_when_it_is_applied(cluster):
+    result = cluster.apply(claim("typo", [request()], [opaque(gpu_config({"strategy": "mps"}))]), check=False)
     field = "spec.devices.config[0].opaque.parameters.sharing.strategy"
-    assert f'{field}: unknown value "mps"; did you mean "MPS"?' in cluster.refusal("typo")
+    assert result.returncode == 1
+    assert f'{field}: unknown value "mps"; did you mean "MPS"?' in result.stderr
+
+
+def test_a_refusal_reaches_the_pods_events(cluster):
+    cluster.apply(*workload("stranger", request(), config=[opaque(mps(limits={"GPU-elsewhere": "1Gi"}))]))
+    field = "spec.devices.config[0].opaque.parameters.sharing.mpsConfig.defaultPerDevicePinnedMemoryLimit"
+    assert f'{field}["GPU-elsewhere"]: invalid device' in cluster.refusal("stranger")
     assert not cluster.leftovers()

@@ -6,19 +6,30 @@ import subprocess
 import psutil
 
 from dra_driver.kube.api import Api, namespaced
+from dra_driver.model.cluster import parse_gates
 from dra_driver.sandbox import reports
+from dra_driver.sandbox.binaries import control_plane_binaries
+from dra_driver.sandbox.cluster import starting
+from dra_driver.sandbox.control_plane import start_control_plane
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
 from tests.support import dra_driver, eventually, gpus
 
 
 class Sandbox:
-    def __init__(self, directory, nodes, gates="all"):
+    def __init__(self, directory, nodes, gates="all", aliases=()):
+        """Without nodes it is a bare control plane, with nothing of the driver's in it."""
         self.paths = SandboxPaths(directory)
-        self._arguments = [f"--gates={gates}", *(f"--node={node}" for node in nodes)]
+        self._nodes, self._gates, self._aliases = nodes, gates, aliases
 
     def __enter__(self):
-        dra_driver("sandbox", "up", "--dir", self.paths.root, *self._arguments)
+        if self._nodes:
+            nodes = (f"--node={node}" for node in self._nodes)
+            dra_driver("sandbox", "up", "--dir", self.paths.root, f"--gates={self._gates}", *nodes)
+        else:
+            with starting(self.paths) as processes:
+                gates = parse_gates(self._gates)
+                start_control_plane(self.paths, processes, control_plane_binaries(), gates, aliases=self._aliases)
         self.api = Api(self.paths.kubeconfig)
         return self
 

@@ -9,6 +9,7 @@ from dra_driver.planning.validation import check_manifest
 from tests.support import REPOSITORY, dra_driver, outside_data
 from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, template, time_slicing
 
+SURPRISE = "a template gives each pod a GPU of its own"
 BAD = mps(threads=150)
 BAD_FIELD = "config[0].opaque.parameters.sharing.mpsConfig.defaultActiveThreadPercentage: must be at most 100"
 
@@ -143,5 +144,29 @@ def test_the_examples_are_valid():
 
 def test_nvidias_manifests_are_valid_except_for_vfio():
     paths = [path for path in outside_data("manifests/nvidia").glob("*/*.yaml") if "mig-parted" not in path.name]
-    refused = {path.name for path in paths if any(check_manifest(each, DRIVER) for each in read_manifests(path))}
+    found = [(path, p) for path in paths for each in read_manifests(path) for p in check_manifest(each, DRIVER)]
+    assert all(SURPRISE in problem.message for _, problem in found if problem.warning)
+    refused = {path.name for path, problem in found if not problem.warning}
     assert refused == {"gpu-test-vfio-config.yaml", "gpu-test-vfiopci.yaml"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "warns"),
+    [
+        (template("t", [request()], [opaque(mps())]), True),
+        (template("t", [request()], [opaque(time_slicing("Default"), "gpu")]), True),
+        (template("t", SUBREQUESTS, [opaque(mps())]), True),
+        (template("t", [request(deviceClassName="my-gpus")], [opaque(mps())]), True),
+        (template("t", [request()], [opaque(gpu_config())]), False),
+        (template("t", [request("1g.10gb")], [opaque(mps("MigDeviceConfig"))]), False),
+        (with_config(mps()), False),
+        (device_class(mps()), False),
+    ],
+)
+def test_warns_that_a_template_shares_no_gpu_between_pods(manifest, warns):
+    problems = check_manifest(manifest, DRIVER)
+    assert [(problem.warning, SURPRISE in problem.message) for problem in problems] == [(True, True)] * warns
+
+
+def test_under_another_name_the_driver_leaves_vfio_to_nvidias():
+    assert not check_manifest(claim("c", [request(deviceClassName="vfio.gpu.nvidia.com")]), "gpu.example.com")

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.mps import shm
 from dra_driver.gpu.mps.control import Control, reachable
@@ -25,8 +25,8 @@ _POLL_SECONDS = 0.002
 class ControlDaemon:
     """Not thread-safe. All that it knows is on disk, so a new supervisor takes over the daemons of the last."""
 
-    def __init__(self, daemon_id: str, paths: MpsPaths, root: DriverRoot, *, private_shm: bool) -> None:
-        self._root = root
+    def __init__(self, daemon_id: str, paths: MpsPaths, roots: DriverRoots, *, private_shm: bool) -> None:
+        self._roots = roots
         self._private_shm = private_shm
         self._directory = paths.daemon(daemon_id)
         self._client = paths.client_directory(daemon_id)
@@ -34,6 +34,11 @@ class ControlDaemon:
         self._pipe = self._directory / "pipe"
         self._log = self._directory / "log" / "control.log"
         self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def _root(self) -> DriverRoot:
+        """Sought when it is needed, since the supervisor may start before NVIDIA's driver is installed."""
+        return self._roots.find()
 
     @property
     def spec(self) -> DaemonSpec | None:

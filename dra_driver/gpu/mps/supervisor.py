@@ -10,7 +10,7 @@ from socket import SHUT_RDWR
 
 import structlog
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver_root import DriverRoots
 from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, Reply, Request
 from dra_driver.model.errors import DriverError
@@ -24,9 +24,9 @@ _LONGEST_REQUEST = 1 << 16
 
 
 class Supervisor:
-    def __init__(self, paths: MpsPaths, root: DriverRoot, *, private_shm: bool) -> None:
+    def __init__(self, paths: MpsPaths, roots: DriverRoots, *, private_shm: bool) -> None:
         self._paths = paths
-        self._root = root
+        self._roots = roots
         self._private_shm = private_shm
         self._locks = Locks(paths.state_directory / "locks")
         self._daemons: dict[str, ControlDaemon] = {}
@@ -72,7 +72,7 @@ class Supervisor:
     @contextmanager
     def _daemon(self, daemon_id: str) -> Iterator[ControlDaemon]:
         with self._locks.hold([f"mps/{daemon_id}"]):
-            fresh = ControlDaemon(daemon_id, self._paths, self._root, private_shm=self._private_shm)
+            fresh = ControlDaemon(daemon_id, self._paths, self._roots, private_shm=self._private_shm)
             try:
                 yield self._daemons.setdefault(daemon_id, fresh)
             finally:
@@ -97,7 +97,8 @@ class Supervisor:
 
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
-                self.wfile.write(answer(self.rfile.readline(_LONGEST_REQUEST)).model_dump_json().encode() + b"\n")
+                if line := self.rfile.readline(_LONGEST_REQUEST):
+                    self.wfile.write(answer(line).model_dump_json().encode() + b"\n")
 
         socket = self._paths.socket
         socket.unlink(missing_ok=True)

@@ -4,33 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import grpc
 import structlog
-from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2, registration_pb2
-from dra_driver.system.sockets import socket_address
+from dra_driver.node.rpc import call
+from dra_driver.node.services import DRA, REGISTRATION
 
 log = structlog.get_logger()
 
-_REGISTRATION = registration_pb2.DESCRIPTOR.services_by_name["Registration"]
-_DRA = dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"]
 _INFO_SECONDS, _NOTIFY_SECONDS, _CALL_SECONDS = 1, 5, 45
-
-
-def _call(socket: Path, service: ServiceDescriptor, method: str, request: Message, seconds: int) -> Any:
-    response = GetMessageClass(service.methods_by_name[method].output_type)
-    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
-    try:
-        with socket_address(socket) as address, grpc.insecure_channel(f"unix:{address}", options) as channel:
-            stub: Any = channel.unary_unary(f"/{service.full_name}/{method}", None, response.FromString)
-            return stub(request.SerializeToString(), timeout=seconds)
-    except (grpc.RpcError, OSError) as error:
-        cause = error.details() if isinstance(error, grpc.Call) else error
-        raise DriverError(f"{method} failed: {cause}") from None
 
 
 class Plugins:
@@ -65,13 +49,13 @@ class Plugins:
     def _ask(self, driver: str, method: str, request: Message, claims: Sequence[dra_pb2.Claim]) -> Any:
         if not self.has(driver):
             raise DriverError(f"DRA driver {driver} is not registered")
-        response = _call(self._endpoints[driver], _DRA, method, request, _CALL_SECONDS)
+        response = call(self._endpoints[driver], DRA, method, request, _CALL_SECONDS)
         if set(response.claims) != {claim.uid for claim in claims}:
             raise DriverError(f"{method} did not answer for exactly the claims in the request")
         return response
 
     def _register(self, socket: Path) -> None:
-        info = _call(socket, _REGISTRATION, "GetInfo", registration_pb2.InfoRequest(), _INFO_SECONDS)
+        info = call(socket, REGISTRATION, "GetInfo", registration_pb2.InfoRequest(), _INFO_SECONDS)
         usable = info.type == "DRAPlugin" and "v1.DRAPlugin" in info.supported_versions
         status = registration_pb2.RegistrationStatus(
             plugin_registered=usable, error="" if usable else "not v1.DRAPlugin"
@@ -79,4 +63,4 @@ class Plugins:
         if usable:
             self._endpoints[info.name] = Path(info.endpoint)
             log.info("registered plugin", driver=info.name)
-        _call(socket, _REGISTRATION, "NotifyRegistrationStatus", status, _NOTIFY_SECONDS)
+        call(socket, REGISTRATION, "NotifyRegistrationStatus", status, _NOTIFY_SECONDS)

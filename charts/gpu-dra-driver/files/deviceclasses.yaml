@@ -6,6 +6,7 @@ spec:
   selectors:
     - cel:
         expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'gpu'
+  extendedResourceName: nvidia.com/gpu
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,0 +1,33 @@
+# Whoever installs this gives it a name and a clientConfig.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpu-dra-driver
+webhooks:
+  - name: parameters.gpu.dra-driver.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # The plugin checks parameters again, so a controller that is down need block no claim.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchPolicy: Equivalent
+    rules:
+      # The spec of these cannot change.
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [resourceclaims, resourceclaimtemplates]
+        scope: Namespaced
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deviceclasses]
+        scope: Cluster
+    # Nor does it slow down a claim that has nothing to check.
+    matchConditions:
+      - name: has-something-to-check
+        expression: >-
+          [object.spec, object.spec.?devices.orValue({}), object.spec.?spec.?devices.orValue({})].exists(part,
+          has(part.config) || part.?requests.orValue([]).exists(request,
+          request.?exactly.?deviceClassName.orValue('') == 'vfio.gpu.nvidia.com' ||
+          request.?firstAvailable.orValue([]).exists(each, each.deviceClassName == 'vfio.gpu.nvidia.com')))

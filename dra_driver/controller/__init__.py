@@ -1,0 +1,1 @@
+"""What runs once for the whole cluster: admission."""

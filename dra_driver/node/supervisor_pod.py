@@ -1,0 +1,44 @@
+"""Upgrading this node's MPS supervisor, whose DaemonSet replaces no pod by itself."""
+
+import structlog
+
+from dra_driver.gpu.mps.protocol import MpsPaths
+from dra_driver.kube.api import Api, namespaced
+from dra_driver.model.names import API_GROUP
+from dra_driver.node.claims import Claims
+from dra_driver.node.settings import Settings
+from dra_driver.system.sockets import is_listening
+from dra_driver.system.waiting import wait_for
+
+log = structlog.get_logger()
+
+_REVISION = f"{API_GROUP}/supervisor-revision"
+_STOP_SECONDS = 20
+
+
+class SupervisorPod:
+    def __init__(self, settings: Settings, api: Api) -> None:
+        self._settings = settings
+        self._api = api
+        self._paths = MpsPaths(settings.state_directory)
+        self._is_current = False
+
+    def renew_if_idle(self, claims: Claims) -> None:
+        """Asks the API server nothing while a daemon runs, or once the wanted revision has been seen."""
+        if self._is_current or not self._settings.supervisor or self._paths.daemon_ids():
+            return
+        namespace, revision = self._settings.supervisor
+        path = namespaced("/api/v1", namespace, "pods")
+        labels = f"{_REVISION},{API_GROUP}/driver={self._settings.driver}"
+        pods = self._api.get(path, labelSelector=labels, fieldSelector=f"spec.nodeName={self._settings.node}")
+        for metadata in (pod["metadata"] for pod in pods["items"]):
+            if metadata["labels"][_REVISION] == revision:
+                self._is_current = True
+            elif "deletionTimestamp" not in metadata:
+                # No daemon starts without its GPU's lock, so none can start in a pod that is about to end.
+                with claims.records.lock_gpus(gpu.uuid for gpu in claims.nvml.gpus):
+                    if self._paths.daemon_ids():
+                        return
+                    self._api.request("DELETE", f"{path}/{metadata['name']}")
+                    wait_for(lambda: not is_listening(self._paths.socket), _STOP_SECONDS, every=0.05)
+                log.info("replacing the idle MPS supervisor", pod=metadata["name"])

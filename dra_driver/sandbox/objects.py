@@ -1,0 +1,58 @@
+"""The driver's cluster objects, from the files that the chart is made of, and its controller."""
+
+import sys
+
+import yaml
+
+from dra_driver.kube.api import RESOURCE_API, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.sandbox.assets import asset
+from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
+from dra_driver.sandbox.paths import SandboxPaths
+from dra_driver.sandbox.processes import Processes
+
+_NAME, _NAMESPACE = "gpu-dra-driver", "kube-system"
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_COLLECTIONS = {
+    "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+    "DeviceClass": f"{RESOURCE_API}/deviceclasses",
+    "ClusterRole": f"{_RBAC}/clusterroles",
+    "ValidatingWebhookConfiguration": WEBHOOKS,
+}
+
+
+def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
+    port = free_port()
+    for path in sorted(asset("manifests").glob("*.yaml")):
+        for manifest in yaml.safe_load_all(path.read_text()):
+            for webhook in manifest.get("webhooks", ()):
+                webhook["clientConfig"] = {"url": f"https://{LOOPBACK}:{port}/validate"}
+            api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
+    binding = {
+        "metadata": {"name": PLUGIN_USER},
+        "roleRef": {"kind": "ClusterRole", "name": "gpu-dra-driver-node"},
+        "subjects": [{"kind": "User", "name": PLUGIN_USER}],
+    }
+    api.request("POST", f"{_RBAC}/clusterrolebindings", binding)
+    api.request("POST", namespaced("/api/v1", _NAMESPACE, "secrets"), {"metadata": {"name": _NAME}})
+    options = {
+        "kubeconfig": paths.kubeconfig,
+        "namespace": _NAMESPACE,
+        "secret": _NAME,
+        "webhook-configuration": _NAME,
+        "address": LOOPBACK,
+        "port": port,
+    }
+    command = [sys.executable, "-m", "dra_driver", "controller", *(f"--{k}={v}" for k, v in options.items())]
+    processes.start("controller", command, cwd=paths.control_plane)
+
+
+def webhook_answers(api: Api) -> bool:
+    """Since it fails open, only a refusal shows that."""
+    bad: Object = {"opaque": {"driver": DEFAULT_DRIVER, "parameters": {"kind": "probe"}}}
+    try:
+        probe = {"metadata": {"name": "probe"}, "spec": {"config": [bad]}}
+        api.request("POST", _COLLECTIONS["DeviceClass"], probe, {"dryRun": "All"})
+    except ApiError as error:
+        return "admission webhook" in str(error)
+    return False
