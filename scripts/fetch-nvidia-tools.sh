@@ -5,13 +5,7 @@ set -eu
 target=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-dra-driver/nvidia-tools
 [ ! -d "$target" ] || exit 0
 
-# shellcheck disable=SC2016
-mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/\?$' || true)}
-if [ -z "$mirror" ]; then
-    echo "apt has no Debian mirror; name one in DEBIAN_MIRROR" >&2
-    exit 1
-fi
-
+mirror=$("$(dirname "$0")/debian-mirror.sh")
 mkdir -p "$(dirname "$target")"
 work=$(mktemp -d "$target.XXXXXX")
 trap 'rm -rf "$work"' EXIT

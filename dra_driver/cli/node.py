@@ -111,6 +111,8 @@ def mps_supervisor(
     private_shm: Annotated[
         bool, typer.Option(help="Give each daemon and its clients a /dev/shm of their own. Needs root; GPUs need it.")
     ] = True,
+    address: Address = "127.0.0.1",
+    probe_port: ProbePort = None,
     log_format: LogFormat = "auto",
 ) -> None:
     """Run the MPS daemons of this node's claims, so that they outlive the plugin."""
@@ -120,4 +122,5 @@ def mps_supervisor(
 
     configure_logging(log_format)
     roots = _driver_roots(driver_root, host_root, host_driver_root)
-    Supervisor(MpsPaths(plugins_dir.absolute() / driver_name), roots, private_shm=private_shm).run(stop_on_signal())
+    supervisor = Supervisor(MpsPaths(plugins_dir.absolute() / driver_name), roots, private_shm=private_shm)
+    supervisor.run(stop_on_signal(), (address, probe_port) if probe_port else None)

@@ -209,3 +209,17 @@ def test_a_daemon_shares_its_own_dev_shm_with_its_clients_alone(make_node):
     node.unprepare(*claims)
     assert not node.leftovers()
     assert str(node.paths.state) not in Path(f"/proc/{node.supervisor.pid}/mounts").read_text()
+
+
+def test_mps_needs_no_right_to_create_workloads_and_a_failed_daemon_is_rolled_back(mps_node):
+    node = mps_node("h100:1", modes=["MIG"])
+    for kind in ("pods", "deployments", "daemonsets", "jobs"):
+        answer = node.sandbox.kubectl("auth", "can-i", "create", kind, "--as=gpu-dra-driver", check=False)
+        assert answer.stdout == "no\n"
+    program = node.paths.driver_root / "usr/bin/nvidia-cuda-mps-control"
+    original = program.read_bytes()
+    program.write_text("#!/bin/sh\necho no luck today\nexit 7\n")
+    claim = node.allocate("gpu-0-mig-1g10gb-19-6", config=[mps("MigDeviceConfig", threads=50)])
+    assert 'the MPS daemon did not start: it exited with 7, saying "no luck today"' in node.refuse(claim)
+    program.write_bytes(original)
+    assert node.ask_mps(node.prepare(claim), THREADS) == ["50.0"]

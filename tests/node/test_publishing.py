@@ -79,3 +79,13 @@ def test_the_api_server_refuses_the_pools_that_validate_refuses(control_plane):
     needs_values = {"matchExpressions": [{"key": "a", "operator": "In"}]}
     for bad in (pool(["Half"]), pool([]), pool(gpus={"indices": [-1]}), pool(gpu={}), pool(nodeSelector=needs_values)):
         assert control_plane.apply(bad, check=False).returncode == 1
+
+
+def test_mig_mode_can_be_switched_without_a_pool_and_devices_can_be_marked(make_node):
+    node = make_node("h100:1,a100-40:1", start=False)
+    node.start("--switch-mig-mode", "--mark=simulated")
+    assert {name[:9] for name in node.offered()} == {"gpu-0", "gpu-0-mig", "gpu-1"}
+    entries = [device for each in node.sandbox.slices(node.name) for device in each["spec"]["devices"]]
+    assert all(device["attributes"]["simulated"] == {"bool": True} for device in entries)
+    node.prepare(node.allocate("gpu-0-mig-1g10gb-19-6"))
+    assert node.partitions() == [("1g.10gb", 6)]

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import uuid
 
 import psutil
 
@@ -41,6 +42,16 @@ class Sandbox:
         result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120, **options)
         assert not check or result.returncode == 0, result.stderr
         return result
+
+    def kubeconfig_for(self, token):
+        config = json.loads(self.paths.kubeconfig.read_text())
+        config["users"][0]["user"]["token"] = token.strip()
+        path = self.paths.control_plane / f"{uuid.uuid4()}.kubeconfig"
+        path.write_text(json.dumps(config))
+        return path
+
+    def api_as(self, token):
+        return Api(self.kubeconfig_for(token))
 
     def apply(self, *objects, namespace="default", check=True):
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})

@@ -51,8 +51,12 @@ class Node:
             self._processes.append(subprocess.Popen(command, stdout=log, stderr=log))
         return self._processes[-1]
 
-    def start(self, *arguments):
+    def launch(self, *arguments):
         self.plugin = self.spawn([*plugin_command(self.paths, str(self.sandbox.paths.plugin_kubeconfig)), *arguments])
+
+    def start(self, *arguments):
+        """Returns once the plugin has registered."""
+        self.launch(*arguments)
         self.kubelet = Plugins(self.paths.registry)
         eventually(lambda: self.kubelet.discover() or self.kubelet.has(self.driver) or self.plugin.poll() is not None)
         assert self.plugin.poll() is None, self.log

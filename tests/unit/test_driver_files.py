@@ -1,10 +1,11 @@
+import os
 import platform
 from pathlib import Path
 
 import pytest
 
 from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.driver_files import DeviceNode, File
@@ -12,6 +13,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.planning.cdi import cdi_spec
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
+from tests.support import dra_driver
 
 MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
 
@@ -113,3 +115,50 @@ def test_says_so_when_the_kernel_driver_is_not_loaded(tmp_path):
     install_driver(tmp_path, parse_gpus("l4"), seed="node").path.unlink()
     with pytest.raises(DriverError, match="Driver Not Loaded"):
         Nvml(DriverRoot(tmp_path, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("installed", "expected"),
+    [
+        ([MULTIARCH], "/"),
+        (["run/nvidia/driver/usr/lib64"], "/run/nvidia/driver"),
+        (["home/kubernetes/bin/nvidia/lib64"], "/home/kubernetes/bin/nvidia"),
+        (["run/nvidia/driver/usr/share", "usr/lib64"], "/"),
+        (["run/nvidia/driver/usr/lib64", "usr/lib64"], "/run/nvidia/driver"),
+    ],
+)
+def test_finds_the_driver_root_of_each_platform(tmp_path, installed, expected):
+    roots = DriverRoots.on_host(tmp_path, None)
+    with pytest.raises(DriverError, match="nvidiaDriverRoot"):
+        roots.find()
+    root_with(tmp_path, *(entry for directory in installed for entry in driver_in(directory)))
+    assert roots.find().host_path == Path(expected)
+    assert all(path.startswith(expected) for path in names(roots.find()).values())
+
+
+def test_a_chosen_root_is_the_only_one_and_its_links_stay_on_the_host(tmp_path):
+    root_with(tmp_path, *driver_in("run/mine/lib64"), *driver_in("usr/lib64"), "var/run -> /run")
+    assert DriverRoots.on_host(tmp_path, Path("/var/run/mine")).find().path == tmp_path / "run/mine"
+    with pytest.raises(DriverError, match="under the driver root /opt/none;"):
+        DriverRoots.on_host(tmp_path, Path("/opt/none")).find()
+
+
+def test_a_root_without_dev_takes_the_hosts_nodes(tmp_path):
+    root_with(tmp_path, "dev/nvidiactl", "dev/nvidia-uvm", *driver_in("gke/lib64"))
+    root_with(tmp_path, "gke/proc/devices").local("gke/proc/devices").write_text("509 nvidia-uvm\n")
+    assert DeviceNodes(DriverRoots.on_host(tmp_path, Path("/gke")).find()).control() == [
+        DeviceNode("/dev/nvidiactl", "/dev/nvidiactl"),
+        DeviceNode("/dev/nvidia-uvm", "/dev/nvidia-uvm"),
+        DeviceNode("/dev/nvidia-uvm-tools", numbers=(509, 1)),
+    ]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root to make device nodes")
+def test_simulated_gpus_on_a_node_are_kept_until_others_are_asked_for(tmp_path):
+    def simulate(gpus, root=tmp_path / "root"):
+        return dra_driver("simulate-gpus", gpus, "--driver-root", root, "--node-name=n", check=False)
+
+    assert [simulate(gpus).stdout.split()[0] for gpus in ("h100:2", "h100:2", "l4")] == ["Made", "Kept", "Made"]
+    assert [path.is_char_device() for path in tmp_path.glob("root/dev/nvidia[0-9]")] == [True]
+    assert "is not empty" in simulate("l4", tmp_path).stderr
+    assert (tmp_path / "root/simulator.state").exists()

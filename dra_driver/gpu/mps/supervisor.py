@@ -15,6 +15,7 @@ from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, Reply, Request
 from dra_driver.model.errors import DriverError
 from dra_driver.system.locks import Locks
+from dra_driver.system.probes import Address, Probes
 from dra_driver.system.sockets import socket_address
 
 log = structlog.get_logger()
@@ -31,15 +32,16 @@ class Supervisor:
         self._locks = Locks(paths.state_directory / "locks")
         self._daemons: dict[str, ControlDaemon] = {}
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, probe_address: Address | None = None) -> None:
         """At the end the daemons stop, as they would with their container. The next supervisor starts them again."""
         os.umask(0o022)
         self._paths.daemons.mkdir(parents=True, exist_ok=True)
-        with self._alone(), self._serving():
+        with self._alone(), self._serving(), Probes(probe_address, lambda: None) as probes:
             log.info("supervising MPS daemons", socket=str(self._paths.socket))
             self._revive()
             while not stop.wait(_CHECK_SECONDS):
                 self._revive()
+                probes.beat()
             for daemon_id in self._paths.daemon_ids():
                 with self._daemon(daemon_id) as daemon:
                     daemon.stop()

@@ -1,0 +1,58 @@
+{{- if .Values.webhook.enabled }}
+{{- $settings := include "gpu-dra-driver.controllerSettings" . | fromJson -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "controller") | nindent 2 }}
+spec:
+  replicas: {{ int $settings.replicas }}
+  selector:
+    matchLabels:
+      {{- include "gpu-dra-driver.selector" (list . "controller") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "gpu-dra-driver.selector" (list . "controller") | nindent 8 }}
+      {{- with $settings.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      {{- include "gpu-dra-driver.pod" (list . "controller" $settings) | nindent 6 }}
+      {{- with $settings.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "gpu-dra-driver.selector" (list . "controller") | nindent 14 }}
+      containers:
+        - name: controller
+          {{- include "gpu-dra-driver.image" . | nindent 10 }}
+          args:
+            - controller
+            - {{ print "--driver-name=" .Values.driverName | quote }}
+            - {{ print "--secret=" (include "gpu-dra-driver.tlsSecret" .) | quote }}
+            {{- if eq .Values.webhook.tls.mode "managed" }}
+            - {{ printf "--webhook-configuration=%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}
+            {{- end }}
+            - --port=9443
+            - --probe-port=8081
+          env:
+            {{- include "gpu-dra-driver.fieldVariables" (dict "POD_IP" "status.podIP" "POD_NAMESPACE" "metadata.namespace") | trim | nindent 12 }}
+            {{- range $settings.env }}
+            - {{ toJson . }}
+            {{- end }}
+          # No user id: the image has one, and OpenShift assigns its own.
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          resources: {{ toJson $settings.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "gpu-dra-driver.probes" 8081 | nindent 10 }}
+{{- end }}

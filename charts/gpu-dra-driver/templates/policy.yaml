@@ -1,0 +1,85 @@
+{{- $namespace := include "gpu-dra-driver.namespace" . -}}
+# Every node's plugin has the same account. Its token also names the node, and this holds it to that node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "plugin") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+    - name: is-the-plugin
+      expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "plugin"))) | quote }}
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: driver
+      expression: {{ .Values.driverName | quote | quote }}
+    - name: it
+      expression: "dyn(request.operation == 'DELETE' ? oldObject : object)"
+    - name: kind
+      expression: request.resource.resource
+  validations:
+    - expression: variables.node != ''
+      message: the token must be that of a pod on a node
+    - expression: >-
+        variables.kind != 'resourceslices' ||
+        (variables.it.spec.?nodeName.orValue('') == variables.node && variables.it.spec.driver == variables.driver)
+      messageExpression: "'the plugin on ' + variables.node + ' may write only the slices of that node and driver'"
+    # Another node's pool, or the name of its slice, would spoil that node's offers. A very long name is cut short.
+    - expression: >-
+        variables.kind != 'resourceslices' || request.operation != 'CREATE' || request.dryRun ||
+        (size(variables.node) > 128
+        ? [variables.it.spec.pool.name, variables.it.metadata.name].all(name, name.startsWith(variables.node.substring(0, 100)))
+        : variables.it.spec.pool.name == variables.node + '/' + variables.driver &&
+        variables.it.metadata.name.startsWith(variables.node + '-' + variables.driver + '-'))
+      messageExpression: "'the plugin on ' + variables.node + ' must name its slices and pool after that node'"
+    - expression: >-
+        variables.kind != 'events' ||
+        (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node)
+      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node'"
+    - expression: >-
+        variables.kind != 'pods' || (variables.it.spec.?nodeName.orValue('') == variables.node &&
+        variables.it.spec.serviceAccountName == {{ include "gpu-dra-driver.account" (list . "mps-supervisor") | quote }})
+      messageExpression: "'the plugin on ' + variables.node + ' may delete only the MPS supervisor of that node'"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "plugin") | nindent 2 }}
+spec:
+  policyName: {{ printf "%s-plugin" (include "gpu-dra-driver.fullname" .) | quote }}
+  validationActions: [Deny]
+{{- if and .Values.webhook.enabled (eq .Values.webhook.tls.mode "managed") }}
+---
+# Or the controller could have the API server send it any object, Secrets included.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "controller") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations]}
+  matchConditions:
+    - name: is-the-controller
+      expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "controller"))) | quote }}
+  validations:
+    - expression: >-
+        object.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service)]) ==
+        oldObject.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service)])
+      message: the controller may not change what its webhook is sent, where, or whether it fails open
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "controller") | nindent 2 }}
+spec:
+  policyName: {{ printf "%s-controller" (include "gpu-dra-driver.fullname" .) | quote }}
+  validationActions: [Deny]
+{{- end }}

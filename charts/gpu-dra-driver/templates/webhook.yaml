@@ -1,0 +1,64 @@
+{{- if .Values.webhook.enabled }}
+{{- $tls := .Values.webhook.tls }}
+{{- $namespace := include "gpu-dra-driver.namespace" . }}
+{{- $name := printf "%s-webhook" (include "gpu-dra-driver.fullname" .) }}
+{{- $client := dict "service" (dict "namespace" $namespace "name" $name "path" "/validate" "port" (int .Values.webhook.servicePort)) }}
+{{- if eq $tls.mode "secret" }}
+{{- $_ := set $client "caBundle" (required "webhook.tls.mode is secret, so set webhook.tls.secret.caBundle" $tls.secret.caBundle) }}
+{{- end -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "webhook") | nindent 2 }}
+  {{- if eq $tls.mode "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ printf "%s/%s" $namespace $name | quote }}
+  {{- end }}
+webhooks:
+  {{- range (.Files.Get "files/webhook.yaml" | fromYaml).webhooks }}
+  {{- list (set . "clientConfig" $client) | toYaml | nindent 2 }}
+  {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "webhook") | nindent 2 }}
+spec:
+  selector:
+    {{- include "gpu-dra-driver.selector" (list . "controller") | nindent 4 }}
+  ports:
+    - {name: https, port: {{ int .Values.webhook.servicePort }}, targetPort: 9443}
+{{- if eq $tls.mode "managed" }}
+---
+# The controller fills it. A right to create Secrets would let it make a token for any account in the namespace.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "tls") | nindent 2 }}
+type: Opaque
+{{- else if eq $tls.mode "cert-manager" }}
+{{- $issuer := $tls.certManager }}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "webhook") | nindent 2 }}
+spec:
+  secretName: {{ include "gpu-dra-driver.tlsSecret" . | quote }}
+  dnsNames: {{ prepend ($issuer.dnsNames | default list) (printf "%s.%s.svc" $name $namespace) | toJson }}
+  issuerRef:
+    kind: {{ eq $issuer.issuerType "clusterissuer" | ternary "ClusterIssuer" "Issuer" }}
+    {{- if eq $issuer.issuerType "selfsigned" }}
+    name: {{ quote $name }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "webhook") | nindent 2 }}
+spec:
+  selfSigned: {}
+    {{- else }}
+    name: {{ required "set webhook.tls.certManager.issuerName" $issuer.issuerName | quote }}
+    {{- end }}
+{{- end }}
+{{- end }}

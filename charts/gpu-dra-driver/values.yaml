@@ -1,0 +1,110 @@
+# A value that NVIDIA's chart also has keeps its name. docs/moving-from-nvidia.md lists those that have no effect.
+
+image:
+  # No image is published: build the Dockerfile, push it, and name it here.
+  repository: gpu-dra-driver
+  # The chart's appVersion if empty.
+  tag: ""
+  # Takes the tag's place.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where NVIDIA's driver is on the nodes. If empty, each node looks in /run/nvidia/driver (GPU Operator),
+# /home/kubernetes/bin/nvidia (GKE) and /.
+nvidiaDriverRoot: ""
+# The host's nvidia-cdi-hook. It is optional, and is found if it lies under the driver root.
+nvidiaCDIHookPath: ""
+
+simulate:
+  # Simulated GPUs for every node, such as "h100:4", in place of real ones. Nothing can compute on them.
+  gpus: ""
+
+driverName: gpu.nvidia.com
+
+deviceClasses:
+  # gpu.nvidia.com and mig.nvidia.com. Turn this off while another release owns them.
+  create: true
+  # Lets pods ask for a whole GPU by this resource, where Kubernetes' DRAExtendedResource gate is on.
+  extendedResourceName: nvidia.com/gpu
+
+# From 6 on, the plugin logs debugging detail.
+logVerbosity: 4
+
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
+
+serviceAccount:
+  create: true
+  # The start of the three accounts' names, which end in -plugin, -mps-supervisor and -controller.
+  name: ""
+  annotations: {}
+
+# GKE admits pods of the system priority classes only to a namespace with a quota for them. auto: on GKE.
+priorityQuota: auto
+
+# The pod settings here hold for the MPS supervisor too.
+kubeletPlugin:
+  kubeletPluginsDirectoryPath: /var/lib/kubelet/plugins
+  kubeletRegistrarDirectoryPath: /var/lib/kubelet/plugins_registry
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  # Without a required node affinity here, the pods go to the nodes that are labelled as having NVIDIA GPUs, or with
+  # simulated GPUs to all. null also puts them on all.
+  affinity: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  podAnnotations: {}
+  podSecurityContext: {}
+  # If empty, a node's new plugin is ready before the old one stops.
+  updateStrategy: {}
+  networkPolicy:
+    # Lets the plugin reach the API server from a namespace that denies all traffic.
+    enabled: false
+  containers:
+    gpus:
+      env: []
+      securityContext: {}
+      # For the probes. 0 or less turns them off.
+      healthcheckPort: 51516
+      resources:
+        requests: {cpu: 10m, memory: 96Mi}
+
+mpsSupervisor:
+  # Set no memory limit: the MPS servers and their shared memory count towards it, and their clients die with them.
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+
+controller:
+  replicas: 2
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+  podAnnotations: {}
+  podSecurityContext: {}
+  networkPolicy:
+    enabled: false
+  env: []
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 256Mi}
+
+webhook:
+  # If off, there is no controller, and bad parameters show only when a pod starts.
+  enabled: true
+  servicePort: 443
+  tls:
+    # managed: the controller issues and renews its certificate. Or cert-manager, or secret.
+    mode: managed
+    certManager:
+      # selfsigned, issuer or clusterissuer.
+      issuerType: selfsigned
+      issuerName: ""
+      dnsNames: []
+    secret:
+      # A Secret with tls.crt and tls.key, and in base64 what the API server should trust.
+      name: ""
+      caBundle: ""

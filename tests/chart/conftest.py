@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.cluster import Sandbox
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A control plane with no node that could run the chart's pods."""
+    with Sandbox(tmp_path_factory.mktemp("cluster"), []) as cluster:
+        yield cluster

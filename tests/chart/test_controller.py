@@ -1,0 +1,191 @@
+"""Controller processes under the chart's account, called by the real API server at the chart's Service."""
+
+import json
+import socket
+import ssl
+import subprocess
+import sys
+from base64 import b64decode, b64encode
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import urllib3
+
+from dra_driver.controller.certificates import Credentials, issue
+from dra_driver.kube.api import NODES, WEBHOOKS, namespaced
+from dra_driver.planning.validation import check_manifest
+from dra_driver.sandbox.control_plane import free_port
+from tests.support import eventually, helm
+from tests.support.helm import NAME, NAMESPACE
+from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, request, template
+
+HOST = f"{NAME}-webhook.{NAMESPACE}.svc"
+SECRET = namespaced("/api/v1", NAMESPACE, "secrets", f"{NAME}-tls")
+TWO_ERRORS = [opaque(gpu_config({"strategy": "mps"})), opaque(mps(threads=150))]
+BAD_CLAIM = claim("bad", [request()], TWO_ERRORS)
+
+
+def device_class(config):
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "DeviceClass",
+        "metadata": {"name": "c"},
+        "spec": {"config": config},
+    }
+
+
+class Release:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.values = {"webhook": {"servicePort": free_port()}}
+        cluster.api.request("POST", NODES, {"metadata": {"name": "node"}})
+        helm.install(cluster, self.values)
+        service = cluster.api.get(namespaced("/api/v1", NAMESPACE, "services", f"{NAME}-webhook"))["spec"]
+        self.address = service["clusterIP"]
+        self.service_port = service["ports"][0]["port"]
+        self.kubeconfig = cluster.kubeconfig_for(helm.pod_token(cluster, "controller", "node"))
+
+    @contextmanager
+    def controller(self, port=None, values=None):
+        """As the Deployment would run it, but on the Service's own address, in kube-proxy's place."""
+        (container,) = helm.objects(values)["Deployment", "controller"]["spec"]["template"]["spec"]["containers"]
+        port = port or self.service_port
+        local = [f"--kubeconfig={self.kubeconfig}", f"--namespace={NAMESPACE}", f"--address={self.address}"]
+        command = [sys.executable, "-m", "dra_driver", *container["args"], *local, f"--port={port}"]
+        with subprocess.Popen([*command, f"--probe-port={free_port()}"]) as process:
+            try:
+                yield port
+            finally:
+                process.terminate()
+        assert process.returncode == 0
+
+    def create(self, manifest):
+        return self.cluster.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(manifest), check=False)
+
+    def refuses(self):
+        return self.create(BAD_CLAIM).returncode == 1
+
+    def trusted(self):
+        client = self.cluster.api.get(f"{WEBHOOKS}/{NAME}-webhook")["webhooks"][0]["clientConfig"]
+        return b64decode(client.get("caBundle", "")).decode()
+
+    def served(self, port):
+        with suppress(OSError):
+            return ssl.get_server_certificate((self.address, port), timeout=10)
+
+    def store(self, credentials, path=SECRET):
+        values = {"tls.crt": credentials.certificate, "tls.key": credentials.key, "ca.crt": credentials.trusted}
+        self.cluster.api.request("PATCH", path, {"data": {key: b64encode(v).decode() for key, v in values.items()}})
+
+
+@pytest.fixture(scope="module")
+def release(cluster):
+    return Release(cluster)
+
+
+VFIO = {"deviceClassName": "vfio.gpu.nvidia.com"}
+
+
+def test_refuses_and_warns_in_the_words_of_validate(release):
+    cases = [
+        (BAD_CLAIM, 2, 0),
+        (template("bad", [request()], TWO_ERRORS), 2, 0),
+        (device_class(TWO_ERRORS), 2, 0),
+        (claim("vfio", [request(**VFIO)]), 1, 0),
+        (template("vfio", [{"name": "gpu", "firstAvailable": [{"name": "a", **ask(**VFIO)}]}]), 1, 0),
+        (template("t", [request()], [opaque(mps())]), 0, 1),
+        (claim("c", [request()], [opaque(mps(), driver="nvidia.com")]), 0, 1),
+        (claim("c", [request()], [opaque(mps())]), 0, 0),
+        (claim("c", [request()], [opaque({"any": "thing"}, driver="nic.example.com")]), 0, 0),
+    ]
+    with release.controller():
+        eventually(release.refuses)
+        for manifest, errors, warnings in cases:
+            result, problems = release.create(manifest), check_manifest(manifest, DRIVER)
+            assert (result.returncode, result.stderr.count("Warning: ")) == (int(errors > 0), warnings)
+            assert len(problems) == errors + warnings
+            assert all(str(problem) in result.stderr for problem in problems), result.stderr
+
+
+def test_fails_open_and_never_traps_what_got_in_meanwhile(release):
+    cluster = release.cluster
+    cluster.apply(BAD_CLAIM, device_class(TWO_ERRORS))
+    with release.controller():
+        eventually(lambda: release.create(device_class(TWO_ERRORS) | {"metadata": {"name": "d"}}).returncode)
+        cluster.kubectl("label", "resourceclaim/bad", "deviceclass/c", "seen=yes")
+        assert "did you mean" in cluster.apply(device_class(TWO_ERRORS[:1]), check=False).stderr
+        cluster.kubectl("delete", "resourceclaim/bad", "deviceclass/c")
+
+
+def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
+    release.store(Credentials(b"", b"", b""))
+    with release.controller() as first, release.controller(free_port()) as second:
+
+        def agreed(unlike=None):
+            served = {release.served(first), release.served(second)}
+            return len(served) == 1 and unlike not in served and served.pop()
+
+        original = eventually(agreed)
+        assert release.trusted() == original
+
+        # It grows old in the Secret. No replica may serve its successor before the API server trusts that.
+        aged = issue([HOST], datetime.now(UTC) - timedelta(days=300))
+        release.store(aged)
+        eventually(lambda: release.trusted().count("BEGIN") == 2)
+        renewed = eventually(lambda: agreed(unlike=original))
+        assert release.trusted() == renewed + aged.certificate.decode()
+        eventually(release.refuses)
+
+
+@pytest.mark.parametrize("tool", ["helm", "helm 3", "kubectl", "server-side"])
+def test_applying_the_chart_again_changes_nothing(release, tool):
+    cluster, rendering = release.cluster, helm.render(release.values)
+
+    def apply():
+        if tool.startswith("helm"):
+            helm.install(cluster, release.values, major=3 if tool == "helm 3" else 4)
+        else:
+            cluster.kubectl("apply", *(["--server-side"] if tool == "server-side" else []), "-f", "-", input=rendering)
+
+    def state():
+        found = json.loads(cluster.kubectl("get", "-ojson", "-f", "-", input=rendering).stdout)["items"]
+        kept = ("uid", "generation")
+        return [each | {"status": None, "metadata": [each["metadata"].get(key) for key in kept]} for each in found]
+
+    apply()  # kubectl notes in an annotation what it applied
+    with release.controller():
+        eventually(release.refuses)
+    before = state()
+    apply()
+    assert state() == before
+    assert "BEGIN CERTIFICATE" in release.trusted()
+
+
+def test_answers_nonsense_with_400_and_carries_on(release):
+    with release.controller() as port:
+        eventually(release.refuses)
+        context = ssl.create_default_context(cadata=release.trusted())
+        client = urllib3.HTTPSConnectionPool(release.address, port, ssl_context=context, server_hostname=HOST)
+        with socket.create_connection((release.address, port)):  # a client that says nothing holds up no other
+            for body in (b"", b"\xff", b"[]", b'{"request": {"uid": 1}}', b"[" * 100_000):
+                assert client.request("POST", "/validate", body=body).status == 400
+        assert release.refuses()
+
+
+def test_serves_and_follows_a_certificate_that_someone_else_issues(release):
+    first, second = (issue([HOST], datetime.now(UTC)) for _ in range(2))
+    bundle = b64encode(first.certificate + second.certificate).decode()
+    tls = {"mode": "secret", "secret": {"name": "mine", "caBundle": bundle}}
+    values = {"webhook": release.values["webhook"] | {"tls": tls}}
+    helm.install(release.cluster, values)
+    with release.controller(values=values) as port:
+        release.cluster.kubectl("create", "secret", "generic", "mine", "-n", NAMESPACE)
+        for credentials in (first, Credentials(b"junk", b"junk", b""), second):
+            release.store(credentials, SECRET.replace(f"{NAME}-tls", "mine"))
+            expected = (second if credentials == second else first).certificate.decode()
+            eventually(lambda expected=expected: release.served(port) == expected)
+            eventually(release.refuses)
+    helm.install(release.cluster, release.values)
+    with release.controller():
+        eventually(release.refuses)

@@ -1,0 +1,137 @@
+"""What the installed chart's accounts may do, by the tokens that their pods would have."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from dra_driver.kube.api import NODES, POOLS, SLICES, WEBHOOKS, ApiError, namespaced
+from dra_driver.model.cluster import Features, Version
+from dra_driver.planning.layout import layout_for
+from dra_driver.planning.slices import resource_slices
+from tests.support import eventually, helm
+from tests.support.helm import NAME, NAMESPACE
+from tests.support.manifests import DRIVER, pool
+
+PODS = namespaced("/api/v1", NAMESPACE, "pods")
+LONG = ".".join(["n" * 60] * 4)
+
+
+@pytest.fixture(scope="module")
+def nodes(cluster):
+    """The API as each node's plugin sees it."""
+    helm.install(cluster, {"controller": {"priorityClassName": ""}})
+    for name in ("one", "two", LONG):
+        cluster.api.request("POST", NODES, {"metadata": {"name": name}})
+    apis = {name: cluster.api_as(helm.pod_token(cluster, "plugin", name)) for name in ("one", "two", LONG)}
+    eventually(lambda: refusal(apis["one"], "POST", SLICES, slice_of("two"), {"dryRun": "All"}))
+    return apis
+
+
+def refusal(api, *request):
+    try:
+        api.request(*request)
+    except ApiError as error:
+        return str(error)
+    return None
+
+
+def slice_of(node, **spec):
+    (found,) = resource_slices([], layout_for(Features(Version(1, 34, 3), frozenset())), driver=DRIVER, node=node)
+    return found | {"spec": found["spec"] | spec}
+
+
+def test_a_node_writes_only_its_own_slices(cluster, nodes):
+    stored = {name: api.request("POST", SLICES, slice_of(name)) for name, api in nodes.items()}
+    path = f"{SLICES}/{stored['two']['metadata']['name']}"
+    for request in [
+        ("POST", SLICES, slice_of("three")),
+        ("PUT", path, stored["two"]),
+        ("DELETE", path),
+        ("POST", SLICES, slice_of("one", driver="nic.example.com")),
+        ("POST", SLICES, slice_of("one", nodeName=None, allNodes=True)),
+    ]:
+        assert "may write only the slices of that node" in refusal(nodes["one"], *request)
+    for forged in (slice_of("one", pool=stored["two"]["spec"]["pool"]), slice_of("one") | {"metadata": {"name": "x"}}):
+        assert "must name its slices and pool after that node" in refusal(nodes["one"], "POST", SLICES, forged)
+    unbound = cluster.kubectl("create", "token", "-n", NAMESPACE, f"{NAME}-plugin").stdout
+    assert "must be that of a pod on a node" in refusal(cluster.api_as(unbound), "DELETE", path)
+    nodes["two"].request("PUT", path, stored["two"])
+    nodes["two"].request("DELETE", path)
+
+
+def test_a_node_writes_only_its_own_events_and_deletes_only_its_own_supervisor(cluster, nodes):
+    def event(kind, name):
+        body = {"metadata": {"generateName": "e"}, "involvedObject": {"kind": kind, "name": name}}
+        return refusal(nodes["one"], "POST", namespaced("/api/v1", "default", "events"), body)
+
+    assert event("Node", "one") is None
+    assert "only about that node" in event("Node", "two")
+    assert "only about that node" in event("Pod", "one")
+
+    def delete(component, node):
+        return refusal(nodes["one"], "DELETE", f"{PODS}/{helm.bound_pod(cluster, component, node)}")
+
+    assert delete("mps-supervisor", "one") is None
+    assert "only the MPS supervisor of that node" in delete("mps-supervisor", "two")
+    assert "only the MPS supervisor of that node" in delete("controller", "one")
+
+
+def test_no_account_has_a_right_beyond_these(cluster, nodes):
+    def rights(account):
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectRulesReview",
+            "spec": {"namespace": NAMESPACE},
+        }
+        user = f"--as=system:serviceaccount:{NAMESPACE}:{account}"
+        answer = cluster.kubectl("create", user, "--validate=false", "-ojson", "-f", "-", input=json.dumps(review))
+        rules = json.loads(answer.stdout)["status"]["resourceRules"]
+        return {" ".join([*rule["resources"], *rule.get("resourceNames", ()), *rule["verbs"]]) for rule in rules}
+
+    everyone, scc = rights("nobody"), "securitycontextconstraints privileged use"
+    assert rights(f"{NAME}-mps-supervisor") - everyone == {scc}
+    assert rights(f"{NAME}-plugin") - everyone == {
+        *("resourceslices list watch create update delete", "resourceclaims get", "nodes list watch"),
+        *("gpupools list watch", "events create", "pods list delete", scc),
+    }
+    assert rights(f"{NAME}-controller") - everyone == {
+        f"secrets {NAME}-tls list watch patch",
+        f"validatingwebhookconfigurations {NAME}-webhook list watch patch",
+    }
+
+
+def test_the_controller_cannot_widen_or_redirect_its_webhook(cluster, nodes):
+    api, path = cluster.api_as(helm.pod_token(cluster, "controller", "one")), f"{WEBHOOKS}/{NAME}-webhook"
+    (webhook,) = cluster.api.get(path)["webhooks"]
+    secrets = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}
+    for change in ({"rules": [secrets]}, {"failurePolicy": "Fail"}, {"clientConfig": {"url": "https://127.0.0.1:1"}}):
+        said = refusal(api, "PATCH", path, {"webhooks": [webhook | change]}, {"dryRun": "All"})
+        assert "may not change what its webhook is sent" in said
+
+
+def test_the_controllers_pod_meets_the_restricted_standard(cluster, nodes):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "strict", "labels": labels}})
+    cluster.kubectl("create", "serviceaccount", "-n", "strict", f"{NAME}-controller")
+    spec = helm.objects()["Deployment", "controller"]["spec"]["template"]["spec"]
+    path = namespaced("/api/v1", "strict", "pods")
+    assert refusal(cluster.api, "POST", path, {"metadata": {"name": "p"}, "spec": spec}, {"dryRun": "All"}) is None
+    assert "PodSecurity" in refusal(
+        cluster.api, "POST", path, {"metadata": {"name": "p"}, "spec": spec | {"hostPID": True}}
+    )
+
+
+def test_an_upgrade_brings_the_new_crd_and_an_uninstall_keeps_the_pools(cluster, nodes, tmp_path):
+    crd = shutil.copytree(helm.CHART, tmp_path / "next") / "files/gpupool-crd.yaml"
+    definition = yaml.safe_load(crd.read_text())
+    fields = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    fields["novelty"] = {"type": "string"}
+    crd.write_text(yaml.safe_dump(definition))
+    assert cluster.apply(pool(novelty="x"), check=False).returncode == 1
+    helm.install(cluster, chart=tmp_path / "next")
+    eventually(lambda: cluster.apply(pool(novelty="x"), check=False).returncode == 0)
+    helm.helm("uninstall", NAME, cluster=cluster)
+    assert [each["spec"] for each in cluster.api.get(POOLS)["items"]] == [{"novelty": "x"}]
+    helm.install(cluster, major=3)

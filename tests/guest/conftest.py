@@ -1,0 +1,44 @@
+import os
+import shutil
+
+import pytest
+
+from tests.support.cluster import Sandbox
+from tests.support.guest import API_ADDRESS, Guest
+from tests.support.release import Release
+
+
+@pytest.fixture(scope="session")
+def guest(tmp_path_factory):
+    missing = [name for name in ("mkfs.ext4", "mmdebstrap", "qemu-system-x86_64", "socat") if not shutil.which(name)]
+    if missing or os.geteuid():
+        pytest.exit(f"needs root and the packages that .ci/run installs; missing: {', '.join(missing) or 'root'}", 1)
+    with (
+        Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]) as cluster,
+        Guest(cluster, tmp_path_factory.mktemp("guest"), "l4:4,h100+mig:1") as guest,
+    ):
+        yield guest
+
+
+@pytest.fixture
+def release(guest, request):
+    failures = request.session.testsfailed
+    yield (release := Release(guest))
+    if request.session.testsfailed > failures:
+        release.describe()
+
+
+@pytest.fixture
+def installed(release):
+    """Each test ends with no workload, the hardware as it began, and nothing left on the node."""
+    guest = release.guest
+    guest.mount_driver()
+    if not release.pods("plugin"):
+        release.install()
+    release.wait_until_serving()
+    before = guest.hardware()
+    yield release
+    release.clear()
+    assert guest.hardware() == before
+    state = "/var/lib/kubelet/plugins/gpu.nvidia.com"
+    assert guest.shell(f"find /run/cdi {state}/gpus {state}/mps -mindepth 1; grep {state}/ /proc/mounts || true") == ""

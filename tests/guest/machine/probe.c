@@ -1,0 +1,56 @@
+/* What a program in a container finds. It prints one line for each thing:
+ *
+ *   probe load LIBRARY...   "loaded", or the loader's error
+ *   probe open PATH...      the name of the error, or "opened"
+ *   probe nvml              the UUID of each GPU and MIG device
+ *   probe cuda              the result of cuInit
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CALL(library, name, types, ...) ((int(*) types)dlsym(library, name))(__VA_ARGS__)
+
+static void *load(const char *name) {
+    void *library = dlopen(name, RTLD_NOW);
+    if (!library) {
+        puts(dlerror());
+        exit(1);
+    }
+    return library;
+}
+
+static void print_uuid(void *nvml, void *device) {
+    char uuid[96] = "";
+    CALL(nvml, "nvmlDeviceGetUUID", (void *, char *, unsigned), device, uuid, sizeof uuid);
+    puts(uuid);
+}
+
+static int list_devices(void) {
+    void *nvml = load("libnvidia-ml.so.1"), *gpu, *partition;
+    int status = CALL(nvml, "nvmlInitWithFlags", (unsigned), 0);
+    for (unsigned i = 0; !CALL(nvml, "nvmlDeviceGetHandleByIndex_v2", (unsigned, void **), i, &gpu); i++) {
+        print_uuid(nvml, gpu);
+        for (unsigned m = 0; m < 7; m++)
+            if (!CALL(nvml, "nvmlDeviceGetMigDeviceHandleByIndex", (void *, unsigned, void **), gpu, m, &partition))
+                print_uuid(nvml, partition);
+    }
+    return status;
+}
+
+int main(int count, char **arguments) {
+    if (strcmp(arguments[1], "nvml") == 0)
+        return list_devices();
+    if (strcmp(arguments[1], "cuda") == 0)
+        printf("%d\n", CALL(load("libcuda.so.1"), "cuInit", (unsigned), 0));
+    for (int i = 2; i < count; i++)
+        if (strcmp(arguments[1], "load") == 0)
+            puts(dlopen(arguments[i], RTLD_NOW) ? "loaded" : dlerror());
+        else
+            puts(open(arguments[i], O_RDONLY) < 0 ? strerrorname_np(errno) : "opened");
+    return 0;
+}

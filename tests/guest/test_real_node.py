@@ -1,0 +1,263 @@
+"""The chart and the image under real kubelet, containerd and runc. The tests share one machine, and run in order."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from dra_driver.kube.api import NODES, SLICES, namespaced
+from tests.support import eventually, helm, images
+from tests.support.guest import NODE, PATIENCE
+from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, request
+from tests.support.release import is_ready, pod, restarts
+
+CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"}
+LIBRARIES = (
+    "libcuda.so libcuda.so.1 libnvidia-ml.so.1 libnvidia-ptxjitcompiler.so.1 libnvidia-nvvm.so.4 "
+    "libnvcuvid.so.1 libnvidia-encode.so.1 libEGL_nvidia.so.0 libGLX_nvidia.so.0"
+)
+LIMITS = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit 0"
+
+
+def nodes_of_gpu(index):
+    return {f"/dev/nvidia{index}", f"/dev/dri/card{index}", f"/dev/dri/renderD{128 + index}"}
+
+
+def device_nodes(guest, running):
+    """Each must open as far as it can with no kernel driver behind it: past its mode and the device cgroup."""
+    found = guest.inside(
+        running, "/tools/busybox find /dev -type c -path '*nvidia*' -o -type c -path '*/dri/*'"
+    ).split()
+    assert guest.inside(running, f"/tools/probe open {' '.join(found)}").split() == ["ENXIO"] * len(found)
+    return set(found)
+
+
+def uuids(guest, running):
+    """What NVML shows, which NVIDIA's nvidia-smi must confirm."""
+    found = guest.inside(running, "/tools/probe nvml").split()
+    assert re.findall(r"UUID: ([^)]*)", guest.inside(running, "nvidia-smi -L")) == found
+    return found
+
+
+def ask_mps(guest, running, *commands):
+    lines = "\\n".join(commands)
+    return guest.inside(running, f"printf '{lines}\\n' | nvidia-cuda-mps-control").splitlines()
+
+
+def mps_daemons(guest):
+    return guest.shell("grep -l '^nvidia-cuda-mps' /proc/[0-9]*/comm", check=False).split()
+
+
+def slice_versions(cluster):
+    return {each["metadata"]["uid"]: each["metadata"]["resourceVersion"] for each in cluster.slices(NODE)}
+
+
+def test_waits_for_other_drivers_and_for_their_pods(guest, release):
+    cluster = guest.cluster
+    rival = pod("rival", command=["/opt/gpu-dra-driver/bin/python", "/tools/rival.py"])
+    for name, path in {"kubelet": "/var/lib/kubelet", "cdi": "/var/run/cdi"}.items():
+        rival["spec"]["volumes"].append({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
+        rival["spec"]["containers"][0]["volumeMounts"].append({"name": name, "mountPath": path})
+    release.run(rival)
+    eventually(lambda: cluster.api.get(f"{NODES}/{NODE}")["status"]["allocatable"].get("nvidia.com/gpu"), PATIENCE)
+    pool = {"name": NODE, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": DRIVER, "nodeName": NODE, "pool": pool, "devices": [{"name": "gpu-0"}]}
+    cluster.api.request("POST", SLICES, {"metadata": {"name": "theirs"}, "spec": spec})
+    held = release.run(
+        {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "theirs"}, "spec": {}},
+        claim("theirs", [request(deviceClassName="theirs")]),
+        pod("by-claim", "theirs"),
+        pod("by-resource", resources={"limits": {"nvidia.com/gpu": 1}}),
+    )
+    assert guest.inside(held["by-claim"], "echo $PREPARED_BY") == "rival"
+    theirs = slice_versions(cluster)
+
+    release.install()
+    said = release.standing_by("NVIDIA's DRA plugin serves this node")
+    assert "a GPU device plugin serves this node (nvidia.com/gpu)" in said
+    assert slice_versions(cluster) == theirs
+    assert guest.shell("ls /var/lib/kubelet/plugins_registry") == "gpu.nvidia.com-reg.sock"
+
+    cluster.kubectl("delete", "pod", "rival")
+    said = release.standing_by("stands by: pods hold GPUs that NVIDIA's DRA plugin prepared (default/by-claim)")
+    assert "pods hold GPUs that a device plugin gave them (default/by-resource)" in said
+    eventually(lambda: not cluster.slices(NODE), PATIENCE)
+    assert all(is_ready(release.workload(name)) for name in held)
+
+    # Only our plugin is left to let them go.
+    release.clear()
+    cluster.kubectl("delete", "deviceclass", "theirs")
+    assert guest.shell("ls /run/cdi") == ""
+
+
+def test_waits_for_the_kernel_driver_and_finds_the_gpu_operators_root(guest, release):
+    if not release.pods("plugin"):
+        release.install()
+    release.standing_by("is not under the driver root /run/nvidia/driver or /home/kubernetes/bin/nvidia or /;")
+    guest.shell("mv /mnt/driver/simulator.state /mnt/driver/unloaded")
+    guest.mount_driver()
+    release.standing_by("Driver Not Loaded")
+    (plugin,) = release.pods("plugin")
+    assert (is_ready(plugin), guest.cluster.slices(NODE)) == (False, [])
+
+    guest.shell("mv /mnt/driver/unloaded /mnt/driver/simulator.state")
+    plugin = release.only("plugin")
+    assert restarts(plugin) == 0
+    assert '"driver_root": "/run/nvidia/driver"' in guest.log(plugin)
+    offered = guest.cluster.offered(NODE)
+    assert [offered[f"gpu-{index}"]["attributes"]["uuid"]["string"] for index in range(4)] == guest.uuids[:4]
+    assert "simulated" not in offered["gpu-0"]["attributes"]
+
+
+def test_both_controllers_refuse_bad_parameters_without_privileges(guest, installed):
+    eventually(lambda: list(map(is_ready, installed.pods("controller"))) == [True, True], PATIENCE)
+    service = installed.api.get(namespaced("/api/v1", helm.NAMESPACE, "services", f"{helm.NAME}-webhook"))
+    bad = json.dumps(claim("bad", [request()], [opaque(gpu_config({"strategy": "mps"}))]))
+
+    def is_refused():
+        result = guest.cluster.kubectl("create", "--dry-run=server", "-f", "-", input=bad, check=False)
+        return 'did you mean "MPS"?' in result.stderr
+
+    for controller in installed.pods("controller"):
+        with guest.routing(service, controller):
+            eventually(is_refused)
+        identity = controller["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        status = guest.shell(f"cd /proc/$(cat /run/containerd/*/k8s.io/{identity}/init.pid) && cat status mounts")
+        assert re.search(r"^Uid:\s+65532\b.*^CapBnd:\s+0+$.*^overlay / overlay ro,", status, re.DOTALL | re.MULTILINE)
+        assert not is_refused()
+
+
+def test_containers_have_their_own_devices_and_no_others(guest, installed):
+    users = {"root": {}, "user": {"user": 1000, "image": images.RED_HAT}}
+    asks = {"whole": request(), "part": request("2g.20gb")}
+    pods = installed.run(
+        *(claim(f"{what}-{who}", [ask]) for what, ask in asks.items() for who in users),
+        *(pod(f"{what}-{who}", f"{what}-{who}", **options) for what in asks for who, options in users.items()),
+        pod("none"),
+    )
+    assert guest.inside(pods["whole-user"], "/tools/busybox id -u") == "1000"
+    assert device_nodes(guest, pods["none"]) == set()
+    for name in ("whole-root", "whole-user"):
+        gpu = installed.allocated(name)
+        assert device_nodes(guest, pods[name]) == CONTROL_NODES | nodes_of_gpu(gpu["index"])
+        assert uuids(guest, pods[name]) == [gpu["uuid"]]
+        assert "NVIDIA L4" in guest.inside(pods[name], "nvidia-smi")
+
+    capabilities, partitions = set(), set()
+    for name in ("part-root", "part-user"):
+        own = device_nodes(guest, pods[name]) - CONTROL_NODES - nodes_of_gpu(4)
+        assert [path.rstrip("0123456789") for path in own] == ["/dev/nvidia-caps/nvidia-cap"] * 2
+        parent, partition = uuids(guest, pods[name])
+        assert parent == guest.uuids[4]
+        capabilities |= own
+        partitions.add(partition)
+    assert len(capabilities) == 4
+    assert partitions == {each["uuid"] for each in guest.hardware()[4]["partitions"]}
+
+    # Root can make a node for a neighbour's GPU, but the device cgroup keeps it shut. Nor can it change its own.
+    neighbour = installed.allocated("whole-user")["index"]
+    forged = f"/tools/busybox mknod /dev/forged c 120 {neighbour} && /tools/probe open /dev/forged"
+    assert guest.inside(pods["whole-root"], forged) == "EPERM"
+    assert "Insufficient Permissions" in guest.inside(pods["whole-root"], "nvidia-smi -c PROHIBITED", check=False)
+
+
+def test_libraries_load_on_both_layouts_and_claims_combine(guest, installed):
+    pods = installed.run(
+        claim("shared", [request()]),
+        claim("part", [request("1g.10gb")]),
+        pod("debian", "shared", "part"),
+        pod("red-hat", "shared", image=images.RED_HAT),
+    )
+    for name, directory in {"debian": "/usr/lib/x86_64-linux-gnu", "red-hat": "/usr/lib64"}.items():
+        assert guest.inside(pods[name], f"/tools/probe load {LIBRARIES}").splitlines() == ["loaded"] * 9
+        searched = re.findall(r"(\S+) \(system search", guest.inside(pods[name], "/lib64/ld-linux-x86-64.so.2 --help"))
+        assert set(searched) & {"/usr/lib/x86_64-linux-gnu", "/usr/lib64"} == {directory}
+
+    shared, (partition,) = installed.allocated("shared")["uuid"], guest.hardware()[4]["partitions"]
+    assert uuids(guest, pods["debian"]) == [shared, guest.uuids[4], partition["uuid"]]
+    guest.cluster.kubectl("delete", "pod", "debian")
+    assert guest.hardware()[4]["partitions"] == []
+    assert uuids(guest, pods["red-hat"]) == [shared]
+    assert len(guest.shell("ls /run/cdi").split()) == 1
+
+
+@pytest.mark.parametrize("user", [0, 1000])
+def test_an_mps_client_reaches_its_daemon_and_cannot_change_its_limits(guest, installed, user):
+    config = [opaque(mps(threads=25, limit="2Gi"))]
+    client = installed.run(claim("mps", [request()], config), pod("client", "mps", user=user))["client"]
+    # NVIDIA's libcuda: 805 is the daemon's answer when its server finds no GPU, and 100 means that it was missed.
+    assert guest.inside(client, "/tools/probe cuda") == "805"
+    assert guest.inside(client, "CUDA_MPS_PIPE_DIRECTORY=/nowhere /tools/probe cuda") != "805"
+    assert "Initializing server process" in guest.shell("cat /var/lib/kubelet/plugins/*/mps/*/log/control.log")
+    for command in ("set_default_active_thread_percentage 100", "set_default_device_pinned_mem_limit 0 20G", "quit"):
+        assert re.match("Insufficient privileges|Not enough privilege", ask_mps(guest, client, command)[0])
+    assert ask_mps(guest, client, *LIMITS) == ["25.0", "2G"]
+
+    guest.inside(client, "echo shared >/dev/shm/note")
+    (daemon,) = mps_daemons(guest)
+    assert guest.shell(f"cat {daemon.removesuffix('comm')}root/dev/shm/note") == "shared"
+
+
+def test_a_kubelet_restart_brings_the_slices_back(guest, installed):
+    installed.run(claim("before", [request("1g.10gb")]), pod("before", "before"))
+    offered, old = guest.cluster.offered(NODE), slice_versions(guest.cluster)
+    guest.shell("kill $(cat /run/kubelet.pid)")
+    eventually(lambda: (new := slice_versions(guest.cluster)) and not new.keys() & old.keys(), PATIENCE)
+    assert guest.cluster.offered(NODE) == offered
+    installed.run(claim("after", [request("1g.10gb")]), pod("after", "after"))
+    assert len(guest.hardware()[4]["partitions"]) == 2
+    assert (restarts(installed.workload("before")), restarts(installed.only("plugin"))) == (0, 0)
+
+
+def test_an_upgrade_interrupts_no_pod_and_leaves_no_gap(guest, installed):
+    pods = installed.run(
+        claim("mps", [request("3g.40gb")], [opaque(mps("MigDeviceConfig", threads=50, limit="8Gi"))]),
+        claim("whole", [request()]),
+        pod("mps", "mps"),
+        pod("whole", "whole"),
+    )
+
+    def state():
+        now = {name: installed.workload(name)["status"]["containerStatuses"] for name in pods}
+        return now, guest.hardware(), mps_daemons(guest), slice_versions(guest.cluster)
+
+    before, supervisor = state(), installed.only("mps-supervisor")
+    installed.install("--wait", tag="2")
+    installed.only("plugin", tag="2")
+    # The new plugin does the work now, and with the old supervisor.
+    installed.run(claim("later", [request()], [opaque(mps())]), pod("later", "later"))
+    assert len(mps_daemons(guest)) == 2
+    guest.cluster.kubectl("delete", "pod", "later")
+
+    assert state() == before
+    assert installed.only("mps-supervisor")["status"]["containerStatuses"] == supervisor["status"]["containerStatuses"]
+    assert ask_mps(guest, pods["mps"], *LIMITS) == ["50.0", "8G"]
+
+    guest.cluster.kubectl("delete", "pod", "mps")
+    installed.only("mps-supervisor", tag="2")
+
+
+def test_uninstall_leaves_no_slices(guest, release):
+    guest.mount_driver()
+    if not release.pods("plugin"):
+        release.install()
+    release.wait_until_serving()
+    helm.helm("uninstall", helm.NAME, cluster=guest.cluster)
+    eventually(lambda: not guest.cluster.pods() and not guest.cluster.slices(NODE), PATIENCE)
+    assert guest.shell("find /var/lib/kubelet/plugins /var/lib/kubelet/plugins_registry -type s") == ""
+
+
+def test_the_notes_lead_to_a_first_pod_on_simulated_gpus(guest, release):
+    guest.shell("umount /run/nvidia/driver", check=False)
+    notes = release.install("--wait", "--set=simulate.gpus=h100:4,webhook.enabled=false", labelled=False)
+    assert "SIMULATED" in notes
+    offered = guest.cluster.offered(NODE)
+    assert [(name, each["attributes"]["simulated"]) for name, each in offered.items()] == [
+        (f"gpu-{index}", {"bool": True}) for index in range(4)
+    ]
+    manifests = re.search(r"<<END\n(.*)\nEND\n", notes, re.DOTALL)[1]
+    guest.cluster.apply(*yaml.safe_load_all(re.sub(r"image: \S+", f"image: {images.RED_HAT}", manifests)))
+    eventually(lambda: release.workload("first-gpu-pod")["status"]["phase"] in ("Succeeded", "Failed"), PATIENCE)
+    uuid = offered["gpu-0"]["attributes"]["uuid"]["string"]
+    assert guest.log(release.workload("first-gpu-pod")) == f"GPU 0: NVIDIA H100 80GB HBM3 (UUID: {uuid})"

@@ -1,0 +1,162 @@
+"""A node with real kubelet, containerd and runc, in a software-emulated machine. Its control plane is outside."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+from base64 import b64decode, b64encode
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from dra_driver.kube.api import NODES
+from dra_driver.sandbox.binaries import KUBERNETES_VERSION, cache_directory, conda_packages
+from dra_driver.sandbox.control_plane import free_port
+from dra_driver.sandbox.driver_root import install_on_node
+from dra_driver.sandbox.machine import DRIVER_VERSION, Machine
+from dra_driver.sandbox.models import parse_gpus
+from tests.support import REPOSITORY, eventually, images
+from tests.support.nvidia import find_nvidia_tools
+
+NODE, API_ADDRESS, API_PORT = "guest", "10.0.2.100", "6443"
+SOURCES = REPOSITORY / "tests/guest/machine"
+PATIENCE = 300
+
+
+def _reporting(script, shell):
+    return f'{shell} -c {shlex.quote(script)} </dev/null 2>&1; echo "[$?]"; exit\n'
+
+
+def _result(reply, check):
+    output, _, status = reply.strip().rpartition("[")
+    assert not check or status == "0]", reply
+    return output.strip()
+
+
+class Guest:
+    """Its second disk is at /mnt. /mnt/driver is a driver root with simulated GPUs and NVIDIA's own programs."""
+
+    def __init__(self, cluster, directory, gpus):
+        self.cluster = cluster
+        self._directory, self._gpus = directory, gpus
+        self._built = cache_directory() / "guest"
+        self._shell_port, self._route_port = free_port(), free_port()
+
+    def __enter__(self):
+        with subprocess.Popen([SOURCES / "build.sh", self._built]) as build:
+            images.assemble_driver()
+        assert build.returncode == 0
+        disk = self._directory / "disk.img"
+        subprocess.run(["mkfs.ext4", "-q", "-d", self._fill(self._directory / "disk"), disk, "1G"], check=True)
+        shutil.rmtree(self._directory / "disk")
+        api_port = urlsplit(self._kubeconfig()["clusters"][0]["cluster"]["server"]).port
+        network = (
+            f"user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{self._shell_port}-10.0.2.15:22,"
+            f"hostfwd=tcp:127.0.0.1:{self._route_port}-10.0.2.15:443,"
+            f"guestfwd=tcp:{API_ADDRESS}:{API_PORT}-cmd:{shutil.which('socat')} - TCP:127.0.0.1:{api_port}"
+        )
+        options = [
+            # The least processor that Red Hat 9 runs on. Newer instructions are slow to emulate.
+            "-accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nodefaults -display none -no-reboot",
+            "-serial file:console.log -device virtio-net-pci,netdev=net",
+            "-drive file=disk.img,format=raw,if=virtio,index=1,snapshot=on",
+            "-runas nobody",  # so that not even the guest's root is root here
+        ]
+        command = ["qemu-system-x86_64", "-drive", f"file={self._built}/root.img,format=raw,if=virtio,snapshot=on"]
+        command += [*" ".join(options).split(), "-netdev", network, "-kernel", self._built / "kernel"]
+        command += ["-initrd", self._built / "initramfs", "-append"]
+        # QEMU reuses the code that it has translated only at the same addresses, hence norandmaps.
+        speed = "norandmaps mitigations=off init_on_alloc=0 audit=0 apparmor=0 nowatchdog tsc=reliable"
+        command += [f"root=/dev/vda init=/init console=ttyS0 quiet panic=-1 {speed} gpu-dra-guest"]
+        self._qemu = subprocess.Popen(command, cwd=self._directory, stdin=subprocess.DEVNULL)
+        try:
+            eventually(self._is_ready, PATIENCE)
+        except BaseException:
+            print((self._directory / "console.log").read_text())
+            self.__exit__()
+            raise
+        # The controller that would lift a new node's taint is off.
+        self.cluster.api.request("PATCH", f"{NODES}/{NODE}", {"spec": {"taints": None}})
+        return self
+
+    def __exit__(self, *_):
+        self._qemu.kill()
+        self._qemu.wait()
+        (self._directory / "disk.img").unlink()
+
+    def _kubeconfig(self):
+        return json.loads(self.cluster.paths.kubeconfig.read_text())
+
+    def _fill(self, disk):
+        (disk / "tools").mkdir(parents=True)
+        images.write_images(disk / "images", self._built / "busybox")
+        node = conda_packages(f"kubelet-{KUBERNETES_VERSION}", [f"kubernetes-node=={KUBERNETES_VERSION}"])
+        for source in (node / "bin/kubelet", SOURCES / "init.sh"):
+            shutil.copy(source, disk)
+        for source in (self._built / "busybox", SOURCES / "rival.py"):
+            shutil.copy(source, disk / "tools")
+        subprocess.run(["cc", "-Wall", "-Werror", SOURCES / "probe.c", "-o", disk / "tools/probe"], check=True)
+
+        config, trusted = self._kubeconfig(), (self.cluster.paths.control_plane / "server.crt").read_bytes()
+        config["clusters"][0]["cluster"] = {
+            "server": f"https://{API_ADDRESS}:{API_PORT}",
+            "certificate-authority-data": b64encode(trusted).decode(),
+        }
+        (disk / "kubeconfig").write_text(json.dumps(config))
+
+        root, tools = disk / "driver", find_nvidia_tools()
+        install_on_node(root, parse_gpus(self._gpus), seed=NODE)
+        for program in tools.glob("nvidia-*"):
+            shutil.copy(program, root / "usr/bin")
+        shutil.copy(tools / "libcuda.so.1", root / f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
+        self.uuids = [gpu["uuid"] for gpu in Machine(root).report()]
+        return disk
+
+    def _is_ready(self):
+        assert self._qemu.poll() is None, "the guest has stopped"
+        conditions = (each for node in self.cluster.api.get(NODES)["items"] for each in node["status"]["conditions"])
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+    def shell(self, script, *, check=True):
+        """Its output and errors together."""
+        with socket.create_connection(("127.0.0.1", self._shell_port), PATIENCE) as connection:
+            connection.sendall(_reporting(script, "sh").encode())
+            with connection.makefile(errors="replace") as replies:
+                return _result(replies.read(), check)
+
+    def inside(self, pod, script, *, check=True):
+        """Runs it as a child of the container's first process, which serves a shell as the guest does."""
+        remote = f"printf %s {shlex.quote(_reporting(script, '/tools/busybox sh'))}"
+        return _result(self.shell(f"{remote} | socat -t{PATIENCE} - TCP:{pod['status']['podIP']}:2222,retry=60"), check)
+
+    def log(self, pod):
+        return self.shell(f"cut -d' ' -f4- /var/log/pods/*_{pod['metadata']['uid']}/*/*.log", check=False)
+
+    def hardware(self):
+        """Read from the simulator's state, behind the driver's back."""
+        (self._directory / "simulator.state").write_bytes(
+            b64decode(self.shell("base64 /mnt/driver/lib/firmware/nvidia/*/gsp_simulator.bin"))
+        )
+        return Machine(self._directory).report()
+
+    def mount_driver(self):
+        """As the GPU Operator's driver container does."""
+        root = "/run/nvidia/driver"
+        self.shell(f"mountpoint -q {root} || (mkdir -p {root} && mount --rbind /mnt/driver {root})")
+
+    @contextmanager
+    def routing(self, service, pod):
+        """In kube-proxy's place. A Service's address is on this machine's loopback."""
+        address, (port,) = service["spec"]["clusterIP"], service["spec"]["ports"]
+        assert address.startswith("127.")
+        target = f"TCP:{pod['status']['podIP']}:{port['targetPort']}"
+        self.shell(f"setsid socat TCP-LISTEN:443,fork,reuseaddr {target} >/dev/null 2>&1 & echo $! >/run/route.pid")
+        listen = f"TCP-LISTEN:{port['port']},bind={address},fork,reuseaddr"
+        with subprocess.Popen(["socat", listen, f"TCP:127.0.0.1:{self._route_port}"], process_group=0) as relay:
+            try:
+                yield
+            finally:
+                os.killpg(relay.pid, signal.SIGKILL)
+                self.shell("kill -9 -$(cat /run/route.pid)")

@@ -1,0 +1,60 @@
+"""The images that the guest runs, as archives that containerd imports."""
+
+import hashlib
+import io
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from dra_driver.sandbox.binaries import cache_directory, conda_packages
+from tests.support import REPOSITORY
+
+DRIVER, RED_HAT, PAUSE = "test.invalid/gpu-dra-driver", "test.invalid/red-hat:1", "test.invalid/pause:1"
+DEBIAN = f"{DRIVER}:1"
+
+
+def assemble_driver():
+    subprocess.run([REPOSITORY / "image/steps.sh", "assemble", cache_directory() / "image"], check=True)
+
+
+def write_images(directory, busybox):
+    directory.mkdir()
+    settings = dict(re.findall(r"^(USER|ENTRYPOINT) (.*)", (REPOSITORY / "Dockerfile").read_text(), re.MULTILINE))
+    config = {"User": settings["USER"], "Entrypoint": json.loads(settings["ENTRYPOINT"])}
+    archive(directory / "driver.tar", cache_directory() / "image/root", [DEBIAN, f"{DRIVER}:2"], config)
+
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        root.chmod(0o755)
+        shutil.copy(busybox, root)
+        archive(directory / "pause.tar", root, [PAUSE], {"Entrypoint": ["/busybox", "sleep", "100d"]})
+        # The glibc of a Red Hat 9 rebuild, whose loader searches /usr/lib64 and knows no Debian directory.
+        glibc = conda_packages("glibc-2.34", ["sysroot_linux-64==2.34"]) / "x86_64-conda-linux-gnu/sysroot/lib64"
+        (root / "usr/lib64").mkdir(parents=True)
+        (root / "usr/lib").mkdir()
+        for link in ("lib", "lib64"):
+            (root / link).symlink_to(f"usr/{link}")
+        for library in glibc.glob("*.so.[0-9]"):
+            shutil.copy(library, root / "usr/lib64")
+        archive(directory / "red-hat.tar", root, [RED_HAT], {})
+
+
+def archive(path, root, names, config):
+    layer = subprocess.check_output(["tar", "--create", "--numeric-owner", "--directory", root, "."])
+    image = {
+        "os": "linux",
+        "architecture": "amd64",
+        "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"], **config},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]
+    files = {"manifest.json": json.dumps(manifest).encode(), "config.json": json.dumps(image).encode()}
+    with tarfile.open(path, "w") as tar:
+        for name, content in (files | {"layer.tar": layer}).items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))

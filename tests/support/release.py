@@ -1,0 +1,112 @@
+"""The chart as it is installed in the guest, and pods that use it."""
+
+from dra_driver.kube.api import RESOURCE_API, namespaced
+from dra_driver.sandbox.control_plane import free_port
+from tests.support import eventually, helm, images
+from tests.support.guest import API_ADDRESS, API_PORT, NODE, PATIENCE
+
+# There is no kube-proxy.
+_API = [
+    {"name": "KUBERNETES_SERVICE_HOST", "value": API_ADDRESS},
+    {"name": "KUBERNETES_SERVICE_PORT", "value": API_PORT},
+]
+_WEBHOOK_PORT = free_port()
+
+
+def pod(name, *claims, image=images.DEBIAN, user=0, **container):
+    """One container, with all of these claims and the probes in /tools."""
+    main = {
+        "name": "main",
+        "image": image,
+        "command": ["/tools/busybox", "nc", "-ll", "-p", "2222", "-e", "/tools/busybox", "sh"],
+        "securityContext": {"runAsUser": user},
+        "resources": {"claims": [{"name": claim} for claim in claims]},
+        "volumeMounts": [{"name": "tools", "mountPath": "/tools", "readOnly": True}],
+    }
+    spec = {
+        "containers": [main | container],
+        "resourceClaims": [{"name": claim, "resourceClaimName": claim} for claim in claims],
+        "volumes": [{"name": "tools", "hostPath": {"path": "/mnt/tools"}}],
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def is_ready(found):
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in found["status"].get("conditions", ()))
+
+
+def restarts(found):
+    return sum(each["restartCount"] for each in found["status"]["containerStatuses"])
+
+
+class Release:
+    def __init__(self, guest):
+        self.guest, self.cluster, self.api = guest, guest.cluster, guest.cluster.api
+
+    def install(self, *arguments, tag="1", labelled=True):
+        label = "nvidia.com/gpu.present" + ("=true" if labelled else "-")
+        self.cluster.kubectl("label", "--overwrite", "node", NODE, label)
+        values = {
+            "image": {"repository": images.DRIVER, "tag": tag, "pullPolicy": "Never"},
+            "kubeletPlugin": {"containers": {"gpus": {"env": _API}}},
+            "controller": {"env": _API},
+            "webhook": {"servicePort": _WEBHOOK_PORT},
+        }
+        return helm.install(self.cluster, values, "--timeout=5m", *arguments)
+
+    def pods(self, component):
+        path = namespaced("/api/v1", helm.NAMESPACE, "pods")
+        return self.api.get(path, labelSelector=f"app.kubernetes.io/component={component}")["items"]
+
+    def only(self, component, tag="1"):
+        """Waits until the component has one pod, which is ready and has that image."""
+
+        def settled():
+            found = self.pods(component)
+            images_run = [each["spec"]["containers"][0]["image"] for each in found]
+            return images_run == [f"{images.DRIVER}:{tag}"] and is_ready(found[0]) and found[0]
+
+        return eventually(settled, PATIENCE)
+
+    def wait_until_serving(self):
+        for component in ("plugin", "mps-supervisor"):
+            eventually(lambda component=component: any(map(is_ready, self.pods(component))), PATIENCE)
+        eventually(lambda: self.cluster.slices(NODE), PATIENCE)
+
+    def standing_by(self, because):
+        """Waits until the newest Event about the node gives that reason, and gives all that it says."""
+
+        def said():
+            events = self.api.get("/api/v1/events", fieldSelector="reason=GPUDriverStandingBy")["items"]
+            events.sort(key=lambda each: int(each["metadata"]["resourceVersion"]))
+            return events and because in events[-1]["message"] and events[-1]["message"]
+
+        return eventually(said, PATIENCE)
+
+    def run(self, *objects):
+        """The pods among them by name, once all run."""
+        self.cluster.apply(*objects)
+        names = [each["metadata"]["name"] for each in objects if each["kind"] == "Pod"]
+        eventually(lambda: all(is_ready(self.workload(name)) for name in names), PATIENCE)
+        return {name: self.workload(name) for name in names}
+
+    def workload(self, name):
+        return self.api.get(namespaced("/api/v1", "default", "pods", name))
+
+    def allocated(self, claim):
+        """The attributes of the claim's one device."""
+        found = self.api.get(namespaced(RESOURCE_API, "default", "resourceclaims", claim))
+        (result,) = found["status"]["allocation"]["devices"]["results"]
+        attributes = self.cluster.offered(NODE)[result["device"]]["attributes"]
+        return {name: next(iter(value.values())) for name, value in attributes.items()}
+
+    def clear(self):
+        self.cluster.kubectl("delete", "pods,resourceclaims,resourceclaimtemplates", "--all")
+
+    def describe(self):
+        print(self.cluster.kubectl("get", "pods,events,resourceslices", "--all-namespaces").stdout)
+        for found in self.cluster.pods():
+            print(f"== {found['metadata']['name']}\n{self.guest.log(found)}")
+        print(self.guest.shell("tail -n 40 /var/log/kubelet.log"))
