@@ -25,13 +25,15 @@ dependencies() {
     python3 -m venv --without-pip $prefix
     local pinned=(install --require-hashes --no-deps --only-binary=:all: --requirement)
     pip "${pinned[@]}" "$source/image/build-requirements.txt"
-    pip --python $prefix/bin/python "${pinned[@]}" "$source/image/requirements.txt"
+    pip --python $prefix/bin/python "${pinned[@]}" "$source/image/requirements.txt" --no-compile
 }
 
 driver() {
     pip wheel --no-build-isolation --no-deps --no-index --wheel-dir /build/wheels "$source"
     pip --python $prefix/bin/python install --no-deps --no-index --force-reinstall /build/wheels/*.whl
+    # The root is read-only, so this is the one chance to byte-compile. Most of the kubernetes client is never used.
     $prefix/bin/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin'
+    $prefix/bin/python -c 'import dra_driver.gpu.mps.supervisor, dra_driver.sandbox.driver_root'
 }
 
 runtime() {

@@ -124,6 +124,7 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
 
         def agreed(unlike=None):
             served = {release.served(first), release.served(second)}
+            assert all(each in release.trusted() for each in served - {None, unlike})
             return len(served) == 1 and unlike not in served and served.pop()
 
         original = eventually(agreed)

@@ -13,6 +13,7 @@ from dra_driver.kube.api import NODES, SLICES
 from dra_driver.node import rpc
 from dra_driver.node.protocol import dra_pb2, pod_resources_pb2
 from dra_driver.sandbox.control_plane import free_port
+from dra_driver.system.sockets import socket_address
 from tests.support import eventually
 from tests.support.manifests import time_slicing
 
@@ -25,8 +26,8 @@ def listening(path):
     """The file stays afterwards, as that of a killed plugin does."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as server:
-        server.bind(str(path))
+    with socket.socket(socket.AF_UNIX) as server, socket_address(path) as address:
+        server.bind(address)
         server.listen(4096)
         yield
 

@@ -106,11 +106,11 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end -}}
 
-{{/* Takes a dict of variable to pod field. */}}
+{{/* Takes a dict of variable to pod field. Server-side apply sees a change where an atomic field lacks a default. */}}
 {{- define "gpu-dra-driver.fieldVariables" -}}
 {{- range $name, $field := . }}
 - name: {{ $name }}
-  valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+  valueFrom: {fieldRef: {apiVersion: v1, fieldPath: {{ $field }}}}
 {{- end }}
 {{- end -}}
 

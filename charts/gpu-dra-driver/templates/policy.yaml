@@ -7,10 +7,13 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices], scope: Cluster}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
   matchConditions:
     - name: is-the-plugin
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "plugin"))) | quote }}
@@ -64,8 +67,11 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations]}
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations], scope: Cluster}
   matchConditions:
     - name: is-the-controller
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "controller"))) | quote }}

@@ -1,5 +1,6 @@
 #!/bin/sh
 # The guest's first process, on the disk that the tests fill.
+PS4='+ $(cut -d" " -f1 /proc/uptime) '
 set -eux
 grep -qw gpu-dra-guest /proc/cmdline || { echo "this starts kubelet, and must run only in the guest" >&2 && exit 1; }
 export PATH=/usr/sbin:/usr/bin:/mnt
