@@ -25,8 +25,9 @@ driverName: gpu.nvidia.com
 deviceClasses:
   # gpu.nvidia.com and mig.nvidia.com. Turn this off while another release owns them.
   create: true
-  # Lets pods ask for a whole GPU by this resource, where Kubernetes' DRAExtendedResource gate is on.
-  extendedResourceName: nvidia.com/gpu
+  # Lets pods ask for a whole GPU by this resource. It needs Kubernetes' DRAExtendedResource gate.
+  # auto: nvidia.com/gpu from Kubernetes 1.36, where that gate is on by default.
+  extendedResourceName: auto
 
 # From 6 on, the plugin logs debugging detail.
 logVerbosity: 4

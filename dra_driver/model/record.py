@@ -70,6 +70,8 @@ class Holding(_Stored):
     uses: tuple[Use, ...]
     released: bool = False
     """The claim is gone, and what was made for it has yet to be undone."""
+    uncounted: Literal[True] | None = None
+    """It was allocated from NVIDIA's pool, so the scheduler takes the same devices in this driver's for free."""
 
 
 class Found(_Stored):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -21,7 +22,9 @@ log = structlog.get_logger()
 
 # A rival that restarts, or whose kubelet does, is out of sight for a while.
 _QUIET_POLLS = 3
-_MAY_RETURN = "another driver has just left this node; waiting to see that it stays away"
+# After a reboot it may start long after this plugin.
+_QUIET_POLLS_AT_START = 30
+_MAY_RETURN = "another driver had this node until lately; waiting to see that it stays away"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Standby:
 
     settings: Settings
     reasons: tuple[str, ...]
+    for_rival: bool = False
+    """The node is another driver's, which is no fault of this plugin's."""
     name_taken: bool = False
     """Another plugin serves under this driver's name, so kubelet's calls and the other slices are for that one."""
 
@@ -59,7 +64,10 @@ class Duty:
         self._open_gpus = open_gpus
         self._lookout = Lookout(settings)
         self._claims: Claims | None = None
+        self._rival_seen = settings.state_directory / "rival-seen"
         self._wary_until = self._name_taken_until = 0.0
+        if self._rival_seen.exists():
+            self._wary_until = time.monotonic() + _QUIET_POLLS_AT_START * settings.poll_seconds
         self._last: Claims | Standby | None = None
         self.current: Claims | Standby = Standby(settings, ("it is starting",))
 
@@ -84,13 +92,20 @@ class Duty:
         later = now + _QUIET_POLLS * self._settings.poll_seconds
         if reasons:
             self._wary_until = later
+            with suppress(OSError):  # a full disk is no reason to go on
+                self._rival_seen.touch()
         if self._settings.driver in signs.dra_plugins:
             self._name_taken_until = later
         if now >= self._wary_until:
+            self._rival_seen.unlink(missing_ok=True)
             return None
-        return Standby(self._settings, reasons or (_MAY_RETURN,), name_taken=now < self._name_taken_until)
+        return Standby(
+            self._settings, reasons or (_MAY_RETURN,), for_rival=True, name_taken=now < self._name_taken_until
+        )
 
     def _take_gpus(self) -> Claims:
         """Not while a rival is there, since holding NVML open can keep it from switching MIG mode."""
+        if self._lookout.kubelet_error:
+            raise DriverError(self._lookout.kubelet_error)
         self._claims = self._claims or self._open_gpus()
         return self._claims

@@ -21,44 +21,50 @@ _KUBELET_SECONDS = 10
 class Lookout:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._kubelet = settings.state_directory.parent.parent
+        self._plugins = settings.state_directory.parent
+        self._kubelet = self._plugins.parent
         self._pods: tuple[PodDevices, ...] | None = None
+        self.kubelet_error: str | None = None
+        """Set for as long as there is a kubelet to ask and it has never answered."""
 
     def signs(self, allocatable: Mapping[str, str], *, registered: bool) -> Signs:
         """`registered`: the file at this plugin's registration path is its own."""
-        own = {*self._settings.instance_sockets(), *([self._settings.registration_socket] if registered else [])}
-        others = [socket for socket in self._settings.registry_directory.glob("*.sock") if socket not in own]
+        # In this order, or a successor that registers just now would be taken for a stranger.
+        others = set(self._settings.registry_directory.glob("*.sock"))
+        others -= {*self._settings.instance_sockets(), *([self._settings.registration_socket] if registered else [])}
+        nvidia_mps = self._plugins.glob(f"{DEFAULT_DRIVER}/mps/*-*/pipe/control")
         device_plugins = (s for s in self._kubelet.glob("device-plugins/*.sock") if is_gpu_plugin_socket(s.name))
-        kubelet_error = self._ask_kubelet()
+        self._ask_kubelet()
         return Signs(
             dra_plugins=frozenset(name for name in self._gpu_drivers() if _serves(name, others)),
             device_plugin_sockets=frozenset(socket.name for socket in device_plugins if is_listening(socket)),
             allocatable=allocatable,
             nvidia_claims=nvidia_claims(self._settings.cdi_directory),
+            nvidia_mps_daemons=frozenset(socket.parts[-3] for socket in nvidia_mps if is_listening(socket)),
             pods=self._pods,
-            kubelet_error=kubelet_error,
         )
 
     def _gpu_drivers(self) -> set[str]:
         """NVIDIA's name, and each under which this driver has been installed here."""
-        states = (records.parent for records in self._settings.state_directory.parent.glob("*/gpus"))
+        states = (records.parent for records in self._plugins.glob("*/gpus"))
         installed = (state.name for state in states if (state / "locks").exists())
         return {DEFAULT_DRIVER, self._settings.driver, *installed}
 
-    def _ask_kubelet(self) -> str | None:
-        """The error, if any. While kubelet is away, its last answer holds."""
+    def _ask_kubelet(self) -> None:
+        """While kubelet is away, its last answer holds."""
         socket = self._kubelet / "pod-resources/kubelet.sock"
         try:
             if socket.exists():
                 request = pod_resources_pb2.ListPodResourcesRequest()
                 answer = rpc.call(socket, _POD_RESOURCES, "List", request, _KUBELET_SECONDS)
                 self._pods = tuple(map(_devices_of, answer.pod_resources))
+                self.kubelet_error = None
         except DriverError as error:
-            return str(error)
-        return None
+            if self._pods is None:
+                self.kubelet_error = f"kubelet does not say which pods hold GPUs: {error}"
 
 
-def _serves(driver: str, sockets: list[Path]) -> bool:
+def _serves(driver: str, sockets: set[Path]) -> bool:
     """By name, and not by asking: a plugin that is slow to answer is there all the same."""
     return any(re.fullmatch(rf"{re.escape(driver)}(-.*)?\.sock", each.name) and is_listening(each) for each in sockets)
 

@@ -37,8 +37,9 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
     services = KubeletServices(settings, duty)
 
     def why_not_ready() -> str | None:
-        if isinstance(duty.current, Standby):
-            return str(duty.current)
+        if isinstance(current := duty.current, Standby):
+            # A fleet in which some nodes are another driver's must not fail every rollout.
+            return None if current.for_rival else str(current)
         if not (pools.synced and publisher.mirror.synced.is_set()):
             return "waiting for the API server"
         return None if services.accepted else "waiting for kubelet to register the plugin"

@@ -80,9 +80,10 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
                 )
             )
     records = {}
+    uncounted = any("/" not in result.pool for result in claim.results)
     for name, view in views.items():
         if here := tuple(use for use in uses if use.ref.gpu == view.gpu.uuid):
-            holding = Holding(namespace=claim.namespace, name=claim.name, uses=here)
+            holding = Holding(namespace=claim.namespace, name=claim.name, uses=here, uncounted=uncounted or None)
             changes = {"claims": view.record.claims | {claim.uid: holding}, "found": _found(view, here)}
             records[name] = view.record.model_copy(update=changes)
     return records

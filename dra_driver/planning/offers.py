@@ -40,6 +40,8 @@ def offer_for(view: GpuView, layout: Layout, switch: Switch = Switch.WORKS) -> O
     gpu, policy, mig_on = view.gpu, view.policy, view.state.mig_enabled
     if switch is Switch.FAILED_WITH_CLAIM_WAITING:
         return Offer(gpu, notes=(f"nothing is offered while a claim waits for it: {_SWITCH_FAILED}",))
+    if any(holding.uncounted and not holding.released for holding in view.record.claims.values()):
+        return Offer(gpu, notes=("nothing is offered until its claims from NVIDIA's pool end",))
     why_fixed = view.why_mode_is_fixed or (_SWITCH_FAILED if switch is Switch.FAILED else None)
     switches = layout.has_counters and not why_fixed
     foreign = [instance.slot for instance in view.foreign_instances]

@@ -32,9 +32,9 @@ class Signs:
     allocatable: Mapping[str, str] = field(default_factory=dict)
     nvidia_claims: frozenset[str] = frozenset()
     """The UIDs for which NVIDIA's driver has written a CDI spec since the node booted."""
+    nvidia_mps_daemons: frozenset[str] = frozenset()
     pods: tuple[PodDevices, ...] | None = None
     """None where there is no kubelet to ask, or it has never answered."""
-    kubelet_error: str | None = None
 
 
 def rivals(signs: Signs) -> tuple[str, ...]:
@@ -53,13 +53,16 @@ def _serving(signs: Signs) -> Iterator[str]:
     offered = [name for name, count in signs.allocatable.items() if _GPU_RESOURCE.match(name) and count != "0"]
     if evidence := offered or signs.device_plugin_sockets:
         yield f"a GPU device plugin serves this node ({_some(evidence)}); remove it from the node"
+    if daemons := [f"mps-control-daemon-{each}" for each in signs.nvidia_mps_daemons]:
+        yield (
+            f"MPS daemons of NVIDIA's DRA plugin run ({_some(daemons)}); once their pods have ended, "
+            "delete those Deployments and reset the GPUs' compute mode with nvidia-smi -c DEFAULT"
+        )
 
 
 def _holding(signs: Signs) -> Iterator[str]:
     remedy = "let them end, or delete them"
     if signs.pods is None:
-        if signs.kubelet_error:
-            yield f"kubelet does not say which pods hold GPUs: {signs.kubelet_error}"
         if signs.nvidia_claims:
             yield f"NVIDIA's DRA plugin prepared claims that are still in use ({_some(signs.nvidia_claims)}); {remedy}"
         return

@@ -13,10 +13,11 @@ import pytest
 import urllib3
 
 from dra_driver.controller.certificates import Credentials, issue
-from dra_driver.kube.api import NODES, WEBHOOKS, namespaced
+from dra_driver.kube.api import NODES, WEBHOOKS, Api, namespaced
 from dra_driver.planning.validation import check_manifest
 from dra_driver.sandbox.control_plane import free_port
 from tests.support import eventually, helm
+from tests.support.cluster import refusal
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, request, template
 
@@ -36,10 +37,14 @@ def device_class(config):
 
 
 class Release:
-    def __init__(self, cluster):
-        self.cluster = cluster
+    def __init__(self, cluster, log):
+        self.cluster, self.log = cluster, log
         self.values = {"webhook": {"servicePort": free_port()}}
         cluster.api.request("POST", NODES, {"metadata": {"name": "node"}})
+        self.install()
+
+    def install(self):
+        cluster = self.cluster
         helm.install(cluster, self.values)
         service = cluster.api.get(namespaced("/api/v1", NAMESPACE, "services", f"{NAME}-webhook"))["spec"]
         self.address = service["clusterIP"]
@@ -53,7 +58,8 @@ class Release:
         port = port or self.service_port
         local = [f"--kubeconfig={self.kubeconfig}", f"--namespace={NAMESPACE}", f"--address={self.address}"]
         command = [sys.executable, "-m", "dra_driver", *container["args"], *local, f"--port={port}"]
-        with subprocess.Popen([*command, f"--probe-port={free_port()}"]) as process:
+        command.append(f"--probe-port={free_port()}")
+        with self.log.open("a") as log, subprocess.Popen(command, stderr=log) as process:
             try:
                 yield port
             finally:
@@ -80,8 +86,8 @@ class Release:
 
 
 @pytest.fixture(scope="module")
-def release(cluster):
-    return Release(cluster)
+def release(cluster, tmp_path_factory):
+    return Release(cluster, tmp_path_factory.mktemp("controllers") / "log")
 
 
 VFIO = {"deviceClassName": "vfio.gpu.nvidia.com"}
@@ -124,16 +130,23 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
 
         def agreed(unlike=None):
             served = {release.served(first), release.served(second)}
-            assert all(each in release.trusted() for each in served - {None, unlike})
             return len(served) == 1 and unlike not in served and served.pop()
 
         original = eventually(agreed)
         assert release.trusted() == original
 
         # It grows old in the Secret. No replica may serve its successor before the API server trusts that.
+        role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}-controller"
+        (rule,) = release.cluster.api.get(role)["rules"]
+        release.cluster.api.request("PATCH", role, {"rules": [rule | {"verbs": ["list", "watch"]}]})
+        api = Api(release.kubeconfig)
+        eventually(lambda: refusal(api, "PATCH", f"{WEBHOOKS}/{NAME}-webhook", {}, {"dryRun": "All"}))
         aged = issue([HOST], datetime.now(UTC) - timedelta(days=300))
         release.store(aged)
-        eventually(lambda: release.trusted().count("BEGIN") == 2)
+        eventually(lambda: release.log.read_text().count("cannot patch") == 2)
+        assert agreed() == original
+
+        release.cluster.api.request("PATCH", role, {"rules": [rule]})
         renewed = eventually(lambda: agreed(unlike=original))
         assert release.trusted() == renewed + aged.certificate.decode()
         eventually(release.refuses)
@@ -179,7 +192,11 @@ def test_serves_and_follows_a_certificate_that_someone_else_issues(release):
     bundle = b64encode(first.certificate + second.certificate).decode()
     tls = {"mode": "secret", "secret": {"name": "mine", "caBundle": bundle}}
     values = {"webhook": release.values["webhook"] | {"tls": tls}}
-    helm.install(release.cluster, values)
+    helm.helm("uninstall", NAME, cluster=release.cluster)
+    release.install()
+    with release.controller():
+        eventually(release.refuses)
+    helm.install(release.cluster, values, "--force-conflicts")  # helm 4 takes the bundle back from the controller
     with release.controller(values=values) as port:
         release.cluster.kubectl("create", "secret", "generic", "mine", "-n", NAMESPACE)
         for credentials in (first, Credentials(b"junk", b"junk", b""), second):

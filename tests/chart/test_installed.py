@@ -6,11 +6,12 @@ import shutil
 import pytest
 import yaml
 
-from dra_driver.kube.api import NODES, POOLS, SLICES, WEBHOOKS, ApiError, namespaced
+from dra_driver.kube.api import NODES, POOLS, SLICES, WEBHOOKS, namespaced
 from dra_driver.model.cluster import Features, Version
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.slices import resource_slices
 from tests.support import eventually, helm
+from tests.support.cluster import refusal
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, pool
 
@@ -27,14 +28,6 @@ def nodes(cluster):
     apis = {name: cluster.api_as(helm.pod_token(cluster, "plugin", name)) for name in ("one", "two", LONG)}
     eventually(lambda: refusal(apis["one"], "POST", SLICES, slice_of("two"), {"dryRun": "All"}))
     return apis
-
-
-def refusal(api, *request):
-    try:
-        api.request(*request)
-    except ApiError as error:
-        return str(error)
-    return None
 
 
 def slice_of(node, **spec):

@@ -175,3 +175,17 @@ def test_the_chart_and_the_image_have_the_versions_that_are_tested():
     )
     assert pinned
     assert set(pinned) <= set(tested), "run `make pins`"
+
+
+def test_a_tag_of_digits_stays_whole():
+    assert 'image: "gpu-dra-driver:20261001"' in render({"image": {"tag": 20261001}})
+
+
+@pytest.mark.parametrize(
+    ("value", "version", "expected"),
+    [("auto", "1.35.6", None), ("auto", "1.36.2-gke.1", "nvidia.com/gpu"), ("a.io/gpu", "1.34.3", "a.io/gpu")],
+)
+def test_the_extended_resource_is_set_where_the_api_server_keeps_it(value, version, expected):
+    rendered = objects({"deviceClasses": {"extendedResourceName": value}}, f"--kube-version={version}")
+    assert rendered["DeviceClass", "gpu.nvidia.com"]["spec"].get("extendedResourceName") == expected
+    assert "extendedResourceName" not in rendered["DeviceClass", "mig.nvidia.com"]["spec"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from dra_driver.kube.api import SLICES, namespaced
 from dra_driver.sandbox.kubelet.daemons import supervisor_command
 from dra_driver.sandbox.reports import mps_daemons
 from tests.support import eventually, nvidia
@@ -223,3 +224,44 @@ def test_mps_needs_no_right_to_create_workloads_and_a_failed_daemon_is_rolled_ba
     assert 'the MPS daemon did not start: it exited with 7, saying "no luck today"' in node.refuse(claim)
     program.write_bytes(original)
     assert node.ask_mps(node.prepare(claim), THREADS) == ["50.0"]
+
+
+@pytest.mark.parametrize("end", ["its last claim ends", "it breaks"])
+def test_an_outdated_supervisors_pod_is_deleted_once_it_runs_no_daemon(make_node, end):
+    node = make_node("l4:1", start=False)
+    cluster = node.sandbox
+    cluster.kubectl("create", "role", node.name, "--resource=pods", "--verb=list,delete")
+    cluster.kubectl("create", "rolebinding", node.name, f"--role={node.name}", "--user=gpu-dra-driver")
+    pods = namespaced("/api/v1", "default", "pods")
+
+    def create(revision):
+        labels = {"gpu.dra-driver.dev/supervisor-revision": revision, "gpu.dra-driver.dev/driver": node.driver}
+        spec = {"nodeName": node.name, "containers": [{"name": "c", "image": "none"}]}
+        created = node.api.request("POST", pods, {"metadata": {"generateName": "s-", "labels": labels}, "spec": spec})
+        return lambda: "deletionTimestamp" in node.api.get(f"{pods}/{created['metadata']['name']}")["metadata"]
+
+    def polled():
+        """A withdrawn slice is restored in the same pass that looks at the supervisor."""
+        for _ in range(2):
+            node.api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={node.name}"})
+            node.offered()
+
+    node.start_supervisor()
+    node.start()
+    claim = node.allocate("gpu-0", config=[mps()])
+    node.prepare(claim)
+    node.kill()
+    is_deleted = create("old")
+    node.start("--supervisor", "default", "new")
+    polled()
+    assert not is_deleted()
+    if end == "its last claim ends":
+        node.unprepare(claim)
+        eventually(is_deleted)
+    node.supervisor.terminate()
+    eventually(is_deleted)
+
+    # The DaemonSet makes the same again, so it is the plugin that is behind.
+    is_deleted = create("old")
+    polled()
+    assert not is_deleted()

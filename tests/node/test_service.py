@@ -77,9 +77,14 @@ def test_one_bad_claim_fails_no_other(make_node):
 
 
 def test_a_claim_allocated_from_nvidias_pool_for_this_node_is_prepared(make_node):
-    node = make_node("l4:1")
+    node = make_node("l4:2")
     assert "is not on node" in node.refuse(node.allocate("gpu-0", pool="another-node"))
-    assert node.try_prepare(node.allocate("gpu-0", pool=node.name)).devices[0].pool_name == node.name
+    claim = node.allocate("gpu-0", pool=node.name)
+    assert node.try_prepare(claim).devices[0].pool_name == node.name
+    # The scheduler does not count it against this driver's pool, and would hand the GPU out again.
+    eventually(lambda: list(node.offered()) == ["gpu-1"])
+    node.unprepare(claim)
+    eventually(lambda: list(node.offered()) == ["gpu-0", "gpu-1"])
 
 
 def test_refuses_a_device_that_a_prepared_claim_holds(make_node):

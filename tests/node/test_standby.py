@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, contextmanager
@@ -71,13 +72,13 @@ def test_leaves_the_node_and_its_slices_to_nvidias_plugin_until_that_is_gone(mak
     node = make_node("h100:1", start=False)
     publish_as_nvidia(node)
     with listening(node.paths.registry / name):
-        node.launch(QUICKLY)
+        node.launch(QUICKLY, f"--probe-port={(port := free_port())}")
         eventually(
             lambda: "NVIDIA's DRA plugin serves this node" in node.sandbox.kubectl("describe", "node", node.name).stdout
         )
         assert pools(node) == {node.name}
         assert [path.name for path in node.paths.registry.iterdir()] == [name]
-        assert not node.events("found GPUs")
+        assert (node.events("found GPUs"), probe(port, "/readyz")[0]) == ([], 200)
     eventually(lambda: pools(node) == {f"{node.name}/{node.driver}"})
     assert "waiting to see that it stays away" in reasons(node)
 
@@ -116,6 +117,38 @@ def test_changes_nothing_beside_a_rival_and_catches_up_afterwards(make_node, sig
         assert node.partitions() == [("1g.10gb", 6)]
     assert node.offered() == offered
     eventually(lambda: (node.hardware(), node.leftovers()) == (found, {}))
+
+
+def test_after_a_reboot_a_rival_that_was_there_gets_time_to_return(make_node):
+    node = make_node("l4:1", start=False)
+    with listening(node.paths.plugins.parent / "device-plugins/nvidia-gpu.sock"):
+        node.start()
+        node.kill()
+    node.start()
+    assert "waiting to see that it stays away" in node.refuse(node.allocate("gpu-0"))
+    node.kill()
+    node.start("--poll-seconds=0.1")
+    assert list(node.offered()) == ["gpu-0"]
+    node.restart()
+    node.prepare(node.allocate("gpu-0"))
+
+
+def test_an_mps_daemon_that_nvidias_plugin_left_still_has_the_gpu(make_node, tools):
+    node = make_node("l4:1", tools=tools, start=False)
+    pipe = node.paths.state / "mps/0f8fad5b-d9cb-469f-a165-70867728950e-1a2b3/pipe"
+    pipe.mkdir(parents=True)
+    pipe.chmod(0o777)
+    program = node.paths.driver_root / "usr/bin/nvidia-cuda-mps-control"
+    place = {"CUDA_MPS_PIPE_DIRECTORY": "/proc/self/cwd", "CUDA_MPS_LOG_DIRECTORY": "/proc/self/cwd"}
+    with subprocess.Popen([program, "-f"], cwd=pipe, env=place) as daemon:
+        try:
+            eventually((pipe / "control").exists)
+            node.start(QUICKLY)
+            assert f"mps-control-daemon-{pipe.parent.name}" in node.try_prepare(node.allocate("gpu-0")).error
+            assert daemon.poll() is None
+        finally:
+            daemon.kill()
+    assert list(node.offered()) == ["gpu-0"]
 
 
 def test_other_plugins_and_dead_ones_are_no_rivals(make_node):

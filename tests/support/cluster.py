@@ -6,7 +6,7 @@ import uuid
 
 import psutil
 
-from dra_driver.kube.api import Api, namespaced
+from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.model.cluster import parse_gates
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.binaries import control_plane_binaries
@@ -121,6 +121,14 @@ class Sandbox:
 
     def leftovers(self):
         return [path for node in self.paths.nodes() for path in leftovers(node)]
+
+
+def refusal(api, *request):
+    try:
+        api.request(*request)
+    except ApiError as error:
+        return str(error)
+    return None
 
 
 def leftovers(node):

@@ -26,7 +26,7 @@ USE = {"device": "gpu-0-mig-3g40gb-9-4", "ref": REF, "on_demand": True, "time_sl
 FORMAT_1 = {
     "format": 1,
     "boot_id": "boot",
-    "claims": {"uid": {"namespace": "team", "name": "job", "uses": [USE], "released": False}},
+    "claims": {"uid": {"namespace": "team", "name": "job", "uses": [USE], "released": False, "uncounted": True}},
     "found": {"mig_enabled": False, "compute_mode": 0, "time_slice": 2},
 }
 

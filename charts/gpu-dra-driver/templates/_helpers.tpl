@@ -63,7 +63,8 @@ subjects:
 
 {{- define "gpu-dra-driver.image" -}}
 {{- $image := .Values.image -}}
-{{- $version := $image.digest | empty | ternary (printf ":%v" ($image.tag | default .Chart.AppVersion)) (printf "@%s" $image.digest) -}}
+{{- $tag := $image.tag | default .Chart.AppVersion -}}
+{{- $version := $image.digest | empty | ternary (printf ":%v" (kindIs "string" $tag | ternary $tag (int64 $tag))) (printf "@%s" $image.digest) -}}
 image: {{ print $image.repository $version | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end -}}

@@ -38,7 +38,8 @@ spec:
             {{- if eq .Values.webhook.tls.mode "managed" }}
             - {{ printf "--webhook-configuration=%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}
             {{- end }}
-            - --port=9443
+            # The firewall of a private GKE cluster lets the API server reach this port.
+            - --port=10250
             - --probe-port=8081
           env:
             {{- include "gpu-dra-driver.fieldVariables" (dict "POD_IP" "status.podIP" "POD_NAMESPACE" "metadata.namespace") | trim | nindent 12 }}

@@ -13,7 +13,7 @@ spec:
     - ports: [{port: 443}, {port: 6443}]
   {{- if eq $component "controller" }}
   ingress:
-    - ports: [{port: 9443}]
+    - ports: [{port: 10250}]
   {{- end }}
 {{- end }}
 {{- end }}

@@ -15,7 +15,7 @@ spec:
   {{- if $settings.updateStrategy }}
   updateStrategy: {{ toJson $settings.updateStrategy }}
   {{- else }}
-  # All at once, or nodes on standby, which are never ready, would hold up the rest.
+  # All at once, or nodes that lack NVIDIA's driver, and so are never ready, would hold up the rest.
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}}
   {{- end }}
   template:

@@ -27,7 +27,7 @@ spec:
   selector:
     {{- include "gpu-dra-driver.selector" (list . "controller") | nindent 4 }}
   ports:
-    - {name: https, port: {{ int .Values.webhook.servicePort }}, targetPort: 9443}
+    - {name: https, port: {{ int .Values.webhook.servicePort }}, targetPort: 10250}
 {{- if eq $tls.mode "managed" }}
 ---
 # The controller fills it. A right to create Secrets would let it make a token for any account in the namespace.
