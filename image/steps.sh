@@ -12,7 +12,7 @@ prefix=/opt/gpu-dra-driver
 install_packages() {
     apt-get -qq update
     DEBIAN_FRONTEND=noninteractive apt-get -qq -oDpkg::Use-Pty=0 install --no-install-recommends "$@" >/dev/null
-    rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
 }
 
 pip() {
@@ -26,6 +26,7 @@ dependencies() {
     local pinned=(install --require-hashes --no-deps --only-binary=:all: --requirement)
     pip "${pinned[@]}" "$source/image/build-requirements.txt"
     pip --python $prefix/bin/python "${pinned[@]}" "$source/image/requirements.txt" --no-compile
+    rm -r $prefix/lib/python3*/site-packages/kubernetes/aio # a second client, 41 MB, that nothing imports
 }
 
 driver() {
@@ -67,7 +68,7 @@ assemble() {
     if [ "$stamp" != "$(cat "$out/stamp" 2>/dev/null)" ]; then
         rm -rf "$out/stamp" "$out/build" "$out/root"
         mkdir -p "$out"
-        "$source/scripts/debian-root.sh" "$suite" "$out/root"
+        "$source/scripts/debian-root.sh" "$suite" "$out/root" --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr
         cp -a "$out/root" "$out/build"
         run_in "$out/root" runtime &
         local runtime=$!

@@ -111,7 +111,8 @@ def test_waits_for_the_kernel_driver_and_finds_the_gpu_operators_root(guest, rel
 
 
 def test_both_controllers_refuse_bad_parameters_without_privileges(guest, installed):
-    eventually(lambda: list(map(is_ready, installed.pods("controller"))) == [True, True], PATIENCE)
+    installed.install("--wait", controller=True)
+    assert list(map(is_ready, installed.pods("controller"))) == [True, True]
     service = installed.api.get(namespaced("/api/v1", helm.NAMESPACE, "services", f"{helm.NAME}-webhook"))
     bad = json.dumps(claim("bad", [request()], [opaque(gpu_config({"strategy": "mps"}))]))
 
@@ -126,6 +127,7 @@ def test_both_controllers_refuse_bad_parameters_without_privileges(guest, instal
         status = guest.shell(f"cd /proc/$(cat /run/containerd/*/k8s.io/{identity}/init.pid) && cat status mounts")
         assert re.search(r"^Uid:\s+65532\b.*^CapBnd:\s+0+$.*^overlay / overlay ro,", status, re.DOTALL | re.MULTILINE)
         assert not is_refused()
+    installed.install()
 
 
 def test_containers_have_their_own_devices_and_no_others(guest, installed):
@@ -251,7 +253,7 @@ def test_uninstall_leaves_no_slices(guest, release):
 
 def test_the_notes_lead_to_a_first_pod_on_simulated_gpus(guest, release):
     guest.shell("umount /run/nvidia/driver", check=False)
-    notes = release.install("--wait", "--set=simulate.gpus=h100:4,webhook.enabled=false", labelled=False)
+    notes = release.install("--wait", "--set=simulate.gpus=h100:4", labelled=False)
     assert "SIMULATED" in notes
     offered = guest.cluster.offered(NODE)
     assert [(name, each["attributes"]["simulated"]) for name, each in offered.items()] == [

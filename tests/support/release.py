@@ -45,14 +45,15 @@ class Release:
     def __init__(self, guest):
         self.guest, self.cluster, self.api = guest, guest.cluster, guest.cluster.api
 
-    def install(self, *arguments, tag="1", labelled=True):
+    def install(self, *arguments, tag="1", labelled=True, controller=False):
+        """Each Python process takes a long time to start in the guest, so the controller runs only when asked for."""
         label = "nvidia.com/gpu.present" + ("=true" if labelled else "-")
         self.cluster.kubectl("label", "--overwrite", "node", NODE, label)
         values = {
             "image": {"repository": images.DRIVER, "tag": tag, "pullPolicy": "Never"},
             "kubeletPlugin": {"containers": {"gpus": {"env": _API}}},
             "controller": {"env": _API},
-            "webhook": {"servicePort": _WEBHOOK_PORT},
+            "webhook": {"enabled": controller, "servicePort": _WEBHOOK_PORT},
         }
         return helm.install(self.cluster, values, "--timeout=5m", *arguments)
 
