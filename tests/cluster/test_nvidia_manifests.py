@@ -98,6 +98,16 @@ def test_a_selector_that_matches_nothing_stays_pending(cluster, manifests):
     assert "cannot allocate all claims" in cluster.unschedulable("pod-cel-nomatch")
 
 
+def test_a_pod_that_asks_for_the_extended_resource_gets_a_gpu_where_the_gate_is_on(cluster, manifests):
+    cluster.kubectl("apply", "-f", manifests / "extended-resources/gpu-full.yaml")
+    if cluster.gates == "none":
+        assert "Insufficient nvidia.com/gpu" in cluster.unschedulable("gpu-full-pod", "extended-resource-gpu-full")
+    else:
+        assert [len(each["devices"]) for each in cluster.running(1).values()] == [1]
+        # 1.34 never frees such a claim if it is deleted before its pod.
+        cluster.kubectl("delete", "pod", "gpu-full-pod", "-n", "extended-resource-gpu-full")
+
+
 def test_many_pods_share_one_claim(cluster, manifests):
     cluster.kubectl("apply", "-f", manifests / "tests/rc-shared-gpu.yaml")
     template = (manifests / "tests/pods-shared-gpu.yaml").read_text()

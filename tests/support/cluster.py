@@ -21,15 +21,15 @@ class Sandbox:
     def __init__(self, directory, nodes, gates="all", aliases=()):
         """Without nodes it is a bare control plane, with nothing of the driver's in it."""
         self.paths = SandboxPaths(directory)
-        self._nodes, self._gates, self._aliases = nodes, gates, aliases
+        self._nodes, self.gates, self._aliases = nodes, gates, aliases
 
     def __enter__(self):
         if self._nodes:
             nodes = (f"--node={node}" for node in self._nodes)
-            dra_driver("sandbox", "up", "--dir", self.paths.root, f"--gates={self._gates}", *nodes)
+            dra_driver("sandbox", "up", "--dir", self.paths.root, f"--gates={self.gates}", *nodes)
         else:
             with starting(self.paths) as processes:
-                gates = parse_gates(self._gates)
+                gates = parse_gates(self.gates)
                 start_control_plane(self.paths, processes, control_plane_binaries(), gates, aliases=self._aliases)
         self.api = Api(self.paths.kubeconfig)
         return self

@@ -9,6 +9,9 @@ from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.system.locks import Locks
 
+EXTENDED = "(extended resources)"
+"""Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
+
 
 @dataclass
 class _Held:
@@ -60,6 +63,8 @@ class ClaimManager:
 
     def _claims_of(self, pod: Object) -> dict[str, Object]:
         named = [*pod["spec"].get("resourceClaims", ()), *pod["status"].get("resourceClaimStatuses", ())]
+        if extended := pod["status"].get("extendedResourceClaimStatus"):
+            named.append({"name": EXTENDED, **extended})
         namespace = pod["metadata"]["namespace"]
         return {
             entry["name"]: self._api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))

@@ -15,7 +15,7 @@ from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.sandbox.kubelet.claims import ClaimManager
+from dra_driver.sandbox.kubelet.claims import EXTENDED, ClaimManager
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.paths import NodePaths
@@ -101,9 +101,12 @@ class Pods:
                 raise
 
     def _container(self, pod: Object, container: Object, devices: Mapping[str, Sequence[dra_pb2.Device]]) -> Object:
+        mappings = pod["status"].get("extendedResourceClaimStatus", {}).get("requestMappings", ())
+        own = (each["requestName"] for each in mappings if each["containerName"] == container["name"])
+        uses = [*container.get("resources", {}).get("claims", ()), *({"name": EXTENDED, "request": r} for r in own)]
         given = [
             device
-            for use in container.get("resources", {}).get("claims", ())
+            for use in uses
             for device in devices.get(use["name"], ())
             if "request" not in use or not device.request_names or use["request"] in device.request_names
         ]
