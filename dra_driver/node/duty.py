@@ -92,7 +92,7 @@ class Duty:
         later = now + _QUIET_POLLS * self._settings.poll_seconds
         if reasons:
             self._wary_until = later
-            with suppress(OSError):  # a full disk is no reason to go on
+            with suppress(OSError):  # it stands by on a full disk too
                 self._rival_seen.touch()
         if self._settings.driver in signs.dra_plugins:
             self._name_taken_until = later

@@ -10,6 +10,7 @@ rm -rf "$out"
 mkdir -p "$out"
 
 # Trixie, since bookworm's containerd has no CDI.
+# shellcheck disable=SC2016
 "$here/../../../scripts/debian-root.sh" trixie "$out/root" \
     --include=busybox-static,containerd,containernetworking-plugins,iproute2,kmod,mount,runc,socat \
     --include=linux-image-cloud-amd64,tiny-initramfs,xz-utils \
