@@ -98,8 +98,8 @@ def test_waits_for_the_kernel_driver_and_finds_the_gpu_operators_root(guest, rel
     guest.shell("mv /mnt/driver/simulator.state /mnt/driver/unloaded")
     guest.mount_driver()
     release.standing_by("Driver Not Loaded")
-    (plugin,) = release.pods("plugin")
-    assert (is_ready(plugin), guest.cluster.slices(NODE)) == (False, [])
+    eventually(lambda: list(map(is_ready, release.pods("plugin"))) == [False], PATIENCE)
+    assert guest.cluster.slices(NODE) == []
 
     guest.shell("mv /mnt/driver/unloaded /mnt/driver/simulator.state")
     plugin = release.only("plugin")
