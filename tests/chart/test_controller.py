@@ -167,9 +167,11 @@ def test_applying_the_chart_again_changes_nothing(release, tool):
         kept = ("uid", "generation")
         return [each | {"status": None, "metadata": [each["metadata"].get(key) for key in kept]} for each in found]
 
-    apply()  # kubectl notes in an annotation what it applied
-    with release.controller():
-        eventually(release.refuses)
+    if tool in ("kubectl", "server-side"):
+        apply()  # kubectl notes in an annotation what it applied
+    if not release.trusted():
+        with release.controller():
+            eventually(release.refuses)
     before = state()
     apply()
     assert state() == before

@@ -35,7 +35,11 @@ def test_runs_the_demo(tmp_path, source):
         package = f"git+{REPOSITORY.as_uri()}"
     else:
         pytest.skip("needs a git checkout")
-    pip(python, "install", "--no-compile", "--constraint", REPOSITORY / "constraints.txt", package)
+    # uv only saves time here: pip installs whatever declared dependency is still missing.
+    pinned = ["--constraint", REPOSITORY / "constraints.txt"]
+    declared = ["--python", python, "--requirement", REPOSITORY / "pyproject.toml"]
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "--quiet", *declared, *pinned], check=False)
+    pip(python, "install", "--no-compile", *pinned, package)
 
     for folder in ("scripts", "examples"):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder)

@@ -44,7 +44,7 @@ def render(values=None, *arguments, **options):
 
 def objects(values=None, *arguments):
     """By kind and by name, less the release's."""
-    found = filter(None, yaml.safe_load_all(render(values, *arguments)))
+    found = filter(None, yaml.load_all(render(values, *arguments), yaml.CSafeLoader))
     return {(each["kind"], each["metadata"]["name"].removeprefix(f"{NAME}-")): each for each in found}
 
 
