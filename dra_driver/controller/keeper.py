@@ -32,14 +32,15 @@ class Keeper:
         self._configuration = (
             Mirror(api, WEBHOOKS, on_change, fields=f"metadata.name={configuration}") if configuration else None
         )
+        self._mirrors = [mirror for mirror in (self._secret, self._configuration) if mirror]
 
     def start(self) -> None:
-        for mirror in filter(None, [self._secret, self._configuration]):
+        for mirror in self._mirrors:
             mirror.start()
 
     def tend(self) -> Credentials | None:
         """What to serve, or None while a change is under way. A certificate is trusted before it is served."""
-        if not all(mirror.synced.is_set() for mirror in filter(None, [self._secret, self._configuration])):
+        if not all(mirror.synced.is_set() for mirror in self._mirrors):
             return None
         secret = next(iter(self._secret.objects), None)
         if not secret:

@@ -35,23 +35,23 @@ class DriverRoot:
     def on_host(self, inside: PurePosixPath | str) -> str:
         return str(self.host_path / str(inside).lstrip("/"))
 
-    def follow(self, inside: PurePosixPath | str) -> PurePosixPath:
-        """Follows links without leaving the root, as absolute ones otherwise would. A loop ends at a link."""
+    def follow(self, inside: PurePosixPath | str) -> PurePosixPath | None:
+        """Follows links without leaving the root, as absolute ones otherwise would. None for a loop."""
         resolved, pending, links = PurePosixPath("/"), list(PurePosixPath(inside).parts), 0
-        while pending:
+        while pending and links <= _MOST_LINKS:
             part = pending.pop(0)
             candidate = resolved.parent if part == ".." else resolved / part
-            if part not in ("/", "..") and self.local(candidate).is_symlink() and links < _MOST_LINKS:
+            if part not in ("/", "..") and self.local(candidate).is_symlink():
                 pending[:0] = PurePosixPath(self.local(candidate).readlink()).parts
                 links += 1
             else:
                 resolved = candidate
-        return resolved
+        return None if pending else resolved
 
     def resolve(self, inside: PurePosixPath | str) -> PurePosixPath | None:
         """As `follow`, but None if nothing is there."""
         resolved = self.follow(inside)
-        return resolved if os.path.exists(self.local(resolved)) and not self.local(resolved).is_symlink() else None
+        return resolved if resolved and os.path.exists(self.local(resolved)) else None
 
     def find(self, name: str, directories: Iterable[str]) -> PurePosixPath | None:
         return next(filter(None, (self.resolve(PurePosixPath(directory, name)) for directory in directories)), None)
@@ -99,7 +99,7 @@ class DriverRoots:
         """`host` is where this process sees the host's root, and `chosen` a path on the host."""
         whole = DriverRoot(host, Path("/"))
         paths = [chosen] if chosen else map(Path, _USUAL_ROOTS)
-        return cls(tuple(DriverRoot(whole.local(whole.follow(str(path))), path, host) for path in paths))
+        return cls(tuple(DriverRoot(whole.local(whole.follow(str(path)) or str(path)), path, host) for path in paths))
 
     def find(self) -> DriverRoot:
         for root in self.candidates:

@@ -44,20 +44,23 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
             return "waiting for the API server"
         return None if services.accepted else "waiting for kubelet to register the plugin"
 
+    def review() -> None:
+        if duty.review(registered=services.in_place):
+            wake.set()
+        services.follow_duty()
+
     settings.state_directory.mkdir(parents=True, exist_ok=True)
     pools.start()
     publisher.mirror.start()
-    upkeep = threading.Thread(target=Upkeep(settings, api, pools, publisher, duty, wake).run, args=[stop], daemon=True)
     with Probes(settings.probe_address, why_not_ready) as probes, services:
         pools.wait_for_node()
-        while not stop.is_set():
-            if duty.review(registered=services.in_place):
-                wake.set()
-            services.follow_duty()
-            if upkeep.ident is None:
-                upkeep.start()
+        review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
+        threading.Thread(
+            target=Upkeep(settings, api, pools, publisher, duty, wake).run, args=[stop], daemon=True
+        ).start()
+        while not stop.wait(settings.poll_seconds):
+            review()
             probes.beat()
-            stop.wait(settings.poll_seconds)
     log.info("stopped")
 
 

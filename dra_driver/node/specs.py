@@ -27,6 +27,10 @@ def _prefix(driver: str) -> str:
     return cdi_kind(driver).replace("/", "-") + "_"
 
 
+def _path(settings: Settings, uid: str, form: str = "json") -> Path:
+    return settings.cdi_directory / f"{_prefix(settings.driver)}{uid}.{form}"
+
+
 def nvidia_claims(directory: Path) -> frozenset[str]:
     """The UIDs that NVIDIA's driver has specs for. It names them as this driver does, but writes YAML."""
     prefix = _prefix(DEFAULT_DRIVER)
@@ -36,13 +40,12 @@ def nvidia_claims(directory: Path) -> frozenset[str]:
 def remove_spec(settings: Settings, uid: str) -> None:
     """Whoever wrote it: once NVIDIA's plugin is gone, kubelet brings the claims that it prepared to this one."""
     for form in ("json", "yaml"):
-        (settings.cdi_directory / f"{_prefix(settings.driver)}{uid}.{form}").unlink(missing_ok=True)
+        _path(settings, uid, form).unlink(missing_ok=True)
 
 
 class Specs:
     def __init__(self, settings: Settings, root: DriverRoot, hardware: Hardware) -> None:
-        self._driver = settings.driver
-        self._directory = settings.cdi_directory
+        self._settings = settings
         self._installation = Installation(root, settings.cdi_hook)
         self._nodes = DeviceNodes(root)
         self._hardware = hardware
@@ -51,27 +54,24 @@ class Specs:
     def write(self, claim: Claim, views: Mapping[str, GpuView]) -> None:
         """Call once the hardware is ready. `views` are by GPU name, and their records hold the claim."""
         grants = [self._grant(claim, result, views[gpu_name_of(result.device)]) for result in claim.results]
-        spec = cdi_spec(self._driver, claim.uid, grants, self._nodes.control(), self._installation.files())
-        self._directory.mkdir(parents=True, exist_ok=True)
+        spec = cdi_spec(self._settings.driver, claim.uid, grants, self._nodes.control(), self._installation.files())
+        self._settings.cdi_directory.mkdir(parents=True, exist_ok=True)
         with self._locks.hold([f"spec/{claim.uid}"]):
-            replace_file(self._path(claim.uid), json.dumps(spec))
+            replace_file(_path(self._settings, claim.uid), json.dumps(spec))
             # One that NVIDIA's driver left for this claim would make its devices ambiguous.
-            self._path(claim.uid).with_suffix(".yaml").unlink(missing_ok=True)
+            _path(self._settings, claim.uid, "yaml").unlink(missing_ok=True)
 
     def refresh(self, uid: str, views: Iterable[GpuView]) -> None:
         """Corrects the device nodes of the claim's spec, if it has one, on these GPUs."""
         with self._locks.hold([f"spec/{uid}"]):
-            if not self._path(uid).exists():
+            if not _path(self._settings, uid).exists():
                 return
-            spec = json.loads(self._path(uid).read_text())
+            spec = json.loads(_path(self._settings, uid).read_text())
             for view in views:
                 for use in (use for holder, use in view.record.uses() if holder == uid):
                     nodes, capabilities = self._nodes_of(view.gpu, use.ref)
                     spec = with_device_nodes(spec, uid, use.device, nodes + capabilities)
-            replace_file(self._path(uid), json.dumps(spec))
-
-    def _path(self, uid: str) -> Path:
-        return self._directory / f"{_prefix(self._driver)}{uid}.json"
+            replace_file(_path(self._settings, uid), json.dumps(spec))
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
         """The GPU's nodes, and those of the partition if there is one."""

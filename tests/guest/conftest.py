@@ -33,8 +33,7 @@ def installed(release):
     """Each test ends with no workload, the hardware as it began, and nothing left on the node."""
     guest = release.guest
     guest.mount_driver()
-    if not release.pods("plugin"):
-        release.install()
+    release.install_if_absent()
     release.wait_until_serving()
     before = guest.hardware()
     yield release

@@ -92,8 +92,7 @@ def test_waits_for_other_drivers_and_for_their_pods(guest, release):
 
 
 def test_waits_for_the_kernel_driver_and_finds_the_gpu_operators_root(guest, release):
-    if not release.pods("plugin"):
-        release.install()
+    release.install_if_absent()
     release.standing_by("is not under the driver root /run/nvidia/driver or /home/kubernetes/bin/nvidia or /;")
     guest.shell("mv /mnt/driver/simulator.state /mnt/driver/unloaded")
     guest.mount_driver()
@@ -242,8 +241,7 @@ def test_an_upgrade_interrupts_no_pod_and_leaves_no_gap(guest, installed):
 
 def test_uninstall_leaves_no_slices(guest, release):
     guest.mount_driver()
-    if not release.pods("plugin"):
-        release.install()
+    release.install_if_absent()
     release.wait_until_serving()
     helm.helm("uninstall", helm.NAME, cluster=guest.cluster)
     eventually(lambda: not guest.cluster.pods() and not guest.cluster.slices(NODE), PATIENCE)

@@ -57,6 +57,10 @@ class Release:
         }
         return helm.install(self.cluster, values, "--timeout=5m", *arguments)
 
+    def install_if_absent(self):
+        if not self.pods("plugin"):
+            self.install()
+
     def pods(self, component):
         path = namespaced("/api/v1", helm.NAMESPACE, "pods")
         return self.api.get(path, labelSelector=f"app.kubernetes.io/component={component}")["items"]

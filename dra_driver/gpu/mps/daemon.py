@@ -36,11 +36,6 @@ class ControlDaemon:
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
-    def _root(self) -> DriverRoot:
-        """Sought when it is needed, since the supervisor may start before NVIDIA's driver is installed."""
-        return self._roots.find()
-
-    @property
     def spec(self) -> DaemonSpec | None:
         """The settings that were last confirmed."""
         try:
@@ -53,7 +48,8 @@ class ControlDaemon:
 
     def ensure(self, spec: DaemonSpec) -> None:
         """Clients can connect only once the limits hold. The directories stay, since containers have them mounted."""
-        control = Control(self._root.program(_CONTROL), self._pipe)
+        root = self._roots.find()  # only now, since the supervisor may start before NVIDIA's driver is installed
+        control = Control(root.program(_CONTROL), self._pipe)
         # Readable by all: the daemon runs each server as its clients' user.
         for directory in (self._directory, self._pipe, self._client, self._log.parent, self._shm):
             directory.mkdir(exist_ok=True)
@@ -63,7 +59,7 @@ class ControlDaemon:
             control.configure(spec)
         else:
             try:
-                self._start(spec, control)
+                self._start(root, spec, control)
                 control.configure(spec)
             except DriverError:
                 # Only the new daemon: the server of one that died may still have running clients.
@@ -83,7 +79,7 @@ class ControlDaemon:
         """Also ends the servers that earlier daemons left when they died, which still hold the GPU."""
         if self.is_running():
             with suppress(DriverError, OSError):
-                Control(self._root.program(_CONTROL), self._pipe).quit()
+                Control(self._roots.find().program(_CONTROL), self._pipe).quit()
             wait_for(lambda: not self.is_running(), _QUIT_SECONDS, every=_POLL_SECONDS)
         for pid in self._processes():
             with suppress(ProcessLookupError):
@@ -120,16 +116,16 @@ class ControlDaemon:
                     found.append(pid)
         return found
 
-    def _start(self, spec: DaemonSpec, control: Control) -> None:
-        program = self._root.program(_CONTROL)
-        server = self._root.find_program("nvidia-cuda-mps-server")
+    def _start(self, root: DriverRoot, spec: DaemonSpec, control: Control) -> None:
+        program = root.program(_CONTROL)
+        server = root.find_program("nvidia-cuda-mps-server")
         pipe = reachable(self._pipe)
         environment = {
             "CUDA_MPS_PIPE_DIRECTORY": pipe,
             "CUDA_VISIBLE_DEVICES": ",".join(spec.uuids),
             "CUDA_MPS_LOG_DIRECTORY": f"{pipe}/../{self._log.parent.name}",
-            "PATH": str(self._root.local(server).parent if server else program.parent),
-            "LD_LIBRARY_PATH": f"{pipe}/../{self._link_libraries().name}",
+            "PATH": str(root.local(server).parent if server else program.parent),
+            "LD_LIBRARY_PATH": f"{pipe}/../{self._link_libraries(root).name}",
         }
         command = [str(program), "-f", *(["-M"] if spec.multi_user else [])]
 
@@ -171,13 +167,13 @@ class ControlDaemon:
             )
         return DriverError(f"the MPS daemon did not start: {cause}; check that {_CONTROL} -f runs on the node")
 
-    def _link_libraries(self) -> Path:
+    def _link_libraries(self, root: DriverRoot) -> Path:
         """The driver's libraries alone. Its own directory would also give the server the host's libc."""
         directory = self._directory / "lib"
         shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir()
-        links = {name: path for path, names in Installation(self._root).libraries() for name in names}
+        links = {name: path for path, names in Installation(root).libraries() for name in names}
         for name, path in links.items():
             if "/" not in name:
-                (directory / name).symlink_to(self._root.local(path))
+                (directory / name).symlink_to(root.local(path))
         return directory
