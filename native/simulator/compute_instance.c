@@ -159,13 +159,14 @@ static unsigned most_mig_devices(const struct sim_gpu *gpu) {
 nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
     ENTER(device, GPU);
     REQUIRE(count, INVALID_ARGUMENT);
-    *count = most_mig_devices(call.gpu);
+    *count = call.gpu->mig_mode ? most_mig_devices(call.gpu) : 0;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *found) {
     ENTER(device, GPU);
     REQUIRE(call.gpu->profile_count, NOT_SUPPORTED);
+    REQUIRE(call.gpu->mig_mode, NOT_FOUND);
     REQUIRE(found && index < most_mig_devices(call.gpu), INVALID_ARGUMENT);
     for (unsigned i = 0; i < SIM_MAX_INSTANCES; i++) {
         const struct sim_instance *instance = &call.gpu->instances[i];

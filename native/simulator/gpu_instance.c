@@ -142,7 +142,7 @@ static struct sim_instance *occupy(struct sim_gpu *gpu, const struct sim_profile
 
 nvmlReturn_t nvmlDeviceGetGpuInstanceRemainingCapacity(nvmlDevice_t device, unsigned id, unsigned *count) {
     ENTER(device, GPU);
-    REQUIRE(call.gpu->mig_mode, NOT_SUPPORTED);
+    REQUIRE(shows_profiles(call.gpu), NOT_SUPPORTED);
     struct sim_gpu trial = *call.gpu;
     const struct sim_profile *profile = profile_by_id(&trial, id);
     REQUIRE(profile && count, INVALID_ARGUMENT);
@@ -206,7 +206,7 @@ nvmlReturn_t nvmlGpuInstanceDestroy(nvmlGpuInstance_t instance) {
 
 nvmlReturn_t nvmlDeviceGetGpuInstances(nvmlDevice_t device, unsigned id, nvmlGpuInstance_t *found, unsigned *count) {
     ENTER(device, GPU);
-    REQUIRE(call.gpu->mig_mode, NOT_SUPPORTED);
+    REQUIRE(shows_profiles(call.gpu), NOT_SUPPORTED);
     const struct sim_profile *profile = profile_by_id(call.gpu, id);
     REQUIRE(profile && found && count, INVALID_ARGUMENT);
     *count = 0;

@@ -1,5 +1,5 @@
-# The GPUs that can be simulated. Figures follow NVIDIA's MIG user guide and published nvidia-smi output; none was
-# read from hardware by this project. B200's three largest profiles and H200's 7g memory are second-hand.
+# The GPUs that can be simulated. The H200's profiles were read from one, under driver 580. The other figures follow
+# NVIDIA's MIG user guide and published nvidia-smi output; B200's three largest profiles are second-hand.
 #
 # architecture, brand, addressing_mode: the ends of NVML's constant names.
 # memory_mib: absent on unified-memory parts, where NVML does not report it.
@@ -86,10 +86,10 @@ h200:
   profiles:
     - [1g.18gb,          0, 19, 1, 7,  16384, [16, 1, 1, 0, 1, 0], 1, [0, 1, 2, 3, 4, 5, 6]]
     - [1g.18gb+me,       7, 20, 1, 1,  16384, [16, 1, 1, 0, 1, 1], 1, [0, 1, 2, 3, 4, 5, 6]]
-    - [1g.35gb,          9, 15, 1, 4,  33024, [26, 1, 1, 0, 1, 0], 2, [0, 2, 4, 6]]
-    - [2g.35gb,          1, 14, 2, 3,  33024, [32, 2, 2, 0, 2, 0], 2, [0, 2, 4]]
-    - [3g.71gb,          2,  9, 3, 2,  71168, [60, 3, 3, 0, 3, 0], 4, [0, 4]]
-    - [4g.71gb,          3,  5, 4, 1,  71168, [64, 4, 4, 0, 4, 0], 4, [0]]
+    - [1g.35gb,          9, 15, 1, 4,  33280, [26, 1, 1, 0, 1, 0], 2, [0, 2, 4, 6]]
+    - [2g.35gb,          1, 14, 2, 3,  33280, [32, 2, 2, 0, 2, 0], 2, [0, 2, 4]]
+    - [3g.71gb,          2,  9, 3, 2,  71424, [60, 3, 3, 0, 3, 0], 4, [0, 4]]
+    - [4g.71gb,          3,  5, 4, 1,  71424, [64, 4, 4, 0, 4, 0], 4, [0]]
     - [7g.141gb,         4,  0, 7, 1, 143360, [132, 8, 7, 0, 7, 1], 8, [0]]
 
 b200:

@@ -1,41 +1,26 @@
-"""On a machine with real GPUs, compares them with the simulator. Only reads, and skips anywhere else."""
+"""On a machine with real GPUs, compares them with the simulator. Only reads."""
 
-import os
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.installation import Installation
-from dra_driver.gpu.nvml import Nvml
 from dra_driver.sandbox.models import models
 from tests.support.gpus import states
 
-pytestmark = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs a real GPU")
 
-PATH = Path(os.environ.get("DRIVER_ROOT", "/"))
-ROOT = DriverRoot(PATH, PATH)
-
-
-@pytest.fixture(scope="module")
-def real():
-    with closing(Nvml(ROOT)) as nvml:
-        return [nvml.observe(gpu.uuid) for gpu in nvml.gpus]
-
-
-def test_discovery_agrees_with_nvidia_smi(real):
-    query = [ROOT.program("nvidia-smi"), "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+def test_discovery_agrees_with_nvidia_smi(root, real):
+    query = [root.program("nvidia-smi"), "--query-gpu=index,uuid,name", "--format=csv,noheader"]
     found = [f"{state.gpu.index}, {state.gpu.uuid}, {state.gpu.product_name}" for state in real]
     assert found == subprocess.check_output(query, text=True).splitlines()
 
 
-def test_the_drivers_files_are_found(real):
-    names = {name for library in Installation(ROOT).files().libraries for name in library.names}
+def test_the_drivers_files_are_found(root, real):
+    names = {name for library in Installation(root).files().libraries for name in library.names}
     assert {"libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1"} <= names
-    assert all(Path(DeviceNodes(ROOT).of_gpu(state.gpu)[0].host_path).is_char_device() for state in real)
+    assert all(Path(DeviceNodes(root).of_gpu(state.gpu)[0].host_path).is_char_device() for state in real)
 
 
 def test_the_simulated_model_is_like_the_real_one(real):
