@@ -51,12 +51,12 @@ def make_node(control_plane, workspace):
     """A node whose plugin the test calls itself, in kubelet's place."""
     with ExitStack() as stack:
 
-        def make(gpus, *, tools=None, modes=None, start=True):
+        def make(gpus, *, tools=None, modes=None, start=True, **spec):
             node = stack.enter_context(Node(control_plane, workspace, gpus))
             if tools:
                 tools.install(node.paths.driver_root)
-            if modes:
-                node.set_pool(modes)
+            if modes or spec:
+                node.set_pool(modes, **spec)
             if start:
                 node.start()
             return node

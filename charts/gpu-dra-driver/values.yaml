@@ -23,11 +23,18 @@ simulate:
 driverName: gpu.nvidia.com
 
 deviceClasses:
-  # gpu.nvidia.com and mig.nvidia.com. Turn this off while another release owns them.
+  # gpu.nvidia.com, share.gpu.nvidia.com and mig.nvidia.com. Turn this off while another release owns any of them.
   create: true
   # Lets pods ask for a whole GPU by this resource. It needs Kubernetes' DRAExtendedResource gate.
   # auto: nvidia.com/gpu from Kubernetes 1.36, where that gate is on by default.
   extendedResourceName: auto
+
+# GPUPools: the spec of each, by its name. docs/pools.md has the fields.
+#   inference: {modes: [Whole, Share], share: {strategy: MPS}}
+pools: {}
+
+# NVIDIA's way of sharing, for GPUs that no pool selects: memory, unlimited, or a number of shares.
+consumableShares: ""
 
 # From 6 on, the plugin logs debugging detail.
 logVerbosity: 4
@@ -94,7 +101,7 @@ controller:
     limits: {memory: 256Mi}
 
 webhook:
-  # If off, there is no controller, and bad parameters show only when a pod starts.
+  # If off, bad parameters show only when a pod starts.
   enabled: true
   servicePort: 443
   tls:

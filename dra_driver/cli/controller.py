@@ -11,12 +11,15 @@ from dra_driver.model.names import DEFAULT_DRIVER
 
 def controller(
     *,
-    namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="The namespace of the Secret.")],
-    secret: Annotated[str, typer.Option(help="The Secret that holds the webhook's certificate.")],
+    namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret and the ConfigMap.")],
+    secret: Annotated[
+        str | None, typer.Option(help="The Secret that holds the webhook's certificate. No webhook if absent.")
+    ] = None,
     webhook_configuration: Annotated[
         str | None,
         typer.Option(help="Issue and renew the certificate, and have this ValidatingWebhookConfiguration trust it."),
     ] = None,
+    pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
     driver_name: DriverName = DEFAULT_DRIVER,
     kubeconfig: Kubeconfig = None,
     address: Address = "127.0.0.1",
@@ -24,15 +27,18 @@ def controller(
     probe_port: ProbePort = None,
     log_format: LogFormat = "auto",
 ) -> None:
-    """Run the admission webhook, which refuses bad claim parameters when they are applied."""
+    """Keep each GPUPool's conditions and DeviceClass, and refuse bad claim parameters when they are applied."""
     from dra_driver.controller.keeper import Keeper
-    from dra_driver.controller.service import Controller
+    from dra_driver.controller.pools import PoolKeeper
+    from dra_driver.controller.service import Admission, run_controller
     from dra_driver.controller.webhook import Webhook
     from dra_driver.kube.api import Api
     from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
-    wake = threading.Event()
-    keeper = Keeper(Api(kubeconfig), wake.set, namespace=namespace, secret=secret, configuration=webhook_configuration)
-    probe_address = (address, probe_port) if probe_port else None
-    Controller(keeper, Webhook(driver_name), wake).run((address, port), probe_address, stop_on_signal())
+    api, wake, admission = Api(kubeconfig), threading.Event(), None
+    if secret:
+        keeper = Keeper(api, wake.set, namespace=namespace, secret=secret, configuration=webhook_configuration)
+        admission = Admission(keeper, Webhook(driver_name), (address, port))
+    pool_keeper = PoolKeeper(api, driver_name, (namespace, pools) if pools else None)
+    run_controller(pool_keeper, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())

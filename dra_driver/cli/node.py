@@ -37,6 +37,15 @@ def _check_marks(marks: list[str] | None) -> list[str] | None:
     return marks
 
 
+def _consumable_shares(text: str) -> str | int | None:
+    from dra_driver.model.pool import parse_consumable_shares
+
+    try:
+        return None if text in ("", "disabled") else parse_consumable_shares(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--consumable-shares") from None
+
+
 def node(
     *,
     node_name: Annotated[str, typer.Option(envvar="NODE_NAME", help="The name of this Node.")],
@@ -60,8 +69,13 @@ def node(
         float, typer.Option(min=0.1, max=60, help="How often to look for changes to the GPUs, and for other drivers.")
     ] = 10,
     switch_mig_mode: Annotated[
-        bool, typer.Option("--switch-mig-mode", help="Treat a GPU that no GPUPool selects as if one listed both modes.")
+        bool,
+        typer.Option("--switch-mig-mode", help="Give GPUs that no GPUPool selects the modes Whole and MIG."),
     ] = False,
+    consumable_shares: Annotated[
+        str,
+        typer.Option(metavar="memory|unlimited|N", help="For GPUs that no GPUPool selects, as in a GPUPool."),
+    ] = "",
     mark: Annotated[
         list[str] | None, typer.Option(callback=_check_marks, help="An attribute to set to true on every device.")
     ] = None,
@@ -79,6 +93,7 @@ def node(
     """Run the kubelet plugin: publish this node's GPUs and prepare claims on them."""
     from dra_driver.node.plugin import run_plugin
     from dra_driver.node.settings import Settings
+    from dra_driver.planning.policy import Defaults
     from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format, verbose=verbose)
@@ -94,7 +109,7 @@ def node(
         instance=instance,
         poll_seconds=poll_seconds,
         probe_address=(address, probe_port) if probe_port else None,
-        switch_mig_mode=switch_mig_mode,
+        defaults=Defaults(switch_mig_mode, _consumable_shares(consumable_shares)),
         marks=tuple(mark or ()),
         supervisor=supervisor,
     )

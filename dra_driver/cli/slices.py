@@ -29,9 +29,12 @@ def slices(
     """Print the ResourceSlices that nodes with these GPUs would publish."""
     from dra_driver.model.cluster import Features, parse_gates, parse_version
     from dra_driver.planning.layout import layout_for
+    from dra_driver.planning.notes import limitations
+    from dra_driver.planning.offers import offer_for
+    from dra_driver.planning.policy import pools_selecting
     from dra_driver.planning.slices import resource_slices
     from dra_driver.sandbox.models import parse_gpus
-    from dra_driver.sandbox.preview import discover, idle_offers
+    from dra_driver.sandbox.preview import discover, idle_views
 
     layout = layout_for(Features(parse_version(kubernetes), parse_gates(gates)))
     pools = [each for path in pool or () for each in _read_pools(path)]
@@ -39,8 +42,14 @@ def slices(
     for number, gpus in enumerate(node):
         name = f"node-{number}"
         labels = {HOSTNAME_LABEL: name} | dict(map(_parse_label, label or ()))
-        offers = idle_offers(discover(parse_gpus(gpus), name), layout, labels, pools)
-        notes = [f"{offer.gpu.name}: {note}" for offer in offers for note in offer.notes]
+        views = idle_views(discover(parse_gpus(gpus), name), labels, pools)
+        offers = [offer_for(view, layout.abilities) for view in views]
+        notes = [f"{view.gpu.name}: {note}" for view in views for note in limitations(view, layout)]
+        notes += [
+            f"{view.gpu.name}: GPUPool {each.metadata.name} is ignored, since {view.policy.pool} comes first"
+            for view in views
+            for each in pools_selecting(view.gpu, labels, pools)[1:]
+        ]
         notes += [
             f"the nodeSelector of GPUPool {each.metadata.name} does not match; give the node labels with --label"
             for each in pools
@@ -54,7 +63,7 @@ def slices(
         for note in notes:
             print(f"note: {name}: {note}", file=sys.stderr)
         items += resource_slices(offers, layout, driver=driver_name, node=name)
-    headers = ["SLICE", "DEVICE", "TYPE", "PROFILE", "MEMORY"]
+    headers = ["SLICE", "DEVICE", "TYPE", "PROFILE", "MEMORY", "SHAREABLE", "POOL"]
     show(output, {"apiVersion": "v1", "kind": "List", "items": items}, headers, _rows(items))
 
 
@@ -82,7 +91,9 @@ def _read_pools(path: Path) -> list["GpuPool"]:
 def _rows(items: list[dict[str, Any]]) -> Iterator[list[str]]:
     for item in items:
         for device in item["spec"].get("devices", ()):
-            kind, profile = (device["attributes"].get(name, {}).get("string", "") for name in ("type", "profile"))
+            attributes = device["attributes"]
+            kind, profile, pool = (attributes.get(name, {}).get("string", "") for name in ("type", "profile", "pool"))
+            shareable = "yes" if attributes["shareable"]["bool"] else ""
             memory = device.get("capacity", {}).get("memory", {}).get("value", "")
             if kind != "placeholder":
-                yield [item["metadata"]["name"], device["name"], kind, profile, memory]
+                yield [item["metadata"]["name"], device["name"], kind, profile, memory, shareable, pool]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dra_driver.cli.options import DriverName
+from dra_driver.cli.options import DriverName, Gates
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import DEFAULT_DRIVER
 
@@ -13,12 +13,14 @@ from dra_driver.model.names import DEFAULT_DRIVER
 def validate(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")],
     driver_name: DriverName = DEFAULT_DRIVER,
+    gates: Gates = "all",
 ) -> None:
-    """Check claim parameters and GPUPools without a cluster. Exits with 1 on any error."""
+    """Check claims, their parameters and GPUPools without a cluster. Exits with 1 on any error."""
     from dra_driver.cli.manifests import describe, manifest_files, read_manifests
+    from dra_driver.model.cluster import parse_gates
     from dra_driver.planning.validation import check_manifest
 
-    failed = False
+    failed, enabled = False, parse_gates(gates)
     for path in manifest_files(files):
         try:
             manifests = read_manifests(path)
@@ -28,7 +30,7 @@ def validate(
             continue
         valid = True
         for number, manifest in enumerate(manifests, start=1):
-            for problem in check_manifest(manifest, driver_name):
+            for problem in check_manifest(manifest, driver_name, enabled):
                 print(f"{path}: {'warning' if problem.warning else 'error'}: {describe(manifest, number)}: {problem}")
                 valid &= problem.warning
         if valid:

@@ -1,11 +1,13 @@
 """`dra-driver controller`: its parts, put together."""
 
 import threading
+from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 
 from dra_driver.controller.certificates import Credentials
 from dra_driver.controller.keeper import Keeper
+from dra_driver.controller.pools import PoolKeeper
 from dra_driver.controller.webhook import Webhook
 from dra_driver.model.errors import DriverError
 from dra_driver.system.probes import Address, Probes
@@ -15,34 +17,24 @@ log = structlog.get_logger()
 _CHECK_SECONDS = 10
 
 
-class Controller:
-    def __init__(self, keeper: Keeper, webhook: Webhook, wake: threading.Event) -> None:
-        """`wake` is set by the keeper, when what it watches has changed."""
+class Admission:
+    """The webhook, with its certificate."""
+
+    def __init__(self, keeper: Keeper, webhook: Webhook, address: Address) -> None:
         self._keeper = keeper
         self._webhook = webhook
-        self._wake = wake
+        self._address = address
         self._served: Credentials | None = None
         self._problem: str | None = None
 
-    def run(self, address: Address, probe_address: Address | None, stop: threading.Event) -> None:
-        def wake_at_stop() -> None:
-            stop.wait()
-            self._wake.set()
-
-        threading.Thread(target=wake_at_stop, daemon=True).start()
+    def serving(self) -> AbstractContextManager[None]:
         self._keeper.start()
-        with self._webhook.serving(address), Probes(probe_address, self._why_not_ready) as probes:
-            while not stop.is_set():
-                self._tend()
-                probes.beat()
-                self._wake.wait(_CHECK_SECONDS)
-                self._wake.clear()
-        log.info("stopped")
+        return self._webhook.serving(self._address)
 
-    def _why_not_ready(self) -> str | None:
+    def why_not_ready(self) -> str | None:
         return None if self._served else self._problem or "waiting for a certificate"
 
-    def _tend(self) -> None:
+    def tend(self) -> None:
         try:
             if (credentials := self._keeper.tend()) and credentials != self._served:
                 self._webhook.use(credentials)
@@ -53,3 +45,29 @@ class Controller:
             if str(error) != self._problem:
                 log.warning("cannot keep the certificate", reason=str(error))
             self._problem = str(error)
+
+
+def run_controller(
+    pools: PoolKeeper,
+    admission: Admission | None,
+    probe_address: Address | None,
+    wake: threading.Event,
+    stop: threading.Event,
+) -> None:
+    """`wake` is set by the certificate's keeper, when what it watches has changed."""
+
+    def wake_at_stop() -> None:
+        stop.wait()
+        wake.set()
+
+    threading.Thread(target=wake_at_stop, daemon=True).start()
+    threading.Thread(target=pools.run, args=[stop], name="pools", daemon=True).start()
+    why_not_ready = admission.why_not_ready if admission else lambda: None
+    with admission.serving() if admission else nullcontext(), Probes(probe_address, why_not_ready) as probes:
+        while not stop.is_set():
+            if admission:
+                admission.tend()
+            probes.beat()
+            wake.wait(_CHECK_SECONDS)
+            wake.clear()
+    log.info("stopped")

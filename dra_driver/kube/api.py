@@ -19,6 +19,7 @@ Object = dict[str, Any]
 NODES = "/api/v1/nodes"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 SLICES = f"{RESOURCE_API}/resourceslices"
+CLASSES = f"{RESOURCE_API}/deviceclasses"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 POOLS = f"/apis/{API_VERSION}/gpupools"
 
@@ -63,10 +64,16 @@ class Api:
         result: Object = self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).json()
         return result
 
-    def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Object]:
+    def list(self, path: str, query: Mapping[str, str], *, metadata_only: bool) -> Object:
+        form = "PartialObjectMetadataList" if metadata_only else None
+        result: Object = self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).json()
+        return result
+
+    def watch(self, path: str, query: Mapping[str, str], seconds: int, *, metadata_only: bool) -> Iterator[Object]:
         """Ends when the server ends it, after `seconds` at the latest."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        response = self._open("GET", path, None, query, seconds + _TIMEOUT_SECONDS, stream=True)
+        form = "PartialObjectMetadata" if metadata_only else None
+        response = self._open("GET", path, None, query, seconds + _TIMEOUT_SECONDS, stream=True, form=form)
         try:
             for event in (json.loads(line) for line in response if line.strip()):
                 if event["type"] == "ERROR":
@@ -81,10 +88,19 @@ class Api:
             response.release_conn()
 
     def _open(
-        self, method: str, path: str, body: Object | None, query: Mapping[str, str], seconds: int, *, stream: bool
+        self,
+        method: str,
+        path: str,
+        body: Object | None,
+        query: Mapping[str, str],
+        seconds: int,
+        *,
+        stream: bool,
+        form: str | None = None,
     ) -> Any:
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": media_type, "User-Agent": "gpu-dra-driver"}
+        accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
+        headers = {"Accept": accept, "Content-Type": media_type, "User-Agent": "gpu-dra-driver"}
         # Asked for each time, because the token rotates.
         headers |= {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values() if auth["value"]}
         try:

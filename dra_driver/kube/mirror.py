@@ -17,10 +17,13 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 class Mirror:
-    def __init__(self, api: Api, path: str, on_change: Callable[[], object], *, fields: str = "") -> None:
+    def __init__(
+        self, api: Api, path: str, on_change: Callable[[], object], *, fields: str = "", metadata_only: bool = False
+    ) -> None:
         self._api = api
         self._path = path
         self._query = {"fieldSelector": fields} if fields else {}
+        self._metadata_only = metadata_only
         self._on_change = on_change
         self._objects: dict[str, Object] = {}
         self.synced = threading.Event()
@@ -52,9 +55,9 @@ class Mirror:
             time.sleep(pause * random.uniform(0.5, 1))
 
     def _list(self) -> str:
-        listed = self._api.get(self._path, **self._query)
+        listed = self._api.list(self._path, self._query, metadata_only=self._metadata_only)
         self.connections += 1
-        self._publish({each["metadata"]["uid"]: each for each in listed["items"]})
+        self._publish({each["metadata"]["uid"]: each for each in listed["items"] or ()})
         return str(listed["metadata"]["resourceVersion"])
 
     def _follow(self, version: str) -> None:
@@ -62,7 +65,8 @@ class Mirror:
         while True:
             seconds = random.randint(*_WATCH_SECONDS)
             due = time.monotonic() + seconds
-            for event in self._api.watch(self._path, self._query | {"resourceVersion": version}, seconds):
+            query = self._query | {"resourceVersion": version}
+            for event in self._api.watch(self._path, query, seconds, metadata_only=self._metadata_only):
                 metadata = event["object"]["metadata"]
                 version = metadata["resourceVersion"]
                 if event["type"] == "DELETED":

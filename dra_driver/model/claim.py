@@ -1,11 +1,15 @@
 """An allocated ResourceClaim, as far as the driver reads it."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from dra_driver.model.decoding import Lenient, decode
 from dra_driver.model.errors import DriverError, quote
+from dra_driver.model.quantity import parse_quantity
 
 
 class Opaque(Lenient):
@@ -27,6 +31,18 @@ class Result(Lenient):
     pool: str
     device: str
     admin_access: bool = False
+    share_id: str | None = Field(None, alias="shareID")
+    consumed_capacity: dict[str, Annotated[int, BeforeValidator(parse_quantity)]] | None = None
+    """Only of a device that several claims can have."""
+    device_class: str = ""
+    """From the claim's spec."""
+    repeat: int = 0
+    """How often the claim has had this device before: the scheduler may choose a shared one for several requests."""
+
+    @property
+    def label(self) -> str:
+        """Unique within its claim."""
+        return label_of(self.device, self.repeat) + ("-admin" if self.admin_access else "")
 
     @property
     def parent_request(self) -> str:
@@ -57,6 +73,10 @@ class Claim:
     """From the lowest precedence to the highest."""
 
 
+def label_of(device: str, repeat: int) -> str:
+    return f"{device}.{repeat}" if repeat else device
+
+
 def is_uid(text: str) -> bool:
     """Whether `text` is safe in a file name and a CDI device name."""
     return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", text))
@@ -77,8 +97,23 @@ def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
         for index, config in by_precedence
         if config.opaque and config.opaque.driver == driver
     )
-    results = tuple(result for result in devices.results if result.driver == driver)
-    return Claim(metadata["uid"], metadata["namespace"], metadata["name"], results, configs)
+    classes, seen, results = _classes(claim), Counter[str](), []
+    for result in (result for result in devices.results if result.driver == driver):
+        known = {"device_class": classes.get(result.request, ""), "repeat": seen[result.label]}
+        results.append(result.model_copy(update=known))
+        seen[result.label] += 1
+    return Claim(metadata["uid"], metadata["namespace"], metadata["name"], tuple(results), configs)
+
+
+def _classes(claim: dict[str, Any]) -> dict[str, str]:
+    """By the name of each request and subrequest."""
+    classes = {}
+    for request in claim.get("spec", {}).get("devices", {}).get("requests") or ():
+        classes[request["name"]] = request.get("exactly", {}).get("deviceClassName", "")
+        classes |= {
+            f"{request['name']}/{sub['name']}": sub["deviceClassName"] for sub in request.get("firstAvailable", ())
+        }
+    return classes
 
 
 def _config_path(index: int, config: DeviceConfig, claim: dict[str, Any]) -> str:

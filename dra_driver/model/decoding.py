@@ -79,7 +79,7 @@ def field_path(location: Sequence[str | int]) -> str:
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> Problem:
-    location, kind = error["loc"], error["type"]
+    location, kind = tuple(part for part in error["loc"] if part != "[key]"), error["type"]
     path, context = field_path(location), error.get("ctx", {})
     if kind == "extra_forbidden":
         owner, name = _model_at(model, location[:-1]), str(location[-1])

@@ -173,5 +173,9 @@ class GpuState:
 
 
 def gpu_name_of(device: str) -> str:
-    """`gpu-0` for that GPU and for each of its partitions."""
-    return device.partition("-mig-")[0]
+    """`gpu-0` for that GPU, and for each of its partitions and slots."""
+    return re.split(r"-mig-|-slot-", device, maxsplit=1)[0]
+
+
+def names_a_partition(device: str) -> bool:
+    return "-mig-" in device

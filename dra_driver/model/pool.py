@@ -1,16 +1,24 @@
 """GPUPool: which GPUs are offered in which modes."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from dra_driver.model.decoding import UNQUOTED, Lenient, Strict, one_of
+from dra_driver.model.errors import quote
 from dra_driver.model.gpu import Gpu
 from dra_driver.model.names import API_VERSION
+from dra_driver.model.parameters import Strategy
 
-Mode = Annotated[Literal["Whole", "MIG"], one_of(["Whole", "MIG"])]
+Mode = Literal["Whole", "Share", "MIG"]
+Placement = Literal["Compact", "FirstFit", "LeftToRight", "RightToLeft"]
+
+MOST_TENANTS = 1000
+MOST_SLOTS = 64  # with its partitions, a GPU must fit in one slice
+_LONGEST_NAME = 63  # it is an attribute of each device
 
 
 class Requirement(Strict):
@@ -46,23 +54,102 @@ class GpuSelector(Strict):
         return (named or not self.models) and (gpu.index in self.indices or not self.indices)
 
 
+def parse_consumable_shares(value: object) -> str | int:
+    """Raises ValueError."""
+    if isinstance(value, str) and value in ("memory", "unlimited"):
+        return value
+    if re.fullmatch(r"[1-9][0-9]{0,3}", str(value)) and int(str(value)) <= MOST_TENANTS:
+        return int(str(value))
+    raise ValueError(f"unknown value {quote(value)}; use memory, unlimited or a number from 1 to {MOST_TENANTS}")
+
+
+def _check_profile(name: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,2}g\.[0-9]{1,4}gb([+-][a-z.]{1,10})?", name):
+        raise ValueError(f"{quote(name)} is not the name of a MIG profile; write it like 1g.10gb")
+    return name
+
+
+_ProfileName = Annotated[str, AfterValidator(_check_profile)]
+_Percent = Annotated[int, Field(strict=True, ge=100, le=10000), UNQUOTED]
+
+
+class Oversubscription(Strict):
+    compute: _Percent = 100
+    memory: _Percent = 100
+
+
+class ShareSpec(Strict):
+    strategy: Strategy = "TimeSlicing"
+    max_tenants: Annotated[int, Field(strict=True, ge=1, le=MOST_TENANTS), UNQUOTED] | None = None
+    slots: Annotated[int, Field(strict=True, ge=1, le=MOST_SLOTS), UNQUOTED] | None = None
+    oversubscription: Oversubscription = Field(default_factory=Oversubscription)
+    consumable_shares: Annotated[str | int, BeforeValidator(parse_consumable_shares)] | None = None
+
+    @property
+    def books_no_memory_by_default(self) -> bool:
+        return self.consumable_shares not in (None, "memory")
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if isinstance(self.consumable_shares, int) and self.max_tenants not in (None, self.consumable_shares):
+            raise ValueError("consumableShares and maxTenants give different numbers of tenants; remove one")
+        if self.slots and self.max_tenants and self.slots > self.max_tenants:
+            raise ValueError("there are more slots than maxTenants allows; lower slots, or raise maxTenants")
+        if self.consumable_shares == "memory" and self.oversubscription.memory > 100:
+            raise ValueError("consumableShares: memory promises exclusive GPUs, so memory cannot be oversold")
+        return self
+
+
+class MigSpec(Strict):
+    placement: Annotated[Placement, one_of(get_args(Placement))] = "Compact"
+    profiles: tuple[_ProfileName, ...] = ()
+    """Empty: all."""
+    layout: dict[_ProfileName, Annotated[int, Field(strict=True, ge=0, le=8), UNQUOTED]] = Field(default_factory=dict)
+
+
 class PoolSpec(Strict):
     node_selector: LabelSelector | None = None
     gpus: GpuSelector | None = None
-    modes: tuple[Mode, ...] | None = None
+    modes: tuple[Annotated[Mode, one_of(get_args(Mode))], ...] | None = None
     """None: as without a pool."""
+    share: ShareSpec = Field(default_factory=ShareSpec)
+    mig: MigSpec = Field(default_factory=MigSpec)
+
+    def allows(self, mode: Mode) -> bool:
+        return self.modes is None or mode in self.modes
+
+    def lists(self, mode: Mode) -> bool:
+        return mode in (self.modes or ())
 
     @field_validator("modes")
     @classmethod
     def _not_empty(cls, modes: tuple[Mode, ...]) -> tuple[Mode, ...]:
         if not modes:
-            raise ValueError("lists no mode; give Whole, MIG or both")
+            raise ValueError("lists no mode; give one or more of Whole, Share and MIG")
         return modes
+
+    @model_validator(mode="after")
+    def _whole_stays_exclusive(self) -> Self:
+        if self.share.oversubscription.memory > 100 and self.allows("Whole"):
+            raise ValueError(
+                "a pool that oversells memory cannot offer Whole, since such a claim would not be exclusive; "
+                "list its modes without Whole"
+            )
+        return self
 
 
 class PoolMetadata(Lenient):
     name: str
+    uid: str = ""
+    generation: int = 0
     creation_timestamp: str = ""
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_an_attribute(cls, name: str) -> str:
+        if len(name) > _LONGEST_NAME:
+            raise ValueError(f"must have at most {_LONGEST_NAME} characters")
+        return name
 
 
 class GpuPool(Strict):

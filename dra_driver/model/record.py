@@ -4,13 +4,14 @@ Users' nodes store these, so every change of shape needs a new `format` and a mi
 """
 
 from collections.abc import Set
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from dra_driver.model.claim import label_of
 from dra_driver.model.gpu import ComputeMode, Slot, TimeSlice
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Stored(BaseModel):
@@ -42,6 +43,26 @@ class Daemon(_Stored):
     memory_limits_mib: tuple[int | None, ...]
     thread_percentage: int | None = None
     multi_user: bool = False
+    pooled: Literal[True] | None = None
+    """It serves all tenants of its device, so each client brings its own limits."""
+
+
+class Booking(_Stored):
+    """What the scheduler counted for one use of a device that can be shared."""
+
+    memory_mib: int
+    compute: int
+    """In percent."""
+    tenants: int
+    exclusive: bool = False
+    """It leaves no room for a neighbour."""
+
+
+class Limits(_Stored):
+    """None: no limit."""
+
+    memory_mib: int | None = None
+    thread_percentage: int | None = None
 
 
 class Use(_Stored):
@@ -53,9 +74,24 @@ class Use(_Stored):
     """The driver makes this partition, and so may destroy it."""
     time_slice: TimeSlice | None = None
     daemon: Daemon | None = None
+    booking: Booking | None = None
+    client_limits: Limits | None = None
+    """Under a pooled daemon."""
+    repeat: int | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.device, self.repeat or 0)
+
+    @property
+    def is_share(self) -> bool:
+        return self.booking is not None and not self.booking.exclusive
 
     @property
     def compute_mode(self) -> ComputeMode | None:
+        if self.is_share:
+            # Any other mode would shut its neighbours out.
+            return None if self.ref.slot else ComputeMode.DEFAULT
         if self.daemon and not self.ref.slot:
             # While the MPS server holds the GPU, this keeps out clients that miss the daemon and its limits.
             return ComputeMode.EXCLUSIVE_PROCESS
@@ -83,7 +119,7 @@ class Found(_Stored):
 
 
 class GpuRecord(_Stored):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     boot_id: str
     claims: dict[str, Holding] = Field(default_factory=dict)
     found: Found = Found()
@@ -133,3 +169,8 @@ class GpuRecord(_Stored):
         claims = self.disown(self.owned_slots).claims
         released = {uid: holding.model_copy(update={"released": True}) for uid, holding in claims.items()}
         return GpuRecord(boot_id=boot_id, claims=released)
+
+
+def migrate(stored: Any) -> Any:
+    """Format 2 only added fields that may be absent."""
+    return stored | {"format": FORMAT} if isinstance(stored, dict) and stored.get("format") == 1 else stored

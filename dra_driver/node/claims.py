@@ -1,6 +1,6 @@
 """Preparing and unpreparing one claim. Both can be repeated, and can run beside other claims' calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
@@ -10,16 +10,21 @@ from dra_driver.gpu.nvml import Nvml
 from dra_driver.kube.api import RESOURCE_API, Api, ApiError, namespaced
 from dra_driver.model.claim import Claim, is_uid, parse_claim
 from dra_driver.model.errors import DriverError, quote
-from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.gpu import Gpu, gpu_name_of
+from dra_driver.model.terms import Policy
 from dra_driver.node.converge import Converger
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs, remove_spec
 from dra_driver.node.switches import Switches
+from dra_driver.node.terms import TermsStore
 from dra_driver.planning.admission import admit, is_recorded
+from dra_driver.planning.allocated import CHOOSE_AGAIN
+from dra_driver.planning.devices import PLACEHOLDER
+from dra_driver.planning.policy import policy_for
 from dra_driver.planning.precedence import Group, group_by_config
-from dra_driver.planning.slices import pool_name
+from dra_driver.planning.slices import pool_names
 from dra_driver.planning.view import GpuView
 
 log = structlog.get_logger()
@@ -35,6 +40,7 @@ class Claims:
     converger: Converger
     specs: Specs
     switches: Switches
+    on_release: Callable[[], object]
 
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """A first attempt that fails leaves nothing behind. A repeat undoes nothing, since the claim may be in use."""
@@ -62,6 +68,7 @@ class Claims:
                 remove_spec(self.settings, uid)
                 if error := self.converger.release(uid, uuids):
                     raise error
+        self.on_release()
 
     def _fetch(self, namespace: str, name: str, uid: str) -> Claim:
         try:
@@ -76,13 +83,18 @@ class Claims:
 
     def _gpus_of(self, claim: Claim) -> list[str]:
         by_name = {gpu.name: gpu.uuid for gpu in self.nvml.gpus}
-        # A claim that was allocated from NVIDIA's driver has the node's bare name for its pool.
-        pools = (pool_name(self.settings.node, self.settings.driver), self.settings.node)
+        pools = pool_names(self.settings.node, self.settings.driver)
         for result in claim.results:
+            if result.device.startswith(PLACEHOLDER):
+                raise DriverError(
+                    f"DeviceClass {quote(result.device_class)} matched {quote(result.device)}, which is no GPU; add "
+                    f"device.attributes['{self.settings.driver}'].type != '{PLACEHOLDER}' to its selectors, "
+                    f"and {CHOOSE_AGAIN}"
+                )
             if result.pool not in pools or gpu_name_of(result.device) not in by_name:
                 raise DriverError(
                     f"device {quote(result.device)} of pool {quote(result.pool)} is not on node {self.settings.node}; "
-                    "delete the pod and its claim, so that the scheduler chooses again"
+                    f"{CHOOSE_AGAIN}"
                 )
         return sorted({by_name[gpu_name_of(result.device)] for result in claim.results})
 
@@ -90,7 +102,12 @@ class Claims:
         sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
         gpus = [gpu for gpu in self.nvml.gpus if gpu.uuid in uuids]
         views = (self.converger.look(gpu.uuid, time_slice=gpu.name in sliced) for gpu in gpus)
-        return {view.gpu.name: replace(view, policy=self.pools.policy(view.gpu)) for view in views}
+        return {view.gpu.name: replace(view, policy=self._policy(view.gpu)) for view in views}
+
+    def _policy(self, gpu: Gpu) -> Policy:
+        """The one under which the claim was allocated, though its pool may have changed since."""
+        terms = TermsStore(self.settings.state_directory).load(gpu.uuid)
+        return terms.policy if terms else policy_for(gpu, *self.pools.snapshot(), self.settings.defaults)
 
     def _prepare_anew(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> None:
         uuids = [view.gpu.uuid for view in views.values()]

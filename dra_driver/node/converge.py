@@ -57,8 +57,8 @@ class Converger:
             if record != view.record:
                 self._records.save(view.gpu.uuid, record)
         # A partition that is made again has other capability nodes, and its old ones may be a neighbour's.
-        remade = {uid for step in steps if isinstance(step.action, CreateInstance) for uid in step.claims}
-        for uid in remade:
+        remade = {(step.gpu.uuid, step.action.slot) for step in steps if isinstance(step.action, CreateInstance)}
+        for uid in {uid for view in views for uid, use in view.record.uses() if (use.ref.gpu, use.ref.slot) in remade}:
             self._specs.refresh(uid, views)
         return failures
 

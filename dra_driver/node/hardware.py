@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+import structlog
+
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import DaemonSpec
 from dra_driver.gpu.nvml import Nvml
@@ -11,6 +13,8 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeInstance, GpuInstance
 from dra_driver.model.record import Daemon, DeviceRef
 from dra_driver.planning import steps
+
+log = structlog.get_logger()
 
 
 class Hardware:
@@ -37,7 +41,7 @@ class Hardware:
                 self._control.create_instance(gpu, slot, existing)
             case steps.StartDaemon(daemon):
                 try:
-                    self.mps.ensure(daemon.id, self._spec(daemon))
+                    self._start(daemon)
                 except DriverError as error:
                     raise DriverError(f"cannot set up MPS on {gpu}: {error}") from None
             case _:
@@ -49,6 +53,19 @@ class Hardware:
             if instance and ref.compute_id in (None, compute.id):
                 return instance, compute
         return None
+
+    def _start(self, daemon: Daemon) -> None:
+        """A pool's daemon is multi-user if the driver can do that. It stays as it began: a change would restart it."""
+        spec = self._spec(daemon)
+        if daemon.pooled and (confirmed := self.mps.paths.confirmed_spec(daemon.id)):
+            spec = spec.model_copy(update={"multi_user": confirmed.multi_user})
+        elif daemon.pooled and spec.multi_user:
+            try:
+                return self.mps.ensure(daemon.id, spec)
+            except DriverError as error:
+                log.warning("trying a pool's MPS daemon for one user ID at a time", reason=str(error))
+                spec = spec.model_copy(update={"multi_user": False})
+        return self.mps.ensure(daemon.id, spec)
 
     def _spec(self, daemon: Daemon) -> DaemonSpec:
         return DaemonSpec(

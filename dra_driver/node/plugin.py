@@ -14,6 +14,7 @@ from dra_driver.kube.publisher import Publisher
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.duty import Duty, Standby
+from dra_driver.node.handover import Handover
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
@@ -31,9 +32,10 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
     """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap."""
     wake = threading.Event()
     api = Api(settings.kubeconfig)
-    pools = Pools(api, settings.node, wake.set, switch_mig_mode=settings.switch_mig_mode)
+    pools = Pools(api, settings.node, wake.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
-    duty = Duty(settings, pools, partial(_open_gpus, settings, api, pools, Switches(wake.set)))
+    handover = Handover(settings, api, wake.set)
+    duty = Duty(settings, pools, partial(_open_gpus, settings, api, pools, Switches(wake.set), handover))
     services = KubeletServices(settings, duty)
 
     def why_not_ready() -> str | None:
@@ -56,7 +58,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
         threading.Thread(
-            target=Upkeep(settings, api, pools, publisher, duty, wake).run, args=[stop], daemon=True
+            target=Upkeep(settings, api, pools, publisher, duty, handover, wake).run, args=[stop], daemon=True
         ).start()
         while not stop.wait(settings.poll_seconds):
             review()
@@ -64,7 +66,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
     log.info("stopped")
 
 
-def _open_gpus(settings: Settings, api: Api, pools: Pools, switches: Switches) -> Claims:
+def _open_gpus(settings: Settings, api: Api, pools: Pools, switches: Switches, handover: Handover) -> Claims:
     root = settings.driver_roots.find()
     nvml = Nvml(root)
     log.info("found GPUs", gpus=[str(gpu) for gpu in nvml.gpus], driver_root=str(root.host_path))
@@ -72,4 +74,4 @@ def _open_gpus(settings: Settings, api: Api, pools: Pools, switches: Switches) -
     records = Records(settings.state_directory, settings.driver_roots.boot_id())
     specs = Specs(settings, root, hardware)
     converger = Converger(hardware, records, specs, switches)
-    return Claims(settings, api, nvml, pools, records, converger, specs, switches)
+    return Claims(settings, api, nvml, pools, records, converger, specs, switches, on_release=handover.hurry)

@@ -1,4 +1,4 @@
-"""This node's object and the cluster's GPUPools, and from them each GPU's policy."""
+"""This node's object and the cluster's GPUPools."""
 
 import threading
 from collections.abc import Callable
@@ -9,9 +9,7 @@ from dra_driver.kube.api import NODES, POOLS, Api, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.decoding import decode
 from dra_driver.model.errors import DriverError, InvalidError
-from dra_driver.model.gpu import Gpu
 from dra_driver.model.pool import GpuPool
-from dra_driver.planning.policy import Policy, policy_for
 
 log = structlog.get_logger()
 
@@ -19,9 +17,8 @@ _SYNC_SECONDS = 10
 
 
 class Pools:
-    def __init__(self, api: Api, node: str, on_change: Callable[[], object], *, switch_mig_mode: bool) -> None:
+    def __init__(self, api: Api, node: str, on_change: Callable[[], object]) -> None:
         self._name = node
-        self._switch_mig_mode = switch_mig_mode
         self._on_change = on_change
         self._node = Mirror(api, NODES, on_change, fields=f"metadata.name={node}")
         self._mirror = Mirror(api, POOLS, self._decode)
@@ -50,11 +47,11 @@ class Pools:
             return node
         raise DriverError(f"there is no Node {self._name}; check --node-name")
 
-    def policy(self, gpu: Gpu) -> Policy:
+    def snapshot(self) -> tuple[dict[str, str], list[GpuPool]]:
+        """The node's labels, and the pools."""
         if not self._decoded.wait(_SYNC_SECONDS):
             raise DriverError("the plugin cannot read the cluster's GPUPools; its log says why")
-        labels = self.node()["metadata"].get("labels", {})
-        return policy_for(gpu, labels, self._pools, switch_without_pool=self._switch_mig_mode)
+        return self.node()["metadata"].get("labels", {}), self._pools
 
     def _decode(self) -> None:
         pools = []

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from dra_driver.model.errors import DriverError
-from dra_driver.model.record import FORMAT, GpuRecord
+from dra_driver.model.record import FORMAT, GpuRecord, migrate
 from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
 
@@ -44,7 +44,7 @@ class Records:
                 raise DriverError(
                     f"the record {path} was written by a newer release of the driver; go back to that one"
                 )
-            return GpuRecord.model_validate(data).in_boot(self._boot_id)
+            return GpuRecord.model_validate(migrate(data)).in_boot(self._boot_id)
         except FileNotFoundError:
             return GpuRecord(boot_id=self._boot_id)
         except ValueError:

@@ -91,12 +91,12 @@ class _DraService:
             with _failing_alone("prepare", wanted, answer):
                 claim = self._duty.current.prepare(wanted.namespace, wanted.name, wanted.uid)
                 for result in claim.results:
-                    name = cdi_name(claim.uid, result.device, admin=result.admin_access)
                     answer.devices.add(
                         request_names=[result.parent_request],
                         pool_name=result.pool,
                         device_name=result.device,
-                        cdi_device_ids=[f"{self._kind}={name}"],
+                        cdi_device_ids=[f"{self._kind}={cdi_name(claim.uid, result.label)}"],
+                        share_id=result.share_id,
                     )
                 log.info("prepared claim", devices=[result.device for result in claim.results])
         return response

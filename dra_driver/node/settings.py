@@ -1,10 +1,11 @@
 """How the plugin is set up on its node."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.planning.policy import Defaults
 from dra_driver.system.probes import Address
 
 
@@ -23,8 +24,7 @@ class Settings:
     """Sets this plugin's sockets apart from those of the one that it replaces."""
     poll_seconds: float = 10
     probe_address: Address | None = None
-    switch_mig_mode: bool = False
-    """Also for GPUs that no pool selects."""
+    defaults: Defaults = field(default_factory=Defaults)
     marks: tuple[str, ...] = ()
     """Attributes that are true of every device."""
     supervisor: tuple[str, str] | None = None

@@ -16,7 +16,7 @@ from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.record import DeviceRef
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.settings import Settings
-from dra_driver.planning.admission import partition_named, ref_to
+from dra_driver.planning.allocated import Allocated
 from dra_driver.planning.cdi import Grant, MpsMounts, cdi_kind, cdi_spec, with_device_nodes
 from dra_driver.planning.view import GpuView
 from dra_driver.system.files import replace_file
@@ -70,7 +70,7 @@ class Specs:
             for view in views:
                 for use in (use for holder, use in view.record.uses() if holder == uid):
                     nodes, capabilities = self._nodes_of(view.gpu, use.ref)
-                    spec = with_device_nodes(spec, uid, use.device, nodes + capabilities)
+                    spec = with_device_nodes(spec, uid, use.label, nodes + capabilities)
             replace_file(_path(self._settings, uid), json.dumps(spec))
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
@@ -82,15 +82,16 @@ class Specs:
     def _grant(self, claim: Claim, result: Result, view: GpuView) -> Grant:
         if result.admin_access:
             # It may name a partition that does not exist, which is not made for an onlooker.
-            ref = ref_to(view, partition_named(view, result.device))
+            ref = Allocated(result, view).ref
             nodes, capabilities = self._nodes_of(view.gpu, ref)
             monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []
             return Grant(result, (*nodes, *monitor, *capabilities))
-        use = next(use for use in view.record.claims[claim.uid].uses if use.device == result.device)
+        use = next(use for use in view.record.claims[claim.uid].uses if use.label == result.label)
         nodes, capabilities = self._nodes_of(view.gpu, use.ref)
         if use.ref.slot and not capabilities:
             raise DriverError(f"{result.device} no longer exists on {view.gpu}; delete the pod and its claim")
         mps, paths = None, self._hardware.mps.paths
         if use.daemon:
-            mps = MpsMounts(str(paths.client_directory(use.daemon.id)), str(paths.shm_directory(use.daemon.id)))
+            client, shm = paths.client_directory(use.daemon.id), paths.shm_directory(use.daemon.id)
+            mps = MpsMounts(str(client), str(shm), use.client_limits)
         return Grant(result, (*nodes, *capabilities), mps)

@@ -3,27 +3,27 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
 
-from dra_driver.kube.api import Api, Object
+from dra_driver.kube.api import Api
 from dra_driver.kube.events import warn_about_node
 from dra_driver.kube.publisher import Publisher
-from dra_driver.model.cluster import Features
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu
 from dra_driver.node.claims import Claims
 from dra_driver.node.duty import Duty, Standby
+from dra_driver.node.handover import Handover
+from dra_driver.node.offering import LIMITED, Offering
 from dra_driver.node.pools import Pools
 from dra_driver.node.settings import Settings
 from dra_driver.node.supervisor_pod import SupervisorPod
-from dra_driver.planning.layout import Layout, layout_for
-from dra_driver.planning.offers import Offer, offer_for
-from dra_driver.planning.slices import pool_name, resource_slices
+from dra_driver.planning.slices import pool_name
 from dra_driver.planning.view import GpuView
 from dra_driver.system.locks import Locks
+from dra_driver.system.notices import Notices
 
 log = structlog.get_logger()
 
@@ -39,15 +39,16 @@ class Upkeep:
     pools: Pools
     publisher: Publisher
     duty: Duty
+    handover: Handover
     wake: threading.Event
     _next_try: dict[str, tuple[float, float]] = field(default_factory=dict)
-    _said: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
-    _planned: tuple[list[Offer], Layout, list[Object]] | None = None
+    _notices: Notices = field(default_factory=Notices)
     _announced: tuple[Standby | None, float] = (None, 0)
 
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
         supervisor = SupervisorPod(self.settings, self.api)
+        offering = Offering(self.settings, self.pools, self.handover, self._notices)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
             while not stop.is_set():
                 self.wake.clear()
@@ -57,7 +58,7 @@ class Upkeep:
                     self._attempt("cannot write an Event", partial(self._announce, current))
                 else:
                     self._announced = (None, 0)
-                    done = self._attempt("cannot publish slices", partial(self._tend, current))
+                    done = self._attempt("cannot publish slices", partial(self._tend, current, offering))
                     self._attempt("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
                 # NVML reports no change of layout, so the GPUs are also polled.
                 self.wake.wait(self.settings.poll_seconds if done else min(self.settings.poll_seconds, _RETRY_SECONDS))
@@ -67,11 +68,11 @@ class Upkeep:
         try:
             work()
         except DriverError as error:
-            self._say(failure, (str(error),))
+            self._notices.say(failure, (str(error),))
             return False
         except Exception:
             log.exception(failure)
-        self._say(failure, ())
+        self._notices.say(failure, ())
         return True
 
     def _withdraw(self, standby: Standby) -> None:
@@ -84,11 +85,11 @@ class Upkeep:
             warn_about_node(self.api, self.pools.node(), "GPUDriverStandingBy", str(standby))
             self._announced = (standby, time.monotonic())
 
-    def _tend(self, claims: Claims) -> None:
+    def _tend(self, claims: Claims, offering: Offering) -> None:
         views = [view for gpu in claims.nvml.gpus if (view := self._look_after(claims, gpu))]
         if self.pools.synced and self.publisher.mirror.synced.is_set():
-            views = [replace(view, policy=self.pools.policy(view.gpu)) for view in views]
-            self.publisher.publish(partial(self._slices, claims, views), self.pools.node())
+            self.publisher.publish(partial(offering.slices, views, claims.switches), self.pools.node())
+            self.handover.published()
 
     def _look_after(self, claims: Claims, gpu: Gpu) -> GpuView | None:
         """None, so that it offers nothing, for a GPU that cannot be read."""
@@ -98,7 +99,7 @@ class Upkeep:
                     self._converge(claims, gpu)
                 return claims.converger.look(gpu.uuid)
         except DriverError as error:
-            self._say("offers are limited", (f"nothing is offered: {error}",), subject=gpu.name)
+            self._notices.say(LIMITED, (f"nothing is offered: {error}",), subject=gpu.name)
             return None
 
     def _is_due(self, claims: Claims, uuid: str) -> bool:
@@ -118,21 +119,3 @@ class Upkeep:
             claims.converger.converge([gpu.uuid])
         except (DriverError, OSError) as error:
             log.warning("cannot converge", gpu=gpu.name, reason=str(error))
-
-    def _slices(self, claims: Claims, views: list[GpuView], features: Features) -> list[Object]:
-        layout, settings = layout_for(features), self.settings
-        offers = [offer_for(view, layout, claims.switches.status(view.gpu.uuid)) for view in views]
-        for offer in offers:
-            self._say("offers are limited", offer.notes, subject=offer.gpu.name)
-        if self._planned is None or self._planned[:2] != (offers, layout):
-            slices = resource_slices(offers, layout, driver=settings.driver, node=settings.node, marks=settings.marks)
-            self._planned = (offers, layout, slices)
-        return self._planned[2]
-
-    def _say(self, event: str, reasons: tuple[str, ...], **about: str) -> None:
-        """Logs each reason once for as long as it holds."""
-        topic = (event, *about.values())
-        for reason in reasons:
-            if reason not in self._said.get(topic, ()):
-                log.warning(event, **about, reason=reason)
-        self._said[topic] = reasons

@@ -1,84 +1,45 @@
 """Whether a claim may have its devices, and what their GPUs' records become if so. Nothing is touched here."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from dra_driver.model.claim import Claim, Result
-from dra_driver.model.errors import DriverError, InvalidError, Problem, quote
-from dra_driver.model.gpu import Partition, TimeSlice, gpu_name_of
-from dra_driver.model.parameters import MpsConfig, memory_limits
-from dra_driver.model.record import Daemon, DeviceRef, Found, GpuRecord, Holding, Use
+from dra_driver.model.claim import Claim
+from dra_driver.model.errors import DriverError
+from dra_driver.model.gpu import TimeSlice, gpu_name_of
+from dra_driver.model.record import Booking, Found, GpuRecord, Holding, Use
+from dra_driver.planning.allocated import CHOOSE_AGAIN, Allocated
+from dra_driver.planning.mps import plan_mps
 from dra_driver.planning.precedence import Group
 from dra_driver.planning.view import GpuView
-
-_MULTI_USER_COMPUTE_CAPABILITY = (7, 0)
-_AGAIN = "delete the pod and its claim, so that the scheduler chooses again"
-
-
-@dataclass(frozen=True)
-class _Device:
-    result: Result
-    view: GpuView
-    partition: Partition | None
-
-    @property
-    def ref(self) -> DeviceRef:
-        return ref_to(self.view, self.partition)
-
-    @property
-    def on_demand(self) -> bool:
-        return self.partition is not None and self.partition.compute is None
-
-    @property
-    def key(self) -> str:
-        """What per-device limits go by: the UUID, or the name of a partition that has none yet."""
-        if self.partition is None:
-            return self.view.gpu.uuid
-        return self.partition.compute.uuid if self.partition.compute else self.partition.name
-
-
-def ref_to(view: GpuView, partition: Partition | None) -> DeviceRef:
-    if partition is None:
-        return DeviceRef(gpu=view.gpu.uuid)
-    compute_id = partition.compute.id if partition.compute and partition.is_split else None
-    return DeviceRef(gpu=view.gpu.uuid, slot=partition.slot, compute_id=compute_id)
-
-
-def partition_named(view: GpuView, device: str) -> Partition | None:
-    """None for the GPU itself."""
-    if device == view.gpu.name:
-        return None
-    for partition in (*view.foreign_partitions, *(Partition(view.gpu, slot) for slot in view.gpu.slots)):
-        if partition.name == device:
-            return partition
-    raise DriverError(f"{view.gpu} has no device {quote(device)} any more; {_AGAIN}")
 
 
 def is_recorded(claim: Claim, views: Mapping[str, GpuView]) -> bool:
     """Whether the records already give the claim exactly its devices."""
-    recorded = {use.device for v in views.values() for uid, use in v.record.uses(released=False) if uid == claim.uid}
-    return recorded == {result.device for result in claim.results if not result.admin_access}
+    recorded = {use.label for v in views.values() for uid, use in v.record.uses(released=False) if uid == claim.uid}
+    return recorded == {result.label for result in claim.results if not result.admin_access}
 
 
 def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -> dict[str, GpuRecord]:
     """The new records, by GPU name as `views` is. Raises DriverError whatever the scheduler thought would fit."""
+    devices = {r.label: Allocated(r, views[gpu_name_of(r.device)]) for group in groups for r in group.results}
+    services = plan_mps(claim.uid, groups, devices)
     uses: list[Use] = []
     for group in groups:
-        devices = [_device(result, views) for result in group.results]
-        daemons = _daemons(claim, group, devices, group.parameters.mps) if group.parameters.mps else {}
-        for device in devices:
+        for result in group.results:
+            device, service = devices[result.label], services.get(result.label)
             _check_free(device, uses)
+            _check_room(device, uses)
             _check_mode(device)
-            uses.append(
-                Use(
-                    device=device.result.device,
-                    ref=device.ref,
-                    on_demand=device.on_demand,
-                    time_slice=group.parameters.time_slice,
-                    daemon=daemons.get(device.key),
-                )
+            use = Use(
+                device=result.device,
+                repeat=result.repeat or None,
+                ref=device.ref,
+                on_demand=device.on_demand,
+                time_slice=None if device.partition else group.parameters.time_slice,
+                booking=device.booking,
+                daemon=service.daemon if service else None,
+                client_limits=service.client_limits if service else None,
             )
+            uses.append(use)
     records = {}
     uncounted = any("/" not in result.pool for result in claim.results)
     for name, view in views.items():
@@ -89,15 +50,16 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
     return records
 
 
-def _device(result: Result, views: Mapping[str, GpuView]) -> _Device:
-    view = views[gpu_name_of(result.device)]
-    return _Device(result, view, partition_named(view, result.device))
+def _excludes(use: Use, device: Allocated) -> bool:
+    if use.is_share and device.share and use.ref == device.ref:
+        return device.share_slot is not None and use.device == device.result.device
+    return use.ref.conflicts_with(device.ref)
 
 
-def _check_free(device: _Device, own: Sequence[Use]) -> None:
+def _check_free(device: Allocated, own: Sequence[Use]) -> None:
     view, name = device.view, device.result.device
     for uid, use in view.record.uses():
-        if use.ref.conflicts_with(device.ref):
+        if _excludes(use, device):
             holder = view.record.claims[uid]
             state = "is still being released from" if holder.released else "is in use by"
             raise DriverError(
@@ -105,25 +67,54 @@ def _check_free(device: _Device, own: Sequence[Use]) -> None:
                 "the pod starts once that claim's pods and their processes have ended"
             )
     for use in own:
-        if use.ref.conflicts_with(device.ref):
-            raise DriverError(f"{name} and {use.device} overlap on {view.gpu}, yet were allocated together; {_AGAIN}")
+        if _excludes(use, device):
+            raise DriverError(
+                f"{name} and {use.device} overlap on {view.gpu}, yet were allocated together; {CHOOSE_AGAIN}"
+            )
     if device.partition is None or device.on_demand:
         for instance in view.foreign_instances:
             if device.partition is None or instance.slot.overlaps(device.partition.slot):
                 raise DriverError(
                     f"{name} is not free on {view.gpu}: GPU instance {instance.id} is in the way, and the driver did "
-                    f"not make it; destroy it with nvidia-smi mig -dgi, or {_AGAIN}"
+                    f"not make it; destroy it with nvidia-smi mig -dgi, or {CHOOSE_AGAIN}"
                 )
 
 
-def _check_mode(device: _Device) -> None:
+def _totals(bookings: Sequence[Booking]) -> tuple[int, int, int]:
+    return sum(b.memory_mib for b in bookings), sum(b.compute for b in bookings), sum(b.tenants for b in bookings)
+
+
+def _check_room(device: Allocated, own: Sequence[Use]) -> None:
+    if not device.share:
+        return
+    view, name, supply, ref = device.view, device.result.device, device.supply, device.ref
+    mine = [device.share, *(use.booking for use in own if use.booking and use.ref == ref)]
+    others = [use.booking for _, use in view.record.uses() if use.booking and use.ref == ref]
+    units = ("Mi of memory", "% of compute", " shares")
+    # Slots name no size, so those of an oversold GPU only stop adding up.
+    for asked, most, unit in zip(_totals(mine), (supply.physical_mib, 100), units, strict=False):
+        if asked > most and not device.share_slot:
+            raise DriverError(
+                f"the claim's requests all fell on {name} of {view.gpu} and add up to {asked}{unit}, but it has only "
+                f"{most}{unit}; ask for less, or keep them apart with distinctAttribute: gpu.nvidia.com/uuid"
+            )
+    offered = (supply.memory_mib, supply.compute, supply.tenants)
+    for asked, booked, most, unit in zip(_totals(mine), _totals(others), offered, units, strict=True):
+        if asked and asked + booked > most:
+            raise DriverError(
+                f"{name} has no room on {view.gpu}: the claim books {asked}{unit}, and other claims still hold "
+                f"{booked} of {most}; the pod starts once their pods and processes have ended"
+            )
+
+
+def _check_mode(device: Allocated) -> None:
     view = device.view
     needs_mig = device.partition is not None
     if needs_mig != view.state.mig_enabled and (why := view.why_mode_is_fixed):
         mode = "on" if needs_mig else "off"
-        raise DriverError(f"{device.result.device} needs MIG mode {mode} on {view.gpu}, but {why}; or {_AGAIN}")
-    if device.on_demand and (view.gpu.vgpu_guest or not view.policy.allows_mig):
-        raise DriverError(f"the driver may no longer make partitions on {view.gpu}; {_AGAIN}")
+        raise DriverError(f"{device.result.device} needs MIG mode {mode} on {view.gpu}, but {why}; or {CHOOSE_AGAIN}")
+    if device.on_demand and (view.gpu.vgpu_guest or not view.policy.spec.allows("MIG")):
+        raise DriverError(f"the driver may no longer make partitions on {view.gpu}; {CHOOSE_AGAIN}")
 
 
 def _found(view: GpuView, uses: Sequence[Use]) -> Found:
@@ -137,39 +128,3 @@ def _found(view: GpuView, uses: Sequence[Use]) -> Found:
     if any(use.time_slice is not None for use in uses):
         taken["time_slice"] = state.time_slice or TimeSlice.DEFAULT
     return found.model_copy(update=taken | found.model_dump(exclude_none=True))
-
-
-def _daemons(claim: Claim, group: Group, devices: Sequence[_Device], config: MpsConfig) -> dict[str, Daemon]:
-    """By device key. A config's GPUs share one daemon. Partitions get one per request, as CUDA uses only one."""
-    try:
-        limits = memory_limits(config, [device.key for device in devices])
-        if config.multi_user:
-            _check_multi_user(devices)
-    except InvalidError as error:
-        raise error.under(f"{group.path}.{group.parameters.sharing_path}") from None
-    served: dict[str, list[_Device]] = {}
-    for device in sorted(devices, key=lambda device: device.key):
-        served.setdefault(device.result.parent_request if device.partition else "", []).append(device)
-    daemons: dict[str, Daemon] = {}
-    for members in served.values():
-        identity = " ".join([claim.uid, *(member.result.device for member in members)])
-        daemon = Daemon(
-            id=hashlib.sha256(identity.encode()).hexdigest()[:16],
-            devices=tuple(member.ref for member in members),
-            memory_limits_mib=tuple(limits.get(member.key) for member in members),
-            thread_percentage=config.default_active_thread_percentage or None,
-            multi_user=config.multi_user,
-        )
-        daemons |= {member.key: daemon for member in members}
-    return daemons
-
-
-def _check_multi_user(devices: Sequence[_Device]) -> None:
-    for gpu in (device.view.gpu for device in devices):
-        if gpu.compute_capability < _MULTI_USER_COMPUTE_CAPABILITY:
-            major, minor = gpu.compute_capability
-            message = (
-                f"needs compute capability 7.0 or later, but {gpu} has {major}.{minor}; "
-                "remove it, or select a newer GPU by cudaComputeCapability"
-            )
-            raise InvalidError([Problem("mpsConfig.multiUser", message)])

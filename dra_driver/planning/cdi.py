@@ -7,6 +7,7 @@ from typing import Any
 
 from dra_driver.model.claim import Result
 from dra_driver.model.driver_files import DeviceNode, DriverFiles
+from dra_driver.model.record import Limits
 
 CDI_VERSION = "0.5.0"  # the oldest with hostPath on device nodes; containerd 1.7 reads it
 MPS_PIPE_DIRECTORY = "/tmp/nvidia-mps"
@@ -20,6 +21,7 @@ _SOCKET = ["nosuid", "nodev", "noexec", "rbind", "rprivate"]
 class MpsMounts:
     client_directory: str
     shm_directory: str
+    client_limits: Limits | None = None
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,15 @@ def cdi_kind(driver: str) -> str:
     return f"k8s.{driver}/claim"
 
 
-def cdi_name(claim_uid: str, device: str, *, admin: bool = False) -> str:
-    return f"{claim_uid}-{device}" + ("-admin" if admin else "")
+def cdi_name(claim_uid: str, label: str) -> str:
+    return f"{claim_uid}-{label}"
 
 
 def cdi_spec(
     driver: str, claim_uid: str, grants: Sequence[Grant], control_nodes: Sequence[DeviceNode], files: DriverFiles
 ) -> dict[str, Any]:
     """No variable lists devices: the last claim's value would win in a container that uses several."""
-    edits = {cdi_name(claim_uid, g.result.device, admin=g.result.admin_access): _device_edits(g) for g in grants}
+    edits = {cdi_name(claim_uid, grant.result.label): _device_edits(grant) for grant in grants}
     return {
         "cdiVersion": CDI_VERSION,
         "kind": cdi_kind(driver),
@@ -52,23 +54,31 @@ def cdi_spec(
     }
 
 
-def with_device_nodes(spec: dict[str, Any], claim_uid: str, device: str, nodes: Sequence[DeviceNode]) -> dict[str, Any]:
+def with_device_nodes(spec: dict[str, Any], claim_uid: str, label: str, nodes: Sequence[DeviceNode]) -> dict[str, Any]:
     def corrected(entry: dict[str, Any]) -> dict[str, Any]:
         return entry | {"containerEdits": entry["containerEdits"] | {"deviceNodes": [_node(node) for node in nodes]}}
 
-    name = cdi_name(claim_uid, device)
+    name = cdi_name(claim_uid, label)
     return spec | {"devices": [corrected(entry) if entry["name"] == name else entry for entry in spec["devices"]]}
 
 
 def _device_edits(grant: Grant) -> dict[str, Any]:
     edits: dict[str, Any] = {"deviceNodes": [_node(node) for node in grant.nodes]}
     if grant.mps:
-        edits["env"] = [f"CUDA_MPS_PIPE_DIRECTORY={MPS_PIPE_DIRECTORY}"]
+        edits["env"] = [f"CUDA_MPS_PIPE_DIRECTORY={MPS_PIPE_DIRECTORY}", *_limit_variables(grant.mps.client_limits)]
         edits["mounts"] = [
             _mount(grant.mps.client_directory, MPS_PIPE_DIRECTORY, _READ_ONLY),
             _mount(grant.mps.shm_directory, "/dev/shm", _WRITABLE),
         ]
     return edits
+
+
+def _limit_variables(limits: Limits | None) -> Iterator[str]:
+    """A client sees only its daemon's one device, as device 0."""
+    if limits and limits.memory_mib:
+        yield f"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0={limits.memory_mib}M"
+    if limits and limits.thread_percentage:
+        yield f"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE={limits.thread_percentage}"
 
 
 def _common_edits(control_nodes: Sequence[DeviceNode], files: DriverFiles) -> dict[str, Any]:

@@ -4,15 +4,20 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dra_driver.model.gpu import Gpu, Partition, Resources
+from dra_driver.model.gpu import Partition, Resources
 from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.model.shares import ShareSlot, Supply, supply_of
 from dra_driver.planning.counters import CounterSet
+from dra_driver.planning.layout import MAX_ATTRIBUTES_AND_CAPACITIES
+from dra_driver.planning.offers import Offer
 
 Device = dict[str, Any]
 
-_ENGINE_CAPACITIES = ("multiprocessors", "copyEngines", "decoders", "encoders", "jpegEngines", "ofaEngines")
+PLACEHOLDER = "placeholder"
+
+ENGINE_CAPACITIES = ("multiprocessors", "copyEngines", "decoders", "encoders", "jpegEngines", "ofaEngines")
 _LONGEST_ATTRIBUTE = 64
-_BLANK = {"string": "", "int": -1, "version": "0.0.0"}
+_BLANK = {"string": "", "int": -1, "version": "0.0.0", "bool": False}
 
 
 def _semantic_version(text: str) -> str:
@@ -21,8 +26,10 @@ def _semantic_version(text: str) -> str:
     return ".".join(map(str, [*numbers, 0, 0, 0][:3]))
 
 
-def _attributes(gpu: Gpu, own: dict[str, str | None]) -> dict[str, dict[str, Any]]:
+def _attributes(offer: Offer, own: dict[str, str | None], *, shareable: bool) -> dict[str, dict[str, Any]]:
+    gpu = offer.gpu
     texts = own | {
+        "pool": offer.policy.pool or "",
         "productName": gpu.product_name,
         "brand": gpu.brand,
         "architecture": gpu.architecture,
@@ -40,24 +47,74 @@ def _attributes(gpu: Gpu, own: dict[str, str | None]) -> dict[str, dict[str, Any
         **{name: {"string": text[:_LONGEST_ATTRIBUTE]} for name, text in texts.items() if text is not None},
         **{name: {"int": number} for name, number in numbers.items() if number is not None},
         **{name: {"version": _semantic_version(text)} for name, text in versions.items()},
+        "shareable": {"bool": shareable},
     }
 
 
 def _capacity(resources: Resources) -> dict[str, dict[str, str]]:
-    engines = {name: {"value": str(count)} for name, count in zip(_ENGINE_CAPACITIES, resources[1:], strict=True)}
+    engines = {name: {"value": str(count)} for name, count in zip(ENGINE_CAPACITIES, resources[1:], strict=True)}
     return {"memory": {"value": format_bytes(resources.memory_mib * MIB)}, **engines}
 
 
-def whole_device(gpu: Gpu, counters: CounterSet | None) -> Device:
-    device: Device = {"name": gpu.name, "attributes": _attributes(gpu, {"type": "gpu", "uuid": gpu.uuid})}
-    if counters:
-        device |= {"capacity": _capacity(gpu.mig_totals), "consumesCounters": counters.consumption(counters.totals)}
+def _bookable(total: int, *, default: int, least: int, most: int, unit: int = 1) -> dict[str, Any]:
+    # The API server refuses a step that leads nowhere.
+    bounds = {"min": least, "max": most} | ({"step": 1} if least < total else {})
+    policy = {
+        "default": format_bytes(default * unit),
+        "validRange": {k: format_bytes(n * unit) for k, n in bounds.items()},
+    }
+    return {"value": format_bytes(total * unit), "requestPolicy": policy}
+
+
+def _shared(device: Device, supply: Supply, default_mib: int) -> Device:
+    """Every capacity of such a device is used up, and wholly unless it has a default."""
+    capacity = {name: each | {"requestPolicy": {"default": "0"}} for name, each in device.get("capacity", {}).items()}
+    if supply.physical_mib:
+        default, least = (0, 0) if supply.memory_is_optional else (default_mib, 1)
+        most = supply.physical_mib
+        capacity["memory"] = _bookable(supply.memory_mib, default=default, least=least, most=most, unit=MIB)
+    capacity["compute"] = _bookable(supply.compute, default=0, least=0, most=100)
+    capacity["shares"] = _bookable(supply.tenants, default=1, least=1, most=supply.tenants)
+    return device | {"allowMultipleAllocations": True, "capacity": capacity}
+
+
+def unpartitioned_devices(offer: Offer, counters: CounterSet | None) -> list[Device]:
+    """The GPU itself and its slots, as far as they are offered."""
+    slots = (_slot_device(offer, ShareSlot(number, offer.slots), counters) for number in range(offer.slots))
+    return [*([_gpu_device(offer, counters)] if offer.whole or offer.shares else []), *slots]
+
+
+def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
+    gpu, share = offer.gpu, offer.policy.spec.share
+    # NVIDIA's manifests for consumable shares use the class for whole GPUs.
+    kind = "gpu" if offer.whole or share.consumable_shares else "share"
+    attributes = _attributes(offer, {"type": kind, "uuid": gpu.uuid}, shareable=offer.shares)
+    device: Device = {"name": gpu.name, "attributes": attributes}
+    if offer.on_demand:
+        device["capacity"] = _capacity(gpu.mig_totals)
     elif gpu.memory_bytes is not None:
         device["capacity"] = {"memory": {"value": format_bytes(gpu.memory_bytes)}}
-    return device
+    if counters:
+        device["consumesCounters"] = counters.consumption(counters.totals)
+    if not offer.shares:
+        return device
+    supply = supply_of(gpu, share)
+    one_slot = ShareSlot(0, share.slots).memory_mib(supply) if share.slots and kind == "share" else None
+    return _shared(device, supply, one_slot or supply.physical_mib)
 
 
-def partition_device(partition: Partition, *, blank_uuid: bool = False) -> Device:
+def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> Device:
+    gpu, supply = offer.gpu, supply_of(offer.gpu, offer.policy.spec.share)
+    amounts = {"memory": slot.memory_mib(supply) * MIB, "compute": slot.compute(supply), "shares": 1}
+    device = {
+        "name": slot.name(gpu),
+        "attributes": _attributes(offer, {"type": "share", "uuid": gpu.uuid, "parentUUID": gpu.uuid}, shareable=True),
+        "capacity": {name: {"value": format_bytes(amount)} for name, amount in amounts.items() if amount},
+    }
+    return device | ({"consumesCounters": counters.slot_consumption()} if counters else {})
+
+
+def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_uuid: bool) -> Device:
     """`blank_uuid` keeps a selector on `uuid` from failing on a partition that does not exist yet."""
     gpu, compute = partition.gpu, partition.compute
     uuid = compute.uuid if compute else "" if blank_uuid else None
@@ -65,11 +122,13 @@ def partition_device(partition: Partition, *, blank_uuid: bool = False) -> Devic
     capacity = _capacity(partition.resources)
     if compute:
         capacity |= {f"memorySlice{unit}": {"value": "1"} for unit in partition.slot.units}
-    return {"name": partition.name, "attributes": _attributes(gpu, own), "capacity": capacity}
+    device = {"name": partition.name, "attributes": _attributes(offer, own, shareable=shared), "capacity": capacity}
+    supply = supply_of(partition, offer.policy.spec.share)
+    return _shared(device, supply, supply.physical_mib) if shared else device
 
 
-def placeholder_device(name: str, neighbours: Sequence[Device], counters: CounterSet) -> Device:
-    """An entry that passes any capacity check and can never be allocated, since it needs more than a counter has.
+def placeholder_device(name: str, neighbours: Sequence[Device], counters: CounterSet | None) -> Device:
+    """An entry that passes any capacity check. With `counters` it can never be allocated: it needs more than one has.
 
     It has every attribute of its neighbours, because a selector that reads a missing one fails the whole pod.
     """
@@ -78,11 +137,17 @@ def placeholder_device(name: str, neighbours: Sequence[Device], counters: Counte
         for device in neighbours
         for attribute, value in device["attributes"].items()
     }
+    device: Device = {"name": name, "attributes": attributes | {"type": {"string": PLACEHOLDER}}}
+    if counters:
+        counter, total = next(iter(counters.totals.items()))
+        device["consumesCounters"] = counters.consumption({counter: total + 1})
     capacities = {capacity for device in neighbours for capacity in device.get("capacity", ())}
-    counter, total = next(iter(counters.totals.items()))
-    device = {
-        "name": name,
-        "attributes": attributes | {"type": {"string": "placeholder"}},
-        "consumesCounters": counters.consumption({counter: total + 1}),
-    }
     return device | ({"capacity": {name: {"value": "1Pi"} for name in sorted(capacities)}} if capacities else {})
+
+
+def finished(device: Device, marks: Sequence[str]) -> Device:
+    """With `marks`, and without its list of memory slices if the API server would find that too much."""
+    device = device | {"attributes": device["attributes"] | {mark: {"bool": True} for mark in marks}}
+    if len(device["attributes"]) + len(device.get("capacity", ())) > MAX_ATTRIBUTES_AND_CAPACITIES:
+        device["capacity"] = {k: v for k, v in device["capacity"].items() if not k.startswith("memorySlice")}
+    return device

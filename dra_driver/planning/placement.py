@@ -1,9 +1,11 @@
 """The geometry of MIG partitions: what fits together, and which place to take first."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import combinations
 
 from dra_driver.model.gpu import Gpu, Profile, Slot
+from dra_driver.model.pool import Placement
 
 
 def fits_beside(gpu: Gpu, slot: Slot, others: Iterable[Slot]) -> bool:
@@ -19,15 +21,40 @@ def _profile_rank(profile: Profile) -> tuple[int, int, bool, int]:
 
 
 @lru_cache(maxsize=64)
-def packing_order(gpu: Gpu) -> tuple[Slot, ...]:
-    """The scheduler takes the first slot that fits, so those that block the fewest large ones come first."""
+def placement_order(gpu: Gpu, placement: Placement) -> tuple[Slot, ...]:
+    """The scheduler takes the first slot that fits. For Compact, those that block the fewest large ones come first."""
     profiles = sorted(gpu.profiles, key=_profile_rank)
 
-    def damage(slot: Slot) -> tuple[list[int], int]:
-        blocked = [sum(slot.overlaps(other) for other in profile.slots) for profile in reversed(profiles)]
-        return blocked, slot.start
+    def rank(slot: Slot) -> list[int]:
+        if placement == "Compact":
+            return [*(sum(slot.overlaps(other) for other in each.slots) for each in reversed(profiles)), slot.start]
+        # FirstFit keeps NVML's own order.
+        return [{"FirstFit": 0, "LeftToRight": slot.start, "RightToLeft": -slot.start}[placement]]
 
-    return tuple(slot for profile in profiles for slot in sorted(profile.slots, key=damage))
+    return tuple(slot for profile in profiles for slot in sorted(profile.slots, key=rank))
+
+
+def fixed_layout(gpu: Gpu, counts: Mapping[str, int], placement: Placement) -> tuple[Slot, ...]:
+    """Places for that many partitions of each profile on the empty GPU. Empty unless all of them fit."""
+    return _fixed_layout(gpu, frozenset((name, count) for name, count in counts.items() if count), placement)
+
+
+@lru_cache(maxsize=64)
+def _fixed_layout(gpu: Gpu, counts: frozenset[tuple[str, int]], placement: Placement) -> tuple[Slot, ...]:
+    order = placement_order(gpu, placement)
+    choices = [([slot for slot in order if gpu.profile(slot).name == name], count) for name, count in sorted(counts)]
+    choices.sort(key=lambda choice: len(choice[0]))
+    return tuple(sorted(_place(gpu, choices, ()) or (), key=order.index))
+
+
+def _place(gpu: Gpu, choices: Sequence[tuple[list[Slot], int]], placed: tuple[Slot, ...]) -> tuple[Slot, ...] | None:
+    if not choices:
+        return placed
+    for more in combinations(*choices[0]):
+        fits = all(fits_beside(gpu, slot, placed + more[:index]) for index, slot in enumerate(more))
+        if fits and (found := _place(gpu, choices[1:], placed + more)):
+            return found
+    return None
 
 
 def deciding_units(slots: Iterable[Slot]) -> list[int]:

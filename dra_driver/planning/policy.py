@@ -1,36 +1,37 @@
-"""Which pool governs a GPU, and what that allows."""
+"""Which pool governs a GPU."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from dra_driver.model.decoding import decode
 from dra_driver.model.gpu import Gpu
-from dra_driver.model.pool import GpuPool
+from dra_driver.model.pool import GpuPool, PoolSpec
+from dra_driver.model.terms import Policy
 
 
 @dataclass(frozen=True)
-class Policy:
-    """The defaults hold where no pool does: either mode is offered, and the GPU stays in the one that it is in."""
+class Defaults:
+    """For GPUs that no pool selects: the two settings of NVIDIA's chart that say how GPUs are offered."""
 
-    pool: str | None = None
-    allows_whole: bool = True
-    allows_mig: bool = True
-    may_switch: bool = False
-    overruled: tuple[str, ...] = ()
+    switch_mig_mode: bool = False
+    consumable_shares: str | int | None = None
+
+    def spec_for(self, gpu: Gpu) -> PoolSpec:
+        modes = None
+        if self.switch_mig_mode and gpu.switches_mig_mode_live:
+            modes = ["Whole", "Share", "MIG"] if self.consumable_shares else ["Whole", "MIG"]
+        return decode(PoolSpec, {"modes": modes, "share": {"consumableShares": self.consumable_shares}})
+
+
+def pools_selecting(gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool]) -> list[GpuPool]:
+    """The first governs. It is the oldest, so that adding a pool never takes a GPU from another."""
+    selecting = (pool for pool in pools if pool.selects_node(node_labels) and pool.selects_gpu(gpu))
+    return sorted(selecting, key=lambda pool: (pool.metadata.creation_timestamp, pool.metadata.name))
 
 
 def policy_for(
-    gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool], *, switch_without_pool: bool = False
+    gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool], defaults: Defaults | None = None
 ) -> Policy:
-    """Of several pools the oldest wins, so that adding a pool never takes a GPU from another."""
-    selecting = [pool for pool in pools if pool.selects_node(node_labels) and pool.selects_gpu(gpu)]
-    if not selecting:
-        return Policy(may_switch=switch_without_pool and gpu.switches_mig_mode_live)
-    winner, *losers = sorted(selecting, key=lambda pool: (pool.metadata.creation_timestamp, pool.metadata.name))
-    modes = winner.spec.modes
-    return Policy(
-        pool=winner.metadata.name,
-        allows_whole=modes is None or "Whole" in modes,
-        allows_mig=modes is None or "MIG" in modes,
-        may_switch=modes is not None and "MIG" in modes and gpu.switches_mig_mode_live,
-        overruled=tuple(pool.metadata.name for pool in losers),
-    )
+    for pool in pools_selecting(gpu, node_labels, pools):
+        return Policy(pool=pool.metadata.name, spec=pool.spec.model_copy(update={"node_selector": None, "gpus": None}))
+    return Policy(spec=(defaults or Defaults()).spec_for(gpu))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from dra_driver.model.claim import ConfigEntry, Result
 from dra_driver.model.errors import InvalidError, Problem
-from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.gpu import names_a_partition
+from dra_driver.model.names import MIG_CLASS
 from dra_driver.model.parameters import DeviceType, Parameters, device_type_for, kind_of, parse_parameters
 
 
@@ -51,9 +52,11 @@ def _raise(errors: Iterable[InvalidError]) -> None:
 
 
 def _winner(result: Result, configs: Sequence[ConfigEntry], kinds: Sequence[str]) -> int | None:
-    device_type: DeviceType = "gpu" if gpu_name_of(result.device) == result.device else "mig"
+    device_type: DeviceType = "mig" if names_a_partition(result.device) else "gpu"
+    # Whoever asks for a share cannot know that it will be a share of a partition.
+    any_kind = device_type == "mig" and bool(result.consumed_capacity) and result.device_class != MIG_CLASS
     for index in reversed(range(len(configs))):
-        config, fits = configs[index], device_type_for(kinds[index]) == device_type
+        config, fits = configs[index], any_kind or device_type_for(kinds[index]) == device_type
         named = result.request in config.requests or result.parent_request in config.requests
         if named and not fits:
             raise InvalidError([kind_mismatch(kinds[index], result.request, device_type).under(config.path)])

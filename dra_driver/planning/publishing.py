@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dra_driver.model.report import REPORT_ANNOTATION
+
 Slice = dict[str, Any]
 
 
@@ -35,13 +37,19 @@ def _writes_at(generation: int, wanted: Sequence[Slice], present: Sequence[Slice
     for each in wanted:
         spec = each["spec"] | {"pool": each["spec"]["pool"] | {"generation": generation}}
         old = by_name.pop(each["metadata"]["name"], None)
-        metadata = (old or each)["metadata"] | {"ownerReferences": [owner]}
+        metadata = _merged((old or each)["metadata"], each["metadata"]) | {"ownerReferences": [owner]}
         new = each | {"metadata": metadata, "spec": spec}
         if old is None:
             create.append(new)
         elif (_without_nulls(old["spec"]), old["metadata"]) != (spec, metadata):
             update.append(new)
     return Writes(tuple(create), tuple(update), tuple(by_name))
+
+
+def _merged(present: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """What others have added stays."""
+    others = {key: value for key, value in present.get("annotations", {}).items() if key != REPORT_ANNOTATION}
+    return _without_nulls(present | {"annotations": (others | wanted.get("annotations", {})) or None})
 
 
 def _without_nulls(spec: dict[str, Any]) -> dict[str, Any]:

@@ -6,9 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from dra_driver.model.gpu import Partition
+from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.planning import layout as limits
-from dra_driver.planning.counters import CounterSet, demand_of, full_counter_set, smallest_counter_set
-from dra_driver.planning.devices import Device, partition_device, placeholder_device, whole_device
+from dra_driver.planning.counters import CounterSet, counter_set, demand_of
+from dra_driver.planning.devices import (
+    PLACEHOLDER,
+    Device,
+    finished,
+    partition_device,
+    placeholder_device,
+    unpartitioned_devices,
+)
 from dra_driver.planning.layout import Layout
 from dra_driver.planning.offers import Offer
 
@@ -27,28 +35,37 @@ class _Content:
 
 
 def resource_slices(
-    offers: Sequence[Offer], layout: Layout, *, driver: str, node: str, marks: Sequence[str] = ()
+    offers: Sequence[Offer],
+    layout: Layout,
+    *,
+    driver: str,
+    node: str,
+    marks: Sequence[str] = (),
+    report: NodeReport | None = None,
 ) -> list[dict[str, Any]]:
     """A node with nothing to offer still gets one slice, empty, which shows that its driver runs."""
     offers = sorted(offers, key=lambda offer: offer.gpu.index)
     if not layout.has_counters:
-        contents = _without_counters(offers)
+        contents = _without_counters(offers, layout)
     elif layout.counter_sets == "beside devices":
-        contents = _counters_beside_devices(offers, layout)
+        contents = _counters_beside_devices(offers)
     else:
         contents = _counters_in_own_slices(offers, layout)
+    if layout.checks_nth_entry:
+        contents = [_led_by_placeholders(content, number, layout) for number, content in enumerate(contents)]
     contents = contents or [_Content()]
     pool = {"name": pool_name(node, driver), "generation": 1, "resourceSliceCount": len(contents)}
-    marked = {mark: {"bool": True} for mark in marks}
     slices = []
     for number, content in enumerate(contents):
         spec: dict[str, Any] = {"driver": driver, "nodeName": node, "pool": pool}
         if content.counter_sets:
             spec["sharedCounters"] = [counters.definition() for counters in content.counter_sets]
         if content.devices:
-            spec["devices"] = [device | {"attributes": device["attributes"] | marked} for device in content.devices]
+            spec["devices"] = [finished(device, marks) for device in content.devices]
         # From 1.36 the scheduler tries slices in the order of their names.
-        metadata = {"name": _fitted(node, f"-{driver}-{number:02}")}
+        metadata: dict[str, Any] = {"name": _fitted(node, f"-{driver}-{number:02}")}
+        if number == 0 and report and report.gpus:
+            metadata["annotations"] = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_defaults=True)}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})
     return slices
 
@@ -61,29 +78,50 @@ def pool_name(node: str, driver: str) -> str:
     return _fitted(node, f"/{driver}")
 
 
+def pool_names(node: str, driver: str) -> tuple[str, str]:
+    """Those that claims on this node can have: also the one from NVIDIA's driver."""
+    return pool_name(node, driver), node
+
+
 def _fitted(node: str, suffix: str) -> str:
     if len(node + suffix) > _LONGEST_NAME:
         node = node[:128].rstrip(".-") + "-" + hashlib.sha256(node.encode()).hexdigest()[:16]
     return node + suffix
 
 
-def _existing(offers: Sequence[Offer]) -> list[Device]:
-    return [partition_device(partition) for offer in offers for partition in offer.existing]
+def _free_standing_partitions(offers: Sequence[Offer]) -> list[Device]:
+    """Those that overlap nothing else on offer, and so need no counters."""
+    blank_uuid = any(offer.existing for offer in offers)
+    return [
+        partition_device(offer, partition, shared=offer.shares_partitions, blank_uuid=blank_uuid)
+        for offer in offers
+        for partition in (*offer.existing, *(Partition(offer.gpu, slot) for slot in offer.fixed))
+    ]
 
 
 def _on_demand(offer: Offer, counters: CounterSet, offers: Sequence[Offer]) -> tuple[Device, ...]:
     blank_uuid = any(other.existing for other in offers)
     return tuple(
-        partition_device(Partition(offer.gpu, slot), blank_uuid=blank_uuid)
+        partition_device(offer, Partition(offer.gpu, slot), shared=offer.shares_on_demand, blank_uuid=blank_uuid)
         | {"consumesCounters": counters.consumption(demand_of(offer.gpu, slot))}
         for slot in offer.on_demand
     )
 
 
+def _uncounted(offers: Sequence[Offer]) -> list[Device]:
+    gpus = (device for offer in offers if not offer.needs_counters for device in unpartitioned_devices(offer, None))
+    return [*gpus, *_free_standing_partitions(offers)]
+
+
 def _partitioning_order(offers: Sequence[Offer]) -> list[Offer]:
-    """GPUs that can only be partitioned go first. The rest go last to first, to meet whole claims in the middle."""
-    partitioned = [offer for offer in offers if offer.on_demand]
-    return [offer for offer in partitioned if not offer.whole] + [o for o in reversed(partitioned) if o.whole]
+    """Compact takes GPUs that can only be partitioned first, and the rest from the last, away from other claims."""
+
+    def rank(offer: Offer) -> tuple[bool, int]:
+        placement, has_other_uses = offer.policy.spec.mig.placement, bool(offer.whole or offer.shares or offer.slots)
+        from_the_last = placement == "RightToLeft" or (placement == "Compact" and has_other_uses)
+        return has_other_uses, -offer.gpu.index if from_the_last else offer.gpu.index
+
+    return sorted((offer for offer in offers if offer.on_demand), key=rank)
 
 
 def _pack(parts: Iterable[_Content], fits: Callable[[_Content], bool]) -> list[_Content]:
@@ -101,20 +139,19 @@ def _even_chunks(devices: Sequence[Device], most: int) -> list[_Content]:
     return [_Content(tuple(devices[i * len(devices) // count : (i + 1) * len(devices) // count])) for i in range(count)]
 
 
-def _without_counters(offers: Sequence[Offer]) -> list[_Content]:
-    """No count can run past the end of a pool's only slice; of several, each is longer than any claim."""
-    wholes = [whole_device(offer.gpu, None) for offer in offers if offer.whole]
-    return _even_chunks(wholes + _existing(offers), limits.MAX_DEVICES)
+def _without_counters(offers: Sequence[Offer], layout: Layout) -> list[_Content]:
+    room_for_placeholders = limits.MAX_DEVICES_IN_CLAIM if layout.checks_nth_entry else 0
+    return _even_chunks(_uncounted(offers), limits.MAX_DEVICES - room_for_placeholders)
 
 
 def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Content]:
-    sets = {offer.gpu: full_counter_set(offer.gpu) for offer in offers if offer.on_demand}
+    sets = {offer.gpu: counter_set(offer, smallest=False) for offer in offers if offer.needs_counters}
     definitions = _pack(
         (_Content(counter_sets=(counters,)) for counters in sets.values()),
         lambda content: len(content.counter_sets) <= limits.MAX_COUNTER_SETS_IN_SLICE,
     )
-    unpartitionable_first = sorted(offers, key=lambda offer: offer.gpu in sets)
-    wholes = [whole_device(offer.gpu, sets.get(offer.gpu)) for offer in unpartitionable_first if offer.whole]
+    unpartitionable_first = sorted(offers, key=lambda offer: bool(offer.on_demand))
+    gpus = [each for offer in unpartitionable_first for each in unpartitioned_devices(offer, sets.get(offer.gpu))]
     groups = [_on_demand(offer, sets[offer.gpu], offers) for offer in _partitioning_order(offers)]
     most = limits.MAX_DEVICES_WITH_COUNTERS
     if layout.slices_tried_in_order:
@@ -126,41 +163,43 @@ def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Co
             by_profile.setdefault(device["attributes"]["profile"]["string"], []).append(device)
         chunks = [chunk for devices in by_profile.values() for chunk in _even_chunks(devices, most)]
         partitions = _pack(chunks, lambda content: len(content.devices) <= most)
-    return definitions + _even_chunks(wholes + _existing(offers), most) + partitions
+    return definitions + _even_chunks(gpus + _free_standing_partitions(offers), most) + partitions
 
 
-def _counters_beside_devices(offers: Sequence[Offer], layout: Layout) -> list[_Content]:
+def _counters_beside_devices(offers: Sequence[Offer]) -> list[_Content]:
     """Slices are tried in no fixed order, so as many GPUs as possible share one."""
     counted = []
-    for offer in _partitioning_order(offers):
-        counters = smallest_counter_set(offer.gpu)
-        whole = (whole_device(offer.gpu, counters),) if offer.whole else ()
-        counted.append(_Content(whole + _on_demand(offer, counters, offers), (counters,)))
-    wholes = [whole_device(offer.gpu, None) for offer in offers if offer.whole and not offer.on_demand]
-    uncounted = _even_chunks(wholes + _existing(offers), limits.MAX_DEVICES - limits.MAX_DEVICES_IN_CLAIM)
+    for offer in (*_partitioning_order(offers), *(o for o in offers if o.needs_counters and not o.on_demand)):
+        counters = counter_set(offer, smallest=True)
+        devices = (*unpartitioned_devices(offer, counters), *_on_demand(offer, counters, offers))
+        counted.append(_Content(devices, (counters,)))
+    uncounted = _even_chunks(_uncounted(offers), limits.MAX_DEVICES - limits.MAX_DEVICES_IN_CLAIM)
 
     def fits(content: _Content) -> bool:
-        counters = sum(len(each.totals) for each in content.counter_sets)
-        return counters <= limits.MAX_COUNTERS_IN_SLICE and len(content.devices) <= limits.MAX_DEVICES
+        uses = (use for device in content.devices for use in device.get("consumesCounters", ()))
+        return (
+            sum(len(each.totals) for each in content.counter_sets) <= limits.MAX_COUNTERS_IN_SLICE
+            and sum(len(use["counters"]) for use in uses) <= limits.MAX_CONSUMED_COUNTERS_IN_SLICE
+            and len(content.devices) <= limits.MAX_DEVICES
+        )
 
     # The counted GPUs are packed first, so that other devices never part those that fit together.
-    contents = [_wholes_first(content) for content in _pack(_pack(counted, fits) + uncounted, fits)]
-    if not layout.checks_nth_entry:
-        return contents
-    return [_led_by_placeholders(content, number) for number, content in enumerate(contents)]
+    return [_partitions_last(content) for content in _pack(_pack(counted, fits) + uncounted, fits)]
 
 
-def _wholes_first(content: _Content) -> _Content:
+def _partitions_last(content: _Content) -> _Content:
     def rank(device: Device) -> tuple[bool, bool, int]:
-        whole = device["attributes"]["type"]["string"] == "gpu"
-        return not whole, "consumesCounters" in device, device["attributes"]["index"]["int"] if whole else 0
+        partition = device["attributes"]["type"]["string"] == "mig"
+        return partition, "consumesCounters" in device, 0 if partition else device["attributes"]["index"]["int"]
 
     return _Content(tuple(sorted(content.devices, key=rank)), content.counter_sets)
 
 
-def _led_by_placeholders(content: _Content, number: int) -> _Content:
+def _led_by_placeholders(content: _Content, number: int, layout: Layout) -> _Content:
     """See `Layout.checks_nth_entry`. A slice with no room for all of them is longer than any claim as it is."""
-    sets = content.counter_sets or (CounterSet(f"placeholders-{number}", {"none": 0}),)
+    sets = content.counter_sets
+    if layout.has_counters and not sets:
+        sets = (CounterSet(f"placeholders-{number}", {"none": 0}),)
     count = min(limits.MAX_DEVICES_IN_CLAIM, limits.MAX_DEVICES - len(content.devices))
-    lead = (placeholder_device(f"placeholder-{number}-{i}", content.devices, sets[0]) for i in range(count))
-    return _Content((*lead, *content.devices), sets)
+    first = placeholder_device("", content.devices, sets[0] if sets else None)
+    return _Content((*(first | {"name": f"{PLACEHOLDER}-{number}-{i}"} for i in range(count)), *content.devices), sets)

@@ -10,6 +10,8 @@ from dra_driver.model.gpu import ComputeMode, Gpu, GpuInstance, Slot, TimeSlice
 from dra_driver.model.record import Daemon, Found, GpuRecord
 from dra_driver.planning.view import GpuView
 
+_SHORTEST_FIRST = (TimeSlice.SHORT, TimeSlice.DEFAULT, TimeSlice.MEDIUM, TimeSlice.LONG)
+
 
 @dataclass(frozen=True)
 class StopDaemon:
@@ -65,53 +67,80 @@ class Step:
 
 def plan_steps(views: Sequence[GpuView], daemons: Set[str], *, preparing: str | None = None) -> list[Step]:
     """`daemons` are the ids that the supervisor has. Those of the claim `preparing` are checked even so."""
-    steps = [step for view in views for step in (*_undo(view, daemons), *_settings(view), *_make(view))]
-    starts = {
-        use.daemon.id: Step(view.gpu, StartDaemon(use.daemon), frozenset([uid]))
-        for view in views
-        for uid, use in view.record.uses(released=False)
-        if use.daemon and (uid == preparing or use.daemon.id not in daemons or any(uid in s.claims for s in steps))
-    }
+    steps = [
+        step for view in views for step in (*_undo(view, daemons), *_settings(view, preparing), *_make(view, preparing))
+    ]
+    changing = {preparing, *(uid for step in steps for uid in step.claims)}
+    clients: dict[str, tuple[Gpu, Daemon, set[str]]] = {}
+    for view in views:
+        for uid, use in view.record.uses(released=False):
+            if use.daemon and (uid in changing or use.daemon.id not in daemons):
+                clients.setdefault(use.daemon.id, (view.gpu, use.daemon, set()))[2].add(uid)
+    starts = [Step(gpu, StartDaemon(daemon), _waiting(uids, preparing)) for gpu, daemon, uids in clients.values()]
     # A daemon may span GPUs, so it stops before any of them changes and starts after all have.
     stops = {step.action.id: step for step in steps if isinstance(step.action, StopDaemon)}
-    return [*stops.values(), *(step for step in steps if not isinstance(step.action, StopDaemon)), *starts.values()]
+    return [*stops.values(), *(step for step in steps if not isinstance(step.action, StopDaemon)), *starts]
+
+
+def _waiting(users: Set[str], preparing: str | None) -> frozenset[str]:
+    """What tenants have in common is tried for the one being prepared, however its neighbours' own steps went."""
+    return frozenset([preparing] if preparing is not None and preparing in users else users)
+
+
+def _users_of_partitions(view: GpuView, *, released: bool) -> dict[Slot, set[str]]:
+    users: dict[Slot, set[str]] = {}
+    for uid, use in view.record.uses(released=released):
+        if use.on_demand and use.ref.slot:
+            users.setdefault(use.ref.slot, set()).add(uid)
+    return users
 
 
 def _undo(view: GpuView, daemons: Set[str]) -> Iterator[Step]:
+    """What tenants have in common goes with the last of them."""
+    unwanted = daemons - {use.daemon.id for _, use in view.record.uses(released=False) if use.daemon}
+    clients: dict[str, set[str]] = {}
     for uid, use in view.record.uses(released=True):
-        if use.daemon and use.daemon.id in daemons:
-            yield Step(view.gpu, StopDaemon(use.daemon.id), frozenset([uid]))
-        if use.on_demand and use.ref.slot and (instance := view.state.instance_at(use.ref.slot)):
-            yield Step(view.gpu, DestroyInstance(instance), frozenset([uid]))
+        if use.daemon and use.daemon.id in unwanted:
+            clients.setdefault(use.daemon.id, set()).add(uid)
+    yield from (Step(view.gpu, StopDaemon(daemon_id), frozenset(uids)) for daemon_id, uids in clients.items())
+    wanted = _users_of_partitions(view, released=False)
+    for slot, uids in _users_of_partitions(view, released=True).items():
+        if slot not in wanted and (instance := view.state.instance_at(slot)):
+            yield Step(view.gpu, DestroyInstance(instance), frozenset(uids))
 
 
-def _settings(view: GpuView) -> Iterator[Step]:
+def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     """The compute mode and the time slice can be set only while MIG is off."""
     record, state, found = view.record, view.state, view.record.found
-    active = [use for _, use in record.uses(released=False)]
-    actions: list[Action] = []
+    active, everyone = [use for _, use in record.uses(released=False)], frozenset(record.claims)
+    steps = []
     if found.compute_mode is not None:
         mode = next((use.compute_mode for use in active if use.compute_mode is not None), found.compute_mode)
         if mode != state.compute_mode:
-            actions.append(SetComputeMode(mode))
-    if found.time_slice is not None:
-        length = next((use.time_slice for use in active if use.time_slice is not None), found.time_slice)
+            steps.append(Step(view.gpu, SetComputeMode(mode), everyone))
+    # A tenant that asks for no time slice neither waits for one nor fails by it.
+    askers = frozenset(uid for uid, use in record.uses() if use.time_slice is not None) or everyone
+    must_restore = any(use.time_slice is not None for _, use in record.uses(released=True))
+    if found.time_slice is not None and (must_restore or preparing in (None, *askers)):
+        asked = (use.time_slice for use in active if use.time_slice is not None)
+        length = min(asked, key=_SHORTEST_FIRST.index, default=found.time_slice)
         if length != state.time_slice:
-            actions.append(SetTimeSlice(length))
+            steps.append(Step(view.gpu, SetTimeSlice(length), askers))
     if found.mig_enabled is not None:
         # Someone who made an instance while the driver had MIG on keeps the mode too.
         enabled = active[0].ref.slot is not None if active else found.mig_enabled or bool(view.foreign_instances)
         if (state.mig_enabled, state.mig_pending) != (enabled, enabled):
-            actions.insert(len(actions) if enabled else 0, SetMigMode(enabled, restoring=not active))
-    return (Step(view.gpu, action, frozenset(record.claims)) for action in actions)
+            steps.insert(
+                len(steps) if enabled else 0, Step(view.gpu, SetMigMode(enabled, restoring=not active), everyone)
+            )
+    return steps
 
 
-def _make(view: GpuView) -> Iterator[Step]:
-    for uid, use in view.record.uses(released=False):
-        if use.on_demand and use.ref.slot:
-            instance = view.state.instance_at(use.ref.slot)
-            if not (instance and instance.computes):
-                yield Step(view.gpu, CreateInstance(use.ref.slot, instance), frozenset([uid]))
+def _make(view: GpuView, preparing: str | None) -> Iterator[Step]:
+    for slot, uids in _users_of_partitions(view, released=False).items():
+        instance = view.state.instance_at(slot)
+        if not (instance and instance.computes):
+            yield Step(view.gpu, CreateInstance(slot, instance), _waiting(uids, preparing))
 
 
 def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> GpuRecord:
@@ -119,4 +148,6 @@ def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> 
     unfinished = set(failed)
     claims = {uid: holding for uid, holding in record.claims.items() if not holding.released or uid in unfinished}
     found = record.found if claims else Found(mig_enabled=None if mode_restored else record.found.mig_enabled)
+    if all(use.time_slice is None for holding in claims.values() for use in holding.uses):
+        found = found.model_copy(update={"time_slice": None})
     return record.model_copy(update={"claims": claims, "found": found})

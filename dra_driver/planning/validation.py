@@ -1,12 +1,13 @@
 """What can be said against a manifest without a cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from dra_driver.model import names
 from dra_driver.model.claim import DeviceConfig
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, PARTITIONABLE_DEVICES
 from dra_driver.model.decoding import UNQUOTED, Lenient, decode, field_path
 from dra_driver.model.errors import InvalidError, Problem, quote, suggest
 from dra_driver.model.parameters import (
@@ -21,9 +22,14 @@ from dra_driver.model.parameters import (
     position_in,
 )
 from dra_driver.model.pool import GpuPool
+from dra_driver.planning.capacity_requests import check_capacity
 from dra_driver.planning.precedence import kind_mismatch
 
 _CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.MIG_CLASS: "mig"}
+
+
+class _Capacity(Lenient):
+    requests: dict[str, Any] = Field(default_factory=dict)
 
 
 class _Ask(Lenient):
@@ -31,6 +37,12 @@ class _Ask(Lenient):
     device_class_name: str = ""
     allocation_mode: str = "ExactCount"
     count: Annotated[int, Field(strict=True), UNQUOTED] = 1
+    capacity: _Capacity | None = None
+
+    @property
+    def is_for_a_whole_gpu(self) -> bool:
+        is_share = self.device_class_name == names.SHARE_CLASS or (self.capacity and self.capacity.requests)
+        return _CLASS_TYPES.get(self.device_class_name, "gpu") == "gpu" and not is_share
 
 
 class _Request(_Ask):
@@ -58,12 +70,12 @@ _DEVICES_AT = {
 }
 
 
-def check_manifest(manifest: object, driver: str) -> list[Problem]:
+def check_manifest(manifest: object, driver: str, gates: Set[str] = frozenset(OPTIONAL_GATES)) -> list[Problem]:
     """Objects of kinds that the driver does not read have no problems."""
     try:
         header = decode(_Object, manifest)
         if header.kind == "GPUPool" or header.api_version.startswith(f"{names.API_GROUP}/"):
-            return list(_check_pool(decode(GpuPool, manifest)))
+            return list(_check_pool(decode(GpuPool, manifest), gates))
     except InvalidError as error:
         return list(error.problems)
     if header.kind in KINDS:
@@ -75,17 +87,27 @@ def check_manifest(manifest: object, driver: str) -> list[Problem]:
         remedy = suggest(header.kind, known)
         misspelt = header.kind not in known and header.api_version.startswith("resource.k8s.io/") and "?" in remedy
         return [Problem("kind", f"unknown kind {quote(header.kind)}; {remedy}")] if misspelt else []
-    return _check_spec(manifest, header.kind, driver)
+    return _check_spec(manifest, header.kind, driver, gates)
 
 
-def _check_pool(pool: GpuPool) -> Iterator[Problem]:
+def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
     for index, model in enumerate(pool.spec.gpus.models if pool.spec.gpus else ()):
         if not set(model) & set("*? "):
             message = f"must match a whole product name, such as NVIDIA L4; did you mean {quote(f'*{model}*')}?"
             yield Problem(f"spec.gpus.models[{index}]", message, warning=True)
+    spec = pool.spec
+    for mode, is_set in (("Share", spec.share.model_fields_set), ("MIG", spec.mig.model_fields_set)):
+        if is_set and spec.modes and mode not in spec.modes:
+            yield Problem(f"spec.{mode.lower()}", f"has no effect, since modes does not list {mode}", warning=True)
+    if CONSUMABLE_CAPACITY not in gates and spec.lists("Share") and spec.lists("Whole") and not spec.share.slots:
+        yield Problem("spec.share.slots", f"is needed for shares where {CONSUMABLE_CAPACITY} is off", warning=True)
+    if PARTITIONABLE_DEVICES not in gates and spec.lists("MIG") and not spec.mig.layout:
+        yield Problem(
+            "spec.mig.layout", f"is needed to make partitions where {PARTITIONABLE_DEVICES} is off", warning=True
+        )
 
 
-def _check_spec(manifest: object, kind: str, driver: str) -> list[Problem]:
+def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> list[Problem]:
     keys, part, path, misplaced = _DEVICES_AT[kind], manifest, "", []
     for key in keys:
         part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")
@@ -98,7 +120,11 @@ def _check_spec(manifest: object, kind: str, driver: str) -> list[Problem]:
             if "config" in name.lower() and (name, path) != ("config", ".".join(keys))
         ]
     try:
-        problems = list(_check_devices(decode(_Devices, part), driver, template=kind == "ResourceClaimTemplate"))
+        devices = decode(_Devices, part)
+        problems = [
+            *_check_requests(devices, driver, gates),
+            *_check_configs(devices, driver, template=kind == "ResourceClaimTemplate"),
+        ]
     except InvalidError as error:
         problems = list(error.problems)
     return misplaced + [problem.under(path) for problem in problems]
@@ -114,11 +140,22 @@ def _asks(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _Ask]]:
             yield request.name, f"{path}.exactly" if request.exactly else path, request.exactly or request
 
 
-def _check_devices(devices: _Devices, driver: str, *, template: bool) -> Iterator[Problem]:
-    asks = {name: ask for name, _, ask in _asks(devices.requests)}
+def _check_requests(devices: _Devices, driver: str, gates: Set[str]) -> Iterator[Problem]:
     for _, path, ask in _asks(devices.requests):
         if ask.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
             yield Problem(f"{path}.deviceClassName", NO_VFIO)
+        if ask.capacity and (
+            ask.device_class_name in (*_CLASS_TYPES, names.SHARE_CLASS)
+            or ask.device_class_name.endswith(f".pool.{driver}")
+        ):
+            problems = check_capacity(
+                ask.capacity.requests, ask.device_class_name, driver, kept=CONSUMABLE_CAPACITY in gates
+            )
+            yield from (problem.under(f"{path}.capacity") for problem in problems)
+
+
+def _check_configs(devices: _Devices, driver: str, *, template: bool) -> Iterator[Problem]:
+    asks = {name: ask for name, _, ask in _asks(devices.requests)}
     for index, config in enumerate(devices.config):
         problems = _check_config(config, asks, driver, template=template)
         yield from (problem.under(f"config[{index}]") for problem in problems)
@@ -152,11 +189,11 @@ def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *
 def _check_template(data: object, covered: Sequence[_Ask]) -> Iterator[Problem]:
     parameters = parse_parameters(data)
     strategy = "MPS" if parameters.mps else "TimeSlicing" if parameters.time_slice is not None else None
-    whole = any(_CLASS_TYPES.get(ask.device_class_name, "gpu") == "gpu" for ask in covered)
+    whole = any(ask.is_for_a_whole_gpu for ask in covered)
     if strategy and whole and device_type_for(kind_of(data)) == "gpu":
         message = (
             f"a template gives each pod a GPU of its own, which {strategy} shares only among that pod's processes; "
-            "to share one GPU between pods, have them name one ResourceClaim"
+            f"to share one GPU between pods, use class {names.SHARE_CLASS} or have them name one ResourceClaim"
         )
         yield Problem(f"{parameters.sharing_path}.strategy", message, warning=True)
 

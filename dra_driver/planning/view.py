@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dra_driver.model.gpu import Gpu, GpuInstance, GpuState, Partition
 from dra_driver.model.record import GpuRecord
-from dra_driver.planning.policy import Policy
+from dra_driver.model.terms import Policy
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,16 @@ class GpuView:
         return tuple(Partition(self.gpu, each.slot, compute) for each in instances for compute in each.computes)
 
     @property
+    def found_in_mig_mode(self) -> bool:
+        """Its mode before any switch of the driver's."""
+        found = self.record.found.mig_enabled
+        return self.state.mig_enabled if found is None else found
+
+    @property
+    def has_uncounted_claims(self) -> bool:
+        return any(holding.uncounted and not holding.released for holding in self.record.claims.values())
+
+    @property
     def why_mode_is_fixed(self) -> str | None:
         """Why the driver may not switch MIG mode, with the remedy. None if it may."""
         if not self.gpu.supports_mig:
@@ -37,7 +47,7 @@ class GpuView:
             return "it is a vGPU, whose mode is set on its host"
         if not self.gpu.switches_mig_mode_live:
             return "it needs a reset to switch MIG mode, which is left to you: use nvidia-smi -mig and reboot"
-        if not self.policy.may_switch:
+        if not self.policy.spec.lists("MIG"):
             return "no GPUPool that lists MIG selects it, so its MIG mode is never switched"
         if self.state.mig_pending != self.state.mig_enabled and self.record.found.mig_enabled is None:
             return "someone else's switch of MIG mode is pending; complete it or take it back with nvidia-smi -mig"

@@ -4,7 +4,7 @@ import sys
 
 import yaml
 
-from dra_driver.kube.api import RESOURCE_API, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, WEBHOOKS, Api, ApiError, Object, namespaced
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
@@ -15,7 +15,7 @@ _NAME, _NAMESPACE = "gpu-dra-driver", "kube-system"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _COLLECTIONS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-    "DeviceClass": f"{RESOURCE_API}/deviceclasses",
+    "DeviceClass": CLASSES,
     "ClusterRole": f"{_RBAC}/clusterroles",
     "ValidatingWebhookConfiguration": WEBHOOKS,
 }
@@ -52,7 +52,7 @@ def webhook_answers(api: Api) -> bool:
     bad: Object = {"opaque": {"driver": DEFAULT_DRIVER, "parameters": {"kind": "probe"}}}
     try:
         probe = {"metadata": {"name": "probe"}, "spec": {"config": [bad]}}
-        api.request("POST", _COLLECTIONS["DeviceClass"], probe, {"dryRun": "All"})
+        api.request("POST", CLASSES, probe, {"dryRun": "All"})
     except ApiError as error:
         return "admission webhook" in str(error)
     return False

@@ -10,8 +10,6 @@ from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.gpu import GpuState
 from dra_driver.model.pool import GpuPool
 from dra_driver.model.record import GpuRecord
-from dra_driver.planning.layout import Layout
-from dra_driver.planning.offers import Offer, offer_for
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.view import GpuView
 from dra_driver.sandbox.driver_root import install_driver
@@ -27,8 +25,5 @@ def discover(gpus: Sequence[SimulatedGpu], node: str) -> list[GpuState]:
             return [nvml.observe(gpu.uuid) for gpu in nvml.gpus]
 
 
-def idle_offers(
-    states: Sequence[GpuState], layout: Layout, labels: Mapping[str, str], pools: Sequence[GpuPool]
-) -> list[Offer]:
-    idle = GpuRecord(boot_id="")
-    return [offer_for(GpuView(state, idle, policy_for(state.gpu, labels, pools)), layout) for state in states]
+def idle_views(states: Sequence[GpuState], labels: Mapping[str, str], pools: Sequence[GpuPool]) -> list[GpuView]:
+    return [GpuView(state, GpuRecord(boot_id=""), policy_for(state.gpu, labels, pools)) for state in states]

@@ -13,13 +13,13 @@ import pytest
 import urllib3
 
 from dra_driver.controller.certificates import Credentials, issue
-from dra_driver.kube.api import NODES, WEBHOOKS, Api, namespaced
+from dra_driver.kube.api import CLASSES, NODES, POOLS, WEBHOOKS, Api, namespaced
 from dra_driver.planning.validation import check_manifest
 from dra_driver.sandbox.control_plane import free_port
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.helm import NAME, NAMESPACE
-from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, request, template
+from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, share, template
 
 HOST = f"{NAME}-webhook.{NAMESPACE}.svc"
 SECRET = namespaced("/api/v1", NAMESPACE, "secrets", f"{NAME}-tls")
@@ -137,8 +137,8 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
 
         # It grows old in the Secret. No replica may serve its successor before the API server trusts that.
         role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}-controller"
-        (rule,) = release.cluster.api.get(role)["rules"]
-        release.cluster.api.request("PATCH", role, {"rules": [rule | {"verbs": ["list", "watch"]}]})
+        rules = release.cluster.api.get(role)["rules"]
+        release.cluster.api.request("PATCH", role, {"rules": [*rules[:-1], rules[-1] | {"verbs": ["list", "watch"]}]})
         api = Api(release.kubeconfig)
         eventually(lambda: refusal(api, "PATCH", f"{WEBHOOKS}/{NAME}-webhook", {}, {"dryRun": "All"}))
         aged = issue([HOST], datetime.now(UTC) - timedelta(days=300))
@@ -146,7 +146,7 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
         eventually(lambda: release.log.read_text().count("cannot patch") == 2)
         assert agreed() == original
 
-        release.cluster.api.request("PATCH", role, {"rules": [rule]})
+        release.cluster.api.request("PATCH", role, {"rules": rules})
         renewed = eventually(lambda: agreed(unlike=original))
         assert release.trusted() == renewed + aged.certificate.decode()
         eventually(release.refuses)
@@ -187,6 +187,39 @@ def test_answers_nonsense_with_400_and_carries_on(release):
             for body in (b"", b"\xff", b"[]", b'{"request": {"uid": 1}}', b"[" * 100_000):
                 assert client.request("POST", "/validate", body=body).status == 400
         assert release.refuses()
+
+
+def test_a_capacity_that_no_device_has_is_refused(release):
+    misspelt = share(capacity={"requests": {"mem": "1Gi"}})
+    with release.controller():
+        eventually(release.refuses)
+        for asked in (misspelt, {"name": "gpu", "firstAvailable": [{"name": "one", **misspelt["exactly"]}]}):
+            assert "capacity.requests.mem: no device has this capacity" in release.create(claim("c", [asked])).stderr
+        assert release.create(claim("c", [share("1Gi")])).returncode == 0
+
+
+def test_the_pools_of_the_values_are_made_changed_and_removed_with_their_classes(release):
+    def specs():
+        return {each["metadata"]["name"]: each["spec"] for each in release.cluster.api.get(POOLS)["items"]}
+
+    def classes():
+        names = (each["metadata"]["name"] for each in release.cluster.api.get(CLASSES)["items"])
+        return {name.removesuffix(f".pool.{DRIVER}") for name in names if ".pool." in name}
+
+    mine = {"modes": ["Whole"]}
+    release.cluster.apply(pool(name="mine", **mine))
+    first = {"a": {"modes": ["Share"], "share": {"slots": 4, "consumableShares": 8}}, "b": {}}
+    without_webhook = {"webhook": {"enabled": False}}
+    helm.install(release.cluster, release.values | {"pools": first | {"mine": {}}})
+    with release.controller(values=without_webhook):
+        eventually(lambda: (specs(), classes()) == (first | {"mine": mine}, {"a", "b", "mine"}))
+        assert eventually(lambda: release.cluster.conditions("a"))["Ready"]["reason"] == "NoGPUs"
+        assert "gpupools/mine is someone else's" in release.log.read_text()
+        helm.install(release.cluster, release.values | {"pools": {"a": {"modes": ["MIG"]}}})
+        eventually(lambda: (specs(), classes()) == ({"a": {"modes": ["MIG"]}, "mine": mine}, {"a", "mine"}))
+        helm.install(release.cluster, release.values)
+        release.cluster.kubectl("delete", "gpupool", "mine")
+        eventually(lambda: not specs() and not classes())
 
 
 def test_serves_and_follows_a_certificate_that_someone_else_issues(release):

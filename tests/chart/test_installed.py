@@ -6,9 +6,10 @@ import shutil
 import pytest
 import yaml
 
-from dra_driver.kube.api import NODES, POOLS, SLICES, WEBHOOKS, namespaced
+from dra_driver.kube.api import CLASSES, NODES, POOLS, SLICES, WEBHOOKS, namespaced
 from dra_driver.model.cluster import Features, Version
 from dra_driver.planning.layout import layout_for
+from dra_driver.planning.pool_objects import pool_class, pools_of_values
 from dra_driver.planning.slices import resource_slices
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
@@ -86,10 +87,12 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     everyone, scc = rights("nobody"), "securitycontextconstraints privileged use"
     assert rights(f"{NAME}-mps-supervisor") - everyone == {scc}
     assert rights(f"{NAME}-plugin") - everyone == {
-        *("resourceslices list watch create update delete", "resourceclaims get", "nodes list watch"),
-        *("gpupools list watch", "events create", "pods list delete", scc),
+        *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
+        *("gpupools list watch", "events create", "pods list", "pods delete", scc),
     }
     assert rights(f"{NAME}-controller") - everyone == {
+        *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
+        *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
         f"secrets {NAME}-tls list watch patch",
         f"validatingwebhookconfigurations {NAME}-webhook list watch patch",
     }
@@ -102,6 +105,22 @@ def test_the_controller_cannot_widen_or_redirect_its_webhook(cluster, nodes):
     for change in ({"rules": [secrets]}, {"failurePolicy": "Fail"}, {"clientConfig": {"url": "https://127.0.0.1:1"}}):
         said = refusal(api, "PATCH", path, {"webhooks": [webhook | change]}, {"dryRun": "All"})
         assert "may not change what its webhook is sent" in said
+
+
+def test_the_controller_changes_only_the_pools_and_classes_that_it_made(cluster, nodes):
+    api, dry = cluster.api_as(helm.pod_token(cluster, "controller", "one")), {"dryRun": "All"}
+    theirs = cluster.api.request("POST", POOLS, pool(name="theirs"))
+    its_class, (its_pool,) = pool_class(theirs, DRIVER), pools_of_values({"theirs": "{}"}, DRIVER)
+    assert refusal(api, "POST", CLASSES, its_class, dry) is None
+    for request in [
+        ("DELETE", f"{CLASSES}/gpu.nvidia.com", None),
+        ("DELETE", f"{POOLS}/theirs", None),
+        ("PUT", f"{POOLS}/theirs", theirs | {"metadata": theirs["metadata"] | its_pool["metadata"]}),
+    ]:
+        assert "only the pools and classes that it made" in refusal(api, *request, dry)
+    for change in ({"metadata": its_class["metadata"] | {"name": "nic"}}, {"spec": {"extendedResourceName": "a.io/b"}}):
+        assert "only the classes of pools" in refusal(api, "POST", CLASSES, its_class | change, dry)
+    cluster.api.request("DELETE", f"{POOLS}/theirs")
 
 
 def test_the_controllers_pod_meets_the_restricted_standard(cluster, nodes):

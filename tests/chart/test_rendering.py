@@ -19,6 +19,7 @@ NVIDIAS = {
     "gpuResourcesEnabledOverride": True,
     "resources": {"gpus": {"enabled": True}, "computeDomains": {"enabled": False}},
     "featureGates": {"MPSSupport": True, "TimeSlicingSettings": True, "DynamicMIG": True},
+    "consumableShares": 4,
     "logVerbosity": "6",
     "image": {"repository": "registry.example/gpu", "tag": "v1", "pullPolicy": "Always"},
     "imagePullSecrets": [{"name": "pull"}],
@@ -44,6 +45,7 @@ VARIANTS = {
     "renamed": {
         "driverName": "gpu.example.com",
         "nameOverride": "x" * 63,
+        "pools": {"a.b": {"gpus": {"models": ["a: 'b' #c"]}}, "empty": {}, "off": None},
         "serviceAccount": {"name": "own", "annotations": {"a": "1"}},
         "kubeletPlugin": {"networkPolicy": {"enabled": True}, "podAnnotations": {"note": "a: b\nc"}},
         "controller": {"networkPolicy": {"enabled": True}, "podSecurityContext": {"runAsUser": 1000660000}},
@@ -97,6 +99,7 @@ def test_nvidias_values_take_effect():
         assert expected < set(pod["containers"][0]["args"])
     (plugin,) = pod_of(rendered, "plugin")["containers"]
     assert {"--switch-mig-mode", "--verbose", "--registry-dir=/data/kubelet/plugins_registry"} < set(plugin["args"])
+    assert "--consumable-shares=4" in plugin["args"]
     assert (plugin["env"][-1], "livenessProbe" in plugin) == ({"name": "A", "value": "b"}, False)
     assert rendered["Deployment", "controller"]["spec"]["replicas"] == 3
     assert rendered["ValidatingWebhookConfiguration", "webhook"]["webhooks"][0]["failurePolicy"] == "Ignore"
@@ -123,7 +126,7 @@ def test_the_plugin_goes_to_gpu_nodes_unless_told_otherwise(values, everywhere):
         ({"simulate": {"gpus": "h100x4"}}, "simulate"),
         ({"driverName": "a' || true || '"}, "driverName"),
         ({"image": {"repository": "registry.example/nvidia/k8s-dra-driver-gpu"}}, "which is NVIDIA's driver"),
-        ({"consumableShares": "memory"}, "consumableShares is not supported"),
+        ({"consumableShares": "some"}, "consumableShares"),
         ({"featureGates": {"PassthroughSupport": True}}, "VFIO passthrough is not supported"),
         ({"resources": {"gpus": {"enabled": False}}}, "ComputeDomain"),
         ({"webhook": {"tls": {"mode": "secret"}}}, "set webhook.tls.secret"),

@@ -13,6 +13,7 @@ from referencing.jsonschema import DRAFT7
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from tests.support import REPOSITORY, outside_data
 from tests.support.manifests import mps, time_slicing
+from tests.support.node import booked
 
 PARTITION = "gpu-0-mig-1g10gb-19-6"
 MODES = {
@@ -22,11 +23,12 @@ MODES = {
     "mig": (PARTITION, [], False),
     "mps-on-mig": (PARTITION, [mps("MigDeviceConfig", threads=50)], False),
     "admin-access": (PARTITION, [], True),
+    "share-under-pool-mps": (booked("gpu-0", memory="10Gi", compute="25"), [], False),
 }
 
 
 def test_each_mode_gives_its_reference_spec(make_node):
-    node = make_node("h100:1", modes=["Whole", "MIG"], start=False)
+    node = make_node("h100:1", modes=["Whole", "Share", "MIG"], share={"strategy": "MPS"}, start=False)
     node.start("--host-driver-root=/run/nvidia/driver")
     node.start_supervisor()
     for mode, (device, config, admin) in MODES.items():

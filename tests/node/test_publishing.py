@@ -28,9 +28,9 @@ def test_a_node_with_nothing_to_offer_publishes_one_empty_slice_once(make_node):
     assert node.offered() == {}
     node.restart()
     eventually(lambda: len(node.events("offers are limited")) == 2)
+    assert len(node.events("published slices")) == 1
     node.set_pool(None)
-    eventually(lambda: node.events("published slices")[-1]["devices"])
-    assert len(node.events("published slices")) == 2
+    eventually(node.offered)
 
 
 def test_slices_that_are_deleted_or_edited_are_restored(make_node):
@@ -54,8 +54,7 @@ def test_offers_follow_pools_and_node_labels(make_node):
     node.api.request("POST", POOLS, pool(["MIG"], name=node.name, **selection))
     assert list(node.offered()) == whole
     node.api.request("PATCH", f"{NODES}/{node.name}", {"metadata": {"labels": {"split": node.name}}})
-    eventually(lambda: "gpu-1" not in node.offered())
-    assert {name[:9] for name in node.offered()} == {"gpu-0", "gpu-1-mig", "gpu-2"}
+    eventually(lambda: {name[:9] for name in node.offered()} == {"gpu-0", "gpu-1-mig", "gpu-2"})
     node.set_pool(None)
     eventually(lambda: list(node.offered()) == whole)
 
@@ -73,12 +72,6 @@ def test_a_gpu_that_cannot_report_its_memory_is_published_and_prepared(make_node
     device = node.offered()["gpu-0"]
     assert (device["attributes"]["productName"], "capacity" in device) == ({"string": "NVIDIA GB10"}, False)
     assert "/dev/nvidia0" in node.prepare(node.allocate("gpu-0"))["deviceNodes"]
-
-
-def test_the_api_server_refuses_the_pools_that_validate_refuses(control_plane):
-    needs_values = {"matchExpressions": [{"key": "a", "operator": "In"}]}
-    for bad in (pool(["Half"]), pool([]), pool(gpus={"indices": [-1]}), pool(gpu={}), pool(nodeSelector=needs_values)):
-        assert control_plane.apply(bad, check=False).returncode == 1
 
 
 def test_mig_mode_can_be_switched_without_a_pool_and_devices_can_be_marked(make_node):

@@ -16,12 +16,12 @@ def outside_data(name):
     return path
 
 
-def eventually(check, seconds=60):
+def eventually(check, seconds=60, every=0.05):
     """The first true result of `check`. The limit only ends a test that has failed."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, f"still {result!r}"
-        time.sleep(0.05)
+        time.sleep(every)
     return result
 
 

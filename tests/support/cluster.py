@@ -6,7 +6,7 @@ import uuid
 
 import psutil
 
-from dra_driver.kube.api import Api, ApiError, namespaced
+from dra_driver.kube.api import POOLS, Api, ApiError, namespaced
 from dra_driver.model.cluster import parse_gates
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.binaries import control_plane_binaries
@@ -56,6 +56,23 @@ class Sandbox:
     def apply(self, *objects, namespace="default", check=True):
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         return self.kubectl("apply", "-n", namespace, "-f", "-", input=listed, check=check)
+
+    def conditions(self, pool):
+        """By type. Empty until they are about the pool's present spec."""
+        found = self.api.get(f"{POOLS}/{pool}")
+        conditions = found.get("status", {}).get("conditions", ())
+        return {
+            each["type"]: each for each in conditions if each["observedGeneration"] == found["metadata"]["generation"]
+        }
+
+    def is_up_to_date(self, pool):
+        conditions = self.conditions(pool)
+        return conditions and conditions["Ready"]["reason"] != "NoGPUs" and conditions["Updating"]["status"] == "False"
+
+    def set_pools(self, *pools):
+        """Returns once their GPUs, which must be idle, are offered as they say."""
+        self.apply(*pools)
+        eventually(lambda: all(self.is_up_to_date(each["metadata"]["name"]) for each in pools))
 
     def restart_api_server(self, gate, enabled):
         processes = Processes(self.paths)

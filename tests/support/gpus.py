@@ -8,9 +8,10 @@ from dra_driver.model.decoding import decode
 from dra_driver.model.gpu import ComputeInstance, GpuInstance
 from dra_driver.model.pool import GpuPool
 from dra_driver.planning.layout import layout_for
+from dra_driver.planning.offers import offer_for
 from dra_driver.planning.slices import resource_slices
 from dra_driver.sandbox.models import parse_gpus
-from dra_driver.sandbox.preview import discover, idle_offers
+from dra_driver.sandbox.preview import discover, idle_views
 from tests.support import manifests
 
 MIG_MODELS = ["a100-40", "a100-80", "a30", "h100", "h200", "b200", "rtx-pro-6000"]
@@ -25,13 +26,13 @@ def layout(version="1.36.3", gates="all"):
     return layout_for(Features(parse_version(version), parse_gates(gates)))
 
 
-def pools(modes):
-    return [decode(GpuPool, manifests.pool(modes))] if modes else []
+def pools(modes, **spec):
+    return [decode(GpuPool, manifests.pool(modes, **spec))] if modes or spec else []
 
 
-def slices(gpus, version="1.36.3", gates="all", modes=None):
+def slices(gpus, version="1.36.3", gates="all", modes=None, **spec):
     found = states(gpus) if isinstance(gpus, str) else gpus
-    offers = idle_offers(found, layout(version, gates), {}, pools(modes))
+    offers = [offer_for(view, layout(version, gates).abilities) for view in idle_views(found, {}, pools(modes, **spec))]
     return resource_slices(offers, layout(version, gates), driver="gpu.nvidia.com", node="node")
 
 

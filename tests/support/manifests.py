@@ -37,16 +37,24 @@ def request(profile=None, name="gpu", **fields):
     return {"name": name, "exactly": ask(profile, **fields)}
 
 
-def claim(name, requests, config=()):
-    spec = {"devices": {"requests": list(requests), "config": list(config)}}
+def share(memory=None, compute=None, **fields):
+    """A request in the share class."""
+    amounts = {name: str(value) for name, value in {"memory": memory, "compute": compute}.items() if value}
+    capacity = {"capacity": {"requests": amounts}} if amounts else {}
+    return request(**{"deviceClassName": "share.gpu.nvidia.com"} | capacity | fields)
+
+
+def claim(name, requests, config=(), constraints=()):
+    spec = {"devices": {"requests": list(requests), "config": list(config), "constraints": list(constraints)}}
     return {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": name}, "spec": spec}
 
 
-def template(name, requests, config=()):
-    return claim(name, []) | {"kind": "ResourceClaimTemplate", "spec": {"spec": claim(name, requests, config)["spec"]}}
+def template(name, requests, config=(), constraints=()):
+    spec = claim(name, requests, config, constraints)["spec"]
+    return claim(name, []) | {"kind": "ResourceClaimTemplate", "spec": {"spec": spec}}
 
 
-def workload(name, *requests, config=(), node=None):
+def workload(name, *requests, config=(), constraints=(), node=None):
     """A template, and a pod of one container that uses it."""
     spec = {
         "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": name}],
@@ -54,7 +62,7 @@ def workload(name, *requests, config=(), node=None):
         "nodeSelector": {"kubernetes.io/hostname": node} if node else {},
     }
     return [
-        template(name, requests, config),
+        template(name, requests, config, constraints),
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec},
     ]
 

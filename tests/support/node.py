@@ -20,6 +20,12 @@ from dra_driver.sandbox.paths import NodePaths
 from tests.support import cluster, eventually, manifests, nvidia
 
 
+def booked(device, **amounts):
+    """What the scheduler writes for a share of `device`."""
+    consumed = {"compute": "0", "shares": "1"} | amounts
+    return {"device": device, "consumedCapacity": consumed, "shareID": str(uuid.uuid4())}
+
+
 class Node:
     def __init__(self, sandbox, workspace, gpus):
         self.sandbox, self.api = sandbox, sandbox.api
@@ -83,17 +89,17 @@ class Node:
         entries = (json.loads(line) for line in self.log.splitlines())
         return [entry for entry in entries if entry["event"] == name]
 
-    def set_pool(self, modes):
+    def set_pool(self, modes, **spec):
         with suppress(ApiError):
             self.api.request("DELETE", f"{POOLS}/{self.name}")
-        if modes:
-            self.api.request("POST", POOLS, manifests.pool(modes, name=self.name, node=self.name))
+        if modes or spec:
+            self.api.request("POST", POOLS, manifests.pool(modes, name=self.name, node=self.name, **spec))
 
     def offered(self):
         return self.sandbox.offered(self.name)
 
     def allocate(self, *devices, config=(), admin=False, pool=None):
-        """A claim that has `devices`: names, each for a request r0, r1..., or pairs of request and name."""
+        """A claim that has `devices`: names or shares, each for a request r0, r1..., or pairs of request and name."""
         pairs = [each if isinstance(each, tuple) else (f"r{number}", each) for number, each in enumerate(devices)]
         requests = {}
         for name, _ in pairs:
@@ -110,11 +116,14 @@ class Node:
         place = {"driver": self.driver, "pool": pool or f"{self.name}/{self.driver}"} | (
             {"adminAccess": True} if admin else {}
         )
-        results = [{"request": name, "device": device, **place} for name, device in pairs]
+        results = [{"request": name, **({"device": it} if isinstance(it, str) else it), **place} for name, it in pairs]
         allocation = {"devices": {"results": results, "config": [{"source": "FromClaim"} | each for each in config]}}
         metadata = claim["metadata"]
         self.api.request("PUT", f"{path}/{metadata['name']}/status", claim | {"status": {"allocation": allocation}})
         return dra_pb2.Claim(namespace="default", name=metadata["name"], uid=metadata["uid"])
+
+    def delete(self, claim):
+        self.api.request("DELETE", namespaced(RESOURCE_API, "default", "resourceclaims", claim.name))
 
     def try_prepare(self, claim):
         return self.kubelet.prepare(self.driver, [claim]).claims[claim.uid]

@@ -1,25 +1,47 @@
+from collections import Counter
 from dataclasses import replace
+from typing import get_args
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dra_driver.model.decoding import decode
-from dra_driver.model.pool import GpuPool
+from dra_driver.model.pool import GpuPool, Placement
 from dra_driver.model.record import DeviceRef, Found, GpuRecord, Holding, Use
 from dra_driver.node.switches import RETRY_SECONDS, Switches
-from dra_driver.planning.offers import Switch, offer_for
-from dra_driver.planning.policy import policy_for
-from dra_driver.planning.view import GpuView
+from dra_driver.planning.notes import limitations, why_withheld
+from dra_driver.planning.offers import Switch, offer_for, unhindered_offer
+from dra_driver.planning.placement import fits_beside, fixed_layout
+from dra_driver.planning.policy import Defaults, policy_for, pools_selecting
 from tests.support import manifests
-from tests.support.gpus import layout, pools, slot, states, with_instances
+from tests.support.admission import admitted, idle_view, result, share
+from tests.support.gpus import MIG_MODELS, layout, slot, states, with_instances
 
-BOTH = ["Whole", "MIG"]
+BOTH, ALL = ["Whole", "MIG"], ["Whole", "Share", "MIG"]
+COUNTERS, CAPACITY = "DRAPartitionableDevices", "DRAConsumableCapacity"
 IDLE = GpuRecord(boot_id="b")
+SLOTS, LAYOUT = {"share": {"slots": 2}}, {"mig": {"layout": {"1g.10gb": 3, "4g.40gb": 1}}}
 
 
-def offer(state, modes=None, *, gates="all", version="1.36.3", record=IDLE, switch=Switch.WORKS):
-    state = states(state)[0] if isinstance(state, str) else state
-    view = GpuView(state, record, policy_for(state.gpu, {}, pools(modes)))
-    return offer_for(view, layout(version, gates), switch)
+def offer(state, modes=None, *, gates="all", version="1.36.3", record=IDLE, switch=Switch.WORKS, **spec):
+    return offer_for(replace(idle_view(state, modes, **spec), record=record), layout(version, gates).abilities, switch)
+
+
+def notes(state, modes=None, *, gates="all", version="1.36.3", **spec):
+    return " ".join(limitations(idle_view(state, modes, **spec), layout(version, gates)))
+
+
+def summary(made):
+    parts = {
+        "whole": made.whole,
+        "shares": made.shares,
+        f"{made.slots} slots": made.slots,
+        f"{len(made.fixed)} fixed": made.fixed,
+        f"{len(made.on_demand)} on demand": made.on_demand,
+        "shared": made.shares_partitions or made.shares_on_demand,
+    }
+    return ", ".join(name for name, offered in parts.items() if offered)
 
 
 def holding(gpu, where=None, **found):
@@ -28,28 +50,65 @@ def holding(gpu, where=None, **found):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "modes", "gates", "whole", "partitions", "note"),
+    ("gpu", "modes", "more", "expected", "note"),
     [
-        ("h100", None, "all", True, 0, None),
-        ("h100+mig", None, "all", False, 25, None),
-        ("h100", ["Whole"], "all", True, 0, None),
-        ("h100", ["MIG"], "all", False, 25, None),
-        ("h100", BOTH, "all", True, 25, None),
-        ("h100+mig", BOTH, "all", True, 25, None),
-        ("h100+mig", ["Whole"], "all", False, 0, "no GPUPool that lists MIG"),
-        ("a100-40", BOTH, "all", True, 0, None),
-        ("a100-40", ["MIG"], "all", False, 0, "needs a reset"),
-        ("a100-40+mig", BOTH, "all", False, 25, None),
-        ("l4", ["MIG"], "all", False, 0, "does not support MIG"),
-        ("h100", BOTH, "none", True, 0, "DRAPartitionableDevices"),
-        ("h100+mig", None, "none", False, 0, "DRAPartitionableDevices"),
-        ("h100+mig", None, "DRAPartitionableDevices", False, 25, None),
+        ("h100", None, {}, "whole, shares", None),
+        ("h100+mig", None, {}, "25 on demand", None),
+        ("h100", ["Whole"], {}, "whole", None),
+        ("h100", ["Share"], SLOTS, "shares", None),
+        ("h100", ["MIG"], LAYOUT, "25 on demand", None),
+        ("h100", ["MIG"], {"mig": {"profiles": ["3g.40gb", "1g.5gb"]}}, "2 on demand", None),
+        ("h100", ["MIG"], {"mig": {"profiles": ["1g.5gb"]}}, "", "it has none of mig.profiles"),
+        ("h100", BOTH, {}, "whole, 25 on demand", None),
+        ("h100+mig", BOTH, {}, "whole, 25 on demand", None),
+        ("h100+mig", ["Whole"], {}, "", "no GPUPool that lists MIG"),
+        ("h100+mig", ["Share"], {}, "", "no shares are offered: it is in MIG mode"),
+        ("a100-40", BOTH, {}, "whole", "needs a reset"),
+        ("a100-40", ["MIG"], {}, "", "needs a reset"),
+        ("a100-40+mig", BOTH, {}, "25 on demand", "not offered whole: it is in MIG mode, and it needs a reset"),
+        ("l4", ["MIG"], {}, "", "does not support MIG"),
+        ("l4", ALL, {}, "whole, shares", None),
+        ("gb10", None, {}, "whole", None),
+        ("gb10", ["Whole", "Share"], {}, "whole", "cannot report its memory; set share.slots"),
+        ("gb10", None, {"share": {"consumableShares": 4}}, "whole, shares", None),
+        # All three on one GPU, from the first scheduler that counts them rightly.
+        ("h100", ALL, {}, "whole, shares, 25 on demand, shared", None),
+        ("h100", ALL, {"version": "1.36.2"}, "whole, shares", "miscounts shares beside partitions"),
+        (
+            "h100",
+            ALL[::-1],
+            {"version": "1.34.3"},
+            "whole, 25 on demand",
+            "no shares are offered: it offers partitions",
+        ),
+        ("h100+mig", ALL, {"version": "1.35.6"}, "whole, 25 on demand", "no shares are offered"),
+        ("h100", ["Share", "MIG"], {"version": "1.34.3"} | LAYOUT, "4 fixed, shared", None),
+        ("h100", ALL, {"version": "1.36.1"}, "whole, shares", "could crash the scheduler"),
+        # One mode with no gates.
+        ("h100", None, {"gates": "none"}, "whole", None),
+        ("h100", None, {"gates": "none"} | SLOTS, "2 slots", None),
+        ("h100", ["Share"], {"gates": "none"}, "4 slots", None),
+        ("h100", ["Whole", "Share"], {"gates": "none"}, "whole", "set share.slots"),
+        ("h100", ["Whole", "Share"], {"gates": "none"} | SLOTS, "2 slots", "not offered whole: it is cut into slots"),
+        ("h100", BOTH, {"gates": "none"}, "whole", "set mig.layout"),
+        ("h100", BOTH, {"gates": "none"} | LAYOUT, "4 fixed", "not offered whole: it is cut into partitions"),
+        ("h100", ALL, {"gates": "none"} | SLOTS | LAYOUT, "2 slots", "list MIG first"),
+        ("h100", ALL[::-1], {"gates": "none"} | SLOTS | LAYOUT, "4 fixed", "no shares are offered"),
+        ("h100", BOTH, {"gates": "none", "mig": {"layout": {"4g.40gb": 2}}}, "whole", "mig.layout does not fit"),
+        ("a100-80+mig", ["MIG"], {"gates": "none"} | LAYOUT, "4 fixed", None),
+        ("h100+mig", None, {"gates": "none"}, "", COUNTERS),
+        ("l4", None, {"gates": "none", "share": {"consumableShares": 4}}, "whole", "consumableShares has no effect"),
+        # Each gate alone.
+        ("h100+mig", None, {"gates": COUNTERS}, "25 on demand", None),
+        ("h100", ALL, {"gates": COUNTERS} | SLOTS, "whole, 2 slots, 25 on demand", None),
+        ("h100", ALL, {"gates": COUNTERS}, "whole, 25 on demand", "set share.slots"),
+        ("h100", None, {"gates": CAPACITY}, "whole, shares", None),
+        ("h100", ALL, {"gates": CAPACITY} | LAYOUT, "whole, shares", "list MIG first"),
     ],
 )
-def test_what_an_idle_gpu_offers(gpu, modes, gates, whole, partitions, note):
-    made = offer(gpu, modes, gates=gates)
-    assert (made.whole, len(made.on_demand)) == (whole, partitions)
-    assert note in " ".join(made.notes) if note else not made.notes
+def test_what_an_idle_gpu_offers(gpu, modes, more, expected, note):
+    assert summary(offer(gpu, modes, **more)) == expected
+    assert note in notes(gpu, modes, **more) if note else not notes(gpu, modes, **more)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +124,8 @@ def test_what_an_idle_gpu_offers(gpu, modes, gates, whole, partitions, note):
 )
 def test_no_counters_where_they_let_a_tenant_crash_the_scheduler(version, safe):
     made = offer("h100+mig", version=version)
-    assert (bool(made.on_demand), "could crash" in " ".join(made.notes)) == (safe, not safe)
+    assert (bool(made.on_demand), "could crash" in notes("h100+mig", version=version)) == (safe, not safe)
+    assert offer("h100", ["Whole", "Share"], version=version, gates=COUNTERS, **SLOTS).needs_counters == safe
 
 
 def test_room_beside_an_administrators_instances_is_offered():
@@ -101,8 +161,71 @@ def test_a_held_device_that_is_withdrawn_takes_all_that_overlaps_it_along():
         offer(partitioned, None, record=holding(idle.gpu, slot(idle.gpu, "2g.20gb", 4), mig_enabled=False)),
         offer(idle, BOTH, switch=Switch.FAILED_WITH_CLAIM_WAITING),
     ):
-        assert (made.whole, made.existing, made.on_demand) == (False, (), ())
-        assert made.notes
+        assert made.is_empty
+
+
+@pytest.mark.parametrize(
+    ("held", "first", "then"),
+    [
+        (share(memory="1Gi"), {}, {"modes": ["Whole"]}),
+        (share(memory="1Gi"), {}, {"gates": "none"}),
+        (share(memory="81559Mi"), {}, {"share": {"consumableShares": "unlimited"}}),
+        (result("gpu-0-slot-0-of-2"), {"gates": "none"} | SLOTS, {"gates": "none", "share": {"slots": 4}}),
+        (result("gpu-0-slot-0-of-2"), {"gates": "none"} | SLOTS, SLOTS),
+        (share("gpu-0-mig-3g40gb-9-4", memory="1Gi"), {"modes": ALL}, {"modes": BOTH}),
+        (result("gpu-0-mig-3g40gb-9-4"), {"modes": BOTH}, {"modes": BOTH, "mig": {"profiles": ["1g.10gb"]}}),
+    ],
+)
+def test_a_claim_that_the_scheduler_would_no_longer_count_stops_all_offers(held, first, then):
+    record = admitted(idle_view("h100", first.get("modes"), share=first.get("share")), "a", [held]).record
+    assert offer("h100", record=record, **first) == offer("h100", **first)
+    assert offer("h100", record=record, **then).is_empty
+    view = replace(idle_view("h100", then.get("modes"), share=then.get("share"), mig=then.get("mig")), record=record)
+    wanted = unhindered_offer(view, layout(gates=then.get("gates", "all")).abilities, Switch.WORKS)
+    assert "until its claims end" in why_withheld(view, wanted, Switch.WORKS)
+
+
+@pytest.mark.parametrize(
+    ("placement", "starts"),
+    [("Compact", "6450123"), ("FirstFit", "0123456"), ("LeftToRight", "0123456"), ("RightToLeft", "6543210")],
+)
+def test_the_placement_is_the_order_of_the_places(placement, starts):
+    made = offer("h100", ["MIG"], mig={"placement": placement, "profiles": ["1g.10gb"]})
+    assert "".join(str(each.start) for each in made.on_demand) == starts
+
+
+def test_a_fixed_layout_keeps_its_places_beside_an_administrators_instance():
+    alone = offer("h100+mig", gates="none", **LAYOUT).fixed
+    beside = offer(with_instances(states("h100")[0], ("2g.20gb", 4)), gates="none", **LAYOUT).fixed
+    assert [each.start for each in alone] == [6, 4, 5, 0]
+    assert beside == (alone[0], alone[3])
+
+
+@given(st.data(), st.sampled_from(MIG_MODELS), st.sampled_from(get_args(Placement)))
+def test_any_layout_that_the_gpu_can_hold_is_found(data, model, placement):
+    gpu, made = states(f"{model}+mig")[0].gpu, []
+    for each in data.draw(st.permutations(gpu.slots)):
+        made += [each] * fits_beside(gpu, each, made)
+    counts = Counter(gpu.profile(each).name for each in made)
+    found = fixed_layout(gpu, counts, placement)
+    assert Counter(gpu.profile(each).name for each in found) == counts
+    assert all(fits_beside(gpu, each, found[:number]) for number, each in enumerate(found))
+    assert not fixed_layout(gpu, counts + Counter([max(gpu.profiles, key=lambda p: p.compute_slices).name]), placement)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "defaults", "expected"),
+    [
+        ("h100", Defaults(switch_mig_mode=True), "whole, 25 on demand"),
+        ("l4", Defaults(switch_mig_mode=True), "whole, shares"),
+        ("h100+mig", Defaults(consumable_shares="memory"), "25 on demand, shared"),
+        ("h100", Defaults(True, 4), "whole, shares, 25 on demand, shared"),
+    ],
+)
+def test_nvidias_values_hold_where_no_pool_does(gpu, defaults, expected):
+    view = idle_view(gpu)
+    view = replace(view, policy=policy_for(view.gpu, {}, [], defaults))
+    assert summary(offer_for(view, layout().abilities)) == expected
 
 
 def test_offers_come_back_a_while_after_a_failed_switch():
@@ -149,5 +272,9 @@ def test_the_oldest_of_two_pools_holds():
     def made(name, modes, year):
         return decode(GpuPool, manifests.pool(modes) | {"metadata": {"name": name, "creationTimestamp": year}})
 
-    policy = policy_for(states("h100")[0].gpu, {}, [made("a", ["MIG"], "2026"), made("b", ["Whole"], "2025")])
-    assert (policy.pool, policy.may_switch, policy.overruled) == ("b", False, ("a",))
+    gpu, pools = (
+        states("h100")[0].gpu,
+        [made("a", ["MIG"], "2026"), made("c", BOTH, "2025"), made("b", ["Whole"], "2025")],
+    )
+    assert [each.metadata.name for each in pools_selecting(gpu, {}, pools)] == ["b", "c", "a"]
+    assert policy_for(gpu, {}, pools).spec.modes == ("Whole",)

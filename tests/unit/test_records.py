@@ -7,16 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.model.claim import Claim, ConfigEntry, Result
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeInstance, ComputeMode, GpuInstance, Slot, TimeSlice
-from dra_driver.model.record import GpuRecord
 from dra_driver.node.records import Records
+from dra_driver.node.terms import TermsStore
 from dra_driver.planning import steps
-from dra_driver.planning.admission import admit
-from dra_driver.planning.policy import Policy
-from dra_driver.planning.precedence import group_by_config
-from dra_driver.planning.view import GpuView
+from tests.support.admission import admitted, idle_view, result, share
 from tests.support.gpus import states
 from tests.support.manifests import gpu_config, mps, time_slicing
 
@@ -31,13 +27,53 @@ FORMAT_1 = {
 }
 
 
-def test_format_1_opens_whole(tmp_path):
+SHARE = USE | {
+    "daemon": DAEMON | {"pooled": True},
+    "booking": {"memory_mib": 1024, "compute": 25, "tenants": 1, "exclusive": False},
+    "client_limits": {"memory_mib": 1024, "thread_percentage": 25},
+    "repeat": 1,
+}
+FORMAT_2 = FORMAT_1 | {"format": 2, "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [USE, SHARE]}}}
+
+
+@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2])
+def test_each_format_opens_whole(tmp_path, stored):
     records, path = Records(tmp_path, "boot"), tmp_path / "gpus/GPU-a.json"
-    path.write_text(json.dumps(FORMAT_1))
+    path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
     records.save("GPU-a", record)
-    assert json.loads(path.read_text()) == FORMAT_1
+    assert json.loads(path.read_text()) == stored | {"format": 2}
+
+
+TERMS_1 = {
+    "format": 1,
+    "policy": {
+        "pool": "p",
+        "spec": {
+            "modes": ["Share", "MIG"],
+            "share": {
+                "strategy": "MPS",
+                "maxTenants": 8,
+                "slots": 4,
+                "oversubscription": {"compute": 200, "memory": 150},
+                "consumableShares": 8,
+            },
+            "mig": {"placement": "FirstFit", "profiles": ["1g.10gb"], "layout": {"3g.40gb": 2}},
+        },
+    },
+    "abilities": {"counters": True, "capacity": True, "bothAtOnce": False},
+}
+
+
+def test_stored_terms_open_whole(tmp_path):
+    store, path = TermsStore(tmp_path), tmp_path / "terms/GPU-a.json"
+    path.parent.mkdir()
+    path.write_text(json.dumps(TERMS_1))
+    assert store.save("GPU-a", store.load("GPU-a"))
+    assert json.loads(path.read_text()) == TERMS_1
+    path.write_text("{")
+    assert store.load("GPU-a") is None
 
 
 def perform(state, daemons, action):
@@ -77,26 +113,26 @@ def converge(view, daemons, most=None):
     return replace(view, state=state, record=record), daemons
 
 
-DEVICES = ["gpu-0", *(f"gpu-0-mig-{name}" for name in ("1g10gb-19-6", "3g40gb-9-4", "4g40gb-5-0"))]
-CONFIGS = [gpu_config(), time_slicing("Long"), mps(), mps("MigDeviceConfig")]
+NAMES = ["gpu-0", *(f"gpu-0-mig-{name}" for name in ("1g10gb-19-6", "3g40gb-9-4", "4g40gb-5-0"))]
+SHARES = [share(name, memory="4Gi") for name in NAMES[:3]]
+DEVICES = [*([result(name)] for name in NAMES), *([each] * count for each in SHARES for count in (1, 1, 2))]
+CONFIGS = [gpu_config(), time_slicing("Long"), time_slicing("Medium"), mps(), mps("MigDeviceConfig")]
 PREPARE = st.tuples(st.sampled_from(DEVICES), st.sampled_from(CONFIGS))
 EVENTS = st.tuples(st.sampled_from("abc"), st.none() | PREPARE, st.none() | st.integers(0, 2))
 
 
 @pytest.mark.parametrize("gpu", ["h100", "h100+mig"])
+@pytest.mark.parametrize("strategy", ["TimeSlicing", "MPS"])
 @given(events=st.lists(EVENTS, min_size=2, max_size=12))
-def test_any_history_ends_as_it_began(gpu, events):
+def test_any_history_ends_as_it_began(gpu, strategy, events):
     first = replace(states(gpu)[0], compute_mode=ComputeMode.PROHIBITED, time_slice=TimeSlice.SHORT)
-    view, daemons = GpuView(first, GpuRecord(boot_id="b"), Policy(may_switch=True)), frozenset()
+    view, daemons = idle_view(first, ["Whole", "Share", "MIG"], share={"strategy": strategy}), frozenset()
     for uid, wanted, dies_after in events:
         if wanted is None:
             view = replace(view, record=view.record.release(uid))
         elif uid not in view.record.claims:
-            result = Result(request="r", driver="d", pool="p", device=wanted[0])
-            claim = Claim(uid, "n", uid, (result,), (ConfigEntry("", (), wanted[1]),))
             try:
-                records = admit(claim, group_by_config(claim.results, claim.configs), {"gpu-0": view})
-                view = replace(view, record=records["gpu-0"])
+                view = admitted(view, uid, wanted[0], [wanted[1]])
             except DriverError:
                 assert view.record.claims, "an idle GPU takes any claim"
         view, daemons = converge(view, daemons, dies_after)
@@ -105,6 +141,8 @@ def test_any_history_ends_as_it_began(gpu, events):
             assert {each.slot for each in view.state.instances} == {use.ref.slot for use in uses if use.ref.slot}
             assert daemons == {use.daemon.id for use in uses if use.daemon}
             assert not steps.plan_steps([view], daemons)
+            if any(use.is_share and not use.ref.slot for use in uses):
+                assert view.state.compute_mode is ComputeMode.DEFAULT
     for uid in "abc":
         view = replace(view, record=view.record.release(uid))
     view, daemons = converge(view, daemons)

@@ -16,7 +16,7 @@ from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import models, parse_gpus
 from tests.support.gpus import MIG_MODELS, devices, layout, slices, states, with_instances
 
-BOTH = ["Whole", "MIG"]
+BOTH, ALL = ["Whole", "MIG"], ["Whole", "Share", "MIG"]
 
 
 def plain(values):
@@ -34,11 +34,13 @@ def fit_together(published, names):
 
 
 def test_a_gpu_has_nvidias_attributes_and_its_index():
-    device = devices(slices("l4:1,a100-40:1"))["gpu-1"]
+    device = devices(slices("l4:1,a100-40:1", gates="none"))["gpu-1"]
     assert device["attributes"].pop("uuid")["string"].startswith("GPU-")
     assert device["attributes"] == {
         "type": {"string": "gpu"},
         "index": {"int": 1},
+        "pool": {"string": ""},
+        "shareable": {"bool": False},
         "productName": {"string": "NVIDIA A100-SXM4-40GB"},
         "brand": {"string": "Nvidia"},
         "architecture": {"string": "Ampere"},
@@ -95,6 +97,70 @@ def test_partitions_and_whole_gpus_fill_a_node_from_opposite_ends():
     assert names[:4] == ["gpu-0", "gpu-1", "gpu-2", "gpu-2-mig-1g10gb-19-6"]
 
 
+@pytest.mark.parametrize(("placement", "gpu"), [("FirstFit", 0), ("LeftToRight", 0), ("RightToLeft", 2)])
+def test_the_other_placements_start_at_their_own_end_of_the_node(placement, gpu):
+    assert list(devices(slices("h100:3", modes=BOTH, mig={"placement": placement})))[3].startswith(f"gpu-{gpu}-mig")
+
+
+def bookable(capacity):
+    policy = capacity["requestPolicy"]
+    return capacity["value"], policy["default"], policy["validRange"]["min"], policy["validRange"]["max"]
+
+
+@pytest.mark.parametrize(
+    ("modes", "share", "kind", "memory", "compute", "tenants"),
+    [
+        (None, {}, "gpu", ("40Gi", "40Gi", "1Mi", "40Gi"), "100", "48"),
+        (["Share"], {"slots": 4, "maxTenants": 16}, "share", ("40Gi", "10Gi", "1Mi", "40Gi"), "100", "16"),
+        (
+            ["Share"],
+            {"oversubscription": {"memory": 150, "compute": 500}},
+            "share",
+            ("60Gi", "40Gi", "1Mi", "40Gi"),
+            "500",
+            "48",
+        ),
+        (["Share"], {"consumableShares": "memory"}, "gpu", ("40Gi", "40Gi", "1Mi", "40Gi"), "100", "1k"),
+        (None, {"consumableShares": "unlimited"}, "gpu", ("40Gi", "0", "0", "40Gi"), "100", "1k"),
+        (None, {"consumableShares": "4"}, "gpu", ("40Gi", "0", "0", "40Gi"), "100", "4"),
+    ],
+)
+def test_what_can_be_booked_of_a_shared_gpu(modes, share, kind, memory, compute, tenants):
+    (device,) = devices(slices("a100-40", modes=modes, share=share)).values()
+    assert plain(device["attributes"]).items() >= {"type": kind, "shareable": True, "pool": "pool"}.items()
+    assert {name: bookable(capacity) for name, capacity in device["capacity"].items()} == {
+        "memory": memory,
+        "compute": (compute, "0", "0", "100"),
+        "shares": (tenants, "1", "1", tenants),
+    }
+
+
+def test_a_shared_partition_is_never_oversold_in_memory_and_books_no_engine():
+    gpu = with_instances(states("a100-40+mig")[0], ("3g.20gb", 0))
+    offered = devices(slices([gpu], modes=["Share", "MIG"], share={"oversubscription": {"memory": 200}}))
+    capacity = offered["gpu-0-mig-3g20gb-9-0"]["capacity"]
+    assert bookable(capacity["memory"]) == ("19968Mi", "19968Mi", "1Mi", "19968Mi")
+    assert capacity["multiprocessors"] == {"value": "42", "requestPolicy": {"default": "0"}}
+
+
+def test_slots_are_equal_and_name_their_gpu():
+    offered = devices(slices("a100-40", gates="none", share={"slots": 4}))
+    assert list(offered) == [f"gpu-0-slot-{number}-of-4" for number in range(4)]
+    for device in offered.values():
+        assert plain(device["capacity"]) == {"memory": "10Gi", "compute": "25", "shares": "1"}
+        assert plain(device["attributes"])["parentUUID"] == states("a100-40")[0].gpu.uuid
+
+
+@pytest.mark.parametrize("version", ["1.34.3", "1.36.3"])
+@pytest.mark.parametrize("model", ["h100", "rtx-pro-6000", "l4"])
+def test_with_counters_slots_fit_beside_each_other_and_nothing_else(model, version):
+    published = slices(model, version, "DRAPartitionableDevices", ALL, share={"slots": 3})
+    slots = [name for name in devices(published) if "-slot-" in name]
+    assert fit_together(published, slots)
+    assert [name for name in devices(published) if fit_together(published, [slots[0], name])] == slots[1:]
+    assert all(fit_together(published, [name]) for name in devices(published))
+
+
 def test_the_pool_is_not_named_after_the_node_alone():
     assert slices("l4")[0]["spec"]["pool"]["name"] == "node/gpu.nvidia.com"
 
@@ -107,18 +173,27 @@ def test_a_long_node_name_gives_valid_and_distinct_slice_names():
     assert name("a" * 253) != name("a" * 252 + "b")
 
 
+def filled(state):
+    return with_instances(state, (max(state.gpu.profiles, key=lambda profile: profile.compute_slices).name, 0))
+
+
 KINDS = st.sampled_from([*models(), *(f"{model}+mig" for model in MIG_MODELS)])
 NODES = st.lists(st.tuples(KINDS, st.integers(1, 5)), min_size=1, max_size=3)
 
 
 @given(
     NODES.map(lambda groups: ",".join(f"{model}:{count}" for model, count in groups)),
-    st.sampled_from(["1.34.3", "1.35.6", "1.36.1", "1.36.3"]),
+    st.sampled_from(["1.34.3", "1.35.6", "1.36.1", "1.36.2", "1.36.3"]),
     st.sampled_from(["all", "none", "DRAPartitionableDevices", "DRAConsumableCapacity"]),
-    st.sampled_from([None, BOTH, ["MIG"]]),
+    st.sampled_from([None, BOTH, ["MIG"], ALL, ALL[::-1], ["Share", "MIG"]]),
+    st.sampled_from([None, 1, 7, 64]),
+    st.booleans(),
 )
-def test_any_node_stays_within_the_apis_limits(node, version, gates, modes):
-    published = slices(node, version, gates, modes)
+def test_any_node_stays_within_the_apis_limits_and_clear_of_the_schedulers_faults(
+    node, version, gates, modes, slots, full
+):
+    gpus = [filled(state) if full and state.mig_enabled else state for state in states(node)]
+    published = slices(gpus, version, gates, modes, share={"slots": slots}, mig={"layout": {"1g.10gb": 2}})
     specs = [each["spec"] for each in published]
     names = [device["name"] for spec in specs for device in spec.get("devices", ())]
     assert len(names) == len(set(names))
@@ -129,16 +204,21 @@ def test_any_node_stays_within_the_apis_limits(node, version, gates, modes):
         uses = [use for device in entries for use in device.get("consumesCounters", ())]
         assert all(len(device["attributes"]) + len(device.get("capacity", ())) <= 32 for device in entries)
         assert len(entries) <= (64 if uses and version > "1.35" else 128)
+        shared = [device for device in entries if device.get("allowMultipleAllocations")]
+        assert not shared or gates in ("all", "DRAConsumableCapacity")
+        assert version == "1.36.3" or not any("consumesCounters" in device for device in shared)
+        assert not (uses or sets) or (gates in ("all", "DRAPartitionableDevices") and version != "1.36.1")
         if version < "1.35":
             assert sum(len(each["counters"]) for each in sets) <= 32
             assert sum(len(use["counters"]) for use in uses) <= 1024
             assert {use["counterSet"] for use in uses} <= {each["name"] for each in sets}
             if gates in ("all", "DRAConsumableCapacity"):
-                assert len(entries) >= 32 or len(specs) == 1
+                assert len(entries) >= 32 or not entries
         else:
             assert not (entries and sets)
             assert len(sets) <= 8
-    assert all(fit_together(published, [name]) != name.startswith("placeholder") for name in names[:40])
+    for name in names[:40]:
+        assert fit_together(published, [name]) != (name.startswith("placeholder") and gates == "all")
 
 
 @pytest.mark.parametrize("version", ["1.34.3", "1.36.3"])

@@ -4,10 +4,23 @@ import pytest
 import yaml
 
 from dra_driver.cli.manifests import read_manifests
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY
 from dra_driver.model.errors import DriverError
 from dra_driver.planning.validation import check_manifest
 from tests.support import REPOSITORY, dra_driver, outside_data
-from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, template, time_slicing
+from tests.support.manifests import (
+    DRIVER,
+    ask,
+    claim,
+    gpu_config,
+    mps,
+    opaque,
+    pool,
+    request,
+    share,
+    template,
+    time_slicing,
+)
 
 SURPRISE = "a template gives each pod a GPU of its own"
 BAD = mps(threads=150)
@@ -41,6 +54,13 @@ SUBREQUESTS = [{"name": "gpu", "firstAvailable": [{"name": "whole", **ask()}, {"
         (claim("c", []) | {"kind": "ResourceClaimTemplate"}, "spec.spec: is required"),
         (gpu_config(), "is not an object of its own"),
         (pool(["mig"]), 'spec.modes[0]: unknown value "mig"; did you mean "MIG"?'),
+        (claim("c", [share("10GB")]), 'capacity.requests.memory: "10GB" is not a quantity; did you mean "10Gi"?'),
+        (claim("c", [share("1Gi", "25%")]), 'capacity.requests.compute: "25%" is not a number'),
+        (claim("c", [share("1Gi", 250)]), "must be at most 100"),
+        (claim("c", [share("-1Gi")]), "must be at least 0"),
+        (claim("c", [request(capacity={"requests": {"gpu.nvidia.com/memory": "1Gi"}})]), 'did you mean "memory"?'),
+        (pool(["Whole", "Share"], share={"oversubscription": {"memory": 150}}), "oversells memory cannot offer Whole"),
+        (pool(mig={"layout": {"1g": 2}}), 'spec.mig.layout["1g"]: "1g" is not the name of a MIG profile'),
         (pool([]), "spec.modes: lists no mode"),
         (pool(["MIG"], gpus={"indexes": [0]}), 'spec.gpus.indexes: unknown field; did you mean "indices"?'),
         (with_config(BAD) | {"kind": "resourceClaim"}, 'did you mean "ResourceClaim"?'),
@@ -170,3 +190,36 @@ def test_warns_that_a_template_shares_no_gpu_between_pods(manifest, warns):
 
 def test_under_another_name_the_driver_leaves_vfio_to_nvidias():
     assert not check_manifest(claim("c", [request(deviceClassName="vfio.gpu.nvidia.com")]), "gpu.example.com")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "gates", "message"),
+    [
+        (claim("c", [share(compute=25)]), {CONSUMABLE_CAPACITY}, "names no memory"),
+        (claim("c", [share(10)]), {CONSUMABLE_CAPACITY}, "is in bytes"),
+        (claim("c", [share("1Gi", "0.25")]), {CONSUMABLE_CAPACITY}, "books 1%"),
+        (claim("c", [request(capacity={"requests": {"memory": "4Gi"}})]), set(), "the claim gets a whole GPU"),
+        (claim("c", [request("1g.10gb", capacity={"requests": {"memory": "4Gi"}})]), set(), "a partition of any size"),
+        (pool(["Whole", "Share"]), set(), "spec.share.slots: is needed"),
+        (pool(["MIG"]), set(), "spec.mig.layout: is needed"),
+        (pool(["Whole"], share={"slots": 2}), set(), "spec.share: has no effect"),
+    ],
+)
+def test_warns_of_shares_that_would_not_be_as_meant(manifest, gates, message):
+    (problem,) = check_manifest(manifest, DRIVER, gates)
+    assert (problem.warning, message in str(problem)) == (True, True)
+
+
+def test_a_share_from_a_template_and_another_drivers_capacity_pass():
+    assert not check_manifest(template("t", [share("10Gi", 25)], [opaque(mps())]), DRIVER)
+    foreign = request(deviceClassName="nic.example.com", capacity={"requests": {"bandwidth": "1G"}})
+    assert not check_manifest(claim("c", [foreign]), DRIVER, set())
+
+
+def test_without_gates_a_capacity_request_gets_the_slot_form_which_is_valid():
+    result = dra_driver("validate", "--gates", "none", "-", input=json.dumps(claim("c", [share("10Gi", 25)])))
+    assert "warning" in result.stdout
+    assert "capacity: an API server without DRAConsumableCapacity drops this in silence" in result.stdout
+    form = result.stdout.splitlines()[0].partition('add up to "10Gi": ')[2]
+    devices = yaml.safe_load("{" + form.replace("count: N", "count: 2") + "}")
+    assert devices == {"requests": [share(count=2)], "constraints": [{"matchAttribute": f"{DRIVER}/parentUUID"}]}

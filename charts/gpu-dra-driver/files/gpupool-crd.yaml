@@ -10,9 +10,12 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      subresources: {status: {}}
       additionalPrinterColumns:
         - {name: Modes, type: string, jsonPath: .spec.modes}
         - {name: Models, type: string, jsonPath: .spec.gpus.models}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -20,8 +23,17 @@ spec:
           type: object
           required: [spec]
           properties:
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 63}
             spec:
               type: object
+              x-kubernetes-validations:
+                - rule: self.?share.?oversubscription.?memory.orValue(100) == 100 || has(self.modes) && !('Whole' in self.modes)
+                  message: >-
+                    a pool that oversells memory cannot offer Whole, since such a claim would not be exclusive; list
+                    its modes without Whole
               properties:
                 nodeSelector:
                   description: The nodes, by label. All nodes if absent.
@@ -59,7 +71,86 @@ spec:
                 modes:
                   description: >-
                     What may be offered. Listing MIG lets the driver switch the MIG mode of Hopper and later GPUs on
-                    demand. If absent, each GPU is offered in the mode that it is in.
+                    demand. If absent, a GPU with MIG off is offered whole and in shares, and one with MIG on in
+                    partitions. Of Share and MIG, the first is offered where the cluster cannot mix them.
                   type: array
                   minItems: 1
-                  items: {type: string, enum: [Whole, MIG]}
+                  items: {type: string, enum: [Whole, Share, MIG]}
+                share:
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: "!has(self.slots) || self.slots <= self.?maxTenants.orValue(self.slots)"
+                      message: there are more slots than maxTenants allows; lower slots, or raise maxTenants
+                    - rule: >-
+                        !has(self.consumableShares) || !has(self.maxTenants) ||
+                        string(self.consumableShares) in ['memory', 'unlimited', string(self.maxTenants)]
+                      message: consumableShares and maxTenants give different numbers of tenants; remove one
+                    - rule: >-
+                        !has(self.consumableShares) || string(self.consumableShares) != 'memory' ||
+                        self.?oversubscription.?memory.orValue(100) == 100
+                      message: "consumableShares: memory promises exclusive GPUs, so memory cannot be oversold"
+                  properties:
+                    strategy:
+                      description: TimeSlicing by default. With MPS, one daemon on each GPU serves all of its tenants.
+                      type: string
+                      enum: [TimeSlicing, MPS]
+                    maxTenants:
+                      description: The most shares of one device. 48 by default.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000
+                    slots:
+                      description: The equal parts of a GPU, on clusters without consumable capacity.
+                      type: integer
+                      minimum: 1
+                      maximum: 64
+                    oversubscription:
+                      description: What may be booked, in percent of what the GPU has. 100 by default.
+                      type: object
+                      properties:
+                        compute: {type: integer, minimum: 100, maximum: 10000}
+                        memory: {type: integer, minimum: 100, maximum: 10000}
+                    consumableShares:
+                      description: As in NVIDIA's driver. memory, unlimited, or a number of shares.
+                      x-kubernetes-int-or-string: true
+                      pattern: ^(memory|unlimited|[1-9][0-9]{0,2}|1000)$
+                      maxLength: 9
+                      minimum: 1
+                      maximum: 1000
+                mig:
+                  type: object
+                  properties:
+                    placement:
+                      description: Which place a partition takes. Compact, the default, keeps room for large profiles.
+                      type: string
+                      enum: [Compact, FirstFit, LeftToRight, RightToLeft]
+                    profiles:
+                      description: Those that are made on demand, such as 1g.10gb. All if absent.
+                      type: array
+                      items: {type: string, pattern: '^[0-9]{1,2}g\.[0-9]{1,4}gb([+-][a-z.]{1,10})?$'}
+                    layout:
+                      description: How many partitions of each profile a GPU offers, on clusters without counters.
+                      type: object
+                      maxProperties: 16
+                      additionalProperties: {type: integer, minimum: 0, maximum: 8}
+                      x-kubernetes-validations:
+                        - rule: self.all(name, name.matches('^[0-9]{1,2}g[.][0-9]{1,4}gb([+-][a-z.]{1,10})?$'))
+                          message: each key must be the name of a MIG profile, such as 1g.10gb
+            status:
+              type: object
+              properties:
+                conditions:
+                  description: Ready, and what can keep it from being so - Conflict, Limited and Updating.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}

@@ -9,7 +9,11 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get]
+    verbs: [get, list]
+  # With the list of claims, to see that a GPU is idle before its offers change.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]

@@ -29,5 +29,5 @@ webhooks:
         expression: >-
           [object.spec, object.spec.?devices.orValue({}), object.spec.?spec.?devices.orValue({})].exists(part,
           has(part.config) || part.?requests.orValue([]).exists(request,
-          request.?exactly.?deviceClassName.orValue('') == 'vfio.gpu.nvidia.com' ||
-          request.?firstAvailable.orValue([]).exists(each, each.deviceClassName == 'vfio.gpu.nvidia.com')))
+          (request.?firstAvailable.orValue([]) + [request.?exactly.orValue({})]).exists(each,
+          has(each.capacity) || each.?deviceClassName.orValue('') == 'vfio.gpu.nvidia.com')))

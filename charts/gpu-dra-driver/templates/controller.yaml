@@ -1,4 +1,3 @@
-{{- if .Values.webhook.enabled }}
 {{- $settings := include "gpu-dra-driver.controllerSettings" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -34,12 +33,15 @@ spec:
           args:
             - controller
             - {{ print "--driver-name=" .Values.driverName | quote }}
+            - {{ printf "--pools=%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}
+            {{- if .Values.webhook.enabled }}
             - {{ print "--secret=" (include "gpu-dra-driver.tlsSecret" .) | quote }}
             {{- if eq .Values.webhook.tls.mode "managed" }}
             - {{ printf "--webhook-configuration=%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}
             {{- end }}
             # The firewall of a private GKE cluster lets the API server reach this port.
             - --port=10250
+            {{- end }}
             - --probe-port=8081
           env:
             {{- include "gpu-dra-driver.fieldVariables" (dict "POD_IP" "status.podIP" "POD_NAMESPACE" "metadata.namespace") | trim | nindent 12 }}
@@ -56,4 +58,3 @@ spec:
           resources: {{ toJson $settings.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           {{- include "gpu-dra-driver.probes" 8081 | nindent 10 }}
-{{- end }}

@@ -64,6 +64,9 @@ spec:
             {{- if eq (toString (.Values.featureGates | default dict).DynamicMIG) "true" }}
             - --switch-mig-mode
             {{- end }}
+            {{- with .Values.consumableShares }}
+            - {{ print "--consumable-shares=" . | quote }}
+            {{- end }}
             {{- if ge (int .Values.logVerbosity) 6 }}
             - --verbose
             {{- end }}

@@ -57,9 +57,7 @@ metadata:
 spec:
   policyName: {{ printf "%s-plugin" (include "gpu-dra-driver.fullname" .) | quote }}
   validationActions: [Deny]
-{{- if and .Values.webhook.enabled (eq .Values.webhook.tls.mode "managed") }}
 ---
-# Or the controller could have the API server send it any object, Secrets included.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -72,11 +70,28 @@ spec:
     objectSelector: {}
     resourceRules:
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations], scope: Cluster}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
+      - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
   matchConditions:
     - name: is-the-controller
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "controller"))) | quote }}
+  variables:
+    - name: driver
+      expression: {{ .Values.driverName | quote | quote }}
+    - name: kind
+      expression: request.resource.resource
   validations:
     - expression: >-
+        variables.kind == 'validatingwebhookconfigurations' || [object, oldObject].all(it, it == null ||
+        it.metadata.?labels[?'gpu.dra-driver.dev/kept-for'].orValue('') == variables.driver)
+      message: the controller may change only the pools and classes that it made
+    - expression: >-
+        variables.kind != 'deviceclasses' || object == null ||
+        (object.metadata.name.endsWith('.pool.' + variables.driver) && !has(object.spec.extendedResourceName))
+      message: the controller may make only the classes of pools
+    # Or the controller could have the API server send it any object, Secrets included.
+    - expression: >-
+        variables.kind != 'validatingwebhookconfigurations' ||
         object.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service)]) ==
         oldObject.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service)])
       message: the controller may not change what its webhook is sent, where, or whether it fails open
@@ -88,4 +103,3 @@ metadata:
 spec:
   policyName: {{ printf "%s-controller" (include "gpu-dra-driver.fullname" .) | quote }}
   validationActions: [Deny]
-{{- end }}

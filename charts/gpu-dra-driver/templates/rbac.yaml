@@ -1,4 +1,4 @@
-{{- range $component := without (list "plugin" "mps-supervisor" (.Values.webhook.enabled | ternary "controller" "")) "" }}
+{{- range $component := list "plugin" "mps-supervisor" "controller" }}
 {{- if $.Values.serviceAccount.create }}
 ---
 apiVersion: v1
@@ -29,7 +29,7 @@ kind: Role
 metadata:
   {{- include "gpu-dra-driver.metadata" (list . "plugin") | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
 ---
 {{ include "gpu-dra-driver.binding" (list . "Role" "plugin" "plugin") }}
 ---
@@ -42,32 +42,41 @@ rules:
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
 ---
 {{ include "gpu-dra-driver.binding" (list . "Role" "scc" "plugin" "mps-supervisor") }}
-{{- if .Values.webhook.enabled }}
-{{- $managed := eq .Values.webhook.tls.mode "managed" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "gpu-dra-driver.metadata" (list . "controller") | nindent 2 }}
+{{- $managed := and .Values.webhook.enabled (eq .Values.webhook.tls.mode "managed") }}
 rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ printf "%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}]
+    verbs: [list, watch]
+  {{- if .Values.webhook.enabled }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "gpu-dra-driver.tlsSecret" . | quote }}]
     verbs: [list, watch{{ if $managed }}, patch{{ end }}]
+  {{- end }}
 ---
 {{ include "gpu-dra-driver.binding" (list . "Role" "controller" "controller") }}
-{{- if $managed }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "gpu-dra-driver.clusterMetadata" (list . "controller") | nindent 2 }}
 rules:
+  # The admission policy lets it change only the pools and classes that it made.
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ printf "%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [list, watch, patch]
+  {{- end }}
 ---
 {{ include "gpu-dra-driver.binding" (list . "ClusterRole" "controller" "controller") }}
-{{- end }}
-{{- end }}

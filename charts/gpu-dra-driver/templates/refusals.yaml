@@ -6,9 +6,6 @@
 {{- if not (dig "resources" "gpus" "enabled" true $values) }}
 {{- fail "resources.gpus.enabled is false, but GPUs are all that this chart serves; those values are for NVIDIA's ComputeDomain driver" }}
 {{- end }}
-{{- if .Values.consumableShares }}
-{{- fail "consumableShares is not supported: a device belongs to one claim; remove the value" }}
-{{- end }}
 {{- if eq (toString (.Values.featureGates | default dict).PassthroughSupport) "true" }}
 {{- fail "featureGates.PassthroughSupport is on, but VFIO passthrough is not supported; remove the value, and keep NVIDIA's driver on those nodes" }}
 {{- end }}

@@ -26,6 +26,8 @@ class ControlDaemon:
     """Not thread-safe. All that it knows is on disk, so a new supervisor takes over the daemons of the last."""
 
     def __init__(self, daemon_id: str, paths: MpsPaths, roots: DriverRoots, *, private_shm: bool) -> None:
+        self._id = daemon_id
+        self._paths = paths
         self._roots = roots
         self._private_shm = private_shm
         self._directory = paths.daemon(daemon_id)
@@ -37,11 +39,7 @@ class ControlDaemon:
 
     @property
     def spec(self) -> DaemonSpec | None:
-        """The settings that were last confirmed."""
-        try:
-            return DaemonSpec.model_validate_json((self._directory / "spec.json").read_bytes())
-        except (OSError, ValueError):
-            return None
+        return self._paths.confirmed_spec(self._id)
 
     def is_running(self) -> bool:
         return self._child.poll() is None if self._child else any(map(self._works_here, self._started()[-1:]))
@@ -67,7 +65,7 @@ class ControlDaemon:
                     self._child.kill()
                     self._child.wait()
                 raise
-        replace_file(self._directory / "spec.json", spec.model_dump_json())
+        replace_file(self._paths.spec_file(self._id), spec.model_dump_json())
         # A link in a mounted directory can be replaced after a restart; a socket mounted by itself goes stale.
         draft = self._directory / "control.draft"
         draft.unlink(missing_ok=True)
@@ -90,7 +88,7 @@ class ControlDaemon:
     def remove(self) -> None:
         self.stop()
         if self._directory.exists():
-            (self._directory / "spec.json").unlink(missing_ok=True)
+            self._paths.spec_file(self._id).unlink(missing_ok=True)
             shm.unmount_shm(self._shm)
             shutil.rmtree(self._directory)
 

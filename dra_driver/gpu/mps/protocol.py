@@ -53,6 +53,16 @@ class MpsPaths:
     def shm_directory(self, daemon_id: str) -> Path:
         return self.daemon(daemon_id) / "shm"
 
+    def spec_file(self, daemon_id: str) -> Path:
+        return self.daemon(daemon_id) / "spec.json"
+
+    def confirmed_spec(self, daemon_id: str) -> DaemonSpec | None:
+        """The settings that the daemon last confirmed."""
+        try:
+            return DaemonSpec.model_validate_json(self.spec_file(daemon_id).read_bytes())
+        except (OSError, ValueError):
+            return None
+
     def daemon_ids(self) -> frozenset[str]:
         """A daemon has its directory from before it starts until after it has ended."""
         return frozenset(path.name for path in self.daemons.glob("[0-9a-f]" * 16))

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
+from dra_driver.kube.claims import claim_names
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.system.locks import Locks
-
-EXTENDED = "(extended resources)"
-"""Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
 
 
 @dataclass
@@ -62,15 +60,8 @@ class ClaimManager:
                     del self._held[uid]
 
     def _claims_of(self, pod: Object) -> dict[str, Object]:
-        named = [*pod["spec"].get("resourceClaims", ()), *pod["status"].get("resourceClaimStatuses", ())]
-        if extended := pod["status"].get("extendedResourceClaimStatus"):
-            named.append({"name": EXTENDED, **extended})
-        namespace = pod["metadata"]["namespace"]
-        return {
-            entry["name"]: self._api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
-            for entry in named
-            if (name := entry.get("resourceClaimName"))
-        }
+        claims = namespaced(RESOURCE_API, pod["metadata"]["namespace"], "resourceclaims")
+        return {entry: self._api.get(f"{claims}/{name}") for entry, name in claim_names(pod).items()}
 
     def _hold(self, claim: Object, pod: Object) -> _Held:
         metadata, status, pod_uid = claim["metadata"], claim["status"], pod["metadata"]["uid"]

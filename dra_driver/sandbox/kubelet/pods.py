@@ -12,10 +12,11 @@ from http import HTTPStatus
 import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
+from dra_driver.kube.claims import EXTENDED
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.sandbox.kubelet.claims import EXTENDED, ClaimManager
+from dra_driver.sandbox.kubelet.claims import ClaimManager
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.paths import NodePaths

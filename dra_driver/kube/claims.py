@@ -1,0 +1,42 @@
+"""Finding the claims that are allocated on a node, which the API server cannot select."""
+
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from dra_driver.kube.api import RESOURCE_API, Api, ApiError, Object, namespaced
+
+EXTENDED = "(extended resources)"
+"""Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
+
+_PAGE = 500
+
+
+def claim_names(pod: Object) -> dict[str, str]:
+    """By the name that the pod has for each."""
+    status = pod.get("status", {})
+    entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]
+    if extended := status.get("extendedResourceClaimStatus"):
+        entries.append({"name": EXTENDED, **extended})
+    return {entry["name"]: name for entry in entries if (name := entry.get("resourceClaimName"))}
+
+
+def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
+    """The allocation results of the node's claims, among others.
+
+    One page of claims also shows those whose pods are not bound yet. Beyond that, every node reading all of them would
+    swamp the API server, so only the node's pods are followed.
+    """
+    listed = api.get(f"{RESOURCE_API}/resourceclaims", limit=str(page))
+    claims = [*listed["items"], *(_claims_of_pods(api, node) if listed["metadata"].get("continue") else ())]
+    allocations = (claim.get("status", {}).get("allocation", {}) for claim in claims)
+    return [result for allocation in allocations for result in allocation.get("devices", {}).get("results", ())]
+
+
+def _claims_of_pods(api: Api, node: str) -> Iterator[Object]:
+    pods = api.get("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")["items"]
+    for namespace, name in {(pod["metadata"]["namespace"], name) for pod in pods for name in claim_names(pod).values()}:
+        try:
+            yield api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise

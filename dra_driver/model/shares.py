@@ -1,0 +1,65 @@
+"""The two ways of sharing a device: in amounts that the scheduler adds up, or in equal slots."""
+
+import re
+from dataclasses import dataclass
+
+from dra_driver.model.gpu import Gpu, Partition
+from dra_driver.model.pool import MOST_TENANTS, ShareSpec
+from dra_driver.model.quantity import MIB
+
+CAPACITIES = ("memory", "compute", "shares")
+DEFAULT_SLOTS = 4
+DEFAULT_TENANTS = 48  # as many clients as an MPS daemon takes
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What the tenants of one device may book between them."""
+
+    physical_mib: int
+    """0 if the GPU cannot tell."""
+    memory_mib: int
+    compute: int
+    tenants: int
+    memory_is_optional: bool
+
+    @property
+    def can_be_exclusive(self) -> bool:
+        """Whether booking all of the device's memory leaves no room for a neighbour."""
+        return self.memory_mib == self.physical_mib and not self.memory_is_optional
+
+
+def supply_of(device: Gpu | Partition, share: ShareSpec) -> Supply:
+    """A partition's memory is never oversold, so that a plain claim for one stays exclusive."""
+    if isinstance(device, Partition):
+        physical = memory = device.resources.memory_mib
+    else:
+        physical = (device.memory_bytes or 0) // MIB
+        memory = physical * share.oversubscription.memory // 100
+    if isinstance(share.consumable_shares, int):
+        tenants = share.consumable_shares
+    else:
+        tenants = share.max_tenants or (MOST_TENANTS if share.consumable_shares else DEFAULT_TENANTS)
+    return Supply(physical, memory, share.oversubscription.compute, tenants, share.books_no_memory_by_default)
+
+
+@dataclass(frozen=True)
+class ShareSlot:
+    """One of the equal parts of a GPU. Its name has their number, so that two ways of cutting never share a name."""
+
+    number: int
+    of: int
+
+    @classmethod
+    def named(cls, device: str) -> "ShareSlot | None":
+        match = re.fullmatch(r"gpu-[0-9]+-slot-([0-9]{1,2})-of-([1-9][0-9]?)", device)
+        return cls(int(match[1]), int(match[2])) if match else None
+
+    def name(self, gpu: Gpu) -> str:
+        return f"{gpu.name}-slot-{self.number}-of-{self.of}"
+
+    def memory_mib(self, supply: Supply) -> int:
+        return min(supply.memory_mib // self.of, supply.physical_mib)
+
+    def compute(self, supply: Supply) -> int:
+        return min(supply.compute // self.of, 100)

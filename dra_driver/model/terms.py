@@ -1,0 +1,38 @@
+"""The terms under which a GPU is offered. They change only while it is idle, so that its claims stay counted.
+
+Users' nodes store these, so every change of shape needs a new `format` and a migration.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dra_driver.model.decoding import Strict
+from dra_driver.model.pool import PoolSpec
+
+
+class Policy(Strict):
+    """What a GPU's pool asks for. With no pool, the defaults hold."""
+
+    pool: str | None = None
+    spec: PoolSpec = Field(default_factory=PoolSpec)
+
+
+class Abilities(Strict):
+    """What a cluster's scheduler can count without fault."""
+
+    counters: bool
+    """Devices that overlap."""
+    capacity: bool
+    """Several claims on one device."""
+    both_at_once: bool
+    """Several claims on a device that overlaps others."""
+
+    def covers(self, other: "Abilities") -> bool:
+        return all(getattr(self, name) for name, needed in other if needed)
+
+
+class Terms(Strict):
+    format: Literal[1] = 1
+    policy: Policy
+    abilities: Abilities

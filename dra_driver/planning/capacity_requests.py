@@ -1,0 +1,55 @@
+"""What can be said against a request's `capacity` without a cluster."""
+
+from collections.abc import Iterator, Mapping
+
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY
+from dra_driver.model.decoding import field_path
+from dra_driver.model.errors import Problem, quote, suggest
+from dra_driver.model.names import MIG_CLASS, SHARE_CLASS
+from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.model.shares import CAPACITIES
+from dra_driver.planning.devices import ENGINE_CAPACITIES
+
+
+def check_capacity(requests: Mapping[str, object], device_class: str, driver: str, *, kept: bool) -> Iterator[Problem]:
+    """`kept`: the API server has the gate, and so keeps the field."""
+    for name, value in requests.items():
+        yield from (problem.under(field_path(["requests", name])) for problem in _check_amount(name, value))
+    if requests and not kept:
+        yield Problem("", _dropped(requests, device_class, driver), warning=True)
+    elif requests and device_class == SHARE_CLASS and "memory" not in requests:
+        yield Problem("requests", "names no memory, so the share may book all of a GPU's; add memory", warning=True)
+
+
+def _check_amount(name: str, value: object) -> Iterator[Problem]:
+    known = (*CAPACITIES, *ENGINE_CAPACITIES)
+    if name not in known and not name.startswith("memorySlice"):
+        remedy = suggest(name.rpartition("/")[2], known)
+        yield Problem("", f"no device has this capacity, so the pod would wait for ever; {remedy}")
+        return
+    try:
+        amount = parse_quantity(value)
+    except ValueError as error:
+        yield Problem("", str(error) if name == "memory" else f'{quote(value)} is not a number; write it like "25"')
+        return
+    if amount < 0:
+        yield Problem("", f"must be at least 0, not {quote(value)}")
+    elif name == "compute" and amount > 100:
+        yield Problem("", f"is in percent of one device, so it must be at most 100, not {quote(value)}")
+    elif name == "compute" and amount == 1 and str(value) != "1":
+        yield Problem("", f'is in percent, so {quote(value)} books 1%; a quarter is "25"', warning=True)
+    elif name == "memory" and 0 < amount < MIB:
+        yield Problem("", f"is in bytes, so {quote(value)} books 1Mi; write it like 10Gi or 512Mi", warning=True)
+
+
+def _dropped(requests: Mapping[str, object], device_class: str, driver: str) -> str:
+    dropped = f"an API server without {CONSUMABLE_CAPACITY} drops this in silence"
+    if device_class == MIG_CLASS:
+        return f"{dropped}, and the claim gets a partition of any size; select one by its profile attribute"
+    wanted = quote(requests["memory"]) if "memory" in requests else "what you need"
+    return (
+        f"{dropped}, and the claim gets {'one slot' if device_class == SHARE_CLASS else 'a whole GPU'}; "
+        f"have a GPUPool set share.slots, and ask for N slots that add up to {wanted}: "
+        f"requests: [{{name: gpu, exactly: {{deviceClassName: {SHARE_CLASS}, count: N}}}}], "
+        f"constraints: [{{matchAttribute: {driver}/parentUUID}}]"
+    )

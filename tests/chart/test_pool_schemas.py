@@ -1,0 +1,60 @@
+"""The API server, helm and `validate` agree on what a pool is."""
+
+import pytest
+
+from dra_driver.kube.api import POOLS
+from dra_driver.planning.validation import check_manifest
+from tests.support import eventually, helm
+from tests.support.cluster import refusal
+from tests.support.manifests import DRIVER, pool
+
+OVERSOLD = {"oversubscription": {"memory": 150}}
+GOOD = [
+    {
+        "nodeSelector": {"matchLabels": {"team": "ml"}, "matchExpressions": [{"key": "a", "operator": "Exists"}]},
+        "gpus": {"models": ["*H100*"], "indices": [0, 1]},
+        "modes": ["Whole", "Share"],
+        "share": {"strategy": "MPS", "maxTenants": 16, "slots": 4, "oversubscription": {"compute": 500, "memory": 100}},
+        "mig": {"placement": "FirstFit", "profiles": ["1g.24gb+me.all"], "layout": {"1g.10gb": 3, "4g.40gb": 1}},
+    },
+    {"modes": ["Share"], "share": OVERSOLD | {"consumableShares": "unlimited", "maxTenants": 3}},
+    {"share": {"consumableShares": 4, "maxTenants": 4}},
+    {"share": {"consumableShares": "4", "maxTenants": 4}},
+]
+BAD = [
+    {"modes": ["Half"]},
+    {"modes": []},
+    {"gpus": {"indices": [-1]}},
+    {"gpu": {}},
+    {"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}},
+    {"share": OVERSOLD},
+    {"modes": ["Whole", "Share"], "share": OVERSOLD},
+    {"modes": ["Share"], "share": OVERSOLD | {"consumableShares": "memory"}},
+    {"share": {"oversubscription": {"compute": 5}}},
+    {"share": {"slots": 65}},
+    {"share": {"slots": 4, "maxTenants": 2}},
+    {"share": {"consumableShares": 4, "maxTenants": 2}},
+    {"share": {"consumableShares": 0}},
+    {"share": {"consumableShares": "some"}},
+    {"share": {"strategy": "mps"}},
+    {"mig": {"profiles": ["1g"]}},
+    {"mig": {"layout": {"1g": 1}}},
+    {"mig": {"placement": "Best"}},
+]
+CASES = [*(("p", spec, True) for spec in GOOD), *(("p", spec, False) for spec in BAD), ("p" * 64, {}, False)]
+
+
+@pytest.fixture(scope="module")
+def api(control_plane):
+    eventually(lambda: not refusal(control_plane.api, "GET", POOLS))
+    return control_plane.api
+
+
+@pytest.mark.parametrize(("name", "spec", "valid"), CASES)
+def test_all_three_agree(api, name, spec, valid):
+    manifest = pool(name=name, **spec)
+    assert all(problem.warning for problem in check_manifest(manifest, DRIVER)) == valid
+    assert (refusal(api, "POST", POOLS, manifest, {"dryRun": "All", "fieldValidation": "Strict"}) is None) == valid
+    result = helm.helm("template", helm.CHART, values={"pools": {name: spec}}, check=False)
+    assert (result.returncode == 0) == valid
+    assert valid or "pools" in result.stderr or name in result.stderr

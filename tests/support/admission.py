@@ -1,0 +1,36 @@
+"""Claims put to the planners, with no plugin around them."""
+
+from dataclasses import replace
+
+from dra_driver.model.claim import Result, parse_claim
+from dra_driver.planning.admission import admit
+from dra_driver.planning.precedence import group_by_config
+from dra_driver.sandbox.preview import idle_views
+from tests.support import manifests
+from tests.support.gpus import pools, states
+
+
+def idle_view(gpu, modes=None, **spec):
+    state = states(gpu)[0] if isinstance(gpu, str) else gpu
+    return idle_views([state], {}, pools(modes, **spec))[0]
+
+
+def result(device="gpu-0", **fields):
+    place = {"request": "gpu", "driver": manifests.DRIVER, "pool": f"node/{manifests.DRIVER}", "device": device}
+    return Result.model_validate(place | fields)
+
+
+def share(device="gpu-0", **amounts):
+    return result(device, consumedCapacity={"compute": 0, "shares": 1} | amounts)
+
+
+def admitted(view, uid, results, config=()):
+    """The view once the claim is in its record."""
+    devices = {
+        "results": [each.model_dump(by_alias=True) for each in results],
+        "config": [manifests.opaque(each) for each in config],
+    }
+    metadata = {"uid": uid, "namespace": "team", "name": uid}
+    claim = parse_claim({"metadata": metadata, "status": {"allocation": {"devices": devices}}}, manifests.DRIVER)
+    records = admit(claim, group_by_config(claim.results, claim.configs), {view.gpu.name: view})
+    return replace(view, record=records[view.gpu.name])
