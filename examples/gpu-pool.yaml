@@ -1,9 +1,22 @@
-# Offers every H100 both whole and in partitions, and lets the driver switch its MIG mode on demand.
+# For a node with six H100s. The first four have no pool, so they are offered whole and in time-sliced shares.
+# The fifth is shared under one MPS daemon. On a cluster without consumable capacity it is cut into four slots.
 apiVersion: gpu.dra-driver.dev/v1alpha1
 kind: GPUPool
 metadata:
-  name: h100
+  name: inference
 spec:
-  gpus:
-    models: ["*H100*"]
-  modes: [Whole, MIG]
+  gpus: {models: ["*H100*"], indices: [4]}
+  modes: [Share]
+  share: {strategy: MPS, slots: 4}
+---
+# The sixth is partitioned on demand, for which the driver switches its MIG mode. The layout is for clusters without
+# counters; others can have any profile.
+apiVersion: gpu.dra-driver.dev/v1alpha1
+kind: GPUPool
+metadata:
+  name: partitions
+spec:
+  gpus: {models: ["*H100*"], indices: [5]}
+  modes: [MIG]
+  mig:
+    layout: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}

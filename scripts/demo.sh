@@ -14,13 +14,19 @@ finish() {
 trap finish EXIT
 trap 'exit 130' INT TERM
 
-step "Starting a real control plane and the driver, on a node with four simulated H100s"
-dra-driver sandbox up --dir "$dir" --node h100:4 >/dev/null
+step "Starting a real control plane and the driver, on a node with six simulated H100s"
+dra-driver sandbox up --dir "$dir" --node h100:6 >/dev/null
 before=$(dra-driver sandbox hardware --dir "$dir")
 
 step "Applying examples/"
 "$kubectl" apply -f "$examples"
+"$kubectl" wait deployments --all --for=condition=Available --timeout=60s >/dev/null
 "$kubectl" wait pods --all --for=condition=Ready --timeout=60s >/dev/null
+
+step "What the scheduler booked"
+result='.status.allocation.devices.results[0]'
+"$kubectl" get resourceclaims --sort-by="$result.device" --output "custom-columns=CLAIM:.metadata.name,\
+DEVICE:$result.device,MEMORY:$result.consumedCapacity.memory,COMPUTE:$result.consumedCapacity.compute"
 
 step "What each container got (the sandbox resolves devices, but runs no containers)"
 dra-driver sandbox pods --dir "$dir"
@@ -29,6 +35,7 @@ step "The hardware"
 dra-driver sandbox hardware --dir "$dir"
 
 step "Deleting the pods"
+"$kubectl" delete deployments --all --cascade=foreground --timeout=60s
 "$kubectl" delete pods --all --timeout=60s
 
 step "The hardware again"

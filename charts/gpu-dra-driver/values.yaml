@@ -84,6 +84,7 @@ mpsSupervisor:
   resources:
     requests: {cpu: 10m, memory: 48Mi}
 
+# It keeps the pools of these values, and each pool's conditions and DeviceClass. It also serves the webhook.
 controller:
   replicas: 2
   priorityClassName: system-cluster-critical

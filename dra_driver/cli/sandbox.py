@@ -83,8 +83,15 @@ def pods(*, directory: _Dir, output: Output = "table") -> None:
             *(each[key] for key in ("namespace", "pod", "container", "node")),
             ",".join(each["devices"]),
             ",".join(Path(path).name for path in each["deviceNodes"] if re.search(r"/nvidia(-cap)?[0-9]+$", path)),
-            "yes" if "CUDA_MPS_PIPE_DIRECTORY" in each["env"] else "",
+            _mps(each["env"]),
         ]
         for each in containers
     ]
     show(output, containers, ["NAMESPACE", "POD", "CONTAINER", "NODE", "DEVICES", "OWN DEVICE NODES", "MPS"], rows)
+
+
+def _mps(env: dict[str, str]) -> str:
+    """A client of a pool's daemon carries its own limits."""
+    memory, threads = env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"), env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+    limits = ",".join(filter(None, [memory and memory.partition("=")[2], threads and f"{threads}%"]))
+    return limits or ("yes" if "CUDA_MPS_PIPE_DIRECTORY" in env else "")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import dra_driver, eventually, outside_data
 from tests.support.cluster import Sandbox
+from tests.support.manifests import pool, request, share, workload
 from tests.support.nvidia import smi
 
 # File: running pods, distinct devices, MPS daemons, and the time slices that are set.
@@ -27,6 +28,14 @@ OUTCOMES = {
     "tests/gpu-simple-mig.yaml": (1, 1, 0, []),
     "tests/gpu-timeslicing.yaml": (1, 1, 0, ["Short"]),
     "tests/gpu-two-claims-one-pod.yaml": (1, 2, 0, []),
+}
+# File: share.consumableShares, and pods.
+SHARED = {
+    "consumable-shares/integer-sharing.yaml": (4, 4),
+    "consumable-shares/memory-sharing.yaml": ("memory", 2),
+    "consumable-shares/unlimited-sharing.yaml": ("unlimited", 2),
+    "tests/gpu-consumable-shares-integer.yaml": (2, 2),
+    "tests/gpu-consumable-shares-memory.yaml": ("memory", 2),
 }
 VFIO = ("quickstart/gpu-test-vfiopci.yaml", "quickstart/gpu-test-vfio-config.yaml")
 TESTED_APART = {
@@ -60,11 +69,10 @@ def sandbox(request, manifests, tmp_path_factory):
 def test_every_manifest_is_covered(manifests):
     names = {
         f"{path.parent.name}/{path.name}"
-        for folder in ("quickstart", "tests")
+        for folder in ("quickstart", "tests", "consumable-shares")
         for path in manifests.glob(f"{folder}/*")
     }
-    no_object, shares = "quickstart/mig-parted-config.yaml", {name for name in names if "consumable-shares" in name}
-    assert names - shares - {no_object} == {*OUTCOMES, *TESTED_APART}
+    assert names - {"quickstart/mig-parted-config.yaml"} == {*OUTCOMES, *SHARED, *TESTED_APART}
 
 
 @pytest.mark.parametrize("name", OUTCOMES)
@@ -123,3 +131,33 @@ def test_vfio_is_refused(cluster, manifests, name):
     assert (result.returncode, "VFIO passthrough is not supported" in result.stdout) == (1, True)
     result = cluster.kubectl("apply", "-f", manifests / name, check=False)
     assert (result.returncode, "VFIO passthrough is not supported" in result.stderr) == (1, True)
+
+
+@pytest.fixture(scope="module")
+def one_gpu(manifests, tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("one-gpu"), ["l4:1"]) as sandbox:
+        yield sandbox
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_consumable_shares_run_on_one_gpu(one_gpu, manifests, name):
+    setting, pods = SHARED[name]
+    one_gpu.set_pools(pool(share={"consumableShares": setting}))
+    one_gpu.kubectl("apply", "-f", manifests / name)
+    assert [each["devices"] for each in one_gpu.running(pods).values()] == [["gpu-0"]] * pods
+    if isinstance(setting, int):
+        one_gpu.apply(*workload("one-too-many", request()))
+        assert "cannot allocate all claims" in one_gpu.unschedulable("one-too-many")
+    one_gpu.clear()
+    assert one_gpu.leftovers() == []
+
+
+def test_the_extended_resource_gives_a_gpu_that_no_share_can_join(one_gpu, manifests):
+    one_gpu.set_pools(pool(["Whole", "Share"]))
+    one_gpu.kubectl("apply", "-f", manifests / "extended-resources/gpu-full.yaml")
+    one_gpu.running(1)
+    one_gpu.apply(*workload("small", share("1Mi")))
+    assert "cannot allocate all claims" in one_gpu.unschedulable("small")
+    one_gpu.kubectl("delete", "pod", "gpu-full-pod", "-n", "extended-resource-gpu-full")
+    eventually(lambda: ("small", "main") in one_gpu.running(1))
+    one_gpu.clear()

@@ -1,6 +1,7 @@
 """An installed copy runs the demo, far from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,5 +46,12 @@ def test_runs_the_demo(tmp_path, source):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder)
     environment = os.environ | {"PATH": f"{python.parent}:{os.environ['PATH']}", "PYTHONDONTWRITEBYTECODE": ""}
     shown = subprocess.check_output([tmp_path / "scripts/demo.sh"], cwd=tmp_path, env=environment, text=True)
-    assert "2g.20gb@4" in shown
+    every_mode = [
+        r"(?s)share-(?!mps)\S+ +main +node-0 +(gpu-\d) .*share-(?!mps)\S+ +main +node-0 +\1 ",
+        r"share-mps-\S+ +main +node-0 +gpu-4 .* 20480M,50%",
+        r"off +EXCLUSIVE_PROCESS +Default +1",
+        r"off +DEFAULT +Long +0",
+        r"on +DEFAULT +Default +1 +2g.20gb@\d 1g.10gb@\d",
+    ]
+    assert [row for row in every_mode if not re.search(row, shown)] == []
     assert "Every GPU is as it was." in shown

@@ -3,7 +3,6 @@
 import pytest
 
 from dra_driver.sandbox.processes import Processes
-from tests.support import REPOSITORY, eventually
 from tests.support.cluster import Sandbox
 from tests.support.manifests import ask, claim, gpu_config, mps, opaque, pool, request, time_slicing, workload
 
@@ -14,8 +13,7 @@ FOUR, MIXED, MANY = "node-0", "node-1", "node-2"
 def sandbox(tmp_path_factory):
     nodes = ["h100:4", "l4:1,rtx-pro-6000+mig:1,a30+mig:1", "h200+mig:5,t4:1"]
     with Sandbox(tmp_path_factory.mktemp("sandbox"), nodes) as sandbox:
-        sandbox.apply(pool(["Whole", "MIG"], node=FOUR))
-        eventually(lambda: len(sandbox.offered(FOUR)) == 4 * 26)
+        sandbox.set_pools(pool(["Whole", "MIG"], node=FOUR))
         yield sandbox
 
 
@@ -29,18 +27,6 @@ def many(count, *requests, prefix="p", node=FOUR):
 
 def selecting(expression):
     return {"selectors": [{"cel": {"expression": expression}}]}
-
-
-def test_the_examples_run(cluster):
-    for path in (REPOSITORY / "examples").glob("*.yaml"):
-        if path.name != "gpu-pool.yaml":
-            cluster.kubectl("apply", "-f", path)
-    containers = cluster.running(5)
-    assert {pod for (pod, _), each in containers.items() if "/dev/shm" in each["mounts"]} == {"mps", "mps-on-mig"}
-    hardware = cluster.hardware()
-    assert sorted(each["profile"] for gpu in hardware for each in gpu["partitions"]) == ["1g.10gb", "2g.20gb"]
-    assert sum(gpu["mpsDaemons"] for gpu in hardware) == 2
-    assert sum(gpu["timeSlice"] == "Long" for gpu in hardware) == 1
 
 
 def test_seven_small_partitions_take_one_gpu_and_leave_three_whole(cluster):
@@ -131,14 +117,22 @@ def test_a_subrequest_gets_its_config_and_reaches_the_container(cluster):
     assert on(cluster, MIXED)[0]["timeSlice"] == "Short"
 
 
-def test_admin_access_sees_a_gpu_that_is_in_use(cluster):
+def test_admin_access_sees_a_gpu_that_is_in_use_unless_it_can_be_shared(cluster):
     cluster.kubectl("label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
+    cluster.apply(*workload("first", request(), node=MIXED))
+    cluster.running(1)
+    cluster.apply(*workload("refused", request(adminAccess=True), node=MIXED))
+    assert "cannot allocate all claims" in cluster.unschedulable("refused")
+    cluster.kubectl("delete", "pods", "refused", "first")
+
+    cluster.set_pools(pool(["Whole"], name="exclusive", node=MIXED, gpus={"indices": [0]}))
     cluster.apply(*workload("owner", request(), config=[opaque(time_slicing("Long"))], node=MIXED))
     cluster.running(1)
     cluster.apply(*workload("admin", request(adminAccess=True), node=MIXED))
     assert cluster.running(2)["admin", "main"]["devices"] == ["gpu-0"]
     cluster.kubectl("delete", "pod", "admin")
     assert on(cluster, MIXED)[0]["timeSlice"] == "Long"
+    cluster.kubectl("delete", "gpupool", "exclusive")
 
 
 def test_a_typo_is_refused_when_it_is_applied(cluster):

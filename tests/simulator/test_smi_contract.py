@@ -29,6 +29,10 @@ def test_makes_lists_and_destroys_partitions(install, workspace, tools):
         f"  MIG 1g.5gb      Device  1: (UUID: {small})",
     ]
     assert smi(workspace, "mig -i 0 -dgi", check=False).returncode == 19
+    instance = re.search(r"0 +MIG 3g\.20gb +9 +(\d+) +0:4", smi(workspace, "mig -lgi").stdout)[1]
+    for command in ("-dci", "-dgi"):
+        smi(workspace, f"mig -i 0 {command} -gi {instance}")
+    assert layout(machine) == [("1g.5gb", 6)]
     smi(workspace, "mig -i 0 -dci")
     smi(workspace, "mig -i 0 -dgi")
     assert layout(machine) == []

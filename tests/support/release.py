@@ -52,7 +52,7 @@ class Release:
         values = {
             "image": {"repository": images.DRIVER, "tag": tag, "pullPolicy": "Never"},
             "kubeletPlugin": {"containers": {"gpus": {"env": _API}}},
-            "controller": {"env": _API},
+            "controller": {"env": _API, "replicas": 2 * controller},
             "webhook": {"enabled": controller, "servicePort": _WEBHOOK_PORT},
         }
         return helm.install(self.cluster, values, "--timeout=5m", *arguments)

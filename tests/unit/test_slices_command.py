@@ -14,7 +14,7 @@ def listed(*arguments):
     return devices(printed["items"]), result.stderr
 
 
-@pytest.mark.parametrize(("gates", "count"), [("all", 8 * 26), ("none", 8)])
+@pytest.mark.parametrize(("gates", "count"), [("all", 7 + 25), ("none", 6 + 4 + 4)])
 def test_prints_what_would_be_published(gates, count):
     offered, _ = listed("--node=h100:8", f"--gates={gates}", "--pool", REPOSITORY / "examples/gpu-pool.yaml")
     assert len(offered) == count

@@ -10,7 +10,7 @@ static const char USAGE[] = "This stand-in for nvidia-smi takes [-i INDEX|UUID] 
                             "  -mig 0|1\n"
                             "  -c DEFAULT|PROHIBITED|EXCLUSIVE_PROCESS\n"
                             "  compute-policy -l | --set-timeslice 0..3\n"
-                            "  mig -cgi PROFILE[:START][,...] [-C] | -dci | -dgi\n";
+                            "  mig -cgi PROFILE[:START][,...] [-C] | -lgi | -dci [-gi ID] | -dgi [-gi ID]\n";
 static const char *const TIME_SLICES[] = {"Default", "Short", "Medium", "Long"};
 static const char *const COMPUTE_MODES[] = {"DEFAULT", "EXCLUSIVE_THREAD", "PROHIBITED", "EXCLUSIVE_PROCESS"};
 
@@ -140,11 +140,27 @@ static void create_instances(nvmlDevice_t gpu, unsigned index) {
     free(wanted);
 }
 
+static void list_instances(nvmlDevice_t gpu, unsigned index) {
+    puts("GPU  Name  Profile ID  Instance ID  Start:Size");
+    for (unsigned id = 0; id < SIM_MAX_INSTANCES; id++) {
+        nvmlGpuInstance_t instance;
+        nvmlGpuInstanceInfo_t info;
+        char profile[16];
+        if (nvmlDeviceGetGpuInstanceById(gpu, id, &instance) != NVML_SUCCESS)
+            continue;
+        check(nvmlGpuInstanceGetInfo(instance, &info), "read a GPU instance");
+        snprintf(profile, sizeof profile, "%u", info.profileId);
+        printf("%3u  %s  %s  %u  %u:%u\n", index, find_profile(gpu, profile).name, profile, id, info.placement.start,
+               info.placement.size);
+    }
+}
+
 static void destroy_instances(nvmlDevice_t gpu, unsigned index) {
     for (unsigned id = 0; id < SIM_MAX_INSTANCES; id++) {
         nvmlGpuInstance_t instance;
         nvmlComputeInstance_t compute;
-        if (nvmlDeviceGetGpuInstanceById(gpu, id, &instance) != NVML_SUCCESS)
+        bool is_spared = option("-gi") && strtoul(option("-gi"), NULL, 10) != id;
+        if (is_spared || nvmlDeviceGetGpuInstanceById(gpu, id, &instance) != NVML_SUCCESS)
             continue;
         for (unsigned c = 0; flag("-dci") && c < SIM_MAX_COMPUTES; c++)
             if (nvmlGpuInstanceGetComputeInstanceById(instance, c, &compute) == NVML_SUCCESS)
@@ -160,6 +176,8 @@ typedef void (*command)(nvmlDevice_t gpu, unsigned index);
 static command chosen_command(void) {
     if (flag("compute-policy"))
         return flag("-l") ? show_time_slice : option("--set-timeslice") ? set_time_slice : NULL;
+    if (flag("mig") && flag("-lgi"))
+        return list_instances;
     if (flag("mig"))
         return option("-cgi") ? create_instances : flag("-dci") || flag("-dgi") ? destroy_instances : NULL;
     return option("-mig") ? set_mig_mode : option("-c") ? set_compute_mode : flag("-L") || !*arguments ? list : NULL;

@@ -1,0 +1,36 @@
+# Each pod books 20Gi and half of the compute in the pool of gpu-pool.yaml, whose MPS daemon holds it to that.
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata:
+  name: share-mps
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpu
+          exactly:
+            deviceClassName: inference.pool.gpu.nvidia.com
+            capacity:
+              requests: {memory: 20Gi, compute: "50"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: share-mps
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: share-mps}
+  template:
+    metadata:
+      labels: {app: share-mps}
+    spec:
+      resourceClaims:
+        - name: gpu
+          resourceClaimTemplateName: share-mps
+      containers:
+        - name: main
+          image: ubuntu:24.04
+          command: [sh, -c, "nvidia-smi -L && exec sleep infinity"]
+          resources:
+            claims: [{name: gpu}]

@@ -1,0 +1,36 @@
+# Each pod books 10Gi of a GPU, which it shares with any other pod in the cluster.
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata:
+  name: share
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpu
+          exactly:
+            deviceClassName: share.gpu.nvidia.com
+            capacity:
+              requests: {memory: 10Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: share
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: share}
+  template:
+    metadata:
+      labels: {app: share}
+    spec:
+      resourceClaims:
+        - name: gpu
+          resourceClaimTemplateName: share
+      containers:
+        - name: main
+          image: ubuntu:24.04
+          command: [sh, -c, "nvidia-smi -L && exec sleep infinity"]
+          resources:
+            claims: [{name: gpu}]
