@@ -121,6 +121,11 @@ class PoolSpec(Strict):
     def lists(self, mode: Mode) -> bool:
         return mode in (self.modes or ())
 
+    @property
+    def asks_for_shares(self) -> bool:
+        """By listing the mode, or with no list by any setting that is not NVIDIA's."""
+        return self.lists("Share") or (self.modes is None and bool(self.share.model_fields_set - {"consumable_shares"}))
+
     @field_validator("modes")
     @classmethod
     def _not_empty(cls, modes: tuple[Mode, ...]) -> tuple[Mode, ...]:

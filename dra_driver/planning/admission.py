@@ -91,13 +91,13 @@ def _check_room(device: Allocated, own: Sequence[Use]) -> None:
     mine = [device.share, *(use.booking for use in own if use.booking and use.ref == ref)]
     others = [use.booking for _, use in view.record.uses() if use.booking and use.ref == ref]
     units = ("Mi of memory", "% of compute", " shares")
-    # Slots name no size, so those of an oversold GPU only stop adding up.
-    for asked, most, unit in zip(_totals(mine), (supply.physical_mib, 100), units, strict=False):
-        if asked > most and not device.share_slot:
-            raise DriverError(
-                f"the claim's requests all fell on {name} of {view.gpu} and add up to {asked}{unit}, but it has only "
-                f"{most}{unit}; ask for less, or keep them apart with distinctAttribute: gpu.nvidia.com/uuid"
-            )
+    # Slots name no size and compute is a ceiling, so on an oversold GPU those only stop adding up.
+    if (asked := _totals(mine)[0]) > supply.physical_mib and not device.share_slot:
+        raise DriverError(
+            f"several of the claim's shares fell on {view.gpu} and add up to {asked}Mi, but {name} has only "
+            f"{supply.physical_mib}Mi; ask for less, or write one request for each GPU and the constraint "
+            "distinctAttribute: gpu.nvidia.com/uuid"
+        )
     offered = (supply.memory_mib, supply.compute, supply.tenants)
     for asked, booked, most, unit in zip(_totals(mine), _totals(others), offered, units, strict=True):
         if asked and asked + booked > most:

@@ -51,7 +51,7 @@ def _check_one_pool_daemon(tenancies: Iterable[Allocated]) -> None:
         raise DriverError(
             f"the claim has shares of {' and '.join(places)}, whose pool runs one MPS daemon for each, but a process "
             "can reach only one daemon; tie the requests to one device with matchAttribute: gpu.nvidia.com/uuid, "
-            "or ask for whole GPUs"
+            "give each container a claim of its own, or ask for whole GPUs"
         )
 
 
@@ -59,11 +59,16 @@ def _least(amounts: Iterable[int | None]) -> int | None:
     return min(filter(None, amounts), default=None)
 
 
+def _sum(amounts: Sequence[int], most: int) -> int | None:
+    """A share that books nothing has no limit, and so neither has any sum with it."""
+    return min(sum(amounts), most) if all(amounts) else None
+
+
 def _limits(on_one_device: Sequence[Allocated], memory_mib: int | None, config: MpsConfig | None) -> Limits:
-    """Shares of one device add up. Booking nothing sets no limit."""
+    """Shares of one device add up, since one container may use them all."""
     shares = [device.share for device in on_one_device if device.share]
-    booked_mib = min(sum(share.memory_mib for share in shares), on_one_device[0].supply.physical_mib)
-    threads = min(sum(share.compute for share in shares), 100)
+    booked_mib = _sum([share.memory_mib for share in shares], on_one_device[0].supply.physical_mib)
+    threads = _sum([share.compute for share in shares], 100)
     return Limits(
         memory_mib=_least([booked_mib, memory_mib]),
         thread_percentage=_least([threads, config.default_active_thread_percentage if config else None]),

@@ -58,7 +58,8 @@ def _about_shares(view: GpuView, offer: Offer, layout: Layout, why_fixed: str | 
     spec = view.policy.spec
     if spec.share.consumable_shares and spec.allows("Share") and layout.why_no_capacity:
         yield f"consumableShares has no effect: {layout.why_no_capacity}"
-    if not spec.lists("Share") or offer.shares or offer.slots or offer.shares_partitions or offer.shares_on_demand:
+    asked = spec.asks_for_shares and (spec.lists("Share") or not view.state.mig_enabled)
+    if not asked or offer.shares or offer.slots or offer.shares_partitions or offer.shares_on_demand:
         return
     if offer.has_partitions and layout.why_not_both_at_once and (layout.abilities.capacity or not offer.whole):
         reason = f"it offers partitions, and {layout.why_not_both_at_once}; {_SEPARATE_POOLS}"
@@ -77,7 +78,7 @@ def _about_partitions(view: GpuView, offer: Offer, layout: Layout, why_fixed: st
     unusable = bool(any(spec.mig.layout.values()) and not fixed_layout(gpu, spec.mig.layout, spec.mig.placement))
     if why_fixed and (gpu.vgpu_guest or not view.state.mig_enabled):
         reason = why_fixed
-    elif unusable and not layout.has_counters:
+    elif unusable and not (layout.has_counters and offer.has_partitions):
         yield f"mig.layout does not fit it; its profiles are {', '.join(known)}"
         return
     elif spec.mig.profiles and not set(spec.mig.profiles) & set(known) and layout.has_counters:

@@ -88,7 +88,8 @@ def unhindered_offer(view: GpuView, abilities: Abilities, switch: Switch) -> Off
         offer = replace(offer, existing=view.foreign_partitions)
         if not gpu.vgpu_guest and (switches or mig_on):
             offer = _with_partitions_to_make(offer, view, abilities)
-    offer = _countable(offer, abilities, prefers_mig=view.found_in_mig_mode or _lists_mig_first(spec))
+    # Not by the mode that the GPU is in: a reboot changes that, and so would change the offers under its claims.
+    offer = _countable(offer, abilities, prefers_mig=_lists_mig_first(spec))
     shared = abilities.capacity and spec.allows("Share") and (spec.lists("Share") or bool(spec.share.consumable_shares))
     return replace(
         offer,
@@ -113,7 +114,8 @@ def _with_mig_off(offer: Offer, abilities: Abilities) -> Offer:
     # Where memory cannot be booked, nothing would keep a plain claim exclusive.
     if abilities.capacity and (offer.gpu.memory_bytes or spec.share.books_no_memory_by_default):
         return replace(offer, shares=True)
-    return replace(offer, slots=spec.share.slots or (0 if offer.whole else DEFAULT_SLOTS))
+    by_default = 0 if offer.whole else min(DEFAULT_SLOTS, supply_of(offer.gpu, spec.share).tenants)
+    return replace(offer, slots=spec.share.slots or by_default)
 
 
 def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: Abilities) -> Offer:

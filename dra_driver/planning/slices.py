@@ -48,7 +48,7 @@ def resource_slices(
     if not layout.has_counters:
         contents = _without_counters(offers, layout)
     elif layout.counter_sets == "beside devices":
-        contents = _counters_beside_devices(offers)
+        contents = _counters_beside_devices(offers, layout)
     else:
         contents = _counters_in_own_slices(offers, layout)
     if layout.checks_nth_entry:
@@ -166,7 +166,7 @@ def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Co
     return definitions + _even_chunks(gpus + _free_standing_partitions(offers), most) + partitions
 
 
-def _counters_beside_devices(offers: Sequence[Offer]) -> list[_Content]:
+def _counters_beside_devices(offers: Sequence[Offer], layout: Layout) -> list[_Content]:
     """Slices are tried in no fixed order, so as many GPUs as possible share one."""
     counted = []
     for offer in (*_partitioning_order(offers), *(o for o in offers if o.needs_counters and not o.on_demand)):
@@ -180,11 +180,18 @@ def _counters_beside_devices(offers: Sequence[Offer]) -> list[_Content]:
         return (
             sum(len(each.totals) for each in content.counter_sets) <= limits.MAX_COUNTERS_IN_SLICE
             and sum(len(use["counters"]) for use in uses) <= limits.MAX_CONSUMED_COUNTERS_IN_SLICE
-            and len(content.devices) <= limits.MAX_DEVICES
+            and len(content.devices) + _fewest_placeholders(content, layout) <= limits.MAX_DEVICES
         )
 
     # The counted GPUs are packed first, so that other devices never part those that fit together.
     return [_partitions_last(content) for content in _pack(_pack(counted, fits) + uncounted, fits)]
+
+
+def _fewest_placeholders(content: _Content, layout: Layout) -> int:
+    """An entry that can be fully booked must be no request's n-th. One that is only small must not be the first."""
+    if not layout.checks_nth_entry:
+        return 0
+    return limits.MAX_DEVICES_IN_CLAIM if any("allowMultipleAllocations" in each for each in content.devices) else 1
 
 
 def _partitions_last(content: _Content) -> _Content:

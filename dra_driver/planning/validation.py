@@ -99,7 +99,7 @@ def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
     for mode, is_set in (("Share", spec.share.model_fields_set), ("MIG", spec.mig.model_fields_set)):
         if is_set and spec.modes and mode not in spec.modes:
             yield Problem(f"spec.{mode.lower()}", f"has no effect, since modes does not list {mode}", warning=True)
-    if CONSUMABLE_CAPACITY not in gates and spec.lists("Share") and spec.lists("Whole") and not spec.share.slots:
+    if CONSUMABLE_CAPACITY not in gates and spec.asks_for_shares and spec.allows("Whole") and not spec.share.slots:
         yield Problem("spec.share.slots", f"is needed for shares where {CONSUMABLE_CAPACITY} is off", warning=True)
     if PARTITIONABLE_DEVICES not in gates and spec.lists("MIG") and not spec.mig.layout:
         yield Problem(

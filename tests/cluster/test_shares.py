@@ -80,8 +80,9 @@ def test_two_halves_get_half_each_and_a_third_waits(cluster):
 
 def test_shares_of_one_gpu_in_one_claim_add_up(cluster):
     cluster.set_pools(pool(["Share"], node=TWO, share={"strategy": "MPS", "slots": 4}))
-    for name in "ab":
-        cluster.apply(*workload(name, share(compute=25, count=3), constraints=SAME_GPU, node=TWO))
+    by_count, one_by_one = [share(compute=25, count=3)], [share("20389Mi", 25, name=name) for name in "xyz"]
+    for name, requests in (("a", by_count), ("b", one_by_one)):
+        cluster.apply(*workload(name, *requests, constraints=SAME_GPU, node=TWO))
     containers = cluster.running(2).values()
     assert [limits(each) for each in containers] == [("0=61167M", "75")] * 2
     assert sorted(len({"/dev/nvidia0", "/dev/nvidia1"} & set(each["deviceNodes"])) for each in containers) == [1, 1]
@@ -169,6 +170,18 @@ def test_an_oversold_gpu_takes_more_than_it_has_but_no_claim_does(cluster):
     cluster.running(3)
     cluster.apply(*workload("fourth", share("1Gi"), node=ONE))
     cluster.unschedulable("fourth")
+
+
+def test_two_requests_can_be_kept_apart_and_a_small_admin_request_fits_beside_them(cluster):
+    needs_capacity(cluster)
+    cluster.set_pools(pool(["Whole", "Share"], node=TWO))
+    cluster.kubectl("label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
+    apart = [{"distinctAttribute": "gpu.nvidia.com/uuid"}]
+    cluster.apply(*workload("two", share("1Gi", name="a"), share("1Gi", name="b"), constraints=apart, node=TWO))
+    cluster.running(1)
+    admin = request(adminAccess=True, allocationMode="All", capacity={"requests": {"memory": "1Mi"}})
+    cluster.apply(*workload("admin", admin, node=TWO))
+    assert [each["devices"] for each in cluster.running(2).values()] == [["gpu-0", "gpu-1"]] * 2
 
 
 def test_no_count_of_shares_crashes_the_scheduler(cluster):

@@ -55,10 +55,9 @@ def test_a_neighbour_is_admitted_only_where_the_books_have_room(first, second, s
         assert set(admitted(view, "b", second).record.claims) == {"a", "b"}
 
 
-@pytest.mark.parametrize("amounts", [{"memory": "30Gi"}, {"memory": "1Gi", "compute": 60}])
-def test_no_claim_gets_more_than_the_gpu_has_even_where_it_is_oversold(amounts):
-    with pytest.raises(DriverError, match=r"add up to .*, but it has only"):
-        admitted(idle_view("a100-40", ["Share"], share=OVERSOLD), "a", [share(**amounts)] * 2)
+def test_no_claim_gets_more_memory_than_the_gpu_has_even_where_it_is_oversold():
+    with pytest.raises(DriverError, match="add up to 61440Mi, but gpu-0 has only 40960Mi"):
+        admitted(idle_view("a100-40", ["Share"], share=OVERSOLD), "a", [share(memory="30Gi")] * 2)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +69,8 @@ def test_no_claim_gets_more_than_the_gpu_has_even_where_it_is_oversold(amounts):
         ([share(memory="10Gi", compute=25)], {}, mps(limit="40Gi", threads=100), 10240, 25),
         ([share(memory="10Gi", compute=25)] * 2, {}, mps(limits={"0": "30Gi"}), 20480, 50),
         ([share(memory="0")], {"consumableShares": 4}, mps(), None, None),
+        ([share(memory="1Gi", compute=10), share(memory="1Gi")], {}, mps(), 2048, None),
+        ([share(memory="1Gi", compute=60)] * 2, OVERSOLD, mps(), 2048, 100),
         (slots(0, 3), {}, mps(), 20480, 50),
         (slots(0, 1, 2), OVERSOLD, mps(), 40960, 100),
     ],

@@ -161,6 +161,17 @@ def test_with_counters_slots_fit_beside_each_other_and_nothing_else(model, versi
     assert all(fit_together(published, [name]) for name in devices(published))
 
 
+@pytest.mark.parametrize("model", MIG_MODELS)
+@pytest.mark.parametrize("partitioned", range(1, 6))
+@pytest.mark.parametrize("others", ["l4:1", "l4:4"])
+def test_on_1_34_no_full_or_small_device_blocks_its_slice(model, partitioned, others):
+    for modes in (None, BOTH):
+        for each in slices(f"{model}+mig:{partitioned},{others}", "1.34.3", modes=modes):
+            entries = each["spec"]["devices"]
+            needed = 32 if any(device.get("allowMultipleAllocations") for device in entries) else 1
+            assert all(device["name"].startswith("placeholder") for device in entries[:needed])
+
+
 def test_the_pool_is_not_named_after_the_node_alone():
     assert slices("l4")[0]["spec"]["pool"]["name"] == "node/gpu.nvidia.com"
 
