@@ -46,7 +46,10 @@ def ask_mps(guest, running, *commands):
 
 
 def mps_daemons(guest):
-    return guest.shell("grep -l '^nvidia-cuda-mps' /proc/[0-9]*/comm", check=False).split()
+    """Their directories in /proc. Servers, and the program run as a client, have the same short name but no -f."""
+    named = guest.shell("grep -l '^nvidia-cuda-mps' /proc/[0-9]*/comm", check=False).replace("comm", "cmdline").split()
+    found = guest.shell(f"grep -lszx -e -f /dev/null {' '.join(named)}", check=False)
+    return found.replace("cmdline", "").split()
 
 
 def slice_versions(cluster):
@@ -197,7 +200,7 @@ def test_an_mps_client_reaches_its_daemon_and_cannot_change_its_limits(guest, in
 
     guest.inside(client, "echo shared >/dev/shm/note")
     (daemon,) = mps_daemons(guest)
-    assert guest.shell(f"cat {daemon.removesuffix('comm')}root/dev/shm/note") == "shared"
+    assert guest.shell(f"cat {daemon}root/dev/shm/note") == "shared"
 
 
 def test_tenants_of_a_pool_reach_one_daemon_with_their_own_limits(guest, installed):
