@@ -69,7 +69,7 @@ class Guest:
         command += ["-initrd", self._built / "initramfs", "-append"]
         # QEMU reuses the code that it has translated only at the same addresses, hence norandmaps.
         speed = "norandmaps mitigations=off init_on_alloc=0 audit=0 apparmor=0 nowatchdog tsc=reliable"
-        command += [f"root=/dev/vda init=/init console=ttyS0 quiet panic=-1 {speed} gpu-dra-guest"]
+        command += [f"root=/dev/vda init=/init console=ttyS0 quiet panic=-1 maxcpus=1 {speed} gpu-dra-guest"]
         self._qemu = subprocess.Popen(command, cwd=self._directory, stdin=subprocess.DEVNULL)
         try:
             eventually(self._is_ready, PATIENCE)

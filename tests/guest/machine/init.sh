@@ -15,6 +15,12 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount --make-rshared /
 modprobe -a virtio_net overlay veth bridge
 
+# The kernel patches its own code for the first cgroup, and under QEMU a second processor can then run into a stale
+# breakpoint. So that happens before the second is started.
+echo '+cpu +cpuset +io +memory +pids' >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/first
+echo 1 >/sys/devices/system/cpu/cpu1/online
+
 # Pods are on QEMU's own network, which leads to the API server and nowhere else.
 hostname guest
 echo '127.0.0.1 localhost' >/etc/hosts
