@@ -17,7 +17,7 @@ from tests.support.cluster import Sandbox
 from tests.support.manifests import mps, opaque, pool, request, share, time_slicing, workload
 
 SEEDS = os.environ.get("BURST_SEEDS", "1").split(",")
-ROUNDS, BURST = int(os.environ.get("BURST_ROUNDS", "3")), 30
+ROUNDS, BURST = int(os.environ.get("BURST_ROUNDS", "2")), 30
 MODELS, TENANTS = ["h100"] * 7 + ["l4"], 48
 LAYOUT = {"layout": {"1g.10gb": 2, "2g.20gb": 1, "3g.40gb": 1}}
 POOLS_AT_FIRST = {

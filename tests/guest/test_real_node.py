@@ -9,7 +9,7 @@ import yaml
 from dra_driver.kube.api import NODES, SLICES, namespaced
 from tests.support import eventually, helm, images
 from tests.support.guest import NODE, PATIENCE
-from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, pool, request, share
+from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, request, share
 from tests.support.release import is_ready, pod, restarts
 
 CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"}
@@ -204,26 +204,24 @@ def test_an_mps_client_reaches_its_daemon_and_cannot_change_its_limits(guest, in
 
 
 def test_tenants_of_a_pool_reach_one_daemon_with_their_own_limits(guest, installed):
-    cluster, offered = guest.cluster, guest.cluster.offered(NODE)
-    cluster.apply(pool(["Share"], gpus={"indices": [0]}, share={"strategy": "MPS"}))
-    eventually(lambda: cluster.offered(NODE).get("gpu-0") not in (None, offered["gpu-0"]), PATIENCE)
+    cluster, pooled = (
+        guest.cluster,
+        {"selectors": [{"cel": {"expression": f"device.attributes['{DRIVER}'].pool == 'pool'"}}]},
+    )
     pods = installed.run(
-        *(claim("one", [share("4Gi", 25)]), pod("one", "one")),
-        *(claim("two", [share("1Gi", 10, count=2)]), pod("two", "two", user=1000)),
+        *(claim("one", [share("4Gi", 25, **pooled)]), pod("one", "one")),
+        *(claim("two", [share("1Gi", 10, count=2, **pooled)]), pod("two", "two", user=1000)),
     )
     for name, limits in {"one": "0=4096M 25", "two": "0=2048M 20"}.items():
         assert (
             guest.inside(pods[name], "echo $CUDA_MPS_PINNED_DEVICE_MEM_LIMIT $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
             == limits
         )
-        assert device_nodes(guest, pods[name]) == CONTROL_NODES | nodes_of_gpu(0)
+        assert device_nodes(guest, pods[name]) == CONTROL_NODES | nodes_of_gpu(3)
     daemons = mps_daemons(guest)
     cluster.kubectl("delete", "pod", "one")
     assert (mps_daemons(guest), len(daemons)) == (daemons, 1)
     assert guest.inside(pods["two"], "/tools/probe cuda") == "805"
-    installed.clear()
-    cluster.kubectl("delete", "gpupool", "pool")
-    eventually(lambda: cluster.offered(NODE) == offered, PATIENCE)
 
 
 def test_a_kubelet_restart_brings_the_slices_back(guest, installed):

@@ -4,6 +4,7 @@ from dra_driver.kube.api import RESOURCE_API, namespaced
 from dra_driver.sandbox.control_plane import free_port
 from tests.support import eventually, helm, images
 from tests.support.guest import API_ADDRESS, API_PORT, NODE, PATIENCE
+from tests.support.manifests import pool
 
 # There is no kube-proxy.
 _API = [
@@ -11,6 +12,7 @@ _API = [
     {"name": "KUBERNETES_SERVICE_PORT", "value": API_PORT},
 ]
 _WEBHOOK_PORT = free_port()
+_POOL = pool(["Share"], gpus={"models": ["*L4"], "indices": [3]}, share={"strategy": "MPS"})
 
 
 def pod(name, *claims, image=images.DEBIAN, user=0, **container):
@@ -55,7 +57,10 @@ class Release:
             "controller": {"env": _API, "replicas": 2 * controller},
             "webhook": {"enabled": controller, "servicePort": _WEBHOOK_PORT},
         }
-        return helm.install(self.cluster, values, "--timeout=5m", *arguments)
+        printed = helm.install(self.cluster, values, "--timeout=5m", *arguments)
+        # Before the plugin has started, so that no test waits for a GPU to change its offers.
+        eventually(lambda: self.cluster.apply(_POOL, check=False).returncode == 0)
+        return printed
 
     def install_if_absent(self):
         if not self.pods("plugin"):
