@@ -102,7 +102,7 @@ def _check_room(device: Allocated, own: Sequence[Use]) -> None:
     for asked, booked, most, unit in zip(_totals(mine), _totals(others), offered, units, strict=True):
         if asked and asked + booked > most:
             raise DriverError(
-                f"{name} has no room on {view.gpu}: the claim books {asked}{unit}, and other claims still hold "
+                f"{view.gpu} has no room for this share of {name}: it books {asked}{unit}, and other claims still hold "
                 f"{booked} of {most}; the pod starts once their pods and processes have ended"
             )
 

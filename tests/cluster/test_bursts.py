@@ -5,20 +5,22 @@ BURST_SEEDS=1,2,3 and BURST_ROUNDS=10 make a longer run.
 
 import os
 import random
+import warnings
 
 import pytest
 
 from dra_driver.kube.api import POOLS, RESOURCE_API, namespaced
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, parse_version
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually
 from tests.support.audit import Books, Device
-from tests.support.cluster import Sandbox
+from tests.support.cluster import Sandbox, refusal
 from tests.support.manifests import mps, opaque, pool, request, share, time_slicing, workload
 
 SEEDS = os.environ.get("BURST_SEEDS", "1").split(",")
 ROUNDS, BURST = int(os.environ.get("BURST_ROUNDS", "2")), 30
 MODELS, TENANTS = ["h100"] * 7 + ["l4"], 48
+RACY_SCHEDULERS = [(1, 34, 2), (1, 34, 3), (1, 35, 0)]
 LAYOUT = {"layout": {"1g.10gb": 2, "2g.20gb": 1, "3g.40gb": 1}}
 POOLS_AT_FIRST = {
     "mps": ([1], ["Whole", "Share"], {"share": {"strategy": "MPS", "slots": 4}}),
@@ -53,17 +55,38 @@ def any_pod(chance, name):
     return workload(name, asked, config=[opaque(config)] if config else (), constraints=constraints)
 
 
+class OverbookedError(AssertionError):
+    pass
+
+
+def delete(api, name):
+    """A pod that is deleted just as it is bound goes at once, as if by force, and its successor must wait for it."""
+    path = namespaced("/api/v1", "default", "pods", name)
+
+    def deleted():
+        unchanged = {"preconditions": {"resourceVersion": api.get(path)["metadata"]["resourceVersion"]}}
+        return refusal(api, "DELETE", path, unchanged) is None
+
+    eventually(deleted)
+
+
+def refusals(cluster):
+    events = cluster.api.get("/api/v1/events", fieldSelector="source=stand-in-kubelet")["items"]
+    return [event["message"] for event in events]
+
+
 def books_once_settled(cluster):
     """Overbooking fails at once. All else gets the time that the scheduler and the node need."""
     unsettled = books = None
 
     def is_settled():
         nonlocal unsettled, books
+        failed = refusals(cluster)  # before the books, which then show any overbooking that caused them
         pods, claims = cluster.pods(), cluster.api.get(f"{RESOURCE_API}/resourceclaims")["items"]
         books = Books(claims, MODELS)
-        assert books.overbooked(TENANTS) == []
-        refusals = cluster.api.get("/api/v1/events", fieldSelector="source=stand-in-kubelet")["items"]
-        assert [event["message"] for event in refusals] == []
+        if faults := books.overbooked(TENANTS):
+            raise OverbookedError(faults)
+        assert failed == []
         running = [
             pod for pod in pods if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
         ]
@@ -80,8 +103,9 @@ def books_once_settled(cluster):
     return books
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_nothing_is_overbooked_fails_or_waits_needlessly(cluster, seed):
+def run_bursts(cluster, seed):
+    """The books after each."""
+    cluster.api.request("DELETE", namespaced("/api/v1", "default", "events"))
     chance, api, alive, seen = random.Random(f"{seed} {cluster.gates}"), cluster.api, [], []
     for burst in range(ROUNDS):
         leaving = chance.sample(alive, len(alive) * 3 // 5)
@@ -93,13 +117,29 @@ def test_nothing_is_overbooked_fails_or_waits_needlessly(cluster, seed):
                 api.request("PATCH", f"{POOLS}/{name}", {"spec": {"gpus": {"indices": indices}}})
         for name in chance.sample(leaving + arriving, len(leaving) + BURST):
             if name in leaving:
-                api.request("DELETE", namespaced("/api/v1", "default", "pods", name))
+                delete(api, name)
             else:
                 template, pod = any_pod(chance, name)
                 api.request("POST", namespaced(RESOURCE_API, "default", "resourceclaimtemplates"), template)
                 api.request("POST", namespaced("/api/v1", "default", "pods"), pod)
         alive = [name for name in alive if name not in leaving] + arriving
         seen.append(books_once_settled(cluster))
+    return seen
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nothing_is_overbooked_fails_or_waits_needlessly(cluster, seed):
+    try:
+        seen = run_bursts(cluster, seed)
+    except OverbookedError as error:
+        # These schedulers, rarely and with any layout, lose sight of an allocation that they have just made
+        # (kubernetes/kubernetes#136269). The plugin must catch that. A fault of the layout shows again.
+        if parse_version(cluster.api.get("/version")["gitVersion"]) not in RACY_SCHEDULERS:
+            raise
+        eventually(lambda: refusals(cluster))
+        warnings.warn(f"running this seed again, after {error}", stacklevel=1)
+        cluster.clear()
+        seen = run_bursts(cluster, seed)
     assert Processes(cluster.paths).pid("kube-scheduler")
 
     # The run must have put the books to the test.
