@@ -85,6 +85,8 @@ def _about_partitions(view: GpuView, offer: Offer, layout: Layout, why_fixed: st
         reason = f"it has none of mig.profiles; its profiles are {', '.join(known)}"
     elif not layout.has_counters and not any(spec.mig.layout.values()):
         reason = f"{layout.why_no_counters}; set mig.layout"
+    elif view.foreign_instances:
+        reason = "the instances that the driver did not make leave no room"
     else:
         reason = f"it offers shares, and {layout.why_not_both_at_once}; list MIG first, or {_SEPARATE_POOLS}"
     if not offer.has_partitions:

@@ -3,7 +3,7 @@ from dataclasses import replace
 from typing import get_args
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dra_driver.model.decoding import decode
@@ -130,6 +130,29 @@ def test_no_counters_where_they_let_a_tenant_crash_the_scheduler(version, safe):
     made = offer("h100+mig", version=version)
     assert (bool(made.on_demand), "could crash" in notes("h100+mig", version=version)) == (safe, not safe)
     assert offer("h100", ["Whole", "Share"], version=version, gates=COUNTERS, **SLOTS).needs_counters == safe
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(["h100", "h100+mig", "a100-80", "a100-80+mig", "l4", "gb10"]),
+    st.none() | st.lists(st.sampled_from(ALL), min_size=1, unique=True),
+    st.sampled_from(["all", "none", COUNTERS, CAPACITY]),
+    st.sampled_from(["1.34.3", "1.36.1", "1.36.3"]),
+    st.sampled_from([{}, SLOTS, LAYOUT, SLOTS | LAYOUT, {"mig": {"profiles": ["1g.5gb"]}}]),
+    st.booleans(),
+)
+def test_a_listed_mode_is_offered_or_a_note_says_why_not(gpu, modes, gates, version, spec, blocked):
+    state = states(gpu)[0]
+    if blocked and state.mig_enabled:
+        (instance,) = with_instances(state, ("7g.80gb", 0)).instances
+        state = replace(state, instances=(replace(instance, computes=()),))
+    made, said = (each(state, modes, gates=gates, version=version, **spec) for each in (offer, notes))
+    shared = made.shares or made.slots or made.shares_partitions or made.shares_on_demand
+    assert "None" not in said
+    assert made.whole or "Whole" not in (modes or ()) or "not offered whole" in said
+    assert shared or "Share" not in (modes or ()) or "no shares" in said
+    if "MIG" in (modes or ()) and state.gpu.supports_mig and not made.has_partitions:
+        assert "no partitions" in said or "does not fit" in said
 
 
 def test_room_beside_an_administrators_instances_is_offered():
