@@ -1,4 +1,4 @@
-# Each pod books 20Gi and half of the compute in the pool of gpu-pool.yaml, whose MPS daemon holds it to that.
+# Each pod books 20Gi and a quarter of the compute in the pool of gpu-pool.yaml, whose MPS daemon holds it to that.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -11,7 +11,7 @@ spec:
           exactly:
             deviceClassName: inference.pool.gpu.nvidia.com
             capacity:
-              requests: {memory: 20Gi, compute: "50"}
+              requests: {memory: 20Gi, compute: "25"}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -81,7 +81,8 @@ def start_control_plane(
     processes.wait_until(lambda: can_get(api, *_SET_UP_LAST), "the API server", log="kube-apiserver")
     client = (f"--kubeconfig={paths.kubeconfig}", "--kube-api-qps=500", "--kube-api-burst=1000")
     common = (*client, "--leader-elect=false", "--secure-port=0", feature_gates)
-    start("kube-scheduler", *common)
+    # The scheduler can miss that a pod has come to fit. By default it looks again in five minutes; so, within 30 s.
+    start("kube-scheduler", *common, "--pod-max-in-unschedulable-pods-duration=1s")
     start("kube-controller-manager", *common, f"--controllers={_CONTROLLERS}", "--root-ca-file=server.crt")
     return api
 

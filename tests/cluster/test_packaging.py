@@ -53,7 +53,7 @@ def test_an_installed_copy_works(tmp_path, source):
     shown = subprocess.check_output([tmp_path / "scripts/demo.sh"], cwd=tmp_path, env=environment, text=True)
     every_mode = [
         r"(?s)share-(?!mps)\S+ +main +node-0 +(gpu-\d) .*share-(?!mps)\S+ +main +node-0 +\1 ",
-        r"share-mps-\S+ +main +node-0 +gpu-4 .* 20480M,50%",
+        r"share-mps-\S+ +main +node-0 +gpu-4 .* 20480M,25%",
         r"off +EXCLUSIVE_PROCESS +Default +1",
         r"off +DEFAULT +Long +0",
         r"on +DEFAULT +Default +1 +2g.20gb@\d 1g.10gb@\d",
