@@ -277,6 +277,8 @@ def test_the_notes_lead_to_a_first_pod_on_simulated_gpus(guest, release):
     guest.shell("umount /run/nvidia/driver", check=False)
     notes = release.install("--wait", "--set=simulate.gpus=h100:4", labelled=False)
     assert "SIMULATED" in notes
+    # One has the UUID of the GPU that was in a pool, and so must first leave it.
+    eventually(lambda: len(guest.cluster.offered(NODE)) == 4, PATIENCE)
     offered = guest.cluster.offered(NODE)
     assert [(name, each["attributes"]["simulated"]) for name, each in offered.items()] == [
         (f"gpu-{index}", {"bool": True}) for index in range(4)
