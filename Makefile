@@ -16,7 +16,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test test-node lint nvidia-tools generate pins assets clean
+.PHONY: all demo test test-bursts test-node lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -25,9 +25,13 @@ all: $(VENV)/.installed
 demo: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/demo.sh
 
-## Every check that needs no virtual machine.
+## Every check but the bursts and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py $(PYTEST_ARGS)
+
+## Seeded bursts of pods through the real scheduler, under each set of gates.
+test-bursts: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 tests/cluster/test_bursts.py $(PYTEST_ARGS)
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
