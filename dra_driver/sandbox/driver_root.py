@@ -73,8 +73,10 @@ def install_on_node(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> b
     machine = install_driver(root, gpus, seed=seed)
 
     firmware = root / f"lib/firmware/nvidia/{DRIVER_VERSION}/gsp_simulator.bin"
-    firmware.parent.mkdir(parents=True)
-    firmware.hardlink_to(machine.path)
+    # A container is given these two, the second writable, and the simulated libraries look for their state there.
+    for link, state in ((firmware, machine.path), (root / "run/nvidia-persistenced/socket", machine.cuda_path)):
+        link.parent.mkdir(parents=True)
+        link.hardlink_to(state)
     lines = (f"{major} {name}\n" for name, major in _MAJORS_ON_A_NODE.items())
     (root / "proc/devices").write_text("Character devices:\n" + "".join(lines))
     nodes = {name: (major, minor) for name, major, minor in (*CONTROL_NODES, ("nvidia-modeset", "nvidia", 254))}

@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+import struct
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,7 @@ def pci_bus(index: int) -> int:
 class Machine:
     def __init__(self, driver_root: Path) -> None:
         self.path = driver_root / "simulator.state"
+        self.cuda_path = driver_root / "simulator.cuda"
 
     def create(self, gpus: Sequence[SimulatedGpu], *, seed: str) -> None:
         """The same `seed` gives the same UUIDs."""
@@ -57,6 +59,8 @@ class Machine:
         }
         state = _ffi().new("struct sim_machine *", fields)
         self.path.write_bytes(_ffi().buffer(state))
+        self.cuda_path.touch()  # libcuda lays it out
+        self.cuda_path.chmod(0o666)
 
     @contextmanager
     def locked(self) -> Iterator[Any]:
@@ -71,6 +75,17 @@ class Machine:
     def report(self) -> list[dict[str, Any]]:
         with self.locked() as machine:
             return [_report(index, machine.gpus[index]) for index in range(machine.gpu_count)]
+
+    def memory_used(self, gpu_index: int) -> int:
+        """The bytes that live processes hold through libcuda, in all of the GPU's partitions."""
+        accounts = _ffi().new("struct sim_account[]", _constant("SIM_MAX_ACCOUNTS"))
+        with self.cuda_path.open("rb") as file:
+            file.readinto(_ffi().buffer(accounts))
+            return sum(
+                account.bytes
+                for index, account in enumerate(accounts)
+                if account.bytes and account.gpu == gpu_index and _is_locked(file.fileno(), index)
+            )
 
     def inject(self, call: str, *, code: int = 0, delay_ms: int = 0, gpu: int = -1, times: int = 1) -> None:
         """The next `times` calls of that NVML function wait, then fail with `code` unless it is 0."""
@@ -91,6 +106,12 @@ class Machine:
         finally:
             with self.locked() as machine:
                 machine.gpus[gpu].clients[slot].kind = _constant("SIM_NO_CLIENT")
+
+
+def _is_locked(descriptor: int, offset: int) -> bool:
+    flock = struct.Struct("hhqqi4x")
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, flock.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+    return bool(flock.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
 def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:

@@ -3,12 +3,13 @@ CFLAGS ?= -O1
 FLAGS = -std=gnu11 -Wall -Wextra -Wshadow $(WERROR) -isystem '$(NVML_INCLUDE)' $(CFLAGS)
 HEADERS = $(wildcard *.h) Makefile
 NVML = $(OUT)/lib/libnvidia-ml.so.1
+CUDA = $(OUT)/lib/libcuda.so.1
 
 # Empty but loadable, so that a simulated driver root has compute, video and graphics libraries to mount.
-EMPTY_LIBRARIES = libcuda.so.1 libnvidia-ptxjitcompiler.so.1 libnvidia-nvvm.so.4 libnvcuvid.so.1 \
+EMPTY_LIBRARIES = libnvidia-ptxjitcompiler.so.1 libnvidia-nvvm.so.4 libnvcuvid.so.1 \
 	libnvidia-encode.so.1 libEGL_nvidia.so.0 libGLX_nvidia.so.0
 
-all: $(NVML) $(EMPTY_LIBRARIES:%=$(OUT)/lib/%) $(OUT)/bin/nvidia-smi $(OUT)/bin/nvidia-cuda-mps-control \
+all: $(NVML) $(CUDA) $(EMPTY_LIBRARIES:%=$(OUT)/lib/%) $(OUT)/bin/nvidia-smi $(OUT)/bin/nvidia-cuda-mps-control \
 	$(OUT)/machine.h $(OUT)/models.yaml $(OUT)/NOTICE.nvml
 
 # Every function of the header that no source defines answers "not supported".
@@ -17,6 +18,11 @@ $(NVML): $(wildcard *.c) $(HEADERS) | $(OUT)/lib
 		'$(NVML_INCLUDE)/nvml.h' | sort -u | $(CC) -fPIC -c -x c - -o $@.o
 	$(CC) $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic $(filter %.c,$^) $@.o -o $@ -ldl -pthread
 	rm $@.o
+
+# Needs no cuda.h. As in NVIDIA's, -Bsymbolic keeps a preloaded library out of its own calls and its resolver's answers.
+$(CUDA): $(wildcard cuda/*) state.c $(HEADERS) | $(OUT)/lib
+	$(CC) $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic -Wl,--version-script=cuda/exports.map -Wl,-z,defs \
+		$(filter %.c,$^) -o $@ -ldl -pthread
 
 $(EMPTY_LIBRARIES:%=$(OUT)/lib/%): | $(OUT)/lib
 	$(CC) -shared -nostdlib -Wl,-soname,$(@F) -x c /dev/null -o $@

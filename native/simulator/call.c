@@ -1,15 +1,10 @@
-/* The state file: finding it, locking it, and the handles that point into it. */
+/* The state file: mapping it, locking it, and the handles that point into it. */
 #define _GNU_SOURCE
 #include "call.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -22,52 +17,6 @@ static struct sim_machine *machine;
 static int state_fd = -1;
 static unsigned users;
 static bool writable; /* stands for root: who may write the file may change a GPU */
-static bool confined; /* in a container, which reaches only what its device nodes give it */
-
-/* A container gets no driver root, but it gets the GPU's firmware, and that is a link to the state. */
-static bool find_firmware(char *path, size_t size) {
-    glob_t found;
-    confined = glob("/lib/firmware/nvidia/*/gsp_simulator.bin", 0, NULL, &found) == 0;
-    if (confined)
-        snprintf(path, size, "%s", found.gl_pathv[0]);
-    globfree(&found);
-    return confined;
-}
-
-/* No kernel driver is behind the nodes, so ENXIO shows that the file and the device cgroup both let us through. */
-static bool may_open(const char *format, unsigned minor) {
-    char path[64];
-    snprintf(path, sizeof path, format, minor);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    return fd >= 0 ? close(fd) == 0 : errno == ENXIO;
-}
-
-bool gpu_is_visible(const struct sim_gpu *gpu) { return !confined || may_open("/dev/nvidia%u", gpu->minor); }
-
-bool compute_is_visible(const struct sim_gpu *gpu, const struct sim_instance *instance, unsigned compute) {
-    enum { MONITOR = 2, FIRST = 3, PER_INSTANCE = 1 + SIM_MAX_COMPUTES, PER_GPU = PER_INSTANCE * SIM_MAX_INSTANCES };
-    const char *node = "/dev/nvidia-caps/nvidia-cap%u";
-    unsigned access = FIRST + PER_GPU * gpu->minor + PER_INSTANCE * (instance - gpu->instances);
-    return instance->computes[compute].serial &&
-           (!confined || may_open(node, MONITOR) || (may_open(node, access) && may_open(node, access + 1 + compute)));
-}
-
-/* GPU_SIMULATOR_STATE, or else the nearest simulator.state in a directory above this library, or else the firmware. */
-static bool find_state(char *path, size_t size) {
-    const char *chosen = getenv("GPU_SIMULATOR_STATE");
-    if (chosen)
-        return (size_t)snprintf(path, size, "%s", chosen) < size;
-    Dl_info self;
-    char directory[PATH_MAX];
-    if (!dladdr(&mutex, &self) || !realpath(self.dli_fname, directory))
-        return false;
-    for (char *slash; (slash = strrchr(directory, '/'));) {
-        *slash = '\0';
-        if ((size_t)snprintf(path, size, "%s/simulator.state", directory) < size && access(path, R_OK) == 0)
-            return true;
-    }
-    return find_firmware(path, size);
-}
 
 static void unmap_state(void) {
     if (machine)

@@ -3,14 +3,8 @@
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include "machine.h"
-
-#define HIDDEN __attribute__((visibility("hidden")))
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#include "state.h"
 
 enum handle_kind { NO_HANDLE = 0, GPU = 1, MIG_DEVICE = 2, GPU_INSTANCE = 4, COMPUTE_INSTANCE = 8 };
 
@@ -27,8 +21,6 @@ HIDDEN struct call call_enter(const char *function, const void *handle, unsigned
 HIDDEN void call_leave(struct call *call);
 HIDDEN void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
                        const struct sim_instance *instance, const struct sim_compute *compute);
-HIDDEN bool gpu_is_visible(const struct sim_gpu *gpu);
-HIDDEN bool compute_is_visible(const struct sim_gpu *gpu, const struct sim_instance *instance, unsigned compute);
 HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);
 
 /* Declares `call`, which holds the machine's lock until the function returns. */

@@ -139,7 +139,9 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
     REQUIRE(memory, INVALID_ARGUMENT);
     REQUIRE(call.gpu->memory_mib, NOT_SUPPORTED);
     unsigned long long mib = call.instance ? profile_of(call.gpu, call.instance)->memory_mib : call.gpu->memory_mib;
-    *memory = (nvmlMemory_t){.total = mib << 20, .free = mib << 20};
+    int instance = call.instance ? call.instance - call.gpu->instances : -1;
+    uint64_t used = memory_used(call.gpu - call.machine->gpus, instance);
+    *memory = (nvmlMemory_t){.total = mib << 20, .free = (mib << 20) - used, .used = used};
     return NVML_SUCCESS;
 }
 
@@ -148,7 +150,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
     nvmlMemory_t plain = {0};
     nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &plain);
-    *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .free = plain.free};
+    *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .free = plain.free, .used = plain.used};
     return status;
 }
 
@@ -157,7 +159,7 @@ nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t device, nvmlBAR1Memory_t *
     REQUIRE(memory, INVALID_ARGUMENT);
     nvmlMemory_t plain = {0};
     nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &plain);
-    *memory = (nvmlBAR1Memory_t){.bar1Total = plain.total, .bar1Free = plain.free};
+    *memory = (nvmlBAR1Memory_t){.bar1Total = plain.total, .bar1Free = plain.total};
     return status;
 }
 

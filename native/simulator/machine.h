@@ -10,6 +10,7 @@
 #define SIM_MAX_COMPUTES 8
 #define SIM_MAX_CLIENTS 16
 #define SIM_MAX_FAULTS 16
+#define SIM_MAX_ACCOUNTS 512
 
 struct sim_engines {
     uint32_t multiprocessors, copy, decoders, encoders, jpeg, ofa;
@@ -68,4 +69,13 @@ struct sim_machine {
     char driver_version[32];
     struct sim_fault faults[SIM_MAX_FAULTS];
     struct sim_gpu gpus[SIM_MAX_GPUS];
+};
+
+/* What one process holds of one CUDA device. The CUDA state, a file of its own, is empty or begins with
+ * SIM_MAX_ACCOUNTS of these. Account N counts only while its process keeps byte N of that file locked.
+ */
+struct sim_account {
+    uint16_t open, gpu;
+    int32_t instance; /* a GPU instance id, or -1 */
+    uint64_t bytes;
 };

@@ -1,0 +1,137 @@
+/* Stream capture, and the calls that spoil it. */
+#include "graph.h"
+
+static struct capture *captures;
+static __thread CUstreamCaptureMode thread_mode;
+
+#define FOR_CAPTURES(name) for (struct capture *name = captures; name; name = name->next)
+
+static bool forbids(const struct capture *capture) {
+    if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+        return false;
+    return capture->thread == this_thread() ||
+           (thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+/* Whether `stream` is the legacy stream, which would wait for the one being captured. */
+static bool entangles(const struct capture *capture, const struct stream *stream) {
+    return capture->stream->blocking && capture->stream->object.context->legacy == stream;
+}
+
+static CUresult spoil(struct capture *capture, CUresult status) {
+    capture->invalidated = true;
+    return status;
+}
+
+CUresult capture_check_unsafe(void) {
+    CUresult status = CUDA_SUCCESS;
+    FOR_CAPTURES(capture)
+        if (forbids(capture))
+            status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return status;
+}
+
+CUresult capture_check_stream(const struct stream *stream) {
+    REQUIRE(!stream->capture || !stream->capture->invalidated, STREAM_CAPTURE_INVALIDATED);
+    CUresult status = CUDA_SUCCESS;
+    FOR_CAPTURES(capture)
+        if (entangles(capture, stream))
+            status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    return status;
+}
+
+CUresult capture_check_context(const struct context *context) {
+    CUresult status = CUDA_SUCCESS;
+    FOR_CAPTURES(capture)
+        if (capture->stream->object.context == context)
+            status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return status;
+}
+
+CUresult capture_refuse(const struct stream *stream) {
+    return stream->capture ? spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
+}
+
+void capture_invalidate(uint64_t serial) {
+    FOR_CAPTURES(capture)
+        capture->invalidated |= capture->serial == serial;
+}
+
+static struct graph *detach(struct stream *stream) {
+    struct capture **link = &captures;
+    while (*link != stream->capture)
+        link = &(*link)->next;
+    *link = stream->capture->next;
+    struct graph *graph = stream->capture->graph;
+    free(stream->capture);
+    stream->capture = NULL;
+    return graph;
+}
+
+void capture_abandon(struct stream *stream) {
+    if (stream->capture)
+        graph_delete(detach(stream));
+}
+
+static CUresult begin(CUstream fallback, CUstream handle, CUstreamCaptureMode mode) {
+    static uint64_t serial;
+    ENTER();
+    struct stream *stream;
+    TRY(stream_find(fallback, handle, &stream));
+    REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
+    REQUIRE(stream != stream->object.context->legacy, STREAM_CAPTURE_UNSUPPORTED);
+    REQUIRE(!stream->capture, ILLEGAL_STATE);
+    stream->capture = must(malloc(sizeof *stream->capture));
+    *stream->capture = (struct capture){captures, stream, graph_new(), ++serial, this_thread(), mode, false};
+    stream->capture->graph->is_owned = true;
+    captures = stream->capture;
+    return CUDA_SUCCESS;
+}
+
+static CUresult end(CUstream fallback, CUstream handle, CUgraph *out) {
+    ENTER();
+    struct stream *stream;
+    TRY(stream_find(fallback, handle, &stream));
+    if (out)
+        *out = NULL;
+    const struct capture *capture = stream->capture;
+    REQUIRE(capture, ILLEGAL_STATE);
+    bool may_end = capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == this_thread();
+    REQUIRE(may_end, STREAM_CAPTURE_WRONG_THREAD);
+    CUresult status = capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+    if (status || !out) {
+        capture_abandon(stream);
+        return status;
+    }
+    capture->graph->is_owned = false;
+    *out = detach(stream)->object.handle;
+    return CUDA_SUCCESS;
+}
+
+/* The one use of the legacy stream that fails without harm to the capture. */
+static CUresult is_capturing(CUstream fallback, CUstream handle, CUstreamCaptureStatus *status) {
+    ENTER();
+    REQUIRE(status, INVALID_VALUE);
+    struct stream *stream;
+    TRY(stream_find(fallback, handle, &stream));
+    FOR_CAPTURES(capture)
+        REQUIRE(!entangles(capture, stream), STREAM_CAPTURE_IMPLICIT);
+    *status = !stream->capture               ? CU_STREAM_CAPTURE_STATUS_NONE
+              : stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return CUDA_SUCCESS;
+}
+
+WITH_PTSZ(cuStreamBeginCapture, (CUstream stream), begin, stream, CU_STREAM_CAPTURE_MODE_GLOBAL)
+WITH_PTSZ(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode), begin, stream, mode)
+WITH_PTSZ(cuStreamEndCapture, (CUstream stream, CUgraph *graph), end, stream, graph)
+WITH_PTSZ(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status), is_capturing, stream, status)
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    ENTER();
+    REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
+    CUstreamCaptureMode before = thread_mode;
+    thread_mode = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,58 @@
+/* Handles look like heap pointers and, like those, the last one freed is the next one given. */
+#include "driver.h"
+
+#define FIRST 0x100000000000ull
+enum { KIND_SHIFT = 36, STRIDE = 64 };
+
+static struct table {
+    struct object **objects;
+    size_t *spare, spare_count, count, room;
+} tables[KINDS];
+
+static uintptr_t first_of(enum kind kind) { return FIRST + ((uintptr_t)kind << KIND_SHIFT); }
+
+void *must(void *allocated) {
+    if (!allocated)
+        abort();
+    return allocated;
+}
+
+void *object_new(enum kind kind, size_t size, struct context *context) {
+    struct table *table = &tables[kind];
+    if (table->count == table->room) {
+        table->room = 2 * table->room + 16;
+        table->objects = must(reallocarray(table->objects, table->room, sizeof *table->objects));
+        table->spare = must(reallocarray(table->spare, table->room, sizeof *table->spare));
+    }
+    size_t index = table->spare_count ? table->spare[--table->spare_count] : table->count++;
+    struct object *object = table->objects[index] = must(calloc(1, size));
+    *object = (struct object){(void *)(first_of(kind) + index * STRIDE), context};
+    return object;
+}
+
+void *object_find(enum kind kind, const void *handle) {
+    uintptr_t offset = (uintptr_t)handle - first_of(kind);
+    return offset % STRIDE == 0 && offset / STRIDE < tables[kind].count ? tables[kind].objects[offset / STRIDE] : NULL;
+}
+
+void *object_next(enum kind kind, size_t *cursor) {
+    while (*cursor < tables[kind].count)
+        if (tables[kind].objects[(*cursor)++])
+            return tables[kind].objects[*cursor - 1];
+    return NULL;
+}
+
+void object_delete(void *object) {
+    uintptr_t handle = (uintptr_t)((struct object *)object)->handle;
+    enum kind kind = (handle - FIRST) >> KIND_SHIFT;
+    size_t index = (handle - first_of(kind)) / STRIDE;
+    tables[kind].objects[index] = NULL;
+    tables[kind].spare[tables[kind].spare_count++] = index;
+    free(object);
+}
+
+void objects_delete(enum kind kind, const struct context *context) {
+    FOR_EACH(struct object, object, kind)
+        if (object->context == context)
+            object_delete(object);
+}

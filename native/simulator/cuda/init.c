@@ -1,0 +1,56 @@
+/* cuInit, the process's lock, and what a fork leaves of them. */
+#include "driver.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#include "shared.h"
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic enum { FRESH, STARTING, READY, FORKED } phase;
+
+/* Nothing is locked before a fork, so no order arises between this lock and those of other fork handlers. */
+static void in_child(void) {
+    pthread_mutex_init(&mutex, NULL);
+    if (phase != FRESH)
+        phase = FORKED;
+    shared_close();
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, in_child); }
+
+CUresult cuInit(unsigned flags) {
+    REQUIRE(!flags, INVALID_VALUE);
+    REQUIRE(phase != FORKED, NOT_INITIALIZED);
+    CUresult status = CUDA_SUCCESS;
+    pthread_mutex_lock(&mutex);
+    if (phase == FRESH) {
+        phase = STARTING;
+        status = devices_find() ?: shared_open();
+        phase = status ? FRESH : READY;
+    }
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
+bool driver_enter(void) { return phase == READY && pthread_mutex_lock(&mutex) == 0; }
+
+void driver_leave(const bool *entered) {
+    if (*entered)
+        pthread_mutex_unlock(&mutex);
+}
+
+void wait_for(struct mark mark) {
+    const uint64_t longest_nap = 100000000; /* the work may be dropped meanwhile */
+    for (uint64_t left; (left = timeline_left(mark));) {
+        pthread_mutex_unlock(&mutex);
+        nanosleep(&(struct timespec){.tv_nsec = MIN(left, longest_nap)}, NULL);
+        pthread_mutex_lock(&mutex);
+    }
+}
+
+uint64_t this_thread(void) {
+    static uint64_t last;
+    static __thread uint64_t mine;
+    return mine ?: (mine = ++last);
+}

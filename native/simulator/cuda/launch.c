@@ -1,0 +1,85 @@
+/* Modules and kernels. All a kernel does is take as many nanoseconds as its first parameter, a uint64_t, says. */
+#include "graph.h"
+
+struct function {
+    struct object object;
+    CUmodule module;
+    char name[];
+};
+
+CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
+    ENTER();
+    struct context *context;
+    TRY(context_current(&context));
+    REQUIRE(handle && image, INVALID_VALUE);
+    struct object *module = object_new(MODULE, sizeof *module, context);
+    *handle = module->handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const char *name) {
+    ENTER();
+    REQUIRE(handle && name, INVALID_VALUE);
+    const struct object *module = object_find(MODULE, module_handle);
+    REQUIRE(module, INVALID_HANDLE);
+    FOR_EACH(struct function, known, FUNCTION)
+        if (known->module == module_handle && strcmp(known->name, name) == 0) {
+            *handle = known->object.handle;
+            return CUDA_SUCCESS;
+        }
+    struct function *function = object_new(FUNCTION, sizeof *function + strlen(name) + 1, module->context);
+    function->module = module_handle;
+    strcpy(function->name, name);
+    *handle = function->object.handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule handle) {
+    ENTER();
+    REQUIRE(object_find(MODULE, handle), INVALID_HANDLE);
+    FOR_EACH(struct function, function, FUNCTION)
+        if (function->module == handle)
+            object_delete(function);
+    object_delete(object_find(MODULE, handle));
+    return CUDA_SUCCESS;
+}
+
+static uint64_t duration(void **parameters, void **extra) {
+    const void *first = parameters ? *parameters : NULL;
+    for (; extra && *extra; extra += 2)
+        if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            first = extra[1];
+    uint64_t nanoseconds = 0;
+    if (first)
+        memcpy(&nanoseconds, first, sizeof nanoseconds);
+    return nanoseconds;
+}
+
+static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunction handle, void **parameters,
+                       void **extra) {
+    ENTER();
+    REQUIRE(shape && !(parameters && extra), INVALID_VALUE);
+    struct stream *stream;
+    TRY(stream_use_queue(fallback, shape->hStream, &stream));
+    const struct object *function = object_find(FUNCTION, handle);
+    REQUIRE(function && function->context == stream->object.context, INVALID_HANDLE);
+    REQUIRE(shape->gridDimX && shape->gridDimY && shape->gridDimZ, INVALID_VALUE);
+    REQUIRE(shape->blockDimX && shape->blockDimY && shape->blockDimZ, INVALID_VALUE);
+    if (stream->capture)
+        graph_add(stream->capture->graph, CU_GRAPH_NODE_TYPE_KERNEL)->nanoseconds = duration(parameters, extra);
+    else
+        stream_submit(stream, duration(parameters, extra));
+    return CUDA_SUCCESS;
+}
+
+#define SHAPE_PARAMETERS                                                                                     \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, \
+        unsigned shared_bytes, CUstream stream
+#define SHAPE (&(CUlaunchConfig){grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, NULL, 0})
+
+WITH_PTSZ(cuLaunchKernel, (CUfunction function, SHAPE_PARAMETERS, void **parameters, void **extra),
+          launch, SHAPE, function, parameters, extra)
+WITH_PTSZ(cuLaunchCooperativeKernel, (CUfunction function, SHAPE_PARAMETERS, void **parameters),
+          launch, SHAPE, function, parameters, NULL)
+WITH_PTSZ(cuLaunchKernelEx, (const CUlaunchConfig *shape, CUfunction function, void **parameters, void **extra),
+          launch, shape, function, parameters, extra)

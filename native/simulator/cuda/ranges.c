@@ -1,0 +1,76 @@
+#include "ranges.h"
+
+/* The index of the first range that ends after `address`. */
+static size_t search(const struct ranges *set, uint64_t address) {
+    size_t low = 0, high = set->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (set->items[middle].start + set->items[middle].size <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct range *ranges_overlapping(const struct ranges *set, uint64_t start, uint64_t size) {
+    size_t index = search(set, start);
+    return index < set->count && set->items[index].start < start + size ? &set->items[index] : NULL;
+}
+
+struct range *ranges_starting(const struct ranges *set, uint64_t start) {
+    struct range *range = ranges_overlapping(set, start, 1);
+    return range && range->start == start ? range : NULL;
+}
+
+void ranges_add(struct ranges *set, struct range range) {
+    if (set->count == set->room)
+        set->items = must(reallocarray(set->items, set->room = 2 * set->room + 4, sizeof range));
+    size_t index = search(set, range.start);
+    memmove(set->items + index + 1, set->items + index, (set->count++ - index) * sizeof range);
+    set->items[index] = range;
+}
+
+void ranges_remove(struct ranges *set, struct range *range) {
+    memmove(range, range + 1, (set->items + --set->count - range) * sizeof *range);
+}
+
+struct ranges ranges_copy(const struct ranges *set) {
+    struct ranges copy = {0};
+    FOR_RANGES(range, set)
+        ranges_add(&copy, *range);
+    return copy;
+}
+
+uint64_t space_take(struct ranges *space, uint64_t size, uint64_t alignment) {
+    FOR_RANGES(hole, space) {
+        uint64_t start = (hole->start + alignment - 1) & -alignment, end = hole->start + hole->size;
+        if (start + size > end)
+            continue;
+        struct range rest = {start + size, end - start - size, NULL};
+        if (start > hole->start) {
+            hole->size = start - hole->start;
+            if (rest.size)
+                ranges_add(space, rest);
+        } else if (rest.size) {
+            *hole = rest;
+        } else {
+            ranges_remove(space, hole);
+        }
+        return start;
+    }
+    return 0;
+}
+
+void space_give(struct ranges *space, uint64_t start, uint64_t size) {
+    struct range *before = ranges_overlapping(space, start - 1, 1), *after = ranges_starting(space, start + size);
+    if (before) {
+        before->size += size + (after ? after->size : 0);
+        if (after)
+            ranges_remove(space, after);
+    } else if (after) {
+        *after = (struct range){start, size + after->size, NULL};
+    } else {
+        ranges_add(space, (struct range){start, size, NULL});
+    }
+}

@@ -1,0 +1,60 @@
+/* The CUDA state, which all processes of a machine map: who holds memory, and whose work waits for which device.
+ *
+ * No total or list is derived from it, so a process that is killed under the lock leaves nothing to repair.
+ */
+#pragma once
+
+#include "driver.h"
+
+#include <pthread.h>
+
+enum { MAX_QUEUES = 256 };
+
+/* A context's work. Its counts never go back, not even for the next owner, which keeps every mark meaningful. */
+struct queue {
+    uint32_t open, account, engine;
+    _Atomic uint64_t submitted, completed;
+    uint64_t asked_ns, given_ns, seen_alive;
+    struct work {
+        uint64_t until_ns; /* done once the queue has been given this much in all */
+        uint64_t finished;
+    } ring[QUEUE_LENGTH];
+};
+
+/* A GPU or a compute instance, whose past is known up to `clock`. */
+struct engine {
+    uint64_t clock;
+    uint32_t running, slice_left;
+};
+
+struct shared {
+    struct sim_account accounts[SIM_MAX_ACCOUNTS];
+    pthread_mutex_t mutex;
+    uint32_t account_count, queue_count; /* none beyond these has ever been open */
+    struct engine engines[SIM_MAX_GPUS * SIM_MAX_INSTANCES * SIM_MAX_COMPUTES];
+    struct queue queues[MAX_QUEUES];
+};
+
+/* shared.c */
+extern struct shared *shared;
+CUresult shared_open(void);
+void shared_close(void);
+void shared_lock(void);
+void shared_unlock(void);
+/* Under the lock. Drops the account's memory and work if its process has died. */
+bool account_survives(unsigned index);
+bool device_take(struct device *device, uint64_t bytes);
+void device_give(struct device *device, uint64_t bytes);
+uint64_t device_used(const struct device *device);
+
+/* timeline.c */
+/* For a device of which memory has been taken. */
+bool timeline_open(const struct device *device, struct mark *start);
+void timeline_close(unsigned queue);
+/* What must be reached before more can be submitted after `last`. */
+struct mark timeline_room(struct mark last);
+struct mark timeline_submit(unsigned queue, uint64_t nanoseconds);
+/* At least this many nanoseconds remain. 0 once the mark is reached. */
+uint64_t timeline_left(struct mark mark);
+/* When a mark was reached. Known until QUEUE_LENGTH more have been submitted. */
+uint64_t timeline_time(struct mark mark);

@@ -1,0 +1,123 @@
+/* Time-slicing. Nothing runs in the background: whoever looks at a device first works out what it has done since. */
+#include "shared.h"
+
+#include <stdatomic.h>
+#include <time.h>
+
+enum { SLICE_NS = 2000000 };
+#define LONGEST_NS (1ull << 50)
+
+static bool has_work(const struct queue *queue, unsigned engine) {
+    return queue->engine == engine && queue->completed < queue->submitted;
+}
+
+/* Asks after a queue's process at most once in a slice's time. */
+static bool survives(struct queue *queue, uint64_t now) {
+    if (now - queue->seen_alive < SLICE_NS)
+        return true;
+    queue->seen_alive = now;
+    return account_survives(queue->account);
+}
+
+static bool start_slice(unsigned index, uint64_t now) {
+    struct engine *engine = &shared->engines[index];
+    for (unsigned i = 0, next = engine->running; i < shared->queue_count; i++) {
+        next = next + 1 < shared->queue_count ? next + 1 : 0;
+        if (has_work(&shared->queues[next], index) && survives(&shared->queues[next], now)) {
+            engine->running = next;
+            engine->slice_left = SLICE_NS;
+            return true;
+        }
+    }
+    engine->slice_left = 0;
+    return false;
+}
+
+static void advance(unsigned index) {
+    struct engine *engine = &shared->engines[index];
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    uint64_t now = MAX(engine->clock, time.tv_sec * 1000000000ull + time.tv_nsec);
+    while ((engine->slice_left && has_work(&shared->queues[engine->running], index)) || start_slice(index, now)) {
+        struct queue *queue = &shared->queues[engine->running];
+        struct work *work = &queue->ring[queue->completed % QUEUE_LENGTH];
+        uint64_t step = MIN(MIN(work->until_ns - queue->given_ns, engine->slice_left), now - engine->clock);
+        engine->clock += step;
+        engine->slice_left -= step;
+        queue->given_ns += step;
+        if (queue->given_ns == work->until_ns) {
+            work->finished = engine->clock;
+            atomic_store_explicit(&queue->completed, queue->completed + 1, memory_order_release);
+        } else if (engine->clock == now) {
+            break;
+        }
+    }
+    engine->clock = now;
+}
+
+bool timeline_open(const struct device *device, struct mark *start) {
+    shared_lock();
+    unsigned index = 0;
+    while (index < MAX_QUEUES && shared->queues[index].open && account_survives(shared->queues[index].account))
+        index++;
+    if (index < MAX_QUEUES) {
+        struct queue *queue = &shared->queues[index];
+        shared->queue_count = MAX(shared->queue_count, index + 1);
+        queue->account = device->account - shared->accounts;
+        queue->engine = (device->gpu * SIM_MAX_INSTANCES + MAX(device->instance, 0)) * SIM_MAX_COMPUTES;
+        queue->engine += device->compute;
+        queue->asked_ns = queue->given_ns = 0;
+        queue->open = true;
+        *start = (struct mark){index, queue->submitted};
+    }
+    shared_unlock();
+    return index < MAX_QUEUES;
+}
+
+void timeline_close(unsigned index) {
+    struct queue *queue = &shared->queues[index];
+    shared_lock();
+    advance(queue->engine);
+    queue->completed = queue->submitted;
+    queue->open = false;
+    shared_unlock();
+}
+
+struct mark timeline_room(struct mark last) {
+    return (struct mark){last.queue, last.count < QUEUE_LENGTH ? 0 : last.count + 1 - QUEUE_LENGTH};
+}
+
+struct mark timeline_submit(unsigned index, uint64_t nanoseconds) {
+    struct queue *queue = &shared->queues[index];
+    shared_lock();
+    advance(queue->engine);
+    uint64_t count = queue->submitted;
+    queue->asked_ns += MIN(nanoseconds, LONGEST_NS);
+    queue->ring[count % QUEUE_LENGTH].until_ns = queue->asked_ns;
+    atomic_store_explicit(&queue->submitted, count + 1, memory_order_release);
+    shared_unlock();
+    return (struct mark){index, count + 1};
+}
+
+uint64_t timeline_left(struct mark mark) {
+    struct queue *queue = &shared->queues[mark.queue];
+    if (queue->completed >= mark.count)
+        return 0;
+    shared_lock();
+    advance(queue->engine);
+    uint64_t left = 0;
+    if (queue->completed < mark.count) {
+        const struct engine *engine = &shared->engines[queue->engine];
+        const struct queue *running = &shared->queues[engine->running];
+        left = queue->ring[(mark.count - 1) % QUEUE_LENGTH].until_ns - queue->given_ns;
+        if (running != queue)
+            left += MIN(engine->slice_left, running->asked_ns - running->given_ns);
+        left = MAX(left, 1);
+    }
+    shared_unlock();
+    return left;
+}
+
+uint64_t timeline_time(struct mark mark) {
+    return shared->queues[mark.queue].ring[(mark.count - 1) % QUEUE_LENGTH].finished;
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "machine.h"
+
+#define HIDDEN __attribute__((visibility("hidden")))
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* Comes first: it also learns whether this is a container, on which visibility depends. */
+HIDDEN bool find_state(char *path, size_t size);
+HIDDEN bool gpu_is_visible(const struct sim_gpu *gpu);
+HIDDEN bool compute_is_visible(const struct sim_gpu *gpu, const struct sim_instance *instance, unsigned compute);
+
+HIDDEN int open_cuda_state(int mode);
+/* Locks taken through `fd` itself do not count. */
+HIDDEN bool byte_is_locked(int fd, unsigned offset);
+/* By live processes, in one GPU instance or, given -1, in the whole GPU. */
+HIDDEN uint64_t memory_used(unsigned gpu, int instance);
