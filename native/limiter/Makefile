@@ -1,0 +1,26 @@
+# make OUT=DIRECTORY [SANITIZE=address,undefined]
+CFLAGS ?= -O2 -g
+# Fortified functions and the stack protector could tie it to this machine's glibc, or to its loader.
+FLAGS = -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -fno-stack-protector -fPIC -fvisibility=hidden \
+	-Wall -Wextra -Wshadow $(WERROR) $(CFLAGS)
+SANITIZER = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+# These serve dlsym, which sanitizers call as they start, and which ends in a tail call.
+EARLY = loader.c lookup.c
+LIBRARY = $(OUT)/libgpu-limiter.so
+
+all: $(LIBRARY) $(OUT)/share.h
+
+$(LIBRARY): $(wildcard *.c *.h) Makefile | $(OUT)
+	$(CC) $(FLAGS) -O2 -foptimize-sibling-calls -fno-builtin -nostdlib -r $(EARLY) -o $@.o
+	$(CC) $(FLAGS) $(SANITIZER) -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--as-needed,-z,now,-z,relro \
+		$(filter-out $(EARLY),$(wildcard *.c)) $@.o -o $@
+	rm $@.o
+
+$(OUT)/share.h: share.h | $(OUT)
+	cp $< $@
+
+$(OUT):
+	mkdir -p $@
+
+.PHONY: all
+.DELETE_ON_ERROR:

@@ -1,0 +1,119 @@
+/* Pointers and arrays. */
+#include <stdlib.h>
+
+#include "holdings.h"
+#include "sizes.h"
+
+/* `made` is where CUDA's `call` puts the pointer or handle. */
+#define ALLOCATE(table, bytes, made, call) \
+    struct holding *holding;               \
+    if (!hold_in_context(bytes, &holding)) \
+        return CUDA_ERROR_OUT_OF_MEMORY;   \
+    CUresult status = call;                \
+    return keep(&books.table, holding, status, status == CUDA_SUCCESS ? (uint64_t)*made : 0)
+
+#define FREE(table, key, call)                                       \
+    struct holding *holding = withdraw(&books.table, (uint64_t)key); \
+    return release(&books.table, holding, call)
+
+CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes) {
+    ALLOCATE(pointers, allocation_size(bytes), pointer, REAL(cuMemAlloc_v2)(pointer, bytes));
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags) {
+    ALLOCATE(pointers, allocation_size(bytes), pointer, REAL(cuMemAllocManaged)(pointer, bytes, flags));
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height, unsigned element) {
+    ALLOCATE(pointers, pitched_size(width, height), pointer,
+             REAL(cuMemAllocPitch_v2)(pointer, pitch, width, height, element));
+}
+
+CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *flat) {
+    if (!flat)
+        return REAL(cuArrayCreate_v2)(array, flat);
+    CUDA_ARRAY3D_DESCRIPTOR shape = {flat->Width, flat->Height, 0, flat->Format, flat->NumChannels, 0};
+    ALLOCATE(arrays, array_size(&shape, 1), array, REAL(cuArrayCreate_v2)(array, flat));
+}
+
+CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+    ALLOCATE(arrays, shape ? array_size(shape, 1) : 0, array, REAL(cuArray3DCreate_v2)(array, shape));
+}
+
+CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+    ALLOCATE(mipmaps, shape ? array_size(shape, levels) : 0, array, REAL(cuMipmappedArrayCreate)(array, shape, levels));
+}
+
+CUresult cuMemFree_v2(CUdeviceptr pointer) { FREE(pointers, pointer, REAL(cuMemFree_v2)(pointer)); }
+CUresult cuArrayDestroy(CUarray array) { FREE(arrays, array, REAL(cuArrayDestroy)(array)); }
+CUresult cuMipmappedArrayDestroy(CUmipmappedArray array) { FREE(mipmaps, array, REAL(cuMipmappedArrayDestroy)(array)); }
+
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
+    FREE(pointers, pointer, REAL(cuMemFreeAsync)(pointer, stream));
+}
+
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr pointer, CUstream stream) {
+    FREE(pointers, pointer, REAL(cuMemFreeAsync_ptsz)(pointer, stream));
+}
+
+struct async {
+    struct draw draw;
+    CUdeviceptr *pointer;
+    bool names_pool;
+    CUmemoryPool pool;
+};
+
+static CUresult make(const struct draw *draw) {
+    const struct async *async = (const struct async *)draw;
+    return async->names_pool ? REAL(cuMemAllocFromPoolAsync)(async->pointer, draw->bytes, async->pool, draw->stream)
+                             : REAL(cuMemAllocAsync)(async->pointer, draw->bytes, draw->stream);
+}
+
+static void unmake(const struct draw *draw) {
+    CUdeviceptr *pointer = ((const struct async *)draw)->pointer;
+    REAL(cuMemFreeAsync)(*pointer, draw->stream);
+    *pointer = 0;
+}
+
+static struct pool *pool_for(const struct async *async) {
+    /* In a capture it only becomes a node, which is charged when its graph runs. */
+    if (!async->draw.bytes || is_capturing(async->draw.stream))
+        return NULL;
+    if (async->names_pool)
+        return pool_with_handle(async->pool);
+    CUcontext context;
+    CUmemoryPool handle;
+    CUdevice device = device_of_stream(async->draw.stream, &context);
+    return device >= 0 && REAL(cuDeviceGetMemPool)(&handle, device) == CUDA_SUCCESS ? pool_on(device, handle) : NULL;
+}
+
+static CUresult allocate_async(CUdeviceptr *pointer, size_t bytes, const CUmemoryPool *handle, CUstream stream) {
+    struct async async = {{make, unmake, bytes, stream}, pointer, handle != NULL, handle ? *handle : NULL};
+    struct pool *pool = pool_for(&async);
+    if (!pool)
+        return make(&async.draw);
+    struct holding *holding = malloc(sizeof *holding);
+    CUresult status = holding ? pool_draw(pool, &async.draw) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (status != CUDA_SUCCESS) {
+        free(holding);
+        return status;
+    }
+    *holding = (struct holding){.bytes = bytes, .pool = pool};
+    return keep(&books.pointers, holding, status, *pointer);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream) {
+    return allocate_async(pointer, bytes, NULL, legacy(stream));
+}
+
+CUresult cuMemAllocAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUstream stream) {
+    return allocate_async(pointer, bytes, NULL, per_thread(stream));
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool, CUstream stream) {
+    return allocate_async(pointer, bytes, &pool, legacy(stream));
+}
+
+CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool, CUstream stream) {
+    return allocate_async(pointer, bytes, &pool, per_thread(stream));
+}

@@ -1,0 +1,69 @@
+/* All that the limiter knows in this process: the GPUs on which it has shares, and what it holds on them. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "account.h"
+#include "real.h"
+#include "table.h"
+
+struct pacer {
+    pthread_mutex_t mutex;
+    struct lane *lanes;
+    bool has_sampler;
+    int awake; /* a futex: 0 while the sampler sleeps, and 2 after a launch that it has not seen */
+};
+
+/* A GPU or a MIG device. The shares that several claims give a container on it add up. */
+struct gpu {
+    struct gpu *next;
+    const char *uuid;
+    struct account *accounts; /* none, so that nothing fits, if they are unusable */
+    uint64_t memory_limit, context_memory;
+    bool joined, paced, has_primary_context;
+    struct pacer pacer;
+};
+
+enum { KNOWN_DEVICES = 64 };
+enum pacing { PACING_UNKNOWN, PACING_OFF, PACING_ON };
+
+struct books {
+    pthread_mutex_t mutex;
+    enum pacing pacing; /* known once the shares have been read */
+    struct gpu *gpus;
+    bool has_unreadable_share;
+    struct gpu *devices[KNOWN_DEVICES]; /* by CUDA's number */
+    struct table contexts, pointers, arrays, mipmaps, handles, mappings, graphs;
+    struct pool *pools;
+    bool pools_have_slack, has_graphs;
+    int pauses; /* while there are any, streams and events are left alone */
+};
+
+#pragma GCC visibility push(hidden)
+extern struct books books;
+
+/* Guards the books but for the pacers. Never held across a call that may wait for the GPU, or load a library. */
+void lock_books(void);
+void unlock_books(void);
+
+/* Each is NULL for a device on which the container has no share. */
+struct gpu *gpu_with_uuid(const char *uuid);
+struct gpu *gpu_of_device(CUdevice device);
+/* -1 if there is none. */
+CUdevice current_device(void);
+CUdevice device_of_stream(CUstream stream, CUcontext *context);
+CUdevice device_at(const CUmemLocation *location, CUmemAllocationType type);
+#pragma GCC visibility pop
+
+#define PEEK(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define POKE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+/* The null stream by its own name, which means the same to every function. */
+static inline CUstream legacy(CUstream stream) { return stream ? stream : CU_STREAM_LEGACY; }
+static inline CUstream per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
+
+static inline bool is_capturing(CUstream stream) {
+    CUstreamCaptureStatus status;
+    return REAL(cuStreamIsCapturing)(stream, &status) == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE;
+}

@@ -1,0 +1,10 @@
+/* A GPU's memory, charged to the container's shares of it. Callers hold the books. */
+#pragma once
+
+#include "books.h"
+
+bool budget_take(struct gpu *gpu, uint64_t bytes);
+/* For memory that CUDA has taken already, whether it fits or not. */
+void budget_force(struct gpu *gpu, uint64_t bytes);
+void budget_return(struct gpu *gpu, uint64_t bytes);
+uint64_t budget_used(struct gpu *gpu);

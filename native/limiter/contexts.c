@@ -1,0 +1,102 @@
+/* A context costs memory that no call shows, and takes its allocations and streams with it when it ends. */
+#include "budget.h"
+#include "holdings.h"
+#include "pacing.h"
+
+#define CREATE(name, ...)                                    \
+    struct gpu *gpu = gpu_of_device(device);                 \
+    struct holding *holding;                                 \
+    if (!hold(gpu, gpu ? gpu->context_memory : 0, &holding)) \
+        return CUDA_ERROR_OUT_OF_MEMORY;                     \
+    CUresult status = REAL(name)(context, __VA_ARGS__);      \
+    return keep(&books.contexts, holding, status, status == CUDA_SUCCESS ? (uintptr_t)*context : 0)
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) { CREATE(cuCtxCreate_v2, flags, device); }
+
+CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinity, int count, unsigned flags, CUdevice device) {
+    CREATE(cuCtxCreate_v3, affinity, count, flags, device);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags, CUdevice device) {
+    CREATE(cuCtxCreate_v4, parameters, flags, device);
+}
+
+static CUresult end_context(CUresult (*end)(CUcontext), CUcontext context, bool may_survive) {
+    struct holding *holding = withdraw(&books.contexts, (uintptr_t)context);
+    pause_pacing();
+    forget_lanes(holding ? holding->gpu : NULL);
+    CUresult status = end(context);
+    resume_pacing();
+    CUcontext current = NULL;
+    if (may_survive)
+        REAL(cuCtxGetCurrent)(&current);
+    if (holding) {
+        lock_books();
+        if (status == CUDA_SUCCESS && current != context) {
+            give_back_all_of(holding);
+            give_back(holding);
+        } else {
+            table_add(&books.contexts, &holding->entry);
+        }
+        unlock_books();
+    }
+    return status;
+}
+
+CUresult cuCtxDestroy(CUcontext context) { return end_context(REAL(cuCtxDestroy), context, false); }
+CUresult cuCtxDestroy_v2(CUcontext context) { return end_context(REAL(cuCtxDestroy_v2), context, false); }
+CUresult cuCtxDetach(CUcontext context) { return end_context(REAL(cuCtxDetach), context, true); }
+
+CUresult cuGreenCtxDestroy(CUgreenCtx context) {
+    pause_pacing();
+    forget_lanes(NULL);
+    CUresult status = REAL(cuGreenCtxDestroy)(context);
+    resume_pacing();
+    return status;
+}
+
+static void see_if_primary_ended(struct gpu *gpu, CUdevice device) {
+    unsigned flags;
+    int active;
+    if (REAL(cuDevicePrimaryCtxGetState)(device, &flags, &active) != CUDA_SUCCESS || active)
+        return;
+    lock_books();
+    give_back_all_of(gpu);
+    budget_return(gpu, gpu->has_primary_context ? gpu->context_memory : 0);
+    gpu->has_primary_context = false;
+    pools_settle();
+    unlock_books();
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    struct gpu *gpu = gpu_of_device(device);
+    if (!gpu)
+        return REAL(cuDevicePrimaryCtxRetain)(context, device);
+    lock_books();
+    bool fits = charge_primary_context(gpu);
+    unlock_books();
+    CUresult status = fits ? REAL(cuDevicePrimaryCtxRetain)(context, device) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (status != CUDA_SUCCESS)
+        see_if_primary_ended(gpu, device);
+    return status;
+}
+
+static CUresult end_primary(CUresult (*end)(CUdevice), CUdevice device) {
+    struct gpu *gpu = gpu_of_device(device);
+    if (!gpu)
+        return end(device);
+    pause_pacing();
+    forget_lanes(gpu);
+    CUresult status = end(device);
+    resume_pacing();
+    see_if_primary_ended(gpu, device);
+    return status;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return end_primary(REAL(cuDevicePrimaryCtxRelease), device); }
+CUresult cuDevicePrimaryCtxReset(CUdevice device) { return end_primary(REAL(cuDevicePrimaryCtxReset), device); }
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) { return end_primary(REAL(cuDevicePrimaryCtxReset_v2), device); }
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    return end_primary(REAL(cuDevicePrimaryCtxRelease_v2), device);
+}

@@ -1,0 +1,201 @@
+#include "graphs.h"
+
+#include <stdlib.h>
+
+#include "amounts.h"
+#include "pools.h"
+
+struct range {
+    struct pool *pool;
+    uint64_t start, end;
+};
+
+struct ranges {
+    struct range *items;
+    size_t count, room;
+};
+
+/* What an executable graph needs: of each range only its pool and its length count. */
+struct needs {
+    struct entry entry;
+    struct ranges ranges;
+};
+
+static bool add(struct ranges *ranges, struct range range) {
+    if (ranges->count == ranges->room) {
+        struct range *items = realloc(ranges->items, (2 * ranges->room + 8) * sizeof *items);
+        if (!items)
+            return false;
+        *ranges = (struct ranges){items, ranges->count, 2 * ranges->room + 8};
+    }
+    ranges->items[ranges->count++] = range;
+    return true;
+}
+
+static bool add_allocation(struct ranges *ranges, CUgraphNode node) {
+    CUDA_MEM_ALLOC_NODE_PARAMS made;
+    if (REAL(cuGraphMemAllocNodeGetParams)(node, &made) != CUDA_SUCCESS)
+        return true;
+    struct pool *pool = pool_on(device_at(&made.poolProps.location, made.poolProps.allocType), NULL);
+    return !pool || add(ranges, (struct range){pool, made.dptr, plus(made.dptr, made.bytesize)});
+}
+
+/* False if the host is out of memory. */
+static bool add_graph(struct ranges *ranges, CUgraph graph) {
+    size_t count = 0;
+    if (REAL(cuGraphGetNodes)(graph, NULL, &count) != CUDA_SUCCESS || !count)
+        return true;
+    CUgraphNode *nodes = calloc(count, sizeof *nodes);
+    bool added = nodes && REAL(cuGraphGetNodes)(graph, nodes, &count) == CUDA_SUCCESS;
+    for (size_t index = 0; added && index < count; index++) {
+        CUgraphNodeType type;
+        CUgraph child;
+        if (REAL(cuGraphNodeGetType)(nodes[index], &type) != CUDA_SUCCESS)
+            continue;
+        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+            added = add_allocation(ranges, nodes[index]);
+        if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
+            REAL(cuGraphChildGraphNodeGetGraph)(nodes[index], &child) == CUDA_SUCCESS)
+            added = add_graph(ranges, child);
+    }
+    free(nodes);
+    return added;
+}
+
+static int by_pool_and_start(const void *one, const void *other) {
+    const struct range *a = one, *b = other;
+    int by_pool = a->pool->device - b->pool->device;
+    return by_pool ? by_pool : (a->start > b->start) - (a->start < b->start);
+}
+
+/* Leaves one range for each pool. Allocations that never live at once share addresses, and so memory. */
+static void merge(struct ranges *ranges) {
+    qsort(ranges->items, ranges->count, sizeof *ranges->items, by_pool_and_start);
+    size_t pools = 0;
+    uint64_t covered = 0;
+    for (size_t index = 0; index < ranges->count; index++) {
+        struct range range = ranges->items[index];
+        if (!pools || ranges->items[pools - 1].pool != range.pool) {
+            ranges->items[pools++] = (struct range){range.pool, 0, 0};
+            covered = 0;
+        }
+        ranges->items[pools - 1].end += minus(range.end, most(range.start, covered));
+        covered = most(covered, range.end);
+    }
+    ranges->count = pools;
+}
+
+static void forget(struct needs *needs) {
+    if (needs)
+        free(needs->ranges.items);
+    free(needs);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    lock_books();
+    forget(table_take(&books.graphs, (uintptr_t)executable));
+    unlock_books();
+    return REAL(cuGraphExecDestroy)(executable);
+}
+
+static CUresult noted(CUresult status, CUgraphExec *executable, CUgraph graph) {
+    if (status != CUDA_SUCCESS)
+        return status;
+    struct needs *needs = calloc(1, sizeof *needs);
+    if (!needs || !add_graph(&needs->ranges, graph)) {
+        forget(needs);
+        REAL(cuGraphExecDestroy)(*executable);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    needs->entry.key = (uintptr_t)*executable;
+    lock_books();
+    forget(table_take(&books.graphs, needs->entry.key)); /* of one that ended with its context */
+    if (needs->ranges.count) {
+        merge(&needs->ranges);
+        table_add(&books.graphs, &needs->entry);
+        POKE(books.has_graphs, true);
+    } else {
+        forget(needs);
+    }
+    unlock_books();
+    return status;
+}
+
+struct upload {
+    struct draw draw;
+    CUgraphExec executable;
+    const struct range *rest, *end;
+};
+
+/* Sets aside what each pool must give, and only then uploads. */
+static CUresult upload(const struct draw *draw) {
+    struct upload next = *(const struct upload *)draw;
+    if (next.rest == next.end)
+        return REAL(cuGraphUpload)(next.executable, draw->stream);
+    const struct range *range = next.rest++;
+    next.draw.bytes = range->end;
+    CUresult status = pool_draw(range->pool, &next.draw);
+    if (status == CUDA_SUCCESS) {
+        lock_books();
+        pool_put_back(range->pool, range->end);
+        unlock_books();
+    }
+    return status;
+}
+
+CUresult make_room_for_graph(CUgraphExec executable, CUstream stream) {
+    if (!PEEK(books.has_graphs))
+        return CUDA_SUCCESS;
+    lock_books();
+    const struct needs *needs = table_find(&books.graphs, (uintptr_t)executable);
+    unlock_books();
+    if (!needs || is_capturing(stream))
+        return CUDA_SUCCESS;
+    const struct range *first = needs->ranges.items;
+    return upload(&(struct upload){{upload, NULL, 0, stream}, executable, first, first + needs->ranges.count}.draw);
+}
+
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) {
+    CUresult status = make_room_for_graph(executable, legacy(stream));
+    return status == CUDA_SUCCESS ? REAL(cuGraphUpload)(executable, stream) : status;
+}
+
+CUresult cuGraphUpload_ptsz(CUgraphExec executable, CUstream stream) {
+    return cuGraphUpload(executable, per_thread(stream));
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log, size_t size) {
+    return noted(REAL(cuGraphInstantiate)(executable, graph, bad, log, size), executable, graph);
+}
+
+CUresult cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log, size_t size) {
+    return noted(REAL(cuGraphInstantiate_v2)(executable, graph, bad, log, size), executable, graph);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    return noted(REAL(cuGraphInstantiateWithFlags)(executable, graph, flags), executable, graph);
+}
+
+/* The upload that the flag asks for is made a step of its own, so that it can be refused. */
+static CUresult instantiate(__typeof__(&cuGraphInstantiateWithParams) real, CUstream (*named)(CUstream),
+                            CUgraphExec *executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters) {
+    if (!parameters || !(parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))
+        return noted(real(executable, graph, parameters), executable, graph);
+    parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    CUresult status = noted(real(executable, graph, parameters), executable, graph);
+    parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    if (status == CUDA_SUCCESS && (status = cuGraphUpload(*executable, named(parameters->hUploadStream)))) {
+        cuGraphExecDestroy(*executable);
+        *executable = NULL;
+        parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    }
+    return status;
+}
+
+CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *how) {
+    return instantiate(REAL(cuGraphInstantiateWithParams), legacy, executable, graph, how);
+}
+
+CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *how) {
+    return instantiate(REAL(cuGraphInstantiateWithParams_ptsz), per_thread, executable, graph, how);
+}

@@ -1,0 +1,31 @@
+/* Memory that is charged before CUDA is asked for it, and returned after CUDA has freed it. */
+#pragma once
+
+#include "pools.h"
+
+struct holding {
+    struct entry entry;
+    struct gpu *gpu;
+    uint64_t bytes;
+    const void *owner; /* what it ends with: a context's holding, the GPU for its primary context, or nothing */
+    struct pool *pool;
+    unsigned references; /* of virtual memory: its handles, and with `mappings` its mappings */
+    unsigned mappings;
+};
+
+/* False if it does not fit. `*holding` is NULL if there is no limit. */
+bool hold(struct gpu *gpu, uint64_t bytes, struct holding **holding);
+/* The same on the current context's device, until that context ends. */
+bool hold_in_context(uint64_t bytes, struct holding **holding);
+/* Files it under `key` if CUDA's `status` is success, and gives it back otherwise. */
+CUresult keep(struct table *table, struct holding *holding, CUresult status, uint64_t key);
+
+/* Before CUDA frees it, since another thread may then be given the same key. */
+struct holding *withdraw(struct table *table, uint64_t key);
+/* Gives it back if CUDA's `status` is success, and files it again otherwise. */
+CUresult release(struct table *table, struct holding *holding, CUresult status);
+
+/* For callers that hold the books. */
+void give_back(struct holding *holding);
+void give_back_all_of(const void *owner);
+bool charge_primary_context(struct gpu *gpu);

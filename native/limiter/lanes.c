@@ -1,0 +1,85 @@
+#include "lanes.h"
+
+#include <stdlib.h>
+
+struct lane *lane_find(struct pacer *pacer, CUcontext context, CUstream stream) {
+    struct lane *lane = pacer->lanes;
+    while (lane && (lane->stream != stream || lane->context != context))
+        lane = lane->next;
+    return lane;
+}
+
+struct lane *lane_for(struct pacer *pacer, CUcontext context, CUstream stream) {
+    struct lane *lane = lane_find(pacer, context, stream);
+    if (!lane && (lane = malloc(sizeof *lane))) {
+        *lane = (struct lane){.next = pacer->lanes, .context = context, .stream = stream, .batch = 1};
+        pacer->lanes = lane;
+    }
+    return lane;
+}
+
+void lane_mark(struct lane *lane) {
+    CUcontext popped;
+    if (!lane->mark && REAL(cuCtxPushCurrent_v2)(lane->context) == CUDA_SUCCESS) {
+        if (REAL(cuEventCreate)(&lane->mark, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
+            lane->mark = NULL;
+        REAL(cuCtxPopCurrent_v2)(&popped);
+    }
+    if (lane->mark && !is_capturing(lane->stream))
+        REAL(cuEventRecord)(lane->mark, lane->stream);
+    lane->since_mark = 0;
+}
+
+bool lane_mark_is_pending(const struct lane *lane) {
+    return lane->mark && REAL(cuEventQuery)(lane->mark) == CUDA_ERROR_NOT_READY;
+}
+
+static void drop(struct lane **link) {
+    struct lane *lane = *link;
+    *link = lane->next;
+    if (lane->mark)
+        REAL(cuEventDestroy_v2)(lane->mark);
+    free(lane);
+}
+
+void lanes_retire_stream(struct pacer *pacer, CUstream stream) {
+    for (struct lane **link = &pacer->lanes, *lane; (lane = *link); link = &lane->next)
+        if (lane->stream == stream) {
+            if (lane->active) {
+                lane_mark(lane);
+                lane->stream = NULL;
+            } else {
+                drop(link);
+            }
+            return;
+        }
+}
+
+void lanes_drop_all(struct pacer *pacer) {
+    while (pacer->lanes)
+        drop(&pacer->lanes);
+}
+
+static bool is_busy(const struct lane *lane) {
+    if (!lane->stream)
+        return lane_mark_is_pending(lane);
+    /* Another thread's own stream has no name here, but the legacy stream waits for it. */
+    CUstream stream = lane->stream == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : lane->stream;
+    return REAL(cuCtxSetCurrent)(lane->context) == CUDA_SUCCESS && !is_capturing(stream) &&
+           REAL(cuStreamQuery)(stream) == CUDA_ERROR_NOT_READY;
+}
+
+bool lanes_are_busy(struct pacer *pacer) {
+    bool busy = false;
+    for (struct lane **link = &pacer->lanes, *lane; (lane = *link);) {
+        /* One busy stream answers the question, but those that are gone are cleared away even so. */
+        if (lane->active && !(busy && lane->stream))
+            busy |= lane->active = is_busy(lane);
+        if (lane->stream || lane->active)
+            link = &lane->next;
+        else
+            drop(link);
+    }
+    REAL(cuCtxSetCurrent)(NULL);
+    return busy;
+}

@@ -1,0 +1,216 @@
+#include "pools.h"
+
+#include <stdlib.h>
+
+#include "amounts.h"
+#include "budget.h"
+
+/* Called in pairs, around what would otherwise spoil a capture in any thread. */
+static void swap_capture_mode(CUstreamCaptureMode *mode) { REAL(cuThreadExchangeStreamCaptureMode)(mode); }
+
+static uint64_t reserved_by(const struct pool *pool) {
+    cuuint64_t bytes = 0;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    swap_capture_mode(&mode);
+    if (!pool->handle)
+        REAL(cuDeviceGetGraphMemAttribute)(pool->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    else if (!pool->destroyed)
+        REAL(cuMemPoolGetAttribute)(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    swap_capture_mode(&mode);
+    return most(bytes, pool->in_use);
+}
+
+void pools_settle(void) {
+    bool slack = false;
+    for (struct pool **link = &books.pools, *pool; (pool = *link);) {
+        uint64_t reserved = reserved_by(pool);
+        if (reserved > pool->charged)
+            budget_force(pool->gpu, reserved - pool->charged);
+        else
+            budget_return(pool->gpu, pool->charged - reserved);
+        pool->charged = reserved;
+        slack |= pool->handle && reserved > pool->in_use;
+        if (pool->destroyed && !pool->in_use) {
+            *link = pool->next;
+            free(pool);
+        } else {
+            link = &pool->next;
+        }
+    }
+    POKE(books.pools_have_slack, slack);
+}
+
+static void trim(const struct gpu *gpu) {
+    if (!books.pools)
+        return;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    swap_capture_mode(&mode);
+    for (const struct pool *pool = books.pools; pool; pool = pool->next)
+        if (pool->gpu == gpu && !pool->handle)
+            REAL(cuDeviceGraphMemTrim)(pool->device);
+        else if (pool->gpu == gpu && !pool->destroyed)
+            REAL(cuMemPoolTrimTo)(pool->handle, 0);
+    swap_capture_mode(&mode);
+    pools_settle();
+}
+
+bool charge(struct gpu *gpu, uint64_t bytes) {
+    if (budget_take(gpu, bytes))
+        return true;
+    trim(gpu);
+    return budget_take(gpu, bytes);
+}
+
+static struct pool *find(CUdevice device, CUmemoryPool handle) {
+    struct pool *pool = books.pools;
+    while (pool && (pool->destroyed || pool->handle != handle || (!handle && pool->device != device)))
+        pool = pool->next;
+    return pool;
+}
+
+struct pool *pool_with_handle(CUmemoryPool handle) {
+    lock_books();
+    struct pool *pool = handle ? find(-1, handle) : NULL;
+    unlock_books();
+    return pool;
+}
+
+struct pool *pool_on(CUdevice device, CUmemoryPool handle) {
+    struct gpu *gpu = gpu_of_device(device);
+    if (!gpu)
+        return NULL;
+    lock_books();
+    struct pool *pool = find(device, handle);
+    if (!pool && (pool = malloc(sizeof *pool))) {
+        *pool = (struct pool){.next = books.pools, .handle = handle, .device = device, .gpu = gpu};
+        books.pools = pool;
+    }
+    unlock_books();
+    return pool;
+}
+
+static bool cover(struct pool *pool, uint64_t bytes) {
+    if (bytes > pool->charged && !budget_take(pool->gpu, bytes - pool->charged))
+        return false;
+    pool->charged = most(pool->charged, bytes);
+    return true;
+}
+
+static bool set_aside(struct pool *pool, uint64_t bytes) {
+    lock_books();
+    bool fits = cover(pool, plus(pool->in_use, bytes));
+    if (!fits) {
+        trim(pool->gpu);
+        fits = cover(pool, plus(pool->in_use, bytes));
+    }
+    pool->in_use += fits ? bytes : 0;
+    unlock_books();
+    return fits;
+}
+
+void pool_put_back(struct pool *pool, uint64_t bytes) {
+    pool->in_use -= bytes;
+    if (pool->destroyed)
+        pools_settle();
+    else if (pool->handle)
+        POKE(books.pools_have_slack, true);
+}
+
+/* Freed memory can be given up only once the work before the free has ended. */
+static void wait_for_frees(CUstream stream) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    swap_capture_mode(&mode);
+    REAL(cuStreamSynchronize)(stream);
+    if (!PEEK(books.pauses))
+        REAL(cuCtxSynchronize)();
+    swap_capture_mode(&mode);
+}
+
+/* Only afterwards does it show whether CUDA could use what the pool had, or made it grow. */
+CUresult pool_draw(struct pool *pool, const struct draw *draw) {
+    struct gpu *gpu = pool->gpu;
+    for (int attempt = 0; attempt < 2 && set_aside(pool, draw->bytes); attempt++) {
+        CUresult status = draw->make(draw);
+        lock_books();
+        bool fits = status == CUDA_SUCCESS && cover(pool, reserved_by(pool));
+        unlock_books();
+        if (fits)
+            return status;
+        if (status == CUDA_SUCCESS && draw->unmake)
+            draw->unmake(draw);
+        if (status == CUDA_SUCCESS)
+            wait_for_frees(draw->stream);
+        lock_books();
+        pool_put_back(pool, draw->bytes);
+        trim(gpu);
+        unlock_books();
+        if (status != CUDA_SUCCESS)
+            return status;
+    }
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult noted(CUresult status, const CUmemoryPool *handle, CUdevice device) {
+    if (status == CUDA_SUCCESS)
+        pool_on(device, *handle);
+    return status;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
+    CUdevice device = properties ? device_at(&properties->location, properties->allocType) : -1;
+    return noted(REAL(cuMemPoolCreate)(handle, properties), handle, device);
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *handle, CUdevice device) {
+    return noted(REAL(cuDeviceGetDefaultMemPool)(handle, device), handle, device);
+}
+
+CUresult cuDeviceGetMemPool(CUmemoryPool *handle, CUdevice device) {
+    return noted(REAL(cuDeviceGetMemPool)(handle, device), handle, device);
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *handle, CUmemLocation *location, CUmemAllocationType type) {
+    return noted(REAL(cuMemGetDefaultMemPool)(handle, location, type), handle, device_at(location, type));
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *handle, CUmemLocation *location, CUmemAllocationType type) {
+    return noted(REAL(cuMemGetMemPool)(handle, location, type), handle, device_at(location, type));
+}
+
+static CUresult settled(CUresult status) {
+    lock_books();
+    pools_settle();
+    unlock_books();
+    return status;
+}
+
+/* Marked first, so that no other thread asks CUDA about a pool that is gone. */
+CUresult cuMemPoolDestroy(CUmemoryPool handle) {
+    lock_books();
+    struct pool *pool = handle ? find(-1, handle) : NULL;
+    if (pool) {
+        pool->destroyed = true;
+        pool->in_use++; /* keeps the entry until the outcome is known */
+    }
+    unlock_books();
+    CUresult status = REAL(cuMemPoolDestroy)(handle);
+    if (!pool)
+        return status;
+    lock_books();
+    pool->destroyed = status == CUDA_SUCCESS;
+    pool->in_use--;
+    unlock_books();
+    return settled(status);
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) { return settled(REAL(cuMemPoolTrimTo)(handle, keep)); }
+CUresult cuDeviceGraphMemTrim(CUdevice device) { return settled(REAL(cuDeviceGraphMemTrim)(device)); }
+
+/* This is when pools shrink, and the share's other processes should have the room at once. */
+static CUresult synchronised(CUresult status) { return PEEK(books.pools_have_slack) ? settled(status) : status; }
+
+CUresult cuCtxSynchronize(void) { return synchronised(REAL(cuCtxSynchronize)()); }
+CUresult cuCtxSynchronize_v2(CUcontext context) { return synchronised(REAL(cuCtxSynchronize_v2)(context)); }
+CUresult cuEventSynchronize(CUevent event) { return synchronised(REAL(cuEventSynchronize)(event)); }
+CUresult cuStreamSynchronize(CUstream stream) { return synchronised(REAL(cuStreamSynchronize)(stream)); }
+CUresult cuStreamSynchronize_ptsz(CUstream stream) { return synchronised(REAL(cuStreamSynchronize_ptsz)(stream)); }

@@ -1,0 +1,36 @@
+/* Memory that CUDA caches: in the pools of asynchronous allocations, and on each device for graphs.
+ *
+ * What a cache has reserved is lost to neighbours whether it is in use or not, so that is what it is charged.
+ */
+#pragma once
+
+#include "books.h"
+
+struct pool {
+    struct pool *next;
+    CUmemoryPool handle; /* NULL for a device's cache for graphs */
+    CUdevice device;
+    struct gpu *gpu;
+    uint64_t in_use, charged;
+    bool destroyed;
+};
+
+/* Work that makes a pool grow, on `stream`, and how to take it back if that needs anything. */
+struct draw {
+    CUresult (*make)(const struct draw *);
+    void (*unmake)(const struct draw *);
+    uint64_t bytes;
+    CUstream stream;
+};
+
+/* Each is NULL for a pool whose memory is not limited. `pool_on` makes the entry that it does not find. */
+struct pool *pool_with_handle(CUmemoryPool handle);
+struct pool *pool_on(CUdevice device, CUmemoryPool handle);
+/* On success the bytes are in use until they are put back. */
+CUresult pool_draw(struct pool *pool, const struct draw *draw);
+
+/* For callers that hold the books. */
+void pool_put_back(struct pool *pool, uint64_t bytes);
+void pools_settle(void);
+/* As budget_take, but has this process's caches give up what they can before it fails. */
+bool charge(struct gpu *gpu, uint64_t bytes);

@@ -1,0 +1,92 @@
+#include "sampler.h"
+
+#include <linux/futex.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "amounts.h"
+#include "lanes.h"
+#include "pacing.h"
+
+/* If it slept whenever the GPU did, each launch would wake it, and short work would end before its first look. */
+#define LINGER (200 * MILLISECOND)
+/* A process that was stopped for longer does not pay for all of that time. */
+#define LONGEST_SAMPLE (200 * MILLISECOND)
+
+static __typeof__(&pthread_create) create_thread;
+
+const struct account *least_indebted(const struct gpu *gpu, uint64_t time) {
+    const struct account *best = gpu->accounts;
+    for (const struct account *other = best->next; other; other = other->next)
+        if (account_paid_until(other, time) < account_paid_until(best, time))
+            best = other;
+    return best;
+}
+
+/* Returns once the GPU has been idle for a while. */
+static void sample(struct gpu *gpu) {
+    struct pacer *pacer = &gpu->pacer;
+    bool idle = false;
+    for (uint64_t last = now(), busy_at = last, time; !idle; last = time) {
+        doze(SHARE_TICK_NS);
+        pthread_mutex_lock(&pacer->mutex);
+        bool paused = PEEK(books.pauses), busy = !paused && lanes_are_busy(pacer);
+        time = now();
+        busy_at = busy || paused || PEEK(pacer->awake) > 1 ? time : busy_at;
+        idle = time - busy_at > LINGER;
+        POKE(pacer->awake, !idle);
+        pthread_mutex_unlock(&pacer->mutex);
+        if (busy)
+            account_spend(least_indebted(gpu, time), most(last, minus(time, LONGEST_SAMPLE)), time);
+    }
+}
+
+static void *run(void *argument) {
+    struct gpu *gpu = argument;
+    prctl(PR_SET_NAME, "gpu-limiter");
+    REAL(cuThreadExchangeStreamCaptureMode)(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
+    for (;;) {
+        while (!PEEK(gpu->pacer.awake))
+            syscall(SYS_futex, &gpu->pacer.awake, FUTEX_WAIT_PRIVATE, 0, NULL);
+        sample(gpu);
+    }
+    return NULL;
+}
+
+void sampler_prepare(void) {
+    if (PEEK(create_thread))
+        return;
+    /* Before glibc 2.34 it is in libpthread, which libcuda has loaded. */
+    POKE(create_thread, beside_cuda("pthread_create"));
+    /* Handlers run last first, so this one comes before CUDA takes itself apart. */
+    atexit(pause_pacing);
+}
+
+/* The program's signals are not for this thread. */
+static void start(struct gpu *gpu) {
+    sigset_t all, before;
+    pthread_t thread;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    __typeof__(create_thread) create = PEEK(create_thread);
+    int error = create ? create(&thread, NULL, run, gpu) : -1;
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        fprintf(stderr, "gpu-dra-driver: cannot start a thread: %s; GPU time is not limited\n", strerror(error));
+}
+
+void sampler_wake(struct gpu *gpu) {
+    struct pacer *pacer = &gpu->pacer;
+    bool slept = !PEEK(pacer->awake);
+    POKE(pacer->awake, 2);
+    if (!pacer->has_sampler)
+        start(gpu);
+    else if (slept)
+        syscall(SYS_futex, &pacer->awake, FUTEX_WAKE_PRIVATE, 1);
+    pacer->has_sampler = true;
+}

@@ -1,0 +1,37 @@
+/* The two files of a share: the limits, which only the driver writes, and the ledger, which its processes keep.
+ *
+ * Running containers keep their library through an upgrade, so these layouts are fixed for good. Times are
+ * nanoseconds of CLOCK_MONOTONIC. The driver reads this header with cffi. Include <stdint.h> first.
+ */
+#define SHARE_FORMAT 1
+#define SHARE_PROCESSES 512
+#define SHARE_TICKS 1024
+#define SHARE_TICK_NS 1000000
+
+/* The part of the time for which a share may have work on its GPU, summed over its processes. */
+struct share_allowance {
+    uint64_t permille;
+    uint64_t until;
+};
+
+struct share_limits {
+    uint32_t format;
+    uint32_t qos;
+    char device[48];                  /* the UUID of a GPU or a MIG device, as NVML writes it */
+    uint64_t memory;                  /* bytes; 0: no limit */
+    uint64_t context_memory;          /* what each context is taken to cost */
+    uint32_t compute_request;         /* percent */
+    uint32_t compute_limit;           /* percent; 0: compute is not enforced */
+    struct share_allowance allowance; /* renewed in place. Once it lapses the request holds, or with none the limit */
+};
+
+struct share_ledger {
+    uint64_t paid_until; /* launches wait until then */
+    uint64_t held_at;    /* when one last waited for that */
+    uint64_t busy_at;    /* when the share last had work on the GPU */
+    uint64_t processes;  /* no entry of `memory` from this one on has been used */
+    /* A ring: a tick's number, shifted up by a byte that counts the processes which had work on the GPU. */
+    uint32_t ticks[SHARE_TICKS];
+    /* Bytes by process. An entry counts for as long as someone has a write lock on it. */
+    uint64_t memory[SHARE_PROCESSES];
+};
