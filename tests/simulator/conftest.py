@@ -2,6 +2,7 @@ import pytest
 
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
+from tests.simulator.cuda_client import clients
 
 
 @pytest.fixture
@@ -15,3 +16,12 @@ def install(workspace):
         return machine
 
     return make
+
+
+@pytest.fixture(scope="session")
+def run_on_gpu(tmp_path_factory):
+    """Runs a function as a CUDA program on an idle L4."""
+    root = tmp_path_factory.mktemp("cuda")
+    install_driver(root, parse_gpus("l4"), seed="node")
+    with clients(root) as run:
+        yield run

@@ -118,9 +118,19 @@ def clients(driver_root, **environment):
         yield run
 
 
+def on_gpu(function):
+    """Makes a test of a function that is to run as a CUDA program."""
+
+    def test(run_on_gpu):
+        run_on_gpu(function)
+
+    test.program = function
+    return test
+
+
 def _call(function, arguments, environment):
     os.environ.update(environment)
-    function(*arguments)
+    getattr(function, "program", function)(*arguments)
 
 
 def _serve():
