@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 BUILT = dra_driver/sandbox/built
+LIMITER = dra_driver/gpu/limiter/built
 CHART = charts/gpu-dra-driver
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # uv is several times quicker, but only pip knows an index that is set in pip.conf.
@@ -16,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test test-bursts test-node lint nvidia-tools generate pins assets clean
+.PHONY: all demo test test-bursts test-node bench-limiter lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -36,6 +37,10 @@ test-bursts: $(VENV)/.installed-dev
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
 	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
+
+## What the limiter costs, and how well it keeps shares, on the simulated GPU. For a machine that is otherwise idle.
+bench-limiter: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.limiter
 
 lint: $(VENV)/.installed-dev
 	$(MAKE) --silent --always-make assets WERROR=-Werror
@@ -58,14 +63,15 @@ pins: $(BIN)/uv
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' \
 		| $(PIN) - > image/build-requirements.txt
 
-# The sandbox's files that are not Python. Building or installing the package runs this.
+# The package's files that are not Python. Building or installing the package runs this.
 assets:
+	$(MAKE) -C native/limiter OUT=../../$(LIMITER)
 	$(MAKE) -C native/simulator OUT=../../$(BUILT) NVML_INCLUDE='$(NVML_INCLUDE)'
 	rm -rf $(BUILT)/manifests
 	cp -R $(CHART)/files $(BUILT)/manifests
 
 clean:
-	rm -rf $(VENV) $(BUILT) dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
+	rm -rf $(VENV) $(BUILT) $(LIMITER) dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

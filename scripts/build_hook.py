@@ -1,4 +1,4 @@
-"""Compiles the simulator into the package when it is built or installed."""
+"""Compiles the limiter and the simulator into the package when it is built or installed."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class SimulatorHook(BuildHookInterface):
+class NativeHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         subprocess.run(
             ["make", "--silent", "-j4", "assets", f"HEADER_PYTHON={sys.executable}"], cwd=self.root, check=True

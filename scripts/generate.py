@@ -6,7 +6,7 @@ from pathlib import Path
 
 from grpc_tools import protoc
 
-from dra_driver.model.parameters import KINDS
+from dra_driver.model.parameters import ALL_KINDS
 
 SOURCES = Path(__file__).resolve().parent.parent / "api/kubelet"
 
@@ -18,7 +18,7 @@ def generate(root: Path) -> None:
     sources = sorted(map(str, SOURCES.glob("*.proto")))
     if protoc.main(["protoc", f"-I{SOURCES}", f"--python_out={messages}", f"--pyi_out={messages}", *sources]):
         sys.exit("protoc failed")
-    for name, kind in KINDS.items():
+    for name, kind in ALL_KINDS.items():
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **kind.model_json_schema()}
         (schemas / f"{name}.json").write_text(json.dumps(schema, indent=2) + "\n")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dra_driver.cli import controller, node, sandbox, simulate_gpus, slices, validate
+from dra_driver.cli import controller, node, sandbox, simulate_gpus, slices, usage, validate
 from dra_driver.model.errors import DriverError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -13,6 +13,7 @@ app.command("mps-supervisor")(node.mps_supervisor)
 app.command("controller")(controller.controller)
 app.command("validate")(validate.validate)
 app.command("slices")(slices.slices)
+app.command("usage")(usage.usage)
 app.command("simulate-gpus")(simulate_gpus.simulate_gpus)
 app.add_typer(sandbox.app, name="sandbox")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dra_driver.cli.options import Address, DriverName, Kubeconfig, LogFormat, ProbePort
+from dra_driver.cli.options import PLUGINS, Address, DriverName, Kubeconfig, LogFormat, PluginsDir, ProbePort
 from dra_driver.model.names import DEFAULT_DRIVER
 
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ _Host = Annotated[Path, typer.Option(help="Where this process sees the host's ro
 _RootOnHost = Annotated[
     Path | None, typer.Option(envvar="HOST_DRIVER_ROOT", help="The driver root's path on the host.")
 ]
-_PluginsDir = Annotated[Path, typer.Option(help="kubelet's plugins directory, at the same path as on the host.")]
-_PLUGINS = Path("/var/lib/kubelet/plugins")
 
 
 def _driver_roots(seen_at: Path | None, host: Path, on_host: Path | None) -> "DriverRoots":
@@ -53,7 +51,7 @@ def node(
     driver_root: _Root = None,
     host_root: _Host = Path("/"),
     host_driver_root: _RootOnHost = None,
-    plugins_dir: _PluginsDir = _PLUGINS,
+    plugins_dir: PluginsDir = PLUGINS,
     registry_dir: Annotated[Path, typer.Option(help="Where kubelet looks for plugins.")] = Path(
         "/var/lib/kubelet/plugins_registry"
     ),
@@ -122,7 +120,7 @@ def mps_supervisor(
     driver_root: _Root = None,
     host_root: _Host = Path("/"),
     host_driver_root: _RootOnHost = None,
-    plugins_dir: _PluginsDir = _PLUGINS,
+    plugins_dir: PluginsDir = PLUGINS,
     private_shm: Annotated[
         bool, typer.Option(help="Give each daemon and its clients a /dev/shm of their own. Needs root; GPUs need it.")
     ] = True,

@@ -17,6 +17,8 @@ DriverName = Annotated[
     str, typer.Option(envvar="DRIVER_NAME", callback=_check_driver_name, help="The name of the DRA driver.")
 ]
 Kubeconfig = Annotated[Path | None, typer.Option(envvar="KUBECONFIG", help="For use outside a pod.")]
+PluginsDir = Annotated[Path, typer.Option(help="kubelet's plugins directory, at the same path as on the host.")]
+PLUGINS = Path("/var/lib/kubelet/plugins")
 LogFormat = Annotated[Literal["auto", "json", "console"], typer.Option(help="auto: JSON unless on a terminal.")]
 Address = Annotated[str, typer.Option(envvar="POD_IP", help="The IP address to listen on.")]
 ProbePort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /livez and /readyz on this port.")]

@@ -3,12 +3,13 @@
 import re
 import typing
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
+from dra_driver.model import quantity
 from dra_driver.model.errors import InvalidError, Problem, quote, suggest
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -61,6 +62,22 @@ def _unquote_number(value: object) -> object:
 
 
 UNQUOTED = BeforeValidator(_unquote_number)
+
+
+def _limit_in_mib(value: object) -> int:
+    mib = quantity.parse_quantity(value) // quantity.MIB
+    if mib < 1:
+        raise ValueError(f"invalid limit {quote(value)}: it is less than 1Mi; write it like 10Gi or 512Mi")
+    return mib
+
+
+MemoryLimit = Annotated[
+    int,
+    BeforeValidator(_limit_in_mib),
+    WithJsonSchema(
+        {"anyOf": [{"type": "string", "pattern": quantity.PATTERN}, {"type": "number", "minimum": quantity.MIB}]}
+    ),
+]
 
 
 def decode(model: type[_Model], data: object) -> _Model:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, WithJsonSchema, model_validator
+from pydantic import Field, StrictBool, model_validator
 
-from dra_driver.model import quantity
-from dra_driver.model.decoding import UNQUOTED, Strict, decode, field_path, one_of
+from dra_driver.model.decoding import UNQUOTED, MemoryLimit, Strict, decode, field_path, one_of
 from dra_driver.model.errors import InvalidError, Problem, quote, suggest
 from dra_driver.model.gpu import TimeSlice
+from dra_driver.model.share_config import ShareConfig
 
 DeviceType = Literal["gpu", "mig"]
 
@@ -18,20 +18,6 @@ NO_VFIO = "VFIO passthrough is not supported by this driver; claim a GPU from cl
 LIMITS_FIELD = "mpsConfig.defaultPerDevicePinnedMemoryLimit"
 
 
-def _limit_in_mib(value: object) -> int:
-    mib = quantity.parse_quantity(value) // quantity.MIB
-    if mib < 1:
-        raise ValueError(f"invalid limit {quote(value)}: it is less than 1Mi; write it like 10Gi or 512Mi")
-    return mib
-
-
-MemoryLimit = Annotated[
-    int,
-    BeforeValidator(_limit_in_mib),
-    WithJsonSchema(
-        {"anyOf": [{"type": "string", "pattern": quantity.PATTERN}, {"type": "number", "minimum": quantity.MIB}]}
-    ),
-]
 Interval = Annotated[Literal["Default", "Short", "Medium", "Long"], one_of(length.label for length in TimeSlice)]
 Strategy = Annotated[Literal["TimeSlicing", "MPS"], one_of(["TimeSlicing", "MPS"])]
 
@@ -156,6 +142,7 @@ _Kind = GpuConfig | MigDeviceConfig | GpuClaimParameters | MigDeviceClaimParamet
 KINDS: Mapping[str, type[_Kind]] = {
     kind.__name__: kind for kind in (GpuConfig, MigDeviceConfig, GpuClaimParameters, MigDeviceClaimParameters)
 }
+ALL_KINDS: Mapping[str, type[Strict]] = {**KINDS, ShareConfig.__name__: ShareConfig}
 
 
 @dataclass(frozen=True)
@@ -168,13 +155,13 @@ class Parameters:
 
 
 def kind_of(data: object) -> str:
-    """Raises InvalidError unless `data` is of one of our kinds."""
+    """Raises InvalidError unless `data` is of one of KINDS."""
     if not isinstance(data, dict):
         raise InvalidError([Problem("", f"must be a mapping with apiVersion and kind, not {quote(data)}", True)])
     kind = data.get("kind")
     if isinstance(kind, str) and kind in KINDS:
         return kind
-    message = NO_VFIO if kind == "VfioDeviceConfig" else f"unknown kind {quote(kind)}; {suggest(kind, KINDS)}"
+    message = NO_VFIO if kind == "VfioDeviceConfig" else f"unknown kind {quote(kind)}; {suggest(kind, ALL_KINDS)}"
     raise InvalidError([Problem("kind", message, malformed=True)])
 
 

@@ -12,8 +12,10 @@ from dra_driver.model.errors import quote
 from dra_driver.model.gpu import Gpu
 from dra_driver.model.names import API_VERSION
 from dra_driver.model.parameters import Strategy
+from dra_driver.model.share_config import Qos
 
 Mode = Literal["Whole", "Share", "MIG"]
+Resource = Literal["memory", "compute"]
 Placement = Literal["Compact", "FirstFit", "LeftToRight", "RightToLeft"]
 
 MOST_TENANTS = 1000
@@ -78,12 +80,24 @@ class Oversubscription(Strict):
     memory: _Percent = 100
 
 
+class Burst(Strict):
+    """The highest limits that a ShareConfig may set, in percent of what its share booked."""
+
+    memory: _Percent = 100
+    compute: _Percent | None = None
+    """None: up to the whole device."""
+    max_qos: Qos = "critical"
+
+
 class ShareSpec(Strict):
     strategy: Strategy = "TimeSlicing"
     max_tenants: Annotated[int, Field(strict=True, ge=1, le=MOST_TENANTS), UNQUOTED] | None = None
     slots: Annotated[int, Field(strict=True, ge=1, le=MOST_SLOTS), UNQUOTED] | None = None
     oversubscription: Oversubscription = Field(default_factory=Oversubscription)
     consumable_shares: Annotated[str | int, BeforeValidator(parse_consumable_shares)] | None = None
+    enforce: tuple[Annotated[Resource, one_of(get_args(Resource))], ...] = ("memory",)
+    context_mib: Annotated[int, Field(strict=True, ge=0, le=4096), UNQUOTED] = Field(default=320, alias="contextMiB")
+    burst: Burst = Field(default_factory=Burst)
 
     @property
     def books_no_memory_by_default(self) -> bool:

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dra_driver.model.claim import label_of
 from dra_driver.model.gpu import ComputeMode, Slot, TimeSlice
+from dra_driver.model.share_config import QosName
 
-FORMAT = 2
+FORMAT = 3
 
 
 class _Stored(BaseModel):
@@ -65,6 +66,16 @@ class Limits(_Stored):
     thread_percentage: int | None = None
 
 
+class Bounds(_Stored):
+    """What the limiter holds a claim's shares of one device to, together. None: that is not enforced."""
+
+    memory_mib: int | None = None
+    context_mib: int
+    compute_request: int
+    compute_limit: int | None = None
+    qos: QosName
+
+
 class Use(_Stored):
     """One device of one claim."""
 
@@ -77,6 +88,7 @@ class Use(_Stored):
     booking: Booking | None = None
     client_limits: Limits | None = None
     """Under a pooled daemon."""
+    bounds: Bounds | None = None
     repeat: int | None = None
 
     @property
@@ -109,6 +121,10 @@ class Holding(_Stored):
     uncounted: Literal[True] | None = None
     """It was allocated from NVIDIA's pool, so the scheduler takes the same devices in this driver's for free."""
 
+    def account_of(self, use: Use) -> str:
+        """The label under which all of its uses of that device are counted."""
+        return min(other.label for other in self.uses if other.ref == use.ref)
+
 
 class Found(_Stored):
     """Settings as they were before the driver took them over. None: not the driver's to change."""
@@ -119,7 +135,7 @@ class Found(_Stored):
 
 
 class GpuRecord(_Stored):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     boot_id: str
     claims: dict[str, Holding] = Field(default_factory=dict)
     found: Found = Found()
@@ -172,5 +188,5 @@ class GpuRecord(_Stored):
 
 
 def migrate(stored: Any) -> Any:
-    """Format 2 only added fields that may be absent."""
-    return stored | {"format": FORMAT} if isinstance(stored, dict) and stored.get("format") == 1 else stored
+    """Formats 2 and 3 only added fields that may be absent."""
+    return stored | {"format": FORMAT} if isinstance(stored, dict) and stored.get("format") in (1, 2) else stored

@@ -3,9 +3,9 @@
 Users' nodes store these, so every change of shape needs a new `format` and a migration.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dra_driver.model.decoding import Strict
 from dra_driver.model.pool import PoolSpec
@@ -33,6 +33,12 @@ class Abilities(Strict):
 
 
 class Terms(Strict):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     policy: Policy
     abilities: Abilities
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Format 2 only added fields that have defaults."""
+        return stored | {"format": 2} if isinstance(stored, dict) and stored.get("format") == 1 else stored

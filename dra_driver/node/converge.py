@@ -54,6 +54,8 @@ class Converger:
         for view in views:
             record = settle(view.record, failures, mode_restored=view.gpu.uuid not in unrestored)
             record = record.disown({slot for uuid, slot in taken if uuid == view.gpu.uuid})
+            for uid in view.record.claims.keys() - record.claims.keys():
+                self._specs.forget(uid, view.record.claims[uid])
             if record != view.record:
                 self._records.save(view.gpu.uuid, record)
         # A partition that is made again has other capability nodes, and its old ones may be a neighbour's.

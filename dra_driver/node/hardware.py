@@ -54,6 +54,13 @@ class Hardware:
                 return instance, compute
         return None
 
+    def uuid_of(self, ref: DeviceRef) -> str:
+        if ref.slot is None:
+            return ref.gpu
+        if found := self.find_partition(ref):
+            return found[1].uuid
+        raise DriverError(f"the partition at memory slice {ref.slot.start} of {ref.gpu} is gone; delete the pod")
+
     def _start(self, daemon: Daemon) -> None:
         """A pool's daemon is multi-user if the driver can do that. It stays as it began: a change would restart it."""
         spec = self._spec(daemon)
@@ -69,15 +76,8 @@ class Hardware:
 
     def _spec(self, daemon: Daemon) -> DaemonSpec:
         return DaemonSpec(
-            uuids=tuple(self._uuid(ref) for ref in daemon.devices),
+            uuids=tuple(self.uuid_of(ref) for ref in daemon.devices),
             memory_limits_mib=daemon.memory_limits_mib,
             thread_percentage=daemon.thread_percentage,
             multi_user=daemon.multi_user,
         )
-
-    def _uuid(self, ref: DeviceRef) -> str:
-        if ref.slot is None:
-            return ref.gpu
-        if found := self.find_partition(ref):
-            return found[1].uuid
-        raise DriverError(f"the partition at memory slice {ref.slot.start} of {ref.gpu} is gone; delete the pod")

@@ -11,6 +11,7 @@ from dra_driver.gpu.nvml import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.publisher import Publisher
+from dra_driver.node.arbiter import Arbiter
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.duty import Duty, Standby
@@ -52,6 +53,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
         services.follow_duty()
 
     settings.state_directory.mkdir(parents=True, exist_ok=True)
+    threading.Thread(target=Arbiter(settings.state_directory).run, args=[stop], daemon=True).start()
     pools.start()
     publisher.mirror.start()
     with Probes(settings.probe_address, why_not_ready) as probes, services:

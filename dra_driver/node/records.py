@@ -11,6 +11,23 @@ from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
 
 
+def _read(path: Path) -> GpuRecord | None:
+    try:
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
+            raise DriverError(f"the record {path} was written by a newer release of the driver; go back to that one")
+        return GpuRecord.model_validate(migrate(data))
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise DriverError(f"the record {path} is damaged; once no pod uses that GPU, delete the file") from None
+
+
+def stored_records(state_directory: Path) -> list[GpuRecord]:
+    """For an onlooker, who takes no lock and changes nothing."""
+    return list(filter(None, map(_read, state_directory.glob("gpus/*.json"))))
+
+
 class Records:
     def __init__(self, state_directory: Path, boot_id: str) -> None:
         self._directory = state_directory / "gpus"
@@ -37,18 +54,8 @@ class Records:
 
     def load(self, uuid: str) -> GpuRecord:
         """A record that cannot be read is left as it is, and so is its GPU."""
-        path = self._path(uuid)
-        try:
-            data = json.loads(path.read_bytes())
-            if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-                raise DriverError(
-                    f"the record {path} was written by a newer release of the driver; go back to that one"
-                )
-            return GpuRecord.model_validate(migrate(data)).in_boot(self._boot_id)
-        except FileNotFoundError:
-            return GpuRecord(boot_id=self._boot_id)
-        except ValueError:
-            raise DriverError(f"the record {path} is damaged; once no pod uses that GPU, delete the file") from None
+        record = _read(self._path(uuid))
+        return record.in_boot(self._boot_id) if record else GpuRecord(boot_id=self._boot_id)
 
     def save(self, uuid: str, record: GpuRecord) -> None:
         if record.is_empty:

@@ -1,4 +1,4 @@
-"""Claims' CDI specs on disk."""
+"""Claims' CDI specs on disk, and the limiter's files that they mount."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -8,16 +8,18 @@ from pathlib import Path
 from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.claim import Claim, Result
 from dra_driver.model.driver_files import DeviceNode
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, gpu_name_of
 from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.model.record import DeviceRef
+from dra_driver.model.record import DeviceRef, Holding, Use
+from dra_driver.model.tenant import Tenant
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.settings import Settings
 from dra_driver.planning.allocated import Allocated
-from dra_driver.planning.cdi import Grant, MpsMounts, cdi_kind, cdi_spec, with_device_nodes
+from dra_driver.planning.cdi import Grant, LimiterMounts, MpsMounts, cdi_kind, cdi_name, cdi_spec, with_device_nodes
 from dra_driver.planning.view import GpuView
 from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
@@ -49,6 +51,7 @@ class Specs:
         self._installation = Installation(root, settings.cdi_hook)
         self._nodes = DeviceNodes(root)
         self._hardware = hardware
+        self._limiter = LimiterFiles(settings.state_directory)
         self._locks = Locks(settings.state_directory / "locks")
 
     def write(self, claim: Claim, views: Mapping[str, GpuView]) -> None:
@@ -62,7 +65,7 @@ class Specs:
             _path(self._settings, claim.uid, "yaml").unlink(missing_ok=True)
 
     def refresh(self, uid: str, views: Iterable[GpuView]) -> None:
-        """Corrects the device nodes of the claim's spec, if it has one, on these GPUs."""
+        """Corrects the device nodes and UUIDs of the claim, if it has a spec, on these GPUs."""
         with self._locks.hold([f"spec/{uid}"]):
             if not _path(self._settings, uid).exists():
                 return
@@ -71,7 +74,21 @@ class Specs:
                 for use in (use for holder, use in view.record.uses() if holder == uid):
                     nodes, capabilities = self._nodes_of(view.gpu, use.ref)
                     spec = with_device_nodes(spec, uid, use.label, nodes + capabilities)
+                    if capabilities:
+                        self._provide_limiter(uid, view.record.claims[uid], use)
             replace_file(_path(self._settings, uid), json.dumps(spec))
+
+    def forget(self, uid: str, holding: Holding) -> None:
+        for use in holding.uses:
+            if use.bounds:
+                self._limiter.remove(cdi_name(uid, use.label))
+
+    def _provide_limiter(self, uid: str, holding: Holding, use: Use) -> LimiterMounts | None:
+        if not use.bounds:
+            return None
+        tenant = Tenant(cdi_name(uid, holding.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
+        self._limiter.provide(tenant)
+        return LimiterMounts(str(self._limiter.directory), tenant.name)
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
         """The GPU's nodes, and those of the partition if there is one."""
@@ -86,7 +103,8 @@ class Specs:
             nodes, capabilities = self._nodes_of(view.gpu, ref)
             monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []
             return Grant(result, (*nodes, *monitor, *capabilities))
-        use = next(use for use in view.record.claims[claim.uid].uses if use.label == result.label)
+        holding = view.record.claims[claim.uid]
+        use = next(use for use in holding.uses if use.label == result.label)
         nodes, capabilities = self._nodes_of(view.gpu, use.ref)
         if use.ref.slot and not capabilities:
             raise DriverError(f"{result.device} no longer exists on {view.gpu}; delete the pod and its claim")
@@ -94,4 +112,4 @@ class Specs:
         if use.daemon:
             client, shm = paths.client_directory(use.daemon.id), paths.shm_directory(use.daemon.id)
             mps = MpsMounts(str(client), str(shm), use.client_limits)
-        return Grant(result, (*nodes, *capabilities), mps)
+        return Grant(result, (*nodes, *capabilities), mps, self._provide_limiter(claim.uid, holding, use))

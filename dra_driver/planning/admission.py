@@ -7,8 +7,9 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import TimeSlice, gpu_name_of
 from dra_driver.model.record import Booking, Found, GpuRecord, Holding, Use
 from dra_driver.planning.allocated import CHOOSE_AGAIN, Allocated
+from dra_driver.planning.bounds import bounds_of, check_limits
 from dra_driver.planning.mps import plan_mps
-from dra_driver.planning.precedence import Group
+from dra_driver.planning.precedence import Group, share_configs
 from dra_driver.planning.view import GpuView
 
 
@@ -20,7 +21,9 @@ def is_recorded(claim: Claim, views: Mapping[str, GpuView]) -> bool:
 
 def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -> dict[str, GpuRecord]:
     """The new records, by GPU name as `views` is. Raises DriverError whatever the scheduler thought would fit."""
-    devices = {r.label: Allocated(r, views[gpu_name_of(r.device)]) for group in groups for r in group.results}
+    results = [result for group in groups for result in group.results]
+    configs = share_configs(results, claim.configs)
+    devices = {r.label: Allocated(r, views[gpu_name_of(r.device)], configs.get(r.label)) for r in results}
     services = plan_mps(claim.uid, groups, devices)
     uses: list[Use] = []
     for group in groups:
@@ -29,6 +32,8 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
             _check_free(device, uses)
             _check_room(device, uses)
             _check_mode(device)
+            check_limits(device)
+            together = [other for other in devices.values() if other.ref == device.ref]
             use = Use(
                 device=result.device,
                 repeat=result.repeat or None,
@@ -38,6 +43,7 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
                 booking=device.booking,
                 daemon=service.daemon if service else None,
                 client_limits=service.client_limits if service else None,
+                bounds=bounds_of(together, under_mps=all(other.result.label in services for other in together)),
             )
             uses.append(use)
     records = {}

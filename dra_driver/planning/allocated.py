@@ -9,6 +9,7 @@ from dra_driver.model.gpu import Partition
 from dra_driver.model.quantity import MIB
 from dra_driver.model.record import Booking, DeviceRef
 from dra_driver.model.shares import ShareSlot, Supply, supply_of
+from dra_driver.planning.precedence import ChosenShareConfig
 from dra_driver.planning.view import GpuView
 
 CHOOSE_AGAIN = "delete the pod and its claim, so that the scheduler chooses again"
@@ -18,6 +19,7 @@ CHOOSE_AGAIN = "delete the pod and its claim, so that the scheduler chooses agai
 class Allocated:
     result: Result
     view: GpuView
+    share_config: ChosenShareConfig | None = None
 
     @cached_property
     def share_slot(self) -> ShareSlot | None:

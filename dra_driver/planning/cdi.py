@@ -11,10 +11,12 @@ from dra_driver.model.record import Limits
 
 CDI_VERSION = "0.5.0"  # the oldest with hostPath on device nodes; containerd 1.7 reads it
 MPS_PIPE_DIRECTORY = "/tmp/nvidia-mps"
+LIMITER_DIRECTORY = "/usr/lib/gpu-dra-driver"
+LIMITER_LIBRARY = "libgpu-limiter.so"
 
 _READ_ONLY = ["ro", "nosuid", "nodev", "rbind", "rprivate"]
 _WRITABLE = ["rw", "nosuid", "nodev", "rbind", "rprivate"]
-_SOCKET = ["nosuid", "nodev", "noexec", "rbind", "rprivate"]
+_DATA = ["nosuid", "nodev", "noexec", "rbind", "rprivate"]
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,20 @@ class MpsMounts:
 
 
 @dataclass(frozen=True)
+class LimiterMounts:
+    directory: str
+    """On the host. It is laid out as LIMITER_DIRECTORY is, but has every claim's shares."""
+    tenant: str
+
+
+@dataclass(frozen=True)
 class Grant:
     """What a container gets with one device."""
 
     result: Result
     nodes: tuple[DeviceNode, ...]
     mps: MpsMounts | None = None
+    limiter: LimiterMounts | None = None
 
 
 def cdi_kind(driver: str) -> str:
@@ -70,7 +80,17 @@ def _device_edits(grant: Grant) -> dict[str, Any]:
             _mount(grant.mps.client_directory, MPS_PIPE_DIRECTORY, _READ_ONLY),
             _mount(grant.mps.shm_directory, "/dev/shm", _WRITABLE),
         ]
+    if grant.limiter:
+        edits["mounts"] = [*edits.get("mounts", ()), *_limiter_mounts(grant.limiter)]
     return edits
+
+
+def _limiter_mounts(limiter: LimiterMounts) -> Iterator[dict[str, Any]]:
+    """Unlike LD_PRELOAD, the loader's file outlasts a cleared environment, and musl does not read it."""
+    yield _mount(f"{limiter.directory}/ld.so.preload", "/etc/ld.so.preload", _READ_ONLY)
+    share = f"shares/{limiter.tenant}"
+    for name, options in ((LIMITER_LIBRARY, _READ_ONLY), (share, _READ_ONLY), (f"{share}/ledger", ["rw", *_DATA])):
+        yield _mount(f"{limiter.directory}/{name}", f"{LIMITER_DIRECTORY}/{name}", options)
 
 
 def _limit_variables(limits: Limits | None) -> Iterator[str]:
@@ -104,7 +124,7 @@ def _common_mounts(files: DriverFiles, directories: Sequence[str]) -> Iterator[d
         for library in files.libraries:
             yield from (_mount(library.host_path, f"{directory}/{name}", _READ_ONLY) for name in library.names)
     yield from (_mount(file.host_path, file.container_path, _READ_ONLY) for file in files.files)
-    yield from (_mount(file.host_path, file.container_path, _SOCKET) for file in files.sockets)
+    yield from (_mount(file.host_path, file.container_path, _DATA) for file in files.sockets)
 
 
 def _mount(host_path: str, container_path: str, options: list[str]) -> dict[str, Any]:

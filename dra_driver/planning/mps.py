@@ -8,6 +8,7 @@ from dra_driver.model.errors import DriverError, InvalidError, Problem
 from dra_driver.model.parameters import MpsConfig, memory_limits
 from dra_driver.model.record import Daemon, Limits
 from dra_driver.planning.allocated import Allocated
+from dra_driver.planning.bounds import total_of
 from dra_driver.planning.precedence import Group
 
 _MULTI_USER_COMPUTE_CAPABILITY = (7, 0)
@@ -20,7 +21,7 @@ class Service:
 
 
 def plan_mps(uid: str, groups: Sequence[Group], devices: Mapping[str, Allocated]) -> dict[str, Service]:
-    """By label, as `devices` is, for those that use MPS. A config can lower what was booked, and never raise it."""
+    """By label, as `devices` is, for those that use MPS. An mpsConfig can only lower a share's limits."""
     tenancies = [device for device in devices.values() if _joins_pool_daemon(device)]
     _check_one_pool_daemon(tenancies)
     services = {}
@@ -59,19 +60,11 @@ def _least(amounts: Iterable[int | None]) -> int | None:
     return min(filter(None, amounts), default=None)
 
 
-def _sum(amounts: Sequence[int], most: int) -> int | None:
-    """A share that books nothing has no limit, and so neither has any sum with it."""
-    return min(sum(amounts), most) if all(amounts) else None
-
-
 def _limits(on_one_device: Sequence[Allocated], memory_mib: int | None, config: MpsConfig | None) -> Limits:
-    """Shares of one device add up, since one container may use them all."""
-    shares = [device.share for device in on_one_device if device.share]
-    booked_mib = _sum([share.memory_mib for share in shares], on_one_device[0].supply.physical_mib)
-    threads = _sum([share.compute for share in shares], 100)
+    total = total_of(on_one_device)
     return Limits(
-        memory_mib=_least([booked_mib, memory_mib]),
-        thread_percentage=_least([threads, config.default_active_thread_percentage if config else None]),
+        memory_mib=_least([total.memory_limit_mib, memory_mib]),
+        thread_percentage=_least([total.compute_cap, config.default_active_thread_percentage if config else None]),
     )
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dra_driver.model.claim import ConfigEntry, Result
+from dra_driver.model.decoding import decode
 from dra_driver.model.errors import InvalidError, Problem
 from dra_driver.model.gpu import names_a_partition
 from dra_driver.model.names import MIG_CLASS
 from dra_driver.model.parameters import DeviceType, Parameters, device_type_for, kind_of, parse_parameters
+from dra_driver.model.share_config import ShareConfig, is_share_config
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,31 @@ class Group:
     path: str
 
 
+@dataclass(frozen=True)
+class ChosenShareConfig:
+    config: ShareConfig
+    path: str
+
+
+def share_configs(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> dict[str, ChosenShareConfig]:
+    """By label. They are chosen apart from the other kinds, and of them too the last that applies wins whole."""
+    chosen: dict[str, ChosenShareConfig] = {}
+    for entry in (entry for entry in configs if is_share_config(entry.parameters)):
+        try:
+            config = ChosenShareConfig(decode(ShareConfig, entry.parameters), entry.path)
+        except InvalidError as error:
+            raise error.under(entry.path) from None
+        chosen |= {result.label: config for result in results if not entry.requests or _names(entry, result)}
+    return chosen
+
+
+def _names(config: ConfigEntry, result: Result) -> bool:
+    return result.request in config.requests or result.parent_request in config.requests
+
+
 def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[Group]:
     """The last config that applies wins whole; nothing merges. All must decode, but only winners must be valid."""
+    configs = [config for config in configs if not is_share_config(config.parameters)]
     parsed = [_parse(config) for config in configs]
     _raise(each for each in parsed if isinstance(each, InvalidError) and any(p.malformed for p in each.problems))
     kinds = [kind_of(config.parameters) for config in configs]
@@ -57,7 +82,7 @@ def _winner(result: Result, configs: Sequence[ConfigEntry], kinds: Sequence[str]
     any_kind = device_type == "mig" and bool(result.consumed_capacity) and result.device_class != MIG_CLASS
     for index in reversed(range(len(configs))):
         config, fits = configs[index], any_kind or device_type_for(kinds[index]) == device_type
-        named = result.request in config.requests or result.parent_request in config.requests
+        named = _names(config, result)
         if named and not fits:
             raise InvalidError([kind_mismatch(kinds[index], result.request, device_type).under(config.path)])
         if named or (fits and not config.requests):

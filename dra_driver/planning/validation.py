@@ -1,6 +1,8 @@
 """What can be said against a manifest without a cluster."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -11,10 +13,11 @@ from dra_driver.model.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, PARTIT
 from dra_driver.model.decoding import UNQUOTED, Lenient, decode, field_path
 from dra_driver.model.errors import InvalidError, Problem, quote, suggest
 from dra_driver.model.parameters import (
-    KINDS,
+    ALL_KINDS,
     NO_VFIO,
     DeviceType,
     MpsConfig,
+    Parameters,
     device_type_for,
     kind_of,
     limit_path,
@@ -22,6 +25,9 @@ from dra_driver.model.parameters import (
     position_in,
 )
 from dra_driver.model.pool import GpuPool
+from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.model.share_config import ShareConfig, is_share_config
+from dra_driver.planning.bounds import below_request
 from dra_driver.planning.capacity_requests import check_capacity
 from dra_driver.planning.precedence import kind_mismatch
 
@@ -40,8 +46,12 @@ class _Ask(Lenient):
     capacity: _Capacity | None = None
 
     @property
+    def amounts(self) -> dict[str, Any]:
+        return self.capacity.requests if self.capacity else {}
+
+    @property
     def is_for_a_whole_gpu(self) -> bool:
-        is_share = self.device_class_name == names.SHARE_CLASS or (self.capacity and self.capacity.requests)
+        is_share = self.device_class_name == names.SHARE_CLASS or self.amounts
         return _CLASS_TYPES.get(self.device_class_name, "gpu") == "gpu" and not is_share
 
 
@@ -74,11 +84,12 @@ def check_manifest(manifest: object, driver: str, gates: Set[str] = frozenset(OP
     """Objects of kinds that the driver does not read have no problems."""
     try:
         header = decode(_Object, manifest)
-        if header.kind == "GPUPool" or header.api_version.startswith(f"{names.API_GROUP}/"):
+        is_ours = header.api_version.startswith(f"{names.API_GROUP}/") and header.kind not in ALL_KINDS
+        if header.kind == "GPUPool" or is_ours:
             return list(_check_pool(decode(GpuPool, manifest), gates))
     except InvalidError as error:
         return list(error.problems)
-    if header.kind in KINDS:
+    if header.kind in ALL_KINDS:
         remedy = "is not an object of its own; put it in a claim, under spec.devices.config[].opaque.parameters"
         return [Problem("kind", f"{header.kind} {remedy}"), *_check_parameters(manifest, None)]
     if header.kind not in _DEVICES_AT:
@@ -167,7 +178,7 @@ def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *
         return
     data = config.opaque.parameters
     if config.opaque.driver != driver:
-        if isinstance(data, dict) and str(data.get("kind")) in KINDS:
+        if isinstance(data, dict) and str(data.get("kind")) in ALL_KINDS:
             message = f"is {quote(config.opaque.driver)}, so the driver {driver} will ignore these parameters"
             yield Problem("opaque.driver", message, warning=True)
         return
@@ -179,11 +190,24 @@ def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *
     covered = list((named or asks).values())
     countable = covered and all(ask.allocation_mode == "ExactCount" for ask in covered)
     problems = list(_check_parameters(data, sum(ask.count for ask in covered) if countable else None))
-    if not any(problem.malformed for problem in problems):
+    if is_share_config(data):
+        problems = problems or list(_check_share_config(decode(ShareConfig, data), covered))
+    elif not any(problem.malformed for problem in problems):
         problems += _check_kind(kind_of(data), named, asks)
-    if template and all(problem.warning for problem in problems):
-        problems += _check_template(data, covered)
+        if template and all(problem.warning for problem in problems):
+            problems += _check_template(data, covered)
     yield from (problem.under("opaque.parameters") for problem in problems)
+
+
+def _check_share_config(config: ShareConfig, covered: Sequence[_Ask]) -> Iterator[Problem]:
+    """Only warnings: a later config may take its place, and what a pool allows is not known here."""
+    if covered and all(ask.device_class_name in _CLASS_TYPES and not ask.amounts for ask in covered):
+        message = f"ShareConfig applies only to shares; use class {names.SHARE_CLASS} with a capacity request"
+        yield Problem("kind", message, warning=True)
+    for ask in covered:
+        with suppress(ValueError):  # _check_requests tells of that
+            memory, compute = (parse_quantity(ask.amounts.get(name, 0)) for name in ("memory", "compute"))
+            yield from (replace(each, warning=True) for each in below_request(config, -(-memory // MIB), compute))
 
 
 def _check_template(data: object, covered: Sequence[_Ask]) -> Iterator[Problem]:
@@ -211,11 +235,11 @@ def _check_kind(kind: str, named: Mapping[str, _Ask], asks: Mapping[str, _Ask]) 
 
 def _check_parameters(data: object, most_devices: int | None) -> Iterator[Problem]:
     try:
-        parameters = parse_parameters(data)
+        parameters = decode(ShareConfig, data) if is_share_config(data) else parse_parameters(data)
     except InvalidError as error:
         yield from error.problems
         return
-    if parameters.mps:
+    if isinstance(parameters, Parameters) and parameters.mps:
         yield from (problem.under(parameters.sharing_path) for problem in _check_mps(parameters.mps, most_devices))
 
 

@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 
 
-def replace_file(path: Path, text: str, *, durable: bool = False, mode: int = 0o644) -> None:
+def replace_file(path: Path, content: str | bytes, *, durable: bool = False, mode: int = 0o644) -> None:
     """Callers serialise their writes to one path. `durable` also survives a loss of power."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
-            file.write(text)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(content.encode() if isinstance(content, str) else content)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -8,9 +8,17 @@
 #include "real.h"
 #include "table.h"
 
+struct turns {
+    struct lane *lane; /* the one that is being timed */
+    bool ended, has_waited;
+    uint64_t began_at, noted_at;
+    uint64_t work, slices; /* running sums of what was timed, and of the time slices that it needed */
+};
+
 struct pacer {
     pthread_mutex_t mutex;
     struct lane *lanes;
+    struct turns turns;
     bool has_sampler;
     int awake; /* a futex: 0 while the sampler sleeps, and 2 after a launch that it has not seen */
 };

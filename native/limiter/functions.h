@@ -99,6 +99,7 @@
     F(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *))                \
     F(cuEventCreate, (CUevent *, unsigned))                                      \
     F(cuEventRecord, (CUevent, CUstream))                                        \
+    F(cuEventElapsedTime, (float *, CUevent, CUevent))                           \
     F(cuEventQuery, (CUevent))                                                   \
     F(cuEventDestroy_v2, (CUevent))
 

@@ -18,15 +18,19 @@ struct lane *lane_for(struct pacer *pacer, CUcontext context, CUstream stream) {
     return lane;
 }
 
-void lane_mark(struct lane *lane) {
+bool lane_record(const struct lane *lane, CUevent *event, unsigned flags) {
     CUcontext popped;
-    if (!lane->mark && REAL(cuCtxPushCurrent_v2)(lane->context) == CUDA_SUCCESS) {
-        if (REAL(cuEventCreate)(&lane->mark, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
-            lane->mark = NULL;
+    if (!*event && REAL(cuCtxPushCurrent_v2)(lane->context) == CUDA_SUCCESS) {
+        if (REAL(cuEventCreate)(event, flags) != CUDA_SUCCESS)
+            *event = NULL;
         REAL(cuCtxPopCurrent_v2)(&popped);
     }
-    if (lane->mark && !is_capturing(lane->stream))
-        REAL(cuEventRecord)(lane->mark, lane->stream);
+    return *event && lane->stream && !is_capturing(lane->stream) &&
+           REAL(cuEventRecord)(*event, lane->stream) == CUDA_SUCCESS;
+}
+
+void lane_mark(struct lane *lane) {
+    lane_record(lane, &lane->mark, CU_EVENT_DISABLE_TIMING);
     lane->since_mark = 0;
 }
 
@@ -34,11 +38,15 @@ bool lane_mark_is_pending(const struct lane *lane) {
     return lane->mark && REAL(cuEventQuery)(lane->mark) == CUDA_ERROR_NOT_READY;
 }
 
-static void drop(struct lane **link) {
+static void drop(struct pacer *pacer, struct lane **link) {
     struct lane *lane = *link;
     *link = lane->next;
-    if (lane->mark)
-        REAL(cuEventDestroy_v2)(lane->mark);
+    if (pacer->turns.lane == lane)
+        pacer->turns.lane = NULL;
+    const CUevent events[] = {lane->mark, lane->began, lane->ended};
+    for (unsigned index = 0; index < sizeof events / sizeof *events; index++)
+        if (events[index])
+            REAL(cuEventDestroy_v2)(events[index]);
     free(lane);
 }
 
@@ -49,7 +57,7 @@ void lanes_retire_stream(struct pacer *pacer, CUstream stream) {
                 lane_mark(lane);
                 lane->stream = NULL;
             } else {
-                drop(link);
+                drop(pacer, link);
             }
             return;
         }
@@ -57,7 +65,7 @@ void lanes_retire_stream(struct pacer *pacer, CUstream stream) {
 
 void lanes_drop_all(struct pacer *pacer) {
     while (pacer->lanes)
-        drop(&pacer->lanes);
+        drop(pacer, &pacer->lanes);
 }
 
 static bool is_busy(const struct lane *lane) {
@@ -78,7 +86,7 @@ bool lanes_are_busy(struct pacer *pacer) {
         if (lane->stream || lane->active)
             link = &lane->next;
         else
-            drop(link);
+            drop(pacer, link);
     }
     REAL(cuCtxSetCurrent)(NULL);
     return busy;

@@ -3,10 +3,13 @@
 #include "amounts.h"
 #include "lanes.h"
 #include "sampler.h"
+#include "turns.h"
 
 /* What is queued can no longer be held back, so a stream may have two batches queued, each of about this long. */
 #define BATCH_TIME (4 * MILLISECOND)
-enum { LARGEST_BATCH = 32, MOST_PASSES = 1 << 16 };
+enum { LARGEST_BATCH = 128, MOST_PASSES = 1 << 16 };
+/* A debt is paid off at once when it reaches this. Shorter spells of work would waste much of their time slices. */
+#define SLACK (80 * MILLISECOND)
 /* Work that has not ended by then may be waiting for the very launch that is held back. */
 #define PATIENCE (10 * SECOND)
 #define BRIEF (50 * MILLISECOND)
@@ -28,7 +31,7 @@ static void wait_for_turn(const struct launch *launch, const struct account *acc
         if (!queued && time >= paid) {
             lane->grace = 0;
             if (batch_is_full) {
-                resize_batch(lane, waited);
+                resize_batch(lane, account_gpu_time(account, waited, time));
                 lane_mark(lane);
             }
             return;
@@ -59,12 +62,15 @@ struct launch before_launch(CUstream stream) {
     uint64_t time = now();
     const struct account *account = least_indebted(gpu, time);
     uint64_t paid = account_paid_until(account, time);
+    paid = paid > time + SLACK ? paid : 0;
     pthread_mutex_lock(&gpu->pacer.mutex);
     struct lane *lane = lane_for(&gpu->pacer, launch.context, stream);
     if (lane && lane->passes)
         lane->passes--;
     else if (lane && (time < paid || lane->since_mark >= lane->batch))
         wait_for_turn(&launch, account, time, paid);
+    if (!PEEK(books.pauses) && (lane = lane_find(&gpu->pacer, launch.context, stream)))
+        turns_before_launch(&gpu->pacer, lane, time);
     pthread_mutex_unlock(&gpu->pacer.mutex);
     return launch;
 }
@@ -90,6 +96,8 @@ void after_launch(const struct launch *launch) {
         statement;                                                                                          \
         pthread_mutex_unlock(&each->pacer.mutex);                                                           \
     }
+
+void before_waiting(void) { EACH_PACER(each, turns_before_waiting(&each->pacer)); }
 
 /* Passing through each lock waits out whoever has not seen the pause. */
 void pause_pacing(void) {

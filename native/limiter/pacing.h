@@ -11,6 +11,7 @@ struct launch {
 
 struct launch before_launch(CUstream stream);
 void after_launch(const struct launch *launch);
+void before_waiting(void);
 
 /* In between, nothing is sampled or held back: a look at a stream could spoil a capture, or find its context gone. */
 void pause_pacing(void);

@@ -177,7 +177,7 @@ CUresult cuMemGetMemPool(CUmemoryPool *handle, CUmemLocation *location, CUmemAll
     return noted(REAL(cuMemGetMemPool)(handle, location, type), handle, device_at(location, type));
 }
 
-static CUresult settled(CUresult status) {
+CUresult with_pools_settled(CUresult status) {
     lock_books();
     pools_settle();
     unlock_books();
@@ -200,17 +200,10 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     pool->destroyed = status == CUDA_SUCCESS;
     pool->in_use--;
     unlock_books();
-    return settled(status);
+    return with_pools_settled(status);
 }
 
-CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) { return settled(REAL(cuMemPoolTrimTo)(handle, keep)); }
-CUresult cuDeviceGraphMemTrim(CUdevice device) { return settled(REAL(cuDeviceGraphMemTrim)(device)); }
-
-/* This is when pools shrink, and the share's other processes should have the room at once. */
-static CUresult synchronised(CUresult status) { return PEEK(books.pools_have_slack) ? settled(status) : status; }
-
-CUresult cuCtxSynchronize(void) { return synchronised(REAL(cuCtxSynchronize)()); }
-CUresult cuCtxSynchronize_v2(CUcontext context) { return synchronised(REAL(cuCtxSynchronize_v2)(context)); }
-CUresult cuEventSynchronize(CUevent event) { return synchronised(REAL(cuEventSynchronize)(event)); }
-CUresult cuStreamSynchronize(CUstream stream) { return synchronised(REAL(cuStreamSynchronize)(stream)); }
-CUresult cuStreamSynchronize_ptsz(CUstream stream) { return synchronised(REAL(cuStreamSynchronize_ptsz)(stream)); }
+CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) {
+    return with_pools_settled(REAL(cuMemPoolTrimTo)(handle, keep));
+}
+CUresult cuDeviceGraphMemTrim(CUdevice device) { return with_pools_settled(REAL(cuDeviceGraphMemTrim)(device)); }

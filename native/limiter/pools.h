@@ -28,6 +28,7 @@ struct pool *pool_with_handle(CUmemoryPool handle);
 struct pool *pool_on(CUdevice device, CUmemoryPool handle);
 /* On success the bytes are in use until they are put back. */
 CUresult pool_draw(struct pool *pool, const struct draw *draw);
+CUresult with_pools_settled(CUresult status);
 
 /* For callers that hold the books. */
 void pool_put_back(struct pool *pool, uint64_t bytes);

@@ -12,6 +12,7 @@
 #include "amounts.h"
 #include "lanes.h"
 #include "pacing.h"
+#include "turns.h"
 
 /* If it slept whenever the GPU did, each launch would wake it, and short work would end before its first look. */
 #define LINGER (200 * MILLISECOND)
@@ -37,12 +38,13 @@ static void sample(struct gpu *gpu) {
         pthread_mutex_lock(&pacer->mutex);
         bool paused = PEEK(books.pauses), busy = !paused && lanes_are_busy(pacer);
         time = now();
+        unsigned turn = paused ? SHARE_WHOLE_TURN : turns_length(pacer, time);
         busy_at = busy || paused || PEEK(pacer->awake) > 1 ? time : busy_at;
         idle = time - busy_at > LINGER;
         POKE(pacer->awake, !idle);
         pthread_mutex_unlock(&pacer->mutex);
         if (busy)
-            account_spend(least_indebted(gpu, time), most(last, minus(time, LONGEST_SAMPLE)), time);
+            account_spend(least_indebted(gpu, time), most(last, minus(time, LONGEST_SAMPLE)), time, turn);
     }
 }
 

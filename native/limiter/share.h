@@ -7,10 +7,11 @@
 #define SHARE_PROCESSES 512
 #define SHARE_TICKS 1024
 #define SHARE_TICK_NS 1000000
+#define SHARE_WHOLE_TURN 64
 
-/* The part of the time for which a share may have work on its GPU, summed over its processes. */
 struct share_allowance {
-    uint64_t permille;
+    uint32_t permille;       /* of the GPU's time */
+    uint32_t speed_permille; /* of a process's time with work queued, the part in which that work runs */
     uint64_t until;
 };
 
@@ -30,7 +31,9 @@ struct share_ledger {
     uint64_t held_at;    /* when one last waited for that */
     uint64_t busy_at;    /* when the share last had work on the GPU */
     uint64_t processes;  /* no entry of `memory` from this one on has been used */
-    /* A ring: a tick's number, shifted up by a byte that counts the processes which had work on the GPU. */
+    /* A ring, about the processes that had work on the GPU at each tick. From the top: 12 bits of the ring's lap,
+     * 12 for the sum of their turns, with SHARE_WHOLE_TURN for one that fills its time slice, and 8 for their number.
+     */
     uint32_t ticks[SHARE_TICKS];
     /* Bytes by process. An entry counts for as long as someone has a write lock on it. */
     uint64_t memory[SHARE_PROCESSES];

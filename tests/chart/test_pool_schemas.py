@@ -19,6 +19,8 @@ GOOD = [
     },
     {"modes": ["Share"], "share": OVERSOLD | {"consumableShares": "unlimited", "maxTenants": 3}},
     {"share": {"consumableShares": 4, "maxTenants": 4}},
+    {"share": {"enforce": [], "contextMiB": 0}},
+    {"share": {"enforce": ["compute", "memory"], "burst": {"memory": 150, "compute": 400, "maxQos": "high"}}},
     {"share": {"consumableShares": "4", "maxTenants": 4}},
 ]
 BAD = [
@@ -37,6 +39,10 @@ BAD = [
     {"share": {"consumableShares": 0}},
     {"share": {"consumableShares": "some"}},
     {"share": {"strategy": "mps"}},
+    {"share": {"enforce": ["Memory"]}},
+    {"share": {"contextMiB": 5000}},
+    {"share": {"burst": {"memory": 50}}},
+    {"share": {"burst": {"maxQos": "top"}}},
     {"mig": {"profiles": ["1g"]}},
     {"mig": {"layout": {"1g": 1}}},
     {"mig": {"placement": "Best"}},

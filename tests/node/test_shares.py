@@ -35,7 +35,7 @@ def test_a_pools_daemon_serves_all_tenants_and_is_never_restarted_for_one(make_n
     (pid,) = daemons = reports.mps_daemons(node.paths)
     assert ("-M" in psutil.Process(pid).cmdline()) == (tools is None)
     node.restart()
-    assert node.prepare(second)["mounts"] == container["mounts"]
+    assert node.prepare(second)["mounts"]["/tmp/nvidia-mps"] == container["mounts"]["/tmp/nvidia-mps"]
     node.unprepare(first)
     assert reports.mps_daemons(node.paths) == daemons
     assert node.ask_mps(container, LIMITS[0]) == ["100.0"]
@@ -81,7 +81,7 @@ def test_a_shared_partition_is_made_for_the_first_tenant_and_goes_with_the_last(
     node = make_node("h100:1", modes=["Share", "MIG"], mig={"layout": {"3g.40gb": 2}})
     before = node.hardware()
     first, second = (node.allocate(booked(PARTITION, memory="19Gi")) for _ in range(2))
-    assert node.prepare(first) == node.prepare(second)
+    assert node.prepare(first)["deviceNodes"] == node.prepare(second)["deviceNodes"]
     made = node.hardware()
     assert "has no room" in node.refuse(node.allocate(booked(PARTITION, memory="2Gi")))
     node.unprepare(first)

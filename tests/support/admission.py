@@ -28,7 +28,7 @@ def admitted(view, uid, results, config=()):
     """The view once the claim is in its record."""
     devices = {
         "results": [each.model_dump(by_alias=True) for each in results],
-        "config": [manifests.opaque(each) for each in config],
+        "config": [each if "opaque" in each else manifests.opaque(each) for each in config],
     }
     metadata = {"uid": uid, "namespace": "team", "name": uid}
     claim = parse_claim({"metadata": metadata, "status": {"allocation": {"devices": devices}}}, manifests.DRIVER)

@@ -149,4 +149,9 @@ def refusal(api, *request):
 
 
 def leftovers(node):
-    return [*node.cdi.glob("*"), *node.state.glob("gpus/*"), *node.state.glob("mps/*")]
+    return [
+        *node.cdi.glob("*"),
+        *node.state.glob("gpus/*"),
+        *node.state.glob("mps/*"),
+        *node.state.glob("limiter/shares/*"),
+    ]

@@ -110,6 +110,7 @@ class Guest:
         install_on_node(root, parse_gpus(self._gpus), seed=NODE)
         for program in tools.glob("nvidia-*"):
             shutil.copy(program, root / "usr/bin")
+        shutil.copy(root / "usr/lib64/libcuda.so.1", disk / "simulated-libcuda")
         shutil.copy(tools / "libcuda.so.1", root / f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
         self.uuids = [gpu["uuid"] for gpu in Machine(root).report()]
         return disk
@@ -145,6 +146,16 @@ class Guest:
         """As the GPU Operator's driver container does."""
         root = "/run/nvidia/driver"
         self.shell(f"mountpoint -q {root} || (mkdir -p {root} && mount --rbind /mnt/driver {root})")
+
+    @contextmanager
+    def simulated_cuda(self):
+        """In place of NVIDIA's libcuda, for the containers that start meanwhile."""
+        library = f"/run/nvidia/driver/usr/lib64/libcuda.so.{DRIVER_VERSION}"
+        self.shell(f"mv {library} /mnt/real-libcuda && cp /mnt/simulated-libcuda {library}")
+        try:
+            yield
+        finally:
+            self.shell(f"rm {library} && mv /mnt/real-libcuda {library}")
 
     @contextmanager
     def routing(self, service, pod):

@@ -21,6 +21,11 @@ def mps(kind="GpuConfig", *, threads=None, limit=None, limits=None, multi_user=N
     return gpu_config({"strategy": "MPS", "mpsConfig": {k: v for k, v in settings.items() if v is not None}}, kind)
 
 
+def share_config(qos=None, **limits):
+    fields = {"qos": qos, "limits": limits}
+    return {"apiVersion": "gpu.dra-driver.dev/v1alpha1", "kind": "ShareConfig"} | {k: v for k, v in fields.items() if v}
+
+
 def opaque(parameters, *requests, driver=DRIVER):
     return {"opaque": {"driver": driver, "parameters": parameters}} | ({"requests": list(requests)} if requests else {})
 

@@ -34,16 +34,21 @@ SHARE = USE | {
     "repeat": 1,
 }
 FORMAT_2 = FORMAT_1 | {"format": 2, "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [USE, SHARE]}}}
+BOUNDS = {"memory_mib": 2048, "context_mib": 320, "compute_request": 25, "compute_limit": 50, "qos": "high"}
+FORMAT_3 = FORMAT_1 | {
+    "format": 3,
+    "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [USE, SHARE | {"bounds": BOUNDS}]}},
+}
 
 
-@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2])
+@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3])
 def test_each_format_opens_whole(tmp_path, stored):
     records, path = Records(tmp_path, "boot"), tmp_path / "gpus/GPU-a.json"
     path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
     records.save("GPU-a", record)
-    assert json.loads(path.read_text()) == stored | {"format": 2}
+    assert json.loads(path.read_text()) == stored | {"format": 3}
 
 
 TERMS_1 = {
@@ -66,12 +71,23 @@ TERMS_1 = {
 }
 
 
-def test_stored_terms_open_whole(tmp_path):
+def terms_2(**share):
+    terms = json.loads(json.dumps(TERMS_1)) | {"format": 2}
+    terms["policy"]["spec"]["share"] |= share
+    return terms
+
+
+TERMS_2 = terms_2(enforce=["compute"], contextMiB=512, burst={"memory": 150, "compute": 200, "maxQos": "high"})
+TERMS_1_MIGRATED = terms_2(enforce=["memory"], contextMiB=320, burst={"memory": 100, "maxQos": "critical"})
+
+
+@pytest.mark.parametrize(("stored", "saved"), [(TERMS_1, TERMS_1_MIGRATED), (TERMS_2, TERMS_2)])
+def test_stored_terms_open_whole(tmp_path, stored, saved):
     store, path = TermsStore(tmp_path), tmp_path / "terms/GPU-a.json"
     path.parent.mkdir()
-    path.write_text(json.dumps(TERMS_1))
+    path.write_text(json.dumps(stored))
     assert store.save("GPU-a", store.load("GPU-a"))
-    assert json.loads(path.read_text()) == TERMS_1
+    assert json.loads(path.read_text()) == saved
     path.write_text("{")
     assert store.load("GPU-a") is None
 

@@ -117,6 +117,33 @@ spec:
                       maxLength: 9
                       minimum: 1
                       maximum: 1000
+                    enforce:
+                      description: What the limiter holds shares to. [memory] by default. With [], none is preloaded.
+                      type: array
+                      items: {type: string, enum: [memory, compute]}
+                    contextMiB:
+                      description: The memory that each CUDA context is taken to cost. 320 by default.
+                      type: integer
+                      minimum: 0
+                      maximum: 4096
+                    burst:
+                      description: The highest limits that a ShareConfig may set, in percent of what its share booked.
+                      type: object
+                      properties:
+                        memory:
+                          description: 100 by default. Above that, a tenant can take memory that a neighbour booked.
+                          type: integer
+                          minimum: 100
+                          maximum: 10000
+                        compute:
+                          description: Up to the whole device by default.
+                          type: integer
+                          minimum: 100
+                          maximum: 10000
+                        maxQos:
+                          description: critical by default.
+                          type: string
+                          enum: [low, medium, high, critical]
                 mig:
                   type: object
                   properties:

@@ -1,0 +1,81 @@
+"""The bytes of a share's files, by the limiter's own share.h."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cffi import FFI
+
+from dra_driver.model.errors import DriverError
+from dra_driver.model.quantity import MIB
+from dra_driver.model.record import Bounds
+from dra_driver.model.share_config import QOS_LEVELS
+from dra_driver.model.tenant import Tenant
+
+
+def built(name: str) -> Path:
+    path = Path(__file__).with_name("built") / name
+    if not path.exists():
+        raise DriverError(f"{path} has not been built; run `make` in the checkout, or install the package again")
+    return path
+
+
+@cache
+def ffi() -> Any:
+    declarations = FFI()
+    declarations.cdef(built("share.h").read_text())
+    return declarations
+
+
+@cache
+def constant(name: str) -> int:
+    return int(getattr(ffi().dlopen(None), name))
+
+
+def size_of(struct: str) -> int:
+    return int(ffi().sizeof(f"struct {struct}"))
+
+
+def offset_of(struct: str, *member: str | int) -> int:
+    return int(ffi().offsetof(f"struct {struct}", *member))
+
+
+def unpack(struct: str, data: bytes) -> Any:
+    """What is missing reads as zeros, and what is too much is left out."""
+    value = ffi().new(f"struct {struct} *")
+    ffi().memmove(value, data, min(len(data), size_of(struct)))
+    return value
+
+
+def pack(struct: str, **members: object) -> bytes:
+    return bytes(ffi().buffer(ffi().new(f"struct {struct} *", members)))
+
+
+def pack_limits(tenant: Tenant) -> bytes:
+    bounds = tenant.bounds
+    return pack(
+        "share_limits",
+        format=constant("SHARE_FORMAT"),
+        qos=QOS_LEVELS.index(bounds.qos),
+        device=tenant.device.encode(),
+        memory=min((bounds.memory_mib or 0) * MIB, 2**63),
+        context_memory=bounds.context_mib * MIB,
+        compute_request=bounds.compute_request,
+        compute_limit=bounds.compute_limit or 0,
+    )
+
+
+def unpack_limits(name: str, data: bytes) -> Tenant | None:
+    """None if they are damaged, or of another format."""
+    limits = unpack("share_limits", data)
+    whole = len(data) >= size_of("share_limits") and limits.format == constant("SHARE_FORMAT")
+    if not whole or limits.qos >= len(QOS_LEVELS) or max(limits.compute_request, limits.compute_limit) > 100:
+        return None
+    bounds = Bounds(
+        memory_mib=limits.memory // MIB or None,
+        context_mib=limits.context_memory // MIB,
+        compute_request=limits.compute_request,
+        compute_limit=limits.compute_limit or None,
+        qos=QOS_LEVELS[limits.qos],
+    )
+    return Tenant(name, ffi().string(limits.device).decode(errors="replace"), bounds)

@@ -1,0 +1,66 @@
+"""Reading a share's ledger. Its tenant can write, cut, grow, lock and lease it, so it is never mapped or waited for."""
+
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dra_driver.gpu.limiter.layout import constant, offset_of, size_of, unpack
+from dra_driver.model.tenant import Activity
+
+_TICKS = 900  # fewer than the ring holds, which is being overwritten meanwhile
+_UNFINISHED_TICKS = 10
+_HELD_LATELY_NS = 500_000_000
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+@contextmanager
+def open_at_once(path: Path, flags: int) -> Iterator[int]:
+    """Raises OSError where a tenant's lease would otherwise keep the caller waiting."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def memory_used(path: Path) -> int:
+    """In bytes, by the processes that are alive. 0 if the ledger cannot be read."""
+    with suppress(OSError), open_at_once(path, os.O_RDONLY) as descriptor:
+        ledger = unpack("share_ledger", os.pread(descriptor, size_of("share_ledger"), 0))
+        return sum(used for entry, used in enumerate(ledger.memory) if used and _is_owned(descriptor, entry))
+    return 0
+
+
+def _is_owned(descriptor: int, entry: int) -> bool:
+    question = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset_of("share_ledger", "memory", entry), 1, 0)
+    return bool(_FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, question))[0] != fcntl.F_UNLCK)
+
+
+def activity(path: Path, now_ns: int) -> Activity:
+    with suppress(OSError), open_at_once(path, os.O_RDONLY) as descriptor:
+        return parse_activity(os.pread(descriptor, offset_of("share_ledger", "memory"), 0), now_ns)
+    return Activity()
+
+
+def parse_activity(data: bytes, now_ns: int) -> Activity:
+    ledger, tick_ns = unpack("share_ledger", data), constant("SHARE_TICK_NS")
+    held = abs(now_ns - ledger.held_at) < _HELD_LATELY_NS
+    if abs(now_ns - ledger.busy_at) > _TICKS * tick_ns:
+        return Activity(held=held)
+    ring, end = list(ledger.ticks), now_ns // tick_ns - _UNFINISHED_TICKS
+    places = (divmod(tick, len(ring)) for tick in range(end - _TICKS, end))
+    entries = [ring[place] if ring[place] >> 20 == lap & 0xFFF else 0 for lap, place in places]
+    return Activity(bytes(entry & 0xFF for entry in entries), tuple(entry >> 8 & 0xFFF for entry in entries), held)
+
+
+def trim(path: Path) -> None:
+    """It lies on the node's disk, outside the pod's quota."""
+    size = size_of("share_ledger")
+    with suppress(OSError):
+        status = path.stat()
+        if status.st_size > size or status.st_blocks * 512 > 16 * size:
+            with open_at_once(path, os.O_WRONLY) as descriptor:
+                os.ftruncate(descriptor, size)

@@ -1,0 +1,352 @@
+"""A program that uses CUDA through NVIDIA's own bindings. Each line of its input calls one of its functions."""
+
+import ctypes
+import json
+import os
+import sys
+import threading
+import time
+
+from cuda.bindings import driver as cu
+
+MIB = 1 << 20
+# Counts its parameter down. The simulator takes that many nanoseconds.
+SPIN = b""".version 6.0
+.target sm_50
+.address_size 64
+.visible .entry spin(.param .u64 steps) {
+  .reg .u64 %left, %clock;
+  .reg .pred %more;
+  ld.param.u64 %left, [steps];
+again:
+  mov.u64 %clock, %clock64;
+  sub.u64 %left, %left, 1;
+  setp.gt.s64 %more, %left, 0;
+  @%more bra again;
+  ret;
+}
+\0"""
+state, undo = {}, []
+
+
+class RefusedError(Exception):
+    pass
+
+
+def ok(answer):
+    if answer[0]:
+        raise RefusedError(answer[0].name)
+    return answer[1] if len(answer) == 2 else answer[1:]
+
+
+def start(device=0):
+    ok(cu.cuInit(0))
+    state["device"] = device
+    ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(device))))
+    state["stream"] = ok(cu.cuStreamCreate(1))
+
+
+def _located(properties, kind=cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE):
+    properties.location.type, properties.location.id = kind, state["device"]
+    return properties
+
+
+def _pool_properties():
+    properties = _located(cu.CUmemPoolProps())
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    return properties
+
+
+def _shape(shape, width, height, **more):
+    shape.Width, shape.Height, shape.NumChannels = width, height, 4
+    shape.Format = cu.CUarray_format.CU_AD_FORMAT_FLOAT
+    for name, value in more.items():
+        setattr(shape, name, value)
+    return shape
+
+
+def _free_async(pointer):
+    ok(cu.cuMemFreeAsync(pointer, state["stream"]))
+    return cu.cuStreamSynchronize(state["stream"])
+
+
+def _free_when_idle(pointer):
+    ok(cu.cuCtxSynchronize())
+    return _free_async(pointer)
+
+
+def _from_default_pool(size):
+    return ok(cu.cuMemAllocFromPoolAsync(size, ok(cu.cuDeviceGetDefaultMemPool(state["device"])), state["stream"]))
+
+
+def _from_pool(size):
+    pool = ok(cu.cuMemPoolCreate(_pool_properties()))
+    pointer = ok(cu.cuMemAllocFromPoolAsync(size, pool, state["stream"]))
+    ok(cu.cuMemPoolDestroy(pool))  # which waits for the allocation
+    return pointer
+
+
+def _physical(size, *location):
+    properties = _located(cu.CUmemAllocationProp(), *location)
+    properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    return ok(cu.cuMemCreate(size, properties, 0))
+
+
+def _mapped(size):
+    """In two halves, whose handles are released at once."""
+    address = int(ok(cu.cuMemAddressReserve(size, 0, 0, 0)))
+    handles = [_physical(size // 2)]
+    try:
+        handles.append(_physical(size // 2))
+        for number, handle in enumerate(handles):
+            ok(cu.cuMemMap(address + number * size // 2, size // 2, 0, handle, 0))
+    finally:
+        for handle in handles:
+            ok(cu.cuMemRelease(handle))
+    return address, size
+
+
+def _retained(size):
+    address, _ = _mapped(size)
+    handles = [ok(cu.cuMemRetainAllocationHandle(address + offset)) for offset in (0, size // 2 + MIB)]
+    ok(cu.cuMemUnmap(address, size))
+    return handles
+
+
+def _node(size, *, upload=False):
+    graph, node = ok(cu.cuGraphCreate(0)), cu.CUDA_MEM_ALLOC_NODE_PARAMS()
+    node.poolProps, node.bytesize = _pool_properties(), size
+    ok(cu.cuGraphAddMemAllocNode(graph, [], 0, node))
+    if upload:
+        how = cu.CUDA_GRAPH_INSTANTIATE_PARAMS()
+        how.flags, how.hUploadStream = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD, state["stream"]
+        return ok(cu.cuGraphInstantiateWithParams(graph, how))
+    ok(cu.cuGraphLaunch(ok(cu.cuGraphInstantiate(graph, 0)), state["stream"]))
+    return node.dptr
+
+
+def _capture(work):
+    ok(cu.cuStreamBeginCapture(state["stream"], cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
+    made = work()
+    return ok(cu.cuGraphInstantiate(ok(cu.cuStreamEndCapture(state["stream"])), 0)), made
+
+
+def _captured(size):
+    graph, pointer = _capture(lambda: ok(cu.cuMemAllocAsync(size, state["stream"])))
+    ok(cu.cuGraphLaunch(graph, state["stream"]))
+    return pointer
+
+
+def _trim_graphs(_=None):
+    ok(cu.cuCtxSynchronize())
+    return cu.cuDeviceGraphMemTrim(state["device"])
+
+
+def _free_of_graph(pointer):
+    ok(_free_async(pointer))
+    return _trim_graphs()
+
+
+WAYS = {
+    "plain": (lambda size: ok(cu.cuMemAlloc(size)), cu.cuMemFree),
+    "pitched": (lambda size: ok(cu.cuMemAllocPitch(MIB - 16, size // MIB, 16))[0], cu.cuMemFree),
+    "managed": (lambda size: ok(cu.cuMemAllocManaged(size, 1)), cu.cuMemFree),
+    "array": (
+        lambda size: ok(cu.cuArrayCreate(_shape(cu.CUDA_ARRAY_DESCRIPTOR(), 32768, size // 16 // 32768))),
+        cu.cuArrayDestroy,
+    ),
+    "array-3d": (
+        lambda size: ok(cu.cuArray3DCreate(_shape(cu.CUDA_ARRAY3D_DESCRIPTOR(), 256, 256, Depth=size // MIB))),
+        cu.cuArrayDestroy,
+    ),
+    "mipmaps": (  # the second level is a quarter of the first
+        lambda size: ok(
+            cu.cuMipmappedArrayCreate(_shape(cu.CUDA_ARRAY3D_DESCRIPTOR(), 16384, size // 20 // 16384 & ~1), 2)
+        ),
+        cu.cuMipmappedArrayDestroy,
+    ),
+    "physical": (_physical, cu.cuMemRelease),
+    "mapped": (_mapped, lambda mapping: cu.cuMemUnmap(*mapping)),
+    "retained": (_retained, lambda handles: max(map(cu.cuMemRelease, handles))),
+    "async": (lambda size: ok(cu.cuMemAllocAsync(size, state["stream"])), _free_async),
+    "async-on-null-stream": (lambda size: ok(cu.cuMemAllocAsync(size, 0)), _free_when_idle),
+    "own-pool": (_from_pool, _free_async),
+    "default-pool": (_from_default_pool, _free_async),
+    "graph-node": (_node, _free_of_graph),
+    "captured": (_captured, _free_of_graph),
+    "uploaded": (lambda size: _node(size, upload=True), _trim_graphs),
+    "on-host": (lambda size: _physical(size, cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST_NUMA), cu.cuMemRelease),
+}
+
+
+def take(mib, way="plain"):
+    make, free = WAYS[way]
+    undo.append((free, make(mib * MIB)))
+
+
+def free():
+    function, made = undo.pop()
+    ok(function(made))
+
+
+def fill(step_mib):
+    """How much it got."""
+    taken = 0
+    while not cu.cuMemAlloc(step_mib * MIB)[0]:
+        taken += step_mib
+    return taken
+
+
+def memory():
+    free_bytes, total = ok(cu.cuMemGetInfo())
+    return {"free": free_bytes // MIB, "total": total // MIB, "size": ok(cu.cuDeviceTotalMem(state["device"])) // MIB}
+
+
+def nvml_memory(uuid):
+    import pynvml
+
+    pynvml.nvmlInit()
+    device = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    answers = (pynvml.nvmlDeviceGetMemoryInfo(device, version) for version in (None, pynvml.nvmlMemory_v2))
+    return [{name: getattr(answer, name) // MIB for name in ("total", "used", "free")} for answer in answers]
+
+
+def cache_freed_memory():
+    pool = ok(cu.cuDeviceGetDefaultMemPool(state["device"]))
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    ok(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(2**64 - 1)))
+
+
+def free_behind_work(steps):
+    """Frees the last asynchronous allocation on a busy stream, and goes on with another."""
+    launch(steps)
+    ok(cu.cuMemFreeAsync(undo.pop()[1], state["stream"]))
+    state["stream"] = ok(cu.cuStreamCreate(1))
+
+
+def run_graph_that_reuses(mib, times):
+    def work():
+        for _ in range(times):
+            ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(mib * MIB, state["stream"])), state["stream"]))
+
+    graph, _ = _capture(work)
+    for _ in range(2):
+        ok(cu.cuGraphLaunch(graph, state["stream"]))
+
+
+def new_context():
+    undo.append((cu.cuCtxDestroy, ok(cu.cuCtxCreate(None, 0, state["device"]))))
+
+
+def end_context():
+    ok(cu.cuCtxDestroy(ok(cu.cuCtxGetCurrent())))
+
+
+def end_primary(how):
+    ok(getattr(cu, f"cuDevicePrimaryCtx{how}")(state["device"]))
+
+
+def fork_sleeper():
+    if not (child := os.fork()):
+        time.sleep(600)
+        os._exit(0)
+    return child
+
+
+def close_descriptors_of(name):
+    links = {int(fd): os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")}
+    return [os.close(fd) or fd for fd, path in links.items() if path.endswith(name)]
+
+
+def _kernel():
+    if "kernel" not in state:
+        state["kernel"] = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(SPIN)), b"spin"))
+    return state["kernel"]
+
+
+def launch(steps, count=1, way="kernel"):
+    kernel, stream, parameters, grid = _kernel(), state["stream"], ((int(steps),), (ctypes.c_uint64,)), [1] * 6
+    config = cu.CUlaunchConfig()
+    config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimX = config.blockDimY = config.blockDimZ = 1
+    config.hStream = stream
+
+    def plain(on=stream):
+        return cu.cuLaunchKernel(kernel, *grid, 0, on, parameters, 0)
+
+    def on_passing_stream():
+        ok(plain(passing := ok(cu.cuStreamCreate(1))))
+        ok(cu.cuStreamDestroy(passing))
+        return cu.cuCtxSynchronize()
+
+    graph = _capture(lambda: ok(plain()))[0] if way == "graph" else None
+    ways = {
+        "kernel": plain,
+        "null-stream": lambda: plain(0),
+        "extended": lambda: cu.cuLaunchKernelEx(config, kernel, parameters, 0),
+        "cooperative": lambda: cu.cuLaunchCooperativeKernel(kernel, *grid, 0, stream, parameters),
+        "graph": lambda: cu.cuGraphLaunch(graph, stream),
+        "passing-stream": on_passing_stream,
+    }
+    for _ in range(count):
+        ok(ways[way]())
+
+
+def run(steps, count=1, way="kernel"):
+    """The seconds that they take."""
+    _kernel()
+    began = time.monotonic()
+    launch(steps, count, way)
+    ok(cu.cuCtxSynchronize())
+    return time.monotonic() - began
+
+
+def is_busy():
+    return cu.cuStreamQuery(state["stream"])[0] == cu.CUresult.CUDA_ERROR_NOT_READY
+
+
+def capture_while_busy(steps):
+    """A slow capture on a stream that has work, and so is being watched."""
+
+    def work():
+        for _ in range(100):
+            launch(1)
+            time.sleep(0.001)
+
+    launch(steps, 2)
+    ok(cu.cuGraphLaunch(_capture(work)[0], state["stream"]))
+    ok(cu.cuCtxSynchronize())
+
+
+def keep_busy(steps):
+    """In the background, until `rest`."""
+    context, state["resting"], state["done"] = ok(cu.cuCtxGetCurrent()), threading.Event(), 0
+
+    def work(resting):
+        ok(cu.cuCtxSetCurrent(context))
+        while not resting.is_set():
+            run(steps, 8)
+            state["done"] += 8
+
+    threading.Thread(target=work, args=[state["resting"]], daemon=True).start()
+
+
+def kernels_done():
+    return state["done"]
+
+
+def rest():
+    state["resting"].set()
+
+
+def threads():
+    return sorted(open(f"/proc/self/task/{task}/comm").read().strip() for task in os.listdir("/proc/self/task"))
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        try:
+            answer = globals()[name](*arguments)
+        except RefusedError as error:
+            answer = str(error)
+        print(json.dumps(answer), flush=True)
