@@ -41,3 +41,4 @@ def installed(release):
     assert guest.hardware() == before
     state = "/var/lib/kubelet/plugins/gpu.nvidia.com"
     assert guest.shell(f"find /run/cdi {state}/gpus {state}/mps -mindepth 1; grep {state}/ /proc/mounts || true") == ""
+    assert guest.shell(f"find {state} -path '*/limiter/shares/*'") == ""

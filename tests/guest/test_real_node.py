@@ -224,6 +224,38 @@ def test_tenants_of_a_pool_reach_one_daemon_with_their_own_limits(guest, install
     assert guest.inside(pods["two"], "/tools/probe cuda") == "805"
 
 
+def test_a_4gi_share_cannot_take_5gi_while_its_neighbour_carries_on(guest, installed):
+    first = {"selectors": [{"cel": {"expression": f"device.attributes['{DRIVER}'].index == 0"}}]}
+    with guest.simulated_cuda():
+        pods = installed.run(
+            *(claim("small", [share("4Gi", **first)]), claim("large", [share("16Gi", **first)])),
+            *(pod("root", "small"), pod("user", "small", user=1000, image=images.RED_HAT), pod("neighbour", "large")),
+        )
+
+    def take(name, gib, prefix=""):
+        return guest.inside(pods[name], f"{prefix} /tools/probe take {gib}")
+
+    def keep(name, gib):
+        """Its result, and the command that kills it."""
+        process = guest.inside(pods[name], f"/tools/probe take {gib} keep >/dev/shm/kept 2>&1 & echo $!")
+        return eventually(lambda: guest.inside(pods[name], "/tools/busybox cat /dev/shm/kept")), f"kill -9 {process}"
+
+    assert keep("neighbour", 12)[0] == "0 16384"
+    for name in ("root", "user"):
+        assert [take(name, 5), take(name, 5, "/tools/busybox env -i"), take(name, 3)] == ["2 4096", "2 4096", "0 4096"]
+    result, kill = keep("root", 3)
+    assert [result, take("root", 3), take("user", 3, "/tools/busybox env -i")] == ["0 4096", "2 4096", "2 4096"]
+    assert take("neighbour", 3) == "0 16384"
+    query = "nvidia-smi --query-gpu=memory.used,memory.total --format=csv,noheader"
+    assert guest.inside(pods["neighbour"], query) == "12608 MiB, 16384 MiB"
+    guest.inside(pods["root"], kill)
+    eventually(lambda: take("user", 3) == "0 4096")
+
+    for path in ("/etc/ld.so.preload", "/usr/lib/gpu-dra-driver/shares/*/limits", "/usr/lib/gpu-dra-driver/*.so"):
+        assert "Read-only file system" in guest.inside(pods["root"], f"/tools/busybox touch {path}", check=False)
+    assert [restarts(installed.workload(name)) for name in pods] == [0, 0, 0]
+
+
 def test_a_kubelet_restart_brings_the_slices_back(guest, installed):
     installed.run(claim("before", [request("1g.10gb")]), pod("before", "before"))
     offered, old = guest.cluster.offered(NODE), slice_versions(guest.cluster)

@@ -4,6 +4,7 @@
  *   probe open PATH...      the name of the error, or "opened"
  *   probe nvml              the UUID of each GPU and MIG device
  *   probe cuda              the result of cuInit
+ *   probe take GIB [keep]   the result of allocating that much, and the GPU's size in MiB. It can keep it until killed
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CALL(library, name, types, ...) ((int(*) types)dlsym(library, name))(__VA_ARGS__)
 
@@ -42,9 +44,27 @@ static int list_devices(void) {
     return status;
 }
 
+/* By the resolver, as NVIDIA's runtime does. */
+static int take(size_t gib, int keep) {
+    void *cuda = load("libcuda.so.1"), *context, *pointer;
+    int (*allocate)(void **, size_t);
+    size_t total = 0;
+    CALL(cuda, "cuInit", (unsigned), 0);
+    CALL(cuda, "cuDeviceTotalMem_v2", (size_t *, int), &total, 0);
+    CALL(cuda, "cuDevicePrimaryCtxRetain", (void **, int), &context, 0);
+    CALL(cuda, "cuCtxSetCurrent", (void *), context);
+    CALL(cuda, "cuGetProcAddress_v2", (const char *, void *, int, long, void *), "cuMemAlloc", &allocate, 12000, 0,
+         NULL);
+    printf("%d %zu\n", allocate(&pointer, gib << 30), total >> 20);
+    fflush(stdout);
+    return keep ? pause() : 0;
+}
+
 int main(int count, char **arguments) {
     if (strcmp(arguments[1], "nvml") == 0)
         return list_devices();
+    if (strcmp(arguments[1], "take") == 0)
+        return take(atoi(arguments[2]), count > 3);
     if (strcmp(arguments[1], "cuda") == 0)
         printf("%d\n", CALL(load("libcuda.so.1"), "cuInit", (unsigned), 0));
     for (int i = 2; i < count; i++)

@@ -1,0 +1,104 @@
+/* tenant calls            prints the nanoseconds that a launch takes, and an allocation with its free
+ * tenant LOAD SECONDS     keeps the GPU busy, and prints the part of the time that its kernels had after a warm-up
+ *
+ * It is for the simulated GPU, where a kernel runs for as many nanoseconds as its parameter says.
+ */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "amounts.h"
+#include "functions.h"
+
+#define OK(call) assert((call) == CUDA_SUCCESS)
+#define WARM_UP (2 * SECOND)
+
+CUresult cuInit(unsigned), cuStreamCreate(CUstream *, unsigned);
+CUresult cuModuleLoadData(void **, const void *), cuModuleGetFunction(CUfunction *, void *, const char *);
+
+static CUfunction kernel;
+static CUstream stream;
+
+static uint64_t launch(uint64_t nanoseconds) {
+    OK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&nanoseconds}, NULL));
+    return nanoseconds;
+}
+
+static void time_calls(void) {
+    enum { CALLS = 500000, KEPT = 1000 };
+    static CUdeviceptr pointers[KEPT];
+    launch(0);
+    uint64_t began = now();
+    for (int call = 0; call < CALLS; call++)
+        launch(0);
+    printf("%f ", (double)(now() - began) / CALLS);
+    for (int index = 0; index < KEPT; index++)
+        OK(cuMemAlloc_v2(&pointers[index], 2 * MIB));
+    began = now();
+    for (int call = 0; call < CALLS; call++) {
+        OK(cuMemFree_v2(pointers[call % KEPT]));
+        OK(cuMemAlloc_v2(&pointers[call % KEPT], 2 * MIB));
+    }
+    printf("%f\n", (double)(now() - began) / CALLS);
+}
+
+/* Launches one step of the load, and gives its GPU time. */
+static uint64_t step(const char *load) {
+    static CUgraphExec executable;
+    uint64_t time = 0;
+    if (strcmp(load, "short") == 0) {
+        for (int count = 0; count < 500; count++)
+            time += launch(20 * MICROSECOND);
+    } else if (strcmp(load, "long") == 0) {
+        for (int count = 0; count < 5; count++)
+            time += launch(20 * MILLISECOND);
+    } else if (strcmp(load, "stepwise") == 0) {
+        time += launch(500 * MICROSECOND);
+    } else if (strcmp(load, "mixed") == 0) {
+        for (int count = 0; count < 200; count++)
+            time += launch(rand() % 50 ? 20 * MICROSECOND : 10 * MILLISECOND);
+    } else {
+        assert(strcmp(load, "graphs") == 0);
+        if (!executable) {
+            CUgraph graph;
+            OK(cuStreamBeginCapture_v2(stream, 0));
+            for (int count = 0; count < 100; count++)
+                launch(50 * MICROSECOND);
+            OK(cuStreamEndCapture(stream, &graph));
+            OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+        }
+        for (int count = 0; count < 10; count++, time += 5 * MILLISECOND)
+            OK(cuGraphLaunch(executable, stream));
+    }
+    OK(cuStreamSynchronize(stream));
+    return time;
+}
+
+/* A step that straddles an end of the window counts in proportion. */
+static void saturate(const char *load, uint64_t duration) {
+    uint64_t from = now() + WARM_UP, to = from + duration;
+    double had = 0;
+    for (uint64_t began = now(), ended; began < to; began = ended) {
+        uint64_t time = step(load);
+        ended = now();
+        had += (double)time * minus(least(ended, to), most(began, from)) / (ended - began);
+    }
+    printf("%f\n", had / duration);
+}
+
+int main(int count, char **arguments) {
+    CUcontext context;
+    void *module;
+    OK(cuInit(0));
+    OK(cuDevicePrimaryCtxRetain(&context, 0));
+    OK(cuCtxSetCurrent(context));
+    OK(cuModuleLoadData(&module, "any"));
+    OK(cuModuleGetFunction(&kernel, module, "spin"));
+    OK(cuStreamCreate(&stream, 1));
+    if (count == 2)
+        time_calls();
+    else
+        saturate(arguments[1], atoi(arguments[2]) * SECOND);
+    return 0;
+}

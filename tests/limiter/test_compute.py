@@ -1,0 +1,83 @@
+"""Pacing. Only what no slow machine could fail is asserted: how well shares are kept is for the benchmark to show.
+
+tests/hardware runs these cases on a real GPU too.
+"""
+
+import time
+
+import pytest
+
+from dra_driver.gpu.limiter import ledger
+from dra_driver.gpu.limiter.layout import unpack
+from tests.support import eventually
+
+
+def allowance(rig, share):
+    """In percent. None if it has lapsed."""
+    limits = unpack("share_limits", (rig.files.shares / share / "limits").read_bytes())
+    return limits.allowance.permille / 10 if limits.allowance.until > time.monotonic_ns() else None
+
+
+@pytest.fixture
+def millisecond(rig):
+    """In steps of the kernel."""
+    return rig.steps_per_millisecond()
+
+
+def test_every_way_to_launch_waits_for_its_allowance(rig, millisecond):
+    ways = [(way, "0") for way in ("kernel", "null-stream", "extended", "cooperative", "graph", "passing-stream")]
+    ways += [(way, "1") for way in ("null-stream", "extended", "cooperative", "graph")]
+    tenants = {}
+    for way, per_thread in ways:
+        share = rig.share(request=2, limit=2)
+        tenants[way, per_thread] = share, rig.client(share, CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=per_thread)
+    for (way, _), (_, client) in tenants.items():
+        client.send("launch", 20 * millisecond, 1000, way)
+    for share, _ in tenants.values():
+        eventually(lambda share=share: ledger.activity(rig.files.ledger(share), time.monotonic_ns()).held)
+
+
+def test_time_is_what_counts_and_not_launches(rig, millisecond):
+    """Both have 0.3 s of work, of which a few kernels are queued before any is paid for."""
+    for steps, count in ((5 * millisecond, 60), (millisecond / 10, 3000)):
+        assert rig.client(rig.share(request=25, limit=25)).run(steps, count) > 0.8
+
+
+def test_without_enforcement_there_is_no_thread(rig, millisecond):
+    for limit, threads in ((None, 0), (100, 1)):
+        client = rig.client(rig.share(4096, request=1, limit=limit))
+        client.run(millisecond, 3)
+        eventually(lambda client=client, threads=threads: client.threads().count("gpu-limiter") == threads)
+
+
+def test_a_capture_is_not_spoilt_and_pacing_resumes_after_it(rig, millisecond):
+    client = rig.client(rig.share(request=25, limit=25))
+    assert client.capture_while_busy(20 * millisecond) is None
+    assert client.run(5 * millisecond, 100) > 0.8
+
+
+def test_work_that_does_not_end_cannot_block_launches_for_good(rig, millisecond):
+    client = rig.client(rig.share(request=100, limit=100))
+    assert [client.launch(300_000 * millisecond), client.launch(1, 8), client.is_busy()] == [None, None, True]
+
+
+def test_idle_compute_is_lent_by_qos_and_returns_to_its_owner(rig, millisecond):
+    shares = {
+        "owner": rig.share(request=60, limit=60),
+        "low": rig.share(request=10, limit=100, qos="low"),
+        "high": rig.share(request=10, limit=100, qos="high"),
+    }
+    clients = {name: rig.client(share) for name, share in shares.items()}
+    rig.start_arbiter()
+
+    def allowed(**expected):
+        eventually(lambda: all(abs((allowance(rig, shares[name]) or 0) - part) < 1 for name, part in expected.items()))
+
+    clients["low"].keep_busy(millisecond)
+    allowed(low=100, high=10, owner=60)
+    clients["high"].keep_busy(millisecond)
+    allowed(low=10, high=90, owner=60)
+    clients["owner"].keep_busy(millisecond)
+    allowed(low=10, high=30, owner=60)
+    clients["high"].rest()
+    allowed(low=40, high=10, owner=60)

@@ -1,0 +1,80 @@
+"""The limiter is built without NVIDIA's headers. Here it is held against them."""
+
+import re
+import subprocess
+
+from dra_driver.gpu.limiter.layout import built
+from dra_driver.planning.cdi import LIMITER_LIBRARY
+from tests.support.limiter import SOURCES, compile_c, nvidia_directory
+
+NVIDIAS = ["-DNVIDIA_HEADERS", "-isystem", nvidia_directory("include")]
+
+# Whatever by its name might take or free memory, tell its size, make a context, begin a capture or run work.
+OF_INTEREST = re.compile(
+    r"Alloc(?!ation)|MemFree|Mem(Create|Release|Retain|Map|Unmap|Import|GetInfo)|TotalMem|Array(3D)?(Create|Destroy)"
+    r"|MemPool(Create|Destroy|Trim|Import)|Get\w*MemPool|GraphMemTrim|Ctx(Create|Destroy|Retain|Release|Reset$|Detach)"
+    r"|Launch|Graph(Instantiate|Upload|AddNode|ExecUpdate)|(Begin|End)(Re)?[cC]apture|(Module|Library)Load"
+    r"|Import\w*Memory|IpcOpenMem|(Multicast|LogicalEndpoint)Create"
+)
+EXCUSED = {
+    "They have 32-bit sizes, and work only with the contexts of CUDA 3.1 and before": [
+        *("cuMemAlloc", "cuMemAllocPitch", "cuMemFree", "cuMemGetInfo", "cuDeviceTotalMem"),
+        *("cuArrayCreate", "cuArray3DCreate", "cuCtxCreate"),
+    ],
+    "The memory is the host's": ["cuMemAllocHost", "cuMemAllocHost_v2", "cuMemHostAlloc", "cuMemFreeHost"],
+    "The memory is charged to whoever made it": [
+        *("cuMemImportFromShareableHandle", "cuMemPoolImportFromShareableHandle", "cuMemPoolImportPointer"),
+        *("cuIpcOpenMemHandle", "cuIpcOpenMemHandle_v2", "cuImportExternalMemory"),
+        *("cuMemMapArrayAsync", "cuMemMapArrayAsync_ptsz", "cuMulticastCreate", "cuLogicalEndpointCreate"),
+    ],
+    "A node takes its memory when its graph is uploaded or launched": [
+        *("cuGraphAddMemAllocNode", "cuGraphAddMemFreeNode", "cuGraphAddNode", "cuGraphAddNode_v2"),
+        *("cuGraphAddNode_v3", "cuGraphExecUpdate", "cuGraphExecUpdate_v2"),
+    ],
+    "They only describe a node": ["cuGraphMemAllocNodeGetParams", "cuGraphMemFreeNodeGetParams"],
+    "CUDA does not tell their size, so the context's allowance stands for them": [
+        *("cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary"),
+        *("cuLibraryLoadData", "cuLibraryLoadFromFile", "cuGreenCtxCreate"),
+    ],
+    "They run on the host": [f"cuLaunchHostFunc{each}" for each in ("", "_ptsz", "_v2", "_v2_ptsz")],
+    "They are deprecated, and no runtime uses them": [
+        *("cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"),
+    ],
+}
+
+
+def test_every_function_has_nvidias_signature():
+    command = ["cc", "-fsyntax-only", "-D_GNU_SOURCE", "-Wall", "-Werror", *NVIDIAS]
+    subprocess.run([*command, *SOURCES.glob("*.c")], check=True)
+    wrong = '#include "api.h"\nCUresult cuMemAlloc_v2(CUdeviceptr *, unsigned);'
+    control = subprocess.run(
+        [*command, f"-I{SOURCES}", "-xc", "-"], input=wrong, text=True, capture_output=True, check=False
+    )
+    assert "conflicting types" in control.stderr
+
+
+def test_every_constant_and_layout_is_nvidias(tmp_path):
+    text = (SOURCES / "api.h").read_text().partition("#else")[2]
+    facts = [*re.findall(r"(\w+) = \d+", text), *re.findall(r"#define (\w+)", text)]
+    for names in re.findall(r"^typedef (?!struct|void \w)(?:unsigned long long|\w+) (.*);", text, re.MULTILINE):
+        facts += [f"sizeof({name})" for name in re.findall(r"\w+", names)]
+    for body, struct in re.findall(r"^typedef struct \{(.*?)^\} (\w+);", text, re.DOTALL | re.MULTILINE):
+        members = re.findall(r"(\w+)(?:\[\d+\])?[,;]", body.replace("deviceId, localityDomainId;", ""))
+        facts += [f"offsetof({struct}, {each})" for each in members if not each.startswith("unread")]
+        facts.append(f"sizeof({struct})")
+    assert len(facts) > 90
+    lines = "".join(f'printf("{fact} %zu\\n", (size_t){fact});' for fact in facts)
+    (source := tmp_path / "facts.c").write_text(f'#include <stdio.h>\n#include "api.h"\nint main(void) {{ {lines} }}')
+    ours, theirs = (subprocess.check_output(compile_c(tmp_path / "facts", source, *flags)) for flags in ([], NVIDIAS))
+    assert ours.splitlines() == theirs.splitlines()
+
+
+def test_each_allocation_and_launch_is_wrapped_or_excused_by_name():
+    header = subprocess.check_output(["cc", "-E", *NVIDIAS, SOURCES / "api.h"], text=True)
+    declared = set(re.findall(r"\b(?:CUresult|nvmlReturn_t)\s+((?:cu|nvml)\w+)\s*\(", header))
+    exported = subprocess.check_output(["nm", "-D", "--defined-only", built(LIMITER_LIBRARY)], text=True)
+    wrapped = set(re.findall(r" T (\w+)", exported)) - {"dlsym", "__asan_default_options"}
+    excused = {name for names in EXCUSED.values() for name in names}
+    assert wrapped <= declared
+    assert {name for name in declared if name.startswith("cu") and OF_INTEREST.search(name)} - wrapped == excused
+    assert {f"{name}_ptsz" for name in wrapped} & declared <= wrapped

@@ -1,0 +1,142 @@
+"""Memory limits, through NVIDIA's bindings. tests/hardware runs these cases on a real GPU too."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support import eventually
+from tests.support.limiter import OUT_OF_MEMORY
+
+GIB = 1024
+POINTERS = ["plain", "pitched", "managed", "async", "async-on-null-stream", "own-pool", "default-pool"]
+OTHERS = ["array", "array-3d", "mipmaps", "physical", "mapped", "retained", "graph-node", "captured", "uploaded"]
+
+
+@pytest.mark.parametrize("per_thread_streams", ["0", "1"])
+def test_every_way_to_take_memory_counts_and_gives_it_back(rig, per_thread_streams):
+    share = rig.share(4 * GIB)
+    client = rig.client(share, CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=per_thread_streams)
+    for way in POINTERS + OTHERS:
+        assert client.take(5 * GIB, way) == OUT_OF_MEMORY, way
+        assert rig.used_mib(share) == rig.context_mib, way
+        assert client.take(3 * GIB, way) is None, way
+        assert 3 * GIB <= rig.used_mib(share) - rig.context_mib <= 3 * GIB + 64, way
+        assert rig.taken_mib() <= 4 * GIB, way
+        assert rig.taken_mib() >= 3 * GIB or way == "managed", way  # which stays on the host until it is used
+        if way != "uploaded":  # which is only cached until it is launched
+            assert [client.take(GIB, second) for second in ("plain", way)] == [OUT_OF_MEMORY] * 2, way
+            assert rig.taken_mib() <= 4 * GIB, way
+        assert client.free() is None, way
+        assert rig.used_mib(share) == rig.context_mib, way
+
+
+def test_the_limit_is_the_claims_and_neighbours_are_untouched(rig):
+    small, large = rig.share(4 * GIB), rig.share(12 * GIB)
+    first, second, neighbour = rig.client(small), rig.client(small), rig.client(large)
+    assert first.take(2 * GIB + 512) is None
+    assert second.take(2 * GIB + 512) == OUT_OF_MEMORY
+    assert neighbour.take(10 * GIB) is None
+    first.free()
+    assert second.take(2 * GIB + 512) is None
+
+
+def test_processes_that_race_get_exactly_the_limit_between_them(rig):
+    share = rig.share(8 * GIB)
+    clients = [rig.client(share) for _ in range(3)]
+    for client in clients:
+        client.send("fill", 2)
+    assert sum(client.receive() for client in clients) == 8 * GIB - 3 * rig.context_mib
+
+
+def test_a_killed_processs_memory_returns_though_its_child_lives(rig):
+    share = rig.share(4 * GIB)
+    victim, survivor = rig.client(share), rig.client(share)
+    assert victim.take(2 * GIB) is None
+    child = victim.fork_sleeper()
+    rig.callback(os.kill, child, signal.SIGKILL)
+    assert survivor.take(2 * GIB) == OUT_OF_MEMORY
+    victim.kill()
+    eventually(lambda: rig.used_mib(share) == rig.context_mib)
+    assert survivor.take(3 * GIB) is None
+
+
+def test_memory_still_counts_when_the_program_closes_the_ledger(rig):
+    share = rig.share(4 * GIB)
+    careless, other = rig.client(share), rig.client(share)
+    assert careless.take(2 * GIB) is None
+    assert len(careless.close_descriptors_of("/ledger")) == 1
+    assert other.take(2 * GIB) == OUT_OF_MEMORY
+
+
+def test_cuda_and_nvml_give_the_share_as_the_size_of_the_gpu(rig):
+    share = rig.share(4 * GIB)
+    client, onlooker = rig.client(share), rig.client(share, start=False)
+    client.take(GIB)
+    used = GIB + rig.context_mib
+    assert client.memory() == {"free": 4 * GIB - used, "total": 4 * GIB, "size": 4 * GIB}
+    assert onlooker.nvml_memory(rig.uuids[0]) == [{"total": 4 * GIB, "used": used, "free": 4 * GIB - used}] * 2
+    assert client.take(4 * GIB - used) is None
+    assert client.memory()["free"] == 0
+
+
+def test_contexts_cost_their_allowance_and_take_their_memory_with_them(rig):
+    share = rig.share(3 * GIB + 2 * rig.context_mib)
+    client = rig.client(share)
+    assert [client.take(GIB), client.new_context(), client.take(GIB), client.take(GIB, "physical")] == [None] * 4
+    assert client.new_context() == OUT_OF_MEMORY
+    assert rig.client(share, start=False).start() == OUT_OF_MEMORY
+    assert client.end_context() is None
+    assert rig.used_mib(share) == 2 * GIB + rig.context_mib
+    assert client.end_primary("Release") is None
+    assert rig.used_mib(share) == GIB
+    assert [client.start(), client.take(GIB, "array"), client.end_primary("Reset")] == [None] * 3
+    assert rig.used_mib(share) == GIB
+
+
+def test_what_a_pool_caches_counts_until_its_own_process_needs_it(rig):
+    share = rig.share(4 * GIB)
+    client, other = rig.client(share), rig.client(share)
+    client.cache_freed_memory()
+    for _ in range(3):
+        assert [client.take(2 * GIB, "async"), client.free()] == [None, None]
+    assert other.take(2 * GIB) == OUT_OF_MEMORY
+    assert client.take(2 * GIB + 512) is None
+    assert rig.taken_mib() <= 4 * GIB
+
+
+def test_memory_freed_on_a_busy_stream_serves_another_without_passing_the_limit(rig):
+    client = rig.client(rig.share(4 * GIB))
+    assert [client.take(3 * GIB, "async"), client.free_behind_work(1e8), client.take(3 * GIB, "async")] == [None] * 3
+    assert rig.taken_mib() <= 4 * GIB
+
+
+def test_a_graph_is_charged_only_what_it_holds_at_once(rig):
+    client = rig.client(rig.share(4 * GIB))
+    assert client.run_graph_that_reuses(3 * GIB, 4) is None
+    assert client.run_graph_that_reuses(5 * GIB, 1) == OUT_OF_MEMORY
+
+
+def test_host_memory_is_not_counted(rig):
+    share = rig.share(GIB)
+    assert rig.client(share).take(GIB, "on-host") is None
+    assert rig.used_mib(share) == rig.context_mib
+
+
+def test_a_share_that_books_no_memory_is_counted_but_not_limited(rig):
+    share = rig.share()
+    client = rig.client(share)
+    assert client.take(10 * GIB) is None
+    assert rig.used_mib(share) == 10 * GIB + rig.context_mib
+    assert client.memory()["total"] == rig.client().memory()["total"]
+
+
+def test_claims_on_one_gpu_add_up_and_each_keeps_its_own_limit(rig):
+    one, two = rig.share(4 * GIB), rig.share(4 * GIB)
+    both = rig.client(one, two)
+    assert both.memory()["total"] == 8 * GIB
+    assert [both.take(9 * GIB), both.take(7 * GIB)] == [OUT_OF_MEMORY, None]
+    used = [rig.used_mib(one), rig.used_mib(two)]
+    assert (max(used), sum(used)) == (4 * GIB, 7 * GIB + rig.context_mib)
+    both.free()
+    assert rig.used_mib(one) + rig.used_mib(two) == rig.context_mib
