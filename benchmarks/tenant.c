@@ -14,7 +14,7 @@
 #define OK(call) assert((call) == CUDA_SUCCESS)
 #define WARM_UP (2 * SECOND)
 
-CUresult cuInit(unsigned), cuStreamCreate(CUstream *, unsigned);
+CUresult cuInit(unsigned), cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned);
 CUresult cuModuleLoadData(void **, const void *), cuModuleGetFunction(CUfunction *, void *, const char *);
 
 static CUfunction kernel;

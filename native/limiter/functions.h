@@ -84,7 +84,6 @@
     F(cuDeviceGetGraphMemAttribute, (CUdevice, CUgraphMem_attribute, void *))    \
     F(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *))                 \
     F(cuCtxGetCurrent, (CUcontext *))                                            \
-    F(cuCtxSetCurrent, (CUcontext))                                              \
     F(cuCtxPushCurrent_v2, (CUcontext))                                          \
     F(cuCtxPopCurrent_v2, (CUcontext *))                                         \
     F(cuCtxGetDevice, (CUdevice *))                                              \

@@ -73,8 +73,12 @@ static bool is_busy(const struct lane *lane) {
         return lane_mark_is_pending(lane);
     /* Another thread's own stream has no name here, but the legacy stream waits for it. */
     CUstream stream = lane->stream == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : lane->stream;
-    return REAL(cuCtxSetCurrent)(lane->context) == CUDA_SUCCESS && !is_capturing(stream) &&
-           REAL(cuStreamQuery)(stream) == CUDA_ERROR_NOT_READY;
+    CUcontext popped;
+    if (REAL(cuCtxPushCurrent_v2)(lane->context) != CUDA_SUCCESS)
+        return false;
+    bool busy = !is_capturing(stream) && REAL(cuStreamQuery)(stream) == CUDA_ERROR_NOT_READY;
+    REAL(cuCtxPopCurrent_v2)(&popped);
+    return busy;
 }
 
 bool lanes_are_busy(struct pacer *pacer) {
@@ -88,6 +92,5 @@ bool lanes_are_busy(struct pacer *pacer) {
         else
             drop(pacer, link);
     }
-    REAL(cuCtxSetCurrent)(NULL);
     return busy;
 }

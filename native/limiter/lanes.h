@@ -23,5 +23,4 @@ void lane_mark(struct lane *lane);
 bool lane_mark_is_pending(const struct lane *lane);
 void lanes_retire_stream(struct pacer *pacer, CUstream stream);
 void lanes_drop_all(struct pacer *pacer);
-/* Changes the calling thread's context. */
 bool lanes_are_busy(struct pacer *pacer);

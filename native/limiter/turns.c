@@ -15,14 +15,6 @@ static void note(struct turns *turns, uint64_t work, uint64_t time) {
     turns->lane = NULL;
 }
 
-static bool is_idle(struct pacer *pacer) {
-    CUcontext current = NULL;
-    REAL(cuCtxGetCurrent)(&current);
-    bool busy = lanes_are_busy(pacer);
-    REAL(cuCtxSetCurrent)(current);
-    return !busy;
-}
-
 void turns_before_launch(struct pacer *pacer, struct lane *lane, uint64_t time) {
     struct turns *turns = &pacer->turns;
     bool has_waited = turns->has_waited;
@@ -31,7 +23,7 @@ void turns_before_launch(struct pacer *pacer, struct lane *lane, uint64_t time) 
         note(turns, TIME_SLICE, time);
     if (turns->lane || !has_waited || time < turns->noted_at + BETWEEN_TIMINGS)
         return;
-    if (is_idle(pacer) && lane_record(lane, &lane->began, CU_EVENT_DEFAULT)) {
+    if (!lanes_are_busy(pacer) && lane_record(lane, &lane->began, CU_EVENT_DEFAULT)) {
         turns->lane = lane;
         turns->began_at = time;
         turns->ended = false;

@@ -50,6 +50,10 @@ def test_without_enforcement_there_is_no_thread(rig, millisecond):
         eventually(lambda client=client, threads=threads: client.threads().count("gpu-limiter") == threads)
 
 
+def test_the_programs_stack_of_contexts_is_left_as_it_was(rig):
+    assert rig.client(rig.share(request=100, limit=100)).context_stack_after_running() == 2
+
+
 def test_a_capture_is_not_spoilt_and_pacing_resumes_after_it(rig, millisecond):
     client = rig.client(rig.share(request=25, limit=25))
     assert client.capture_while_busy(20 * millisecond) is None

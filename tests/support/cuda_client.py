@@ -300,6 +300,19 @@ def run(steps, count=1, way="kernel"):
     return time.monotonic() - began
 
 
+def context_stack_after_running():
+    """Its depth, with one context pushed on another."""
+    ok(cu.cuCtxPushCurrent(ok(cu.cuCtxGetCurrent())))
+    for _ in range(3):
+        run(1)
+        time.sleep(0.02)
+    depth = 0
+    while int(ok(cu.cuCtxGetCurrent())):
+        ok(cu.cuCtxPopCurrent())
+        depth += 1
+    return depth
+
+
 def is_busy():
     return cu.cuStreamQuery(state["stream"])[0] == cu.CUresult.CUDA_ERROR_NOT_READY
 

@@ -8,7 +8,7 @@
 #include "functions.h"
 
 #define SIZE ((size_t)3 << 30)
-CUresult cuInit(unsigned);
+CUresult cuInit(unsigned), cuCtxSetCurrent(CUcontext);
 
 static void start(void) {
     CUcontext context;

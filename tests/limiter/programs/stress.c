@@ -11,7 +11,7 @@
 #define OK(call) assert((call) == CUDA_SUCCESS)
 #define FITS(call) fits(call, #call)
 
-CUresult cuInit(unsigned), cuStreamCreate(CUstream *, unsigned), cuGraphDestroy(CUgraph);
+CUresult cuInit(unsigned), cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned), cuGraphDestroy(CUgraph);
 CUresult cuModuleLoadData(void **, const void *), cuModuleGetFunction(CUfunction *, void *, const char *);
 CUresult cuMemAddressReserve(CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long);
 
