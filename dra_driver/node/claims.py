@@ -68,6 +68,7 @@ class Claims:
                 remove_spec(self.settings, uid)
                 if error := self.converger.release(uid, uuids):
                     raise error
+                self.specs.forget_unrecorded(uid)
         self.on_release()
 
     def _fetch(self, namespace: str, name: str, uid: str) -> Claim:

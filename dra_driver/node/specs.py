@@ -83,6 +83,12 @@ class Specs:
             if use.bounds:
                 self._limiter.remove(cdi_name(uid, use.label))
 
+    def forget_unrecorded(self, uid: str) -> None:
+        """For a claim whose record has been deleted."""
+        for name in self._limiter.names():
+            if name.startswith(cdi_name(uid, "gpu-")):
+                self._limiter.remove(name)
+
     def _provide_limiter(self, uid: str, holding: Holding, use: Use) -> LimiterMounts | None:
         if not use.bounds:
             return None

@@ -19,7 +19,7 @@ struct pacer {
     pthread_mutex_t mutex;
     struct lane *lanes;
     struct turns turns;
-    bool has_sampler;
+    bool has_sampler, sampling;
     int awake; /* a futex: 0 while the sampler sleeps, and 2 after a launch that it has not seen */
 };
 
@@ -29,7 +29,8 @@ struct gpu {
     const char *uuid;
     struct account *accounts; /* none, so that nothing fits, if they are unusable */
     uint64_t memory_limit, context_memory;
-    bool joined, paced, has_primary_context;
+    bool joined, paced, has_primary_context, has_explained;
+    int primary_references;
     struct pacer pacer;
 };
 
@@ -42,7 +43,7 @@ struct books {
     struct gpu *gpus;
     bool has_unreadable_share;
     struct gpu *devices[KNOWN_DEVICES]; /* by CUDA's number */
-    struct table contexts, pointers, arrays, mipmaps, handles, mappings, graphs;
+    struct table contexts, pointers, arrays, mipmaps, handles, mappings, graphs, captures;
     struct pool *pools;
     bool pools_have_slack, has_graphs;
     int pauses; /* while there are any, streams and events are left alone */

@@ -57,6 +57,13 @@ void budget_force(struct gpu *gpu, uint64_t bytes) {
         account_hold(gpu->accounts, plus(gpu->accounts->held, bytes));
 }
 
+bool budget_is_overdrawn(struct gpu *gpu) {
+    uint64_t used = 0;
+    for (const struct account *account = gpu->accounts; account; account = account->next)
+        used = plus(used, account_memory_used(account));
+    return used > gpu->memory_limit && budget_used(gpu) > gpu->memory_limit;
+}
+
 void budget_return(struct gpu *gpu, uint64_t bytes) {
     for (struct account *account = gpu->accounts; account && bytes; account = account->next) {
         uint64_t part = least(bytes, account->held);

@@ -6,5 +6,6 @@
 bool budget_take(struct gpu *gpu, uint64_t bytes);
 /* For memory that CUDA has taken already, whether it fits or not. */
 void budget_force(struct gpu *gpu, uint64_t bytes);
+bool budget_is_overdrawn(struct gpu *gpu);
 void budget_return(struct gpu *gpu, uint64_t bytes);
 uint64_t budget_used(struct gpu *gpu);

@@ -1,19 +1,44 @@
 /* Pacing pauses for as long as any stream captures, since others can join a capture unseen. */
+#include <stdlib.h>
+
 #include "pacing.h"
 
-/* The stream's state decides, since a call that fails may still end a capture. */
-#define BEGIN(stream, call)                              \
-    pause_pacing();                                      \
-    CUresult status = call;                              \
-    if (status != CUDA_SUCCESS || !is_capturing(stream)) \
-        resume_pacing();                                 \
-    return status
+static CUresult begun(CUresult status, CUstream stream) {
+    struct entry *capture = status == CUDA_SUCCESS && is_capturing(stream) ? malloc(sizeof *capture) : NULL;
+    if (!capture) {
+        resume_pacing();
+        return status;
+    }
+    capture->key = (uintptr_t)stream;
+    lock_books();
+    table_add(&books.captures, capture);
+    unlock_books();
+    return status;
+}
 
+static struct entry *capture_begun_on(CUstream stream) {
+    lock_books();
+    struct entry *capture = table_take(&books.captures, (uintptr_t)stream);
+    unlock_books();
+    return capture;
+}
+
+static void end(struct entry *capture) {
+    if (capture)
+        resume_pacing();
+    free(capture);
+}
+
+#define BEGIN(stream, call) \
+    pause_pacing();         \
+    return begun(call, stream)
+
+/* The stream's state decides, since a call that fails may still end a capture. */
 #define END(stream, call)                  \
     bool captured = is_capturing(stream);  \
     CUresult status = call;                \
     if (captured && !is_capturing(stream)) \
-        resume_pacing();                   \
+        end(capture_begun_on(stream));     \
     return status
 
 #define CAPTURES(twin, named)                                                                                          \
@@ -44,12 +69,15 @@
 CAPTURES(, legacy)
 CAPTURES(_ptsz, per_thread)
 
-CUresult cuStreamDestroy(CUstream stream) {
+static CUresult destroy(CUresult (*real)(CUstream), CUstream stream) {
+    if ((uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD)
+        return real(stream);
     forget_stream(stream);
-    return REAL(cuStreamDestroy)(stream);
+    struct entry *capture = capture_begun_on(stream);
+    CUresult status = real(stream);
+    end(capture);
+    return status;
 }
 
-CUresult cuStreamDestroy_v2(CUstream stream) {
-    forget_stream(stream);
-    return REAL(cuStreamDestroy_v2)(stream);
-}
+CUresult cuStreamDestroy(CUstream stream) { return destroy(REAL(cuStreamDestroy), stream); }
+CUresult cuStreamDestroy_v2(CUstream stream) { return destroy(REAL(cuStreamDestroy_v2), stream); }

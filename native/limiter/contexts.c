@@ -3,12 +3,14 @@
 #include "holdings.h"
 #include "pacing.h"
 
-#define CREATE(name, ...)                                    \
-    struct gpu *gpu = gpu_of_device(device);                 \
-    struct holding *holding;                                 \
-    if (!hold(gpu, gpu ? gpu->context_memory : 0, &holding)) \
-        return CUDA_ERROR_OUT_OF_MEMORY;                     \
-    CUresult status = REAL(name)(context, __VA_ARGS__);      \
+#define CREATE(name, ...)                                      \
+    struct gpu *gpu = gpu_of_device(device);                   \
+    struct holding *holding;                                   \
+    if (!hold(gpu, gpu ? gpu->context_memory : 0, &holding)) { \
+        explain_refused_context(gpu);                          \
+        return CUDA_ERROR_OUT_OF_MEMORY;                       \
+    }                                                          \
+    CUresult status = REAL(name)(context, __VA_ARGS__);        \
     return keep(&books.contexts, holding, status, status == CUDA_SUCCESS ? (uintptr_t)*context : 0)
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) { CREATE(cuCtxCreate_v2, flags, device); }
@@ -76,27 +78,36 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     bool fits = charge_primary_context(gpu);
     unlock_books();
     CUresult status = fits ? REAL(cuDevicePrimaryCtxRetain)(context, device) : CUDA_ERROR_OUT_OF_MEMORY;
+    lock_books();
+    gpu->primary_references += status == CUDA_SUCCESS;
+    unlock_books();
     if (status != CUDA_SUCCESS)
         see_if_primary_ended(gpu, device);
     return status;
 }
 
-static CUresult end_primary(CUresult (*end)(CUdevice), CUdevice device) {
+/* Its streams stay under watch if the program is known to hold another reference. */
+static CUresult end_primary(CUresult (*end)(CUdevice), CUdevice device, bool resets) {
     struct gpu *gpu = gpu_of_device(device);
     if (!gpu)
         return end(device);
+    lock_books();
+    gpu->primary_references = resets || !gpu->primary_references ? 0 : gpu->primary_references - 1;
+    bool survives = gpu->primary_references;
+    unlock_books();
     pause_pacing();
-    forget_lanes(gpu);
+    if (!survives)
+        forget_lanes(gpu);
     CUresult status = end(device);
     resume_pacing();
     see_if_primary_ended(gpu, device);
     return status;
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return end_primary(REAL(cuDevicePrimaryCtxRelease), device); }
-CUresult cuDevicePrimaryCtxReset(CUdevice device) { return end_primary(REAL(cuDevicePrimaryCtxReset), device); }
-CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) { return end_primary(REAL(cuDevicePrimaryCtxReset_v2), device); }
+#define END_PRIMARY(name, resets) \
+    CUresult name(CUdevice device) { return end_primary(REAL(name), device, resets); }
 
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
-    return end_primary(REAL(cuDevicePrimaryCtxRelease_v2), device);
-}
+END_PRIMARY(cuDevicePrimaryCtxRelease, false)
+END_PRIMARY(cuDevicePrimaryCtxRelease_v2, false)
+END_PRIMARY(cuDevicePrimaryCtxReset, true)
+END_PRIMARY(cuDevicePrimaryCtxReset_v2, true)

@@ -1,11 +1,22 @@
 #include "holdings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "budget.h"
 
+/* The program has allocated nothing yet, so the error alone would be a riddle. */
+void explain_refused_context(struct gpu *gpu) {
+    if (!__atomic_exchange_n(&gpu->has_explained, true, __ATOMIC_RELAXED))
+        fprintf(stderr,
+                "gpu-dra-driver: a CUDA context counts as %lu MiB, for which this share of %lu MiB has no room\n",
+                gpu->context_memory >> 20, gpu->memory_limit >> 20);
+}
+
 bool charge_primary_context(struct gpu *gpu) {
-    return gpu->has_primary_context = gpu->has_primary_context || charge(gpu, gpu->context_memory);
+    if (!gpu->has_primary_context && !(gpu->has_primary_context = charge(gpu, gpu->context_memory)))
+        explain_refused_context(gpu);
+    return gpu->has_primary_context;
 }
 
 /* Any context that the program did not make is the primary one or a green context, which is a part of it. */

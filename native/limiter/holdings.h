@@ -24,6 +24,7 @@ CUresult keep(struct table *table, struct holding *holding, CUresult status, uin
 struct holding *withdraw(struct table *table, uint64_t key);
 /* Gives it back if CUDA's `status` is success, and files it again otherwise. */
 CUresult release(struct table *table, struct holding *holding, CUresult status);
+void explain_refused_context(struct gpu *gpu);
 
 /* For callers that hold the books. */
 void give_back(struct holding *holding);

@@ -94,3 +94,10 @@ bool lanes_are_busy(struct pacer *pacer) {
     }
     return busy;
 }
+
+bool lanes_were_busy(const struct pacer *pacer) {
+    const struct lane *lane = pacer->lanes;
+    while (lane && !lane->active)
+        lane = lane->next;
+    return lane != NULL;
+}

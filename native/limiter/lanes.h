@@ -24,3 +24,5 @@ bool lane_mark_is_pending(const struct lane *lane);
 void lanes_retire_stream(struct pacer *pacer, CUstream stream);
 void lanes_drop_all(struct pacer *pacer);
 bool lanes_are_busy(struct pacer *pacer);
+/* Without asking CUDA. */
+bool lanes_were_busy(const struct pacer *pacer);

@@ -99,8 +99,9 @@ void after_launch(const struct launch *launch) {
 
 void before_waiting(void) { EACH_PACER(each, turns_before_waiting(&each->pacer)); }
 
-/* Passing through each lock waits out whoever has not seen the pause. */
+/* A last look shows the sampler what is still running. Passing through each lock waits out whoever missed the pause. */
 void pause_pacing(void) {
+    EACH_PACER(each, if (!PEEK(books.pauses)) lanes_are_busy(&each->pacer));
     __atomic_add_fetch(&books.pauses, 1, __ATOMIC_SEQ_CST);
     EACH_PACER(each, );
 }
@@ -109,7 +110,4 @@ void resume_pacing(void) { __atomic_sub_fetch(&books.pauses, 1, __ATOMIC_SEQ_CST
 
 void forget_lanes(struct gpu *gpu) { EACH_PACER(each, if (!gpu || each == gpu) lanes_drop_all(&each->pacer)); }
 
-void forget_stream(CUstream stream) {
-    if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
-        EACH_PACER(each, lanes_retire_stream(&each->pacer, stream));
-}
+void forget_stream(CUstream stream) { EACH_PACER(each, lanes_retire_stream(&each->pacer, stream)); }

@@ -5,6 +5,8 @@
 #include "amounts.h"
 #include "budget.h"
 
+#define LONGEST_WAIT (2 * SECOND) /* for earlier frees, whose streams may be waiting for this very thread */
+
 /* Called in pairs, around what would otherwise spoil a capture in any thread. */
 static void swap_capture_mode(CUstreamCaptureMode *mode) { REAL(cuThreadExchangeStreamCaptureMode)(mode); }
 
@@ -23,14 +25,14 @@ static uint64_t reserved_by(const struct pool *pool) {
 void pools_settle(void) {
     bool slack = false;
     for (struct pool **link = &books.pools, *pool; (pool = *link);) {
-        uint64_t reserved = reserved_by(pool);
+        uint64_t reserved = pool->draws ? least(reserved_by(pool), pool->charged) : reserved_by(pool);
         if (reserved > pool->charged)
             budget_force(pool->gpu, reserved - pool->charged);
         else
             budget_return(pool->gpu, pool->charged - reserved);
         pool->charged = reserved;
         slack |= pool->handle && reserved > pool->in_use;
-        if (pool->destroyed && !pool->in_use) {
+        if (pool->destroyed && !pool->in_use && !pool->draws) {
             *link = pool->next;
             free(pool);
         } else {
@@ -96,14 +98,20 @@ static bool cover(struct pool *pool, uint64_t bytes) {
     return true;
 }
 
+/* What a pool has been left with beyond the limit is not for use. */
+static bool has_room(struct pool *pool, uint64_t bytes) {
+    return !budget_is_overdrawn(pool->gpu) && cover(pool, plus(pool->in_use, bytes));
+}
+
 static bool set_aside(struct pool *pool, uint64_t bytes) {
     lock_books();
-    bool fits = cover(pool, plus(pool->in_use, bytes));
+    bool fits = has_room(pool, bytes);
     if (!fits) {
         trim(pool->gpu);
-        fits = cover(pool, plus(pool->in_use, bytes));
+        fits = has_room(pool, bytes);
     }
     pool->in_use += fits ? bytes : 0;
+    pool->draws += fits;
     unlock_books();
     return fits;
 }
@@ -116,36 +124,50 @@ void pool_put_back(struct pool *pool, uint64_t bytes) {
         POKE(books.pools_have_slack, true);
 }
 
-/* Freed memory can be given up only once the work before the free has ended. */
-static void wait_for_frees(CUstream stream) {
+/* Freed memory can be given up only once the host has seen the work before the free end. */
+static void wait_for_stream(CUstream stream, uint64_t deadline) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     swap_capture_mode(&mode);
-    REAL(cuStreamSynchronize)(stream);
-    if (!PEEK(books.pauses))
-        REAL(cuCtxSynchronize)();
+    CUresult status;
+    while ((status = REAL(cuStreamQuery)(stream)) == CUDA_ERROR_NOT_READY && now() < deadline)
+        doze(MILLISECOND);
+    if (status == CUDA_SUCCESS)
+        REAL(cuStreamSynchronize)(stream);
     swap_capture_mode(&mode);
+}
+
+/* Whether the pool still has that much in reserve, which work on other streams has yet to free. */
+static bool take_back(struct pool *pool, uint64_t bytes) {
+    lock_books();
+    pool->draws--;
+    pool->in_use -= bytes;
+    trim(pool->gpu);
+    bool may_come_free = minus(pool->charged, pool->in_use) >= bytes;
+    unlock_books();
+    return may_come_free;
 }
 
 /* Only afterwards does it show whether CUDA could use what the pool had, or made it grow. */
 CUresult pool_draw(struct pool *pool, const struct draw *draw) {
-    struct gpu *gpu = pool->gpu;
-    for (int attempt = 0; attempt < 2 && set_aside(pool, draw->bytes); attempt++) {
+    for (uint64_t pause = 0, deadline = 0; set_aside(pool, draw->bytes); pause = 2 * pause + 10 * MILLISECOND) {
         CUresult status = draw->make(draw);
         lock_books();
         bool fits = status == CUDA_SUCCESS && cover(pool, reserved_by(pool));
+        pool->draws -= fits;
         unlock_books();
         if (fits)
             return status;
+        deadline = deadline ? deadline : now() + LONGEST_WAIT;
         if (status == CUDA_SUCCESS && draw->unmake)
             draw->unmake(draw);
         if (status == CUDA_SUCCESS)
-            wait_for_frees(draw->stream);
-        lock_books();
-        pool_put_back(pool, draw->bytes);
-        trim(gpu);
-        unlock_books();
+            wait_for_stream(draw->stream, deadline);
+        bool may_come_free = take_back(pool, draw->bytes);
         if (status != CUDA_SUCCESS)
             return status;
+        if (now() >= deadline || (pause && !may_come_free))
+            break;
+        doze(least(pause, minus(deadline, now())));
     }
     return CUDA_ERROR_OUT_OF_MEMORY;
 }

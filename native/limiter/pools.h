@@ -12,6 +12,7 @@ struct pool {
     CUdevice device;
     struct gpu *gpu;
     uint64_t in_use, charged;
+    unsigned draws; /* under way, each of which will see whether the pool's growth fits */
     bool destroyed;
 };
 

@@ -11,7 +11,6 @@
 
 #include "amounts.h"
 #include "lanes.h"
-#include "pacing.h"
 #include "turns.h"
 
 /* If it slept whenever the GPU did, each launch would wake it, and short work would end before its first look. */
@@ -33,15 +32,20 @@ const struct account *least_indebted(const struct gpu *gpu, uint64_t time) {
 static void sample(struct gpu *gpu) {
     struct pacer *pacer = &gpu->pacer;
     bool idle = false;
-    for (uint64_t last = now(), busy_at = last, time; !idle; last = time) {
+    for (uint64_t last = now(), busy_at = last, known_at = last, time; !idle; last = time) {
         doze(SHARE_TICK_NS);
         pthread_mutex_lock(&pacer->mutex);
-        bool paused = PEEK(books.pauses), busy = !paused && lanes_are_busy(pacer);
+        __atomic_store_n(&pacer->sampling, true, __ATOMIC_SEQ_CST);
+        bool paused = __atomic_load_n(&books.pauses, __ATOMIC_SEQ_CST), launched = PEEK(pacer->awake) > 1;
+        known_at = !paused || launched ? last : known_at;
+        /* What was running when a pause began is taken to go on for a while. */
+        bool busy = paused ? last - known_at < LONGEST_SAMPLE && lanes_were_busy(pacer) : lanes_are_busy(pacer);
         time = now();
         unsigned turn = paused ? SHARE_WHOLE_TURN : turns_length(pacer, time);
-        busy_at = busy || paused || PEEK(pacer->awake) > 1 ? time : busy_at;
+        busy_at = busy || paused || launched ? time : busy_at;
         idle = time - busy_at > LINGER;
         POKE(pacer->awake, !idle);
+        POKE(pacer->sampling, false);
         pthread_mutex_unlock(&pacer->mutex);
         if (busy)
             account_spend(least_indebted(gpu, time), most(last, minus(time, LONGEST_SAMPLE)), time, turn);
@@ -60,13 +64,22 @@ static void *run(void *argument) {
     return NULL;
 }
 
+/* Takes no lock, since a signal handler that calls exit may have interrupted the holder. */
+static void stop_sampling(void) {
+    __atomic_add_fetch(&books.pauses, 1, __ATOMIC_SEQ_CST);
+    uint64_t deadline = now() + SECOND;
+    for (const struct gpu *gpu = PEEK(books.pacing) == PACING_ON ? books.gpus : NULL; gpu; gpu = gpu->next)
+        while (__atomic_load_n(&gpu->pacer.sampling, __ATOMIC_SEQ_CST) && now() < deadline)
+            doze(SHARE_TICK_NS);
+}
+
 void sampler_prepare(void) {
     if (PEEK(create_thread))
         return;
     /* Before glibc 2.34 it is in libpthread, which libcuda has loaded. */
     POKE(create_thread, beside_cuda("pthread_create"));
     /* Handlers run last first, so this one comes before CUDA takes itself apart. */
-    atexit(pause_pacing);
+    atexit(stop_sampling);
 }
 
 /* The program's signals are not for this thread. */

@@ -26,6 +26,7 @@ def millisecond(rig):
 
 def test_every_way_to_launch_waits_for_its_allowance(rig, millisecond):
     ways = [(way, "0") for way in ("kernel", "null-stream", "extended", "cooperative", "graph", "passing-stream")]
+    ways += [(way, "0") for way in ("between-references", "after-abandoned-capture", "before-slow-capture")]
     ways += [(way, "1") for way in ("null-stream", "extended", "cooperative", "graph")]
     tenants = {}
     for way, per_thread in ways:

@@ -51,6 +51,11 @@ def test_a_share_whose_files_are_unusable_gets_no_memory_and_is_told_why(rig, ca
     assert f"gpu-dra-driver: cannot use {rig.directory}" in capfd.readouterr().err
 
 
+def test_a_share_too_small_for_a_context_says_so(rig, capfd):
+    assert rig.client(rig.share(256), start=False).start() == OUT_OF_MEMORY
+    assert "a CUDA context counts as 320 MiB, for which this share of 256 MiB has no room" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("size", [0, 100, 20000])
 def test_the_limit_holds_after_anything_was_left_in_the_ledger(rig, size):
     share = rig.share(4 * GIB, request=50, limit=50)

@@ -14,7 +14,7 @@ OF_INTEREST = re.compile(
     r"Alloc(?!ation)|MemFree|Mem(Create|Release|Retain|Map|Unmap|Import|GetInfo)|TotalMem|Array(3D)?(Create|Destroy)"
     r"|MemPool(Create|Destroy|Trim|Import)|Get\w*MemPool|GraphMemTrim|Ctx(Create|Destroy|Retain|Release|Reset$|Detach)"
     r"|Launch|Graph(Instantiate|Upload|AddNode|ExecUpdate)|(Begin|End)(Re)?[cC]apture|(Module|Library)Load"
-    r"|Import\w*Memory|IpcOpenMem|(Multicast|LogicalEndpoint)Create"
+    r"|Import\w*Memory|IpcOpenMem|(Multicast|LogicalEndpoint)Create|CtxSetLimit"
 )
 EXCUSED = {
     "They have 32-bit sizes, and work only with the contexts of CUDA 3.1 and before": [
@@ -32,9 +32,9 @@ EXCUSED = {
         *("cuGraphAddNode_v3", "cuGraphExecUpdate", "cuGraphExecUpdate_v2"),
     ],
     "They only describe a node": ["cuGraphMemAllocNodeGetParams", "cuGraphMemFreeNodeGetParams"],
-    "CUDA does not tell their size, so the context's allowance stands for them": [
+    "CUDA does not tell what they take or when, so the context's allowance stands for them": [
         *("cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary"),
-        *("cuLibraryLoadData", "cuLibraryLoadFromFile", "cuGreenCtxCreate"),
+        *("cuLibraryLoadData", "cuLibraryLoadFromFile", "cuGreenCtxCreate", "cuCtxSetLimit"),
     ],
     "They run on the host": [f"cuLaunchHostFunc{each}" for each in ("", "_ptsz", "_v2", "_v2_ptsz")],
     "They are deprecated, and no runtime uses them": [

@@ -107,8 +107,21 @@ def test_what_a_pool_caches_counts_until_its_own_process_needs_it(rig):
 
 def test_memory_freed_on_a_busy_stream_serves_another_without_passing_the_limit(rig):
     client = rig.client(rig.share(4 * GIB))
-    assert [client.take(3 * GIB, "async"), client.free_behind_work(1e8), client.take(3 * GIB, "async")] == [None] * 3
+    client.cache_freed_memory()
+    millisecond = rig.steps_per_millisecond()
+    assert [client.take(3 * GIB, "async"), client.free_behind_work(100 * millisecond)] == [None, None]
+    assert client.take(3 * GIB, "async") is None
     assert rig.taken_mib() <= 4 * GIB
+    # Work that may be waiting for the caller is not waited for, nor is the pool left too large meanwhile.
+    client.free_behind_work(300_000 * millisecond)
+    assert client.take(3 * GIB, "async") == OUT_OF_MEMORY
+    assert rig.taken_mib() <= 4 * GIB
+
+
+def test_what_a_busy_stream_keeps_a_pool_from_giving_back_cannot_be_used(rig):
+    client, forever = rig.client(rig.share(4 * GIB)), 300_000 * rig.steps_per_millisecond()
+    assert [client.take(3 * GIB, "async"), client.free_behind_work(forever), client.launch(1)] == [None] * 3
+    assert [client.take(3 * GIB, "async") for _ in range(2)] == [OUT_OF_MEMORY] * 2
 
 
 def test_a_graph_is_charged_only_what_it_holds_at_once(rig):

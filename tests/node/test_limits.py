@@ -56,6 +56,15 @@ def test_limits_hold_through_a_restart_and_leave_nothing_behind(make_node, run):
     assert (usage(node), node.leftovers()) == ([], {})
 
 
+def test_a_shares_files_go_even_if_its_record_was_deleted(make_node):
+    node = make_node("l4:1")
+    claim = node.allocate(booked("gpu-0", memory="4Gi"))
+    node.prepare(claim)
+    next(node.paths.state.glob("gpus/*.json")).unlink()
+    node.unprepare(claim)
+    assert node.leftovers() == {}
+
+
 def test_the_plugin_lends_idle_compute(make_node, run):
     node = make_node("l4:1", share={"enforce": ["memory", "compute"]})
     claim = node.allocate(booked("gpu-0", memory="4Gi", compute="10"), config=[share_config("high", compute=60)])

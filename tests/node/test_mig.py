@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pynvml
 import pytest
 
+from dra_driver.model.record import FORMAT
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.models import models
 from tests.support import eventually
@@ -181,7 +182,7 @@ def test_a_claim_in_a_newer_record_is_not_reported_as_unprepared(make_node):
     claim = node.allocate(SMALL)
     node.prepare(claim)
     (record,) = node.paths.state.glob("gpus/*")
-    record.write_text(record.read_text().replace('"format":2', '"format":3'))
+    record.write_text(record.read_text().replace(f'"format":{FORMAT}', '"format":99'))
     assert "newer release" in node.try_unprepare(claim)
 
 
@@ -302,7 +303,7 @@ def test_after_a_reboot_an_instance_in_a_recorded_place_is_not_the_drivers(make_
     assert node.partitions() == [("1g.10gb", 6)]
 
 
-@pytest.mark.parametrize(("text", "message"), [("{", "is damaged"), ('{"format": 3}', "newer release")])
+@pytest.mark.parametrize(("text", "message"), [("{", "is damaged"), ('{"format": 99}', "newer release")])
 def test_an_unreadable_record_stops_only_its_own_gpu_and_is_kept(make_node, text, message):
     node = make_node("h100+mig:1,l4:1")
     node.prepare(node.allocate(SMALL))

@@ -10,6 +10,7 @@ import time
 from cuda.bindings import driver as cu
 
 MIB = 1 << 20
+RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 # Counts its parameter down. The simulator takes that many nanoseconds.
 SPIN = b""".version 6.0
 .target sm_50
@@ -278,6 +279,23 @@ def launch(steps, count=1, way="kernel"):
         ok(cu.cuStreamDestroy(passing))
         return cu.cuCtxSynchronize()
 
+    def between_references():
+        ok(cu.cuDevicePrimaryCtxRetain(state["device"]))
+        ok(plain())
+        ok(cu.cuDevicePrimaryCtxRelease(state["device"]))
+        return cu.cuCtxSynchronize()
+
+    def after_abandoned_capture():
+        ok(cu.cuStreamBeginCapture(passing := ok(cu.cuStreamCreate(1)), RELAXED))
+        ok(cu.cuStreamDestroy(passing))
+        return plain()
+
+    def before_slow_capture():
+        ok(plain())
+        ok(cu.cuStreamBeginCapture(other := ok(cu.cuStreamCreate(1)), RELAXED))
+        ok(cu.cuStreamSynchronize(stream))
+        return cu.cuStreamEndCapture(other)
+
     graph = _capture(lambda: ok(plain()))[0] if way == "graph" else None
     ways = {
         "kernel": plain,
@@ -286,6 +304,9 @@ def launch(steps, count=1, way="kernel"):
         "cooperative": lambda: cu.cuLaunchCooperativeKernel(kernel, *grid, 0, stream, parameters),
         "graph": lambda: cu.cuGraphLaunch(graph, stream),
         "passing-stream": on_passing_stream,
+        "between-references": between_references,
+        "after-abandoned-capture": after_abandoned_capture,
+        "before-slow-capture": before_slow_capture,
     }
     for _ in range(count):
         ok(ways[way]())
