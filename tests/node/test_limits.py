@@ -73,6 +73,8 @@ def test_the_plugin_lends_idle_compute(make_node, run):
     eventually(lambda: unpack("share_limits", limits.read_bytes()).allowance.permille == 600)
     (share,) = eventually(lambda: [each for each in usage(node) if each["busyPercent"]])
     assert (share["computeRequest"], share["computeLimit"], share["qos"]) == (10, 60, "high")
+    row = dra_driver("usage", f"--plugins-dir={node.paths.plugins}").stdout.splitlines()[1].split()
+    assert row[:4] + row[5:] == [f"default/{claim.name}", "gpu-0", "320Mi", "4096Mi", "10%", "60%", "high"]
 
 
 def test_whole_gpus_and_pools_that_enforce_nothing_get_no_limiter(make_node):
