@@ -2,11 +2,8 @@
 
 from pathlib import Path
 
-from dra_driver.model.errors import DriverError
+from dra_driver.system.built import built_beside
 
 
 def asset(name: str) -> Path:
-    path = Path(__file__).with_name("built") / name
-    if not path.exists():
-        raise DriverError(f"{path} has not been built; run `make` in the checkout, or install the package again")
-    return path
+    return built_beside(__file__, name)

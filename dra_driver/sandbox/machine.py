@@ -3,7 +3,6 @@
 import fcntl
 import mmap
 import os
-import struct
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeMode, TimeSlice
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.models import SimulatedGpu, models
+from dra_driver.system.locks import is_locked
 
 DRIVER_VERSION = "580.95.05"
 _CUDA_VERSION = 13000
@@ -84,7 +84,7 @@ class Machine:
             return sum(
                 account.bytes
                 for index, account in enumerate(accounts)
-                if account.bytes and account.gpu == gpu_index and _is_locked(file.fileno(), index)
+                if account.bytes and account.gpu == gpu_index and is_locked(file.fileno(), index)
             )
 
     def inject(self, call: str, *, code: int = 0, delay_ms: int = 0, gpu: int = -1, times: int = 1) -> None:
@@ -106,12 +106,6 @@ class Machine:
         finally:
             with self.locked() as machine:
                 machine.gpus[gpu].clients[slot].kind = _constant("SIM_NO_CLIENT")
-
-
-def _is_locked(descriptor: int, offset: int) -> bool:
-    flock = struct.Struct("hhqqi4x")
-    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, flock.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
-    return bool(flock.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
 def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:

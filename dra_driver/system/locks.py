@@ -8,6 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def is_locked(descriptor: int, offset: int) -> bool:
+    """Whether someone else has a write lock on that byte. Never waits."""
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, 1, 0))
+    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+
 
 class Locks:
     """Each name is one byte of one empty file, so no lock leaves a file behind."""
@@ -22,7 +30,7 @@ class Locks:
         try:
             for name in sorted(set(names)):
                 offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
-                lock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+                lock = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, lock)
             yield
         finally:

@@ -6,18 +6,15 @@ from typing import Any
 
 from cffi import FFI
 
-from dra_driver.model.errors import DriverError
 from dra_driver.model.quantity import MIB
 from dra_driver.model.record import Bounds
 from dra_driver.model.share_config import QOS_LEVELS
 from dra_driver.model.tenant import Tenant
+from dra_driver.system.built import built_beside
 
 
 def built(name: str) -> Path:
-    path = Path(__file__).with_name("built") / name
-    if not path.exists():
-        raise DriverError(f"{path} has not been built; run `make` in the checkout, or install the package again")
-    return path
+    return built_beside(__file__, name)
 
 
 @cache

@@ -1,19 +1,17 @@
 """Reading a share's ledger. Its tenant can write, cut, grow, lock and lease it, so it is never mapped or waited for."""
 
-import fcntl
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dra_driver.gpu.limiter.layout import constant, offset_of, size_of, unpack
 from dra_driver.model.tenant import Activity
+from dra_driver.system.locks import is_locked
 
 _TICKS = 900  # fewer than the ring holds, which is being overwritten meanwhile
 _UNFINISHED_TICKS = 10
 _HELD_LATELY_NS = 500_000_000
-_FLOCK = struct.Struct("hhqqi4x")
 
 
 @contextmanager
@@ -30,13 +28,9 @@ def memory_used(path: Path) -> int:
     """In bytes, by the processes that are alive. 0 if the ledger cannot be read."""
     with suppress(OSError), open_at_once(path, os.O_RDONLY) as descriptor:
         ledger = unpack("share_ledger", os.pread(descriptor, size_of("share_ledger"), 0))
-        return sum(used for entry, used in enumerate(ledger.memory) if used and _is_owned(descriptor, entry))
+        entries = ((entry, used) for entry, used in enumerate(ledger.memory) if used)
+        return sum(used for entry, used in entries if is_locked(descriptor, offset_of("share_ledger", "memory", entry)))
     return 0
-
-
-def _is_owned(descriptor: int, entry: int) -> bool:
-    question = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset_of("share_ledger", "memory", entry), 1, 0)
-    return bool(_FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, question))[0] != fcntl.F_UNLCK)
 
 
 def activity(path: Path, now_ns: int) -> Activity:
