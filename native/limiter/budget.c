@@ -41,10 +41,11 @@ static void reap(const struct gpu *gpu) {
 
 bool budget_take(struct gpu *gpu, uint64_t bytes) {
     for (int race = 0; race < RACES; race++) {
-        if (!fits(gpu, bytes))
+        if (!fits(gpu, bytes)) {
             reap(gpu);
-        if (!fits(gpu, bytes))
-            return false;
+            if (!fits(gpu, bytes))
+                return false;
+        }
         if (try_to_take(gpu, bytes))
             return true;
         doze(now() % (200 * MICROSECOND));
@@ -57,11 +58,16 @@ void budget_force(struct gpu *gpu, uint64_t bytes) {
         account_hold(gpu->accounts, plus(gpu->accounts->held, bytes));
 }
 
-bool budget_is_overdrawn(struct gpu *gpu) {
+/* Dead processes' memory too, until they are reaped. */
+static uint64_t recorded(const struct gpu *gpu) {
     uint64_t used = 0;
     for (const struct account *account = gpu->accounts; account; account = account->next)
         used = plus(used, account_memory_used(account));
-    return used > gpu->memory_limit && budget_used(gpu) > gpu->memory_limit;
+    return used;
+}
+
+bool budget_is_overdrawn(struct gpu *gpu) {
+    return recorded(gpu) > gpu->memory_limit && budget_used(gpu) > gpu->memory_limit;
 }
 
 void budget_return(struct gpu *gpu, uint64_t bytes) {
@@ -74,8 +80,5 @@ void budget_return(struct gpu *gpu, uint64_t bytes) {
 
 uint64_t budget_used(struct gpu *gpu) {
     reap(gpu);
-    uint64_t used = 0;
-    for (const struct account *account = gpu->accounts; account; account = account->next)
-        used = plus(used, account_memory_used(account));
-    return gpu->accounts ? used : gpu->memory_limit;
+    return gpu->accounts ? recorded(gpu) : gpu->memory_limit;
 }
