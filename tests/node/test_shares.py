@@ -2,6 +2,7 @@
 
 import psutil
 
+from dra_driver.planning.cdi import LIMITER_DIRECTORY
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from tests.support import eventually
@@ -10,6 +11,12 @@ from tests.support.node import booked
 
 LIMITS = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit 0"
 PARTITION = "gpu-0-mig-3g40gb-9-4"
+
+
+def in_common(container):
+    """All but the limits and the ledger, which each claim has to itself."""
+    own = f"{LIMITER_DIRECTORY}/shares/"
+    return container | {"mounts": {path: each for path, each in container["mounts"].items() if own not in path}}
 
 
 def test_a_claims_own_daemon_stays_inside_its_share(make_node, tools):
@@ -35,7 +42,7 @@ def test_a_pools_daemon_serves_all_tenants_and_is_never_restarted_for_one(make_n
     (pid,) = daemons = reports.mps_daemons(node.paths)
     assert ("-M" in psutil.Process(pid).cmdline()) == (tools is None)
     node.restart()
-    assert node.prepare(second)["mounts"]["/tmp/nvidia-mps"] == container["mounts"]["/tmp/nvidia-mps"]
+    assert in_common(node.prepare(second))["mounts"] == in_common(container)["mounts"]
     node.unprepare(first)
     assert reports.mps_daemons(node.paths) == daemons
     assert node.ask_mps(container, LIMITS[0]) == ["100.0"]
@@ -81,7 +88,7 @@ def test_a_shared_partition_is_made_for_the_first_tenant_and_goes_with_the_last(
     node = make_node("h100:1", modes=["Share", "MIG"], mig={"layout": {"3g.40gb": 2}})
     before = node.hardware()
     first, second = (node.allocate(booked(PARTITION, memory="19Gi")) for _ in range(2))
-    assert node.prepare(first)["deviceNodes"] == node.prepare(second)["deviceNodes"]
+    assert in_common(node.prepare(first)) == in_common(node.prepare(second))
     made = node.hardware()
     assert "has no room" in node.refuse(node.allocate(booked(PARTITION, memory="2Gi")))
     node.unprepare(first)
