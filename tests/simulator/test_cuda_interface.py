@@ -4,16 +4,16 @@ import json
 import re
 import subprocess
 from collections import defaultdict
-from pathlib import Path
 
-import nvidia.cu13
 import pytest
 
 from dra_driver.sandbox.assets import asset
+from tests.support import REPOSITORY
+from tests.support.limiter import nvidia_directory
 from tests.support.nvidia import unprivileged
 
-SOURCES = Path(__file__).parents[2] / "native/simulator/cuda"
-INCLUDE = Path(next(iter(nvidia.cu13.__path__))) / "include"
+SOURCES = REPOSITORY / "native/simulator/cuda"
+INCLUDE = nvidia_directory("include")
 WITH_NVIDIAS = ["-DWITH_NVIDIAS_HEADER", "-D__CUDA_API_VERSION_INTERNAL", "-isystem", INCLUDE]
 LIBRARY = asset("lib") / "libcuda.so.1"
 PER_THREAD = 2

@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
-import nvidia.cu13
 from cffi import FFI
 
 from dra_driver.gpu.nvml_control import DECLARATIONS
 from tests.support import REPOSITORY
+from tests.support.limiter import nvidia_directory
 
 
 def compile_against_nvml_h(declarations, directory):
@@ -28,7 +27,7 @@ def compile_against_nvml_h(declarations, directory):
         elif kind.kind == "enum":
             checks += [f"_Static_assert({constant} == {value});" for constant, value in kind.relements.items()]
     (directory / "check.c").write_text("\n".join(checks))
-    include = Path(next(iter(nvidia.cu13.__path__))) / "include"
+    include = nvidia_directory("include")
     command = ["cc", "-std=gnu2x", "-fsyntax-only", f"-I{include}", directory / "check.c"]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
