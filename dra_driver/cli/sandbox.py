@@ -61,14 +61,15 @@ def hardware(*, directory: _Dir, output: Output = "table") -> None:
     gpus = reports.hardware(SandboxPaths(directory))
     rows = [
         [
-            *(gpu[key] for key in ("node", "index", "model")),
+            *(gpu[key] for key in ("node", "index", "model", "health")),
             "on" if gpu["migMode"] else "off",
             *(gpu[key] for key in ("computeMode", "timeSlice", "mpsDaemons")),
             " ".join(f"{partition['profile']}@{partition['start']}" for partition in gpu["partitions"]),
         ]
         for gpu in gpus
     ]
-    show(output, gpus, ["NODE", "GPU", "MODEL", "MIG", "COMPUTE MODE", "TIME SLICE", "MPS DAEMONS", "PARTITIONS"], rows)
+    header = ["NODE", "GPU", "MODEL", "HEALTH", "MIG", "COMPUTE MODE", "TIME SLICE", "MPS DAEMONS", "PARTITIONS"]
+    show(output, gpus, header, rows)
 
 
 @app.command()

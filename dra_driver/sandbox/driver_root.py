@@ -12,7 +12,7 @@ from pathlib import Path
 from dra_driver.gpu.device_nodes import CONTROL_NODES
 from dra_driver.model.errors import DriverError
 from dra_driver.sandbox.assets import asset
-from dra_driver.sandbox.machine import DRIVER_VERSION, Machine, pci_bus
+from dra_driver.sandbox.machine import BOOT_ID, DRIVER_VERSION, Machine, pci_bus
 from dra_driver.sandbox.models import MOST_GPUS, SimulatedGpu
 
 _DEVICES = "Character devices:\n195 nvidia\n195 nvidia-modeset\n195 nvidiactl\n509 nvidia-uvm\n511 nvidia-caps\n"
@@ -35,7 +35,7 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
         "usr/share/vulkan/icd.d/nvidia_icd.json": _vendor_file("libGLX_nvidia.so.0"),
         "proc/devices": _DEVICES,
         "proc/driver/nvidia-caps/mig-minors": _mig_minors(),
-        "proc/sys/kernel/random/boot_id": f"{uuid.uuid4()}\n",
+        BOOT_ID: f"{uuid.uuid4()}\n",
         **{f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")},
     }
     (root / "sys/bus/pci/devices").mkdir(parents=True)

@@ -6,6 +6,7 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -17,10 +18,27 @@ from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeMode, TimeSlice
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.models import SimulatedGpu, models
+from dra_driver.system.files import replace_file
 from dra_driver.system.locks import is_locked
 
 DRIVER_VERSION = "580.95.05"
+BOOT_ID = "proc/sys/kernel/random/boot_id"
+APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
+_FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
+
+
+class RecoveryAction(IntEnum):
+    """nvmlDeviceGpuRecoveryAction_t."""
+
+    NONE = 0
+    GPU_RESET = 1
+    NODE_REBOOT = 2
+    DRAIN_P2P = 3
+    DRAIN_AND_RESET = 4
+    RECOVER_IMEX_DOMAIN = 5
+    BUS_RESET = 6
+    SYSTEM_REBOOT = 7
 
 
 @cache
@@ -46,6 +64,7 @@ class Machine:
     def __init__(self, driver_root: Path) -> None:
         self.path = driver_root / "simulator.state"
         self.cuda_path = driver_root / "simulator.cuda"
+        self._boot_id = driver_root / BOOT_ID
 
     def create(self, gpus: Sequence[SimulatedGpu], *, seed: str) -> None:
         """The same `seed` gives the same UUIDs."""
@@ -95,17 +114,91 @@ class Machine:
             fault.gpu, fault.code, fault.delay_ms, fault.times = gpu, code, delay_ms, times
 
     @contextmanager
-    def client(self, gpu: int, kind: Literal["workload", "monitor"], instance: int = -1) -> Iterator[None]:
-        """A process that holds the GPU, or the GPU instance with that id, until the block ends."""
+    def client(self, gpu: int, kind: Literal["workload", "mps", "monitor"], instance: int = -1) -> Iterator[None]:
+        """A process that holds the GPU, or the GPU instance with that id, until the block ends or a reboot."""
         with self.locked() as machine:
-            clients = machine.gpus[gpu].clients
+            boot, clients = machine.boots, _gpu(machine, gpu).clients
             slot = next(slot for slot, client in enumerate(clients) if not client.kind)
             clients[slot] = {"kind": _constant(f"SIM_{kind.upper()}"), "pid": os.getpid(), "instance": instance}
         try:
             yield
         finally:
             with self.locked() as machine:
-                machine.gpus[gpu].clients[slot].kind = _constant("SIM_NO_CLIENT")
+                if machine.boots == boot:
+                    machine.gpus[gpu].clients[slot].kind = _constant("SIM_NO_CLIENT")
+
+    def xid(self, gpu: int, number: int, *, instance: int = -1, action: int | str | None = None) -> None:
+        """`instance` is a GPU instance id. `action`, a RecoveryAction's number or name, overrides the usual one."""
+        if action is None and instance < 0 and number not in APPLICATION_XIDS:
+            action = RecoveryAction.NODE_REBOOT if number == _FALLEN_OFF_THE_BUS else RecoveryAction.GPU_RESET
+        if action is not None:
+            action = RecoveryAction[action] if isinstance(action, str) else RecoveryAction(action)
+        self._emit(gpu, pynvml.nvmlEventTypeXidCriticalError, number, instance, action)
+
+    def ecc_error(self, gpu: int, *, double: bool = True) -> None:
+        if double:
+            self._emit(gpu, pynvml.nvmlEventTypeDoubleBitEccError, 0, -1, RecoveryAction.GPU_RESET)
+        else:
+            self._emit(gpu, pynvml.nvmlEventTypeSingleBitEccError, 0, -1, None)
+
+    def lose(self, gpu: int) -> None:
+        """It is still counted, but answers every call with GPU_IS_LOST."""
+        with self.locked() as machine:
+            _gpu(machine, gpu).lost = True
+
+    def recover(self, gpu: int) -> None:
+        """No longer lost, and in need of no action. Its instances stay."""
+        with self.locked() as machine:
+            state = _gpu(machine, gpu)
+            state.lost, state.recovery_action = False, RecoveryAction.NONE
+
+    @contextmanager
+    def hang(self, gpu: int = -1) -> Iterator[None]:
+        """Calls on that GPU's handles, or with -1 all calls, block until the block ends or a reboot."""
+        with self.locked() as machine:
+            boot = machine.boots
+            (machine if gpu == -1 else _gpu(machine, gpu)).hangs += 1
+        try:
+            yield
+        finally:
+            with self.locked() as machine:
+                if machine.boots == boot:
+                    (machine if gpu == -1 else machine.gpus[gpu]).hangs -= 1
+
+    def reboot(self) -> None:
+        """Only a GPU that needs a reset to switch MIG mode remembers that mode."""
+        with self.locked() as machine:
+            machine.boots += 1
+            machine.hangs = 0
+            _clear(machine.faults, machine.events)
+            for gpu in machine.gpus[0 : machine.gpu_count]:
+                _clear(gpu.instances, gpu.clients)
+                gpu.lost = gpu.recovery_action = gpu.hangs = gpu.compute_mode = gpu.time_slice = 0
+                gpu.mig_mode = gpu.mig_pending = gpu.mig_pending if gpu.mig_needs_reset else gpu.mig_at_boot
+            self._boot_id.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(self._boot_id, f"{uuid.uuid4()}\n")
+
+    def _emit(self, gpu: int, kind: int, data: int, instance: int, action: int | None) -> None:
+        """In one step, so that whoever hears the event also finds the action."""
+        with self.locked() as machine:
+            state = _gpu(machine, gpu)
+            event = {"type": kind, "data": data, "gpu": gpu, "instance": instance}
+            machine.events[machine.event_count % len(machine.events)] = event
+            machine.event_count += 1
+            if action is not None:
+                state.recovery_action = action
+
+
+def _gpu(machine: Any, index: int) -> Any:
+    if not 0 <= index < machine.gpu_count:
+        raise DriverError(f"there is no GPU {index}; the machine has {machine.gpu_count}")
+    return machine.gpus[index]
+
+
+def _clear(*arrays: Any) -> None:
+    for array in arrays:
+        memory = _ffi().buffer(array)
+        memory[:] = bytes(len(memory))
 
 
 def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:
@@ -130,11 +223,20 @@ def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:
         "addressing_mode": getattr(pynvml, addressing) if "addressing_mode" in model else -1,
         "has_time_slice": model.get("has_time_slice", True),
         "mig_needs_reset": model.get("mig_needs_reset", False),
+        "mig_at_boot": gpu.mig,
+        "has_events": True,
+        "has_recovery_action": True,
         "profile_count": len(profiles),
         "profiles": profiles,
         "mig_mode": gpu.mig,
         "mig_pending": gpu.mig,
     }
+
+
+def _health(gpu: Any) -> str:
+    if gpu.lost:
+        return "lost"
+    return RecoveryAction(gpu.recovery_action).name if gpu.recovery_action else "ok"
 
 
 def _report(index: int, gpu: Any) -> dict[str, Any]:
@@ -148,6 +250,7 @@ def _report(index: int, gpu: Any) -> dict[str, Any]:
         "index": index,
         "uuid": _text(gpu.uuid),
         "model": _text(gpu.model),
+        "health": _health(gpu),
         "migMode": bool(gpu.mig_mode),
         "computeMode": ComputeMode(gpu.compute_mode).name,
         "timeSlice": TimeSlice(gpu.time_slice).label,

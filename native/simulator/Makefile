@@ -12,9 +12,13 @@ EMPTY_LIBRARIES = libnvidia-ptxjitcompiler.so.1 libnvidia-nvvm.so.4 libnvcuvid.s
 all: $(NVML) $(CUDA) $(EMPTY_LIBRARIES:%=$(OUT)/lib/%) $(OUT)/bin/nvidia-smi $(OUT)/bin/nvidia-cuda-mps-control \
 	$(OUT)/machine.h $(OUT)/models.yaml $(OUT)/NOTICE.nvml
 
-# Every function of the header that no source defines answers "not supported".
+# Every function of the header that no source defines answers "not supported", unless its GPU is lost or hangs.
+DECLARED = ^.*nvmlReturn_t  *DECLDIR  *\(nvml[A-Za-z0-9_]*\)
+ON_DEVICE = int call_unsupported(const char *, const void *); \
+	__attribute__((weak)) int \1(void *device) { return call_unsupported(__func__, device); }
 $(NVML): $(wildcard *.c) $(HEADERS) | $(OUT)/lib
-	sed -n 's/^.*nvmlReturn_t  *DECLDIR  *\(nvml[A-Za-z0-9_]*\).*/__attribute__((weak)) int \1(void) { return 3; }/p' \
+	sed -n -e 's/$(DECLARED) *(nvmlDevice_t  *[a-z].*/$(ON_DEVICE)/p' \
+		-e 's/$(DECLARED).*/__attribute__((weak)) int \1(void) { return 3; }/p' \
 		'$(NVML_INCLUDE)/nvml.h' | sort -u | $(CC) -fPIC -c -x c - -o $@.o
 	$(CC) $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic $(filter %.c,$^) $@.o -o $@ -ldl -pthread
 	rm $@.o

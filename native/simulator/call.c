@@ -45,25 +45,6 @@ static nvmlReturn_t map_state(void) {
     return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
 }
 
-nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
-    (void)flags;
-    pthread_mutex_lock(&mutex);
-    nvmlReturn_t status = users ? NVML_SUCCESS : map_state();
-    users += status == NVML_SUCCESS;
-    pthread_mutex_unlock(&mutex);
-    return status;
-}
-
-nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
-
-nvmlReturn_t nvmlShutdown(void) {
-    pthread_mutex_lock(&mutex);
-    if (users && --users == 0)
-        unmap_state();
-    pthread_mutex_unlock(&mutex);
-    return NVML_SUCCESS;
-}
-
 static bool lock(void) {
     pthread_mutex_lock(&mutex);
     if (!machine) {
@@ -81,6 +62,49 @@ void call_leave(struct call *call) {
         pthread_mutex_unlock(&mutex);
         call->locked = false;
     }
+}
+
+bool call_pause(struct call *call, unsigned milliseconds) {
+    call_leave(call);
+    nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000L}, NULL);
+    call->locked = lock();
+    call->machine = call->locked ? machine : NULL;
+    return call->locked;
+}
+
+bool call_outlast_hang(struct call *call, int gpu) {
+    while (machine->hangs || (gpu >= 0 && gpu < SIM_MAX_GPUS && machine->gpus[gpu].hangs))
+        if (!call_pause(call, POLL_MS))
+            return false;
+    return true;
+}
+
+static void outlast_machine_hang(void) {
+    struct call call = {.locked = lock()};
+    if (call.locked)
+        call_outlast_hang(&call, -1);
+    call_leave(&call);
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    pthread_mutex_lock(&mutex);
+    nvmlReturn_t status = users ? NVML_SUCCESS : map_state();
+    users += status == NVML_SUCCESS;
+    pthread_mutex_unlock(&mutex);
+    outlast_machine_hang();
+    return status;
+}
+
+nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+nvmlReturn_t nvmlShutdown(void) {
+    outlast_machine_hang();
+    pthread_mutex_lock(&mutex);
+    if (users && --users == 0)
+        unmap_state();
+    pthread_mutex_unlock(&mutex);
+    return NVML_SUCCESS;
 }
 
 union handle {
@@ -110,6 +134,7 @@ static nvmlReturn_t resolve(struct call *call, union handle handle, unsigned kin
     REQUIRE((handle.kind & kinds) && handle.gpu < machine->gpu_count, INVALID_ARGUMENT);
     REQUIRE(handle.instance < SIM_MAX_INSTANCES && handle.compute < SIM_MAX_COMPUTES, INVALID_ARGUMENT);
     call->gpu = &machine->gpus[handle.gpu];
+    REQUIRE(!call->gpu->lost, GPU_IS_LOST);
     if (handle.kind == GPU)
         return NVML_SUCCESS;
     call->instance = &call->gpu->instances[handle.instance];
@@ -133,19 +158,23 @@ static struct sim_fault take_fault(const char *function, int gpu) {
 struct call call_enter(const char *function, const void *pointer, unsigned kinds) {
     struct call call = {.status = NVML_ERROR_UNINITIALIZED};
     union handle handle = {.pointer = pointer};
-    if (!(call.locked = lock()))
+    int gpu = kinds ? handle.gpu : -1;
+    if (!(call.locked = lock()) || !call_outlast_hang(&call, gpu))
         return call;
-    struct sim_fault fault = take_fault(function, kinds ? handle.gpu : -1);
-    if (fault.delay_ms) {
-        call_leave(&call); /* a slow call holds up nobody else */
-        nanosleep(&(struct timespec){fault.delay_ms / 1000, fault.delay_ms % 1000 * 1000000L}, NULL);
-        if (!(call.locked = lock()))
-            return call;
-    }
+    struct sim_fault fault = take_fault(function, gpu);
+    if (fault.delay_ms && !call_pause(&call, fault.delay_ms))
+        return call;
     call.machine = machine;
     call.privileged = writable;
     call.status = fault.code ? fault.code : kinds ? resolve(&call, handle, kinds) : NVML_SUCCESS;
     return call;
+}
+
+/* The Makefile sends here every function on a device that no source defines. */
+HIDDEN nvmlReturn_t call_unsupported(const char *function, const void *device) {
+    struct call call = call_enter(function, device, GPU | MIG_DEVICE);
+    call_leave(&call);
+    return call.status == NVML_ERROR_GPU_IS_LOST ? call.status : NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t copy_text(char *out, unsigned size, const char *text) {

@@ -8,6 +8,8 @@
 
 enum handle_kind { NO_HANDLE = 0, GPU = 1, MIG_DEVICE = 2, GPU_INSTANCE = 4, COMPUTE_INSTANCE = 8 };
 
+enum { POLL_MS = 20 };
+
 struct call {
     nvmlReturn_t status;
     bool locked, privileged;
@@ -19,6 +21,10 @@ struct call {
 
 HIDDEN struct call call_enter(const char *function, const void *handle, unsigned kinds);
 HIDDEN void call_leave(struct call *call);
+/* Lets go of the machine for that long. False, and not locked, if NVML was shut down meanwhile. */
+HIDDEN bool call_pause(struct call *call, unsigned milliseconds);
+/* Pauses for as long as the machine hangs, or the GPU with that index unless it is -1. Fails as `call_pause` does. */
+HIDDEN bool call_outlast_hang(struct call *call, int gpu);
 HIDDEN void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
                        const struct sim_instance *instance, const struct sim_compute *compute);
 HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);
@@ -35,6 +41,10 @@ HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);
 
 static inline struct sim_profile *profile_of(struct sim_gpu *gpu, const struct sim_instance *instance) {
     return &gpu->profiles[instance->profile];
+}
+
+static inline bool runs_work(const struct sim_client *client) {
+    return client->kind == SIM_WORKLOAD || client->kind == SIM_MPS;
 }
 
 HIDDEN unsigned compute_slices(const struct sim_compute *compute);

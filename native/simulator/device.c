@@ -1,6 +1,7 @@
-/* GPUs: what they are, who uses them, and their compute mode. */
+/* GPUs: what they are, how they fare, and their compute mode. */
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include "call.h"
 
@@ -54,6 +55,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     REQUIRE(device, INVALID_ARGUMENT);
     for (const struct sim_gpu *gpu = call.machine->gpus; gpu < call.machine->gpus + call.machine->gpu_count; gpu++)
         if (gpu_is_visible(gpu) && index-- == 0) {
+            REQUIRE(!gpu->lost, GPU_IS_LOST);
             *device = handle_of(&call, GPU, gpu, NULL, NULL);
             return NVML_SUCCESS;
         }
@@ -75,10 +77,14 @@ static nvmlDevice_t find_by_uuid(const struct call *call, const struct sim_gpu *
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     ENTER(NULL, NO_HANDLE);
     REQUIRE(uuid && device, INVALID_ARGUMENT);
-    for (unsigned i = 0; i < call.machine->gpu_count; i++)
-        if ((*device = find_by_uuid(&call, &call.machine->gpus[i], uuid)))
+    nvmlReturn_t status = NVML_ERROR_NOT_FOUND;
+    for (const struct sim_gpu *gpu = call.machine->gpus; gpu < call.machine->gpus + call.machine->gpu_count; gpu++) {
+        if (gpu->lost && gpu_is_visible(gpu))
+            status = NVML_ERROR_GPU_IS_LOST; /* it cannot be asked, and may be the one */
+        else if ((*device = find_by_uuid(&call, gpu, uuid)))
             return NVML_SUCCESS;
-    return NVML_ERROR_NOT_FOUND;
+    }
+    return status;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
@@ -172,19 +178,19 @@ nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, nvmlComputeMode_t mod
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
     ENTER(device, GPU | MIG_DEVICE);
-    REQUIRE(count && (infos || !*count), INVALID_ARGUMENT);
-    unsigned room = *count;
-    *count = 0;
-    for (const struct sim_client *client = call.gpu->clients; client < call.gpu->clients + SIM_MAX_CLIENTS; client++) {
-        if (client->kind != SIM_WORKLOAD || (call.instance && client->instance != call.instance - call.gpu->instances))
-            continue;
-        if (*count < room)
-            infos[*count] = (nvmlProcessInfo_t){.pid = client->pid,
-                                                .gpuInstanceId = client->instance,
-                                                .computeInstanceId = client->instance < 0 ? UINT32_MAX : 0};
-        ++*count;
+    REQUIRE(values && count >= 0, INVALID_ARGUMENT);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    for (nvmlFieldValue_t *field = values; field < values + count; field++) {
+        bool known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && call.gpu->has_recovery_action;
+        field->nvmlReturn = known && !call.compute ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        field->timestamp = now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+        field->latencyUsec = 0;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+        if (field->nvmlReturn == NVML_SUCCESS)
+            field->value.uiVal = call.gpu->recovery_action;
     }
-    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+    return NVML_SUCCESS;
 }

@@ -189,7 +189,7 @@ nvmlReturn_t nvmlDeviceCreateGpuInstanceWithPlacement(nvmlDevice_t device, unsig
 
 bool instance_in_use(const struct sim_gpu *gpu, const struct sim_instance *instance) {
     for (unsigned i = 0; i < SIM_MAX_CLIENTS; i++)
-        if (gpu->clients[i].kind == SIM_WORKLOAD && gpu->clients[i].instance == instance - gpu->instances)
+        if (runs_work(&gpu->clients[i]) && gpu->clients[i].instance == instance - gpu->instances)
             return true;
     return false;
 }

@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 1
+#define SIM_FORMAT 2
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -10,6 +10,7 @@
 #define SIM_MAX_COMPUTES 8
 #define SIM_MAX_CLIENTS 16
 #define SIM_MAX_FAULTS 16
+#define SIM_MAX_EVENTS 256
 #define SIM_MAX_ACCOUNTS 512
 
 struct sim_engines {
@@ -35,7 +36,7 @@ struct sim_instance {
     struct sim_compute computes[SIM_MAX_COMPUTES]; /* by compute instance id */
 };
 
-enum sim_client_kind { SIM_NO_CLIENT, SIM_WORKLOAD, SIM_MONITOR };
+enum sim_client_kind { SIM_NO_CLIENT, SIM_WORKLOAD, SIM_MONITOR, SIM_MPS };
 
 struct sim_client {
     uint32_t kind, pid;
@@ -47,11 +48,13 @@ struct sim_gpu {
     uint32_t minor, pci_bus, pci_device_id, architecture, brand, cuda_major, cuda_minor;
     uint32_t memory_mib;     /* 0: unified memory, which NVML cannot report */
     int32_t addressing_mode; /* -1: not supported */
-    uint32_t virtualization, has_time_slice, mig_needs_reset;
+    uint32_t virtualization, has_time_slice, mig_needs_reset, mig_at_boot, has_events, has_recovery_action;
     uint32_t profile_count;
     struct sim_profile profiles[SIM_MAX_PROFILES];
 
     uint32_t mig_mode, mig_pending, compute_mode, time_slice;
+    uint32_t lost, recovery_action;
+    uint32_t hangs; /* calls on this GPU block until it is 0 */
     uint32_t mig_mode_calls, time_slice_calls;         /* attempts to set them, refused ones too */
     struct sim_instance instances[SIM_MAX_INSTANCES]; /* by GPU instance id */
     struct sim_client clients[SIM_MAX_CLIENTS];
@@ -64,9 +67,19 @@ struct sim_fault {
     uint32_t times, code, delay_ms;
 };
 
+struct sim_event {
+    uint64_t type, data; /* nvmlEventType*, or 0 once a reboot has dropped it */
+    uint32_t gpu;
+    int32_t instance; /* a GPU instance id, or -1 */
+};
+
 struct sim_machine {
     uint32_t format, gpu_count, last_serial, cuda_version;
     char driver_version[32];
+    uint32_t boots;
+    uint32_t hangs; /* every call blocks until it is 0 */
+    uint64_t event_count;
+    struct sim_event events[SIM_MAX_EVENTS]; /* a ring: event N is at N % SIM_MAX_EVENTS */
     struct sim_fault faults[SIM_MAX_FAULTS];
     struct sim_gpu gpus[SIM_MAX_GPUS];
 };

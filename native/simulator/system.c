@@ -1,4 +1,4 @@
-/* Versions, events and error texts. */
+/* Versions and error texts. */
 #include "call.h"
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
@@ -14,16 +14,6 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) { return nvmlSystemGetCudaDriverVersion_v2(version); }
-
-/* No event ever arrives, but nvidia-smi does not draw its table without a set. */
-nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
-    ENTER(NULL, NO_HANDLE);
-    REQUIRE(set, INVALID_ARGUMENT);
-    *set = (nvmlEventSet_t)call.machine;
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) { return set ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT; }
 
 const char *nvmlErrorString(nvmlReturn_t result) {
     static const char *const texts[] = {

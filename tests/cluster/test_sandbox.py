@@ -40,6 +40,7 @@ def test_a_sandbox_in_an_awkward_directory_beside_another(tmp_path, control_plan
             "node": "node-0",
             "index": 1,
             "model": "a100-40",
+            "health": "ok",
             "migMode": True,
             "computeMode": "DEFAULT",
             "timeSlice": "Default",

@@ -99,6 +99,19 @@ def test_an_injected_error_hits_the_chosen_call_and_gpu_that_many_times(install,
     assert statuses == [0, 4, 4, 0]
 
 
+def test_beside_a_lost_gpu_another_is_found_by_index_but_not_by_uuid(install, workspace, tools):
+    machine = install("t4:3", tools)
+    machine.lose(1)
+    chosen = [machine.report()[0]["uuid"], 1, 2]
+    results = [smi(workspace, f"compute-policy -i {each} --set-timeslice 1", check=False) for each in chosen]
+    assert [(each.returncode, "GPU is lost" in each.stdout) for each in results] == [
+        (255, True),
+        (15, True),
+        (0, False),
+    ]
+    assert [gpu["timeSlice"] for gpu in machine.report()] == ["Default", "Default", "Short"]
+
+
 def test_fails_without_a_kernel_driver(install, workspace, tools):
     install("l4", tools).path.unlink()
     assert smi(workspace, "-L", check=False).returncode == 9

@@ -190,6 +190,19 @@ static bool is_chosen(nvmlDevice_t gpu, unsigned index) {
     return !option("-i") || strcmp(option("-i"), number) == 0 || strcmp(option("-i"), uuid) == 0;
 }
 
+static bool names_an_index(void) { return option("-i") && strspn(option("-i"), "0123456789"); }
+
+/* To find a UUID, NVIDIA's program opens every GPU, and gives up if any is lost. */
+static void require_none_lost(unsigned gpus) {
+    for (unsigned index = 0; index < gpus; index++) {
+        nvmlDevice_t gpu;
+        if (nvmlDeviceGetHandleByIndex_v2(index, &gpu) == NVML_ERROR_GPU_IS_LOST) {
+            printf("Problem with GPU %u: GPU is lost.  Reboot the system to recover this GPU\n", index);
+            exit(255);
+        }
+    }
+}
+
 int main(int count, char **values) {
     arguments = values + (count > 0);
     command run = chosen_command();
@@ -201,8 +214,12 @@ int main(int count, char **values) {
     check(nvmlInit_v2(), "initialize NVML");
     check(nvmlInternalGetExportTable(&table, NULL), "initialize NVML");
     check(nvmlDeviceGetCount_v2(&gpus), "count the GPUs");
+    if (option("-i") && !names_an_index())
+        require_none_lost(gpus);
     for (unsigned index = 0; index < gpus; index++) {
         nvmlDevice_t gpu;
+        if (names_an_index() && strtoul(option("-i"), NULL, 10) != index)
+            continue;
         check(nvmlDeviceGetHandleByIndex_v2(index, &gpu), "open a GPU");
         if (is_chosen(gpu, index)) {
             run(gpu, index);
