@@ -2,10 +2,14 @@
 
 import difflib
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+LONGEST_LINE = 1024  # bytes, as many as an Event takes
+MOST_PROBLEMS = 20
 _LONGEST_QUOTE = 80
+_GAP = " ... "
 
 
 class DriverError(Exception):
@@ -26,18 +30,46 @@ class Problem:
         return replace(self, path=".".join(part for part in (parent, self.path) if part))
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.message}" if self.path else self.message
+        return one_line(f"{self.path}: {self.message}" if self.path else self.message)
+
+
+def abridged(problems: Iterable[Problem]) -> list[Problem]:
+    """Reads no further than it must. No number of warnings hides an error."""
+    kept, counts = [], Counter[bool]()
+    for problem in problems:
+        counts[problem.warning] += 1
+        if counts[problem.warning] <= MOST_PROBLEMS:
+            kept.append(problem)
+        elif not problem.warning:
+            return [*kept, Problem("", f"only the first {MOST_PROBLEMS} errors are listed", malformed=True)]
+    return kept
 
 
 class InvalidError(DriverError):
-    """Every problem found in one object."""
+    """The problems found in one object."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
-        self.problems = tuple(problems)
+        self.problems = tuple(abridged(problems))
         super().__init__("; ".join(map(str, self.problems)))
 
     def under(self, parent: str) -> "InvalidError":
         return InvalidError(problem.under(parent) for problem in self.problems)
+
+
+def printable(text: str) -> str:
+    """Line breaks, terminal controls and lone surrogates are spelt as escapes."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def one_line(text: str) -> str:
+    """Fit for protobuf, an Event or a terminal. A long text loses its middle, since the remedy comes last."""
+    if len(text) > 2 * LONGEST_LINE:
+        text = text[:LONGEST_LINE] + text[-LONGEST_LINE:]
+    line = printable(text).encode()
+    if len(line) > LONGEST_LINE:
+        half = (LONGEST_LINE - len(_GAP)) // 2
+        line = line[:half] + _GAP.encode() + line[-half:]
+    return line.decode(errors="ignore")
 
 
 def quote(value: object) -> str:
