@@ -4,9 +4,23 @@ import os
 from pathlib import Path
 
 
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
+
+
+def discard_draft(path: Path) -> None:
+    """What a writer that was killed has left of its new version."""
+    _draft_of(path).unlink(missing_ok=True)
+
+
+def remove_file(path: Path) -> None:
+    discard_draft(path)
+    path.unlink(missing_ok=True)
+
+
 def replace_file(path: Path, content: str | bytes, *, durable: bool = False, mode: int = 0o644) -> None:
     """Callers serialise their writes to one path. `durable` also survives a loss of power."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = _draft_of(path)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
