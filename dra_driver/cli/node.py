@@ -44,6 +44,13 @@ def _consumable_shares(text: str) -> str | int | None:
         raise typer.BadParameter(str(error), param_hint="--consumable-shares") from None
 
 
+def _xids(text: str) -> frozenset[int]:
+    numbers = text.replace(",", " ").split()
+    if not all(re.fullmatch(r"[0-9]{1,4}", number) for number in numbers):
+        raise typer.BadParameter("write numbers with commas between, such as 63,94", param_hint="--ignore-xids")
+    return frozenset(map(int, numbers))
+
+
 def node(
     *,
     node_name: Annotated[str, typer.Option(envvar="NODE_NAME", help="The name of this Node.")],
@@ -66,6 +73,12 @@ def node(
     poll_seconds: Annotated[
         float, typer.Option(min=0.1, max=60, help="How often to look for changes to the GPUs, and for other drivers.")
     ] = 10,
+    hang_seconds: Annotated[
+        float, typer.Option(min=0.1, help="How long a call to NVIDIA's driver may take before its GPU counts as hung.")
+    ] = 20,
+    ignore_xids: Annotated[
+        str, typer.Option(envvar="ADDITIONAL_XIDS_TO_IGNORE", metavar="N,N", help="More XIDs that taint nothing.")
+    ] = "",
     switch_mig_mode: Annotated[
         bool,
         typer.Option("--switch-mig-mode", help="Give GPUs that no GPUPool selects the modes Whole and MIG."),
@@ -106,6 +119,8 @@ def node(
         cdi_hook=cdi_hook,
         instance=instance,
         poll_seconds=poll_seconds,
+        hang_seconds=hang_seconds,
+        ignored_xids=_xids(ignore_xids),
         probe_address=(address, probe_port) if probe_port else None,
         defaults=Defaults(switch_mig_mode, _consumable_shares(consumable_shares)),
         marks=tuple(mark or ()),

@@ -5,16 +5,16 @@ import ctypes
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
-import structlog
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeInstance, ComputeMode, Gpu, GpuInstance, GpuState, Profile, Resources, Slot
+from dra_driver.model.health import GpuLostError
 
-log = structlog.get_logger()
 _T = TypeVar("_T")
 
 # NVML's numbers, spelt as NVIDIA's DRA driver publishes them.
@@ -28,6 +28,7 @@ _BRANDS = {
     15: "GeForceRTX", 16: "TitanRTX",
 }  # fmt: skip
 _ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
+NO_INSTANCE = 0xFFFFFFFF
 _PROFILE_NUMBERS = range(64)  # a newer driver may know more than the bindings do
 _MOST_INSTANCES = 64
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -36,7 +37,8 @@ _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_
 class Nvml:
     """One at a time in a process, since pynvml keeps its library in a global."""
 
-    def __init__(self, root: DriverRoot) -> None:
+    def __init__(self, root: DriverRoot, *, discover: bool = True) -> None:
+        """Without `discover` it knows no GPU yet, and the caller finds each at its own risk."""
         self._root = root
         self.library_path = root.local(root.nvml_library())
         library = None
@@ -45,7 +47,7 @@ class Nvml:
             pynvml.nvmlLib = library = ctypes.CDLL(str(self.library_path))
             pynvml._nvmlGetFunctionPointer_cache.clear()
             pynvml.nvmlInit()
-            count = pynvml.nvmlDeviceGetCount()
+            self.count: int = pynvml.nvmlDeviceGetCount()
         except (OSError, pynvml.NVMLError) as error:
             if library:
                 # Left loaded, it would keep the driver root busy, and hide a new file of the same name.
@@ -55,35 +57,39 @@ class Nvml:
             ) from None
         self._handles: dict[str, Any] = {}
         self._gpus: dict[str, Gpu] = {}
-        for index in range(count):
-            try:
-                with _reading(f"GPU {index}"):
-                    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                    gpu = self._describe(handle)
-            except DriverError as error:
-                log.error("leaving a GPU out", reason=str(error))
-            else:
-                self._handles[gpu.uuid], self._gpus[gpu.uuid] = handle, gpu
+        for index in range(self.count) if discover else ():
+            self.discover(index)
 
     def close(self) -> None:
         pynvml.nvmlShutdown()
 
     @property
     def gpus(self) -> list[Gpu]:
-        return list(self._gpus.values())
+        return sorted(self._gpus.copy().values(), key=lambda gpu: gpu.index)
+
+    def discover(self, index: int) -> Gpu:
+        """A GPU that is known already gets a new handle, which it may need after a reset, and keeps its name."""
+        with reading(f"GPU {index}"):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            gpu = self._describe(handle)
+        self._handles[gpu.uuid] = handle
+        return self._gpus.setdefault(gpu.uuid, gpu)
+
+    def handle(self, uuid: str) -> Any:
+        """Handles are kept, since looking one up by UUID can take seconds."""
+        return self._handles[uuid]
 
     def handle_address(self, uuid: str) -> int:
-        """Handles are kept, since looking one up by UUID can take seconds."""
         return ctypes.cast(self._handles[uuid], ctypes.c_void_p).value or 0
 
     def current_minor(self, uuid: str) -> int:
         """A switch of MIG mode may change it. `Gpu.minor` stays as it was found, since names follow from it."""
-        with _reading(str(self._gpus[uuid])):
+        with reading(str(self._gpus[uuid])):
             return int(pynvml.nvmlDeviceGetMinorNumber(self._handles[uuid]))
 
     def observe(self, uuid: str) -> GpuState:
         gpu, handle = self._gpus[uuid], self._handles[uuid]
-        with _reading(str(gpu)):
+        with reading(str(gpu)):
             enabled, pending = pynvml.nvmlDeviceGetMigMode(handle) if gpu.supports_mig else (0, 0)
             if enabled and not gpu.profiles:
                 gpu = self._gpus[uuid] = self._describe(handle)
@@ -94,6 +100,26 @@ class Nvml:
                 compute_mode=ComputeMode(_optional(pynvml.nvmlDeviceGetComputeMode, handle) or 0),
                 instances=tuple(_instances(handle, gpu)) if enabled else (),
             )
+
+    def recovery_action(self, uuid: str) -> int | None:
+        """What NVML says that the GPU needs. None before driver 565."""
+        with reading(str(self._gpus[uuid])):
+            wanted = [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
+            also = pynvml.NVML_ERROR_INVALID_ARGUMENT
+            fields = _optional(pynvml.nvmlDeviceGetFieldValues, self._handles[uuid], wanted, also=also)
+        return int(fields[0].value.uiVal) if fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS else None
+
+    def busy_instances(self, uuid: str) -> frozenset[int | None]:
+        """Where processes run, with None for the GPU itself. NVML shows only those of the caller's PID namespace."""
+        handle = self._handles[uuid]
+        with reading(f"the processes on {self._gpus[uuid]}"):
+            processes = [
+                *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
+                *(_optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()),
+                *(_optional(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or ()),
+            ]
+        instances = {process.gpuInstanceId for process in processes if not _is_mps_server(process.pid)}
+        return frozenset(None if each == NO_INSTANCE else each for each in instances)
 
     def _describe(self, handle: Any) -> Gpu:
         pci = pynvml.nvmlDeviceGetPciInfo(handle)
@@ -134,11 +160,19 @@ class Nvml:
 
 
 @contextmanager
-def _reading(gpu: str) -> Iterator[None]:
+def reading(gpu: str) -> Iterator[None]:
     try:
         yield
     except pynvml.NVMLError as error:
-        raise DriverError(f"cannot read {gpu}: NVML says {error}; check it with nvidia-smi") from None
+        kind = GpuLostError if error.value == pynvml.NVML_ERROR_GPU_IS_LOST else DriverError
+        raise kind(f"cannot read {gpu}: NVML says {error}; check it with nvidia-smi") from None
+
+
+def _is_mps_server(pid: int) -> bool:
+    """It stays on the GPU after its last client."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_bytes().startswith(b"nvidia-cuda-mps")
+    return False
 
 
 def _optional(function: Callable[..., _T], *arguments: object, also: int | None = None) -> _T | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -32,6 +33,14 @@ class ApiError(DriverError):
         """`status` is None when no answer came."""
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_passing(self) -> bool:
+        """The server is away or overloaded, and has said nothing about the request itself."""
+        return (
+            self.status in (None, HTTPStatus.TOO_MANY_REQUESTS)
+            or (self.status or 0) >= HTTPStatus.INTERNAL_SERVER_ERROR
+        )
 
 
 def namespaced(api: str, namespace: str, resource: str, name: str = "") -> str:

@@ -20,23 +20,32 @@ def claim_names(pod: Object) -> dict[str, str]:
     return {entry["name"]: name for entry in entries if (name := entry.get("resourceClaimName"))}
 
 
-def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
-    """The allocation results of the node's claims, among others.
+def find_claim(api: Api, namespace: str, name: str) -> Object | None:
+    try:
+        return api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+    return None
+
+
+def claims_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
+    """The node's claims, among others.
 
     One page of claims also shows those whose pods are not bound yet. Beyond that, every node reading all of them would
     swamp the API server, so only the node's pods are followed.
     """
     listed = api.get(f"{RESOURCE_API}/resourceclaims", limit=str(page))
-    claims = [*listed["items"], *(_claims_of_pods(api, node) if listed["metadata"].get("continue") else ())]
-    allocations = (claim.get("status", {}).get("allocation", {}) for claim in claims)
+    return [*listed["items"], *(_claims_of_pods(api, node) if listed["metadata"].get("continue") else ())]
+
+
+def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
+    allocations = (claim.get("status", {}).get("allocation", {}) for claim in claims_near(api, node, page))
     return [result for allocation in allocations for result in allocation.get("devices", {}).get("results", ())]
 
 
 def _claims_of_pods(api: Api, node: str) -> Iterator[Object]:
     pods = api.get("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")["items"]
     for namespace, name in {(pod["metadata"]["namespace"], name) for pod in pods for name in claim_names(pod).values()}:
-        try:
-            yield api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
+        if claim := find_claim(api, namespace, name):
+            yield claim

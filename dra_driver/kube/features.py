@@ -1,7 +1,7 @@
 """Finding out what the cluster can do."""
 
 from dra_driver.kube.api import SLICES, Api, Object
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, PARTITIONABLE_DEVICES, Features, parse_version
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features, parse_version
 
 
 def probe_features(api: Api, *, driver: str, node: str) -> Features:
@@ -20,9 +20,11 @@ def probe_features(api: Api, *, driver: str, node: str) -> Features:
 
     version = parse_version(api.get("/version")["gitVersion"])
     counters = kept({"sharedCounters": [{"name": "probe", "counters": {"probe": {"value": "1"}}}]})
-    shareable = kept({"devices": [{"name": "probe", "allowMultipleAllocations": True}]})
+    optional = {"allowMultipleAllocations": True, "taints": [{"key": "probe", "effect": "NoSchedule"}]}
+    (device,) = kept({"devices": [{"name": "probe", **optional}]})["devices"]
     gates = {
         PARTITIONABLE_DEVICES: "sharedCounters" in counters,
-        CONSUMABLE_CAPACITY: "allowMultipleAllocations" in shareable["devices"][0],
+        CONSUMABLE_CAPACITY: "allowMultipleAllocations" in device,
+        DEVICE_TAINTS: "taints" in device,
     }
     return Features(version, frozenset(gate for gate, on in gates.items() if on))

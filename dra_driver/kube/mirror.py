@@ -9,6 +9,7 @@ from http import HTTPStatus
 import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.system.backoff import Backoff
 
 log = structlog.get_logger()
 
@@ -38,11 +39,12 @@ class Mirror:
         threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
 
     def _run(self) -> None:
-        pause = 0.2
+        backoff = Backoff(0.4, _LONGEST_PAUSE_SECONDS)
         while True:
-            began = time.monotonic()
+            watched_from = None
             try:
-                self._follow(self._list())
+                version, watched_from = self._list(), time.monotonic()
+                self._follow(version)
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     self._publish({})  # a kind that is not installed has no objects
@@ -50,9 +52,9 @@ class Mirror:
                     log.warning("cannot watch", path=self._path, reason=str(error))
             except Exception:
                 log.exception("cannot watch", path=self._path)
-            lasted = time.monotonic() - began > _LONGEST_PAUSE_SECONDS
-            pause = 0.2 if lasted else min(pause * 2, _LONGEST_PAUSE_SECONDS)
-            time.sleep(pause * random.uniform(0.5, 1))
+            if watched_from and time.monotonic() > watched_from + _LONGEST_PAUSE_SECONDS:
+                backoff.reset()
+            time.sleep(backoff.failed())
 
     def _list(self) -> str:
         listed = self._api.list(self._path, self._query, metadata_only=self._metadata_only)

@@ -8,7 +8,8 @@ from dra_driver.model.errors import DriverError, quote, suggest
 
 PARTITIONABLE_DEVICES = "DRAPartitionableDevices"
 CONSUMABLE_CAPACITY = "DRAConsumableCapacity"
-OPTIONAL_GATES = (PARTITIONABLE_DEVICES, CONSUMABLE_CAPACITY, "DRADeviceTaints", "DRAExtendedResource")
+DEVICE_TAINTS = "DRADeviceTaints"
+OPTIONAL_GATES = (PARTITIONABLE_DEVICES, CONSUMABLE_CAPACITY, DEVICE_TAINTS, "DRAExtendedResource")
 
 
 class Version(NamedTuple):

@@ -15,11 +15,11 @@ from dra_driver.model.share_config import QosName
 FORMAT = 3
 
 
-class _Stored(BaseModel):
+class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class DeviceRef(_Stored):
+class DeviceRef(Stored):
     """A whole GPU, or with `slot` one of its partitions."""
 
     gpu: str
@@ -36,7 +36,7 @@ class DeviceRef(_Stored):
         return self.compute_id == other.compute_id if siblings else self.slot.overlaps(other.slot)
 
 
-class Daemon(_Stored):
+class Daemon(Stored):
     """An MPS daemon. One that spans several GPUs stands in the record of each."""
 
     id: str
@@ -48,7 +48,7 @@ class Daemon(_Stored):
     """It serves all tenants of its device, so each client brings its own limits."""
 
 
-class Booking(_Stored):
+class Booking(Stored):
     """What the scheduler counted for one use of a device that can be shared."""
 
     memory_mib: int
@@ -59,14 +59,14 @@ class Booking(_Stored):
     """It leaves no room for a neighbour."""
 
 
-class Limits(_Stored):
+class Limits(Stored):
     """None: no limit."""
 
     memory_mib: int | None = None
     thread_percentage: int | None = None
 
 
-class Bounds(_Stored):
+class Bounds(Stored):
     """What the limiter holds a claim's shares of one device to, together. None: that is not enforced."""
 
     memory_mib: int | None = None
@@ -76,7 +76,7 @@ class Bounds(_Stored):
     qos: QosName
 
 
-class Use(_Stored):
+class Use(Stored):
     """One device of one claim."""
 
     device: str
@@ -110,7 +110,7 @@ class Use(_Stored):
         return None if self.time_slice is None else ComputeMode.DEFAULT
 
 
-class Holding(_Stored):
+class Holding(Stored):
     """What one claim has on this GPU."""
 
     namespace: str
@@ -121,12 +121,20 @@ class Holding(_Stored):
     uncounted: Literal[True] | None = None
     """It was allocated from NVIDIA's pool, so the scheduler takes the same devices in this driver's for free."""
 
+    @property
+    def is_provisional(self) -> bool:
+        """Its record was lost, and only its devices are known until the claim has been read again."""
+        return not self.namespace
+
+    def __str__(self) -> str:
+        return self.name if self.is_provisional else f"{self.namespace}/{self.name}"
+
     def account_of(self, use: Use) -> str:
         """The label under which all of its uses of that device are counted."""
         return min(other.label for other in self.uses if other.ref == use.ref)
 
 
-class Found(_Stored):
+class Found(Stored):
     """Settings as they were before the driver took them over. None: not the driver's to change."""
 
     mig_enabled: bool | None = None
@@ -134,7 +142,7 @@ class Found(_Stored):
     time_slice: TimeSlice | None = None
 
 
-class GpuRecord(_Stored):
+class GpuRecord(Stored):
     format: Literal[3] = 3
     boot_id: str
     claims: dict[str, Holding] = Field(default_factory=dict)

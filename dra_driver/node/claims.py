@@ -1,64 +1,84 @@
 """Preparing and unpreparing one claim. Both can be repeated, and can run beside other claims' calls."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 
 import structlog
 
-from dra_driver.gpu.nvml import Nvml
-from dra_driver.kube.api import RESOURCE_API, Api, ApiError, namespaced
+from dra_driver.gpu.mps.client import MpsClient
+from dra_driver.kube.api import Api, ApiError
+from dra_driver.kube.claims import find_claim
 from dra_driver.model.claim import Claim, is_uid, parse_claim
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.gpu import Gpu, gpu_name_of
+from dra_driver.model.health import GpuAwayError
 from dra_driver.model.terms import Policy
 from dra_driver.node.converge import Converger
+from dra_driver.node.gpus import Gpus
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs, remove_spec
 from dra_driver.node.switches import Switches
 from dra_driver.node.terms import TermsStore
-from dra_driver.planning.admission import admit, is_recorded
+from dra_driver.planning.admission import OccupiedError, admit, is_recorded
 from dra_driver.planning.allocated import CHOOSE_AGAIN
 from dra_driver.planning.devices import PLACEHOLDER
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.precedence import Group, group_by_config
+from dra_driver.planning.rebuilding import adopt, needs_adoption
 from dra_driver.planning.slices import pool_names
 from dra_driver.planning.view import GpuView
+from dra_driver.system.backoff import Backoff
 
 log = structlog.get_logger()
+
+_LONGEST_WAIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Claims:
     settings: Settings
     api: Api
-    nvml: Nvml
+    gpus: Gpus
+    mps: MpsClient
     pools: Pools
     records: Records
     converger: Converger
     specs: Specs
     switches: Switches
     on_release: Callable[[], object]
+    on_doubt: Callable[[], object]
+    """The records may hold a claim that is gone, or know too little of one."""
 
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
-        """A first attempt that fails leaves nothing behind. A repeat undoes nothing, since the claim may be in use."""
-        with self.records.lock_claim(uid):
-            claim = self._fetch(namespace, name, uid)
-            groups = group_by_config([result for result in claim.results if not result.admin_access], claim.configs)
-            uuids = self._gpus_of(claim)
-            with self.records.lock_gpus(uuids):
-                views = self._look(uuids, groups)
-                if is_recorded(claim, views):
-                    self._apply(claim, views)
-                else:
-                    self._prepare_anew(claim, groups, views)
-            self.switches.stop_waiting(uid)
-        return claim
+        """Waits a little for a predecessor or the API server, since kubelet's own retry takes a minute or more."""
+        backoff = Backoff(0.1, 2)
+        deadline = time.monotonic() + min(self.settings.poll_seconds, _LONGEST_WAIT_SECONDS)
+        while True:
+            try:
+                return self._prepare(namespace, name, uid)
+            except (OccupiedError, ApiError) as error:
+                if isinstance(error, ApiError) and not error.is_passing:
+                    raise
+                if time.monotonic() + backoff.failed() > deadline:
+                    if isinstance(error, OccupiedError):
+                        self.on_doubt()
+                    raise
+            time.sleep(backoff.remaining)
+
+    def adopt(self, claim: Claim) -> None:
+        """Completes the records in which the claim is provisional."""
+        groups, uuids = _groups_of(claim), self._gpus_of(claim)
+        with self.records.lock_claim(claim.uid), self.records.lock_gpus(uuids):
+            self._adopted(claim, groups, self._look(uuids, groups))
 
     def unprepare(self, uid: str) -> None:
-        """Needs no API server, and succeeds for a claim that was never prepared."""
+        """Needs no API server, and succeeds for a claim that was never prepared.
+
+        A GPU that is lost or hangs keeps no pod from ending. It is cleaned up when it is back.
+        """
         if not is_uid(uid):
             return
         with self.records.lock_claim(uid):
@@ -66,24 +86,44 @@ class Claims:
             uuids = self.records.gpus_with(uid)
             with self.records.lock_gpus(uuids):
                 remove_spec(self.settings, uid)
-                if error := self.converger.release(uid, uuids):
+                error = self.converger.release(uid, uuids)
+                if error and not isinstance(error, GpuAwayError):
                     raise error
                 self.specs.forget_unrecorded(uid)
         self.on_release()
 
+    def _prepare(self, namespace: str, name: str, uid: str) -> Claim:
+        """A first attempt that fails leaves nothing behind. A repeat undoes nothing, since the claim may be in use."""
+        with self.records.lock_claim(uid):
+            claim = self._fetch(namespace, name, uid)
+            groups, uuids = _groups_of(claim), self._gpus_of(claim)
+            with self.records.lock_gpus(uuids):
+                views = self._adopted(claim, groups, self._look(uuids, groups))
+                if is_recorded(claim, views):
+                    self._apply(claim, views)
+                else:
+                    self._prepare_anew(claim, groups, views)
+            self.switches.stop_waiting(uid)
+        return claim
+
+    def _adopted(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> dict[str, GpuView]:
+        if not any(needs_adoption(claim.uid, view) for view in views.values()):
+            return views
+        records = adopt(claim, groups, views)
+        for name, record in records.items():
+            self.records.save(views[name].gpu.uuid, record)
+            log.info("completed a rebuilt record", gpu=name, claim=f"{claim.namespace}/{claim.name}")
+        return views | {name: replace(views[name], record=record) for name, record in records.items()}
+
     def _fetch(self, namespace: str, name: str, uid: str) -> Claim:
-        try:
-            found = self.api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                raise DriverError("the claim no longer exists; delete the pod") from None
-            raise
+        if not (found := find_claim(self.api, namespace, name)):
+            raise DriverError("the claim no longer exists; delete the pod")
         if found.get("metadata", {}).get("uid") != uid:
             raise DriverError("the claim was deleted and made again, so its UID differs; delete the pod")
         return parse_claim(found, self.settings.driver)
 
     def _gpus_of(self, claim: Claim) -> list[str]:
-        by_name = {gpu.name: gpu.uuid for gpu in self.nvml.gpus}
+        by_name = {gpu.name: gpu.uuid for gpu in self.gpus.known}
         pools = pool_names(self.settings.node, self.settings.driver)
         for result in claim.results:
             if result.device.startswith(PLACEHOLDER):
@@ -101,7 +141,7 @@ class Claims:
 
     def _look(self, uuids: Sequence[str], groups: Sequence[Group]) -> dict[str, GpuView]:
         sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
-        gpus = [gpu for gpu in self.nvml.gpus if gpu.uuid in uuids]
+        gpus = [gpu for gpu in self.gpus.known if gpu.uuid in uuids]
         views = (self.converger.look(gpu.uuid, time_slice=gpu.name in sliced) for gpu in gpus)
         return {view.gpu.name: replace(view, policy=self._policy(view.gpu)) for view in views}
 
@@ -147,3 +187,7 @@ class Claims:
             error = failure
         if error:
             log.error("cannot undo a failed prepare yet", reason=str(error))
+
+
+def _groups_of(claim: Claim) -> list[Group]:
+    return group_by_config([result for result in claim.results if not result.admin_access], claim.configs)

@@ -1,18 +1,20 @@
 """Bringing GPUs to the state that their records want. Callers hold the GPUs' locks."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import structlog
 
 from dra_driver.gpu.nvml_control import ModePendingError, PlacementTakenError
 from dra_driver.model.errors import DriverError
+from dra_driver.model.health import GpuAwayError
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.records import Records
 from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.planning.offers import Switch
-from dra_driver.planning.steps import CreateInstance, SetMigMode, Step, plan_steps, settle
+from dra_driver.planning.steps import CreateInstance, SetMigMode, Step, daemons_to_stop, plan_steps, settle
 from dra_driver.planning.view import GpuView
 
 log = structlog.get_logger()
@@ -26,14 +28,20 @@ class Converger:
         self._switches = switches
 
     def look(self, uuid: str, *, time_slice: bool = False) -> GpuView:
-        view = GpuView(self._hardware.nvml.observe(uuid), self._records.load(uuid))
+        view = GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
         return self._with_time_slice(view) if time_slice else view
 
-    def converge(self, uuids: Iterable[str]) -> dict[str, DriverError]:
-        """The failures, by claim UID. One claim's failure holds up no other claim's steps."""
-        views = [self.look(uuid) for uuid in uuids]
-        views = [view if view.record.found.time_slice is None else self._with_time_slice(view) for view in views]
-        return self.converge_from(views)
+    def converge(self, uuids: Iterable[str], *, releasing: str = "") -> dict[str, DriverError]:
+        """The failures, by claim UID. One claim's failure holds up no other claim's steps, nor one GPU another."""
+        views, failures = [], dict[str, DriverError]()
+        for uuid in uuids:
+            try:
+                view = self.look(uuid)
+                view = replace(view, record=view.record.release(releasing))
+                views.append(view if view.record.found.time_slice is None else self._with_time_slice(view))
+            except GpuAwayError as error:
+                failures |= dict.fromkeys(self._do_without(uuid, releasing), error)
+        return failures | self.converge_from(views)
 
     def converge_from(self, views: Sequence[GpuView], *, preparing: str | None = None) -> dict[str, DriverError]:
         """As `converge`, for a caller that has just looked."""
@@ -66,12 +74,26 @@ class Converger:
 
     def release(self, uid: str, uuids: Sequence[str]) -> DriverError | None:
         """The claim stays in the records, as released, until all that was made for it is undone."""
-        self._records.release(uid, uuids)
-        # A GPU that NVML does not show now is cleaned up by the first plugin that sees it again.
-        return self.converge(gpu.uuid for gpu in self._hardware.nvml.gpus if gpu.uuid in uuids).get(uid)
+        # Ending pods is how a full disk is freed, and the record of a GPU's last claim is only removed.
+        with suppress(OSError):
+            self._records.release(uid, uuids)
+        error = self.converge(uuids, releasing=uid).get(uid)
+        if error:
+            self._records.release(uid, uuids)
+        return error
+
+    def _do_without(self, uuid: str, releasing: str) -> Iterable[str]:
+        """Stops the daemons of a GPU that is away, since they would block its reset. Gives the claims on it."""
+        record, mps = self._records.load(uuid).release(releasing), self._hardware.mps
+        for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
+            try:
+                mps.remove(daemon_id)
+            except DriverError as error:
+                log.warning("step failed", gpu=uuid, reason=str(error))
+        return record.claims
 
     def _with_time_slice(self, view: GpuView) -> GpuView:
-        return replace(view, state=replace(view.state, time_slice=self._hardware.smi.time_slice(view.gpu)))
+        return replace(view, state=replace(view.state, time_slice=self._hardware.time_slice(view.gpu)))
 
     def _attempt(self, step: Step) -> DriverError | None:
         action, uuid = step.action, step.gpu.uuid

@@ -48,11 +48,12 @@ class Standby:
         """Lets the pod go, whoever prepared it. What this driver made for it is undone when the standby ends."""
         if not is_uid(uid):
             return
-        records = Records(self.settings.state_directory, self.settings.driver_roots.boot_id())
+        settings = self.settings
+        records = Records(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
         with records.lock_claim(uid):
             uuids = records.gpus_with(uid)
             with records.lock_gpus(uuids):
-                remove_spec(self.settings, uid)
+                remove_spec(settings, uid)
                 records.release(uid, uuids)
 
 
@@ -70,6 +71,11 @@ class Duty:
             self._wary_until = time.monotonic() + _QUIET_POLLS_AT_START * settings.poll_seconds
         self._last: Claims | Standby | None = None
         self.current: Claims | Standby = Standby(settings, ("it is starting",))
+
+    @property
+    def cdi_ids_in_pods(self) -> frozenset[str]:
+        """As kubelet last said."""
+        return self._lookout.cdi_ids_in_pods()
 
     def review(self, *, registered: bool) -> bool:
         """Whether `current` changed."""

@@ -1,44 +1,45 @@
 """Carrying out one step, through the door that it belongs to."""
 
+from functools import partial
 from typing import assert_never
 
 import structlog
 
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import DaemonSpec
-from dra_driver.gpu.nvml import Nvml
 from dra_driver.gpu.nvml_control import NvmlControl
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import ComputeInstance, GpuInstance
+from dra_driver.model.gpu import ComputeInstance, Gpu, GpuInstance, TimeSlice
 from dra_driver.model.record import Daemon, DeviceRef
+from dra_driver.node.gpus import Gpus
 from dra_driver.planning import steps
 
 log = structlog.get_logger()
 
 
 class Hardware:
-    def __init__(self, nvml: Nvml, smi: NvidiaSmi, mps: MpsClient) -> None:
-        self.nvml = nvml
-        self.smi = smi
+    def __init__(self, gpus: Gpus, smi: NvidiaSmi, mps: MpsClient) -> None:
+        self.gpus = gpus
+        self._smi = smi
         self.mps = mps
-        self._control = NvmlControl(nvml)
+        self._control = NvmlControl(gpus.nvml)
 
     def perform(self, step: steps.Step) -> None:
-        gpu = step.gpu
+        gpu, control, ask = step.gpu, self._control, partial(self.gpus.ask, step.gpu.uuid)
         match step.action:
             case steps.StopDaemon(daemon_id):
                 self.mps.remove(daemon_id)
             case steps.DestroyInstance(instance):
-                self._control.destroy_instance(gpu, instance)
+                ask(partial(control.destroy_instance, gpu, instance))
             case steps.SetMigMode(enabled):
-                self._control.set_mig_mode(gpu, enabled)
+                ask(partial(control.set_mig_mode, gpu, enabled))
             case steps.SetComputeMode(mode):
-                self._control.set_compute_mode(gpu, mode)
+                ask(partial(control.set_compute_mode, gpu, mode))
             case steps.SetTimeSlice(length):
-                self.smi.set_time_slice(gpu, length)
+                ask(partial(self._smi.set_time_slice, gpu, length))
             case steps.CreateInstance(slot, existing):
-                self._control.create_instance(gpu, slot, existing)
+                ask(partial(control.create_instance, gpu, slot, existing))
             case steps.StartDaemon(daemon):
                 try:
                     self._start(daemon)
@@ -47,8 +48,14 @@ class Hardware:
             case _:
                 assert_never(step.action)
 
+    def time_slice(self, gpu: Gpu) -> TimeSlice | None:
+        return self.gpus.ask(gpu.uuid, partial(self._smi.time_slice, gpu))
+
+    def current_minor(self, gpu: Gpu) -> int:
+        return self.gpus.ask(gpu.uuid, partial(self.gpus.nvml.current_minor, gpu.uuid))
+
     def find_partition(self, ref: DeviceRef) -> tuple[GpuInstance, ComputeInstance] | None:
-        instance = self.nvml.observe(ref.gpu).instance_at(ref.slot) if ref.slot else None
+        instance = self.gpus.observe(ref.gpu).instance_at(ref.slot) if ref.slot else None
         for compute in instance.computes if instance else ():
             if instance and ref.compute_id in (None, compute.id):
                 return instance, compute

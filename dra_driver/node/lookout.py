@@ -44,6 +44,9 @@ class Lookout:
             pods=self._pods,
         )
 
+    def cdi_ids_in_pods(self) -> frozenset[str]:
+        return frozenset(name for pod in self._pods or () for name in pod.cdi_ids)
+
     def _gpu_drivers(self) -> set[str]:
         """NVIDIA's name, and each under which this driver has been installed here."""
         states = (records.parent for records in self._plugins.glob("*/gpus"))

@@ -8,17 +8,18 @@ from dra_driver.model.cluster import Features
 from dra_driver.model.report import GpuReport, NodeReport
 from dra_driver.node.handover import Handover
 from dra_driver.node.pools import Pools
+from dra_driver.node.rounds import Sighting
 from dra_driver.node.settings import Settings
 from dra_driver.node.switches import Switches
+from dra_driver.planning.health import offer_despite
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.notes import limitations, why_withheld
 from dra_driver.planning.offers import unhindered_offer
 from dra_driver.planning.policy import policy_for, pools_selecting
 from dra_driver.planning.slices import resource_slices
-from dra_driver.planning.view import GpuView
 from dra_driver.system.notices import Notices
 
-LIMITED = "offers are limited"
+_LIMITED = "offers are limited"
 
 
 class Offering:
@@ -29,13 +30,15 @@ class Offering:
         self._notices = notices
         self._planned: tuple[object, list[Object]] = (None, [])
 
-    def slices(self, views: Sequence[GpuView], switches: Switches, features: Features) -> list[Object]:
+    def slices(self, sightings: Sequence[Sighting], switches: Switches, features: Features) -> list[Object]:
         settings, layout = self._settings, layout_for(features)
         (labels, pools), abilities = self._pools.snapshot(), layout.abilities
         offers, reports, generations = [], {}, dict[str, int]()
-        for view in (replace(each, policy=policy_for(each.gpu, labels, pools, settings.defaults)) for each in views):
-            gpu, switch = view.gpu, switches.status(view.gpu.uuid)
-            offers.append(self._handover.offer(view, abilities, switch))
+        for sighting in sightings:
+            gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
+            view = replace(sighting.view, policy=policy_for(gpu, labels, pools, settings.defaults))
+            offer = self._handover.offer(view, abilities, switch)
+            offers.append(offer_despite(offer, sighting.ailments, taints=layout.has_taints))
             waits, notes = self._handover.waits(gpu.uuid), limitations(view, layout, switch)
             if not waits and (withheld := why_withheld(view, unhindered_offer(view, abilities, switch), switch)):
                 notes = (withheld,)
@@ -44,7 +47,7 @@ class Offering:
                 reports[gpu.name] = GpuReport(pools=tuple(selecting), limitations=notes, waits=waits)
                 generations |= selecting
             overruled = (f"GPUPool {name} is ignored: {view.policy.pool} is older" for name in list(selecting)[1:])
-            self._notices.say(LIMITED, (*notes, *overruled), subject=gpu.name)
+            self._notices.say(_LIMITED, (*notes, *overruled), subject=gpu.name)
             waiting = ("its pool or the cluster has changed",) if waits else ()
             self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
         report = NodeReport(generations=generations, gpus=reports)

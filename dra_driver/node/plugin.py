@@ -1,6 +1,7 @@
 """`dra-driver node`: the plugin's parts, put together."""
 
 import threading
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -10,20 +11,27 @@ from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
+from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
+from dra_driver.model.errors import DriverError
 from dra_driver.node.arbiter import Arbiter
+from dra_driver.node.audit import Audit
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.duty import Duty, Standby
+from dra_driver.node.gpus import Gpus, within_limit
 from dra_driver.node.handover import Handover
 from dra_driver.node.hardware import Hardware
+from dra_driver.node.health_stream import HealthBoard
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
+from dra_driver.node.repair import mend
 from dra_driver.node.services import KubeletServices
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.node.upkeep import Upkeep
+from dra_driver.system.lane import Lane
 from dra_driver.system.probes import Probes
 
 log = structlog.get_logger()
@@ -31,13 +39,34 @@ log = structlog.get_logger()
 
 def run_plugin(settings: Settings, stop: threading.Event) -> None:
     """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap."""
-    wake = threading.Event()
+    wake, doubt = threading.Event(), threading.Event()
     api = Api(settings.kubeconfig)
     pools = Pools(api, settings.node, wake.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
     handover = Handover(settings, api, wake.set)
-    duty = Duty(settings, pools, partial(_open_gpus, settings, api, pools, Switches(wake.set), handover))
-    services = KubeletServices(settings, duty)
+    events, board = NodeEvents(api, wake.set), HealthBoard()
+    switches, starting = Switches(wake.set), Lane(settings.hang_seconds)
+
+    def open_gpus() -> Claims:
+        root = settings.driver_roots.find()
+        gpus = Gpus(settings, within_limit(starting, "NVML", partial(Nvml, root, discover=False)))
+        gpus.discover_all()
+        log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
+        mps = MpsClient(MpsPaths(settings.state_directory))
+        hardware = Hardware(gpus, NvidiaSmi(root), mps)
+        boot_id = settings.driver_roots.boot_id()
+        records = Records(settings.state_directory, boot_id, settings.spare_directory, events.report)
+        specs = Specs(settings, root, hardware)
+        converger = Converger(hardware, records, specs, switches)
+        claims = Claims(settings, api, gpus, mps, pools, records, converger, specs, switches, handover.hurry, doubt.set)
+        # Before any prepare, which would take a GPU that has lost its record for idle.
+        for gpu in gpus.known:
+            with suppress(DriverError, OSError), records.lock_gpus([gpu.uuid]):
+                mend(claims, gpu, events)
+        return claims
+
+    duty = Duty(settings, pools, open_gpus)
+    services = KubeletServices(settings, duty, board)
 
     def why_not_ready() -> str | None:
         if isinstance(current := duty.current, Standby):
@@ -59,21 +88,10 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
     with Probes(settings.probe_address, why_not_ready) as probes, services:
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
-        threading.Thread(
-            target=Upkeep(settings, api, pools, publisher, duty, handover, wake).run, args=[stop], daemon=True
-        ).start()
+        upkeep = Upkeep(settings, api, pools, publisher, duty, handover, events, board, wake)
+        for background in (upkeep, Audit(settings, api, duty, events, doubt)):
+            threading.Thread(target=background.run, args=[stop], daemon=True).start()
         while not stop.wait(settings.poll_seconds):
             review()
             probes.beat()
     log.info("stopped")
-
-
-def _open_gpus(settings: Settings, api: Api, pools: Pools, switches: Switches, handover: Handover) -> Claims:
-    root = settings.driver_roots.find()
-    nvml = Nvml(root)
-    log.info("found GPUs", gpus=[str(gpu) for gpu in nvml.gpus], driver_root=str(root.host_path))
-    hardware = Hardware(nvml, NvidiaSmi(root), MpsClient(MpsPaths(settings.state_directory)))
-    records = Records(settings.state_directory, settings.driver_roots.boot_id())
-    specs = Specs(settings, root, hardware)
-    converger = Converger(hardware, records, specs, switches)
-    return Claims(settings, api, nvml, pools, records, converger, specs, switches, on_release=handover.hurry)

@@ -40,6 +40,10 @@ class Pools:
         """Empty while the Node is unknown."""
         return next((node.get("status", {}).get("allocatable", {}) for node in self._node.objects), {})
 
+    def annotation(self, name: str) -> str | None:
+        """None while the Node is unknown."""
+        return next((node["metadata"].get("annotations", {}).get(name, "") for node in self._node.objects), None)
+
     def node(self) -> Object:
         if not self.wait_for_node():
             raise DriverError(f"the plugin cannot read its Node {self._name}; its log says why")

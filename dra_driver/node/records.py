@@ -1,14 +1,28 @@
-"""GPU records on disk: one small file each, which exists only while there is something to remember."""
+"""GPU records on disk: one small file each, which exists only while there is something to remember.
 
+Each has a spare on another file system, which need last only as long as the boot does.
+"""
+
+import errno
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+import structlog
+
 from dra_driver.model.errors import DriverError
 from dra_driver.model.record import FORMAT, GpuRecord, migrate
-from dra_driver.system.files import replace_file
+from dra_driver.system.files import discard_draft, remove_file, replace_file
 from dra_driver.system.locks import Locks
+
+log = structlog.get_logger()
+
+_CORRUPTION = (errno.EIO, errno.EBADMSG, errno.EUCLEAN)
+
+
+class DamagedRecordError(DriverError):
+    pass
 
 
 def _read(path: Path) -> GpuRecord | None:
@@ -19,8 +33,10 @@ def _read(path: Path) -> GpuRecord | None:
         return GpuRecord.model_validate(migrate(data))
     except FileNotFoundError:
         return None
-    except ValueError:
-        raise DriverError(f"the record {path} is damaged; once no pod uses that GPU, delete the file") from None
+    except (ValueError, RecursionError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _CORRUPTION:
+            raise
+        raise DamagedRecordError(f"the record {path} is damaged; the plugin is about to rebuild it") from None
 
 
 def stored_records(state_directory: Path) -> list[GpuRecord]:
@@ -29,11 +45,21 @@ def stored_records(state_directory: Path) -> list[GpuRecord]:
 
 
 class Records:
-    def __init__(self, state_directory: Path, boot_id: str) -> None:
+    """Loading and saving need the GPU's lock."""
+
+    def __init__(
+        self,
+        state_directory: Path,
+        boot_id: str,
+        spare_directory: Path | None = None,
+        report: Callable[[str, str], object] = lambda reason, message: log.warning(reason, message=message),
+    ) -> None:
         self._directory = state_directory / "gpus"
         self._directory.mkdir(parents=True, exist_ok=True)
+        self._spares = [spare_directory] if spare_directory else []
         self._locks = Locks(state_directory / "locks")
-        self._boot_id = boot_id
+        self._report = report
+        self.empty = GpuRecord(boot_id=boot_id)
 
     def lock_claim(self, uid: str) -> AbstractContextManager[None]:
         """Taken before any GPU's lock."""
@@ -43,25 +69,46 @@ class Records:
         """Held from loading a record until its GPU matches it. Two plugins overlap during an upgrade."""
         return self._locks.hold(f"gpu/{uuid}" for uuid in uuids)
 
+    def uuids(self) -> list[str]:
+        """Of the GPUs that have a record, whether or not NVML shows them."""
+        return sorted({path.stem for each in (self._directory, *self._spares) for path in each.glob("*.json")})
+
     def gpus_with(self, claim_uid: str) -> list[str]:
         """By the records' text, so that a missing GPU or an unreadable record is not overlooked."""
-        found = []
-        for path in self._directory.glob("*.json"):
-            with suppress(FileNotFoundError):
-                if f'"{claim_uid}":'.encode() in path.read_bytes():
-                    found.append(path.stem)
-        return found
+
+        def names_it(path: Path) -> bool:
+            try:
+                return f'"{claim_uid}":'.encode() in path.read_bytes()
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, *_CORRUPTION):
+                    raise
+                return False
+
+        return [uuid for uuid in self.uuids() if any(map(names_it, self._paths(uuid)))]
 
     def load(self, uuid: str) -> GpuRecord:
-        """A record that cannot be read is left as it is, and so is its GPU."""
-        record = _read(self._path(uuid))
-        return record.in_boot(self._boot_id) if record else GpuRecord(boot_id=self._boot_id)
+        """A newer release's record is left as it is, and so is its GPU."""
+        try:
+            record = _read(self._paths(uuid)[0]) or self._restore(uuid, "missing")
+        except DamagedRecordError:
+            if not (record := self._restore(uuid, "damaged")):
+                raise
+        return record.in_boot(self.empty.boot_id) if record else self.empty
 
     def save(self, uuid: str, record: GpuRecord) -> None:
+        """In an order by which a spare without a record always means a loss."""
+        path, *spares = self._paths(uuid)
         if record.is_empty:
-            self._path(uuid).unlink(missing_ok=True)
-        else:
-            replace_file(self._path(uuid), record.model_dump_json(exclude_none=True), durable=True, mode=0o600)
+            for each in (*spares, path):
+                remove_file(each)
+            return
+        text = record.model_dump_json(exclude_none=True)
+        try:
+            replace_file(path, text, durable=True, mode=0o600)
+        except FileNotFoundError:
+            self._directory.mkdir(exist_ok=True)
+            replace_file(path, text, durable=True, mode=0o600)
+        self._keep_spare(uuid, text)
 
     def release(self, uid: str, uuids: Iterable[str]) -> None:
         for uuid in uuids:
@@ -69,5 +116,37 @@ class Records:
             if (released := record.release(uid)) != record:
                 self.save(uuid, released)
 
-    def _path(self, uuid: str) -> Path:
-        return self._directory / f"{uuid}.json"
+    def tidy(self, uuid: str) -> None:
+        """Makes up for a save that a kill cut short."""
+        record = self.load(uuid)
+        for path in self._paths(uuid):
+            discard_draft(path)
+        if record.is_empty:
+            self.save(uuid, record)
+        else:
+            self._keep_spare(uuid, record.model_dump_json(exclude_none=True))
+
+    def _keep_spare(self, uuid: str, text: str) -> None:
+        """None is better than an old one, and no reason to fail a claim."""
+        for spare in self._paths(uuid)[1:]:
+            try:
+                spare.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                replace_file(spare, text, mode=0o600)
+            except OSError as error:
+                log.warning("cannot keep a spare of a GPU's record", reason=str(error))
+                with suppress(OSError):
+                    spare.unlink()
+
+    def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
+        path, *spares = self._paths(uuid)
+        record = None
+        with suppress(DamagedRecordError):
+            record = next(map(_read, spares), None)
+        if record:
+            with suppress(OSError):  # the spare serves until the disk works again
+                self.save(uuid, record)
+                self._report("GPURecordRestored", f"the record {path} was {loss}, and is restored from its spare")
+        return record
+
+    def _paths(self, uuid: str) -> list[Path]:
+        return [directory / f"{uuid}.json" for directory in (self._directory, *self._spares)]

@@ -1,7 +1,7 @@
 """gRPC over Unix sockets, from the services' descriptors."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,30 +15,36 @@ from google.protobuf.message_factory import GetMessageClass
 from dra_driver.model.errors import DriverError
 from dra_driver.system.sockets import socket_address
 
-Methods = Mapping[str, Callable[..., Any]]
+Context = grpc.ServicerContext
+Service = grpc.GenericRpcHandler
+Methods = Mapping[str, Callable[[Any, Context], Any]]
 
 _GRACE_SECONDS = 20
 
 
-@contextmanager
-def serve(socket: Path, service: ServiceDescriptor, methods: Methods, threads: int) -> Iterator[Callable[[], bool]]:
-    """Gives a check of whether the file at `socket` is still this server's. If it is not, it is never removed."""
+def service_of(descriptor: ServiceDescriptor, methods: Methods, full_name: str | None = None) -> Service:
+    """`full_name` is for a later version of the service that has the same messages."""
 
     def handler(name: str) -> "grpc.RpcMethodHandler[Any, Any]":
-        method = service.methods_by_name[name]
-        return grpc.unary_unary_rpc_method_handler(
-            lambda request, _context: methods[name](request),
-            GetMessageClass(method.input_type).FromString,
-            GetMessageClass(method.output_type).SerializeToString,
-        )
+        method = descriptor.methods_by_name[name]
+        kind = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
+        request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+        return kind(methods[name], request.FromString, response.SerializeToString)
+
+    handlers = {name: handler(name) for name in methods}
+    return grpc.method_handlers_generic_handler(full_name or descriptor.full_name, handlers)
+
+
+@contextmanager
+def serve(socket: Path, services: Sequence[Service], threads: int) -> Iterator[Callable[[], bool]]:
+    """Gives a check of whether the file at `socket` is still this server's. If it is not, it is never removed."""
 
     def is_ours() -> bool:
         with suppress(FileNotFoundError):
             return os.path.samestat(socket.stat(), bound)
         return False
 
-    handlers = grpc.method_handlers_generic_handler(service.full_name, {name: handler(name) for name in methods})
-    server = grpc.server(ThreadPoolExecutor(threads), [handlers])
+    server = grpc.server(ThreadPoolExecutor(threads), list(services))
     socket.parent.mkdir(parents=True, exist_ok=True)
     # At its end gRPC removes the path that it bound, whoever has that by then. kubelet ignores hidden files.
     draft = socket.with_name(f".{socket.stem}.draft")

@@ -23,6 +23,9 @@ class Settings:
     instance: str | None = None
     """Sets this plugin's sockets apart from those of the one that it replaces."""
     poll_seconds: float = 10
+    hang_seconds: float = 20
+    """How long a call to NVIDIA's driver may take."""
+    ignored_xids: frozenset[int] = frozenset()
     probe_address: Address | None = None
     defaults: Defaults = field(default_factory=Defaults)
     marks: tuple[str, ...] = ()
@@ -33,6 +36,11 @@ class Settings:
     @property
     def _suffix(self) -> str:
         return f"-{hashlib.sha256(self.instance.encode()).hexdigest()[:8]}" if self.instance else ""
+
+    @property
+    def spare_directory(self) -> Path:
+        """Beside the CDI directory, and so in the node's /var/run."""
+        return self.cdi_directory.parent / "gpu-dra-driver" / self.driver
 
     @property
     def dra_socket(self) -> Path:

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.claim import Claim, Result
 from dra_driver.model.driver_files import DeviceNode
@@ -21,7 +23,7 @@ from dra_driver.node.settings import Settings
 from dra_driver.planning.allocated import Allocated
 from dra_driver.planning.cdi import Grant, LimiterMounts, MpsMounts, cdi_kind, cdi_name, cdi_spec, with_device_nodes
 from dra_driver.planning.view import GpuView
-from dra_driver.system.files import replace_file
+from dra_driver.system.files import discard_draft, remove_file, replace_file
 from dra_driver.system.locks import Locks
 
 
@@ -42,7 +44,7 @@ def nvidia_claims(directory: Path) -> frozenset[str]:
 def remove_spec(settings: Settings, uid: str) -> None:
     """Whoever wrote it: once NVIDIA's plugin is gone, kubelet brings the claims that it prepared to this one."""
     for form in ("json", "yaml"):
-        _path(settings, uid, form).unlink(missing_ok=True)
+        remove_file(_path(settings, uid, form))
 
 
 class Specs:
@@ -78,7 +80,42 @@ class Specs:
                         self._provide_limiter(uid, view.record.claims[uid], use)
             replace_file(_path(self._settings, uid), json.dumps(spec))
 
+    def uids(self) -> frozenset[str]:
+        """Of the claims that have been prepared in this boot, and not unprepared."""
+        prefix = _prefix(self._settings.driver)
+        paths = self._settings.cdi_directory.glob(f"{prefix}*.json")
+        return frozenset(path.stem.removeprefix(prefix) for path in paths)
+
+    def labels(self, uid: str) -> list[str]:
+        """Of the devices in the claim's spec, if it has one."""
+        with suppress(FileNotFoundError, ValueError):
+            devices = json.loads(_path(self._settings, uid).read_bytes())["devices"]
+            return [device["name"].removeprefix(cdi_name(uid, "")) for device in devices]
+        return []
+
+    def mounts(self, directory: Path) -> bool:
+        """Whether any spec does."""
+        for uid in self.uids():
+            with suppress(FileNotFoundError):
+                if json.dumps(str(directory)) in _path(self._settings, uid).read_text():
+                    return True
+        return False
+
+    def limited_claims(self) -> frozenset[str]:
+        """The UIDs that the limiter has files for."""
+        return frozenset(name.partition("-gpu-")[0] for name in self._limiter.names())
+
+    def idle_ledgers(self, uid: str, holding: Holding) -> set[str]:
+        """The labels of those that count memory, and have no live process."""
+        counted = (use.label for use in holding.uses if use.bounds and use.bounds.memory_mib)
+        return {label for label in counted if not ledger.memory_used(self._limiter.ledger(cdi_name(uid, label)))}
+
     def forget(self, uid: str, holding: Holding) -> None:
+        """A spec stays only if the claim has since been prepared on other devices."""
+        with self._locks.hold([f"spec/{uid}"]):
+            discard_draft(_path(self._settings, uid))
+            if {use.label for use in holding.uses}.intersection(self.labels(uid)):
+                remove_spec(self._settings, uid)
         for use in holding.uses:
             if use.bounds:
                 self._limiter.remove(cdi_name(uid, use.label))
@@ -98,7 +135,7 @@ class Specs:
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
         """The GPU's nodes, and those of the partition if there is one."""
-        gpu = replace(gpu, minor=self._hardware.nvml.current_minor(gpu.uuid))
+        gpu = replace(gpu, minor=self._hardware.current_minor(gpu))
         found = self._hardware.find_partition(ref)
         return self._nodes.of_gpu(gpu), self._nodes.of_partition(gpu, found[0].id, found[1].id) if found else []
 

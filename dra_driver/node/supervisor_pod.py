@@ -44,7 +44,7 @@ class SupervisorPod:
                 self._is_done = True
             else:
                 # No daemon starts without its GPU's lock, so none can start in a pod that is about to end.
-                with claims.records.lock_gpus(gpu.uuid for gpu in claims.nvml.gpus):
+                with claims.records.lock_gpus(gpu.uuid for gpu in claims.gpus.known):
                     if self._is_busy():
                         return
                     self._api.request("DELETE", f"{path}/{metadata['name']}")

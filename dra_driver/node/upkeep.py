@@ -1,34 +1,36 @@
-"""The plugin's background work: finishing what could not be undone at once, and keeping the slices true."""
+"""The plugin's background work. The GPUs and the API server each have a thread, so neither waits for the other."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
 
 from dra_driver.kube.api import Api
-from dra_driver.kube.events import warn_about_node
+from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import Gpu
 from dra_driver.node.claims import Claims
 from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.handover import Handover
-from dra_driver.node.offering import LIMITED, Offering
+from dra_driver.node.health_stream import HealthBoard
+from dra_driver.node.offering import Offering
 from dra_driver.node.pools import Pools
+from dra_driver.node.rounds import Rounds, Sighting
 from dra_driver.node.settings import Settings
 from dra_driver.node.supervisor_pod import SupervisorPod
-from dra_driver.planning.slices import pool_name
-from dra_driver.planning.view import GpuView
+from dra_driver.planning.health import device_health
+from dra_driver.planning.slices import pool_name, pool_names
+from dra_driver.system.backoff import Backoff
 from dra_driver.system.locks import Locks
 from dra_driver.system.notices import Notices
 
 log = structlog.get_logger()
 
-_RETRY_SECONDS = 1
-_LONGEST_CLEANUP_PAUSE_SECONDS = 120
+_PAUSE_SECONDS = (0.5, 30)
 _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
@@ -40,8 +42,13 @@ class Upkeep:
     publisher: Publisher
     duty: Duty
     handover: Handover
+    events: NodeEvents
+    board: HealthBoard
     wake: threading.Event
-    _next_try: dict[str, tuple[float, float]] = field(default_factory=dict)
+    _looked: threading.Event = field(default_factory=threading.Event)
+    _sightings: Sequence[Sighting] | None = None
+    """None until the GPUs have been seen, and on standby."""
+    _backoffs: dict[str, Backoff] = field(default_factory=lambda: defaultdict(partial(Backoff, *_PAUSE_SECONDS)))
     _notices: Notices = field(default_factory=Notices)
     _announced: tuple[Standby | None, float] = (None, 0)
 
@@ -50,30 +57,56 @@ class Upkeep:
         supervisor = SupervisorPod(self.settings, self.api)
         offering = Offering(self.settings, self.pools, self.handover, self._notices)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
+            threading.Thread(target=self._watch_gpus, args=[stop], daemon=True).start()
             while not stop.is_set():
-                self.wake.clear()
-                current = self.duty.current
+                self._looked.clear()
+                current, sightings = self.duty.current, self._sightings
                 if isinstance(current, Standby):
-                    done = self._attempt("cannot withdraw slices", partial(self._withdraw, current))
-                    self._attempt("cannot write an Event", partial(self._announce, current))
-                else:
+                    self._attempt("cannot withdraw slices", partial(self._withdraw, current))
+                    self._announce(current)
+                elif sightings is not None:
                     self._announced = (None, 0)
-                    done = self._attempt("cannot publish slices", partial(self._tend, current, offering))
+                    self._attempt("cannot publish slices", partial(self._publish, current, offering, sightings))
                     self._attempt("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
-                # NVML reports no change of layout, so the GPUs are also polled.
-                self.wake.wait(self.settings.poll_seconds if done else min(self.settings.poll_seconds, _RETRY_SECONDS))
+                if self.pools.synced:
+                    self._attempt("cannot write an Event", lambda: self.events.send(self.pools.node()))
+                retries = filter(None, (backoff.remaining for backoff in self._backoffs.values()))
+                self._looked.wait(min(retries, default=None))
 
-    def _attempt(self, failure: str, work: Callable[[], None]) -> bool:
-        """False if it is worth trying again soon."""
+    def _watch_gpus(self, stop: threading.Event) -> None:
+        rounds, pools = None, pool_names(self.settings.node, self.settings.driver)
+        while not stop.is_set():
+            self.wake.clear()
+            try:
+                if isinstance(current := self.duty.current, Standby):
+                    self._sightings = None
+                else:
+                    rounds = rounds or Rounds(current, self.events, self.wake.set)
+                    self._sightings = rounds.make()
+                seen = self._sightings or ()
+                self.board.post([device for each in seen for device in device_health(each.view, each.ailments, pools)])
+            except Exception:
+                if not stop.is_set():
+                    log.exception("cannot look at the GPUs")
+            self._looked.set()
+            # NVML reports no change of layout, so the GPUs are also polled.
+            self.wake.wait(self.settings.poll_seconds)
+
+    def _attempt(self, failure: str, work: Callable[[], None]) -> None:
+        backoff = self._backoffs[failure]
+        if backoff.remaining:
+            return
         try:
             work()
         except DriverError as error:
             self._notices.say(failure, (str(error),))
-            return False
+            backoff.failed()
         except Exception:
             log.exception(failure)
-        self._notices.say(failure, ())
-        return True
+            backoff.failed()
+        else:
+            self._notices.say(failure, ())
+            backoff.reset()
 
     def _withdraw(self, standby: Standby) -> None:
         """Also what a departed plugin left, which kubelet does not clear while this one is registered."""
@@ -81,41 +114,12 @@ class Upkeep:
 
     def _announce(self, standby: Standby) -> None:
         last, when = self._announced
-        if self.pools.synced and (standby != last or time.monotonic() > when + _REMINDER_SECONDS):
-            warn_about_node(self.api, self.pools.node(), "GPUDriverStandingBy", str(standby))
+        if standby != last or time.monotonic() > when + _REMINDER_SECONDS:
+            self.events.report("GPUDriverStandingBy", str(standby))
             self._announced = (standby, time.monotonic())
 
-    def _tend(self, claims: Claims, offering: Offering) -> None:
-        views = [view for gpu in claims.nvml.gpus if (view := self._look_after(claims, gpu))]
+    def _publish(self, claims: Claims, offering: Offering, sightings: Sequence[Sighting]) -> None:
         if self.pools.synced and self.publisher.mirror.synced.is_set():
-            self.publisher.publish(partial(offering.slices, views, claims.switches), self.pools.node())
+            understood = [each for each in sightings if each.is_understood]
+            self.publisher.publish(partial(offering.slices, understood, claims.switches), self.pools.node())
             self.handover.published()
-
-    def _look_after(self, claims: Claims, gpu: Gpu) -> GpuView | None:
-        """None, so that it offers nothing, for a GPU that cannot be read."""
-        try:
-            with claims.records.lock_gpus([gpu.uuid]):
-                if self._is_due(claims, gpu.uuid):
-                    self._converge(claims, gpu)
-                return claims.converger.look(gpu.uuid)
-        except DriverError as error:
-            self._notices.say(LIMITED, (f"nothing is offered: {error}",), subject=gpu.name)
-            return None
-
-    def _is_due(self, claims: Claims, uuid: str) -> bool:
-        """At the start, and then with growing pauses for as long as something is left to undo."""
-        if uuid in self._next_try and not claims.records.load(uuid).has_cleanup_due:
-            self._next_try[uuid] = (0, 0)
-            return False
-        due, pause = self._next_try.get(uuid, (0, 0))
-        if time.monotonic() < due:
-            return False
-        pause = min(2 * pause or self.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS)
-        self._next_try[uuid] = (time.monotonic() + pause, pause)
-        return True
-
-    def _converge(self, claims: Claims, gpu: Gpu) -> None:
-        try:
-            claims.converger.converge([gpu.uuid])
-        except (DriverError, OSError) as error:
-            log.warning("cannot converge", gpu=gpu.name, reason=str(error))

@@ -13,6 +13,10 @@ from dra_driver.planning.precedence import Group, share_configs
 from dra_driver.planning.view import GpuView
 
 
+class OccupiedError(DriverError):
+    """Another claim is in the way, and may be about to end."""
+
+
 def is_recorded(claim: Claim, views: Mapping[str, GpuView]) -> bool:
     """Whether the records already give the claim exactly its devices."""
     recorded = {use.label for v in views.values() for uid, use in v.record.uses(released=False) if uid == claim.uid}
@@ -68,8 +72,8 @@ def _check_free(device: Allocated, own: Sequence[Use]) -> None:
         if _excludes(use, device):
             holder = view.record.claims[uid]
             state = "is still being released from" if holder.released else "is in use by"
-            raise DriverError(
-                f"{name} is not free on {view.gpu}: {use.device} {state} claim {holder.namespace}/{holder.name}; "
+            raise OccupiedError(
+                f"{name} is not free on {view.gpu}: {use.device} {state} claim {holder}; "
                 "the pod starts once that claim's pods and their processes have ended"
             )
     for use in own:
@@ -107,7 +111,7 @@ def _check_room(device: Allocated, own: Sequence[Use]) -> None:
     offered = (supply.memory_mib, supply.compute, supply.tenants)
     for asked, booked, most, unit in zip(_totals(mine), _totals(others), offered, units, strict=True):
         if asked and asked + booked > most:
-            raise DriverError(
+            raise OccupiedError(
                 f"{view.gpu} has no room for this share of {name}: it books {asked}{unit}, and other claims still hold "
                 f"{booked} of {most}; the pod starts once their pods and processes have ended"
             )

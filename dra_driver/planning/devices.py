@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dra_driver.model.gpu import Partition, Resources
+from dra_driver.model.gpu import Partition, Resources, Slot
+from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.quantity import MIB, format_bytes
 from dra_driver.model.shares import ShareSlot, Supply, supply_of
 from dra_driver.planning.counters import CounterSet
@@ -78,10 +79,21 @@ def _shared(device: Device, supply: Supply, default_mib: int) -> Device:
     return device | {"allowMultipleAllocations": True, "capacity": capacity}
 
 
+def _taints(offer: Offer, slot: Slot | None) -> Device:
+    """Of each kind the first, which keeps them within the four that 1.34 allows."""
+    values: dict[str, str] = {}
+    for ailment in offer.ailments:
+        if ailment.affects(slot):
+            values.setdefault(f"{DEFAULT_DRIVER}/{ailment.kind}", ailment.value)
+    taints = [{"key": key, "effect": "NoSchedule"} | ({"value": v} if v else {}) for key, v in values.items()]
+    return {"taints": taints} if taints else {}
+
+
 def unpartitioned_devices(offer: Offer, counters: CounterSet | None) -> list[Device]:
     """The GPU itself and its slots, as far as they are offered."""
     slots = (_slot_device(offer, ShareSlot(number, offer.slots), counters) for number in range(offer.slots))
-    return [*([_gpu_device(offer, counters)] if offer.whole or offer.shares else []), *slots]
+    devices = [*([_gpu_device(offer, counters)] if offer.whole or offer.shares else []), *slots]
+    return [device | _taints(offer, None) for device in devices]
 
 
 def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
@@ -123,6 +135,7 @@ def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_
     if compute:
         capacity |= {f"memorySlice{unit}": {"value": "1"} for unit in partition.slot.units}
     device = {"name": partition.name, "attributes": _attributes(offer, own, shareable=shared), "capacity": capacity}
+    device |= _taints(offer, partition.slot)
     supply = supply_of(partition, offer.policy.spec.share)
     return _shared(device, supply, supply.physical_mib) if shared else device
 

@@ -37,11 +37,10 @@ def changes_no_booking(old: Terms, new: Terms, view: GpuView, switch: Switch) ->
     def substance(terms: Terms) -> list[object]:
         seen = replace(view, policy=terms.policy)
         offer = unhindered_offer(seen, terms.abilities, switch)
-        is_shared = offer.shares or offer.slots or offer.shares_partitions or offer.shares_on_demand
         return [
             replace(offer, policy=view.policy, on_demand=(), fixed=()),
             (set(offer.on_demand), set(offer.fixed)),
-            (terms.policy.pool, terms.policy.spec.share if is_shared else None),
+            (terms.policy.pool, terms.policy.spec.share if offer.is_shared else None),
             offer_for(seen, terms.abilities, switch).is_empty,
         ]
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, PARTITIONABLE_DEVICES, Features
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features
 from dra_driver.model.decoding import decode
 from dra_driver.model.terms import Abilities
 
 MAX_DEVICES = 128
-MAX_DEVICES_WITH_COUNTERS = 64  # from 1.35
+MAX_DEVICES_WITH_COUNTERS = 64  # from 1.35, and with taints too
 MAX_COUNTERS_IN_SLICE = 32  # on 1.34
 MAX_CONSUMED_COUNTERS_IN_SLICE = 1024  # on 1.34
 MAX_COUNTER_SETS_IN_SLICE = 8  # from 1.35
@@ -35,6 +35,10 @@ class Layout:
     why_not_both_at_once: str | None
     """A device that several claims can have must then consume no counters."""
     counter_sets: Literal["beside devices", "in own slices"]
+    has_taints: bool
+    """Without them, an unhealthy device is withdrawn."""
+    most_uncounted_devices: int
+    """In a slice. There is always room for taints, so that a fault moves no device."""
     slices_tried_in_order: bool
     checks_nth_entry: bool
     """For a request's n-th device the scheduler also checks the capacity of the slice's n-th entry.
@@ -72,11 +76,14 @@ def layout_for(features: Features) -> Layout:
     why_not_both = why_no_counters or why_no_capacity
     if version < _SHARES_HOLD_COUNTERS_FROM and not why_not_both:
         why_not_both = f"the scheduler of Kubernetes {version} miscounts shares beside partitions, until 1.36.3"
+    has_taints = not why_off(DEVICE_TAINTS)
     return Layout(
         why_no_counters=why_no_counters,
         why_no_capacity=why_no_capacity,
         why_not_both_at_once=why_not_both,
         counter_sets="beside devices" if version < (1, 35, 0) else "in own slices",
+        has_taints=has_taints,
+        most_uncounted_devices=MAX_DEVICES_WITH_COUNTERS if has_taints and version >= (1, 35, 0) else MAX_DEVICES,
         slices_tried_in_order=version >= (1, 36, 0),
         checks_nth_entry=version < (1, 35, 0) and not why_no_capacity,
     )

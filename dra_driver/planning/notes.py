@@ -59,7 +59,7 @@ def _about_shares(view: GpuView, offer: Offer, layout: Layout, why_fixed: str | 
     if spec.share.consumable_shares and spec.allows("Share") and layout.why_no_capacity:
         yield f"consumableShares has no effect: {layout.why_no_capacity}"
     asked = spec.asks_for_shares and (spec.lists("Share") or not view.state.mig_enabled)
-    if not asked or offer.shares or offer.slots or offer.shares_partitions or offer.shares_on_demand:
+    if not asked or offer.is_shared:
         return
     if offer.has_partitions and layout.why_not_both_at_once and (layout.abilities.capacity or not offer.whole):
         reason = f"it offers partitions, and {layout.why_not_both_at_once}; {_SEPARATE_POOLS}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from dra_driver.model.gpu import Gpu, Partition, Slot
+from dra_driver.model.health import Ailment
 from dra_driver.model.pool import PoolSpec
 from dra_driver.model.record import Use
 from dra_driver.model.shares import DEFAULT_SLOTS, ShareSlot, supply_of
@@ -36,6 +37,12 @@ class Offer:
     shares_partitions: bool = False
     """Those that exist, and the fixed ones."""
     shares_on_demand: bool = False
+    ailments: tuple[Ailment, ...] = ()
+    """They become taints."""
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.shares or self.slots or self.shares_partitions or self.shares_on_demand)
 
     @property
     def has_partitions(self) -> bool:

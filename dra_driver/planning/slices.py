@@ -141,7 +141,7 @@ def _even_chunks(devices: Sequence[Device], most: int) -> list[_Content]:
 
 def _without_counters(offers: Sequence[Offer], layout: Layout) -> list[_Content]:
     room_for_placeholders = limits.MAX_DEVICES_IN_CLAIM if layout.checks_nth_entry else 0
-    return _even_chunks(_uncounted(offers), limits.MAX_DEVICES - room_for_placeholders)
+    return _even_chunks(_uncounted(offers), layout.most_uncounted_devices - room_for_placeholders)
 
 
 def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Content]:

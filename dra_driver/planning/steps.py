@@ -95,14 +95,20 @@ def _users_of_partitions(view: GpuView, *, released: bool) -> dict[Slot, set[str
     return users
 
 
-def _undo(view: GpuView, daemons: Set[str]) -> Iterator[Step]:
-    """What tenants have in common goes with the last of them."""
-    unwanted = daemons - {use.daemon.id for _, use in view.record.uses(released=False) if use.daemon}
+def daemons_to_stop(record: GpuRecord, daemons: Set[str]) -> dict[str, set[str]]:
+    """With the released claims of each."""
+    unwanted = daemons - {use.daemon.id for _, use in record.uses(released=False) if use.daemon}
     clients: dict[str, set[str]] = {}
-    for uid, use in view.record.uses(released=True):
+    for uid, use in record.uses(released=True):
         if use.daemon and use.daemon.id in unwanted:
             clients.setdefault(use.daemon.id, set()).add(uid)
-    yield from (Step(view.gpu, StopDaemon(daemon_id), frozenset(uids)) for daemon_id, uids in clients.items())
+    return clients
+
+
+def _undo(view: GpuView, daemons: Set[str]) -> Iterator[Step]:
+    """What tenants have in common goes with the last of them."""
+    for daemon_id, uids in daemons_to_stop(view.record, daemons).items():
+        yield Step(view.gpu, StopDaemon(daemon_id), frozenset(uids))
     wanted = _users_of_partitions(view, released=False)
     for slot, uids in _users_of_partitions(view, released=True).items():
         if slot not in wanted and (instance := view.state.instance_at(slot)):

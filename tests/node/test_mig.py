@@ -169,11 +169,11 @@ def test_a_claim_unprepared_while_its_gpu_is_missing_is_cleaned_up_when_it_retur
     claim = node.allocate(SMALL)
     node.prepare(claim)
     node.kill()
-    node.machine.inject("nvmlDeviceGetUUID", code=pynvml.NVML_ERROR_GPU_IS_LOST)
+    node.machine.lose(0)
     node.start()
     node.unprepare(claim)
     assert node.partitions()
-    node.restart()
+    node.machine.recover(0)
     eventually(lambda: not node.partitions() and not node.leftovers())
 
 
@@ -303,15 +303,14 @@ def test_after_a_reboot_an_instance_in_a_recorded_place_is_not_the_drivers(make_
     assert node.partitions() == [("1g.10gb", 6)]
 
 
-@pytest.mark.parametrize(("text", "message"), [("{", "is damaged"), ('{"format": 99}', "newer release")])
-def test_an_unreadable_record_stops_only_its_own_gpu_and_is_kept(make_node, text, message):
-    node = make_node("h100+mig:1,l4:1")
+def test_a_newer_releases_record_stops_only_its_own_gpu_and_is_kept(make_node):
+    node, text = make_node("h100+mig:1,l4:1"), '{"format": 99}'
     node.prepare(node.allocate(SMALL))
     (record,) = node.paths.state.glob("gpus/*")
     record.write_text(text)
     node.restart()
     eventually(lambda: list(node.offered()) == ["gpu-1"])
-    assert message in node.refuse(node.allocate(LARGE))
+    assert "newer release" in node.refuse(node.allocate(LARGE))
     other = node.allocate("gpu-1")
     node.prepare(other)
     node.unprepare(other)

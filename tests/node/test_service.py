@@ -32,7 +32,8 @@ def test_the_bytes_on_the_wire_are_kubelets(make_node):
     endpoint, registration = node.paths.state / "dra.sock", node.paths.registry / "gpu.nvidia.com-reg.sock"
     # On this connection kubelet gives the socket's path, percent-encoded, as the authority.
     info = call(registration, "/pluginregistration.Registration/GetInfo", b"", str(registration).replace("/", "%2F"))
-    assert info == field(1, "DRAPlugin") + field(2, node.driver) + field(3, str(endpoint)) + field(4, "v1.DRAPlugin")
+    versions = b"".join(field(4, it) for it in ("v1.DRAPlugin", "v1alpha1.DRAResourceHealth", "v1.DRAResourceHealth"))
+    assert info == field(1, "DRAPlugin") + field(2, node.driver) + field(3, str(endpoint)) + versions
 
     claim = node.allocate(("gpu/first", "gpu-0"))
     request = field(1, field(1, claim.namespace) + field(2, claim.uid) + field(3, claim.name))

@@ -152,6 +152,7 @@ def leftovers(node):
     return [
         *node.cdi.glob("*"),
         *node.state.glob("gpus/*"),
+        *node.cdi.parent.glob("gpu-dra-driver/*/*"),
         *node.state.glob("mps/*"),
         *node.state.glob("limiter/shares/*"),
     ]

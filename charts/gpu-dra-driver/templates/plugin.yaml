@@ -26,6 +26,8 @@ spec:
         {{- include "gpu-dra-driver.nodeAnnotations" . | nindent 8 }}
     spec:
       {{- include "gpu-dra-driver.nodePod" (list . "plugin") | nindent 6 }}
+      # NVML lists only the processes of its caller's namespace, and a device in use must never look idle.
+      hostPID: true
       {{- with .Values.simulate.gpus }}
       initContainers:
         - name: simulate-gpus
@@ -87,6 +89,7 @@ spec:
             - {name: plugins, mountPath: {{ quote $plugins }}, mountPropagation: HostToContainer}
             - {name: registry, mountPath: {{ quote $registry }}}
             - {name: cdi, mountPath: /var/run/cdi}
+            - {name: spares, mountPath: /var/run/gpu-dra-driver}
             # These two show whether another driver has the GPUs.
             - {name: device-plugins, mountPath: {{ printf "%s/device-plugins" (dir $plugins) | quote }}, readOnly: true}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" (dir $plugins) | quote }}, readOnly: true}
@@ -95,6 +98,7 @@ spec:
         - {name: plugins, hostPath: {path: {{ quote $plugins }}, type: Directory}}
         - {name: registry, hostPath: {path: {{ quote $registry }}, type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        - {name: spares, hostPath: {path: /var/run/gpu-dra-driver, type: DirectoryOrCreate}}
         # kubelet keeps this one here whatever its root directory is.
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (dir $plugins) | quote }}, type: Directory}}

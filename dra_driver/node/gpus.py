@@ -1,0 +1,72 @@
+"""The node's GPUs, reached so that a call which hangs holds up only its own."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+from dra_driver.gpu.nvml import Nvml
+from dra_driver.model.errors import DriverError
+from dra_driver.model.gpu import Gpu, GpuState
+from dra_driver.model.health import GpuAwayError, GpuLostError
+from dra_driver.node.settings import Settings
+from dra_driver.system.lane import Lane, StuckError
+from dra_driver.system.locks import Locks
+
+_T = TypeVar("_T")
+
+
+def within_limit(lane: Lane, subject: object, call: Callable[[], _T]) -> _T:
+    try:
+        return lane.run(call)
+    except StuckError:
+        raise GpuAwayError(
+            f"{subject} does not answer: a call to NVIDIA's driver hangs; "
+            "it is used again when that returns, and otherwise needs a reboot of the node"
+        ) from None
+
+
+class Gpus:
+    def __init__(self, settings: Settings, nvml: Nvml) -> None:
+        self.nvml = nvml
+        self._seconds = settings.hang_seconds
+        self._locks = Locks(settings.state_directory / "locks")
+        self._lanes: dict[str, Lane] = {}
+        self._new_lane = threading.Lock()
+
+    @property
+    def known(self) -> list[Gpu]:
+        """Those that have answered at some time since the plugin started."""
+        return self.nvml.gpus
+
+    @property
+    def unknown_indices(self) -> list[int]:
+        return sorted(set(range(self.nvml.count)) - {gpu.index for gpu in self.known})
+
+    def discover_all(self) -> None:
+        """What fails is left to later tries."""
+        with ThreadPoolExecutor(self.nvml.count or 1) as threads:
+            for attempt in [threads.submit(self.discover, index) for index in self.unknown_indices]:
+                if (error := attempt.exception()) and not isinstance(error, DriverError):
+                    raise error
+
+    def discover(self, index: int) -> Gpu:
+        return within_limit(self._lane(f"index-{index}"), f"GPU {index}", partial(self.nvml.discover, index))
+
+    def ask(self, uuid: str, call: Callable[[], _T]) -> _T:
+        """Raises GpuAwayError for a call that hangs, and at once for all later ones until it returns."""
+        for gpu in self.known:
+            if gpu.uuid == uuid:
+                return within_limit(self._lane(uuid), gpu, call)
+        raise GpuLostError(f"NVML does not show {uuid}; check it with nvidia-smi")
+
+    def observe(self, uuid: str) -> GpuState:
+        return self.ask(uuid, partial(self.nvml.observe, uuid))
+
+    def _lane(self, name: str) -> Lane:
+        """A change that was given up on may still happen, so no other plugin may judge the GPU until it has ended."""
+        with self._new_lane:
+            if name not in self._lanes:
+                self._lanes[name] = Lane(self._seconds, partial(self._locks.hold, [f"nvml/{name}"]))
+            return self._lanes[name]

@@ -1,0 +1,43 @@
+"""Clearing away what no record accounts for, as after a lost record or a request to the supervisor served late."""
+
+from functools import partial
+
+from dra_driver.kube.events import NodeEvents
+from dra_driver.node.claims import Claims
+
+
+def clear_leftovers(claims: Claims, events: NodeEvents) -> None:
+    """Raises DriverError, and clears nothing more, if a record cannot be read."""
+    daemons, tenants = claims.mps.paths.daemon_ids(), claims.specs.limited_claims()
+    for uuid in claims.records.uuids():
+        with claims.records.lock_gpus([uuid]):
+            record = claims.records.load(uuid)
+        daemons -= {use.daemon.id for _, use in record.uses() if use.daemon}
+        tenants -= record.claims.keys()
+    for uid in tenants:
+        with claims.records.lock_claim(uid):
+            if not claims.records.gpus_with(uid) and uid not in claims.specs.uids():
+                claims.specs.forget_unrecorded(uid)
+    for daemon_id in daemons:
+        # No daemon starts without its GPU's lock.
+        with claims.records.lock_gpus(gpu.uuid for gpu in claims.gpus.known):
+            if claims.mps.paths.daemon(daemon_id).exists() and not _may_be_needed(claims, daemon_id):
+                claims.mps.remove(daemon_id)
+                events.report("GPULeftoverRemoved", f"removed the MPS daemon {daemon_id}, which no claim has")
+
+
+def _may_be_needed(claims: Claims, daemon_id: str) -> bool:
+    uses = (use for uuid in claims.records.uuids() for _, use in claims.records.load(uuid).uses())
+    if any(use.daemon and use.daemon.id == daemon_id for use in uses):
+        return True
+    if claims.specs.mounts(claims.mps.paths.client_directory(daemon_id)):
+        return True
+    spec = claims.mps.paths.confirmed_spec(daemon_id)
+    for gpu in claims.gpus.known if spec else ():
+        state = claims.gpus.observe(gpu.uuid)
+        places: dict[str, int | None] = {gpu.uuid: None}
+        places |= {compute.uuid: each.id for each in state.instances for compute in each.computes}
+        served = {place for uuid, place in places.items() if spec and uuid in spec.uuids}
+        if served and served & claims.gpus.ask(gpu.uuid, partial(claims.gpus.nvml.busy_instances, gpu.uuid)):
+            return True
+    return False

@@ -1,0 +1,171 @@
+"""Looking after each GPU: finishing what could not be undone at once, and judging its health."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import structlog
+
+from dra_driver.kube.events import NodeEvents
+from dra_driver.model.errors import DriverError
+from dra_driver.model.gpu import Gpu, GpuState
+from dra_driver.model.health import CLEAR_ANNOTATION, Ailment
+from dra_driver.model.record import GpuRecord
+from dra_driver.node.claims import Claims
+from dra_driver.node.faults import FaultLog
+from dra_driver.node.records import DamagedRecordError
+from dra_driver.node.repair import mend
+from dra_driver.planning.health import Checkup, ailments_of
+from dra_driver.planning.view import GpuView
+from dra_driver.system.backoff import Backoff
+from dra_driver.system.notices import Notices
+
+log = structlog.get_logger()
+
+_PATIENCE_SECONDS = 1
+_LONGEST_CLEANUP_PAUSE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Sighting:
+    view: GpuView
+    """With the last state that was seen, if the GPU does not answer now."""
+    ailments: tuple[Ailment, ...]
+    is_understood: bool
+    """Its record can be read and its state has been seen. Otherwise `view` is a blank, and it offers nothing."""
+
+
+class _Minder:
+    """Of one GPU."""
+
+    def __init__(self, claims: Claims, gpu: Gpu, events: NodeEvents, wake: Callable[[], object]) -> None:
+        self._claims = claims
+        self._gpu = gpu
+        self._events = events
+        self._faults = FaultLog(claims.settings, claims.gpus, gpu, wake)
+        self._cleanup = Backoff(claims.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS)
+        self._notices = Notices()
+        self._has_answered = True
+        self._is_converged = False
+        self._state: GpuState | None = None
+        self._record_trouble: str | None = None
+        self.sighting: Sighting | None = None
+
+    def look(self) -> None:
+        claims, gpu = self._claims, self._gpu
+        if not self._has_answered:
+            with suppress(DriverError):
+                claims.gpus.discover(gpu.index)
+        self._listen()
+        events, clearance, error = self._faults.take_events(), claims.pools.annotation(CLEAR_ANNOTATION), None
+        with claims.records.lock_gpus([gpu.uuid]):
+            record = self._tend()
+            try:
+                self._state = claims.gpus.observe(gpu.uuid)
+                action = claims.gpus.ask(gpu.uuid, partial(claims.gpus.nvml.recovery_action, gpu.uuid))
+                checkup = Checkup(time.monotonic(), clearance, self._state, action)
+            except DriverError as failure:
+                checkup, error = Checkup(time.monotonic(), clearance), failure
+        self._has_answered = error is None
+        view = GpuView(self._state or GpuState(gpu), record or claims.records.empty)
+        ailments = ailments_of(view.gpu, self._faults.review(events, checkup), checkup, error)
+        if self.sighting and set(self.sighting.ailments) - set(ailments):
+            self._is_converged = False  # a reset takes partitions and settings with it
+        self._report(self.sighting.ailments if self.sighting else (), ailments)
+        self.sighting = Sighting(view, ailments, is_understood=bool(self._state and record))
+
+    def _listen(self) -> None:
+        try:
+            self._faults.listen()
+            self._notices.say("cannot hear of XID and ECC errors", ())
+        except DriverError as error:
+            self._notices.say("cannot hear of XID and ECC errors", (str(error),))
+
+    def _tend(self) -> GpuRecord | None:
+        """Converges at the start, after a recovery, and with growing pauses while something is left to undo."""
+        if not (record := self._load()):
+            return None
+        if self._is_converged and not record.has_cleanup_due:
+            self._cleanup.reset()
+            return record
+        if self._cleanup.remaining or not self._has_answered:
+            return record
+        self._cleanup.failed()
+        try:
+            self._claims.records.tidy(self._gpu.uuid)
+            self._is_converged = not self._claims.converger.converge([self._gpu.uuid])
+        except (DriverError, OSError) as error:
+            log.warning("cannot converge", gpu=self._gpu.name, reason=str(error))
+        return self._load()
+
+    def _load(self) -> GpuRecord | None:
+        claims, record, trouble = self._claims, None, None
+        try:
+            try:
+                record = claims.records.load(self._gpu.uuid)
+            except DamagedRecordError:
+                record = mend(claims, self._gpu, self._events)
+        except (DriverError, OSError) as error:
+            trouble = f"{self._gpu} offers nothing: {error}"
+        if trouble and trouble != self._record_trouble:
+            self._events.report("GPURecordUnreadable", trouble)
+        self._record_trouble = trouble
+        return record
+
+    def _report(self, before: Iterable[Ailment], now: tuple[Ailment, ...]) -> None:
+        known = {(each.kind, each.value, each.slot) for each in before}
+        for ailment in now:
+            if (ailment.kind, ailment.value, ailment.slot) not in known:
+                self._events.report("GPUUnhealthy", ailment.message)
+        if known and not now:
+            self._events.report("GPURecovered", f"{self._gpu} is healthy again", warning=False)
+
+
+class Rounds:
+    """All GPUs at once. One that is slow is not waited for, unless it has never been seen."""
+
+    def __init__(self, claims: Claims, events: NodeEvents, wake: Callable[[], object]) -> None:
+        self._claims = claims
+        self._events = events
+        self._wake = wake
+        self._threads = ThreadPoolExecutor(claims.gpus.nvml.count + 1)
+        self._minders: dict[str, _Minder] = {}
+        self._jobs: dict[str | int, Future[None]] = {}
+        self._left_out: set[int] = set()
+
+    def make(self) -> list[Sighting]:
+        gpus = self._claims.gpus
+        wait([self._begin(index, partial(self._discover, index)) for index in gpus.unknown_indices], _PATIENCE_SECONDS)
+        for gpu in gpus.known:
+            if gpu.uuid not in self._minders:
+                self._minders[gpu.uuid] = _Minder(self._claims, gpu, self._events, self._wake)
+        jobs = {minder: self._begin(uuid, minder.look) for uuid, minder in self._minders.items()}
+        wait(job for minder, job in jobs.items() if not minder.sighting)
+        wait(jobs.values(), _PATIENCE_SECONDS)
+        return [minder.sighting for minder in jobs if minder.sighting]
+
+    def _begin(self, name: str | int, work: Callable[[], None]) -> Future[None]:
+        def carefully() -> None:
+            try:
+                work()
+            except Exception:
+                log.exception("cannot look after a GPU", gpu=name)
+
+        if name not in self._jobs or self._jobs[name].done():
+            self._jobs[name] = self._threads.submit(carefully)
+        return self._jobs[name]
+
+    def _discover(self, index: int) -> None:
+        try:
+            gpu = self._claims.gpus.discover(index)
+        except DriverError as error:
+            if index not in self._left_out:
+                self._events.report("GPUUnhealthy", f"GPU {index} is left out: {error}")
+                self._left_out.add(index)
+        else:
+            if index in self._left_out:
+                self._events.report("GPURecovered", f"{gpu} is healthy again", warning=False)
+                self._left_out.remove(index)
