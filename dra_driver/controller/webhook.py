@@ -1,7 +1,6 @@
 """The HTTPS server that the API server calls."""
 
 import asyncio
-import json
 import os
 import ssl
 import threading
@@ -11,12 +10,15 @@ from contextlib import contextmanager
 from aiohttp import web
 
 from dra_driver.controller.certificates import Credentials
-from dra_driver.model.errors import DriverError, InvalidError
+from dra_driver.model.errors import DriverError, InvalidError, one_line
+from dra_driver.model.json_text import load_json
 from dra_driver.planning.review import answer_review
 from dra_driver.system.probes import Address
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
+_MOST_VALUES = 25_000  # each takes far more memory than its text
 _GRACE_SECONDS = 5
+_BODY_SECONDS = 5  # by then the API server has given up
 
 
 class Webhook:
@@ -45,7 +47,7 @@ class Webhook:
     def serving(self, address: Address) -> Iterator[None]:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
         application.router.add_post("/validate", self._validate)
-        runner = web.AppRunner(application, access_log=None, shutdown_timeout=_GRACE_SECONDS)
+        runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
         loop = asyncio.new_event_loop()
         loop.run_until_complete(runner.setup())
         loop.run_until_complete(web.TCPSite(runner, *address, ssl_context=self._context).start())
@@ -57,6 +59,21 @@ class Webhook:
 
     async def _validate(self, request: web.Request) -> web.Response:
         try:
-            return web.json_response(answer_review(json.loads(await request.read()), self._driver))
-        except (ValueError, RecursionError, InvalidError) as error:
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
+            return web.json_response(answer_review(load_json(await _body(request)), self._driver))
+        except (ValueError, InvalidError) as error:
+            raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
+
+
+async def _body(request: web.Request) -> bytes:
+    """One that announces too much is refused unread, and aiohttp stops one that does not at the same limit."""
+    if (announced := request.content_length or 0) > _LARGEST_REVIEW:
+        raise web.HTTPRequestEntityTooLarge(_LARGEST_REVIEW, announced)
+    try:
+        body = await asyncio.wait_for(request.read(), _BODY_SECONDS)
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the body did not arrive within {_BODY_SECONDS} seconds") from None
+    except ConnectionError:
+        raise web.HTTPBadRequest(text="the body broke off") from None
+    if sum(map(body.count, b",[{")) > _MOST_VALUES:
+        raise web.HTTPBadRequest(text=f"the body has more than {_MOST_VALUES} commas and opening brackets")
+    return body
