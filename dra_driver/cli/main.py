@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dra_driver.cli import controller, node, sandbox, simulate_gpus, slices, usage, validate
-from dra_driver.model.errors import DriverError
+from dra_driver.model.errors import DriverError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("node")(node.node)
@@ -35,4 +35,4 @@ def main() -> None:
     try:
         app(prog_name="dra-driver")
     except (DriverError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit("error: " + "\n".join(map(printable, str(error).expandtabs().split("\n"))))

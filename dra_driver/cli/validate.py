@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dra_driver.cli.options import DriverName, Gates
-from dra_driver.model.errors import DriverError
+from dra_driver.model.errors import DriverError, printable
 from dra_driver.model.names import DEFAULT_DRIVER
 
 
@@ -22,18 +22,19 @@ def validate(
 
     failed, enabled = False, parse_gates(gates)
     for path in manifest_files(files):
+        name = printable(str(path))
         try:
             manifests = read_manifests(path)
         except DriverError as error:
-            print(f"{path}: error: {error}")
+            print(f"{name}: error: {error}")
             failed = True
             continue
         valid = True
         for number, manifest in enumerate(manifests, start=1):
             for problem in check_manifest(manifest, driver_name, enabled):
-                print(f"{path}: {'warning' if problem.warning else 'error'}: {describe(manifest, number)}: {problem}")
+                print(f"{name}: {'warning' if problem.warning else 'error'}: {describe(manifest, number)}: {problem}")
                 valid &= problem.warning
         if valid:
-            print(f"{path}: ok ({len(manifests)} object{'s' * (len(manifests) != 1)})")
+            print(f"{name}: ok ({len(manifests)} object{'s' * (len(manifests) != 1)})")
         failed |= not valid
     raise typer.Exit(int(failed))
