@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from dra_driver.model.decoding import Lenient, decode
-from dra_driver.model.errors import DriverError, quote
+from dra_driver.model.errors import DriverError, InvalidError, quote
 from dra_driver.model.quantity import parse_quantity
 
 
@@ -32,7 +32,7 @@ class Result(Lenient):
     device: str
     admin_access: bool = False
     share_id: str | None = Field(None, alias="shareID")
-    consumed_capacity: dict[str, Annotated[int, BeforeValidator(parse_quantity)]] | None = None
+    consumed_capacity: dict[str, Annotated[int, Field(ge=0), BeforeValidator(parse_quantity)]] | None = None
     """Only of a device that several claims can have."""
     device_class: str = ""
     """From the claim's spec."""
@@ -90,7 +90,10 @@ def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
     allocation = claim.get("status", {}).get("allocation")
     if not allocation:
         raise DriverError("the claim is not allocated; it can be prepared once the scheduler has allocated it")
-    devices = decode(_Devices, allocation.get("devices", {}))
+    try:
+        devices = decode(_Devices, allocation.get("devices", {}))
+    except InvalidError as error:
+        raise error.under("status.allocation.devices") from None
     by_precedence = sorted(enumerate(devices.config), key=lambda entry: entry[1].source != "FromClass")
     configs = tuple(
         ConfigEntry(_config_path(index, config, claim), config.requests, config.opaque.parameters)

@@ -3,17 +3,29 @@
 import re
 import typing
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from dra_driver.model import quantity
-from dra_driver.model.errors import InvalidError, Problem, quote, suggest
+from dra_driver.model.errors import InvalidError, Problem, abridged, quote, suggest
+from dra_driver.model.sizes import check_size
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
+_AS_API_SERVER = "as the API server"
 _EXPECTED = {
     "model_type": "a mapping",
     "dict_type": "a mapping",
@@ -22,6 +34,7 @@ _EXPECTED = {
     "bool_type": "true or false",
     "int_type": "a whole number",
 }
+_COUNTED = {"too_long": "entries", "string_too_long": "characters"}
 
 
 class Lenient(BaseModel):
@@ -38,10 +51,19 @@ class Lenient(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in known}
 
 
+def _allow_nulls(schema: dict[str, Any]) -> None:
+    """A key with nothing after it is null in YAML."""
+    null = {"type": "null"}
+    for name, field in schema["properties"].items():
+        if name not in schema.get("required", ()) and null not in field.get("anyOf", ()):
+            notes = {key: field.pop(key) for key in ("default", "description", "title") if key in field}
+            schema["properties"][name] = {"anyOf": [field, null], **notes}
+
+
 class Strict(Lenient):
     """An object that the driver defines: an unknown field is an error."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", json_schema_extra=_allow_nulls)
 
 
 def one_of(choices: Iterable[str]) -> BeforeValidator:
@@ -55,8 +77,10 @@ def one_of(choices: Iterable[str]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _unquote_number(value: object) -> object:
+def _unquote_number(value: object, info: ValidationInfo) -> object:
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value):
+        if info.context == _AS_API_SERVER:
+            raise ValueError(f"the API server refuses the text {quote(value)} here; write {int(value)} without quotes")
         return int(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
@@ -64,10 +88,19 @@ def _unquote_number(value: object) -> object:
 UNQUOTED = BeforeValidator(_unquote_number)
 
 
+def _percent_schema(least: int) -> WithJsonSchema:
+    quoted = {"type": "string", "pattern": f"^0{{0,15}}([{least}-9]|[1-9][0-9]|100)$"}
+    return WithJsonSchema({"anyOf": [{"type": "integer", "minimum": least, "maximum": 100}, quoted]})
+
+
+Percent = Annotated[int, Field(strict=True, ge=0, le=100), UNQUOTED, _percent_schema(0)]
+PositivePercent = Annotated[int, Field(strict=True, ge=1, le=100), UNQUOTED, _percent_schema(1)]
+
+
 def _limit_in_mib(value: object) -> int:
     mib = quantity.parse_quantity(value) // quantity.MIB
     if mib < 1:
-        raise ValueError(f"invalid limit {quote(value)}: it is less than 1Mi; write it like 10Gi or 512Mi")
+        raise ValueError(f"invalid limit {quote(value)}: it is less than 1Mi; {quantity.larger_spelling(value)}")
     return mib
 
 
@@ -81,11 +114,26 @@ MemoryLimit = Annotated[
 
 
 def decode(model: type[_Model], data: object) -> _Model:
-    """Raises InvalidError with every problem found."""
+    """Raises InvalidError with the problems found."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise InvalidError(_explain(model, details) for details in error.errors()) from None
+        raise InvalidError(_explain(model, details) for details in error.errors(include_url=False)) from None
+
+
+def quoted_numbers(model: type[BaseModel], data: object) -> list[Problem]:
+    """Warnings about `data` that decodes. Outside opaque parameters, the API server takes no number in quotes."""
+    try:
+        model.model_validate(data, context=_AS_API_SERVER)
+    except ValidationError as error:
+        return abridged(replace(_explain(model, details), warning=True) for details in error.errors())
+    return []
+
+
+def decode_parameters(model: type[_Model], data: object) -> _Model:
+    """For a config's opaque parameters, which nobody has looked into before."""
+    check_size(data)
+    return decode(model, data)
 
 
 def field_path(location: Sequence[str | int]) -> str:
@@ -106,7 +154,10 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> Problem:
     if kind == "missing":
         return Problem(path, "is required", malformed=True)
     if kind in _EXPECTED:
-        return Problem(path, f"must be {_EXPECTED[kind]}, not {quote(error['input'])}", malformed=True)
+        found = error["input"]
+        return Problem(path, f"must be {_EXPECTED[kind]}, not {quote(found)}{_quoting(kind, found)}", malformed=True)
+    if kind in _COUNTED:
+        return Problem(path, f"must have at most {context['max_length']} {_COUNTED[kind]}", malformed=True)
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return Problem(path, f"unknown value {quote(error['input'])}; use {' or '.join(choices)}", malformed=True)
@@ -116,6 +167,14 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> Problem:
         bound = f"at least {context['ge']}" if "ge" in context else f"at most {context['le']}"
         return Problem(path, f"must be {bound}, not {quote(error['input'])}")
     return Problem(path, error["msg"], malformed=True)
+
+
+def _quoting(kind: str, found: object) -> str:
+    if kind == "string_type" and isinstance(found, int | float):
+        return "; put it in quotes"
+    if kind == "bool_type" and isinstance(found, str) and found.lower() in ("true", "false"):
+        return f"; write {found.lower()} without quotes"
+    return ""
 
 
 def _model_at(model: type[BaseModel], location: Sequence[str | int]) -> type[BaseModel]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from dra_driver.model.decoding import UNQUOTED, MemoryLimit, Strict, decode, field_path, one_of
+from dra_driver.model.decoding import MemoryLimit, Percent, Strict, decode, decode_parameters, field_path, one_of
 from dra_driver.model.errors import InvalidError, Problem, quote, suggest
 from dra_driver.model.gpu import TimeSlice
 from dra_driver.model.share_config import ShareConfig
@@ -38,7 +38,7 @@ class TimeSlicingConfig(Strict):
 class MpsConfig(Strict):
     """Settings of the claim's MPS daemon. Each limit applies to every client process separately."""
 
-    default_active_thread_percentage: Annotated[int, Field(strict=True, ge=0, le=100), UNQUOTED] | None = Field(
+    default_active_thread_percentage: Percent | None = Field(
         None, description="The part of the GPU's threads that a client may use. 0 sets no limit."
     )
     default_pinned_device_memory_limit: MemoryLimit | None = Field(
@@ -171,7 +171,7 @@ def device_type_for(kind: str) -> DeviceType:
 
 def parse_parameters(data: object) -> Parameters:
     """Raises InvalidError, with paths relative to `data`."""
-    config: _Kind = decode(KINDS[kind_of(data)], data)
+    config: _Kind = decode_parameters(KINDS[kind_of(data)], data)
     if isinstance(config, GpuConfig | MigDeviceConfig):
         sharing, path = config.sharing, "sharing"
     else:

@@ -41,7 +41,7 @@ class Requirement(Strict):
 
 class LabelSelector(Strict):
     match_labels: dict[str, str] = Field(default_factory=dict)
-    match_expressions: tuple[Requirement, ...] = ()
+    match_expressions: tuple[Requirement, ...] = Field(default=(), max_length=64)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
@@ -118,7 +118,9 @@ class MigSpec(Strict):
     placement: Annotated[Placement, one_of(get_args(Placement))] = "Compact"
     profiles: tuple[_ProfileName, ...] = ()
     """Empty: all."""
-    layout: dict[_ProfileName, Annotated[int, Field(strict=True, ge=0, le=8), UNQUOTED]] = Field(default_factory=dict)
+    layout: dict[_ProfileName, Annotated[int, Field(strict=True, ge=0, le=8), UNQUOTED]] = Field(
+        default_factory=dict, max_length=16
+    )
 
 
 class PoolSpec(Strict):

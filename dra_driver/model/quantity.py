@@ -21,7 +21,9 @@ def parse_quantity(value: object) -> int:
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     match = re.fullmatch(PATTERN, text)
     if not match:
-        raise ValueError(f"{quote(value)} is not a quantity; {_remedy(text)}")
+        too_long = re.search(r"[0-9]{31}|[0-9.][eE][+-]?[0-9]{3}", text)
+        limit = ", which has at most 30 digits, and 2 in its exponent" if too_long else ""
+        raise ValueError(f"{quote(value)} is not a quantity{limit}; {_remedy(text)}")
     number, suffix = match.groups()
     if suffix in _BINARY:
         scale = Fraction(_BINARY[suffix])
@@ -29,8 +31,15 @@ def parse_quantity(value: object) -> int:
         scale = Fraction(10) ** (_DECIMAL_EXPONENTS[suffix] if suffix in _DECIMAL_EXPONENTS else int(suffix[1:]))
     amount = math.ceil(Fraction(number) * scale)
     if abs(amount) > _LARGEST:
-        raise ValueError(f"{quote(value)} is too large for a quantity; write it like 10Gi or 512Mi")
+        raise ValueError(
+            f"{quote(value)} is too large for a quantity, which is less than 8Ei; write it like 10Gi or 512Mi"
+        )
     return amount
+
+
+def larger_spelling(value: object) -> str:
+    """The remedy for an amount of memory that is too small. To Kubernetes, 512m is about half a byte."""
+    return _remedy(str(value) if str(value).endswith("m") else "")
 
 
 def _remedy(text: str) -> str:

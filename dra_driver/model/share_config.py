@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeGuard, get_args
 
 from pydantic import Field
 
-from dra_driver.model.decoding import UNQUOTED, MemoryLimit, Strict, one_of
+from dra_driver.model.decoding import MemoryLimit, PositivePercent, Strict, decode_parameters, one_of
 
 QosName = Literal["low", "medium", "high", "critical"]
 QOS_LEVELS: tuple[QosName, ...] = get_args(QosName)
@@ -19,7 +19,7 @@ class ShareLimits(Strict):
     memory: MemoryLimit | None = Field(
         default=None, description="More than was booked only if the pool sets burst.memory."
     )
-    compute: Annotated[int, Field(strict=True, ge=1, le=100), UNQUOTED] | None = Field(
+    compute: PositivePercent | None = Field(
         default=None, description="In percent. Beyond what it booked, a share gets only compute that is idle."
     )
 
@@ -31,6 +31,11 @@ class ShareConfig(Strict):
     kind: Literal["ShareConfig"]
     qos: Qos | None = Field(None, description="Who gets idle compute first. medium if absent.")
     limits: ShareLimits = Field(default_factory=ShareLimits)
+
+
+def parse_share_config(data: object) -> ShareConfig:
+    """Raises InvalidError, with paths relative to `data`."""
+    return decode_parameters(ShareConfig, data)
 
 
 def is_share_config(data: object) -> TypeGuard[dict[str, object]]:

@@ -6,7 +6,7 @@ from dra_driver.model.cluster import CONSUMABLE_CAPACITY
 from dra_driver.model.decoding import field_path
 from dra_driver.model.errors import Problem, quote, suggest
 from dra_driver.model.names import MIG_CLASS, SHARE_CLASS
-from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.model.quantity import MIB, larger_spelling, parse_quantity
 from dra_driver.model.shares import CAPACITIES
 from dra_driver.planning.devices import ENGINE_CAPACITIES
 
@@ -39,7 +39,7 @@ def _check_amount(name: str, value: object) -> Iterator[Problem]:
     elif name == "compute" and amount == 1 and str(value) != "1":
         yield Problem("", f'is in percent, so {quote(value)} books 1%; a quarter is "25"', warning=True)
     elif name == "memory" and 0 < amount < MIB:
-        yield Problem("", f"is in bytes, so {quote(value)} books 1Mi; write it like 10Gi or 512Mi", warning=True)
+        yield Problem("", f"is in bytes, so {quote(value)} books 1Mi; {larger_spelling(value)}", warning=True)
 
 
 def _dropped(requests: Mapping[str, object], device_class: str, driver: str) -> str:

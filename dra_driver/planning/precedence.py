@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dra_driver.model.claim import ConfigEntry, Result
-from dra_driver.model.decoding import decode
 from dra_driver.model.errors import InvalidError, Problem
 from dra_driver.model.gpu import names_a_partition
 from dra_driver.model.names import MIG_CLASS
 from dra_driver.model.parameters import DeviceType, Parameters, device_type_for, kind_of, parse_parameters
-from dra_driver.model.share_config import ShareConfig, is_share_config
+from dra_driver.model.share_config import ShareConfig, is_share_config, parse_share_config
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ def share_configs(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> 
     chosen: dict[str, ChosenShareConfig] = {}
     for entry in (entry for entry in configs if is_share_config(entry.parameters)):
         try:
-            config = ChosenShareConfig(decode(ShareConfig, entry.parameters), entry.path)
+            config = ChosenShareConfig(parse_share_config(entry.parameters), entry.path)
         except InvalidError as error:
             raise error.under(entry.path) from None
         chosen |= {result.label: config for result in results if not entry.requests or _names(entry, result)}

@@ -1,8 +1,9 @@
 """What can be said against a manifest without a cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,8 +11,8 @@ from pydantic import Field
 from dra_driver.model import names
 from dra_driver.model.claim import DeviceConfig
 from dra_driver.model.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, PARTITIONABLE_DEVICES
-from dra_driver.model.decoding import UNQUOTED, Lenient, decode, field_path
-from dra_driver.model.errors import InvalidError, Problem, quote, suggest
+from dra_driver.model.decoding import UNQUOTED, Lenient, decode, field_path, quoted_numbers
+from dra_driver.model.errors import InvalidError, Problem, abridged, quote, suggest
 from dra_driver.model.parameters import (
     ALL_KINDS,
     NO_VFIO,
@@ -26,12 +27,16 @@ from dra_driver.model.parameters import (
 )
 from dra_driver.model.pool import GpuPool
 from dra_driver.model.quantity import MIB, parse_quantity
-from dra_driver.model.share_config import ShareConfig, is_share_config
+from dra_driver.model.share_config import ShareConfig, is_share_config, parse_share_config
 from dra_driver.planning.bounds import below_request
 from dra_driver.planning.capacity_requests import check_capacity
 from dra_driver.planning.precedence import kind_mismatch
 
 _CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.MIG_CLASS: "mig"}
+# The API server's own limits.
+_MOST_ENTRIES = 32
+_MOST_SUBREQUESTS = 8
+_LONGEST_NAME = 63
 
 
 class _Capacity(Lenient):
@@ -39,7 +44,7 @@ class _Capacity(Lenient):
 
 
 class _Ask(Lenient):
-    name: str = ""
+    name: str = Field(default="", max_length=_LONGEST_NAME)
     device_class_name: str = ""
     allocation_mode: str = "ExactCount"
     count: Annotated[int, Field(strict=True), UNQUOTED] = 1
@@ -58,14 +63,18 @@ class _Ask(Lenient):
 class _Request(_Ask):
     """v1beta1 has the fields of `exactly` on the request itself."""
 
-    name: str
+    name: str = Field(max_length=_LONGEST_NAME)
     exactly: _Ask | None = None
-    first_available: tuple[_Ask, ...] = ()
+    first_available: tuple[_Ask, ...] = Field(default=(), max_length=_MOST_SUBREQUESTS)
+
+
+class _Config(DeviceConfig):
+    requests: tuple[str, ...] = Field(default=(), max_length=_MOST_ENTRIES)
 
 
 class _Devices(Lenient):
-    requests: tuple[_Request, ...] = ()
-    config: tuple[DeviceConfig, ...] = ()
+    requests: tuple[_Request, ...] = Field(default=(), max_length=_MOST_ENTRIES)
+    config: tuple[_Config, ...] = Field(default=(), max_length=_MOST_ENTRIES)
 
 
 class _Object(Lenient):
@@ -82,13 +91,17 @@ _DEVICES_AT = {
 
 def check_manifest(manifest: object, driver: str, gates: Set[str] = frozenset(OPTIONAL_GATES)) -> list[Problem]:
     """Objects of kinds that the driver does not read have no problems."""
+    return abridged(_check_object(manifest, driver, gates))
+
+
+def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Problem]:
     try:
         header = decode(_Object, manifest)
         is_ours = header.api_version.startswith(f"{names.API_GROUP}/") and header.kind not in ALL_KINDS
         if header.kind == "GPUPool" or is_ours:
-            return list(_check_pool(decode(GpuPool, manifest), gates))
+            return chain(_check_pool(decode(GpuPool, manifest), gates), quoted_numbers(GpuPool, manifest))
     except InvalidError as error:
-        return list(error.problems)
+        return error.problems
     if header.kind in ALL_KINDS:
         remedy = "is not an object of its own; put it in a claim, under spec.devices.config[].opaque.parameters"
         return [Problem("kind", f"{header.kind} {remedy}"), *_check_parameters(manifest, None)]
@@ -132,10 +145,8 @@ def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> li
         ]
     try:
         devices = decode(_Devices, part)
-        problems = [
-            *_check_requests(devices, driver, gates),
-            *_check_configs(devices, driver, template=kind == "ResourceClaimTemplate"),
-        ]
+        configs = _check_configs(devices, driver, template=kind == "ResourceClaimTemplate")
+        problems = abridged(chain(_check_requests(devices, driver, gates), configs, quoted_numbers(_Devices, part)))
     except InvalidError as error:
         problems = list(error.problems)
     return misplaced + [problem.under(path) for problem in problems]
@@ -191,7 +202,7 @@ def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *
     countable = covered and all(ask.allocation_mode == "ExactCount" for ask in covered)
     problems = list(_check_parameters(data, sum(ask.count for ask in covered) if countable else None))
     if is_share_config(data):
-        problems = problems or list(_check_share_config(decode(ShareConfig, data), covered))
+        problems = problems or list(_check_share_config(parse_share_config(data), covered))
     elif not any(problem.malformed for problem in problems):
         problems += _check_kind(kind_of(data), named, asks)
         if template and all(problem.warning for problem in problems):
@@ -235,7 +246,7 @@ def _check_kind(kind: str, named: Mapping[str, _Ask], asks: Mapping[str, _Ask]) 
 
 def _check_parameters(data: object, most_devices: int | None) -> Iterator[Problem]:
     try:
-        parameters = decode(ShareConfig, data) if is_share_config(data) else parse_parameters(data)
+        parameters = parse_share_config(data) if is_share_config(data) else parse_parameters(data)
     except InvalidError as error:
         yield from error.problems
         return
