@@ -13,6 +13,7 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
 from dra_driver.model.errors import DriverError
+from dra_driver.model.json_text import load_json
 from dra_driver.model.names import API_VERSION
 
 Object = dict[str, Any]
@@ -70,12 +71,12 @@ class Api:
         self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None
     ) -> Object:
         """PATCH is a JSON merge patch."""
-        result: Object = self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).json()
+        result: Object = load_json(self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).data)
         return result
 
     def list(self, path: str, query: Mapping[str, str], *, metadata_only: bool) -> Object:
         form = "PartialObjectMetadataList" if metadata_only else None
-        result: Object = self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).json()
+        result: Object = load_json(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).data)
         return result
 
     def watch(self, path: str, query: Mapping[str, str], seconds: int, *, metadata_only: bool) -> Iterator[Object]:
@@ -84,7 +85,7 @@ class Api:
         form = "PartialObjectMetadata" if metadata_only else None
         response = self._open("GET", path, None, query, seconds + _TIMEOUT_SECONDS, stream=True, form=form)
         try:
-            for event in (json.loads(line) for line in response if line.strip()):
+            for event in (load_json(line) for line in response if line.strip()):
                 if event["type"] == "ERROR":
                     raise ApiError(
                         f"the watch of {path} failed: {event['object'].get('message')}", event["object"]["code"]

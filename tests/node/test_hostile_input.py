@@ -3,8 +3,12 @@
 import json
 import uuid
 
+import pytest
+import urllib3
+
+from dra_driver.kube.api import RESOURCE_API, namespaced
 from dra_driver.node.protocol import dra_pb2
-from tests.support.manifests import gpu_config, mps, opaque, share_config, time_slicing
+from tests.support.manifests import DRIVER, gpu_config, mps, opaque, share_config, time_slicing
 from tests.support.node import booked
 from tests.support.saving import quoted
 
@@ -116,4 +120,39 @@ def test_no_name_becomes_a_path(make_node):
     assert not any(each.error for each in node.kubelet.unprepare(node.driver, bad).claims.values())
     assert (node.leftovers(), bystander.read_text()) == (prepared, "{}")
     assert_mark_is_in_no_file(node)
+    assert_log_is_clean(node)
+
+
+STORED = {"deep": b"[" * 4900 + b"]" * 4900, "byte": b'"\xff"', "half a character": b'{"\\ud800": "1Gi"}'}
+
+
+@pytest.fixture
+def allocate_raw(control_plane, monkeypatch):
+    """A claim whose parameters have bytes that no JSON encoder would write."""
+    send, made = urllib3.PoolManager.request, []
+
+    def allocate(node, device, raw, driver):
+        def request(self, method, url, body=None, **options):
+            return send(self, method, url, body=body and body.encode().replace(b'"HERE"', raw), **options)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(urllib3.PoolManager, "request", request)
+            made.append(node.allocate(device, config=[opaque(mps(limits="HERE"), driver=driver)]))
+        return made[-1]
+
+    yield allocate
+    for claim in made:
+        control_plane.api.request("DELETE", namespaced(RESOURCE_API, "default", "resourceclaims", claim.name))
+
+
+def test_json_that_python_cannot_read_harms_only_its_own_claim(make_node, allocate_raw):
+    node = make_node("l4:3")
+    bad = [allocate_raw(node, "gpu-0", raw, DRIVER) for raw in STORED.values()]
+    good = [node.allocate("gpu-1"), allocate_raw(node, "gpu-2", STORED["deep"], "nic.example.com")]
+    answers = node.kubelet.prepare(node.driver, [*bad, *good]).claims
+    for claim in bad:
+        assert_refused_in_a_line(answers[claim.uid])
+    assert [answers[claim.uid].error for claim in good] == ["", ""]
+    listed = {each["metadata"]["uid"] for each in node.api.get(f"{RESOURCE_API}/resourceclaims")["items"]}
+    assert listed >= set(answers)
     assert_log_is_clean(node)
