@@ -22,6 +22,26 @@ _QUIT_SECONDS = 5
 _POLL_SECONDS = 0.002
 
 
+def _has(pid: int, link: str, path: Path) -> bool:
+    try:
+        return Path(f"/proc/{pid}/{link}").samefile(path)
+    except OSError:
+        return False
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return None
+
+
+def _kill(pids: list[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 class ControlDaemon:
     """Not thread-safe. All that it knows is on disk, so a new supervisor takes over the daemons of the last."""
 
@@ -59,7 +79,7 @@ class ControlDaemon:
             try:
                 self._start(root, spec, control)
                 control.configure(spec)
-            except DriverError:
+            except (DriverError, OSError):
                 # Only the new daemon: the server of one that died may still have running clients.
                 if self._child:
                     self._child.kill()
@@ -79,9 +99,7 @@ class ControlDaemon:
             with suppress(DriverError, OSError):
                 Control(self._roots.find().program(_CONTROL), self._pipe).quit()
             wait_for(lambda: not self.is_running(), _QUIT_SECONDS, every=_POLL_SECONDS)
-        for pid in self._processes():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        _kill(self._processes())
         if not wait_for(lambda: not self.is_running() and not self._processes(), _QUIT_SECONDS, every=_POLL_SECONDS):
             raise DriverError(f"MPS processes {self._processes()} do not end; check the GPU with nvidia-smi")
 
@@ -101,18 +119,27 @@ class ControlDaemon:
 
     def _works_here(self, pid: int) -> bool:
         """Process ids are reused, so one counts only while it has the working directory that it was given."""
-        try:
-            return Path(f"/proc/{pid}/cwd").samefile(self._pipe)
-        except OSError:
-            return False
+        return _has(pid, "cwd", self._pipe)
 
     def _processes(self) -> list[int]:
+        """Also a daemon whose supervisor was killed before it could note the process id."""
         groups, found = set(self._started()), []
-        for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()) if groups else ():
-            with suppress(ProcessLookupError):
-                if os.getpgid(pid) in groups and self._works_here(pid):
-                    found.append(pid)
+        for pid in (
+            (int(name) for name in os.listdir("/proc") if name.isdigit()) if groups or self._log.exists() else ()
+        ):
+            group = _group_of(pid)
+            if (group in groups or (group == pid and _has(pid, "fd/1", self._log))) and self._works_here(pid):
+                found.append(pid)
         return found
+
+    def _end_unnoted(self) -> None:
+        """No client can have reached such a daemon, and it would keep a new one from starting."""
+
+        def unnoted() -> list[int]:
+            return [pid for pid in self._processes() if _group_of(pid) not in self._started()]
+
+        _kill(unnoted())
+        wait_for(lambda: not unnoted(), _QUIT_SECONDS, every=_POLL_SECONDS)
 
     def _start(self, root: DriverRoot, spec: DaemonSpec, control: Control) -> None:
         program = root.program(_CONTROL)
@@ -142,6 +169,7 @@ class ControlDaemon:
         if self._private_shm:
             shm.mount_shm(self._shm)
         self._shm.chmod(0o1777)
+        self._end_unnoted()
         (self._pipe / "control").unlink(missing_ok=True)
         self._child = child = shm.with_shm(self._shm, spawn) if self._private_shm else spawn()
         earlier = self._started() if self._processes() else []

@@ -5,7 +5,7 @@ import os
 import socketserver
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from socket import SHUT_RDWR
 
 import structlog
@@ -100,7 +100,9 @@ class Supervisor:
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
                 if line := self.rfile.readline(_LONGEST_REQUEST):
-                    self.wfile.write(answer(line).model_dump_json().encode() + b"\n")
+                    reply = answer(line)
+                    with suppress(ConnectionError):  # the plugin has ended meanwhile
+                        self.wfile.write(reply.model_dump_json().encode() + b"\n")
 
         socket = self._paths.socket
         socket.unlink(missing_ok=True)
