@@ -8,7 +8,7 @@ from dra_driver.kube.api import RESOURCE_API, Api, ApiError, Object, namespaced
 EXTENDED = "(extended resources)"
 """Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
 
-_PAGE = 500
+_PAGE = 100  # a tenant can make each claim 640 KiB
 
 
 def claim_names(pod: Object) -> dict[str, str]:
