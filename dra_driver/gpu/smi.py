@@ -2,38 +2,54 @@
 
 import re
 import subprocess
+from collections.abc import Callable
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, TimeSlice
 
+_Result = subprocess.CompletedProcess[str]
+
 _NOT_SUPPORTED = 3
+_OTHER_ERROR = 255
 _TIMEOUT_SECONDS = 15
 
 
 class NvidiaSmi:
-    def __init__(self, root: DriverRoot) -> None:
+    def __init__(self, root: DriverRoot, is_any_gpu_away: Callable[[], bool] = lambda: False) -> None:
         self._root = root
+        self._is_any_gpu_away = is_any_gpu_away
 
     def time_slice(self, gpu: Gpu) -> TimeSlice | None:
-        """None if the GPU cannot tell."""
-        match = re.search(r"Timeslice +(Default|Short|Medium|Long)\b", self._run(gpu, "-l").stdout)
+        """None if the GPU has none."""
+        result = self._compute_policy(gpu, "-l")
+        if result.returncode not in (0, _NOT_SUPPORTED):
+            raise _failure(f"cannot read the time slice of {gpu}", result)
+        match = re.search(r"Timeslice +(Default|Short|Medium|Long)\b", result.stdout)
         return TimeSlice[match[1].upper()] if match else None
 
     def set_time_slice(self, gpu: Gpu, length: TimeSlice) -> None:
-        result = self._run(gpu, "--set-timeslice", str(length.value))
+        result = self._compute_policy(gpu, "--set-timeslice", str(length.value))
         action = f"cannot set the time slice of {gpu} to {length.label}"
         if result.returncode == _NOT_SUPPORTED:
             # A GPU that has no such setting is at its default.
             if length is not TimeSlice.DEFAULT:
                 raise DriverError(f"{action}: Not Supported by this GPU; remove timeSlicingConfig, or select another")
         elif result.returncode:
-            output = " ".join((result.stdout + result.stderr).split())
-            raise DriverError(f"{action}: nvidia-smi exited with {result.returncode}: {output}; run it on the node")
+            raise _failure(action, result)
 
-    def _run(self, gpu: Gpu, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def _compute_policy(self, gpu: Gpu, *arguments: str) -> _Result:
+        """To find a UUID nvidia-smi opens every GPU, and so fails or hangs with any. An index may have shifted."""
+        if not self._is_any_gpu_away():
+            result = self._run(gpu, "compute-policy", "-i", gpu.uuid, *arguments)
+            if result.returncode != _OTHER_ERROR:
+                return result
+        found = self._run(gpu, "-i", str(gpu.index), "--query-gpu=uuid", "--format=csv,noheader").stdout.strip()
+        return self._run(gpu, "compute-policy", "-i", str(gpu.index) if found == gpu.uuid else gpu.uuid, *arguments)
+
+    def _run(self, gpu: Gpu, *arguments: str) -> _Result:
         root = self._root
-        command = [str(root.program("nvidia-smi")), "compute-policy", "-i", gpu.uuid, *arguments]
+        command = [str(root.program("nvidia-smi")), *arguments]
         # Preloading gives it this one library. A search path would also give it the host's libc.
         environment = {"LD_PRELOAD": str(root.local(root.nvml_library()))}
         try:
@@ -42,3 +58,8 @@ class NvidiaSmi:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise DriverError(f"cannot run nvidia-smi for {gpu}: {error}; check the driver's installation") from None
+
+
+def _failure(action: str, result: _Result) -> DriverError:
+    output = " ".join((result.stdout + result.stderr).split())
+    return DriverError(f"{action}: nvidia-smi exited with {result.returncode}: {output}; run it on the node")

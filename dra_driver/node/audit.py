@@ -17,7 +17,6 @@ from dra_driver.model.record import Holding
 from dra_driver.node.claims import Claims
 from dra_driver.node.duty import Duty
 from dra_driver.node.leftovers import clear_leftovers
-from dra_driver.node.repair import mend
 from dra_driver.node.settings import Settings
 from dra_driver.planning.cdi import cdi_kind, cdi_name
 from dra_driver.planning.slices import pool_names
@@ -75,7 +74,7 @@ class Audit:
         holdings: dict[tuple[str, str], Holding] = {}
         for gpu in claims.gpus.known:
             with suppress(DriverError), claims.records.lock_gpus([gpu.uuid]):  # upkeep reports it
-                holdings |= {(uid, gpu.uuid): each for uid, each in mend(claims, gpu, self._events).claims.items()}
+                holdings |= {(uid, gpu.uuid): each for uid, each in claims.repair.mend(gpu).claims.items()}
         with self._failing_alone("cannot clear leftovers"):
             clear_leftovers(claims, self._events)
         nearby, vanished = cache(self._nearby), {}

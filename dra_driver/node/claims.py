@@ -18,6 +18,7 @@ from dra_driver.node.converge import Converger
 from dra_driver.node.gpus import Gpus
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
+from dra_driver.node.repair import Repair
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs, remove_spec
 from dra_driver.node.switches import Switches
@@ -45,6 +46,7 @@ class Claims:
     mps: MpsClient
     pools: Pools
     records: Records
+    repair: Repair
     converger: Converger
     specs: Specs
     switches: Switches
@@ -132,6 +134,11 @@ class Claims:
                     f"device.attributes['{self.settings.driver}'].type != '{PLACEHOLDER}' to its selectors, "
                     f"and {CHOOSE_AGAIN}"
                 )
+            if result.pool in pools and gpu_name_of(result.device) not in by_name and self.gpus.unknown_indices:
+                raise DriverError(
+                    f"device {quote(result.device)} is not on a GPU that answers; check it with nvidia-smi, "
+                    f"or {CHOOSE_AGAIN}"
+                )
             if result.pool not in pools or gpu_name_of(result.device) not in by_name:
                 raise DriverError(
                     f"device {quote(result.device)} of pool {quote(result.pool)} is not on node {self.settings.node}; "
@@ -142,6 +149,8 @@ class Claims:
     def _look(self, uuids: Sequence[str], groups: Sequence[Group]) -> dict[str, GpuView]:
         sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
         gpus = [gpu for gpu in self.gpus.known if gpu.uuid in uuids]
+        for gpu in gpus:
+            self.repair.record_of(gpu)
         views = (self.converger.look(gpu.uuid, time_slice=gpu.name in sliced) for gpu in gpus)
         return {view.gpu.name: replace(view, policy=self._policy(view.gpu)) for view in views}
 

@@ -93,7 +93,9 @@ class Converger:
         return record.claims
 
     def _with_time_slice(self, view: GpuView) -> GpuView:
-        return replace(view, state=replace(view.state, time_slice=self._hardware.time_slice(view.gpu)))
+        """It has none in MIG mode."""
+        length = None if view.state.mig_enabled else self._hardware.time_slice(view.gpu)
+        return replace(view, state=replace(view.state, time_slice=length))
 
     def _attempt(self, step: Step) -> DriverError | None:
         action, uuid = step.action, step.gpu.uuid

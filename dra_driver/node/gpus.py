@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, GpuState
 from dra_driver.model.health import GpuAwayError, GpuLostError
-from dra_driver.node.settings import Settings
 from dra_driver.system.lane import Lane, StuckError
 from dra_driver.system.locks import Locks
 
@@ -28,12 +28,13 @@ def within_limit(lane: Lane, subject: object, call: Callable[[], _T]) -> _T:
 
 
 class Gpus:
-    def __init__(self, settings: Settings, nvml: Nvml) -> None:
+    def __init__(self, nvml: Nvml, state_directory: Path, hang_seconds: float) -> None:
         self.nvml = nvml
-        self._seconds = settings.hang_seconds
-        self._locks = Locks(settings.state_directory / "locks")
+        self._seconds = hang_seconds
+        self._locks = Locks(state_directory / "locks")
         self._lanes: dict[str, Lane] = {}
         self._new_lane = threading.Lock()
+        self._away: set[str] = set()
 
     @property
     def known(self) -> list[Gpu]:
@@ -43,6 +44,9 @@ class Gpus:
     @property
     def unknown_indices(self) -> list[int]:
         return sorted(set(range(self.nvml.count)) - {gpu.index for gpu in self.known})
+
+    def is_any_away(self) -> bool:
+        return bool(self._away or self.unknown_indices)
 
     def discover_all(self) -> None:
         """What fails is left to later tries."""
@@ -62,7 +66,13 @@ class Gpus:
         raise GpuLostError(f"NVML does not show {uuid}; check it with nvidia-smi")
 
     def observe(self, uuid: str) -> GpuState:
-        return self.ask(uuid, partial(self.nvml.observe, uuid))
+        try:
+            state = self.ask(uuid, partial(self.nvml.observe, uuid))
+        except GpuAwayError:
+            self._away.update(gpu.uuid for gpu in self.known if gpu.uuid == uuid)
+            raise
+        self._away.discard(uuid)
+        return state
 
     def _lane(self, name: str) -> Lane:
         """A change that was given up on may still happen, so no other plugin may judge the GPU until it has ended."""

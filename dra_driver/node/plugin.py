@@ -1,7 +1,6 @@
 """`dra-driver node`: the plugin's parts, put together."""
 
 import threading
-from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -13,7 +12,6 @@ from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.model.errors import DriverError
 from dra_driver.node.arbiter import Arbiter
 from dra_driver.node.audit import Audit
 from dra_driver.node.claims import Claims
@@ -25,7 +23,7 @@ from dra_driver.node.hardware import Hardware
 from dra_driver.node.health_stream import HealthBoard
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
-from dra_driver.node.repair import mend
+from dra_driver.node.repair import Repair
 from dra_driver.node.services import KubeletServices
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs
@@ -49,21 +47,20 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
 
     def open_gpus() -> Claims:
         root = settings.driver_roots.find()
-        gpus = Gpus(settings, within_limit(starting, "NVML", partial(Nvml, root, discover=False)))
+        nvml = within_limit(starting, "NVML", partial(Nvml, root, discover=False))
+        gpus = Gpus(nvml, settings.state_directory, settings.hang_seconds)
         gpus.discover_all()
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
         mps = MpsClient(MpsPaths(settings.state_directory))
-        hardware = Hardware(gpus, NvidiaSmi(root), mps)
+        hardware = Hardware(gpus, NvidiaSmi(root, gpus.is_any_away), mps)
         boot_id = settings.driver_roots.boot_id()
         records = Records(settings.state_directory, boot_id, settings.spare_directory, events.report)
         specs = Specs(settings, root, hardware)
         converger = Converger(hardware, records, specs, switches)
-        claims = Claims(settings, api, gpus, mps, pools, records, converger, specs, switches, handover.hurry, doubt.set)
-        # Before any prepare, which would take a GPU that has lost its record for idle.
-        for gpu in gpus.known:
-            with suppress(DriverError, OSError), records.lock_gpus([gpu.uuid]):
-                mend(claims, gpu, events)
-        return claims
+        repair = Repair(gpus, records, specs, events, doubt.set)
+        return Claims(
+            settings, api, gpus, mps, pools, records, repair, converger, specs, switches, handover.hurry, doubt.set
+        )
 
     duty = Duty(settings, pools, open_gpus)
     services = KubeletServices(settings, duty, board)

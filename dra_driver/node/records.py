@@ -108,7 +108,10 @@ class Records:
         except FileNotFoundError:
             self._directory.mkdir(exist_ok=True)
             replace_file(path, text, durable=True, mode=0o600)
-        self._keep_spare(uuid, text)
+        try:
+            self._keep_spare(uuid, text)
+        except OSError as error:  # no reason to fail a claim
+            log.warning("cannot keep a spare of a GPU's record", reason=str(error))
 
     def release(self, uid: str, uuids: Iterable[str]) -> None:
         for uuid in uuids:
@@ -116,9 +119,8 @@ class Records:
             if (released := record.release(uid)) != record:
                 self.save(uuid, released)
 
-    def tidy(self, uuid: str) -> None:
-        """Makes up for a save that a kill cut short."""
-        record = self.load(uuid)
+    def tidy(self, uuid: str, record: GpuRecord) -> None:
+        """Makes up for a save that a kill or an error cut short. `record` has just been loaded."""
         for path in self._paths(uuid):
             discard_draft(path)
         if record.is_empty:
@@ -127,15 +129,17 @@ class Records:
             self._keep_spare(uuid, record.model_dump_json(exclude_none=True))
 
     def _keep_spare(self, uuid: str, text: str) -> None:
-        """None is better than an old one, and no reason to fail a claim."""
+        """None is better than an old one."""
         for spare in self._paths(uuid)[1:]:
+            with suppress(OSError):
+                if spare.read_bytes() == text.encode():
+                    continue
             try:
                 spare.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 replace_file(spare, text, mode=0o600)
-            except OSError as error:
-                log.warning("cannot keep a spare of a GPU's record", reason=str(error))
-                with suppress(OSError):
-                    spare.unlink()
+            except OSError:
+                spare.unlink(missing_ok=True)
+                raise
 
     def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
         path, *spares = self._paths(uuid)

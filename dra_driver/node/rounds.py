@@ -16,8 +16,6 @@ from dra_driver.model.health import CLEAR_ANNOTATION, Ailment
 from dra_driver.model.record import GpuRecord
 from dra_driver.node.claims import Claims
 from dra_driver.node.faults import FaultLog
-from dra_driver.node.records import DamagedRecordError
-from dra_driver.node.repair import mend
 from dra_driver.planning.health import Checkup, ailments_of
 from dra_driver.planning.view import GpuView
 from dra_driver.system.backoff import Backoff
@@ -71,6 +69,9 @@ class _Minder:
                 checkup, error = Checkup(time.monotonic(), clearance), failure
         self._has_answered = error is None
         view = GpuView(self._state or GpuState(gpu), record or claims.records.empty)
+        if error and self._state and self.sighting:
+            view = view.without_instances_in(self.sighting.view.record.owned_slots - view.record.owned_slots)
+            self._state = view.state
         ailments = ailments_of(view.gpu, self._faults.review(events, checkup), checkup, error)
         if self.sighting and set(self.sighting.ailments) - set(ailments):
             self._is_converged = False  # a reset takes partitions and settings with it
@@ -88,6 +89,8 @@ class _Minder:
         """Converges at the start, after a recovery, and with growing pauses while something is left to undo."""
         if not (record := self._load()):
             return None
+        with suppress(OSError):
+            self._claims.records.tidy(self._gpu.uuid, record)
         if self._is_converged and not record.has_cleanup_due:
             self._cleanup.reset()
             return record
@@ -95,19 +98,15 @@ class _Minder:
             return record
         self._cleanup.failed()
         try:
-            self._claims.records.tidy(self._gpu.uuid)
             self._is_converged = not self._claims.converger.converge([self._gpu.uuid])
         except (DriverError, OSError) as error:
             log.warning("cannot converge", gpu=self._gpu.name, reason=str(error))
         return self._load()
 
     def _load(self) -> GpuRecord | None:
-        claims, record, trouble = self._claims, None, None
+        record, trouble = None, None
         try:
-            try:
-                record = claims.records.load(self._gpu.uuid)
-            except DamagedRecordError:
-                record = mend(claims, self._gpu, self._events)
+            record = self._claims.repair.record_of(self._gpu)
         except (DriverError, OSError) as error:
             trouble = f"{self._gpu} offers nothing: {error}"
         if trouble and trouble != self._record_trouble:

@@ -1,8 +1,9 @@
 """All that a decision about one GPU rests on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
 
-from dra_driver.model.gpu import Gpu, GpuInstance, GpuState, Partition
+from dra_driver.model.gpu import Gpu, GpuInstance, GpuState, Partition, Slot
 from dra_driver.model.record import GpuRecord
 from dra_driver.model.terms import Policy
 
@@ -22,6 +23,10 @@ class GpuView:
         """Those that the driver did not make, and never destroys."""
         owned = self.record.owned_slots
         return tuple(instance for instance in self.state.instances if instance.slot not in owned)
+
+    def without_instances_in(self, slots: Set[Slot]) -> "GpuView":
+        instances = tuple(instance for instance in self.state.instances if instance.slot not in slots)
+        return replace(self, state=replace(self.state, instances=instances))
 
     @property
     def foreign_partitions(self) -> tuple[Partition, ...]:

@@ -17,6 +17,7 @@ from dra_driver.gpu.nvml import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.driver_files import DriverFiles
 from dra_driver.model.gpu import ComputeMode
+from dra_driver.node.gpus import Gpus
 from dra_driver.node.hardware import Hardware
 from dra_driver.planning import steps
 from dra_driver.planning.cdi import Grant, MpsMounts, cdi_spec
@@ -33,7 +34,7 @@ CLIENT = (Path(__file__).parent / "cuda_client.py").read_text()
 class Tenants:
     def __init__(self, root, hardware, stack):
         self.root, self.hardware, self.stack = root, hardware, stack
-        self.state = hardware.nvml.observe(hardware.nvml.gpus[0].uuid)
+        self.state = hardware.gpus.observe(hardware.gpus.known[0].uuid)
         self.paths = hardware.mps.paths
 
     def use(self, **pool):
@@ -83,7 +84,8 @@ def tenants(root, workspace):
     paths = MpsPaths(workspace / DRIVER)
     with ExitStack() as stack:
         nvml = stack.enter_context(closing(Nvml(root)))
-        made = Tenants(root, Hardware(nvml, NvidiaSmi(root), MpsClient(paths)), stack)
+        gpus = Gpus(nvml, workspace, hang_seconds=60)
+        made = Tenants(root, Hardware(gpus, NvidiaSmi(root), MpsClient(paths)), stack)
         if made.state.mig_enabled or made.state.compute_mode is not ComputeMode.DEFAULT:
             pytest.skip("needs a GPU with MIG off, in the default compute mode")
         command = [sys.executable, "-m", "dra_driver", "mps-supervisor", *options]

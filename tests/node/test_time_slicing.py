@@ -1,3 +1,5 @@
+import pynvml
+
 from tests.support.manifests import gpu_config, time_slicing
 
 
@@ -26,6 +28,13 @@ def test_nothing_is_set_unless_asked(make_node):
     assert "nvidia-smi is not under the driver root" in node.refuse(
         node.allocate("gpu-0", config=[time_slicing("Long")])
     )
+
+
+def test_a_time_slice_that_cannot_be_read_is_not_taken_for_the_default(make_node, tools):
+    node = make_node("l4:1", tools=tools)
+    node.smi("compute-policy -i 0 --set-timeslice 2")
+    node.machine.inject("get_time_slice", code=pynvml.NVML_ERROR_UNKNOWN, times=2)
+    assert "cannot read the time slice of gpu-0" in node.refuse(node.allocate("gpu-0", config=[time_slicing("Long")]))
 
 
 def test_a_gpu_with_no_time_slice_serves_plain_claims_and_refuses_a_length(make_node, tools):

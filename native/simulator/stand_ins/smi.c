@@ -7,6 +7,7 @@
 
 static const char USAGE[] = "This stand-in for nvidia-smi takes [-i INDEX|UUID] and one of:\n"
                             "  -L\n"
+                            "  --query-gpu=uuid --format=csv,noheader\n"
                             "  -mig 0|1\n"
                             "  -c DEFAULT|PROHIBITED|EXCLUSIVE_PROCESS\n"
                             "  compute-policy -l | --set-timeslice 0..3\n"
@@ -56,6 +57,13 @@ static void list(nvmlDevice_t gpu, unsigned index) {
         check(nvmlDeviceGetUUID(device, uuid, sizeof uuid), "read the UUID");
         printf("  %-15s Device %2u: (UUID: %s)\n", strstr(name, "MIG "), i, uuid);
     }
+}
+
+static void show_uuid(nvmlDevice_t gpu, unsigned index) {
+    (void)index;
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    check(nvmlDeviceGetUUID(gpu, uuid, sizeof uuid), "read the UUID");
+    puts(uuid);
 }
 
 static void set_mig_mode(nvmlDevice_t gpu, unsigned index) {
@@ -176,6 +184,8 @@ typedef void (*command)(nvmlDevice_t gpu, unsigned index);
 static command chosen_command(void) {
     if (flag("compute-policy"))
         return flag("-l") ? show_time_slice : option("--set-timeslice") ? set_time_slice : NULL;
+    if (flag("--query-gpu=uuid") && flag("--format=csv,noheader"))
+        return show_uuid;
     if (flag("mig") && flag("-lgi"))
         return list_instances;
     if (flag("mig"))
