@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test test-bursts test-node bench-limiter lint nvidia-tools generate pins assets clean
+.PHONY: all demo test test-bursts test-faults test-node bench-limiter lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -26,13 +26,17 @@ all: $(VENV)/.installed
 demo: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/demo.sh
 
-## Every check but the bursts and those that need a virtual machine.
+## Every check but the bursts, the faults and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 tests/cluster/test_bursts.py $(PYTEST_ARGS)
+
+## Kills, errors, reboots and sick GPUs. RUNS and SEED give the state machine more and other histories.
+test-faults: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal tests/faults $(PYTEST_ARGS)
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools

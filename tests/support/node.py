@@ -1,10 +1,13 @@
 """The real plugin and supervisor on simulated GPUs. The test plays scheduler and kubelet."""
 
+import hashlib
 import json
+import shutil
 import subprocess
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -26,6 +29,19 @@ def booked(device, **amounts):
     return {"device": device, "consumedCapacity": consumed, "shareID": str(uuid.uuid4())}
 
 
+def _popen(command, log):
+    with log.open("ab") as output:
+        return subprocess.Popen(command, stdout=output, stderr=output)
+
+
+class _OneSocket(NamedTuple):
+    registry: Path
+    mark: str
+
+    def glob(self, pattern):
+        return (path for path in self.registry.glob(pattern) if self.mark in path.name)
+
+
 class Node:
     def __init__(self, sandbox, workspace, gpus):
         self.sandbox, self.api = sandbox, sandbox.api
@@ -34,6 +50,7 @@ class Node:
         self.machine = install_driver(self.paths.driver_root, parse_gpus(gpus), seed="node")
         self.driver = manifests.DRIVER
         self.plugin = self.supervisor = None
+        self.launcher = _popen
         self._processes = []
 
     def __enter__(self):
@@ -42,22 +59,26 @@ class Node:
         return self
 
     def __exit__(self, *_):
+        self._kill_all()
+        self.set_pool(None)
+        self.api.request("DELETE", f"{NODES}/{self.name}")
+        print(self.log)
+
+    def _kill_all(self):
         for process in self._processes:
             process.kill()
             process.wait()
         for pid in reports.mps_daemons(self.paths):
             with suppress(psutil.NoSuchProcess):
                 psutil.Process(pid).kill()
-        self.set_pool(None)
-        self.api.request("DELETE", f"{NODES}/{self.name}")
-        print(self.log)
 
     def spawn(self, command):
-        with (self.paths.root / "log").open("ab") as log:
-            self._processes.append(subprocess.Popen(command, stdout=log, stderr=log))
+        self._processes = [process for process in self._processes if process.poll() is None]
+        self._processes.append(self.launcher(command, self.paths.root / "log"))
         return self._processes[-1]
 
     def launch(self, *arguments):
+        self._arguments = arguments
         self.plugin = self.spawn([*plugin_command(self.paths, str(self.sandbox.paths.plugin_kubeconfig)), *arguments])
 
     def start(self, *arguments):
@@ -66,6 +87,13 @@ class Node:
         self.kubelet = Plugins(self.paths.registry)
         eventually(lambda: self.kubelet.discover() or self.kubelet.has(self.driver) or self.plugin.poll() is not None)
         assert self.plugin.poll() is None, self.log
+
+    def start_instance(self, name, *arguments):
+        """One of several plugins: its process, and a kubelet that calls no other."""
+        self.launch(f"--instance={name}", *arguments)
+        kubelet = Plugins(_OneSocket(self.paths.registry, hashlib.sha256(name.encode()).hexdigest()[:8]))
+        eventually(lambda: kubelet.discover() or kubelet.has(self.driver))
+        return self.plugin, kubelet
 
     def start_supervisor(self, command=None):
         starts = self.log.count("supervising MPS daemons")
@@ -79,6 +107,21 @@ class Node:
     def restart(self):
         self.kill()
         self.start()
+
+    def power_off(self):
+        self._kill_all()
+        eventually(lambda: not reports.mps_daemons(self.paths))
+        self.machine.reboot()
+        shutil.rmtree(self.paths.cdi.parent, ignore_errors=True)
+
+    def power_on(self):
+        if self.supervisor:
+            self.start_supervisor()
+        self.start(*self._arguments)
+
+    def reboot(self):
+        self.power_off()
+        self.power_on()
 
     @property
     def log(self):
@@ -97,6 +140,16 @@ class Node:
 
     def offered(self):
         return self.sandbox.offered(self.name)
+
+    def taints(self):
+        """Their values by key, for each device that has any."""
+        tainted = {name: device["taints"] for name, device in self.offered().items() if device.get("taints")}
+        return {name: {taint["key"]: taint.get("value") for taint in taints} for name, taints in tainted.items()}
+
+    def reported(self, reason):
+        """The messages of the node's Events."""
+        selector = f"involvedObject.name={self.name},reason={reason}"
+        return sorted(each["message"] for each in self.api.get("/api/v1/events", fieldSelector=selector)["items"])
 
     def allocate(self, *devices, config=(), admin=False, pool=None):
         """A claim that has `devices`: names or shares, each for a request r0, r1..., or pairs of request and name."""
@@ -161,7 +214,11 @@ class Node:
             return getattr(machine.gpus[gpu], name)
 
     def leftovers(self):
-        return {path: path.read_text() if path.is_file() else None for path in cluster.leftovers(self.paths)}
+        found = {}
+        for path in cluster.leftovers(self.paths):
+            with suppress(FileNotFoundError):
+                found[path] = path.read_text() if path.is_file() else None
+        return found
 
     def smi(self, arguments="", **options):
         return nvidia.smi(self.paths.driver_root, arguments, **options).stdout

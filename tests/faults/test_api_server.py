@@ -1,0 +1,68 @@
+"""An API server that is away, throttles, or expires watches."""
+
+from collections import Counter
+
+import pytest
+
+from dra_driver.kube.api import SLICES
+from dra_driver.sandbox import reports
+from tests.support import eventually
+from tests.support.gateway import Gateway
+from tests.support.manifests import mps
+
+SMALL = "gpu-0-mig-1g10gb-19-6"
+
+
+@pytest.fixture
+def node(make_node):
+    node = make_node("h100+mig:1,h100:1,l4:2", start=False)
+    with Gateway(node.sandbox.paths.plugin_kubeconfig, node.paths.root) as node.gateway:
+        node.start_supervisor()
+        node.start(f"--kubeconfig={node.gateway.kubeconfig}", "--poll-seconds=0.2")
+        node.offered()
+        yield node
+
+
+@pytest.mark.parametrize("weather", ["away", "throttling"])
+def test_running_claims_stay_pods_can_end_and_all_catches_up(node, weather):
+    running, ending, waiting = node.allocate(SMALL, config=[mps("MigDeviceConfig")]), *map(node.allocate, ["gpu-2"] * 2)
+    for claim in (running, ending):
+        node.prepare(claim)
+    state = node.hardware()[0], reports.mps_daemons(node.paths)
+    with node.gateway.weather(weather):
+        node.unprepare(ending)
+        assert "the API server" in node.refuse(waiting)
+        node.machine.xid(3, 119)
+        node.set_pool(["MIG", "Whole"])
+        # Several surveys for vanished claims, none of which may take silence for an answer.
+        eventually(lambda: sum(running.name in line for _, line in node.gateway.turned_away) >= 8)
+        assert (node.hardware()[0], reports.mps_daemons(node.paths)) == state
+        assert not node.taints()
+    eventually(lambda: set(node.taints()) == {"gpu-3"} and "gpu-1-mig-1g10gb-19-6" in node.offered())
+    eventually(lambda: "XID 119" in str(node.reported("GPUUnhealthy")))
+    node.prepare(waiting)
+    assert (node.hardware()[0], reports.mps_daemons(node.paths)) == state
+
+
+def test_a_plugin_that_starts_without_the_api_server_lets_pods_end(node):
+    running, ending = node.allocate("gpu-0-mig-4g40gb-5-0"), node.allocate(SMALL)
+    for claim in (running, ending):
+        node.prepare(claim)
+    with node.gateway.weather("away"):
+        node.kill()
+        node.start(f"--kubeconfig={node.gateway.kubeconfig}")
+        node.unprepare(ending)
+        assert node.partitions() == [("4g.40gb", 0)]
+    eventually(lambda: not node.try_prepare(ending).error)
+
+
+def test_watches_that_expire_lose_no_change(node):
+    offered = node.offered()
+    with node.gateway.weather("expiring"):
+        eventually(lambda: len(Counter(line.partition("?")[0] for _, line in node.gateway.turned_away)) >= 3)
+        node.api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={node.name}"})
+        assert node.offered() == offered
+        node.set_pool(["MIG", "Whole"])
+        eventually(lambda: "gpu-1-mig-1g10gb-19-6" in node.offered())
+    node.set_pool(None)
+    eventually(lambda: node.offered() == offered)

@@ -1,0 +1,78 @@
+"""A way to the real API server on which the test makes the weather."""
+
+import json
+import select
+import socket
+import socketserver
+import ssl
+import threading
+import time
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+_EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}}
+
+
+def _answer(status, body):
+    text = json.dumps(body) + "\n"
+    return f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+
+
+class Gateway(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, kubeconfig, directory):
+        super().__init__(("127.0.0.1", 0), None)
+        config = json.loads(kubeconfig.read_text())
+        self._server = urlsplit(config["clusters"][0]["cluster"]["server"])
+        config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self.server_address[1]}"}
+        self.kubeconfig = directory / "gateway.kubeconfig"
+        self.kubeconfig.write_text(json.dumps(config))
+        self._weather = None
+        self.turned_away = []
+        """The time and first line of each request."""
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._weather = "away"
+        self.shutdown()
+        self.server_close()
+
+    @contextmanager
+    def weather(self, kind):
+        """ "away", "throttling" or "expiring". Each also cuts the connections that are open."""
+        self._weather = kind
+        try:
+            yield
+        finally:
+            self._weather = None
+
+    def finish_request(self, client, _):
+        with suppress(OSError):
+            line, _, rest = client.recv(1 << 16).partition(b"\r\n")
+            weather = self._weather
+            if weather and (weather != "expiring" or b"watch=true" in line):
+                self.turned_away.append((time.monotonic(), line.decode()))
+                if weather == "throttling":
+                    client.sendall(_answer("429 Too Many Requests", {"message": "too many requests"}))
+                elif weather == "expiring":
+                    client.sendall(_answer("200 OK", _EXPIRED))
+            else:
+                # One request for each connection, so that each is seen here.
+                self._relay(client, line + b"\r\nConnection: close\r\n" + rest, weather)
+
+    def _relay(self, client, start, weather):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        with context.wrap_socket(socket.create_connection((self._server.hostname, self._server.port))) as server:
+            server.sendall(start)
+            server.settimeout(0.05)
+            while self._weather in (None, weather):
+                for source in [server] if server.pending() else select.select([client, server], [], [], 0.05)[0]:
+                    with suppress(TimeoutError):  # a record of TLS's own
+                        if not (data := source.recv(1 << 16)):
+                            return
+                        (client if source is server else server).sendall(data)
