@@ -1,0 +1,62 @@
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from dra_driver.system.backoff import Backoff
+from dra_driver.system.lane import Lane, StuckError
+from tests.support import eventually
+
+
+def test_pauses_double_up_to_the_longest_and_differ_between_nodes():
+    histories = [[backoff.failed() for _ in range(6)] for backoff in (Backoff(1, 10) for _ in range(20))]
+    for history in histories:
+        assert all(most / 2 <= pause <= most for pause, most in zip(history, [1, 2, 4, 8, 10, 10], strict=True))
+    assert len({history[-1] for history in histories}) == 20
+
+
+def test_a_success_ends_the_pause_and_its_growth():
+    backoff = Backoff(100, 1000)
+    backoff.failed()
+    assert backoff.remaining
+    backoff.reset()
+    assert (backoff.remaining, backoff.failed() <= 100) == (0, True)
+
+
+def test_a_lane_gives_results_and_errors_as_a_call_does():
+    lane = Lane(60)
+    with pytest.raises(ZeroDivisionError):
+        lane.run(lambda: 1 / 0)
+    assert lane.run(lambda: 7) == 7
+
+
+def works(lane):
+    with suppress(StuckError):
+        return lane.run(lambda: True)
+    return False
+
+
+def test_while_a_call_hangs_no_other_begins():
+    lane, release, begun = Lane(0.2), threading.Event(), []
+    for call in (release.wait, lambda: begun.append(1)):
+        with pytest.raises(StuckError):
+            lane.run(call)
+    release.set()
+    eventually(lambda: works(lane))
+    assert not begun
+
+
+def test_a_call_that_was_given_up_on_before_it_began_never_does():
+    release, begun = threading.Event(), []
+
+    @contextmanager
+    def guard():
+        release.wait()
+        yield
+
+    lane = Lane(0.2, guard)
+    with pytest.raises(StuckError):
+        lane.run(lambda: begun.append(1))
+    release.set()
+    eventually(lambda: works(lane))
+    assert not begun
