@@ -1,6 +1,7 @@
 """kubelet's side of the gRPC contract: finding plugins and calling them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,19 @@ _INFO_SECONDS, _NOTIFY_SECONDS, _CALL_SECONDS = 1, 5, 45
 class Plugins:
     def __init__(self, registry: Path) -> None:
         self._registry = registry
-        self._seen: set[tuple[Path, int]] = set()
+        self._seen: set[tuple[Path, int, int]] = set()
         self._endpoints: dict[str, Path] = {}
 
     def discover(self) -> None:
+        present = set()
         for socket in self._registry.glob("*.sock"):
-            try:
-                identity = (socket, socket.stat().st_mtime_ns)
+            with suppress(DriverError, OSError):  # not serving yet, or left by a plugin that was killed
+                status = socket.stat()
+                identity = (socket, status.st_ino, status.st_mtime_ns)
                 if identity not in self._seen:
                     self._register(socket)
-                    self._seen.add(identity)
-            except (DriverError, OSError):
-                continue  # not serving yet, or left by a plugin that was killed
+                present.add(identity)
+        self._seen = present
 
     def has(self, driver: str) -> bool:
         return driver in self._endpoints
