@@ -16,12 +16,22 @@ class NodePaths:
         return self.root.name
 
     @property
+    def kubelet(self) -> str:
+        """The name of its kubelet among the sandbox's processes."""
+        return f"{self.name}-kubelet"
+
+    @property
     def driver_root(self) -> Path:
         return self.root / "driver"
 
     @property
+    def run(self) -> Path:
+        """A tmpfs on a real node."""
+        return self.root / "var/run"
+
+    @property
     def cdi(self) -> Path:
-        return self.root / "var/run/cdi"
+        return self.run / "cdi"
 
     @property
     def plugins(self) -> Path:
@@ -38,6 +48,11 @@ class NodePaths:
     @property
     def pods(self) -> Path:
         return self.root / "var/lib/kubelet/pods"
+
+    @property
+    def checkpoint(self) -> Path:
+        """The claims that kubelet holds."""
+        return self.root / "var/lib/kubelet/claims"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 import sys
+import threading
+import time
 from pathlib import Path
 
-from dra_driver.kube.api import Api
+from dra_driver.kube.api import SLICES, Api
 from dra_driver.sandbox.kubelet.daemons import NodeDaemons
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.pods import Pods
@@ -17,13 +19,20 @@ def main(directory: str, name: str) -> None:
     paths = SandboxPaths(Path(directory))
     node = paths.node(name)
     daemons, plugins = NodeDaemons(paths, node), Plugins(node.registry)
+    api, wake, next_tick = Api(paths.kubeconfig), threading.Event(), 0.0
+    # As the real one does at every start, since it cannot know which drivers will come back.
+    api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={name}"})
     try:
         daemons.keep_running()
-        pods = Pods(Api(paths.kubeconfig), node, plugins)
-        while not stop.wait(_TICK_SECONDS):
-            daemons.keep_running()
-            plugins.discover()
+        pods = Pods(api, node, plugins, wake.set)
+        while not stop.is_set():
+            wake.clear()
+            if time.monotonic() >= next_tick:
+                daemons.keep_running()
+                plugins.discover()
+                next_tick = time.monotonic() + _TICK_SECONDS
             pods.sync()
+            wake.wait(_TICK_SECONDS)
     finally:
         daemons.stop()
 

@@ -1,30 +1,30 @@
 """Having a pod's claims prepared for the first pod that uses them, and unprepared after the last."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
 from dra_driver.kube.claims import claim_names
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2
+from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, Held
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.system.locks import Locks
 
 
-@dataclass
-class _Held:
-    claim: dra_pb2.Claim
-    drivers: frozenset[str]
-    pods: set[str] = field(default_factory=set)
-    devices: list[dra_pb2.Device] | None = None
-
-
 class ClaimManager:
-    def __init__(self, api: Api, plugins: Plugins, locks: Locks) -> None:
+    def __init__(self, api: Api, plugins: Plugins, locks: Locks, checkpoint: Checkpoint) -> None:
         self._api = api
         self._plugins = plugins
         self._locks = locks
-        self._held: dict[str, _Held] = {}
+        self._checkpoint = checkpoint
+        self._held = checkpoint.load()
+
+    def pods(self) -> set[str]:
+        """The UIDs of those that hold a claim."""
+        return {uid for each in list(self._held.values()) for uid in list(each.pods)}
+
+    def allocated_to(self, pod_uid: str) -> list[Object]:
+        return [result for each in list(self._held.values()) if pod_uid in each.pods for result in each.results]
 
     def prepare(self, pod: Object) -> dict[str, list[dra_pb2.Device]]:
         """The devices, by the name that the pod has for each claim."""
@@ -56,6 +56,7 @@ class ClaimManager:
                         raise DriverError(f"unprepare of ResourceClaim {last[uid].claim.name}: {answer.error}")
             for uid in uids:
                 self._held[uid].pods.discard(pod_uid)
+                self._checkpoint.save(self._held[uid])
                 if uid in last:
                     del self._held[uid]
 
@@ -63,20 +64,21 @@ class ClaimManager:
         claims = namespaced(RESOURCE_API, pod["metadata"]["namespace"], "resourceclaims")
         return {entry: self._api.get(f"{claims}/{name}") for entry, name in claim_names(pod).items()}
 
-    def _hold(self, claim: Object, pod: Object) -> _Held:
+    def _hold(self, claim: Object, pod: Object) -> Held:
         metadata, status, pod_uid = claim["metadata"], claim["status"], pod["metadata"]["uid"]
         if all(user["uid"] != pod_uid for user in status.get("reservedFor", ())):
             raise DriverError(f"the pod is not allowed to use ResourceClaim {metadata['name']}")
-        drivers = frozenset(result["driver"] for result in status["allocation"]["devices"].get("results", ()))
-        for driver in drivers:
+        results = status["allocation"]["devices"].get("results", [])
+        for driver in {result["driver"] for result in results}:
             if not self._plugins.has(driver):
                 raise DriverError(f"DRA driver {driver} is not registered")
         reference = dra_pb2.Claim(namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
-        held = self._held.setdefault(metadata["uid"], _Held(reference, drivers))
+        held = self._held.setdefault(metadata["uid"], Held(reference, results))
         held.pods.add(pod_uid)
+        self._checkpoint.save(held)  # before the plugin hears of it
         return held
 
 
-def _by_driver(held: Mapping[str, _Held]) -> dict[str, list[dra_pb2.Claim]]:
+def _by_driver(held: Mapping[str, Held]) -> dict[str, list[dra_pb2.Claim]]:
     drivers = {driver for each in held.values() for driver in each.drivers}
     return {driver: [each.claim for each in held.values() if driver in each.drivers] for driver in drivers}

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
+from typing import Literal
 
 from dra_driver.sandbox.paths import NodePaths, SandboxPaths
 
@@ -23,6 +25,11 @@ def plugin_command(node: NodePaths, kubeconfig: str) -> list[str]:
 def supervisor_command(node: NodePaths) -> list[str]:
     """Without root, it can give no daemon a /dev/shm of its own."""
     return [*_command("mps-supervisor", node), "--no-private-shm"]
+
+
+def runs(command_line: Sequence[str], name: Literal["node", "mps-supervisor"]) -> bool:
+    """Whether it is the plugin's, or the supervisor's, with whichever Python."""
+    return list(command_line[1:4]) == ["-m", "dra_driver", name]
 
 
 def _command(name: str, node: NodePaths) -> list[str]:

@@ -3,10 +3,11 @@
 import datetime
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
 import structlog
@@ -16,6 +17,7 @@ from dra_driver.kube.claims import EXTENDED
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2
+from dra_driver.sandbox.kubelet.checkpoint import Checkpoint
 from dra_driver.sandbox.kubelet.claims import ClaimManager
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
@@ -25,69 +27,103 @@ from dra_driver.system.locks import Locks
 
 log = structlog.get_logger()
 
+BOOTED, STARTED, STOPPED = "no pod runs", "pod started", "pod stopped"
+"""Lines of the log. A start follows its prepare and a stop precedes its unprepare, so they tell what ran at once."""
+
 _RETRY_SECONDS = 1
 _NO_CONTAINERS = "The sandbox's stand-in kubelet prepared this pod's devices. It runs no containers."
 
 
 @dataclass
 class _Worker:
-    pod: Object
+    uid: str
+    pod: Object | None = None
+    """None for one that went while kubelet was down."""
     job: Future[None] | None = None
+    holds_claims: bool = False
+    has_containers: bool = False
     running: bool = False
+    ending: bool = False
     ended: bool = False
     retry_at: float = 0
     last_error: str = ""
 
 
+def forget_containers(node: NodePaths) -> None:
+    """None outlives a reboot."""
+    for report in node.pods.glob("*.json*"):
+        report.unlink()
+
+
 class Pods:
-    def __init__(self, api: Api, node: NodePaths, plugins: Plugins) -> None:
+    def __init__(self, api: Api, node: NodePaths, plugins: Plugins, wake: Callable[[], object]) -> None:
+        """`wake` is called when there may be something new for `sync` to do."""
         self._api = api
         self._node = node
+        self._wake = wake
         node.pods.mkdir(parents=True, exist_ok=True)
-        self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"))
-        self._workers: dict[str, _Worker] = {}
+        forget_containers(node)
+        log.info(BOOTED)
+        self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"), Checkpoint(node.checkpoint))
+        self._workers = {uid: _Worker(uid, holds_claims=True) for uid in self._claims.pods()}
         self._threads = ThreadPoolExecutor(32)
-        self._mirror = Mirror(api, "/api/v1/pods", lambda: None, fields=f"spec.nodeName={node.name}")
+        self._mirror = Mirror(api, "/api/v1/pods", wake, fields=f"spec.nodeName={node.name}")
         self._mirror.start()
 
     def sync(self) -> None:
+        if not self._mirror.synced.is_set():
+            return  # every pod of the checkpoint would seem gone
         present = {pod["metadata"]["uid"]: pod for pod in self._mirror.objects}
         for uid, pod in present.items():
-            self._workers.setdefault(uid, _Worker(pod)).pod = pod
+            self._workers.setdefault(uid, _Worker(uid)).pod = pod
         for uid, worker in list(self._workers.items()):
-            if (worker.job and not worker.job.done()) or time.monotonic() < worker.retry_at:
+            if worker.job and not worker.job.done():
                 continue
-            deleted = uid not in present or "deletionTimestamp" in worker.pod["metadata"]
-            finished = worker.pod["status"].get("phase") in ("Succeeded", "Failed")
             if worker.ended and uid not in present:
                 del self._workers[uid]
-            elif (deleted and not worker.ended) or (finished and worker.running):
-                worker.job = self._threads.submit(self._end, worker, deleted=deleted)
-            elif not (deleted or finished or worker.running):
-                worker.job = self._threads.submit(self._start, worker)
+            elif job := self._next_job(worker, present.get(uid)):
+                worker.job = self._threads.submit(job)
+                worker.job.add_done_callback(lambda _: self._wake())
 
-    def _start(self, worker: _Worker) -> None:
-        pod, reason = worker.pod, "FailedPrepareDynamicResources"
+    def _next_job(self, worker: _Worker, pod: Object | None) -> Callable[[], None] | None:
+        deleted = pod is None or "deletionTimestamp" in pod["metadata"]
+        due = time.monotonic() >= worker.retry_at
+        if pod and not deleted and pod["status"].get("phase") not in ("Succeeded", "Failed"):
+            return partial(self._start, worker, pod) if due and not worker.running else None
+        # The pause after a failed start does not delay the end.
+        if (due or not worker.ending) and (worker.holds_claims or (deleted and not worker.ended)):
+            return partial(self._end, worker, deleted=deleted)
+        return None
+
+    def _start(self, worker: _Worker, pod: Object) -> None:
+        reason = "FailedPrepareDynamicResources"
         try:
+            worker.holds_claims = True
             devices = self._claims.prepare(pod)
             reason = "Failed"
             everyone = [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
             containers = [self._container(pod, container, devices) for container in everyone]
-            replace_file(self._node.pods / f"{pod['metadata']['uid']}.json", json.dumps(containers))
+            replace_file(self._node.pods / f"{worker.uid}.json", json.dumps(containers))
+            if not worker.has_containers:
+                worker.has_containers = True
+                log.info(STARTED, pod=_name(pod), uid=worker.uid, allocated=self._claims.allocated_to(worker.uid))
             self._set_status(pod, _running(pod))
             worker.running = True
         except Exception as error:
             self._failed(worker, reason, error)
 
     def _end(self, worker: _Worker, *, deleted: bool) -> None:
-        pod, uid = worker.pod, worker.pod["metadata"]["uid"]
+        worker.ending = True
         try:
-            (self._node.pods / f"{uid}.json").unlink(missing_ok=True)
-            self._claims.unprepare(uid)
-            worker.running = False
-            if deleted:
-                self._delete(pod)
-                worker.ended = True
+            if worker.has_containers:
+                (self._node.pods / f"{worker.uid}.json").unlink(missing_ok=True)
+                worker.has_containers = worker.running = False
+                log.info(STOPPED, uid=worker.uid)
+            self._claims.unprepare(worker.uid)
+            worker.holds_claims = False
+            if deleted and worker.pod:
+                self._delete(worker.pod)
+            worker.ended = deleted
         except Exception as error:
             self._failed(worker, "FailedUnprepareDynamicResources", error)
 
@@ -126,12 +162,15 @@ class Pods:
 
     def _failed(self, worker: _Worker, reason: str, error: Exception) -> None:
         worker.retry_at = time.monotonic() + _RETRY_SECONDS
-        message, metadata = str(error), worker.pod["metadata"]
+        message, pod = str(error), worker.pod
         if message == worker.last_error:
             return
         worker.last_error = message
         unexpected = None if isinstance(error, DriverError) else error
-        log.warning(reason, pod=f"{metadata['namespace']}/{metadata['name']}", reason=message, exc_info=unexpected)
+        log.warning(reason, pod=_name(pod) if pod else worker.uid, reason=message, exc_info=unexpected)
+        if not pod:
+            return
+        metadata = pod["metadata"]
         event = {
             "metadata": {"generateName": f"{metadata['name'][:200]}-"},
             "involvedObject": {"apiVersion": "v1", "kind": "Pod"}
@@ -145,6 +184,10 @@ class Pods:
         }
         with suppress(ApiError):
             self._api.request("POST", namespaced("/api/v1", metadata["namespace"], "events"), event)
+
+
+def _name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
 def _path(pod: Object) -> str:
