@@ -3,6 +3,7 @@
 import re
 import shlex
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +11,13 @@ import typer
 
 from dra_driver.cli.options import Gates, Nodes, Output
 from dra_driver.cli.output import show
+from dra_driver.model.errors import DriverError, quote
 
 app = typer.Typer(no_args_is_help=True, help="A local cluster with simulated GPUs. Needs no GPU, Docker or root.")
 
 _Dir = Annotated[Path, typer.Option("--dir", resolve_path=True, file_okay=False, help="The sandbox's directory.")]
+_FAULTS = {"kill-driver": [], "reboot": [], "xid": ["GPU", "N"], "lose": ["GPU"], "recover": ["GPU"]}
+_FAULT_USAGE = " | ".join(" ".join([verb, *names]) for verb, names in _FAULTS.items())
 
 
 @app.command()
@@ -89,6 +93,41 @@ def pods(*, directory: _Dir, output: Output = "table") -> None:
         for each in containers
     ]
     show(output, containers, ["NAMESPACE", "POD", "CONTAINER", "NODE", "DEVICES", "OWN DEVICE NODES", "MPS"], rows)
+
+
+@app.command()
+def fault(
+    node: Annotated[str, typer.Argument(metavar="NODE", help="Such as node-0.")],
+    words: Annotated[
+        list[str], typer.Argument(metavar="FAULT", help=f"{_FAULT_USAGE}. GPU is an index, gpu-N or a UUID.")
+    ],
+    *,
+    directory: _Dir,
+    instance: Annotated[int | None, typer.Option(metavar="ID", help="The GPU instance that an XID is about.")] = None,
+) -> None:
+    """Kill a node's plugin, reboot the node, or make one of its GPUs fail or recover."""
+    from dra_driver.sandbox.faults import NodeFaults
+    from dra_driver.sandbox.paths import SandboxPaths
+
+    verb, *arguments = words
+    if verb not in _FAULTS:
+        raise DriverError(f"there is no fault {quote(verb)}; choose from {_FAULT_USAGE}")
+    if len(arguments) != len(_FAULTS[verb]):
+        wanted = " ".join(_FAULTS[verb]) or "no arguments"
+        raise DriverError(f"{verb} takes {wanted}, but got {quote(' '.join(arguments)) if arguments else 'nothing'}")
+    if instance is not None and verb != "xid":
+        raise DriverError(f"--instance is only for xid, not for {verb}")
+    if verb == "xid" and not re.fullmatch(r"[1-9][0-9]{0,2}", arguments[1]):
+        raise DriverError(f"an XID is a number from 1 to 999, not {quote(arguments[1])}")
+    faults = NodeFaults(SandboxPaths(directory), node)
+    actions: dict[str, Callable[..., str]] = {
+        "kill-driver": faults.kill_driver,
+        "reboot": faults.reboot,
+        "xid": lambda gpu, number: faults.xid(gpu, int(number), instance),
+        "lose": faults.lose,
+        "recover": faults.recover,
+    }
+    print(actions[verb](*arguments))
 
 
 def _mps(env: dict[str, str]) -> str:

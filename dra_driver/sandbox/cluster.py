@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.kube.api import NODES, POOLS, SLICES, Api
+from dra_driver.kube.api import NODES, POOLS, SLICES, Api, Object
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import HOSTNAME_LABEL
 from dra_driver.sandbox import objects
@@ -18,6 +18,7 @@ from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import SimulatedGpu
 from dra_driver.sandbox.paths import NodePaths, SandboxPaths
 from dra_driver.sandbox.processes import Processes
+from dra_driver.system.sockets import is_listening
 
 _NODE_SIZE = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "1000"}
 
@@ -32,10 +33,9 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
             node = paths.node(f"node-{number}")
             install_driver(node.driver_root, gpus, seed=node.name)
             _register(api, node)
-            command = [sys.executable, "-m", "dra_driver.sandbox.kubelet", str(paths.root), node.name]
-            processes.start(f"{node.name}-kubelet", command, cwd=node.root)
+            start_kubelet(paths, processes, node)
         for node in paths.nodes():
-            processes.wait_until(partial(_serves, api, node), node.name, log=f"{node.name}-plugin")
+            wait_until_serving(api, processes, node)
         processes.wait_until(partial(objects.webhook_answers, api), "the webhook", log="controller")
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         processes.wait_until(partial(can_get, api, account), "the controller manager", log="kube-controller-manager")
@@ -57,6 +57,31 @@ def down(paths: SandboxPaths) -> None:
     """Keeps the files, so that logs and hardware can still be read."""
     paths.require()
     Processes(paths).stop(gently=lambda name: name.endswith("-kubelet"))
+
+
+def start_kubelet(paths: SandboxPaths, processes: Processes, node: NodePaths) -> None:
+    command = [sys.executable, "-m", "dra_driver.sandbox.kubelet", str(paths.root), node.name]
+    processes.start(node.kubelet, command, cwd=node.root)
+
+
+def slices_of(api: Api, node: NodePaths) -> list[Object]:
+    return list(api.get(SLICES, fieldSelector=f"spec.nodeName={node.name}")["items"])
+
+
+def wait_until_serving(api: Api, processes: Processes, node: NodePaths, *, stale: Sequence[Object] = ()) -> None:
+    """The slices in `stale`, and the sockets of killed processes, do not count."""
+    old = {each["metadata"]["uid"] for each in stale}
+
+    def serves() -> bool:
+        slices = [each for each in slices_of(api, node) if each["metadata"]["uid"] not in old]
+        complete = bool(slices) and len(slices) == slices[0]["spec"]["pool"]["resourceSliceCount"]
+        return (
+            complete
+            and is_listening(MpsPaths(node.state).socket)
+            and any(map(is_listening, node.registry.glob("*.sock")))
+        )
+
+    processes.wait_until(serves, node.name, log=f"{node.name}-plugin")
 
 
 def _make_room(paths: SandboxPaths, processes: Processes) -> None:
@@ -91,9 +116,3 @@ def _register(api: Api, node: NodePaths) -> None:
     api.request("POST", NODES, {"metadata": {"name": node.name, "labels": labels}, "status": status})
     # A new node is tainted as not ready, and the controller that would lift that is off.
     api.request("PATCH", f"{NODES}/{node.name}", {"spec": {"taints": None}})
-
-
-def _serves(api: Api, node: NodePaths) -> bool:
-    slices = api.get(SLICES, fieldSelector=f"spec.nodeName={node.name}")["items"]
-    complete = bool(slices) and len(slices) == slices[0]["spec"]["pool"]["resourceSliceCount"]
-    return complete and MpsPaths(node.state).socket.exists()

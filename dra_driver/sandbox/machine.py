@@ -95,6 +95,10 @@ class Machine:
         with self.locked() as machine:
             return [_report(index, machine.gpus[index]) for index in range(machine.gpu_count)]
 
+    def instance_ids(self, gpu: int) -> list[int]:
+        with self.locked() as machine:
+            return [number for number, instance in enumerate(_gpu(machine, gpu).instances) if instance.serial]
+
     def memory_used(self, gpu_index: int) -> int:
         """The bytes that live processes hold through libcuda, in all of the GPU's partitions."""
         accounts = _ffi().new("struct sim_account[]", _constant("SIM_MAX_ACCOUNTS"))

@@ -75,18 +75,22 @@ class Processes:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
         wait_for(lambda: not any(map(self.pid, chosen)), _STOP_SECONDS, every=_POLL_SECONDS)
-        while survivors := self._survivors():
+        self.kill(*self.names())
+        for name in self.names():
+            (self._paths.processes / name).unlink()
+
+    def kill(self, *names: str) -> None:
+        """Returns once they have ended, and all that they started."""
+        while survivors := self.members(*names):
             for process in survivors:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(_POLL_SECONDS)
-        for name in self.names():
-            (self._paths.processes / name).unlink()
 
-    def _survivors(self) -> list[psutil.Process]:
-        """Members of our sessions. Once a session's leader is gone, only those that work inside the sandbox."""
-        led = set(filter(None, map(self.pid, self.names())))
-        sessions = {int((self._paths.processes / name).read_text().split()[0]) for name in self.names()}
+    def members(self, *names: str) -> list[psutil.Process]:
+        """Of their sessions. Once a session's leader is gone, only those that work inside the sandbox."""
+        led = set(filter(None, map(self.pid, names)))
+        sessions = {int((self._paths.processes / name).read_text().split()[0]) for name in names}
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
