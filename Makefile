@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test test-bursts test-faults test-node bench-limiter lint nvidia-tools generate pins assets clean
+.PHONY: all demo test test-bursts test-faults test-node bench-limiter soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -45,6 +45,10 @@ test-node: $(VENV)/.installed-dev nvidia-tools
 ## What the limiter costs, and how well it keeps shares, on the simulated GPU. For a machine that is otherwise idle.
 bench-limiter: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.limiter
+
+## 10,000 claims through a sandbox under faults, watched for double bookings, leaks and growth.
+soak: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(MAKE) --silent --always-make assets WERROR=-Werror

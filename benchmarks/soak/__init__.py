@@ -1,0 +1,1 @@
+"""Thousands of claims through a sandbox, under faults. `make soak` runs it."""

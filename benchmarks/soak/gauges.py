@@ -1,0 +1,46 @@
+"""Whether a long-lived process stays the size that it had after warming up."""
+
+from typing import NamedTuple
+
+import psutil
+
+EARLY, LATE = (0.2, 0.4), (0.8, 1.0)
+"""Parts of the run, by claims prepared."""
+
+
+class Size(NamedTuple):
+    mib: float
+    descriptors: float
+    threads: float
+
+
+TOLERANCE = Size(mib=4, descriptors=8, threads=4)
+"""By how much a floor may rise."""
+
+
+class Gauge:
+    def __init__(self, name: str, process: psutil.Process) -> None:
+        self.name = name
+        self._process = process
+        self._samples: list[tuple[float, Size]] = []
+
+    def sample(self, progress: float) -> None:
+        """Raises psutil.NoSuchProcess if it has ended."""
+        process = self._process
+        size = Size(process.memory_info().rss / 2**20, process.num_fds(), process.num_threads())
+        self._samples.append((progress, size))
+
+    def floor(self, window: tuple[float, float]) -> Size | None:
+        """The least of each measure. A leak raises it, and calls in progress do not."""
+        sizes = [size for progress, size in self._samples if window[0] <= progress <= window[1]]
+        return Size(*map(min, zip(*sizes, strict=True))) if sizes else None
+
+    def growth(self) -> list[str]:
+        early, late = self.floor(EARLY), self.floor(LATE)
+        if not (early and late):
+            return [f"the run was too short to judge the size of the {self.name}"]
+        return [
+            f"the {self.name} grew from {before:.1f} to {after:.1f} {unit}"
+            for unit, before, after, allowed in zip(("MiB", *Size._fields[1:]), early, late, TOLERANCE, strict=True)
+            if after > before + allowed
+        ]
