@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from dra_driver.model.errors import DriverError
+from dra_driver.system.crew import Crew
 from dra_driver.system.sockets import socket_address
 
 Context = grpc.ServicerContext
@@ -44,7 +44,7 @@ def serve(socket: Path, services: Sequence[Service], threads: int) -> Iterator[C
             return os.path.samestat(socket.stat(), bound)
         return False
 
-    server = grpc.server(ThreadPoolExecutor(threads), list(services))
+    server = grpc.server(Crew(threads), list(services))  # type: ignore[arg-type]  # gRPC only calls `submit`
     socket.parent.mkdir(parents=True, exist_ok=True)
     # At its end gRPC removes the path that it bound, whoever has that by then. kubelet ignores hidden files.
     draft = socket.with_name(f".{socket.stem}.draft")

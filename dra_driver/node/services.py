@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import structlog
@@ -13,6 +12,7 @@ from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.health_stream import HealthBoard
 from dra_driver.node.protocol import dra_pb2, health_pb2, registration_pb2
 from dra_driver.node.settings import Settings
+from dra_driver.system.crew import Crew
 from dra_driver.system.sockets import is_listening
 
 log = structlog.get_logger()
@@ -22,7 +22,7 @@ REGISTRATION = registration_pb2.DESCRIPTOR.services_by_name["Registration"]
 HEALTH = health_pb2.DESCRIPTOR.services_by_name["DRAResourceHealth"]
 
 _HEALTH_VERSIONS = (HEALTH.full_name, "v1.DRAResourceHealth")
-# Made only as needed. More than a node has pods, so that those which wait for one GPU keep none from another.
+# More than a node has pods, so that those which wait for one GPU keep none from another.
 _DRA_THREADS = 512
 
 
@@ -34,7 +34,7 @@ class KubeletServices(ExitStack):
         self._settings = settings
         self._duty = duty
         self._board = board
-        self._answers = Answers(settings.driver, duty, ThreadPoolExecutor(_DRA_THREADS))
+        self._answers = Answers(settings.driver, duty, Crew(_DRA_THREADS))
         self._sockets_are_ours: list[Callable[[], bool]] = []
         self.accepted = False
         """kubelet has said that it uses this plugin."""

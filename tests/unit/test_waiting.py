@@ -4,6 +4,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from dra_driver.system.backoff import Backoff
+from dra_driver.system.crew import Crew
 from dra_driver.system.lane import Lane, StuckError
 from tests.support import eventually
 
@@ -60,3 +61,22 @@ def test_a_call_that_was_given_up_on_before_it_began_never_does():
     release.set()
     eventually(lambda: works(lane))
     assert not begun
+
+
+def test_a_crew_is_no_larger_than_allowed_and_gone_when_its_work_is():
+    crew, release, threads = Crew(3), threading.Event(), set()
+
+    def work(number):
+        threads.add(threading.current_thread())
+        release.wait()
+        return 6 // number
+
+    failing, *jobs, cancelled = [crew.submit(work, number) for number in range(8)]
+    eventually(lambda: len(threads) == 3)
+    assert cancelled.cancel()
+    release.set()
+    assert [job.result() for job in jobs] == [6, 3, 2, 1, 1, 1]
+    assert isinstance(failing.exception(), ZeroDivisionError)
+    assert len(threads) == 3
+    eventually(lambda: not any(thread.is_alive() for thread in threads))
+    assert crew.submit(work, 6).result() == 1
