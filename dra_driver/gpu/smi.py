@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, TimeSlice
+from dra_driver.model.health import GpuAwayError
 
 _Result = subprocess.CompletedProcess[str]
 
@@ -57,7 +58,8 @@ class NvidiaSmi:
                 command, env=environment, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=False
             )
         except (OSError, subprocess.TimeoutExpired) as error:
-            raise DriverError(f"cannot run nvidia-smi for {gpu}: {error}; check the driver's installation") from None
+            kind = DriverError if isinstance(error, OSError) else GpuAwayError
+            raise kind(f"cannot run nvidia-smi for {gpu}: {error}; check the driver's installation") from None
 
 
 def _failure(action: str, result: _Result) -> DriverError:

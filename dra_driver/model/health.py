@@ -39,8 +39,8 @@ class Fault(Stored):
     """When it last happened, in seconds of this boot."""
     needed_recovery: bool = False
     """NVML has since asked for a reset or the like."""
-    clearance: str = ""
-    """What the Node's annotation was then."""
+    clearance: str | None = ""
+    """What the Node's annotation was then. None until the Node is known."""
 
 
 class Faults(Stored):

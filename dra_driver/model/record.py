@@ -12,7 +12,7 @@ from dra_driver.model.claim import label_of
 from dra_driver.model.gpu import ComputeMode, Slot, TimeSlice
 from dra_driver.model.share_config import QosName
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Stored(BaseModel):
@@ -46,6 +46,11 @@ class Daemon(Stored):
     multi_user: bool = False
     pooled: Literal[True] | None = None
     """It serves all tenants of its device, so each client brings its own limits."""
+
+    @property
+    def is_provisional(self) -> bool:
+        """Only its id is known, which is enough to keep it and to stop it."""
+        return not self.devices
 
 
 class Booking(Stored):
@@ -143,7 +148,7 @@ class Found(Stored):
 
 
 class GpuRecord(Stored):
-    format: Literal[3] = 3
+    format: Literal[4] = 4
     boot_id: str
     claims: dict[str, Holding] = Field(default_factory=dict)
     found: Found = Found()
@@ -196,5 +201,5 @@ class GpuRecord(Stored):
 
 
 def migrate(stored: Any) -> Any:
-    """Formats 2 and 3 only added fields that may be absent."""
-    return stored | {"format": FORMAT} if isinstance(stored, dict) and stored.get("format") in (1, 2) else stored
+    """Formats 2 to 4 only added fields that may be absent."""
+    return stored | {"format": FORMAT} if isinstance(stored, dict) and stored.get("format") in (1, 2, 3) else stored

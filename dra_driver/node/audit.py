@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
@@ -13,6 +14,7 @@ from dra_driver.kube.claims import claims_near, find_claim
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.claim import parse_claim
 from dra_driver.model.errors import DriverError
+from dra_driver.model.health import GpuLostError
 from dra_driver.model.record import Holding
 from dra_driver.node.claims import Claims
 from dra_driver.node.duty import Duty
@@ -41,8 +43,8 @@ class Audit:
         self._events = events
         self._doubt = doubt
         self._notices = Notices()
-        self._vanished: dict[tuple[str, str], float] = {}
-        """Since when, by claim UID and GPU."""
+        self._vanished: dict[str, float] = {}
+        """Since when, by claim UID."""
 
     def run(self, stop: threading.Event) -> None:
         poll, due = self._settings.poll_seconds, 0.0
@@ -71,62 +73,72 @@ class Audit:
 
     def _survey(self, claims: Claims) -> None:
         """Asks the API server nothing about claims that kubelet says its pods have."""
-        holdings: dict[tuple[str, str], Holding] = {}
+        by_claim: defaultdict[str, list[Holding]] = defaultdict(list)
         for gpu in claims.gpus.known:
             with suppress(DriverError), claims.records.lock_gpus([gpu.uuid]):  # upkeep reports it
-                holdings |= {(uid, gpu.uuid): each for uid, each in claims.repair.mend(gpu).claims.items()}
-        with self._failing_alone("cannot clear leftovers"):
-            clear_leftovers(claims, self._events)
+                for uid, holding in claims.repair.mend(gpu).claims.items():
+                    if not holding.released:
+                        by_claim[uid].append(holding)
         nearby, vanished = cache(self._nearby), {}
-        for (uid, uuid), holding in holdings.items():
-            if holding.released or (self._kubelet_has(uid, holding) and not holding.is_provisional):
+        with self._failing_alone("cannot clear leftovers"):
+            clear_leftovers(claims, self._events, nearby)
+        for uid, holdings in by_claim.items():
+            is_provisional = any(holding.is_provisional for holding in holdings)
+            if self._kubelet_has(uid, holdings) and not is_provisional:
                 continue
-            if not (found := self._allocated(uid, holding, nearby)):
-                vanished[uid, uuid] = self._vanished.get((uid, uuid), time.monotonic())
-            elif holding.is_provisional:
+            if not (found := self._allocated(uid, holdings, nearby)):
+                vanished[uid] = self._vanished.get(uid, time.monotonic())
+            elif is_provisional:
                 with self._failing_alone("cannot complete a rebuilt record"):
                     claims.adopt(parse_claim(found, self._settings.driver))
         self._vanished = vanished
 
     def _release_vanished(self, claims: Claims) -> None:
-        for (uid, uuid), since in list(self._vanished.items()):
+        for uid, since in list(self._vanished.items()):
             if time.monotonic() >= since + _GRACE_POLLS * self._settings.poll_seconds:
                 with claims.records.lock_claim(uid):
-                    if self._release(claims, uid, uuid):
-                        del self._vanished[uid, uuid]
+                    if self._release(claims, uid):
+                        del self._vanished[uid]
 
-    def _release(self, claims: Claims, uid: str, uuid: str) -> bool:
-        """Whether the matter is closed. The claim's lock keeps it from being prepared again meanwhile."""
-        holding, is_idle = None, False
-        with self._failing_alone("cannot release a vanished claim"), claims.records.lock_gpus([uuid]):
-            holding = claims.records.load(uuid).claims.get(uid)
-            if not holding or holding.released:
+    def _release(self, claims: Claims, uid: str) -> bool:
+        """Whether the matter is closed. The claim's lock keeps it from being prepared again meanwhile.
+
+        All of its GPUs go together, since one process may have them all and one daemon may serve them.
+        """
+        uuids, held, is_idle = claims.records.gpus_with(uid), dict[str, Holding](), False
+        with self._failing_alone("cannot release a vanished claim"), claims.records.lock_gpus(uuids):
+            found = ((uuid, claims.records.load(uuid).claims.get(uid)) for uuid in uuids)
+            if not (held := {uuid: holding for uuid, holding in found if holding and not holding.released}):
                 return True
-            busy = claims.gpus.ask(uuid, partial(claims.gpus.nvml.busy_instances, uuid))
-            is_idle = not is_in_use(uid, claims.converger.look(uuid), busy, claims.specs.idle_ledgers(uid, holding))
-        if not (holding and is_idle) or self._kubelet_has(uid, holding):
+            is_idle = not any(_has_processes(claims, uid, uuid, holding) for uuid, holding in held.items())
+        holdings = list(held.values())
+        if not is_idle or self._kubelet_has(uid, holdings):
             return False
-        if self._allocated(uid, holding, self._nearby):
+        if self._allocated(uid, holdings, self._nearby):
             return True
-        with claims.records.lock_gpus([uuid]):
-            claims.converger.release(uid, [uuid])  # what fails is left to upkeep
-        devices = ", ".join(use.device for use in holding.uses)
-        self._events.report("GPUClaimReleased", f"released {devices}: claim {holding} is gone, and no process uses it")
+        with claims.records.lock_gpus(uuids):
+            claims.converger.release(uid, uuids)  # what fails is left to upkeep
+        devices = ", ".join(use.device for holding in holdings for use in holding.uses)
+        message = f"released {devices}: claim {holdings[0]} is gone, and no process uses it"
+        self._events.report("GPUClaimReleased", message)
         claims.on_release()
         return True
 
-    def _allocated(self, uid: str, holding: Holding, nearby: Callable[[], Mapping[str, Object]]) -> Object | None:
+    def _allocated(
+        self, uid: str, holdings: Sequence[Holding], nearby: Callable[[], Mapping[str, Object]]
+    ) -> Object | None:
         """The claim, unless it has lost these devices."""
-        node, driver = self._settings.node, self._settings.driver
-        found = nearby().get(uid) if holding.is_provisional else find_claim(self._api, holding.namespace, holding.name)
-        return found if is_allocated(found, uid, holding, driver, pool_names(node, driver)) else None
+        driver, first = self._settings.driver, holdings[0]
+        pools = pool_names(self._settings.node, driver)
+        found = nearby().get(uid) if first.is_provisional else find_claim(self._api, first.namespace, first.name)
+        return found if any(is_allocated(found, uid, holding, driver, pools) for holding in holdings) else None
 
     def _nearby(self) -> dict[str, Object]:
         return {claim["metadata"]["uid"]: claim for claim in claims_near(self._api, self._settings.node)}
 
-    def _kubelet_has(self, uid: str, holding: Holding) -> bool:
+    def _kubelet_has(self, uid: str, holdings: Sequence[Holding]) -> bool:
         kind, in_pods = cdi_kind(self._settings.driver), self._duty.cdi_ids_in_pods
-        return any(f"{kind}={cdi_name(uid, use.label)}" in in_pods for use in holding.uses)
+        return any(f"{kind}={cdi_name(uid, use.label)}" in in_pods for each in holdings for use in each.uses)
 
     @contextmanager
     def _failing_alone(self, failure: str) -> Iterator[None]:
@@ -134,3 +146,11 @@ class Audit:
             yield
         except DriverError as error:
             self._notices.say(failure, (str(error),))
+
+
+def _has_processes(claims: Claims, uid: str, uuid: str, holding: Holding) -> bool:
+    try:
+        busy = claims.gpus.ask(uuid, partial(claims.gpus.nvml.busy_instances, uuid))
+    except GpuLostError:
+        return False
+    return is_in_use(uid, claims.converger.look(uuid), busy, claims.specs.idle_ledgers(uid, holding))

@@ -111,7 +111,9 @@ class Claims:
     def _adopted(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> dict[str, GpuView]:
         if not any(needs_adoption(claim.uid, view) for view in views.values()):
             return views
-        records = adopt(claim, groups, views)
+        specs = {each: self.mps.paths.confirmed_spec(each) for each in self.specs.daemons(claim.uid).values()}
+        running = {key: dict(zip(it.uuids, it.memory_limits_mib, strict=True)) for key, it in specs.items() if it}
+        records = adopt(claim, groups, views, running)
         for name, record in records.items():
             self.records.save(views[name].gpu.uuid, record)
             log.info("completed a rebuilt record", gpu=name, claim=f"{claim.namespace}/{claim.name}")

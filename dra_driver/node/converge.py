@@ -9,6 +9,7 @@ import structlog
 from dra_driver.gpu.nvml_control import ModePendingError, PlacementTakenError
 from dra_driver.model.errors import DriverError
 from dra_driver.model.health import GpuAwayError
+from dra_driver.model.record import GpuRecord
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.records import Records
 from dra_driver.node.specs import Specs
@@ -26,6 +27,8 @@ class Converger:
         self._hardware = hardware
         self._records = records
         self._switches = switches
+        self._unstored: set[str] = set()
+        """Claims whose release the disk did not take."""
 
     def look(self, uuid: str, *, time_slice: bool = False) -> GpuView:
         view = GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
@@ -37,7 +40,7 @@ class Converger:
         for uuid in uuids:
             try:
                 view = self.look(uuid)
-                view = replace(view, record=view.record.release(releasing))
+                view = replace(view, record=self._with_releases(view.record, releasing))
                 views.append(view if view.record.found.time_slice is None else self._with_time_slice(view))
             except GpuAwayError as error:
                 failures |= dict.fromkeys(self._do_without(uuid, releasing), error)
@@ -75,16 +78,25 @@ class Converger:
     def release(self, uid: str, uuids: Sequence[str]) -> DriverError | None:
         """The claim stays in the records, as released, until all that was made for it is undone."""
         # Ending pods is how a full disk is freed, and the record of a GPU's last claim is only removed.
+        self._unstored.add(uid)
         with suppress(OSError):
             self._records.release(uid, uuids)
         error = self.converge(uuids, releasing=uid).get(uid)
         if error:
             self._records.release(uid, uuids)
+        self._unstored.discard(uid)
         return error
+
+    def _with_releases(self, record: GpuRecord, releasing: str) -> GpuRecord:
+        """Or two claims that end on a full disk would each bring the other back. One with a spec is wanted again."""
+        for uid in record.claims:
+            if uid == releasing or (uid in self._unstored and not self._specs.labels(uid)):
+                record = record.release(uid)
+        return record
 
     def _do_without(self, uuid: str, releasing: str) -> Iterable[str]:
         """Stops the daemons of a GPU that is away, since they would block its reset. Gives the claims on it."""
-        record, mps = self._records.load(uuid).release(releasing), self._hardware.mps
+        record, mps = self._with_releases(self._records.load(uuid), releasing), self._hardware.mps
         for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
             try:
                 mps.remove(daemon_id)

@@ -66,11 +66,12 @@ class Gpus:
         raise GpuLostError(f"NVML does not show {uuid}; check it with nvidia-smi")
 
     def observe(self, uuid: str) -> GpuState:
+        """Raises GpuAwayError, whatever NVML says: a GPU that has failed does not always say that it is lost."""
         try:
             state = self.ask(uuid, partial(self.nvml.observe, uuid))
-        except GpuAwayError:
+        except DriverError as error:
             self._away.update(gpu.uuid for gpu in self.known if gpu.uuid == uuid)
-            raise
+            raise error if isinstance(error, GpuAwayError) else GpuAwayError(str(error)) from None
         self._away.discard(uuid)
         return state
 

@@ -5,6 +5,7 @@ Each has a spare on another file system, which need last only as long as the boo
 
 import errno
 import json
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -25,11 +26,23 @@ class DamagedRecordError(DriverError):
     pass
 
 
+def _checksum(data: object) -> int:
+    return zlib.crc32(json.dumps(data, sort_keys=True).encode())
+
+
+def _text_of(record: GpuRecord) -> str:
+    """With a checksum, since damage can leave a record that reads well and says that its claims are gone."""
+    data = record.model_dump(mode="json", exclude_none=True)
+    return json.dumps(data | {"checksum": _checksum(data)}, separators=(",", ":"))
+
+
 def _read(path: Path) -> GpuRecord | None:
     try:
         data = json.loads(path.read_bytes())
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise DriverError(f"the record {path} was written by a newer release of the driver; go back to that one")
+        if isinstance(data, dict) and "checksum" in data and data.pop("checksum") != _checksum(data):
+            raise ValueError("wrong checksum")
         return GpuRecord.model_validate(migrate(data))
     except FileNotFoundError:
         return None
@@ -93,7 +106,12 @@ class Records:
         except DamagedRecordError:
             if not (record := self._restore(uuid, "damaged")):
                 raise
-        return record.in_boot(self.empty.boot_id) if record else self.empty
+        if record and record.boot_id != self.empty.boot_id:
+            record = record.in_boot(self.empty.boot_id)
+            # A spare of this boot shows that the record is a copy from a backup, and that there was no reboot.
+            if (spare := self._spare(uuid)) and spare.boot_id == record.boot_id and spare != record:
+                record = self._restore(uuid, "out of date")
+        return record or self.empty
 
     def save(self, uuid: str, record: GpuRecord) -> None:
         """In an order by which a spare without a record always means a loss."""
@@ -102,7 +120,7 @@ class Records:
             for each in (*spares, path):
                 remove_file(each)
             return
-        text = record.model_dump_json(exclude_none=True)
+        text = _text_of(record)
         try:
             replace_file(path, text, durable=True, mode=0o600)
         except FileNotFoundError:
@@ -126,7 +144,7 @@ class Records:
         if record.is_empty:
             self.save(uuid, record)
         else:
-            self._keep_spare(uuid, record.model_dump_json(exclude_none=True))
+            self._keep_spare(uuid, _text_of(record))
 
     def _keep_spare(self, uuid: str, text: str) -> None:
         """None is better than an old one."""
@@ -141,12 +159,14 @@ class Records:
                 spare.unlink(missing_ok=True)
                 raise
 
-    def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
-        path, *spares = self._paths(uuid)
-        record = None
+    def _spare(self, uuid: str) -> GpuRecord | None:
         with suppress(DamagedRecordError):
-            record = next(map(_read, spares), None)
-        if record:
+            return next(map(_read, self._paths(uuid)[1:]), None)
+        return None
+
+    def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
+        path = self._paths(uuid)[0]
+        if record := self._spare(uuid):
             with suppress(OSError):  # the spare serves until the disk works again
                 self.save(uuid, record)
                 self._report("GPURecordRestored", f"the record {path} was {loss}, and is restored from its spare")

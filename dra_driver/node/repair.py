@@ -39,7 +39,8 @@ class Repair:
             record, is_damaged = self.records.empty, True
         labels = {uid: held_on(gpu.name, self.specs.labels(uid)) for uid in self.specs.uids() - record.claims.keys()}
         if unrecorded := {uid: held for uid, held in labels.items() if held}:
-            record = with_provisional(GpuView(self.gpus.observe(gpu.uuid), record), unrecorded)
+            daemons = {(uid, label): each for uid in unrecorded for label, each in self.specs.daemons(uid).items()}
+            record = with_provisional(GpuView(self.gpus.observe(gpu.uuid), record), unrecorded, daemons)
         if is_damaged or unrecorded:
             self.records.save(gpu.uuid, record)
             self.events.report(

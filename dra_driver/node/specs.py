@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.driver_root import DriverRoot
@@ -21,7 +22,16 @@ from dra_driver.model.tenant import Tenant
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.settings import Settings
 from dra_driver.planning.allocated import Allocated
-from dra_driver.planning.cdi import Grant, LimiterMounts, MpsMounts, cdi_kind, cdi_name, cdi_spec, with_device_nodes
+from dra_driver.planning.cdi import (
+    MPS_PIPE_DIRECTORY,
+    Grant,
+    LimiterMounts,
+    MpsMounts,
+    cdi_kind,
+    cdi_name,
+    cdi_spec,
+    with_device_nodes,
+)
 from dra_driver.planning.view import GpuView
 from dra_driver.system.files import discard_draft, remove_file, replace_file
 from dra_driver.system.locks import Locks
@@ -88,10 +98,16 @@ class Specs:
 
     def labels(self, uid: str) -> list[str]:
         """Of the devices in the claim's spec, if it has one."""
-        with suppress(FileNotFoundError, ValueError):
-            devices = json.loads(_path(self._settings, uid).read_bytes())["devices"]
-            return [device["name"].removeprefix(cdi_name(uid, "")) for device in devices]
-        return []
+        return list(self._edits(uid))
+
+    def daemons(self, uid: str) -> dict[str, str]:
+        """The ids of the MPS daemons in the claim's spec, by label."""
+        return {
+            label: Path(mount["hostPath"]).parent.name
+            for label, edits in self._edits(uid).items()
+            for mount in edits.get("mounts", ())
+            if mount["containerPath"] == MPS_PIPE_DIRECTORY
+        }
 
     def mounts(self, directory: Path) -> bool:
         """Whether any spec does."""
@@ -125,6 +141,12 @@ class Specs:
         for name in self._limiter.names():
             if name.startswith(cdi_name(uid, "gpu-")):
                 self._limiter.remove(name)
+
+    def _edits(self, uid: str) -> dict[str, Any]:
+        with suppress(FileNotFoundError, ValueError):
+            devices = json.loads(_path(self._settings, uid).read_bytes())["devices"]
+            return {device["name"].removeprefix(cdi_name(uid, "")): device["containerEdits"] for device in devices}
+        return {}
 
     def _provide_limiter(self, uid: str, holding: Holding, use: Use) -> LimiterMounts | None:
         if not use.bounds:

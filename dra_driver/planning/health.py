@@ -47,10 +47,13 @@ def standing_faults(
     by_kind = {(fault.xid, fault.slot): fault for fault in faults if not _has_passed(fault, checkup, quiet_seconds)}
     for event in events:
         for slot in _place_of(event, checkup.state):
-            fault = Fault(xid=event.xid, slot=slot, seen=checkup.now, clearance=checkup.clearance or "")
+            fault = Fault(xid=event.xid, slot=slot, seen=checkup.now, clearance=checkup.clearance)
             by_kind[event.xid, slot] = fault
     noted = {"needed_recovery": True} if checkup.needs_recovery else {}
-    return tuple(fault.model_copy(update=noted) for fault in by_kind.values())
+    first_sight = noted | {"clearance": checkup.clearance}
+    return tuple(
+        fault.model_copy(update=first_sight if fault.clearance is None else noted) for fault in by_kind.values()
+    )
 
 
 def _place_of(event: GpuEvent, state: GpuState | None) -> list[Slot | None]:
@@ -61,7 +64,7 @@ def _place_of(event: GpuEvent, state: GpuState | None) -> list[Slot | None]:
 
 
 def _has_passed(fault: Fault, checkup: Checkup, quiet_seconds: float) -> bool:
-    if checkup.clearance and checkup.clearance != fault.clearance:
+    if checkup.clearance and fault.clearance not in (None, checkup.clearance):
         return True
     if checkup.state and fault.slot and not checkup.state.instance_at(fault.slot):
         return True

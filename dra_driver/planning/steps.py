@@ -74,7 +74,7 @@ def plan_steps(views: Sequence[GpuView], daemons: Set[str], *, preparing: str | 
     clients: dict[str, tuple[Gpu, Daemon, set[str]]] = {}
     for view in views:
         for uid, use in view.record.uses(released=False):
-            if use.daemon and (uid in changing or use.daemon.id not in daemons):
+            if use.daemon and not use.daemon.is_provisional and (uid in changing or use.daemon.id not in daemons):
                 clients.setdefault(use.daemon.id, (view.gpu, use.daemon, set()))[2].add(uid)
     starts = [Step(gpu, StartDaemon(daemon), _waiting(uids, preparing)) for gpu, daemon, uids in clients.values()]
     # A daemon may span GPUs, so it stops before any of them changes and starts after all have.
@@ -119,6 +119,8 @@ def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     """The compute mode and the time slice can be set only while MIG is off."""
     record, state, found = view.record, view.state, view.record.found
     active, everyone = [use for _, use in record.uses(released=False)], frozenset(record.claims)
+    if any(holding.is_provisional and not holding.released for holding in record.claims.values()):
+        return []  # what that claim wants is not known
     steps = []
     if found.compute_mode is not None:
         mode = next((use.compute_mode for use in active if use.compute_mode is not None), found.compute_mode)
@@ -154,6 +156,8 @@ def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> 
     unfinished = set(failed)
     claims = {uid: holding for uid, holding in record.claims.items() if not holding.released or uid in unfinished}
     found = record.found if claims else Found(mig_enabled=None if mode_restored else record.found.mig_enabled)
-    if all(use.time_slice is None for holding in claims.values() for use in holding.uses):
+    if all(
+        use.time_slice is None and not holding.is_provisional for holding in claims.values() for use in holding.uses
+    ):
         found = found.model_copy(update={"time_slice": None})
     return record.model_copy(update={"claims": claims, "found": found})

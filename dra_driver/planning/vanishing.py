@@ -7,13 +7,17 @@ from dra_driver.model.record import Holding
 from dra_driver.planning.view import GpuView
 
 
+def devices_of(claim: dict[str, Any], driver: str, pools: Collection[str]) -> set[str]:
+    """Those that it has in `pools`."""
+    results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
+    return {each["device"] for each in results if each["driver"] == driver and each["pool"] in pools}
+
+
 def is_allocated(claim: dict[str, Any] | None, uid: str, holding: Holding, driver: str, pools: Collection[str]) -> bool:
     """Whether `claim` is the one that was prepared, and still has any of those devices. `pools` are the node's."""
     if claim is None or claim["metadata"]["uid"] != uid:
         return False
-    results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
-    devices = {each["device"] for each in results if each["driver"] == driver and each["pool"] in pools}
-    return any(use.device in devices for use in holding.uses)
+    return not devices_of(claim, driver, pools).isdisjoint(use.device for use in holding.uses)
 
 
 def is_in_use(uid: str, view: GpuView, busy_instances: Set[int | None], idle_ledgers: Set[str]) -> bool:

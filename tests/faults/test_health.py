@@ -4,6 +4,7 @@ import json
 from contextlib import contextmanager
 
 import grpc
+import pynvml
 import pytest
 
 from dra_driver.kube.api import NODES
@@ -188,16 +189,19 @@ def test_a_partition_that_went_just_before_its_gpu_is_not_taken_for_an_administr
     assert set(node.offered()) == offered
 
 
-def test_a_pod_on_a_lost_gpu_can_end_and_the_gpu_is_put_right_when_it_is_back(make_node):
+@pytest.mark.parametrize("code", [None, pynvml.NVML_ERROR_UNKNOWN, pynvml.NVML_ERROR_RESET_REQUIRED])
+def test_a_pod_on_a_lost_gpu_can_end_and_the_gpu_is_put_right_when_it_is_back(make_node, code):
     node = make_node("l4:1")
     node.start_supervisor()
     before = node.hardware()
     claim = node.allocate("gpu-0", config=[mps()])
     node.prepare(claim)
-    node.machine.lose(0)
+    node.machine.inject("nvmlDeviceGetComputeMode", code=code, times=1000) if code else node.machine.lose(0)
     node.unprepare(claim)
     assert [(gpu["mpsDaemons"], gpu["computeMode"]) for gpu in node.hardware()] == [(0, "EXCLUSIVE_PROCESS")]
     node.machine.recover(0)
+    with node.machine.locked() as machine:
+        machine.faults[0].times = 0
     eventually(lambda: node.hardware() == before and not node.leftovers())
 
 

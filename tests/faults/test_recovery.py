@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +12,9 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.sandbox import reports
+from dra_driver.system.sockets import socket_address
 from tests.support import eventually
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked
@@ -74,6 +78,8 @@ DAMAGES = {
     "cut short": lambda whole: whole[: len(whole) // 2],
     "zeroed": lambda whole: bytes(len(whole)),
     "other JSON": lambda whole: b"[]",
+    "one value": lambda whole: whole.replace(b'"released":false', b'"released":true'),
+    "from a backup": lambda whole: b'{"format": 3, "boot_id": "earlier", "found": {"time_slice": 1}}',
 }
 
 
@@ -114,6 +120,82 @@ def test_a_record_that_is_lost_with_its_spare_is_rebuilt_and_nothing_in_use_is_t
     node.prepare(node.allocate(SMALL))
 
 
+def lose_records(node):
+    node.kill()
+    spoil([*node.paths.cdi.parent.glob("gpu-dra-driver/*/*"), *node.paths.state.glob("gpus/*")], "missing")
+
+
+def test_claims_of_which_little_is_known_keep_their_daemons_and_take_them_along(make_node):
+    node = make_node("l4:2", share={"strategy": "MPS"})
+    node.start_supervisor()
+    before = node.hardware()
+    known, unknown = (node.allocate(booked("gpu-0", memory="2Gi")) for _ in range(2))
+    whole = node.allocate("gpu-1", config=[mps()])
+    for claim in (known, unknown, whole):
+        node.prepare(claim)
+    state = running(node)
+    lose_records(node)
+    node.delete(unknown)
+    node.delete(whole)
+    with node.machine.client(0, "mps"), node.machine.client(1, "mps"):
+        node.start("--poll-seconds=5")
+        eventually(lambda: len(node.reported("GPURecordRebuilt")) == 2)
+        node.prepare(known)
+        node.unprepare(known)
+        assert running(node) == state
+    node.unprepare(unknown, whole)
+    assert (node.hardware(), reports.mps_daemons(node.paths)) == (before, {})
+
+
+def test_a_rebuilt_record_restarts_no_daemon_of_several_partitions(make_node):
+    node = make_node("h100+mig:1")
+    node.start_supervisor()
+    devices = (("gpu", f"gpu-0-mig-1g10gb-19-{start}") for start in range(7))
+    claim = node.allocate(*devices, config=[mps("MigDeviceConfig", limits={"0": "1Gi", "3": "2Gi"})])
+    container, state = node.prepare(claim), running(node)
+    uuids = [each["uuid"] for each in state[0][0]["partitions"]]
+    assert uuids != sorted(uuids)
+    lose_records(node)
+    node.start(QUICK)
+    eventually(lambda: node.events("completed a rebuilt record"))
+    assert (node.prepare(claim), running(node)) == (container, state)
+
+
+def test_what_an_allocated_claim_may_use_stays_though_its_spec_is_lost_too(busy):
+    node, _, claims, _ = busy
+    state, limiter = running(node), list(node.paths.state.glob("limiter/shares/*"))
+    lose_records(node)
+    shutil.rmtree(node.paths.cdi)
+    node.delete(claims[2])
+    node.start(QUICK)
+    eventually(lambda: node.reported("GPULeftoverRemoved"))
+    assert (node.hardware()[0], [path.exists() for path in limiter]) == (state[0][0], [True])
+    assert node.hardware()[2]["mpsDaemons"] == 0
+
+
+def test_a_loss_of_power_that_spoils_the_supervisors_files_stops_nothing(busy):
+    node, _, claims, containers = busy
+    node.power_off()
+    spoil([*node.paths.state.glob("mps/*/pids"), *node.paths.state.glob("mps/*/spec.json")], "zeroed")
+    node.power_on()
+    assert [node.prepare(claim) for claim in claims] == containers
+
+
+def test_a_removal_that_nobody_waits_for_any_more_spares_the_daemon(make_node):
+    node = make_node("l4:1")
+    node.start_supervisor()
+    node.prepare(node.allocate("gpu-0", config=[mps()]))
+    paths, daemons = MpsPaths(node.paths.state), reports.mps_daemons(node.paths)
+    (daemon_id,) = paths.daemon_ids()
+    node.supervisor.send_signal(signal.SIGSTOP)
+    with socket.socket(socket.AF_UNIX) as impatient, socket_address(paths.socket) as address:
+        impatient.connect(address)
+        impatient.sendall(json.dumps({"id": daemon_id}).encode() + b"\n")
+    node.supervisor.send_signal(signal.SIGCONT)
+    eventually(lambda: node.events("dropped a late removal"))
+    assert reports.mps_daemons(node.paths) == daemons
+
+
 def test_a_record_from_a_newer_release_is_reported_and_left_as_it_is(busy):
     node, _, claims, _ = busy
     node.kill()
@@ -142,6 +224,24 @@ def test_claims_that_vanished_meanwhile_are_released_once_nothing_uses_their_dev
     eventually(lambda: [path.name.endswith(f"{claims[3].uid}.json") for path in node.paths.cdi.iterdir()] == [True])
     node.unprepare(*claims)
     assert not node.leftovers()
+
+
+def test_a_vanished_claim_keeps_all_its_gpus_while_it_uses_one(make_node):
+    node = make_node("l4:3")
+    node.start_supervisor()
+    before = node.hardware()
+    pair, witness = node.allocate("gpu-0", "gpu-1", config=[mps()]), node.allocate("gpu-2")
+    node.prepare(pair)
+    state = running(node)
+    node.prepare(witness)
+    node.kill()
+    node.delete(pair)
+    node.delete(witness)
+    with node.machine.client(1, "mps"):
+        node.start(QUICK)
+        assert "released gpu-2:" in eventually(lambda: node.reported("GPUClaimReleased"))[0]
+        assert running(node) == state
+    eventually(lambda: node.hardware() == before and not node.leftovers())
 
 
 @pytest.mark.parametrize(("device", "instance"), [(SMALL, SMALL_ID), ("gpu-1", -1)])
@@ -192,12 +292,14 @@ def test_on_a_disk_that_is_really_full_pods_can_end_and_later_start(make_node):
     launch = node.launcher
     node.launcher = lambda command, log: launch([*small_disk, *command], log)
     node.start()
-    old, new = node.allocate(SMALL), node.allocate("gpu-1")
+    first, old, new = node.allocate(LARGE), node.allocate(SMALL), node.allocate("gpu-1")
+    node.prepare(first)
     node.prepare(old)
     filler = Path(f"/proc/{node.plugin.pid}/root{records}/filler")
     with pytest.raises(OSError, match="No space left"):
         filler.write_bytes(bytes(1 << 20))
     assert "No space left on device" in node.refuse(new)
-    node.unprepare(old)
+    assert "No space left on device" in node.try_unprepare(first)
+    node.unprepare(old, first)
     assert (node.partitions(), node.leftovers(), list(filler.parent.iterdir())) == ([], {}, [filler])
     node.prepare(new)

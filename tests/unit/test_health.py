@@ -51,6 +51,11 @@ def test_only_a_new_value_of_the_annotation_dismisses_a_fault(state, then, now, 
     assert standing(([GpuEvent(119)], Checkup(0, then, state)), ([], Checkup(1, now, state))) == [119] * stands
 
 
+def test_an_old_annotation_dismisses_no_fault_that_came_while_the_node_was_unknown(state):
+    history = [([GpuEvent(119)], Checkup(0, None, state)), *(([], Checkup(1, "old", state)),) * 2]
+    assert (standing(*history), standing(*history, ([], Checkup(2, "new", state)))) == ([119], [])
+
+
 def test_a_fault_that_recurs_keeps_its_place_and_begins_its_quiet_time_again(state):
     at = [Checkup(now, "", state, NONE) for now in (0, QUIET - 1, QUIET)]
     history = ([GpuEvent(63), GpuEvent(64)], at[0]), ([GpuEvent(63)], at[1])

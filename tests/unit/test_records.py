@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import ANY
 
 import pytest
 from hypothesis import given
@@ -48,7 +49,7 @@ def test_each_format_opens_whole(tmp_path, stored):
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
     records.save("GPU-a", record)
-    assert json.loads(path.read_text()) == stored | {"format": 3}
+    assert json.loads(path.read_text()) == stored | {"format": 4, "checksum": ANY}
 
 
 TERMS_1 = {

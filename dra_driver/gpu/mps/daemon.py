@@ -114,7 +114,7 @@ class ControlDaemon:
         """Each daemon that was started here, the latest last. Each leads a process group."""
         try:
             return [int(pid) for pid in (self._directory / "pids").read_text().split()]
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # a loss of power can leave it damaged
             return []
 
     def _works_here(self, pid: int) -> bool:

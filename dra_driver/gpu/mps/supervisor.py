@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import select
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from socket import SHUT_RDWR
 
@@ -46,16 +47,19 @@ class Supervisor:
                 with self._daemon(daemon_id) as daemon:
                     daemon.stop()
 
-    def handle(self, line: bytes) -> Reply:
+    def handle(self, line: bytes, is_awaited: Callable[[], bool] = lambda: True) -> Reply:
+        """A removal that the plugin has given up on is dropped: the daemon may have a new client by now."""
         try:
             request = Request.model_validate_json(line)
             with self._daemon(request.id) as daemon:
                 if request.spec:
                     daemon.ensure(request.spec)
                     log.info("MPS daemon is ready", daemon=request.id, **request.spec.model_dump())
-                else:
+                elif is_awaited():
                     daemon.remove()
                     log.info("removed MPS daemon", daemon=request.id)
+                else:
+                    log.info("dropped a late removal", daemon=request.id)
         except (DriverError, OSError, ValueError) as error:
             log.error("MPS request failed", reason=str(error))
             return Reply(error=str(error) if isinstance(error, DriverError) else f"the MPS supervisor failed: {error}")
@@ -100,9 +104,14 @@ class Supervisor:
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
                 if line := self.rfile.readline(_LONGEST_REQUEST):
-                    reply = answer(line)
+                    reply = answer(line, self._is_connected)
                     with suppress(ConnectionError):  # the plugin has ended meanwhile
                         self.wfile.write(reply.model_dump_json().encode() + b"\n")
+
+            def _is_connected(self) -> bool:
+                poll = select.poll()
+                poll.register(self.connection, select.POLLHUP)
+                return not poll.poll(0)
 
         socket = self._paths.socket
         socket.unlink(missing_ok=True)
