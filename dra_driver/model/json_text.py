@@ -18,7 +18,8 @@ def load_json(raw: bytes) -> Any:
     that is refused anyway.
     """
     try:
-        return from_json(raw)
+        # Cached values, such as UIDs, would outlive their claims and keep freed memory from going back.
+        return from_json(raw, cache_strings="keys")
     except ValueError:
         return json.loads(_pruned(raw.decode(errors="replace")))
 

@@ -29,6 +29,7 @@ from dra_driver.node.settings import Settings
 from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.node.upkeep import Upkeep
+from dra_driver.system import heap
 from dra_driver.system.lane import Lane
 from dra_driver.system.probes import Probes
 
@@ -37,6 +38,7 @@ log = structlog.get_logger()
 
 def run_plugin(settings: Settings, stop: threading.Event) -> None:
     """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap."""
+    heap.use_one_arena()
     wake, doubt = threading.Event(), threading.Event()
     api = Api(settings.kubeconfig)
     pools = Pools(api, settings.node, wake.set)
@@ -90,5 +92,6 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
             threading.Thread(target=background.run, args=[stop], daemon=True).start()
         while not stop.wait(settings.poll_seconds):
             review()
+            heap.return_free_pages()
             probes.beat()
     log.info("stopped")
