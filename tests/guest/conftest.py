@@ -13,11 +13,10 @@ def guest(tmp_path_factory):
     missing = [name for name in ("mkfs.ext4", "mmdebstrap", "qemu-system-x86_64", "socat") if not shutil.which(name)]
     if missing or os.geteuid():
         pytest.exit(f"needs root and the packages that .ci/run installs; missing: {', '.join(missing) or 'root'}", 1)
-    with (
-        Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]) as cluster,
-        Guest(cluster, tmp_path_factory.mktemp("guest"), "l4:4,h100+mig:1") as guest,
-    ):
-        yield guest
+    with Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]) as cluster:
+        cluster.restart_api_server("ResourceHealthStatus", True)
+        with Guest(cluster, tmp_path_factory.mktemp("guest"), "l4:4,h100+mig:1") as guest:
+            yield guest
 
 
 @pytest.fixture
@@ -41,4 +40,4 @@ def installed(release):
     assert guest.hardware() == before
     state = "/var/lib/kubelet/plugins/gpu.nvidia.com"
     assert guest.shell(f"find /run/cdi {state}/gpus {state}/mps -mindepth 1; grep {state}/ /proc/mounts || true") == ""
-    assert guest.shell(f"find {state} -path '*/limiter/shares/*'") == ""
+    assert guest.shell(f"find {state} -path '*/limiter/shares/*'; find /run/gpu-dra-driver -type f") == ""

@@ -267,6 +267,52 @@ def test_a_kubelet_restart_brings_the_slices_back(guest, installed):
     assert (restarts(installed.workload("before")), restarts(installed.only("plugin"))) == (0, 0)
 
 
+@pytest.fixture
+def health_in_pods(guest, installed):
+    """For one test only: with this gate, kubelet 1.34.3 cannot report pods of one claim that start together."""
+
+    def restart_kubelet(edit):
+        old = slice_versions(guest.cluster)
+        guest.shell(f"sed -i '{edit}' /etc/kubelet.yaml && kill $(cat /run/kubelet.pid)")
+        eventually(lambda: (new := slice_versions(guest.cluster)) and not new.keys() & old.keys(), PATIENCE)
+
+    restart_kubelet("$a featureGates: {ResourceHealthStatus: true}")
+    yield
+    restart_kubelet("/^featureGates/d")
+
+
+@pytest.mark.usefixtures("health_in_pods")
+def test_a_sick_gpu_shows_in_its_pods_status_alone_until_it_recovers(guest, installed):
+    pods = installed.run(*(each for name in ("sick", "well") for each in (claim(name, [request()]), pod(name, name))))
+
+    def health():
+        statuses = (installed.workload(name)["status"]["containerStatuses"][0] for name in pods)
+        claims = (each for status in statuses for each in status.get("allocatedResourcesStatus", ()))
+        return [device["health"] for each in claims for device in each.get("resources", ())]
+
+    eventually(lambda: health() == ["Healthy", "Healthy"], PATIENCE)
+    index = installed.allocated("sick")["index"]
+    with guest.machine() as machine:
+        machine.xid(index, 119)
+    eventually(lambda: health() == ["Unhealthy", "Healthy"], PATIENCE)
+    eventually(lambda: guest.cluster.offered(NODE)[f"gpu-{index}"].get("taints"), PATIENCE)
+    eventually(lambda: "XID 119" in guest.cluster.kubectl("describe", "node", NODE).stdout, PATIENCE)
+    with guest.machine() as machine:
+        machine.recover(index)
+    eventually(lambda: health() == ["Healthy", "Healthy"], PATIENCE)
+    assert [restarts(installed.workload(name)) for name in pods] == [0, 0]
+
+
+def test_a_record_that_is_lost_while_the_plugin_is_away_comes_back_from_the_nodes_run_directory(guest, installed):
+    running = installed.run(claim("part", [request("1g.10gb")]), pod("part", "part"))["part"]
+    seen, records = uuids(guest, running), "/var/lib/kubelet/plugins/gpu.nvidia.com/gpus/*.json"
+    record, old = guest.shell(f"cat {records}"), installed.only("plugin")
+    identity = old["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    guest.shell(f"kill -9 $(cat /run/containerd/*/k8s.io/{identity}/init.pid) && rm {records}")
+    eventually(lambda: "restored from its spare" in guest.cluster.kubectl("describe", "node", NODE).stdout, PATIENCE)
+    assert (guest.shell(f"cat {records}"), uuids(guest, running)) == (record, seen)
+
+
 def test_an_upgrade_interrupts_no_pod_and_leaves_no_gap(guest, installed):
     pods = installed.run(
         claim("mps", [request("3g.40gb")], [opaque(mps("MigDeviceConfig", threads=50, limit="8Gi"))]),

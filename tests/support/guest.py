@@ -23,6 +23,7 @@ from tests.support.nvidia import find_nvidia_tools
 NODE, API_ADDRESS, API_PORT = "guest", "10.0.2.100", "6443"
 SOURCES = REPOSITORY / "tests/guest/machine"
 PATIENCE = 300
+_STATE = "/mnt/driver/lib/firmware/nvidia/*/gsp_simulator.bin"
 
 
 def _reporting(script, shell):
@@ -137,10 +138,21 @@ class Guest:
 
     def hardware(self):
         """Read from the simulator's state, behind the driver's back."""
-        (self._directory / "simulator.state").write_bytes(
-            b64decode(self.shell("base64 /mnt/driver/lib/firmware/nvidia/*/gsp_simulator.bin"))
-        )
-        return Machine(self._directory).report()
+        return self._copy_of_machine().report()
+
+    @contextmanager
+    def machine(self):
+        """A copy of the simulated machine. The bytes that the block changes are then written to the guest's."""
+        machine = self._copy_of_machine()
+        before = machine.path.read_bytes()
+        yield machine
+        changes = [(at, new) for at, new in enumerate(machine.path.read_bytes()) if new != before[at]]
+        writes = (f"printf '\\{byte:o}' | dd of=$(echo {_STATE}) bs=1 seek={at} conv=notrunc" for at, byte in changes)
+        self.shell(f"flock {_STATE} -c {shlex.quote(' && '.join(writes))}")
+
+    def _copy_of_machine(self):
+        (self._directory / "simulator.state").write_bytes(b64decode(self.shell(f"base64 {_STATE}")))
+        return Machine(self._directory)
 
     def mount_driver(self):
         """As the GPU Operator's driver container does."""

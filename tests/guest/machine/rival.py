@@ -23,7 +23,7 @@ def list_and_watch(*_):
     threading.Event().wait()
 
 
-def prepare(request):
+def prepare(request, _):
     response = dra_pb2.NodePrepareResourcesResponse()
     for claim in request.claims:
         device = {"name": f"{claim.uid}-gpu-0", "containerEdits": {"env": ["PREPARED_BY=rival"]}}
@@ -51,16 +51,10 @@ info = registration_pb2.PluginInfo(
     type="DRAPlugin", name="gpu.nvidia.com", endpoint=str(DRA_SOCKET), supported_versions=["v1.DRAPlugin"]
 )
 registration = {
-    "GetInfo": lambda _: info,
-    "NotifyRegistrationStatus": lambda _: registration_pb2.RegistrationStatusResponse(),
+    "GetInfo": lambda *_: info,
+    "NotifyRegistrationStatus": lambda *_: registration_pb2.RegistrationStatusResponse(),
 }
-with (
-    rpc.serve(DRA_SOCKET, dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"], {"NodePrepareResources": prepare}, 2),
-    rpc.serve(
-        KUBELET / "plugins_registry/gpu.nvidia.com-reg.sock",
-        registration_pb2.DESCRIPTOR.services_by_name["Registration"],
-        registration,
-        2,
-    ),
-):
+dra = rpc.service_of(dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"], {"NodePrepareResources": prepare})
+registrar = rpc.service_of(registration_pb2.DESCRIPTOR.services_by_name["Registration"], registration)
+with rpc.serve(DRA_SOCKET, [dra], 2), rpc.serve(KUBELET / "plugins_registry/gpu.nvidia.com-reg.sock", [registrar], 2):
     threading.Event().wait()
