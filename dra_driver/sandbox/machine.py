@@ -26,6 +26,7 @@ BOOT_ID = "proc/sys/kernel/random/boot_id"
 APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
 _FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
+_NO_REAL_PID = 1 << 22
 
 
 class RecoveryAction(IntEnum):
@@ -118,12 +119,27 @@ class Machine:
             fault.gpu, fault.code, fault.delay_ms, fault.times = gpu, code, delay_ms, times
 
     @contextmanager
-    def client(self, gpu: int, kind: Literal["workload", "mps", "monitor"], instance: int = -1) -> Iterator[None]:
+    def client(
+        self,
+        gpu: int,
+        kind: Literal["workload", "mps", "monitor"],
+        instance: int = -1,
+        *,
+        memory_mib: int = 0,
+        busy_percent: int = 0,
+        pod_uid: str | None = None,
+    ) -> Iterator[None]:
         """A process that holds the GPU, or the GPU instance with that id, until the block ends or a reboot."""
         with self.locked() as machine:
             boot, clients = machine.boots, _gpu(machine, gpu).clients
             slot = next(slot for slot, client in enumerate(clients) if not client.kind)
-            clients[slot] = {"kind": _constant(f"SIM_{kind.upper()}"), "pid": os.getpid(), "instance": instance}
+            pid = _NO_REAL_PID + gpu * len(clients) + slot if pod_uid else os.getpid()
+            if pod_uid:
+                cgroup = self.path.parent / f"proc/{pid}/cgroup"
+                cgroup.parent.mkdir(exist_ok=True)
+                cgroup.write_text(f"0::/kubepods.slice/kubepods-pod{pod_uid.replace('-', '_')}.slice/main.scope\n")
+            load = {"memory_mib": memory_mib, "busy_percent": busy_percent}
+            clients[slot] = {"kind": _constant(f"SIM_{kind.upper()}"), "pid": pid, "instance": instance, **load}
         try:
             yield
         finally:
@@ -223,6 +239,7 @@ def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:
         "brand": getattr(pynvml, f"NVML_BRAND_{model['brand']}"),
         "cuda_major": model["compute_capability"][0],
         "cuda_minor": model["compute_capability"][1],
+        "cuda_cores": model["cuda_cores"],
         "memory_mib": model.get("memory_mib", 0),
         "addressing_mode": getattr(pynvml, addressing) if "addressing_mode" in model else -1,
         "has_time_slice": model.get("has_time_slice", True),

@@ -131,6 +131,14 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetNumGpuCores(nvmlDevice_t device, unsigned *cores) {
+    ENTER(device, GPU);
+    REQUIRE(cores, INVALID_ARGUMENT);
+    REQUIRE(call.gpu->cuda_cores, NOT_SUPPORTED);
+    *cores = call.gpu->cuda_cores;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetAddressingMode(nvmlDevice_t device, nvmlDeviceAddressingMode_t *mode) {
     ENTER(device, GPU);
     REQUIRE(mode, INVALID_ARGUMENT);
@@ -147,6 +155,9 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
     unsigned long long mib = call.instance ? profile_of(call.gpu, call.instance)->memory_mib : call.gpu->memory_mib;
     int instance = call.instance ? call.instance - call.gpu->instances : -1;
     uint64_t used = memory_used(call.gpu - call.machine->gpus, instance);
+    for (const struct sim_client *client = call.gpu->clients; client < call.gpu->clients + SIM_MAX_CLIENTS; client++)
+        if (client->kind && (instance < 0 || client->instance == instance))
+            used += (uint64_t)client->memory_mib << 20;
     *memory = (nvmlMemory_t){.total = mib << 20, .free = (mib << 20) - used, .used = used};
     return NVML_SUCCESS;
 }

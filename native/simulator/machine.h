@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 2
+#define SIM_FORMAT 3
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -39,13 +39,14 @@ struct sim_instance {
 enum sim_client_kind { SIM_NO_CLIENT, SIM_WORKLOAD, SIM_MONITOR, SIM_MPS };
 
 struct sim_client {
-    uint32_t kind, pid;
+    uint32_t kind, pid, memory_mib, busy_percent;
     int32_t instance; /* a GPU instance id, or -1 */
 };
 
 struct sim_gpu {
     char model[32], name[64], uuid[48];
     uint32_t minor, pci_bus, pci_device_id, architecture, brand, cuda_major, cuda_minor;
+    uint32_t cuda_cores;     /* 0: not supported */
     uint32_t memory_mib;     /* 0: unified memory, which NVML cannot report */
     int32_t addressing_mode; /* -1: not supported */
     uint32_t virtualization, has_time_slice, mig_needs_reset, mig_at_boot, has_events, has_recovery_action;

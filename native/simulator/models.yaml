@@ -8,6 +8,7 @@
 
 a100-40:
   name: NVIDIA A100-SXM4-40GB
+  cuda_cores: 6912
   pci_device_id: 0x20b0
   architecture: AMPERE
   brand: NVIDIA
@@ -26,6 +27,7 @@ a100-40:
 
 a100-80:
   name: NVIDIA A100-SXM4-80GB
+  cuda_cores: 6912
   pci_device_id: 0x20b2
   architecture: AMPERE
   brand: NVIDIA
@@ -44,6 +46,7 @@ a100-80:
 
 a30:
   name: NVIDIA A30
+  cuda_cores: 3584
   pci_device_id: 0x20b7
   architecture: AMPERE
   brand: NVIDIA
@@ -60,6 +63,7 @@ a30:
 
 h100:
   name: NVIDIA H100 80GB HBM3
+  cuda_cores: 16896
   pci_device_id: 0x2330
   architecture: HOPPER
   brand: NVIDIA
@@ -77,6 +81,7 @@ h100:
 
 h200:
   name: NVIDIA H200
+  cuda_cores: 16896
   pci_device_id: 0x2335
   architecture: HOPPER
   brand: NVIDIA
@@ -94,6 +99,7 @@ h200:
 
 b200:
   name: NVIDIA B200
+  cuda_cores: 18944
   pci_device_id: 0x2901
   architecture: BLACKWELL
   brand: NVIDIA
@@ -111,6 +117,7 @@ b200:
 
 rtx-pro-6000:
   name: NVIDIA RTX PRO 6000 Blackwell Server Edition
+  cuda_cores: 24064
   pci_device_id: 0x2bb5
   architecture: BLACKWELL
   brand: NVIDIA
@@ -132,6 +139,7 @@ rtx-pro-6000:
 
 l4:
   name: NVIDIA L4
+  cuda_cores: 7424
   pci_device_id: 0x27b8
   architecture: ADA
   brand: NVIDIA
@@ -141,6 +149,7 @@ l4:
 
 t4:
   name: Tesla T4
+  cuda_cores: 2560
   pci_device_id: 0x1eb8
   architecture: TURING
   brand: NVIDIA
@@ -150,6 +159,7 @@ t4:
 
 p4:
   name: Tesla P4
+  cuda_cores: 2560
   pci_device_id: 0x1bb3
   architecture: PASCAL
   brand: TESLA
@@ -159,6 +169,7 @@ p4:
 
 gb10:
   name: NVIDIA GB10
+  cuda_cores: 6144
   pci_device_id: 0x2e12
   architecture: BLACKWELL
   brand: NVIDIA_RTX
