@@ -68,8 +68,13 @@ kubeletPlugin:
   # If empty, a node's new plugin is ready before the old one stops.
   updateStrategy: {}
   networkPolicy:
-    # Lets the plugin reach the API server from a namespace that denies all traffic.
+    # Lets the plugin reach the API server, and be scraped, in a namespace that denies all traffic.
     enabled: false
+  # Also where live usage comes from. Only the port counts: it listens on the pod's address.
+  metrics:
+    enabled: true
+    gpuHttpEndpoint: ":8080"
+    metricsPath: /metrics
   containers:
     gpus:
       env: []
@@ -84,7 +89,7 @@ mpsSupervisor:
   resources:
     requests: {cpu: 10m, memory: 48Mi}
 
-# It keeps the pools of these values, and each pool's conditions and DeviceClass. It also serves the webhook.
+# It keeps the pools of these values, and each pool's status and DeviceClass. It also serves the webhook.
 controller:
   replicas: 2
   priorityClassName: system-cluster-critical
@@ -96,10 +101,29 @@ controller:
   podSecurityContext: {}
   networkPolicy:
     enabled: false
+  # Also where `kubectl gpu` gets live usage.
+  metrics:
+    enabled: true
+    httpEndpoint: ":8080"
+    metricsPath: /metrics
   env: []
   resources:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 256Mi}
+
+monitoring:
+  # auto: if the cluster has the Prometheus Operator's kinds. Give them the labels that your Prometheus selects.
+  serviceMonitor:
+    enabled: auto
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: auto
+    labels: {}
+  # A ConfigMap, which Grafana's sidecar finds by its label.
+  dashboard:
+    enabled: true
+    labels: {grafana_dashboard: "1"}
 
 webhook:
   # If off, bad parameters show only when a pod starts.

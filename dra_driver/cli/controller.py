@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dra_driver.cli.options import Address, DriverName, Kubeconfig, LogFormat, ProbePort
+from dra_driver.cli.options import Address, DriverName, Kubeconfig, LogFormat, MetricsPath, MetricsPort, ProbePort
 from dra_driver.model.names import DEFAULT_DRIVER
 
 
@@ -25,9 +25,11 @@ def controller(
     address: Address = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The webhook's port.")] = 9443,
     probe_port: ProbePort = None,
+    metrics_port: MetricsPort = None,
+    metrics_path: MetricsPath = "/metrics",
     log_format: LogFormat = "auto",
 ) -> None:
-    """Keep each GPUPool's conditions and DeviceClass, and refuse bad claim parameters when they are applied."""
+    """Keep each GPUPool's status and DeviceClass, and refuse bad claim parameters when they are applied."""
     from dra_driver.controller.keeper import Keeper
     from dra_driver.controller.pools import PoolKeeper
     from dra_driver.controller.service import Admission, run_controller
@@ -41,4 +43,5 @@ def controller(
         keeper = Keeper(api, wake.set, namespace=namespace, secret=secret, configuration=webhook_configuration)
         admission = Admission(keeper, Webhook(driver_name), (address, port))
     pool_keeper = PoolKeeper(api, driver_name, (namespace, pools) if pools else None)
-    run_controller(pool_keeper, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
+    with pool_keeper.pages(None if metrics_port is None else (address, metrics_port), metrics_path):
+        run_controller(pool_keeper, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())

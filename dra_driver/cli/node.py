@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dra_driver.cli.options import PLUGINS, Address, DriverName, Kubeconfig, LogFormat, PluginsDir, ProbePort
+from dra_driver.cli.options import (
+    PLUGINS,
+    Address,
+    DriverName,
+    Kubeconfig,
+    LogFormat,
+    MetricsPath,
+    MetricsPort,
+    PluginsDir,
+    ProbePort,
+)
 from dra_driver.model.names import DEFAULT_DRIVER
 
 if TYPE_CHECKING:
@@ -98,6 +108,8 @@ def node(
     ] = None,
     address: Address = "127.0.0.1",
     probe_port: ProbePort = None,
+    metrics_port: MetricsPort = None,
+    metrics_path: MetricsPath = "/metrics",
     log_format: LogFormat = "auto",
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log debugging detail too.")] = False,
 ) -> None:
@@ -122,6 +134,8 @@ def node(
         hang_seconds=hang_seconds,
         ignored_xids=_xids(ignore_xids),
         probe_address=(address, probe_port) if probe_port else None,
+        metrics_address=None if metrics_port is None else (address, metrics_port),
+        metrics_path=metrics_path,
         defaults=Defaults(switch_mig_mode, _consumable_shares(consumable_shares)),
         marks=tuple(mark or ()),
         supervisor=supervisor,

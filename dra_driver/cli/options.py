@@ -22,6 +22,10 @@ PLUGINS = Path("/var/lib/kubelet/plugins")
 LogFormat = Annotated[Literal["auto", "json", "console"], typer.Option(help="auto: JSON unless on a terminal.")]
 Address = Annotated[str, typer.Option(envvar="POD_IP", help="The IP address to listen on.")]
 ProbePort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /livez and /readyz on this port.")]
+MetricsPort = Annotated[
+    int | None, typer.Option(min=0, max=65535, help="Serve metrics and live usage on this port. 0 takes a free one.")
+]
+MetricsPath = Annotated[str, typer.Option(help="The path of the metrics.")]
 Gates = Annotated[
     str, typer.Option(metavar="all|none|GATE,...", help="Which of Kubernetes' optional DRA feature gates are on.")
 ]

@@ -4,20 +4,19 @@ import json
 from collections.abc import Iterable, Sequence
 
 from dra_driver.cli.options import Format
-from dra_driver.model.errors import printable
+from dra_driver.views.text import table
+
+
+def as_text(output: str, data: object) -> str:
+    """As JSON or YAML."""
+    if output == "json":
+        return json.dumps(data, indent=2) + "\n"
+    import yaml
+
+    # By way of JSON, or a value that is used twice would be printed as an alias.
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return str(yaml.dump(json.loads(json.dumps(data)), Dumper=dumper, sort_keys=False))
 
 
 def show(output: Format, data: object, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Tables look like kubectl's, and are never wrapped or cut, so that they can be piped."""
-    if output == "json":
-        print(json.dumps(data, indent=2))
-    elif output == "yaml":
-        import yaml
-
-        # By way of JSON, or a value that is used twice would be printed as an alias.
-        print(yaml.safe_dump(json.loads(json.dumps(data)), sort_keys=False), end="")
-    else:
-        lines = [headers, *([printable(str(cell)) or "-" for cell in row] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        for line in lines:
-            print("   ".join(map(str.ljust, line, widths)).rstrip())
+    print("\n".join(table(headers, rows)) + "\n" if output == "table" else as_text(output, data), end="")

@@ -1,24 +1,56 @@
-"""Keeping each pool's conditions and DeviceClass, and the pools in the chart's values."""
+"""Keeping each pool's status and DeviceClass, and the pools in the chart's values."""
 
 import threading
+import time
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import CLASSES, POOLS, SLICES, Api, ApiError, Object, namespaced
+from dra_driver.controller.usage import Gatherer
+from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api, ApiError, Object, namespaced
 from dra_driver.kube.mirror import Mirror
-from dra_driver.model.errors import DriverError
+from dra_driver.model.decoding import decode
+from dra_driver.model.device import DeviceStatus
+from dra_driver.model.errors import DriverError, InvalidError
+from dra_driver.model.pricing import Budget
 from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
+from dra_driver.model.usage import USAGE_PATH
+from dra_driver.planning.metrics import Point
+from dra_driver.planning.pool_figures import (
+    POOL_METRICS,
+    GpuSummary,
+    phase_of,
+    pool_figures,
+    pool_points,
+    to_store,
+    without_nulls,
+)
 from dra_driver.planning.pool_objects import keep, pool_class, pools_of_values
 from dra_driver.planning.pool_status import pool_conditions, present_conditions
+from dra_driver.system.metrics import Metrics
 from dra_driver.system.notices import Notices
+from dra_driver.system.pages import Address, Pages
 
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 10
+_NODES_A_SECOND = 50
 _GATHER_SECONDS = 0.25  # so that a change on many nodes is a few writes
+
+
+def _summarised(device: Object) -> Object:
+    with suppress(ValueError):  # one node's nonsense must not silence the rest
+        return {"summary": GpuSummary.of(DeviceStatus.model_validate(device.get("status")))}
+    return {}
+
+
+def _budget_of(pool: Object) -> Budget | None:
+    with suppress(InvalidError):
+        return decode(Budget, pool["spec"].get("budget", {}))
+    return None
 
 
 class PoolKeeper:
@@ -34,15 +66,26 @@ class PoolKeeper:
         self._pools = Mirror(api, POOLS, self._wake.set)
         self._classes = Mirror(api, CLASSES, self._wake.set)
         self._slices = Mirror(api, SLICES, self._wake.set, fields=f"spec.driver={driver}", metadata_only=True)
+        self._devices = Mirror(api, DEVICES, self._wake.set, fields=f"status.driver={driver}", trim=_summarised)
+        self._gatherer = Gatherer(self._gpus, self._wake.set)
+        self._points: list[Point] = []
+        self._figures_due = 0.0
         self._values = None
         if values:
             path = namespaced("/api/v1", values[0], "configmaps")
             self._values = Mirror(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
 
+    def pages(self, address: Address | None, metrics_path: str) -> Pages:
+        metrics = Metrics(POOL_METRICS, lambda: self._points)
+        return Pages(address, {metrics_path: metrics.page, USAGE_PATH: self._gatherer.page})
+
     def run(self, stop: threading.Event) -> None:
-        mirrors = [mirror for mirror in (self._pools, self._classes, self._slices, self._values) if mirror]
+        mirrors = [
+            mirror for mirror in (self._pools, self._classes, self._slices, self._devices, self._values) if mirror
+        ]
         for mirror in mirrors:
             mirror.start()
+        threading.Thread(target=self._gatherer.run, args=[stop], name="usage", daemon=True).start()
         while not stop.wait(_GATHER_SECONDS):
             self._wake.clear()
             if all(mirror.synced.is_set() for mirror in mirrors):
@@ -54,20 +97,41 @@ class PoolKeeper:
                 except Exception:
                     log.exception("cannot keep the pools")
                 self._notices.say("cannot keep the pools", tuple(self._failures))
-            self._wake.wait(_RETRY_SECONDS)
+            self._wake.wait(min(_RETRY_SECONDS, max(0, self._figures_due - time.monotonic()) or _RETRY_SECONDS))
 
     def _tend(self) -> None:
-        pools, reports = self._pools.objects, self._reports()
+        pools = self._pools.objects
         self._keep(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._classes.objects)
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        for pool in pools:
-            if (conditions := pool_conditions(pool, reports, now)) != present_conditions(pool):
-                name, version = pool["metadata"]["name"], pool["metadata"]["resourceVersion"]
-                change = {"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}}
-                self._write("PATCH", f"{POOLS}/{name}/status", change)
+        self._report_on(pools)
         # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
         for values in self._values.objects if self._values else ():
             self._keep(POOLS, pools_of_values(values.get("data", {}), self._driver), pools)
+
+    def _report_on(self, pools: list[Object]) -> None:
+        """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
+        reports, now, by_pool, points = self._reports(), datetime.now(UTC), defaultdict(list), list[Point]()
+        for gpu in self._gpus():
+            by_pool[gpu.pool].append(gpu)
+        self._gatherer.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
+        figures_are_due = time.monotonic() >= self._figures_due
+        for pool in pools:
+            name, stored = pool["metadata"]["name"], pool.get("status", {})
+            conditions = pool_conditions(pool, reports, now.strftime("%Y-%m-%dT%H:%M:%SZ"))
+            figures = pool_figures(by_pool[name], reports.keys(), self._gatherer.readings)
+            points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool))
+            status = {
+                "phase": phase_of(conditions, figures),
+                "conditions": conditions,
+                **to_store(figures, stored, now),
+            }
+            if conditions != present_conditions(pool) or (figures_are_due and without_nulls(status) != stored):
+                change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
+                self._write("PATCH", f"{POOLS}/{name}/status", change)
+                self._figures_due = time.monotonic() + max(1, len(reports) / _NODES_A_SECOND)
+        self._points = points
+
+    def _gpus(self) -> list[GpuSummary]:
+        return [each["summary"] for each in self._devices.objects if each]
 
     def _reports(self) -> dict[str, NodeReport]:
         reports = {}

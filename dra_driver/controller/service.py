@@ -10,7 +10,9 @@ from dra_driver.controller.keeper import Keeper
 from dra_driver.controller.pools import PoolKeeper
 from dra_driver.controller.webhook import Webhook
 from dra_driver.model.errors import DriverError
-from dra_driver.system.probes import Address, Probes
+from dra_driver.system import heap
+from dra_driver.system.pages import Address
+from dra_driver.system.probes import Probes
 
 log = structlog.get_logger()
 
@@ -56,6 +58,8 @@ def run_controller(
 ) -> None:
     """`wake` is set by the certificate's keeper, when what it watches has changed."""
 
+    heap.use_one_arena()
+
     def wake_at_stop() -> None:
         stop.wait()
         wake.set()
@@ -67,6 +71,7 @@ def run_controller(
         while not stop.is_set():
             if admission:
                 admission.tend()
+            heap.return_free_pages()
             probes.beat()
             wake.wait(_CHECK_SECONDS)
             wake.clear()

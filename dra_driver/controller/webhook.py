@@ -13,7 +13,7 @@ from dra_driver.controller.certificates import Credentials
 from dra_driver.model.errors import DriverError, InvalidError, one_line
 from dra_driver.model.json_text import load_json
 from dra_driver.planning.review import answer_review
-from dra_driver.system.probes import Address
+from dra_driver.system.pages import Address
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
 _MOST_VALUES = 25_000  # each takes far more memory than its text

@@ -39,7 +39,7 @@ class Nvml:
 
     def __init__(self, root: DriverRoot, *, discover: bool = True) -> None:
         """Without `discover` it knows no GPU yet, and the caller finds each at its own risk."""
-        self._root = root
+        self.root = root
         self.library_path = root.local(root.nvml_library())
         library = None
         try:
@@ -118,7 +118,7 @@ class Nvml:
                 *(_optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()),
                 *(_optional(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or ()),
             ]
-        instances = {process.gpuInstanceId for process in processes if not _is_mps_server(process.pid)}
+        instances = {process.gpuInstanceId for process in processes if not is_mps_server(process.pid)}
         return frozenset(None if each == NO_INSTANCE else each for each in instances)
 
     def _describe(self, handle: Any) -> Gpu:
@@ -148,10 +148,11 @@ class Nvml:
             vgpu_guest=virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
             supports_mig=supports_mig,
             profiles=tuple(_profiles(handle)) if supports_mig else (),
+            cuda_cores=_optional(pynvml.nvmlDeviceGetNumGpuCores, handle, also=pynvml.NVML_ERROR_NO_PERMISSION),
         )
 
     def _topology(self, bus_id: str) -> tuple[str | None, int | None]:
-        device = self._root.kernel_file(f"/sys/bus/pci/devices/{bus_id}")
+        device = self.root.kernel_file(f"/sys/bus/pci/devices/{bus_id}")
         root = re.search(r"/sys/devices/(pci[0-9a-f]{4}:[0-9a-f]{2})/", str(device.resolve()))
         numa_node = -1
         with suppress(OSError, ValueError):
@@ -168,7 +169,7 @@ def reading(gpu: str) -> Iterator[None]:
         raise kind(f"cannot read {gpu}: NVML says {error}; check it with nvidia-smi") from None
 
 
-def _is_mps_server(pid: int) -> bool:
+def is_mps_server(pid: int) -> bool:
     """It stays on the GPU after its last client."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/comm").read_bytes().startswith(b"nvidia-cuda-mps")

@@ -14,16 +14,19 @@ from kubernetes.client.rest import RESTClientObject
 
 from dra_driver.model.errors import DriverError
 from dra_driver.model.json_text import load_json
-from dra_driver.model.names import API_VERSION
+from dra_driver.model.names import API_GROUP, API_VERSION
 
 Object = dict[str, Any]
 
 NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 SLICES = f"{RESOURCE_API}/resourceslices"
 CLASSES = f"{RESOURCE_API}/deviceclasses"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 POOLS = f"/apis/{API_VERSION}/gpupools"
+DEVICES = f"/apis/{API_VERSION}/gpudevices"
+DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevices.{API_GROUP}"
 
 _TIMEOUT_SECONDS = 10
 _CONNECTIONS = 32
@@ -49,23 +52,27 @@ def namespaced(api: str, namespace: str, resource: str, name: str = "") -> str:
 
 
 class Api:
-    def __init__(self, kubeconfig: Path | None) -> None:
-        """Without a kubeconfig, uses the pod's service account."""
+    def __init__(self, kubeconfig: Path | str | None, context: str | None = None) -> None:
+        """Without a kubeconfig, uses the pod's service account. As text, it may list several files."""
         self._settings = settings = Configuration()
         try:
             if kubeconfig:
-                config.load_kube_config(str(kubeconfig), client_configuration=settings, persist_config=False)
+                config.load_kube_config(str(kubeconfig), context, client_configuration=settings, persist_config=False)
             else:
                 config.load_incluster_config(settings)
         except config.ConfigException as error:
             raise DriverError(f"cannot find the API server: {error} Outside a pod, give --kubeconfig.") from None
-        if urlsplit(settings.host).hostname in ("127.0.0.1", "localhost", "::1"):
+        self.is_on_loopback = urlsplit(settings.host).hostname in ("127.0.0.1", "localhost", "::1")
+        if self.is_on_loopback:
             settings.proxy = None
         settings.connection_pool_maxsize = _CONNECTIONS
         self._http: urllib3.PoolManager = RESTClientObject(settings).pool_manager
 
     def get(self, path: str, **query: str) -> Object:
         return self.request("GET", path, query=query)
+
+    def read(self, path: str, seconds: int) -> bytes:
+        return bytes(self._open("GET", path, None, {}, seconds, stream=False).data)
 
     def request(
         self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None
@@ -74,10 +81,15 @@ class Api:
         result: Object = load_json(self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).data)
         return result
 
-    def list(self, path: str, query: Mapping[str, str], *, metadata_only: bool) -> Object:
-        form = "PartialObjectMetadataList" if metadata_only else None
-        result: Object = load_json(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).data)
-        return result
+    def pages(self, path: str, query: Mapping[str, str], size: int, *, metadata_only: bool = False) -> Iterator[Object]:
+        """A list, in parts that are all of one version."""
+        form, query = "PartialObjectMetadataList" if metadata_only else None, {**query, "limit": str(size)}
+        while True:
+            page = load_json(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).data)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
 
     def watch(self, path: str, query: Mapping[str, str], seconds: int, *, metadata_only: bool) -> Iterator[Object]:
         """Ends when the server ends it, after `seconds` at the latest."""

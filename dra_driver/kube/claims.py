@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from dra_driver.kube.api import RESOURCE_API, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, Object, namespaced
 
 EXTENDED = "(extended resources)"
 """Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
@@ -45,7 +45,7 @@ def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
 
 
 def _claims_of_pods(api: Api, node: str) -> Iterator[Object]:
-    pods = api.get("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")["items"]
+    pods = api.get(PODS, fieldSelector=f"spec.nodeName={node}")["items"]
     for namespace, name in {(pod["metadata"]["namespace"], name) for pod in pods for name in claim_names(pod).values()}:
         if claim := find_claim(api, namespace, name):
             yield claim

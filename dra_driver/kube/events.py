@@ -22,12 +22,12 @@ class NodeEvents:
         self._on_report = on_report
         self._waiting: deque[Object] = deque(maxlen=_MOST_WAITING)
 
-    def report(self, reason: str, message: str, *, warning: bool = True) -> None:
+    def report(self, reason: str, message: str, *, warning: bool = True, action: str = "") -> None:
         """Also logs it."""
         (log.warning if warning else log.info)(reason, message=message)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {"type": "Warning" if warning else "Normal", "reason": reason, "message": one_line(message)}
-        self._waiting.append(event | {"firstTimestamp": now, "lastTimestamp": now, "count": 1})
+        self._waiting.append(event | {"action": action, "firstTimestamp": now, "lastTimestamp": now, "count": 1})
         self._on_report()
 
     def send(self, node: Object) -> None:

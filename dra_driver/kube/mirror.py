@@ -13,14 +13,24 @@ from dra_driver.system.backoff import Backoff
 
 log = structlog.get_logger()
 
+_PAGE = 500
 _WATCH_SECONDS = (300, 600)
 _LONGEST_PAUSE_SECONDS = 30
 
 
 class Mirror:
     def __init__(
-        self, api: Api, path: str, on_change: Callable[[], object], *, fields: str = "", metadata_only: bool = False
+        self,
+        api: Api,
+        path: str,
+        on_change: Callable[[], object],
+        *,
+        fields: str = "",
+        metadata_only: bool = False,
+        trim: Callable[[Object], Object] = lambda whole: whole,
     ) -> None:
+        """Only what `trim` leaves of an object is kept, and only a change to that is reported."""
+        self._trim = trim
         self._api = api
         self._path = path
         self._query = {"fieldSelector": fields} if fields else {}
@@ -57,10 +67,13 @@ class Mirror:
             time.sleep(backoff.failed())
 
     def _list(self) -> str:
-        listed = self._api.list(self._path, self._query, metadata_only=self._metadata_only)
+        objects, version = dict[str, Object](), ""
+        for page in self._api.pages(self._path, self._query, _PAGE, metadata_only=self._metadata_only):
+            objects |= {each["metadata"]["uid"]: self._trim(each) for each in page["items"] or ()}
+            version = page["metadata"]["resourceVersion"]
         self.connections += 1
-        self._publish({each["metadata"]["uid"]: each for each in listed["items"] or ()})
-        return str(listed["metadata"]["resourceVersion"])
+        self._publish(objects)
+        return version
 
     def _follow(self, version: str) -> None:
         """Returns if a watch ends before its time, as it does when the server goes down."""
@@ -74,7 +87,9 @@ class Mirror:
                 if event["type"] == "DELETED":
                     self._publish({uid: each for uid, each in self._objects.items() if uid != metadata["uid"]})
                 elif event["type"] != "BOOKMARK":
-                    self._publish(self._objects | {metadata["uid"]: event["object"]})
+                    kept = self._trim(event["object"])
+                    if kept != self._objects.get(metadata["uid"]):
+                        self._publish(self._objects | {metadata["uid"]: kept})
             if time.monotonic() < due - 1:
                 return
 

@@ -96,6 +96,7 @@ class Gpu:
     supports_mig: bool
     profiles: tuple[Profile, ...]
     """Empty on Ampere while MIG is off."""
+    cuda_cores: int | None = None
 
     @property
     def name(self) -> str:

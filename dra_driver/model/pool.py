@@ -12,6 +12,7 @@ from dra_driver.model.errors import quote
 from dra_driver.model.gpu import Gpu
 from dra_driver.model.names import API_VERSION
 from dra_driver.model.parameters import Strategy
+from dra_driver.model.pricing import Budget, Price
 from dra_driver.model.share_config import Qos
 
 Mode = Literal["Whole", "Share", "MIG"]
@@ -130,6 +131,10 @@ class PoolSpec(Strict):
     """None: as without a pool."""
     share: ShareSpec = Field(default_factory=ShareSpec)
     mig: MigSpec = Field(default_factory=MigSpec)
+    pricing: tuple[Price, ...] | None = Field(default=None, max_length=5)
+    budget: Budget | None = None
+    tflops: Annotated[int, Field(strict=True, ge=1, le=1_000_000), UNQUOTED] | None = None
+    """Of each GPU. None: by its model."""
 
     def allows(self, mode: Mode) -> bool:
         return self.modes is None or mode in self.modes
@@ -148,6 +153,13 @@ class PoolSpec(Strict):
         if not modes:
             raise ValueError("lists no mode; give one or more of Whole, Share and MIG")
         return modes
+
+    @field_validator("pricing")
+    @classmethod
+    def _one_price_each(cls, pricing: tuple[Price, ...]) -> tuple[Price, ...]:
+        if len({price.qos for price in pricing}) < len(pricing):
+            raise ValueError("has two entries for one qos, or two with none; remove one")
+        return pricing
 
     @model_validator(mode="after")
     def _whole_stays_exclusive(self) -> Self:

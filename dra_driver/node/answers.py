@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, wait
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import structlog
@@ -16,6 +17,9 @@ log = structlog.get_logger()
 
 _Answer = TypeVar("_Answer", dra_pb2.NodePrepareResourceResponse, dra_pb2.NodeUnprepareResourceResponse)
 
+Around = Callable[[str], AbstractContextManager[None]]
+"""What the work on each claim is done within. It is given the verb."""
+
 _LONGEST_SECONDS = 40  # kubelet waits for 45
 _PART_OF_DEADLINE = 0.9
 _LATE = (
@@ -25,7 +29,8 @@ _LATE = (
 
 
 class Answers:
-    def __init__(self, driver: str, duty: Duty, threads: Executor) -> None:
+    def __init__(self, driver: str, duty: Duty, threads: Executor, around: Around) -> None:
+        self._around = around
         self._kind = cdi_kind(driver)
         self._duty = duty
         self._threads = threads
@@ -76,7 +81,8 @@ class Answers:
         def alone(claim: dra_pb2.Claim) -> _Answer:
             with structlog.contextvars.bound_contextvars(claim=f"{claim.namespace}/{claim.name}", uid=claim.uid):
                 try:
-                    return work(claim)
+                    with self._around(verb):
+                        return work(claim)
                 except Exception as error:
                     return answer_type(error=_explain(verb, error))
 

@@ -17,6 +17,7 @@ from dra_driver.planning.notes import limitations, why_withheld
 from dra_driver.planning.offers import unhindered_offer
 from dra_driver.planning.policy import policy_for, pools_selecting
 from dra_driver.planning.slices import resource_slices
+from dra_driver.planning.withholding import Standing, standing_of
 from dra_driver.system.notices import Notices
 
 _LIMITED = "offers are limited"
@@ -29,19 +30,22 @@ class Offering:
         self._handover = handover
         self._notices = notices
         self._planned: tuple[object, list[Object]] = (None, [])
+        self.standings: dict[str, Standing] = {}
+        """By UUID, as of the last slices."""
 
     def slices(self, sightings: Sequence[Sighting], switches: Switches, features: Features) -> list[Object]:
         settings, layout = self._settings, layout_for(features)
         (labels, pools), abilities = self._pools.snapshot(), layout.abilities
-        offers, reports, generations = [], {}, dict[str, int]()
+        offers, reports, generations, standings = [], {}, dict[str, int](), {}
         for sighting in sightings:
             gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
             view = replace(sighting.view, policy=policy_for(gpu, labels, pools, settings.defaults))
             offer = self._handover.offer(view, abilities, switch)
             offers.append(offer_despite(offer, sighting.ailments, taints=layout.has_taints))
             waits, notes = self._handover.waits(gpu.uuid), limitations(view, layout, switch)
-            if not waits and (withheld := why_withheld(view, unhindered_offer(view, abilities, switch), switch)):
-                notes = (withheld,)
+            withheld = None if waits else why_withheld(view, unhindered_offer(view, abilities, switch), switch)
+            notes = (withheld,) if withheld else notes
+            standings[gpu.uuid] = standing_of(view, offers[-1], features, switch, sighting.ailments, withheld)
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
             if selecting:
                 reports[gpu.name] = GpuReport(pools=tuple(selecting), limitations=notes, waits=waits)
@@ -50,6 +54,7 @@ class Offering:
             self._notices.say(_LIMITED, (*notes, *overruled), subject=gpu.name)
             waiting = ("its pool or the cluster has changed",) if waits else ()
             self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
+        self.standings = standings
         report = NodeReport(generations=generations, gpus=reports)
         if self._planned[0] != (offers, layout, report):
             slices = resource_slices(

@@ -1,6 +1,8 @@
 """`dra-driver node`: the plugin's parts, put together."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import structlog
@@ -14,6 +16,7 @@ from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.arbiter import Arbiter
 from dra_driver.node.audit import Audit
+from dra_driver.node.census import Census
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.duty import Duty, Standby
@@ -21,6 +24,7 @@ from dra_driver.node.gpus import Gpus, within_limit
 from dra_driver.node.handover import Handover
 from dra_driver.node.hardware import Hardware
 from dra_driver.node.health_stream import HealthBoard
+from dra_driver.node.metrics import NodeMetrics
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.repair import Repair
@@ -39,7 +43,7 @@ log = structlog.get_logger()
 def run_plugin(settings: Settings, stop: threading.Event) -> None:
     """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap."""
     heap.use_one_arena()
-    wake, doubt = threading.Event(), threading.Event()
+    wake, doubt, stirred = threading.Event(), threading.Event(), threading.Event()
     api = Api(settings.kubeconfig)
     pools = Pools(api, settings.node, wake.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
@@ -65,7 +69,16 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
         )
 
     duty = Duty(settings, pools, open_gpus)
-    services = KubeletServices(settings, duty, board)
+    census = Census(settings, api, pools, stirred.set)
+    metrics = NodeMetrics(settings, census, lambda: isinstance(duty.current, Standby))
+
+    @contextmanager
+    def around_call(verb: str) -> Iterator[None]:
+        with metrics.counting(verb):
+            yield
+        stirred.set()
+
+    services = KubeletServices(settings, duty, board, around_call)
 
     def why_not_ready() -> str | None:
         if isinstance(current := duty.current, Standby):
@@ -84,10 +97,11 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
     threading.Thread(target=Arbiter(settings.state_directory).run, args=[stop], daemon=True).start()
     pools.start()
     publisher.mirror.start()
-    with Probes(settings.probe_address, why_not_ready) as probes, services:
+    with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages as pages, services:
+        census.usage_address = pages.host_and_port
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
-        upkeep = Upkeep(settings, api, pools, publisher, duty, handover, events, board, wake)
+        upkeep = Upkeep(settings, api, pools, publisher, duty, handover, events, board, wake, census, stirred)
         for background in (upkeep, Audit(settings, api, duty, events, doubt)):
             threading.Thread(target=background.run, args=[stop], daemon=True).start()
         while not stop.wait(settings.poll_seconds):

@@ -9,11 +9,18 @@ from dra_driver.kube.api import NODES, POOLS, Api, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.decoding import decode
 from dra_driver.model.errors import DriverError, InvalidError
-from dra_driver.model.pool import GpuPool
+from dra_driver.model.pool import GpuPool, PoolSpec
 
 log = structlog.get_logger()
 
 _SYNC_SECONDS = 10
+_DEFAULTS = PoolSpec()
+
+
+def _without_status(pool: Object) -> Object:
+    """That changes with every claim in the cluster, and no node needs it."""
+    metadata = {key: pool["metadata"][key] for key in ("name", "uid", "generation", "creationTimestamp")}
+    return {key: value for key, value in pool.items() if key != "status"} | {"metadata": metadata}
 
 
 class Pools:
@@ -21,7 +28,7 @@ class Pools:
         self._name = node
         self._on_change = on_change
         self._node = Mirror(api, NODES, on_change, fields=f"metadata.name={node}")
-        self._mirror = Mirror(api, POOLS, self._decode)
+        self._mirror = Mirror(api, POOLS, self._decode, trim=_without_status)
         self._pools: list[GpuPool] = []
         self._decoded = threading.Event()
 
@@ -43,6 +50,14 @@ class Pools:
     def annotation(self, name: str) -> str | None:
         """None while the Node is unknown."""
         return next((node["metadata"].get("annotations", {}).get(name, "") for node in self._node.objects), None)
+
+    def internal_ip(self) -> str | None:
+        addresses = (each for node in self._node.objects for each in node.get("status", {}).get("addresses", ()))
+        return next((each["address"] for each in addresses if each["type"] == "InternalIP"), None)
+
+    def spec_of(self, pool: str | None) -> PoolSpec:
+        """The defaults, if there is no such pool."""
+        return next((each.spec for each in self._pools if each.metadata.name == pool), _DEFAULTS)
 
     def node(self) -> Object:
         if not self.wait_for_node():

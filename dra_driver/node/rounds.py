@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
 
+from dra_driver.gpu import nvml_usage
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, GpuState
 from dra_driver.model.health import CLEAR_ANNOTATION, Ailment
 from dra_driver.model.record import GpuRecord
+from dra_driver.model.usage import Sample
 from dra_driver.node.claims import Claims
 from dra_driver.node.faults import FaultLog
 from dra_driver.planning.health import Checkup, ailments_of
@@ -34,6 +36,7 @@ class Sighting:
     ailments: tuple[Ailment, ...]
     is_understood: bool
     """Its record can be read and its state has been seen. Otherwise `view` is a blank, and it offers nothing."""
+    sample: Sample = field(default_factory=Sample)
 
 
 class _Minder:
@@ -76,7 +79,15 @@ class _Minder:
         if self.sighting and set(self.sighting.ailments) - set(ailments):
             self._is_converged = False  # a reset takes partitions and settings with it
         self._report(self.sighting.ailments if self.sighting else (), ailments)
-        self.sighting = Sighting(view, ailments, is_understood=bool(self._state and record))
+        self.sighting = Sighting(
+            view, ailments, bool(self._state and record), Sample() if error else self._sample(view)
+        )
+
+    def _sample(self, view: GpuView) -> Sample:
+        gpus, has_tenants = self._claims.gpus, bool(view.record.claims)
+        with suppress(DriverError):  # the next look finds out why
+            return gpus.ask(view.gpu.uuid, partial(nvml_usage.sample, gpus.nvml, view.state, processes=has_tenants))
+        return Sample()
 
     def _listen(self) -> None:
         try:

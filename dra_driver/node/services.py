@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import structlog
 
 from dra_driver.node import rpc
-from dra_driver.node.answers import Answers
+from dra_driver.node.answers import Answers, Around
 from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.health_stream import HealthBoard
 from dra_driver.node.protocol import dra_pb2, health_pb2, registration_pb2
@@ -29,12 +29,12 @@ _DRA_THREADS = 512
 class KubeletServices(ExitStack):
     """Served even on standby, or pods that hold GPUs could never end."""
 
-    def __init__(self, settings: Settings, duty: Duty, board: HealthBoard) -> None:
+    def __init__(self, settings: Settings, duty: Duty, board: HealthBoard, around: Around) -> None:
         super().__init__()
         self._settings = settings
         self._duty = duty
         self._board = board
-        self._answers = Answers(settings.driver, duty, Crew(_DRA_THREADS))
+        self._answers = Answers(settings.driver, duty, Crew(_DRA_THREADS), around)
         self._sockets_are_ours: list[Callable[[], bool]] = []
         self.accepted = False
         """kubelet has said that it uses this plugin."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoots
 from dra_driver.planning.policy import Defaults
-from dra_driver.system.probes import Address
+from dra_driver.system.pages import Address
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Settings:
     """How long a call to NVIDIA's driver may take."""
     ignored_xids: frozenset[int] = frozenset()
     probe_address: Address | None = None
+    metrics_address: Address | None = None
+    metrics_path: str = "/metrics"
     defaults: Defaults = field(default_factory=Defaults)
     marks: tuple[str, ...] = ()
     """Attributes that are true of every device."""

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +11,8 @@ import structlog
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.model.errors import DriverError
+from dra_driver.node.bulletin import Bulletin
+from dra_driver.node.census import Census
 from dra_driver.node.claims import Claims
 from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.handover import Handover
@@ -24,13 +24,13 @@ from dra_driver.node.settings import Settings
 from dra_driver.node.supervisor_pod import SupervisorPod
 from dra_driver.planning.health import device_health
 from dra_driver.planning.slices import pool_name, pool_names
-from dra_driver.system.backoff import Backoff
+from dra_driver.system.attempts import Attempts
 from dra_driver.system.locks import Locks
 from dra_driver.system.notices import Notices
 
 log = structlog.get_logger()
 
-_PAUSE_SECONDS = (0.5, 30)
+_SETTLE_SECONDS = 1
 _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
@@ -45,35 +45,44 @@ class Upkeep:
     events: NodeEvents
     board: HealthBoard
     wake: threading.Event
+    census: Census
+    stirred: threading.Event
+    """Set when the node's claims or pods change, which is less urgent than `wake`."""
     _looked: threading.Event = field(default_factory=threading.Event)
     _sightings: Sequence[Sighting] | None = None
     """None until the GPUs have been seen, and on standby."""
-    _backoffs: dict[str, Backoff] = field(default_factory=lambda: defaultdict(partial(Backoff, *_PAUSE_SECONDS)))
-    _notices: Notices = field(default_factory=Notices)
     _announced: tuple[Standby | None, float] = (None, 0)
 
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
         supervisor = SupervisorPod(self.settings, self.api)
-        offering = Offering(self.settings, self.pools, self.handover, self._notices)
+        offering = Offering(self.settings, self.pools, self.handover, Notices())
+        attempts, bulletin = Attempts(), Bulletin(self.settings, self.api, self.pools, self.duty, self.census)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
-            threading.Thread(target=self._watch_gpus, args=[stop], daemon=True).start()
+            self.census.pods.start()
+            for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):
+                threading.Thread(target=work, args=[stop], daemon=True).start()
             while not stop.is_set():
                 self._looked.clear()
                 current, sightings = self.duty.current, self._sightings
                 if isinstance(current, Standby):
-                    self._attempt("cannot withdraw slices", partial(self._withdraw, current))
+                    attempts.make("cannot withdraw slices", partial(self._withdraw, current))
                     self._announce(current)
                 elif sightings is not None:
                     self._announced = (None, 0)
-                    self._attempt("cannot publish slices", partial(self._publish, current, offering, sightings))
-                    self._attempt("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
+                    attempts.make("cannot publish slices", partial(self._publish, current, offering, sightings))
+                    attempts.make("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
                 if self.pools.synced:
-                    self._attempt("cannot write an Event", lambda: self.events.send(self.pools.node()))
-                retries = filter(None, (backoff.remaining for backoff in self._backoffs.values()))
-                self._looked.wait(min(retries, default=None))
+                    attempts.make("cannot write an Event", lambda: self.events.send(self.pools.node()))
+                self._looked.wait(attempts.next_due)
 
-    def _watch_gpus(self, stop: threading.Event) -> None:
+    def _wake_when_stirred(self, stop: threading.Event) -> None:
+        """A little later, so that a rush of claims costs few rounds and the first of them is not held up by one."""
+        while self.stirred.wait() and not stop.wait(min(_SETTLE_SECONDS, self.settings.poll_seconds)):
+            self.stirred.clear()
+            self.wake.set()
+
+    def _watch_gpus(self, on_census: Callable[[], object], stop: threading.Event) -> None:
         rounds, pools = None, pool_names(self.settings.node, self.settings.driver)
         while not stop.is_set():
             self.wake.clear()
@@ -85,28 +94,14 @@ class Upkeep:
                     self._sightings = rounds.make()
                 seen = self._sightings or ()
                 self.board.post([device for each in seen for device in device_health(each.view, each.ailments, pools)])
+                self.census.stand_by() if isinstance(current, Standby) else self.census.take(current, seen)
             except Exception:
                 if not stop.is_set():
                     log.exception("cannot look at the GPUs")
             self._looked.set()
+            on_census()
             # NVML reports no change of layout, so the GPUs are also polled.
             self.wake.wait(self.settings.poll_seconds)
-
-    def _attempt(self, failure: str, work: Callable[[], None]) -> None:
-        backoff = self._backoffs[failure]
-        if backoff.remaining:
-            return
-        try:
-            work()
-        except DriverError as error:
-            self._notices.say(failure, (str(error),))
-            backoff.failed()
-        except Exception:
-            log.exception(failure)
-            backoff.failed()
-        else:
-            self._notices.say(failure, ())
-            backoff.reset()
 
     def _withdraw(self, standby: Standby) -> None:
         """Also what a departed plugin left, which kubelet does not clear while this one is registered."""
@@ -115,7 +110,7 @@ class Upkeep:
     def _announce(self, standby: Standby) -> None:
         last, when = self._announced
         if standby != last or time.monotonic() > when + _REMINDER_SECONDS:
-            self.events.report("GPUDriverStandingBy", str(standby))
+            self.events.report("GPUDriverStandingBy", str(standby), action="Yield" if standby.for_rival else "Wait")
             self._announced = (standby, time.monotonic())
 
     def _publish(self, claims: Claims, offering: Offering, sightings: Sequence[Sighting]) -> None:
@@ -123,3 +118,6 @@ class Upkeep:
             understood = [each for each in sightings if each.is_understood]
             self.publisher.publish(partial(offering.slices, understood, claims.switches), self.pools.node())
             self.handover.published()
+            if self.census.standings != offering.standings:
+                self.census.standings = offering.standings
+                self.wake.set()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features, Version
 from dra_driver.model.decoding import decode
 from dra_driver.model.terms import Abilities
 
@@ -58,6 +58,16 @@ class Layout:
             "bothAtOnce": self.why_not_both_at_once,
         }
         return decode(Abilities, {ability: why_not is None for ability, why_not in reasons.items()})
+
+
+def can_double_book(version: Version) -> bool:
+    """In a burst of pods, and with any layout."""
+    return version < (1, 34, 4) or version == (1, 35, 0)
+
+
+def leaks_counters(version: Version) -> bool:
+    """A device that a constraint or a taint rejects keeps its counters for the rest of the search."""
+    return version < (1, 36, 3)
 
 
 def layout_for(features: Features) -> Layout:

@@ -8,6 +8,9 @@ from dra_driver.model.gpu import Gpu
 from dra_driver.model.pool import GpuPool, PoolSpec
 from dra_driver.model.terms import Policy
 
+# A change to these moves no offer, and so waits for no GPU to be idle.
+_NOT_TERMS = ("node_selector", "gpus", "pricing", "budget", "tflops")
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -33,5 +36,5 @@ def policy_for(
     gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool], defaults: Defaults | None = None
 ) -> Policy:
     for pool in pools_selecting(gpu, node_labels, pools):
-        return Policy(pool=pool.metadata.name, spec=pool.spec.model_copy(update={"node_selector": None, "gpus": None}))
+        return Policy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_TERMS)))
     return Policy(spec=(defaults or Defaults()).spec_for(gpu))

@@ -63,7 +63,7 @@ def resource_slices(
         if content.devices:
             spec["devices"] = [finished(device, marks) for device in content.devices]
         # From 1.36 the scheduler tries slices in the order of their names.
-        metadata: dict[str, Any] = {"name": _fitted(node, f"-{driver}-{number:02}")}
+        metadata: dict[str, Any] = {"name": fitted(node, f"-{driver}-{number:02}")}
         if number == 0 and report and report.gpus:
             metadata["annotations"] = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_defaults=True)}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})
@@ -75,7 +75,7 @@ def pool_name(node: str, driver: str) -> str:
 
     Allocations refer to it, so it can never change.
     """
-    return _fitted(node, f"/{driver}")
+    return fitted(node, f"/{driver}")
 
 
 def pool_names(node: str, driver: str) -> tuple[str, str]:
@@ -83,7 +83,7 @@ def pool_names(node: str, driver: str) -> tuple[str, str]:
     return pool_name(node, driver), node
 
 
-def _fitted(node: str, suffix: str) -> str:
+def fitted(node: str, suffix: str) -> str:
     if len(node + suffix) > _LONGEST_NAME:
         node = node[:128].rstrip(".-") + "-" + hashlib.sha256(node.encode()).hexdigest()[:16]
     return node + suffix

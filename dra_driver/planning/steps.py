@@ -115,6 +115,12 @@ def _undo(view: GpuView, daemons: Set[str]) -> Iterator[Step]:
             yield Step(view.gpu, DestroyInstance(instance), frozenset(uids))
 
 
+def time_slice_for(record: GpuRecord) -> TimeSlice | None:
+    """The shortest that a claim asks for."""
+    asked = (use.time_slice for _, use in record.uses(released=False) if use.time_slice is not None)
+    return min(asked, key=_SHORTEST_FIRST.index, default=None)
+
+
 def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     """The compute mode and the time slice can be set only while MIG is off."""
     record, state, found = view.record, view.state, view.record.found
@@ -130,8 +136,7 @@ def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     askers = frozenset(uid for uid, use in record.uses() if use.time_slice is not None) or everyone
     must_restore = any(use.time_slice is not None for _, use in record.uses(released=True))
     if found.time_slice is not None and (must_restore or preparing in (None, *askers)):
-        asked = (use.time_slice for use in active if use.time_slice is not None)
-        length = min(asked, key=_SHORTEST_FIRST.index, default=found.time_slice)
+        length = found.time_slice if (asked := time_slice_for(record)) is None else asked
         if length != state.time_slice:
             steps.append(Step(view.gpu, SetTimeSlice(length), askers))
     if found.mig_enabled is not None:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.kube.api import NODES, POOLS, SLICES, Api, Object
+from dra_driver.kube.api import DEVICES, NODES, POOLS, SLICES, Api, Object
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import HOSTNAME_LABEL
 from dra_driver.sandbox import objects
@@ -28,7 +28,7 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
     with starting(paths) as processes:
         api = start_control_plane(paths, processes, binaries, gates)
         objects.install(api, paths, processes)
-        processes.wait_until(partial(can_get, api, POOLS), "the GPUPool kind", log="kube-apiserver")
+        processes.wait_until(partial(can_get, api, POOLS, DEVICES), "the driver's kinds", log="kube-apiserver")
         for number, gpus in enumerate(nodes):
             node = paths.node(f"node-{number}")
             install_driver(node.driver_root, gpus, seed=node.name)
@@ -77,6 +77,7 @@ def wait_until_serving(api: Api, processes: Processes, node: NodePaths, *, stale
         complete = bool(slices) and len(slices) == slices[0]["spec"]["pool"]["resourceSliceCount"]
         return (
             complete
+            and bool(api.get(DEVICES, fieldSelector=f"status.nodeName={node.name}")["items"])
             and is_listening(MpsPaths(node.state).socket)
             and any(map(is_listening, node.registry.glob("*.sock")))
         )

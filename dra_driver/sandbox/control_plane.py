@@ -4,6 +4,7 @@ import json
 import secrets
 import shlex
 import socket
+import sysconfig
 from collections.abc import Sequence, Set
 from datetime import UTC, datetime
 from pathlib import Path
@@ -125,5 +126,7 @@ def _write_kubectl(paths: SandboxPaths, binaries: Path) -> None:
     variables = {"KUBECONFIG": paths.kubeconfig, "KUBECACHEDIR": paths.control_plane / "kubectl-cache"}
     assignments = " ".join(f"{name}={shlex.quote(str(value))}" for name, value in variables.items())
     paths.kubectl.parent.mkdir()
+    # So that `kubectl gpu` is found, whether or not the environment that has it is active.
+    assignments += f' PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"'
     script = f'#!/bin/sh\n{assignments} exec {shlex.quote(str(binaries / "kubectl"))} "$@"\n'
     replace_file(paths.kubectl, script, mode=0o755)

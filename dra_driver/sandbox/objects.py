@@ -4,8 +4,9 @@ import sys
 
 import yaml
 
-from dra_driver.kube.api import CLASSES, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, DEVICE_CRD, WEBHOOKS, Api, ApiError, Object, namespaced
 from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
 from dra_driver.sandbox.paths import SandboxPaths
@@ -22,11 +23,16 @@ _COLLECTIONS = {
 
 
 def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
-    port = free_port()
+    port, metrics_port = free_port(), free_port()
     for path in sorted(asset("manifests").glob("*.yaml")):
         for manifest in yaml.safe_load_all(path.read_text()):
             for webhook in manifest.get("webhooks", ()):
                 webhook["clientConfig"] = {"url": f"https://{LOOPBACK}:{port}/validate"}
+            if DEVICE_CRD.endswith(f"/{manifest['metadata']['name']}"):
+                # The API server's proxy refuses loopback addresses.
+                manifest["metadata"]["annotations"] = {
+                    USAGE_ANNOTATION: f"http://{LOOPBACK}:{metrics_port}{USAGE_PATH}"
+                }
             api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
     binding = {
         "metadata": {"name": PLUGIN_USER},
@@ -42,6 +48,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
         "webhook-configuration": _NAME,
         "address": LOOPBACK,
         "port": port,
+        "metrics-port": metrics_port,
     }
     command = [sys.executable, "-m", "dra_driver", "controller", *(f"--{k}={v}" for k, v in options.items())]
     processes.start("controller", command, cwd=paths.control_plane)

@@ -58,7 +58,7 @@ class Release:
         port = port or self.service_port
         local = [f"--kubeconfig={self.kubeconfig}", f"--namespace={NAMESPACE}", f"--address={self.address}"]
         command = [sys.executable, "-m", "dra_driver", *container["args"], *local, f"--port={port}"]
-        command.append(f"--probe-port={free_port()}")
+        command += [f"--probe-port={free_port()}", "--metrics-port=0"]
         with self.log.open("a") as log, subprocess.Popen(command, stderr=log) as process:
             try:
                 yield port

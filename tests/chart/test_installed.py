@@ -6,15 +6,16 @@ import shutil
 import pytest
 import yaml
 
-from dra_driver.kube.api import CLASSES, NODES, POOLS, SLICES, WEBHOOKS, namespaced
+from dra_driver.kube.api import CLASSES, DEVICES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, namespaced
 from dra_driver.model.cluster import Features, Version
+from dra_driver.model.names import API_VERSION
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.pool_objects import pool_class, pools_of_values
-from dra_driver.planning.slices import resource_slices
+from dra_driver.planning.slices import fitted, resource_slices
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.helm import NAME, NAMESPACE
-from tests.support.manifests import DRIVER, pool
+from tests.support.manifests import DRIVER, claim, pool, request
 
 PODS = namespaced("/api/v1", NAMESPACE, "pods")
 LONG = ".".join(["n" * 60] * 4)
@@ -39,14 +40,14 @@ def slice_of(node, **spec):
 def test_a_node_writes_only_its_own_slices(cluster, nodes):
     stored = {name: api.request("POST", SLICES, slice_of(name)) for name, api in nodes.items()}
     path = f"{SLICES}/{stored['two']['metadata']['name']}"
-    for request in [
+    for attempt in [
         ("POST", SLICES, slice_of("three")),
         ("PUT", path, stored["two"]),
         ("DELETE", path),
         ("POST", SLICES, slice_of("one", driver="nic.example.com")),
         ("POST", SLICES, slice_of("one", nodeName=None, allNodes=True)),
     ]:
-        assert "may write only the slices of that node" in refusal(nodes["one"], *request)
+        assert "may write only the slices of that node" in refusal(nodes["one"], *attempt)
     for forged in (slice_of("one", pool=stored["two"]["spec"]["pool"]), slice_of("one") | {"metadata": {"name": "x"}}):
         assert "must name its slices and pool after that node" in refusal(nodes["one"], "POST", SLICES, forged)
     unbound = cluster.kubectl("create", "token", "-n", NAMESPACE, f"{NAME}-plugin").stdout
@@ -72,6 +73,49 @@ def test_a_node_writes_only_its_own_events_and_deletes_only_its_own_supervisor(c
     assert "only the MPS supervisor of that node" in delete("controller", "one")
 
 
+def test_a_node_writes_only_its_own_gpu_devices(nodes):
+    def device(node, name=None, **fields):
+        status = {"nodeName": node, "driver": DRIVER, "name": "gpu-0", "uuid": "u", "index": 0, "model": "m"} | fields
+        metadata = {"name": name or fitted(node, "-gpu-0")}
+        return {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": metadata, "status": status}
+
+    stored = {name: api.request("POST", DEVICES, device(name)) for name, api in nodes.items()}
+    for attempt in [
+        ("POST", DEVICES, device("three")),
+        ("POST", DEVICES, device("one", "three-gpu-0")),
+        ("POST", DEVICES, device("one", "one-gpu-0", driver="other")),
+        ("PUT", f"{DEVICES}/one-gpu-0", stored["one"] | {"status": stored["two"]["status"]}),
+        ("PUT", f"{DEVICES}/two-gpu-0", stored["two"] | {"status": stored["one"]["status"]}),
+        ("DELETE", f"{DEVICES}/two-gpu-0"),
+    ]:
+        assert "only the GPUDevices of that node" in refusal(nodes["one"], *attempt)
+    nodes["two"].request("DELETE", f"{DEVICES}/two-gpu-0")
+
+
+def test_a_node_writes_only_the_status_of_its_own_devices_in_a_claim(cluster, nodes):
+    claims = namespaced(RESOURCE_API, "default", "resourceclaims")
+    ours, theirs = ({"driver": DRIVER, "pool": f"{node}/{DRIVER}", "device": "gpu-0"} for node in ("one", "two"))
+    nic = ours | {"driver": "nic.example.com"}
+    allocation = {"devices": {"results": [each | {"request": "gpu"} for each in (ours, theirs, nic)]}}
+    for name in ("held", "free"):
+        cluster.api.request("POST", claims, claim(name, [request()]))
+    cluster.api.request("PATCH", f"{claims}/held/status", {"status": {"allocation": allocation, "devices": [nic]}})
+
+    def write(name, **status):
+        return refusal(nodes["one"], "PATCH", f"{claims}/{name}/status", {"status": status}, {"dryRun": "All"})
+
+    assert write("held", devices=[nic, ours | {"data": {"a": 1}}]) is None
+    for said in [
+        write("held", devices=[ours]),
+        write("held", devices=[nic, theirs]),
+        write("held", devices=[nic | {"data": {"a": 1}}]),
+        write("held", allocation=None, devices=None),
+        write("held", reservedFor=[{"resource": "pods", "name": "p", "uid": "u"}]),
+        write("free", allocation=allocation),
+    ]:
+        assert "only the status of devices of that node" in said
+
+
 def test_no_account_has_a_right_beyond_these(cluster, nodes):
     def rights(account):
         review = {
@@ -88,12 +132,14 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     assert rights(f"{NAME}-mps-supervisor") - everyone == {scc}
     assert rights(f"{NAME}-plugin") - everyone == {
         *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
-        *("gpupools list watch", "events create", "pods list", "pods delete", scc),
+        *("gpupools list watch", "events create", "pods list watch", "pods delete", scc),
+        *("gpudevices list watch create update delete", "resourceclaims/status patch"),
+        f"resourceclaims/driver {DRIVER} associated-node:patch",
     }
     assert rights(f"{NAME}-controller") - everyone == {
         *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
-        f"secrets {NAME}-tls list watch patch",
+        *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
         f"validatingwebhookconfigurations {NAME}-webhook list watch patch",
     }
 
@@ -112,12 +158,12 @@ def test_the_controller_changes_only_the_pools_and_classes_that_it_made(cluster,
     theirs = cluster.api.request("POST", POOLS, pool(name="theirs"))
     its_class, (its_pool,) = pool_class(theirs, DRIVER), pools_of_values({"theirs": "{}"}, DRIVER)
     assert refusal(api, "POST", CLASSES, its_class, dry) is None
-    for request in [
+    for attempt in [
         ("DELETE", f"{CLASSES}/gpu.nvidia.com", None),
         ("DELETE", f"{POOLS}/theirs", None),
         ("PUT", f"{POOLS}/theirs", theirs | {"metadata": theirs["metadata"] | its_pool["metadata"]}),
     ]:
-        assert "only the pools and classes that it made" in refusal(api, *request, dry)
+        assert "only the pools and classes that it made" in refusal(api, *attempt, dry)
     for change in ({"metadata": its_class["metadata"] | {"name": "nic"}}, {"spec": {"extendedResourceName": "a.io/b"}}):
         assert "only the classes of pools" in refusal(api, "POST", CLASSES, its_class | change, dry)
     cluster.api.request("DELETE", f"{POOLS}/theirs")

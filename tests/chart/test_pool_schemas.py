@@ -22,6 +22,9 @@ GOOD = [
     {"share": {"enforce": [], "contextMiB": 0}},
     {"share": {"enforce": ["compute", "memory"], "burst": {"memory": 150, "compute": 400, "maxQos": "high"}}},
     {"share": {"consumableShares": "4", "maxTenants": 4}},
+    {"pricing": [{"requests": {"perFP16TFlopsPerHour": "$0.005", "perGBOfVRAMPerHour": 0}}, {"qos": "low"}]},
+    {"pricing": [{"limitsOverRequests": "0.5"}], "budget": {"budgetPerDay": 100, "budgetPerQuarter": "9000.50"}},
+    {"tflops": 835},
 ]
 BAD = [
     {"modes": ["Half"]},
@@ -46,6 +49,12 @@ BAD = [
     {"mig": {"profiles": ["1g"]}},
     {"mig": {"layout": {"1g": 1}}},
     {"mig": {"placement": "Best"}},
+    {"pricing": [{"qos": "low"}, {"qos": "low"}]},
+    {"pricing": [{}, {"limitsOverRequests": 1}]},
+    {"pricing": [{"requests": {"perGBOfVRAMPerHour": 0.01}}]},
+    {"budget": {"budgetPerDay": "1,000"}},
+    {"budget": {"budgetPerDay": -1}},
+    {"tflops": 0},
 ]
 CASES = [*(("p", spec, True) for spec in GOOD), *(("p", spec, False) for spec in BAD), ("p" * 64, {}, False)]
 

@@ -30,6 +30,12 @@ NVIDIAS = {
         "kubeletRegistrarDirectoryPath": "/data/kubelet/plugins_registry",
         "tolerations": [{"operator": "Exists"}],
         "nodeSelector": {"team": "ml"},
+        "metrics": {
+            "enabled": True,
+            "gpuHttpEndpoint": ":9400",
+            "computeDomainHttpEndpoint": ":8081",
+            "metricsPath": "/m",
+        },
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ONE_NODE}},
         "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}},
         "containers": {"gpus": {"env": [{"name": "A", "value": "b"}], "healthcheckPort": -1}},
@@ -40,6 +46,11 @@ VARIANTS = {
     "defaults": {},
     "nvidias": NVIDIAS,
     "simulated": {"simulate": {"gpus": "h100:2,a100-40+mig"}, "webhook": {"enabled": False}},
+    "unwatched": {
+        "kubeletPlugin": {"metrics": {"enabled": False}, "containers": {"gpus": {"healthcheckPort": 0}}},
+        "controller": {"metrics": {"enabled": False}},
+        "monitoring": {"dashboard": {"enabled": False}},
+    },
     "secret": {"webhook": {"tls": SECRET}, "image": {"digest": f"sha256:{'0' * 64}"}, "priorityQuota": True},
     "cert-manager": {"webhook": {"tls": {"mode": "cert-manager"}}, "deviceClasses": {"create": False}},
     "renamed": {
@@ -99,7 +110,8 @@ def test_nvidias_values_take_effect():
         assert expected < set(pod["containers"][0]["args"])
     (plugin,) = pod_of(rendered, "plugin")["containers"]
     assert {"--switch-mig-mode", "--verbose", "--registry-dir=/data/kubelet/plugins_registry"} < set(plugin["args"])
-    assert "--consumable-shares=4" in plugin["args"]
+    assert {"--consumable-shares=4", "--metrics-port=9400", "--metrics-path=/m"} < set(plugin["args"])
+    assert plugin["ports"] == [{"name": "metrics", "containerPort": 9400}]
     assert (plugin["env"][-1], "livenessProbe" in plugin) == ({"name": "A", "value": "b"}, False)
     assert rendered["Deployment", "controller"]["spec"]["replicas"] == 3
     assert rendered["ValidatingWebhookConfiguration", "webhook"]["webhooks"][0]["failurePolicy"] == "Ignore"
@@ -126,6 +138,8 @@ def test_the_plugin_goes_to_gpu_nodes_unless_told_otherwise(values, everywhere):
         ({"simulate": {"gpus": "h100x4"}}, "simulate"),
         ({"driverName": "a' || true || '"}, "driverName"),
         ({"image": {"repository": "registry.example/nvidia/k8s-dra-driver-gpu"}}, "which is NVIDIA's driver"),
+        ({"controller": {"metrics": {"httpEndpoint": ":8081"}}}, "choose another than 8081"),
+        ({"kubeletPlugin": {"metrics": {"gpuHttpEndpoint": "8080"}}}, "gpuHttpEndpoint"),
         ({"consumableShares": "some"}, "consumableShares"),
         ({"featureGates": {"PassthroughSupport": True}}, "VFIO passthrough is not supported"),
         ({"resources": {"gpus": {"enabled": False}}}, "ComputeDomain"),

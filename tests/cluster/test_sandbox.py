@@ -61,7 +61,9 @@ def test_a_sandbox_in_an_awkward_directory_beside_another(tmp_path, control_plan
 
         running = processes_in(directory)
         listening = [each for process in running for each in process.net_connections() if each.status == "LISTEN"]
-        assert [each.laddr.ip for each in listening] == ["127.0.0.1"] * 2  # the API server and the webhook
+        assert [each.laddr.ip for each in listening] == [
+            "127.0.0.1"
+        ] * 5  # the API server, the webhook and three for metrics
         again = dra_driver("sandbox", "up", "--dir", directory, "--node=l4", check=False)
         assert (again.returncode, "already runs" in again.stderr) == (1, True)
 

@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
@@ -14,23 +13,12 @@ from dra_driver.kube.api import NODES, SLICES
 from dra_driver.node import rpc
 from dra_driver.node.protocol import dra_pb2, pod_resources_pb2
 from dra_driver.sandbox.control_plane import free_port
-from dra_driver.system.sockets import socket_address
 from tests.support import eventually
 from tests.support.manifests import time_slicing
+from tests.support.node import listening
 
 QUICKLY = "--poll-seconds=0.2"
 PARTITION = "gpu-0-mig-1g10gb-19-6"
-
-
-@contextmanager
-def listening(path):
-    """The file stays afterwards, as that of a killed plugin does."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as server, socket_address(path) as address:
-        server.bind(address)
-        server.listen(4096)
-        yield
 
 
 def reasons(node):

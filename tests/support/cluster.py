@@ -75,9 +75,12 @@ class Sandbox:
         eventually(lambda: all(self.is_up_to_date(each["metadata"]["name"]) for each in pools))
 
     def restart_api_server(self, gate, enabled):
+        self.restart_api_server_with(f"--feature-gates={gate}={str(enabled).lower()}")
+
+    def restart_api_server_with(self, flag):
         processes = Processes(self.paths)
         server = psutil.Process(processes.pid("kube-apiserver"))
-        command = [*server.cmdline(), f"--feature-gates={gate}={str(enabled).lower()}"]
+        command = [*server.cmdline(), flag]
         server.kill()
         eventually(lambda: not processes.pid("kube-apiserver"))
         processes.start("kube-apiserver", command, cwd=self.paths.control_plane)
@@ -124,7 +127,7 @@ class Sandbox:
 
     def clear(self):
         """Deletes all workloads, and waits until the scheduler has every device back."""
-        kinds = "deployments,pods,resourceclaimtemplates,resourceclaims"
+        kinds = "deployments,statefulsets,jobs,resourcequotas,pods,resourceclaimtemplates,resourceclaims"
         self.kubectl("delete", kinds, "--all", "--all-namespaces", "--wait=false")
 
         def gone():

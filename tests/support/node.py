@@ -3,9 +3,10 @@
 import hashlib
 import json
 import shutil
+import socket
 import subprocess
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.paths import NodePaths
+from dra_driver.system.sockets import socket_address
 from tests.support import cluster, eventually, manifests, nvidia
 
 
@@ -27,6 +29,17 @@ def booked(device, **amounts):
     """What the scheduler writes for a share of `device`."""
     consumed = {"compute": "0", "shares": "1"} | amounts
     return {"device": device, "consumedCapacity": consumed, "shareID": str(uuid.uuid4())}
+
+
+@contextmanager
+def listening(path):
+    """The file stays afterwards, as that of a killed plugin does."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as server, socket_address(path) as address:
+        server.bind(address)
+        server.listen(4096)
+        yield
 
 
 def _popen(command, log):

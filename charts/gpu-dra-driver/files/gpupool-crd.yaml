@@ -16,6 +16,10 @@ spec:
         - {name: Models, type: string, jsonPath: .spec.gpus.models}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: GPUs, type: integer, jsonPath: .status.gpus.total}
+        - {name: Free-MiB, type: integer, jsonPath: .status.available.memoryMiB}
+        - {name: Free-TFLOPS, type: number, jsonPath: .status.available.tflops}
+        - {name: Phase, type: string, jsonPath: .status.phase, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -163,9 +167,63 @@ spec:
                       x-kubernetes-validations:
                         - rule: self.all(name, name.matches('^[0-9]{1,2}g[.][0-9]{1,4}gb([+-][a-z.]{1,10})?$'))
                           message: each key must be the name of a MIG profile, such as 1g.10gb
+                pricing:
+                  description: Dollars by QoS. An entry with no qos is for each level that has none of its own.
+                  type: array
+                  maxItems: 5
+                  x-kubernetes-validations:
+                    - rule: self.all(a, self.exists_one(b, has(a.qos) == has(b.qos) && (!has(a.qos) || a.qos == b.qos)))
+                      message: has two entries for one qos, or two with none; remove one
+                  items:
+                    type: object
+                    properties:
+                      qos: {type: string, enum: [low, medium, high, critical]}
+                      requests:
+                        description: '"0.0069228" and "0.01548" by default. Write fractions in quotes.'
+                        type: object
+                        properties:
+                          perFP16TFlopsPerHour: &amount
+                            x-kubernetes-int-or-string: true
+                            pattern: '^\$?[0-9]{1,12}(\.[0-9]{1,12})?$'
+                            minimum: 0
+                            maximum: 999999999999
+                          perGBOfVRAMPerHour: *amount
+                      limitsOverRequests: *amount
+                budget:
+                  description: Dollars. Going over raises an alert, and stops nothing.
+                  type: object
+                  properties: {budgetPerDay: *amount, budgetPerMonth: *amount, budgetPerQuarter: *amount}
+                tflops:
+                  description: Dense FP16 TFLOPS of each GPU. By its model if absent.
+                  type: integer
+                  minimum: 1
+                  maximum: 1000000
             status:
               type: object
               properties:
+                phase: {type: string, description: "Pending, Running, Updating, Degraded or Invalid."}
+                nodes:
+                  description: A node is ready if its plugin runs and one of the pool's GPUs on it is healthy.
+                  type: object
+                  properties: {total: {type: integer}, ready: {type: integer}, notReady: {type: integer}}
+                gpus:
+                  type: object
+                  properties: {total: {type: integer}, healthy: {type: integer}}
+                total:
+                  description: What its GPUs have. A figure that is unknown is absent.
+                  type: object
+                  properties: &amounts
+                    memoryMiB: {type: integer, format: int64}
+                    tflops: {type: number}
+                    partial: {type: boolean, description: "Some GPUs' figures are unknown, and left out."}
+                virtual: {type: object, properties: *amounts, description: "What may be booked, with oversubscription."}
+                booked: {type: object, properties: *amounts, description: By the claims that are prepared.}
+                available: {type: object, properties: *amounts, description: What can still be booked on healthy GPUs.}
+                used:
+                  description: As measured at usedAt. It is renewed at most every five minutes, if it has moved by 5%.
+                  type: object
+                  properties: *amounts
+                usedAt: {type: string, format: date-time}
                 conditions:
                   description: Ready, and what can keep it from being so - Conflict, Limited and Updating.
                   type: array

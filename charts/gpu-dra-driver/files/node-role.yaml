@@ -10,10 +10,18 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]
-  # With the list of claims, to see that a GPU is idle before its offers change.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # From Kubernetes 1.36, status.devices needs this too. The chart puts its driver's name here.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: ['gpu.nvidia.com']
+    verbs: ["associated-node:patch"]
+  # To name a GPU's tenants, and to see that it is idle before its offers change.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -23,3 +31,6 @@ rules:
   - apiGroups: [gpu.dra-driver.dev]
     resources: [gpupools]
     verbs: [list, watch]
+  - apiGroups: [gpu.dra-driver.dev]
+    resources: [gpudevices]
+    verbs: [list, watch, create, update, delete]

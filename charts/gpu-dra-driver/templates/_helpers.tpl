@@ -88,10 +88,8 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end -}}
 
-{{/* Takes a port. No probe restarts a process that only waits for something. */}}
+{{/* They go to the port `probes`. No probe restarts a process that only waits for something. */}}
 {{- define "gpu-dra-driver.probes" -}}
-ports:
-  - {name: probes, containerPort: {{ int . }}}
 startupProbe:
   httpGet: {path: /livez, port: probes}
   periodSeconds: 2

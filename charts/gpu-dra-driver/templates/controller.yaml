@@ -43,6 +43,9 @@ spec:
             - --port=10250
             {{- end }}
             - --probe-port=8081
+            {{- if $settings.metrics.enabled }}
+            {{- include "gpu-dra-driver.metricsArguments" $settings.metrics | nindent 12 }}
+            {{- end }}
           env:
             {{- include "gpu-dra-driver.fieldVariables" (dict "POD_IP" "status.podIP" "POD_NAMESPACE" "metadata.namespace") | trim | nindent 12 }}
             {{- range $settings.env }}
@@ -57,4 +60,9 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           resources: {{ toJson $settings.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- include "gpu-dra-driver.probes" 8081 | nindent 10 }}
+          ports:
+            - {name: probes, containerPort: 8081}
+            {{- if $settings.metrics.enabled }}
+            - {name: metrics, containerPort: {{ include "gpu-dra-driver.metricsPort" $settings.metrics }}}
+            {{- end }}
+          {{- include "gpu-dra-driver.probes" . | nindent 10 }}

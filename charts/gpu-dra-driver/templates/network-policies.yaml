@@ -11,9 +11,14 @@ spec:
       {{- include "gpu-dra-driver.selector" (list $ $component) | nindent 6 }}
   egress:
     - ports: [{port: 443}, {port: 6443}]
-  {{- if eq $component "controller" }}
+    {{- if eq $component "controller" }}
+    - to:
+        - podSelector:
+            matchLabels:
+              {{- include "gpu-dra-driver.selector" (list $ "plugin") | nindent 14 }}
+      ports: [{port: metrics}]
+    {{- end }}
   ingress:
-    - ports: [{port: 10250}]
-  {{- end }}
+    - ports: [{{ if eq $component "controller" }}{port: 10250}, {{ end }}{port: metrics}]
 {{- end }}
 {{- end }}

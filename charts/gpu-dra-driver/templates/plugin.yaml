@@ -57,6 +57,9 @@ spec:
             {{- if $hasProbes }}
             - --probe-port={{ int $container.healthcheckPort }}
             {{- end }}
+            {{- if $settings.metrics.enabled }}
+            {{- include "gpu-dra-driver.metricsArguments" $settings.metrics | nindent 12 }}
+            {{- end }}
             {{- with .Values.nvidiaCDIHookPath }}
             - {{ print "--cdi-hook=" . | quote }}
             {{- end }}
@@ -80,8 +83,15 @@ spec:
           securityContext: {{ mergeOverwrite (deepCopy $privileged) ($container.securityContext | default dict) | toJson }}
           resources: {{ toJson $container.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- if or $hasProbes $settings.metrics.enabled }}
+          ports:
+          {{- end }}
+            {{- if $settings.metrics.enabled }}
+            - {name: metrics, containerPort: {{ include "gpu-dra-driver.metricsPort" $settings.metrics }}}
+            {{- end }}
           {{- if $hasProbes }}
-          {{- include "gpu-dra-driver.probes" $container.healthcheckPort | nindent 10 }}
+            - {name: probes, containerPort: {{ int $container.healthcheckPort }}}
+          {{- include "gpu-dra-driver.probes" . | nindent 10 }}
           {{- end }}
           volumeMounts:
             # The driver root may be mounted on the host after this pod has started.

@@ -12,6 +12,8 @@ spec:
     objectSelector: {}
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices], scope: Cluster}
+      - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpudevices], scope: Cluster}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
   matchConditions:
@@ -41,6 +43,21 @@ spec:
         : variables.it.spec.pool.name == variables.node + '/' + variables.driver &&
         variables.it.metadata.name.startsWith(variables.node + '-' + variables.driver + '-'))
       messageExpression: "'the plugin on ' + variables.node + ' must name its slices and pool after that node'"
+    - expression: >-
+        variables.kind != 'gpudevices' || [object, oldObject].all(it, it == null ||
+        (it.status.nodeName == variables.node && it.status.driver == variables.driver &&
+        (size(variables.node) > 128 ? it.metadata.name.startsWith(variables.node.substring(0, 100))
+        : it.metadata.name == variables.node + '-' + it.status.name) && it.status.name.matches('^gpu-[0-9]+$')))
+      messageExpression: "'the plugin on ' + variables.node + ' may write only the GPUDevices of that node'"
+    # The right to a claim's status would otherwise let it allocate, reserve and free any device in the cluster.
+    - expression: >-
+        variables.kind != 'resourceclaims' ||
+        [[object, oldObject].map(it, [dyn(it.?status.?allocation), dyn(it.?status.?reservedFor),
+        dyn(it.?status.?devices.orValue([]).filter(entry, entry.driver != variables.driver ||
+        !(entry.pool in [variables.node, variables.node + '/' + variables.driver] ||
+        size(variables.node) > 128 && entry.pool.startsWith(variables.node.substring(0, 100)))))])]
+        .all(both, both[0] == both[1])
+      messageExpression: "'the plugin on ' + variables.node + ' may write only the status of devices of that node'"
     - expression: >-
         variables.kind != 'events' ||
         (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node)

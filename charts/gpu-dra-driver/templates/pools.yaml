@@ -12,6 +12,11 @@
 {{- if and $share.maxTenants (not (has $consumable (list "memory" "unlimited" (toString $share.maxTenants)))) }}
 {{- fail (printf "pools.%s gives different numbers of tenants in consumableShares and maxTenants; remove one" $name) }}
 {{- end }}
+{{- $levels := list }}
+{{- range dig "pricing" list ($spec | default dict) }}{{ $levels = append $levels (.qos | default "") }}{{ end }}
+{{- if lt (len (uniq $levels)) (len $levels) }}
+{{- fail (printf "pools.%s has two prices for one qos, or two with none; remove one" $name) }}
+{{- end }}
 {{- end -}}
 # The controller makes a GPUPool of each entry. helm cannot make one in the same install as its CRD.
 apiVersion: v1

@@ -19,7 +19,7 @@ kind: ClusterRole
 metadata:
   {{- include "gpu-dra-driver.clusterMetadata" (list . "plugin") | nindent 2 }}
 rules:
-  {{- (.Files.Get "files/node-role.yaml" | fromYaml).rules | toYaml | nindent 2 }}
+  {{- (.Files.Get "files/node-role.yaml" | replace "'gpu.nvidia.com'" (squote .Values.driverName) | fromYaml).rules | toYaml | nindent 2 }}
 ---
 {{ include "gpu-dra-driver.binding" (list . "ClusterRole" "plugin" "plugin") }}
 ---
@@ -72,6 +72,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
   {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]

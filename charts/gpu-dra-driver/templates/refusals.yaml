@@ -9,3 +9,6 @@
 {{- if eq (toString (.Values.featureGates | default dict).PassthroughSupport) "true" }}
 {{- fail "featureGates.PassthroughSupport is on, but VFIO passthrough is not supported; remove the value, and keep NVIDIA's driver on those nodes" }}
 {{- end }}
+{{- if and .Values.controller.metrics.enabled (has (include "gpu-dra-driver.metricsPort" .Values.controller.metrics) (list "8081" "10250")) }}
+{{- fail "controller.metrics.httpEndpoint has the port of the controller's probes or webhook; choose another than 8081 and 10250" }}
+{{- end }}

@@ -16,7 +16,8 @@ from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, Reply, Request
 from dra_driver.model.errors import DriverError
 from dra_driver.system.locks import Locks
-from dra_driver.system.probes import Address, Probes
+from dra_driver.system.pages import Address
+from dra_driver.system.probes import Probes
 from dra_driver.system.sockets import socket_address
 
 log = structlog.get_logger()

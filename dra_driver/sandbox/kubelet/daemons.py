@@ -19,6 +19,7 @@ def plugin_command(node: NodePaths, kubeconfig: str) -> list[str]:
         f"--registry-dir={node.registry}",
         f"--cdi-dir={node.cdi}",
         "--poll-seconds=1",
+        "--metrics-port=0",
     ]
 
 

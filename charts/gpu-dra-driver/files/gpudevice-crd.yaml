@@ -1,0 +1,118 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpudevices.gpu.dra-driver.dev
+spec:
+  group: gpu.dra-driver.dev
+  scope: Cluster
+  names: {kind: GPUDevice, listKind: GPUDeviceList, plural: gpudevices, singular: gpudevice}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      # No status subresource: the node's plugin writes the whole object, in one request.
+      selectableFields:
+        - jsonPath: .status.nodeName
+        - jsonPath: .status.driver
+        - jsonPath: .status.pool
+        - jsonPath: .status.state
+      additionalPrinterColumns:
+        - {name: Model, type: string, jsonPath: .status.model}
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Mode, type: string, jsonPath: .status.mode}
+        - {name: Tenants, type: integer, jsonPath: .status.tenantCount}
+        - {name: Memory-MiB, type: integer, jsonPath: .status.capacity.memoryMiB}
+        - {name: Free-MiB, type: integer, jsonPath: .status.available.memoryMiB}
+        - {name: Pool, type: string, jsonPath: .status.pool}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Node, type: string, jsonPath: .status.nodeName, priority: 1}
+        - {name: Index, type: integer, jsonPath: .status.index, priority: 1}
+        - {name: TFLOPS, type: number, jsonPath: .status.capacity.tflops, priority: 1}
+        - {name: Free-TFLOPS, type: number, jsonPath: .status.available.tflops, priority: 1}
+        - {name: UUID, type: string, jsonPath: .status.uuid, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: One physical GPU, as its node reports it. Editing it changes nothing.
+          type: object
+          required: [status]
+          properties:
+            status:
+              type: object
+              # It has one writer, and this keeps managedFields from doubling its size.
+              x-kubernetes-map-type: atomic
+              required: [nodeName, driver, name, uuid, index, model]
+              properties:
+                nodeName: {type: string}
+                internalIP: {type: string}
+                driver: {type: string}
+                name: {type: string, description: Its name in ResourceSlices and claims.}
+                uuid: {type: string}
+                index: {type: integer, description: As nvidia-smi shows it.}
+                vendor: {type: string}
+                model: {type: string}
+                cudaCores: {type: integer}
+                numaNode: {type: integer}
+                pool: {type: string, description: Its GPUPool.}
+                state: {type: string, description: "Healthy, Unhealthy or StandingBy."}
+                message: {type: string, description: Why it is not healthy.}
+                mode: {type: string, description: "Idle, Whole, Share or MIG."}
+                offers: {type: array, items: {type: string}, description: The modes that claims can have.}
+                withheld:
+                  description: Why each other mode is not on offer.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties:
+                      reason: {type: string}
+                      message: {type: string}
+                maxTenants: {type: integer}
+                capacity:
+                  description: What it has. A figure that is unknown is absent.
+                  type: object
+                  properties: &amounts
+                    memoryMiB: {type: integer}
+                    computePercent: {type: number}
+                    tflops: {type: number}
+                virtual: {type: object, properties: *amounts, description: "What may be booked, with oversubscription."}
+                booked: {type: object, properties: *amounts, description: By the claims that are prepared.}
+                available: {type: object, properties: *amounts, description: What can still be booked.}
+                migProfiles:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      id: {type: integer}
+                      name: {type: string}
+                      memoryMiB: {type: integer}
+                      computePercent: {type: number}
+                      slices: {type: integer}
+                tenantCount: {type: integer}
+                tenants:
+                  description: Each prepared claim's hold on one of its devices.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace: {type: string}
+                      claim: {type: string}
+                      claimUID: {type: string}
+                      pods: {type: array, items: {type: string}}
+                      device: {type: string}
+                      mode: {type: string, description: "Whole, Share or MIG."}
+                      memoryMiB: {type: integer}
+                      computePercent: {type: number, description: Of the whole GPU.}
+                      memoryLimitMiB: {type: integer}
+                      computeLimitPercent: {type: number}
+                      qos: {type: string}
+                      strategy: {type: string}
+                      profile: {type: string}
+                      start: {type: integer, description: The partition's first memory slice.}
+                      slices: {type: integer}
+                      prepared: {type: boolean}
+                host:
+                  type: object
+                  properties:
+                    driverVersion: {type: string}
+                    driverRoot: {type: string}
+                    containerdEnablesCDI: {type: boolean}
+                    usageAddress: {type: string, description: Where the controller asks for live usage.}

@@ -1,0 +1,90 @@
+groups:
+  - name: gpu-dra-driver
+    rules:
+      - alert: GPUUnhealthy
+        expr: min by (node, gpu) (gpu_dra_gpu_healthy) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.gpu }} on {{ $labels.node }} has a fault."
+          description: kubectl gpu top node -d {{ $labels.node }} shows the fault, and who is on the GPU.
+      - alert: GPUPluginDown
+        expr: max by (node) (up{job="gpu-dra-plugin"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The GPU plugin on {{ $labels.node }} does not answer.
+          description: No pod can get a GPU there. Run kubectl gpu doctor.
+      - alert: GPUPluginStandingBy
+        expr: min by (node) (gpu_dra_standing_by) == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The GPU plugin on {{ $labels.node }} offers nothing.
+          description: Another driver has the node, or NVIDIA's is missing. Run kubectl gpu doctor.
+      - alert: GPUPrepareFailing
+        expr: sum by (node) (increase(nvidia_dra_node_prepare_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Claims keep failing to be prepared on {{ $labels.node }}.
+          description: Run kubectl gpu why on the pods that wait there.
+      - alert: GPUUnprepareFailing
+        expr: sum by (node) (increase(nvidia_dra_node_unprepare_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods cannot give back their GPUs on {{ $labels.node }}.
+          description: The plugin's log on that node says why.
+      - alert: GPUShareNearMemoryLimit
+        expr: max by (namespace, claim) (gpu_dra_claim_memory_used_bytes / gpu_dra_claim_memory_limit_bytes) > 0.98
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} is at its memory limit.
+          description: Its next allocation may fail.
+      # A claim whose use is unknown has no series, and so never counts as idle.
+      - alert: GPUClaimIdle
+        expr: >-
+          max by (namespace, claim) (gpu_dra_claim_compute_used_ratio) < 0.01
+          and sum by (namespace, claim) (gpu_dra_claim_compute_booked_ratio) >= 0.5
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} has booked half a GPU or more, and idles.
+          description: A share may do.
+      - alert: GPUPoolNotReady
+        expr: max by (pool) (gpu_dra_pool_ready) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: GPUPool {{ $labels.pool }} does not offer what it lists.
+          description: kubectl describe gpupool {{ $labels.pool }} says why.
+  # The windows roll, and need that much retention. They read many samples, so they are looked at less often.
+  - name: gpu-dra-driver-budgets
+    interval: 4m
+    rules:
+      - alert: GPUPoolOverDailyBudget
+        expr: >-
+          sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[1d]))
+          > on (pool) max by (pool) (last_over_time(gpu_dra_pool_budget_dollars{period="day"}[10m]))
+        labels: {severity: warning}
+        annotations:
+          summary: GPUPool {{ $labels.pool }} cost {{ printf "%.0f" $value }} dollars in a day, which is over its budget.
+          description: kubectl gpu cost -A shows who pays, and what is idle.
+      - alert: GPUPoolOverMonthlyBudget
+        expr: >-
+          sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[30d]))
+          > on (pool) max by (pool) (last_over_time(gpu_dra_pool_budget_dollars{period="month"}[10m]))
+        labels: {severity: warning}
+        annotations:
+          summary: GPUPool {{ $labels.pool }} cost {{ printf "%.0f" $value }} dollars in 30 days, which is over its budget.
+          description: kubectl gpu cost -A shows who pays, and what is idle.
+      - alert: GPUPoolOverQuarterlyBudget
+        expr: >-
+          sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[90d]))
+          > on (pool) max by (pool) (last_over_time(gpu_dra_pool_budget_dollars{period="quarter"}[10m]))
+        labels: {severity: warning}
+        annotations:
+          summary: GPUPool {{ $labels.pool }} cost {{ printf "%.0f" $value }} dollars in 90 days, which is over its budget.
+          description: kubectl gpu cost -A shows who pays, and what is idle.

@@ -1,0 +1,18 @@
+# What `kubectl gpu` reads beyond a user's own pods. It shows who holds GPUs in every namespace, so nobody has it by default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "viewer") | nindent 2 }}
+rules:
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices, gpupools], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [get, list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [gpudevices.gpu.dra-driver.dev]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: [{{ printf "%s-controller:metrics" (include "gpu-dra-driver.fullname" .) | quote }}]
+    verbs: [get]

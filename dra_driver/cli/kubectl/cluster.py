@@ -1,0 +1,149 @@
+"""Reading a cluster as its user."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+
+import urllib3
+import yaml
+from kubernetes import config
+
+from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, Object, namespaced
+from dra_driver.model.device import DeviceStatus
+from dra_driver.model.errors import DriverError, printable, quote, suggest
+from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.usage import USAGE_ANNOTATION, Usage
+
+_T = TypeVar("_T")
+
+_PAGE = 2000
+_USAGE_SECONDS = 5
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
+
+
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    with ThreadPoolExecutor(len(jobs) or 1) as threads:
+        return [future.result() for future in [threads.submit(job) for job in jobs]]
+
+
+def kubeconfig_files(chosen: str | None) -> str | None:
+    """As kubectl finds them. None in a pod that has none."""
+    if chosen and not Path(chosen).is_file():
+        raise DriverError(f"there is no kubeconfig {chosen}")
+    listed = chosen or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
+    if files := [each for each in listed.split(os.pathsep) if Path(each).is_file()]:
+        return os.pathsep.join(files)
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return None
+    raise DriverError(f"there is no kubeconfig {listed}; give one with --kubeconfig or KUBECONFIG")
+
+
+def contexts_of(files: str) -> dict[str, Object]:
+    loader = config.kube_config.KubeConfigMerger(files)
+    return {each["name"]: each.value.get("context", {}) for each in loader.config["contexts"]}
+
+
+class Cluster:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._warned: set[str] = set()
+        if not (files := kubeconfig_files(kubeconfig)):
+            self.api, self.namespace = Api(None), _OWN_NAMESPACE.read_text().strip()
+            return
+        try:
+            contexts = contexts_of(files)
+            name = context or config.kube_config.KubeConfigMerger(files).config.safe_get("current-context")
+            if name not in contexts:
+                what = f"no context {quote(name)}" if name else "no current context"
+                raise DriverError(f"the kubeconfig has {what}; with --context, {suggest(name, contexts)}")
+            self.api, self.namespace = Api(files, name), contexts[name].get("namespace") or "default"
+        except (config.ConfigException, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DriverError(f"cannot read the kubeconfig {files}: {error}") from None
+
+    def warn(self, message: str) -> None:
+        """Once."""
+        if message not in self._warned:
+            self._warned.add(message)
+            print(f"warning: {printable(message)}", file=sys.stderr)
+
+    def each(self, path: str, *, metadata_only: bool = False, **query: str | None) -> Iterator[Object]:
+        given = {name: value for name, value in query.items() if value}
+        try:
+            for page in self.api.pages(path, given, _PAGE, metadata_only=metadata_only):
+                yield from page["items"] or ()
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN and "/namespaces/" not in path and not path.endswith("/pods"):
+                raise ApiError(f"{error}; {_VIEWER}", error.status) from None
+            raise
+
+    def items(self, path: str, *, metadata_only: bool = False, **query: str | None) -> list[Object]:
+        return list(self.each(path, metadata_only=metadata_only, **query))
+
+    def within(
+        self, api: str, resource: str, namespace: str | None, *, metadata_only: bool = False, **query: str | None
+    ) -> list[Object]:
+        """With None, in all namespaces."""
+        path = namespaced(api, namespace, resource) if namespace else f"{api}/{resource}"
+        return self.items(path, metadata_only=metadata_only, **query)
+
+    def optional(self, loss: str | None, read: Callable[[], _T]) -> _T | None:
+        """None if the user may not read it. `loss` says what the view then lacks."""
+        try:
+            return read()
+        except ApiError as error:
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise
+            if loss:
+                self.warn(f"{loss}: {error}")
+        return None
+
+    def devices(self, node: str | None = None) -> list[DeviceStatus]:
+        devices = []
+        try:
+            for each in self.each(DEVICES, fieldSelector=node and f"status.nodeName={node}"):
+                try:
+                    devices.append(DeviceStatus.model_validate(each["status"]))
+                except ValueError:
+                    self.warn(f"GPUDevice {each['metadata']['name']} cannot be read, and is left out")
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                raise ApiError(
+                    "the cluster has no GPUDevice kind; install or upgrade the chart", error.status
+                ) from None
+            raise
+        return devices
+
+    def usage(self) -> Usage:
+        """Raises DriverError."""
+        place = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {}).get(USAGE_ANNOTATION)
+        try:
+            if not place:
+                raise DriverError("the chart has controller.metrics.enabled=false")
+            if place.startswith("/"):
+                return Usage.model_validate_json(self.api.read(place, _USAGE_SECONDS))
+            # A sandbox's. No other cluster can send this program anywhere but to itself.
+            if not (self.api.is_on_loopback and urllib3.util.parse_url(place).host == "127.0.0.1"):
+                raise DriverError(f"{quote(place)} is no path of the API server")
+            answer = urllib3.request("GET", place, timeout=_USAGE_SECONDS, retries=False, redirect=False)
+            return Usage.model_validate_json(answer.data)
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise DriverError(f"the controller does not answer: {str(error).splitlines()[0]}") from None
+
+    def usage_if_any(self) -> Usage | None:
+        try:
+            return self.usage()
+        except DriverError as error:
+            self.warn(f"live usage is unknown: {error}")
+        return None
+
+
+def driver_of(devices: list[DeviceStatus]) -> str:
+    with suppress(IndexError):
+        return Counter(each.driver for each in devices).most_common(1)[0][0]
+    return DEFAULT_DRIVER

@@ -1,0 +1,59 @@
+"""kubectl's own options, and completion of their values."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from dra_driver.cli.kubectl.cluster import Cluster
+
+Completer = Callable[[typer.Context, str], list[str]]
+
+
+def _names(read: Callable[["Cluster", str], list[str]]) -> Completer:
+    def complete(ctx: typer.Context, incomplete: str) -> list[str]:
+        from dra_driver.cli.kubectl.cluster import Cluster
+        from dra_driver.model.errors import DriverError
+
+        try:
+            cluster = Cluster(ctx.params.get("kubeconfig"), ctx.params.get("context"))
+            return sorted(set(read(cluster, ctx.params.get("namespace") or cluster.namespace)))
+        except DriverError:
+            return []
+
+    return complete
+
+
+def _of(objects: list[dict[str, dict[str, str]]]) -> list[str]:
+    return [each["metadata"]["name"] for each in objects]
+
+
+def _contexts(ctx: typer.Context, incomplete: str) -> list[str]:
+    from dra_driver.cli.kubectl.cluster import contexts_of, kubeconfig_files
+
+    try:
+        return list(contexts_of(kubeconfig_files(ctx.params.get("kubeconfig")) or ""))
+    except Exception:  # a completion has nowhere to complain
+        return []
+
+
+node_names = _names(lambda cluster, _: [each.node_name for each in cluster.devices()])
+pod_names = _names(lambda cluster, namespace: _of(cluster.within("/api/v1", "pods", namespace, metadata_only=True)))
+_namespaces = _names(lambda cluster, _: _of(cluster.items("/api/v1/namespaces", metadata_only=True)))
+
+Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="In place of KUBECONFIG and ~/.kube/config.")]
+Context = Annotated[
+    str | None, typer.Option(metavar="NAME", autocompletion=_contexts, help="The kubeconfig's context.")
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", autocompletion=_namespaces, help="Only this namespace."),
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
+NodeLabels = Annotated[str | None, typer.Option("--selector", "-l", help="Only the nodes with these labels.")]
+PodLabels = Annotated[str | None, typer.Option("--selector", "-l", help="Only the pods with these labels.")]
+Format = Literal["table", "wide", "json", "yaml"]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+Watch = Annotated[bool, typer.Option("--watch", "-w", "-r", help="Refresh until interrupted.")]
+Interval = Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between refreshes.")]

@@ -1,0 +1,214 @@
+"""For each command, what it reads and which view it hands that to."""
+
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+
+from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
+from dra_driver.cli.kubectl.screen import Picture
+from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
+from dra_driver.kube.features import probe_features
+from dra_driver.model.cluster import parse_version
+from dra_driver.model.decoding import decode
+from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
+from dra_driver.model.pool import GpuPool
+from dra_driver.views import doctor as checks
+from dra_driver.views.cost import Bill
+from dra_driver.views.fleet import FleetGpu, fleet_of, node_state
+from dra_driver.views.requests import by_name, claims_of, gpu_classes
+from dra_driver.views.top_node import TopNode
+from dra_driver.views.top_pods import TopPods
+from dra_driver.views.workloads import OWNER_KINDS, GpuPod, gpu_pods
+
+
+def top_node(
+    cluster: Cluster, name: str | None, labels: str | None, namespace: str | None, *, details: bool, wide: bool
+) -> Picture:
+    def states() -> dict[str, str]:
+        nodes = cluster.each(NODES, labelSelector=labels, fieldSelector=name and f"metadata.name={name}")
+        return {node["metadata"]["name"]: node_state(node) for node in nodes}
+
+    def allocations() -> list[Object]:
+        claims = cluster.each(f"{RESOURCE_API}/resourceclaims")
+        return [_as_allocation(claim) for claim in claims if "allocation" in claim.get("status", ())]
+
+    devices, nodes, claims, usage = together(
+        partial(cluster.devices, name),
+        states if labels else partial(cluster.optional, None, states),
+        partial(cluster.optional, "claims that are not yet prepared are left out", allocations),
+        cluster.usage_if_any,
+    )
+    if name and not devices and not labels:
+        if nodes is None or name in nodes:
+            raise DriverError(f"node {quote(name)} reports no GPU; kubectl gpu doctor says why")
+        known = sorted({each.node_name for each in cluster.devices()})
+        raise DriverError(f"there is no node {quote(name)}" + (f"; {suggest(name, known[:20])}" if known else ""))
+    fleet = fleet_of((each for each in devices if not labels or each.node_name in nodes), claims or (), usage)
+    view = TopNode(fleet, nodes or {}, namespace)
+    nothing = "No GPUs found on those nodes." if labels else "No GPUs found. kubectl gpu doctor says why."
+    lines = (lambda _: view.wide()) if wide and not details else partial(view.lines, details=details)
+    return Picture(view.as_json, lines, None if fleet else nothing)
+
+
+def _as_allocation(claim: Object) -> Object:
+    metadata = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
+    return {
+        "metadata": metadata,
+        "status": {key: claim["status"].get(key, ()) for key in ("allocation", "reservedFor")},
+    }
+
+
+def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> tuple[list[GpuPod], list[FleetGpu]]:
+    def owners(api: str, resource: str) -> list[Object]:
+        return cluster.optional(None, partial(cluster.within, api, resource, namespace, metadata_only=True)) or []
+
+    pods, claims, templates, classes, devices, usage, *parents = together(
+        partial(cluster.within, "/api/v1", "pods", namespace, labelSelector=labels),
+        partial(cluster.within, RESOURCE_API, "resourceclaims", namespace),
+        partial(cluster.optional, None, partial(cluster.within, RESOURCE_API, "resourceclaimtemplates", namespace)),
+        partial(cluster.optional, None, partial(cluster.items, CLASSES)),
+        cluster.devices,
+        cluster.usage_if_any,
+        *(partial(owners, *kind) for kind in OWNER_KINDS.values()),
+    )
+    fleet, ours = fleet_of(devices, claims, usage), gpu_classes(classes or (), driver_of(devices))
+    return gpu_pods(pods, claims, templates or (), (it for each in parents for it in each), ours, fleet), fleet
+
+
+def _nothing(what: str, namespace: str | None) -> str:
+    return f"No {what} found" + (f" in the namespace {namespace}." if namespace else ".")
+
+
+def top_pods(
+    cluster: Cluster, name: str | None, labels: str | None, namespace: str | None, *, by_owner: bool, wide: bool
+) -> Picture:
+    pods, _ = _workloads(cluster, namespace, labels)
+    if name:
+
+        def names(pod: GpuPod) -> tuple[str, ...]:
+            return (pod.owner.name, str(pod.owner).lower()) if by_owner else (pod.name, f"pod/{pod.name}")
+
+        if not (pods := [pod for pod in pods if name.lower() in names(pod)]):
+            raise DriverError(
+                f"no {'job' if by_owner else 'pod'} {quote(name)} asks for a GPU in {namespace or 'any namespace'}"
+            )
+    view = TopPods(pods, by_owner)
+    lines = partial(view.lines, datetime.now(UTC), namespaces=not namespace, wide=wide)
+    return Picture(view.as_json, lambda _: lines(), None if pods else _nothing("pods that ask for GPUs", namespace))
+
+
+def cost(cluster: Cluster, labels: str | None, namespace: str | None, *, wide: bool) -> Picture:
+    (pods, fleet), pools = together(partial(_workloads, cluster, namespace, labels), partial(cluster.items, POOLS))
+    pricing = {}
+    for pool in pools:
+        with suppress(InvalidError):  # the nodes ignore it too
+            pricing[pool["metadata"]["name"]] = decode(GpuPool, pool).spec.pricing
+    bill = Bill.of(fleet, pods, pricing, namespace, only_pods=bool(labels))
+    return Picture(
+        bill.as_json, lambda _: bill.lines(wide=wide), None if bill.items else _nothing("GPUs in use", namespace)
+    )
+
+
+def why(cluster: Cluster, name: str, namespace: str) -> Picture:
+    try:
+        from dra_driver.views.why.diagnosis import Case, diagnose
+    except ImportError as error:
+        raise DriverError(f"`why` needs the package cel-expr-python: {error}") from None
+    try:
+        pod = cluster.api.get(namespaced("/api/v1", namespace, "pods", name))
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        raise DriverError(f"there is no pod {quote(name)} in the namespace {namespace}") from None
+    about = f"involvedObject.uid={pod['metadata']['uid']}"
+    claims, templates, events, version = together(
+        partial(cluster.within, RESOURCE_API, "resourceclaims", namespace),
+        partial(cluster.within, RESOURCE_API, "resourceclaimtemplates", namespace),
+        partial(cluster.within, "/api/v1", "events", namespace, fieldSelector=about),
+        lambda: parse_version(cluster.api.get("/version")["gitVersion"]),
+    )
+    case = Case(pod, claims_of(pod, by_name(claims), by_name(templates)), events, version, "", claims)
+    every_claim = partial(cluster.within, RESOURCE_API, "resourceclaims", None)
+    if not pod["spec"].get("nodeName"):
+        driver = driver_of(devices := cluster.devices())
+        claims, slices, classes, nodes, quotas = together(
+            every_claim,
+            partial(cluster.items, SLICES, fieldSelector=f"spec.driver={driver}"),
+            partial(cluster.items, CLASSES),
+            partial(cluster.items, NODES),
+            partial(
+                cluster.optional, "quotas are left out", partial(cluster.within, "/api/v1", "resourcequotas", namespace)
+            ),
+        )
+        case = replace(
+            case,
+            driver=driver,
+            claims=claims,
+            slices=slices,
+            classes=classes,
+            nodes=nodes,
+            devices=devices,
+            quotas=quotas or (),
+        )
+    elif pod.get("status", {}).get("phase") == "Pending":
+        case = replace(case, claims=cluster.optional(None, every_claim) or claims)
+    answer, whole_name = diagnose(case), f"{namespace}/{name}"
+    return Picture(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
+
+
+def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture, bool]:
+    """With whether all is well enough."""
+    version = cluster.api.get("/version")["gitVersion"]
+    try:
+        devices = cluster.devices()
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        devices = None
+    driver = driver_of(devices or [])
+
+    def gates() -> frozenset[str] | None:
+        with suppress(DriverError):
+            return probe_features(cluster.api, driver=driver, node="probe").gates
+        return None
+
+    def usage() -> tuple[set[str] | None, str]:
+        try:
+            return set(cluster.usage().gpus), ""
+        except DriverError as error:
+            return None, str(error)
+
+    def maybe(path: str, loss: str | None = None, **query: str) -> partial[list[Object] | None]:
+        return partial(
+            cluster.optional, loss, partial(cluster.items, path, metadata_only=path in (SLICES, CLASSES), **query)
+        )
+
+    standbys = namespaced("/api/v1", "default", "events")
+    on, (answering, why_not), nodes, classes, pools, pods, slices, events = together(
+        gates,
+        usage,
+        partial(cluster.items, NODES, labelSelector=labels),
+        maybe(CLASSES),
+        maybe(POOLS),
+        maybe(PODS, "the plugins' pods are left out", labelSelector="app.kubernetes.io/component=plugin"),
+        maybe(SLICES, "slices are left out", fieldSelector=f"spec.driver={driver}"),
+        maybe(standbys, "why a plugin stands by is left out", fieldSelector="reason=GPUDriverStandingBy"),
+    )
+    facts = checks.Facts(
+        version=version,
+        gates=on,
+        devices=devices,
+        nodes=nodes,
+        classes=None if classes is None else {each["metadata"]["name"] for each in classes},
+        pools=pools or (),
+        plugin_pods=pods and [pod for pod in pods if pod["spec"]["containers"][0].get("args", [""])[0] == "node"],
+        serving={owner["name"] for each in slices or () for owner in each["metadata"].get("ownerReferences", ())},
+        standbys=events or (),
+        answering=answering,
+        why_no_usage=why_not,
+    )
+    findings = checks.examine(facts)
+    picture = Picture(lambda: {"findings": [*map(asdict, findings)]}, partial(checks.lines, findings, wide=wide))
+    return picture, all(each.level != "fail" for each in findings)

@@ -1,0 +1,107 @@
+"""Gathering live usage from every plugin, so that `kubectl gpu` needs one request and etcd sees none of it."""
+
+import asyncio
+import ipaddress
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
+
+import aiohttp
+import structlog
+
+from dra_driver.model.usage import USAGE_PATH, GpuUsage, Usage
+from dra_driver.planning.pool_figures import GpuSummary
+from dra_driver.system.pages import Page
+
+log = structlog.get_logger()
+
+_ROUND_SECONDS = 30
+_FRESH_SECONDS = 2
+_PATIENCE_SECONDS = 0.5
+_NODE_SECONDS = 3
+_AT_ONCE = 200
+_LONGEST_ANSWER = 4 << 20
+
+
+class Gatherer:
+    def __init__(self, gpus: Callable[[], Iterable[GpuSummary]], on_change: Callable[[], object]) -> None:
+        self._gpus = gpus
+        self._on_change = on_change
+        self._wanted = threading.Event()
+        self._renewed = threading.Condition()
+        self._addresses: Set[str | None] = frozenset()
+        self._at = float("-inf")
+        self._page = _page_of({})
+        self.readings: Mapping[str, tuple[int | None, float | None]] = {}
+        """Memory in MiB and compute in percent, by UUID."""
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._wanted.clear()
+            try:
+                usage = asyncio.run(_gather(self._gpus()))
+            except Exception:
+                log.exception("cannot gather usage")
+                usage = {}
+            page = _page_of(usage)
+            with self._renewed:
+                self._page, self._at = page, time.monotonic()
+                self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
+                self._renewed.notify_all()
+            del usage
+            self._on_change()
+            stop.wait(_FRESH_SECONDS)
+            self._wanted.wait(_ROUND_SECONDS)
+
+    def follow(self, addresses: Set[str | None]) -> None:
+        """A plugin that is new is asked soon."""
+        if addresses - self._addresses:
+            self._wanted.set()
+        self._addresses = addresses
+
+    def page(self) -> Page:
+        """Where a round takes long, the last one's is served."""
+        with self._renewed:
+            if time.monotonic() > self._at + _FRESH_SECONDS:
+                self._wanted.set()
+                self._renewed.wait(_PATIENCE_SECONDS)
+            return self._page
+
+
+def _page_of(usage: dict[str, GpuUsage]) -> Page:
+    return Page(Usage(gpus=usage).model_dump_json(by_alias=True, exclude_defaults=True).encode(), "application/json")
+
+
+def is_pod_address(address: str) -> bool:
+    """A node writes this, so it must be an IP address and a port, and not that of a cloud's metadata service."""
+    host, _, port = address.rpartition(":")
+    with suppress(ValueError):
+        ip = ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
+        ip = getattr(ip, "ipv4_mapped", None) or ip
+        is_special = ip.is_link_local or ip.is_multicast or ip.is_unspecified or "%" in host
+        return not is_special and port.isascii() and port.isdigit() and 1024 <= int(port) <= 65535
+    return False
+
+
+async def _gather(gpus: Iterable[GpuSummary]) -> dict[str, GpuUsage]:
+    by_address = defaultdict(set)
+    for gpu in gpus:
+        if gpu.usage_address:
+            by_address[gpu.usage_address].add(gpu.uuid)
+    room = asyncio.Semaphore(_AT_ONCE)
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    timeout = aiohttp.ClientTimeout(total=_NODE_SECONDS)
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout, auto_decompress=False) as session:
+
+        async def ask(address: str) -> dict[str, GpuUsage]:
+            with suppress(aiohttp.ClientError, TimeoutError, ValueError):
+                async with room, session.get(f"http://{address}{USAGE_PATH}", allow_redirects=False) as answer:
+                    if answer.ok and 0 < (answer.content_length or 0) <= _LONGEST_ANSWER:
+                        said = Usage.model_validate_json(await answer.read()).gpus
+                        return {uuid: each for uuid, each in said.items() if uuid in by_address[address]}
+            return {}
+
+        answers = await asyncio.gather(*map(ask, filter(is_pod_address, by_address)))
+    return {uuid: each for answer in answers for uuid, each in answer.items()}

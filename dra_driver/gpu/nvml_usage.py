@@ -1,0 +1,94 @@
+"""What a GPU is doing, as NVML tells it."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from statistics import mean
+from typing import Any, TypeVar
+
+import pynvml
+
+from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.nvml import NO_INSTANCE, Nvml, is_mps_server
+from dra_driver.model.gpu import GpuState
+from dra_driver.model.usage import Process, Sample
+
+_T = TypeVar("_T")
+
+_WINDOW_SECONDS = 5
+# cgroupfs writes the UID with hyphens, and systemd with underscores.
+_POD = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
+
+
+def sample(nvml: Nvml, state: GpuState, *, processes: bool) -> Sample:
+    """Never fails: whatever NVML does not answer is unknown."""
+    handle = nvml.handle(state.gpu.uuid)
+    rates = None if state.mig_enabled else _maybe(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    partitions = {}
+    for index in range(_maybe(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0) if state.instances else ():
+        device = _maybe(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
+        uuid = None if device is None else _maybe(pynvml.nvmlDeviceGetUUID, device)
+        if uuid and (used := _memory_used(device)) is not None:
+            partitions[uuid] = used
+    return Sample(
+        memory_bytes=_memory_used(handle),
+        compute_percent=rates and min(rates.gpu, 100),
+        partitions=partitions,
+        processes=_processes(nvml.root, handle, has_rates=rates is not None) if processes else None,
+    )
+
+
+def _maybe(function: Callable[..., _T], *arguments: object) -> _T | None:
+    with suppress(pynvml.NVMLError):
+        return function(*arguments)
+    return None
+
+
+def _memory_used(handle: Any) -> int | None:
+    """The first version of the call counts what the driver reserves for itself as used."""
+    memory = _maybe(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    return None if memory is None else int(memory.used)
+
+
+def _processes(root: DriverRoot, handle: Any, *, has_rates: bool) -> tuple[Process, ...] | None:
+    if (computing := _maybe(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)) is None:
+        return None
+    drawing = _maybe(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()
+    under_mps = _maybe(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or ()
+    found = {(each.pid, each.gpuInstanceId): each for each in (*drawing, *computing, *under_mps)}
+    busy = _busy_percent(handle) if has_rates and found else None
+    return tuple(
+        Process(
+            pod_uid=_pod_of(root, pid),
+            instance_id=None if instance == NO_INSTANCE else instance,
+            memory_bytes=each.usedGpuMemory,
+            compute_percent=None if busy is None else busy.get(pid, 0),
+        )
+        for (pid, instance), each in found.items()
+        if not is_mps_server(pid)
+    )
+
+
+def _busy_percent(handle: Any) -> dict[int, float] | None:
+    """By process id. NVML lists only those that were active."""
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - _WINDOW_SECONDS) * 1e6))
+    except pynvml.NVMLError as error:
+        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None
+    by_pid = defaultdict(list)
+    for each in samples:
+        by_pid[each.pid].append(min(each.smUtil, 100))
+    return {pid: round(mean(rates), 1) for pid, rates in by_pid.items()}
+
+
+def _pod_of(root: DriverRoot, pid: int) -> str | None:
+    """The outermost, since a container may name cgroups of its own as it likes."""
+    name = f"/proc/{pid}/cgroup"
+    for path in (Path(name), root.kernel_file(name)):
+        with suppress(OSError):
+            match = _POD.search(path.read_text(errors="replace"))
+            return match[1].replace("_", "-") if match else None
+    return None

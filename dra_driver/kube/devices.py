@@ -1,0 +1,50 @@
+"""Keeping one node's GPUDevices in the API server."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from http import HTTPStatus
+
+from dra_driver.kube.api import DEVICES, Api, ApiError, Object
+from dra_driver.kube.mirror import Mirror
+from dra_driver.model.device import DeviceStatus
+from dra_driver.planning.device_objects import plan_device_writes
+
+
+class DeviceWriter:
+    def __init__(self, api: Api, on_change: Callable[[], object], *, driver: str, node: str) -> None:
+        self._api = api
+        self.mirror = Mirror(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
+        self._last_writes: dict[str, tuple[Object, Object]] = {}
+
+    def published(self) -> list[DeviceStatus]:
+        statuses = []
+        for each in self.mirror.objects:
+            with suppress(ValueError):
+                statuses.append(DeviceStatus.model_validate(each["status"]))
+        return statuses
+
+    def publish(self, statuses: Sequence[DeviceStatus], node: Object) -> None:
+        """Makes no request while they are right."""
+        writes = plan_device_writes(statuses, list(map(self._as_sent, self.mirror.objects)), node["metadata"])
+        for name in writes.delete:
+            self._send("DELETE", f"{DEVICES}/{name}")
+        for each in writes.update:
+            self._send("PUT", f"{DEVICES}/{each['metadata']['name']}", each)
+        for each in writes.create:
+            self._send("POST", DEVICES, each)
+
+    def _send(self, method: str, path: str, sent: Object | None = None) -> None:
+        try:
+            stored = self._api.request(method, path, sent)
+        except ApiError as error:
+            # The mirror is behind, and calls again when it has caught up.
+            if error.status == HTTPStatus.CONFLICT or (error.status == HTTPStatus.NOT_FOUND and method != "POST"):
+                return
+            raise
+        if sent:
+            self._last_writes[sent["metadata"]["name"]] = sent["status"], stored["status"]
+
+    def _as_sent(self, present: Object) -> Object:
+        """A CRD of an earlier release drops fields, which would otherwise be written again for ever."""
+        sent, stored = self._last_writes.get(present["metadata"]["name"], (None, None))
+        return present | {"status": sent} if present["status"] == stored else present

@@ -1,0 +1,56 @@
+"""A pool's prices and budget, with TensorFusion's field names and defaults."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from dra_driver.model.decoding import Strict
+from dra_driver.model.errors import quote
+from dra_driver.model.share_config import Qos
+
+_AMOUNT = r"\$?[0-9]{1,12}(\.[0-9]{1,12})?"
+
+
+def _amount(value: object) -> float:
+    if isinstance(value, float):
+        raise ValueError(f'the API server refuses a fraction here unless it is in quotes; write "{value:f}"')
+    if isinstance(value, bool) or not re.fullmatch(_AMOUNT, str(value)):
+        raise ValueError(f'{quote(value)} is not an amount; write it like "0.015" or "$1000"')
+    return float(str(value).removeprefix("$"))
+
+
+Amount = Annotated[float, BeforeValidator(_amount)]
+
+
+class Rates(Strict):
+    per_tflops_hour: Amount = Field(default=0.0069228, alias="perFP16TFlopsPerHour")
+    per_gib_hour: Amount = Field(default=0.01548, alias="perGBOfVRAMPerHour")
+
+
+class Price(Strict):
+    qos: Qos | None = None
+    """None: each level that has no entry of its own."""
+    requests: Rates = Field(default_factory=Rates)
+    limits_over_requests: Amount = 1
+    """The part of the rates that is charged for what a share may use beyond its booking."""
+
+
+class Budget(Strict):
+    budget_per_day: Amount | None = None
+    budget_per_month: Amount | None = None
+    budget_per_quarter: Amount | None = None
+
+    @property
+    def by_period(self) -> dict[str, float]:
+        amounts = {"day": self.budget_per_day, "month": self.budget_per_month, "quarter": self.budget_per_quarter}
+        return {period: amount for period, amount in amounts.items() if amount is not None}
+
+
+_DEFAULT = Price()
+
+
+def price_for(pricing: Iterable[Price] | None, qos: str) -> Price:
+    by_qos: dict[str | None, Price] = {price.qos: price for price in pricing or ()}
+    return by_qos.get(qos) or by_qos.get(None) or _DEFAULT

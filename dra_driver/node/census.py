@@ -1,0 +1,114 @@
+"""The node's GPUs with their tenants, use and cost, as of the last round."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dra_driver.gpu.limiter import ledger
+from dra_driver.gpu.limiter.files import LimiterFiles
+from dra_driver.gpu.runtime import containerd_enables_cdi
+from dra_driver.kube.api import PODS, Api, Object
+from dra_driver.kube.claims import claim_names
+from dra_driver.kube.mirror import Mirror
+from dra_driver.model.device import DeviceStatus, Host
+from dra_driver.model.usage import GpuUsage, Usage
+from dra_driver.node.claim_statuses import Setup
+from dra_driver.node.claims import Claims
+from dra_driver.node.pools import Pools
+from dra_driver.node.rounds import Sighting
+from dra_driver.node.settings import Settings
+from dra_driver.planning.attribution import attribute
+from dra_driver.planning.cdi import cdi_name
+from dra_driver.planning.claim_status import setups
+from dra_driver.planning.cost import charge_for
+from dra_driver.planning.device_objects import Site, device_status
+from dra_driver.planning.metrics import Account, Spending
+from dra_driver.planning.view import GpuView
+from dra_driver.planning.withholding import Standing
+
+
+@dataclass(frozen=True)
+class Count:
+    accounts: Sequence[Account] = ()
+    setups: Mapping[str, Setup] = field(default_factory=dict)
+    """By claim UID."""
+    spending: Spending = field(default_factory=Spending)
+    is_complete: bool = False
+    """The GPUs' offers and the node's pods are known."""
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(gpus={each.status.uuid: each.usage for each in self.accounts})
+
+
+def _trimmed(pod: Object) -> Object:
+    has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    metadata = {key: pod["metadata"][key] for key in ("uid", "namespace", "name")}
+    return {"metadata": metadata, "claims": [] if has_ended else sorted(set(claim_names(pod).values()))}
+
+
+class Census:
+    """One thread takes it, and any may read `latest`."""
+
+    def __init__(self, settings: Settings, api: Api, pools: Pools, on_pods: Callable[[], object]) -> None:
+        self._settings = settings
+        self._pools = pools
+        self._limiter = LimiterFiles(settings.state_directory)
+        self.pods = Mirror(api, PODS, on_pods, fields=f"spec.nodeName={settings.node}", trim=_trimmed)
+        self.usage_address: str | None = None
+        self.standings: Mapping[str, Standing] | None = None
+        """By UUID, as last published."""
+        self.latest = Count()
+
+    def stand_by(self) -> None:
+        self.standings = None
+        self.latest = Count(spending=self.latest.spending.until(time.monotonic(), ()))
+
+    def take(self, claims: Claims, sightings: Sequence[Sighting]) -> None:
+        names, uids, standings = defaultdict(list), {}, self.standings
+        for pod in self.pods.objects:
+            namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+            uids[namespace, name] = pod["metadata"]["uid"]
+            for claim in pod["claims"]:
+                names[namespace, claim].append(name)
+        site, accounts, by_claim = self._site(claims), [], dict[str, Setup]()
+        for sighting in sightings:
+            view, standing = sighting.view, (standings or {}).get(sighting.view.gpu.uuid, Standing())
+            tflops = self._pools.spec_of(standing.policy.pool).tflops
+            status = device_status(view, sighting.ailments, standing, site, names, tflops)
+            accounts.append(
+                self._account(status, attribute(view, sighting.sample, status.tenants, uids, self._ledgers(view)))
+            )
+            for uid, by_label in setups(view).items():
+                holding = view.record.claims[uid]
+                by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
+        spending = self.latest.spending.until(time.monotonic(), accounts)
+        self.latest = Count(accounts, by_claim, spending, standings is not None and self.pods.synced.is_set())
+
+    def _site(self, claims: Claims) -> Site:
+        root = claims.gpus.nvml.root
+        host = Host(
+            driver_root=str(root.host_path),
+            containerd_enables_cdi=containerd_enables_cdi(root.host),
+            usage_address=self.usage_address,
+        )
+        return Site(self._settings.node, self._settings.driver, self._pools.internal_ip(), host)
+
+    def _account(self, status: DeviceStatus, usage: GpuUsage) -> Account:
+        pricing = self._pools.spec_of(status.pool).pricing
+        return Account(
+            status,
+            usage,
+            {it.key: charge_for(status, it, pricing, usage.tenants[it.key]).rate for it in status.tenants},
+        )
+
+    def _ledgers(self, view: GpuView) -> dict[str, int]:
+        """A claim's slots of one GPU have one ledger, which is put down to the first."""
+        used: dict[str, int] = defaultdict(int)
+        for uid, use in view.record.uses(released=False):
+            if use.bounds and use.bounds.memory_mib:
+                is_first = use.label == view.record.claims[uid].account_of(use)
+                path = self._limiter.ledger(cdi_name(uid, use.label))
+                used[f"{uid}/{use.device}"] += ledger.memory_used(path) if is_first else 0
+        return used

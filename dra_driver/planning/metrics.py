@@ -1,0 +1,141 @@
+"""A node's metrics, from what is known of its GPUs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dra_driver.model.device import HEALTHY, DeviceStatus, Tenancy
+from dra_driver.model.quantity import MIB
+from dra_driver.model.usage import GpuUsage, Reading, TenantUsage
+
+Point = tuple[str, Mapping[str, str], float | None]
+"""A metric's name, its labels, and its value. One whose value is unknown is left out."""
+
+NODE_METRICS = {
+    "nvidia_dra_prepared_devices": "Devices of prepared claims.",
+    "gpu_dra_standing_by": "1 while the plugin offers nothing and prepares nothing.",
+    "gpu_dra_gpu_info": "Always 1. The labels describe the GPU.",
+    "gpu_dra_gpu_healthy": "0 while the GPU, or one of its partitions, has a fault.",
+    "gpu_dra_gpu_tenants": "Claims' holds on the GPU.",
+    "gpu_dra_gpu_tflops": "Dense FP16 TFLOPS of the GPU's model.",
+    "gpu_dra_gpu_memory_bytes": "Memory that the GPU has.",
+    "gpu_dra_gpu_memory_booked_bytes": "Memory that its prepared claims booked.",
+    "gpu_dra_gpu_memory_used_bytes": "Memory in use.",
+    "gpu_dra_gpu_compute_booked_ratio": "Part of the GPU that its prepared claims booked.",
+    "gpu_dra_gpu_compute_used_ratio": "Part of the time in which the GPU ran a kernel. Absent under MIG.",
+    "gpu_dra_claim_memory_booked_bytes": "Memory that the claim booked on the device.",
+    "gpu_dra_claim_memory_limit_bytes": "Memory that the limiter holds the claim to.",
+    "gpu_dra_claim_memory_used_bytes": "Memory that the claim uses on the device.",
+    "gpu_dra_claim_compute_booked_ratio": "Part of the GPU that the claim booked.",
+    "gpu_dra_claim_compute_used_ratio": "Part of the GPU that it uses. Absent under MIG, and for shares under MPS.",
+    "gpu_dra_claim_hourly_cost_dollars": "What the claim costs on the device, at its pool's prices.",
+    "gpu_dra_pod_info": "Always 1. The pod has the claim's device.",
+    "gpu_dra_pod_memory_used_bytes": "Memory that the pod uses on the device.",
+    "gpu_dra_pod_compute_used_ratio": "Part of the GPU that the pod uses.",
+    "gpu_dra_pool_cost_dollars_total": "What the pool's claims on this node have cost.",
+    "gpu_dra_namespace_cost_dollars_total": "What the namespace's claims on this node have cost.",
+}
+
+_KEPT_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Account:
+    """Of one GPU."""
+
+    status: DeviceStatus
+    usage: GpuUsage
+    rates: Mapping[str, float]
+    """Dollars an hour, by the key of each tenancy."""
+
+
+@dataclass(frozen=True)
+class _Meter:
+    dollars: float
+    rate: float
+    last_wanted: float
+
+
+@dataclass(frozen=True)
+class Spending:
+    """By pool and namespace, with None for all of a pool's."""
+
+    at: float = 0
+    meters: Mapping[tuple[str, str | None], _Meter] = field(default_factory=dict)
+
+    def until(self, now: float, accounts: Sequence[Account]) -> "Spending":
+        """The old rates held until `now`. A pool's counter is there from 0, or Prometheus would miss its first rise."""
+        rates: dict[tuple[str, str | None], float] = defaultdict(float)
+        for account in accounts:
+            pool = account.status.pool or ""
+            rates[pool, None] += sum(account.rates.values())
+            for tenant in account.status.tenants:
+                rates[pool, tenant.namespace] += account.rates[tenant.key]
+        meters = {}
+        for key in rates.keys() | self.meters.keys():
+            old = self.meters.get(key, _Meter(0, 0, now))
+            if (last_wanted := now if key in rates else old.last_wanted) > now - _KEPT_SECONDS:
+                meters[key] = _Meter(old.dollars + old.rate * (now - self.at) / 3600, rates.get(key, 0), last_wanted)
+        return Spending(now, meters)
+
+
+def node_points(node: str, driver: str, accounts: Sequence[Account], spending: Spending) -> Iterator[Point]:
+    kinds = Counter("mig" if tenant.profile else "gpu" for each in accounts for tenant in each.status.tenants)
+    for kind in ("gpu", "mig"):
+        yield "nvidia_dra_prepared_devices", {"node": node, "driver": driver, "device_type": kind}, kinds[kind]
+    for (pool, namespace), meter in spending.meters.items():
+        if namespace is None:
+            yield "gpu_dra_pool_cost_dollars_total", {"node": node, "pool": pool}, meter.dollars
+        else:
+            yield (
+                "gpu_dra_namespace_cost_dollars_total",
+                {"node": node, "pool": pool, "namespace": namespace},
+                meter.dollars,
+            )
+    for account in accounts:
+        gpu = account.status
+        labels = {"node": node, "gpu": gpu.name, "pool": gpu.pool or ""}
+        yield from _of_gpu(account, labels | {"uuid": gpu.uuid})
+        for tenant in gpu.tenants:
+            yield from _of_tenant(account, tenant, labels)
+
+
+def _bytes(mib: int | None) -> int | None:
+    return mib and mib * MIB
+
+
+def _ratio(percent: float | None) -> float | None:
+    return percent and round(percent / 100, 5)
+
+
+def _used(prefix: str, labels: Mapping[str, str], reading: Reading) -> Iterator[Point]:
+    yield f"{prefix}_memory_used_bytes", labels, _bytes(reading.memory_mib)
+    yield f"{prefix}_compute_used_ratio", labels, _ratio(reading.compute_percent)
+
+
+def _of_gpu(account: Account, labels: dict[str, str]) -> Iterator[Point]:
+    gpu = account.status
+    description = {"model": gpu.model, "mode": gpu.mode, "driver_version": gpu.host.driver_version}
+    yield "gpu_dra_gpu_info", labels | description, 1
+    yield "gpu_dra_gpu_healthy", labels, int(gpu.state == HEALTHY)
+    yield "gpu_dra_gpu_tenants", labels, gpu.tenant_count
+    yield "gpu_dra_gpu_tflops", labels, gpu.capacity.tflops
+    yield "gpu_dra_gpu_memory_bytes", labels, _bytes(gpu.capacity.memory_mib)
+    yield "gpu_dra_gpu_memory_booked_bytes", labels, _bytes(gpu.booked.memory_mib)
+    yield "gpu_dra_gpu_compute_booked_ratio", labels, _ratio(gpu.booked.compute_percent)
+    yield from _used("gpu_dra_gpu", labels, account.usage)
+
+
+def _of_tenant(account: Account, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
+    used = account.usage.tenants.get(tenant.key, TenantUsage())
+    # A claim that was deleted by force and made again can be on one GPU twice.
+    labels = place | {"namespace": tenant.namespace, "claim": tenant.claim, "claim_uid": tenant.claim_uid}
+    labels |= {"device": tenant.device, "mode": tenant.mode}
+    yield "gpu_dra_claim_memory_booked_bytes", labels, _bytes(tenant.memory_mib)
+    yield "gpu_dra_claim_memory_limit_bytes", labels, _bytes(tenant.memory_limit_mib)
+    yield "gpu_dra_claim_compute_booked_ratio", labels, _ratio(tenant.compute_percent)
+    yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, account.rates[tenant.key]
+    yield from _used("gpu_dra_claim", labels, used)
+    for pod in tenant.pods:
+        yield "gpu_dra_pod_info", labels | {"pod": pod}, 1
+        yield from _used("gpu_dra_pod", labels | {"pod": pod}, used.of_pod(pod))

@@ -1,0 +1,1 @@
+"""What `kubectl gpu` shows, from objects that have been fetched. No I/O."""

@@ -1,0 +1,222 @@
+"""`doctor`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from dra_driver.model.cluster import DEVICE_TAINTS, Features, parse_version
+from dra_driver.model.device import STANDING_BY, UNHEALTHY, DeviceStatus
+from dra_driver.model.errors import DriverError
+from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.planning.layout import can_double_book, layout_for
+from dra_driver.views import text
+from dra_driver.views.fleet import Object, node_state
+from dra_driver.views.requests import EXTENDED_RESOURCE
+from dra_driver.views.text import Style
+
+_GPU_LABELS = re.compile(
+    r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"
+    r"|cloud\.google\.com/gke-accelerator=.*|(kubernetes\.azure\.com/accelerator|.*/instance-gpu-manufacturer)=nvidia"
+)
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+_TOPICS = ("Kubernetes", "Gates", "Install", "Plugins", "Conflicts", "Driver root", "Runtime", "GPUs", "Pools")
+_BOTH = "on the API server, the scheduler, the controller manager and kubelet"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warn", "fail"]
+    topic: str
+    message: str
+    remedy: str = ""
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Facts:
+    """None stands for what could not be read."""
+
+    version: str
+    gates: Set[str] | None
+    devices: Sequence[DeviceStatus] | None
+    nodes: Sequence[Object] = ()
+    classes: Set[str] | None = None
+    pools: Sequence[Object] = ()
+    plugin_pods: Sequence[Object] | None = None
+    serving: Set[str] = field(default_factory=frozenset)
+    """The nodes that have slices under the driver's name."""
+    standbys: Sequence[Object] = ()
+    """Events."""
+    answering: Set[str] | None = None
+    """The GPUs whose usage is known, by UUID."""
+    why_no_usage: str = ""
+
+
+def examine(facts: Facts) -> list[Finding]:
+    """What several nodes have in common is said once."""
+    found = [*_of_kubernetes(facts), *_of_install(facts), *_of_nodes(facts), *_of_pools(facts.pools)]
+    nodes: dict[Finding, list[str]] = defaultdict(list)
+    for each in found:
+        nodes[replace(each, nodes=())] += each.nodes
+    merged = (replace(each, nodes=tuple(dict.fromkeys(names))) for each, names in nodes.items())
+    return sorted(merged, key=lambda each: _TOPICS.index(each.topic))
+
+
+def lines(findings: Sequence[Finding], style: Style, *, wide: bool) -> Iterator[str]:
+    for each in findings:
+        where = f" ({text.some(each.nodes, len(each.nodes) if wide else 4)})" if each.nodes else ""
+        first, *rest = text.wrapped(f"{each.message}{where}", f"{'':5} {each.topic:<12}")
+        yield style(each.level.ljust(5), _COLOURS[each.level]) + first[5:]
+        yield from rest
+        yield from text.wrapped(each.remedy, f"{'':18}-> ")
+
+
+def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
+    try:
+        version = parse_version(facts.version)
+    except DriverError as error:
+        yield Finding("fail", "Kubernetes", str(error), "Upgrade Kubernetes.")
+        return
+    if version < (1, 34, 2):
+        yield Finding("fail", "Kubernetes", f"kubelet {version} hangs after 30 idle minutes", "Upgrade to 1.34.4.")
+    elif can_double_book(version):
+        message = f"in a burst, the scheduler of {version} can book a device twice; the second pod then waits"
+        yield Finding("warn", "Kubernetes", message, "Upgrade to 1.34.4 or 1.35.1.")
+    else:
+        yield Finding("ok", "Kubernetes", f"version {version}")
+    if facts.gates is None:
+        yield Finding("warn", "Gates", "unknown", "Run this with the right to create ResourceSlices, for a dry run.")
+        return
+    layout = layout_for(Features(version, frozenset(facts.gates)))
+    no_taints = None if layout.has_taints else f"the cluster's {DEVICE_TAINTS} feature gate is off"
+    for ability, why_not, instead in (
+        ("shares of any size", layout.why_no_capacity, "set a pool's share.slots"),
+        ("any MIG profile on demand", layout.why_no_counters, "set a pool's mig.layout"),
+        ("shares and partitions on one GPU", layout.why_not_both_at_once, "give each mode a pool of its own"),
+        ("taints on sick GPUs", no_taints, "let them be withdrawn"),
+    ):
+        if why_not:
+            cure = f"Turn it on {_BOTH}" if "gate is off" in why_not else "Upgrade Kubernetes"
+            yield Finding("warn", "Gates", f"no {ability}: {why_not}", f"{cure}, or {instead}.")
+        else:
+            yield Finding("ok", "Gates", ability)
+
+
+def _of_install(facts: Facts) -> Iterator[Finding]:
+    if facts.devices is None:
+        yield Finding("fail", "Install", "the cluster has no GPUDevice kind", "Install or upgrade the chart.")
+        return
+    if missing := facts.classes is not None and sorted({GPU_CLASS, SHARE_CLASS, MIG_CLASS} - facts.classes):
+        yield Finding("fail", "Install", f"no DeviceClass {', '.join(missing)}", "Set deviceClasses.create=true.")
+    if facts.answering is None:
+        remedy = "Check the controller's pods and controller.metrics, and that the API server may reach that port."
+        yield Finding("warn", "Install", f"no live usage: {facts.why_no_usage}", remedy)
+    else:
+        yield Finding("ok", "Install", "the controller answers")
+
+
+def _of_nodes(facts: Facts) -> Iterator[Finding]:
+    gpus, pods = defaultdict(list), defaultdict(list)
+    for gpu in facts.devices or ():
+        gpus[gpu.node_name].append(gpu)
+    for pod in facts.plugin_pods or ():
+        pods[pod["spec"].get("nodeName")].append(pod)
+    in_order = sorted(facts.standbys, key=lambda event: event.get("lastTimestamp") or "")
+    standbys = {event["involvedObject"]["name"]: event for event in in_order}
+    seen = False
+    for node in facts.nodes:
+        name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+        is_labelled = any(_GPU_LABELS.fullmatch(f"{key}={value}") for key, value in labels.items())
+        if is_labelled or name in gpus or name in pods or name in standbys:
+            seen = True
+            found = _of_node(facts, node, gpus[name], pods[name], standbys.get(name))
+            yield from (replace(each, nodes=(name,)) for each in found)
+    if not seen:
+        remedy = "kubectl label node NODE nvidia.com/gpu.present=true"
+        yield Finding("fail", "Plugins", "no node has a plugin, or is labelled as having NVIDIA GPUs", remedy)
+
+
+def _of_node(
+    facts: Facts, node: Object, gpus: Sequence[DeviceStatus], pods: Sequence[Object], standby: Object | None
+) -> Iterator[Finding]:
+    serves = node["metadata"]["name"] in facts.serving and any(gpu.state != STANDING_BY for gpu in gpus)
+    if node_state(node).startswith("NotReady"):
+        yield Finding("fail", "Plugins", "the node is not ready", "kubectl describe node shows why.")
+    elif serves:
+        yield from _of_serving(facts, gpus)
+    elif standby and not any(map(_why_stopped, pods)):
+        yield _of_standby(standby)
+    elif why := next(filter(None, map(_why_stopped, pods)), None):
+        yield Finding("fail", "Plugins", f"the plugin's pod is {why}", "Read its events and its log.")
+    elif facts.plugin_pods is not None and not pods and not gpus:
+        remedy = "Check kubeletPlugin.tolerations, affinity and nodeSelector against the node."
+        yield Finding("fail", "Plugins", "a GPU node has no plugin", remedy)
+    else:
+        yield Finding("fail", "Plugins", "the plugin offers nothing", "Check that it runs, and read its log.")
+    if not serves and not standby and node.get("status", {}).get("allocatable", {}).get(EXTENDED_RESOURCE, "0") != "0":
+        yield Finding("warn", "Conflicts", f"a device plugin serves {EXTENDED_RESOURCE}", "Take it off the node.")
+    yield _of_runtime(node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""), gpus)
+
+
+def _why_stopped(pod: Object) -> str | None:
+    status = pod.get("status", {})
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    waiting = (each.get("state", {}).get("waiting", {}).get("reason") for each in containers)
+    return next(filter(None, waiting), None if status.get("phase") == "Running" else status.get("phase"))
+
+
+def _of_standby(event: Object) -> Finding:
+    """Its reasons end in their own remedies."""
+    reasons = event["message"].partition(": ")[2] or event["message"]
+    cause, _, remedy = reasons.partition("; ")
+    remedy = remedy[:1].upper() + remedy[1:] or "Read the plugin's log."
+    if event.get("action") == "Yield":
+        return Finding("warn", "Conflicts", f"the plugin stands by: {cause}", remedy)
+    return Finding("fail", "Plugins" if cause.startswith("kubelet") else "Driver root", cause, remedy)
+
+
+def _of_serving(facts: Facts, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
+    host = gpus[0].host
+    if facts.answering is not None and not any(gpu.uuid in facts.answering for gpu in gpus):
+        remedy = "Check that it runs, kubeletPlugin.metrics, and that the controller may reach that port."
+        yield Finding("warn", "Plugins", "the plugin offers GPUs, but reports no usage", remedy)
+    else:
+        yield Finding("ok", "Plugins", "the plugin serves")
+    yield Finding("ok", "Conflicts", "no other driver has the GPUs")
+    yield Finding("ok", "Driver root", f"NVIDIA's driver {host.driver_version} is in {host.driver_root}")
+    sick = [gpu for gpu in gpus if gpu.state == UNHEALTHY]
+    for gpu in sick:
+        yield Finding("fail", "GPUs", gpu.message or f"{gpu.name} is unhealthy", "Drain the node and reboot it.")
+    if not sick:
+        yield Finding("ok", "GPUs", "all are healthy")
+
+
+def _of_runtime(runtime: str, gpus: Sequence[DeviceStatus]) -> Finding:
+    match = re.match(r"(containerd|cri-o)://v?([0-9]+)\.([0-9]+)", runtime)
+    if not match:
+        remedy = "Check that it reads CDI specs in /var/run/cdi, as containerd 1.7 and CRI-O 1.28 do."
+        return Finding("warn", "Runtime", f"{runtime or 'the runtime'} is not known to support CDI", remedy)
+    version, name = (int(match[2]), int(match[3])), f"{match[1]} {match[2]}.{match[3]}"
+    if version < ((1, 7) if match[1] == "containerd" else (1, 28)):
+        return Finding("fail", "Runtime", f"{name} is too old for CDI", "Use containerd 1.7 or CRI-O 1.28, or later.")
+    enabled = gpus[0].host.containerd_enables_cdi if gpus and match[1] == "containerd" else None
+    remedy = "Set enable_cdi = true for containerd's CRI plugin, and restart it."
+    if enabled is False:
+        return Finding("fail", "Runtime", f"{name} has CDI turned off, so pods get no GPU", remedy)
+    if enabled is None and match[1] == "containerd" and version < (2, 0):
+        return Finding("warn", "Runtime", f"{name} has CDI off by default, and no setting was found for it", remedy)
+    return Finding("ok", "Runtime", f"{name} reads CDI specs")
+
+
+def _of_pools(pools: Sequence[Object]) -> Iterator[Finding]:
+    for pool in pools:
+        name, conditions = pool["metadata"]["name"], pool.get("status", {}).get("conditions", ())
+        ready = next((each for each in conditions if each["type"] == "Ready"), None)
+        if ready and ready["status"] == "True":
+            yield Finding("ok", "Pools", f"{name} is ready")
+        elif ready:
+            yield Finding("warn", "Pools", f"{name}: {ready['message']}", f"kubectl describe gpupool {name}")
+        else:
+            yield Finding("warn", "Pools", f"{name} has no status", "Check the controller's pods.")

@@ -1,0 +1,79 @@
+"""The cluster's GPUs, with who holds them and what they use."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dra_driver.model.device import DeviceStatus, Tenancy
+from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.usage import GpuUsage, TenantUsage, Usage
+from dra_driver.planning.slices import pool_names
+from dra_driver.planning.tenancies import allocated_tenancy, with_tenants
+
+Object = dict[str, Any]
+
+_UNKNOWN_GPU, _UNKNOWN_TENANT = GpuUsage(), TenantUsage()
+
+
+@dataclass(frozen=True)
+class FleetGpu:
+    status: DeviceStatus
+    usage: GpuUsage
+
+    def usage_of(self, tenant: Tenancy) -> TenantUsage:
+        return self.usage.tenants.get(tenant.key, _UNKNOWN_TENANT)
+
+
+def results_of(claim: Object) -> list[Object]:
+    return list(claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()))
+
+
+def fleet_of(devices: Iterable[DeviceStatus], claims: Iterable[Object], usage: Usage | None = None) -> list[FleetGpu]:
+    """A node reports the claims that it has prepared. Those that are only allocated hold their devices too."""
+    statuses = sorted(devices, key=lambda each: (each.node_name, each.index))
+    prepared = {(each.uuid, tenant.key) for each in statuses for tenant in each.tenants}
+    by_place = {
+        (each.driver, pool, each.name): each for each in statuses for pool in pool_names(each.node_name, each.driver)
+    }
+    more = defaultdict(list)
+    for claim in claims:
+        for (driver, pool, device), results in _by_device(claim):
+            gpu = by_place.get((driver, pool, gpu_name_of(device)))
+            if gpu and (gpu.uuid, f"{claim['metadata']['uid']}/{device}") not in prepared:
+                more[gpu.uuid].append(allocated_tenancy(gpu, claim, results))
+    readings = usage.gpus if usage else {}
+    return [
+        FleetGpu(
+            with_tenants(each, [*each.tenants, *more[each.uuid]], mig_enabled=False) if each.uuid in more else each,
+            readings.get(each.uuid, _UNKNOWN_GPU),
+        )
+        for each in statuses
+    ]
+
+
+def _by_device(claim: Object) -> Iterable[tuple[tuple[str, str, str], list[Object]]]:
+    found = defaultdict(list)
+    for result in results_of(claim):
+        if not result.get("adminAccess"):
+            found[result["driver"], result["pool"], result["device"]].append(result)
+    return found.items()
+
+
+def tenancies(fleet: Sequence[FleetGpu]) -> Iterator[tuple[FleetGpu, Tenancy]]:
+    return ((gpu, tenant) for gpu in fleet for tenant in gpu.status.tenants)
+
+
+def holder_of(tenant: Tenancy) -> str:
+    """Its first pod, or its claim if it has none."""
+    others = f" +{len(tenant.pods) - 1}" if len(tenant.pods) > 1 else ""
+    return f"{tenant.pods[0]}{others}" if tenant.pods else f"claim/{tenant.claim}"
+
+
+def node_state(node: Object) -> str:
+    """As kubectl shows it."""
+    conditions = node.get("status", {}).get("conditions", ())
+    is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return ("Ready" if is_ready else "NotReady") + ",SchedulingDisabled" * bool(
+        node.get("spec", {}).get("unschedulable")
+    )

@@ -1,0 +1,164 @@
+"""What claims ask for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
+from dra_driver.views import text
+from dra_driver.views.fleet import Object
+
+EXTENDED_RESOURCE = "nvidia.com/gpu"
+
+_PROFILE = re.compile(r"""profile['"\]]*\s*==\s*['"]([^'"]+)['"]""")
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A request, or one of its alternatives."""
+
+    device_class: str
+    selectors: tuple[str, ...] = ()
+    count: int | None = 1
+    """None: all."""
+    capacity: tuple[tuple[str, int], ...] = ()
+    tolerations: tuple[tuple[str, str | None], ...] = ()
+    """Pairs of a key, which is empty for any, and a value, which is None for any."""
+    admin_access: bool = False
+    name: str = ""
+
+    @classmethod
+    def of(cls, name: str, fields: Object) -> "Ask":
+        amounts = fields.get("capacity", {}).get("requests", {})
+        tolerations = (each for each in fields.get("tolerations", ()) if each.get("effect") in (None, "", "NoSchedule"))
+        return cls(
+            fields["deviceClassName"],
+            expressions(fields),
+            None if fields.get("allocationMode") == "All" else fields.get("count", 1),
+            tuple((key, parse_quantity(value)) for key, value in amounts.items()),
+            tuple(
+                (it.get("key", ""), None if it.get("operator") == "Exists" else it.get("value", ""))
+                for it in tolerations
+            ),
+            bool(fields.get("adminAccess")),
+            name,
+        )
+
+    @property
+    def profile(self) -> str | None:
+        return next((match[1] for match in map(_PROFILE.search, self.selectors) if match), None)
+
+    @property
+    def memory_mib(self) -> int | None:
+        amount = dict(self.capacity).get("memory")
+        return amount and -(-amount // MIB)
+
+    @property
+    def mode(self) -> str:
+        if self.device_class == SHARE_CLASS:
+            return "Share"
+        if self.device_class == MIG_CLASS or any("profile" in each for each in self.selectors):
+            return "MIG"
+        return "Share" if self.capacity else "Whole"
+
+    def _size(self) -> list[str]:
+        compute = dict(self.capacity).get("compute")
+        return [*([text.memory(self.memory_mib)] if self.memory_mib else []), *([f"{compute}%"] if compute else [])]
+
+    def brief(self) -> str:
+        """With no spaces, for a table."""
+        what = ",".join(filter(None, (self.profile, *self._size()))) or self.mode.lower()
+        return what if self.count == 1 else f"{self.count or 'all'}x({what})"
+
+    def __str__(self) -> str:
+        noun = {"Whole": "whole GPU", "Share": "share", "MIG": f"{self.profile or 'MIG'} partition"}[self.mode]
+        size = " and ".join(self._size()).replace("%", "% of compute")
+        several = f"a {noun}" if self.count == 1 else f"{self.count or 'all'} {noun}s"
+        return several + (f" of {size}" if size else "")
+
+    def as_json(self) -> Object:
+        """A request's `exactly`."""
+        amounts = {name: format_bytes(amount) if name == "memory" else str(amount) for name, amount in self.capacity}
+        fields = {
+            "deviceClassName": self.device_class,
+            "count": self.count if self.count != 1 else None,
+            "allocationMode": None if self.count else "All",
+            "selectors": [{"cel": {"expression": each}} for each in self.selectors],
+            "capacity": {"requests": amounts} if amounts else None,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+@dataclass(frozen=True)
+class Request:
+    claim: str
+    """As the pod names it."""
+    name: str
+    asks: tuple[Ask, ...]
+    """In the order in which they are tried."""
+
+
+def expressions(fields: Object) -> tuple[str, ...]:
+    return tuple(each["cel"]["expression"] for each in fields.get("selectors", ()) if "cel" in each)
+
+
+def requests_of(claim: str, spec: Object) -> list[Request]:
+    requests = []
+    for request in spec.get("devices", {}).get("requests") or ():
+        name = request["name"]
+        asks = [Ask.of(f"{name}/{each['name']}", each) for each in request.get("firstAvailable", ())]
+        requests.append(Request(claim, name, tuple(asks) or (Ask.of(name, request["exactly"]),)))
+    return requests
+
+
+def gpu_classes(classes: Iterable[Object], driver: str) -> set[str]:
+    """The names of those that select this driver's devices, and the usual ones even if they are missing."""
+    selecting = (each for each in classes if any(driver in expression for expression in expressions(each["spec"])))
+    return {GPU_CLASS, MIG_CLASS, SHARE_CLASS, *(each["metadata"]["name"] for each in selecting)}
+
+
+@dataclass(frozen=True)
+class PodClaim:
+    entry: str
+    """The pod's name for it."""
+    claim: Object | None
+    spec: Object | None
+    """The claim's, or its template's. None if there is neither."""
+    missing: str = ""
+    """Which that is, by kind and name."""
+
+
+def claims_of(
+    pod: Object, claims: Mapping[tuple[str, str], Object], templates: Mapping[tuple[str, str], Object]
+) -> list[PodClaim]:
+    """The two mappings are by namespace and name."""
+    namespace, status, found = pod["metadata"]["namespace"], pod.get("status", {}), []
+    made = {each["name"]: each.get("resourceClaimName") for each in status.get("resourceClaimStatuses", ())}
+    for entry in pod["spec"].get("resourceClaims", ()):
+        name, source = entry.get("resourceClaimName") or made.get(entry["name"]), entry.get("resourceClaimTemplateName")
+        claim, template = claims.get((namespace, name or "")), templates.get((namespace, source or ""))
+        spec = claim["spec"] if claim else template["spec"]["spec"] if template else None
+        missing = f"ResourceClaimTemplate {source}" if source else f"ResourceClaim {name}"
+        found.append(PodClaim(entry["name"], claim, spec, "" if spec else missing))
+    if gpus := _extended_count(pod):
+        name = status.get("extendedResourceClaimStatus", {}).get("resourceClaimName", "")
+        spec = {
+            "devices": {
+                "requests": [{"name": EXTENDED_RESOURCE, "exactly": {"deviceClassName": GPU_CLASS, "count": gpus}}]
+            }
+        }
+        found.append(PodClaim(EXTENDED_RESOURCE, claims.get((namespace, name)), spec))
+    return found
+
+
+def _extended_count(pod: Object) -> int:
+    def counts(key: str) -> list[int]:
+        limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"].get(key, ()))
+        return [parse_quantity(each.get(EXTENDED_RESOURCE, 0)) for each in limits]
+
+    return max([sum(counts("containers")), *counts("initContainers")])
+
+
+def by_name(objects: Iterable[Object]) -> dict[tuple[str, str], Object]:
+    return {(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in objects}

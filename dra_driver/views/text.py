@@ -1,0 +1,94 @@
+"""Figures and tables for people."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from dra_driver.model.errors import printable
+from dra_driver.model.usage import Sum
+
+WIDTH = 80
+UNKNOWN = "unknown"
+PARTIAL = "+ means at least that much: the rest is unknown."
+
+_CODES = {"bold": "1", "faint": "2", "red": "31", "green": "32", "yellow": "33"}
+_CODES |= {"blue": "34", "magenta": "35", "cyan": "36"}
+
+
+@dataclass(frozen=True)
+class Style:
+    """Colour never says anything that the words do not."""
+
+    has_colour: bool = False
+
+    def __call__(self, text: str, name: str | None) -> str:
+        return f"\x1b[{_CODES[name]}m{text}\x1b[0m" if self.has_colour and name else text
+
+
+def _figure(amount: float | Sum | None) -> tuple[float | None, str]:
+    return (amount.known, "+" * amount.is_partial) if isinstance(amount, Sum) else (amount, "")
+
+
+def memory(mib: float | Sum | None) -> str:
+    amount, more = _figure(mib)
+    if amount is None:
+        return UNKNOWN
+    units = ["Pi", "Ti", "Gi", "Mi"]
+    while amount >= 999.5 and len(units) > 1:
+        amount /= 1024
+        units.pop()
+    digits = f"{amount:.{int(amount < 99.95 and units[-1] != 'Mi')}f}".removesuffix(".0")
+    return f"{digits}{units[-1] if amount else ''}{more}"
+
+
+def percent(amount: float | Sum | None) -> str:
+    known, more = _figure(amount)
+    return UNKNOWN if known is None else f"{known:.0f}%{more}"
+
+
+def number(amount: float | Sum | None) -> str:
+    known, more = _figure(amount)
+    if known is None:
+        return UNKNOWN
+    return (
+        f"{known:.0f}" if known < 99_999.5 else f"{known / 1e3:.0f}k" if known < 1e7 else f"{known / 1e6:.0f}M"
+    ) + more
+
+
+def dollars(amount: float | Sum | None) -> str:
+    known, more = _figure(amount)
+    return UNKNOWN if known is None else f"{'-' * (round(known, 2) < 0)}${abs(known):,.2f}{more}"
+
+
+def age(since: str | None, now: datetime) -> str:
+    seconds = max(0, (now - datetime.fromisoformat(since)).total_seconds()) if since else None
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds and seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return UNKNOWN if seconds is None else f"{seconds:.0f}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
+    """Names are never broken, so that they can be copied."""
+    rest = " " * len(first) if rest is None else rest
+    return textwrap.TextWrapper(WIDTH, first, rest, break_long_words=False, break_on_hyphens=False).wrap(
+        printable(text)
+    )
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Like kubectl's, and never wrapped or cut, so that it can be piped."""
+    lines = [headers, *([printable(str(cell)) or "-" for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        yield "   ".join(map(str.ljust, line, widths)).rstrip()

@@ -1,0 +1,186 @@
+"""`top node`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from dra_driver.model.device import HEALTHY, Tenancy
+from dra_driver.model.errors import printable
+from dra_driver.model.usage import Reading, Sum, sum_known
+from dra_driver.views import text
+from dra_driver.views.bar import bar, colour_of, key_of
+from dra_driver.views.fleet import FleetGpu, Object, holder_of
+from dra_driver.views.text import Style
+
+_ROW = "{:<10} {:<6} {} {:>7} {:>8} {:>7} {:>7} {:>8} {:>7}"
+_HEALTH_WIDTH = 11
+_HEADINGS = (
+    f"{'':30}{' MEMORY ':-^24} {' COMPUTE ':-^24}",
+    _ROW.format("GPU", "MODE", "HEALTH".ljust(_HEALTH_WIDTH), "BOOKED", "USED", "TOTAL", "BOOKED", "USED", "TFLOPS"),
+)
+_WIDE = ("NODE", "STATUS", "GPU", "MODEL", "POOL", "MODE", "HEALTH", "TENANTS", "MEM-BOOKED", "MEM-USED", "MEM-TOTAL")
+_WIDE_MORE = ("COMPUTE-BOOKED", "COMPUTE-USED", "TFLOPS", "OFFERS", "IP", "UUID")
+
+
+class Totals(NamedTuple):
+    gpus: int
+    healthy: int
+    memory_booked: Sum
+    memory_used: Sum
+    memory: Sum
+    compute_booked: Sum
+    """In percent of all of these GPUs."""
+    compute_used: Sum
+    tflops: Sum
+
+    @classmethod
+    def of(cls, gpus: Sequence[FleetGpu]) -> "Totals":
+        def mean(total: Sum) -> Sum:
+            return total._replace(known=total.known and total.known / len(gpus))
+
+        return cls(
+            len(gpus),
+            sum(gpu.status.state == HEALTHY for gpu in gpus),
+            sum_known(gpu.status.booked.memory_mib for gpu in gpus),
+            sum_known(gpu.usage.memory_mib for gpu in gpus),
+            sum_known(gpu.status.capacity.memory_mib for gpu in gpus),
+            mean(sum_known(gpu.status.booked.compute_percent for gpu in gpus)),
+            mean(sum_known(gpu.usage.compute_percent for gpu in gpus)),
+            sum_known(gpu.status.capacity.tflops for gpu in gpus),
+        )
+
+    def cells(self) -> tuple[str, ...]:
+        return _cells(*self[2:])
+
+    def as_json(self) -> Object:
+        def amounts(memory: Sum, name: str, compute: Sum) -> Object:
+            partial = memory.is_partial or compute.is_partial
+            return {"memoryMiB": memory.known, name: compute.known and round(compute.known, 2), "partial": partial}
+
+        return {
+            "gpus": self.gpus,
+            "healthy": self.healthy,
+            "capacity": amounts(self.memory, "tflops", self.tflops),
+            "booked": amounts(self.memory_booked, "computePercent", self.compute_booked),
+            "used": amounts(self.memory_used, "computePercent", self.compute_used),
+        }
+
+
+def _cells(*figures: float | Sum | None) -> tuple[str, ...]:
+    return (*map(text.memory, figures[:3]), *map(text.percent, figures[3:5]), text.number(figures[5]))
+
+
+def _cells_of(gpu: FleetGpu) -> tuple[str, ...]:
+    booked, used, total = gpu.status.booked, gpu.usage, gpu.status.capacity
+    memory = (booked.memory_mib, used.memory_mib, total.memory_mib)
+    return _cells(*memory, booked.compute_percent, used.compute_percent, total.tflops)
+
+
+def used_as_json(reading: Reading) -> Object:
+    return {"memoryMiB": reading.memory_mib, "computePercent": reading.compute_percent}
+
+
+@dataclass(frozen=True)
+class TopNode:
+    fleet: Sequence[FleetGpu]
+    states: Mapping[str, str]
+    """Of the nodes, by name."""
+    namespace: str | None = None
+    """Only its tenants are listed."""
+
+    def as_json(self) -> Object:
+        def of_gpu(gpu: FleetGpu) -> Object:
+            tenants = [it.as_json() | {"used": used_as_json(gpu.usage_of(it))} for _, it in self._listed(gpu)]
+            return gpu.status.as_json() | {"used": used_as_json(gpu.usage), "tenants": tenants}
+
+        nodes = [
+            {
+                "name": name,
+                "status": self.states.get(name),
+                "totals": Totals.of(gpus).as_json(),
+                "gpus": [*map(of_gpu, gpus)],
+            }
+            for name, gpus in self._nodes()
+        ]
+        return {"nodes": nodes, "totals": Totals.of(self.fleet).as_json()}
+
+    def wide(self) -> Iterator[str]:
+        """One line for each GPU, for other programs."""
+
+        def row(gpu: FleetGpu) -> tuple[object, ...]:
+            it = gpu.status
+            place = (it.node_name, self.states.get(it.node_name, text.UNKNOWN), it.name, it.model.replace(" ", "-"))
+            state = (it.pool or "", it.mode, it.state, it.tenant_count)
+            return (*place, *state, *_cells_of(gpu), ",".join(it.offers), it.internal_ip or "", it.uuid)
+
+        totals = Totals.of(self.fleet)
+        tenants = sum(gpu.status.tenant_count for gpu in self.fleet)
+        last = (
+            "TOTAL",
+            "",
+            totals.gpus,
+            "",
+            "",
+            "",
+            f"{totals.healthy}/{totals.gpus}",
+            tenants,
+            *totals.cells(),
+            "",
+            "",
+            "",
+        )
+        return text.table((*_WIDE, *_WIDE_MORE), [*map(row, self.fleet), last])
+
+    def lines(self, style: Style, *, details: bool) -> Iterator[str]:
+        """Within 80 columns, unless one name is longer."""
+        yield from (style(heading, "bold") for heading in _HEADINGS)
+        nodes = list(self._nodes())
+        for name, gpus in nodes:
+            models = Counter(gpu.status.model.removeprefix("NVIDIA ") for gpu in gpus)
+            about = [self.states.get(name), *(f"{count} x {model}" for model, count in models.items())]
+            yield from (
+                style(line, "bold") for line in text.wrapped(f"{name}: {', '.join(filter(None, about))}", "", "  ")
+            )
+            for gpu in gpus:
+                state = gpu.status.state
+                health = style(printable(state).ljust(_HEALTH_WIDTH), None if state == HEALTHY else "red")
+                yield _ROW.format(
+                    f"  {printable(gpu.status.name)}", printable(gpu.status.mode), health, *_cells_of(gpu)
+                )
+                if details:
+                    yield from self._details(gpu, style)
+            if len(nodes) > 1 and len(gpus) > 1:
+                yield _total_row("  all", Totals.of(gpus))
+        totals = Totals.of(self.fleet)
+        yield style(_total_row("TOTAL", totals), "bold")
+        if any(cell.endswith("+") for cell in totals.cells()):
+            yield style(text.PARTIAL, "faint")
+
+    def _nodes(self) -> Iterator[tuple[str, list[FleetGpu]]]:
+        return ((name, list(gpus)) for name, gpus in groupby(self.fleet, lambda gpu: gpu.status.node_name))
+
+    def _listed(self, gpu: FleetGpu) -> list[tuple[int, Tenancy]]:
+        return [(number, it) for number, it in enumerate(gpu.status.tenants) if self.namespace in (None, it.namespace)]
+
+    def _details(self, gpu: FleetGpu, style: Style) -> Iterator[str]:
+        yield "    " + bar(gpu.status, text.WIDTH - 5, style)
+        for line in text.wrapped(gpu.status.message or "", "    "):
+            yield style(line, "red")
+        for number, tenant in self._listed(gpu):
+            kind = " ".join(filter(None, (tenant.profile, "MPS" * (tenant.strategy == "MPS"))))
+            note = kind if tenant.prepared else "not yet prepared"
+            name, used = printable(f"{tenant.namespace}/{holder_of(tenant)}"), gpu.usage_of(tenant)
+            cells = _cells(tenant.memory_mib, used.memory_mib, 0, tenant.compute_percent, used.compute_percent, 0)
+            figures = f"{cells[0]:>7} {cells[1]:>8} {'':7} {cells[3]:>7} {cells[4]:>8}"
+            key = f"    {style(key_of(number), colour_of(number))} "
+            if len(both := f"{name} {printable(note)}".rstrip()) <= 23:
+                yield f"{key}{both:<23} {figures}"
+            else:
+                yield key + name
+                yield f"      {printable(note):<23} {figures}"
+
+
+def _total_row(name: str, totals: Totals) -> str:
+    return _ROW.format(name, "", f"{totals.healthy}/{totals.gpus}".ljust(_HEALTH_WIDTH), *totals.cells())

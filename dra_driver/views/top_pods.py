@@ -1,0 +1,125 @@
+"""`top pod` and `top job`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+
+from dra_driver.model.usage import Reading, Sum, sum_known
+from dra_driver.views import text
+from dra_driver.views.fleet import Object
+from dra_driver.views.requests import Ask
+from dra_driver.views.workloads import GpuPod, Hold
+
+_PHASES = ("Running", "Pending", "Terminating", "Failed", "Unknown", "Succeeded")
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of some pods. A claim that they have in common counts once."""
+
+    asks: Sequence[Ask]
+    holds: Sequence[Hold]
+    memory_used: Sum
+    compute_used: Sum
+
+    @classmethod
+    def of(cls, pods: Sequence[GpuPod]) -> "Figures":
+        asks = {key: each for pod in pods for key, each in pod.asks.items()}
+        holds = {(hold.gpu.status.uuid, hold.tenant.key): hold for pod in pods for hold in pod.holds}
+        names = {(pod.owner.namespace, pod.name) for pod in pods}
+        readings: list[Reading] = []
+        for gpu, tenant in holds.values():
+            used, here = gpu.usage_of(tenant), [pod for pod in tenant.pods if (tenant.namespace, pod) in names]
+            readings += [used] if len(here) == len(tenant.pods) else map(used.of_pod, here)
+        memory, compute = sum_known(it.memory_mib for it in readings), sum_known(it.compute_percent for it in readings)
+        return cls([ask for each in asks.values() for ask in each], list(holds.values()), memory, compute)
+
+    @property
+    def allocated(self) -> tuple[int, float]:
+        tenants = [hold.tenant for hold in self.holds]
+        return sum(each.memory_mib for each in tenants), round(sum(each.compute_percent for each in tenants), 2)
+
+    def cells(self) -> tuple[str, str, str]:
+        times = Counter(ask.brief() for ask in self.asks)
+        requested = "+".join(what if count == 1 else f"{count}x({what})" for what, count in times.items())
+        if not self.holds:
+            return requested, "", ""
+        allocated = f"{text.memory(self.allocated[0])},{text.percent(self.allocated[1])}"
+        return requested, allocated, f"{text.memory(self.memory_used)},{text.percent(self.compute_used)}"
+
+    def devices(self) -> list[str]:
+        return sorted({f"{gpu.status.node_name}/{tenant.device}" for gpu, tenant in self.holds})
+
+    def as_json(self) -> Object:
+        memory, compute = self.memory_used, self.compute_used
+        return {
+            "requested": [ask.as_json() for ask in self.asks],
+            "allocated": {
+                "memoryMiB": self.allocated[0],
+                "computePercent": self.allocated[1],
+                "devices": self.devices(),
+            },
+            "used": {
+                "memoryMiB": memory.known,
+                "computePercent": compute.known,
+                "partial": memory.is_partial or compute.is_partial,
+            },
+        }
+
+
+@dataclass(frozen=True)
+class TopPods:
+    pods: Sequence[GpuPod]
+    by_owner: bool
+
+    def _groups(self) -> list[list[GpuPod]]:
+        if self.by_owner:
+            return [list(pods) for _, pods in groupby(self.pods, lambda pod: pod.owner)]
+        return [[pod] for pod in self.pods]
+
+    def _about(self, pods: Sequence[GpuPod]) -> Object:
+        first = pods[0]
+        if not self.by_owner:
+            owner = {"kind": first.owner.kind, "name": first.owner.name}
+            return {
+                "name": first.name,
+                "owner": owner,
+                "phase": first.phase,
+                "created": first.created,
+                "node": first.node,
+            }
+        phases = Counter(pod.phase for pod in pods)
+        # A job that failed and then succeeded has succeeded.
+        order = _PHASES if not phases["Succeeded"] else (*_PHASES[:3], "Succeeded")
+        return {
+            "kind": first.owner.kind,
+            "name": first.owner.name,
+            "phase": next((phase for phase in order if phases[phase]), "Unknown"),
+            "created": first.owner_created or min(pod.created for pod in pods),
+            "pods": {"running": phases["Running"], "total": len(pods)},
+        }
+
+    def as_json(self) -> Object:
+        items = [
+            {"namespace": pods[0].owner.namespace, **self._about(pods), **Figures.of(pods).as_json()}
+            for pods in self._groups()
+        ]
+        totals = Figures.of(self.pods).as_json()
+        return {"items": items, "totals": {key: totals[key] for key in ("allocated", "used")}}
+
+    def lines(self, now: datetime, *, namespaces: bool, wide: bool) -> Iterator[str]:
+        def cut(row: Iterable[object]) -> list[object]:
+            return list(row)[0 if namespaces else 1 : None if wide else -1]
+
+        rows = []
+        for pods in self._groups():
+            about, figures, owner = self._about(pods), Figures.of(pods), pods[0].owner
+            who = (owner, "{running}/{total}".format(**about["pods"])) if self.by_owner else (owner, about["name"])
+            state = (about["phase"], text.age(about["created"], now))
+            rows.append(cut((owner.namespace, *who, *state, *figures.cells(), ",".join(figures.devices()))))
+        total = cut(("", "", "", "", "", "", *Figures.of(self.pods).cells()[1:], ""))
+        names = ("JOB", "PODS") if self.by_owner else ("OWNER", "POD")
+        headers = ("NAMESPACE", *names, "PHASE", "AGE", "REQUESTED", "ALLOCATED", "USED", "DEVICES")
+        return text.table([*map(str, cut(headers))], [*rows, ["TOTAL", *total[1:]]])

@@ -1,0 +1,61 @@
+"""What `why` says."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dra_driver.model.errors import printable
+from dra_driver.views import text
+from dra_driver.views.fleet import Object
+from dra_driver.views.requests import Ask
+from dra_driver.views.text import Style
+
+
+@dataclass(frozen=True)
+class Answer:
+    cause: str
+    """One word, for programs."""
+    summary: str
+    details: tuple[str, ...] = ()
+    remedy: str = ""
+    request: str = ""
+    """The one at fault, as claim/request."""
+    nearest: tuple[Ask, str] | None = None
+    """What would fit in its place, and on which node."""
+
+    def as_json(self, pod: str) -> Object:
+        nearest = self.nearest and {
+            "description": str(self.nearest[0]),
+            "node": self.nearest[1],
+            "exactly": self.nearest[0].as_json(),
+        }
+        fields = {"cause": self.cause, "summary": self.summary, "details": self.details, "remedy": self.remedy or None}
+        return {"pod": pod, **fields, "request": self.request or None, "nearest": nearest}
+
+    def lines(self, pod: str, style: Style) -> Iterator[str]:
+        yield from (style(line, "bold") for line in text.wrapped(f"{pod}: {self.summary}.", "", "  "))
+        for detail in self.details:
+            yield from text.wrapped(
+                detail[:1].upper() + detail[1:] if detail.partition(" ")[0].isalpha() else detail, "  - "
+            )
+        if self.remedy:
+            yield from text.wrapped(f"Remedy: {self.remedy}.", "", "  ")
+        if self.nearest:
+            ask, node = self.nearest
+            yield from (
+                style(line, "green") for line in text.wrapped(f"Nearest that would fit: {ask}, on {node}.", "", "  ")
+            )
+            yield from map(printable, _as_yaml(ask))
+        elif self.request:
+            yield "No other request would fit now."
+
+
+def _as_yaml(ask: Ask) -> Iterator[str]:
+    fields = ask.as_json()
+    yield from (f"  {name}: {fields[name]}" for name in ("deviceClassName", "count") if name in fields)
+    if "capacity" in fields:
+        amounts = (f"{k}: {json.dumps(v) if v.isdigit() else v}" for k, v in fields["capacity"]["requests"].items())
+        yield f"  capacity: {{requests: {{{', '.join(amounts)}}}}}"
+    if ask.selectors:
+        yield "  selectors:"
+        yield from (f"  - cel: {{expression: {json.dumps(each)}}}" for each in ask.selectors)

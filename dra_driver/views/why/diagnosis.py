@@ -1,0 +1,230 @@
+"""From a pod and its cluster to the answer."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dra_driver.model.cluster import Version
+from dra_driver.model.device import DeviceStatus
+from dra_driver.planning.layout import can_double_book, leaks_counters
+from dra_driver.planning.tenancies import with_tenants
+from dra_driver.views import text
+from dra_driver.views.fleet import Object, fleet_of, results_of
+from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, PodClaim, Request, by_name, gpu_classes, requests_of
+from dra_driver.views.why.answer import Answer
+from dra_driver.views.why.causes import Inquiry
+from dra_driver.views.why.fitting import Fitter
+from dra_driver.views.why.nearest import nearest
+from dra_driver.views.why.nodes import selects, why_excluded
+from dra_driver.views.why.quota import excess
+from dra_driver.views.why.selectors import UnreadableSelectorError
+from dra_driver.views.why.stock import Stock
+
+_PREPARE_FAILED = "FailedPrepareDynamicResources"
+_NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")
+_OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|topology spread|free ports|[vV]olume")
+
+
+@dataclass(frozen=True)
+class Case:
+    pod: Object
+    own_claims: Sequence[PodClaim]
+    events: Sequence[Object]
+    version: Version
+    driver: str
+    claims: Sequence[Object] = ()
+    """The rest is needed only for a pod that has no node."""
+    slices: Sequence[Object] = ()
+    classes: Sequence[Object] = ()
+    nodes: Sequence[Object] = ()
+    devices: Sequence[DeviceStatus] = ()
+    quotas: Sequence[Object] = ()
+
+    @property
+    def verdict(self) -> str:
+        """The scheduler's."""
+        conditions = self.pod.get("status", {}).get("conditions", ())
+        said = next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
+        return re.split(r" (?:preemption:|still not schedulable|no new claims)", said)[0]
+
+    def last_event(self, *reasons: str) -> str | None:
+        events = [each for each in self.events if each.get("reason") in reasons]
+        events.sort(key=lambda each: (each.get("lastTimestamp") or "", int(each["metadata"]["resourceVersion"])))
+        return events[-1]["message"] if events else None
+
+
+def diagnose(case: Case) -> Answer:
+    if case.pod["spec"].get("nodeName"):
+        return _of_bound(case)
+    if gates := [each["name"] for each in case.pod["spec"].get("schedulingGates", ())]:
+        return Answer("Gated", f"the scheduling gate {', '.join(gates)} holds it", (), "ask whoever set the gate")
+    if missing := next((each.missing for each in case.own_claims if each.missing), None):
+        return Answer("NoSuchClaim", f"there is no {missing} in its namespace", (), "create it, or correct the name")
+    try:
+        return _of_unscheduled(case)
+    except UnreadableSelectorError as error:
+        return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *_quoted(case)))
+
+
+def _quoted(case: Case) -> tuple[str, ...]:
+    return (f"the scheduler says: {case.verdict}",) if case.verdict else ()
+
+
+def _of_bound(case: Case) -> Answer:
+    status, node = case.pod.get("status", {}), case.pod["spec"]["nodeName"]
+    devices = [result["device"] for each in case.own_claims if each.claim for result in results_of(each.claim)]
+    held = (f"it has {text.some(devices, 8)}",) if devices else ()
+    if status.get("phase") not in (None, "Pending"):
+        return Answer("NotWaiting", f"it does not wait: it is {status['phase']} on {node}", held)
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    states = [each.get("state", {}) for each in containers]
+    reasons = {state.get("waiting", {}).get("reason", "running") for state in states}
+    past_prepare = sorted(reasons - {"ContainerCreating", "PodInitializing"})
+    if not past_prepare and (said := case.last_event(_PREPARE_FAILED)):
+        if can_double_book(case.version) and _is_double_booked(case, said):
+            summary = f"a known bug of the scheduler of Kubernetes {case.version} booked its device twice"
+            return Answer("SchedulerBug", summary, (said,), "delete the pod, and upgrade to 1.34.4 or 1.35.1")
+        return Answer("PrepareFailed", f"its devices could not be prepared on {node}", (*held, said))
+    if messages := tuple(words for state in states if "CDI" in (words := state.get("waiting", {}).get("message", ""))):
+        summary = f"the runtime on {node} cannot use its CDI devices"
+        return Answer("PrepareFailed", summary, messages[:1], "run kubectl gpu doctor")
+    state = f"its containers are in {', '.join(past_prepare)}" if past_prepare else "its devices are being prepared"
+    return Answer("NotWaiting", f"it does not wait for a GPU: it is starting on {node}", (*held, state))
+
+
+def _is_double_booked(case: Case, said: str) -> bool:
+    """As opposed to waiting for a pod that was deleted by force, whose claim has lost its devices."""
+    match = re.search(r"(\S+) is in use by claim ([^/\s]+)/([^;\s]+)", said)
+    holder = by_name(case.claims).get((match[2], match[3]), {}) if match else {}
+    return any(match and result["device"] == match[1] for result in results_of(holder))
+
+
+def _exclusions(case: Case) -> dict[str, str | None]:
+    """By the name of each node that has GPUs."""
+    with_gpus = {gpu.node_name for gpu in case.devices} | {each["spec"].get("nodeName") for each in case.slices}
+    pins = [
+        each.claim.get("status", {}).get("allocation", {}).get("nodeSelector") for each in case.own_claims if each.claim
+    ]
+    return {
+        node["metadata"]["name"]: why_excluded(case.pod, node)
+        or next(
+            ("one of the pod's claims is allocated on another node" for it in pins if it and not selects(it, node)),
+            None,
+        )
+        for node in case.nodes
+        if node["metadata"]["name"] in with_gpus
+    }
+
+
+def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
+    by_reason = defaultdict(list)
+    for node, reason in exclusions.items():
+        if reason:
+            by_reason[reason].append(node)
+    return tuple(f"{text.some(nodes, 3)}: {reason}" for reason, nodes in by_reason.items())[:3]
+
+
+def _open_requests(case: Case) -> list[Request]:
+    """Those for this driver that are not allocated. A class that is missing could be anyone's."""
+    ours, known = gpu_classes(case.classes, case.driver), {each["metadata"]["name"] for each in case.classes}
+    waiting = (each for each in case.own_claims if not (each.claim and results_of(each.claim)))
+    requests = (request for each in waiting for request in requests_of(each.entry, each.spec or {}))
+    return [it for it in requests if all(ask.device_class in ours or ask.device_class not in known for ask in it.asks)]
+
+
+def _of_unscheduled(case: Case) -> Answer:
+    requests, exclusions = _open_requests(case), _exclusions(case)
+    nodes = {name for name, reason in exclusions.items() if not reason}
+    if not nodes and (requests or (exclusions and case.own_claims)):
+        if exclusions:
+            return Answer("NodesExcluded", "it may go to no node that has GPUs", _told(exclusions))
+        return Answer("NoGPUs", "no node offers GPUs", (), "run kubectl gpu doctor")
+    if not requests:
+        return Answer("NotGPUs", "it does not wait for a GPU", _quoted(case))
+    stock = Stock(case.driver, case.slices, case.classes, case.claims, nodes)
+    constraints = {
+        each.entry: (each.spec or {}).get("devices", {}).get("constraints") or () for each in case.own_claims
+    }
+    fitter = Fitter(stock, stock.books, constraints, repeats_devices=case.version < (1, 36, 0))
+    unmade = {each.entry for each in case.own_claims if not each.claim}
+
+    def node_for(tried: Sequence[Request]) -> str | None:
+        return None if excess(case.quotas, [it for it in tried if it.claim in unmade]) else fitter.node_for(tried)
+
+    answer, culprit = _obstacle(case, requests, fitter, unmade, nodes)
+    if not culprit:
+        return answer
+    ask = culprit.asks[0]
+
+    def with_other(other: Ask) -> str | None:
+        return node_for([replace(it, asks=(other,)) if it is culprit else it for it in requests])
+
+    asked = f"request {culprit.name} asks for " + ", or else ".join(map(str, culprit.asks))
+    details = (asked, *answer.details, *_told(exclusions))
+    return replace(
+        answer, details=details, request=f"{culprit.claim}/{culprit.name}", nearest=nearest(ask, fitter, with_other)
+    )
+
+
+def _obstacle(
+    case: Case, requests: Sequence[Request], fitter: Fitter, unmade: set[str], nodes: set[str]
+) -> tuple[Answer, Request | None]:
+    """With the request that would have to change, if a change would help."""
+    to_make = [request for request in requests if request.claim in unmade]
+    if over := excess(case.quotas, to_make):
+        detail = f"{over.resource}: it needs {over.asked}, and {over.used} of {over.most} are used"
+        culprit = next((it for it in to_make if over.resource.startswith(f"{it.asks[0].device_class}.")), to_make[0])
+        remedy = "end another workload in the namespace, or have the quota raised"
+        return Answer("Quota", f"ResourceQuota {over.quota} forbids its claim", (detail,), remedy), culprit
+    if to_make and (said := case.last_event("FailedResourceClaimCreation")) and "quota" not in said:
+        return Answer("ClaimRefused", "its claim cannot be made", (said,)), None
+    if any(each.claim == EXTENDED_RESOURCE for each in requests) and not any(
+        each["spec"].get("extendedResourceName") == EXTENDED_RESOURCE for each in case.classes
+    ):
+        remedy = "turn on DRAExtendedResource and set deviceClasses.extendedResourceName, or use a claim"
+        return Answer("GateOff", f"no DeviceClass stands for {EXTENDED_RESOURCE}", (), remedy), None
+    if "CEL runtime error" in case.verdict:
+        remedy = "guard what some devices lack, as in .?uuid.orValue('')"
+        return Answer(
+            "SelectorFails", "a selector fails on some device, which stops the scheduler", _quoted(case), remedy
+        ), None
+    if node := fitter.node_for(requests):
+        return _of_fitting(case, requests, fitter, node), None
+    for request in requests:
+        if not replace(fitter, constraints={}).node_for([request]):
+            unheld = [with_tenants(gpu, (), mig_enabled=False) for gpu in case.devices if gpu.node_name in nodes]
+            gpus = [gpu.status for gpu in fleet_of(unheld, case.claims)]
+            return Inquiry(request.asks[-1], replace(fitter, constraints={}), gpus).answer(), request
+    if replace(fitter, constraints={}).node_for(requests):
+        tied = {
+            it.get("matchAttribute") or it.get("distinctAttribute")
+            for each in fitter.constraints.values()
+            for it in each
+        }
+        summary = f"no free devices meet its constraint on {', '.join(sorted(map(str, tied)))}"
+        return Answer("Constraint", summary, (), "loosen the constraint, or ask for less"), requests[-1]
+    return Answer("Scattered", "each of its requests fits, but not all on one node", (), "ask for less"), requests[-1]
+
+
+def _of_fitting(case: Case, requests: Sequence[Request], fitter: Fitter, node: str) -> Answer:
+    details = (f"its devices are free on {node}", *_quoted(case))
+    if _OTHER_OBSTACLES.search(case.verdict) or (
+        case.verdict and not _NO_DEVICES.search(case.verdict) and "ResourceClaim" not in case.verdict
+    ):
+        return Answer("NotGPUs", "it does not wait for a GPU", details)
+    counted = [
+        (ask, it) for request in requests for ask in request.asks for it in fitter.stock.matching(ask) if it.counters
+    ]
+    rejects_some = any(fitter.constraints.values()) or any(device.is_tainted_for(ask) for ask, device in counted)
+    if _NO_DEVICES.search(case.verdict) and leaks_counters(case.version) and counted and rejects_some:
+        summary = f"a known bug of the scheduler of Kubernetes {case.version} hides a fit"
+        bug = "devices that a constraint or a taint rejects keep their counters (kubernetes#140436)"
+        remedy = "upgrade to 1.36.3, or narrow the request to one free GPU with a selector on index"
+        return Answer("SchedulerBug", summary, (bug, *details), remedy)
+    return Answer(
+        "NotYetTried",
+        "it fits now, and the scheduler has yet to try it again",
+        details,
+        "wait, for five minutes at most",
+    )

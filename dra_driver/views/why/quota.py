@@ -1,0 +1,44 @@
+"""What a namespace's ResourceQuotas leave for claims."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dra_driver.model.quantity import parse_quantity
+from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
+from dra_driver.views.fleet import Object
+from dra_driver.views.requests import Request
+
+_CLAIMS = "count/resourceclaims.resource.k8s.io"
+
+
+class Excess(NamedTuple):
+    quota: str
+    resource: str
+    asked: int
+    used: int
+    most: int
+
+
+def excess(quotas: Iterable[Object], requests: Sequence[Request]) -> Excess | None:
+    """Of the claims that would have to be made for `requests`."""
+    asked = Counter({_CLAIMS: len({request.claim for request in requests})})
+    for request in requests:
+        largest = Counter[str]()
+        for ask in request.asks:
+            resource = f"{ask.device_class}.deviceclass.resource.k8s.io/devices"
+            largest[resource] = max(largest[resource], ask.count or MAX_DEVICES_IN_CLAIM)
+        asked += largest
+    for quota in quotas:
+        used = quota.get("status", {}).get("used", {})
+        for resource, hard in quota["spec"].get("hard", {}).items():
+            found = Excess(
+                quota["metadata"]["name"],
+                resource,
+                asked[resource],
+                parse_quantity(used.get(resource, 0)),
+                parse_quantity(hard),
+            )
+            if found.asked and found.asked + found.used > found.most:
+                return found
+    return None

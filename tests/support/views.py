@@ -1,0 +1,53 @@
+"""`kubectl gpu` and Prometheus' own checker."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
+
+from dra_driver.cli.kubectl.main import app, commands_first
+from dra_driver.kube.api import DEVICE_CRD, DEVICES
+from dra_driver.model.usage import USAGE_ANNOTATION
+from dra_driver.sandbox.binaries import cache_directory
+
+
+def gpu(cluster, words, kubeconfig=None):
+    """In this process, which saves a second."""
+    arguments = commands_first([*words.split(), f"--kubeconfig={kubeconfig or cluster.paths.kubeconfig}"])
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def gpu_json(cluster, words, **options):
+    return json.loads(gpu(cluster, f"{words} -o json", **options).stdout)
+
+
+def promtool(*arguments, **options):
+    program = shutil.which("promtool") or cache_directory() / "promtool"
+    if not os.path.exists(program):
+        pytest.skip("needs promtool, which `make test-views` fetches")
+    result = subprocess.run([program, *arguments], capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def device(cluster, name):
+    return cluster.api.get(f"{DEVICES}/{name}")["status"]
+
+
+def scrape(cluster, node=None):
+    """The page of that node's plugin, or of the controller."""
+    if node:
+        url = f"http://{device(cluster, f'{node}-gpu-0')['host']['usageAddress']}/metrics"
+    else:
+        url = cluster.api.get(DEVICE_CRD)["metadata"]["annotations"][USAGE_ANNOTATION].replace("/usage", "/metrics")
+    return urllib3.request("GET", url).data.decode()
+
+
+def values(page, name, **labels):
+    samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
+    return [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
