@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo test test-bursts test-faults test-node bench-limiter soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-bursts test-faults test-views test-node bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -26,9 +26,13 @@ all: $(VENV)/.installed
 demo: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/demo.sh
 
-## Every check but the bursts, the faults and those that need a virtual machine.
+## After a change to what the demo ends on.
+readme-picture: $(VENV)/.installed
+	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
+
+## Every check but the bursts, the faults, the views and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
@@ -38,6 +42,11 @@ test-bursts: $(VENV)/.installed-dev
 test-faults: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/faults $(PYTEST_ARGS)
 
+## `kubectl gpu`, the objects and the metrics, on sandboxes with the real scheduler and promtool.
+test-views: $(VENV)/.installed-dev
+	scripts/fetch-promtool.sh
+	$(BIN)/pytest -n 2 --dist loadscope tests/views $(PYTEST_ARGS)
+
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
 	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
@@ -45,6 +54,10 @@ test-node: $(VENV)/.installed-dev nvidia-tools
 ## What the limiter costs, and how well it keeps shares, on the simulated GPU. For a machine that is otherwise idle.
 bench-limiter: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.limiter
+
+## `kubectl gpu top node` on 1,000 nodes and 10,000 claims. For a machine that is otherwise idle.
+bench-views: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.top_node $(BENCH_ARGS)
 
 ## 10,000 claims through a sandbox under faults, watched for double bookings, leaks and growth.
 soak: $(VENV)/.installed-dev
@@ -65,9 +78,9 @@ nvidia-tools:
 generate: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate.py .
 
-## After a change to constraints.txt: the image's pins. The image has no sandbox, nor what only that imports.
+## After a change to constraints.txt: the image's pins. The image lacks what only the sandbox and `why` import.
 pins: $(BIN)/uv
-	$(PIN) pyproject.toml --no-emit-package psutil --no-emit-package py-rattler > image/requirements.txt
+	$(PIN) pyproject.toml $(addprefix --no-emit-package ,cel-expr-python psutil py-rattler) > image/requirements.txt
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' \
 		| $(PIN) - > image/build-requirements.txt
 

@@ -11,6 +11,7 @@ from tests.support import eventually, helm, images
 from tests.support.guest import NODE, PATIENCE
 from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, request, share
 from tests.support.release import is_ready, pod, restarts
+from tests.support.views import device, values
 
 CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"}
 LIBRARIES = (
@@ -301,6 +302,33 @@ def test_a_sick_gpu_shows_in_its_pods_status_alone_until_it_recovers(guest, inst
         machine.recover(index)
     eventually(lambda: health() == ["Healthy", "Healthy"], PATIENCE)
     assert [restarts(installed.workload(name)) for name in pods] == [0, 0]
+
+
+def test_a_process_is_put_down_to_its_pod_and_the_claim_is_told_its_setup(guest, installed):
+    running = installed.run(claim("part", [share("4Gi")]), pod("tenant", "part"))["tenant"]
+    identity, index = (
+        running["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2],
+        installed.allocated("part")["index"],
+    )
+    pid = int(guest.shell(f"cat /run/containerd/*/k8s.io/{identity}/init.pid"))
+    address = eventually(lambda: device(guest.cluster, f"{NODE}-gpu-{index}")["host"]["usageAddress"])
+
+    def play(**client):
+        with guest.machine() as machine, machine.locked() as state:
+            state.gpus[index].clients[0] = client
+
+    def used():
+        page = guest.shell(f"/mnt/tools/busybox wget -qO- http://{address}/metrics")
+        return values(page + "\n", "gpu_dra_pod_memory_used_bytes", pod="tenant")
+
+    play(kind=1, pid=pid, instance=-1, memory_mib=777)
+    eventually(lambda: used() == [777 << 20], PATIENCE, every=1)
+    play(kind=0, pid=0, instance=0, memory_mib=0)
+    told = eventually(
+        lambda: guest.cluster.kubectl("get", "resourceclaim/part", "-ojsonpath={.status.devices[0].data}").stdout
+    )
+    assert json.loads(told)["limits"] == {"memory": "4Gi"}
+    assert device(guest.cluster, f"{NODE}-gpu-{index}")["internalIP"] == "10.0.2.15"
 
 
 def test_a_record_that_is_lost_while_the_plugin_is_away_comes_back_from_the_nodes_run_directory(guest, installed):

@@ -1,0 +1,138 @@
+"""The chart's alert rules, dashboard and way to live usage, by the real promtool and API server."""
+
+import json
+import shutil
+import socket
+import socketserver
+import threading
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dra_driver.kube.api import DEVICES, NODES, namespaced
+from dra_driver.model.names import API_VERSION
+from dra_driver.system.pages import Page, Pages
+from tests.support import eventually, helm
+from tests.support.cluster import Sandbox
+from tests.support.helm import NAME, NAMESPACE
+from tests.support.manifests import DRIVER
+from tests.support.views import gpu, gpu_json, promtool
+
+OPERATOR = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("ServiceMonitor", "PrometheusRule")]
+POD_IP = "192.0.2.1"
+
+
+@pytest.fixture(scope="module")
+def rendered():
+    return helm.objects({"monitoring": {"serviceMonitor": {"labels": {"release": "prometheus"}}}}, *OPERATOR)
+
+
+@pytest.mark.parametrize("cases", ["alerts.yaml", "budgets.yaml"])
+def test_the_rules_fire_when_they_should(rendered, tmp_path, cases):
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rendered["PrometheusRule", "alerts"]["spec"]))
+    promtool("check", "rules", tmp_path / "rules.yaml")
+    promtool("test", "rules", shutil.copy(Path(__file__).with_name(cases), tmp_path))
+
+
+def test_each_rule_has_a_case(rendered):
+    cases = "".join(path.read_text() for path in Path(__file__).parent.glob("*.yaml"))
+    groups = rendered["PrometheusRule", "alerts"]["spec"]["groups"]
+    missing = [rule["alert"] for group in groups for rule in group["rules"] if rule["alert"] not in cases]
+    assert missing == []
+
+
+def test_the_dashboards_queries_are_promql(rendered, tmp_path):
+    (text,) = rendered["ConfigMap", "dashboard"]["data"].values()
+    queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
+    rules = [
+        {"record": f"q{number}", "expr": it.replace("$__rate_interval", "5m")} for number, it in enumerate(queries)
+    ]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert f"{len(queries)} rules found" in promtool("check", "rules", tmp_path / "rules.yaml")
+
+
+@pytest.mark.parametrize(("kind", "name"), [("DaemonSet", "plugin"), ("Deployment", "controller")])
+def test_each_service_monitor_leads_to_the_port_that_serves(rendered, kind, name):
+    monitor, service, pod = (
+        rendered["ServiceMonitor", name],
+        rendered["Service", name],
+        rendered[kind, name]["spec"]["template"],
+    )
+    (endpoint,), (port,), (container,) = (
+        monitor["spec"]["endpoints"],
+        service["spec"]["ports"],
+        pod["spec"]["containers"],
+    )
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert (service["spec"]["selector"], endpoint["port"]) == (pod["metadata"]["labels"], port["name"])
+    number = next(each["containerPort"] for each in container["ports"] if each["name"] == port["targetPort"])
+    assert {f"--metrics-port={number}", f"--metrics-path={endpoint['path']}"} < set(container["args"])
+
+
+def test_without_the_operator_its_kinds_are_left_out():
+    assert not {"ServiceMonitor", "PrometheusRule"} & {kind for kind, _ in helm.objects()}
+
+
+class Tunnel(socketserver.ThreadingUnixStreamServer):
+    """Plays the pod network to the API server, as konnectivity does. All of it ends at one port on loopback."""
+
+    daemon_threads = True
+
+    def __init__(self, path, port):
+        super().__init__(str(path), None)
+        self._port, self.asked_for = port, set()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, client, _):
+        self.asked_for.add(client.recv(4096).split()[1].decode())
+        client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with socket.create_connection(("127.0.0.1", self._port)) as pod:
+            pod.sendall(client.recv(1 << 16))
+            while data := pod.recv(1 << 16):
+                client.sendall(data)
+
+
+def test_a_viewer_gets_usage_through_the_api_servers_proxy(tmp_path, workspace):
+    usage = Page(json.dumps({"gpus": {"GPU-1": {"memoryMiB": 512}}}).encode(), "application/json")
+    with Sandbox(tmp_path, []) as cluster, Pages(("127.0.0.1", 0), {"/usage": lambda: usage}) as controller:
+        tunnel = Tunnel(workspace / "tunnel", int(controller.host_and_port.rpartition(":")[2]))
+        way = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": tunnel.server_address}}}
+        egress = {"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration"}
+        (tmp_path / "egress").write_text(
+            json.dumps(egress | {"egressSelections": [{"name": "cluster", "connection": way}]})
+        )
+        cluster.restart_api_server_with(f"--egress-selector-config-file={tmp_path / 'egress'}")
+        helm.install(cluster, {"webhook": {"enabled": False}})
+        cluster.api.request("POST", NODES, {"metadata": {"name": "node"}})
+        status = {"nodeName": "node", "driver": DRIVER, "name": "gpu-0", "uuid": "GPU-1", "index": 0, "model": "L4"}
+        found = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": {"name": "node-gpu-0"}, "status": status}
+        eventually(lambda: cluster.apply(found, check=False).returncode == 0)
+        cluster.kubectl("create", "serviceaccount", "user")
+        user = cluster.kubeconfig_for(cluster.kubectl("create", "token", "user").stdout)
+        assert (
+            "ClusterRole that ends in -viewer"
+            in cluster.kubectl("gpu", "top", "node", f"--kubeconfig={user}", check=False).stderr
+        )
+        cluster.kubectl(
+            "create", "clusterrolebinding", "user", f"--clusterrole={NAME}-viewer", "--serviceaccount=default:user"
+        )
+        eventually(lambda: cluster.kubectl("get", "gpudevices", f"--kubeconfig={user}", check=False).returncode == 0)
+        without = gpu(cluster, "top node", kubeconfig=user)
+        assert ("live usage is unknown" in without.stderr, "unknown" in without.stdout) == (True, True)
+
+        # What kubelet and the endpoints controller would do.
+        pod = helm.bound_pod(cluster, "controller", "node")
+        cluster.api.request(
+            "PATCH", namespaced("/api/v1", NAMESPACE, "pods", pod) + "/status", {"status": {"podIP": POD_IP}}
+        )
+        address = {"ip": POD_IP, "targetRef": {"kind": "Pod", "namespace": NAMESPACE, "name": pod}}
+        subsets = [{"addresses": [address], "ports": [{"name": "metrics", "port": 8080}]}]
+        endpoints = {"metadata": {"name": f"{NAME}-controller"}, "subsets": subsets}
+        cluster.api.request("POST", namespaced("/api/v1", NAMESPACE, "endpoints"), endpoints)
+        assert gpu_json(cluster, "top node", kubeconfig=user)["totals"]["used"]["memoryMiB"] == 512
+        assert tunnel.asked_for == {f"{POD_IP}:8080"}
+        helm.helm("uninstall", NAME, cluster=cluster)
+        eventually(lambda: cluster.kubectl("get", "--raw", DEVICES, check=False).returncode == 1)
+        tunnel.shutdown()

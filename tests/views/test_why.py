@@ -1,0 +1,247 @@
+"""Each cause, after the real scheduler's verdict. The real scheduler also tries each nearest request."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from dra_driver.kube.api import RESOURCE_API, namespaced
+from dra_driver.sandbox.machine import Machine
+from tests.support import eventually
+from tests.support.cluster import Sandbox
+from tests.support.manifests import DRIVER, claim, opaque, pool, request, share, time_slicing, workload
+from tests.support.views import device, gpu, gpu_json
+
+PLAIN, MIG, SWITCHED, OLD = "node-0", "node-1", "node-2", "node-3"
+CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
+
+
+def selecting(expression):
+    return {"selectors": [{"cel": {"expression": expression.replace("$", f"device.attributes['{DRIVER}']")}}]}
+
+
+def runs(cluster, name, *requests, node=PLAIN, **options):
+    cluster.apply(*workload(name, *requests, node=node, **options))
+    eventually(lambda: cluster.api.get(f"/api/v1/namespaces/default/pods/{name}")["status"]["phase"] == "Running")
+
+
+def waits(cluster, *requests, node=PLAIN, reason="Unschedulable", **options):
+    cluster.apply(*workload("waiting", *requests, node=node, **options))
+    cluster.unschedulable("waiting", reason=reason)
+    return why(cluster)
+
+
+def why(cluster):
+    shown = gpu(cluster, "why waiting").stdout
+    print(shown)
+    answer = gpu_json(cluster, "why waiting")
+    assert answer["summary"].split()[-1] in shown
+    return answer
+
+
+def nearest_runs(cluster, answer):
+    nearest = answer["nearest"]
+    runs(cluster, "nearest", {"name": "gpu", "exactly": nearest["exactly"]}, node=nearest["node"])
+    return nearest["description"]
+
+
+def says(answer, words):
+    return words in " ".join([answer["summary"], *answer["details"], answer["remedy"] or ""])
+
+
+@contextmanager
+def sick(cluster, node, index):
+    machine, name = Machine(cluster.paths.node(node).driver_root), f"{node}-gpu-{index}"
+    machine.xid(index, 119)
+    eventually(lambda: device(cluster, name)["state"] == "Unhealthy")
+    eventually(lambda: cluster.offered(node).get(f"gpu-{index}", {"taints": True}).get("taints"))
+    yield
+    machine.recover(index)
+    eventually(lambda: device(cluster, name)["state"] == "Healthy" and device(cluster, name)["offers"])
+    eventually(lambda: "taints" not in cluster.offered(node).get(f"gpu-{index}", {"taints": True}))
+
+
+class TestWithAllGates:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def sandbox(tmp_path_factory):
+        with Sandbox(tmp_path_factory.mktemp("why"), ["h100:2", "h100+mig:2", "h100:1", "l4:1,p4:1"]) as sandbox:
+            sandbox.set_pools(
+                pool(["Whole", "MIG", "Share"], name="mixed", node=SWITCHED), pool(["Whole"], name="whole", node=OLD)
+            )
+            eventually(lambda: device(sandbox, f"{OLD}-gpu-1")["offers"] == ["Whole"])
+            eventually(lambda: device(sandbox, f"{SWITCHED}-gpu-0")["offers"] == ["Whole", "MIG"])
+            yield sandbox
+
+    def test_no_such_profile(self, cluster):
+        answer = waits(cluster, request("2g.10gb"), node=MIG)
+        assert (answer["cause"], says(answer, "1g.10gb, 1g.10gb+me, 1g.20gb, 2g.20gb")) == ("NoSuchProfile", True)
+        assert nearest_runs(cluster, answer) == "a 1g.10gb partition"
+
+    @pytest.mark.parametrize("wanted", [share("60Gi"), request()], ids=["share", "whole"])
+    def test_memory_that_is_scattered_over_gpus(self, cluster, wanted):
+        runs(cluster, "a", share("30Gi", **selecting("$.index == 0")))
+        runs(cluster, "b", share("40Gi", **selecting("$.index == 1")))
+        answer = waits(cluster, wanted)
+        assert (answer["cause"], says(answer, "89.3Gi is free over 2 GPUs")) == ("Scattered", True)
+        assert says(answer, "node-0/gpu-0 has 49.6Gi free, beside default/a")
+        assert nearest_runs(cluster, answer) == "a share of 49Gi"
+
+    def test_memory_that_is_scattered_over_slices(self, cluster):
+        for name in "abcd":
+            runs(cluster, name, request("1g.10gb"), node=SWITCHED)
+        cluster.kubectl("delete", "pods", "b", "c")
+        eventually(lambda: len(cluster.api.get(CLAIMS)["items"]) == 2)
+        answer = waits(cluster, request("3g.40gb"), node=SWITCHED)
+        assert (answer["cause"], says(answer, "in slices where that profile can lie")) == ("Scattered", True)
+        assert nearest_runs(cluster, answer) == "a 2g.20gb partition"
+
+    def test_all_are_taken(self, cluster):
+        runs(cluster, "holder", request(count=2))
+        answer = waits(cluster, share("1Gi"))
+        assert (answer["cause"], answer["nearest"], says(answer, "beside default/holder")) == ("Full", None, True)
+
+    def test_compute_is_taken(self, cluster):
+        first = selecting("$.index == 0")
+        runs(cluster, "holder", share("1Gi", 80, **first))
+        answer = waits(cluster, share("2Gi", 50, **first))
+        assert (answer["cause"], answer["summary"]) == ("Full", "memory is free, but not enough compute")
+        assert nearest_runs(cluster, answer) == "a share of 2Gi and 20% of compute"
+
+    @pytest.mark.parametrize(
+        ("wanted", "nearest"), [(share("100Gi"), "a share of 79Gi"), (request(count=3), "2 whole GPUs")], ids=str
+    )
+    def test_more_than_there_is(self, cluster, wanted, nearest):
+        answer = waits(cluster, wanted)
+        assert (answer["cause"], nearest_runs(cluster, answer)) == ("TooLarge", nearest)
+
+    @pytest.mark.parametrize(
+        ("expression", "on_offer"),
+        [
+            ("$.productName.lowerAscii().matches('^.*a100')", "productName is NVIDIA H100 80GB HBM3"),
+            (f"device.capacity['{DRIVER}'].memory.compareTo(quantity('100Gi')) >= 0", "memory is 81559Mi"),
+            ("cel.bind(it, $, it.cudaComputeCapability.isGreaterThan(semver('9.0.0')))", "Capability is 9.0.0"),
+        ],
+    )
+    def test_a_selector_matches_nothing(self, cluster, expression, on_offer):
+        answer = waits(cluster, request(**selecting(expression)))
+        assert (answer["cause"], says(answer, on_offer)) == ("SelectorMatchesNothing", True)
+        assert nearest_runs(cluster, answer) == "a whole GPU"
+
+    def test_a_selector_fails(self, cluster):
+        answer = waits(cluster, request(**selecting("$.profile == '1g.10gb'")), reason="SchedulerError")
+        assert (answer["cause"], says(answer, "no such key: profile")) == ("SelectorFails", True)
+
+    def test_the_gpu_is_unhealthy(self, cluster):
+        runs(cluster, "holder", share("10Gi", **selecting("$.index == 0")))
+        with sick(cluster, PLAIN, 1):
+            answer = waits(cluster, request())
+            assert (answer["cause"], says(answer, "reported XID 119")) == ("Unhealthy", True)
+            assert nearest_runs(cluster, answer) == "a share of 69Gi"
+
+    def test_the_pool_offers_no_shares(self, cluster):
+        answer = waits(cluster, share("4Gi"), node=OLD)
+        assert (answer["cause"], says(answer, "GPUPool whole offers no shares")) == ("NotOffered", True)
+        assert nearest_runs(cluster, answer) == "a whole GPU"
+
+    def test_mig_is_off(self, cluster):
+        answer = waits(cluster, request("1g.10gb"))
+        assert (answer["cause"], says(answer, "no GPUPool that lists MIG")) == ("NotOffered", True)
+
+    def test_quota(self, cluster):
+        hard = {"gpu.nvidia.com.deviceclass.resource.k8s.io/devices": "1"}
+        cluster.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
+        eventually(lambda: cluster.api.get("/api/v1/namespaces/default/resourcequotas/q")["status"].get("used"))
+        cluster.apply(*workload("waiting", request(count=2), node=PLAIN))
+        eventually(lambda: "exceeded quota" in cluster.kubectl("events", "--for=pod/waiting").stdout)
+        answer = why(cluster)
+        assert (answer["cause"], says(answer, "it needs 2, and 0 of 1 are used")) == ("Quota", True)
+        assert nearest_runs(cluster, answer) == "a whole GPU"
+
+    def test_a_scheduler_that_cannot_count_shares_beside_partitions(self, cluster):
+        answer = waits(cluster, share("15Gi"), node=SWITCHED)
+        assert (answer["cause"], says(answer, "1.34.3 miscounts shares beside partitions")) == ("SchedulerBug", True)
+        assert nearest_runs(cluster, answer) == "a 1g.20gb partition"
+
+    def test_a_scheduler_that_misses_a_fit_under_a_constraint(self, cluster):
+        tied = [{"matchAttribute": f"{DRIVER}/parentUUID"}]
+        runs(cluster, "holder", request("4g.40gb"), node=MIG)
+        answer = waits(cluster, request("3g.40gb", count=2), constraints=tied, node=MIG)
+        assert (answer["cause"], says(answer, "kubernetes#140436")) == ("SchedulerBug", True)
+        narrowed = request(
+            deviceClassName="mig.nvidia.com", count=2, **selecting("$.profile == '3g.40gb' && $.index == 1")
+        )
+        runs(cluster, "remedy", narrowed, constraints=tied, node=MIG)
+
+    def test_a_scheduler_that_booked_a_device_twice(self, cluster):
+        """The race cannot be had at will, so the test makes the second allocation."""
+        runs(cluster, "holder", request())
+        (held,) = cluster.api.get(CLAIMS)["items"]
+        cluster.apply(claim("twice", [request()]))
+        cluster.api.request("PATCH", f"{CLAIMS}/twice/status", {"status": {"allocation": held["status"]["allocation"]}})
+        _, pod = workload("waiting", request())
+        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "twice"}]
+        cluster.apply(pod)
+        eventually(lambda: "is in use by" in cluster.kubectl("events", "--for=pod/waiting").stdout)
+        answer = why(cluster)
+        assert (answer["cause"], says(answer, "booked its device twice")) == ("SchedulerBug", True)
+
+    def test_prepare_failed(self, cluster):
+        cluster.apply(
+            *workload("waiting", request(**selecting("$.index == 1")), config=[opaque(time_slicing("Long"))], node=OLD)
+        )
+        eventually(lambda: "Not Supported" in cluster.kubectl("events", "--for=pod/waiting").stdout)
+        answer = why(cluster)
+        assert (answer["cause"], says(answer, "remove timeSlicingConfig")) == ("PrepareFailed", True)
+        (tenant,) = gpu_json(cluster, f"top node {OLD}")["nodes"][0]["gpus"][1]["tenants"]
+        assert (tenant["pods"], tenant["prepared"]) == (["waiting"], False)
+
+    def test_a_constraint_that_nothing_meets(self, cluster):
+        answer = waits(cluster, request(count=2), constraints=[{"matchAttribute": f"{DRIVER}/uuid"}])
+        assert (answer["cause"], nearest_runs(cluster, answer)) == ("Constraint", "a whole GPU")
+
+    def test_a_class_that_is_misspelt(self, cluster):
+        answer = waits(cluster, request(deviceClassName="gpu.nvidia.org"))
+        assert (answer["cause"], says(answer, 'did you mean "gpu.nvidia.com"')) == ("NoSuchClass", True)
+
+    @pytest.mark.parametrize(
+        ("change", "cause"),
+        [
+            ({"nodeSelector": {"team": "ml"}}, "NodesExcluded"),
+            ({"schedulingGates": [{"name": "example.com/queue"}]}, "Gated"),
+            ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "absent"}]}, "NoSuchClaim"),
+            ({"resources": {"requests": {"cpu": "1000"}}}, "NotGPUs"),
+            ({}, "NotWaiting"),
+        ],
+    )
+    def test_causes_that_are_not_the_gpus(self, cluster, change, cause):
+        template, pod = workload("waiting", request(), node=PLAIN)
+        cluster.apply(template, pod | {"spec": pod["spec"] | change})
+        eventually(lambda: gpu_json(cluster, "why waiting")["cause"] == cause)
+        assert why(cluster)["nearest"] is None
+
+
+class TestWithNoGates:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def sandbox(tmp_path_factory):
+        with Sandbox(tmp_path_factory.mktemp("why"), ["h100:1", "h100+mig:1"], "none") as sandbox:
+            yield sandbox
+
+    def test_shares_need_a_gate(self, cluster):
+        answer = waits(cluster, share("10Gi"))
+        assert (answer["cause"], says(answer, "DRAConsumableCapacity feature gate is off")) == ("GateOff", True)
+        assert nearest_runs(cluster, answer) == "a whole GPU"
+
+    def test_partitions_need_a_gate(self, cluster):
+        answer = waits(cluster, request("1g.10gb"), node=MIG)
+        assert (answer["cause"], says(answer, "DRAPartitionableDevices feature gate is off")) == ("GateOff", True)
+
+    def test_a_sick_gpu_is_withdrawn(self, cluster):
+        with sick(cluster, PLAIN, 0):
+            answer = waits(cluster, request())
+            assert (answer["cause"], says(answer, "reported XID 119"), answer["nearest"]) == ("Unhealthy", True, None)
+
+    def test_the_doctor_names_each_gate_and_what_to_do_without_it(self, cluster):
+        gates = [each for each in gpu_json(cluster, "doctor")["findings"] if each["topic"] == "Gates"]
+        assert [each["level"] for each in gates] == ["warn"] * 4
+        assert ("DRAConsumableCapacity" in gates[0]["message"], "share.slots" in gates[0]["remedy"]) == (True, True)
