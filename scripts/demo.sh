@@ -1,14 +1,23 @@
 #!/bin/sh
-# Runs examples/ in a sandbox, from start to clean hardware. Needs dra-driver on PATH.
+# Runs examples/ in a sandbox, from start to clean hardware, and then again for kubectl gpu. Needs dra-driver on PATH.
 set -eu
 examples=$(dirname "$0")/../examples
 dir=$(mktemp -d)
 kubectl=$dir/bin/kubectl
 
 step() { printf '\n== %s\n' "$1"; }
+apply_examples() {
+    "$kubectl" apply -f "$examples"
+    "$kubectl" wait deployments --all --for=condition=Available --timeout=60s >/dev/null
+    "$kubectl" wait pods --all --for=condition=Ready --timeout=60s >/dev/null
+}
+show() {
+    printf '\n$ kubectl %s\n' "$*"
+    "$kubectl" "$@"
+}
 finish() {
     status=$?
-    [ ! -d "$dir/processes" ] || dra-driver sandbox down --dir "$dir"
+    [ ! -d "$dir/processes" ] || dra-driver sandbox down --dir "$dir" >/dev/null
     if [ "$status" -eq 0 ]; then rm -rf "$dir"; else echo "The demo failed. Its logs are in $dir/logs." >&2; fi
 }
 trap finish EXIT
@@ -19,9 +28,7 @@ dra-driver sandbox up --dir "$dir" --node h100:6 >/dev/null
 before=$(dra-driver sandbox hardware --dir "$dir")
 
 step "Applying examples/"
-"$kubectl" apply -f "$examples"
-"$kubectl" wait deployments --all --for=condition=Available --timeout=60s >/dev/null
-"$kubectl" wait pods --all --for=condition=Ready --timeout=60s >/dev/null
+apply_examples
 
 step "What the scheduler booked"
 result='.status.allocation.devices.results[0]'
@@ -43,3 +50,11 @@ after=$(dra-driver sandbox hardware --dir "$dir")
 printf '%s\n\n' "$after"
 [ "$after" = "$before" ]
 echo "Every GPU is as it was."
+
+step "The examples once more, and a pod that cannot fit. No containers run, so nothing is used"
+apply_examples >/dev/null
+"$kubectl" apply -f "$examples/waiting" >/dev/null
+"$kubectl" wait pod/too-large --for=condition=PodScheduled=false --timeout=60s >/dev/null
+sleep 3 # for the node's report, and the controller's
+show gpu top node -d
+show gpu why too-large

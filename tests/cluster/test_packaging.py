@@ -60,3 +60,15 @@ def test_an_installed_copy_works(tmp_path, source):
     ]
     assert [row for row in every_mode if not re.search(row, shown)] == []
     assert "Every GPU is as it was." in shown
+
+    def outline(text):
+        """Which GPU a pod gets, and the end of its name, are left to chance."""
+        picture = text.partition("$ kubectl gpu top node -d\n")[2].partition("```")[0]
+        return sorted(
+            re.sub(r"\[.*\]|gpu-\d|\b[abc] |-\w{8,10}-\w{5}\b", "", line)
+            for line in picture.splitlines()
+            if "  -" not in line[:3] and "default/share" not in line
+        )
+
+    assert "Nearest that would fit" in shown
+    assert outline(shown) == outline((REPOSITORY / "README.md").read_text()), "run `make readme-picture`"
