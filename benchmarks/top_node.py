@@ -149,9 +149,13 @@ def main():
         print(*lines[:2], *lines[-1:], f"Widest of {len(lines)} lines: {max(map(len, lines))}", sep="\n")
         server = timed(lists_alone, options.runs)
         print(f"The API server's three lists, {lists_alone() / 1e6:.0f} MB: {server:.2f} s")
-        for more in ((), ("-d",), ("-o", "wide"), ("-o", "json"), ("node-0000",)):
+        for more in ((), ("-d",), ("-o", "wide"), ("-o", "json")):
+            before = sum(os.times()[2:4])
             seconds = timed(lambda more=more: top(*more), options.runs)
-            print(f"{' '.join(('top node', *more)):20} {seconds:.2f} s, or {seconds - server:.2f} s beyond those")
+            own = (sum(os.times()[2:4]) - before) / options.runs
+            print(
+                f"{' '.join(('top node', *more)):20} {seconds:.2f} s, or {seconds - server:.2f} s beyond those; {own:.2f} s of CPU"
+            )
         print(f"The controller: {psutil.Process(processes.pid('controller')).memory_info().rss / 2**20:.0f} MiB")
 
 

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from pydantic_core import to_json
+
 from dra_driver.cli.options import Format
 from dra_driver.views.text import table
 
@@ -10,7 +12,7 @@ from dra_driver.views.text import table
 def as_text(output: str, data: object) -> str:
     """As JSON or YAML."""
     if output == "json":
-        return json.dumps(data, indent=2) + "\n"
+        return to_json(data, indent=2, ensure_ascii=True).decode() + "\n"  # json indents in Python, and so slowly
     import yaml
 
     # By way of JSON, or a value that is used twice would be printed as an alias.
