@@ -153,9 +153,8 @@ def main():
             before = sum(os.times()[2:4])
             seconds = timed(lambda more=more: top(*more), options.runs)
             own = (sum(os.times()[2:4]) - before) / options.runs
-            print(
-                f"{' '.join(('top node', *more)):20} {seconds:.2f} s, or {seconds - server:.2f} s beyond those; {own:.2f} s of CPU"
-            )
+            name = " ".join(("top node", *more))
+            print(f"{name:20} {seconds:.2f} s, or {seconds - server:.2f} s beyond those; {own:.2f} s of CPU")
         print(f"The controller: {psutil.Process(processes.pid('controller')).memory_info().rss / 2**20:.0f} MiB")
 
 

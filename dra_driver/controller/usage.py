@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 
@@ -22,7 +22,7 @@ _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
 _NODE_SECONDS = 3
 _AT_ONCE = 200
-_LONGEST_ANSWER = 4 << 20
+_LONGEST_ANSWER = 1 << 18
 
 
 class Gatherer:
@@ -86,9 +86,11 @@ def is_pod_address(address: str) -> bool:
 
 
 async def _gather(gpus: Iterable[GpuSummary]) -> dict[str, GpuUsage]:
-    by_address = defaultdict(set)
-    for gpu in gpus:
-        if gpu.usage_address:
+    """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
+    listed, by_address = list(gpus), defaultdict(set)
+    reporters = Counter(gpu.uuid for gpu in listed)
+    for gpu in listed:
+        if gpu.usage_address and reporters[gpu.uuid] == 1:
             by_address[gpu.usage_address].add(gpu.uuid)
     room = asyncio.Semaphore(_AT_ONCE)
     connector = aiohttp.TCPConnector(limit=0, force_close=True)

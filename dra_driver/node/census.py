@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dra_driver.gpu.limiter import ledger
@@ -12,6 +13,7 @@ from dra_driver.kube.api import PODS, Api, Object
 from dra_driver.kube.claims import claim_names
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus, Host
+from dra_driver.model.errors import DriverError
 from dra_driver.model.usage import GpuUsage, Usage
 from dra_driver.node.claim_statuses import Setup
 from dra_driver.node.claims import Claims
@@ -22,10 +24,13 @@ from dra_driver.planning.attribution import attribute
 from dra_driver.planning.cdi import cdi_name
 from dra_driver.planning.claim_status import setups
 from dra_driver.planning.cost import charge_for
-from dra_driver.planning.device_objects import Site, device_status
+from dra_driver.planning.device_objects import Site, device_status, out_of_service
 from dra_driver.planning.metrics import Account, Spending
+from dra_driver.planning.policy import policy_for
 from dra_driver.planning.view import GpuView
 from dra_driver.planning.withholding import Standing
+
+_UNREADABLE = "its record cannot be read, so it offers nothing; the Node's Events say why"
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,12 @@ class Census:
         site, accounts, by_claim = self._site(claims), [], dict[str, Setup]()
         for sighting in sightings:
             view, standing = sighting.view, (standings or {}).get(sighting.view.gpu.uuid, Standing())
+            if not sighting.is_understood:
+                standing = self._standing_without_offers(view)
             tflops = self._pools.spec_of(standing.policy.pool).tflops
             status = device_status(view, sighting.ailments, standing, site, names, tflops)
+            if not sighting.is_understood:
+                status = out_of_service(status, status.message or _UNREADABLE, standing_by=False)
             accounts.append(
                 self._account(status, attribute(view, sighting.sample, status.tenants, uids, self._ledgers(view)))
             )
@@ -85,6 +94,12 @@ class Census:
                 by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
         spending = self.latest.spending.until(time.monotonic(), accounts)
         self.latest = Count(accounts, by_claim, spending, standings is not None and self.pods.synced.is_set())
+
+    def _standing_without_offers(self, view: GpuView) -> Standing:
+        with suppress(DriverError):
+            if self._pools.synced:
+                return Standing(policy_for(view.gpu, *self._pools.snapshot()))
+        return Standing()
 
     def _site(self, claims: Claims) -> Site:
         root = claims.gpus.nvml.root

@@ -1,6 +1,7 @@
 """Putting NVML's figures for a GPU down to its tenants. What cannot be told is unknown, and never 0."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from dra_driver.model.device import Tenancy
@@ -8,6 +9,8 @@ from dra_driver.model.quantity import MIB
 from dra_driver.model.record import Use
 from dra_driver.model.usage import GpuUsage, Process, Reading, Sample, TenantUsage
 from dra_driver.planning.view import GpuView
+
+_MOST_BYTES = 1 << 42
 
 
 def attribute(
@@ -20,7 +23,7 @@ def attribute(
     """`pod_uids` are by namespace and name, and `ledgers` are bytes by the key of each tenancy that has one."""
     uses = {f"{uid}/{use.device}": use for uid, use in view.record.uses(released=False)}
     everyone = {pod_uids.get((each.namespace, pod)) for each in tenants for pod in each.pods} - {None}
-    counted: set[tuple[str | None, int | None]] = set()
+    holds = Counter((each.namespace, pod, uses[each.key].ref) for each in tenants for pod in each.pods)
     usage = {}
     for tenant in tenants:
         use = uses[tenant.key]
@@ -33,10 +36,10 @@ def attribute(
         pods = {}
         for pod in tenant.pods:
             uid = pod_uids.get((tenant.namespace, pod))
-            # A pod with several tenancies of one device is put down to the first.
-            own = [each for each in here if uid and each.pod_uid == uid and (uid, place) not in counted]
-            counted.add((uid, place))
-            pods[pod] = _of_processes(own, tells_compute) if own or is_clear else Reading()
+            own = [each for each in here if uid and each.pod_uid == uid]
+            # Nothing shows which of a pod's tenancies of one device a process belongs to.
+            is_known = holds[tenant.namespace, pod, use.ref] == 1 if own else is_clear
+            pods[pod] = _of_processes(own, tells_compute) if is_known else Reading()
         if use.is_share:
             total = _total(pods.values()) if pods else _of_processes((), tells_compute) if is_clear else Reading()
             # The ledger is the tenant's own account, so it counts only where NVML shows nothing.
@@ -49,7 +52,8 @@ def attribute(
 
 
 def _mib(amount: int | None) -> int | None:
-    return amount and math.ceil(amount / MIB)
+    """A tenant can write any number into its ledger."""
+    return None if amount is None or amount > _MOST_BYTES else math.ceil(amount / MIB)
 
 
 def _of_device(view: GpuView, use: Use, sample: Sample) -> Reading:

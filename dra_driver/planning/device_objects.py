@@ -78,7 +78,7 @@ def out_of_service(status: DeviceStatus, message: str, *, standing_by: bool) -> 
         "available": Amounts(memory_mib=0, compute_percent=0, tflops=0),
         "tenants": (),
         "tenant_count": 0,
-        "booked": amounts(0, 0, status.capacity.tflops),
+        "booked": Amounts(),
     }
     return status.model_copy(update=changes)
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dra_driver.model.cluster import DEVICE_TAINTS, Features, parse_version
@@ -45,7 +45,7 @@ class Facts:
     classes: Set[str] | None = None
     pools: Sequence[Object] = ()
     plugin_pods: Sequence[Object] | None = None
-    serving: Set[str] = field(default_factory=frozenset)
+    serving: Set[str] | None = None
     """The nodes that have slices under the driver's name."""
     standbys: Sequence[Object] = ()
     """Events."""
@@ -141,7 +141,8 @@ def _of_nodes(facts: Facts) -> Iterator[Finding]:
 def _of_node(
     facts: Facts, node: Object, gpus: Sequence[DeviceStatus], pods: Sequence[Object], standby: Object | None
 ) -> Iterator[Finding]:
-    serves = node["metadata"]["name"] in facts.serving and any(gpu.state != STANDING_BY for gpu in gpus)
+    has_slices = facts.serving is None or node["metadata"]["name"] in facts.serving
+    serves = has_slices and any(gpu.state != STANDING_BY for gpu in gpus)
     if node_state(node).startswith("NotReady"):
         yield Finding("fail", "Plugins", "the node is not ready", "kubectl describe node shows why.")
     elif serves:
@@ -188,7 +189,8 @@ def _of_serving(facts: Facts, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]
     yield Finding("ok", "Driver root", f"NVIDIA's driver {host.driver_version} is in {host.driver_root}")
     sick = [gpu for gpu in gpus if gpu.state == UNHEALTHY]
     for gpu in sick:
-        yield Finding("fail", "GPUs", gpu.message or f"{gpu.name} is unhealthy", "Drain the node and reboot it.")
+        remedy = "Read the Node's Events. A fault of the hardware needs a drain and a reboot."
+        yield Finding("fail", "GPUs", gpu.message or f"{gpu.name} is unhealthy", remedy)
     if not sick:
         yield Finding("ok", "GPUs", "all are healthy")
 

@@ -11,7 +11,15 @@ from dra_driver.views.fleet import Object
 
 EXTENDED_RESOURCE = "nvidia.com/gpu"
 
-_PROFILE = re.compile(r"""profile['"\]]*\s*==\s*['"]([^'"]+)['"]""")
+_PROFILE = re.compile(r"""profile['"\]]*(?:\.orValue\([^)]*\))?\s*==\s*['"]([^'"]+)['"]""")
+
+
+def amount_of(quantity: object) -> int:
+    """The API server takes larger ones than the driver does, and one tenant's must not spoil everyone's view."""
+    try:
+        return parse_quantity(quantity)
+    except ValueError:
+        return 1 << 62
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Ask:
             fields["deviceClassName"],
             expressions(fields),
             None if fields.get("allocationMode") == "All" else fields.get("count", 1),
-            tuple((key, parse_quantity(value)) for key, value in amounts.items()),
+            tuple((key, amount_of(value)) for key, value in amounts.items()),
             tuple(
                 (it.get("key", ""), None if it.get("operator") == "Exists" else it.get("value", ""))
                 for it in tolerations
@@ -86,6 +94,11 @@ class Ask:
             "allocationMode": None if self.count else "All",
             "selectors": [{"cel": {"expression": each}} for each in self.selectors],
             "capacity": {"requests": amounts} if amounts else None,
+            "tolerations": [
+                {"key": key} | ({"operator": "Exists"} if value is None else {"value": value})
+                for key, value in self.tolerations
+            ],
+            "adminAccess": self.admin_access,
         }
         return {name: value for name, value in fields.items() if value}
 
@@ -155,7 +168,7 @@ def claims_of(
 def _extended_count(pod: Object) -> int:
     def counts(key: str) -> list[int]:
         limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"].get(key, ()))
-        return [parse_quantity(each.get(EXTENDED_RESOURCE, 0)) for each in limits]
+        return [amount_of(each.get(EXTENDED_RESOURCE, 0)) for each in limits]
 
     return max([sum(counts("containers")), *counts("initContainers")])
 

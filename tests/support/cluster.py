@@ -118,7 +118,7 @@ class Sandbox:
             return next((each for each in conditions if each["status"] == "False"), None)
 
         condition = eventually(verdict)
-        assert condition["reason"] == reason, condition
+        assert reason in (None, condition["reason"]), condition
         return condition["message"]
 
     def refusal(self, name):

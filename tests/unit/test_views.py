@@ -24,6 +24,8 @@ from dra_driver.views.bar import bar
 from dra_driver.views.fleet import FleetGpu
 from dra_driver.views.requests import Ask, Request
 from dra_driver.views.top_node import TopNode
+from dra_driver.views.why.case import Case
+from dra_driver.views.why.diagnosis import diagnose
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Stock
 from tests.support import gpus
@@ -34,6 +36,7 @@ ALL = frozenset(OPTIONAL_GATES)
 PODS = {("team", "a"): ["a-0"], ("team", "b"): ["b-0"]}
 UIDS = {("team", "a-0"): "uid-a", ("team", "b-0"): "uid-b"}
 MIB = 1 << 20
+FAILED = "FailedPrepareDynamicResources"
 
 
 def status_of(view):
@@ -104,6 +107,7 @@ def test_the_node_and_the_scheduler_agree_on_what_a_claim_holds(data):
         ([("uid-a", 100, 30), (None, 50, 5)], {}, [(100, 30), (None, None)]),
         ([(None, 50, 5)], {"b/gpu-0": 7 * MIB}, [(None, None), (7, None)]),
         ([("uid-a", 100, None)], {"a/gpu-0": MIB}, [(100, None), (0, 0)]),
+        ([], {"a/gpu-0": 1 << 60}, [(None, 0), (0, 0)]),
         (None, {}, [(None, None), (None, None)]),
     ],
 )
@@ -114,6 +118,22 @@ def test_what_cannot_be_put_down_to_a_share_is_unknown(processes, ledgers, expec
     )
     usage = attribute(view, Sample(0, 40, processes=listed), status_of(view).tenants, UIDS, ledgers)
     assert [(each.memory_mib, each.compute_percent) for each in usage.tenants.values()] == expected
+
+
+def test_a_pods_processes_are_not_counted_for_both_of_its_shares():
+    tenants = [each.model_copy(update={"pods": ("a-0",)}) for each in status_of(two_shares()).tenants]
+    sample, ledgers = Sample(0, 40, processes=(Process("uid-a", None, 30 * MIB, 40),)), {"a/gpu-0": 20 * MIB}
+    usage = attribute(two_shares(), sample, tenants, UIDS, ledgers)
+    assert [(each.memory_mib, each.compute_percent) for each in usage.tenants.values()] == [(20, None), (None, None)]
+
+
+@pytest.mark.parametrize(
+    ("reasons", "cause"), [(["Pulled", FAILED], "PrepareFailed"), ([FAILED, "Pulling"], "NotWaiting")]
+)
+def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
+    events = [{"reason": it, "message": it, "metadata": {"resourceVersion": str(n)}} for n, it in enumerate(reasons)]
+    pod = {"spec": {"nodeName": "n"}, "status": {"phase": "Pending"}}
+    assert diagnose(Case(pod, (), events, Version(1, 36, 3), DRIVER)).cause == cause
 
 
 def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgotten():

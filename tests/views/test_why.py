@@ -5,10 +5,11 @@ from contextlib import contextmanager
 import pytest
 
 from dra_driver.kube.api import RESOURCE_API, namespaced
+from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.machine import Machine
 from tests.support import eventually
 from tests.support.cluster import Sandbox
-from tests.support.manifests import DRIVER, claim, opaque, pool, request, share, time_slicing, workload
+from tests.support.manifests import DRIVER, ask, claim, opaque, pool, request, share, time_slicing, workload
 from tests.support.views import device, gpu, gpu_json
 
 PLAIN, MIG, SWITCHED, OLD = "node-0", "node-1", "node-2", "node-3"
@@ -199,6 +200,20 @@ class TestWithAllGates:
         answer = waits(cluster, request(count=2), constraints=[{"matchAttribute": f"{DRIVER}/uuid"}])
         assert (answer["cause"], nearest_runs(cluster, answer)) == ("Constraint", "a whole GPU")
 
+    def test_of_alternatives_the_one_that_will_come_free(self, cluster):
+        runs(cluster, "holder", request(count=2))
+        choices = [{"name": "part", **ask("1g.10gb")}, {"name": "whole", **ask()}]
+        assert waits(cluster, {"name": "gpu", "firstAvailable": choices})["cause"] == "Full"
+
+    def test_more_devices_than_a_claim_can_have(self, cluster):
+        answer = waits(cluster, request("1g.10gb", count=40), node=MIG, reason=None)
+        assert (answer["cause"], says(answer, "at most 32 devices")) == ("TooLarge", True)
+
+    def test_an_absurd_quantity_spoils_no_view(self, cluster):
+        cluster.kubectl("delete", "validatingwebhookconfigurations", "--all")
+        assert waits(cluster, share("100E"))["cause"] == "TooLarge"
+        assert [each["name"] for each in gpu_json(cluster, "top pod")["items"]] == ["waiting"]
+
     def test_a_class_that_is_misspelt(self, cluster):
         answer = waits(cluster, request(deviceClassName="gpu.nvidia.org"))
         assert (answer["cause"], says(answer, 'did you mean "gpu.nvidia.com"')) == ("NoSuchClass", True)
@@ -240,6 +255,16 @@ class TestWithNoGates:
         with sick(cluster, PLAIN, 0):
             answer = waits(cluster, request())
             assert (answer["cause"], says(answer, "reported XID 119"), answer["nearest"]) == ("Unhealthy", True, None)
+
+    def test_a_plugin_that_is_down(self, cluster):
+        plugin = NodeFaults(cluster.paths, PLAIN).process("node")
+        plugin.suspend()
+        try:
+            cluster.kubectl("delete", "resourceslices", f"--field-selector=spec.nodeName={PLAIN}")  # as kubelet would
+            answer = waits(cluster, request())
+        finally:
+            plugin.resume()
+        assert (answer["cause"], says(answer, "node-0: its plugin is down")) == ("NoGPUs", True)
 
     def test_the_doctor_names_each_gate_and_what_to_do_without_it(self, cluster):
         gates = [each for each in gpu_json(cluster, "doctor")["findings"] if each["topic"] == "Gates"]

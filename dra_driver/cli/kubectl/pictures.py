@@ -113,7 +113,8 @@ def cost(cluster: Cluster, labels: str | None, namespace: str | None, *, wide: b
 
 def why(cluster: Cluster, name: str, namespace: str) -> Picture:
     try:
-        from dra_driver.views.why.diagnosis import Case, diagnose
+        from dra_driver.views.why.case import Case
+        from dra_driver.views.why.diagnosis import diagnose
     except ImportError as error:
         raise DriverError(f"`why` needs the package cel-expr-python: {error}") from None
     try:
@@ -204,7 +205,9 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
         classes=None if classes is None else {each["metadata"]["name"] for each in classes},
         pools=pools or (),
         plugin_pods=pods and [pod for pod in pods if pod["spec"]["containers"][0].get("args", [""])[0] == "node"],
-        serving={owner["name"] for each in slices or () for owner in each["metadata"].get("ownerReferences", ())},
+        serving=None
+        if slices is None
+        else {it["name"] for each in slices for it in each["metadata"].get("ownerReferences", ())},
         standbys=events or (),
         answering=answering,
         why_no_usage=why_not,

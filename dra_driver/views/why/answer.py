@@ -56,6 +56,7 @@ def _as_yaml(ask: Ask) -> Iterator[str]:
     if "capacity" in fields:
         amounts = (f"{k}: {json.dumps(v) if v.isdigit() else v}" for k, v in fields["capacity"]["requests"].items())
         yield f"  capacity: {{requests: {{{', '.join(amounts)}}}}}"
+    yield from (f"  {name}: {json.dumps(fields[name])}" for name in ("tolerations", "adminAccess") if name in fields)
     if ask.selectors:
         yield "  selectors:"
         yield from (f"  - cel: {{expression: {json.dumps(each)}}}" for each in ask.selectors)

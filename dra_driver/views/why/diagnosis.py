@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from dra_driver.model.cluster import Version
-from dra_driver.model.device import DeviceStatus
-from dra_driver.planning.layout import can_double_book, leaks_counters
+from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM, leaks_counters
 from dra_driver.planning.tenancies import with_tenants
 from dra_driver.views import text
-from dra_driver.views.fleet import Object, fleet_of, results_of
-from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, PodClaim, Request, by_name, gpu_classes, requests_of
+from dra_driver.views.fleet import fleet_of, results_of
+from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, Request, gpu_classes, requests_of
 from dra_driver.views.why.answer import Answer
+from dra_driver.views.why.bound import diagnose_bound
+from dra_driver.views.why.case import Case
 from dra_driver.views.why.causes import Inquiry
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.nearest import nearest
@@ -21,42 +21,15 @@ from dra_driver.views.why.quota import excess
 from dra_driver.views.why.selectors import UnreadableSelectorError
 from dra_driver.views.why.stock import Stock
 
-_PREPARE_FAILED = "FailedPrepareDynamicResources"
+_SILENT = "its plugin is down or stands by, and offers nothing"
+_PASSING = ("Full", "Scattered", "Unhealthy", "Updating")
 _NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")
 _OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|topology spread|free ports|[vV]olume")
 
 
-@dataclass(frozen=True)
-class Case:
-    pod: Object
-    own_claims: Sequence[PodClaim]
-    events: Sequence[Object]
-    version: Version
-    driver: str
-    claims: Sequence[Object] = ()
-    """The rest is needed only for a pod that has no node."""
-    slices: Sequence[Object] = ()
-    classes: Sequence[Object] = ()
-    nodes: Sequence[Object] = ()
-    devices: Sequence[DeviceStatus] = ()
-    quotas: Sequence[Object] = ()
-
-    @property
-    def verdict(self) -> str:
-        """The scheduler's."""
-        conditions = self.pod.get("status", {}).get("conditions", ())
-        said = next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
-        return re.split(r" (?:preemption:|still not schedulable|no new claims)", said)[0]
-
-    def last_event(self, *reasons: str) -> str | None:
-        events = [each for each in self.events if each.get("reason") in reasons]
-        events.sort(key=lambda each: (each.get("lastTimestamp") or "", int(each["metadata"]["resourceVersion"])))
-        return events[-1]["message"] if events else None
-
-
 def diagnose(case: Case) -> Answer:
     if case.pod["spec"].get("nodeName"):
-        return _of_bound(case)
+        return diagnose_bound(case)
     if gates := [each["name"] for each in case.pod["spec"].get("schedulingGates", ())]:
         return Answer("Gated", f"the scheduling gate {', '.join(gates)} holds it", (), "ask whoever set the gate")
     if missing := next((each.missing for each in case.own_claims if each.missing), None):
@@ -71,38 +44,10 @@ def _quoted(case: Case) -> tuple[str, ...]:
     return (f"the scheduler says: {case.verdict}",) if case.verdict else ()
 
 
-def _of_bound(case: Case) -> Answer:
-    status, node = case.pod.get("status", {}), case.pod["spec"]["nodeName"]
-    devices = [result["device"] for each in case.own_claims if each.claim for result in results_of(each.claim)]
-    held = (f"it has {text.some(devices, 8)}",) if devices else ()
-    if status.get("phase") not in (None, "Pending"):
-        return Answer("NotWaiting", f"it does not wait: it is {status['phase']} on {node}", held)
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    states = [each.get("state", {}) for each in containers]
-    reasons = {state.get("waiting", {}).get("reason", "running") for state in states}
-    past_prepare = sorted(reasons - {"ContainerCreating", "PodInitializing"})
-    if not past_prepare and (said := case.last_event(_PREPARE_FAILED)):
-        if can_double_book(case.version) and _is_double_booked(case, said):
-            summary = f"a known bug of the scheduler of Kubernetes {case.version} booked its device twice"
-            return Answer("SchedulerBug", summary, (said,), "delete the pod, and upgrade to 1.34.4 or 1.35.1")
-        return Answer("PrepareFailed", f"its devices could not be prepared on {node}", (*held, said))
-    if messages := tuple(words for state in states if "CDI" in (words := state.get("waiting", {}).get("message", ""))):
-        summary = f"the runtime on {node} cannot use its CDI devices"
-        return Answer("PrepareFailed", summary, messages[:1], "run kubectl gpu doctor")
-    state = f"its containers are in {', '.join(past_prepare)}" if past_prepare else "its devices are being prepared"
-    return Answer("NotWaiting", f"it does not wait for a GPU: it is starting on {node}", (*held, state))
-
-
-def _is_double_booked(case: Case, said: str) -> bool:
-    """As opposed to waiting for a pod that was deleted by force, whose claim has lost its devices."""
-    match = re.search(r"(\S+) is in use by claim ([^/\s]+)/([^;\s]+)", said)
-    holder = by_name(case.claims).get((match[2], match[3]), {}) if match else {}
-    return any(match and result["device"] == match[1] for result in results_of(holder))
-
-
 def _exclusions(case: Case) -> dict[str, str | None]:
     """By the name of each node that has GPUs."""
-    with_gpus = {gpu.node_name for gpu in case.devices} | {each["spec"].get("nodeName") for each in case.slices}
+    serving = {each["spec"].get("nodeName") for each in case.slices}
+    with_gpus = serving | {gpu.node_name for gpu in case.devices}
     pins = [
         each.claim.get("status", {}).get("allocation", {}).get("nodeSelector") for each in case.own_claims if each.claim
     ]
@@ -110,7 +55,7 @@ def _exclusions(case: Case) -> dict[str, str | None]:
         node["metadata"]["name"]: why_excluded(case.pod, node)
         or next(
             ("one of the pod's claims is allocated on another node" for it in pins if it and not selects(it, node)),
-            None,
+            None if node["metadata"]["name"] in serving else _SILENT,
         )
         for node in case.nodes
         if node["metadata"]["name"] in with_gpus
@@ -122,7 +67,10 @@ def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
     for node, reason in exclusions.items():
         if reason:
             by_reason[reason].append(node)
-    return tuple(f"{text.some(nodes, 3)}: {reason}" for reason, nodes in by_reason.items())[:3]
+    return tuple(
+        f"{text.some(nodes, 3)}: {reason}"
+        for reason, nodes in sorted(by_reason.items(), key=lambda it: it[0] != _SILENT)
+    )[:3]
 
 
 def _open_requests(case: Case) -> list[Request]:
@@ -136,10 +84,12 @@ def _open_requests(case: Case) -> list[Request]:
 def _of_unscheduled(case: Case) -> Answer:
     requests, exclusions = _open_requests(case), _exclusions(case)
     nodes = {name for name, reason in exclusions.items() if not reason}
-    if not nodes and (requests or (exclusions and case.own_claims)):
-        if exclusions:
-            return Answer("NodesExcluded", "it may go to no node that has GPUs", _told(exclusions))
-        return Answer("NoGPUs", "no node offers GPUs", (), "run kubectl gpu doctor")
+    has_gpus = any(it["driver"] == case.driver for each in case.own_claims for it in results_of(each.claim or {}))
+    doctor = "run kubectl gpu doctor" if not exclusions or _SILENT in exclusions.values() else ""
+    if not nodes and (requests or has_gpus):
+        if doctor:
+            return Answer("NoGPUs", "no node that it may go to offers GPUs", _told(exclusions), doctor)
+        return Answer("NodesExcluded", "it may go to no node that has GPUs", _told(exclusions))
     if not requests:
         return Answer("NotGPUs", "it does not wait for a GPU", _quoted(case))
     stock = Stock(case.driver, case.slices, case.classes, case.claims, nodes)
@@ -150,7 +100,8 @@ def _of_unscheduled(case: Case) -> Answer:
     unmade = {each.entry for each in case.own_claims if not each.claim}
 
     def node_for(tried: Sequence[Request]) -> str | None:
-        return None if excess(case.quotas, [it for it in tried if it.claim in unmade]) else fitter.node_for(tried)
+        is_refused = _oversized(tried) or excess(case.quotas, [it for it in tried if it.claim in unmade])
+        return None if is_refused else fitter.node_for(tried)
 
     answer, culprit = _obstacle(case, requests, fitter, unmade, nodes)
     if not culprit:
@@ -162,9 +113,19 @@ def _of_unscheduled(case: Case) -> Answer:
 
     asked = f"request {culprit.name} asks for " + ", or else ".join(map(str, culprit.asks))
     details = (asked, *answer.details, *_told(exclusions))
+    answer = replace(answer, remedy=doctor or answer.remedy)
     return replace(
         answer, details=details, request=f"{culprit.claim}/{culprit.name}", nearest=nearest(ask, fitter, with_other)
     )
+
+
+def _oversized(requests: Sequence[Request]) -> Request | None:
+    """The largest of a claim that has too many devices."""
+    fewest = {request: min(ask.count or 1 for ask in request.asks) for request in requests}
+    for request in sorted(requests, key=fewest.__getitem__, reverse=True):
+        if sum(count for other, count in fewest.items() if other.claim == request.claim) > MAX_DEVICES_IN_CLAIM:
+            return request
+    return None
 
 
 def _obstacle(
@@ -179,6 +140,10 @@ def _obstacle(
         return Answer("Quota", f"ResourceQuota {over.quota} forbids its claim", (detail,), remedy), culprit
     if to_make and (said := case.last_event("FailedResourceClaimCreation")) and "quota" not in said:
         return Answer("ClaimRefused", "its claim cannot be made", (said,)), None
+    if largest := _oversized(requests):
+        return Answer(
+            "TooLarge", f"a claim can have at most {MAX_DEVICES_IN_CLAIM} devices", (), "use several claims"
+        ), largest
     if any(each.claim == EXTENDED_RESOURCE for each in requests) and not any(
         each["spec"].get("extendedResourceName") == EXTENDED_RESOURCE for each in case.classes
     ):
@@ -195,7 +160,9 @@ def _obstacle(
         if not replace(fitter, constraints={}).node_for([request]):
             unheld = [with_tenants(gpu, (), mig_enabled=False) for gpu in case.devices if gpu.node_name in nodes]
             gpus = [gpu.status for gpu in fleet_of(unheld, case.claims)]
-            return Inquiry(request.asks[-1], replace(fitter, constraints={}), gpus).answer(), request
+            answers = [Inquiry(ask, replace(fitter, constraints={}), gpus).answer() for ask in request.asks]
+            # One alternative that comes free is enough.
+            return next((each for each in answers if each.cause in _PASSING), answers[0]), request
     if replace(fitter, constraints={}).node_for(requests):
         tied = {
             it.get("matchAttribute") or it.get("distinctAttribute")

@@ -6,6 +6,7 @@ from itertools import islice
 
 from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.quantity import GIB, MIB
+from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.views.requests import Ask
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Device
@@ -23,7 +24,7 @@ def nearest(ask: Ask, fitter: Fitter, node_for: Callable[[Ask], str | None]) -> 
         for device in stock.selected(selectors):
             for other in _asks_for(device, replace(ask, selectors=selectors), fitter):
                 if other.device_class in stock.classes and fitter.has_room(other, device):
-                    for count in range(1, (ask.count or 1) + 1):
+                    for count in range(1, min(ask.count or 1, MAX_DEVICES_IN_CLAIM) + 1):
                         short = wanted * (ask.count or 1) - count * device.memory_mib_for(other)
                         less = compute - dict(other.capacity).get("compute", compute)
                         # A request of another kind must give clearly more to be worth the change.

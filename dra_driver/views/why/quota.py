@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dra_driver.model.quantity import parse_quantity
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.views.fleet import Object
-from dra_driver.views.requests import Request
+from dra_driver.views.requests import Request, amount_of
 
 _CLAIMS = "count/resourceclaims.resource.k8s.io"
 
@@ -36,8 +35,8 @@ def excess(quotas: Iterable[Object], requests: Sequence[Request]) -> Excess | No
                 quota["metadata"]["name"],
                 resource,
                 asked[resource],
-                parse_quantity(used.get(resource, 0)),
-                parse_quantity(hard),
+                amount_of(used.get(resource, 0)),
+                amount_of(hard),
             )
             if found.asked and found.asked + found.used > found.most:
                 return found

@@ -1,0 +1,38 @@
+"""All that an answer rests on."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dra_driver.model.cluster import Version
+from dra_driver.model.device import DeviceStatus
+from dra_driver.views.fleet import Object
+from dra_driver.views.requests import PodClaim
+
+
+@dataclass(frozen=True)
+class Case:
+    pod: Object
+    own_claims: Sequence[PodClaim]
+    events: Sequence[Object]
+    version: Version
+    driver: str
+    claims: Sequence[Object] = ()
+    """The rest is needed only for a pod that has no node."""
+    slices: Sequence[Object] = ()
+    classes: Sequence[Object] = ()
+    nodes: Sequence[Object] = ()
+    devices: Sequence[DeviceStatus] = ()
+    quotas: Sequence[Object] = ()
+
+    @property
+    def verdict(self) -> str:
+        """The scheduler's."""
+        conditions = self.pod.get("status", {}).get("conditions", ())
+        said = next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
+        return re.split(r" (?:preemption:|still not schedulable|no new claims)", said)[0]
+
+    def last_event(self, *reasons: str) -> str | None:
+        events = [each for each in self.events if each.get("reason") in reasons]
+        events.sort(key=lambda each: (each.get("lastTimestamp") or "", int(each["metadata"]["resourceVersion"])))
+        return events[-1]["message"] if events else None
