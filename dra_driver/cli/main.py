@@ -1,10 +1,9 @@
 import sys
-from importlib import metadata
-from typing import Annotated
 
 import typer
 
 from dra_driver.cli import controller, node, sandbox, simulate_gpus, slices, usage, validate
+from dra_driver.cli.options import Version
 from dra_driver.model.errors import DriverError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,16 +17,8 @@ app.command("simulate-gpus")(simulate_gpus.simulate_gpus)
 app.add_typer(sandbox.app, name="sandbox")
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(metadata.version("gpu-dra-driver"))
-        raise typer.Exit
-
-
 @app.callback()
-def _options(
-    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-) -> None:
+def _options(_version: Version = False) -> None:
     """Whole GPUs, time-slicing, MPS and on-demand MIG for Kubernetes, through Dynamic Resource Allocation."""
 
 

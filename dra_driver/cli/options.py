@@ -1,6 +1,7 @@
 """Options that several commands have."""
 
 import re
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +14,13 @@ def _check_driver_name(name: str) -> str:
     return name
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(metadata.version("gpu-dra-driver"))
+        raise typer.Exit
+
+
+Version = Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")]
 DriverName = Annotated[
     str, typer.Option(envvar="DRIVER_NAME", callback=_check_driver_name, help="The name of the DRA driver.")
 ]

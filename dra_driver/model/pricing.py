@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -15,7 +16,9 @@ _AMOUNT = r"\$?[0-9]{1,12}(\.[0-9]{1,12})?"
 
 def _amount(value: object) -> float:
     if isinstance(value, float):
-        raise ValueError(f'the API server refuses a fraction here unless it is in quotes; write "{value:f}"')
+        raise ValueError(
+            f'the API server refuses a fraction here unless it is in quotes; write "{Decimal(repr(value)):f}"'
+        )
     if isinstance(value, bool) or not re.fullmatch(_AMOUNT, str(value)):
         raise ValueError(f'{quote(value)} is not an amount; write it like "0.015" or "$1000"')
     return float(str(value).removeprefix("$"))

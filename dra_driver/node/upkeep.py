@@ -89,12 +89,14 @@ class Upkeep:
             try:
                 if isinstance(current := self.duty.current, Standby):
                     self._sightings = None
+                    self.census.stand_by()
                 else:
                     rounds = rounds or Rounds(current, self.events, self.wake.set)
                     self._sightings = rounds.make()
                 seen = self._sightings or ()
                 self.board.post([device for each in seen for device in device_health(each.view, each.ailments, pools)])
-                self.census.stand_by() if isinstance(current, Standby) else self.census.take(current, seen)
+                if isinstance(current, Claims):
+                    self.census.take(current, seen)
             except Exception:
                 if not stop.is_set():
                     log.exception("cannot look at the GPUs")

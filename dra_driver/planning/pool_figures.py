@@ -97,7 +97,7 @@ def to_store(figures: Object, stored: Object, now: datetime) -> Object:
     is_due = is_new_pool or now >= datetime.fromisoformat(stored["usedAt"]) + _USED_AT_MOST_EVERY
     if is_new_pool or (is_due and any(map(has_moved, ("memoryMiB", "tflops")))):
         # Until its nodes have answered once, there is nothing to hold on to.
-        is_known = new["memoryMiB"] is not None or ("usedAt" in stored and not is_new_pool)
+        is_known = bool(without_nulls(new)) or not is_new_pool
         return figures | {"usedAt": now.strftime("%Y-%m-%dT%H:%M:%SZ") if is_known else None}
     return figures | {"used": old, "usedAt": stored["usedAt"]}
 

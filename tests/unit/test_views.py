@@ -158,6 +158,12 @@ def test_a_pools_use_is_stored_rarely(minutes, memory, stored):
     assert (after["used"]["memoryMiB"], after == before) == (stored, stored == 100)
 
 
+def test_a_pool_whose_memory_is_unknown_is_not_rewritten_with_each_reading():
+    gpu, now = GpuSummary.of(status_of(two_shares())), datetime(2026, 1, 1, tzinfo=UTC)
+    first = without_nulls(to_store(pool_figures([gpu], {"node"}, {gpu.uuid: (None, 10)}), {}, now))
+    assert without_nulls(to_store(pool_figures([gpu], {"node"}, {gpu.uuid: (None, 90)}), first, now)) == first
+
+
 def test_a_node_without_a_plugin_has_nothing_available():
     figures = pool_figures([GpuSummary.of(status_of(two_shares()))], set(), {})
     assert (figures["nodes"]["notReady"], figures["available"]["memoryMiB"], figures["used"]["memoryMiB"]) == (

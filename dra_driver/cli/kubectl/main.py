@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -23,6 +22,7 @@ from dra_driver.cli.kubectl.options import (
     node_names,
     pod_names,
 )
+from dra_driver.cli.options import Version
 from dra_driver.model.errors import DriverError, printable
 
 _HELP = {"help_option_names": ["-h", "--help"]}
@@ -34,16 +34,8 @@ _TAKES_A_VALUE = {"--kubeconfig", "--context", "--namespace", "-n", "--selector"
 _NAME = "kubectl gpu"
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(metadata.version("gpu-dra-driver"))
-        raise typer.Exit
-
-
 @app.callback()
-def _options(
-    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-) -> None:
+def _options(_version: Version = False) -> None:
     """Who holds which GPU, why a pod waits, and what it costs."""
 
 
