@@ -82,12 +82,12 @@ kubeletPlugin:
       # For the probes. 0 or less turns them off.
       healthcheckPort: 51516
       resources:
-        requests: {cpu: 10m, memory: 96Mi}
+        requests: {cpu: 10m, memory: 112Mi}
 
 mpsSupervisor:
   # Set no memory limit: the MPS servers and their shared memory count towards it, and their clients die with them.
   resources:
-    requests: {cpu: 10m, memory: 48Mi}
+    requests: {cpu: 10m, memory: 64Mi}
 
 # It keeps the pools of these values, and each pool's status and DeviceClass. It also serves the webhook.
 controller:
