@@ -74,6 +74,9 @@ class Node:
     def __exit__(self, *_):
         self._kill_all()
         self.set_pool(None)
+        # Beyond one page of claims, later tests' plugins would find only those that have pods.
+        claims = namespaced(RESOURCE_API, "default", "resourceclaims")
+        self.api.request("DELETE", claims, query={"labelSelector": f"node={self.name}"})
         self.api.request("DELETE", f"{NODES}/{self.name}")
         print(self.log)
 
@@ -178,7 +181,9 @@ class Node:
             labels = {"resource.kubernetes.io/admin-access": "true"}
             self.api.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": labels}})
         path = namespaced(RESOURCE_API, "default", "resourceclaims")
-        claim = self.api.request("POST", path, manifests.claim(f"c{uuid.uuid4().hex[:8]}", requests.values(), own))
+        claim = manifests.claim(f"c{uuid.uuid4().hex[:8]}", requests.values(), own)
+        claim["metadata"]["labels"] = {"node": self.name}
+        claim = self.api.request("POST", path, claim)
         place = {"driver": self.driver, "pool": pool or f"{self.name}/{self.driver}"} | (
             {"adminAccess": True} if admin else {}
         )
