@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, Object, namespaced
+from dra_driver.model.claim import results_of
 
 EXTENDED = "(extended resources)"
 """Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
@@ -40,8 +41,7 @@ def claims_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
 
 
 def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
-    allocations = (claim.get("status", {}).get("allocation", {}) for claim in claims_near(api, node, page))
-    return [result for allocation in allocations for result in allocation.get("devices", {}).get("results", ())]
+    return [result for claim in claims_near(api, node, page) for result in results_of(claim)]
 
 
 def _claims_of_pods(api: Api, node: str) -> Iterator[Object]:

@@ -82,6 +82,11 @@ def is_uid(text: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", text))
 
 
+def results_of(claim: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of every driver, as the API server has them. Empty unless it is allocated."""
+    return list(claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()))
+
+
 def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
     """Keeps only what is meant for `driver`."""
     metadata = claim["metadata"]

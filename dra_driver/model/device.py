@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from dra_driver.model.share_config import DEFAULT_QOS
 
 HEALTHY, UNHEALTHY, STANDING_BY = "Healthy", "Unhealthy", "StandingBy"
+MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 
 
 def _spelling(name: str) -> str:

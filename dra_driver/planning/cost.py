@@ -19,6 +19,11 @@ class Charge:
     idle_compute: float | None
 
 
+def unused(booked: float, used: float | None) -> float | None:
+    """None if that is unknown."""
+    return 0 if not booked else None if used is None else max(0, booked - used)
+
+
 def charge_for(gpu: DeviceStatus, tenant: Tenancy, pricing: Iterable[Price] | None, used: Reading) -> Charge:
     price = price_for(pricing, tenant.qos)
     per_mib, per_percent = price.requests.per_gib_hour / 1024, price.requests.per_tflops_hour / 100
@@ -28,11 +33,8 @@ def charge_for(gpu: DeviceStatus, tenant: Tenancy, pricing: Iterable[Price] | No
         """A share that books none of something has no limit of its own choosing."""
         return booked + price.limits_over_requests * max(0, (limit or 0) - booked) if booked else 0
 
-    def idle(booked: float, in_use: float | None) -> float | None:
-        return 0 if not booked else None if in_use is None else max(0, booked - in_use)
-
-    memory = idle(tenant.memory_mib, used.memory_mib)
-    compute = idle(tenant.compute_percent, used.compute_percent)
+    memory = unused(tenant.memory_mib, used.memory_mib)
+    compute = unused(tenant.compute_percent, used.compute_percent)
     return Charge(
         rate=per_mib * billed(tenant.memory_mib, tenant.memory_limit_mib)
         + per_percent * billed(tenant.compute_percent, tenant.compute_limit_percent),

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Set
 from typing import Any
 
+from dra_driver.model.claim import results_of
 from dra_driver.model.record import Holding
 from dra_driver.planning.view import GpuView
 
 
 def devices_of(claim: dict[str, Any], driver: str, pools: Collection[str]) -> set[str]:
     """Those that it has in `pools`."""
-    results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
-    return {each["device"] for each in results if each["driver"] == driver and each["pool"] in pools}
+    return {each["device"] for each in results_of(claim) if each["driver"] == driver and each["pool"] in pools}
 
 
 def is_allocated(claim: dict[str, Any] | None, uid: str, holding: Holding, driver: str, pools: Collection[str]) -> bool:

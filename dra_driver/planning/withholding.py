@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from dra_driver.model.cluster import OPTIONAL_GATES, Features
-from dra_driver.model.device import Withheld
+from dra_driver.model.device import MODE_NOUNS, Withheld
 from dra_driver.model.health import Ailment
 from dra_driver.model.pool import Mode
 from dra_driver.model.terms import Abilities, Policy
@@ -14,7 +14,6 @@ from dra_driver.planning.offers import Offer, Switch, unhindered_offer
 from dra_driver.planning.view import GpuView
 
 _ALL = Abilities.model_validate({"counters": True, "capacity": True, "bothAtOnce": True})
-_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> 
     """Found by asking what would be offered without it."""
     if not view.policy.spec.allows(mode):
         owner = f"GPUPool {view.policy.pool}" if view.policy.pool else "a GPU with no GPUPool"
-        return Withheld(reason="Pool", message=f"{owner} offers no {_NOUNS[mode]}; give it the mode {mode}")
+        return Withheld(reason="Pool", message=f"{owner} offers no {MODE_NOUNS[mode]}; give it the mode {mode}")
     if mode not in modes_of(unhindered_offer(view, _ALL, switch)):
         return _of_the_gpu(mode, view)
     layout, all_gates = layout_for(features), layout_for(replace(features, gates=frozenset(OPTIONAL_GATES)))
@@ -67,7 +66,7 @@ def _of_the_gpu(mode: Mode, view: GpuView) -> Withheld:
     if mode != "MIG" and view.foreign_instances:
         return Withheld(reason="Hardware", message="it has MIG instances that the driver did not make")
     if state.mig_enabled == (mode == "MIG"):
-        return Withheld(reason="Pool", message=f"its pool's settings leave it no {_NOUNS[mode]}")
+        return Withheld(reason="Pool", message=f"its pool's settings leave it no {MODE_NOUNS[mode]}")
     if not view.gpu.supports_mig:
         return Withheld(reason="Hardware", message=why_fixed)
     reason = "Pool" if view.gpu.switches_mig_mode_live and not view.policy.spec.lists("MIG") else "Hardware"

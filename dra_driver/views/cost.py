@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dra_driver.model.pricing import Price
 from dra_driver.model.usage import Sum, sum_known
-from dra_driver.planning.cost import Charge, charge_for
+from dra_driver.planning.cost import Charge, charge_for, unused
 from dra_driver.views import text
 from dra_driver.views.fleet import FleetGpu, Object, tenancies
 from dra_driver.views.workloads import GpuPod, Hold, Owner
@@ -30,9 +30,6 @@ class _Item(NamedTuple):
 def _figures(items: Sequence[_Item]) -> dict[str, Sum]:
     def total(amounts: Iterator[tuple[float | None, float]]) -> Sum:
         return sum_known(None if amount is None else amount * part for amount, part in amounts)
-
-    def unused(booked: float, used: float | None) -> float | None:
-        return 0 if not booked else None if used is None else max(0, booked - used)
 
     held = [(it.hold.tenant, it.hold.gpu.usage_of(it.hold.tenant), it.part) for it in items]
     idle = [(it.charge.idle_memory, it.part) for it in items]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dra_driver.model.claim import results_of
 from dra_driver.model.device import DeviceStatus, Tenancy
 from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.usage import GpuUsage, TenantUsage, Usage
@@ -23,10 +24,6 @@ class FleetGpu:
 
     def usage_of(self, tenant: Tenancy) -> TenantUsage:
         return self.usage.tenants.get(tenant.key, _UNKNOWN_TENANT)
-
-
-def results_of(claim: Object) -> list[Object]:
-    return list(claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()))
 
 
 def fleet_of(devices: Iterable[DeviceStatus], claims: Iterable[Object], usage: Usage | None = None) -> list[FleetGpu]:

@@ -2,9 +2,9 @@
 
 import re
 
+from dra_driver.model.claim import results_of
 from dra_driver.planning.layout import can_double_book
 from dra_driver.views import text
-from dra_driver.views.fleet import results_of
 from dra_driver.views.requests import by_name
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.case import Case

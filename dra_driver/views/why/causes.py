@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dra_driver.model.device import DeviceStatus
+from dra_driver.model.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.errors import quote, suggest
 from dra_driver.model.quantity import MIB
 from dra_driver.views import text
@@ -14,7 +14,6 @@ from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Books, Device
 
-_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 # By why a GPU withholds a mode. What is likeliest to be put right comes first.
 _WITHHELD = {
     "Unhealthy": ("Unhealthy", "the GPUs that would do are unhealthy"),
@@ -72,7 +71,7 @@ class Inquiry:
     def _of_withheld(self, said: dict[str, list[str]]) -> Answer:
         cause, summary = _WITHHELD[next(iter(said))]
         details = [line for lines in said.values() for line in lines][:_MOST_DETAILS]
-        return Answer(cause, summary.format(_NOUNS[self.ask.mode]), tuple(details))
+        return Answer(cause, summary.format(MODE_NOUNS[self.ask.mode]), tuple(details))
 
     def _meant_gpus(self) -> list[DeviceStatus]:
         """Those that the request is after, whether or not they offer what it needs."""

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dra_driver.model.claim import results_of
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM, leaks_counters
 from dra_driver.planning.tenancies import with_tenants
 from dra_driver.views import text
-from dra_driver.views.fleet import fleet_of, results_of
+from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, Request, gpu_classes, requests_of
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.bound import diagnose_bound

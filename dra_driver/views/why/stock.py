@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from dra_driver.model.claim import results_of
 from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.quantity import MIB, parse_quantity
 from dra_driver.planning.devices import PLACEHOLDER
-from dra_driver.views.fleet import Object, results_of
+from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask, expressions
 from dra_driver.views.why.selectors import Selector, plain_value
 
