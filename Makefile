@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-bursts test-faults test-views test-node bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-node bench-admission bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -30,9 +30,9 @@ demo: $(VENV)/.installed
 readme-picture: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
 
-## Every check but the bursts, the faults, the views and those that need a virtual machine.
+## Every check but the bursts, the faults, the views, translation in a cluster and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
@@ -47,6 +47,10 @@ test-views: $(VENV)/.installed-dev
 	scripts/fetch-promtool.sh
 	$(BIN)/pytest -n 2 --dist loadscope tests/views $(PYTEST_ARGS)
 
+## Pods in each dialect, through the webhook and through `convert`, on sandboxes with and without the gates.
+test-translation: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadscope tests/translation $(PYTEST_ARGS)
+
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
 	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
@@ -58,6 +62,10 @@ bench-limiter: $(VENV)/.installed-dev
 ## `kubectl gpu top node` on 1,000 nodes and 10,000 claims. For a machine that is otherwise idle.
 bench-views: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.top_node $(BENCH_ARGS)
+
+## How long the webhook takes to translate a pod, in a cluster of 1,000 nodes. For a machine that is otherwise idle.
+bench-admission: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.admission $(BENCH_ARGS)
 
 ## 10,000 claims through a sandbox under faults, watched for double bookings, leaks and growth.
 soak: $(VENV)/.installed-dev

@@ -33,6 +33,29 @@ deviceClasses:
 #   inference: {modes: [Whole, Share], share: {strategy: MPS}}
 pools: {}
 
+# Claims for pods that ask by annotation, or in another system's words, in namespaces that are labelled
+# gpu.dra-driver.dev/translate=true. It needs the webhook. See docs/translation.md.
+translate:
+  enabled: true
+  dialects:
+    annotations: true
+    arena: true
+    hami: true
+    instaslice: true
+    kai: true
+    nos: true
+    tensorfusion: true
+    volcano: true
+    # nvidia.com/gpu alone. Such pods can then no longer run on nodes that still have the device plugin.
+    plain: false
+  # What 1 of each system's memory resource stands for.
+  memoryUnits: {arena: 1Gi, hami: 1Mi, volcano: 1Mi}
+  # More GPU models, or other figures for known ones. The name is the whole product name.
+  #   - {name: NVIDIA L40, memory: 46068Mi, tflops: 181}
+  models: []
+  # Pods carry the resource gpu.dra-driver.dev/memory-quota, for a ResourceQuota to add up, and GPU nodes list it.
+  memoryQuota: true
+
 # NVIDIA's way of sharing, for GPUs that no pool selects: memory, unlimited, or a number of shares.
 consumableShares: ""
 
@@ -126,7 +149,7 @@ monitoring:
     labels: {grafana_dashboard: "1"}
 
 webhook:
-  # If off, bad parameters show only when a pod starts.
+  # If off, bad parameters show only when a pod starts, and no pod is translated.
   enabled: true
   servicePort: 443
   tls:

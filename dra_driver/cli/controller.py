@@ -1,12 +1,17 @@
 """`dra-driver controller`"""
 
+import json
 import threading
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dra_driver.cli.options import Address, DriverName, Kubeconfig, LogFormat, MetricsPath, MetricsPort, ProbePort
+from dra_driver.model.errors import InvalidError
 from dra_driver.model.names import DEFAULT_DRIVER
+
+if TYPE_CHECKING:
+    from dra_driver.model.translation import TranslationSettings
 
 
 def controller(
@@ -17,9 +22,14 @@ def controller(
     ] = None,
     webhook_configuration: Annotated[
         str | None,
-        typer.Option(help="Issue and renew the certificate, and have this ValidatingWebhookConfiguration trust it."),
+        typer.Option(
+            help="Issue and renew the certificate, and have the webhook configurations of this name trust it."
+        ),
     ] = None,
     pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
+    translate: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Translate pods, with these of the chart's `translate` values.")
+    ] = None,
     driver_name: DriverName = DEFAULT_DRIVER,
     kubeconfig: Kubeconfig = None,
     address: Address = "127.0.0.1",
@@ -29,19 +39,39 @@ def controller(
     metrics_path: MetricsPath = "/metrics",
     log_format: LogFormat = "auto",
 ) -> None:
-    """Keep each GPUPool's status and DeviceClass, and refuse bad claim parameters when they are applied."""
+    """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and give pods their claims."""
+    from dra_driver.controller.inventory import Inventory
     from dra_driver.controller.keeper import Keeper
     from dra_driver.controller.pools import PoolKeeper
     from dra_driver.controller.service import Admission, run_controller
+    from dra_driver.controller.templates import TemplateMaker
+    from dra_driver.controller.translator import Translator
     from dra_driver.controller.webhook import Webhook
     from dra_driver.kube.api import Api
     from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
-    api, wake, admission = Api(kubeconfig), threading.Event(), None
+    api, wake, admission, translator = Api(kubeconfig), threading.Event(), None, None
+    inventory = Inventory(api, driver_name)
+    pool_keeper = PoolKeeper(api, inventory, driver_name, (namespace, pools) if pools else None)
+    workers = [pool_keeper.run]
+    if secret and translate:
+        translator = Translator(api, inventory, _settings(translate), driver=driver_name, namespace=namespace)
+        workers += [translator.run, TemplateMaker(api).run]
     if secret:
-        keeper = Keeper(api, wake.set, namespace=namespace, secret=secret, configuration=webhook_configuration)
-        admission = Admission(keeper, Webhook(driver_name), (address, port))
-    pool_keeper = PoolKeeper(api, driver_name, (namespace, pools) if pools else None)
+        names = {"namespace": namespace, "secret": secret}
+        keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration, mutates=bool(translator))
+        admission = Admission(keeper, Webhook(driver_name, translator), (address, port))
+    inventory.start()
     with pool_keeper.pages(None if metrics_port is None else (address, metrics_port), metrics_path):
-        run_controller(pool_keeper, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
+        run_controller(workers, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
+
+
+def _settings(text: str) -> "TranslationSettings":
+    from dra_driver.model.decoding import decode
+    from dra_driver.model.translation import TranslationSettings
+
+    try:
+        return decode(TranslationSettings, json.loads(text))
+    except (ValueError, InvalidError) as error:
+        raise typer.BadParameter(str(error), param_hint="--translate") from None

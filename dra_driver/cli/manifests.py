@@ -21,13 +21,19 @@ def manifest_files(paths: Iterable[Path]) -> Iterator[Path]:
 
 def read_manifests(path: Path) -> list[object]:
     """Every object in the file, or in standard input for `-`. Errors leave it to the caller to name the file."""
+    return [each for document in read_documents(path)[1] for each in objects_in(document)]
+
+
+def read_documents(path: Path) -> tuple[str, list[object]]:
+    """The file's text, and its documents."""
     try:
-        objects = [each for document in parse_documents(_read_text(path)) for each in _items(document)]
+        text = _read_text(path)
+        documents = parse_documents(text)
     except DriverError as error:
         raise DriverError(one_line(str(error))) from None
-    if not objects:
+    if not any(True for document in documents for _ in objects_in(document)):
         raise DriverError("holds no objects")
-    return objects
+    return text, documents
 
 
 def _read_text(path: Path) -> str:
@@ -46,14 +52,14 @@ def _read_text(path: Path) -> str:
         raise DriverError(f"byte {error.start} is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
 
-def _items(document: object) -> Iterator[object]:
+def objects_in(document: object) -> Iterator[object]:
     """The items of a typed list, such as a ResourceClaimList, may leave their kind to it."""
     if isinstance(document, dict) and (kind := str(document.get("kind"))).endswith("List") and "items" in document:
         items = document["items"] or []
         implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
         for item in items if isinstance(items, list) else [items]:
             is_bare = isinstance(item, dict) and kind != "List" and not item.keys() & implied.keys()
-            yield from _items(implied | item if is_bare else item)
+            yield from objects_in(implied | item if is_bare else item)
     elif document is not None:
         yield document
 

@@ -100,6 +100,9 @@ def node(
     mark: Annotated[
         list[str] | None, typer.Option(callback=_check_marks, help="An attribute to set to true on every device.")
     ] = None,
+    memory_quota: Annotated[
+        bool, typer.Option("--memory-quota", help="Have the Node list the resource by which GPU memory has a quota.")
+    ] = False,
     supervisor: Annotated[
         tuple[str, str] | None,
         typer.Option(
@@ -138,6 +141,7 @@ def node(
         metrics_path=metrics_path,
         defaults=Defaults(switch_mig_mode, _consumable_shares(consumable_shares)),
         marks=tuple(mark or ()),
+        memory_quota=memory_quota,
         supervisor=supervisor,
     )
     run_plugin(settings, stop_on_signal())

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import structlog
 
 from dra_driver.controller.certificates import Credentials, renewed
-from dra_driver.kube.api import WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.errors import DriverError
 
@@ -22,17 +22,23 @@ class Keeper:
     """Replicas need no leader: each write is refused if another replica's came first."""
 
     def __init__(
-        self, api: Api, on_change: Callable[[], object], *, namespace: str, secret: str, configuration: str | None
+        self,
+        api: Api,
+        on_change: Callable[[], object],
+        *,
+        namespace: str,
+        secret: str,
+        configuration: str | None,
+        mutates: bool = False,
     ) -> None:
-        """Without `configuration`, the ValidatingWebhookConfiguration's name, someone else fills the Secret."""
+        """Without `configuration`, the name of the webhook's configurations, someone else fills the Secret."""
         self._api = api
         self._name = f"{namespace}/{secret}"
         self._secrets = namespaced("/api/v1", namespace, "secrets")
         self._secret = Mirror(api, self._secrets, on_change, fields=f"metadata.name={secret}")
-        self._configuration = (
-            Mirror(api, WEBHOOKS, on_change, fields=f"metadata.name={configuration}") if configuration else None
-        )
-        self._mirrors = [mirror for mirror in (self._secret, self._configuration) if mirror]
+        paths = [WEBHOOKS, *[MUTATING_WEBHOOKS] * mutates] if configuration else []
+        self._configurations = {it: Mirror(api, it, on_change, fields=f"metadata.name={configuration}") for it in paths}
+        self._mirrors = [self._secret, *self._configurations.values()]
 
     def start(self) -> None:
         for mirror in self._mirrors:
@@ -46,18 +52,18 @@ class Keeper:
         if not secret:
             raise DriverError(f"there is no Secret {self._name}; create it, or apply the chart again")
         stored = Credentials(*(b64decode(secret.get("data", {}).get(key, "")) for key in _KEYS))
-        if not self._configuration:
+        if not self._configurations:
             if not (stored.certificate and stored.key):
                 raise DriverError(f"the Secret {self._name} has no tls.crt and tls.key yet")
             return stored
-        configuration = next(iter(self._configuration.objects), None)
-        if not configuration:
+        # The mutating one may have been deleted to let pods through, and then the other must still be served.
+        found = {path: each for path, mirror in self._configurations.items() for each in mirror.objects}
+        if WEBHOOKS not in found:
             raise DriverError("the ValidatingWebhookConfiguration does not exist; apply the chart again")
-        return (
-            stored
-            if self._is_fresh(secret, stored, configuration) and self._is_trusted(stored, configuration)
-            else None
-        )
+        if not self._is_fresh(secret, stored, found[WEBHOOKS]):
+            return None
+        trusted = [self._is_trusted(stored, path, configuration) for path, configuration in found.items()]
+        return stored if all(trusted) else None
 
     def _is_fresh(self, secret: Object, stored: Credentials, configuration: Object) -> bool:
         hosts = [_host(webhook["clientConfig"]) for webhook in configuration["webhooks"]]
@@ -67,10 +73,10 @@ class Keeper:
             log.info("issued a certificate", hosts=hosts)
         return wanted == stored
 
-    def _is_trusted(self, stored: Credentials, configuration: Object) -> bool:
+    def _is_trusted(self, stored: Credentials, collection: str, configuration: Object) -> bool:
         bundle = {"caBundle": b64encode(stored.trusted).decode()}
         wanted = [each | {"clientConfig": each["clientConfig"] | bundle} for each in configuration["webhooks"]]
-        if wanted != configuration["webhooks"] and self._patch(WEBHOOKS, configuration, {"webhooks": wanted}):
+        if wanted != configuration["webhooks"] and self._patch(collection, configuration, {"webhooks": wanted}):
             log.info("gave the API server the certificate to trust")
         return bool(wanted == configuration["webhooks"])
 

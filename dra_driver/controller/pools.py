@@ -9,19 +9,19 @@ from http import HTTPStatus
 
 import structlog
 
+from dra_driver.controller.inventory import Inventory
 from dra_driver.controller.usage import Gatherer
-from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, POOLS, SLICES, Api, ApiError, Object, namespaced
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.decoding import decode
-from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, InvalidError
 from dra_driver.model.pricing import Budget
 from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
+from dra_driver.model.timestamps import timestamp
 from dra_driver.model.usage import USAGE_PATH
 from dra_driver.planning.metrics import Point
 from dra_driver.planning.pool_figures import (
     POOL_METRICS,
-    GpuSummary,
     phase_of,
     pool_figures,
     pool_points,
@@ -41,12 +41,6 @@ _NODES_A_SECOND = 50
 _GATHER_SECONDS = 0.25  # so that a change on many nodes is a few writes
 
 
-def _summarised(device: Object) -> Object:
-    with suppress(ValueError):  # one node's nonsense must not silence the rest
-        return {"summary": GpuSummary.of(DeviceStatus.model_validate(device.get("status")))}
-    return {}
-
-
 def _budget_of(pool: Object) -> Budget | None:
     with suppress(InvalidError):
         return decode(Budget, pool["spec"].get("budget", {}))
@@ -56,18 +50,18 @@ def _budget_of(pool: Object) -> Budget | None:
 class PoolKeeper:
     """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
 
-    def __init__(self, api: Api, driver: str, values: tuple[str, str] | None) -> None:
+    def __init__(self, api: Api, inventory: Inventory, driver: str, values: tuple[str, str] | None) -> None:
         """`values` are the namespace and name of the ConfigMap that has the chart's pools."""
         self._api = api
         self._driver = driver
         self._wake = threading.Event()
         self._notices = Notices()
         self._failures: list[str] = []
-        self._pools = Mirror(api, POOLS, self._wake.set)
+        self._inventory = inventory
+        inventory.listeners.append(self._wake.set)
         self._classes = Mirror(api, CLASSES, self._wake.set)
         self._slices = Mirror(api, SLICES, self._wake.set, fields=f"spec.driver={driver}", metadata_only=True)
-        self._devices = Mirror(api, DEVICES, self._wake.set, fields=f"status.driver={driver}", trim=_summarised)
-        self._gatherer = Gatherer(self._gpus, self._wake.set)
+        self._gatherer = Gatherer(inventory.gpus, self._wake.set)
         self._points: list[Point] = []
         self._figures_due = 0.0
         self._values = None
@@ -80,15 +74,13 @@ class PoolKeeper:
         return Pages(address, {metrics_path: metrics.page, USAGE_PATH: self._gatherer.page})
 
     def run(self, stop: threading.Event) -> None:
-        mirrors = [
-            mirror for mirror in (self._pools, self._classes, self._slices, self._devices, self._values) if mirror
-        ]
+        mirrors = [mirror for mirror in (self._classes, self._slices, self._values) if mirror]
         for mirror in mirrors:
             mirror.start()
         threading.Thread(target=self._gatherer.run, args=[stop], name="usage", daemon=True).start()
         while not stop.wait(_GATHER_SECONDS):
             self._wake.clear()
-            if all(mirror.synced.is_set() for mirror in mirrors):
+            if self._inventory.synced and all(mirror.synced.is_set() for mirror in mirrors):
                 self._failures = []
                 try:
                     self._tend()
@@ -100,7 +92,7 @@ class PoolKeeper:
             self._wake.wait(min(_RETRY_SECONDS, max(0, self._figures_due - time.monotonic()) or _RETRY_SECONDS))
 
     def _tend(self) -> None:
-        pools = self._pools.objects
+        pools = self._inventory.pools.objects
         self._keep(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._classes.objects)
         self._report_on(pools)
         # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
@@ -110,13 +102,13 @@ class PoolKeeper:
     def _report_on(self, pools: list[Object]) -> None:
         """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
         reports, now, by_pool, points = self._reports(), datetime.now(UTC), defaultdict(list), list[Point]()
-        for gpu in self._gpus():
+        for gpu in self._inventory.gpus():
             by_pool[gpu.pool].append(gpu)
         self._gatherer.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
         figures_are_due = time.monotonic() >= self._figures_due
         for pool in pools:
             name, stored = pool["metadata"]["name"], pool.get("status", {})
-            conditions = pool_conditions(pool, reports, now.strftime("%Y-%m-%dT%H:%M:%SZ"))
+            conditions = pool_conditions(pool, reports, timestamp(now))
             figures = pool_figures(by_pool[name], reports.keys(), self._gatherer.readings)
             points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool))
             status = {
@@ -129,9 +121,6 @@ class PoolKeeper:
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
                 self._figures_due = time.monotonic() + max(1, len(reports) / _NODES_A_SECOND)
         self._points = points
-
-    def _gpus(self) -> list[GpuSummary]:
-        return [each["summary"] for each in self._devices.objects if each]
 
     def _reports(self) -> dict[str, NodeReport]:
         reports = {}

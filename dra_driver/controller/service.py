@@ -1,13 +1,13 @@
 """`dra-driver controller`: its parts, put together."""
 
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 
 from dra_driver.controller.certificates import Credentials
 from dra_driver.controller.keeper import Keeper
-from dra_driver.controller.pools import PoolKeeper
 from dra_driver.controller.webhook import Webhook
 from dra_driver.model.errors import DriverError
 from dra_driver.system import heap
@@ -34,7 +34,7 @@ class Admission:
         return self._webhook.serving(self._address)
 
     def why_not_ready(self) -> str | None:
-        return None if self._served else self._problem or "waiting for a certificate"
+        return self._webhook.why_not_ready() if self._served else self._problem or "waiting for a certificate"
 
     def tend(self) -> None:
         try:
@@ -50,13 +50,13 @@ class Admission:
 
 
 def run_controller(
-    pools: PoolKeeper,
+    workers: Sequence[Callable[[threading.Event], None]],
     admission: Admission | None,
     probe_address: Address | None,
     wake: threading.Event,
     stop: threading.Event,
 ) -> None:
-    """`wake` is set by the certificate's keeper, when what it watches has changed."""
+    """Each of `workers` runs until `stop`. The certificate's keeper sets `wake` when what it watches has changed."""
 
     heap.use_one_arena()
 
@@ -65,7 +65,8 @@ def run_controller(
         wake.set()
 
     threading.Thread(target=wake_at_stop, daemon=True).start()
-    threading.Thread(target=pools.run, args=[stop], name="pools", daemon=True).start()
+    for work in workers:
+        threading.Thread(target=work, args=[stop], daemon=True).start()
     why_not_ready = admission.why_not_ready if admission else lambda: None
     with admission.serving() if admission else nullcontext(), Probes(probe_address, why_not_ready) as probes:
         while not stop.is_set():

@@ -4,15 +4,18 @@ import asyncio
 import os
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from aiohttp import web
 
 from dra_driver.controller.certificates import Credentials
+from dra_driver.controller.translator import NotAtHandError, Translator
+from dra_driver.kube.api import Object
 from dra_driver.model.errors import DriverError, InvalidError, one_line
 from dra_driver.model.json_text import load_json
-from dra_driver.planning.review import answer_review
+from dra_driver.planning.review import answer_pod_review, answer_review
 from dra_driver.system.pages import Address
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
@@ -22,11 +25,15 @@ _BODY_SECONDS = 5  # by then the API server has given up
 
 
 class Webhook:
-    def __init__(self, driver: str) -> None:
+    def __init__(self, driver: str, translator: Translator | None = None) -> None:
         self._driver = driver
+        self._translator = translator
         self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._context.sni_callback = self._choose_certificate
         self._current: ssl.SSLContext | None = None
+
+    def why_not_ready(self) -> str | None:
+        return self._translator.why_not_ready() if self._translator else None
 
     def use(self, credentials: Credentials) -> None:
         """For new connections. If the credentials are no good, the last stay."""
@@ -46,7 +53,9 @@ class Webhook:
     @contextmanager
     def serving(self, address: Address) -> Iterator[None]:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
-        application.router.add_post("/validate", self._validate)
+        application.router.add_post("/validate", partial(_respond, self._validate))
+        if self._translator:
+            application.router.add_post("/translate", partial(_respond, partial(_translate, self._translator)))
         runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
         loop = asyncio.new_event_loop()
         loop.run_until_complete(runner.setup())
@@ -57,11 +66,22 @@ class Webhook:
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
 
-    async def _validate(self, request: web.Request) -> web.Response:
-        try:
-            return web.json_response(answer_review(load_json(await _body(request)), self._driver))
-        except (ValueError, InvalidError) as error:
-            raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
+    async def _validate(self, review: object) -> Object:
+        return answer_review(review, self._driver)
+
+
+async def _translate(translator: Translator, review: object) -> Object:
+    try:
+        return answer_pod_review(review, partial(translator.context_in, may_wait=False))
+    except NotAtHandError:
+        return await asyncio.to_thread(answer_pod_review, review, partial(translator.context_in, may_wait=True))
+
+
+async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.Request) -> web.Response:
+    try:
+        return web.json_response(await answer(load_json(await _body(request))))
+    except (ValueError, InvalidError) as error:
+        raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
 
 
 async def _body(request: web.Request) -> bytes:

@@ -19,13 +19,17 @@ from dra_driver.model.names import API_GROUP, API_VERSION
 Object = dict[str, Any]
 
 NODES = "/api/v1/nodes"
+NAMESPACES = "/api/v1/namespaces"
 PODS = "/api/v1/pods"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 SLICES = f"{RESOURCE_API}/resourceslices"
 CLASSES = f"{RESOURCE_API}/deviceclasses"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
-POOLS = f"/apis/{API_VERSION}/gpupools"
-DEVICES = f"/apis/{API_VERSION}/gpudevices"
+MUTATING_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+OWN_API = f"/apis/{API_VERSION}"
+POOLS = f"{OWN_API}/gpupools"
+DEVICES = f"{OWN_API}/gpudevices"
+PROFILES = f"{OWN_API}/workloadprofiles"
 DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevices.{API_GROUP}"
 
 _TIMEOUT_SECONDS = 10

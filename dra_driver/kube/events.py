@@ -1,17 +1,41 @@
-"""Events on the Node, which `kubectl describe` shows."""
+"""Events, which `kubectl describe` shows."""
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.model.errors import one_line
+from dra_driver.model.timestamps import timestamp
 
 log = structlog.get_logger()
 
 _MOST_WAITING = 100
+_COMPONENT = "gpu-dra-driver"
+
+
+def _event(reason: str, message: str, *, warning: bool) -> Object:
+    now = timestamp(datetime.now(UTC))
+    event = {"type": "Warning" if warning else "Normal", "reason": reason, "message": one_line(message)}
+    return event | {
+        "metadata": {"generateName": f"{_COMPONENT}-"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+
+
+def warn_about_pod(api: Api, pod: Object, reason: str, message: str, source: Object | None = None) -> None:
+    """`pod` is its metadata. An Event that cannot be written is dropped."""
+    involved = {"apiVersion": "v1", "kind": "Pod"} | {key: pod[key] for key in ("namespace", "name", "uid")}
+    about = {"involvedObject": involved, "source": source or {"component": _COMPONENT}}
+    with suppress(ApiError):
+        api.request(
+            "POST", namespaced("/api/v1", pod["namespace"], "events"), about | _event(reason, message, warning=True)
+        )
 
 
 class NodeEvents:
@@ -25,18 +49,15 @@ class NodeEvents:
     def report(self, reason: str, message: str, *, warning: bool = True, action: str = "") -> None:
         """Also logs it."""
         (log.warning if warning else log.info)(reason, message=message)
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        event = {"type": "Warning" if warning else "Normal", "reason": reason, "message": one_line(message)}
-        self._waiting.append(event | {"action": action, "firstTimestamp": now, "lastTimestamp": now, "count": 1})
+        self._waiting.append(_event(reason, message, warning=warning) | {"action": action})
         self._on_report()
 
     def send(self, node: Object) -> None:
         """An Event that the API server was away for is kept, and one that it refuses is dropped."""
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
         about = {
-            "metadata": {"generateName": "gpu-dra-driver-"},
             "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid},
-            "source": {"component": "gpu-dra-driver", "host": name},
+            "source": {"component": _COMPONENT, "host": name},
         }
         while self._waiting:
             event = self._waiting.popleft()

@@ -1,7 +1,8 @@
 """Finding out what the cluster can do."""
 
-from dra_driver.kube.api import SLICES, Api, Object
+from dra_driver.kube.api import RESOURCE_API, SLICES, Api, Object, namespaced
 from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features, parse_version
+from dra_driver.model.names import SHARE_CLASS
 
 
 def probe_features(api: Api, *, driver: str, node: str) -> Features:
@@ -28,3 +29,14 @@ def probe_features(api: Api, *, driver: str, node: str) -> Features:
         DEVICE_TAINTS: "taints" in device,
     }
     return Features(version, frozenset(gate for gate, on in gates.items() if on))
+
+
+def keeps_capacity(api: Api, namespace: str) -> bool:
+    """The one gate that decides how a share is asked for. This needs no right to slices."""
+    request = {
+        "name": "probe",
+        "exactly": {"deviceClassName": SHARE_CLASS, "capacity": {"requests": {"memory": "1Gi"}}},
+    }
+    probe = {"metadata": {"generateName": "probe-"}, "spec": {"spec": {"devices": {"requests": [request]}}}}
+    kept = api.request("POST", namespaced(RESOURCE_API, namespace, "resourceclaimtemplates"), probe, {"dryRun": "All"})
+    return "capacity" in kept["spec"]["spec"]["devices"]["requests"][0]["exactly"]

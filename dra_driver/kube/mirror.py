@@ -26,6 +26,7 @@ class Mirror:
         on_change: Callable[[], object],
         *,
         fields: str = "",
+        labels: str = "",
         metadata_only: bool = False,
         trim: Callable[[Object], Object] = lambda whole: whole,
     ) -> None:
@@ -33,7 +34,7 @@ class Mirror:
         self._trim = trim
         self._api = api
         self._path = path
-        self._query = {"fieldSelector": fields} if fields else {}
+        self._query = {name: text for name, text in (("fieldSelector", fields), ("labelSelector", labels)) if text}
         self._metadata_only = metadata_only
         self._on_change = on_change
         self._objects: dict[str, Object] = {}

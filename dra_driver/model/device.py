@@ -110,6 +110,10 @@ class DeviceStatus(Published):
     offers: tuple[str, ...] = ()
     withheld: dict[str, Withheld] = Field(default_factory=dict)
     max_tenants: int = 1
+    slots: int | None = None
+    """Where its shares are slots."""
+    exclusive: bool | None = None
+    """False where a claim for the whole GPU keeps no other off it."""
     capacity: Amounts = Amounts()
     virtual: Amounts = Amounts()
     """What may be booked, which is more than the capacity where a pool oversells."""

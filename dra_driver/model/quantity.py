@@ -18,6 +18,11 @@ _LARGEST = (1 << 63) - 1
 
 def parse_quantity(value: object) -> int:
     """The value in whole units, rounded up as Kubernetes does. Raises ValueError."""
+    return math.ceil(exact_quantity(value))
+
+
+def exact_quantity(value: object) -> Fraction:
+    """Raises ValueError."""
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     match = re.fullmatch(PATTERN, text)
     if not match:
@@ -29,8 +34,8 @@ def parse_quantity(value: object) -> int:
         scale = Fraction(_BINARY[suffix])
     else:
         scale = Fraction(10) ** (_DECIMAL_EXPONENTS[suffix] if suffix in _DECIMAL_EXPONENTS else int(suffix[1:]))
-    amount = math.ceil(Fraction(number) * scale)
-    if abs(amount) > _LARGEST:
+    amount = Fraction(number) * scale
+    if abs(math.ceil(amount)) > _LARGEST:
         raise ValueError(
             f"{quote(value)} is too large for a quantity, which is less than 8Ei; write it like 10Gi or 512Mi"
         )

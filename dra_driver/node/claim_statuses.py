@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dra_driver.kube.api import RESOURCE_API, Api, ApiError, Object, namespaced
 from dra_driver.kube.claims import find_claim
 from dra_driver.model.errors import DriverError
+from dra_driver.model.timestamps import timestamp
 from dra_driver.node.settings import Settings
 from dra_driver.planning.claim_status import device_entries
 from dra_driver.planning.slices import pool_names
@@ -49,7 +50,7 @@ class ClaimStatuses:
         claim = find_claim(self._api, setup.namespace, setup.name)
         if not claim or claim["metadata"]["uid"] != uid:
             return True
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp(datetime.now(UTC))
         entries = device_entries(claim, self._driver, self._pools, setup.by_label, now)
         if entries == claim.get("status", {}).get("devices", []):
             return True

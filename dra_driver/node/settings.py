@@ -32,6 +32,8 @@ class Settings:
     defaults: Defaults = field(default_factory=Defaults)
     marks: tuple[str, ...] = ()
     """Attributes that are true of every device."""
+    memory_quota: bool = False
+    """Whether the Node lists the resource that translated pods carry."""
     supervisor: tuple[str, str] | None = None
     """The namespace of the MPS supervisor's pod, and the revision that it should have."""
 

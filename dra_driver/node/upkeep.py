@@ -8,7 +8,7 @@ from functools import partial
 
 import structlog
 
-from dra_driver.kube.api import Api
+from dra_driver.kube.api import NODES, Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.bulletin import Bulletin
@@ -23,6 +23,7 @@ from dra_driver.node.rounds import Rounds, Sighting
 from dra_driver.node.settings import Settings
 from dra_driver.node.supervisor_pod import SupervisorPod
 from dra_driver.planning.health import device_health
+from dra_driver.planning.publishing import quota_resource_change
 from dra_driver.planning.slices import pool_name, pool_names
 from dra_driver.system.attempts import Attempts
 from dra_driver.system.locks import Locks
@@ -70,6 +71,7 @@ class Upkeep:
                     self._announce(current)
                 elif sightings is not None:
                     self._announced = (None, 0)
+                    attempts.make("cannot list the memory quota's resource", self._list_quota_resource)
                     attempts.make("cannot publish slices", partial(self._publish, current, offering, sightings))
                     attempts.make("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
                 if self.pools.synced:
@@ -104,6 +106,10 @@ class Upkeep:
             on_census()
             # NVML reports no change of layout, so the GPUs are also polled.
             self.wake.wait(self.settings.poll_seconds)
+
+    def _list_quota_resource(self) -> None:
+        if self.pools.synced and (change := quota_resource_change(self.pools.node(), self.settings.memory_quota)):
+            self.api.request("PATCH", f"{NODES}/{self.settings.node}/status", change)
 
     def _withdraw(self, standby: Standby) -> None:
         """Also what a departed plugin left, which kubelet does not clear while this one is registered."""

@@ -59,6 +59,8 @@ def device_status(
         else most_partitions
         if "MIG" in standing.offers
         else 1,
+        slots=standing.slots or None,
+        exclusive=False if is_oversold and not (standing.slots or supply.can_be_exclusive) else None,
         capacity=capacity,
         virtual=amounts(memory and supply.memory_mib, supply.compute, tflops) if is_oversold else capacity,
         mig_profiles=mig_profiles(gpu),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from dra_driver.model.device import HEALTHY, Amounts, DeviceStatus
 from dra_driver.model.pricing import Budget
 from dra_driver.model.quantity import MIB
+from dra_driver.model.timestamps import timestamp
 from dra_driver.model.usage import sum_known
 from dra_driver.planning.metrics import Point
 
@@ -98,7 +99,7 @@ def to_store(figures: Object, stored: Object, now: datetime) -> Object:
     if is_new_pool or (is_due and any(map(has_moved, ("memoryMiB", "tflops")))):
         # Until its nodes have answered once, there is nothing to hold on to.
         is_known = bool(without_nulls(new)) or not is_new_pool
-        return figures | {"usedAt": now.strftime("%Y-%m-%dT%H:%M:%SZ") if is_known else None}
+        return figures | {"usedAt": timestamp(now) if is_known else None}
     return figures | {"used": old, "usedAt": stored["usedAt"]}
 
 

@@ -1,12 +1,15 @@
-"""The writes that turn the slices in the API server into the wanted ones."""
+"""The writes that turn a node's slices, and its own object, into the wanted ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dra_driver.model.names import MEMORY_QUOTA
 from dra_driver.model.report import REPORT_ANNOTATION
 
 Slice = dict[str, Any]
+
+_NEVER_USED_UP = "1Pi"
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,11 @@ def _merged(present: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
 def _without_nulls(spec: dict[str, Any]) -> dict[str, Any]:
     """The API server returns `devices: null` for a slice that has none."""
     return {key: value for key, value in spec.items() if value is not None}
+
+
+def quota_resource_change(node: dict[str, Any], wanted: bool) -> dict[str, Any] | None:
+    """The scheduler places a pod only where each of its resources is listed. Claims set the real limit."""
+    amount, parts = _NEVER_USED_UP if wanted else None, ("capacity", "allocatable")
+    if all(node.get("status", {}).get(part, {}).get(MEMORY_QUOTA) == amount for part in parts):
+        return None
+    return {"status": {part: {MEMORY_QUOTA: amount} for part in parts}}

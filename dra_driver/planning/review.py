@@ -1,14 +1,23 @@
-"""The answer to an AdmissionReview."""
+"""The answers to AdmissionReviews."""
 
+import json
+from base64 import b64encode
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import Any
 
 from dra_driver.model.decoding import Lenient, decode
+from dra_driver.model.errors import DriverError, InvalidError, Problem
+from dra_driver.planning.translation import mutation
+from dra_driver.planning.translation.pods import Context
 from dra_driver.planning.validation import check_manifest
+
+Object = dict[str, Any]
 
 
 class _Request(Lenient):
     uid: str
+    namespace: str = ""
     object: dict[str, Any] | None = None
     old_object: dict[str, Any] | None = None
 
@@ -17,11 +26,32 @@ class _Review(Lenient):
     request: _Request
 
 
-def answer_review(review: object, driver: str) -> dict[str, Any]:
+def answer_review(review: object, driver: str) -> Object:
     """Raises InvalidError unless `review` is one. What is already stored can still be labelled, freed and deleted."""
     request = decode(_Review, review).request
     new, old = request.object, request.old_object
     problems = check_manifest(new, driver) if new and not (old and old.get("spec") == new.get("spec")) else []
+    return _answer(request, problems)
+
+
+def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> Object:
+    """Raises InvalidError unless `review` is one. `context_in` takes a namespace, and its DriverError refuses."""
+    request = decode(_Review, review).request
+    pod, old = request.object or {}, request.old_object
+    try:
+        context = context_in(request.namespace)
+        new, warnings = (mutation.updated(pod, old, context), ()) if old else mutation.created(pod, context)
+    except InvalidError as error:
+        return _answer(request, error.problems)
+    except DriverError as error:
+        return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    answer = _answer(request, warnings)
+    if patch := list(mutation.json_patch(pod, new)):
+        answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()}
+    return answer
+
+
+def _answer(request: _Request, problems: Sequence[Problem], refusal: HTTPStatus = HTTPStatus.BAD_REQUEST) -> Object:
     errors = [str(problem) for problem in problems if not problem.warning]
     response = {
         "uid": request.uid,
@@ -30,5 +60,5 @@ def answer_review(review: object, driver: str) -> dict[str, Any]:
     }
     if errors:
         listed = errors[0] if len(errors) == 1 else "".join(f"\n* {error}" for error in errors)
-        response["status"] = {"code": HTTPStatus.BAD_REQUEST.value, "reason": "BadRequest", "message": listed}
+        response["status"] = {"code": refusal.value, "reason": refusal.phrase.replace(" ", ""), "message": listed}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

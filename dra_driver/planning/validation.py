@@ -26,6 +26,7 @@ from dra_driver.model.parameters import (
     position_in,
 )
 from dra_driver.model.pool import GpuPool
+from dra_driver.model.profile import WorkloadProfile
 from dra_driver.model.quantity import MIB, parse_quantity
 from dra_driver.model.share_config import ShareConfig, is_share_config, parse_share_config
 from dra_driver.planning.bounds import below_request
@@ -98,6 +99,9 @@ def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Pr
     try:
         header = decode(_Object, manifest)
         is_ours = header.api_version.startswith(f"{names.API_GROUP}/") and header.kind not in ALL_KINDS
+        if is_ours and header.kind == "WorkloadProfile":
+            decode(WorkloadProfile, manifest)
+            return quoted_numbers(WorkloadProfile, manifest)
         if header.kind == "GPUPool" or is_ours:
             return chain(_check_pool(decode(GpuPool, manifest), gates), quoted_numbers(GpuPool, manifest))
     except InvalidError as error:

@@ -21,6 +21,7 @@ class Standing:
     policy: Policy = field(default_factory=Policy)
     offers: tuple[str, ...] = ()
     withheld: dict[str, Withheld] = field(default_factory=dict)
+    slots: int = 0
 
 
 def modes_of(offer: Offer) -> tuple[Mode, ...]:
@@ -39,7 +40,7 @@ def standing_of(
     if ailments and not hindrance:
         for_now = Withheld(reason="Unhealthy", message=ailments[0].message)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}
-    return Standing(view.policy if offer.is_empty else offer.policy, offered, withheld)
+    return Standing(view.policy if offer.is_empty else offer.policy, offered, withheld, offer.slots)
 
 
 def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> Withheld:

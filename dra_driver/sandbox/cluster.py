@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.kube.api import DEVICES, NODES, POOLS, SLICES, Api, Object
+from dra_driver.kube.api import DEVICES, NODES, POOLS, PROFILES, SLICES, Api, Object
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import HOSTNAME_LABEL
 from dra_driver.sandbox import objects
@@ -28,7 +28,9 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
     with starting(paths) as processes:
         api = start_control_plane(paths, processes, binaries, gates)
         objects.install(api, paths, processes)
-        processes.wait_until(partial(can_get, api, POOLS, DEVICES), "the driver's kinds", log="kube-apiserver")
+        processes.wait_until(
+            partial(can_get, api, POOLS, DEVICES, PROFILES), "the driver's kinds", log="kube-apiserver"
+        )
         for number, gpus in enumerate(nodes):
             node = paths.node(f"node-{number}")
             install_driver(node.driver_root, gpus, seed=node.name)

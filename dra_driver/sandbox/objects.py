@@ -4,7 +4,7 @@ import sys
 
 import yaml
 
-from dra_driver.kube.api import CLASSES, DEVICE_CRD, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, DEVICE_CRD, MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH
 from dra_driver.sandbox.assets import asset
@@ -19,6 +19,7 @@ _COLLECTIONS = {
     "DeviceClass": CLASSES,
     "ClusterRole": f"{_RBAC}/clusterroles",
     "ValidatingWebhookConfiguration": WEBHOOKS,
+    "MutatingWebhookConfiguration": MUTATING_WEBHOOKS,
 }
 
 
@@ -27,7 +28,9 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
     for path in sorted(asset("manifests").glob("*.yaml")):
         for manifest in yaml.safe_load_all(path.read_text()):
             for webhook in manifest.get("webhooks", ()):
-                webhook["clientConfig"] = {"url": f"https://{LOOPBACK}:{port}/validate"}
+                webhook["clientConfig"] = {
+                    "url": f"https://{LOOPBACK}:{port}{webhook['clientConfig']['service']['path']}"
+                }
             if DEVICE_CRD.endswith(f"/{manifest['metadata']['name']}"):
                 # The API server's proxy refuses loopback addresses.
                 manifest["metadata"]["annotations"] = {
@@ -46,6 +49,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
         "namespace": _NAMESPACE,
         "secret": _NAME,
         "webhook-configuration": _NAME,
+        "translate": "{}",
         "address": LOOPBACK,
         "port": port,
         "metrics-port": metrics_port,

@@ -66,6 +66,8 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                 maxTenants: {type: integer}
+                slots: {type: integer, description: Where its shares are slots.}
+                exclusive: {type: boolean, description: False where a claim for the whole GPU keeps no other off it.}
                 capacity:
                   description: What it has. A figure that is unknown is absent.
                   type: object

@@ -25,6 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # To list the resource by which translated pods' GPU memory has a quota.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -131,3 +131,8 @@ readinessProbe:
 {{- include "gpu-dra-driver.fullname" . }}-{{ eq $tls.mode "managed" | ternary "tls" "certificate" -}}
 {{- end -}}
 {{- end -}}
+
+{{/* Empty for no. */}}
+{{- define "gpu-dra-driver.translates" -}}
+{{- if and .Values.webhook.enabled .Values.translate.enabled }}yes{{ end -}}
+{{- end -}}

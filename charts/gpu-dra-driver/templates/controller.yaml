@@ -39,6 +39,9 @@ spec:
             {{- if eq .Values.webhook.tls.mode "managed" }}
             - {{ printf "--webhook-configuration=%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}
             {{- end }}
+            {{- if .Values.translate.enabled }}
+            - {{ print "--translate=" (toJson .Values.translate) | quote }}
+            {{- end }}
             # The firewall of a private GKE cluster lets the API server reach this port.
             - --port=10250
             {{- end }}

@@ -1,18 +1,21 @@
 {{- /* Not in crds/, which helm never upgrades. */}}
-{{- $pools := .Files.Get "files/gpupool-crd.yaml" | fromYaml }}
-{{- $devices := .Files.Get "files/gpudevice-crd.yaml" | fromYaml -}}
-apiVersion: {{ $pools.apiVersion }}
-kind: {{ $pools.kind }}
+{{- range list "gpupool" "workloadprofile" }}
+{{- $crd := $.Files.Get (printf "files/%s-crd.yaml" .) | fromYaml }}
+---
+apiVersion: {{ $crd.apiVersion }}
+kind: {{ $crd.kind }}
 metadata:
-  name: {{ $pools.metadata.name }}
+  name: {{ $crd.metadata.name }}
   labels:
-    {{- include "gpu-dra-driver.labels" . | nindent 4 }}
-  # Deleting it would delete the users' pools.
+    {{- include "gpu-dra-driver.labels" $ | nindent 4 }}
+  # Deleting it would delete the users' objects.
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
 spec:
-  {{- toYaml $pools.spec | nindent 2 }}
+  {{- toYaml $crd.spec | nindent 2 }}
+{{- end }}
+{{- $devices := .Files.Get "files/gpudevice-crd.yaml" | fromYaml }}
 ---
 # An uninstall deletes this one, and with it every GPUDevice.
 apiVersion: {{ $devices.apiVersion }}

@@ -72,6 +72,9 @@ spec:
             {{- with .Values.consumableShares }}
             - {{ print "--consumable-shares=" . | quote }}
             {{- end }}
+            {{- if and (include "gpu-dra-driver.translates" .) .Values.translate.memoryQuota }}
+            - --memory-quota
+            {{- end }}
             {{- if ge (int .Values.logVerbosity) 6 }}
             - --verbose
             {{- end }}

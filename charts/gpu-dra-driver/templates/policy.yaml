@@ -16,6 +16,7 @@ spec:
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status], scope: Cluster}
   matchConditions:
     - name: is-the-plugin
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "plugin"))) | quote }}
@@ -66,6 +67,14 @@ spec:
         variables.kind != 'pods' || (variables.it.spec.?nodeName.orValue('') == variables.node &&
         variables.it.spec.serviceAccountName == {{ include "gpu-dra-driver.account" (list . "mps-supervisor") | quote }})
       messageExpression: "'the plugin on ' + variables.node + ' may delete only the MPS supervisor of that node'"
+    # That right also reaches a node's labels, by which pods are placed.
+    - expression: >-
+        variables.kind != 'nodes' || (variables.it.metadata.name == variables.node &&
+        [[object, oldObject].map(it, [dyn(it.metadata.transformMap(key, value, key != 'managedFields', value)),
+        dyn(it.status.transformMap(key, value, key in ['capacity', 'allocatable']
+        ? dyn(value.transformMap(name, amount, name != 'gpu.dra-driver.dev/memory-quota', amount)) : value))])]
+        .all(both, both[0] == both[1]))
+      messageExpression: "'the plugin on ' + variables.node + ' may change only the memory quota resource of that node'"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -86,7 +95,9 @@ spec:
     namespaceSelector: {}
     objectSelector: {}
     resourceRules:
-      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations], scope: Cluster}
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], scope: Cluster}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaimtemplates], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
   matchConditions:
@@ -99,7 +110,7 @@ spec:
       expression: request.resource.resource
   validations:
     - expression: >-
-        variables.kind == 'validatingwebhookconfigurations' || [object, oldObject].all(it, it == null ||
+        !(variables.kind in ['deviceclasses', 'gpupools']) || [object, oldObject].all(it, it == null ||
         it.metadata.?labels[?'gpu.dra-driver.dev/kept-for'].orValue('') == variables.driver)
       message: the controller may change only the pools and classes that it made
     - expression: >-
@@ -108,10 +119,20 @@ spec:
       message: the controller may make only the classes of pools
     # Or the controller could have the API server send it any object, Secrets included.
     - expression: >-
-        variables.kind != 'validatingwebhookconfigurations' ||
-        object.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service)]) ==
-        oldObject.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service)])
+        !variables.kind.endsWith('webhookconfigurations') ||
+        [[object, oldObject].map(it, it.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service),
+        dyn(w.?namespaceSelector), dyn(w.?objectSelector), dyn(w.?matchConditions)]))].all(both, both[0] == both[1])
       message: the controller may not change what its webhook is sent, where, or whether it fails open
+    # A dry run in its own namespace is how it finds the cluster's gates.
+    - expression: >-
+        variables.kind != 'resourceclaimtemplates' || request.dryRun ||
+        (namespaceObject.metadata.?labels[?'gpu.dra-driver.dev/translate'].orValue('') == 'true' &&
+        object.metadata.name.startsWith('translated-gpu-') && object.spec.spec.devices.requests.all(each,
+        (has(each.exactly) ? [each.exactly] : each.firstAvailable).all(way, !way.?adminAccess.orValue(false) &&
+        way.deviceClassName in ['gpu.nvidia.com', 'share.gpu.nvidia.com', 'mig.nvidia.com'])))
+      message: the controller may make only the templates of translated pods, for the driver's classes
+    - expression: variables.kind != 'events' || object.involvedObject.kind == 'Pod'
+      message: the controller may write Events only about pods
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -73,9 +73,17 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
+  {{- $translates := include "gpu-dra-driver.translates" . }}
+  {{- if $translates }}
+  # The admission policy holds it to templates for the driver's classes, and to Events about pods.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}
+  {{- end }}
   {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations]
+    resources: [validatingwebhookconfigurations{{ if $translates }}, mutatingwebhookconfigurations{{ end }}]
     resourceNames: [{{ printf "%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [list, watch, patch]
   {{- end }}

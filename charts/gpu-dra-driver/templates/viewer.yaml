@@ -16,3 +16,12 @@ rules:
     resources: [services/proxy]
     resourceNames: [{{ printf "%s-controller:metrics" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get]
+---
+# Whoever may make pods in a namespace may write its profiles.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "gpu-dra-driver.clusterMetadata" (list . "profiles") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch, create, update, patch, delete]}

@@ -2,22 +2,31 @@
 {{- $tls := .Values.webhook.tls }}
 {{- $namespace := include "gpu-dra-driver.namespace" . }}
 {{- $name := printf "%s-webhook" (include "gpu-dra-driver.fullname" .) }}
-{{- $client := dict "service" (dict "namespace" $namespace "name" $name "path" "/validate" "port" (int .Values.webhook.servicePort)) }}
+{{- $client := dict "service" (dict "namespace" $namespace "name" $name "port" (int .Values.webhook.servicePort)) }}
 {{- if eq $tls.mode "secret" }}
 {{- $_ := set $client "caBundle" (required "webhook.tls.mode is secret, so set webhook.tls.secret.caBundle" $tls.secret.caBundle) }}
-{{- end -}}
+{{- end }}
+{{- $files := list (.Files.Get "files/webhook.yaml") }}
+{{- if include "gpu-dra-driver.translates" . }}
+{{- $resources := .Values.translate.dialects.plain | ternary "(gpu.*|" "(gpu.+|" }}
+{{- $files = append $files (.Files.Get "files/translation-webhook.yaml" | replace "(gpu.+|" $resources) }}
+{{- end }}
+{{- range $files }}
+{{- $configuration := fromYaml . }}
+---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
+kind: {{ $configuration.kind }}
 metadata:
-  {{- include "gpu-dra-driver.clusterMetadata" (list . "webhook") | nindent 2 }}
+  {{- include "gpu-dra-driver.clusterMetadata" (list $ "webhook") | nindent 2 }}
   {{- if eq $tls.mode "cert-manager" }}
   annotations:
     cert-manager.io/inject-ca-from: {{ printf "%s/%s" $namespace $name | quote }}
   {{- end }}
 webhooks:
-  {{- range (.Files.Get "files/webhook.yaml" | fromYaml).webhooks }}
-  {{- list (set . "clientConfig" $client) | toYaml | nindent 2 }}
+  {{- range $configuration.webhooks }}
+  {{- list (set . "clientConfig" (merge .clientConfig $client)) | toYaml | nindent 2 }}
   {{- end }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -20,6 +20,7 @@ def plugin_command(node: NodePaths, kubeconfig: str) -> list[str]:
         f"--cdi-dir={node.cdi}",
         "--poll-seconds=1",
         "--metrics-port=0",
+        "--memory-quota",
     ]
 
 

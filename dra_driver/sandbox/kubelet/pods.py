@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -14,8 +13,10 @@ import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.kube.claims import EXTENDED
+from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.errors import DriverError
+from dra_driver.model.timestamps import timestamp
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint
 from dra_driver.sandbox.kubelet.claims import ClaimManager
@@ -168,22 +169,9 @@ class Pods:
         worker.last_error = message
         unexpected = None if isinstance(error, DriverError) else error
         log.warning(reason, pod=_name(pod) if pod else worker.uid, reason=message, exc_info=unexpected)
-        if not pod:
-            return
-        metadata = pod["metadata"]
-        event = {
-            "metadata": {"generateName": f"{metadata['name'][:200]}-"},
-            "involvedObject": {"apiVersion": "v1", "kind": "Pod"}
-            | {k: metadata[k] for k in ("namespace", "name", "uid")},
-            "type": "Warning",
-            "reason": reason,
-            "message": message,
-            "source": {"component": "stand-in-kubelet", "host": self._node.name},
-            "firstTimestamp": _now(),
-            "lastTimestamp": _now(),
-        }
-        with suppress(ApiError):
-            self._api.request("POST", namespaced("/api/v1", metadata["namespace"], "events"), event)
+        if pod:
+            source = {"component": "stand-in-kubelet", "host": self._node.name}
+            warn_about_pod(self._api, pod["metadata"], reason, message, source)
 
 
 def _name(pod: Object) -> str:
@@ -195,7 +183,7 @@ def _path(pod: Object) -> str:
 
 
 def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return timestamp(datetime.datetime.now(datetime.UTC))
 
 
 def _running(pod: Object) -> Object:

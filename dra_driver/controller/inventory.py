@@ -1,0 +1,44 @@
+"""The cluster's pools and GPUs, watched once for all of the controller's parts."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from dra_driver.kube.api import DEVICES, POOLS, Api, Object
+from dra_driver.kube.mirror import Mirror
+from dra_driver.model.device import DeviceStatus
+from dra_driver.planning.pool_figures import GpuSummary
+from dra_driver.planning.translation.fleet import GpuKind, kind_of
+
+
+class Inventory:
+    def __init__(self, api: Api, driver: str) -> None:
+        self.listeners: list[Callable[[], object]] = []
+        self._kinds: dict[GpuKind, GpuKind] = {}
+        self.pools = Mirror(api, POOLS, self._changed)
+        self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
+
+    def start(self) -> None:
+        self.pools.start()
+        self._devices.start()
+
+    @property
+    def synced(self) -> bool:
+        return self.pools.synced.is_set() and self._devices.synced.is_set()
+
+    def gpus(self) -> list[GpuSummary]:
+        return [each["summary"] for each in self._devices.objects if each]
+
+    def kinds(self) -> list[GpuKind]:
+        """Of each GPU. Those that are alike are one object."""
+        return [each["kind"] for each in self._devices.objects if each]
+
+    def _changed(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    def _summarised(self, device: Object) -> Object:
+        with suppress(ValueError):  # one node's nonsense must not silence the rest
+            status = DeviceStatus.model_validate(device.get("status"))
+            kind = kind_of(status)
+            return {"summary": GpuSummary.of(status), "kind": self._kinds.setdefault(kind, kind)}
+        return {}

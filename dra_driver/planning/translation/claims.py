@@ -1,0 +1,116 @@
+"""The spec of the claim that meets an ask."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dra_driver.model import names
+from dra_driver.model.ask import Ask
+from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
+from dra_driver.planning.translation.fleet import Fleet
+from dra_driver.planning.translation.options import Option, Options, options_for
+
+Object = dict[str, Any]
+
+_CLASSES = {"Whole": names.GPU_CLASS, "Share": names.SHARE_CLASS, "MIG": names.MIG_CLASS}
+_NUMA_NODE = "resource.kubernetes.io/numaNode"
+
+
+@dataclass(frozen=True)
+class Claim:
+    spec: Object
+    booked_mib: int
+    """In all, on whichever GPUs it books the most."""
+    warnings: tuple[str, ...]
+
+
+def digest(spec: Object) -> str:
+    """A template cannot change, so its name follows from its content."""
+    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def claim_for(ask: Ask, fleet: Fleet, driver: str) -> Claim:
+    """Raises ValueError."""
+    found, selectors = options_for(ask, fleet), Selectors(driver)
+    # The scheduler keeps apart only the devices of different requests.
+    apart = ask.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
+    requests = [f"gpu-{number}" for number in range(ask.count)] if apart else ["gpu"]
+    ways = [_way(ask, found, option, selectors, 1 if apart else ask.count) for option in found.options]
+    listed = [{"name": f"size-{number}", **way} for number, way in enumerate(ways)]
+    content = {"exactly": ways[0]} if len(ways) == 1 else {"firstAvailable": listed}
+    constraints = [
+        apart and {"distinctAttribute": f"{driver}/uuid"},
+        any(option.size.slots > 1 for option in found.options) and {"matchAttribute": f"{driver}/uuid"},
+        ask.choice.one_numa_node and ask.count > 1 and {"matchAttribute": _NUMA_NODE},
+    ]
+    devices = {
+        "requests": [{"name": name, **content} for name in requests],
+        "constraints": list(filter(None, constraints)),
+        "config": list(_configs(ask, found, requests, driver)),
+    }
+    return Claim({"devices": {k: v for k, v in devices.items() if v}}, found.booked_mib * ask.count, found.warnings)
+
+
+def _size(mib: int) -> str:
+    return format_bytes(mib * MIB)
+
+
+def _way(ask: Ask, found: Options, option: Option, selectors: Selectors, count: int) -> Object:
+    size, way = option.size, dict[str, Any](deviceClassName=_CLASSES[found.mode])
+    if (count := size.slots or count) > 1:
+        way["count"] = count
+    expressions = list(_expressions(ask, found, option, selectors))
+    if any(len(each) > LONGEST_EXPRESSION for each in expressions):
+        raise ValueError("lists more GPUs than a selector has room for; list fewer")
+    if expressions:
+        way["selectors"] = [{"cel": {"expression": each}} for each in expressions]
+    amounts = {"memory": size.memory_mib and _size(size.memory_mib), "compute": size.compute and str(size.compute)}
+    if found.mode == "Share" and not size.slots and any(amounts.values()):
+        way["capacity"] = {"requests": {name: amount for name, amount in amounts.items() if amount}}
+    return way
+
+
+def _expressions(ask: Ask, found: Options, option: Option, selectors: Selectors) -> Iterator[str]:
+    choice, attributes = ask.choice, selectors.attributes
+    if ask.profile:
+        yield selectors.equals("profile", ask.profile)
+    if found.mode == "Share" and ask.count > 1:
+        # Two slots or partitions can be of one GPU.
+        yield f"!has({attributes}.parentUUID)"
+    elif found.mode == "Share" and (ask.compute or option.kinds or choice.uuids or choice.other_than_uuids):
+        # A percentage of a partition is less than was meant, and its UUID is not its GPU's.
+        yield f"{attributes}.type != 'mig'"
+    if (found.mode != "Share" or option.size.slots) and option.size.memory_mib:
+        yield selectors.has_memory(option.size.memory_mib)
+    yield from selectors.of_choice(choice, partitions=found.mode == "MIG")
+    if option.kinds:
+        yield _of_kinds(option, found, selectors)
+
+
+def _of_kinds(option: Option, found: Options, selectors: Selectors) -> str:
+    """Pools are named only where a model's size differs between them."""
+    elsewhere = {kind.model for other in found.options if other is not option for kind in other.kinds}
+    models = sorted({kind.model for kind in option.kinds} - elsewhere)
+    split = sorted({(kind.model, kind.pool or "") for kind in option.kinds if kind.model in elsewhere})
+    parts = [f"{selectors.attributes}.productName {among(models)}"] if models else []
+    parts += (f"({selectors.equals('productName', model)} && {selectors.in_pool(pool)})" for model, pool in split)
+    return " || ".join(parts)
+
+
+def _configs(ask: Ask, found: Options, requests: list[str], driver: str) -> Iterator[Object]:
+    def config(api_version: str, kind: str, **parameters: object) -> Object:
+        given = {name: value for name, value in parameters.items() if value}
+        return {"opaque": {"driver": driver, "parameters": {"apiVersion": api_version, "kind": kind, **given}}}
+
+    if ask.strategy:
+        kind = "MigDeviceConfig" if found.mode == "MIG" else "GpuConfig"
+        yield config("resource.nvidia.com/v1beta1", kind, sharing={"strategy": ask.strategy})
+    for number, option in enumerate(found.options if found.mode == "Share" else ()):
+        memory, compute = option.size.memory_limit_mib, option.size.compute_limit
+        limits = {name: most for name, most in {"memory": memory and _size(memory), "compute": compute}.items() if most}
+        if limits or ask.qos:
+            scope = {"requests": [f"{name}/size-{number}" for name in requests]} if len(found.options) > 1 else {}
+            yield scope | config(names.API_VERSION, "ShareConfig", qos=ask.qos, limits=limits)

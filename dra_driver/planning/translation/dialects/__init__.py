@@ -1,0 +1,67 @@
+"""Each module reads one system's words: `speaks` says whether a pod uses them, and `read` what it asks for."""
+
+from typing import Protocol
+
+from dra_driver.model.translation import Dialects
+from dra_driver.planning.translation.dialects import (
+    annotations,
+    arena,
+    hami,
+    instaslice,
+    kai,
+    nos,
+    plain,
+    tensorfusion,
+    volcano,
+)
+from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, refuse
+
+
+class Dialect(Protocol):
+    def speaks(self, pod: Reading) -> bool: ...
+
+    def read(self, pod: Reading) -> list[Want]: ...
+
+
+# In this order, so that those that give nvidia.com/gpu a meaning of their own take it first.
+_DIALECTS: dict[str, Dialect] = {
+    "tensorfusion": tensorfusion,
+    "kai": kai,
+    "hami": hami,
+    "volcano": volcano,
+    "arena": arena,
+    "instaslice": instaslice,
+    "nos": nos,
+}
+
+
+def switched_off(pod: Reading, switches: Dialects) -> list[str]:
+    """Those that keep the pod from being translated. It is then their own system's, all of it."""
+    spoken = [name for name, dialect in {**_DIALECTS, "annotations": annotations}.items() if dialect.speaks(pod)]
+    return [name for name in spoken or ["plain"] * plain.speaks(pod) if not getattr(switches, name)]
+
+
+def read_wants(pod: Reading, switches: Dialects) -> list[Want]:
+    """Raises InvalidError."""
+    if switched_off(pod, switches):
+        return []
+    wants = [want for dialect in _DIALECTS.values() if dialect.speaks(pod) for want in dialect.read(pod)]
+    if annotations.speaks(pod):
+        wants = annotations.amend(pod, wants) if wants else annotations.read(pod)
+    if switches.plain:
+        wants += plain.read(pod)
+    for container in pod.containers:
+        if GPU in pod.untaken(container):
+            pod.warn(container.path_of(GPU), "stays as it is, beside the pod's claims, since the dialect plain is off")
+    _check_apart(wants)
+    return wants
+
+
+def _check_apart(wants: list[Want]) -> None:
+    """Several kinds of partition add up. Anything else would be the same GPU asked for twice."""
+    seen: dict[Container, Want] = {}
+    for want in wants:
+        for container in want.containers:
+            first = seen.setdefault(container, want)
+            if first is not want and not (first.ask.profile and want.ask.profile):
+                refuse(want.path, f"asks for GPUs for a container that {first.path} already gives some; keep one")

@@ -1,0 +1,26 @@
+"""Arena and Alibaba Cloud's GPU sharing: aliyun.com/gpu-mem."""
+
+from dra_driver.model.ask import Ask, Range, mebibytes, parse_count, parse_percent, parse_whole
+from dra_driver.model.decoding import field_path
+from dra_driver.planning.translation.reading import Reading, Want, blaming, refuse
+
+_MEMORY, _CORES, _COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "aliyun.com/gpu-count"
+
+
+def speaks(pod: Reading) -> bool:
+    return pod.has_resource(_MEMORY, _CORES)
+
+
+def read(pod: Reading) -> list[Want]:
+    """The memory is the total, of which each GPU gives an equal part."""
+    with blaming(field_path(["metadata", "labels", _COUNT])):
+        count = parse_count(pod.labels.get(_COUNT, 1))
+    unit_mib, wants = pod.surroundings.units.arena, []
+    for container in pod.containers:
+        each = pod.resource(container, _MEMORY, lambda value: mebibytes(-(-parse_whole(value) * unit_mib // count)))
+        memory, compute = Range.of(each), Range.of(pod.resource(container, _CORES, parse_percent))
+        if compute and not memory:
+            refuse(container.path_of(_CORES), f"needs {_MEMORY} beside it")
+        if memory:
+            wants.append(Want((container,), Ask(count, memory, compute), container.path_of(_MEMORY)))
+    return wants

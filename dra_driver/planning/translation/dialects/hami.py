@@ -1,0 +1,85 @@
+"""HAMi: nvidia.com/gpumem and its kin. Volcano's plugin reads the same amounts under other names."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from dra_driver.model.ask import (
+    Ask,
+    Choice,
+    Model,
+    Range,
+    mebibytes,
+    parse_list,
+    parse_percent,
+    parse_switch,
+    parse_whole,
+    parse_word,
+)
+from dra_driver.planning.translation.reading import GPU, Container, Reading, Want
+
+
+class Names(NamedTuple):
+    number: str
+    memory: str
+    memory_percent: str
+    cores: str
+    mode: str
+    """An annotation. The others are resources."""
+
+
+_NAMES = Names(GPU, f"{GPU}mem", f"{GPU}mem-percentage", f"{GPU}cores", "nvidia.com/vgpu-mode")
+_PRIORITY = "nvidia.com/priority"
+_GPU_POLICY = "hami.io/gpu-scheduler-policy"
+_ANNOTATIONS = ("nvidia.com/use-gpu", "nvidia.com/nouse-gpu", "nvidia.com/numa-bind", _NAMES.mode, "hami.io/")
+
+
+def speaks(pod: Reading) -> bool:
+    has_annotation = any(key.startswith(_ANNOTATIONS) for key in pod.annotations)
+    has_count = any(GPU in each.resources for each in pod.containers)
+    return pod.has_resource(_NAMES.memory, _NAMES.cores, _PRIORITY) or (has_annotation and has_count)
+
+
+def read(pod: Reading) -> list[Want]:
+    pod.replace_scheduler("hami-scheduler")
+    wants = read_as(pod, _NAMES, pod.surroundings.units.hami)
+    if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
+        wants = [replace(want, ask=replace(want.ask, exclusive=True)) for want in wants]
+    urgent = [each for each in pod.containers if pod.resource(each, _PRIORITY, partial(parse_whole, most=1)) == 0]
+    pod.ignore("hami.io/", "kube-scheduler chooses the node, and shares fill one GPU before the next")
+    return [replace(it, ask=replace(it.ask, qos="high")) if it.containers[0] in urgent else it for it in wants]
+
+
+def read_as(pod: Reading, names: Names, unit_mib: int) -> list[Want]:
+    mode = pod.annotation(names.mode, partial(parse_word, choices=("hami-core", "mig", "mps")))
+    common = Ask(partition=mode == "mig", strategy="MPS" if mode == "mps" else None, choice=_choice(pod))
+    wants = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
+    return [want for want in wants if want]
+
+
+def _read_container(pod: Reading, container: Container, names: Names, unit_mib: int, common: Ask) -> Want | None:
+    given = [name for name in names if name in pod.untaken(container)]
+    count = pod.count(container, names.number)
+    size = pod.resource(container, names.memory, lambda value: mebibytes(parse_whole(value) * unit_mib))
+    percent = pod.resource(container, names.memory_percent, parse_percent)
+    compute = Range.of(pod.resource(container, names.cores, parse_percent))
+    memory = Range.of(size) or Range.of(percent)
+    if count == 0 or not (count or memory or compute):
+        return None
+    exclusive = bool(compute and compute.request.value == 100)
+    ask = replace(common, count=count or 1, memory=memory, compute=None if exclusive else compute, exclusive=exclusive)
+    return Want((container,), ask, container.path_of(given[0]))
+
+
+def _parse_substrings(value: object) -> tuple[Model, ...]:
+    return tuple(Model(text, whole_words=False) for text in parse_list(value))
+
+
+def _choice(pod: Reading) -> Choice:
+    return Choice(
+        models=pod.annotation("nvidia.com/use-gputype", _parse_substrings) or (),
+        other_than_models=pod.annotation("nvidia.com/nouse-gputype", _parse_substrings) or (),
+        uuids=pod.annotation("nvidia.com/use-gpuuuid", parse_list) or (),
+        other_than_uuids=pod.annotation("nvidia.com/nouse-gpuuuid", parse_list) or (),
+        one_numa_node=bool(pod.annotation("nvidia.com/numa-bind", parse_switch)),
+    )

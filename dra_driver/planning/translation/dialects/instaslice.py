@@ -1,0 +1,29 @@
+"""InstaSlice, and all else that names a MIG profile in a resource: nvidia.com/mig-1g.10gb."""
+
+import re
+
+from dra_driver.model.ask import Ask, parse_profile_name
+from dra_driver.planning.translation.reading import Reading, Want, blaming
+
+_PREFIXES = ("nvidia.com/mig-", "mig.das.com/")
+
+
+def speaks(pod: Reading) -> bool:
+    return pod.has_resource(*_PREFIXES)
+
+
+def read(pod: Reading) -> list[Want]:
+    pod.replace_scheduler("das-scheduler")
+    wants = []
+    for container in pod.containers:
+        for name in container.resources:
+            if name.startswith(_PREFIXES) and (count := pod.count(container, name)):
+                with blaming(path := container.path_of(name)):
+                    wants.append(Want((container,), Ask(count, partition=True, profile=_profile_in(name)), path))
+    return wants
+
+
+def _profile_in(resource: str) -> str:
+    """A resource's name cannot hold a plus sign."""
+    spelt = resource.partition("/")[2].removeprefix("mig-")
+    return parse_profile_name(re.sub(r"gb(\.|-plus-)", "gb+", spelt))

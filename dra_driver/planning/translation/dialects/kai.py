@@ -1,0 +1,48 @@
+"""KAI Scheduler: the annotations gpu-fraction and gpu-memory."""
+
+from dra_driver.model.ask import Amount, Ask, Range, mebibytes, parse_count, parse_number, parse_switch, parse_whole
+from dra_driver.model.decoding import field_path
+from dra_driver.model.errors import quote
+from dra_driver.planning.translation.reading import GPU, Reading, Want, annotation_path, refuse
+
+_FRACTION, _MEMORY, _CONTAINER = "gpu-fraction", "gpu-memory", "gpu-fraction-container-name"
+_QUEUE = "kai.scheduler/queue"
+
+
+def speaks(pod: Reading) -> bool:
+    return _FRACTION in pod.annotations or _MEMORY in pod.annotations
+
+
+def read(pod: Reading) -> list[Want]:
+    """A fraction is one of the memory. KAI books no compute."""
+    fraction = pod.annotation(_FRACTION, _parse_fraction)
+    size = pod.annotation(_MEMORY, _parse_size)
+    path = annotation_path(_FRACTION if fraction else _MEMORY)
+    if fraction and size:
+        refuse(path, f"says the same thing as {_MEMORY}; keep one")
+    if any(pod.count(each, GPU) for each in pod.containers):
+        refuse(path, f"asks for part of a GPU, and {GPU} for whole ones; keep one")
+    name = pod.annotation(_CONTAINER, str)
+    ask = Ask(
+        count=pod.annotation("gpu-fraction-num-devices", parse_count) or 1,
+        memory=Range.of(fraction or size),
+        strategy="MPS" if pod.annotation("mps", parse_switch) else None,
+    )
+    pod.replace_scheduler("kai-scheduler")
+    if _QUEUE in pod.labels:
+        why = "kube-scheduler places the pod, and has no queues; use a ResourceQuota"
+        pod.warn(field_path(["metadata", "labels", _QUEUE]), f"is ignored: {why}")
+    return [Want(pod.named(_CONTAINER, [name]) if name else (pod.main_container,), ask, path)]
+
+
+def _parse_fraction(value: object) -> Amount:
+    fraction = parse_number(value, 0, 1, "a fraction, such as 0.5")
+    if fraction in (0, 1):
+        raise ValueError(f"must lie between 0 and 1, not {quote(value)}; for a whole GPU ask for {GPU}")
+    return Amount(fraction * 100, "%")
+
+
+def _parse_size(value: object) -> Amount:
+    if not str(value).strip().isdecimal():
+        raise ValueError(f"{quote(value)} is not a whole number of MiB, such as 2000")
+    return mebibytes(parse_whole(value, 1))

@@ -1,0 +1,108 @@
+"""TensorFusion: the label tensor-fusion.ai/enabled, and annotations under that prefix."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from dra_driver.model.ask import (
+    Amount,
+    Ask,
+    Range,
+    parse_count,
+    parse_list,
+    parse_memory,
+    parse_models,
+    parse_percent,
+    parse_profile_name,
+    parse_qos,
+    parse_switch,
+    parse_tflops,
+    parse_whole,
+    parse_word,
+)
+from dra_driver.model.decoding import field_path
+from dra_driver.model.errors import quote
+from dra_driver.planning.translation.dialects.annotations import ask_of
+from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, annotation_path, blaming, refuse
+
+_PREFIX = "tensor-fusion.ai/"
+_ENABLED = _PREFIX + "enabled"
+
+
+def speaks(pod: Reading) -> bool:
+    return str(pod.labels.get(_ENABLED)).lower() == "true"
+
+
+def read(pod: Reading) -> list[Want]:
+    pod.taken_labels.add(_ENABLED)
+    pod.replace_scheduler("tensor-fusion-scheduler")
+    _check_possible(pod)
+    path, ask, containers = (
+        field_path(["metadata", "labels", _ENABLED]),
+        _choosing(pod, _amounts(pod)),
+        _containers(pod),
+    )
+    counted = max(pod.count(each, GPU) or 0 for each in containers)
+    ask = replace(ask, count=pod.annotation(_PREFIX + "gpu-count", parse_count) or counted or ask.count)
+    if not (ask.memory or ask.compute or ask.exclusive or ask.profile or counted):
+        refuse(path, f"the pod asks for no amount; add {_PREFIX}vram-request, or a workload-profile")
+    pod.ignore(_PREFIX, "the driver has nothing like it")
+    return [Want(containers, ask, path)]
+
+
+def _check_possible(pod: Reading) -> None:
+    if pod.annotation(key := _PREFIX + "is-local-gpu", parse_switch) is False:
+        refuse(annotation_path(key), "the driver has no remote GPUs; remove it, and the pod runs on its GPU's node")
+    if (pod.annotation(key := _PREFIX + "vendor", str) or "NVIDIA").upper() != "NVIDIA":
+        refuse(annotation_path(key), "the driver has only NVIDIA's GPUs")
+    is_gang = pod.annotation(_PREFIX + "gang-enabled", parse_switch)
+    if (pod.annotation(_PREFIX + "gang-min-members", parse_whole) or 0) > 1 or is_gang:
+        key = _PREFIX + ("gang-enabled" if is_gang else "gang-min-members")
+        refuse(annotation_path(key), "kube-scheduler may start only some of a gang; remove it, or use Kueue")
+
+
+def _containers(pod: Reading) -> tuple[Container, ...]:
+    key, apps = _PREFIX + "inject-container", [each for each in pod.containers if each.is_app]
+    named = pod.named(key, pod.annotation(key, parse_list) or ())
+    if not named and len(apps) > 1:
+        refuse(annotation_path(key), "is required, since the pod has several containers")
+    return named or tuple(apps)
+
+
+def _range(pod: Reading, parsers: dict[str, Callable[[object], Amount]], profile: Range | None) -> Range | None:
+    ends = []
+    for end in ("request", "limit"):
+        given = {name: pod.annotation(f"{_PREFIX}{name}-{end}", parse) for name, parse in parsers.items()}
+        ends.append(next((amount for amount in given.values() if amount), None))
+    request, limit = ends
+    with blaming(annotation_path(f"{_PREFIX}{next(iter(parsers))}-limit")):
+        return Range.of(request or (profile.request if profile else None), limit) if request or limit else profile
+
+
+def _amounts(pod: Reading) -> Ask:
+    ask = ask_of(pod.profile(_PREFIX + "workload-profile"))
+    isolations = ("soft", "hard", "partitioned", "shared")
+    isolation = pod.annotation(_PREFIX + "isolation", partial(parse_word, choices=isolations))
+    ask = replace(
+        ask,
+        memory=_range(pod, {"vram": parse_memory}, ask.memory),
+        compute=_range(pod, {"tflops": parse_tflops, "compute-percent": parse_percent}, ask.compute),
+        exclusive=bool(pod.annotation(_PREFIX + "dedicated-gpu", parse_switch)) or isolation == "shared",
+        partition=isolation == "partitioned",
+        strategy="MPS" if isolation == "hard" else None,
+        qos=pod.annotation(_PREFIX + "qos", parse_qos) or ask.qos,
+    )
+    if ask.partition and (profile := pod.annotation(_PREFIX + "partition-id", parse_profile_name)):
+        return replace(ask, profile=profile, memory=None, compute=None)
+    return ask
+
+
+def _choosing(pod: Reading, ask: Ask) -> Ask:
+    """Its pools are named after its own cluster object, so that one of that name is seldom here."""
+    pool = pod.annotation(key := _PREFIX + "gpupool", str)
+    if pool and pool not in pod.surroundings.pools:
+        pod.warn(annotation_path(key), f"is ignored: there is no GPUPool {quote(pool)}, so any GPU will do")
+        pool = None
+    indices = pod.annotation(_PREFIX + "gpu-indices", lambda value: tuple(map(parse_whole, parse_list(str(value)))))
+    models = pod.annotation(_PREFIX + "gpu-model", parse_models) or ask.choice.models
+    return replace(ask, choice=replace(ask.choice, models=models, indices=indices or (), pool=pool or ask.choice.pool))

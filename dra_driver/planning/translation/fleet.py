@@ -1,0 +1,119 @@
+"""The kinds of GPU that a cluster has, which decide what a percentage, a TFLOPS or a slot comes to."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from dra_driver.model.decoding import decode
+from dra_driver.model.device import DeviceStatus
+from dra_driver.model.errors import InvalidError
+from dra_driver.model.pool import Burst, GpuPool, PoolSpec
+from dra_driver.model.tflops import tflops_of
+from dra_driver.model.translation import GpuModel
+
+# MiB as NVML reports them, the commonest first.
+_COMMON_MODELS = {
+    "NVIDIA H100 80GB HBM3": 81559,
+    "NVIDIA A100-SXM4-80GB": 81920,
+    "NVIDIA A100 80GB PCIe": 81920,
+    "NVIDIA A100-SXM4-40GB": 40960,
+    "NVIDIA A100-PCIE-40GB": 40960,
+    "NVIDIA H200": 143771,
+    "NVIDIA L4": 23034,
+    "NVIDIA L40S": 46068,
+    "Tesla T4": 15360,
+    "NVIDIA B200": 183359,
+    "NVIDIA A10": 23028,
+    "NVIDIA A30": 24576,
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition": 97887,
+}
+
+
+@dataclass(frozen=True)
+class Slots:
+    count: int
+    memory_mib: int
+    compute: int
+
+
+@dataclass(frozen=True)
+class GpuKind:
+    """GPUs that are alike to a claim."""
+
+    model: str
+    memory_mib: int | None = None
+    tflops: float | None = None
+    pool: str | None = None
+    """Empty for none, and None where it is not known."""
+    offers: tuple[str, ...] = ("Whole", "Share", "MIG")
+    slots: Slots | None = None
+    exclusive: bool = True
+    """Whether a claim for the whole of it keeps all others off."""
+    partitions_mib: tuple[int, ...] = ()
+    burst: Burst = field(default_factory=Burst)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    has_capacity: bool
+    """Whether the API server keeps a claim's capacity requests."""
+    seen: tuple[GpuKind, ...]
+    """The commonest first. Empty where there is no cluster to look at."""
+    assumed: tuple[GpuKind, ...]
+    """For when no GPU that was seen will do, since its node may be yet to come."""
+    pools: frozenset[str] = frozenset()
+
+
+def kind_of(gpu: DeviceStatus) -> GpuKind:
+    slots = None
+    if gpu.slots:
+        memory = min((gpu.virtual.memory_mib or 0) // gpu.slots, gpu.capacity.memory_mib or 0)
+        slots = Slots(gpu.slots, memory, min(int(gpu.virtual.compute_percent or 0) // gpu.slots, 100))
+    return GpuKind(
+        model=gpu.model,
+        memory_mib=gpu.capacity.memory_mib,
+        tflops=gpu.capacity.tflops,
+        pool=gpu.pool or "",
+        offers=gpu.offers,
+        slots=slots,
+        exclusive=gpu.exclusive is not False,
+        partitions_mib=tuple(sorted({profile.memory_mib for profile in gpu.mig_profiles})),
+    )
+
+
+def fleet_of(
+    gpus: Iterable[GpuKind],
+    pools: Iterable[object],
+    models: Sequence[GpuModel],
+    *,
+    has_capacity: bool,
+    slots: int = 0,
+) -> Fleet:
+    """`gpus` has the kind of each, and `pools` are GPUPools. `slots` is how many each of the assumed GPUs has."""
+    counted, specs = Counter(gpus), dict(filter(None, map(_decoded, pools)))
+    bursts = {name: spec.share.burst for name, spec in specs.items()}
+    slots = slots or max((spec.share.slots or 0 for spec in specs.values()), default=0)
+    own = {model.name.lower(): model for model in models}
+
+    def amended(kind: GpuKind) -> GpuKind:
+        tflops = own[kind.model.lower()].tflops if kind.model.lower() in own else None
+        return replace(kind, tflops=tflops or kind.tflops, burst=bursts.get(kind.pool or "", kind.burst))
+
+    seen = sorted(counted, key=lambda kind: (-counted[kind], kind.model, kind.pool or ""))
+    assumed = _assumed(models, 0 if has_capacity else slots)
+    return Fleet(has_capacity, tuple(map(amended, seen)), tuple(map(amended, assumed)), frozenset(bursts))
+
+
+def _decoded(pool: object) -> tuple[str, PoolSpec] | None:
+    with suppress(InvalidError):
+        found = decode(GpuPool, pool)
+        return found.metadata.name, found.spec
+    return None
+
+
+def _assumed(models: Sequence[GpuModel], slots: int) -> Iterable[GpuKind]:
+    sizes = {model.name: model.memory or _COMMON_MODELS.get(model.name) for model in models}
+    for name, mib in (sizes | {name: mib for name, mib in _COMMON_MODELS.items() if name not in sizes}).items():
+        cut = Slots(slots, (mib or 0) // slots, 100 // slots) if slots else None
+        yield GpuKind(name, mib, tflops_of(name), slots=cut)

@@ -1,0 +1,162 @@
+"""What the webhook does to a pod. It makes nothing: the pod carries its templates, for the controller to create."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic import Field
+
+from dra_driver.model.decoding import Lenient, decode
+from dra_driver.model.errors import InvalidError, Problem
+from dra_driver.model.json_text import load_json
+from dra_driver.model.names import API_GROUP, MEMORY_QUOTA
+from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.planning.translation.claims import digest
+from dra_driver.planning.translation.pods import Context, Translation, translate, with_resources, without
+from dra_driver.planning.translation.reading import annotation_path, refuse
+
+Object = dict[str, Any]
+
+TRANSLATED_LABEL = f"{API_GROUP}/translated"
+"""On such pods, and on their templates."""
+RECORD = f"translated.{API_GROUP}/record"
+
+_TEMPLATE_PREFIX = "translated-gpu-"
+_DEFAULT_SCHEDULER = "default-scheduler"
+_CONTAINERS = ("containers", "initContainers")
+
+
+class _Record(Lenient):
+    """What was taken from the pod, and what it needs. Whoever made the pod may have written it."""
+
+    resources: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By container."""
+    scheduler: str | None = None
+    templates: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+def _template_name(spec: Object) -> str:
+    return _TEMPLATE_PREFIX + digest(spec)
+
+
+def _record_of(pod: Object) -> _Record | None:
+    text = ((pod.get("metadata") or {}).get("annotations") or {}).get(RECORD)
+    if text is None:
+        return None
+    try:
+        return decode(_Record, load_json(str(text).encode(errors="replace")))
+    except (ValueError, InvalidError):
+        refuse(
+            annotation_path(RECORD), "is the driver's own, and has been changed; start from the pod's first manifest"
+        )
+
+
+def _own_entries(pod: Object) -> list[Object]:
+    entries = pod["spec"].get("resourceClaims") or ()
+    return [each for each in entries if str(each.get("resourceClaimTemplateName")).startswith(_TEMPLATE_PREFIX)]
+
+
+def templates_of(pod: Object) -> dict[str, Object]:
+    """An annotation can be changed after admission, and the spec cannot. So only what the spec names counts."""
+    with suppress(InvalidError):
+        if record := _record_of(pod):
+            named = {each["resourceClaimTemplateName"] for each in _own_entries(pod)}
+            return {name: spec for name, spec in record.templates.items() if name in named & {_template_name(spec)}}
+    return {}
+
+
+def original(pod: Object) -> Object:
+    """As it was before the webhook, for one that comes a second time or is a copy. `pod` has been decoded."""
+    record, entries = _record_of(pod), _own_entries(pod)
+    if not record:
+        return pod
+
+    def restored(container: Object) -> Object:
+        resources = with_resources(container, [MEMORY_QUOTA])["resources"]
+        claims = [each for each in resources.get("claims") or () if all(each["name"] != it["name"] for it in entries)]
+        limits = (resources.get("limits") or {}) | record.resources.get(container["name"], {})
+        parts = resources | {"limits": limits, "claims": claims}
+        kept = {key: value for key, value in parts.items() if value}
+        return container | {"resources": kept} if "resources" in container else container
+
+    spec = pod["spec"] | {key: list(map(restored, pod["spec"][key])) for key in _CONTAINERS if pod["spec"].get(key)}
+    if others := [each for each in spec.pop("resourceClaims", None) or () if each not in entries]:
+        spec["resourceClaims"] = others
+    if record.scheduler and spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER:
+        spec["schedulerName"] = record.scheduler
+    metadata = without(without(pod["metadata"], "annotations", [RECORD]), "labels", [TRANSLATED_LABEL])
+    return pod | {"metadata": metadata, "spec": spec}
+
+
+def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
+    """The pod to store, and warnings. Raises InvalidError."""
+    context.reading(pod)
+    first = original(pod)
+    translation = translate(first, context, _template_name)
+    if _own_entries(first) or (_own_entries(pod) and not translation):
+        remedy = "start from the pod's first manifest, or copy it with its annotations and labels"
+        refuse("spec.resourceClaims", f"names a template of the driver's, but not what that was made for; {remedy}")
+    if not translation:
+        return pod, ()
+    metadata = translation.pod.get("metadata") or {}
+    metadata = metadata | {
+        "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},
+        "annotations": (metadata.get("annotations") or {}) | {RECORD: _recorded(translation)},
+    }
+    spec = {"schedulerName": _DEFAULT_SCHEDULER} | translation.pod["spec"]
+    if context.settings.memory_quota and translation.booked_mib:
+        spec["containers"] = [_charged(spec["containers"][0], translation.booked_mib), *spec["containers"][1:]]
+    return translation.pod | {"metadata": metadata, "spec": spec}, translation.warnings
+
+
+def _recorded(translation: Translation) -> str:
+    reading = translation.reading
+    resources = {
+        container.name: {name: {**container.requests, **container.limits}[name] for name in names}
+        for container, names in reading.taken_resources.items()
+        if names
+    }
+    scheduler = reading.scheduler if reading.takes_scheduler else None
+    record = {"resources": resources, "scheduler": scheduler, "templates": translation.templates}
+    return json.dumps({key: value for key, value in record.items() if value}, sort_keys=True, separators=(",", ":"))
+
+
+def _charged(container: Object, mib: int) -> Object:
+    """All on one container that lasts, since the pod holds its claims for as long as it runs."""
+    resources, charge = container.get("resources") or {}, {MEMORY_QUOTA: format_bytes(mib * MIB)}
+    amounts = {part: (resources.get(part) or {}) | charge for part in ("limits", "requests")}
+    return container | {"resources": resources | amounts}
+
+
+def updated(pod: Object, old: Object, context: Context) -> Object:
+    """`kubectl apply` puts back what was taken from the pod, which the API server would refuse as a change."""
+    record, reading = _record_of(old), context.reading(pod)
+    if not record:
+        return pod
+    spec = dict(pod["spec"])
+    for container in reading.containers:
+        (key, index), given = container.place, {**container.requests, **container.limits}
+        same = [name for name, value in record.resources.get(container.name, {}).items() if given.get(name) == value]
+        if same:
+            spec[key] = [*spec[key][:index], with_resources(spec[key][index], same), *spec[key][index + 1 :]]
+    if reading.scheduler == record.scheduler:
+        spec["schedulerName"] = _DEFAULT_SCHEDULER
+    return pod | {"spec": spec}
+
+
+def json_patch(old: object, new: object, path: str = "") -> Iterator[Object]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            inner = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in new:
+                yield {"op": "remove", "path": inner}
+            elif key not in old:
+                yield {"op": "add", "path": inner, "value": new[key]}
+            elif old[key] is not new[key]:
+                yield from json_patch(old[key], new[key], inner)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from json_patch(*pair, f"{path}/{index}")
+    elif old != new:
+        yield {"op": "replace", "path": path, "value": new}

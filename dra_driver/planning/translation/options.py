@@ -1,0 +1,115 @@
+"""The ways in which a cluster can meet an ask: a mode, and a size for each group of GPUs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from dra_driver.model.ask import Ask
+from dra_driver.model.cluster import CONSUMABLE_CAPACITY
+from dra_driver.model.device import MODE_NOUNS
+from dra_driver.model.errors import quote, suggest
+from dra_driver.planning.translation.fleet import Fleet, GpuKind
+from dra_driver.planning.translation.sizing import Size, UnfitError, partition_size, share_size, whole_size
+
+_MOST_OPTIONS = 8  # as many as a request's firstAvailable takes
+_ANY_GPU = GpuKind("")
+
+
+@dataclass(frozen=True)
+class Option:
+    size: Size
+    kinds: tuple[GpuKind, ...]
+    """Empty if it holds for any GPU."""
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str
+    options: tuple[Option, ...]
+    booked_mib: int
+    """Of each device, at most. A GPU of unknown size counts as the largest that is known."""
+    may_coincide: bool
+    """Whether the scheduler could choose one GPU twice."""
+    warnings: tuple[str, ...]
+
+
+def options_for(ask: Ask, fleet: Fleet) -> Options:
+    """Raises ValueError if nothing can meet it."""
+    mode = "MIG" if ask.partition else "Share" if ask.is_share else "Whole"
+    warnings = list(_unused(ask, mode, fleet))
+    in_slots = mode == "Share" and not fleet.has_capacity
+    if in_slots and not any(it.slots for it in fleet.seen or fleet.assumed if ask.choice.allows(it.model, it.pool)):
+        mode, in_slots = "Whole", False
+        warnings.append(
+            f"gets whole GPUs, since {CONSUMABLE_CAPACITY} is off and no GPUPool cuts them into share.slots"
+        )
+    if in_slots and ask.count > 1:
+        raise ValueError(
+            f"asks for shares of {ask.count} different GPUs, which a cluster without {CONSUMABLE_CAPACITY} cannot "
+            "promise; turn that gate on, or ask for whole GPUs"
+        )
+    sizers: dict[str, Callable[[Ask, GpuKind], Size]] = {"MIG": partition_size, "Whole": whole_size}
+    size_on = partial(sizers.get(mode, partial(share_size, in_slots=in_slots)), ask)
+    is_relative = in_slots or any(
+        each and {each.request.unit, each.limit.unit} != {unit}
+        for each, unit in ((ask.memory, "Mi"), (None if ask.partition else ask.compute, "%"))
+    )
+    if mode == "Whole":  # all of any GPU covers any part of it
+        is_relative = bool(ask.compute and ask.compute.request.unit == "TFLOPS")
+    sizes = _sizes(ask, mode, fleet.seen, size_on)
+    if not sizes:
+        if fleet.seen:
+            warnings.append(f"no GPU in the cluster now offers {MODE_NOUNS[mode]} like this, so the pod will wait")
+        sizes = _sizes(ask, mode, fleet.assumed, size_on) or ({} if is_relative else {_ANY_GPU: size_on(_ANY_GPU)})
+    if not sizes:
+        raise ValueError(
+            "no known GPU that it allows is large enough; ask for less, or add the model with its memory and TFLOPS "
+            "to translate.models"
+        )
+    if any(size.raised for size in sizes.values()):
+        warnings.append("books more than its request, so as to reach its limit; a GPUPool's share.burst allows less")
+    options = _grouped(sizes, is_relative)
+    if len(options) > _MOST_OPTIONS:
+        left_out = ", ".join(sorted({kind.model for option in options[_MOST_OPTIONS:] for kind in option.kinds}))
+        warnings.append(f"will not run on {left_out}: a request has room for {_MOST_OPTIONS} sizes; name a model")
+        options = options[:_MOST_OPTIONS]
+    kept = [kind for option in options for kind in option.kinds] or list(sizes)
+    largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
+    return Options(
+        mode=mode,
+        options=tuple(options),
+        booked_mib=max(sizes[kind].booked_mib or largest for kind in kept),
+        may_coincide=mode == "Share" or not all(kind.exclusive for kind in kept),
+        warnings=tuple(warnings),
+    )
+
+
+def _unused(ask: Ask, mode: str, fleet: Fleet) -> Iterator[str]:
+    if ask.qos and mode != "Share":
+        yield f"its QoS is ignored: it gets {MODE_NOUNS[mode]}, which it shares with nobody"
+    if ask.compute and mode == "MIG":
+        yield "its compute is ignored: a partition is chosen by its memory"
+    if mode == "Share" and not ask.memory:
+        yield "names no memory, so it books all of a GPU's"
+    if (pool := ask.choice.pool) and fleet.seen and pool not in fleet.pools:
+        yield f"there is no GPUPool {quote(pool)}; {suggest(pool, sorted(fleet.pools)) if fleet.pools else 'create it'}"
+
+
+def _sizes(ask: Ask, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], Size]) -> dict[GpuKind, Size]:
+    sizes = {}
+    for kind in kinds:
+        if mode in kind.offers and ask.choice.allows(kind.model, kind.pool):
+            with suppress(UnfitError):
+                sizes[kind] = size_on(kind)
+    return sizes
+
+
+def _grouped(sizes: dict[GpuKind, Size], is_relative: bool) -> list[Option]:
+    """One that holds everywhere names no GPU, and so also suits those that the cluster gets later."""
+    groups: dict[Size, list[GpuKind]] = {}
+    for kind, size in sizes.items():
+        groups.setdefault(size, []).append(kind)
+    if not is_relative and (len(groups) == 1 or all(kind.pool is None for kind in sizes)):
+        return [Option(max(groups, key=lambda size: (size.memory_mib, size.memory_limit_mib)), ())]
+    return [Option(size, tuple(kinds)) for size, kinds in groups.items()]

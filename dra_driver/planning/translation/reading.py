@@ -1,0 +1,199 @@
+"""A pod as the dialects read it, with a note of all that they took from it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NoReturn, TypeVar
+
+from pydantic import Field
+
+from dra_driver.model.ask import MOST_GPUS, Ask, parse_object_name, parse_whole
+from dra_driver.model.decoding import Lenient, decode, field_path
+from dra_driver.model.errors import InvalidError, Problem, quote, suggest
+from dra_driver.model.profile import ProfileSpec
+from dra_driver.model.translation import MemoryUnits
+
+GPU = "nvidia.com/gpu"
+
+_T = TypeVar("_T")
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+class _Named(Lenient):
+    name: str
+
+
+class _Resources(Lenient):
+    limits: dict[str, Any] = Field(default_factory=dict)
+    requests: dict[str, Any] = Field(default_factory=dict)
+    claims: tuple[_Named, ...] = ()
+
+
+class _Container(_Named):
+    resources: _Resources = Field(default_factory=_Resources)
+    restart_policy: str = ""
+
+
+class _Spec(Lenient):
+    containers: Annotated[tuple[_Container, ...], Field(min_length=1)]
+    init_containers: tuple[_Container, ...] = ()
+    resource_claims: tuple[_Named, ...] = ()
+    scheduler_name: str = ""
+    node_name: str = ""
+
+
+class _Metadata(Lenient):
+    annotations: dict[str, Any] = Field(default_factory=dict)
+    labels: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Pod(Lenient):
+    metadata: _Metadata = Field(default_factory=_Metadata)
+    spec: _Spec
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    place: tuple[str, int]
+    """In the pod's spec."""
+    is_sidecar: bool
+    limits: Mapping[str, object] = field(compare=False)
+    requests: Mapping[str, object] = field(compare=False)
+
+    @property
+    def is_app(self) -> bool:
+        return self.place[0] == "containers"
+
+    @property
+    def runs_alone(self) -> bool:
+        """But for sidecars."""
+        return not (self.is_app or self.is_sidecar)
+
+    @property
+    def resources(self) -> list[str]:
+        return list({**self.limits, **self.requests})
+
+    def path_of(self, resource: str) -> str:
+        part = "limits" if resource in self.limits else "requests"
+        return field_path(["spec", *self.place, "resources", part, resource])
+
+
+@dataclass(frozen=True)
+class Want:
+    """Devices that these containers have in common."""
+
+    containers: tuple[Container, ...]
+    ask: Ask
+    path: str
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a pod's words can refer to."""
+
+    units: MemoryUnits
+    pools: frozenset[str]
+    profile: Callable[[str], ProfileSpec | None]
+    """By name, in the pod's namespace."""
+
+
+def annotation_path(key: str) -> str:
+    return field_path(["metadata", "annotations", key])
+
+
+def refuse(path: str, message: str) -> NoReturn:
+    raise InvalidError([Problem(path, message)])
+
+
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        refuse(path, str(error))
+
+
+class Reading:
+    """Raises InvalidError wherever the pod's words make no sense."""
+
+    def __init__(self, pod: object, surroundings: Surroundings) -> None:
+        decoded = decode(_Pod, pod)
+        self.surroundings = surroundings
+        self.annotations, self.labels = decoded.metadata.annotations, decoded.metadata.labels
+        self.scheduler, self.node = decoded.spec.scheduler_name, decoded.spec.node_name
+        self.claim_names = {each.name for each in decoded.spec.resource_claims}
+        self.containers = [
+            Container(it.name, (key, index), it.restart_policy == "Always", it.resources.limits, it.resources.requests)
+            for key, listed in (
+                ("containers", decoded.spec.containers),
+                ("initContainers", decoded.spec.init_containers),
+            )
+            for index, it in enumerate(listed)
+        ]
+        self.taken_resources: dict[Container, set[str]] = {each: set() for each in self.containers}
+        self.taken_annotations: set[str] = set()
+        self.taken_labels: set[str] = set()
+        self.takes_scheduler = False
+        self.warnings: list[Problem] = []
+
+    def has_resource(self, *prefixes: str) -> bool:
+        return any(name.startswith(prefixes) for each in self.containers for name in each.resources)
+
+    def untaken(self, container: Container) -> list[str]:
+        return [name for name in container.resources if name not in self.taken_resources[container]]
+
+    def resource(self, container: Container, name: str, parse: Callable[[object], _T]) -> _T | None:
+        """The limit, or else the request."""
+        if name not in self.untaken(container):
+            return None
+        self.taken_resources[container].add(name)
+        with blaming(container.path_of(name)):
+            return parse(container.limits.get(name, container.requests.get(name)))
+
+    def count(self, container: Container, name: str) -> int | None:
+        """Of devices. Charts write 0 for none."""
+        return self.resource(container, name, lambda value: parse_whole(value, 0, MOST_GPUS))
+
+    def annotation(self, key: str, parse: Callable[[object], _T]) -> _T | None:
+        if key not in self.annotations:
+            return None
+        self.taken_annotations.add(key)
+        with blaming(annotation_path(key)):
+            return parse(self.annotations[key])
+
+    def named(self, key: str, names: Iterable[str]) -> tuple[Container, ...]:
+        """The containers that an annotation lists."""
+        by_name = {each.name: each for each in self.containers}
+        for name in names:
+            if name not in by_name:
+                refuse(annotation_path(key), f"the pod has no container {quote(name)}; {suggest(name, by_name)}")
+        return tuple(by_name[name] for name in names)
+
+    @property
+    def main_container(self) -> Container:
+        """As kubectl chooses it. An injector that puts its own container first says which was."""
+        name = self.annotations.get(_DEFAULT_CONTAINER)
+        return next((each for each in self.containers if each.name == name), self.containers[0])
+
+    def profile(self, key: str) -> ProfileSpec:
+        """The one that this annotation names, or an empty one."""
+        name = self.annotation(key, parse_object_name)
+        if name is None:
+            return ProfileSpec()
+        if (found := self.surroundings.profile(name)) is None:
+            refuse(annotation_path(key), f"there is no WorkloadProfile {quote(name)} in the pod's namespace; create it")
+        return found
+
+    def replace_scheduler(self, name: str) -> None:
+        self.takes_scheduler |= self.scheduler == name
+
+    def warn(self, path: str, message: str) -> None:
+        self.warnings.append(Problem(path, message, warning=True))
+
+    def ignore(self, prefix: str, why: str) -> None:
+        """Names each annotation that starts so and has not been taken."""
+        for key in self.annotations:
+            if key.startswith(prefix) and key not in self.taken_annotations:
+                self.taken_annotations.add(key)
+                self.warn(annotation_path(key), f"is ignored: {why}")

@@ -1,0 +1,110 @@
+"""What an ask comes to on one kind of GPU."""
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from dra_driver.model.ask import MOST_GPUS, Amount, Ask, Range
+from dra_driver.planning.translation.fleet import GpuKind
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of one device. 0 stands for what a claim leaves unsaid."""
+
+    memory_mib: int = 0
+    """What a share books, and of any other device the least that it must have."""
+    compute: int = 0
+    memory_limit_mib: int = 0
+    compute_limit: int = 0
+    slots: int = 0
+    booked_mib: int = field(default=0, compare=False)
+    raised: bool = field(default=False, compare=False)
+    """It books more than was requested, since its pool lets it burst no further."""
+
+
+class UnfitError(Exception):
+    """The kind is too small, or too little is known of it."""
+
+
+def _mib(amount: Amount, kind: GpuKind) -> int:
+    """Rounded down, so that two halves fit."""
+    if amount.unit == "Mi":
+        return int(amount.value)
+    if not kind.memory_mib:
+        raise UnfitError
+    return max(1, math.floor(amount.value * kind.memory_mib / 100))
+
+
+def _percent(amount: Amount, kind: GpuKind) -> int:
+    """Rounded up, so that nobody gets less than they asked for."""
+    if amount.unit == "%":
+        return math.ceil(amount.value)
+    if not kind.tflops:
+        raise UnfitError
+    return math.ceil(amount.value * 100 / Fraction(str(kind.tflops)))
+
+
+def _memory(wanted: Range | None, kind: GpuKind) -> tuple[int, int]:
+    if not wanted:
+        return 0, 0
+    request, limit = _mib(wanted.request, kind), _mib(wanted.limit, kind)
+    if request > (most := kind.memory_mib or max(request, limit)):
+        raise UnfitError
+    return request, max(request, min(limit, most))
+
+
+def _compute(wanted: Range | None, kind: GpuKind) -> tuple[int, int]:
+    request, limit = (_percent(wanted.request, kind), _percent(wanted.limit, kind)) if wanted else (0, 0)
+    if request > 100:
+        raise UnfitError
+    return request, max(request, min(limit, 100))
+
+
+def _least_booking(request: int, limit: int, burst: int | None) -> int:
+    return max(request, -(-limit * 100 // burst)) if request and burst else request
+
+
+def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
+    """Raises UnfitError."""
+    (memory, memory_limit), (compute, compute_limit) = _memory(ask.memory, kind), _compute(ask.compute, kind)
+    requested = memory, compute
+    memory = _least_booking(memory, memory_limit, kind.burst.memory)
+    compute = _least_booking(compute, compute_limit, kind.burst.compute)
+    raised = (memory, compute) != requested
+    if not in_slots:
+        limits = memory_limit * (memory_limit > memory), compute_limit * (compute_limit > compute)
+        return Size(memory, compute, *limits, booked_mib=memory or kind.memory_mib or 0, raised=raised)
+    slots = kind.slots
+    if not slots or (memory and not slots.memory_mib):
+        raise UnfitError
+    # All of its slots are the whole GPU, whatever was lost in rounding them.
+    for_memory = -(-memory // slots.memory_mib) if memory else slots.count
+    count = min(slots.count, max(for_memory, -(-compute // max(1, slots.compute))))
+    if count > MOST_GPUS:
+        raise UnfitError
+    # The limits of a claim's slots add up.
+    memory_limit, compute_limit = memory_limit // count, compute_limit // count
+    limits = memory_limit * (memory_limit > slots.memory_mib), compute_limit * (compute_limit > slots.compute)
+    least = min(-(-memory // count), slots.memory_mib)
+    return Size(least, 0, *limits, slots=count, booked_mib=count * slots.memory_mib, raised=raised)
+
+
+def whole_size(ask: Ask, kind: GpuKind) -> Size:
+    """Raises UnfitError."""
+    _compute(ask.compute, kind)
+    least = _memory(ask.memory, kind)[0] if ask.memory and ask.memory.request.unit == "Mi" else 0
+    return Size(least, booked_mib=kind.memory_mib or least)
+
+
+def partition_size(ask: Ask, kind: GpuKind) -> Size:
+    """Raises UnfitError."""
+    if ask.profile:
+        return Size(booked_mib=int(ask.profile.partition("g.")[2].partition("gb")[0]) * 1024)
+    least = _memory(ask.memory, kind)[1]
+    if ask.memory and ask.memory.limit.unit == "Mi":
+        least = int(ask.memory.limit.value)
+    fitting = [mib for mib in kind.partitions_mib if mib >= least]
+    if kind.partitions_mib and not fitting:
+        raise UnfitError
+    return Size(least, booked_mib=min(fitting, default=least))

@@ -1,0 +1,87 @@
+"""Pods that ask for GPUs in each system's words."""
+
+from dra_driver.model.decoding import decode
+from dra_driver.model.profile import ProfileSpec
+from dra_driver.model.translation import TranslationSettings
+from dra_driver.planning.translation.fleet import GpuKind, fleet_of
+from dra_driver.planning.translation.pods import Context
+from tests.support.manifests import DRIVER
+
+H100 = GpuKind("NVIDIA H100 80GB HBM3", 81559, 989, "", partitions_mib=(9984, 20096, 40448, 80896))
+L4 = GpuKind("NVIDIA L4", 23034, 121, "", offers=("Whole", "Share"))
+
+
+def container(name="main", limits=None, **fields):
+    return {"name": name, "image": "none"} | ({"resources": {"limits": limits}} if limits else {}) | fields
+
+
+def pod(limits=None, annotations=None, labels=None, name="job", **spec):
+    metadata = {key: it for key, it in {"name": name, "annotations": annotations, "labels": labels}.items() if it}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"containers": [container(limits=limits)]} | spec,
+    }
+
+
+def prefixed(prefix, values):
+    return {prefix + key.replace("_", "-"): str(value) for key, value in values.items()}
+
+
+def ours(**values):
+    return prefixed("gpu.dra-driver.dev/", values)
+
+
+def hami(**values):
+    return prefixed("nvidia.com/", values)
+
+
+def volcano(**values):
+    return prefixed("volcano.sh/vgpu-", values)
+
+
+def tensorfusion(**values):
+    return pod(annotations=prefixed("tensor-fusion.ai/", values), labels={"tensor-fusion.ai/enabled": "true"})
+
+
+def deployment(made_of, replicas=1, name="app"):
+    metadata = {key: value for key, value in made_of["metadata"].items() if key != "name"}
+    template = {"metadata": metadata | {"labels": metadata.get("labels", {}) | {"app": name}}, "spec": made_of["spec"]}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
+def profile(name="small", **spec):
+    return {
+        "apiVersion": "gpu.dra-driver.dev/v1alpha1",
+        "kind": "WorkloadProfile",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, **settings):
+    settings = decode(TranslationSettings, settings)
+    specs = {name: decode(ProfileSpec, spec) for name, spec in (profiles or {}).items()}
+    return Context(DRIVER, settings, fleet_of(gpus, pools, settings.models, has_capacity=has_capacity), specs.get)
+
+
+# What each gets of an H100, for each of its devices: (MiB, percent), a MIG profile, or all of it.
+SAMPLES = {
+    "annotations": (pod(annotations=ours(memory="10Gi", compute=25)), [(10240, 25)]),
+    "tflops": (pod(annotations=ours(memory="25%", tflops=100, model="H100")), [(20389, 11)]),
+    "partition": (pod(annotations=ours(mig="2g.20gb", strategy="MPS")), ["2g.20gb"]),
+    "hami": (pod(hami(gpu=2, gpumem="5k", gpucores=20), schedulerName="hami-scheduler"), [(5000, 20)] * 2),
+    "hami-percent": (pod(hami(gpumem_percentage=10)), [(8155, 0)]),
+    "hami-type": (pod(hami(gpu=1), hami(use_gputype="v100,h10")), ["whole"]),
+    "hami-mig": (pod(hami(gpumem=12000), hami(vgpu_mode="mig")), ["1g.20gb"]),
+    "volcano": (pod(volcano(number=1, memory=6000, cores=15), schedulerName="volcano"), [(6000, 15)]),
+    "arena": (pod({"aliyun.com/gpu-mem": "3", "aliyun.com/gpu-core.percentage": "10"}), [(3072, 10)]),
+    "instaslice": (pod({"nvidia.com/mig-1g.10gb": "2"}), ["1g.10gb"] * 2),
+    "das": (pod({"mig.das.com/1g.10gb-plus-me": "1"}, schedulerName="das-scheduler"), ["1g.10gb+me"]),
+    "nos": (pod({"nvidia.com/gpu-4gb": "1"}), [(4096, 0)]),
+    "kai": (pod(annotations={"gpu-fraction": "0.2"}, schedulerName="kai-scheduler"), [(16311, 0)]),
+    "kai-memory": (pod(annotations={"gpu-memory": "1500"}), [(1500, 0)]),
+    "tensorfusion": (tensorfusion(vram_limit="2Gi", tflops_request=50, tflops_limit=200, qos="high"), [(2048, 6)]),
+}

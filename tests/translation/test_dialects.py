@@ -1,0 +1,200 @@
+"""Each dialect through the real API server and scheduler, with the optional gates on."""
+
+import json
+
+import pytest
+
+from dra_driver.kube.api import NODES, RESOURCE_API, namespaced
+from dra_driver.model.names import MEMORY_QUOTA
+from tests.support import REPOSITORY, dra_driver, eventually
+from tests.support.cluster import Sandbox, refusal
+from tests.support.dialects import SAMPLES, container, deployment, hami, ours, pod, profile
+from tests.support.grants import grants, results
+from tests.support.manifests import pool
+
+PODS = namespaced("/api/v1", "default", "pods")
+
+
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("dialects"), ["h100:4,h100+mig:1", "l4:1"]) as sandbox:
+        sandbox.kubectl("cordon", "node-1")
+        yield sandbox
+
+
+def objects(cluster, kind):
+    return cluster.api.get(f"{RESOURCE_API}/{kind}")["items"]
+
+
+@pytest.mark.parametrize("way", ["webhook", "convert", "convert --cluster"])
+def test_each_dialect_gets_what_it_asked_for(cluster, way):
+    manifests = [it | {"metadata": it["metadata"] | {"name": name}} for name, (it, _) in SAMPLES.items()]
+    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
+    if way != "webhook":
+        text = dra_driver("convert", "-", *["--kubeconfig", cluster.paths.kubeconfig] * ("-" in way), input=text).stdout
+    cluster.kubectl("apply", "-f", "-", input=text)
+    cluster.running(len(SAMPLES))
+    got = {each["metadata"]["name"]: grants(cluster, each) for each in cluster.pods()}
+    assert got == {name: wanted for name, (_, wanted) in SAMPLES.items()}
+    assert all((MEMORY_QUOTA in json.dumps(each["spec"])) == (way == "webhook") for each in cluster.pods())
+    cluster.kubectl("apply", "-f", "-", input=text)
+
+
+@pytest.mark.parametrize("memory", ["1Gi", "10%"])
+def test_three_gpus_are_three_different_ones(cluster, memory):
+    cluster.apply(deployment(pod(annotations=ours(memory=memory, count=3)), replicas=4))
+    cluster.running(4)
+    assert [len({it["device"] for it in results(cluster, each)}) for each in cluster.pods()] == [3] * 4
+    cluster.apply(pod(annotations=ours(memory=memory, count=5)))
+    cluster.unschedulable("job")
+
+
+def test_one_pod_fits_itself_to_each_model(cluster):
+    cluster.kubectl("uncordon", "node-1")
+    try:
+        for node in ("node-0", "node-1"):
+            selector = {"kubernetes.io/hostname": node}
+            cluster.apply(pod(annotations=ours(memory="50%", tflops=60, qos="low"), name=node, nodeSelector=selector))
+        cluster.running(2)
+    finally:
+        cluster.kubectl("cordon", "node-1")
+    assert [grants(cluster, each) for each in cluster.pods()] == [[(40779, 7)], [(11517, 50)]]
+
+
+def test_nothing_outlives_the_pods_and_a_dry_run_makes_nothing(cluster):
+    manifest = pod(hami(gpumem=1024), name=None) | {"metadata": {"generateName": "job-"}}
+    assert cluster.api.request("POST", PODS, manifest, {"dryRun": "All"})["spec"]["resourceClaims"]
+    assert "Invalid value" in refusal(cluster.api, "POST", PODS, manifest | {"metadata": {"name": "-"}})
+    first, *_ = (cluster.api.request("POST", PODS, manifest) for _ in range(3))
+    cluster.running(3)
+    assert (len(objects(cluster, "resourceclaimtemplates")), len(objects(cluster, "resourceclaims"))) == (1, 3)
+    cluster.kubectl("delete", "pod", first["metadata"]["name"])
+    cluster.api.request("POST", PODS, manifest)
+    cluster.running(3)
+    cluster.kubectl("delete", "pods", "--all")
+    eventually(lambda: not objects(cluster, "resourceclaimtemplates") and not objects(cluster, "resourceclaims"))
+
+
+def test_a_copy_of_a_translated_pod_gets_a_claim_of_its_own(cluster):
+    cluster.apply(pod(hami(gpumem=1024)))
+    cluster.running(1)
+    stored = cluster.api.get(f"{PODS}/job")
+    metadata = {key: stored["metadata"][key] for key in ("labels", "annotations")} | {"name": "copy"}
+    cluster.api.request("POST", PODS, {"metadata": metadata, "spec": stored["spec"] | {"nodeName": None}})
+    cluster.running(2)
+    assert [grants(cluster, each) for each in cluster.pods()] == [[(1024, 0)]] * 2
+    assert len(objects(cluster, "resourceclaims")) == 2
+
+
+def test_init_containers_and_sidecars(cluster):
+    inits = [container("side", hami(gpumem=1024), restartPolicy="Always"), container("warm", hami(gpumem=2048))]
+    cluster.apply(pod(containers=[container("app", hami(gpumem=4096)), container("logs")], initContainers=inits))
+    got = cluster.running(1)
+    assert [len(got["job", name]["devices"]) for name in ("side", "warm", "app", "logs")] == [1, 1, 1, 0]
+    assert grants(cluster, cluster.pods()[0]) == [(4096, 0), (1024, 0)]
+
+
+def test_a_profile_is_found_at_once_and_checked_when_it_is_applied(cluster):
+    for number in range(5):
+        name = f"p{number}"
+        path = "/apis/gpu.dra-driver.dev/v1alpha1/namespaces/default/workloadprofiles"
+        cluster.api.request("POST", path, profile(name, resources={"limits": {"vram": "1Gi", "tflops": 100}}))
+        cluster.api.request("POST", PODS, pod(annotations=ours(profile=name), name=name))
+    cluster.running(5)
+    assert [grants(cluster, each) for each in cluster.pods()] == [[(1024, 11)]] * 5
+    assert 'did you mean "4Gi"?' in cluster.apply(profile(resources={"limits": {"vram": "4GB"}}), check=False).stderr
+    assert 'no WorkloadProfile "small"' in cluster.apply(pod(annotations=ours(profile="small")), check=False).stderr
+
+
+def test_a_limit_holds_in_a_pool_that_lets_it_burst(cluster):
+    cluster.set_pools(
+        pool(["Share"], name="burst", node="node-0", gpus={"indices": [3]}, share={"burst": {"memory": 200}})
+    )
+    amounts = {"requests": {"vram": "1Gi"}, "limits": {"vram": "4Gi"}}
+    cluster.apply(profile("bursting", resources=amounts, poolName="burst"))
+    manifest = pod(annotations=ours(profile="bursting"))
+    eventually(
+        lambda: (
+            "will wait"
+            not in cluster.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(manifest)).stderr
+        )
+    )
+    cluster.apply(manifest)
+    cluster.running(1)
+
+    def tenants():
+        return cluster.api.get("/apis/gpu.dra-driver.dev/v1alpha1/gpudevices/node-0-gpu-3")["status"].get("tenants")
+
+    assert [(it["memoryMiB"], it["memoryLimitMiB"]) for it in eventually(tenants)] == [(2048, 4096)]
+    cluster.clear()
+    cluster.kubectl("delete", "gpupool", "burst")
+    eventually(lambda: cluster.offered("node-0").get("gpu-3", {}).get("attributes", {}).get("pool") == {"string": ""})
+
+
+def quota(cluster, hard):
+    cluster.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
+    eventually(lambda: cluster.api.get("/api/v1/namespaces/default/resourcequotas/q")["status"].get("used"))
+
+
+def events(cluster, reason):
+    return " ".join(
+        it["message"] for it in cluster.api.get("/api/v1/events", fieldSelector=f"reason={reason}")["items"]
+    )
+
+
+def test_a_quota_holds_gpu_memory(cluster):
+    quota(cluster, {f"requests.{MEMORY_QUOTA}": "14Gi"})
+    steps = [container(name, hami(gpumem=10240)) for name in "abc"]
+    cluster.apply(pod(hami(gpu=2, gpumem=2048), name="two"), pod(initContainers=steps, name="steps"))
+    cluster.running(2)
+    assert "exceeded quota" in cluster.apply(pod(hami(gpumem=1)), check=False).stderr
+    cluster.kubectl("delete", "pod", "two")
+    eventually(lambda: cluster.apply(pod(hami(gpumem=4096)), check=False).returncode == 0)
+    cluster.running(2)
+
+
+def test_a_quota_holds_devices_by_class(cluster):
+    quota(cluster, {"share.gpu.nvidia.com.deviceclass.resource.k8s.io/devices": "2"})
+    cluster.apply(deployment(pod(annotations=ours(memory="5%")), replicas=3))
+    cluster.running(2)
+    eventually(lambda: "exceeded quota" in events(cluster, "FailedResourceClaimCreation"))
+
+
+def test_a_template_that_cannot_be_made_is_told_of_and_tried_again(cluster):
+    quota(cluster, {"count/resourceclaimtemplates.resource.k8s.io": "0"})
+    cluster.apply(pod(hami(gpumem=1)))
+    eventually(lambda: "exceeded quota" in events(cluster, "FailedGPUTemplateCreation"))
+    cluster.kubectl("delete", "resourcequota", "q")
+    cluster.running(1)
+
+
+def test_the_node_lists_the_quotas_resource_again_when_kubelet_zeroes_it(cluster):
+    cluster.api.request("PATCH", f"{NODES}/node-0/status", {"status": {"allocatable": {MEMORY_QUOTA: "0"}}})
+    cluster.apply(pod(hami(gpumem=1)))
+    cluster.running(1)
+
+
+def test_other_namespaces_and_plain_pods_are_left_alone(cluster):
+    for namespace, manifest in [("kube-public", pod(hami(gpumem=1))), ("default", pod(hami(gpu=1)))]:
+        stored = cluster.api.request("POST", namespaced("/api/v1", namespace, "pods"), manifest, {"dryRun": "All"})
+        assert (
+            stored["spec"]["containers"][0]["resources"]["limits"]
+            == manifest["spec"]["containers"][0]["resources"]["limits"]
+        )
+
+
+def test_a_record_outside_the_labelled_namespaces_makes_no_template(cluster):
+    stored = cluster.api.request("POST", PODS, pod(hami(gpumem=1)), {"dryRun": "All"})
+    metadata = {key: stored["metadata"][key] for key in ("name", "labels", "annotations")}
+    cluster.api.request(
+        "POST", namespaced("/api/v1", "kube-public", "pods"), {"metadata": metadata, "spec": stored["spec"]}
+    )
+    cluster.apply(pod(hami(gpumem=2)))
+    cluster.running(1)
+    assert [it["metadata"]["namespace"] for it in objects(cluster, "resourceclaimtemplates")] == ["default"]
+
+
+def test_the_example_runs(cluster):
+    cluster.kubectl("apply", "-f", REPOSITORY / "examples/translation")
+    cluster.running(3)
+    assert sorted(grants(cluster, each) for each in cluster.pods()) == [[(8192, 11)], [(8192, 11)], [(10240, 25)]]
