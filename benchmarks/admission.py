@@ -111,9 +111,7 @@ def main():
 
         stop = threading.Event()
         threading.Thread(target=churn, args=[api, stop, options.changes], daemon=True).start()
-        print(
-            f"{options.nodes} nodes, {options.nodes * GPUS} GPUs of {len(MODELS)} models, {options.changes:g} changes a second"
-        )
+        print(f"{options.nodes * GPUS} GPUs of {len(MODELS)} models, {options.changes:g} changes a second")
         print(
             f"{options.pods} pods of {len(pods)} kinds and {len(reviews[0]) / 1000:.0f} kB, {options.rate:g} a second"
         )

@@ -1,5 +1,6 @@
 """The cluster's pools and GPUs, watched once for all of the controller's parts."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,7 +14,8 @@ from dra_driver.planning.translation.fleet import GpuKind, kind_of
 class Inventory:
     def __init__(self, api: Api, driver: str) -> None:
         self.listeners: list[Callable[[], object]] = []
-        self._kinds: dict[GpuKind, GpuKind] = {}
+        self._kinds: dict[GpuKind, int] = {}
+        """Numbered, since thousands of numbers are counted much faster."""
         self.pools = Mirror(api, POOLS, self._changed)
         self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
 
@@ -28,9 +30,10 @@ class Inventory:
     def gpus(self) -> list[GpuSummary]:
         return [each["summary"] for each in self._devices.objects if each]
 
-    def kinds(self) -> list[GpuKind]:
-        """Of each GPU. Those that are alike are one object."""
-        return [each["kind"] for each in self._devices.objects if each]
+    def kinds(self) -> dict[GpuKind, int]:
+        """With how many GPUs each has."""
+        counted = Counter(each["kind"] for each in self._devices.objects if each)
+        return {kind: counted[number] for kind, number in list(self._kinds.items()) if number in counted}
 
     def _changed(self) -> None:
         for listener in self.listeners:
@@ -40,5 +43,5 @@ class Inventory:
         with suppress(ValueError):  # one node's nonsense must not silence the rest
             status = DeviceStatus.model_validate(device.get("status"))
             kind = kind_of(status)
-            return {"summary": GpuSummary.of(status), "kind": self._kinds.setdefault(kind, kind)}
+            return {"summary": GpuSummary.of(status), "kind": self._kinds.setdefault(kind, len(self._kinds))}
         return {}

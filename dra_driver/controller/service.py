@@ -1,5 +1,6 @@
 """`dra-driver controller`: its parts, put together."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,7 @@ from dra_driver.system.probes import Probes
 log = structlog.get_logger()
 
 _CHECK_SECONDS = 10
+_TURN_SECONDS = 0.0002  # after each read and write, the webhook waits this long for a thread that is busy
 
 
 class Admission:
@@ -59,6 +61,7 @@ def run_controller(
     """Each of `workers` runs until `stop`. The certificate's keeper sets `wake` when what it watches has changed."""
 
     heap.use_one_arena()
+    sys.setswitchinterval(_TURN_SECONDS)
 
     def wake_at_stop() -> None:
         stop.wait()

@@ -1,7 +1,7 @@
 """The kinds of GPU that a cluster has, which decide what a percentage, a TFLOPS or a slot comes to."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -83,14 +83,14 @@ def kind_of(gpu: DeviceStatus) -> GpuKind:
 
 
 def fleet_of(
-    gpus: Iterable[GpuKind],
+    gpus: Iterable[GpuKind] | Mapping[GpuKind, int],
     pools: Iterable[object],
     models: Sequence[GpuModel],
     *,
     has_capacity: bool,
     slots: int = 0,
 ) -> Fleet:
-    """`gpus` has the kind of each, and `pools` are GPUPools. `slots` is how many each of the assumed GPUs has."""
+    """`gpus` has the kind of each, or their counts. `slots` is how many each of the assumed GPUs has."""
     counted, specs = Counter(gpus), dict(filter(None, map(_decoded, pools)))
     bursts = {name: spec.share.burst for name, spec in specs.items()}
     slots = slots or max((spec.share.slots or 0 for spec in specs.values()), default=0)
