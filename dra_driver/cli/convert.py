@@ -127,7 +127,8 @@ def _converted(converter: "Converter", name: str, text: str, documents: list[obj
                 print(f"{name}: {level}: {describe(manifest, number)}: {problem}", file=sys.stderr)
                 failed |= not problem.warning
         changes.append(Change(document, _holding(document, manifests, results), templates))
-    return None if failed else splice(text, changes)
+    rewritten = f"{name}: warning: it could not be edited in place, so it is laid out anew, with its comments on top"
+    return None if failed else splice(text, changes, lambda: print(rewritten, file=sys.stderr))
 
 
 def _holding(document: object, manifests: list[object], results: Sequence[object]) -> object:

@@ -1,7 +1,7 @@
 """Changing YAML in its own text. A round-trip library lays all of it out anew, and drops a removed key's comments."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,8 +64,8 @@ def _dump(value: object, *, flow: bool = False) -> str:
     return text.removesuffix("...\n").rstrip("\n")
 
 
-def splice(text: str, changes: Sequence[Change]) -> str:
-    """`changes` has one for each document. Text that cannot be edited, such as JSON, is written anew."""
+def splice(text: str, changes: Sequence[Change], on_rewrite: Callable[[], object] = lambda: None) -> str:
+    """`changes` has one for each document. Text that cannot be edited is written anew, and JSON without a word."""
     wanted = [each for change in changes for each in (*change.before, change.new) if each is not None]
     text = text.replace("\r\n", "\n").rstrip(" ") + "\n" * (not text.endswith("\n"))
     comments: list[str] = []
@@ -75,6 +75,8 @@ def splice(text: str, changes: Sequence[Change]) -> str:
         edited = editor.apply(changes)
         if not text.lstrip().startswith("{") and [it for it in parse_documents(edited) if it is not None] == wanted:
             return edited
+    if not text.lstrip().startswith("{"):
+        on_rewrite()
     return "".join(f"{line}\n" for line in comments) + "---\n".join(f"{_dump(each)}\n" for each in wanted)
 
 
@@ -98,7 +100,8 @@ class _Editor:
                 if isinstance(event, yaml.CollectionStartEvent):
                     stack.append(node)
                 else:
-                    self._scalars.append((start, node.end))
+                    is_block = getattr(event, "style", None) in ("|", ">")  # whose first line can have a comment
+                    self._scalars.append((text.index("\n", start) if is_block else start, node.end))
 
     def apply(self, changes: Sequence[Change]) -> str:
         for root, change in zip(self._roots, changes, strict=True):

@@ -112,6 +112,7 @@ class DeviceStatus(Published):
     max_tenants: int = 1
     slots: int | None = None
     """Where its shares are slots."""
+    offered_profiles: tuple[str, ...] | None = None
     exclusive: bool | None = None
     """False where a claim for the whole GPU keeps no other off it."""
     capacity: Amounts = Amounts()

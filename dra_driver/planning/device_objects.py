@@ -60,6 +60,7 @@ def device_status(
         if "MIG" in standing.offers
         else 1,
         slots=standing.slots or None,
+        offered_profiles=standing.profiles or None,
         exclusive=False if is_oversold and not (standing.slots or supply.can_be_exclusive) else None,
         capacity=capacity,
         virtual=amounts(memory and supply.memory_mib, supply.compute, tflops) if is_oversold else capacity,

@@ -22,6 +22,7 @@ class Standing:
     offers: tuple[str, ...] = ()
     withheld: dict[str, Withheld] = field(default_factory=dict)
     slots: int = 0
+    profiles: tuple[str, ...] = ()
 
 
 def modes_of(offer: Offer) -> tuple[Mode, ...]:
@@ -40,7 +41,10 @@ def standing_of(
     if ailments and not hindrance:
         for_now = Withheld(reason="Unhealthy", message=ailments[0].message)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}
-    return Standing(view.policy if offer.is_empty else offer.policy, offered, withheld, offer.slots)
+    profiles = {each.profile_name for each in offer.existing}
+    profiles |= {view.gpu.profile(slot).name for slot in (*offer.fixed, *offer.on_demand)}
+    policy = view.policy if offer.is_empty else offer.policy
+    return Standing(policy, offered, withheld, offer.slots, tuple(sorted(profiles)))
 
 
 def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> Withheld:

@@ -14,10 +14,12 @@ import urllib3
 
 from dra_driver.controller.certificates import Credentials, issue
 from dra_driver.kube.api import CLASSES, NODES, POOLS, WEBHOOKS, Api, namespaced
+from dra_driver.model.names import TRANSLATE_LABEL
 from dra_driver.planning.validation import check_manifest
 from dra_driver.sandbox.control_plane import free_port
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
+from tests.support.dialects import SAMPLES, hami, pod
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, share, template
 
@@ -122,6 +124,28 @@ def test_fails_open_and_never_traps_what_got_in_meanwhile(release):
         cluster.kubectl("label", "resourceclaim/bad", "deviceclass/c", "seen=yes")
         assert "did you mean" in cluster.apply(device_class(TWO_ERRORS[:1]), check=False).stderr
         cluster.kubectl("delete", "resourceclaim/bad", "deviceclass/c")
+
+
+def test_translation_fails_closed_only_for_pods_that_ask_for_gpus(release):
+    cluster, whole = release.cluster, pod(hami(gpu=1))
+    cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}=true")
+    with release.controller():
+        eventually(lambda: cluster.apply(pod(hami(gpumem=1)), check=False).returncode == 0)
+        eventually(lambda: cluster.kubectl("get", "resourceclaims", "-oname").stdout)
+    for manifest, _ in SAMPLES.values():
+        assert "failed calling webhook" in release.create(manifest).stderr
+    assert [release.create(it | {"metadata": {"name": "new"}}).returncode for it in (pod(), whole)] == [0, 0]
+    cluster.kubectl("label", "pod", "job", "seen=yes")
+    cluster.kubectl("delete", "pod", "job")
+    values = {"translate": {"dialects": {"plain": True}}}
+    helm.install(cluster, release.values | values)
+    eventually(lambda: "failed calling webhook" in release.create(whole).stderr)
+    with release.controller(values=values):
+        assert eventually(lambda: cluster.apply(whole, check=False).returncode == 0)
+    assert cluster.pods()[0]["spec"]["resourceClaims"]
+    cluster.kubectl("delete", "pod", "job")
+    cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}-")
+    helm.install(cluster, release.values)
 
 
 def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):

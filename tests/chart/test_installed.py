@@ -6,16 +6,26 @@ import shutil
 import pytest
 import yaml
 
-from dra_driver.kube.api import CLASSES, DEVICES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, namespaced
+from dra_driver.kube.api import (
+    CLASSES,
+    DEVICES,
+    MUTATING_WEBHOOKS,
+    NODES,
+    POOLS,
+    RESOURCE_API,
+    SLICES,
+    WEBHOOKS,
+    namespaced,
+)
 from dra_driver.model.cluster import Features, Version
-from dra_driver.model.names import API_VERSION
+from dra_driver.model.names import API_VERSION, MEMORY_QUOTA, TRANSLATE_LABEL
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.pool_objects import pool_class, pools_of_values
 from dra_driver.planning.slices import fitted, resource_slices
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.helm import NAME, NAMESPACE
-from tests.support.manifests import DRIVER, claim, pool, request
+from tests.support.manifests import DRIVER, claim, pool, request, template
 
 PODS = namespaced("/api/v1", NAMESPACE, "pods")
 LONG = ".".join(["n" * 60] * 4)
@@ -26,7 +36,7 @@ def nodes(cluster):
     """The API as each node's plugin sees it."""
     helm.install(cluster, {"controller": {"priorityClassName": ""}})
     for name in ("one", "two", LONG):
-        cluster.api.request("POST", NODES, {"metadata": {"name": name}})
+        cluster.api.request("POST", NODES, {"metadata": {"name": name}, "status": {"capacity": {"cpu": "1"}}})
     apis = {name: cluster.api_as(helm.pod_token(cluster, "plugin", name)) for name in ("one", "two", LONG)}
     eventually(lambda: refusal(apis["one"], "POST", SLICES, slice_of("two"), {"dryRun": "All"}))
     return apis
@@ -116,6 +126,35 @@ def test_a_node_writes_only_the_status_of_its_own_devices_in_a_claim(cluster, no
         assert "only the status of devices of that node" in said
 
 
+def test_a_node_changes_only_its_own_quota_resource(nodes):
+    def patch(node, change):
+        return refusal(nodes["one"], "PATCH", f"{NODES}/{node}/status", change, {"dryRun": "All"})
+
+    listed = {"status": {part: {MEMORY_QUOTA: "1Pi"} for part in ("capacity", "allocatable")}}
+    assert patch("one", listed) is None
+    for node, change in [
+        ("two", listed),
+        ("one", {"status": {"allocatable": {"cpu": "1000"}}}),
+        ("one", {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+        ("one", {"metadata": {"labels": {"trusted": "yes"}}}),
+    ]:
+        assert "only the memory quota resource of that node" in patch(node, change)
+
+
+def test_the_controller_makes_only_templates_for_the_drivers_classes(cluster, nodes):
+    api = cluster.api_as(helm.pod_token(cluster, "controller", "one"))
+    labels = {TRANSLATE_LABEL: "true", "resource.kubernetes.io/admin-access": "true"}
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team", "labels": labels}})
+
+    def make(namespace="team", name="translated-gpu-0", **fields):
+        path = namespaced(RESOURCE_API, namespace, "resourceclaimtemplates")
+        return refusal(api, "POST", path, template(name, [request(**fields)]))
+
+    for said in (make("default"), make(name="x"), make(adminAccess=True), make(deviceClassName="nic.example.com")):
+        assert "only the templates of translated pods" in said
+    assert make() is None
+
+
 def test_no_account_has_a_right_beyond_these(cluster, nodes):
     def rights(account):
         review = {
@@ -133,22 +172,31 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     assert rights(f"{NAME}-plugin") - everyone == {
         *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
         *("gpupools list watch", "events create", "pods list watch", "pods delete", scc),
-        *("gpudevices list watch create update delete", "resourceclaims/status patch"),
+        *("gpudevices list watch create update delete", "resourceclaims/status patch", "nodes/status patch"),
         f"resourceclaims/driver {DRIVER} associated-node:patch",
     }
     assert rights(f"{NAME}-controller") - everyone == {
         *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
         *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
-        f"validatingwebhookconfigurations {NAME}-webhook list watch patch",
+        *("resourceclaimtemplates list watch create", "events create", "namespaces pods list watch"),
+        "workloadprofiles get list watch",
+        f"validatingwebhookconfigurations mutatingwebhookconfigurations {NAME}-webhook list watch patch",
     }
 
 
-def test_the_controller_cannot_widen_or_redirect_its_webhook(cluster, nodes):
-    api, path = cluster.api_as(helm.pod_token(cluster, "controller", "one")), f"{WEBHOOKS}/{NAME}-webhook"
+@pytest.mark.parametrize("kind", [WEBHOOKS, MUTATING_WEBHOOKS])
+def test_the_controller_cannot_widen_or_redirect_its_webhook(cluster, nodes, kind):
+    api, path = cluster.api_as(helm.pod_token(cluster, "controller", "one")), f"{kind}/{NAME}-webhook"
     (webhook,) = cluster.api.get(path)["webhooks"]
     secrets = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}
-    for change in ({"rules": [secrets]}, {"failurePolicy": "Fail"}, {"clientConfig": {"url": "https://127.0.0.1:1"}}):
+    for change in (
+        {"rules": [secrets]},
+        {"failurePolicy": "Fail" if kind == WEBHOOKS else "Ignore"},
+        {"clientConfig": {"url": "https://127.0.0.1:1"}},
+        {"namespaceSelector": {"matchLabels": {"any": "other"}}},
+        {"matchConditions": []},
+    ):
         said = refusal(api, "PATCH", path, {"webhooks": [webhook | change]}, {"dryRun": "All"})
         assert "may not change what its webhook is sent" in said
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from dra_driver.kube.api import NODES, SLICES, namespaced
+from dra_driver.model.names import MEMORY_QUOTA, TRANSLATE_LABEL
 from tests.support import eventually, helm, images
 from tests.support.guest import NODE, PATIENCE
 from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, request, share
@@ -113,7 +114,7 @@ def test_waits_for_the_kernel_driver_and_finds_the_gpu_operators_root(guest, rel
     assert "simulated" not in offered["gpu-0"]["attributes"]
 
 
-def test_both_controllers_refuse_bad_parameters_without_privileges(guest, installed):
+def test_both_controllers_refuse_bad_parameters_and_translate_without_privileges(guest, installed):
     installed.install("--wait", controller=True)
     assert list(map(is_ready, installed.pods("controller"))) == [True, True]
     service = installed.api.get(namespaced("/api/v1", helm.NAMESPACE, "services", f"{helm.NAME}-webhook"))
@@ -130,6 +131,17 @@ def test_both_controllers_refuse_bad_parameters_without_privileges(guest, instal
         status = guest.shell(f"cd /proc/$(cat /run/containerd/*/k8s.io/{identity}/init.pid) && cat status mounts")
         assert re.search(r"^Uid:\s+65532\b.*^CapBnd:\s+0+$.*^overlay / overlay ro,", status, re.DOTALL | re.MULTILINE)
         assert not is_refused()
+    guest.cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}=true")
+    with guest.routing(service, controller), guest.simulated_cuda():
+        eventually(is_refused)
+        running = installed.run(pod("hami", resources={"limits": {"nvidia.com/gpumem": 4096}}))["hami"]
+    guest.cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}-")
+    assert running["spec"]["containers"][0]["resources"]["limits"] == {MEMORY_QUOTA: "4Gi"}
+    assert [guest.inside(running, f"/tools/probe take {gib}") for gib in (5, 3)] == ["2 4096", "0 4096"]
+    old = slice_versions(guest.cluster)
+    guest.shell("kill $(cat /run/kubelet.pid)")  # which admits its pods again, by what the Node lists
+    eventually(lambda: (new := slice_versions(guest.cluster)) and not new.keys() & old.keys(), PATIENCE)
+    assert (installed.workload("hami")["status"]["phase"], restarts(installed.workload("hami"))) == ("Running", 0)
     installed.install()
 
 

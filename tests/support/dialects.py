@@ -7,7 +7,8 @@ from dra_driver.planning.translation.fleet import GpuKind, fleet_of
 from dra_driver.planning.translation.pods import Context
 from tests.support.manifests import DRIVER
 
-H100 = GpuKind("NVIDIA H100 80GB HBM3", 81559, 989, "", partitions_mib=(9984, 20096, 40448, 80896))
+PROFILES = ("1g.10gb", "1g.10gb+me", "1g.20gb", "2g.20gb", "3g.40gb", "7g.80gb")
+H100 = GpuKind("NVIDIA H100 80GB HBM3", 81559, 989, "", profiles=PROFILES, partitions_mib=(9984, 20096, 40448, 80896))
 L4 = GpuKind("NVIDIA L4", 23034, 121, "", offers=("Whole", "Share"))
 
 

@@ -1,9 +1,12 @@
 """What the scheduler gave each pod."""
 
+import warnings
+
 from dra_driver.kube.api import RESOURCE_API
 from dra_driver.kube.claims import claim_names
 from dra_driver.model.claim import results_of
 from dra_driver.model.quantity import MIB, parse_quantity
+from tests.support import eventually
 
 
 def results(cluster, pod):
@@ -26,3 +29,22 @@ def grants(cluster, pod):
         else:
             found.append((took["memory"] // MIB, took["compute"]))
     return found
+
+
+def run(cluster, text, count):
+    """Applies it and waits. In a burst the 1.34.3 scheduler can book a device twice, and then it is applied afresh."""
+
+    def outcome():
+        pods = {each["metadata"]["uid"]: each["status"]["phase"] for each in cluster.pods()}
+        events = cluster.api.get("/api/v1/events", fieldSelector="reason=FailedPrepareDynamicResources")["items"]
+        refused = (it["message"] for it in events if it["involvedObject"]["uid"] in pods)
+        return list(pods.values()).count("Running") == count or next(refused, None)
+
+    for _ in range(2):
+        cluster.kubectl("apply", "-f", "-", input=text)
+        if (said := eventually(outcome)) is True:
+            return cluster.running(count)
+        assert "has no room" in said or "is not free" in said, said
+        warnings.warn(f"applying it again, after {said}", stacklevel=2)
+        cluster.clear()
+    raise AssertionError(said)

@@ -9,8 +9,9 @@ from dra_driver.model.names import MEMORY_QUOTA
 from tests.support import REPOSITORY, dra_driver, eventually
 from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import SAMPLES, container, deployment, hami, ours, pod, profile
-from tests.support.grants import grants, results
+from tests.support.grants import grants, results, run
 from tests.support.manifests import pool
+from tests.support.views import gpu_json
 
 PODS = namespaced("/api/v1", "default", "pods")
 
@@ -32,8 +33,7 @@ def test_each_dialect_gets_what_it_asked_for(cluster, way):
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
     if way != "webhook":
         text = dra_driver("convert", "-", *["--kubeconfig", cluster.paths.kubeconfig] * ("-" in way), input=text).stdout
-    cluster.kubectl("apply", "-f", "-", input=text)
-    cluster.running(len(SAMPLES))
+    run(cluster, text, len(SAMPLES))
     got = {each["metadata"]["name"]: grants(cluster, each) for each in cluster.pods()}
     assert got == {name: wanted for name, (_, wanted) in SAMPLES.items()}
     assert all((MEMORY_QUOTA in json.dumps(each["spec"])) == (way == "webhook") for each in cluster.pods())
@@ -91,7 +91,7 @@ def test_init_containers_and_sidecars(cluster):
     cluster.apply(pod(containers=[container("app", hami(gpumem=4096)), container("logs")], initContainers=inits))
     got = cluster.running(1)
     assert [len(got["job", name]["devices"]) for name in ("side", "warm", "app", "logs")] == [1, 1, 1, 0]
-    assert grants(cluster, cluster.pods()[0]) == [(4096, 0), (1024, 0)]
+    assert sorted(grants(cluster, cluster.pods()[0])) == [(1024, 0), (4096, 0)]
 
 
 def test_a_profile_is_found_at_once_and_checked_when_it_is_applied(cluster):
@@ -153,6 +153,14 @@ def test_a_quota_holds_gpu_memory(cluster):
     cluster.running(2)
 
 
+def test_a_partition_chosen_by_size_is_no_larger_than_it_is_charged_for(cluster):
+    cluster.apply(deployment(pod(annotations=ours(mig="auto", memory="40%")), replicas=3))
+    cluster.running(2)
+    running = [each for each in cluster.pods() if each["status"]["phase"] == "Running"]
+    assert [each["spec"]["containers"][0]["resources"]["limits"][MEMORY_QUOTA] for each in running] == ["40448Mi"] * 2
+    assert all(grants(cluster, each)[0].endswith("g.40gb") for each in running)
+
+
 def test_a_quota_holds_devices_by_class(cluster):
     quota(cluster, {"share.gpu.nvidia.com.deviceclass.resource.k8s.io/devices": "2"})
     cluster.apply(deployment(pod(annotations=ours(memory="5%")), replicas=3))
@@ -164,6 +172,7 @@ def test_a_template_that_cannot_be_made_is_told_of_and_tried_again(cluster):
     quota(cluster, {"count/resourceclaimtemplates.resource.k8s.io": "0"})
     cluster.apply(pod(hami(gpumem=1)))
     eventually(lambda: "exceeded quota" in events(cluster, "FailedGPUTemplateCreation"))
+    assert gpu_json(cluster, "why job")["cause"] == "ClaimRefused"
     cluster.kubectl("delete", "resourcequota", "q")
     cluster.running(1)
 
@@ -181,6 +190,15 @@ def test_other_namespaces_and_plain_pods_are_left_alone(cluster):
             stored["spec"]["containers"][0]["resources"]["limits"]
             == manifest["spec"]["containers"][0]["resources"]["limits"]
         )
+
+
+def test_why_tells_of_a_namespace_that_lacks_the_label(cluster):
+    cluster.kubectl("create", "namespace", "unlabelled")
+    eventually(
+        lambda: not cluster.apply(pod(annotations=ours(memory="1Gi")), namespace="unlabelled", check=False).returncode
+    )
+    cluster.running(1)
+    assert gpu_json(cluster, "why job -n unlabelled")["cause"] == "NotTranslated"
 
 
 def test_a_record_outside_the_labelled_namespaces_makes_no_template(cluster):

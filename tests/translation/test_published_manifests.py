@@ -6,7 +6,7 @@ from dra_driver.cli.manifests import read_manifests
 from dra_driver.model.names import TRANSLATE_LABEL
 from tests.support import dra_driver, outside_data
 from tests.support.cluster import Sandbox
-from tests.support.grants import grants, results
+from tests.support.grants import grants, results, run
 
 SMALL, LARGE = "node-0", "node-1"
 LABELS = {
@@ -60,10 +60,8 @@ def test_it_runs_with_the_amounts_that_it_states(cluster, name, way):
     assert (name in WITH_CLAIMS) == any(it["kind"].startswith("ResourceClaim") for it in read_manifests(path))
     for other in cluster.paths.nodes():
         cluster.api.request("PATCH", f"/api/v1/nodes/{other.name}", {"spec": {"unschedulable": other.name != node}})
-    cluster.kubectl(
-        "apply", "-f", "-", input=dra_driver("convert", path).stdout if way == "convert" else path.read_text()
-    )
-    containers = cluster.running(len(wanted))
+    text = dra_driver("convert", path).stdout if way == "convert" else path.read_text()
+    containers = run(cluster, text, len(wanted))
     assert [grants(cluster, each) for each in cluster.pods()] == wanted
     for each in cluster.pods():
         devices = [result["device"] for result in results(cluster, each)]

@@ -7,7 +7,7 @@ import pytest
 from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.dialects import SAMPLES, hami, ours, pod
-from tests.support.grants import grants, results
+from tests.support.grants import grants, results, run
 from tests.support.manifests import pool
 
 SLOT = (10194, 12)
@@ -43,8 +43,7 @@ def test_shares_become_slots_of_one_gpu(cluster, options):
         text = dra_driver(
             "convert", "-", *options, input=text, env={"KUBECONFIG": str(cluster.paths.kubeconfig)}
         ).stdout
-    cluster.kubectl("apply", "-f", "-", input=text)
-    cluster.running(len(wanted))
+    run(cluster, text, len(wanted))
     assert {each["metadata"]["name"]: grants(cluster, each) for each in cluster.pods()} == wanted
     assert all(len({it["device"][:5] for it in results(cluster, each)}) == 1 for each in cluster.pods())
 

@@ -128,6 +128,16 @@ def test_json_lists_and_pods_in_any_kind():
     assert made["metadata"]["namespace"] == "n"
 
 
+def test_what_asks_for_no_gpu_passes_as_it_is():
+    unnamed = {
+        "apiVersion": "x.example.com/v1",
+        "kind": "Service",
+        "spec": {"template": {"spec": {"containers": [{}]}}},
+    }
+    documents = [unnamed, pod(containers=[]), pod(resourceClaims=[{"name": "a", "source": "x"}])]
+    assert convert(*documents).objects == documents
+
+
 def test_a_templates_name_changes_with_its_content():
     names = {
         convert(pod(annotations=ours(memory=size))).objects[0]["metadata"]["name"] for size in ("1Gi", "2Gi", "1024Mi")
@@ -160,7 +170,9 @@ def test_the_charts_values_hold(tmp_path):
 
 
 def test_profiles_come_from_the_input_also_in_tensorfusions_form():
-    theirs = profile(resources={"requests": {"vram": "3Gi"}}, replicas=2) | {"apiVersion": "tensor-fusion.ai/v1"}
+    theirs = profile(resources={"requests": {"vram": "3Gi"}}, replicas=2, poolName="theirs") | {
+        "apiVersion": "tensor-fusion.ai/v1"
+    }
     result = convert(tensorfusion(workload_profile="small"), theirs)
     assert result.objects[2] == profile(resources={"requests": {"vram": "3Gi"}})
     assert ("memory: 3Gi" in result.stdout, "spec.replicas: is dropped" in result.stderr) == (True, True)

@@ -54,11 +54,11 @@ class Admitted:
         containers = [*self.pod["spec"].get("initContainers", ()), *self.pod["spec"]["containers"]]
         return {it["name"]: [use["name"] for use in it.get("resources", {}).get("claims", ())] for it in containers}
 
-    def selects(self, way=0, **attributes):
+    def selects(self, way=0, memory="9Gi", **attributes):
         typed = {
             key: {"int" if isinstance(it, int) else "string": it} for key, it in ({"type": "gpu"} | attributes).items()
         }
-        device = {"attributes": typed, "capacity": {"memory": {"value": "80Gi"}}}
+        device = {"attributes": typed, "capacity": {"memory": {"value": memory}}}
         return all(
             Selector(it["cel"]["expression"]).matches(DRIVER, device) for it in self.ways[way].get("selectors", ())
         )
@@ -333,6 +333,35 @@ def test_init_containers_borrow_what_is_idle_and_sidecars_do_not():
     mixed = Admitted(pod(containers=[asking("app", 2)], initContainers=inits))
     assert mixed.uses == {"app": ["gpu"], "small": ["gpu"], "side": ["gpu-1"], "large": ["gpu-2"]}
     assert mixed.charge == "16Gi"
+
+
+def test_a_container_that_is_injected_later_does_not_take_the_gpu():
+    for manifest in (pod(annotations=ours(memory="1Gi")), tensorfusion(vram_request="1Gi")):
+        once = Admitted(manifest).pod
+        injected = once | {"spec": once["spec"] | {"containers": [container("proxy"), *once["spec"]["containers"]]}}
+        assert Admitted(injected).uses == {"proxy": [], "main": ["gpu"]}
+
+
+def test_a_partition_is_chosen_among_those_on_offer():
+    large = replace(H100, profiles=("3g.40gb",), partitions_mib=(40448,))
+    small = Admitted(pod(annotations=ours(mig="auto", memory="5Gi")), gpus=[large])
+    assert (small.charge, [small.selects(memory=it) for it in ("39Gi", "79Gi")]) == ("40448Mi", [True, False])
+    assert [Admitted(pod(it, hami(vgpu_mode="mig"))).charge for it in (hami(gpu=1), hami(gpumem_percentage=50))] == [
+        "79Gi",
+        "40448Mi",
+    ]
+    assert "the pod will wait" in Admitted(pod({"nvidia.com/mig-1g.5gb": 1})).warnings
+
+
+def test_no_gpu_stays_no_gpu():
+    assert Admitted(pod(hami(gpu=0, gpumem=1000), ours(model="H100") | hami(use_gputype=""))).claims == []
+
+
+def test_what_nothing_reads_is_named():
+    assert "no dialect reads it" in Admitted(pod({"aliyun.com/gpu-mem": 1, "aliyun.com/gpu-count": 1})).warnings
+    assert "gets no claim" in Admitted(pod(hami(gpumem=1)), dialects={"hami": False}).warnings
+    assert "would have no effect" in refusal(pod(annotations=ours(count=1)), dialects={"annotations": False})
+    assert "runs only on those" in Admitted(pod(annotations=ours(memory="5%", model="H100")), gpus=[]).warnings
 
 
 def test_what_is_charged():

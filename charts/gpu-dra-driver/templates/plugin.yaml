@@ -72,7 +72,7 @@ spec:
             {{- with .Values.consumableShares }}
             - {{ print "--consumable-shares=" . | quote }}
             {{- end }}
-            {{- if and (include "gpu-dra-driver.translates" .) .Values.translate.memoryQuota }}
+            {{- if and .Values.translate.enabled .Values.translate.memoryQuota }}
             - --memory-quota
             {{- end }}
             {{- if ge (int .Values.logVerbosity) 6 }}

@@ -95,4 +95,6 @@ def _choosing(exactly: Object, lifted: Lifted) -> Object:
 
 def without_source(entry: Object) -> Object:
     """Of a pod's resourceClaims, as they were before 1.31."""
-    return {key: value for key, value in entry.items() if key != "source"} | (entry.get("source") or {})
+    if not isinstance(source := entry.get("source"), dict):
+        return entry
+    return {key: value for key, value in entry.items() if key != "source"} | source

@@ -59,8 +59,8 @@ class Workload:
         self.templates |= translation.templates
         # Or the webhook would translate it once more.
         taken, pod = translation.reading, translation.pod
-        selector = self.manifest.get("spec", {}).get("selector")
-        for label in taken.taken_labels & set(selector.get("matchLabels") or () if isinstance(selector, dict) else ()):
+        selector = str((self.manifest.get("spec") or {}).get("selector"))
+        for label in (label for label in taken.taken_labels if label in selector):
             refuse(field_path(["metadata", "labels", label]), "must go, but the selector has it; select by another")
         if pod.get("metadata"):
             metadata = without(pod["metadata"], "annotations", taken.taken_annotations)
@@ -70,9 +70,11 @@ class Workload:
     def _template_name(self, spec: Object) -> str:
         metadata = self.manifest.get("metadata") or {}
         owner = re.sub(r"[^a-z0-9]+", "-", str(metadata.get("name") or metadata.get("generateName") or "").lower())
-        return f"{owner[:40].strip('-')}-gpu-{digest(spec)[:8]}".lstrip("-")
+        return f"{owner[:40].strip('-')}-gpus-{digest(spec)[:8]}".lstrip("-")
 
 
 def _is_pod(value: Object) -> bool:
     """Or a template of one. A CRD's schema has a mapping there."""
-    return isinstance(spec := value.get("spec"), dict) and isinstance(spec.get("containers"), list)
+    return isinstance(spec := value.get("spec"), dict) and bool(
+        isinstance(spec.get("containers"), list) and spec["containers"]
+    )

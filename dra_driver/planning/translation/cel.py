@@ -44,6 +44,9 @@ class Selectors:
         """A GPU that shares the host's memory publishes none."""
         return f"has({self.memory}) && {self.memory}.compareTo(quantity({text(format_bytes(mib * MIB))})) >= 0"
 
+    def has_at_most(self, mib: int) -> str:
+        return f"{self.memory}.compareTo(quantity({text(format_bytes(mib * MIB))})) <= 0"
+
     def in_pool(self, pool: str) -> str:
         """NVIDIA's plugin on another node publishes no such attribute."""
         return f"{self.attributes}.?pool.orValue('') == {text(pool)}"

@@ -85,6 +85,8 @@ def _expressions(ask: Ask, found: Options, option: Option, selectors: Selectors)
         yield f"{attributes}.type != 'mig'"
     if (found.mode != "Share" or option.size.slots) and option.size.memory_mib:
         yield selectors.has_memory(option.size.memory_mib)
+    if found.is_capped:
+        yield selectors.has_at_most(found.booked_mib)
     yield from selectors.of_choice(choice, partitions=found.mode == "MIG")
     if option.kinds:
         yield _of_kinds(option, found, selectors)

@@ -50,6 +50,8 @@ class GpuKind:
     slots: Slots | None = None
     exclusive: bool = True
     """Whether a claim for the whole of it keeps all others off."""
+    profiles: tuple[str, ...] = ()
+    """Those on offer. Empty where that is not known, and so are their sizes."""
     partitions_mib: tuple[int, ...] = ()
     burst: Burst = field(default_factory=Burst)
 
@@ -66,7 +68,7 @@ class Fleet:
 
 
 def kind_of(gpu: DeviceStatus) -> GpuKind:
-    slots = None
+    slots, profiles = None, gpu.offered_profiles or ()
     if gpu.slots:
         memory = min((gpu.virtual.memory_mib or 0) // gpu.slots, gpu.capacity.memory_mib or 0)
         slots = Slots(gpu.slots, memory, min(int(gpu.virtual.compute_percent or 0) // gpu.slots, 100))
@@ -78,7 +80,8 @@ def kind_of(gpu: DeviceStatus) -> GpuKind:
         offers=gpu.offers,
         slots=slots,
         exclusive=gpu.exclusive is not False,
-        partitions_mib=tuple(sorted({profile.memory_mib for profile in gpu.mig_profiles})),
+        profiles=profiles,
+        partitions_mib=tuple(sorted({each.memory_mib for each in gpu.mig_profiles if each.name in profiles})),
     )
 
 

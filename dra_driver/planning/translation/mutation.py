@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -13,8 +14,9 @@ from dra_driver.model.json_text import load_json
 from dra_driver.model.names import API_GROUP, MEMORY_QUOTA
 from dra_driver.model.quantity import MIB, format_bytes
 from dra_driver.planning.translation.claims import digest
+from dra_driver.planning.translation.dialects import spoken, switched_off
 from dra_driver.planning.translation.pods import Context, Translation, translate, with_resources, without
-from dra_driver.planning.translation.reading import annotation_path, refuse
+from dra_driver.planning.translation.reading import Reading, annotation_path, refuse
 
 Object = dict[str, Any]
 
@@ -33,6 +35,7 @@ class _Record(Lenient):
     resources: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """By container."""
     scheduler: str | None = None
+    main: str | None = None
     templates: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
@@ -91,14 +94,13 @@ def original(pod: Object) -> Object:
 
 def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
     """The pod to store, and warnings. Raises InvalidError."""
-    context.reading(pod)
-    first = original(pod)
-    translation = translate(first, context, _template_name)
+    reading, first, record = context.reading(pod), original(pod), _record_of(pod)
+    translation = translate(first, replace(context, main=record.main if record else None), _template_name)
     if _own_entries(first) or (_own_entries(pod) and not translation):
         remedy = "start from the pod's first manifest, or copy it with its annotations and labels"
         refuse("spec.resourceClaims", f"names a template of the driver's, but not what that was made for; {remedy}")
     if not translation:
-        return pod, ()
+        return pod, _left_alone(reading, context)
     metadata = translation.pod.get("metadata") or {}
     metadata = metadata | {
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},
@@ -110,6 +112,14 @@ def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
     return translation.pod | {"metadata": metadata, "spec": spec}, translation.warnings
 
 
+def _left_alone(reading: Reading, context: Context) -> list[Problem]:
+    """Another system may serve its own pods, but none would read this one's annotations."""
+    off = [f"translate.dialects.{name}" for name in switched_off(reading, context.settings.dialects) if name != "plain"]
+    if off and "annotations" in spoken(reading):
+        refuse("metadata.annotations", f"those of {API_GROUP} would have no effect, since the chart's {off[0]} is off")
+    return [Problem("", f"the pod gets no claim, since the chart's {name} is off", warning=True) for name in off]
+
+
 def _recorded(translation: Translation) -> str:
     reading = translation.reading
     resources = {
@@ -118,7 +128,12 @@ def _recorded(translation: Translation) -> str:
         if names
     }
     scheduler = reading.scheduler if reading.takes_scheduler else None
-    record = {"resources": resources, "scheduler": scheduler, "templates": translation.templates}
+    record = {
+        "resources": resources,
+        "scheduler": scheduler,
+        "main": reading.main_container.name,
+        "templates": translation.templates,
+    }
     return json.dumps({key: value for key, value in record.items() if value}, sort_keys=True, separators=(",", ":"))
 
 

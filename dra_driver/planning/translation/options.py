@@ -29,6 +29,8 @@ class Options:
     options: tuple[Option, ...]
     booked_mib: int
     """Of each device, at most. A GPU of unknown size counts as the largest that is known."""
+    is_capped: bool
+    """Whether no device may be larger than that, as a partition that is chosen by its size could be."""
     may_coincide: bool
     """Whether the scheduler could choose one GPU twice."""
     warnings: tuple[str, ...]
@@ -51,12 +53,7 @@ def options_for(ask: Ask, fleet: Fleet) -> Options:
         )
     sizers: dict[str, Callable[[Ask, GpuKind], Size]] = {"MIG": partition_size, "Whole": whole_size}
     size_on = partial(sizers.get(mode, partial(share_size, in_slots=in_slots)), ask)
-    is_relative = in_slots or any(
-        each and {each.request.unit, each.limit.unit} != {unit}
-        for each, unit in ((ask.memory, "Mi"), (None if ask.partition else ask.compute, "%"))
-    )
-    if mode == "Whole":  # all of any GPU covers any part of it
-        is_relative = bool(ask.compute and ask.compute.request.unit == "TFLOPS")
+    is_relative = in_slots or _depends_on_the_model(ask, mode)
     sizes = _sizes(ask, mode, fleet.seen, size_on)
     if not sizes:
         if fleet.seen:
@@ -70,19 +67,31 @@ def options_for(ask: Ask, fleet: Fleet) -> Options:
     if any(size.raised for size in sizes.values()):
         warnings.append("books more than its request, so as to reach its limit; a GPUPool's share.burst allows less")
     options = _grouped(sizes, is_relative)
-    if len(options) > _MOST_OPTIONS:
-        left_out = ", ".join(sorted({kind.model for option in options[_MOST_OPTIONS:] for kind in option.kinds}))
-        warnings.append(f"will not run on {left_out}: a request has room for {_MOST_OPTIONS} sizes; name a model")
-        options = options[:_MOST_OPTIONS]
+    options, left_out = options[:_MOST_OPTIONS], options[_MOST_OPTIONS:]
+    if any(kind.pool is None for kind in options[0].kinds):
+        remedy = "for others, name the model, add it to translate.models, or convert with --cluster"
+        warnings.append(f"is worked out for {_models(options)}, and runs only on those; {remedy}")
+    elif left_out:
+        warnings.append(f"will not run on {_models(left_out)}: a request has room for {_MOST_OPTIONS} sizes")
     kept = [kind for option in options for kind in option.kinds] or list(sizes)
     largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
     return Options(
         mode=mode,
         options=tuple(options),
         booked_mib=max(sizes[kind].booked_mib or largest for kind in kept),
+        is_capped=mode == "MIG" and not ask.profile and all(kind.partitions_mib for kind in kept),
         may_coincide=mode == "Share" or not all(kind.exclusive for kind in kept),
         warnings=tuple(warnings),
     )
+
+
+def _depends_on_the_model(ask: Ask, mode: str) -> bool:
+    if mode == "MIG":
+        return not (ask.profile or (ask.memory and ask.memory.limit.unit == "Mi"))
+    if mode == "Whole":  # all of any GPU covers any part of it
+        return bool(ask.compute and ask.compute.request.unit == "TFLOPS")
+    ranges = ((ask.memory, "Mi"), (ask.compute, "%"))
+    return any(each and {each.request.unit, each.limit.unit} != {unit} for each, unit in ranges)
 
 
 def _unused(ask: Ask, mode: str, fleet: Fleet) -> Iterator[str]:
@@ -94,6 +103,10 @@ def _unused(ask: Ask, mode: str, fleet: Fleet) -> Iterator[str]:
         yield "names no memory, so it books all of a GPU's"
     if (pool := ask.choice.pool) and fleet.seen and pool not in fleet.pools:
         yield f"there is no GPUPool {quote(pool)}; {suggest(pool, sorted(fleet.pools)) if fleet.pools else 'create it'}"
+
+
+def _models(options: Sequence[Option]) -> str:
+    return ", ".join(sorted({kind.model.removeprefix("NVIDIA ") for option in options for kind in option.kinds}))
 
 
 def _sizes(ask: Ask, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], Size]) -> dict[GpuKind, Size]:

@@ -26,9 +26,10 @@ class Context:
     fleet: Fleet
     profile: Callable[[str], ProfileSpec | None]
     """By name, in the pod's namespace."""
+    main: str | None = None
 
     def reading(self, pod: object) -> Reading:
-        return Reading(pod, Surroundings(self.settings.memory_units, self.fleet.pools, self.profile))
+        return Reading(pod, Surroundings(self.settings.memory_units, self.fleet.pools, self.profile, self.main))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ class _Resources(Lenient):
     claims: tuple[_Named, ...] = ()
 
 
-class _Container(_Named):
+class _Container(Lenient):
+    name: str = ""
     resources: _Resources = Field(default_factory=_Resources)
     restart_policy: str = ""
 
@@ -92,10 +93,12 @@ class Want:
 class Surroundings:
     """What a pod's words can refer to."""
 
-    units: MemoryUnits
-    pools: frozenset[str]
-    profile: Callable[[str], ProfileSpec | None]
+    units: MemoryUnits = field(default_factory=MemoryUnits)
+    pools: frozenset[str] = frozenset()
+    profile: Callable[[str], ProfileSpec | None] = field(default=lambda _name: None)
     """By name, in the pod's namespace."""
+    main: str | None = None
+    """The main container of an earlier translation, since when another webhook may have added its own."""
 
 
 def annotation_path(key: str) -> str:
@@ -173,7 +176,7 @@ class Reading:
     @property
     def main_container(self) -> Container:
         """As kubectl chooses it. An injector that puts its own container first says which was."""
-        name = self.annotations.get(_DEFAULT_CONTAINER)
+        name = self.surroundings.main or self.annotations.get(_DEFAULT_CONTAINER)
         return next((each for each in self.containers if each.name == name), self.containers[0])
 
     def profile(self, key: str) -> ProfileSpec:
@@ -185,8 +188,8 @@ class Reading:
             refuse(annotation_path(key), f"there is no WorkloadProfile {quote(name)} in the pod's namespace; create it")
         return found
 
-    def replace_scheduler(self, name: str) -> None:
-        self.takes_scheduler |= self.scheduler == name
+    def replace_scheduler(self, *names: str) -> None:
+        self.takes_scheduler |= self.scheduler in names
 
     def warn(self, path: str, message: str) -> None:
         self.warnings.append(Problem(path, message, warning=True))

@@ -7,6 +7,8 @@ from fractions import Fraction
 from dra_driver.model.ask import MOST_GPUS, Amount, Ask, Range
 from dra_driver.planning.translation.fleet import GpuKind
 
+_USABLE_IN_PARTITIONS = Fraction(94, 100)  # so that 50% is a partition of half of the GPU
+
 
 @dataclass(frozen=True)
 class Size:
@@ -100,11 +102,12 @@ def whole_size(ask: Ask, kind: GpuKind) -> Size:
 def partition_size(ask: Ask, kind: GpuKind) -> Size:
     """Raises UnfitError."""
     if ask.profile:
+        if kind.profiles and ask.profile not in kind.profiles:
+            raise UnfitError
         return Size(booked_mib=int(ask.profile.partition("g.")[2].partition("gb")[0]) * 1024)
-    least = _memory(ask.memory, kind)[1]
-    if ask.memory and ask.memory.limit.unit == "Mi":
-        least = int(ask.memory.limit.value)
+    wanted = ask.memory.limit if ask.memory else Amount(Fraction(100), "%")
+    least = _mib(wanted, kind) if wanted.unit == "Mi" else math.floor(_mib(wanted, kind) * _USABLE_IN_PARTITIONS)
     fitting = [mib for mib in kind.partitions_mib if mib >= least]
-    if kind.partitions_mib and not fitting:
+    if (kind.partitions_mib and not fitting) or least > (kind.memory_mib or least):
         raise UnfitError
-    return Size(least, booked_mib=min(fitting, default=least))
+    return Size(least, booked_mib=min(fitting, default=kind.memory_mib or 0))

@@ -6,8 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dra_driver.model.claim import results_of
+from dra_driver.model.names import TRANSLATE_LABEL
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM, leaks_counters
 from dra_driver.planning.tenancies import with_tenants
+from dra_driver.planning.translation.dialects import spoken
+from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
+from dra_driver.planning.translation.reading import Reading, Surroundings
 from dra_driver.views import text
 from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, Request, gpu_classes, requests_of
@@ -29,16 +33,34 @@ _OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|
 
 
 def diagnose(case: Case) -> Answer:
+    if untranslated := _untranslated(case):
+        return untranslated
     if case.pod["spec"].get("nodeName"):
         return diagnose_bound(case)
     if gates := [each["name"] for each in case.pod["spec"].get("schedulingGates", ())]:
         return Answer("Gated", f"the scheduling gate {', '.join(gates)} holds it", (), "ask whoever set the gate")
     if missing := next((each.missing for each in case.own_claims if each.missing), None):
+        if said := case.last_event("FailedGPUTemplateCreation"):
+            return Answer("ClaimRefused", "its claim's template cannot be made", (said,))
         return Answer("NoSuchClaim", f"there is no {missing} in its namespace", (), "create it, or correct the name")
     try:
         return _of_unscheduled(case)
     except UnreadableSelectorError as error:
         return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *_quoted(case)))
+
+
+def _untranslated(case: Case) -> Answer | None:
+    """One in another system's words that has a node got its GPU from that system."""
+    metadata, dialects = case.pod["metadata"], set(spoken(Reading(case.pod, Surroundings()))) - {"plain"}
+    if case.pod["spec"].get("nodeName"):
+        dialects &= {"annotations"}
+    if not dialects or TRANSLATED_LABEL in metadata.get("labels", {}):
+        return None
+    name = min(dialects)
+    remedy = (
+        f"label its namespace {TRANSLATE_LABEL}=true, check the chart's translate.dialects.{name}, and make it anew"
+    )
+    return Answer("NotTranslated", f"it asks for GPUs in the dialect {name}, but was given no claim", (), remedy)
 
 
 def _quoted(case: Case) -> tuple[str, ...]:

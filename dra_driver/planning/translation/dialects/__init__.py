@@ -33,26 +33,34 @@ _DIALECTS: dict[str, Dialect] = {
     "instaslice": instaslice,
     "nos": nos,
 }
+_OF_GPUS = ("nvidia.com/", "aliyun.com/gpu", "volcano.sh/", "instaslice.redhat.com/")
+
+
+def spoken(pod: Reading) -> list[str]:
+    """By name. `plain` counts only by itself."""
+    names = [name for name, dialect in {**_DIALECTS, "annotations": annotations}.items() if dialect.speaks(pod)]
+    return names or ["plain"] * plain.speaks(pod)
 
 
 def switched_off(pod: Reading, switches: Dialects) -> list[str]:
     """Those that keep the pod from being translated. It is then their own system's, all of it."""
-    spoken = [name for name, dialect in {**_DIALECTS, "annotations": annotations}.items() if dialect.speaks(pod)]
-    return [name for name in spoken or ["plain"] * plain.speaks(pod) if not getattr(switches, name)]
+    return [name for name in spoken(pod) if not getattr(switches, name)]
 
 
 def read_wants(pod: Reading, switches: Dialects) -> list[Want]:
     """Raises InvalidError."""
     if switched_off(pod, switches):
         return []
-    wants = [want for dialect in _DIALECTS.values() if dialect.speaks(pod) for want in dialect.read(pod)]
+    others = [dialect for dialect in _DIALECTS.values() if dialect.speaks(pod)]
+    wants = [want for dialect in others for want in dialect.read(pod)]
     if annotations.speaks(pod):
-        wants = annotations.amend(pod, wants) if wants else annotations.read(pod)
+        wants = annotations.amend(pod, wants) if others else annotations.read(pod)
     if switches.plain:
         wants += plain.read(pod)
     for container in pod.containers:
-        if GPU in pod.untaken(container):
-            pod.warn(container.path_of(GPU), "stays as it is, beside the pod's claims, since the dialect plain is off")
+        for name in (name for name in pod.untaken(container) if name.startswith(_OF_GPUS)):
+            why = "the dialect plain is off" if name == GPU else "no dialect reads it"
+            pod.warn(container.path_of(name), f"stays, since {why}; the pod waits for a node that has it")
     _check_apart(wants)
     return wants
 

@@ -52,7 +52,8 @@ def amend(pod: Reading, wants: list[Want]) -> list[Want]:
     """Another system's amounts, with this one's preferences."""
     _check_keys(pod)
     for key in set(_keys(pod)) & set(_AMOUNTS):
-        refuse(annotation_path(PREFIX + key), f"{wants[0].path} also says what the pod needs; keep one")
+        other = wants[0].path if wants else "another dialect"
+        refuse(annotation_path(PREFIX + key), f"{other} also says what the pod needs; keep one")
     return [replace(want, ask=_preferring(pod, want.ask)) for want in wants]
 
 

@@ -41,7 +41,7 @@ def speaks(pod: Reading) -> bool:
 
 
 def read(pod: Reading) -> list[Want]:
-    pod.replace_scheduler("hami-scheduler")
+    pod.replace_scheduler("hami-scheduler", "volcano")
     wants = read_as(pod, _NAMES, pod.surroundings.units.hami)
     if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
         wants = [replace(want, ask=replace(want.ask, exclusive=True)) for want in wants]
@@ -71,15 +71,20 @@ def _read_container(pod: Reading, container: Container, names: Names, unit_mib: 
     return Want((container,), ask, container.path_of(given[0]))
 
 
+def _parse_names(value: object) -> tuple[str, ...]:
+    """Charts write an empty one for none."""
+    return parse_list(value) if str(value).strip() else ()
+
+
 def _parse_substrings(value: object) -> tuple[Model, ...]:
-    return tuple(Model(text, whole_words=False) for text in parse_list(value))
+    return tuple(Model(text, whole_words=False) for text in _parse_names(value))
 
 
 def _choice(pod: Reading) -> Choice:
     return Choice(
         models=pod.annotation("nvidia.com/use-gputype", _parse_substrings) or (),
         other_than_models=pod.annotation("nvidia.com/nouse-gputype", _parse_substrings) or (),
-        uuids=pod.annotation("nvidia.com/use-gpuuuid", parse_list) or (),
-        other_than_uuids=pod.annotation("nvidia.com/nouse-gpuuuid", parse_list) or (),
+        uuids=pod.annotation("nvidia.com/use-gpuuuid", _parse_names) or (),
+        other_than_uuids=pod.annotation("nvidia.com/nouse-gpuuuid", _parse_names) or (),
         one_numa_node=bool(pod.annotation("nvidia.com/numa-bind", parse_switch)),
     )

@@ -64,9 +64,9 @@ def _check_possible(pod: Reading) -> None:
 def _containers(pod: Reading) -> tuple[Container, ...]:
     key, apps = _PREFIX + "inject-container", [each for each in pod.containers if each.is_app]
     named = pod.named(key, pod.annotation(key, parse_list) or ())
-    if not named and len(apps) > 1:
+    if not named and len(apps) > 1 and not pod.surroundings.main:
         refuse(annotation_path(key), "is required, since the pod has several containers")
-    return named or tuple(apps)
+    return named or (pod.main_container,)
 
 
 def _range(pod: Reading, parsers: dict[str, Callable[[object], Amount]], profile: Range | None) -> Range | None:
