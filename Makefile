@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-node bench-admission bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-node bench-admission bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -30,9 +30,9 @@ demo: $(VENV)/.installed
 readme-picture: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
 
-## Every check but the bursts, the faults, the views, translation in a cluster and those that need a virtual machine.
+## Every check but the bursts, the faults, the views, translation in a cluster, the fleet and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation --ignore tests/fleet $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
@@ -50,6 +50,11 @@ test-views: $(VENV)/.installed-dev
 ## Pods in each dialect, through the webhook and through `convert`, on sandboxes with and without the gates.
 test-translation: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadscope tests/translation $(PYTEST_ARGS)
+
+## Handovers, driver upgrades, topology, and the metrics and manifests that other tools build on.
+test-fleet: $(VENV)/.installed-dev
+	scripts/fetch-promtool.sh
+	$(BIN)/pytest -n 2 --dist loadscope tests/fleet $(PYTEST_ARGS)
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools

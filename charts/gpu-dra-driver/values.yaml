@@ -56,6 +56,18 @@ translate:
   # Pods carry the resource gpu.dra-driver.dev/memory-quota, for a ResourceQuota to add up, and GPU nodes list it.
   memoryQuota: true
 
+handover:
+  # Serve only the nodes that are labelled gpu.dra-driver.dev/serve=true. false on that label retires a node either way.
+  onlyLabelled: false
+
+startupTaint:
+  # Tolerate this taint, and remove it from a node once that offers its GPUs. Your node group must set it.
+  remove: false
+  key: startup-taint.cluster-autoscaler.kubernetes.io/gpu-dra-driver
+
+# Offer no GPU until its NVSwitch fabric is ready.
+waitForFabric: true
+
 # NVIDIA's way of sharing, for GPUs that no pool selects: memory, unlimited, or a number of shares.
 consumableShares: ""
 
@@ -149,7 +161,7 @@ monitoring:
     labels: {grafana_dashboard: "1"}
 
 webhook:
-  # If off, bad parameters show only when a pod starts, and no pod is translated.
+  # If off, bad parameters show only when a pod starts, no pod is translated, and nothing stops an uninstall.
   enabled: true
   servicePort: 443
   tls:

@@ -40,6 +40,7 @@ def controller(
     log_format: LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and give pods their claims."""
+    from dra_driver.controller.demand import Demand
     from dra_driver.controller.inventory import Inventory
     from dra_driver.controller.keeper import Keeper
     from dra_driver.controller.pools import PoolKeeper
@@ -53,7 +54,8 @@ def controller(
     configure_logging(log_format)
     api, wake, admission, translator = Api(kubeconfig), threading.Event(), None, None
     inventory = Inventory(api, driver_name)
-    pool_keeper = PoolKeeper(api, inventory, driver_name, (namespace, pools) if pools else None)
+    demand = Demand(api, inventory, driver_name)
+    pool_keeper = PoolKeeper(api, inventory, demand, driver_name, (namespace, pools) if pools else None)
     workers = [pool_keeper.run]
     if secret and translate:
         translator = Translator(api, inventory, _settings(translate), driver=driver_name, namespace=namespace)
@@ -61,8 +63,9 @@ def controller(
     if secret:
         names = {"namespace": namespace, "secret": secret}
         keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration, mutates=bool(translator))
-        admission = Admission(keeper, Webhook(driver_name, translator), (address, port))
+        admission = Admission(keeper, Webhook(driver_name, translator, demand.holders), (address, port))
     inventory.start()
+    demand.start()
     with pool_keeper.pages(None if metrics_port is None else (address, metrics_port), metrics_path):
         run_controller(workers, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
 

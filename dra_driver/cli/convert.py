@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,6 +34,9 @@ def convert(
     slots: Annotated[
         int, typer.Option(min=0, max=64, help="The pools' share.slots, where there is no consumable capacity.")
     ] = 0,
+    kueue: Annotated[
+        bool, typer.Option("--kueue", help="One size for each request, as for workloads with Kueue's queue label.")
+    ] = False,
     driver_name: DriverName = DEFAULT_DRIVER,
 ) -> None:
     """Print manifests that were written for other systems or older APIs as plain DRA manifests, or else nothing."""
@@ -55,6 +59,8 @@ def convert(
         has_capacity = CONSUMABLE_CAPACITY in parse_gates(gates)
         fleet = fleet_of((), pools, settings.models, has_capacity=has_capacity, slots=slots)
         converter = Converter(manifests, driver_name, settings, fleet)
+    if kueue:
+        converter.fleet = replace(converter.fleet, most_sizes=1)
     texts = [_converted(converter, *each) for each in read]
     if None in texts:
         raise typer.Exit(1)

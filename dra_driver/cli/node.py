@@ -17,7 +17,7 @@ from dra_driver.cli.options import (
     PluginsDir,
     ProbePort,
 )
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.names import DEFAULT_DRIVER, SERVE_LABEL
 
 if TYPE_CHECKING:
     from dra_driver.gpu.driver_root import DriverRoots
@@ -103,6 +103,13 @@ def node(
     memory_quota: Annotated[
         bool, typer.Option("--memory-quota", help="Have the Node list the resource by which GPU memory has a quota.")
     ] = False,
+    only_labelled: Annotated[
+        bool, typer.Option("--only-labelled", help=f"Serve the Node only while it is labelled {SERVE_LABEL}=true.")
+    ] = False,
+    wait_for_fabric: Annotated[bool, typer.Option(help="Offer no GPU until its NVSwitch fabric is ready.")] = True,
+    startup_taint: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A taint to remove from the Node once it offers something.")
+    ] = None,
     supervisor: Annotated[
         tuple[str, str] | None,
         typer.Option(
@@ -120,7 +127,7 @@ def node(
     from dra_driver.node.plugin import run_plugin
     from dra_driver.node.settings import Settings
     from dra_driver.planning.policy import Defaults
-    from dra_driver.system.service import configure_logging, stop_on_signal
+    from dra_driver.system.service import configure_logging, start_afresh, stop_on_signal
 
     configure_logging(log_format, verbose=verbose)
     settings = Settings(
@@ -142,9 +149,13 @@ def node(
         defaults=Defaults(switch_mig_mode, _consumable_shares(consumable_shares)),
         marks=tuple(mark or ()),
         memory_quota=memory_quota,
+        only_labelled=only_labelled,
+        heed_fabric=wait_for_fabric,
+        startup_taint=startup_taint,
         supervisor=supervisor,
     )
-    run_plugin(settings, stop_on_signal())
+    if run_plugin(settings, stop_on_signal()):
+        start_afresh()
 
 
 def mps_supervisor(

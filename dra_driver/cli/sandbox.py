@@ -16,7 +16,16 @@ from dra_driver.model.errors import DriverError, quote
 app = typer.Typer(no_args_is_help=True, help="A local cluster with simulated GPUs. Needs no GPU, Docker or root.")
 
 _Dir = Annotated[Path, typer.Option("--dir", resolve_path=True, file_okay=False, help="The sandbox's directory.")]
-_FAULTS = {"kill-driver": [], "reboot": [], "xid": ["GPU", "N"], "lose": ["GPU"], "recover": ["GPU"]}
+_FAULTS = {
+    "kill-driver": [],
+    "reboot": [],
+    "xid": ["GPU", "N"],
+    "lose": ["GPU"],
+    "recover": ["GPU"],
+    "fabric": ["STATE"],
+    "unload": [],
+    "load": ["VERSION"],
+}
 _FAULT_USAGE = " | ".join(" ".join([verb, *names]) for verb, names in _FAULTS.items())
 
 
@@ -105,7 +114,7 @@ def fault(
     directory: _Dir,
     instance: Annotated[int | None, typer.Option(metavar="ID", help="The GPU instance that an XID is about.")] = None,
 ) -> None:
-    """Kill a node's plugin, reboot the node, or make one of its GPUs fail or recover."""
+    """Kill a node's plugin, reboot the node, replace NVIDIA's driver, or make a GPU or the fabric fail or recover."""
     from dra_driver.sandbox.faults import NodeFaults
     from dra_driver.sandbox.paths import SandboxPaths
 
@@ -126,6 +135,9 @@ def fault(
         "xid": lambda gpu, number: faults.xid(gpu, int(number), instance),
         "lose": faults.lose,
         "recover": faults.recover,
+        "fabric": faults.fabric,
+        "unload": faults.unload,
+        "load": faults.load,
     }
     print(actions[verb](*arguments))
 

@@ -1,10 +1,10 @@
-"""The cluster's pools and GPUs, watched once for all of the controller's parts."""
+"""The cluster's pools, GPUs and slices, watched once for all of the controller's parts."""
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from dra_driver.kube.api import DEVICES, POOLS, Api, Object
+from dra_driver.kube.api import DEVICES, POOLS, SLICES, Api, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus
 from dra_driver.planning.pool_figures import GpuSummary
@@ -17,15 +17,17 @@ class Inventory:
         self._kinds: dict[GpuKind, int] = {}
         """Numbered, since thousands of numbers are counted much faster."""
         self.pools = Mirror(api, POOLS, self._changed)
+        self.slices = Mirror(api, SLICES, self._changed, fields=f"spec.driver={driver}", metadata_only=True)
         self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
 
     def start(self) -> None:
         self.pools.start()
+        self.slices.start()
         self._devices.start()
 
     @property
     def synced(self) -> bool:
-        return self.pools.synced.is_set() and self._devices.synced.is_set()
+        return all(mirror.synced.is_set() for mirror in (self.pools, self.slices, self._devices))
 
     def gpus(self) -> list[GpuSummary]:
         return [each["summary"] for each in self._devices.objects if each]

@@ -9,9 +9,10 @@ from http import HTTPStatus
 
 import structlog
 
+from dra_driver.controller.demand import Demand
 from dra_driver.controller.inventory import Inventory
 from dra_driver.controller.usage import Gatherer
-from dra_driver.kube.api import CLASSES, POOLS, SLICES, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, Object, namespaced
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.decoding import decode
 from dra_driver.model.errors import DriverError, InvalidError
@@ -19,6 +20,7 @@ from dra_driver.model.pricing import Budget
 from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.timestamps import timestamp
 from dra_driver.model.usage import USAGE_PATH
+from dra_driver.planning.demand import DEMAND_METRICS
 from dra_driver.planning.metrics import Point
 from dra_driver.planning.pool_figures import (
     POOL_METRICS,
@@ -50,7 +52,9 @@ def _budget_of(pool: Object) -> Budget | None:
 class PoolKeeper:
     """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
 
-    def __init__(self, api: Api, inventory: Inventory, driver: str, values: tuple[str, str] | None) -> None:
+    def __init__(
+        self, api: Api, inventory: Inventory, demand: Demand, driver: str, values: tuple[str, str] | None
+    ) -> None:
         """`values` are the namespace and name of the ConfigMap that has the chart's pools."""
         self._api = api
         self._driver = driver
@@ -58,9 +62,9 @@ class PoolKeeper:
         self._notices = Notices()
         self._failures: list[str] = []
         self._inventory = inventory
+        self._demand = demand
         inventory.listeners.append(self._wake.set)
         self._classes = Mirror(api, CLASSES, self._wake.set)
-        self._slices = Mirror(api, SLICES, self._wake.set, fields=f"spec.driver={driver}", metadata_only=True)
         self._gatherer = Gatherer(inventory.gpus, self._wake.set)
         self._points: list[Point] = []
         self._figures_due = 0.0
@@ -70,11 +74,20 @@ class PoolKeeper:
             self._values = Mirror(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
 
     def pages(self, address: Address | None, metrics_path: str) -> Pages:
-        metrics = Metrics(POOL_METRICS, lambda: self._points)
+        metrics = Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
         return Pages(address, {metrics_path: metrics.page, USAGE_PATH: self._gatherer.page})
 
+    def _all_points(self) -> list[Point]:
+        classes = {
+            it["metadata"]["name"] for it in self._classes.objects if self._driver in str(it["spec"].get("selectors"))
+        }
+        return [
+            *self._points,
+            *self._demand.points(classes, {it["metadata"]["name"] for it in self._inventory.pools.objects}),
+        ]
+
     def run(self, stop: threading.Event) -> None:
-        mirrors = [mirror for mirror in (self._classes, self._slices, self._values) if mirror]
+        mirrors = [mirror for mirror in (self._classes, self._values) if mirror]
         for mirror in mirrors:
             mirror.start()
         threading.Thread(target=self._gatherer.run, args=[stop], name="usage", daemon=True).start()
@@ -124,7 +137,7 @@ class PoolKeeper:
 
     def _reports(self) -> dict[str, NodeReport]:
         reports = {}
-        for metadata in (each["metadata"] for each in self._slices.objects):
+        for metadata in (each["metadata"] for each in self._inventory.slices.objects):
             text = metadata.get("annotations", {}).get(REPORT_ANNOTATION)
             for owner in metadata.get("ownerReferences", ()) if text else ():
                 with suppress(ValueError):  # one node's nonsense must not silence the rest

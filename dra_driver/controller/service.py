@@ -14,6 +14,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.system import heap
 from dra_driver.system.pages import Address
 from dra_driver.system.probes import Probes
+from dra_driver.system.waiting import pass_on
 
 log = structlog.get_logger()
 
@@ -62,12 +63,7 @@ def run_controller(
 
     heap.use_one_arena()
     sys.setswitchinterval(_TURN_SECONDS)
-
-    def wake_at_stop() -> None:
-        stop.wait()
-        wake.set()
-
-    threading.Thread(target=wake_at_stop, daemon=True).start()
+    pass_on(stop, wake)
     for work in workers:
         threading.Thread(target=work, args=[stop], daemon=True).start()
     why_not_ready = admission.why_not_ready if admission else lambda: None

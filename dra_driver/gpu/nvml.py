@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pynvml
 
 from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.fabric import Fabric
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeInstance, ComputeMode, Gpu, GpuInstance, GpuState, Profile, Resources, Slot
 from dra_driver.model.health import GpuLostError
@@ -37,7 +38,7 @@ _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_
 class Nvml:
     """One at a time in a process, since pynvml keeps its library in a global."""
 
-    def __init__(self, root: DriverRoot, *, discover: bool = True) -> None:
+    def __init__(self, root: DriverRoot, *, discover: bool = True, heed_fabric: bool = True) -> None:
         """Without `discover` it knows no GPU yet, and the caller finds each at its own risk."""
         self.root = root
         self.library_path = root.local(root.nvml_library())
@@ -57,6 +58,8 @@ class Nvml:
             ) from None
         self._handles: dict[str, Any] = {}
         self._gpus: dict[str, Gpu] = {}
+        self._fabric = Fabric(root) if heed_fabric else None
+        self._on_fabric: set[str] = set()
         for index in range(self.count) if discover else ():
             self.discover(index)
 
@@ -73,6 +76,7 @@ class Nvml:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             gpu = self._describe(handle)
         self._handles[gpu.uuid] = handle
+        self._on_fabric.discard(gpu.uuid)
         return self._gpus.setdefault(gpu.uuid, gpu)
 
     def handle(self, uuid: str) -> Any:
@@ -99,7 +103,21 @@ class Nvml:
                 mig_pending=bool(pending),
                 compute_mode=ComputeMode(_optional(pynvml.nvmlDeviceGetComputeMode, handle) or 0),
                 instances=tuple(_instances(handle, gpu)) if enabled else (),
+                fabric_trouble=self._fabric_trouble(uuid),
             )
+
+    def _fabric_trouble(self, uuid: str) -> str | None:
+        """A GPU that has joined the fabric stays in it until a reset."""
+        trouble = self._fabric.trouble(self._handles[uuid]) if self._fabric and uuid not in self._on_fabric else None
+        if not trouble:
+            self._on_fabric.add(uuid)
+        return trouble
+
+    def are_linked(self, one: str, other: str) -> bool:
+        with reading(f"the links of {self._gpus[one]}"):
+            handles = self._handles[one], self._handles[other]
+            status = _optional(pynvml.nvmlDeviceGetP2PStatus, *handles, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+        return bool(status == pynvml.NVML_P2P_STATUS_OK)
 
     def recovery_action(self, uuid: str) -> int | None:
         """What NVML says that the GPU needs. None before driver 565."""
@@ -130,6 +148,14 @@ class Nvml:
         virtualization = _optional(pynvml.nvmlDeviceGetVirtualizationMode, handle)
         addressing_mode = _optional(pynvml.nvmlDeviceGetAddressingMode, handle)
         pcie_root, numa_node = self._topology(bus_id)
+        profiles = tuple(_profiles(handle)) if supports_mig else ()
+        # In MIG mode only its profiles tell.
+        encoder = _optional(
+            pynvml.nvmlDeviceGetEncoderCapacity,
+            handle,
+            pynvml.NVML_ENCODER_QUERY_H264,
+            also=pynvml.NVML_ERROR_NO_PERMISSION,
+        )
         return Gpu(
             uuid=pynvml.nvmlDeviceGetUUID(handle),
             index=pynvml.nvmlDeviceGetIndex(handle),
@@ -147,7 +173,8 @@ class Nvml:
             addressing_mode=None if addressing_mode is None else _ADDRESSING_MODES.get(addressing_mode),
             vgpu_guest=virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
             supports_mig=supports_mig,
-            profiles=tuple(_profiles(handle)) if supports_mig else (),
+            profiles=profiles,
+            has_encoder=bool(encoder) or any(profile.resources.encoders for profile in profiles),
             cuda_cores=_optional(pynvml.nvmlDeviceGetNumGpuCores, handle, also=pynvml.NVML_ERROR_NO_PERMISSION),
         )
 

@@ -13,7 +13,6 @@ from dra_driver.system.backoff import Backoff
 
 log = structlog.get_logger()
 
-_PAGE = 500
 _WATCH_SECONDS = (300, 600)
 _LONGEST_PAUSE_SECONDS = 30
 
@@ -28,12 +27,14 @@ class Mirror:
         fields: str = "",
         labels: str = "",
         metadata_only: bool = False,
+        page: int = 500,
         trim: Callable[[Object], Object] = lambda whole: whole,
     ) -> None:
         """Only what `trim` leaves of an object is kept, and only a change to that is reported."""
         self._trim = trim
         self._api = api
         self._path = path
+        self._page = page
         self._query = {name: text for name, text in (("fieldSelector", fields), ("labelSelector", labels)) if text}
         self._metadata_only = metadata_only
         self._on_change = on_change
@@ -69,7 +70,7 @@ class Mirror:
 
     def _list(self) -> str:
         objects, version = dict[str, Object](), ""
-        for page in self._api.pages(self._path, self._query, _PAGE, metadata_only=self._metadata_only):
+        for page in self._api.pages(self._path, self._query, self._page, metadata_only=self._metadata_only):
             objects |= {each["metadata"]["uid"]: self._trim(each) for each in page["items"] or ()}
             version = page["metadata"]["resourceVersion"]
         self.connections += 1

@@ -13,7 +13,7 @@ MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 
 def _spelling(name: str) -> str:
     camel = to_camel(name)
-    for plain, proper in {"Mib": "MiB", "Uuid": "UUID", "Uid": "UID", "Ip": "IP", "Cdi": "CDI"}.items():
+    for plain, proper in {"Mib": "MiB", "Uuid": "UUID", "Uid": "UID", "Ip": "IP", "Cdi": "CDI", "Id": "ID"}.items():
         camel = camel.replace(plain, proper)
     return camel
 
@@ -67,6 +67,7 @@ class Tenancy(Published):
     profile: str | None = None
     start: int | None = None
     slices: int | None = None
+    gpu_instance_id: int | None = None
     prepared: bool = True
     """False only in views, for a claim that the scheduler has allocated and the node has not set up."""
 
@@ -79,7 +80,7 @@ class Withheld(Published):
     """Why a mode is not on offer."""
 
     reason: str
-    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating or StandingBy."""
+    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric or StandingBy."""
     message: str
 
 
@@ -102,6 +103,8 @@ class DeviceStatus(Published):
     model: str
     cuda_cores: int | None = None
     numa_node: int | None = None
+    pcie_root: str | None = None
+    nvlink_group: int | None = None
     pool: str | None = None
     state: str = HEALTHY
     message: str | None = None

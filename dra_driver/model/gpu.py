@@ -97,6 +97,9 @@ class Gpu:
     profiles: tuple[Profile, ...]
     """Empty on Ampere while MIG is off."""
     cuda_cores: int | None = None
+    has_encoder: bool = False
+    nvlink_group: int | None = None
+    """The lowest index among the GPUs that NVLink joins it to. None until its neighbours are known."""
 
     @property
     def name(self) -> str:
@@ -168,6 +171,8 @@ class GpuState:
     instances: tuple[GpuInstance, ...] = ()
     time_slice: TimeSlice | None = None
     """None unless it was read, which costs a run of nvidia-smi, and the GPU could tell."""
+    fabric_trouble: str | None = None
+    """Why CUDA would not start on it yet."""
 
     def instance_at(self, slot: Slot) -> GpuInstance | None:
         return next((instance for instance in self.instances if instance.slot == slot), None)

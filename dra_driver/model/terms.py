@@ -16,6 +16,8 @@ class Policy(Strict):
 
     pool: str | None = None
     spec: PoolSpec = Field(default_factory=PoolSpec)
+    mig_is_managed: bool = Field(default=False)
+    """The GPU Operator's MIG manager owns the mode and the instances."""
 
 
 class Abilities(Strict):
@@ -33,12 +35,12 @@ class Abilities(Strict):
 
 
 class Terms(Strict):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     policy: Policy
     abilities: Abilities
 
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, stored: Any) -> Any:
-        """Format 2 only added fields that have defaults."""
-        return stored | {"format": 2} if isinstance(stored, dict) and stored.get("format") == 1 else stored
+        """Formats 2 and 3 only added fields that have defaults."""
+        return stored | {"format": 3} if isinstance(stored, dict) and stored.get("format") in (1, 2) else stored

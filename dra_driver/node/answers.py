@@ -50,7 +50,7 @@ class Answers:
         return dra_pb2.NodeUnprepareResourcesResponse(claims=answers)
 
     def _prepare(self, wanted: dra_pb2.Claim) -> dra_pb2.NodePrepareResourceResponse:
-        claim = self._duty.current.prepare(wanted.namespace, wanted.name, wanted.uid)
+        claim = self._duty.prepare(wanted.namespace, wanted.name, wanted.uid)
         answer = dra_pb2.NodePrepareResourceResponse()
         for result in claim.results:
             answer.devices.add(

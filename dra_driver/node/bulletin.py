@@ -42,7 +42,8 @@ class Bulletin:
 
     def _stand_by(self, standby: Standby) -> None:
         """GPUs that are another driver's are not this one's to count."""
-        known = () if standby.for_rival else self._devices.published()
+        is_theirs = standby.for_rival or (standby.leave and standby.leave.kind == "Retire")
+        known = () if is_theirs else self._devices.published()
         self._devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self._pools.node())
 
     def _publish(self, claims: Claims, count: Count) -> None:

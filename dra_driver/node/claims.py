@@ -101,6 +101,8 @@ class Claims:
             groups, uuids = _groups_of(claim), self._gpus_of(claim)
             with self.records.lock_gpus(uuids):
                 views = self._adopted(claim, groups, self._look(uuids, groups))
+                for view in (view for view in views.values() if view.state.fabric_trouble):
+                    raise DriverError(f"{view.gpu} cannot be used yet: {view.state.fabric_trouble}")
                 if is_recorded(claim, views):
                     self._apply(claim, views)
                 else:

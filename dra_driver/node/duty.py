@@ -8,15 +8,21 @@ from typing import NoReturn
 
 import structlog
 
-from dra_driver.model.claim import is_uid
+from dra_driver.gpu.mps.client import MpsClient
+from dra_driver.gpu.mps.protocol import MpsPaths
+from dra_driver.model.claim import Claim, is_uid
 from dra_driver.model.errors import DriverError
+from dra_driver.model.names import IN_USE_LABEL
 from dra_driver.node.claims import Claims
+from dra_driver.node.departure import Departure
 from dra_driver.node.lookout import Lookout
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import remove_spec
+from dra_driver.planning.leave import Leave, leave_of
 from dra_driver.planning.rivals import rivals
+from dra_driver.planning.steps import daemons_to_stop
 
 log = structlog.get_logger()
 
@@ -37,6 +43,8 @@ class Standby:
     """The node is another driver's, which is no fault of this plugin's."""
     name_taken: bool = False
     """Another plugin serves under this driver's name, so kubelet's calls and the other slices are for that one."""
+    leave: Leave | None = None
+    """The Node's labels ask for this."""
 
     def __str__(self) -> str:
         return "the GPU driver stands by: " + "; and ".join(self.reasons)
@@ -55,13 +63,23 @@ class Standby:
             with records.lock_gpus(uuids):
                 remove_spec(settings, uid)
                 records.release(uid, uuids)
+                self._stop_daemons(records, uuids)
+
+    def _stop_daemons(self, records: Records, uuids: list[str]) -> None:
+        """They would block an unload of the kernel module, or be started again after one."""
+        mps = MpsClient(MpsPaths(self.settings.state_directory))
+        for uuid in uuids:
+            for daemon_id in daemons_to_stop(records.load(uuid), mps.paths.daemon_ids()):
+                with suppress(DriverError):  # it is tried again when the standby ends
+                    mps.remove(daemon_id)
 
 
 class Duty:
-    def __init__(self, settings: Settings, pools: Pools, open_gpus: Callable[[], Claims]) -> None:
+    def __init__(self, settings: Settings, pools: Pools, departure: Departure, open_gpus: Callable[[], Claims]) -> None:
         """`open_gpus` raises DriverError for as long as NVIDIA's driver is not there."""
         self._settings = settings
         self._pools = pools
+        self._departure = departure
         self._open_gpus = open_gpus
         self._lookout = Lookout(settings)
         self._claims: Claims | None = None
@@ -71,6 +89,13 @@ class Duty:
             self._wary_until = time.monotonic() + _QUIET_POLLS_AT_START * settings.poll_seconds
         self._last: Claims | Standby | None = None
         self.current: Claims | Standby = Standby(settings, ("it is starting",))
+        self.leave: Leave | None = None
+        self.waits_for: tuple[str, ...] = ()
+        """While there is a leave, and `current` is not yet a standby."""
+        self.must_let_go = False
+        """Of NVIDIA's driver, which this process has open and no longer needs."""
+        self.is_retired = False
+        """Nothing of this driver's is left on the GPUs, not even an open NVML."""
 
     @property
     def cdi_ids_in_pods(self) -> frozenset[str]:
@@ -78,19 +103,50 @@ class Duty:
         return self._lookout.cdi_ids_in_pods()
 
     def review(self, *, registered: bool) -> bool:
-        """Whether `current` changed."""
+        """Whether anything changed."""
+        before = self.leave, self.waits_for
         try:
-            self.current = self._yield_to_rivals(registered) or self._take_gpus()
+            away = self._take_leave()
+            self.current = self._yield_to_rivals(registered) or away or self._take_gpus()
         except DriverError as error:
             self.current = Standby(self._settings, (str(error),))
         last, self._last = self._last, self.current
         if self.current == last:
-            return False
+            return before != (self.leave, self.waits_for)
         if isinstance(self.current, Standby):
             log.warning("standing by", reasons=self.current.reasons)
         elif last:
             log.info("no longer standing by")
         return True
+
+    def prepare(self, namespace: str, name: str, uid: str) -> Claim:
+        """A retirement waits for what was allocated. A pause takes on nothing that would hold up the unload."""
+        current, leave = self.current, self.leave
+        if leave and leave.kind == "Pause" and isinstance(current, Claims) and not current.records.gpus_with(uid):
+            raise DriverError(f"the node takes no new claims: {leave.reason}")
+        return current.prepare(namespace, name, uid)
+
+    def _take_leave(self) -> Standby | None:
+        """None also while claims keep the plugin at work."""
+        labels, only_labelled = self._pools.labels(), self._settings.only_labelled
+        if labels is None and only_labelled and not self._claims:
+            return Standby(
+                self._settings, (f"the plugin cannot read its Node {self._settings.node}; its log says why",)
+            )
+        self.leave = leave = self.leave if labels is None else leave_of(labels, only_labelled=only_labelled)
+        if not leave:
+            self._departure.call_off()
+            self.waits_for, self.is_retired = (), False
+            return None
+        if self._claims:
+            self.waits_for = tuple(self._departure.remaining(leave))
+        else:
+            self.waits_for = tuple(self._departure.left_before(leave, was_in_use=IN_USE_LABEL in (labels or ())))
+        self.is_retired = leave.kind == "Retire" and not self.waits_for and not self._claims
+        if self.waits_for:
+            return None
+        self.must_let_go = self._claims is not None
+        return Standby(self._settings, (leave.reason,), leave=leave)
 
     def _yield_to_rivals(self, registered: bool) -> Standby | None:
         signs = self._lookout.signs(self._pools.allocatable(), registered=registered)

@@ -58,6 +58,10 @@ class Gpus:
     def discover(self, index: int) -> Gpu:
         return within_limit(self._lane(f"index-{index}"), f"GPU {index}", partial(self.nvml.discover, index))
 
+    def about_several(self, call: Callable[[], _T]) -> _T:
+        """Apart, so that one GPU which hangs makes no other seem to."""
+        return within_limit(self._lane("several"), "one of the GPUs", call)
+
     def ask(self, uuid: str, call: Callable[[], _T]) -> _T:
         """Raises GpuAwayError for a call that hangs, and at once for all later ones until it returns."""
         for gpu in self.known:

@@ -14,7 +14,7 @@ from dra_driver.node.switches import Switches
 from dra_driver.planning.health import offer_despite
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.notes import limitations, why_withheld
-from dra_driver.planning.offers import unhindered_offer
+from dra_driver.planning.offers import Offer, unhindered_offer
 from dra_driver.planning.policy import policy_for, pools_selecting
 from dra_driver.planning.slices import resource_slices
 from dra_driver.planning.withholding import Standing, standing_of
@@ -33,7 +33,10 @@ class Offering:
         self.standings: dict[str, Standing] = {}
         """By UUID, as of the last slices."""
 
-    def slices(self, sightings: Sequence[Sighting], switches: Switches, features: Features) -> list[Object]:
+    def slices(
+        self, sightings: Sequence[Sighting], switches: Switches, closed: str | None, features: Features
+    ) -> list[Object]:
+        """`closed` is why the node offers nothing, if so."""
         settings, layout = self._settings, layout_for(features)
         (labels, pools), abilities = self._pools.snapshot(), layout.abilities
         offers, reports, generations, standings = [], {}, dict[str, int](), {}
@@ -41,9 +44,11 @@ class Offering:
             gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
             view = replace(sighting.view, policy=policy_for(gpu, labels, pools, settings.defaults))
             offer = self._handover.offer(view, abilities, switch)
-            offers.append(offer_despite(offer, sighting.ailments, taints=layout.has_taints))
+            shut = closed or view.state.fabric_trouble
+            offers.append(Offer(gpu) if shut else offer_despite(offer, sighting.ailments, taints=layout.has_taints))
             waits, notes = self._handover.waits(gpu.uuid), limitations(view, layout, switch)
             withheld = None if waits else why_withheld(view, unhindered_offer(view, abilities, switch), switch)
+            withheld = shut or withheld
             notes = (withheld,) if withheld else notes
             standings[gpu.uuid] = standing_of(view, offers[-1], features, switch, sighting.ailments, withheld)
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}

@@ -19,6 +19,7 @@ from dra_driver.node.audit import Audit
 from dra_driver.node.census import Census
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
+from dra_driver.node.departure import Departure
 from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.gpus import Gpus, within_limit
 from dra_driver.node.handover import Handover
@@ -36,16 +37,20 @@ from dra_driver.node.upkeep import Upkeep
 from dra_driver.system import heap
 from dra_driver.system.lane import Lane
 from dra_driver.system.probes import Probes
+from dra_driver.system.waiting import pass_on
 
 log = structlog.get_logger()
 
 
-def run_plugin(settings: Settings, stop: threading.Event) -> None:
-    """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap."""
+def run_plugin(settings: Settings, stop: threading.Event) -> bool:
+    """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap.
+
+    True if the process must start afresh. Only that surely lets go of NVML, in which threads wait for events.
+    """
     heap.use_one_arena()
-    wake, doubt, stirred = threading.Event(), threading.Event(), threading.Event()
+    wake, doubt, stirred, review_due = (threading.Event() for _ in range(4))
     api = Api(settings.kubeconfig)
-    pools = Pools(api, settings.node, wake.set)
+    pools = Pools(api, settings.node, wake.set, review_due.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
     handover = Handover(settings, api, wake.set)
     events, board = NodeEvents(api, wake.set), HealthBoard()
@@ -53,7 +58,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
 
     def open_gpus() -> Claims:
         root = settings.driver_roots.find()
-        nvml = within_limit(starting, "NVML", partial(Nvml, root, discover=False))
+        nvml = within_limit(starting, "NVML", partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric))
         gpus = Gpus(nvml, settings.state_directory, settings.hang_seconds)
         gpus.discover_all()
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
@@ -68,22 +73,25 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
             settings, api, gpus, mps, pools, records, repair, converger, specs, switches, handover.hurry, doubt.set
         )
 
-    duty = Duty(settings, pools, open_gpus)
+    departure = Departure(settings, api)
+    duty = Duty(settings, pools, departure, open_gpus)
     census = Census(settings, api, pools, stirred.set)
-    metrics = NodeMetrics(settings, census, lambda: isinstance(duty.current, Standby))
+    metrics = NodeMetrics(settings, census, lambda: isinstance(duty.current, Standby) and not duty.is_retired)
 
     @contextmanager
     def around_call(verb: str) -> Iterator[None]:
         with metrics.counting(verb):
             yield
         stirred.set()
+        if duty.leave:
+            review_due.set()
 
     services = KubeletServices(settings, duty, board, around_call)
 
     def why_not_ready() -> str | None:
         if isinstance(current := duty.current, Standby):
             # A fleet in which some nodes are another driver's must not fail every rollout.
-            return None if current.for_rival else str(current)
+            return None if current.for_rival or current.leave else str(current)
         if not (pools.synced and publisher.mirror.synced.is_set()):
             return "waiting for the API server"
         return None if services.accepted else "waiting for kubelet to register the plugin"
@@ -101,11 +109,19 @@ def run_plugin(settings: Settings, stop: threading.Event) -> None:
         census.usage_address = pages.host_and_port
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
-        upkeep = Upkeep(settings, api, pools, publisher, duty, handover, events, board, wake, census, stirred)
+        upkeep = Upkeep(
+            settings, api, pools, publisher, duty, departure, handover, events, board, wake, census, stirred
+        )
         for background in (upkeep, Audit(settings, api, duty, events, doubt)):
             threading.Thread(target=background.run, args=[stop], daemon=True).start()
-        while not stop.wait(settings.poll_seconds):
+        pass_on(stop, review_due)
+        while not duty.must_let_go:
+            review_due.wait(settings.poll_seconds)
+            review_due.clear()
+            if stop.is_set():
+                break
             review()
             heap.return_free_pages()
             probes.beat()
-    log.info("stopped")
+    log.info("stopped" if stop.is_set() else "letting go of NVIDIA's driver")
+    return not stop.is_set()

@@ -24,10 +24,12 @@ def _without_status(pool: Object) -> Object:
 
 
 class Pools:
-    def __init__(self, api: Api, node: str, on_change: Callable[[], object]) -> None:
+    def __init__(self, api: Api, node: str, on_change: Callable[[], object], on_labels: Callable[[], object]) -> None:
         self._name = node
         self._on_change = on_change
-        self._node = Mirror(api, NODES, on_change, fields=f"metadata.name={node}")
+        self._on_labels = on_labels
+        self._labels: dict[str, str] | None = None
+        self._node = Mirror(api, NODES, self._note_node, fields=f"metadata.name={node}")
         self._mirror = Mirror(api, POOLS, self._decode, trim=_without_status)
         self._pools: list[GpuPool] = []
         self._decoded = threading.Event()
@@ -46,6 +48,10 @@ class Pools:
     def allocatable(self) -> dict[str, str]:
         """Empty while the Node is unknown."""
         return next((node.get("status", {}).get("allocatable", {}) for node in self._node.objects), {})
+
+    def labels(self) -> dict[str, str] | None:
+        """None while the Node is unknown."""
+        return next((node["metadata"].get("labels", {}) for node in self._node.objects), None)
 
     def annotation(self, name: str) -> str | None:
         """None while the Node is unknown."""
@@ -71,6 +77,12 @@ class Pools:
         if not self._decoded.wait(_SYNC_SECONDS):
             raise DriverError("the plugin cannot read the cluster's GPUPools; its log says why")
         return self.node()["metadata"].get("labels", {}), self._pools
+
+    def _note_node(self) -> None:
+        before, self._labels = self._labels, self.labels()
+        if before != self._labels:
+            self._on_labels()
+        self._on_change()
 
     def _decode(self) -> None:
         pools = []

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import structlog
 
 from dra_driver.gpu import nvml_usage
+from dra_driver.gpu.links import Links
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, GpuState
@@ -79,6 +80,9 @@ class _Minder:
         if self.sighting and set(self.sighting.ailments) - set(ailments):
             self._is_converged = False  # a reset takes partitions and settings with it
         self._report(self.sighting.ailments if self.sighting else (), ailments)
+        trouble = view.state.fabric_trouble
+        if trouble and trouble != (self.sighting and self.sighting.view.state.fabric_trouble):
+            self._events.report("GPUFabricNotReady", f"{gpu} offers nothing: {trouble}")
         self.sighting = Sighting(
             view, ailments, bool(self._state and record), Sample() if error else self._sample(view)
         )
@@ -145,6 +149,7 @@ class Rounds:
         self._minders: dict[str, _Minder] = {}
         self._jobs: dict[str | int, Future[None]] = {}
         self._left_out: set[int] = set()
+        self._links = Links(claims.gpus.nvml)
 
     def make(self) -> list[Sighting]:
         gpus = self._claims.gpus
@@ -155,7 +160,14 @@ class Rounds:
         jobs = {minder: self._begin(uuid, minder.look) for uuid, minder in self._minders.items()}
         wait(job for minder, job in jobs.items() if not minder.sighting)
         wait(jobs.values(), _PATIENCE_SECONDS)
-        return [minder.sighting for minder in jobs if minder.sighting]
+        return self._with_links([minder.sighting for minder in jobs if minder.sighting])
+
+    def _with_links(self, sightings: list[Sighting]) -> list[Sighting]:
+        if pairs := self._links.unknown(it.view.state for it in sightings if it.is_understood and not it.ailments):
+            with suppress(DriverError):  # asked again in the next round
+                self._claims.gpus.about_several(partial(self._links.learn, pairs))
+        states = self._links.grouped([each.view.state for each in sightings])
+        return [replace(it, view=replace(it.view, state=state)) for it, state in zip(sightings, states, strict=True)]
 
     def _begin(self, name: str | int, work: Callable[[], None]) -> Future[None]:
         def carefully() -> None:

@@ -34,6 +34,11 @@ class Settings:
     """Attributes that are true of every device."""
     memory_quota: bool = False
     """Whether the Node lists the resource that translated pods carry."""
+    only_labelled: bool = False
+    """Whether a Node with no serve label counts as retired."""
+    heed_fabric: bool = True
+    startup_taint: str | None = None
+    """The key of one to remove from the Node once it offers something."""
     supervisor: tuple[str, str] | None = None
     """The namespace of the MPS supervisor's pod, and the revision that it should have."""
 

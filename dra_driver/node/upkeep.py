@@ -4,26 +4,29 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import structlog
 
-from dra_driver.kube.api import NODES, Api
+from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.bulletin import Bulletin
 from dra_driver.node.census import Census
 from dra_driver.node.claims import Claims
+from dra_driver.node.departure import Departure
 from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.handover import Handover
 from dra_driver.node.health_stream import HealthBoard
+from dra_driver.node.node_object import NodeObject
 from dra_driver.node.offering import Offering
 from dra_driver.node.pools import Pools
 from dra_driver.node.rounds import Rounds, Sighting
 from dra_driver.node.settings import Settings
 from dra_driver.node.supervisor_pod import SupervisorPod
 from dra_driver.planning.health import device_health
-from dra_driver.planning.publishing import quota_resource_change
+from dra_driver.planning.leave import in_use_change
+from dra_driver.planning.rivals import some
 from dra_driver.planning.slices import pool_name, pool_names
 from dra_driver.system.attempts import Attempts
 from dra_driver.system.locks import Locks
@@ -42,6 +45,7 @@ class Upkeep:
     pools: Pools
     publisher: Publisher
     duty: Duty
+    departure: Departure
     handover: Handover
     events: NodeEvents
     board: HealthBoard
@@ -53,6 +57,7 @@ class Upkeep:
     _sightings: Sequence[Sighting] | None = None
     """None until the GPUs have been seen, and on standby."""
     _announced: tuple[Standby | None, float] = (None, 0)
+    _leaving: str | None = None
 
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
@@ -69,10 +74,15 @@ class Upkeep:
                 if isinstance(current, Standby):
                     attempts.make("cannot withdraw slices", partial(self._withdraw, current))
                     self._announce(current)
+                    if self.duty.is_retired:
+                        attempts.make("cannot update the Node", partial(self._node.mark, is_ours=False))
                 elif sightings is not None:
                     self._announced = (None, 0)
-                    attempts.make("cannot list the memory quota's resource", self._list_quota_resource)
+                    self._announce_leave()
+                    attempts.make("cannot update the Node", partial(self._node.mark, is_ours=True))
                     attempts.make("cannot publish slices", partial(self._publish, current, offering, sightings))
+                    if self.settings.startup_taint and self._offers_stand():
+                        attempts.make("cannot remove the start-up taint", self._node.remove_startup_taint)
                     attempts.make("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
                 if self.pools.synced:
                     attempts.make("cannot write an Event", lambda: self.events.send(self.pools.node()))
@@ -107,24 +117,47 @@ class Upkeep:
             # NVML reports no change of layout, so the GPUs are also polled.
             self.wake.wait(self.settings.poll_seconds)
 
-    def _list_quota_resource(self) -> None:
-        if self.pools.synced and (change := quota_resource_change(self.pools.node(), self.settings.memory_quota)):
-            self.api.request("PATCH", f"{NODES}/{self.settings.node}/status", change)
+    @cached_property
+    def _node(self) -> NodeObject:
+        return NodeObject(self.settings, self.api, self.pools)
+
+    def _offers_stand(self) -> bool:
+        standings, sightings = self.census.standings or {}, self._sightings or ()
+        is_early = any(each.view.state.fabric_trouble for each in sightings)
+        well = (standings.get(each.view.gpu.uuid) for each in sightings if not each.ailments)
+        return not is_early and any(standing and standing.offers for standing in well)
+
+    def _announce_leave(self) -> None:
+        leave, waits_for = self.duty.leave, self.duty.waits_for
+        message = leave and waits_for and f"the node offers nothing, and waits for {some(waits_for)}: {leave.reason}"
+        if leave and message and message != self._leaving:
+            self.events.report("GPUDriverLeaving", message, warning=False, action=leave.kind)
+        self._leaving = message or None
 
     def _withdraw(self, standby: Standby) -> None:
         """Also what a departed plugin left, which kubelet does not clear while this one is registered."""
-        self.publisher.withdraw(pool_name(self.settings.node, self.settings.driver) if standby.name_taken else None)
+        may_be_anothers = standby.name_taken or standby.leave or self.pools.labels() is None
+        self.publisher.withdraw(pool_name(self.settings.node, self.settings.driver) if may_be_anothers else None)
+        self._note_withdrawal(bool(self.duty.leave))
+
+    def _note_withdrawal(self, is_for_leave: bool) -> None:
+        self.departure.withdrawn_at = (self.departure.withdrawn_at or time.monotonic()) if is_for_leave else None
 
     def _announce(self, standby: Standby) -> None:
         last, when = self._announced
         if standby != last or time.monotonic() > when + _REMINDER_SECONDS:
-            self.events.report("GPUDriverStandingBy", str(standby), action="Yield" if standby.for_rival else "Wait")
+            action = standby.leave.kind if standby.leave else "Yield" if standby.for_rival else "Wait"
+            self.events.report("GPUDriverStandingBy", str(standby), warning=not standby.leave, action=action)
             self._announced = (standby, time.monotonic())
 
     def _publish(self, claims: Claims, offering: Offering, sightings: Sequence[Sighting]) -> None:
-        if self.pools.synced and self.publisher.mirror.synced.is_set():
+        # The label comes before the first offers, or a retirement could bring the other driver back too soon.
+        is_early = in_use_change(self.pools.labels() or {}, is_ours=True) and not self.publisher.mirror.objects
+        if self.pools.synced and self.publisher.mirror.synced.is_set() and not is_early:
             understood = [each for each in sightings if each.is_understood]
-            self.publisher.publish(partial(offering.slices, understood, claims.switches), self.pools.node())
+            closed = leave.reason if (leave := self.duty.leave) else None
+            self.publisher.publish(partial(offering.slices, understood, claims.switches, closed), self.pools.node())
+            self._note_withdrawal(bool(closed))
             self.handover.published()
             if self.census.standings != offering.standings:
                 self.census.standings = offering.standings

@@ -123,7 +123,7 @@ def _check_mode(device: Allocated) -> None:
     if needs_mig != view.state.mig_enabled and (why := view.why_mode_is_fixed):
         mode = "on" if needs_mig else "off"
         raise DriverError(f"{device.result.device} needs MIG mode {mode} on {view.gpu}, but {why}; or {CHOOSE_AGAIN}")
-    if device.on_demand and (view.gpu.vgpu_guest or not view.policy.spec.allows("MIG")):
+    if device.on_demand and not (view.may_make_partitions and view.policy.spec.allows("MIG")):
         raise DriverError(f"the driver may no longer make partitions on {view.gpu}; {CHOOSE_AGAIN}")
 
 

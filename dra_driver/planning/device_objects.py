@@ -49,6 +49,8 @@ def device_status(
         model=gpu.product_name,
         cuda_cores=gpu.cuda_cores,
         numa_node=gpu.numa_node,
+        pcie_root=gpu.pcie_root,
+        nvlink_group=gpu.nvlink_group,
         pool=standing.policy.pool,
         state=UNHEALTHY if ailments else HEALTHY,
         message=one_line("; ".join(ailment.message for ailment in ailments)) or None,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dra_driver.model.gpu import Partition, Resources, Slot
+from dra_driver.model.gpu import Gpu, Partition, Resources, Slot
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.quantity import MIB, format_bytes
 from dra_driver.model.shares import ShareSlot, Supply, supply_of
@@ -50,6 +50,12 @@ def _attributes(offer: Offer, own: dict[str, str | None], *, shareable: bool) ->
         **{name: {"version": _semantic_version(text)} for name, text in versions.items()},
         "shareable": {"bool": shareable},
     }
+
+
+def _of_all_of(gpu: Gpu) -> dict[str, dict[str, Any]]:
+    """A partition cannot use NVLink, and has its encoders as a capacity."""
+    group = gpu.index if gpu.nvlink_group is None else gpu.nvlink_group
+    return {"nvlinkGroup": {"int": group}, "videoEncoder": {"bool": gpu.has_encoder}}
 
 
 def _capacity(resources: Resources) -> dict[str, dict[str, str]]:
@@ -100,7 +106,7 @@ def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
     gpu, share = offer.gpu, offer.policy.spec.share
     # NVIDIA's manifests for consumable shares use the class for whole GPUs.
     kind = "gpu" if offer.whole or share.consumable_shares else "share"
-    attributes = _attributes(offer, {"type": kind, "uuid": gpu.uuid}, shareable=offer.shares)
+    attributes = _attributes(offer, {"type": kind, "uuid": gpu.uuid}, shareable=offer.shares) | _of_all_of(gpu)
     device: Device = {"name": gpu.name, "attributes": attributes}
     if offer.on_demand:
         device["capacity"] = _capacity(gpu.mig_totals)
@@ -120,7 +126,8 @@ def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> 
     amounts = {"memory": slot.memory_mib(supply) * MIB, "compute": slot.compute(supply), "shares": 1}
     device = {
         "name": slot.name(gpu),
-        "attributes": _attributes(offer, {"type": "share", "uuid": gpu.uuid, "parentUUID": gpu.uuid}, shareable=True),
+        "attributes": _attributes(offer, {"type": "share", "uuid": gpu.uuid, "parentUUID": gpu.uuid}, shareable=True)
+        | _of_all_of(gpu),
         "capacity": {name: {"value": format_bytes(amount)} for name, amount in amounts.items() if amount},
     }
     return device | ({"consumesCounters": counters.slot_consumption()} if counters else {})
@@ -134,8 +141,14 @@ def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_
     capacity = _capacity(partition.resources)
     if compute:
         capacity |= {f"memorySlice{unit}": {"value": "1"} for unit in partition.slot.units}
-    device = {"name": partition.name, "attributes": _attributes(offer, own, shareable=shared), "capacity": capacity}
+    device: Device = {
+        "name": partition.name,
+        "attributes": _attributes(offer, own, shareable=shared),
+        "capacity": capacity,
+    }
     device |= _taints(offer, partition.slot)
+    if shared:  # the share class has it beside GPUs
+        device["attributes"]["videoEncoder"] = {"bool": partition.resources.encoders > 0}
     supply = supply_of(partition, offer.policy.spec.share)
     return _shared(device, supply, supply.physical_mib) if shared else device
 

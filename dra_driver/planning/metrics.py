@@ -13,7 +13,7 @@ Point = tuple[str, Mapping[str, str], float | None]
 
 NODE_METRICS = {
     "nvidia_dra_prepared_devices": "Devices of prepared claims.",
-    "gpu_dra_standing_by": "1 while the plugin offers nothing and prepares nothing.",
+    "gpu_dra_standing_by": "1 while the plugin offers and prepares nothing, unless its node is retired.",
     "gpu_dra_gpu_info": "Always 1. The labels describe the GPU.",
     "gpu_dra_gpu_healthy": "0 while the GPU, or one of its partitions, has a fault.",
     "gpu_dra_gpu_tenants": "Claims' holds on the GPU.",
@@ -30,6 +30,7 @@ NODE_METRICS = {
     "gpu_dra_claim_compute_used_ratio": "Part of the GPU that it uses. Absent under MIG, and for shares under MPS.",
     "gpu_dra_claim_hourly_cost_dollars": "What the claim costs on the device, at its pool's prices.",
     "gpu_dra_pod_info": "Always 1. The pod has the claim's device.",
+    "gpu_dra_pod_device": "Always 1. The pod has the GPU or GPU instance that DCGM knows by UUID and GPU_I_ID.",
     "gpu_dra_pod_memory_used_bytes": "Memory that the pod uses on the device.",
     "gpu_dra_pod_compute_used_ratio": "Part of the GPU that the pod uses.",
     "gpu_dra_pool_cost_dollars_total": "What the pool's claims on this node have cost.",
@@ -98,6 +99,12 @@ def node_points(node: str, driver: str, accounts: Sequence[Account], spending: S
         yield from _of_gpu(account, labels | {"uuid": gpu.uuid})
         for tenant in gpu.tenants:
             yield from _of_tenant(account, tenant, labels)
+        # Once for each pod, however many claims it has there, or a join would count the device twice.
+        for namespace, pod, instance in {
+            (it.namespace, pod, it.gpu_instance_id) for it in gpu.tenants for pod in it.pods
+        }:
+            place = {"UUID": gpu.uuid, "GPU_I_ID": "" if instance is None else str(instance)}
+            yield "gpu_dra_pod_device", labels | place | {"namespace": namespace, "pod": pod}, 1
 
 
 def _bytes(mib: int | None) -> int | None:

@@ -76,7 +76,7 @@ def _about_partitions(view: GpuView, offer: Offer, layout: Layout, why_fixed: st
         return
     known = [profile.name for profile in gpu.profiles]
     unusable = bool(any(spec.mig.layout.values()) and not fixed_layout(gpu, spec.mig.layout, spec.mig.placement))
-    if why_fixed and (gpu.vgpu_guest or not view.state.mig_enabled):
+    if why_fixed and not (view.may_make_partitions and view.state.mig_enabled):
         reason = why_fixed
     elif unusable and not (layout.has_counters and offer.has_partitions):
         yield f"mig.layout does not fit it; its profiles are {', '.join(known)}"

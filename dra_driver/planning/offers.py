@@ -93,7 +93,7 @@ def unhindered_offer(view: GpuView, abilities: Abilities, switch: Switch) -> Off
         offer = _with_mig_off(offer, abilities)
     if spec.allows("MIG"):
         offer = replace(offer, existing=view.foreign_partitions)
-        if not gpu.vgpu_guest and (switches or mig_on):
+        if view.may_make_partitions and (switches or mig_on):
             offer = _with_partitions_to_make(offer, view, abilities)
     # Not by the mode that the GPU is in: a reboot changes that, and so would change the offers under its claims.
     offer = _countable(offer, abilities, prefers_mig=_lists_mig_first(spec))

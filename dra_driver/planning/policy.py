@@ -7,6 +7,7 @@ from dra_driver.model.decoding import decode
 from dra_driver.model.gpu import Gpu
 from dra_driver.model.pool import GpuPool, PoolSpec
 from dra_driver.model.terms import Policy
+from dra_driver.planning.leave import mig_manager_rules
 
 # A change to these moves no offer, and so waits for no GPU to be idle.
 _NOT_TERMS = ("node_selector", "gpus", "pricing", "budget", "tflops")
@@ -35,6 +36,8 @@ def pools_selecting(gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[Gp
 def policy_for(
     gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool], defaults: Defaults | None = None
 ) -> Policy:
-    for pool in pools_selecting(gpu, node_labels, pools):
-        return Policy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_TERMS)))
-    return Policy(spec=(defaults or Defaults()).spec_for(gpu))
+    policy = Policy(spec=(defaults or Defaults()).spec_for(gpu))
+    for pool in pools_selecting(gpu, node_labels, pools)[:1]:
+        policy = Policy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_TERMS)))
+    is_managed = gpu.supports_mig and mig_manager_rules(node_labels)
+    return policy.model_copy(update={"mig_is_managed": True}) if is_managed else policy

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 from dra_driver.model.decoding import Lenient, decode
-from dra_driver.model.errors import DriverError, InvalidError, Problem
+from dra_driver.model.errors import MOST_PROBLEMS, DriverError, InvalidError, Problem
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.pods import Context
 from dra_driver.planning.validation import check_manifest
@@ -49,6 +49,21 @@ def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> O
     if patch := list(mutation.json_patch(pod, new)):
         answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()}
     return answer
+
+
+def answer_uninstall_review(review: object, holders: Callable[[], Sequence[str]]) -> Object:
+    """Of the object that helm makes before it deletes anything. Raises InvalidError unless `review` is one."""
+    request = decode(_Review, review).request
+    try:
+        names = holders()
+    except DriverError as error:
+        return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    if not names:
+        return _answer(request, [])
+    more = [f"and {len(names) - MOST_PROBLEMS} more"] * (len(names) > MOST_PROBLEMS)
+    remedy = "Without the driver those pods could never end. Delete them first, or force it with --no-hooks"
+    lines = [*(f"{name} holds a GPU" for name in names[:MOST_PROBLEMS]), *more, remedy]
+    return _answer(request, [Problem("", line) for line in lines], HTTPStatus.FORBIDDEN)
 
 
 def _answer(request: _Request, problems: Sequence[Problem], refusal: HTTPStatus = HTTPStatus.BAD_REQUEST) -> Object:

@@ -52,10 +52,10 @@ def _serving(signs: Signs) -> Iterator[str]:
         yield f"{who} serves this node as {name}; remove it from the node"
     offered = [name for name, count in signs.allocatable.items() if _GPU_RESOURCE.match(name) and count != "0"]
     if evidence := offered or signs.device_plugin_sockets:
-        yield f"a GPU device plugin serves this node ({_some(evidence)}); remove it from the node"
+        yield f"a GPU device plugin serves this node ({some(evidence)}); remove it from the node"
     if daemons := [f"mps-control-daemon-{each}" for each in signs.nvidia_mps_daemons]:
         yield (
-            f"MPS daemons of NVIDIA's DRA plugin run ({_some(daemons)}); once their pods have ended, "
+            f"MPS daemons of NVIDIA's DRA plugin run ({some(daemons)}); once their pods have ended, "
             "delete those Deployments and reset the GPUs' compute mode with nvidia-smi -c DEFAULT"
         )
 
@@ -64,17 +64,17 @@ def _holding(signs: Signs) -> Iterator[str]:
     remedy = "let them end, or delete them"
     if signs.pods is None:
         if signs.nvidia_claims:
-            yield f"NVIDIA's DRA plugin prepared claims that are still in use ({_some(signs.nvidia_claims)}); {remedy}"
+            yield f"NVIDIA's DRA plugin prepared claims that are still in use ({some(signs.nvidia_claims)}); {remedy}"
         return
     # A spec that no pod uses is one that NVIDIA's driver failed to remove.
     prefixes = tuple(f"{cdi_kind(DEFAULT_DRIVER)}={uid}-" for uid in signs.nvidia_claims)
     if pods := [each.pod for each in signs.pods if any(name.startswith(prefixes) for name in each.cdi_ids)]:
-        yield f"pods hold GPUs that NVIDIA's DRA plugin prepared ({_some(pods)}); {remedy}"
+        yield f"pods hold GPUs that NVIDIA's DRA plugin prepared ({some(pods)}); {remedy}"
     if pods := [each.pod for each in signs.pods if any(map(_GPU_RESOURCE.match, each.resources))]:
-        yield f"pods hold GPUs that a device plugin gave them ({_some(pods)}); {remedy}"
+        yield f"pods hold GPUs that a device plugin gave them ({some(pods)}); {remedy}"
 
 
-def _some(names: Iterable[str]) -> str:
+def some(names: Iterable[str]) -> str:
     ordered = sorted(names)
     more = len(ordered) - _MOST_NAMED
     return ", ".join(ordered[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

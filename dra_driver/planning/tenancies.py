@@ -54,7 +54,7 @@ def _recorded(view: GpuView, uid: str, holding: Holding, uses: Sequence[Use], po
     instance = view.state.instance_at(use.ref.slot) if use.ref.slot else None
     for compute in (each for each in instance.computes if each.id == use.ref.compute_id) if instance else ():
         fields |= _part_of_instance(fields, compute.compute_slices, len(instance.computes) if instance else 1)
-    whole = Tenancy.model_validate(fields | {"strategy": strategy_of(use)})
+    whole = Tenancy.model_validate(fields | {"strategy": strategy_of(use), "gpu_instance_id": instance and instance.id})
     if not use.is_share:
         return whole
     bookings = [each.booking for each in uses if each.booking]

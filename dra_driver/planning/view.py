@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from dra_driver.model.gpu import Gpu, GpuInstance, GpuState, Partition, Slot
 from dra_driver.model.record import GpuRecord
 from dra_driver.model.terms import Policy
+from dra_driver.planning.leave import MIG_MANAGER_LABEL
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,20 @@ class GpuView:
         return any(holding.uncounted and not holding.released for holding in self.record.claims.values())
 
     @property
+    def may_make_partitions(self) -> bool:
+        return not (self.gpu.vgpu_guest or self.policy.mig_is_managed)
+
+    @property
     def why_mode_is_fixed(self) -> str | None:
         """Why the driver may not switch MIG mode, with the remedy. None if it may."""
         if not self.gpu.supports_mig:
             return "it does not support MIG"
         if self.gpu.vgpu_guest:
             return "it is a vGPU, whose mode is set on its host"
+        if self.policy.mig_is_managed:
+            return (
+                f"the GPU Operator's MIG manager owns its layout; label the node {MIG_MANAGER_LABEL}=false to end that"
+            )
         if not self.gpu.switches_mig_mode_live:
             return "it needs a reset to switch MIG mode, which is left to you: use nvidia-smi -mig and reboot"
         if not self.policy.spec.lists("MIG"):

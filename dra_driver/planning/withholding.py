@@ -38,6 +38,8 @@ def standing_of(
     missing = [mode for mode in get_args(Mode) if mode not in offered]
     possible = modes_of(unhindered_offer(view, layout_for(features).abilities, switch)) if missing else ()
     for_now = Withheld(reason="Updating", message=hindrance or "its offers change once it is idle")
+    if hindrance and hindrance == view.state.fabric_trouble:
+        for_now = Withheld(reason="Fabric", message=hindrance)
     if ailments and not hindrance:
         for_now = Withheld(reason="Unhealthy", message=ailments[0].message)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}
@@ -70,6 +72,8 @@ def _of_the_gpu(mode: Mode, view: GpuView) -> Withheld:
     why_fixed, state = view.why_mode_is_fixed or "its MIG mode could not be switched", view.state
     if mode != "MIG" and view.foreign_instances:
         return Withheld(reason="Hardware", message="it has MIG instances that the driver did not make")
+    if view.policy.mig_is_managed:
+        return Withheld(reason="Hardware", message=f"MIG is {'on' if state.mig_enabled else 'off'}, and {why_fixed}")
     if state.mig_enabled == (mode == "MIG"):
         return Withheld(reason="Pool", message=f"its pool's settings leave it no {MODE_NOUNS[mode]}")
     if not view.gpu.supports_mig:

@@ -23,13 +23,7 @@ _MAJORS_ON_A_NODE = {"nvidia": 120, "nvidia-uvm": 121, "nvidia-caps": 122, "drm"
 def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Machine:
     """Device nodes are empty files, since making real ones needs root."""
     shutil.copytree(asset("bin"), root / "usr/bin")
-    libraries = root / "usr/lib64"
-    libraries.mkdir()
-    for library in asset("lib").iterdir():
-        versioned = f"{library.name.partition('.so')[0]}.so.{DRIVER_VERSION}"
-        shutil.copy(library, libraries / versioned)
-        (libraries / library.name).symlink_to(versioned)
-
+    install_libraries(root, DRIVER_VERSION)
     files = {
         "usr/share/glvnd/egl_vendor.d/10_nvidia.json": _vendor_file("libEGL_nvidia.so.0"),
         "usr/share/vulkan/icd.d/nvidia_icd.json": _vendor_file("libGLX_nvidia.so.0"),
@@ -38,6 +32,8 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
         BOOT_ID: f"{uuid.uuid4()}\n",
         **{f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")},
     }
+    if any(gpu.links == "nvswitch" for gpu in gpus):
+        files["proc/driver/nvidia-nvswitch/devices/0000:c0:00.0/information"] = ""
     (root / "sys/bus/pci/devices").mkdir(parents=True)
     for index in range(len(gpus)):
         # Two GPUs share a PCIe root, and each half of the machine is a NUMA node.
@@ -55,6 +51,17 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
     machine = Machine(root)
     machine.create(gpus, seed=seed)
     return machine
+
+
+def install_libraries(root: Path, version: str) -> None:
+    """In place of any other version's."""
+    libraries = root / "usr/lib64"
+    shutil.rmtree(libraries, ignore_errors=True)
+    libraries.mkdir()
+    for library in asset("lib").iterdir():
+        versioned = f"{library.name.partition('.so')[0]}.so.{version}"
+        shutil.copy(library, libraries / versioned)
+        (libraries / library.name).symlink_to(versioned)
 
 
 def install_on_node(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> bool:

@@ -1,17 +1,19 @@
 """Mishaps for a node of a running sandbox. Each checks its arguments first, and says in one line what it did."""
 
+import re
 import shutil
 from contextlib import AbstractContextManager, suppress
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import psutil
 
 from dra_driver.kube.api import Api
-from dra_driver.model.errors import DriverError, quote
-from dra_driver.sandbox import cluster
+from dra_driver.model.errors import DriverError, quote, suggest
+from dra_driver.sandbox import cluster, reports
+from dra_driver.sandbox.driver_root import install_libraries
 from dra_driver.sandbox.kubelet.daemons import runs
 from dra_driver.sandbox.kubelet.pods import forget_containers
-from dra_driver.sandbox.machine import Machine
+from dra_driver.sandbox.machine import FabricState, Machine
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
 from dra_driver.system.locks import Locks
@@ -88,6 +90,27 @@ class NodeFaults:
     def recover(self, gpu: str) -> str:
         self.machine.recover(index := self._index(gpu))
         return f"{self._name(index)} has recovered."
+
+    def fabric(self, state: str) -> str:
+        if state not in get_args(FabricState):
+            raise DriverError(f"there is no state {quote(state)}; {suggest(state, get_args(FabricState))}")
+        self.machine.set_fabric(cast(FabricState, state))
+        return f"The fabric of {self.node.name} is {state}. Only GPUs with +nvswitch heed it."
+
+    def unload(self) -> str:
+        if reports.mps_daemons(self.node):
+            raise DriverError("the module nvidia is in use: an MPS daemon runs")
+        self.machine.unload()
+        return f"Unloaded NVIDIA's driver from {self.node.name}."
+
+    def load(self, version: str) -> str:
+        if not re.fullmatch(r"[0-9]{3}(\.[0-9]{1,3}){1,2}", version):
+            raise DriverError(f"{quote(version)} is not a version of NVIDIA's driver; write it like 590.44.01")
+        if self.machine.is_loaded:
+            raise DriverError(f"{self.node.name} has a driver loaded; unload it first")
+        install_libraries(self.node.driver_root, version)
+        self.machine.load(version)
+        return f"Loaded NVIDIA's driver {version} on {self.node.name}."
 
     def _index(self, gpu: str) -> int:
         gpus = self.machine.report()

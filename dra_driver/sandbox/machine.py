@@ -28,6 +28,8 @@ _FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
 _NO_REAL_PID = 1 << 22
 
+FabricState = Literal["ready", "pending", "failed"]
+
 
 class RecoveryAction(IntEnum):
     """nvmlDeviceGpuRecoveryAction_t."""
@@ -189,14 +191,38 @@ class Machine:
         """Only a GPU that needs a reset to switch MIG mode remembers that mode."""
         with self.locked() as machine:
             machine.boots += 1
-            machine.hangs = 0
-            _clear(machine.faults, machine.events)
-            for gpu in machine.gpus[0 : machine.gpu_count]:
-                _clear(gpu.instances, gpu.clients)
-                gpu.lost = gpu.recovery_action = gpu.hangs = gpu.compute_mode = gpu.time_slice = 0
-                gpu.mig_mode = gpu.mig_pending = gpu.mig_pending if gpu.mig_needs_reset else gpu.mig_at_boot
+            machine.unloaded = False
+            _reset(machine)
             self._boot_id.parent.mkdir(parents=True, exist_ok=True)
             replace_file(self._boot_id, f"{uuid.uuid4()}\n")
+
+    def set_fabric(self, state: FabricState) -> None:
+        """It outlasts a reboot, so that a test can have a node come up before its fabric."""
+        with self.locked() as machine:
+            machine.fabric = _constant(f"SIM_FABRIC_{state.upper()}")
+
+    def unload(self) -> None:
+        """As rmmod does: refused while any client remains, and the GPUs forget what they would in a reboot."""
+        with self.locked() as machine, self.path.open("rb") as state, self.cuda_path.open("rb") as cuda:
+            before, machine.unloaded = machine.unloaded, True
+            clients = {
+                "NVML": is_locked(state.fileno(), 0, even_shared=True),
+                "CUDA": any(is_locked(cuda.fileno(), index) for index in range(_constant("SIM_MAX_ACCOUNTS"))),
+                "a GPU": any(it.kind for gpu in machine.gpus[0 : machine.gpu_count] for it in gpu.clients),
+            }
+            if held := [name for name, is_held in clients.items() if is_held]:
+                machine.unloaded = before
+                raise DriverError(f"the module nvidia is in use: a process has {' and '.join(held)} open")
+            _reset(machine)
+
+    def load(self, version: str) -> None:
+        with self.locked() as machine:
+            machine.driver_version, machine.unloaded = version.encode() + b"\0", False
+
+    @property
+    def is_loaded(self) -> bool:
+        with self.locked() as machine:
+            return not machine.unloaded
 
     def _emit(self, gpu: int, kind: int, data: int, instance: int, action: int | None) -> None:
         """In one step, so that whoever hears the event also finds the action."""
@@ -213,6 +239,15 @@ def _gpu(machine: Any, index: int) -> Any:
     if not 0 <= index < machine.gpu_count:
         raise DriverError(f"there is no GPU {index}; the machine has {machine.gpu_count}")
     return machine.gpus[index]
+
+
+def _reset(machine: Any) -> None:
+    machine.hangs = 0
+    _clear(machine.faults, machine.events)
+    for gpu in machine.gpus[0 : machine.gpu_count]:
+        _clear(gpu.instances, gpu.clients)
+        gpu.lost = gpu.recovery_action = gpu.hangs = gpu.compute_mode = gpu.time_slice = 0
+        gpu.mig_mode = gpu.mig_pending = gpu.mig_pending if gpu.mig_needs_reset else gpu.mig_at_boot
 
 
 def _clear(*arrays: Any) -> None:
@@ -245,6 +280,9 @@ def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:
         "has_time_slice": model.get("has_time_slice", True),
         "mig_needs_reset": model.get("mig_needs_reset", False),
         "mig_at_boot": gpu.mig,
+        "has_encoder": model.get("has_encoder", False),
+        "on_fabric": gpu.links == "nvswitch",
+        "nvlink_group": {"nvswitch": 1, "nvlink": 2 + index // 2, None: 0}[gpu.links],
         "has_events": True,
         "has_recovery_action": True,
         "profile_count": len(profiles),

@@ -17,6 +17,8 @@ MOST_GPUS = 16
 class SimulatedGpu:
     model: str
     mig: bool = False
+    links: str | None = None
+    """nvlink, which joins neighbours in pairs, or nvswitch, which joins all."""
 
 
 @cache
@@ -28,15 +30,17 @@ def models() -> dict[str, dict[str, Any]]:
 def parse_gpus(text: str) -> list[SimulatedGpu]:
     gpus: list[SimulatedGpu] = []
     for entry in text.split(","):
-        match = re.fullmatch(r"([^+:]+)(\+mig)?(?::([0-9]{1,4}))?", entry.strip().lower())
-        if not match or int(match[3] or 1) < 1:
-            raise DriverError(f"cannot read {quote(entry)} as GPUs; write MODEL[+mig]:COUNT, such as h100:2")
+        match = re.fullmatch(r"([^+:]+)(\+mig)?(?:\+(nvlink|nvswitch))?(?::([0-9]{1,4}))?", entry.strip().lower())
+        if not match or int(match[4] or 1) < 1:
+            raise DriverError(
+                f"cannot read {quote(entry)} as GPUs; write MODEL[+mig][+nvlink|+nvswitch]:COUNT, such as h100:2"
+            )
         model, mig = match[1], bool(match[2])
         if model not in models():
             raise DriverError(f"unknown GPU model {quote(model)}; {suggest(model, models())}")
         if mig and "profiles" not in models()[model]:
             raise DriverError(f"{model} does not support MIG; remove +mig")
-        gpus += [SimulatedGpu(model, mig)] * int(match[3] or 1)
+        gpus += [SimulatedGpu(model, mig, match[3])] * int(match[4] or 1)
     if len(gpus) > MOST_GPUS:
         raise DriverError(f"{quote(text)} makes {len(gpus)} GPUs, but a simulated node has at most {MOST_GPUS}")
     return gpus

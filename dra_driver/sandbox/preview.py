@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.links import Links
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.gpu import GpuState
 from dra_driver.model.pool import GpuPool
@@ -22,7 +23,9 @@ def discover(gpus: Sequence[SimulatedGpu], node: str) -> list[GpuState]:
         root = Path(directory)
         install_driver(root, gpus, seed=node)
         with closing(Nvml(DriverRoot(root, root))) as nvml:
-            return [nvml.observe(gpu.uuid) for gpu in nvml.gpus]
+            states, links = [nvml.observe(gpu.uuid) for gpu in nvml.gpus], Links(nvml)
+            links.learn(links.unknown(states))
+            return links.grouped(states)
 
 
 def idle_views(states: Sequence[GpuState], labels: Mapping[str, str], pools: Sequence[GpuPool]) -> list[GpuView]:

@@ -11,9 +11,10 @@ from pathlib import Path
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-def is_locked(descriptor: int, offset: int) -> bool:
+def is_locked(descriptor: int, offset: int, *, even_shared: bool = False) -> bool:
     """Whether someone else has a write lock on that byte. Never waits."""
-    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, 1, 0))
+    wanted = fcntl.F_WRLCK if even_shared else fcntl.F_RDLCK
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(wanted, os.SEEK_SET, offset, 1, 0))
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 

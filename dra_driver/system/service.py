@@ -1,11 +1,13 @@
 """What each long-running command needs: logs, and an orderly end."""
 
 import logging
+import os
 import signal
 import sys
 import threading
 import traceback
-from typing import Literal, TextIO
+from contextlib import suppress
+from typing import Literal, NoReturn, TextIO
 
 import structlog
 from structlog.typing import EventDict, ExcInfo, Processor
@@ -63,3 +65,11 @@ def stop_on_signal() -> threading.Event:
         # From a thread, since the handler may interrupt a wait that holds the event's own lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     return stop
+
+
+def start_afresh() -> NoReturn:
+    """In the same process, so that no container restarts. No thread, library or file stays but the standard three."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):  # such as that of the listing itself
+            os.set_inheritable(descriptor, descriptor <= 2)
+    os.execv(sys.executable, sys.orig_argv)

@@ -1,5 +1,6 @@
 """Waiting for something that gives no signal."""
 
+import threading
 import time
 from collections.abc import Callable
 
@@ -12,3 +13,13 @@ def wait_for(done: Callable[[], object], seconds: float, *, every: float) -> boo
             return False
         time.sleep(every)
     return True
+
+
+def pass_on(first: threading.Event, second: threading.Event) -> None:
+    """Sets `second` once `first` is set, so that one wait ends with either."""
+
+    def relay() -> None:
+        first.wait()
+        second.set()
+
+    threading.Thread(target=relay, daemon=True).start()

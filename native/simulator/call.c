@@ -39,10 +39,15 @@ static nvmlReturn_t map_state(void) {
         void *mapped = mmap(NULL, sizeof *machine, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, state_fd, 0);
         machine = mapped == MAP_FAILED ? NULL : mapped;
     }
-    if (machine && machine->format == SIM_FORMAT)
-        return NVML_SUCCESS;
-    unmap_state();
-    return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+    nvmlReturn_t status = NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+    if (machine && machine->format == SIM_FORMAT) {
+        /* The lock comes first, so that an unload either sees it or is seen. */
+        fcntl(state_fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_len = 1});
+        status = machine->unloaded ? NVML_ERROR_DRIVER_NOT_LOADED : NVML_SUCCESS;
+    }
+    if (status != NVML_SUCCESS)
+        unmap_state();
+    return status;
 }
 
 static bool lock(void) {

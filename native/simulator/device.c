@@ -139,6 +139,14 @@ nvmlReturn_t nvmlDeviceGetNumGpuCores(nvmlDevice_t device, unsigned *cores) {
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetEncoderCapacity(nvmlDevice_t device, nvmlEncoderType_t type, unsigned *percent) {
+    ENTER(device, GPU);
+    REQUIRE(percent && type <= NVML_ENCODER_QUERY_AV1, INVALID_ARGUMENT);
+    REQUIRE(call.gpu->has_encoder && !call.gpu->mig_mode, NOT_SUPPORTED);
+    *percent = 100;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetAddressingMode(nvmlDevice_t device, nvmlDeviceAddressingMode_t *mode) {
     ENTER(device, GPU);
     REQUIRE(mode, INVALID_ARGUMENT);

@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 3
+#define SIM_FORMAT 4
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -50,6 +50,8 @@ struct sim_gpu {
     uint32_t memory_mib;     /* 0: unified memory, which NVML cannot report */
     int32_t addressing_mode; /* -1: not supported */
     uint32_t virtualization, has_time_slice, mig_needs_reset, mig_at_boot, has_events, has_recovery_action;
+    uint32_t has_encoder, on_fabric;
+    uint32_t nvlink_group; /* 0: no links */
     uint32_t profile_count;
     struct sim_profile profiles[SIM_MAX_PROFILES];
 
@@ -74,10 +76,13 @@ struct sim_event {
     int32_t instance; /* a GPU instance id, or -1 */
 };
 
+enum sim_fabric { SIM_FABRIC_READY, SIM_FABRIC_PENDING, SIM_FABRIC_FAILED };
+
+/* Each process that has NVML open keeps a shared lock on byte 0 of the file. */
 struct sim_machine {
     uint32_t format, gpu_count, last_serial, cuda_version;
     char driver_version[32];
-    uint32_t boots;
+    uint32_t boots, unloaded, fabric;
     uint32_t hangs; /* every call blocks until it is 0 */
     uint64_t event_count;
     struct sim_event events[SIM_MAX_EVENTS]; /* a ring: event N is at N % SIM_MAX_EVENTS */

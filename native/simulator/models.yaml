@@ -117,6 +117,7 @@ b200:
 
 rtx-pro-6000:
   name: NVIDIA RTX PRO 6000 Blackwell Server Edition
+  has_encoder: true
   cuda_cores: 24064
   pci_device_id: 0x2bb5
   architecture: BLACKWELL
@@ -139,6 +140,7 @@ rtx-pro-6000:
 
 l4:
   name: NVIDIA L4
+  has_encoder: true
   cuda_cores: 7424
   pci_device_id: 0x27b8
   architecture: ADA
@@ -149,6 +151,7 @@ l4:
 
 t4:
   name: Tesla T4
+  has_encoder: true
   cuda_cores: 2560
   pci_device_id: 0x1eb8
   architecture: TURING
@@ -159,6 +162,7 @@ t4:
 
 p4:
   name: Tesla P4
+  has_encoder: true
   cuda_cores: 2560
   pci_device_id: 0x1bb3
   architecture: PASCAL
@@ -169,6 +173,7 @@ p4:
 
 gb10:
   name: NVIDIA GB10
+  has_encoder: true
   cuda_cores: 6144
   pci_device_id: 0x2e12
   architecture: BLACKWELL

@@ -19,3 +19,7 @@ HIDDEN int open_cuda_state(int mode);
 HIDDEN bool byte_is_locked(int fd, unsigned offset);
 /* By live processes, in one GPU instance or, given -1, in the whole GPU. */
 HIDDEN uint64_t memory_used(unsigned gpu, int instance);
+
+static inline bool awaits_fabric(const struct sim_machine *machine, const struct sim_gpu *gpu) {
+    return gpu->on_fabric && machine->fabric != SIM_FABRIC_READY;
+}

@@ -1,6 +1,7 @@
 """Controller processes under the chart's account, called by the real API server at the chart's Service."""
 
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 import urllib3
 
 from dra_driver.controller.certificates import Credentials, issue
-from dra_driver.kube.api import CLASSES, NODES, POOLS, WEBHOOKS, Api, namespaced
+from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
 from dra_driver.model.names import TRANSLATE_LABEL
 from dra_driver.planning.validation import check_manifest
 from dra_driver.sandbox.control_plane import free_port
@@ -251,7 +252,7 @@ def test_serves_and_follows_a_certificate_that_someone_else_issues(release):
     bundle = b64encode(first.certificate + second.certificate).decode()
     tls = {"mode": "secret", "secret": {"name": "mine", "caBundle": bundle}}
     values = {"webhook": release.values["webhook"] | {"tls": tls}}
-    helm.helm("uninstall", NAME, cluster=release.cluster)
+    helm.helm("uninstall", NAME, "--no-hooks", cluster=release.cluster)
     release.install()
     with release.controller():
         eventually(release.refuses)
@@ -266,3 +267,46 @@ def test_serves_and_follows_a_certificate_that_someone_else_issues(release):
     helm.install(release.cluster, release.values)
     with release.controller():
         eventually(release.refuses)
+
+
+@pytest.mark.parametrize("major", [4, 3])
+def test_an_uninstall_is_refused_while_pods_hold_gpus(release, major):
+    cluster, claims = release.cluster, namespaced(RESOURCE_API, "default", "resourceclaims")
+
+    def run(*words):
+        return helm.helm(*words, cluster=cluster, major=major, check=False)
+
+    def hold(name, pool_name):
+        result = {"request": "gpu", "driver": DRIVER, "pool": pool_name, "device": "gpu-0"}
+        status = {"allocation": {"devices": {"results": [result]}}}
+        status["reservedFor"] = [{"resource": "jobs", "apiGroup": "batch", "name": name, "uid": name}]
+        cluster.api.request("POST", claims, claim(name, [request()]))
+        cluster.api.request("PATCH", f"{claims}/{name}/status", {"status": status})
+
+    hold("trainer", f"node/{DRIVER}")
+    hold("nvidias", "node")
+    hold("inherited", "gone")
+    owner = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "name": "node",
+        "uid": cluster.api.get(f"{NODES}/node")["metadata"]["uid"],
+    }
+    spec = {"driver": DRIVER, "nodeName": "node", "pool": {"name": "node", "generation": 1, "resourceSliceCount": 1}}
+    cluster.api.request(
+        "POST", SLICES, {"metadata": {"generateName": "node-", "ownerReferences": [owner]}, "spec": spec}
+    )
+    revision = json.loads(run("status", NAME, "-ojson").stdout)["version"]
+    assert "force-with-no-hooks" in run("uninstall", NAME).stderr
+    with release.controller():
+        eventually(release.refuses)
+        said = eventually(lambda: "holds a GPU" in (said := run("uninstall", NAME).stderr) and said)
+        assert re.findall(r"default/(\w+) holds a GPU", said) == ["inherited", "trainer"]
+        assert "--no-hooks" in said
+        assert cluster.kubectl("get", "daemonset", "-n", NAMESPACE, f"{NAME}-plugin", check=False).returncode == 0
+        assert run("rollback", NAME, str(revision)).returncode == 0
+        assert json.loads(run("status", NAME, "-ojson").stdout)["info"]["status"] == "deployed"
+        cluster.kubectl("delete", "resourceclaim", "trainer", "inherited")
+        eventually(lambda: run("uninstall", NAME).returncode == 0)
+    cluster.kubectl("delete", "resourceclaims,resourceslices", "--all")
+    release.install()

@@ -18,7 +18,7 @@ from dra_driver.kube.api import (
     namespaced,
 )
 from dra_driver.model.cluster import Features, Version
-from dra_driver.model.names import API_VERSION, MEMORY_QUOTA, TRANSLATE_LABEL
+from dra_driver.model.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.pool_objects import pool_class, pools_of_values
 from dra_driver.planning.slices import fitted, resource_slices
@@ -126,19 +126,37 @@ def test_a_node_writes_only_the_status_of_its_own_devices_in_a_claim(cluster, no
         assert "only the status of devices of that node" in said
 
 
-def test_a_node_changes_only_its_own_quota_resource(nodes):
+def test_a_node_changes_only_its_own_quota_resource_and_label(nodes):
     def patch(node, change):
         return refusal(nodes["one"], "PATCH", f"{NODES}/{node}/status", change, {"dryRun": "All"})
 
     listed = {"status": {part: {MEMORY_QUOTA: "1Pi"} for part in ("capacity", "allocatable")}}
     assert patch("one", listed) is None
+    assert patch("one", {"metadata": {"labels": {IN_USE_LABEL: "true"}}}) is None
     for node, change in [
         ("two", listed),
         ("one", {"status": {"allocatable": {"cpu": "1000"}}}),
         ("one", {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
         ("one", {"metadata": {"labels": {"trusted": "yes"}}}),
     ]:
-        assert "only the memory quota resource of that node" in patch(node, change)
+        assert "only its own resource, label and taint on that node" in patch(node, change)
+
+
+def test_a_node_removes_only_its_own_startup_taint_and_only_where_that_is_on(cluster, nodes):
+    def patch(node, **spec):
+        return refusal(nodes["one"], "PATCH", f"{NODES}/{node}", {"spec": spec}, {"dryRun": "All"})
+
+    ours, other = ({"key": key, "effect": "NoSchedule"} for key in (STARTUP_TAINT, "other"))
+    for node in ("one", "two"):
+        cluster.api.request("PATCH", f"{NODES}/{node}", {"spec": {"taints": [ours, other]}})
+    assert "cannot patch" in patch("one", taints=[other])
+    helm.install(cluster, {"startupTaint": {"remove": True}})
+    eventually(lambda: patch("one", taints=[other]) is None)
+    evicting = patch("one", taints=[ours | {"effect": "NoExecute"}, other])
+    for said in (patch("two", taints=[other]), patch("one", taints=None), patch("one", unschedulable=True), evicting):
+        assert "only its own resource, label and taint on that node" in said
+    helm.install(cluster)
+    eventually(lambda: patch("one", taints=[other]))
 
 
 def test_the_controller_makes_only_templates_for_the_drivers_classes(cluster, nodes):
@@ -179,8 +197,8 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
         *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
         *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
-        *("resourceclaimtemplates list watch create", "events create", "namespaces pods list watch"),
-        "workloadprofiles get list watch",
+        *("resourceclaimtemplates list watch create", "events create", "namespaces list watch"),
+        *("workloadprofiles get list watch", "pods list watch", "resourceclaims list watch"),
         f"validatingwebhookconfigurations mutatingwebhookconfigurations {NAME}-webhook list watch patch",
     }
 
@@ -188,7 +206,7 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
 @pytest.mark.parametrize("kind", [WEBHOOKS, MUTATING_WEBHOOKS])
 def test_the_controller_cannot_widen_or_redirect_its_webhook(cluster, nodes, kind):
     api, path = cluster.api_as(helm.pod_token(cluster, "controller", "one")), f"{kind}/{NAME}-webhook"
-    (webhook,) = cluster.api.get(path)["webhooks"]
+    webhook, *others = cluster.api.get(path)["webhooks"]
     secrets = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}
     for change in (
         {"rules": [secrets]},
@@ -197,7 +215,7 @@ def test_the_controller_cannot_widen_or_redirect_its_webhook(cluster, nodes, kin
         {"namespaceSelector": {"matchLabels": {"any": "other"}}},
         {"matchConditions": []},
     ):
-        said = refusal(api, "PATCH", path, {"webhooks": [webhook | change]}, {"dryRun": "All"})
+        said = refusal(api, "PATCH", path, {"webhooks": [webhook | change, *others]}, {"dryRun": "All"})
         assert "may not change what its webhook is sent" in said
 
 
@@ -238,6 +256,6 @@ def test_an_upgrade_brings_the_new_crd_and_an_uninstall_keeps_the_pools(cluster,
     assert cluster.apply(pool(novelty="x"), check=False).returncode == 1
     helm.install(cluster, chart=tmp_path / "next")
     eventually(lambda: cluster.apply(pool(novelty="x"), check=False).returncode == 0)
-    helm.helm("uninstall", NAME, cluster=cluster)
+    helm.helm("uninstall", NAME, "--no-hooks", cluster=cluster)
     assert [each["spec"] for each in cluster.api.get(POOLS)["items"]] == [{"novelty": "x"}]
     helm.install(cluster, major=3)

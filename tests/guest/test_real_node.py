@@ -381,6 +381,25 @@ def test_an_upgrade_interrupts_no_pod_and_leaves_no_gap(guest, installed):
     installed.only("mps-supervisor", tag="2")
 
 
+def test_a_pause_lets_the_driver_root_be_unmounted_and_restarts_no_container(guest, installed):
+    def label(value):
+        guest.cluster.kubectl("label", "--overwrite", "node", NODE, f"nvidia.com/gpu.deploy.dcgm={value}")
+
+    installed.run(claim("mps", [request()], [opaque(mps())]), pod("mps", "mps"))
+    before = [restarts(each) for each in installed.pods("plugin")]
+    label("paused-for-driver-upgrade")
+    eventually(lambda: not guest.cluster.offered(NODE), PATIENCE)
+    installed.clear()
+    installed.standing_by("has paused its GPU clients")
+    eventually(lambda: guest.shell("grep -l libnvidia /proc/[0-9]*/maps 2>/dev/null || true") == "", PATIENCE)
+    guest.shell("umount /run/nvidia/driver")
+
+    guest.mount_driver()
+    label("true")
+    installed.run(claim("next", [request()]), pod("next", "next"))
+    assert [restarts(each) for each in installed.pods("plugin")] == before
+
+
 def test_uninstall_leaves_no_slices(guest, release):
     guest.mount_driver()
     release.install_if_absent()

@@ -121,9 +121,14 @@ class Sandbox:
         assert reason in (None, condition["reason"]), condition
         return condition["message"]
 
-    def refusal(self, name):
+    def refusal(self, name, saying=""):
         selector = f"involvedObject.name={name},reason=FailedPrepareDynamicResources"
-        return eventually(lambda: self.api.get("/api/v1/events", fieldSelector=selector)["items"])[0]["message"]
+
+        def messages():
+            events = self.api.get("/api/v1/events", fieldSelector=selector)["items"]
+            return [event["message"] for event in events if saying in event["message"]]
+
+        return eventually(messages)[0]
 
     def clear(self):
         """Deletes all workloads, and waits until the scheduler has every device back."""

@@ -51,3 +51,9 @@ def scrape(cluster, node=None):
 def values(page, name, **labels):
     samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
     return [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
+
+
+def findings(cluster, topic):
+    """Those of `doctor`, each as one line."""
+    found = gpu_json(cluster, "doctor")["findings"]
+    return [f"{it['level']} {it['message']} {' '.join(it['nodes'])}".strip() for it in found if it["topic"] == topic]

@@ -133,6 +133,6 @@ def test_a_viewer_gets_usage_through_the_api_servers_proxy(tmp_path, workspace):
         cluster.api.request("POST", namespaced("/api/v1", NAMESPACE, "endpoints"), endpoints)
         assert gpu_json(cluster, "top node", kubeconfig=user)["totals"]["used"]["memoryMiB"] == 512
         assert tunnel.asked_for == {f"{POD_IP}:8080"}
-        helm.helm("uninstall", NAME, cluster=cluster)
+        helm.helm("uninstall", NAME, "--no-hooks", cluster=cluster)
         eventually(lambda: cluster.kubectl("get", "--raw", DEVICES, check=False).returncode == 1)
         tunnel.shutdown()

@@ -52,6 +52,8 @@ spec:
                 model: {type: string}
                 cudaCores: {type: integer}
                 numaNode: {type: integer}
+                pcieRoot: {type: string}
+                nvlinkGroup: {type: integer, description: The lowest index among the GPUs that NVLink joins it to.}
                 pool: {type: string, description: Its GPUPool.}
                 state: {type: string, description: "Healthy, Unhealthy or StandingBy."}
                 message: {type: string, description: Why it is not healthy.}
@@ -111,6 +113,7 @@ spec:
                       profile: {type: string}
                       start: {type: integer, description: The partition's first memory slice.}
                       slices: {type: integer}
+                      gpuInstanceID: {type: integer}
                       prepared: {type: boolean}
                 host:
                   type: object

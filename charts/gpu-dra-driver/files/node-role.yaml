@@ -25,7 +25,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # To list the resource by which translated pods' GPU memory has a quota.
+  # For the resource by which translated pods' GPU memory has a quota, and the label that a handover goes by.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]

@@ -22,7 +22,10 @@ nodeSelectorTerms:
 
 {{/* Takes (list $ COMPONENT). */}}
 {{- define "gpu-dra-driver.nodePod" -}}
-{{- $root := first . }}{{ $settings := $root.Values.kubeletPlugin -}}
+{{- $root := first . }}{{ $settings := deepCopy $root.Values.kubeletPlugin -}}
+{{- if $root.Values.startupTaint.remove -}}
+{{- $_ := set $settings "tolerations" (append ($settings.tolerations | default list) (dict "key" $root.Values.startupTaint.key "operator" "Exists")) -}}
+{{- end -}}
 {{- $affinity := deepCopy ($settings.affinity | default dict) -}}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
 {{- $nodes := $affinity.nodeAffinity | default dict -}}

@@ -75,6 +75,15 @@ spec:
             {{- if and .Values.translate.enabled .Values.translate.memoryQuota }}
             - --memory-quota
             {{- end }}
+            {{- if .Values.handover.onlyLabelled }}
+            - --only-labelled
+            {{- end }}
+            {{- if .Values.startupTaint.remove }}
+            - {{ print "--startup-taint=" .Values.startupTaint.key | quote }}
+            {{- end }}
+            {{- if not .Values.waitForFabric }}
+            - --no-wait-for-fabric
+            {{- end }}
             {{- if ge (int .Values.logVerbosity) 6 }}
             - --verbose
             {{- end }}

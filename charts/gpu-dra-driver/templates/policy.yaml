@@ -16,7 +16,7 @@ spec:
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status], scope: Cluster}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
   matchConditions:
     - name: is-the-plugin
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "plugin"))) | quote }}
@@ -70,11 +70,15 @@ spec:
     # That right also reaches a node's labels, by which pods are placed.
     - expression: >-
         variables.kind != 'nodes' || (variables.it.metadata.name == variables.node &&
-        [[object, oldObject].map(it, [dyn(it.metadata.transformMap(key, value, key != 'managedFields', value)),
+        object.spec.?taints.orValue([]).all(taint, taint in oldObject.spec.?taints.orValue([])) &&
+        [[object, oldObject].map(it, [dyn(it.metadata.transformMap(key, value, !(key in ['managedFields', 'labels']), value)),
+        dyn(it.metadata.?labels.orValue({}).transformMap(key, value, key != 'gpu.dra-driver.dev/in-use', value)),
+        dyn(it.spec.transformMap(key, value, key != 'taints', value)),
+        dyn(it.spec.?taints.orValue([]).filter(taint, taint.key != {{ squote .Values.startupTaint.key }})),
         dyn(it.status.transformMap(key, value, key in ['capacity', 'allocatable']
         ? dyn(value.transformMap(name, amount, name != 'gpu.dra-driver.dev/memory-quota', amount)) : value))])]
         .all(both, both[0] == both[1]))
-      messageExpression: "'the plugin on ' + variables.node + ' may change only the memory quota resource of that node'"
+      messageExpression: "'the plugin on ' + variables.node + ' may change only its own resource, label and taint on that node'"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

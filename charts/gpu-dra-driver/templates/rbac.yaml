@@ -20,6 +20,9 @@ metadata:
   {{- include "gpu-dra-driver.clusterMetadata" (list . "plugin") | nindent 2 }}
 rules:
   {{- (.Files.Get "files/node-role.yaml" | replace "'gpu.nvidia.com'" (squote .Values.driverName) | fromYaml).rules | toYaml | nindent 2 }}
+  {{- if .Values.startupTaint.remove }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
 ---
 {{ include "gpu-dra-driver.binding" (list . "ClusterRole" "plugin" "plugin") }}
 ---
@@ -73,12 +76,15 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
+  # For pending demand, and to name who holds GPUs at an uninstall.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- $translates := include "gpu-dra-driver.translates" . }}
   {{- if $translates }}
   # The admission policy holds it to templates for the driver's classes, and to Events about pods.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}
   {{- end }}
   {{- if $managed }}

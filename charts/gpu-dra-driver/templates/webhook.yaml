@@ -26,7 +26,33 @@ webhooks:
   {{- range $configuration.webhooks }}
   {{- list (set . "clientConfig" (merge .clientConfig $client)) | toYaml | nindent 2 }}
   {{- end }}
+  {{- if eq $configuration.kind "ValidatingWebhookConfiguration" }}
+  # Its name is all that helm shows when the controller is down.
+  - name: uninstall.force-with-no-hooks.gpu.dra-driver.dev
+    clientConfig: {{ merge (dict "service" (dict "path" "/uninstall")) $client | toJson }}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote $namespace }}}
+    objectSelector:
+      matchLabels: {gpu.dra-driver.dev/uninstall: {{ quote $.Values.driverName }}}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps], scope: Namespaced}
+  {{- end }}
 {{- end }}
+---
+# helm makes this before it deletes anything, and the webhook refuses it while pods hold GPUs. Unlike a Job, that
+# needs no pod to start, and puts their names into helm's own error.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "uninstall") | nindent 2 }}
+    gpu.dra-driver.dev/uninstall: {{ quote .Values.driverName }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 ---
 apiVersion: v1
 kind: Service

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 
+from dra_driver.cli.kubectl import neighbours
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Picture
 from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
@@ -14,8 +15,10 @@ from dra_driver.model.cluster import parse_version
 from dra_driver.model.decoding import decode
 from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
 from dra_driver.model.pool import GpuPool
-from dra_driver.views import doctor as checks
 from dra_driver.views.cost import Bill
+from dra_driver.views.doctor.checks import examine
+from dra_driver.views.doctor.findings import Facts
+from dra_driver.views.doctor.findings import lines as findings_lines
 from dra_driver.views.fleet import FleetGpu, fleet_of, node_state
 from dra_driver.views.requests import by_name, claims_of, gpu_classes
 from dra_driver.views.top_node import TopNode
@@ -152,6 +155,7 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
             nodes=nodes,
             devices=devices,
             quotas=quotas or (),
+            autoscalers=neighbours.autoscalers(cluster),
         )
     elif pod.get("status", {}).get("phase") == "Pending":
         case = replace(case, claims=cluster.optional(None, every_claim) or claims)
@@ -197,7 +201,9 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
         maybe(SLICES, "slices are left out", fieldSelector=f"spec.driver={driver}"),
         maybe(standbys, "why a plugin stands by is left out", fieldSelector="reason=GPUDriverStandingBy"),
     )
-    facts = checks.Facts(
+    readers = (neighbours.autoscalers, neighbours.waiting_pods, neighbours.kueue_settings, neighbours.dcgm_nodes)
+    autoscalers, waiting, kueue, dcgm_nodes = together(*(partial(read, cluster) for read in readers))
+    facts = Facts(
         version=version,
         gates=on,
         devices=devices,
@@ -211,7 +217,11 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
         standbys=events or (),
         answering=answering,
         why_no_usage=why_not,
+        autoscalers=autoscalers,
+        waiting_pods=waiting,
+        kueue=kueue,
+        dcgm_nodes=dcgm_nodes,
     )
-    findings = checks.examine(facts)
-    picture = Picture(lambda: {"findings": [*map(asdict, findings)]}, partial(checks.lines, findings, wide=wide))
+    findings = examine(facts)
+    picture = Picture(lambda: {"findings": [*map(asdict, findings)]}, partial(findings_lines, findings, wide=wide))
     return picture, all(each.level != "fail" for each in findings)

@@ -1,7 +1,7 @@
 """Objects of any kind that hold pods, with claim templates in place of what the pods asked for."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dra_driver.model.decoding import field_path
@@ -11,6 +11,7 @@ from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import switched_off
 from dra_driver.planning.translation.dialects.annotations import PREFIX
+from dra_driver.planning.translation.kueue import is_queued
 from dra_driver.planning.translation.pods import Context, translate, without
 from dra_driver.planning.translation.reading import annotation_path, refuse
 
@@ -52,7 +53,10 @@ class Workload:
         reading = self.context.reading(pod)
         if entries := pod["spec"].get("resourceClaims"):
             pod = pod | {"spec": pod["spec"] | {"resourceClaims": list(map(without_source, entries))}}
-        translation = translate(mutation.original(pod), self.context, self._template_name)
+        context, labels = self.context, (self.manifest.get("metadata") or {}).get("labels")
+        if is_queued(reading.labels) or (isinstance(labels, dict) and is_queued(labels)):
+            context = replace(context, fleet=replace(context.fleet, most_sizes=1))
+        translation = translate(mutation.original(pod), context, self._template_name)
         if not translation:
             off = switched_off(reading, self.context.settings.dialects)
             return pod, [Problem("", f"is left as it is: {it} is off; add --with {it}", warning=True) for it in off]

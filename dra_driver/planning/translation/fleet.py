@@ -65,6 +65,8 @@ class Fleet:
     assumed: tuple[GpuKind, ...]
     """For when no GPU that was seen will do, since its node may be yet to come."""
     pools: frozenset[str] = frozenset()
+    most_sizes: int = 8
+    """As many as a request's firstAvailable takes. 1 for Kueue, which takes no such request."""
 
 
 def kind_of(gpu: DeviceStatus) -> GpuKind:

@@ -13,6 +13,7 @@ from dra_driver.model.errors import InvalidError, Problem
 from dra_driver.model.json_text import load_json
 from dra_driver.model.names import API_GROUP, MEMORY_QUOTA
 from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import spoken, switched_off
 from dra_driver.planning.translation.pods import Context, Translation, translate, with_resources, without
@@ -101,6 +102,8 @@ def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
         refuse("spec.resourceClaims", f"names a template of the driver's, but not what that was made for; {remedy}")
     if not translation:
         return pod, _left_alone(reading, context)
+    if translation.templates:
+        kueue.check_seen(translation.reading)
     metadata = translation.pod.get("metadata") or {}
     metadata = metadata | {
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},

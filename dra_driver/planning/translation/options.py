@@ -12,7 +12,6 @@ from dra_driver.model.errors import quote, suggest
 from dra_driver.planning.translation.fleet import Fleet, GpuKind
 from dra_driver.planning.translation.sizing import Size, UnfitError, partition_size, share_size, whole_size
 
-_MOST_OPTIONS = 8  # as many as a request's firstAvailable takes
 _ANY_GPU = GpuKind("")
 
 
@@ -67,12 +66,14 @@ def options_for(ask: Ask, fleet: Fleet) -> Options:
     if any(size.raised for size in sizes.values()):
         warnings.append("books more than its request, so as to reach its limit; a GPUPool's share.burst allows less")
     options = _grouped(sizes, is_relative)
-    options, left_out = options[:_MOST_OPTIONS], options[_MOST_OPTIONS:]
+    options, left_out = options[: fleet.most_sizes], options[fleet.most_sizes :]
     if any(kind.pool is None for kind in options[0].kinds):
         remedy = "for others, name the model, add it to translate.models, or convert with --cluster"
         warnings.append(f"is worked out for {_models(options)}, and runs only on those; {remedy}")
     elif left_out:
-        warnings.append(f"will not run on {_models(left_out)}: a request has room for {_MOST_OPTIONS} sizes")
+        warnings.append(
+            f"will not run on {_models(left_out)}: its request has room for no more sizes than {fleet.most_sizes}"
+        )
     kept = [kind for option in options for kind in option.kinds] or list(sizes)
     largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
     return Options(

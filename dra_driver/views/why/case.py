@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dra_driver.model.cluster import Version
 from dra_driver.model.device import DeviceStatus
+from dra_driver.views.autoscaling import Autoscalers
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import PodClaim
 
@@ -24,6 +25,7 @@ class Case:
     nodes: Sequence[Object] = ()
     devices: Sequence[DeviceStatus] = ()
     quotas: Sequence[Object] = ()
+    autoscalers: Autoscalers = field(default_factory=Autoscalers)
 
     @property
     def verdict(self) -> str:

@@ -18,6 +18,7 @@ from dra_driver.views.why.stock import Books, Device
 _WITHHELD = {
     "Unhealthy": ("Unhealthy", "the GPUs that would do are unhealthy"),
     "Updating": ("Updating", "the GPUs that would do offer no {} for the moment"),
+    "Fabric": ("Updating", "the GPUs that would do wait for their NVSwitch fabric"),
     "GateOff": ("GateOff", "no {} are offered, because a feature gate is off"),
     "SchedulerBug": ("SchedulerBug", "no {} are offered, because of a known bug of this scheduler version"),
     "Pool": ("NotOffered", "no pool offers {} here"),

@@ -12,7 +12,7 @@ from dra_driver.planning.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import spoken
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.planning.translation.reading import Reading, Surroundings
-from dra_driver.views import text
+from dra_driver.views import autoscaling, text
 from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, Request, gpu_classes, requests_of
 from dra_driver.views.why.answer import Answer
@@ -28,6 +28,15 @@ from dra_driver.views.why.stock import Stock
 
 _SILENT = "its plugin is down or stands by, and offers nothing"
 _PASSING = ("Full", "Scattered", "Unhealthy", "Updating")
+_CURED_BY_A_NODE = (
+    "NoGPUs",
+    "NodesExcluded",
+    "Full",
+    "Scattered",
+    "TooLarge",
+    "SelectorMatchesNothing",
+    "NoSuchProfile",
+)
 _NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")
 _OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|topology spread|free ports|[vV]olume")
 
@@ -44,9 +53,27 @@ def diagnose(case: Case) -> Answer:
             return Answer("ClaimRefused", "its claim's template cannot be made", (said,))
         return Answer("NoSuchClaim", f"there is no {missing} in its namespace", (), "create it, or correct the name")
     try:
-        return _of_unscheduled(case)
+        return _with_outlook(case, _of_unscheduled(case))
     except UnreadableSelectorError as error:
         return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *_quoted(case)))
+
+
+def _with_outlook(case: Case, answer: Answer) -> Answer:
+    """Where a new node would help, and the cluster's autoscaler will bring none."""
+    if answer.cause not in _CURED_BY_A_NODE:
+        return answer
+    why = case.autoscalers.why_none_would(has_gpu_nodes=bool(case.devices))
+    declined = case.last_event(autoscaling.DECLINED)
+    if (
+        declined
+        and declined == case.last_event(autoscaling.DECLINED, autoscaling.ACCEPTED)
+        and not case.autoscalers.holders
+    ):
+        why = why or f"Cluster Autoscaler says: {declined}"
+    if not why:
+        return answer
+    details = (*answer.details, f"no autoscaler will bring it a node: {why}")
+    return replace(answer, details=details, remedy=", or ".join(filter(None, (answer.remedy, autoscaling.REMEDY))))
 
 
 def _untranslated(case: Case) -> Answer | None:

@@ -107,7 +107,13 @@ CUresult devices_find(void) {
             if (gpu_is_visible(&machine->gpus[i]) && describe(machine, i, "", &device))
                 add(device);
     }
+    bool is_early = false;
+    for (int i = 0; i < device_count; i++)
+        is_early |= awaits_fabric(machine, &machine->gpus[devices[i].gpu]);
+    if (machine->unloaded)
+        device_count = 0;
     free(machine);
+    REQUIRE(!is_early, SYSTEM_NOT_READY);
     return device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 

@@ -1,76 +1,55 @@
-"""`doctor`."""
+"""The checks of the cluster, the install and each node."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dra_driver.model.cluster import DEVICE_TAINTS, Features, parse_version
 from dra_driver.model.device import STANDING_BY, UNHEALTHY, DeviceStatus
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.planning.layout import can_double_book, layout_for
-from dra_driver.views import text
+from dra_driver.planning.leave import leave_of
+from dra_driver.views.doctor import neighbours
+from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
 from dra_driver.views.fleet import Object, node_state
 from dra_driver.views.requests import EXTENDED_RESOURCE
-from dra_driver.views.text import Style
 
 _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"
     r"|cloud\.google\.com/gke-accelerator=.*|(kubernetes\.azure\.com/accelerator|.*/instance-gpu-manufacturer)=nvidia"
 )
-_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
-_TOPICS = ("Kubernetes", "Gates", "Install", "Plugins", "Conflicts", "Driver root", "Runtime", "GPUs", "Pools")
+_TOPICS = (
+    "Kubernetes",
+    "Gates",
+    "Install",
+    "Plugins",
+    "Conflicts",
+    "Driver root",
+    "Runtime",
+    "GPUs",
+    "Pools",
+    "Handover",
+    "Operator",
+    "Fabric",
+    "Topology",
+    "DCGM",
+    "Kueue",
+    "Autoscaling",
+)
 _BOTH = "on the API server, the scheduler, the controller manager and kubelet"
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "warn", "fail"]
-    topic: str
-    message: str
-    remedy: str = ""
-    nodes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Facts:
-    """None stands for what could not be read."""
-
-    version: str
-    gates: Set[str] | None
-    devices: Sequence[DeviceStatus] | None
-    nodes: Sequence[Object] = ()
-    classes: Set[str] | None = None
-    pools: Sequence[Object] = ()
-    plugin_pods: Sequence[Object] | None = None
-    serving: Set[str] | None = None
-    """The nodes that have slices under the driver's name."""
-    standbys: Sequence[Object] = ()
-    """Events."""
-    answering: Set[str] | None = None
-    """The GPUs whose usage is known, by UUID."""
-    why_no_usage: str = ""
 
 
 def examine(facts: Facts) -> list[Finding]:
     """What several nodes have in common is said once."""
     found = [*_of_kubernetes(facts), *_of_install(facts), *_of_nodes(facts), *_of_pools(facts.pools)]
+    found += [*neighbours.of_kueue(facts.kueue), *neighbours.of_autoscaling(facts)]
     nodes: dict[Finding, list[str]] = defaultdict(list)
     for each in found:
         nodes[replace(each, nodes=())] += each.nodes
     merged = (replace(each, nodes=tuple(dict.fromkeys(names))) for each, names in nodes.items())
     return sorted(merged, key=lambda each: _TOPICS.index(each.topic))
-
-
-def lines(findings: Sequence[Finding], style: Style, *, wide: bool) -> Iterator[str]:
-    for each in findings:
-        where = f" ({text.some(each.nodes, len(each.nodes) if wide else 4)})" if each.nodes else ""
-        first, *rest = text.wrapped(f"{each.message}{where}", f"{'':5} {each.topic:<12}")
-        yield style(each.level.ljust(5), _COLOURS[each.level]) + first[5:]
-        yield from rest
-        yield from text.wrapped(each.remedy, f"{'':18}-> ")
 
 
 def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
@@ -143,10 +122,15 @@ def _of_node(
 ) -> Iterator[Finding]:
     has_slices = facts.serving is None or node["metadata"]["name"] in facts.serving
     serves = has_slices and any(gpu.state != STANDING_BY for gpu in gpus)
+    is_by_label = any("--only-labelled" in pod["spec"]["containers"][0].get("args", ()) for pod in pods)
     if node_state(node).startswith("NotReady"):
         yield Finding("fail", "Plugins", "the node is not ready", "kubectl describe node shows why.")
+    elif leave := leave_of(node["metadata"].get("labels", {}), only_labelled=is_by_label):
+        yield neighbours.of_leave(leave, node, gpus)
+        return
     elif serves:
         yield from _of_serving(facts, gpus)
+        yield from neighbours.of_serving_node(facts, node, gpus)
     elif standby and not any(map(_why_stopped, pods)):
         yield _of_standby(standby)
     elif why := next(filter(None, map(_why_stopped, pods)), None):
@@ -171,11 +155,11 @@ def _why_stopped(pod: Object) -> str | None:
 def _of_standby(event: Object) -> Finding:
     """Its reasons end in their own remedies."""
     reasons = event["message"].partition(": ")[2] or event["message"]
-    cause, _, remedy = reasons.partition("; ")
-    remedy = remedy[:1].upper() + remedy[1:] or "Read the plugin's log."
     if event.get("action") == "Yield":
-        return Finding("warn", "Conflicts", f"the plugin stands by: {cause}", remedy)
-    return Finding("fail", "Plugins" if cause.startswith("kubelet") else "Driver root", cause, remedy)
+        return with_remedy("warn", "Conflicts", f"the plugin stands by: {reasons}")
+    if event.get("action") in ("Retire", "Pause"):
+        return with_remedy("warn", "Handover", f"the plugin last stood by because {reasons}")
+    return with_remedy("fail", "Plugins" if reasons.startswith("kubelet") else "Driver root", reasons)
 
 
 def _of_serving(facts: Facts, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:

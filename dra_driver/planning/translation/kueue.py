@@ -1,0 +1,24 @@
+"""Kueue admits a workload by its template, before any pod exists for the webhook to translate."""
+
+from collections.abc import Mapping
+
+from dra_driver.planning.translation.dialects import spoken
+from dra_driver.planning.translation.reading import Reading, refuse
+
+_QUEUE, _POD_SET, _MANAGED = (f"kueue.x-k8s.io/{name}" for name in ("queue-name", "podset", "managed"))
+_BY_ANNOTATION = {"annotations", "kai", "tensorfusion"}
+
+
+def is_queued(labels: Mapping[str, object]) -> bool:
+    return bool(labels.keys() & {_QUEUE, _POD_SET, _MANAGED})
+
+
+def check_seen(pod: Reading) -> None:
+    """Raises InvalidError unless Kueue has charged for what the pod asks. It sees a job's resources."""
+    was_charged = _POD_SET in pod.labels and not _BY_ANNOTATION.intersection(spoken(pod))
+    if is_queued(pod.labels) and not was_charged:
+        refuse(
+            "metadata.labels",
+            "Kueue manages this pod, and cannot charge its queue for GPUs that are asked for in this way; "
+            "apply the output of `dra-driver convert --kueue` for its manifest instead",
+        )

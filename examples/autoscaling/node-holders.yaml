@@ -1,0 +1,51 @@
+# Each holder needs a GPU node to itself and has no claim, so any autoscaler brings a node for it, also from zero.
+# Label the node group example.com/node-group=h100, and give its GPUs the GPUPool h100.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: h100-holders
+  labels: {gpu.dra-driver.dev/node-holder: "true"}
+spec:
+  selector:
+    matchLabels: {app: h100-holders}
+  template:
+    metadata:
+      labels: {app: h100-holders}
+    spec:
+      nodeSelector: {example.com/node-group: h100}
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app: h100-holders}
+      containers:
+        - name: holder
+          image: ubuntu:24.04
+          command: [sleep, infinity]
+          resources:
+            requests: {cpu: 1m, memory: 8Mi}
+      terminationGracePeriodSeconds: 0
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: h100-holders
+spec:
+  scaleTargetRef: {name: h100-holders}
+  minReplicaCount: 0
+  maxReplicaCount: 40
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus.monitoring.svc:9090
+        threshold: "1"
+        # The nodes in use, and more while a pod waits: an eighth more, since an HPA ignores a step of a tenth.
+        query: |
+          ceil(
+            (count(count by (node) (gpu_dra_gpu_tenants{pool="h100"} > 0)) or vector(0))
+              * (1 + (max(gpu_dra_pending_pods{pool=~"h100|"}) > bool 0) / 8)
+            + (max(gpu_dra_pending_pods{pool=~"h100|"}) > bool 0) / 2
+          )
