@@ -180,6 +180,7 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
 @pytest.mark.parametrize("tool", ["helm", "helm 3", "kubectl", "server-side"])
 def test_applying_the_chart_again_changes_nothing(release, tool):
     cluster, rendering = release.cluster, helm.render(release.values)
+    without_hooks = helm.render(release.values, "--no-hooks")
 
     def apply():
         if tool.startswith("helm"):
@@ -188,7 +189,7 @@ def test_applying_the_chart_again_changes_nothing(release, tool):
             cluster.kubectl("apply", *(["--server-side"] if tool == "server-side" else []), "-f", "-", input=rendering)
 
     def state():
-        found = json.loads(cluster.kubectl("get", "-ojson", "-f", "-", input=rendering).stdout)["items"]
+        found = json.loads(cluster.kubectl("get", "-ojson", "-f", "-", input=without_hooks).stdout)["items"]
         kept = ("uid", "generation")
         return [each | {"status": None, "metadata": [each["metadata"].get(key) for key in kept]} for each in found]
 

@@ -155,7 +155,7 @@ def test_a_node_removes_only_its_own_startup_taint_and_only_where_that_is_on(clu
     evicting = patch("one", taints=[ours | {"effect": "NoExecute"}, other])
     for said in (patch("two", taints=[other]), patch("one", taints=None), patch("one", unschedulable=True), evicting):
         assert "only its own resource, label and taint on that node" in said
-    helm.install(cluster)
+    helm.install(cluster, {"startupTaint": {"remove": False}})
     eventually(lambda: patch("one", taints=[other]))
 
 

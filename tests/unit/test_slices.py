@@ -45,6 +45,8 @@ def test_a_gpu_has_nvidias_attributes_and_its_index():
         "brand": {"string": "Nvidia"},
         "architecture": {"string": "Ampere"},
         "addressingMode": {"string": "HMM"},
+        "nvlinkGroup": {"int": 1},
+        "videoEncoder": {"bool": False},
         "cudaComputeCapability": {"version": "8.0.0"},
         "driverVersion": {"version": "580.95.5"},
         "cudaDriverVersion": {"version": "13.0.0"},

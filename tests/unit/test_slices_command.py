@@ -33,7 +33,7 @@ def test_says_when_a_pool_needs_labels(tmp_path):
     [
         ("--node=h10:1", 'did you mean "h100"?'),
         ("--node=l4+mig:1", "does not support MIG"),
-        ("--node=h100:0", "MODEL[+mig]:COUNT"),
+        ("--node=h100:0", "MODEL[+mig][+nvlink|+nvswitch]:COUNT"),
         ("--node=h100:17", "at most 16"),
         ("--kubernetes=1.33.0", "needs 1.34 or later"),
         ("--kubernetes=latest", "write it like 1.36.3"),

@@ -38,6 +38,9 @@ webhooks:
       matchLabels: {kubernetes.io/metadata.name: {{ quote $namespace }}}
     objectSelector:
       matchLabels: {gpu.dra-driver.dev/uninstall: {{ quote $.Values.driverName }}}
+    # `helm template | kubectl apply` makes the hook's object too, and is no uninstall.
+    matchConditions:
+      - {name: made-by-helm, expression: "has(request.options.fieldManager) && request.options.fieldManager.contains('helm')"}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps], scope: Namespaced}
   {{- end }}
