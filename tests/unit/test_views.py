@@ -132,7 +132,11 @@ def test_a_pods_processes_are_not_counted_for_both_of_its_shares():
 )
 def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
     events = [{"reason": it, "message": it, "metadata": {"resourceVersion": str(n)}} for n, it in enumerate(reasons)]
-    pod = {"metadata": {"name": "p"}, "spec": {"nodeName": "n", "containers": []}, "status": {"phase": "Pending"}}
+    pod = {
+        "metadata": {"name": "p"},
+        "spec": {"nodeName": "n", "containers": [{"name": "c"}]},
+        "status": {"phase": "Pending"},
+    }
     assert diagnose(Case(pod, (), events, Version(1, 36, 3), DRIVER)).cause == cause
 
 
