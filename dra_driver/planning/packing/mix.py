@@ -1,0 +1,62 @@
+"""What a node's free room is worth to the mix of requests that a cluster sees."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+from math import inf, sqrt
+
+from dra_driver.planning.packing.rooms import WHOLE, Room, Shape
+
+# Tuned on seeds 1 and 2 of Alibaba's 2023 trace.
+_FIT, _FED, _FILL = 2, 1, 2
+_SLACK = 1.3  # a node can take lighter pods beside a shape's own
+_RARE = 0.03  # a hole that only this part of the requests fit is worth half
+
+
+class Mix:
+    """Three measures of GPU, added up.
+
+    *Fit* is what one more pod of a shape could be given. *Fed* is what of that the node's CPU and memory could serve,
+    were all its pods of that shape. *Fill* is how much of each GPU's hole a run of requests can be expected to take.
+    """
+
+    def __init__(self, seen: Mapping[Shape, int]) -> None:
+        counts = {shape: count for shape, count in seen.items() if shape.gpu_demand}
+        # Small requests count for more, since they are what still fits when the cluster is nearly full.
+        weights = {shape: count / sqrt(shape.gpu_demand) for shape, count in counts.items()}
+        total = sum(weights.values())
+        self._by_size = defaultdict[tuple[int, int], list[tuple[int, int, float]]](list)
+        for shape, weight in weights.items():
+            self._by_size[shape.gpus, shape.gpu_milli].append((shape.cpu_milli, shape.memory_mib, weight / total))
+        self._fill = _expected_fill(counts)
+        self._open_to = cache(self._sizes_that_fit)
+
+    def worth(self, room: Room) -> float:
+        cpu, memory, gpus = room
+        worth = _FILL * sum(self._fill[free] for free in gpus)
+        for fit, demand, hosts in self._open_to(gpus):
+            for its_cpu, its_memory, weight in hosts:
+                if its_cpu <= cpu and its_memory <= memory:
+                    pods = min(cpu / its_cpu if its_cpu else inf, memory / its_memory if its_memory else inf)
+                    worth += weight * (_FIT * fit + _FED * min(fit, _SLACK * pods * demand))
+        return worth
+
+    def _sizes_that_fit(self, gpus: tuple[int, ...]) -> list[tuple[int, int, list[tuple[int, int, float]]]]:
+        return [
+            (sum(large), count * milli, hosts)
+            for (count, milli), hosts in self._by_size.items()
+            if len(large := [free for free in gpus if free >= milli]) >= count
+        ]
+
+
+def _expected_fill(counts: Mapping[Shape, int]) -> list[float]:
+    """By the size of a hole, which takes the next request that fits until none does."""
+    total, chances = sum(counts.values()), defaultdict[int, float](float)
+    for shape, count in counts.items():
+        chances[shape.gpu_milli] += count / total
+    fill = list[float]()
+    for hole in range(WHOLE + 1):
+        fitting = [(size, chance) for size, chance in chances.items() if size <= hole]
+        taken = sum(chance * (size + fill[hole - size]) for size, chance in fitting)
+        fill.append(taken / (sum(chance for _, chance in fitting) + _RARE))
+    return fill

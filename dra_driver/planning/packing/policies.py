@@ -1,0 +1,64 @@
+"""The placement policies. Each prices a pod on a node, and the cheapest node is the one to prefer."""
+
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
+
+from dra_driver.planning.packing.mix import Mix
+from dra_driver.planning.packing.rooms import WHOLE, Room, Shape, first_fit, reordered
+
+_TIE = 0.1 / WHOLE  # of nodes that lose alike, the fuller
+
+
+class Bid(NamedTuple):
+    cost: float
+    left: Room
+
+
+class Policy:
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        """None if the pod does not fit."""
+        raise NotImplementedError
+
+    def learn(self, shape: Shape) -> bool:
+        """Of a pod that has just come. True if earlier bids no longer hold."""
+        return False
+
+
+class CompactFirst(Policy):
+    """The node with the least GPU free, and on it the fullest GPU."""
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        left = first_fit(room, shape)
+        return left and Bid(sum(left.gpus), reordered(left, fullest_first=True))
+
+
+class LowLoadFirst(Policy):
+    """The node with the largest part of its GPUs free, and on it the emptiest GPU."""
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        left = first_fit(room, shape)
+        return left and Bid(-sum(room.gpus) / (len(room.gpus) or 1), reordered(left, fullest_first=False))
+
+
+class LeastFragmentation(Policy):
+    """The node whose worth to the pods seen so far falls least, and on it the fullest GPU."""
+
+    def __init__(self) -> None:
+        self._seen = Counter[Shape]()
+        self._due = 1
+        self._worth = cache(Mix({}).worth)
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        if not (left := first_fit(room, shape)):
+            return None
+        left = reordered(left, fullest_first=True)
+        return Bid(self._worth(room) - self._worth(left) + _TIE * sum(left.gpus), left)
+
+    def learn(self, shape: Shape) -> bool:
+        """The mix is drawn up anew whenever the pods have doubled."""
+        self._seen[shape] += 1
+        if self._seen.total() < self._due:
+            return False
+        self._due, self._worth = 2 * self._due, cache(Mix(self._seen).worth)
+        return True

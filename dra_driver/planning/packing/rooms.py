@@ -1,0 +1,40 @@
+"""What a pod needs, what a node has left, and what the scheduler makes of the two."""
+
+from typing import NamedTuple
+
+WHOLE = 1000
+"""A GPU, in thousandths."""
+
+
+class Shape(NamedTuple):
+    cpu_milli: int
+    memory_mib: int
+    gpus: int
+    gpu_milli: int
+    """Of each."""
+
+    @property
+    def gpu_demand(self) -> int:
+        return self.gpus * self.gpu_milli
+
+
+class Room(NamedTuple):
+    cpu_milli: int
+    memory_mib: int
+    gpus: tuple[int, ...]
+    """What is free of each, in the order of the node's slices."""
+
+
+def first_fit(room: Room, shape: Shape) -> Room | None:
+    """What is left once the scheduler has taken the first devices that fit. None if the pod does not."""
+    if shape.cpu_milli > room.cpu_milli or shape.memory_mib > room.memory_mib:
+        return None
+    gpus, wanted = list(room.gpus), shape.gpus
+    for index, free in enumerate(gpus):
+        if wanted and free >= shape.gpu_milli:
+            gpus[index], wanted = free - shape.gpu_milli, wanted - 1
+    return None if wanted else Room(room.cpu_milli - shape.cpu_milli, room.memory_mib - shape.memory_mib, tuple(gpus))
+
+
+def reordered(room: Room, *, fullest_first: bool) -> Room:
+    return Room(room.cpu_milli, room.memory_mib, tuple(sorted(room.gpus, reverse=not fullest_first)))

@@ -1,0 +1,1 @@
+"""Replaying a trace of pods on a cluster that exists only in memory."""

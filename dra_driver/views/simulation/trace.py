@@ -1,0 +1,56 @@
+"""Nodes and pods in the CSV format of Alibaba's 2023 GPU trace."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+
+from dra_driver.model.errors import DriverError, quote
+from dra_driver.planning.packing.rooms import WHOLE, Room, Shape
+
+_MOST_GPUS = 64
+_MOST = 10**12
+
+
+def read_nodes(text: str) -> list[Room]:
+    rows = _rows(text, {"cpu_milli": _MOST, "memory_mib": _MOST, "gpu": _MOST_GPUS})
+    nodes = [Room(cpu, memory, (WHOLE,) * gpus) for _, (cpu, memory, gpus) in rows]
+    if not any(node.gpus for node in nodes):
+        raise DriverError("no node has a GPU")
+    return nodes
+
+
+def read_pods(text: str) -> list[Shape]:
+    pods = []
+    for line, numbers in _rows(
+        text, {"cpu_milli": _MOST, "memory_mib": _MOST, "num_gpu": _MOST_GPUS, "gpu_milli": WHOLE}
+    ):
+        pods.append(pod := Shape(*numbers))
+        if pod.gpus and not pod.gpu_milli:
+            raise DriverError(f"line {line}: gpu_milli is 0, though num_gpu is not; a whole GPU is {WHOLE}")
+    if not any(pod.gpus for pod in pods):
+        raise DriverError("no pod asks for a GPU")
+    return pods
+
+
+def _rows(text: str, columns: Mapping[str, int]) -> Iterator[tuple[int, list[int]]]:
+    """`columns` has the largest value of each. With each row comes its line."""
+    reader = csv.DictReader(io.StringIO(text, newline=""), restval="")
+    try:
+        if missing := [name for name in columns if name not in (reader.fieldnames or ())]:
+            raise DriverError(f"its first line lacks the columns {', '.join(missing)}")
+        for row in reader:
+            if row.get("gpu_spec"):
+                raise DriverError(f"line {reader.line_num}: gpu_spec is set, but the replay knows no GPU models")
+            yield (
+                reader.line_num,
+                [_number(row[name], most, f"line {reader.line_num}: {name}") for name, most in columns.items()],
+            )
+    except csv.Error as error:
+        raise DriverError(f"line {reader.line_num}: {error}") from None
+
+
+def _number(text: str, most: int, place: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,13}", text.strip()) or int(text) > most:
+        raise DriverError(f"{place} is {quote(text)}; write a whole number from 0 to {most}")
+    return int(text)
