@@ -39,12 +39,13 @@ def controller(
     metrics_path: MetricsPath = "/metrics",
     log_format: LogFormat = "auto",
 ) -> None:
-    """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and give pods their claims."""
+    """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
     from dra_driver.controller.demand import Demand
     from dra_driver.controller.inventory import Inventory
     from dra_driver.controller.keeper import Keeper
     from dra_driver.controller.pools import PoolKeeper
     from dra_driver.controller.service import Admission, run_controller
+    from dra_driver.controller.steering import Steering
     from dra_driver.controller.templates import TemplateMaker
     from dra_driver.controller.translator import Translator
     from dra_driver.controller.webhook import Webhook
@@ -56,14 +57,17 @@ def controller(
     inventory = Inventory(api, driver_name)
     demand = Demand(api, inventory, driver_name)
     pool_keeper = PoolKeeper(api, inventory, demand, driver_name, (namespace, pools) if pools else None)
-    workers = [pool_keeper.run]
+    steering = Steering(api, inventory, driver_name)
+    workers = [pool_keeper.run, steering.run]
     if secret and translate:
         translator = Translator(api, inventory, _settings(translate), driver=driver_name, namespace=namespace)
         workers += [translator.run, TemplateMaker(api).run]
     if secret:
         names = {"namespace": namespace, "secret": secret}
-        keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration, mutates=bool(translator))
-        admission = Admission(keeper, Webhook(driver_name, translator, demand.holders), (address, port))
+        keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration)
+        admission = Admission(
+            keeper, Webhook(driver_name, translator, demand.holders, steering.is_ready), (address, port)
+        )
     inventory.start()
     demand.start()
     with pool_keeper.pages(None if metrics_port is None else (address, metrics_port), metrics_path):

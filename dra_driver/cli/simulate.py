@@ -4,51 +4,91 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from dra_driver.cli.kubectl.options import Context, Kubeconfig
 from dra_driver.cli.options import Output
 from dra_driver.cli.output import show
 from dra_driver.model.errors import DriverError, quote, suggest
+
+if TYPE_CHECKING:
+    from dra_driver.planning.packing.rooms import Room, Shape
 
 _T = TypeVar("_T")
 
 
 def simulate(
     *,
-    nodes: Annotated[Path, typer.Option(metavar="CSV", help="With the columns cpu_milli, memory_mib and gpu.")],
-    pods: Annotated[Path, typer.Option(metavar="CSV", help="With cpu_milli, memory_mib, num_gpu and gpu_milli.")],
+    nodes: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="With the columns cpu_milli, memory_mib and gpu.")
+    ] = None,
+    pods: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="With cpu_milli, memory_mib, num_gpu and gpu_milli.")
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Take the nodes or pods that no file gives from a cluster.")
+    ] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     load: Annotated[int, typer.Option(min=1, max=1000, help="What the pods ask for, in percent of all GPUs.")] = 130,
     policy: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Can be repeated. All if absent.")] = None,
     seeds: Annotated[str, typer.Option(metavar="FIRST-LAST", help="A run for each. Or one number.")] = "42",
+    plot: Annotated[Path | None, typer.Option(metavar="SVG", help="Also draw the course of the runs.")] = None,
     output: Output = "table",
 ) -> None:
-    """Replay a trace of pods, and report how much of the GPUs each placement policy allocates."""
+    """Replay a trace or a cluster's pods, and report how much of the GPUs each placement policy allocates."""
     from concurrent.futures import ProcessPoolExecutor
 
-    from dra_driver.views.simulation.replay import POLICIES, replay
+    from dra_driver.views.simulation import plot as plotting
+    from dra_driver.views.simulation.replay import POLICIES, mean_of, replay
     from dra_driver.views.simulation.trace import read_nodes, read_pods
 
     for name in policy or ():
         if name not in POLICIES:
             raise DriverError(f"there is no policy {quote(name)}; {suggest(name, POLICIES)}")
-    chosen, trace = _parse_seeds(seeds), (_read(nodes, read_nodes), _read(pods, read_pods))
+    if live == bool(nodes and pods):
+        raise DriverError("give --nodes and --pods, or --live in place of one or both")
+    if plot and plot.suffix.lower() != ".svg":
+        raise DriverError(f"the plot is an SVG picture, so {plot} must end in .svg")
+    chosen = _parse_seeds(seeds)
+    rooms, shapes = _snapshot(kubeconfig, context) if live else ([], [])
+    trace = _read(nodes, read_nodes) if nodes else rooms, _read(pods, read_pods) if pods else shapes
+    if not trace[0]:
+        raise DriverError("no node of the cluster offers GPUs; kubectl gpu doctor says why")
+    if not any(shape.gpus for shape in trace[1]):
+        raise DriverError("no pod of the cluster asks for GPUs; give some with --pods")
     with ProcessPoolExecutor() as workers:
         started = {name: workers.map(partial(replay, *trace, load, name), chosen) for name in policy or POLICIES}
-        runs = {name: list(outcomes) for name, outcomes in started.items()}
+        runs = {name: list(courses) for name, courses in started.items()}
+    means = {name: [mean_of(step) for step in zip(*courses, strict=True)] for name, courses in runs.items()}
     reports: list[dict[str, Any]] = [
         {
             "policy": name,
-            "allocation": fmean(each.allocation for each in outcomes),
-            "fragmentation": fmean(each.fragmentation for each in outcomes),
-            "runs": [{"seed": seed, **each._asdict()} for seed, each in zip(chosen, outcomes, strict=True)],
+            "allocation": means[name][-1].allocation,
+            "fragmentation": means[name][-1].fragmentation,
+            "runs": [{"seed": seed, **each[-1]._asdict()} for seed, each in zip(chosen, courses, strict=True)],
         }
-        for name, outcomes in runs.items()
+        for name, courses in runs.items()
     ]
     rows = ([it["policy"], f"{it['allocation']:.2f}%", f"{it['fragmentation']:.2f}%"] for it in reports)
     show(output, reports[0] if len(reports) == 1 else reports, ["POLICY", "ALLOCATION", "FRAGMENTATION"], rows)
+    if plot:
+        plot.write_text(plotting.plot(means))
+
+
+def _snapshot(kubeconfig: str | None, context: str | None) -> "tuple[list[Room], list[Shape]]":
+    from dra_driver.cli.kubectl.cluster import Cluster, driver_of
+    from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED
+    from dra_driver.planning.packing.facts import ClaimFacts, GpuFacts, PodFacts
+    from dra_driver.planning.packing.floor import as_trace
+
+    cluster = Cluster(kubeconfig, context)
+    driver = driver_of(devices := cluster.devices())
+    pods = map(PodFacts.of, cluster.each(PODS, fieldSelector=UNFINISHED))
+    claims = (ClaimFacts.of(claim, driver) for claim in cluster.each(f"{RESOURCE_API}/resourceclaims"))
+    return as_trace(cluster.items(NODES), [GpuFacts.of(each) for each in devices], pods, claims)
 
 
 def _parse_seeds(text: str) -> range:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Set
 
 from dra_driver.controller.inventory import Inventory
 from dra_driver.kube.api import PODS, RESOURCE_API, Api, Object
-from dra_driver.kube.claims import claim_names
 from dra_driver.kube.mirror import Mirror
+from dra_driver.model.claim import claim_names
 from dra_driver.model.errors import DriverError
 from dra_driver.planning.demand import demand_points, holders_of, needs_of, nodes_of_another_plugin
 from dra_driver.planning.metrics import Point

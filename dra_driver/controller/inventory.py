@@ -7,6 +7,7 @@ from contextlib import suppress
 from dra_driver.kube.api import DEVICES, POOLS, SLICES, Api, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus
+from dra_driver.planning.packing.facts import GpuFacts, Kind
 from dra_driver.planning.pool_figures import GpuSummary
 from dra_driver.planning.translation.fleet import GpuKind, kind_of
 
@@ -16,6 +17,8 @@ class Inventory:
         self.listeners: list[Callable[[], object]] = []
         self._kinds: dict[GpuKind, int] = {}
         """Numbered, since thousands of numbers are counted much faster."""
+        self._shared: dict[Kind, Kind] = {}
+        """One copy of each."""
         self.pools = Mirror(api, POOLS, self._changed)
         self.slices = Mirror(api, SLICES, self._changed, fields=f"spec.driver={driver}", metadata_only=True)
         self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
@@ -32,6 +35,9 @@ class Inventory:
     def gpus(self) -> list[GpuSummary]:
         return [each["summary"] for each in self._devices.objects if each]
 
+    def facts(self) -> list[GpuFacts]:
+        return [each["facts"] for each in self._devices.objects if each]
+
     def kinds(self) -> dict[GpuKind, int]:
         """With how many GPUs each has."""
         counted = Counter(each["kind"] for each in self._devices.objects if each)
@@ -44,6 +50,10 @@ class Inventory:
     def _summarised(self, device: Object) -> Object:
         with suppress(ValueError):  # one node's nonsense must not silence the rest
             status = DeviceStatus.model_validate(device.get("status"))
-            kind = kind_of(status)
-            return {"summary": GpuSummary.of(status), "kind": self._kinds.setdefault(kind, len(self._kinds))}
+            facts = GpuFacts.of(status)
+            return {
+                "summary": GpuSummary.of(status),
+                "kind": self._kinds.setdefault(kind_of(status), len(self._kinds)),
+                "facts": facts._replace(kind=self._shared.setdefault(facts.kind, facts.kind)),
+            }
         return {}

@@ -29,14 +29,13 @@ class Keeper:
         namespace: str,
         secret: str,
         configuration: str | None,
-        mutates: bool = False,
     ) -> None:
         """Without `configuration`, the name of the webhook's configurations, someone else fills the Secret."""
         self._api = api
         self._name = f"{namespace}/{secret}"
         self._secrets = namespaced("/api/v1", namespace, "secrets")
         self._secret = Mirror(api, self._secrets, on_change, fields=f"metadata.name={secret}")
-        paths = [WEBHOOKS, *[MUTATING_WEBHOOKS] * mutates] if configuration else []
+        paths = [WEBHOOKS, MUTATING_WEBHOOKS] if configuration else []
         self._configurations = {it: Mirror(api, it, on_change, fields=f"metadata.name={configuration}") for it in paths}
         self._mirrors = [self._secret, *self._configurations.values()]
 

@@ -15,7 +15,7 @@ from dra_driver.controller.translator import NotAtHandError, Translator
 from dra_driver.kube.api import Object
 from dra_driver.model.errors import DriverError, InvalidError, one_line
 from dra_driver.model.json_text import load_json
-from dra_driver.planning.review import answer_pod_review, answer_review, answer_uninstall_review
+from dra_driver.planning.review import answer_pod_review, answer_review, answer_steering_review, answer_uninstall_review
 from dra_driver.system.pages import Address
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
@@ -26,10 +26,15 @@ _BODY_SECONDS = 5  # by then the API server has given up
 
 class Webhook:
     def __init__(
-        self, driver: str, translator: Translator | None = None, holders: Callable[[], list[str]] = list
+        self,
+        driver: str,
+        translator: Translator | None = None,
+        holders: Callable[[], list[str]] = list,
+        is_steering: Callable[[], bool] = bool,
     ) -> None:
         """`holders` gives the pods that have GPUs."""
         self._holders = holders
+        self._is_steering = is_steering
         self._driver = driver
         self._translator = translator
         self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -59,6 +64,7 @@ class Webhook:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
         application.router.add_post("/validate", partial(_respond, self._validate))
         application.router.add_post("/uninstall", partial(_respond, self._uninstall))
+        application.router.add_post("/steer", partial(_respond, self._steer))
         if self._translator:
             application.router.add_post("/translate", partial(_respond, partial(_translate, self._translator)))
         runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
@@ -73,6 +79,9 @@ class Webhook:
 
     async def _validate(self, review: object) -> Object:
         return answer_review(review, self._driver)
+
+    async def _steer(self, review: object) -> Object:
+        return answer_steering_review(review, is_steering=self._is_steering())
 
     async def _uninstall(self, review: object) -> Object:
         return answer_uninstall_review(review, self._holders)

@@ -21,6 +21,7 @@ Object = dict[str, Any]
 NODES = "/api/v1/nodes"
 NAMESPACES = "/api/v1/namespaces"
 PODS = "/api/v1/pods"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 SLICES = f"{RESOURCE_API}/resourceslices"
 CLASSES = f"{RESOURCE_API}/deviceclasses"

@@ -4,21 +4,9 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, Object, namespaced
-from dra_driver.model.claim import results_of
-
-EXTENDED = "(extended resources)"
-"""Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
+from dra_driver.model.claim import claim_names, results_of
 
 _PAGE = 100  # a tenant can make each claim 640 KiB
-
-
-def claim_names(pod: Object) -> dict[str, str]:
-    """By the name that the pod has for each."""
-    status = pod.get("status", {})
-    entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]
-    if extended := status.get("extendedResourceClaimStatus"):
-        entries.append({"name": EXTENDED, **extended})
-    return {entry["name"]: name for entry in entries if (name := entry.get("resourceClaimName"))}
 
 
 def find_claim(api: Api, namespace: str, name: str) -> Object | None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from http import HTTPStatus
 
 from dra_driver.kube.api import DEVICES, Api, ApiError, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus
+from dra_driver.model.hold import is_held
 from dra_driver.planning.device_objects import plan_device_writes
 
 
@@ -22,6 +24,10 @@ class DeviceWriter:
             with suppress(ValueError):
                 statuses.append(DeviceStatus.model_validate(each["status"]))
         return statuses
+
+    def held(self) -> set[str]:
+        """The names of the GPUs that are."""
+        return {each["status"]["name"] for each in self.mirror.objects if is_held(each, datetime.now(UTC))}
 
     def publish(self, statuses: Sequence[DeviceStatus], node: Object) -> None:
         """Makes no request while they are right."""

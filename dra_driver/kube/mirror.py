@@ -45,6 +45,7 @@ class Mirror:
 
     @property
     def objects(self) -> list[Object]:
+        """Copied in one step, which no other thread can interrupt."""
         return list(self._objects.values())
 
     def start(self) -> None:
@@ -87,11 +88,13 @@ class Mirror:
                 metadata = event["object"]["metadata"]
                 version = metadata["resourceVersion"]
                 if event["type"] == "DELETED":
-                    self._publish({uid: each for uid, each in self._objects.items() if uid != metadata["uid"]})
+                    self._objects.pop(metadata["uid"], None)
+                    self._on_change()
                 elif event["type"] != "BOOKMARK":
                     kept = self._trim(event["object"])
                     if kept != self._objects.get(metadata["uid"]):
-                        self._publish(self._objects | {metadata["uid"]: kept})
+                        self._objects[metadata["uid"]] = kept
+                        self._on_change()
             if time.monotonic() < due - 1:
                 return
 

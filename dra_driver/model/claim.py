@@ -11,6 +11,9 @@ from dra_driver.model.decoding import Lenient, decode
 from dra_driver.model.errors import DriverError, InvalidError, quote
 from dra_driver.model.quantity import parse_quantity
 
+EXTENDED = "(extended resources)"
+"""Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
+
 
 class Opaque(Lenient):
     driver: str
@@ -132,3 +135,12 @@ def _config_path(index: int, config: DeviceConfig, claim: dict[str, Any]) -> str
                 return f"spec.devices.config[{position}].opaque.parameters"
     origin = " (from the DeviceClass)" if config.source == "FromClass" else ""
     return f"status.allocation.devices.config[{index}]{origin}.opaque.parameters"
+
+
+def claim_names(pod: dict[str, Any]) -> dict[str, str]:
+    """By the name that the pod has for each."""
+    status = pod.get("status", {})
+    entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]
+    if extended := status.get("extendedResourceClaimStatus"):
+        entries.append({"name": EXTENDED, **extended})
+    return {entry["name"]: name for entry in entries if (name := entry.get("resourceClaimName"))}

@@ -18,6 +18,7 @@ from dra_driver.model.share_config import Qos
 Mode = Literal["Whole", "Share", "MIG"]
 Resource = Literal["memory", "compute"]
 Placement = Literal["Compact", "FirstFit", "LeftToRight", "RightToLeft"]
+Packing = Literal["CompactFirst", "LowLoadFirst", "LeastFragmentation"]
 
 MOST_TENANTS = 1000
 MOST_SLOTS = 64  # with its partitions, a GPU must fit in one slice
@@ -131,6 +132,8 @@ class PoolSpec(Strict):
     """None: as without a pool."""
     share: ShareSpec = Field(default_factory=ShareSpec)
     mig: MigSpec = Field(default_factory=MigSpec)
+    placement: Annotated[Packing, one_of(get_args(Packing))] | None = None
+    """None: pods are not steered."""
     pricing: tuple[Price, ...] | None = Field(default=None, max_length=5)
     budget: Budget | None = None
     tflops: Annotated[int, Field(strict=True, ge=1, le=1_000_000), UNQUOTED] | None = None

@@ -1,6 +1,7 @@
 """Writing the census to the API server, on a thread that nothing else waits for."""
 
 import threading
+from collections.abc import Callable
 from functools import partial
 
 from dra_driver.kube.api import Api
@@ -18,13 +19,27 @@ _UNSEEN = "it has not answered since the plugin started; check it with nvidia-sm
 
 
 class Bulletin:
-    def __init__(self, settings: Settings, api: Api, pools: Pools, duty: Duty, census: Census) -> None:
+    def __init__(
+        self, settings: Settings, api: Api, pools: Pools, duty: Duty, census: Census, on_hold: Callable[[], object]
+    ) -> None:
         self._pools = pools
         self._duty = duty
         self._census = census
         self.due = threading.Event()
-        self._devices = DeviceWriter(api, self.due.set, driver=settings.driver, node=settings.node)
+        self._on_hold = on_hold
+        self._held: set[str] = set()
+        self._devices = DeviceWriter(api, self._note_change, driver=settings.driver, node=settings.node)
         self._claims = ClaimStatuses(settings, api)
+
+    def held(self) -> set[str]:
+        """The names of the GPUs that are to offer nothing for now."""
+        return self._devices.held()
+
+    def _note_change(self) -> None:
+        before, self._held = self._held, self.held()
+        if before != self._held:
+            self._on_hold()
+        self.due.set()
 
     def run(self, stop: threading.Event) -> None:
         attempts = Attempts()

@@ -10,8 +10,8 @@ from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.runtime import containerd_enables_cdi
 from dra_driver.kube.api import PODS, Api, Object
-from dra_driver.kube.claims import claim_names
 from dra_driver.kube.mirror import Mirror
+from dra_driver.model.claim import claim_names
 from dra_driver.model.device import DeviceStatus, Host
 from dra_driver.model.errors import DriverError
 from dra_driver.model.usage import GpuUsage, Usage

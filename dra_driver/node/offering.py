@@ -1,11 +1,13 @@
 """From the node's GPUs and pools to its slices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from dra_driver.kube.api import Object
 from dra_driver.model.cluster import Features
+from dra_driver.model.hold import HELD
 from dra_driver.model.report import GpuReport, NodeReport
+from dra_driver.node.census import Census
 from dra_driver.node.handover import Handover
 from dra_driver.node.pools import Pools
 from dra_driver.node.rounds import Sighting
@@ -15,6 +17,7 @@ from dra_driver.planning.health import offer_despite
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.notes import limitations, why_withheld
 from dra_driver.planning.offers import Offer, unhindered_offer
+from dra_driver.planning.packing.order import Orders, in_order, next_orders
 from dra_driver.planning.policy import policy_for, pools_selecting
 from dra_driver.planning.slices import resource_slices
 from dra_driver.planning.withholding import Standing, standing_of
@@ -24,11 +27,16 @@ _LIMITED = "offers are limited"
 
 
 class Offering:
-    def __init__(self, settings: Settings, pools: Pools, handover: Handover, notices: Notices) -> None:
+    def __init__(
+        self, settings: Settings, pools: Pools, handover: Handover, census: Census, held: Callable[[], Set[str]]
+    ) -> None:
         self._settings = settings
         self._pools = pools
         self._handover = handover
-        self._notices = notices
+        self._census = census
+        self._held = held
+        self._notices = Notices()
+        self._orders: Orders = {}
         self._planned: tuple[object, list[Object]] = (None, [])
         self.standings: dict[str, Standing] = {}
         """By UUID, as of the last slices."""
@@ -38,19 +46,21 @@ class Offering:
     ) -> list[Object]:
         """`closed` is why the node offers nothing, if so."""
         settings, layout = self._settings, layout_for(features)
-        (labels, pools), abilities = self._pools.snapshot(), layout.abilities
+        (labels, pools), abilities, held = self._pools.snapshot(), layout.abilities, self._held()
         offers, reports, generations, standings = [], {}, dict[str, int](), {}
         for sighting in sightings:
             gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
             view = replace(sighting.view, policy=policy_for(gpu, labels, pools, settings.defaults))
             offer = self._handover.offer(view, abilities, switch)
             shut = closed or view.state.fabric_trouble
-            offers.append(Offer(gpu) if shut else offer_despite(offer, sighting.ailments, taints=layout.has_taints))
+            hold = HELD if gpu.name in held else None
+            offer = offer_despite(offer, sighting.ailments, taints=layout.has_taints)
+            offers.append(Offer(gpu) if shut or hold else offer)
             waits, notes = self._handover.waits(gpu.uuid), limitations(view, layout, switch)
             withheld = None if waits else why_withheld(view, unhindered_offer(view, abilities, switch), switch)
             withheld = shut or withheld
             notes = (withheld,) if withheld else notes
-            standings[gpu.uuid] = standing_of(view, offers[-1], features, switch, sighting.ailments, withheld)
+            standings[gpu.uuid] = standing_of(view, offers[-1], features, switch, sighting.ailments, withheld or hold)
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
             if selecting:
                 reports[gpu.name] = GpuReport(pools=tuple(selecting), limitations=notes, waits=waits)
@@ -66,4 +76,6 @@ class Offering:
                 offers, layout, driver=settings.driver, node=settings.node, marks=settings.marks, report=report
             )
             self._planned = ((offers, layout, report), slices)
-        return self._planned[1]
+        placements = {pool.metadata.name: pool.spec.placement for pool in pools if pool.spec.placement}
+        self._orders = next_orders(self._orders, [each.status for each in self._census.latest.accounts], placements)
+        return [in_order(each, self._orders) for each in self._planned[1]]

@@ -30,7 +30,6 @@ from dra_driver.planning.rivals import some
 from dra_driver.planning.slices import pool_name, pool_names
 from dra_driver.system.attempts import Attempts
 from dra_driver.system.locks import Locks
-from dra_driver.system.notices import Notices
 
 log = structlog.get_logger()
 
@@ -62,8 +61,11 @@ class Upkeep:
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
         supervisor = SupervisorPod(self.settings, self.api)
-        offering = Offering(self.settings, self.pools, self.handover, Notices())
-        attempts, bulletin = Attempts(), Bulletin(self.settings, self.api, self.pools, self.duty, self.census)
+        attempts, bulletin = (
+            Attempts(),
+            Bulletin(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set),
+        )
+        offering = Offering(self.settings, self.pools, self.handover, self.census, bulletin.held)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
             self.census.pods.start()
             for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):

@@ -22,6 +22,7 @@ DEMAND_METRICS = {
 
 _CLASSES = (GPU_CLASS, SHARE_CLASS, MIG_CLASS)
 _POOL = re.compile(r"""\.\??pool(?:\.orValue\([^)]*\))?\s*==\s*['"]([^'"]{1,63})['"]""")
+_PROFILE = re.compile(r"""profile['"\]]*(?:\.orValue\([^)]*\))?\s*==\s*['"]([^'"]+)['"]""")
 
 
 class Need(NamedTuple):
@@ -31,21 +32,35 @@ class Need(NamedTuple):
     pool: str
     devices: int
     memory_bytes: int
+    """Of all of them."""
+    compute: int = 0
+    """Percent of each."""
+    profile: str = ""
 
 
 def needs_of(claim: Object, driver: str) -> tuple[Need, ...]:
     """Empty once it is allocated."""
-    requests = () if results_of(claim) else claim["spec"].get("devices", {}).get("requests") or ()
+    return () if results_of(claim) else requested(claim, driver)
+
+
+def profile_in(selectors: Iterable[str]) -> str | None:
+    return next((match[1] for match in map(_PROFILE.search, selectors) if match), None)
+
+
+def requested(claim: Object, driver: str) -> tuple[Need, ...]:
+    requests = claim["spec"].get("devices", {}).get("requests") or ()
     return tuple(_need(each.get("exactly") or each["firstAvailable"][0], driver) for each in requests)
 
 
 def _need(way: Object, driver: str) -> Need:
     name, count, memory = way["deviceClassName"], way.get("count", 1), 0
-    named = _POOL.search(" ".join(each.get("cel", {}).get("expression", "") for each in way.get("selectors", ())))
+    selectors = [each.get("cel", {}).get("expression", "") for each in way.get("selectors", ())]
+    named, amounts, compute = _POOL.search(" ".join(selectors)), way.get("capacity", {}).get("requests", {}), 0
     pool = name.removesuffix(f".pool.{driver}") if name.endswith(f".pool.{driver}") else named[1] if named else ""
     with suppress(ValueError):
-        memory = parse_quantity(way.get("capacity", {}).get("requests", {}).get("memory", 0))
-    return Need(name, pool, count, memory * count)
+        memory = parse_quantity(amounts.get("memory", 0))
+        compute = parse_quantity(amounts.get("compute", 0))
+    return Need(name, pool, count, memory * count, compute, profile_in(selectors) or "")
 
 
 def holders_of(claim: Object, driver: str) -> tuple[tuple[str, str], ...]:

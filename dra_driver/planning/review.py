@@ -8,6 +8,7 @@ from typing import Any
 
 from dra_driver.model.decoding import Lenient, decode
 from dra_driver.model.errors import MOST_PROBLEMS, DriverError, InvalidError, Problem
+from dra_driver.planning.packing import gate
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.pods import Context
 from dra_driver.planning.validation import check_manifest
@@ -45,8 +46,21 @@ def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> O
         return _answer(request, error.problems)
     except DriverError as error:
         return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    return _changing(request, new, warnings)
+
+
+def answer_steering_review(review: object, *, is_steering: bool) -> Object:
+    """Raises InvalidError unless `review` is one, of a pod."""
+    request = decode(_Review, review).request
+    try:
+        return _changing(request, gate.admitted(request.object or {}, is_steering=is_steering), ())
+    except (KeyError, TypeError, AttributeError):
+        raise InvalidError([Problem("request.object", "is not a pod")]) from None
+
+
+def _changing(request: _Request, new: Object, warnings: Sequence[Problem]) -> Object:
     answer = _answer(request, warnings)
-    if patch := list(mutation.json_patch(pod, new)):
+    if patch := list(mutation.json_patch(request.object or {}, new)):
         answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()}
     return answer
 

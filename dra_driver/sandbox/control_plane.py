@@ -27,7 +27,7 @@ _SET_UP_LAST = ("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:d
 # Node lifecycle is left out, since a stand-in kubelet sends no heartbeats.
 _CONTROLLERS = (
     "resourceclaim-controller,deployment,replicaset,statefulset,daemonset,job,cronjob,"
-    "namespace,serviceaccount,garbagecollector,podgc,resourcequota,root-ca-cert-publisher"
+    "namespace,serviceaccount,garbagecollector,podgc,resourcequota,disruption,root-ca-cert-publisher"
 )
 
 

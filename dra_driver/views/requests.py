@@ -1,17 +1,13 @@
 """What claims ask for."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
+from dra_driver.planning.demand import profile_in
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
-
-EXTENDED_RESOURCE = "nvidia.com/gpu"
-
-_PROFILE = re.compile(r"""profile['"\]]*(?:\.orValue\([^)]*\))?\s*==\s*['"]([^'"]+)['"]""")
 
 
 def amount_of(quantity: object) -> int:
@@ -55,7 +51,7 @@ class Ask:
 
     @property
     def profile(self) -> str | None:
-        return next((match[1] for match in map(_PROFILE.search, self.selectors) if match), None)
+        return profile_in(self.selectors)
 
     @property
     def memory_mib(self) -> int | None:

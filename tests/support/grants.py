@@ -3,8 +3,7 @@
 import warnings
 
 from dra_driver.kube.api import RESOURCE_API
-from dra_driver.kube.claims import claim_names
-from dra_driver.model.claim import results_of
+from dra_driver.model.claim import claim_names, results_of
 from dra_driver.model.quantity import MIB, parse_quantity
 from tests.support import eventually
 

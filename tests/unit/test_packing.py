@@ -31,7 +31,9 @@ def test_each_pod_goes_to_the_cheapest_node_and_is_dropped_only_if_it_fits_nowhe
     for pod in pods:
         before = list(packer.rooms)
         twin.learn(pod)
-        costs = [(twin.bid(room, pod).cost, node) for node, room in enumerate(before) if first_fit(room, pod)]
+        costs = [
+            (twin.on(nodes[node]).bid(room, pod).cost, node) for node, room in enumerate(before) if first_fit(room, pod)
+        ]
         node = packer.place(pod)
         assert node == (min(costs)[1] if costs else None)
         if costs:

@@ -193,6 +193,10 @@ spec:
                   description: Dollars. Going over raises an alert, and stops nothing.
                   type: object
                   properties: {budgetPerDay: *amount, budgetPerMonth: *amount, budgetPerQuarter: *amount}
+                placement:
+                  description: Which GPU, and in namespaces that opt in which node, a pod is steered to.
+                  type: string
+                  enum: [CompactFirst, LowLoadFirst, LeastFragmentation]
                 tflops:
                   description: Dense FP16 TFLOPS of each GPU. By its model if absent.
                   type: integer

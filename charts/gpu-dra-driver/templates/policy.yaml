@@ -102,6 +102,7 @@ spec:
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], scope: Cluster}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaimtemplates], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
   matchConditions:
@@ -137,6 +138,17 @@ spec:
       message: the controller may make only the templates of translated pods, for the driver's classes
     - expression: variables.kind != 'events' || object.involvedObject.kind == 'Pod'
       message: the controller may write Events only about pods
+    # The right to patch a pod would otherwise let it swap any pod's image. Labels and annotations that another webhook
+    # puts on every update cannot be told from its own, so they are not checked; the pod has not started anywhere.
+    - expression: >-
+        variables.kind != 'pods' ||
+        (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpu.dra-driver.dev/steering') &&
+        [[object, oldObject].map(it, [dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers),
+        dyn(it.spec.transformMap(key, value, !(key in ['schedulingGates', 'affinity']), value)),
+        dyn(it.spec.?schedulingGates.orValue([]).filter(gate, gate.name != 'gpu.dra-driver.dev/steering')),
+        dyn(it.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution)])]
+        .all(both, both[0] == both[1]))
+      message: the controller may only swap a pod's steering gate for preferred nodes
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

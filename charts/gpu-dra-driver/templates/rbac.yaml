@@ -79,6 +79,9 @@ rules:
   # For pending demand, and to name who holds GPUs at an uninstall.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # For steering. The admission policy lets it only swap its own gate for a preference.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   {{- $translates := include "gpu-dra-driver.translates" . }}
   {{- if $translates }}
   # The admission policy holds it to templates for the driver's classes, and to Events about pods.
@@ -89,7 +92,7 @@ rules:
   {{- end }}
   {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations{{ if $translates }}, mutatingwebhookconfigurations{{ end }}]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [{{ printf "%s-webhook" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [list, watch, patch]
   {{- end }}

@@ -6,12 +6,8 @@
 {{- if eq $tls.mode "secret" }}
 {{- $_ := set $client "caBundle" (required "webhook.tls.mode is secret, so set webhook.tls.secret.caBundle" $tls.secret.caBundle) }}
 {{- end }}
-{{- $files := list (.Files.Get "files/webhook.yaml") }}
-{{- if include "gpu-dra-driver.translates" . }}
 {{- $resources := .Values.translate.dialects.plain | ternary "(gpu.*|" "(gpu.+|" }}
-{{- $files = append $files (.Files.Get "files/translation-webhook.yaml" | replace "(gpu.+|" $resources) }}
-{{- end }}
-{{- range $files }}
+{{- range list (.Files.Get "files/webhook.yaml") (.Files.Get "files/pod-webhooks.yaml" | replace "(gpu.+|" $resources) }}
 {{- $configuration := fromYaml . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -24,7 +20,9 @@ metadata:
   {{- end }}
 webhooks:
   {{- range $configuration.webhooks }}
+  {{- if or $.Values.translate.enabled (not (hasPrefix "translate." .name)) }}
   {{- list (set . "clientConfig" (merge .clientConfig $client)) | toYaml | nindent 2 }}
+  {{- end }}
   {{- end }}
   {{- if eq $configuration.kind "ValidatingWebhookConfiguration" }}
   # Its name is all that helm shows when the controller is down.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from math import inf, sqrt
 
 from dra_driver.planning.packing.rooms import WHOLE, Room, Shape
@@ -11,6 +11,7 @@ from dra_driver.planning.packing.rooms import WHOLE, Room, Shape
 _FIT, _FED, _FILL = 2, 1, 2
 _SLACK = 1.3  # a node can take lighter pods beside a shape's own
 _RARE = 0.03  # a hole that only this part of the requests fit is worth half
+_KEPT_SIZES = 2048
 
 
 class Mix:
@@ -29,7 +30,7 @@ class Mix:
         for shape, weight in weights.items():
             self._by_size[shape.gpus, shape.gpu_milli].append((shape.cpu_milli, shape.memory_mib, weight / total))
         self._fill = _expected_fill(counts)
-        self._open_to = cache(self._sizes_that_fit)
+        self._open_to = lru_cache(_KEPT_SIZES)(self._sizes_that_fit)
 
     def worth(self, room: Room) -> float:
         cpu, memory, gpus = room

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import inf
 
-from dra_driver.planning.packing.policies import Policy
+from dra_driver.planning.packing.policies import Bid, Policy
 from dra_driver.planning.packing.rooms import Room, Shape
 
 
@@ -11,6 +11,7 @@ class Packer:
     def __init__(self, rooms: Iterable[Room], policy: Policy) -> None:
         self.rooms = list(rooms)
         self._policy = policy
+        self._bidders = [policy.on(room) for room in self.rooms]
         self._changed: list[int] = []
         self._costs: dict[Shape, tuple[list[float], int]] = {}
         """On each node, and how many of the changes those take in."""
@@ -21,16 +22,19 @@ class Packer:
             self._costs.clear()
             self._changed.clear()
         costs = self._costs_of(shape)
-        if not costs or not (bid := self._policy.bid(self.rooms[node := costs.index(min(costs))], shape)):
+        if not costs or not (bid := self._bid(node := costs.index(min(costs)), shape)):
             return None
         self.rooms[node] = bid.left
         self._changed.append(node)
         return node
 
+    def _bid(self, node: int, shape: Shape) -> Bid | None:
+        return self._bidders[node].bid(self.rooms[node], shape)
+
     def _costs_of(self, shape: Shape) -> list[float]:
         costs, known = self._costs.get(shape, ([inf] * len(self.rooms), None))
         for node in range(len(costs)) if known is None else set(self._changed[known:]):
-            bid = self._policy.bid(self.rooms[node], shape)
+            bid = self._bid(node, shape)
             costs[node] = bid.cost if bid else inf
         self._costs[shape] = costs, len(self._changed)
         return costs

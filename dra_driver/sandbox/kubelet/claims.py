@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
-from dra_driver.kube.claims import claim_names
+from dra_driver.model.claim import claim_names
 from dra_driver.model.errors import DriverError
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, Held

@@ -12,9 +12,9 @@ from http import HTTPStatus
 import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
-from dra_driver.kube.claims import EXTENDED
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.mirror import Mirror
+from dra_driver.model.claim import EXTENDED
 from dra_driver.model.errors import DriverError
 from dra_driver.model.timestamps import timestamp
 from dra_driver.node.protocol import dra_pb2

@@ -8,13 +8,12 @@ from dataclasses import replace
 from dra_driver.model.cluster import DEVICE_TAINTS, Features, parse_version
 from dra_driver.model.device import STANDING_BY, UNHEALTHY, DeviceStatus
 from dra_driver.model.errors import DriverError
-from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.planning.layout import can_double_book, layout_for
 from dra_driver.planning.leave import leave_of
 from dra_driver.views.doctor import neighbours
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
 from dra_driver.views.fleet import Object, node_state
-from dra_driver.views.requests import EXTENDED_RESOURCE
 
 _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"

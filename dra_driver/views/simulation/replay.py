@@ -2,25 +2,32 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import cache
+from statistics import fmean
 from typing import NamedTuple
 
 from dra_driver.planning.packing.packer import Packer
 from dra_driver.planning.packing.policies import CompactFirst, LeastFragmentation, LowLoadFirst, Policy
 from dra_driver.planning.packing.rooms import Room, Shape
 from dra_driver.views.simulation.published import BestFit, Fragmentation, FragmentationGradientDescent
+from dra_driver.views.simulation.unsteered import Unsteered
+
+_STEPS = 52
 
 POLICIES: dict[str, Callable[[Sequence[Shape]], Policy]] = {
     "LeastFragmentation": lambda _: LeastFragmentation(),
     "CompactFirst": lambda _: CompactFirst(),
     "LowLoadFirst": lambda _: LowLoadFirst(),
+    "Unsteered": lambda _: Unsteered(),
     "BestFit": lambda _: BestFit(),
     "FGD": FragmentationGradientDescent,
 }
 
 
 class Outcome(NamedTuple):
-    """In percent of all GPUs, at the end."""
+    """In percent of all GPUs."""
 
+    load: float
     allocation: float
     fragmentation: float
 
@@ -37,11 +44,31 @@ def arrivals(pods: Sequence[Shape], gpu_demand: float, chance: random.Random) ->
     return coming
 
 
-def replay(nodes: Sequence[Room], pods: Sequence[Shape], load: float, policy: str, seed: int) -> Outcome:
+def draw(nodes: Sequence[Room], pods: Sequence[Shape], load: float, seed: int) -> tuple[list[Room], list[Shape]]:
     """`load` is in percent of all GPUs. With one seed, each policy meets the same pods and the same order of nodes."""
     chance, capacity = random.Random(seed), sum(sum(node.gpus) for node in nodes)
-    packer = Packer(chance.sample(nodes, len(nodes)), POLICIES[policy](pods))
-    for pod in arrivals(pods, capacity * load / 100, chance):
+    return chance.sample(nodes, len(nodes)), arrivals(pods, capacity * load / 100, chance)
+
+
+def replay(nodes: Sequence[Room], pods: Sequence[Shape], load: float, policy: str, seed: int) -> list[Outcome]:
+    """At even steps of the load, from none to all of it."""
+    (rooms, coming), capacity = draw(nodes, pods, load, seed), sum(sum(node.gpus) for node in nodes)
+    packer, stranded = Packer(rooms, POLICIES[policy](pods)), cache(Fragmentation(pods).of)
+    course, asked = list[Outcome](), 0
+
+    def note() -> None:
+        free, lost = sum(sum(room.gpus) for room in packer.rooms), sum(map(stranded, packer.rooms))
+        course.append(Outcome(load * len(course) / _STEPS, 100 * (1 - free / capacity), 100 * lost / capacity))
+
+    for pod in coming:
+        asked += pod.gpu_demand
+        while len(course) < _STEPS and asked > capacity * load / 100 * len(course) / _STEPS:
+            note()
         packer.place(pod)
-    free, stranded = sum(sum(room.gpus) for room in packer.rooms), sum(map(Fragmentation(pods).of, packer.rooms))
-    return Outcome(100 * (1 - free / capacity), 100 * stranded / capacity)
+    while len(course) <= _STEPS:
+        note()
+    return course
+
+
+def mean_of(outcomes: Sequence[Outcome]) -> Outcome:
+    return Outcome(*map(fmean, zip(*outcomes, strict=True)))

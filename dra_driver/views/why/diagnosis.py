@@ -6,22 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dra_driver.model.claim import results_of
-from dra_driver.model.names import TRANSLATE_LABEL
+from dra_driver.model.names import EXTENDED_RESOURCE, TRANSLATE_LABEL
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM, leaks_counters
+from dra_driver.planning.nodes import selects, why_excluded
 from dra_driver.planning.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import spoken
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.planning.translation.reading import Reading, Surroundings
 from dra_driver.views import autoscaling, text
 from dra_driver.views.fleet import fleet_of
-from dra_driver.views.requests import EXTENDED_RESOURCE, Ask, Request, gpu_classes, requests_of
+from dra_driver.views.requests import Ask, Request, gpu_classes, requests_of
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.bound import diagnose_bound
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.causes import Inquiry
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.nearest import nearest
-from dra_driver.views.why.nodes import selects, why_excluded
 from dra_driver.views.why.quota import excess
 from dra_driver.views.why.selectors import UnreadableSelectorError
 from dra_driver.views.why.stock import Stock

@@ -1,8 +1,9 @@
 """Which nodes a pod may go to, whatever their GPUs."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from dra_driver.views.fleet import Object
+Object = dict[str, Any]
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 

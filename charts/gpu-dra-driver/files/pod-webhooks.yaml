@@ -39,3 +39,17 @@ webhooks:
           [[object, oldObject].map(pod, [dyn(pod.spec.?schedulerName),
           dyn((pod.spec.containers + pod.spec.?initContainers.orValue([])).map(container, container.?resources))])]
           .exists(both, both[0] != both[1]))
+  - name: steer.gpu.dra-driver.dev
+    clientConfig: {service: {path: /steer}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A pod that gets past it is only packed less well.
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    matchPolicy: Equivalent
+    # A later webhook may give the pod its node, and the API server refuses a gate beside that.
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchLabels: {gpu.dra-driver.dev/steer: "true"}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}

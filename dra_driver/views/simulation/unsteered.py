@@ -1,0 +1,22 @@
+"""kube-scheduler left to itself: by its default scores for CPU and memory, and on the node the first GPU that fits."""
+
+from dataclasses import dataclass
+
+from dra_driver.planning.packing.policies import Bid, Policy
+from dra_driver.planning.packing.rooms import Room, Shape, first_fit
+
+
+@dataclass(frozen=True)
+class Unsteered(Policy):
+    size: Room | None = None
+
+    def on(self, node: Room) -> Policy:
+        return Unsteered(node)
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        if not (left := first_fit(room, shape)):
+            return None
+        size = self.size or room
+        cpu, memory = left.cpu_milli / (size.cpu_milli or 1), left.memory_mib / (size.memory_mib or 1)
+        least_allocated, balanced = (cpu + memory) / 2, 1 - abs(cpu - memory) / 2
+        return Bid(-int(100 * least_allocated) - int(100 * balanced), left)
