@@ -91,9 +91,9 @@ nvidia-tools:
 generate: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate.py .
 
-## After a change to constraints.txt: the image's pins. The image lacks what only the sandbox and `why` import.
+## After a change to constraints.txt: the image's pins. The image lacks what only the sandbox imports.
 pins: $(BIN)/uv
-	$(PIN) pyproject.toml $(addprefix --no-emit-package ,cel-expr-python psutil py-rattler) > image/requirements.txt
+	$(PIN) pyproject.toml $(addprefix --no-emit-package ,psutil py-rattler) > image/requirements.txt
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' \
 		| $(PIN) - > image/build-requirements.txt
 

@@ -39,7 +39,7 @@ driver() {
 
 runtime() {
     install_packages libstdc++6 python3
-    ln -s $prefix/bin/dra-driver /usr/local/bin/dra-driver
+    ln -s $prefix/bin/dra-driver $prefix/bin/kubectl-gpu /usr/local/bin
 }
 
 copy_source() {

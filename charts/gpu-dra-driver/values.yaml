@@ -80,7 +80,7 @@ namespaceOverride: ""
 
 serviceAccount:
   create: true
-  # The start of the three accounts' names, which end in -plugin, -mps-supervisor and -controller.
+  # The start of the accounts' names, which end in -plugin, -mps-supervisor, -controller and -defrag.
   name: ""
   annotations: {}
 
@@ -145,6 +145,19 @@ controller:
   resources:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 256Mi}
+
+# `kubectl gpu defrag --apply` as a CronJob. Its pods are placed like the controller's.
+defrag:
+  # Such as "0 * * * *". Empty: never.
+  schedule: ""
+  # waiting, gpu, node or a MIG profile.
+  free: waiting
+  maxMoves: 3
+  pauseSeconds: 30
+  # A label selector, as for kubectl -l: make room only on these nodes.
+  nodeSelector: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
 
 monitoring:
   # auto: if the cluster has the Prometheus Operator's kinds. Give them the labels that your Prometheus selects.

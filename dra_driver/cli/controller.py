@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def controller(
     *,
-    namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret and the ConfigMap.")],
+    namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret and the ConfigMaps.")],
     secret: Annotated[
         str | None, typer.Option(help="The Secret that holds the webhook's certificate. No webhook if absent.")
     ] = None,
@@ -27,6 +27,7 @@ def controller(
         ),
     ] = None,
     pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
+    history: Annotated[str | None, typer.Option(help="A ConfigMap in which to store what workloads use.")] = None,
     translate: Annotated[
         str | None, typer.Option(metavar="JSON", help="Translate pods, with these of the chart's `translate` values.")
     ] = None,
@@ -41,27 +42,36 @@ def controller(
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
     from dra_driver.controller.demand import Demand
+    from dra_driver.controller.history import Historian
     from dra_driver.controller.inventory import Inventory
     from dra_driver.controller.keeper import Keeper
     from dra_driver.controller.pools import PoolKeeper
+    from dra_driver.controller.profiles import Profiles
     from dra_driver.controller.service import Admission, run_controller
     from dra_driver.controller.steering import Steering
     from dra_driver.controller.templates import TemplateMaker
     from dra_driver.controller.translator import Translator
+    from dra_driver.controller.usage import Gatherer
     from dra_driver.controller.webhook import Webhook
     from dra_driver.kube.api import Api
+    from dra_driver.model.history import HISTORY_PATH
+    from dra_driver.model.usage import USAGE_PATH
+    from dra_driver.system.pages import Pages
     from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
     api, wake, admission, translator = Api(kubeconfig), threading.Event(), None, None
     inventory = Inventory(api, driver_name)
     demand = Demand(api, inventory, driver_name)
-    pool_keeper = PoolKeeper(api, inventory, demand, driver_name, (namespace, pools) if pools else None)
+    historian = Historian(api, (namespace, history) if history else None)
+    gatherer = Gatherer(inventory.gpus, historian.observe)
+    pool_keeper = PoolKeeper(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
     steering = Steering(api, inventory, driver_name)
-    workers = [pool_keeper.run, steering.run]
+    workers = [pool_keeper.run, gatherer.run, historian.run, steering.run]
     if secret and translate:
-        translator = Translator(api, inventory, _settings(translate), driver=driver_name, namespace=namespace)
-        workers += [translator.run, TemplateMaker(api).run]
+        profiles = Profiles(api, historian)
+        translator = Translator(api, inventory, profiles, _settings(translate), driver=driver_name, namespace=namespace)
+        workers += [profiles.run, translator.run, TemplateMaker(api).run]
     if secret:
         names = {"namespace": namespace, "secret": secret}
         keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration)
@@ -70,8 +80,10 @@ def controller(
         )
     inventory.start()
     demand.start()
-    with pool_keeper.pages(None if metrics_port is None else (address, metrics_port), metrics_path):
+    pages = {metrics_path: pool_keeper.metrics().page, USAGE_PATH: gatherer.page, HISTORY_PATH: historian.page}
+    with Pages(None if metrics_port is None else (address, metrics_port), pages):
         run_controller(workers, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
+    historian.try_to_store()
 
 
 def _settings(text: str) -> "TranslationSettings":

@@ -19,7 +19,6 @@ from dra_driver.model.errors import DriverError, InvalidError
 from dra_driver.model.pricing import Budget
 from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.timestamps import timestamp
-from dra_driver.model.usage import USAGE_PATH
 from dra_driver.planning.demand import DEMAND_METRICS
 from dra_driver.planning.metrics import Point
 from dra_driver.planning.pool_figures import (
@@ -34,7 +33,6 @@ from dra_driver.planning.pool_objects import keep, pool_class, pools_of_values
 from dra_driver.planning.pool_status import pool_conditions, present_conditions
 from dra_driver.system.metrics import Metrics
 from dra_driver.system.notices import Notices
-from dra_driver.system.pages import Address, Pages
 
 log = structlog.get_logger()
 
@@ -53,7 +51,13 @@ class PoolKeeper:
     """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
 
     def __init__(
-        self, api: Api, inventory: Inventory, demand: Demand, driver: str, values: tuple[str, str] | None
+        self,
+        api: Api,
+        inventory: Inventory,
+        demand: Demand,
+        gatherer: Gatherer,
+        driver: str,
+        values: tuple[str, str] | None,
     ) -> None:
         """`values` are the namespace and name of the ConfigMap that has the chart's pools."""
         self._api = api
@@ -65,7 +69,8 @@ class PoolKeeper:
         self._demand = demand
         inventory.listeners.append(self._wake.set)
         self._classes = Mirror(api, CLASSES, self._wake.set)
-        self._gatherer = Gatherer(inventory.gpus, self._wake.set)
+        self._gatherer = gatherer
+        gatherer.listeners.append(self._wake.set)
         self._points: list[Point] = []
         self._figures_due = 0.0
         self._values = None
@@ -73,9 +78,8 @@ class PoolKeeper:
             path = namespaced("/api/v1", values[0], "configmaps")
             self._values = Mirror(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
 
-    def pages(self, address: Address | None, metrics_path: str) -> Pages:
-        metrics = Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
-        return Pages(address, {metrics_path: metrics.page, USAGE_PATH: self._gatherer.page})
+    def metrics(self) -> Metrics:
+        return Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
 
     def _all_points(self) -> list[Point]:
         classes = {
@@ -90,7 +94,6 @@ class PoolKeeper:
         mirrors = [mirror for mirror in (self._classes, self._values) if mirror]
         for mirror in mirrors:
             mirror.start()
-        threading.Thread(target=self._gatherer.run, args=[stop], name="usage", daemon=True).start()
         while not stop.wait(_GATHER_SECONDS):
             self._wake.clear()
             if self._inventory.synced and all(mirror.synced.is_set() for mirror in mirrors):

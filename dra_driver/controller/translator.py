@@ -5,12 +5,12 @@ import time
 from functools import partial
 
 from dra_driver.controller.inventory import Inventory
-from dra_driver.kube.api import PROFILES, Api, Object
+from dra_driver.controller.profiles import Profiles
+from dra_driver.kube.api import Api
 from dra_driver.kube.features import keeps_capacity
-from dra_driver.kube.mirror import Mirror
 from dra_driver.kube.profiles import find_profile
 from dra_driver.model.errors import DriverError
-from dra_driver.model.profile import ProfileSpec, parse_profile
+from dra_driver.model.profile import ProfileSpec
 from dra_driver.model.translation import TranslationSettings
 from dra_driver.planning.translation.fleet import Fleet, fleet_of
 from dra_driver.planning.translation.pods import Context
@@ -24,13 +24,16 @@ class NotAtHandError(Exception):
     """Only the API server can tell, so the caller must ask again where it may wait."""
 
 
-def _trimmed(profile: Object) -> Object:
-    return {"key": (profile["metadata"]["namespace"], profile["metadata"]["name"]), "spec": profile["spec"]}
-
-
 class Translator:
     def __init__(
-        self, api: Api, inventory: Inventory, settings: TranslationSettings, *, driver: str, namespace: str
+        self,
+        api: Api,
+        inventory: Inventory,
+        profiles: Profiles,
+        settings: TranslationSettings,
+        *,
+        driver: str,
+        namespace: str,
     ) -> None:
         """`namespace` is the controller's own."""
         self._api = api
@@ -40,8 +43,7 @@ class Translator:
         self._namespace = namespace
         self._wake = threading.Event()
         inventory.listeners.append(self._wake.set)
-        self._mirror = Mirror(api, PROFILES, self._index_profiles, trim=_trimmed)
-        self._profiles: dict[tuple[str, str], Object] = {}
+        self._profiles = profiles
         self._fleet: Fleet | None = None
         self._has_capacity = False
         self._probed = (-1, 0.0)
@@ -56,7 +58,6 @@ class Translator:
         return Context(self._driver, self._settings, self._fleet, partial(self._profile, namespace, may_wait))
 
     def run(self, stop: threading.Event) -> None:
-        self._mirror.start()
         attempts = Attempts()
         while not stop.wait(_GATHER_SECONDS):
             self._wake.clear()
@@ -74,13 +75,10 @@ class Translator:
             self._has_capacity = keeps_capacity(self._api, self._namespace)
             self._probed = connections, time.monotonic() + _PROBE_SECONDS
 
-    def _index_profiles(self) -> None:
-        self._profiles = {each["key"]: each["spec"] for each in self._mirror.objects}
-
     def _profile(self, namespace: str, may_wait: bool, name: str) -> ProfileSpec | None:
         """One that was applied together with its pod may not have reached the mirror."""
-        if (spec := self._profiles.get((namespace, name))) is not None:
-            return parse_profile(name, spec)
+        if spec := self._profiles.for_next_pod(namespace, name):
+            return spec
         if not may_wait:
             raise NotAtHandError
         return find_profile(self._api, namespace, name)

@@ -22,13 +22,14 @@ _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
 _NODE_SECONDS = 3
 _AT_ONCE = 200
-_LONGEST_ANSWER = 1 << 18
+_LONGEST_ANSWER = 1 << 19
 
 
 class Gatherer:
-    def __init__(self, gpus: Callable[[], Iterable[GpuSummary]], on_change: Callable[[], object]) -> None:
+    def __init__(self, gpus: Callable[[], Iterable[GpuSummary]], observe: Callable[[Iterable[GpuUsage]], None]) -> None:
         self._gpus = gpus
-        self._on_change = on_change
+        self._observe = observe
+        self.listeners: list[Callable[[], object]] = []
         self._wanted = threading.Event()
         self._renewed = threading.Condition()
         self._addresses: Set[str | None] = frozenset()
@@ -42,6 +43,7 @@ class Gatherer:
             self._wanted.clear()
             try:
                 usage = asyncio.run(_gather(self._gpus()))
+                self._observe(usage.values())
             except Exception:
                 log.exception("cannot gather usage")
                 usage = {}
@@ -51,7 +53,8 @@ class Gatherer:
                 self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
                 self._renewed.notify_all()
             del usage
-            self._on_change()
+            for listener in self.listeners:
+                listener()
             stop.wait(_FRESH_SECONDS)
             self._wanted.wait(_ROUND_SECONDS)
 
@@ -71,7 +74,9 @@ class Gatherer:
 
 
 def _page_of(usage: dict[str, GpuUsage]) -> Page:
-    return Page(Usage(gpus=usage).model_dump_json(by_alias=True, exclude_defaults=True).encode(), "application/json")
+    own = {"gpus": {"__all__": {"observations"}}}
+    text = Usage(gpus=usage).model_dump_json(by_alias=True, exclude_defaults=True, exclude=own)
+    return Page(text.encode(), "application/json")
 
 
 def is_pod_address(address: str) -> bool:

@@ -1,4 +1,4 @@
-"""What GPUs are doing right now. It is served, and never stored. None always means unknown."""
+"""What GPUs are doing right now. It is served, and only its history is stored. None always means unknown."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from dra_driver.model.device import Published
+from dra_driver.model.history import Booking, Subject
 from dra_driver.model.names import API_GROUP
 
 USAGE_PATH = "/usage"
@@ -47,9 +48,18 @@ class TenantUsage(Reading):
         return self.pods.get(name, Reading()) if self.pods else self
 
 
+class Observation(Reading):
+    """One tenancy, for the history of those whose it is."""
+
+    subjects: tuple[Subject, ...]
+    booking: Booking
+
+
 class GpuUsage(Reading):
     tenants: dict[str, TenantUsage] = Field(default_factory=dict)
     """By the tenancy's key."""
+    observations: tuple[Observation, ...] = ()
+    """For the controller, which does not pass them on."""
 
 
 class Usage(Published):

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,9 +11,9 @@ from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.runtime import containerd_enables_cdi
 from dra_driver.kube.api import PODS, Api, Object
 from dra_driver.kube.mirror import Mirror
-from dra_driver.model.claim import claim_names
 from dra_driver.model.device import DeviceStatus, Host
 from dra_driver.model.errors import DriverError
+from dra_driver.model.history import Subject
 from dra_driver.model.usage import GpuUsage, Usage
 from dra_driver.node.claim_statuses import Setup
 from dra_driver.node.claims import Claims
@@ -25,6 +25,7 @@ from dra_driver.planning.cdi import cdi_name
 from dra_driver.planning.claim_status import setups
 from dra_driver.planning.cost import charge_for
 from dra_driver.planning.device_objects import Site, device_status, out_of_service
+from dra_driver.planning.history import observation_of, subjects_of
 from dra_driver.planning.metrics import Account, Spending
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.view import GpuView
@@ -41,16 +42,26 @@ class Count:
     spending: Spending = field(default_factory=Spending)
     is_complete: bool = False
     """The GPUs' offers and the node's pods are known."""
+    subjects: Mapping[tuple[str, str], Set[Subject]] = field(default_factory=dict)
+    """By the claim's namespace and name."""
 
     @property
     def usage(self) -> Usage:
-        return Usage(gpus={each.status.uuid: each.usage for each in self.accounts})
+        return Usage(gpus={each.status.uuid: self._with_observations(each) for each in self.accounts})
+
+    def _with_observations(self, account: Account) -> GpuUsage:
+        observations = (
+            observation_of(account.status, tenant, account.usage.tenants[tenant.key], subjects)
+            for tenant in account.status.tenants
+            if (subjects := self.subjects.get((tenant.namespace, tenant.claim)))
+        )
+        return account.usage.model_copy(update={"observations": tuple(observations)})
 
 
 def _trimmed(pod: Object) -> Object:
     has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     metadata = {key: pod["metadata"][key] for key in ("uid", "namespace", "name")}
-    return {"metadata": metadata, "claims": [] if has_ended else sorted(set(claim_names(pod).values()))}
+    return {"metadata": metadata, "claims": {} if has_ended else subjects_of(pod)}
 
 
 class Census:
@@ -71,12 +82,18 @@ class Census:
         self.latest = Count(spending=self.latest.spending.until(time.monotonic(), ()))
 
     def take(self, claims: Claims, sightings: Sequence[Sighting]) -> None:
-        names, uids, standings = defaultdict(list), {}, self.standings
+        names, subjects, uids, standings = (
+            defaultdict(list),
+            defaultdict[tuple[str, str], set[Subject]](set),
+            {},
+            self.standings,
+        )
         for pod in self.pods.objects:
             namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
             uids[namespace, name] = pod["metadata"]["uid"]
-            for claim in pod["claims"]:
+            for claim, whose in pod["claims"].items():
                 names[namespace, claim].append(name)
+                subjects[namespace, claim].update(whose)
         site, accounts, by_claim = self._site(claims), [], dict[str, Setup]()
         for sighting in sightings:
             view, standing = sighting.view, (standings or {}).get(sighting.view.gpu.uuid, Standing())
@@ -93,7 +110,8 @@ class Census:
                 holding = view.record.claims[uid]
                 by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
         spending = self.latest.spending.until(time.monotonic(), accounts)
-        self.latest = Count(accounts, by_claim, spending, standings is not None and self.pods.synced.is_set())
+        is_complete = standings is not None and self.pods.synced.is_set()
+        self.latest = Count(accounts, by_claim, spending, is_complete, subjects)
 
     def _standing_without_offers(self, view: GpuView) -> Standing:
         with suppress(DriverError):

@@ -43,11 +43,13 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
         "subjects": [{"kind": "User", "name": PLUGIN_USER}],
     }
     api.request("POST", f"{_RBAC}/clusterrolebindings", binding)
-    api.request("POST", namespaced("/api/v1", _NAMESPACE, "secrets"), {"metadata": {"name": _NAME}})
+    for kind in ("secrets", "configmaps"):
+        api.request("POST", namespaced("/api/v1", _NAMESPACE, kind), {"metadata": {"name": _NAME}})
     options = {
         "kubeconfig": paths.kubeconfig,
         "namespace": _NAMESPACE,
         "secret": _NAME,
+        "history": _NAME,
         "webhook-configuration": _NAME,
         "translate": "{}",
         "address": LOOPBACK,

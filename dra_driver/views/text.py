@@ -62,11 +62,14 @@ def dollars(amount: float | Sum | None) -> str:
 
 
 def age(since: str | None, now: datetime) -> str:
-    seconds = max(0, (now - datetime.fromisoformat(since)).total_seconds()) if since else None
+    return duration(max(0, (now - datetime.fromisoformat(since)).total_seconds())) if since else UNKNOWN
+
+
+def duration(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds and seconds >= 2 * length:
+        if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"
-    return UNKNOWN if seconds is None else f"{seconds:.0f}s"
+    return f"{seconds:.0f}s"
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,6 +10,7 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      subresources: {status: {}}
       additionalPrinterColumns:
         - {name: VRAM, type: string, jsonPath: .spec.resources.requests.vram}
         - {name: TFLOPS, type: string, jsonPath: .spec.resources.requests.tflops}
@@ -45,3 +46,39 @@ spec:
                 gpuModel: {type: string, description: "Words of the product name, such as H100. Commas separate several."}
                 gpuCount: {type: integer, minimum: 1, maximum: 32, description: How many different GPUs.}
                 poolName: {type: string, description: A GPUPool.}
+                autoScalingConfig:
+                  description: Sets the amounts in resources for the next pods, from what earlier ones used.
+                  type: object
+                  properties:
+                    autoSetRequests:
+                      type: object
+                      properties:
+                        enable: {type: boolean}
+                        targetResource: &target {type: string, enum: [all, vram, tflops, compute]}
+                        evaluationPeriod: &period {type: string, pattern: "^([0-9]{1,7}[dhms]){1,4}$", description: "How far to look back. 7d, if absent."}
+                        percentileForAutoRequests: {x-kubernetes-int-or-string: true, description: "Of compute. 95, if absent."}
+                        extraBufferRatio: &buffer {x-kubernetes-int-or-string: true, description: 'Added on top. "0.15", if absent.'}
+                    autoSetLimits:
+                      type: object
+                      properties:
+                        enable: {type: boolean}
+                        targetResource: *target
+                        evaluationPeriod: *period
+                        extraBufferRatio: *buffer
+                        extraTFlopsBufferRatio: {x-kubernetes-int-or-string: true, description: "For compute, in place of extraBufferRatio."}
+                    bounds:
+                      type: object
+                      properties:
+                        min: {type: object, properties: *amounts}
+                        max: {type: object, properties: *amounts, description: "The limits in resources, if absent."}
+                    minHistory: {type: string, pattern: "^([0-9]{1,7}[dhms]){1,4}$", description: "Nothing is set on less use than this. 24h, if absent."}
+            status:
+              type: object
+              properties:
+                recommended:
+                  description: What its next pods get in place of resources.
+                  type: object
+                  properties:
+                    requests: {type: object, properties: *amounts}
+                    limits: {type: object, properties: *amounts}
+                message: {type: string}

@@ -34,6 +34,7 @@ spec:
             - controller
             - {{ print "--driver-name=" .Values.driverName | quote }}
             - {{ printf "--pools=%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}
+            - {{ printf "--history=%s-history" (include "gpu-dra-driver.fullname" .) | quote }}
             {{- if .Values.webhook.enabled }}
             - {{ print "--secret=" (include "gpu-dra-driver.tlsSecret" .) | quote }}
             {{- if eq .Values.webhook.tls.mode "managed" }}
@@ -69,3 +70,9 @@ spec:
             - {name: metrics, containerPort: {{ include "gpu-dra-driver.metricsPort" $settings.metrics }}}
             {{- end }}
           {{- include "gpu-dra-driver.probes" . | nindent 10 }}
+---
+# The controller fills it with what workloads use, for `kubectl gpu rightsize`.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gpu-dra-driver.metadata" (list . "history") | nindent 2 }}

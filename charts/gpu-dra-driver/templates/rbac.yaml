@@ -1,4 +1,4 @@
-{{- range $component := list "plugin" "mps-supervisor" "controller" }}
+{{- range $component := list "plugin" "mps-supervisor" "controller" (.Values.defrag.schedule | empty | ternary "" "defrag") | compact }}
 {{- if $.Values.serviceAccount.create }}
 ---
 apiVersion: v1
@@ -56,6 +56,10 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ printf "%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ printf "%s-history" (include "gpu-dra-driver.fullname" .) | quote }}]
+    verbs: [get, patch]
   {{- if .Values.webhook.enabled }}
   - apiGroups: [""]
     resources: [secrets]
@@ -89,6 +93,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles/status], verbs: [update]}
   {{- end }}
   {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]

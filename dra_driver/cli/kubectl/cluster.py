@@ -17,8 +17,9 @@ from kubernetes import config
 from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, Object, namespaced
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, printable, quote, suggest
+from dra_driver.model.history import HISTORY_PATH, Record, unpacked
 from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.model.usage import USAGE_ANNOTATION, Usage
+from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH, Usage
 
 _T = TypeVar("_T")
 
@@ -121,17 +122,25 @@ class Cluster:
 
     def usage(self) -> Usage:
         """Raises DriverError."""
+        return self._from_controller(USAGE_PATH, Usage.model_validate_json)
+
+    def history(self) -> list[Record]:
+        """Raises DriverError."""
+        return self._from_controller(HISTORY_PATH, unpacked)
+
+    def _from_controller(self, page: str, parse: Callable[[bytes], _T]) -> _T:
         place = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {}).get(USAGE_ANNOTATION)
         try:
             if not place:
                 raise DriverError("the chart has controller.metrics.enabled=false")
+            place = place.removesuffix(USAGE_PATH) + page
             if place.startswith("/"):
-                return Usage.model_validate_json(self.api.read(place, _USAGE_SECONDS))
+                return parse(self.api.read(place, _USAGE_SECONDS))
             # A sandbox's. No other cluster can send this program anywhere but to itself.
             if not (self.api.is_on_loopback and urllib3.util.parse_url(place).host == "127.0.0.1"):
                 raise DriverError(f"{quote(place)} is no path of the API server")
             answer = urllib3.request("GET", place, timeout=_USAGE_SECONDS, retries=False, redirect=False)
-            return Usage.model_validate_json(answer.data)
+            return parse(answer.data)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise DriverError(f"the controller does not answer: {str(error).splitlines()[0]}") from None
 

@@ -1,10 +1,12 @@
 """The commands. What they need is imported only when they run, so that help and completion are quick."""
 
 import gc
+import math
 import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -139,6 +141,86 @@ def cost(
     found = cluster.Cluster(kubeconfig, context)
     scope = None if all_namespaces else namespace or found.namespace
     screen.show(output, partial(pictures.cost, found, selector, scope, wide=output == "wide"))
+
+
+@app.command()
+def rightsize(
+    workload: Annotated[str | None, typer.Argument(metavar="[[KIND/]NAME]", help="All if absent.")] = None,
+    *,
+    percentile: Annotated[float, typer.Option(min=50, max=100, help="Of compute, for its request.")] = 95,
+    buffer: Annotated[int, typer.Option(min=0, max=200, metavar="PERCENT", help="What is added on top.")] = 15,
+    period: Annotated[str, typer.Option(metavar="TIME", help="How far to look back.")] = "7d",
+    min_history: Annotated[str, typer.Option(metavar="TIME", help="No advice on less use than this.")] = "24h",
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = "table",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Requests and limits for each workload, from what it has used."""
+    from fractions import Fraction
+
+    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.model.rightsizing import Recipe, parse_period
+
+    seconds = []
+    for option, value in (("--period", period), ("--min-history", min_history)):
+        try:
+            seconds.append(parse_period(value))
+        except ValueError as error:
+            raise DriverError(f"{option}: {error}") from None
+    if seconds[0] < seconds[1]:
+        raise DriverError("--period is shorter than --min-history; lower that too")
+    if math.isnan(percentile):
+        raise DriverError("--percentile must be a number from 50 to 100")
+    recipe = Recipe(Fraction(str(percentile)), Fraction(buffer, 100), *seconds)
+    found = cluster.Cluster(kubeconfig, context)
+    scope = None if all_namespaces else namespace or found.namespace
+    screen.show(output, partial(pictures.rightsize, found, workload, scope, recipe, wide=output == "wide"))
+
+
+@app.command()
+def defrag(
+    *,
+    free: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHAT",
+            help="waiting, pod/NAMESPACE/NAME, gpu, node or a MIG profile. If absent, waiting or else gpu.",
+        ),
+    ] = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Evict the pods, one at a time.")] = False,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Apply this output of -o json, if it still holds.")
+    ] = None,
+    max_moves: Annotated[int, typer.Option(min=1, max=100, help="The most pods to evict.")] = 5,
+    pause: Annotated[int, typer.Option(min=0, max=900, help="Seconds between moves.")] = 30,
+    timeout: Annotated[int, typer.Option(min=1, max=1800, help="Seconds to wait for each replacement.")] = 300,
+    selector: NodeLabels = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Move only this namespace's pods.")] = None,
+    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", hidden=True)] = False,
+    output: Output = "table",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """The fewest moves that make room for a waiting pod, or free a GPU, a MIG profile or a node."""
+    from dra_driver.cli.kubectl import cluster, screen
+    from dra_driver.cli.kubectl.defrag import Mover, nodes_with, read_plan, read_scene
+    from dra_driver.views.defrag.search import Search
+
+    if plan and (free or not apply):
+        raise DriverError("--plan goes with --apply, and names its own goal in place of --free")
+    found = cluster.Cluster(kubeconfig, context)
+    nodes, scope = nodes_with(found, selector), None if all_namespaces else namespace
+    search_in = partial(Search, most_moves=max_moves, nodes=nodes, namespace=scope)
+    chosen = read_plan(plan) if plan else search_in(read_scene(found)).plan(free)
+    if len(chosen.moves) > max_moves:
+        raise DriverError(f"the plan has {len(chosen.moves)} moves; raise --max-moves")
+    hint = ["", "Add --apply to evict them."] if chosen.moves and not apply else []
+    screen.show(output, lambda: screen.Picture(chosen.as_json, lambda _: [*chosen.lines(), *hint]))
+    if apply and chosen.moves:
+        gc.enable()  # it reads the cluster again for each move
+        Mover(found, search_in, chosen, pause, timeout).run()
 
 
 def commands_first(arguments: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """For each command, what it reads and which view it hands that to."""
 
+import time
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -15,12 +16,15 @@ from dra_driver.model.cluster import parse_version
 from dra_driver.model.decoding import decode
 from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
 from dra_driver.model.pool import GpuPool
+from dra_driver.model.rightsizing import Recipe
 from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.findings import lines as findings_lines
 from dra_driver.views.fleet import FleetGpu, fleet_of, node_state
 from dra_driver.views.requests import by_name, claims_of, gpu_classes
+from dra_driver.views.rightsize import Advice
+from dra_driver.views.rightsize import lines as advice_lines
 from dra_driver.views.top_node import TopNode
 from dra_driver.views.top_pods import TopPods
 from dra_driver.views.workloads import OWNER_KINDS, GpuPod, gpu_pods
@@ -114,12 +118,26 @@ def cost(cluster: Cluster, labels: str | None, namespace: str | None, *, wide: b
     )
 
 
+def rightsize(cluster: Cluster, name: str | None, namespace: str | None, recipe: Recipe, *, wide: bool) -> Picture:
+    records = {each.subject: each for each in cluster.history() if namespace in (None, each.subject.namespace)}
+    if name:
+        records = {
+            it: each for it, each in records.items() if name.lower() in (it.name, f"{it.kind.lower()}/{it.name}")
+        }
+        if not records:
+            raise DriverError(f"no workload {quote(name)} has held a GPU lately in {namespace or 'any namespace'}")
+    advice = [Advice.of(records[subject], recipe, time.time()) for subject in sorted(records)]
+    return Picture(
+        lambda: {"workloads": [each.as_json() for each in advice]},
+        lambda _: advice_lines(advice, recipe, namespaces=not namespace, wide=wide),
+        None if advice else _nothing("workloads that held GPUs lately", namespace),
+    )
+
+
 def why(cluster: Cluster, name: str, namespace: str) -> Picture:
-    try:
-        from dra_driver.views.why.case import Case
-        from dra_driver.views.why.diagnosis import diagnose
-    except ImportError as error:
-        raise DriverError(f"`why` needs the package cel-expr-python: {error}") from None
+    from dra_driver.views.why.case import Case
+    from dra_driver.views.why.diagnosis import diagnose
+
     try:
         pod = cluster.api.get(namespaced("/api/v1", namespace, "pods", name))
     except ApiError as error:

@@ -172,6 +172,8 @@ def _profile_spec(theirs: _Header, pools: Set[str]) -> tuple[Object, list[Proble
     """TensorFusion's, less what has no meaning here."""
     known, spec = {each.alias for each in ProfileSpec.model_fields.values()}, theirs.spec or {}
     dropped = {key: "the driver has nothing like it" for key in spec if key not in known}
+    if "autoScalingConfig" in spec:
+        dropped["autoScalingConfig"] = "converted pods have fixed amounts; kubectl gpu rightsize gives advice"
     if "poolName" in spec and str(spec["poolName"]) not in pools:
         dropped["poolName"] = "there is no GPUPool of that name"
     warnings = [Problem(field_path(["spec", key]), f"is dropped: {why}", warning=True) for key, why in dropped.items()]

@@ -14,6 +14,7 @@ from dra_driver.views.requests import Ask, expressions
 from dra_driver.views.why.selectors import Selector, plain_value
 
 _amount = lru_cache(maxsize=4096)(parse_quantity)
+_selector = lru_cache(maxsize=256)(Selector)
 
 CounterKey = tuple[str, str, str]
 """Pool, set and name."""
@@ -128,14 +129,11 @@ class Stock:
                 self.counters |= {
                     (pool, counters["name"], k): _amount(v["value"]) for k, v in counters["counters"].items()
                 }
-        self.books = self._books(claims)
-        self._selectors: dict[str, Selector] = {}
+        self.books = self.books_of(claims)
         self._selected: dict[tuple[str, ...], list[Device]] = {(): self.devices}
 
     def selector(self, expression: str) -> Selector:
-        if expression not in self._selectors:
-            self._selectors[expression] = Selector(expression)
-        return self._selectors[expression]
+        return _selector(expression)
 
     def selected(self, selectors: Sequence[str]) -> list[Device]:
         if (key := tuple(selectors)) not in self._selected:
@@ -149,7 +147,7 @@ class Stock:
             self.selected((*self.classes[ask.device_class], *ask.selectors)) if ask.device_class in self.classes else []
         )
 
-    def _books(self, claims: Iterable[Object]) -> Books:
+    def books_of(self, claims: Iterable[Object]) -> Books:
         taken, consumed = set(), defaultdict[tuple[str, str], Counter[str]](Counter)
         for result in (result for claim in claims for result in results_of(claim)):
             if result["driver"] == self.driver and not result.get("adminAccess"):

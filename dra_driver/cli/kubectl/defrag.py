@@ -1,0 +1,173 @@
+"""Reading a cluster for `kubectl gpu defrag`, and carrying out a plan."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
+from dra_driver.kube.api import (
+    CLASSES,
+    DEVICES,
+    NODES,
+    PODS,
+    RESOURCE_API,
+    SLICES,
+    UNFINISHED,
+    ApiError,
+    Object,
+    namespaced,
+)
+from dra_driver.model.decoding import decode
+from dra_driver.model.errors import DriverError, printable
+from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.hold import HOLD_ANNOTATION, is_held
+from dra_driver.model.timestamps import timestamp
+from dra_driver.planning.slices import fitted
+from dra_driver.system.waiting import wait_for
+from dra_driver.views.defrag.pins import RECREATORS, controller_of
+from dra_driver.views.defrag.plan import Move, Plan
+from dra_driver.views.defrag.scene import Scene
+from dra_driver.views.defrag.search import Search
+from dra_driver.views.text import counted
+
+_POLL_SECONDS = 1
+_WITHDRAWAL_SECONDS = 30
+_SPARE_SECONDS = 120  # for reading the cluster again
+
+
+def read_scene(cluster: Cluster) -> Scene:
+    driver = driver_of(cluster.devices())
+    nodes, pods, claims, slices, classes, budgets, *owners = together(
+        partial(cluster.items, NODES),
+        partial(cluster.items, PODS, fieldSelector=UNFINISHED),
+        partial(cluster.items, f"{RESOURCE_API}/resourceclaims"),
+        partial(cluster.items, SLICES, fieldSelector=f"spec.driver={driver}"),
+        partial(cluster.items, CLASSES),
+        partial(cluster.items, "/apis/policy/v1/poddisruptionbudgets"),
+        *(partial(cluster.items, path, metadata_only=True) for path in RECREATORS),
+    )
+    living = {it["metadata"]["uid"] for each in owners for it in each if "deletionTimestamp" not in it["metadata"]}
+    return Scene(driver, nodes, pods, claims, slices, classes, budgets, living)
+
+
+def nodes_with(cluster: Cluster, labels: str | None) -> set[str] | None:
+    if not labels:
+        return None
+    return {each["metadata"]["name"] for each in cluster.each(NODES, metadata_only=True, labelSelector=labels)}
+
+
+def read_plan(path: Path) -> Plan:
+    try:
+        return decode(Plan, yaml.safe_load(path.read_text()))
+    except (DriverError, ValueError, yaml.YAMLError) as error:
+        raise DriverError(f"{path} is not what `kubectl gpu defrag -o json` printed: {error}") from None
+
+
+@dataclass
+class Mover:
+    """One move at a time, each checked against the cluster as it is then."""
+
+    cluster: Cluster
+    search_in: Callable[[Scene], Search]
+    plan: Plan
+    pause: float
+    timeout: float
+    _done: int = 0
+
+    def run(self) -> None:
+        """Raises DriverError, which says how far it got."""
+        try:
+            self._run()
+        except DriverError as error:
+            got = f"{counted(self._done, 'pod')} of {len(self.plan.moves)} had been" if self._done else "nothing was"
+            raise DriverError(f"{error}; {got} evicted") from None
+
+    def _run(self) -> None:
+        for device in self.cluster.each(DEVICES, metadata_only=True):
+            if is_held(device, datetime.now(UTC)):
+                until = device["metadata"]["annotations"][HOLD_ANNOTATION]
+                raise DriverError(f"another defrag holds {device['metadata']['name']}, until {until} at the latest")
+        before = read_scene(self.cluster)
+        self._check(before)
+        for move in self.plan.moves:
+            self._evict(move, dry_run=True)
+        # A GPU that is held is not in the slices, so those from before tell what it could give.
+        own = [each for each in before.slices if each["spec"].get("nodeName") == self.plan.node]
+        try:
+            for move in self.plan.moves:
+                self._hold(self.pause + self.timeout + _WITHDRAWAL_SECONDS + _SPARE_SECONDS)
+                time.sleep(self.pause if self._done else 0)
+                if not wait_for(partial(self._are_withdrawn, before.driver), _WITHDRAWAL_SECONDS, every=_POLL_SECONDS):
+                    raise DriverError(
+                        f"the plugin on {self.plan.node} did not withdraw the GPUs; see kubectl gpu doctor"
+                    )
+                scene = read_scene(self.cluster)
+                others = [each for each in scene.slices if each["spec"].get("nodeName") != self.plan.node]
+                self._check(replace(scene, slices=[*others, *own]))
+                self._move(move, scene.pods)
+        finally:
+            self._hold(None)
+
+    def _check(self, scene: Scene) -> None:
+        if reason := self.search_in(scene).why_stale(self.plan, self._done):
+            raise DriverError(f"the plan is stale: {reason}")
+
+    def _hold(self, seconds: float | None) -> None:
+        until = seconds and timestamp(datetime.now(UTC) + timedelta(seconds=seconds))
+        for gpu in self.plan.gpus:
+            change = {"metadata": {"annotations": {HOLD_ANNOTATION: until}}}
+            self.cluster.api.request("PATCH", f"{DEVICES}/{fitted(self.plan.node, f'-{gpu}')}", change)
+
+    def _are_withdrawn(self, driver: str) -> bool:
+        slices = self.cluster.each(SLICES, fieldSelector=f"spec.driver={driver},spec.nodeName={self.plan.node}")
+        return not any(
+            gpu_name_of(it["name"]) in self.plan.gpus for each in slices for it in each["spec"].get("devices") or ()
+        )
+
+    def _evict(self, move: Move, *, dry_run: bool) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": move.name},
+            "deleteOptions": {"preconditions": {"uid": move.uid}} | ({"dryRun": ["All"]} if dry_run else {}),
+        }
+        try:
+            self.cluster.api.request(
+                "POST", f"{namespaced('/api/v1', move.namespace, 'pods', move.name)}/eviction", eviction
+            )
+        except ApiError as error:
+            raise DriverError(f"cannot evict {move}: {error}") from None
+
+    def _move(self, move: Move, pods: Sequence[Object]) -> None:
+        """The last one need only have a node: its GPU is then safe from it, and others are waiting for that."""
+        owner = next(controller_of(pod)["uid"] for pod in pods if pod["metadata"]["uid"] == move.uid)
+        known = {pod["metadata"]["uid"] for pod in pods}
+        self._evict(move, dry_run=False)
+        self._done += 1
+        _say(f"Evicted {move}.")
+        is_last = self._done == len(self.plan.moves)
+
+        def is_replaced() -> bool:
+            for pod in self.cluster.within("/api/v1", "pods", move.namespace):
+                holding = {it["type"] for it in pod["status"].get("conditions", ()) if it["status"] == "True"}
+                is_new = pod["metadata"]["uid"] not in known and controller_of(pod).get("uid") == owner
+                if is_new and ("PodScheduled" if is_last else "Ready") in holding:
+                    _say(f"{pod['metadata']['name']} takes its place, on {pod['spec']['nodeName']}.")
+                    return True
+            return False
+
+        if not wait_for(is_replaced, self.timeout, every=_POLL_SECONDS):
+            state = "has no node" if is_last else "is not ready"
+            raise DriverError(
+                f"the replacement of {move} {state} after {self.timeout:g} s, so its GPU is offered again"
+            )
+
+
+def _say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)

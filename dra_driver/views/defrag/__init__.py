@@ -1,0 +1,1 @@
+"""`kubectl gpu defrag`: the fewest moves that make room."""

@@ -1,0 +1,60 @@
+"""`kubectl gpu rightsize`: what each workload books, has used, and should ask for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dra_driver.model.history import Record, Size
+from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.model.rightsizing import Recipe
+from dra_driver.planning.rightsizing import advice_for, for_limits, use_of
+from dra_driver.views import text
+
+
+@dataclass(frozen=True)
+class Advice:
+    record: Record
+    seconds: int
+    used: Size
+    requests: Size
+    limits: Size
+
+    @classmethod
+    def of(cls, record: Record, recipe: Recipe, now: float) -> "Advice":
+        seconds = sum(max(it.memory_seconds, it.compute_seconds) for it in record.within(recipe.period, now).values())
+        sizes = use_of(record, recipe, now), *(advice_for(record, it, now) for it in (recipe, for_limits(recipe)))
+        return cls(record, seconds, *sizes)
+
+    def as_json(self) -> dict[str, Any]:
+        booking = self.record.booking
+        return self.record.subject._asdict() | {
+            "historySeconds": self.seconds,
+            "current": {"requests": booking.requests.as_json(), "limits": booking.limits.as_json()},
+            "used": self.used.as_json(),
+            "recommended": {"requests": self.requests.as_json(), "limits": self.limits.as_json()},
+        }
+
+    def row(self, *, wide: bool) -> list[str]:
+        """Advice is spelled exactly, to be copied."""
+        subject, booked, mib = self.record.subject, self.record.booking.requests, self.requests.memory_mib
+        memory = [text.memory(self.used.memory_mib), format_bytes(mib * MIB)] if mib else ["", ""]
+        percents = self.used.compute_percent, self.requests.compute_percent, self.limits.compute_percent
+        compute = ["" if each is None else text.percent(each) for each in percents]
+        tflops = ["" if it.tflops is None else text.number(it.tflops) for it in (booked, self.requests, self.limits)]
+        cells = [f"{subject.kind}/{subject.name}", subject.claim, text.duration(self.seconds)]
+        cells += [text.memory(booked.memory_mib), *memory, text.percent(booked.compute_percent), *compute]
+        return cells + tflops * wide
+
+
+def lines(advice: Sequence[Advice], recipe: Recipe, *, namespaces: bool, wide: bool) -> Iterator[str]:
+    percentile = f"P{float(recipe.percentile):g}"
+    headers = ["WORKLOAD", "CLAIM", "HISTORY", "MEMORY", "PEAK", "ADVICE", "COMPUTE", percentile, "REQUEST", "LIMIT"]
+    headers += ["TFLOPS", "REQUEST", "LIMIT"] * wide
+    rows = ([each.record.subject.namespace] * namespaces + each.row(wide=wide) for each in advice)
+    yield from text.table(["NAMESPACE"] * namespaces + headers, rows)
+    if any(None in (each.requests.memory_mib, each.requests.compute_percent) for each in advice):
+        yield ""
+        yield from text.wrapped(
+            f"No advice is given on less than {text.duration(recipe.least_history)} of use. "
+            "Compute cannot be observed under MPS or on a MIG partition."
+        )

@@ -1,0 +1,123 @@
+"""A pool's placement, through the real webhook, controller, plugins and scheduler."""
+
+import json
+from collections import Counter
+from xml.etree import ElementTree as ET
+
+import psutil
+import pytest
+
+from dra_driver.kube.api import DEVICES
+from dra_driver.model.names import STEER_LABEL
+from dra_driver.planning.packing.gate import GATE, is_gated, preferred_node
+from dra_driver.sandbox.processes import Processes
+from tests.support import dra_driver, eventually
+from tests.support.cluster import Sandbox
+from tests.support.grants import results
+from tests.support.manifests import DRIVER, pool, request, share, workload
+
+
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("steering"), ["l4:2"] * 3) as sandbox:
+        sandbox.kubectl("label", "namespace", "default", f"{STEER_LABEL}=true")
+        yield sandbox
+
+
+def steer(cluster, placement):
+    cluster.set_pools(pool(["Whole", "Share"], placement=placement))
+
+
+def named(cluster, name):
+    return cluster.api.get(f"/api/v1/namespaces/default/pods/{name}")
+
+
+def place(cluster, name, asked, **options):
+    """Its node and GPU, once the node has told of it."""
+    cluster.apply(*workload(name, asked, **options))
+    eventually(
+        lambda: any(
+            name in it["pods"] for each in cluster.api.get(DEVICES)["items"] for it in each["status"]["tenants"]
+        )
+    )
+    return named(cluster, name)["spec"]["nodeName"], results(cluster, named(cluster, name))[0]["device"]
+
+
+@pytest.mark.parametrize(
+    ("placement", "tenants"), [("CompactFirst", [2, 4]), ("LeastFragmentation", [2, 4]), ("LowLoadFirst", [1] * 6)]
+)
+def test_shares_are_packed_or_spread(cluster, placement, tenants):
+    steer(cluster, placement)
+    found = []
+    for number in range(6):
+        node, gpu = place(cluster, f"p{number}", share("5Gi"))
+        found.append((node, gpu))
+        assert preferred_node(named(cluster, f"p{number}")) == node
+        if placement == "LowLoadFirst" and number < 3:
+            eventually(lambda node=node, gpu=gpu: next(iter(cluster.offered(node))) != gpu)
+    assert sorted(Counter(found).values()) == tenants
+
+
+def test_within_a_node_the_fullest_gpu_comes_first(cluster):
+    steer(cluster, "CompactFirst")
+    last = list(cluster.offered("node-1"))[-1]
+    selectors = [{"cel": {"expression": f"device.attributes['{DRIVER}'].index == {last[-1]}"}}]
+    place(cluster, "pinned", share("5Gi", selectors=selectors), node="node-1")
+    eventually(lambda: next(iter(cluster.offered("node-1"))) == last)
+    versions = [each["metadata"]["resourceVersion"] for each in cluster.slices("node-1")]
+    assert place(cluster, "next", share("5Gi"), node="node-1") == ("node-1", last)
+    assert [each["metadata"]["resourceVersion"] for each in cluster.slices("node-1")] == versions
+
+
+def test_a_burst_fills_node_after_node(cluster):
+    steer(cluster, "CompactFirst")
+    cluster.apply(*(each for number in range(4) for each in workload(f"p{number}", request())))
+    cluster.running(4)
+    assert sorted(Counter(each["spec"]["nodeName"] for each in cluster.pods()).values()) == [2, 2]
+
+
+def test_a_wrong_preference_costs_only_packing(cluster):
+    """Only the scheduler reads selectors."""
+    steer(cluster, "CompactFirst")
+    uuid = cluster.offered("node-2")["gpu-1"]["attributes"]["uuid"]["string"]
+    selectors = [{"cel": {"expression": f"device.attributes['{DRIVER}'].uuid == '{uuid}'"}}]
+    assert place(cluster, "choosy", request(selectors=selectors)) == ("node-2", "gpu-1")
+    assert preferred_node(named(cluster, "choosy")) == "node-0"
+
+
+def test_no_pod_stays_gated_when_the_controller_has_been_away(cluster):
+    steer(cluster, "CompactFirst")
+    processes = Processes(cluster.paths)
+    controller = psutil.Process(processes.pid("controller"))
+    command = controller.cmdline()
+    controller.kill()
+    eventually(lambda: not processes.pid("controller"))
+    try:
+        template, stranded = workload("stranded", request())
+        stranded["spec"]["schedulingGates"] = [{"name": GATE}]
+        _, orphan = workload("orphan")
+        orphan["spec"]["schedulingGates"] = [{"name": GATE}]
+        cluster.apply(template, stranded, orphan, *workload("meanwhile", request()))
+        assert list(cluster.running(1)) == [("meanwhile", "main")]
+    finally:
+        processes.start("controller", command, cwd=cluster.paths.control_plane)
+    cluster.running(2)
+    eventually(lambda: not is_gated(named(cluster, "orphan")))  # whose claim never comes
+
+
+def test_nothing_is_gated_without_a_placement(cluster):
+    cluster.set_pools(pool(["Whole", "Share"]))
+    cluster.apply(*workload("plain", request()))
+    cluster.running(1)
+    assert "affinity" not in named(cluster, "plain")["spec"]
+
+
+def test_a_live_cluster_is_replayed_and_drawn(cluster, tmp_path):
+    cluster.set_pools(pool(["Whole", "Share"]))
+    command = ["simulate", "--live", "--kubeconfig", cluster.paths.kubeconfig, "--load=200", "-o", "json"]
+    assert "no pod of the cluster asks for GPUs" in dra_driver(*command, check=False).stderr
+    place(cluster, "large", share(f"{23034 * 6 // 10}Mi"))
+    reports = json.loads(dra_driver(*command, "--plot", tmp_path / "plot.svg").stdout)
+    assert [each["allocation"] for each in reports] == pytest.approx([60] * len(reports))
+    labels = " ".join(ET.parse(tmp_path / "plot.svg").getroot().itertext())
+    assert all(each["policy"] in labels for each in reports)
