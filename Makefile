@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-node bench-admission bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-packing test-node bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -30,9 +30,9 @@ demo: $(VENV)/.installed
 readme-picture: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
 
-## Every check but the bursts, the faults, the views, translation in a cluster, the fleet and those that need a virtual machine.
+## Every check but the bursts, the faults, the views, translation in a cluster, the fleet, packing in a cluster and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation --ignore tests/fleet $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation --ignore tests/fleet --ignore tests/packing $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
@@ -56,6 +56,10 @@ test-fleet: $(VENV)/.installed-dev
 	scripts/fetch-promtool.sh
 	$(BIN)/pytest -n 2 --dist loadscope tests/fleet $(PYTEST_ARGS)
 
+## Steering, `defrag` and `rightsize`, on sandboxes with the real scheduler.
+test-packing: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadscope tests/packing $(PYTEST_ARGS)
+
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
 	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
@@ -71,6 +75,11 @@ bench-views: $(VENV)/.installed-dev
 ## How long the webhook takes to translate a pod, in a cluster of 1,000 nodes. For a machine that is otherwise idle.
 bench-admission: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.admission $(BENCH_ARGS)
+
+## MIG placement under churn, and a sample of the trace in NODES and PODS through the real scheduler.
+bench-packing: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.mig_churn
+	$(if $(and $(NODES),$(PODS)),$(BIN)/python -m benchmarks.steering --nodes '$(NODES)' --pods '$(PODS)' $(BENCH_ARGS))
 
 ## 10,000 claims through a sandbox under faults, watched for double bookings, leaks and growth.
 soak: $(VENV)/.installed-dev

@@ -20,6 +20,7 @@ from dra_driver.kube.api import (
 from dra_driver.model.cluster import Features, Version
 from dra_driver.model.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
 from dra_driver.planning.layout import layout_for
+from dra_driver.planning.packing import gate
 from dra_driver.planning.pool_objects import pool_class, pools_of_values
 from dra_driver.planning.slices import fitted, resource_slices
 from tests.support import eventually, helm
@@ -173,6 +174,27 @@ def test_the_controller_makes_only_templates_for_the_drivers_classes(cluster, no
     assert make() is None
 
 
+def test_the_controller_only_swaps_its_own_gate_for_a_preference(cluster, nodes):
+    api, pods = cluster.api_as(helm.pod_token(cluster, "controller", "one")), namespaced("/api/v1", NAMESPACE, "pods")
+
+    def patch(change, *gates):
+        spec = {"containers": [{"name": "c", "image": "none"}], "schedulingGates": [{"name": it} for it in gates]}
+        pod = cluster.api.request("POST", pods, {"metadata": {"generateName": "gated-"}, "spec": spec})
+        return refusal(api, "PATCH", f"{pods}/{pod['metadata']['name']}", change or gate.release(pod, ["one", "two"]))
+
+    assert patch(None, gate.GATE) is None
+    assert patch(None, gate.GATE, "example.com/other") is None
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["one"]}]}
+    required = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    for said in [
+        patch(None, "example.com/other"),
+        patch({"spec": {"schedulingGates": None}}, gate.GATE, "example.com/other"),
+        patch({"spec": {"containers": [{"name": "c", "image": "other"}]}}, gate.GATE),
+        patch({"spec": {"affinity": required}}, gate.GATE),
+    ]:
+        assert "may only swap a pod's steering gate" in said
+
+
 def test_no_account_has_a_right_beyond_these(cluster, nodes):
     def rights(account):
         review = {
@@ -199,6 +221,7 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
         *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
         *("resourceclaimtemplates list watch create", "events create", "namespaces list watch"),
         *("workloadprofiles get list watch", "pods list watch", "resourceclaims list watch"),
+        *("pods patch", "nodes list watch", "workloadprofiles/status update", f"configmaps {NAME}-history get patch"),
         f"validatingwebhookconfigurations mutatingwebhookconfigurations {NAME}-webhook list watch patch",
     }
 

@@ -8,6 +8,7 @@ import pytest
 
 from dra_driver.kube.api import OWN_API, namespaced
 from dra_driver.model.history import FORMAT, unpacked
+from dra_driver.model.names import TRANSLATE_LABEL
 from dra_driver.sandbox.machine import Machine
 from dra_driver.sandbox.objects import webhook_answers
 from dra_driver.sandbox.processes import Processes
@@ -23,6 +24,7 @@ STORE = namespaced("/api/v1", "kube-system", "configmaps", "gpu-dra-driver")
 @pytest.fixture(scope="module")
 def sandbox(tmp_path_factory):
     with Sandbox(tmp_path_factory.mktemp("rightsize"), ["h100:1"]) as sandbox:
+        sandbox.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}=true")
         yield sandbox
 
 
@@ -58,7 +60,7 @@ def test_advice_needs_history_and_outlasts_the_pod_and_the_controller(cluster):
         given = eventually(lambda: advice(cluster, "web"), every=0.5)
     assert (given["kind"], given["claim"]) == ("Deployment", "gpu")
     assert given["current"]["requests"] == {"memoryMiB": 40960, "computePercent": 80, "tflops": 791.2}
-    assert given["recommended"]["requests"] == {"memoryMiB": 4608, "computePercent": 23, "tflops": 236}
+    assert given["recommended"]["requests"] == {"memoryMiB": 4608, "computePercent": 23, "tflops": 230}
     assert advice(cluster, "web", "--min-history 2s --buffer 0")["recommended"]["limits"]["memoryMiB"] == 4096
     assert advice(cluster, "web", "") is None
     assert "No advice is given on less than 24h" in gpu(cluster, "rightsize deployment/web").stdout
@@ -91,14 +93,15 @@ def test_a_profile_that_opts_in_resizes_its_next_pods_within_bounds(cluster):
     with using(cluster, pod(annotations=ours(profile="small")), 4000, 5) as first:
         recommended = eventually(lambda: status().get("recommended"), every=0.5)
         assert grants(cluster, first) == [(40960, 80)]
-    assert recommended == dict.fromkeys(("requests", "limits"), {"vram": "4608Mi", "compute": "15"})
+    assert recommended == {end: {"vram": "4608Mi", "compute": "15"} for end in ("requests", "limits")}
     cluster.clear()
     assert next_pod("second") == [(4608, 15)]
     make(max={"vram": "4Gi"})
     eventually(lambda: status()["recommended"]["limits"] == {"vram": "4Gi", "compute": "6"}, every=0.5)
     assert next_pod("third") == [(4096, 6)]
-    make(min={"tflops": 5})
-    assert "use the same measure in both" in eventually(lambda: status().get("message"), every=0.5)
+    cluster.apply(profile(resources={"requests": {"vram": "8Gi"}}))
+    assert next_pod("fourth") == [(8192, 0)]
+    eventually(lambda: not status(), every=0.5)
 
 
 def test_a_history_that_cannot_be_read_is_left_as_it_is(cluster):

@@ -43,9 +43,7 @@ def place(cluster, name, asked, **options):
     return named(cluster, name)["spec"]["nodeName"], results(cluster, named(cluster, name))[0]["device"]
 
 
-@pytest.mark.parametrize(
-    ("placement", "tenants"), [("CompactFirst", [2, 4]), ("LeastFragmentation", [2, 4]), ("LowLoadFirst", [1] * 6)]
-)
+@pytest.mark.parametrize(("placement", "tenants"), [("CompactFirst", [2, 4]), ("LowLoadFirst", [1] * 6)])
 def test_shares_are_packed_or_spread(cluster, placement, tenants):
     steer(cluster, placement)
     found = []
@@ -56,6 +54,12 @@ def test_shares_are_packed_or_spread(cluster, placement, tenants):
         if placement == "LowLoadFirst" and number < 3:
             eventually(lambda node=node, gpu=gpu: next(iter(cluster.offered(node))) != gpu)
     assert sorted(Counter(found).values()) == tenants
+
+
+def test_least_fragmentation_keeps_gpus_whole_where_pods_ask_for_those(cluster):
+    steer(cluster, "LeastFragmentation")
+    place(cluster, "whole", request())
+    assert len({place(cluster, f"p{number}", share("5Gi")) for number in range(4)}) == 1
 
 
 def test_within_a_node_the_fullest_gpu_comes_first(cluster):

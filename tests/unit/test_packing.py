@@ -4,8 +4,13 @@ import json
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from dra_driver.planning.packing import gate
+from dra_driver.planning.packing.order import next_order
 from dra_driver.planning.packing.packer import Packer
+from dra_driver.planning.packing.policies import POLICIES as DRIVERS
 from dra_driver.planning.packing.rooms import Room, Shape, first_fit
 from dra_driver.views.simulation.replay import POLICIES, arrivals
 from tests.support import dra_driver
@@ -97,3 +102,31 @@ def test_bad_input_names_its_cause(tmp_path, pods, option, said):
     result = simulate(tmp_path, pods, option)
     assert (result.returncode, result.stdout) == (1, "")
     assert said in result.stderr
+
+
+@given(st.lists(st.sampled_from([0, 200, 500, 1000]), min_size=1, max_size=8), st.sampled_from(list(DRIVERS)))
+def test_an_order_sorts_the_gpus_with_room_and_moves_no_other(room, placement):
+    free = {f"gpu-{index}": each for index, each in enumerate(room)}
+    order = next_order(list(free), free, placement)
+    assert sorted(order) == sorted(free)
+    assert [free[it] for it in order if free[it]] == sorted(filter(None, room), reverse=placement == "LowLoadFirst")
+    assert all(now == was for now, was in zip(order, free, strict=True) if not free[was])
+    assert next_order(order, free, placement) == order
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"nodeName": "a"},
+        {"schedulerName": "volcano"},
+        {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]},
+        {"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}},
+        {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]},
+    ],
+)
+def test_a_pod_with_plans_of_its_own_is_not_gated_or_loses_the_gate(spec):
+    gated = gate.admitted({"spec": {}}, is_steering=True)
+    assert gate.is_gated(gated)
+    assert gate.admitted({"spec": spec}, is_steering=True) == {"spec": spec}
+    gates = {"schedulingGates": [*gated["spec"]["schedulingGates"], *spec.get("schedulingGates", ())]}
+    assert not gate.is_gated(gate.admitted({"spec": spec | gates}, is_steering=True))
