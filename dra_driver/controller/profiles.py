@@ -13,7 +13,7 @@ from dra_driver.model.errors import InvalidError
 from dra_driver.model.history import PROFILE_KIND, Subject
 from dra_driver.model.names import API_VERSION
 from dra_driver.model.profile import ProfileSpec, Resources, parse_profile
-from dra_driver.planning.rightsizing import is_near, profile_status, resized
+from dra_driver.planning.rightsizing import basis_of, is_near, profile_status, resized
 from dra_driver.system.notices import Notices
 
 _ROUND_SECONDS = 5
@@ -48,7 +48,7 @@ class Profiles:
         if not (found := self._by_key.get((namespace, name))):
             return None
         spec = parse_profile(name, found["spec"])
-        return resized(spec, _recommended(found["status"])) if found["status"] else spec
+        return resized(spec, _recommended(found["status"])) if found["status"].get("basis") == basis_of(spec) else spec
 
     def run(self, stop: threading.Event) -> None:
         self._mirror.start()
@@ -65,10 +65,11 @@ class Profiles:
         (namespace, name), stored = profile["key"], profile["status"]
         record = self._historian.records.get(Subject(namespace, PROFILE_KIND, name))
         try:
-            status = profile_status(parse_profile(name, profile["spec"]), record, time.time())
+            status = profile_status(parse_profile(name, profile["spec"]), stored, record, time.time())
         except InvalidError as error:
-            status = {"message": str(error)}
-        if status.get("message") == stored.get("message") and is_near(_recommended(status), _recommended(stored)):
+            status = stored | {"recommended": {}, "message": str(error)}
+        is_same = status | {"recommended": None} == stored | {"recommended": None}
+        if is_same and is_near(_recommended(status), _recommended(stored)):
             return None
         # A merge patch would keep the amounts that have lapsed.
         whole = {

@@ -44,6 +44,7 @@ class Booking(Published):
     requests: Size = Size()
     limits: Size = Size()
     gpu: Size = Size()
+    """In a record, the largest so far."""
 
 
 class Day(Published):

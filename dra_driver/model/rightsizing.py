@@ -23,6 +23,8 @@ class Recipe:
     buffer: Fraction = Fraction(15, 100)
     period: int = KEPT_DAYS * DAY
     least_history: int = DAY
+    while_busy: bool = False
+    """Idle time is left out of the percentile."""
 
 
 LIMIT_PERCENTILE = Fraction(99)

@@ -15,6 +15,7 @@ from dra_driver.model.usage import Observation, Reading
 Object = dict[str, Any]
 History = Mapping[Subject, Record]
 
+_BRIEF_SECONDS = 3600
 _PROFILE_KEYS = (f"{API_GROUP}/profile", "tensor-fusion.ai/workload-profile")
 _OVERRIDES = re.compile(rf"{re.escape(API_GROUP)}/(memory|compute|tflops|mig)|tensor-fusion\.ai/.*-(request|limit)")
 
@@ -71,7 +72,9 @@ def observed(history: History, observations: Iterable[Observation], now: int, se
         days = history[subject].days if subject in history else {}
         if started := [each for each in all_of_it if each.memory_mib != 0]:
             days = days | {now // DAY: _with(days.get(now // DAY, Day()), started, seconds)}
-        booking = max((each.booking for each in all_of_it), key=lambda each: each.gpu.memory_mib or 0)
+        gpus = [each.booking.gpu for each in (*all_of_it, history.get(subject)) if each]
+        most = {name: max(filter(None, (getattr(it, name) for it in gpus)), default=None) for name in Size.model_fields}
+        booking = all_of_it[0].booking.model_copy(update={"gpu": Size(**most)})
         yield Record(subject=subject, seen=now, booking=booking, days=days)
 
 
@@ -110,7 +113,7 @@ def merged(ours: History, theirs: Iterable[Record]) -> dict[Subject, Record]:
 
 
 def pruned(history: History, now: int, most: int) -> dict[Subject, Record]:
-    """The namespaces take turns, so that none can crowd out another. Each keeps first what it ran last, and longest."""
+    """The namespaces take turns, so that none can crowd out another. Each keeps its brief workloads last."""
     turns, ranked = defaultdict[str, int](int), []
     for record in sorted(history.values(), key=_worth):
         if record.seen > now - KEPT_DAYS * DAY:
@@ -121,5 +124,7 @@ def pruned(history: History, now: int, most: int) -> dict[Subject, Record]:
     return {record.subject: record for _, record in sorted(ranked, key=lambda each: each[0])[:most]}
 
 
-def _worth(record: Record) -> tuple[int, int, Subject]:
-    return -(record.seen // DAY), -sum(day.memory_seconds for day in record.days.values()), record.subject
+def _worth(record: Record) -> tuple[bool, int, int, Subject]:
+    seconds = sum(day.memory_seconds for day in record.days.values())
+    is_brief = record.subject.kind != PROFILE_KIND and seconds < _BRIEF_SECONDS
+    return is_brief, -(record.seen // DAY), -seconds, record.subject

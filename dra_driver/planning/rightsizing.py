@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import UTC, date, datetime
 from fractions import Fraction
 from itertools import accumulate, zip_longest
 from math import ceil
 from typing import Any
 
 from dra_driver.model.ask import Amount
-from dra_driver.model.history import EDGES, Record, Size
+from dra_driver.model.history import DAY, EDGES, Record, Size
 from dra_driver.model.profile import AMOUNTS, Amounts, ProfileSpec, Resources
 from dra_driver.model.quantity import MIB, format_bytes
 from dra_driver.model.rightsizing import LIMIT_PERCENTILE, Recipe
@@ -26,11 +27,11 @@ def use_of(record: Record, recipe: Recipe, now: float) -> Size:
     knows_memory = sum(day.memory_seconds for day in days) >= recipe.least_history
     knows_compute = sum(day.compute_seconds for day in days) >= recipe.least_history
     percent, tflops = _sum(day.percent for day in days), _sum(day.tflops for day in days)
-    top = _percentile(percent, recipe.percentile) if knows_compute else None
+    top = _percentile(percent, recipe) if knows_compute else None
     return Size(
         memory_mib=max(day.peak_mib for day in days) if knows_memory else None,
         compute_percent=top and min(top, 100),
-        tflops=_percentile(tflops, recipe.percentile) if knows_compute and sum(tflops) == sum(percent) else None,
+        tflops=_percentile(tflops, recipe) if knows_compute and sum(tflops) == sum(percent) else None,
     )
 
 
@@ -38,8 +39,9 @@ def _sum(histograms: Iterable[Sequence[int]]) -> list[int]:
     return list(map(sum, zip_longest(*histograms, fillvalue=0)))
 
 
-def _percentile(buckets: Sequence[int], percentile: Fraction) -> int | None:
-    needed = sum(buckets) * percentile / 100
+def _percentile(buckets: Sequence[int], recipe: Recipe) -> int | None:
+    idle = sum(buckets[: recipe.while_busy])
+    needed = idle + (sum(buckets) - idle) * recipe.percentile / 100
     return next((edge for edge, below in zip(EDGES, accumulate(buckets), strict=False) if below >= needed), None)
 
 
@@ -61,7 +63,8 @@ def advice_for(record: Record, recipe: Recipe, now: float) -> Size:
 
 
 def for_limits(requests: Recipe) -> Recipe:
-    return replace(requests, percentile=max(requests.percentile, LIMIT_PERCENTILE))
+    """Or a service that is rarely called would be throttled whenever it is."""
+    return replace(requests, percentile=max(requests.percentile, LIMIT_PERCENTILE), while_busy=True)
 
 
 def _advised(spec: ProfileSpec, record: Record, now: float) -> Resources:
@@ -85,20 +88,16 @@ def _advised(spec: ProfileSpec, record: Record, now: float) -> Resources:
 
 
 def resized(spec: ProfileSpec, advised: Resources) -> ProfileSpec:
-    """Only amounts that the profile has and lets be set, within its bounds. What is not set stays as it is written."""
-    config, requests, limits = spec.auto_scaling_config, dict[str, Amount | None](), dict[str, Amount | None]()
+    """Only amounts that the profile has and lets be set, within its bounds. An end that is not set stays."""
+    config, requests, limits = spec.auto_scaling_config, dict[str, Amount](), dict[str, Amount]()
     for name, written in spec.resources.ranges().items():
         least, most = getattr(config.bounds.min, name), getattr(config.bounds.max, name) or written.limit
-        request, limit = getattr(spec.resources.requests, name), getattr(spec.resources.limits, name)
         new_request = config.auto_set_requests.sets(name) and getattr(advised.requests, name)
         new_limit = config.auto_set_limits.sets(name) and getattr(advised.limits, name)
-        if new_request and new_request.unit == most.unit:
-            request = _between(new_request, least, most if new_limit or not limit else _between(limit, None, most))
-        if new_limit and new_limit.unit == most.unit:
-            limit = _between(_between(new_limit, least, most), request, None)
-        if request and limit and request.value > limit.value:
-            request = limit
-        requests[name], limits[name] = request, limit
+        if new_request or new_limit:
+            request = _between(new_request, least, most) if new_request else written.request
+            limit = _between(_between(new_limit, least, most), request, None) if new_limit else written.limit
+            requests[name], limits[name] = _between(request, None, limit), limit
     old = spec.resources
     new = {"requests": old.requests.model_copy(update=requests), "limits": old.limits.model_copy(update=limits)}
     return spec.model_copy(update={"resources": old.model_copy(update=new)})
@@ -109,8 +108,24 @@ def _between(amount: Amount, least: Amount | None, most: Amount | None) -> Amoun
     return replace(amount, value=min(value, most.value) if most else value)
 
 
-def profile_status(spec: ProfileSpec, record: Record | None, now: float) -> Object:
-    """`recommended` has what its next pods get, of the amounts that are set for it."""
+def basis_of(spec: ProfileSpec) -> str:
+    return ", ".join(f"{name} {it.request} to {it.limit}" for name, it in spec.resources.ranges().items())
+
+
+def profile_status(spec: ProfileSpec, stored: Object, record: Record | None, now: float) -> Object:
+    """Whoever changes `resources` means another workload, so history then starts afresh, with the next day."""
+    if not (spec.auto_scaling_config.auto_set_requests.enable or spec.auto_scaling_config.auto_set_limits.enable):
+        return {}
+    basis, first_day = basis_of(spec), stored.get("historyFrom")
+    if stored.get("basis", basis) != basis:
+        first_day = datetime.fromtimestamp(now + DAY, UTC).date().isoformat()
+    if record and first_day:
+        first = (date.fromisoformat(first_day) - date(1970, 1, 1)).days
+        record = record.model_copy(update={"days": {n: day for n, day in record.days.items() if n >= first}})
+    return {"basis": basis} | ({"historyFrom": first_day} if first_day else {}) | _recommendation(spec, record, now)
+
+
+def _recommendation(spec: ProfileSpec, record: Record | None, now: float) -> Object:
     config = spec.auto_scaling_config
     switches = {"requests": config.auto_set_requests, "limits": config.auto_set_limits}
     wanted = [(end, name) for end in switches for name in spec.resources.ranges() if switches[end].sets(name)]

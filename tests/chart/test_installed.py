@@ -179,6 +179,7 @@ def test_the_controller_only_swaps_its_own_gate_for_a_preference(cluster, nodes)
 
     def patch(change, *gates):
         spec = {"containers": [{"name": "c", "image": "none"}], "schedulingGates": [{"name": it} for it in gates]}
+        spec["automountServiceAccountToken"] = False
         pod = cluster.api.request("POST", pods, {"metadata": {"generateName": "gated-"}, "spec": spec})
         return refusal(api, "PATCH", f"{pods}/{pod['metadata']['name']}", change or gate.release(pod, ["one", "two"]))
 

@@ -26,6 +26,7 @@ def test_the_api_server_takes_every_model_and_nothing_is_written_without_a_chang
 def test_a_node_with_nothing_to_offer_publishes_one_empty_slice_once(make_node):
     node = make_node("l4:1", modes=["MIG"])
     assert node.offered() == {}
+    eventually(lambda: node.events("published slices") and node.events("offers are limited"))
     node.restart()
     eventually(lambda: len(node.events("offers are limited")) == 2)
     assert len(node.events("published slices")) == 1

@@ -1,6 +1,8 @@
 """`kubectl gpu defrag` with the real scheduler, ReplicaSets, disruption budgets and Eviction API."""
 
 import json
+import signal
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -120,7 +122,7 @@ def test_a_plan_gone_stale_evicts_nothing(blocked, tmp_path, change, said):
 
 
 def test_two_moves_free_a_large_profile(cluster):
-    """Each GPU keeps two small partitions, of which the larger profile needs the place."""
+    """One GPU keeps two small partitions, and the other a pod that must stay."""
     for name in ("a", "b"):
         start(cluster, name, request("1g.10gb"), MIG)
     start(cluster, "filler", request("1g.10gb", count=5), MIG)
@@ -136,6 +138,19 @@ def test_two_moves_free_a_large_profile(cluster):
     cluster.apply(*workload("large", request("7g.80gb")))
     cluster.running(4)
     assert len(before - uids(cluster)) == 2
+
+
+def test_an_interrupt_lifts_the_hold(blocked):
+    """The quota keeps the replacement away, so the command waits."""
+    blocked.kubectl("create", "quota", "none", "--hard=pods=0")
+    with subprocess.Popen(
+        [blocked.paths.kubectl, "gpu", "defrag", "--apply"], stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert run.stderr.readline().startswith("Evicted")
+        assert "another defrag holds" in gpu(blocked, "defrag").stderr
+        run.send_signal(signal.SIGINT)
+        assert "interrupted; 1 pod of 1 had been evicted" in run.stderr.read()
+    assert holds(blocked) == []
 
 
 def test_a_hold_that_nobody_lifts_ends_by_itself(cluster):

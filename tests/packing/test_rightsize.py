@@ -73,10 +73,10 @@ def test_advice_needs_history_and_outlasts_the_pod_and_the_controller(cluster):
 
 
 def test_a_profile_that_opts_in_resizes_its_next_pods_within_bounds(cluster):
-    def make(**bounds):
+    def make(vram="40Gi", **bounds):
         switches = {"autoSetRequests": {"enable": True}, "autoSetLimits": {"enable": True}}
         config = switches | {"minHistory": "4s", "bounds": bounds}
-        cluster.apply(profile(resources={"requests": {"vram": "40Gi", "compute": 80}}, autoScalingConfig=config))
+        cluster.apply(profile(resources={"requests": {"vram": vram, "compute": 80}}, autoScalingConfig=config))
 
     def status():
         gpu(cluster, "top node")
@@ -99,8 +99,11 @@ def test_a_profile_that_opts_in_resizes_its_next_pods_within_bounds(cluster):
     make(max={"vram": "4Gi"})
     eventually(lambda: status()["recommended"]["limits"] == {"vram": "4Gi", "compute": "6"}, every=0.5)
     assert next_pod("third") == [(4096, 6)]
+    cluster.clear()
+    make("8Gi")
+    assert next_pod("fourth") == [(8192, 80)]
+    assert "recommended" not in eventually(lambda: "historyFrom" in status() and status(), every=0.5)
     cluster.apply(profile(resources={"requests": {"vram": "8Gi"}}))
-    assert next_pod("fourth") == [(8192, 0)]
     eventually(lambda: not status(), every=0.5)
 
 

@@ -6,7 +6,7 @@ from itertools import combinations, product
 import pytest
 import yaml
 
-from dra_driver.views.defrag.pins import SAFE_TO_EVICT, why_pinned
+from dra_driver.views.defrag.pins import SAFE_TO_EVICT, survives_an_eviction, why_pinned
 from dra_driver.views.defrag.scene import Scene
 from dra_driver.views.defrag.search import Search
 from tests.support import gpus
@@ -22,7 +22,7 @@ def pod(name, kind="ReplicaSet", annotations=None, **spec):
     metadata = {"namespace": "n", "name": name, "uid": name, "creationTimestamp": "", "ownerReferences": owners}
     return {
         "metadata": metadata | {"annotations": annotations or {}},
-        "spec": {"containers": [{}], "resourceClaims": [{"name": "gpu"}]} | spec,
+        "spec": {"containers": [{}], "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": name}]} | spec,
         "status": {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": name}]},
     }
 
@@ -42,7 +42,8 @@ def scene_of(tenants, waiting):
             result = {"driver": DRIVER, "pool": pool, "device": f"gpu-{gpu}", "consumedCapacity": took, "shareID": name}
             claims[-1]["status"] = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"uid": name}]}
     nodes = [{"metadata": {"name": node}, "spec": {}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}]
-    return Scene(DRIVER, nodes, pods, claims, slices, CLASSES, [], {"ReplicaSet"})
+    templates = [{"metadata": each["metadata"], "spec": {"spec": each["spec"]}} for each in claims]
+    return Scene(DRIVER, nodes, pods, claims, slices, CLASSES, [], {"ReplicaSet"}, templates)
 
 
 def frees_room(tenants, moved, waiting):
@@ -93,3 +94,46 @@ def test_a_plan_has_the_fewest_moves_that_would_do():
 def test_only_pods_that_come_back_are_moved(it, said):
     reason = why_pinned(it, {"ReplicaSet", "Job"})
     assert said in reason if said else reason is None
+
+
+def obstacles(scene):
+    plan = Search(scene, most_moves=4).plan(None)
+    assert not plan.moves
+    return " ".join(plan.obstacles)
+
+
+def test_no_pod_is_moved_for_cpu_that_it_would_take_again():
+    scene = scene_of([(0, 4)], 4)
+    scene.nodes[0]["status"]["allocatable"] = {"cpu": "3"}
+    for each in scene.pods:
+        each["spec"]["containers"] = [{"resources": {"requests": {"cpu": "2"}}}]
+    assert "could come back to its node" in obstacles(scene)
+
+
+@pytest.mark.parametrize(("asks", "said"), [(None, "template is gone"), ("20Gi", "no other GPU has room")])
+def test_a_replacement_is_planned_by_its_template_as_that_is_now(asks, said):
+    scene = scene_of([(0, 5), (1, 5), (2, 5)], ROOM)
+    spec = {"spec": claim("c", [share(asks)])["spec"]}
+    scene.templates = [each | {"spec": spec} for each in scene.templates if asks]
+    assert said in obstacles(scene)
+
+
+def test_a_node_is_no_place_for_a_pod_once_it_has_its_fill_of_pods_or_one_that_shuns_it():
+    scene = scene_of([(0, 5)], 5)
+    term = {"labelSelector": {"matchLabels": {"app": "web"}}}
+    scene.pods[0]["spec"]["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    others = [pod(app) | {"metadata": {"labels": {"app": app}}} for app in ("web", "batch")]
+    assert [scene.is_tied(each) for each in others] == [True, False]
+    for most, takes in (("1", False), ("2", True)):
+        scene.nodes[0]["status"]["allocatable"] = {"pods": most}
+        assert scene.places["node"].takes(scene.demand_of(scene.pods[1])) == takes
+
+
+@pytest.mark.parametrize(
+    ("limit", "failed", "action", "survives"),
+    [(0, 0, None, False), (2, 1, None, True), (2, 2, None, False), (0, 0, "Ignore", True), (6, 0, "FailJob", False)],
+)
+def test_a_job_must_be_able_to_take_the_failure(limit, failed, action, survives):
+    rules = [{"action": action, "onPodConditions": [{"type": "DisruptionTarget"}]}] if action else []
+    job = {"spec": {"backoffLimit": limit, "podFailurePolicy": {"rules": rules}}, "status": {"failed": failed}}
+    assert survives_an_eviction(job) == survives

@@ -15,7 +15,7 @@ from dra_driver.model.profile import ProfileSpec, Resources
 from dra_driver.model.rightsizing import Recipe, parse_period
 from dra_driver.model.usage import Observation
 from dra_driver.planning.history import merged, observed, pruned, subjects_of
-from dra_driver.planning.rightsizing import advice_for, profile_status, resized, use_of
+from dra_driver.planning.rightsizing import advice_for, for_limits, profile_status, resized, use_of
 
 NOW = 20_000 * DAY + 100
 WEB = Subject("team", "Deployment", "web", "gpu")
@@ -120,25 +120,52 @@ def test_a_resized_profile_is_valid_and_sets_only_what_it_may(written, bounds, a
     config = {"autoSetRequests": {"enable": sets_up}, "autoSetLimits": {"enable": sets_top}}
     config["bounds"] = {"min": {"tflops": bounds[0]}, "max": {"tflops": bounds[1]}}
     spec = decode(ProfileSpec, {"resources": resources(written, ends), "autoScalingConfig": config})
-    old, new = spec.resources, resized(spec, decode(Resources, resources(advised))).resources
-    assert new.compute.request.value <= new.compute.limit.value
-    assert new.memory is None
+    old, new = spec.resources.compute, resized(spec, decode(Resources, resources(advised))).resources.compute
+    assert new.request.value <= new.limit.value
     for is_set, was, now, other in [
-        (sets_up, old.requests, new.requests, new.limits),
-        (sets_top, old.limits, new.limits, new.requests),
+        (sets_up, old.request, new.request, new.limit),
+        (sets_top, old.limit, new.limit, new.request),
     ]:
         # An end that is not set can hold the other outside the bounds.
         is_held = not (sets_up and sets_top) and now == other
-        assert (bounds[0] <= now.tflops.value <= bounds[1] or is_held) if is_set else now == was
+        assert (bounds[0] <= now.value <= bounds[1] or is_held) if is_set else now == was
 
 
 def test_without_bounds_a_profile_never_gets_more_than_its_limit():
     config = {"autoSetRequests": ON, "autoSetLimits": ON | {"targetResource": "vram"}}
     resources = {"requests": {"vram": "1Gi", "tflops": 5}, "limits": {"vram": "2Gi", "tflops": 50}}
     spec = decode(ProfileSpec, {"resources": resources, "autoScalingConfig": config})
-    assert profile_status(spec, history_of([seen(9000, 90)])[WEB], NOW) == {
-        "recommended": {"requests": {"vram": "2Gi", "tflops": "50"}, "limits": {"vram": "2Gi"}}
-    }
+    recommended = profile_status(spec, {}, history_of([seen(9000, 90)])[WEB], NOW)["recommended"]
+    assert recommended == {"requests": {"vram": "2Gi", "tflops": "50"}, "limits": {"vram": "2Gi"}}
+
+
+def test_a_change_to_its_resources_starts_a_profiles_history_afresh():
+    def status(vram, stored, history, now):
+        config = {"autoSetRequests": ON, "autoSetLimits": ON}
+        spec = decode(ProfileSpec, {"resources": {"requests": {"vram": vram}}, "autoScalingConfig": config})
+        return profile_status(spec, stored, history[WEB], now)
+
+    history = history_of([seen(8000, 1)])
+    changed = status("40Gi", status("10Gi", {}, history, NOW), history, NOW)
+    assert "recommended" not in changed
+    assert status("40Gi", changed, history, NOW) == changed
+    later = history_of([seen(2000, 1)], now=NOW + DAY, history=history)
+    assert status("40Gi", changed, later, NOW + DAY)["recommended"]["limits"] == {"vram": "2304Mi"}
+
+
+def test_a_service_that_is_rarely_busy_keeps_its_limit():
+    record = history_of([*[seen(1000, 0)] * 199, seen(1000, 100)])[WEB]
+    assert [advice_for(record, it, NOW).compute_percent for it in (Recipe(), for_limits(Recipe()))] == [1, 100]
+
+
+def test_a_spell_on_a_smaller_gpu_does_not_cap_the_advice():
+    record = history_of([seen(40000, 1)], [seen(0, 0, booking=Booking(gpu=Size(memory_mib=23034)))])[WEB]
+    assert advice_for(record, Recipe(), NOW).memory_mib == 46080
+
+
+def test_brief_jobs_do_not_crowd_out_yesterdays_workload():
+    jobs = [seen(1, 1, Subject("team", "Job", str(number))) for number in range(9)]
+    assert WEB in pruned(history_of(jobs, seconds=30, history=history_of([seen(1, 1)], now=NOW - DAY)), NOW, 5)
 
 
 @pytest.mark.parametrize(

@@ -82,3 +82,5 @@ spec:
                     requests: {type: object, properties: *amounts}
                     limits: {type: object, properties: *amounts}
                 message: {type: string}
+                basis: {type: string, description: The resources that this is about.}
+                historyFrom: {type: string, format: date, description: The day after those last changed.}

@@ -48,7 +48,7 @@ metadata:
   {{- include "gpu-dra-driver.clusterMetadata" (list . "defrag") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

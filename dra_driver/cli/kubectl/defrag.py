@@ -1,11 +1,13 @@
 """Reading a cluster for `kubectl gpu defrag`, and carrying out a plan."""
 
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -30,7 +32,7 @@ from dra_driver.model.hold import HOLD_ANNOTATION, is_held
 from dra_driver.model.timestamps import timestamp
 from dra_driver.planning.slices import fitted
 from dra_driver.system.waiting import wait_for
-from dra_driver.views.defrag.pins import RECREATORS, controller_of
+from dra_driver.views.defrag.pins import controller_of, survives_an_eviction
 from dra_driver.views.defrag.plan import Move, Plan
 from dra_driver.views.defrag.scene import Scene
 from dra_driver.views.defrag.search import Search
@@ -43,17 +45,28 @@ _SPARE_SECONDS = 120  # for reading the cluster again
 
 def read_scene(cluster: Cluster) -> Scene:
     driver = driver_of(cluster.devices())
-    nodes, pods, claims, slices, classes, budgets, *owners = together(
+    nodes, pods, claims, slices, classes, budgets, templates, jobs, *sets = together(
         partial(cluster.items, NODES),
         partial(cluster.items, PODS, fieldSelector=UNFINISHED),
         partial(cluster.items, f"{RESOURCE_API}/resourceclaims"),
         partial(cluster.items, SLICES, fieldSelector=f"spec.driver={driver}"),
         partial(cluster.items, CLASSES),
         partial(cluster.items, "/apis/policy/v1/poddisruptionbudgets"),
-        *(partial(cluster.items, path, metadata_only=True) for path in RECREATORS),
+        partial(cluster.items, f"{RESOURCE_API}/resourceclaimtemplates"),
+        partial(cluster.items, "/apis/batch/v1/jobs"),
+        *(partial(cluster.items, f"/apis/apps/v1/{it}", metadata_only=True) for it in ("replicasets", "statefulsets")),
     )
-    living = {it["metadata"]["uid"] for each in owners for it in each if "deletionTimestamp" not in it["metadata"]}
-    return Scene(driver, nodes, pods, claims, slices, classes, budgets, living)
+    owners = chain(filter(survives_an_eviction, jobs), *sets)
+    living = {each["metadata"]["uid"] for each in owners if "deletionTimestamp" not in each["metadata"]}
+    return Scene(driver, nodes, pods, claims, slices, classes, budgets, living, templates)
+
+
+def other_hold(cluster: Cluster) -> str | None:
+    for device in cluster.each(DEVICES, metadata_only=True):
+        if is_held(device, datetime.now(UTC)):
+            until = device["metadata"]["annotations"][HOLD_ANNOTATION]
+            return f"another defrag holds {device['metadata']['name']}, until {until} at the latest"
+    return None
 
 
 def nodes_with(cluster: Cluster, labels: str | None) -> set[str] | None:
@@ -82,17 +95,19 @@ class Mover:
 
     def run(self) -> None:
         """Raises DriverError, which says how far it got."""
+        before = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             self._run()
         except DriverError as error:
             got = f"{counted(self._done, 'pod')} of {len(self.plan.moves)} had been" if self._done else "nothing was"
             raise DriverError(f"{error}; {got} evicted") from None
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
     def _run(self) -> None:
-        for device in self.cluster.each(DEVICES, metadata_only=True):
-            if is_held(device, datetime.now(UTC)):
-                until = device["metadata"]["annotations"][HOLD_ANNOTATION]
-                raise DriverError(f"another defrag holds {device['metadata']['name']}, until {until} at the latest")
+        if hold := other_hold(self.cluster):
+            raise DriverError(hold)
         before = read_scene(self.cluster)
         self._check(before)
         for move in self.plan.moves:
@@ -167,6 +182,11 @@ class Mover:
             raise DriverError(
                 f"the replacement of {move} {state} after {self.timeout:g} s, so its GPU is offered again"
             )
+
+
+def _interrupt(*_: object) -> None:
+    """So that the hold is lifted."""
+    raise DriverError("interrupted")
 
 
 def _say(message: str) -> None:

@@ -173,7 +173,7 @@ def rightsize(
         raise DriverError("--period is shorter than --min-history; lower that too")
     if math.isnan(percentile):
         raise DriverError("--percentile must be a number from 50 to 100")
-    recipe = Recipe(Fraction(str(percentile)), Fraction(buffer, 100), *seconds)
+    recipe = Recipe(Fraction(str(percentile)), Fraction(buffer, 100), seconds[0], seconds[1])
     found = cluster.Cluster(kubeconfig, context)
     scope = None if all_namespaces else namespace or found.namespace
     screen.show(output, partial(pictures.rightsize, found, workload, scope, recipe, wide=output == "wide"))
@@ -205,13 +205,15 @@ def defrag(
 ) -> None:
     """The fewest moves that make room for a waiting pod, or free a GPU, a MIG profile or a node."""
     from dra_driver.cli.kubectl import cluster, screen
-    from dra_driver.cli.kubectl.defrag import Mover, nodes_with, read_plan, read_scene
+    from dra_driver.cli.kubectl.defrag import Mover, nodes_with, other_hold, read_plan, read_scene
     from dra_driver.views.defrag.search import Search
 
     if plan and (free or not apply):
         raise DriverError("--plan goes with --apply, and names its own goal in place of --free")
     found = cluster.Cluster(kubeconfig, context)
     nodes, scope = nodes_with(found, selector), None if all_namespaces else namespace
+    if hold := other_hold(found):
+        found.warn(hold)
     search_in = partial(Search, most_moves=max_moves, nodes=nodes, namespace=scope)
     chosen = read_plan(plan) if plan else search_in(read_scene(found)).plan(free)
     if len(chosen.moves) > max_moves:

@@ -8,7 +8,7 @@ from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.names import MIG_CLASS
 from dra_driver.planning.nodes import why_excluded
 from dra_driver.planning.translation.cel import Selectors
-from dra_driver.views.defrag.pins import has_unchecked_needs, name_of
+from dra_driver.views.defrag.pins import name_of
 from dra_driver.views.defrag.scene import Demand, Place, Scene
 from dra_driver.views.fleet import Object, node_state
 from dra_driver.views.requests import Ask, Request
@@ -68,5 +68,5 @@ def _of_waiting_pods(scene: Scene) -> list[Goal]:
     return [
         Goal(f"pod/{name_of(pod)}", f"room for {name_of(pod)}", demand, pod)
         for pod in sorted(filter(waits, scene.pods), key=urgency)
-        if (demand := scene.demand_of(pod)) and not (scene.is_allocated(pod) or has_unchecked_needs(pod))
+        if (demand := scene.demand_of(pod)) and not (scene.is_allocated(pod) or scene.is_tied(pod))
     ]

@@ -8,7 +8,6 @@ from dra_driver.model.pool import LabelSelector
 from dra_driver.views.fleet import Object
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-RECREATORS = ("/apis/apps/v1/replicasets", "/apis/apps/v1/statefulsets", "/apis/batch/v1/jobs")
 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _CRITICAL = 2_000_000_000
@@ -20,8 +19,18 @@ def controller_of(pod: Object) -> Object:
     return next((each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller")), {})
 
 
+def survives_an_eviction(job: Object) -> bool:
+    """It counts as a failure, unless the first rule of its policy ignores it."""
+    spec = job["spec"]
+    for rule in spec.get("podFailurePolicy", {}).get("rules", ())[:1]:
+        return rule["action"] == "Ignore" and any(
+            it["type"] == "DisruptionTarget" for it in rule.get("onPodConditions") or ()
+        )
+    return "backoffLimitPerIndex" not in spec and bool(job.get("status", {}).get("failed", 0) < spec["backoffLimit"])
+
+
 def why_pinned(pod: Object, recreators: Set[str]) -> str | None:
-    """`recreators` are the UIDs of the controllers that exist."""
+    """`recreators` are the UIDs of the controllers that would replace a pod."""
     spec, owner, annotations = pod["spec"], controller_of(pod), pod["metadata"].get("annotations", {})
     if owner.get("uid") not in recreators:
         return "no ReplicaSet, StatefulSet or Job would make it again"
@@ -53,6 +62,12 @@ def has_unchecked_needs(pod: Object) -> bool:
         or any(volume.keys() & {"persistentVolumeClaim", "hostPath"} for volume in spec.get("volumes", ()))
         or any("hostPort" in port for each in containers for port in each.get("ports", ()))
     )
+
+
+def shunned_by(pod: Object) -> list[Object]:
+    """The selectors of the pods that may not run near it, in whichever namespace."""
+    terms = pod["spec"].get("affinity", {}).get("podAntiAffinity", {}).get(_REQUIRED, ())
+    return [term["labelSelector"] for term in terms if "labelSelector" in term]
 
 
 def why_over_budget(pods: Sequence[Object], budgets: Iterable[Object]) -> str | None:

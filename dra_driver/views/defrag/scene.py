@@ -7,11 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dra_driver.model.claim import results_of
+from dra_driver.model.decoding import decode
 from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.pool import LabelSelector
 from dra_driver.planning.packing.facts import host_needs, host_room
 from dra_driver.planning.slices import pool_names
+from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
+from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
 from dra_driver.views.fleet import Object
-from dra_driver.views.requests import Request, amount_of, by_name, claims_of, gpu_classes, requests_of
+from dra_driver.views.requests import PodClaim, Request, amount_of, by_name, claims_of, gpu_classes, requests_of
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.selectors import UnreadableSelectorError
 from dra_driver.views.why.stock import Stock
@@ -22,6 +26,7 @@ class Demand(NamedTuple):
     constraints: Mapping[str, Sequence[Object]]
     cpu_milli: int = 0
     memory_mib: int = 0
+    pods: int = 0
 
     @classmethod
     def of_all(cls, parts: Sequence["Demand"]) -> "Demand":
@@ -30,6 +35,7 @@ class Demand(NamedTuple):
             {f"{n}/{claim}": each for n, part in enumerate(parts) for claim, each in part.constraints.items()},
             sum(part.cpu_milli for part in parts),
             sum(part.memory_mib for part in parts),
+            sum(part.pods for part in parts),
         )
 
 
@@ -76,8 +82,11 @@ class Place:
 
     def has_host_room(self, demand: Demand, gone: Set[str] = frozenset()) -> bool:
         (cpu, memory), staying = host_room(self.node), [it for uid, it in self._host_needs.items() if uid not in gone]
-        return (not demand.cpu_milli or demand.cpu_milli + sum(each[0] for each in staying) <= cpu) and (
-            not demand.memory_mib or demand.memory_mib + sum(each[1] for each in staying) <= memory
+        most_pods = self.node.get("status", {}).get("allocatable", {}).get("pods")
+        return (
+            (not demand.cpu_milli or demand.cpu_milli + sum(each[0] for each in staying) <= cpu)
+            and (not demand.memory_mib or demand.memory_mib + sum(each[1] for each in staying) <= memory)
+            and (not (demand.pods and most_pods) or demand.pods + len(staying) <= amount_of(most_pods))
         )
 
     def has_gpu_room(self, demand: Demand, gone: Set[str] = frozenset(), gpus: Set[str] | None = None) -> bool:
@@ -109,6 +118,7 @@ class Scene:
     classes: Sequence[Object]
     budgets: Sequence[Object]
     recreators: Set[str]
+    templates: Sequence[Object]
 
     @cached_property
     def places(self) -> dict[str, Place]:
@@ -133,13 +143,35 @@ class Scene:
 
     def demand_of(self, pod: Object) -> Demand | None:
         """None if a claim of its is missing, or is another driver's."""
-        claims = claims_of(pod, self._claims_by_name, {})
+        return self._demand(pod, claims_of(pod, self._claims_by_name, {}))
+
+    def demand_of_replacement(self, pod: Object) -> Demand | None:
+        """By the templates as they are now. Those of a translated pod are made anew for it."""
+        if TRANSLATED_LABEL in pod["metadata"].get("labels", {}):
+            return self.demand_of(pod)
+        return self._demand(pod, claims_of(pod, {}, self._templates_by_name))
+
+    def is_tied(self, pod: Object) -> bool:
+        """By its own needs, or by a pod that may not run beside it."""
+        labels = pod["metadata"].get("labels", {})
+        return has_unchecked_needs(pod) or any(selector.matches(labels) for selector in self._shunned)
+
+    @cached_property
+    def _shunned(self) -> list[LabelSelector]:
+        selectors = {repr(each): each for pod in self.pods if pod["spec"].get("nodeName") for each in shunned_by(pod)}
+        return [decode(LabelSelector, each) for each in selectors.values()]
+
+    @cached_property
+    def _templates_by_name(self) -> dict[tuple[str, str], Object]:
+        return by_name(self.templates)
+
+    def _demand(self, pod: Object, claims: Sequence[PodClaim]) -> Demand | None:
         requests = [request for each in claims for request in requests_of(each.entry, each.spec or {})]
         is_ours = all(ask.device_class in self._own_classes for request in requests for ask in request.asks)
         if not (requests and is_ours and all(each.spec for each in claims)):
             return None
         constraints = {each.entry: (each.spec or {})["devices"].get("constraints", ()) for each in claims}
-        return Demand(requests, constraints, *host_needs(pod))
+        return Demand(requests, constraints, *host_needs(pod), pods=1)
 
     def is_allocated(self, pod: Object) -> bool:
         return any(each.claim and results_of(each.claim) for each in claims_of(pod, self._claims_by_name, {}))

@@ -8,7 +8,7 @@ from itertools import combinations, islice
 from dra_driver.planning.nodes import why_excluded
 from dra_driver.views import text
 from dra_driver.views.defrag.goals import WAITING, Goal, goals_of
-from dra_driver.views.defrag.pins import has_unchecked_needs, name_of, why_over_budget, why_pinned
+from dra_driver.views.defrag.pins import name_of, why_over_budget, why_pinned
 from dra_driver.views.defrag.plan import Move, Plan
 from dra_driver.views.defrag.scene import Demand, Place, Scene
 from dra_driver.views.fleet import Object
@@ -64,7 +64,7 @@ class Search:
         if not (_touched(place, moved) <= gpus and goals[0].is_met(place, moved, gpus)):
             return f"its moves would no longer free {goals[0].noun}"
         try:
-            self._moves(place, [place.pods[move.uid] for move in moves], gpus)
+            self._moves(goals[0], place, [place.pods[move.uid] for move in moves], gpus)
         except _ObstacleError as obstacle:
             return str(obstacle)
         return None
@@ -87,7 +87,7 @@ class Search:
                 if not goal.is_met(place, moved, gpus := _touched(place, moved) | idle):
                     continue
                 try:
-                    moves = self._moves(place, sorted((place.pods[uid] for uid in moved), key=name_of), gpus)
+                    moves = self._moves(goal, place, sorted((place.pods[uid] for uid in moved), key=name_of), gpus)
                 except _ObstacleError as obstacle:
                     obstacles[str(obstacle)] = None
                     continue
@@ -97,7 +97,7 @@ class Search:
         summary = f"No plan of up to {text.counted(self.most_moves, 'move')} frees {goal.noun}."
         return Plan(goal=goal.name, summary=summary, obstacles=tuple(islice(obstacles, _MOST_OBSTACLES)))
 
-    def _moves(self, source: Place, pods: Sequence[Object], held: Set[str]) -> tuple[Move, ...]:
+    def _moves(self, goal: Goal, source: Place, pods: Sequence[Object], held: Set[str]) -> tuple[Move, ...]:
         """Raises _ObstacleError."""
         for pod in pods:
             is_out = self.namespace not in (None, pod["metadata"]["namespace"])
@@ -105,25 +105,29 @@ class Search:
                 raise _ObstacleError(f"{name_of(pod)}: {reason}")
         if reason := why_over_budget(pods, self.scene.budgets):
             raise _ObstacleError(reason)
-        coming, moves = defaultdict[str, list[Demand]](list), []
+        coming, moves, open_gpus = defaultdict[str, list[Demand]](list), [], source.tenants.keys() - held
+        gone, beside_goal = source.leaving | {pod["metadata"]["uid"] for pod in pods}, [goal.demand or Demand([], {})]
         for pod in pods:
-            if not (demand := self.scene.demand_of(pod)):
-                raise _ObstacleError(f"{name_of(pod)}: it also has another driver's devices")
-            for place in (source, *(() if has_unchecked_needs(pod) else self._others_for(demand, source))):
-                both = Demand.of_all([*coming[place.name], demand])
-                # On its own node it has the CPU and memory that it had.
-                fits = (
-                    source.has_gpu_room(both, gpus=source.tenants.keys() - held)
-                    if place is source
-                    else place.takes(both)
+            if not (demand := self.scene.demand_of_replacement(pod)):
+                raise _ObstacleError(
+                    f"{name_of(pod)}: its claim's template is gone, or asks for another driver's devices"
                 )
+            # Wherever the plan has room for it, the scheduler may put it on another GPU of the same node.
+            if source.has_gpu_room(demand, gpus=open_gpus):
+                beside_goal.append(demand)
+                if not source.has_host_room(Demand.of_all(beside_goal), gone):
+                    raise _ObstacleError(f"{name_of(pod)}: it could come back to its node, which lacks CPU or memory")
+            is_tied = self.scene.is_tied(pod)
+            for place in (source, *(() if is_tied else self._others_for(demand, source))):
+                both = Demand.of_all([*coming[place.name], demand])
+                fits = source.has_gpu_room(both, gpus=open_gpus) if place is source else place.takes(both)
                 if fits and not why_excluded(pod, place.node):
                     coming[place.name].append(demand)
                     names = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
                     moves.append(Move.model_validate(names | {"roomOn": place.name}))
                     break
             else:
-                only = " of its node, to which its volumes or constraints may tie it," * has_unchecked_needs(pod)
+                only = " of its node, to which its volumes or constraints may tie it," * is_tied
                 raise _ObstacleError(f"{name_of(pod)}: no other GPU{only} has room for it")
         return tuple(moves)
 
