@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-packing test-node bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-packing test-node bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -32,7 +32,7 @@ readme-picture: $(VENV)/.installed
 
 ## Every check but the bursts, the faults, the views, translation in a cluster, the fleet, packing in a cluster and those that need a virtual machine.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation --ignore tests/fleet --ignore tests/packing $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation --ignore tests/fleet --ignore tests/packing --ignore tests/benchmarks $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
@@ -63,6 +63,19 @@ test-packing: $(VENV)/.installed-dev
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
 	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
+
+## What the plugin costs a pod and a node, beside the floor. For a machine that is otherwise idle.
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.plugin $(BENCH_ARGS)
+
+## The controller and the scheduler, at two sizes of cluster. For a machine that is otherwise idle.
+bench-growth: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.controller_growth
+	$(BIN)/python -m benchmarks.slice_layouts
+
+## Each benchmark for a moment, to keep it working. The times mean nothing.
+bench-briefly: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 tests/benchmarks $(PYTEST_ARGS)
 
 ## What the limiter costs, and how well it keeps shares, on the simulated GPU. For a machine that is otherwise idle.
 bench-limiter: $(VENV)/.installed-dev

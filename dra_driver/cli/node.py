@@ -18,6 +18,7 @@ from dra_driver.cli.options import (
     ProbePort,
 )
 from dra_driver.model.names import DEFAULT_DRIVER, SERVE_LABEL
+from dra_driver.system.imports import lean_imports
 
 if TYPE_CHECKING:
     from dra_driver.gpu.driver_root import DriverRoots
@@ -124,10 +125,11 @@ def node(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log debugging detail too.")] = False,
 ) -> None:
     """Run the kubelet plugin: publish this node's GPUs and prepare claims on them."""
-    from dra_driver.node.plugin import run_plugin
-    from dra_driver.node.settings import Settings
-    from dra_driver.planning.policy import Defaults
-    from dra_driver.system.service import configure_logging, start_afresh, stop_on_signal
+    with lean_imports():
+        from dra_driver.node.plugin import run_plugin
+        from dra_driver.node.settings import Settings
+        from dra_driver.planning.policy import Defaults
+        from dra_driver.system.service import configure_logging, start_afresh, stop_on_signal
 
     configure_logging(log_format, verbose=verbose)
     settings = Settings(
@@ -173,9 +175,10 @@ def mps_supervisor(
     log_format: LogFormat = "auto",
 ) -> None:
     """Run the MPS daemons of this node's claims, so that they outlive the plugin."""
-    from dra_driver.gpu.mps.protocol import MpsPaths
-    from dra_driver.gpu.mps.supervisor import Supervisor
-    from dra_driver.system.service import configure_logging, stop_on_signal
+    with lean_imports():
+        from dra_driver.gpu.mps.protocol import MpsPaths
+        from dra_driver.gpu.mps.supervisor import Supervisor
+        from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
     roots = _driver_roots(driver_root, host_root, host_driver_root)

@@ -1,7 +1,6 @@
 """Options that several commands have."""
 
 import re
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +15,8 @@ def _check_driver_name(name: str) -> str:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib import metadata
+
         print(metadata.version("gpu-dra-driver"))
         raise typer.Exit
 

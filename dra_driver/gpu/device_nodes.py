@@ -1,5 +1,6 @@
 """The device nodes that give a container one GPU or one partition, and no other."""
 
+import os
 import re
 from functools import cached_property
 
@@ -15,13 +16,14 @@ CONTROL_NODES = (("nvidiactl", "nvidia", 255), ("nvidia-uvm", "nvidia-uvm", 0), 
 class DeviceNodes:
     def __init__(self, root: DriverRoot) -> None:
         self._root = root
+        self._own, self._own_on_host, self._hosts = str(root.local("dev")), root.on_host("dev"), str(root.host / "dev")
 
     def control(self) -> list[DeviceNode]:
         return [*(self._needed(*node) for node in CONTROL_NODES), *filter(None, [self._existing("nvidia-modeset")])]
 
     def of_gpu(self, gpu: Gpu) -> list[DeviceNode]:
-        drm = self._root.kernel_file(f"/sys/bus/pci/devices/{gpu.pci_bus_id}/drm")
-        graphics = (self._existing(f"dri/{entry.name}") for entry in sorted(drm.glob("*")))
+        drm = f"{self._pci_devices}/{gpu.pci_bus_id}/drm"
+        graphics = (self._existing(f"dri/{name}") for name in sorted(os.listdir(drm) if os.path.isdir(drm) else ()))
         return [self._needed(f"nvidia{gpu.minor}", "nvidia", gpu.minor), *filter(None, graphics)]
 
     def of_partition(self, gpu: Gpu, instance_id: int, compute_id: int) -> list[DeviceNode]:
@@ -34,11 +36,13 @@ class DeviceNodes:
         return self._capability("monitor")
 
     def _existing(self, name: str) -> DeviceNode | None:
-        root, path = self._root, f"/dev/{name}"
-        if root.local("dev/nvidiactl").exists():
-            return DeviceNode(path, root.on_host(path)) if root.local(path).exists() else None
+        path = f"/dev/{name}"
+        if os.access(f"{self._own}/nvidiactl", os.F_OK):
+            return (
+                DeviceNode(path, f"{self._own_on_host}/{name}") if os.access(f"{self._own}/{name}", os.F_OK) else None
+            )
         # The host's, since NVML makes nodes in a container's own /dev that the runtime would not find.
-        return DeviceNode(path, path) if (root.host / "dev" / name).exists() else None
+        return DeviceNode(path, path) if os.access(f"{self._hosts}/{name}", os.F_OK) else None
 
     def _needed(self, name: str, major: str, minor: int) -> DeviceNode:
         """The driver makes some nodes only on first use, so a missing one is given by its numbers."""
@@ -49,6 +53,10 @@ class DeviceNodes:
             raise DriverError(f"the kernel driver lists no MIG capability {key}; update the NVIDIA driver")
         name = f"nvidia-caps/nvidia-cap{self._capability_minors[key]}"
         return DeviceNode(f"/dev/{name}", numbers=(self._major("nvidia-caps", name), self._capability_minors[key]))
+
+    @cached_property
+    def _pci_devices(self) -> str:
+        return str(self._root.kernel_file("/sys/bus/pci/devices"))
 
     @cached_property
     def _capability_minors(self) -> dict[str, int]:

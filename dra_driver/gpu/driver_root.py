@@ -3,10 +3,11 @@
 import os
 import platform
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from dra_driver.model.errors import DriverError
+from dra_driver.system.scans import Note
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
 
@@ -28,6 +29,8 @@ class DriverRoot:
     """Where the container runtime sees it."""
     host: Path = Path("/")
     """Where this process sees the host's own root."""
+    note: Note = field(default=lambda _directory: None, compare=False, repr=False)
+    """Is told of each directory in which a name is looked up."""
 
     def local(self, inside: PurePosixPath | str) -> Path:
         return self.path / str(inside).lstrip("/")
@@ -40,6 +43,7 @@ class DriverRoot:
         resolved, pending, links = PurePosixPath("/"), list(PurePosixPath(inside).parts), 0
         while pending and links <= _MOST_LINKS:
             part = pending.pop(0)
+            self.note(str(self.local(resolved)))
             candidate = resolved.parent if part == ".." else resolved / part
             if part not in ("/", "..") and self.local(candidate).is_symlink():
                 pending[:0] = PurePosixPath(self.local(candidate).readlink()).parts

@@ -4,11 +4,13 @@ import os
 import platform
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from dra_driver.gpu.driver_root import NVML_LIBRARY, DriverRoot
 from dra_driver.model.driver_files import DriverFiles, File, Library
 from dra_driver.model.errors import DriverError
+from dra_driver.system.scans import Scan
 
 _PROGRAMS = (
     "nvidia-smi",
@@ -47,34 +49,33 @@ class Installation:
         """`hook` is the host's path of nvidia-cdi-hook, for a toolkit that is not under the driver root."""
         self._root = root
         self._hook = hook
-        self._scanned: tuple[object, tuple[tuple[PurePosixPath, tuple[str, ...]], ...]] = (None, ())
+        self._files = Scan(lambda note: Installation(replace(root, note=note), hook)._find_files())
+
+    def files(self) -> DriverFiles:
+        """Sought again whenever a directory that they are or could be in has changed."""
+        return self._files.result()
 
     def libraries(self) -> tuple[tuple[PurePosixPath, tuple[str, ...]], ...]:
-        """Each library's path inside the root, and its names. Scanned again whenever a directory changes."""
-        root, nvml = self._root, self._root.nvml_library()
-        directories = dict.fromkeys([root.library_directory(), nvml.parent])
-        stamp = (nvml, [root.local(directory).stat().st_mtime_ns for directory in directories])
-        if stamp != self._scanned[0]:
-            version = _version_of(nvml)
-            found: dict[PurePosixPath, set[str]] = {}
-            for directory in directories:
-                for prefix in ("", "vdpau/"):
-                    for path, name in self._scan(directory / prefix, version):
-                        found.setdefault(path, set()).update([prefix + name, prefix + path.name])
-                        found[path].update(_EXTRA_NAMES.get(path.name.partition(".so")[0], ()))
-            self._scanned = (stamp, tuple((path, tuple(sorted(names))) for path, names in sorted(found.items())))
-        return self._scanned[1]
+        """Each library's path inside the root, and its names."""
+        nvml, found = self._root.nvml_library(), dict[PurePosixPath, set[str]]()
+        for directory in dict.fromkeys([self._root.library_directory(), nvml.parent]):
+            for prefix in ("", "vdpau/"):
+                for path, name in self._scan(directory / prefix, _version_of(nvml)):
+                    found.setdefault(path, set()).update([prefix + name, prefix + path.name])
+                    found[path].update(_EXTRA_NAMES.get(path.name.partition(".so")[0], ()))
+        return tuple((path, tuple(sorted(names))) for path, names in sorted(found.items()))
 
     def _scan(self, directory: PurePosixPath, version: str) -> Iterator[tuple[PurePosixPath, str]]:
         if not (resolved := self._root.resolve(directory)):
             return
+        self._root.note(str(self._root.local(resolved)))
         for name in os.listdir(self._root.local(resolved)):
             likely = name.endswith(f".so.{version}") or re.search(r"(nv|cuda).*\.so\.[0-9]+$", name)
             path = self._root.resolve(resolved / name) if likely else None
             if path and (path.name.endswith(f".so.{version}") or _EGL_PLATFORM.fullmatch(path.name)):
                 yield path, name
 
-    def files(self) -> DriverFiles:
+    def _find_files(self) -> DriverFiles:
         root = self._root
         libraries = tuple(Library(root.on_host(path), names) for path, names in self.libraries())
         if not any("libcuda.so.1" in library.names for library in libraries):
@@ -86,6 +87,7 @@ class Installation:
         wanted += [(root.find(name, _CONFIG_DIRECTORIES), f"/usr/share/{name}") for name in _GRAPHICS_CONFIGS]
         firmware = f"/lib/firmware/nvidia/{_version_of(root.nvml_library())}"
         if directory := root.resolve(firmware):
+            root.note(str(root.local(directory)))
             names = sorted(path.name for path in root.local(directory).glob("gsp*.bin"))
             wanted += [(root.resolve(directory / name), f"{firmware}/{name}") for name in names]
         hook = root.find("nvidia-cdi-hook", _HOOK_DIRECTORIES) or root.find("nvidia-ctk", _HOOK_DIRECTORIES)

@@ -60,6 +60,8 @@ class Nvml:
         self._gpus: dict[str, Gpu] = {}
         self._fabric = Fabric(root) if heed_fabric else None
         self._on_fabric: set[str] = set()
+        self.minors: dict[str, int] = {}
+        """By UUID, as of the last `observe`, and gone after a switch of MIG mode."""
         for index in range(self.count) if discover else ():
             self.discover(index)
 
@@ -97,6 +99,7 @@ class Nvml:
             enabled, pending = pynvml.nvmlDeviceGetMigMode(handle) if gpu.supports_mig else (0, 0)
             if enabled and not gpu.profiles:
                 gpu = self._gpus[uuid] = self._describe(handle)
+            self.minors[uuid] = int(pynvml.nvmlDeviceGetMinorNumber(handle))
             return GpuState(
                 gpu=gpu,
                 mig_enabled=bool(enabled),

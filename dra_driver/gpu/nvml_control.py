@@ -1,12 +1,12 @@
 """The NVML calls that change a GPU."""
 
+from functools import cached_property
 from typing import Any
-
-from cffi import FFI
 
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeMode, Gpu, GpuInstance, Slot
+from dra_driver.system.declarations import declared
 
 # A test compiles these against NVIDIA's nvml.h.
 DECLARATIONS = """
@@ -64,9 +64,14 @@ class PlacementTakenError(DriverError):
 class NvmlControl:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
-        self._ffi = FFI()
-        self._ffi.cdef(DECLARATIONS)
-        self._lib: Any = self._ffi.dlopen(str(nvml.library_path))
+
+    @property
+    def _ffi(self) -> Any:
+        return declared(DECLARATIONS)
+
+    @cached_property
+    def _lib(self) -> Any:
+        return self._ffi.dlopen(str(self._nvml.library_path))
 
     def set_compute_mode(self, gpu: Gpu, mode: ComputeMode) -> None:
         status = self._lib.nvmlDeviceSetComputeMode(self._device(gpu), mode)

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 import urllib3
-from kubernetes import config
-from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
 
+from dra_driver.kube.access import find_access, is_on_loopback
 from dra_driver.model.errors import DriverError
 from dra_driver.model.json_text import load_json
 from dra_driver.model.names import API_GROUP, API_VERSION
@@ -34,7 +32,8 @@ PROFILES = f"{OWN_API}/workloadprofiles"
 DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevices.{API_GROUP}"
 
 _TIMEOUT_SECONDS = 10
-_CONNECTIONS = 32
+# Once more on a new connection, since the server may have closed an idle one.
+_RETRIES = urllib3.Retry(total=1, redirect=False, raise_on_status=False)
 
 
 class ApiError(DriverError):
@@ -59,19 +58,8 @@ def namespaced(api: str, namespace: str, resource: str, name: str = "") -> str:
 class Api:
     def __init__(self, kubeconfig: Path | str | None, context: str | None = None) -> None:
         """Without a kubeconfig, uses the pod's service account. As text, it may list several files."""
-        self._settings = settings = Configuration()
-        try:
-            if kubeconfig:
-                config.load_kube_config(str(kubeconfig), context, client_configuration=settings, persist_config=False)
-            else:
-                config.load_incluster_config(settings)
-        except config.ConfigException as error:
-            raise DriverError(f"cannot find the API server: {error} Outside a pod, give --kubeconfig.") from None
-        self.is_on_loopback = urlsplit(settings.host).hostname in ("127.0.0.1", "localhost", "::1")
-        if self.is_on_loopback:
-            settings.proxy = None
-        settings.connection_pool_maxsize = _CONNECTIONS
-        self._http: urllib3.PoolManager = RESTClientObject(settings).pool_manager
+        self._access = find_access(kubeconfig, context)
+        self.is_on_loopback = is_on_loopback(self._access.server)
 
     def get(self, path: str, **query: str) -> Object:
         return self.request("GET", path, query=query)
@@ -128,21 +116,18 @@ class Api:
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
         headers = {"Accept": accept, "Content-Type": media_type, "User-Agent": "gpu-dra-driver"}
-        # Asked for each time, because the token rotates.
-        headers |= {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values() if auth["value"]}
         try:
-            response = self._http.request(
+            response = self._access.http.request(
                 method,
-                f"{self._settings.host}{path}?{urlencode(query)}",
+                f"{self._access.server}{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body),
-                headers=headers,
+                headers=headers | self._access.credentials(),
                 timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
-                # Once more on a new connection, since the server may have closed an idle one.
-                retries=urllib3.Retry(total=1, redirect=False, raise_on_status=False),
+                retries=_RETRIES,
                 preload_content=not stream,
             )
         except urllib3.exceptions.HTTPError as error:
-            raise ApiError(f"cannot reach the API server at {self._settings.host}: {error}") from None
+            raise ApiError(f"cannot reach the API server at {self._access.server}: {error}") from None
         if response.status >= 300:
             raise ApiError(f"the API server refused {method} {path}: {_message(response.data)}", response.status)
         return response

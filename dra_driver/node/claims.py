@@ -74,7 +74,7 @@ class Claims:
         """Completes the records in which the claim is provisional."""
         groups, uuids = _groups_of(claim), self._gpus_of(claim)
         with self.records.lock_claim(claim.uid), self.records.lock_gpus(uuids):
-            self._adopted(claim, groups, self._look(uuids, groups))
+            self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
 
     def unprepare(self, uid: str) -> None:
         """Needs no API server, and succeeds for a claim that was never prepared.
@@ -100,7 +100,7 @@ class Claims:
             claim = self._fetch(namespace, name, uid)
             groups, uuids = _groups_of(claim), self._gpus_of(claim)
             with self.records.lock_gpus(uuids):
-                views = self._adopted(claim, groups, self._look(uuids, groups))
+                views = self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
                 for view in (view for view in views.values() if view.state.fabric_trouble):
                     raise DriverError(f"{view.gpu} cannot be used yet: {view.state.fabric_trouble}")
                 if is_recorded(claim, views):
@@ -150,12 +150,13 @@ class Claims:
                 )
         return sorted({by_name[gpu_name_of(result.device)] for result in claim.results})
 
-    def _look(self, uuids: Sequence[str], groups: Sequence[Group]) -> dict[str, GpuView]:
+    def _look(self, uid: str, uuids: Sequence[str], groups: Sequence[Group]) -> dict[str, GpuView]:
         sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
         gpus = [gpu for gpu in self.gpus.known if gpu.uuid in uuids]
-        for gpu in gpus:
-            self.repair.record_of(gpu)
-        views = (self.converger.look(gpu.uuid, time_slice=gpu.name in sliced) for gpu in gpus)
+        views = (
+            self.converger.look_for(uid, gpu.uuid, self.repair.record_of(gpu), time_slice=gpu.name in sliced)
+            for gpu in gpus
+        )
         return {view.gpu.name: replace(view, policy=self._policy(view.gpu)) for view in views}
 
     def _policy(self, gpu: Gpu) -> Policy:
@@ -173,7 +174,7 @@ class Claims:
         if leftovers:
             if error := self.converger.release(claim.uid, leftovers):
                 raise error
-            views = self._look(uuids, groups)
+            views = self._look(claim.uid, uuids, groups)
         records = admit(claim, groups, views)
         views |= {name: replace(views[name], record=record) for name, record in records.items()}
         try:

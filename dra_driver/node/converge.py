@@ -15,7 +15,15 @@ from dra_driver.node.records import Records
 from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.planning.offers import Switch
-from dra_driver.planning.steps import CreateInstance, SetMigMode, Step, daemons_to_stop, plan_steps, settle
+from dra_driver.planning.steps import (
+    CreateInstance,
+    SetMigMode,
+    Step,
+    daemons_to_stop,
+    plan_steps,
+    settle,
+    time_slice_for,
+)
 from dra_driver.planning.view import GpuView
 
 log = structlog.get_logger()
@@ -30,9 +38,18 @@ class Converger:
         self._unstored: set[str] = set()
         """Claims whose release the disk did not take."""
 
-    def look(self, uuid: str, *, time_slice: bool = False) -> GpuView:
-        view = GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
-        return self._with_time_slice(view) if time_slice else view
+    def look(self, uuid: str) -> GpuView:
+        return GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
+
+    def look_for(self, uid: str, uuid: str, record: GpuRecord, *, time_slice: bool) -> GpuView:
+        """A time slice that this process has seen to for other claims is not read again. Any other may be anyone's."""
+        view = GpuView(self._hardware.gpus.observe(uuid), record)
+        if not time_slice:
+            return view
+        length = time_slice_for(record)
+        if length is None or uid in record.claims or length != self._hardware.time_slices.get(uuid):
+            return self._with_time_slice(view)
+        return replace(view, state=replace(view.state, time_slice=length))
 
     def converge(self, uuids: Iterable[str], *, releasing: str = "") -> dict[str, DriverError]:
         """The failures, by claim UID. One claim's failure holds up no other claim's steps, nor one GPU another."""

@@ -24,6 +24,8 @@ class Hardware:
         self._smi = smi
         self.mps = mps
         self._control = NvmlControl(gpus.nvml)
+        self.time_slices: dict[str, TimeSlice | None] = {}
+        """By UUID, as this process last read or set them."""
 
     def perform(self, step: steps.Step) -> None:
         gpu, control, ask = step.gpu, self._control, partial(self.gpus.ask, step.gpu.uuid)
@@ -33,11 +35,14 @@ class Hardware:
             case steps.DestroyInstance(instance):
                 ask(partial(control.destroy_instance, gpu, instance))
             case steps.SetMigMode(enabled):
+                self.gpus.nvml.minors.pop(gpu.uuid, None)
                 ask(partial(control.set_mig_mode, gpu, enabled))
             case steps.SetComputeMode(mode):
                 ask(partial(control.set_compute_mode, gpu, mode))
             case steps.SetTimeSlice(length):
+                self.time_slices.pop(gpu.uuid, None)
                 ask(partial(self._smi.set_time_slice, gpu, length))
+                self.time_slices[gpu.uuid] = length
             case steps.CreateInstance(slot, existing):
                 ask(partial(control.create_instance, gpu, slot, existing))
             case steps.StartDaemon(daemon):
@@ -49,9 +54,14 @@ class Hardware:
                 assert_never(step.action)
 
     def time_slice(self, gpu: Gpu) -> TimeSlice | None:
-        return self.gpus.ask(gpu.uuid, partial(self._smi.time_slice, gpu))
+        self.time_slices.pop(gpu.uuid, None)
+        length = self.time_slices[gpu.uuid] = self.gpus.ask(gpu.uuid, partial(self._smi.time_slice, gpu))
+        return length
 
     def current_minor(self, gpu: Gpu) -> int:
+        """For a caller that has looked at the GPU since it took its lock."""
+        if (minor := self.gpus.nvml.minors.get(gpu.uuid)) is not None:
+            return minor
         return self.gpus.ask(gpu.uuid, partial(self.gpus.nvml.current_minor, gpu.uuid))
 
     def find_partition(self, ref: DeviceRef) -> tuple[GpuInstance, ComputeInstance] | None:

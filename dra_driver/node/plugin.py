@@ -1,5 +1,6 @@
 """`dra-driver node`: the plugin's parts, put together."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ from dra_driver.system.waiting import pass_on
 
 log = structlog.get_logger()
 
+_TURN_SECONDS = 0.0005  # after each system call, a prepare waits this long for a thread that is busy
+
 
 def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap.
@@ -48,6 +51,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     True if the process must start afresh. Only that surely lets go of NVML, in which threads wait for events.
     """
     heap.use_one_arena()
+    sys.setswitchinterval(_TURN_SECONDS)
     wake, doubt, stirred, review_due = (threading.Event() for _ in range(4))
     api = Api(settings.kubeconfig)
     pools = Pools(api, settings.node, wake.set, review_due.set)

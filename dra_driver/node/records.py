@@ -4,8 +4,8 @@ Each has a spare on another file system, which need last only as long as the boo
 """
 
 import errno
-import json
-import zlib
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -13,8 +13,9 @@ from pathlib import Path
 import structlog
 
 from dra_driver.model.errors import DriverError
-from dra_driver.model.record import FORMAT, GpuRecord, migrate
-from dra_driver.system.files import discard_draft, remove_file, replace_file
+from dra_driver.model.record import GpuRecord
+from dra_driver.node.record_text import NewerFormatError, RecordText
+from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
 from dra_driver.system.locks import Locks
 
 log = structlog.get_logger()
@@ -26,26 +27,15 @@ class DamagedRecordError(DriverError):
     pass
 
 
-def _checksum(data: object) -> int:
-    return zlib.crc32(json.dumps(data, sort_keys=True).encode())
-
-
-def _text_of(record: GpuRecord) -> str:
-    """With a checksum, since damage can leave a record that reads well and says that its claims are gone."""
-    data = record.model_dump(mode="json", exclude_none=True)
-    return json.dumps(data | {"checksum": _checksum(data)}, separators=(",", ":"))
-
-
-def _read(path: Path) -> GpuRecord | None:
+def _read(path: str, text: RecordText) -> GpuRecord | None:
     try:
-        data = json.loads(path.read_bytes())
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise DriverError(f"the record {path} was written by a newer release of the driver; go back to that one")
-        if isinstance(data, dict) and "checksum" in data and data.pop("checksum") != _checksum(data):
-            raise ValueError("wrong checksum")
-        return GpuRecord.model_validate(migrate(data))
+        return text.parse(read_file(path))
     except FileNotFoundError:
         return None
+    except NewerFormatError:
+        raise DriverError(
+            f"the record {path} was written by a newer release of the driver; go back to that one"
+        ) from None
     except (ValueError, RecursionError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _CORRUPTION:
             raise
@@ -54,7 +44,7 @@ def _read(path: Path) -> GpuRecord | None:
 
 def stored_records(state_directory: Path) -> list[GpuRecord]:
     """For an onlooker, who takes no lock and changes nothing."""
-    return list(filter(None, map(_read, state_directory.glob("gpus/*.json"))))
+    return list(filter(None, (_read(str(path), RecordText()) for path in state_directory.glob("gpus/*.json"))))
 
 
 class Records:
@@ -72,6 +62,7 @@ class Records:
         self._spares = [spare_directory] if spare_directory else []
         self._locks = Locks(state_directory / "locks")
         self._report = report
+        self._texts = defaultdict[str, RecordText](RecordText)
         self.empty = GpuRecord(boot_id=boot_id)
 
     def lock_claim(self, uid: str) -> AbstractContextManager[None]:
@@ -89,9 +80,9 @@ class Records:
     def gpus_with(self, claim_uid: str) -> list[str]:
         """By the records' text, so that a missing GPU or an unreadable record is not overlooked."""
 
-        def names_it(path: Path) -> bool:
+        def names_it(path: str) -> bool:
             try:
-                return f'"{claim_uid}":'.encode() in path.read_bytes()
+                return f'"{claim_uid}":'.encode() in read_file(path)
             except OSError as error:
                 if error.errno not in (errno.ENOENT, *_CORRUPTION):
                     raise
@@ -102,7 +93,7 @@ class Records:
     def load(self, uuid: str) -> GpuRecord:
         """A newer release's record is left as it is, and so is its GPU."""
         try:
-            record = _read(self._paths(uuid)[0]) or self._restore(uuid, "missing")
+            record = _read(self._paths(uuid)[0], self._texts[uuid]) or self._restore(uuid, "missing")
         except DamagedRecordError:
             if not (record := self._restore(uuid, "damaged")):
                 raise
@@ -120,7 +111,7 @@ class Records:
             for each in (*spares, path):
                 remove_file(each)
             return
-        text = _text_of(record)
+        text = self._texts[uuid].of(record)
         try:
             replace_file(path, text, durable=True, mode=0o600)
         except FileNotFoundError:
@@ -144,24 +135,25 @@ class Records:
         if record.is_empty:
             self.save(uuid, record)
         else:
-            self._keep_spare(uuid, _text_of(record))
+            self._keep_spare(uuid, self._texts[uuid].of(record))
 
-    def _keep_spare(self, uuid: str, text: str) -> None:
+    def _keep_spare(self, uuid: str, text: bytes) -> None:
         """None is better than an old one."""
         for spare in self._paths(uuid)[1:]:
             with suppress(OSError):
-                if spare.read_bytes() == text.encode():
+                if read_file(spare) == text:
                     continue
             try:
-                spare.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not os.path.isdir(directory := os.path.dirname(spare)):
+                    Path(directory).mkdir(mode=0o700, parents=True, exist_ok=True)
                 replace_file(spare, text, mode=0o600)
             except OSError:
-                spare.unlink(missing_ok=True)
+                remove_file(spare)
                 raise
 
     def _spare(self, uuid: str) -> GpuRecord | None:
         with suppress(DamagedRecordError):
-            return next(map(_read, self._paths(uuid)[1:]), None)
+            return next((_read(path, self._texts[uuid]) for path in self._paths(uuid)[1:]), None)
         return None
 
     def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
@@ -172,5 +164,5 @@ class Records:
                 self._report("GPURecordRestored", f"the record {path} was {loss}, and is restored from its spare")
         return record
 
-    def _paths(self, uuid: str) -> list[Path]:
-        return [directory / f"{uuid}.json" for directory in (self._directory, *self._spares)]
+    def _paths(self, uuid: str) -> list[str]:
+        return [f"{directory}/{uuid}.json" for directory in (self._directory, *self._spares)]

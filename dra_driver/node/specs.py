@@ -1,6 +1,7 @@
 """Claims' CDI specs on disk, and the limiter's files that they mount."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -33,7 +34,7 @@ from dra_driver.planning.cdi import (
     with_device_nodes,
 )
 from dra_driver.planning.view import GpuView
-from dra_driver.system.files import discard_draft, remove_file, replace_file
+from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
 from dra_driver.system.locks import Locks
 
 
@@ -41,8 +42,8 @@ def _prefix(driver: str) -> str:
     return cdi_kind(driver).replace("/", "-") + "_"
 
 
-def _path(settings: Settings, uid: str, form: str = "json") -> Path:
-    return settings.cdi_directory / f"{_prefix(settings.driver)}{uid}.{form}"
+def _path(settings: Settings, uid: str, form: str = "json") -> str:
+    return f"{settings.cdi_directory}/{_prefix(settings.driver)}{uid}.{form}"
 
 
 def nvidia_claims(directory: Path) -> frozenset[str]:
@@ -65,23 +66,27 @@ class Specs:
         self._hardware = hardware
         self._limiter = LimiterFiles(settings.state_directory)
         self._locks = Locks(settings.state_directory / "locks")
+        self._labels: dict[tuple[str, int], list[str]] = {}
 
     def write(self, claim: Claim, views: Mapping[str, GpuView]) -> None:
         """Call once the hardware is ready. `views` are by GPU name, and their records hold the claim."""
         grants = [self._grant(claim, result, views[gpu_name_of(result.device)]) for result in claim.results]
         spec = cdi_spec(self._settings.driver, claim.uid, grants, self._nodes.control(), self._installation.files())
-        self._settings.cdi_directory.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(self._settings.cdi_directory):
+            self._settings.cdi_directory.mkdir(parents=True, exist_ok=True)
         with self._locks.hold([f"spec/{claim.uid}"]):
+            self._labels = {each: labels for each, labels in self._labels.items() if each[0] != claim.uid}
             replace_file(_path(self._settings, claim.uid), json.dumps(spec))
             # One that NVIDIA's driver left for this claim would make its devices ambiguous.
-            _path(self._settings, claim.uid, "yaml").unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(_path(self._settings, claim.uid, "yaml"))
 
     def refresh(self, uid: str, views: Iterable[GpuView]) -> None:
         """Corrects the device nodes and UUIDs of the claim, if it has a spec, on these GPUs."""
         with self._locks.hold([f"spec/{uid}"]):
-            if not _path(self._settings, uid).exists():
+            if not os.path.exists(_path(self._settings, uid)):
                 return
-            spec = json.loads(_path(self._settings, uid).read_text())
+            spec = json.loads(read_file(_path(self._settings, uid)))
             for view in views:
                 for use in (use for holder, use in view.record.uses() if holder == uid):
                     nodes, capabilities = self._nodes_of(view.gpu, use.ref)
@@ -92,9 +97,20 @@ class Specs:
 
     def uids(self) -> frozenset[str]:
         """Of the claims that have been prepared in this boot, and not unprepared."""
+        return frozenset(uid for uid, _ in self._files())
+
+    def labels_by_claim(self) -> dict[str, list[str]]:
+        """A spec is only ever replaced, so one with the same inode is not read again."""
+        known = self._labels
+        self._labels = labels = {each: known.get(each) or self.labels(each[0]) for each in self._files()}
+        return {uid: each for (uid, _), each in labels.items()}
+
+    def _files(self) -> list[tuple[str, int]]:
         prefix = _prefix(self._settings.driver)
-        paths = self._settings.cdi_directory.glob(f"{prefix}*.json")
-        return frozenset(path.stem.removeprefix(prefix) for path in paths)
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._settings.cdi_directory) as entries:
+            ours = (it for it in entries if it.name.startswith(prefix) and it.name.endswith(".json"))
+            return [(each.name[len(prefix) : -len(".json")], each.inode()) for each in ours]
+        return []
 
     def labels(self, uid: str) -> list[str]:
         """Of the devices in the claim's spec, if it has one."""
@@ -113,7 +129,7 @@ class Specs:
         """Whether any spec does."""
         for uid in self.uids():
             with suppress(FileNotFoundError):
-                if json.dumps(str(directory)) in _path(self._settings, uid).read_text():
+                if json.dumps(str(directory)).encode() in read_file(_path(self._settings, uid)):
                     return True
         return False
 
@@ -144,7 +160,7 @@ class Specs:
 
     def _edits(self, uid: str) -> dict[str, Any]:
         with suppress(FileNotFoundError, ValueError):
-            devices = json.loads(_path(self._settings, uid).read_bytes())["devices"]
+            devices = json.loads(read_file(_path(self._settings, uid)))["devices"]
             return {device["name"].removeprefix(cdi_name(uid, "")): device["containerEdits"] for device in devices}
         return {}
 

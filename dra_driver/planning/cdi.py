@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -60,7 +61,7 @@ def cdi_spec(
         "cdiVersion": CDI_VERSION,
         "kind": cdi_kind(driver),
         "devices": [{"name": name, "containerEdits": each} for name, each in edits.items()],
-        "containerEdits": _common_edits(control_nodes, files),
+        "containerEdits": _common_edits(tuple(control_nodes), files),
     }
 
 
@@ -101,7 +102,8 @@ def _limit_variables(limits: Limits | None) -> Iterator[str]:
         yield f"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE={limits.thread_percentage}"
 
 
-def _common_edits(control_nodes: Sequence[DeviceNode], files: DriverFiles) -> dict[str, Any]:
+@lru_cache(1)
+def _common_edits(control_nodes: tuple[DeviceNode, ...], files: DriverFiles) -> dict[str, Any]:
     # The loader searches the first on Debian-like images and the second on Red Hat-like ones, even with no cache.
     directories = (f"/usr/lib/{files.machine}-linux-gnu", "/usr/lib64")
     edits: dict[str, Any] = {

@@ -1,8 +1,10 @@
 """A simulated machine's state, read and changed behind NVML's back."""
 
+import ctypes
 import fcntl
 import mmap
 import os
+import platform
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +29,8 @@ APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
 _FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
 _NO_REAL_PID = 1 << 22
+
+_FUTEX, _FUTEX_WAKE = {"x86_64": 202, "aarch64": 98}, 1
 
 FabricState = Literal["ready", "pending", "failed"]
 
@@ -92,7 +96,11 @@ class Machine:
             if os.fstat(file.fileno()).st_size != _ffi().sizeof("struct sim_machine"):
                 raise DriverError(f"{self.path} is from another version of the simulator; start the sandbox again")
             with mmap.mmap(file.fileno(), 0) as memory, _ffi().from_buffer(memory) as raw:
-                yield _ffi().cast("struct sim_machine *", raw)
+                machine = _ffi().cast("struct sim_machine *", raw)
+                try:
+                    yield machine
+                finally:
+                    _announce_change(machine)
 
     def report(self) -> list[dict[str, Any]]:
         with self.locked() as machine:
@@ -233,6 +241,12 @@ class Machine:
             machine.event_count += 1
             if action is not None:
                 state.recovery_action = action
+
+
+def _announce_change(machine: Any) -> None:
+    machine.changes = (machine.changes + 1) % (1 << 32)
+    word = ctypes.c_void_p(int(_ffi().cast("uintptr_t", _ffi().addressof(machine, "changes"))))
+    ctypes.CDLL(None).syscall(_FUTEX[platform.machine()], word, _FUTEX_WAKE, (1 << 31) - 1)
 
 
 def _gpu(machine: Any, index: int) -> Any:

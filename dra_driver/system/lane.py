@@ -4,9 +4,12 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TypeVar
+
+from dra_driver.system.threads import run_aside
 
 _T = TypeVar("_T")
 
@@ -22,33 +25,38 @@ class Lane:
         """`guard` is held for as long as a call really lasts."""
         self._seconds = seconds
         self._guard = guard
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(threading.Lock())
         self._due: float | None = None
 
     def run(self, call: Callable[[], _T]) -> _T:
+        outcome: SimpleQueue[tuple[_T] | Exception] = SimpleQueue()
         with self._changed:
             while self._due is not None:
                 if (left := self._due - time.monotonic()) <= 0:
                     raise StuckError
                 self._changed.wait(left)
-            outcome: Future[_T] = Future()
-            context = contextvars.copy_context()
-            threading.Thread(target=context.run, args=[self._carry_out, call, outcome], daemon=True).start()
-            self._due = time.monotonic() + self._seconds
-        if not wait([outcome], self._seconds).done:
-            outcome.cancel()  # unless it has begun
-            raise StuckError
-        return outcome.result()
+            due = time.monotonic() + self._seconds
+            run_aside(partial(contextvars.copy_context().run, self._carry_out, call, due, outcome.put))
+            self._due = due
+        try:
+            result = outcome.get(timeout=self._seconds)
+        except Empty:
+            raise StuckError from None
+        if isinstance(result, Exception):
+            raise result
+        return result[0]
 
-    def _carry_out(self, call: Callable[[], _T], outcome: Future[_T]) -> None:
+    def _carry_out(self, call: Callable[[], _T], due: float, tell: Callable[[tuple[_T] | Exception], None]) -> None:
+        """One that has been given up on while it waited for the guard is not begun."""
+        result: tuple[_T] | Exception = StuckError()
         try:
             with self._guard():
-                if outcome.set_running_or_notify_cancel():
-                    outcome.set_result(call())
+                if time.monotonic() < due:
+                    result = (call(),)
         except Exception as error:
-            if not outcome.done():
-                outcome.set_exception(error)
+            result = error
         finally:
             with self._changed:
                 self._due = None
                 self._changed.notify_all()
+            tell(result)

@@ -22,7 +22,7 @@ class Locks:
     """Each name is one byte of one empty file, so no lock leaves a file behind."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path = str(path)
 
     @contextmanager
     def hold(self, names: Iterable[str]) -> Iterator[None]:

@@ -4,11 +4,13 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -77,6 +79,18 @@ bool call_pause(struct call *call, unsigned milliseconds) {
     return call->locked;
 }
 
+bool call_await_change(struct call *call, unsigned milliseconds) {
+    uint32_t *word = &machine->changes, seen = *word;
+    call_leave(call);
+    struct timespec longest = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    syscall(SYS_futex, word, FUTEX_WAIT, seen, &longest);
+    call->locked = lock();
+    call->machine = call->locked ? machine : NULL;
+    return call->locked;
+}
+
+void call_wake_waiters(void) { syscall(SYS_futex, &machine->changes, FUTEX_WAKE, INT_MAX); }
+
 bool call_outlast_hang(struct call *call, int gpu) {
     while (machine->hangs || (gpu >= 0 && gpu < SIM_MAX_GPUS && machine->gpus[gpu].hangs))
         if (!call_pause(call, POLL_MS))
@@ -106,8 +120,10 @@ nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 nvmlReturn_t nvmlShutdown(void) {
     outlast_machine_hang();
     pthread_mutex_lock(&mutex);
-    if (users && --users == 0)
+    if (users && --users == 0) {
+        call_wake_waiters();
         unmap_state();
+    }
     pthread_mutex_unlock(&mutex);
     return NVML_SUCCESS;
 }

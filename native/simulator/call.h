@@ -25,6 +25,8 @@ HIDDEN void call_leave(struct call *call);
 HIDDEN bool call_pause(struct call *call, unsigned milliseconds);
 /* Pauses for as long as the machine hangs, or the GPU with that index unless it is -1. Fails as `call_pause` does. */
 HIDDEN bool call_outlast_hang(struct call *call, int gpu);
+HIDDEN bool call_await_change(struct call *call, unsigned milliseconds); /* as call_pause, but may end sooner */
+HIDDEN void call_wake_waiters(void);
 HIDDEN void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
                        const struct sim_instance *instance, const struct sim_compute *compute);
 HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);

@@ -40,6 +40,7 @@ nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
     REQUIRE(link, INVALID_ARGUMENT);
     *link = set->next;
     free(set);
+    call_wake_waiters();
     return NVML_SUCCESS;
 }
 
@@ -84,6 +85,9 @@ static uint64_t now_ms(void) {
     return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
 }
 
+enum { LONGEST_WAIT_MS = 10000 }; /* a wake from within this process can be missed */
+
+/* It sleeps until something happens, as the real one does. */
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeout_ms) {
     uint64_t deadline = now_ms() + timeout_ms;
     ENTER(NULL, NO_HANDLE);
@@ -102,7 +106,7 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsi
             REQUIRE(!(set->types[gpu] && call.machine->gpus[gpu].lost), GPU_IS_LOST);
         uint64_t now = now_ms();
         REQUIRE(now < deadline, TIMEOUT);
-        unsigned pause = deadline - now < POLL_MS ? deadline - now : POLL_MS;
-        REQUIRE(call_pause(&call, pause) && call_outlast_hang(&call, -1), UNINITIALIZED);
+        unsigned pause = deadline - now < LONGEST_WAIT_MS ? deadline - now : LONGEST_WAIT_MS;
+        REQUIRE(call_await_change(&call, pause) && call_outlast_hang(&call, -1), UNINITIALIZED);
     }
 }

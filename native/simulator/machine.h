@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 4
+#define SIM_FORMAT 5
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -84,6 +84,7 @@ struct sim_machine {
     char driver_version[32];
     uint32_t boots, unloaded, fabric;
     uint32_t hangs; /* every call blocks until it is 0 */
+    uint32_t changes; /* a futex: whoever changes the state from outside adds 1, and wakes those that wait */
     uint64_t event_count;
     struct sim_event events[SIM_MAX_EVENTS]; /* a ring: event N is at N % SIM_MAX_EVENTS */
     struct sim_fault faults[SIM_MAX_FAULTS];

@@ -31,6 +31,8 @@ class Gateway(socketserver.ThreadingTCPServer):
         self._weather = None
         self.turned_away = []
         """The time and first line of each request."""
+        self.requests = []
+        """The first line of each that was passed on."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -62,6 +64,7 @@ class Gateway(socketserver.ThreadingTCPServer):
                     client.sendall(_answer("200 OK", _EXPIRED))
             else:
                 # One request for each connection, so that each is seen here.
+                self.requests.append(line.decode())
                 self._relay(client, line + b"\r\nConnection: close\r\n" + rest, weather)
 
     def _relay(self, client, start, weather):

@@ -56,8 +56,8 @@ class _OneSocket(NamedTuple):
 
 
 class Node:
-    def __init__(self, sandbox, workspace, gpus):
-        self.sandbox, self.api = sandbox, sandbox.api
+    def __init__(self, sandbox, workspace, gpus, *, quiet=False):
+        self.sandbox, self.api, self._quiet = sandbox, sandbox.api, quiet
         self.name = f"n{uuid.uuid4().hex[:8]}"
         self.paths = NodePaths(workspace / self.name)
         self.machine = install_driver(self.paths.driver_root, parse_gpus(gpus), seed="node")
@@ -71,14 +71,15 @@ class Node:
         self.api.request("POST", NODES, {"metadata": {"name": self.name, "labels": labels}})
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, error, *_):
         self._kill_all()
         self.set_pool(None)
         # Beyond one page of claims, later tests' plugins would find only those that have pods.
         claims = namespaced(RESOURCE_API, "default", "resourceclaims")
         self.api.request("DELETE", claims, query={"labelSelector": f"node={self.name}"})
         self.api.request("DELETE", f"{NODES}/{self.name}")
-        print(self.log)
+        if error or not self._quiet:
+            print(self.log)
 
     def _kill_all(self):
         for process in self._processes:
@@ -138,6 +139,23 @@ class Node:
     def reboot(self):
         self.power_off()
         self.power_on()
+
+    @property
+    def socket(self):
+        return self.paths.state / "dra.sock"
+
+    @contextmanager
+    def counting_smi(self):
+        """Gives a function that tells how often nvidia-smi has run."""
+        program, tally = self.paths.driver_root / "usr/bin/nvidia-smi", self.paths.root / "smi-runs"
+        real = program.rename(program.with_name("counted-smi"))
+        tally.write_text("")
+        program.write_text(f'#!/bin/sh\necho >> {tally}\nexec {real} "$@"\n')
+        program.chmod(0o755)
+        try:
+            yield lambda: len(tally.read_text())
+        finally:
+            real.replace(program)
 
     @property
     def log(self):

@@ -14,6 +14,7 @@ import urllib3
 import yaml
 from kubernetes import config
 
+from dra_driver.kube.access import ACCOUNT
 from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, Object, namespaced
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, printable, quote, suggest
@@ -25,7 +26,7 @@ _T = TypeVar("_T")
 
 _PAGE = 2000
 _USAGE_SECONDS = 5
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_OWN_NAMESPACE = ACCOUNT / "namespace"
 _VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
 
 

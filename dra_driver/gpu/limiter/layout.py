@@ -4,13 +4,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cffi import FFI
-
 from dra_driver.model.quantity import MIB
 from dra_driver.model.record import Bounds
 from dra_driver.model.share_config import QOS_LEVELS
 from dra_driver.model.tenant import Tenant
 from dra_driver.system.built import built_beside
+from dra_driver.system.declarations import declared
 
 
 def built(name: str) -> Path:
@@ -19,9 +18,7 @@ def built(name: str) -> Path:
 
 @cache
 def ffi() -> Any:
-    declarations = FFI()
-    declarations.cdef(built("share.h").read_text())
-    return declarations
+    return declared(built("share.h").read_text())
 
 
 @cache
@@ -29,6 +26,7 @@ def constant(name: str) -> int:
     return int(getattr(ffi().dlopen(None), name))
 
 
+@cache
 def size_of(struct: str) -> int:
     return int(ffi().sizeof(f"struct {struct}"))
 

@@ -1,0 +1,1 @@
+"""`make bench`: what the node plugin costs a pod, and a node."""

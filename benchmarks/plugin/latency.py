@@ -1,0 +1,62 @@
+"""How long prepares take, in milliseconds. These need only a plugin's socket and its cluster."""
+
+import time
+from statistics import median
+
+from tests.support import manifests
+
+PACE_SECONDS = 0.3
+SETTLE_SECONDS = 2  # for the work that follows a change, which is not what is measured next
+
+
+def _in_turn(subject, claims, floor, pause):
+    """The floor's turns lie between the prepares, so that both meet the same noise."""
+    own, floors = [], []
+    for claim in claims:
+        time.sleep(pause)
+        floors.append(floor.seconds())
+        time.sleep(pause)
+        own.append(subject.prepare(claim))
+        subject.unprepare(claim)
+    return {"ms": 1000 * median(own), "floorMs": 1000 * median(floors)}
+
+
+def one_by_one(subject, floor, count, pause=0, **kind):
+    with subject.claims(map(subject.gpu, range(count)), **kind) as claims:
+        return _in_turn(subject, claims, floor, pause)
+
+
+def beside(subject, floor, count, held, settle):
+    """A share, while the GPUs have `held` others between them."""
+    with subject.claims(map(subject.gpu, range(held)), share=True) as others:
+        for claim in others:
+            subject.prepare(claim)
+        time.sleep(settle * (1 + held / 100))
+        return one_by_one(subject, floor, count, share=True)
+
+
+def at_once(subject, devices, runs, settle, **kind):
+    seconds = []
+    for _ in range(runs):
+        with subject.claims(devices, **kind) as claims:
+            time.sleep(settle)
+            seconds.append(subject.prepare(*claims))
+    return {"ms": 1000 * median(seconds)}
+
+
+def measure(subject, floor, scale):
+    """`scale` is 1 for a full run."""
+    few, many, settle = max(2, round(30 * scale)), max(2, round(200 * scale)), SETTLE_SECONDS * scale
+    one_by_one(subject, floor, len(subject.gpus))  # to warm up
+    results = {
+        "paced": one_by_one(subject, floor, few, PACE_SECONDS),
+        "backToBack": one_by_one(subject, floor, many),
+        "timeSlice": one_by_one(subject, floor, few, config=manifests.time_slicing("Long")),
+        "mps": one_by_one(subject, floor, few, config=manifests.mps(threads=50, limit="4Gi")),
+    }
+    if subject.has_shares:
+        for held in (0, 60, 384):
+            results[f"held{held}"] = beside(subject, floor, many, round(held * scale), settle)
+        devices = [subject.gpu(number) for number in range(64)]
+        results["concurrent"] = at_once(subject, devices, max(1, round(5 * scale)), settle, share=True)
+    return results

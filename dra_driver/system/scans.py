@@ -1,0 +1,39 @@
+"""What was found in some directories, kept for as long as none of them changes."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+_T = TypeVar("_T")
+_Stamp = tuple[int, int, int] | None
+
+Note = Callable[[str], object]
+
+_TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves the same time
+
+
+def _stamp(directory: str) -> _Stamp:
+    try:
+        status = os.stat(directory)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_ctime_ns
+
+
+class Scan(Generic[_T]):
+    def __init__(self, look: Callable[[Note], _T]) -> None:
+        """`look` must note each directory before it looks into it, and those on the way there."""
+        self._look = look
+        self._kept: tuple[dict[str, _Stamp], _T] | None = None
+
+    def result(self) -> _T:
+        if (kept := self._kept) and all(_stamp(directory) == stamp for directory, stamp in kept[0].items()):
+            return kept[1]
+        stamps, began = dict[str, _Stamp](), time.time_ns()
+        found = self._look(lambda directory: directory in stamps or stamps.setdefault(directory, _stamp(directory)))
+        # One that is missing cannot appear without a change to its parent.
+        present: dict[str, _Stamp] = {directory: stamp for directory, stamp in stamps.items() if stamp}
+        is_settled = all(stamp and abs(began - stamp[2]) > _TICK_NS for stamp in present.values())
+        self._kept = (present, found) if present and is_settled else None
+        return found
