@@ -10,6 +10,7 @@ from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.hold import is_held
 from dra_driver.planning.device_objects import plan_device_writes
+from dra_driver.system.memo import Memo
 
 
 class DeviceWriter:
@@ -17,6 +18,7 @@ class DeviceWriter:
         self._api = api
         self.mirror = Mirror(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
         self._last_writes: dict[str, tuple[Object, Object]] = {}
+        self._memo = Memo()
 
     def published(self) -> list[DeviceStatus]:
         statuses = []
@@ -31,7 +33,8 @@ class DeviceWriter:
 
     def publish(self, statuses: Sequence[DeviceStatus], node: Object) -> None:
         """Makes no request while they are right."""
-        writes = plan_device_writes(statuses, list(map(self._as_sent, self.mirror.objects)), node["metadata"])
+        present = list(map(self._as_sent, self.mirror.objects))
+        writes = self._memo.of(None, plan_device_writes, statuses, present, node["metadata"])
         for name in writes.delete:
             self._send("DELETE", f"{DEVICES}/{name}")
         for each in writes.update:

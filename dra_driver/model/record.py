@@ -27,6 +27,13 @@ class DeviceRef(Stored):
     compute_id: int | None = None
     """Set when the partition is only part of its GPU instance."""
 
+    def __eq__(self, other: object) -> bool:
+        """A prepare compares it with every neighbour's, and pydantic's own way takes ten times as long."""
+        return isinstance(other, DeviceRef) and self.__dict__ == other.__dict__
+
+    def __hash__(self) -> int:
+        return hash((self.gpu, self.slot, self.compute_id))
+
     def conflicts_with(self, other: "DeviceRef") -> bool:
         if self.gpu != other.gpu:
             return False
@@ -167,8 +174,8 @@ class GpuRecord(Stored):
 
     def uses(self, *, released: bool | None = None) -> list[tuple[str, Use]]:
         """Pairs of claim UID and use."""
-        chosen = {uid: holding for uid, holding in self.claims.items() if released in (None, holding.released)}
-        return [(uid, use) for uid, holding in chosen.items() for use in holding.uses]
+        chosen = self.claims.items()
+        return [(uid, use) for uid, it in chosen if released is None or it.released is released for use in it.uses]
 
     def release(self, uid: str) -> "GpuRecord":
         if uid not in self.claims:

@@ -29,8 +29,11 @@ class Arbiter:
         self._tenants: dict[str, Tenant] = {}
         self._review_due = 0.0
 
-    def run(self, stop: threading.Event) -> None:
-        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
+    def run(self, stop: threading.Event, called: threading.Event | None = None) -> None:
+        """Of two plugins that overlap in an upgrade, the second begins when the first has ended.
+
+        While the node has no share, it sleeps until `called` says that there may be one.
+        """
         with self._locks.hold(["arbiter"]):
             pause = 0.0
             while not stop.wait(pause):
@@ -39,6 +42,8 @@ class Arbiter:
                 except Exception:
                     log.exception("cannot renew the shares' allowances")
                     pause = _REVIEW_SECONDS
+                if called and not self._tenants and called.wait(_REVIEW_SECONDS):
+                    called.clear()
 
     def round(self) -> bool:
         """Whether any share's compute is enforced."""

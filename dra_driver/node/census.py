@@ -14,6 +14,7 @@ from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus, Host
 from dra_driver.model.errors import DriverError
 from dra_driver.model.history import Subject
+from dra_driver.model.pool import PoolSpec
 from dra_driver.model.usage import GpuUsage, Usage
 from dra_driver.node.claim_statuses import Setup
 from dra_driver.node.claims import Claims
@@ -30,6 +31,7 @@ from dra_driver.planning.metrics import Account, Spending
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.view import GpuView
 from dra_driver.planning.withholding import Standing
+from dra_driver.system.memo import Memo
 
 _UNREADABLE = "its record cannot be read, so it offers nothing; the Node's Events say why"
 
@@ -64,6 +66,11 @@ def _trimmed(pod: Object) -> Object:
     return {"metadata": metadata, "claims": {} if has_ended else subjects_of(pod)}
 
 
+def _account(status: DeviceStatus, usage: GpuUsage, pool: PoolSpec) -> Account:
+    rates = {it.key: charge_for(status, it, pool.pricing, usage.tenants[it.key]).rate for it in status.tenants}
+    return Account(status, usage, rates)
+
+
 class Census:
     """One thread takes it, and any may read `latest`."""
 
@@ -76,6 +83,7 @@ class Census:
         self.standings: Mapping[str, Standing] | None = None
         """By UUID, as last published."""
         self.latest = Count()
+        self._memo = Memo()
 
     def stand_by(self) -> None:
         self.standings = None
@@ -100,13 +108,15 @@ class Census:
             if not sighting.is_understood:
                 standing = self._standing_without_offers(view)
             tflops = self._pools.spec_of(standing.policy.pool).tflops
-            status = device_status(view, sighting.ailments, standing, site, names, tflops)
+            here = {key: names[key] for it in view.record.claims.values() if (key := (it.namespace, it.name)) in names}
+            status = self._memo.of(view.gpu.uuid, device_status, view, sighting.ailments, standing, site, here, tflops)
             if not sighting.is_understood:
                 status = out_of_service(status, status.message or _UNREADABLE, standing_by=False)
-            accounts.append(
-                self._account(status, attribute(view, sighting.sample, status.tenants, uids, self._ledgers(view)))
+            usage = self._memo.of(
+                view.gpu.uuid, attribute, view, sighting.sample, status.tenants, uids, self._ledgers(view)
             )
-            for uid, by_label in setups(view).items():
+            accounts.append(self._memo.of(view.gpu.uuid, _account, status, usage, self._pools.spec_of(status.pool)))
+            for uid, by_label in self._memo.of(view.gpu.uuid, setups, view).items():
                 holding = view.record.claims[uid]
                 by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
         spending = self.latest.spending.until(time.monotonic(), accounts)
@@ -127,14 +137,6 @@ class Census:
             usage_address=self.usage_address,
         )
         return Site(self._settings.node, self._settings.driver, self._pools.internal_ip(), host)
-
-    def _account(self, status: DeviceStatus, usage: GpuUsage) -> Account:
-        pricing = self._pools.spec_of(status.pool).pricing
-        return Account(
-            status,
-            usage,
-            {it.key: charge_for(status, it, pricing, usage.tenants[it.key]).rate for it in status.tenants},
-        )
 
     def _ledgers(self, view: GpuView) -> dict[str, int]:
         """A claim's slots of one GPU have one ledger, which is put down to the first."""

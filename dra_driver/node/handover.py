@@ -15,6 +15,7 @@ from dra_driver.planning.handover import Stage, Survey, changes_no_booking, offe
 from dra_driver.planning.offers import Offer, Switch
 from dra_driver.planning.slices import pool_names
 from dra_driver.planning.view import GpuView
+from dra_driver.system.memo import Memo
 
 log = structlog.get_logger()
 
@@ -28,21 +29,24 @@ class Handover:
         self._wake = wake
         self._store = TermsStore(settings.state_directory)
         self._survey = Survey()
+        self._memo = Memo()
         self._stages: dict[str, Stage] = {}
         self._quiet_from: dict[str, float] = {}
 
     def offer(self, view: GpuView, abilities: Abilities, switch: Switch) -> Offer:
         """`view` has the policy that is wanted."""
-        gpu, wanted = view.gpu, Terms(policy=view.policy, abilities=abilities)
+        gpu = view.gpu
+        wanted = self._memo.of(gpu.uuid, Terms, policy=view.policy, abilities=abilities)
         held = self._store.load(gpu.uuid)
-        stage = Stage.READY if held is None or changes_no_booking(held, wanted, view, switch) else self._stage(view)
+        is_harmless = held is None or self._memo.of(gpu.uuid, changes_no_booking, held, wanted, view, switch)
+        stage = Stage.READY if is_harmless else self._stage(view)
         if stage is Stage.READY and held != wanted and not self._store.save(gpu.uuid, wanted):
             stage = Stage.BUSY
         if stage is not Stage.CLOSING:
             self._quiet_from.pop(gpu.uuid, None)
         if stage is Stage.READY or held is None:
             self._stages.pop(gpu.uuid, None)
-            return offer_under(wanted, view, switch)
+            return self._memo.of(gpu.uuid, offer_under, wanted, view, switch)
         self._stages[gpu.uuid] = stage
         still_counted = stage is Stage.BUSY and abilities.covers(held.abilities)
         return offer_under(held, view, switch) if still_counted else Offer(gpu)

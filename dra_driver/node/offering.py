@@ -21,6 +21,7 @@ from dra_driver.planning.packing.order import Orders, in_order, next_orders
 from dra_driver.planning.policy import policy_for, pools_selecting
 from dra_driver.planning.slices import resource_slices
 from dra_driver.planning.withholding import Standing, standing_of
+from dra_driver.system.memo import Memo
 from dra_driver.system.notices import Notices
 
 _LIMITED = "offers are limited"
@@ -37,7 +38,7 @@ class Offering:
         self._held = held
         self._notices = Notices()
         self._orders: Orders = {}
-        self._planned: tuple[object, list[Object]] = (None, [])
+        self._memo = Memo()
         self.standings: dict[str, Standing] = {}
         """By UUID, as of the last slices."""
 
@@ -45,22 +46,25 @@ class Offering:
         self, sightings: Sequence[Sighting], switches: Switches, closed: str | None, features: Features
     ) -> list[Object]:
         """`closed` is why the node offers nothing, if so."""
-        settings, layout = self._settings, layout_for(features)
+        settings, layout, same = self._settings, layout_for(features), self._memo.of
         (labels, pools), abilities, held = self._pools.snapshot(), layout.abilities, self._held()
         offers, reports, generations, standings = [], {}, dict[str, int](), {}
         for sighting in sightings:
             gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
-            view = replace(sighting.view, policy=policy_for(gpu, labels, pools, settings.defaults))
+            view = replace(sighting.view, policy=same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults))
             offer = self._handover.offer(view, abilities, switch)
             shut = closed or view.state.fabric_trouble
             hold = HELD if gpu.name in held else None
             offer = offer_despite(offer, sighting.ailments, taints=layout.has_taints)
             offers.append(Offer(gpu) if shut or hold else offer)
-            waits, notes = self._handover.waits(gpu.uuid), limitations(view, layout, switch)
-            withheld = None if waits else why_withheld(view, unhindered_offer(view, abilities, switch), switch)
+            waits, notes = self._handover.waits(gpu.uuid), same(gpu.uuid, limitations, view, layout, switch)
+            unhindered = same(gpu.uuid, unhindered_offer, view, abilities, switch)
+            withheld = None if waits else same(gpu.uuid, why_withheld, view, unhindered, switch)
             withheld = shut or withheld
             notes = (withheld,) if withheld else notes
-            standings[gpu.uuid] = standing_of(view, offers[-1], features, switch, sighting.ailments, withheld or hold)
+            standings[gpu.uuid] = same(
+                gpu.uuid, standing_of, view, offers[-1], features, switch, sighting.ailments, withheld or hold
+            )
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
             if selecting:
                 reports[gpu.name] = GpuReport(pools=tuple(selecting), limitations=notes, waits=waits)
@@ -71,11 +75,17 @@ class Offering:
             self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
         self.standings = standings
         report = NodeReport(generations=generations, gpus=reports)
-        if self._planned[0] != (offers, layout, report):
-            slices = resource_slices(
-                offers, layout, driver=settings.driver, node=settings.node, marks=settings.marks, report=report
-            )
-            self._planned = ((offers, layout, report), slices)
+        node = settings.node
+        slices = same(
+            node,
+            resource_slices,
+            offers,
+            layout,
+            driver=settings.driver,
+            node=node,
+            marks=settings.marks,
+            report=report,
+        )
         placements = {pool.metadata.name: pool.spec.placement for pool in pools if pool.spec.placement}
         self._orders = next_orders(self._orders, [each.status for each in self._census.latest.accounts], placements)
-        return [in_order(each, self._orders) for each in self._planned[1]]
+        return [in_order(each, self._orders) for each in slices]

@@ -52,7 +52,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     """
     heap.use_one_arena()
     sys.setswitchinterval(_TURN_SECONDS)
-    wake, doubt, stirred, review_due = (threading.Event() for _ in range(4))
+    wake, doubt, stirred, review_due, called = (threading.Event() for _ in range(5))
     api = Api(settings.kubeconfig)
     pools = Pools(api, settings.node, wake.set, review_due.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
@@ -87,6 +87,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         with metrics.counting(verb):
             yield
         stirred.set()
+        called.set()
         if duty.leave:
             review_due.set()
 
@@ -106,7 +107,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         services.follow_duty()
 
     settings.state_directory.mkdir(parents=True, exist_ok=True)
-    threading.Thread(target=Arbiter(settings.state_directory).run, args=[stop], daemon=True).start()
+    threading.Thread(target=Arbiter(settings.state_directory).run, args=[stop, called], daemon=True).start()
     pools.start()
     publisher.mirror.start()
     with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages as pages, services:

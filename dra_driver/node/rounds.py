@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,6 +22,7 @@ from dra_driver.node.faults import FaultLog
 from dra_driver.planning.health import Checkup, ailments_of
 from dra_driver.planning.view import GpuView
 from dra_driver.system.backoff import Backoff
+from dra_driver.system.crew import Crew
 from dra_driver.system.notices import Notices
 
 log = structlog.get_logger()
@@ -145,7 +146,7 @@ class Rounds:
         self._claims = claims
         self._events = events
         self._wake = wake
-        self._threads = ThreadPoolExecutor(claims.gpus.nvml.count + 1)
+        self._threads = Crew(claims.gpus.nvml.count + 1)
         self._minders: dict[str, _Minder] = {}
         self._jobs: dict[str | int, Future[None]] = {}
         self._left_out: set[int] = set()

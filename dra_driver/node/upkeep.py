@@ -30,6 +30,7 @@ from dra_driver.planning.rivals import some
 from dra_driver.planning.slices import pool_name, pool_names
 from dra_driver.system.attempts import Attempts
 from dra_driver.system.locks import Locks
+from dra_driver.system.memo import Memo
 
 log = structlog.get_logger()
 
@@ -97,7 +98,7 @@ class Upkeep:
             self.wake.set()
 
     def _watch_gpus(self, on_census: Callable[[], object], stop: threading.Event) -> None:
-        rounds, pools = None, pool_names(self.settings.node, self.settings.driver)
+        rounds, memo, pools = None, Memo(), pool_names(self.settings.node, self.settings.driver)
         while not stop.is_set():
             self.wake.clear()
             try:
@@ -108,7 +109,8 @@ class Upkeep:
                     rounds = rounds or Rounds(current, self.events, self.wake.set)
                     self._sightings = rounds.make()
                 seen = self._sightings or ()
-                self.board.post([device for each in seen for device in device_health(each.view, each.ailments, pools)])
+                health = (memo.of(it.view.gpu.uuid, device_health, it.view, it.ailments, pools) for it in seen)
+                self.board.post([device for each in health for device in each])
                 if isinstance(current, Claims):
                     self.census.take(current, seen)
             except Exception:

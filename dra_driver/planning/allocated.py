@@ -36,7 +36,7 @@ class Allocated:
                 return partition
         raise DriverError(f"{view.gpu} has no device {quote(name)} any more; {CHOOSE_AGAIN}")
 
-    @property
+    @cached_property
     def ref(self) -> DeviceRef:
         if not (partition := self.partition):
             return DeviceRef(gpu=self.view.gpu.uuid)

@@ -1,6 +1,6 @@
 """Which faults stand against a GPU, and what they do to its devices."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dra_driver.model.errors import DriverError
@@ -107,7 +107,7 @@ def offer_despite(offer: Offer, ailments: Sequence[Ailment], *, taints: bool) ->
     )
 
 
-def device_health(view: GpuView, ailments: Sequence[Ailment], pools: tuple[str, str]) -> Iterator[DeviceHealth]:
+def device_health(view: GpuView, ailments: Sequence[Ailment], pools: tuple[str, str]) -> list[DeviceHealth]:
     """Of every device that a pod may have, offered or not. `pools` are the driver's own and NVIDIA's."""
     gpu, (own, nvidias) = view.gpu, pools
     partitions = (*(Partition(gpu, slot) for slot in gpu.slots), *view.foreign_partitions)
@@ -115,5 +115,7 @@ def device_health(view: GpuView, ailments: Sequence[Ailment], pools: tuple[str, 
     devices |= {(own, partition.name): partition.slot for partition in partitions}
     for uid, use in view.record.uses():
         devices[nvidias if view.record.claims[uid].uncounted else own, use.device] = use.ref.slot
-    for (pool, device), slot in devices.items():
-        yield DeviceHealth(pool, device, "; ".join(each.message for each in ailments if each.affects(slot)) or None)
+    return [
+        DeviceHealth(pool, device, "; ".join(each.message for each in ailments if each.affects(slot)) or None)
+        for (pool, device), slot in devices.items()
+    ]

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from dra_driver.model.device import HEALTHY, Amounts, DeviceStatus, MigProfile, Tenancy
@@ -17,6 +18,7 @@ PodNames = Mapping[tuple[str, str], Sequence[str]]
 """By the namespace and name of a claim that they use."""
 
 
+@lru_cache(32)
 def mig_profiles(gpu: Gpu) -> tuple[MigProfile, ...]:
     """Compute goes by slices, so that a GPU which is fully partitioned is fully booked."""
     most = max((profile.compute_slices for profile in gpu.profiles), default=1)

@@ -1,0 +1,54 @@
+"""Each benchmark still runs. Only counts are judged."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import REPOSITORY
+
+
+def benchmark(name, *arguments):
+    command = [sys.executable, "-m", f"benchmarks.{name}", *map(str, arguments)]
+    result = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path):
+    peer = make_node("h100:2")
+    peer.start_supervisor()
+    about_peer = (
+        f"--peer-socket={peer.socket}",
+        f"--peer-kubeconfig={peer.sandbox.paths.kubeconfig}",
+        f"--peer-node={peer.name}",
+    )
+    assert "PEER" in benchmark("plugin", "--scale=0.02", f"--output={tmp_path / 'out'}", *about_peer)
+    results = json.loads((tmp_path / "out").read_text())
+    own = results["own"]
+    assert own["smiRuns"] == {"first": 2, "alreadySet": 0, "changed": 1}
+    assert (own["idle"]["requestsForPrepare"], own["idle"]["otherThanWatches"], own["mig"]["partitions"]) == (1, 0, 56)
+    assert results["peer"].keys() == own.keys() - {"smiRuns", "mig", "start", "idle", "tools"}
+    assert not peer.leftovers()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "said"),
+    [
+        ("controller_growth", "--nodes 2 --seconds 1", "2       16      20"),
+        ("slice_layouts", "--nodes 1 --pods 8", "NVIDIA's   8"),
+        ("top_node", "--nodes 2 --runs 1", "2 nodes, 16 GPUs, 20 claims"),
+        ("admission", "--nodes 4 --pods 30", "p99"),
+        ("mig_churn", "--claims 50", "REPACKED"),
+    ],
+)
+def test_it_runs(name, arguments, said):
+    assert said in benchmark(name, *arguments.split())
+
+
+def test_a_trace_goes_through_the_real_scheduler(tmp_path):
+    (tmp_path / "nodes").write_text("cpu_milli,memory_mib,gpu\n" + "8000,1024,2\n" * 2)
+    (tmp_path / "pods").write_text("cpu_milli,memory_mib,num_gpu,gpu_milli\n100,1,1,600\n")
+    options = f"--nodes {tmp_path}/nodes --pods {tmp_path}/pods --sample 2 --seeds 1 --policies CompactFirst"
+    assert benchmark("steering", *options.split()).count("60.00%") == 2
