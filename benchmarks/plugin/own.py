@@ -30,7 +30,7 @@ def node_with(sandbox, workspace, gpus, tools=None, **pool):
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as run,
         Node(sandbox, workspace, gpus, quiet=True) as node,
-        rpc.serve(node.paths.plugins.parent / "pod-resources/kubelet.sock", [service], threads=1),
+        rpc.serve([node.paths.plugins.parent / "pod-resources/kubelet.sock"], [service], threads=1),
     ):
         node.paths.run.parent.mkdir(exist_ok=True)
         node.paths.run.symlink_to(run)

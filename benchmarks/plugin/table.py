@@ -25,8 +25,9 @@ def rows(own):
         yield "", f"  runs of nvidia-smi: {title}", runs[key], "", most, runs[key] <= most
     mps, burst, mig, idle = (own[key] for key in ("mps", "concurrent", "mig", "idle"))
     yield "mps", f"With MPS ({own['tools']})", f"{mps['ms']:.1f} ms", "", "100 ms", mps["ms"] <= 100
-    measured, floors, _, _ = _against(burst["ms"], 64 * own["backToBack"]["floorMs"], 2.5)
-    yield "concurrent", "64 concurrent shares", measured, floors, "300 ms", burst["ms"] <= 300
+    measured, floors, _, is_met = _against(burst["ms"], 64 * own["backToBack"]["floorMs"], 2.5)
+    yield "concurrent", "64 concurrent shares", measured, floors, "2.5 x", is_met
+    yield "", "  in all", f"{burst['ms']:.0f} ms", "", "300 ms", burst["ms"] <= 300
     yield "", f"{mig['partitions']} partitions, against one GPU's", *_against(mig["ms"], mig["oneGpuMs"], 1.3)
     yield "", "Start to slices published", f"{own['start']['ms']:.0f} ms", "", "800 ms", own["start"]["ms"] <= 800
     yield "", "Idle memory", f"{idle['memoryMiB']:.1f} MiB", "", "70 MiB", idle["memoryMiB"] <= 70

@@ -6,9 +6,9 @@ import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import urllib3
@@ -23,7 +23,8 @@ _TOKEN_SECONDS = 60
 
 class Access(NamedTuple):
     server: str
-    http: urllib3.PoolManager
+    urlopen: Callable[..., Any]
+    """urllib3's, but given a path."""
     credentials: Callable[[], dict[str, str]]
     """Headers. They are asked for each time, because a token rotates."""
 
@@ -42,10 +43,11 @@ def find_access(kubeconfig: Path | str | None, context: str | None) -> Access:
 
 
 def _with_token(server: str, authority: Path, token: Callable[[], str]) -> Access:
-    if not (authority.stat().st_size and token()):
+    if urlsplit(server).path or not (authority.stat().st_size and token()):
         raise ValueError
-    http = urllib3.PoolManager(maxsize=_CONNECTIONS, ca_certs=str(authority))
-    return Access(server, http, lambda: {"authorization": f"Bearer {token()}"})
+    # Straight to the one pool, since the manager parses each address anew.
+    pool = urllib3.PoolManager(maxsize=_CONNECTIONS, ca_certs=str(authority)).connection_from_url(server)
+    return Access(server, partial(pool.urlopen, assert_same_host=False), lambda: {"authorization": f"Bearer {token()}"})
 
 
 def _of_pod() -> Access:
@@ -90,8 +92,9 @@ def _by_library(kubeconfig: Path | str | None, context: str | None) -> Access:
     if is_on_loopback(settings.host):
         settings.proxy = None
     settings.connection_pool_maxsize = _CONNECTIONS
+    http = RESTClientObject(settings).pool_manager
     return Access(
         settings.host,
-        RESTClientObject(settings).pool_manager,
+        lambda method, path, **options: http.urlopen(method, settings.host + path, **options),
         lambda: {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]},
     )

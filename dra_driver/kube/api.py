@@ -117,13 +117,14 @@ class Api:
         accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
         headers = {"Accept": accept, "Content-Type": media_type, "User-Agent": "gpu-dra-driver"}
         try:
-            response = self._access.http.request(
+            response = self._access.urlopen(
                 method,
-                f"{self._access.server}{path}?{urlencode(query)}",
+                f"{path}?{urlencode(query)}" if query else path,
                 body=None if body is None else json.dumps(body),
                 headers=headers | self._access.credentials(),
                 timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
                 retries=_RETRIES,
+                redirect=False,
                 preload_content=not stream,
             )
         except urllib3.exceptions.HTTPError as error:

@@ -1,5 +1,6 @@
 """Finding the claims that are allocated on a node, which the API server cannot select."""
 
+import threading
 from collections.abc import Iterator
 from http import HTTPStatus
 
@@ -7,14 +8,21 @@ from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, Object, names
 from dra_driver.model.claim import claim_names, results_of
 
 _PAGE = 100  # a tenant can make each claim 640 KiB
+# In a rush of pods, a new connection for each would cost more than a wait for one that is open.
+_turns = threading.Semaphore(4)
+_LONGEST_TURN_SECONDS = 0.5
 
 
 def find_claim(api: Api, namespace: str, name: str) -> Object | None:
+    has_turn = _turns.acquire(timeout=_LONGEST_TURN_SECONDS)
     try:
         return api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
     except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
+    finally:
+        if has_turn:
+            _turns.release()
     return None
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,30 +36,38 @@ def service_of(descriptor: ServiceDescriptor, methods: Methods, full_name: str |
 
 
 @contextmanager
-def serve(socket: Path, services: Sequence[Service], threads: int) -> Iterator[Callable[[], bool]]:
-    """Gives a check of whether the file at `socket` is still this server's. If it is not, it is never removed."""
+def serve(sockets: Sequence[Path], services: Sequence[Service], threads: int) -> Iterator[list[Callable[[], bool]]]:
+    """One server, since each wakes five times a second. The sockets appear in order, and go in reverse.
 
+    Gives a check for each of whether its file is still this server's. If it is not, it is never removed.
+    """
+    server = grpc.server(Crew(threads), list(services))  # type: ignore[arg-type]  # gRPC only calls `submit`
+    # At its end gRPC removes the path that it bound, whoever has that by then. kubelet ignores hidden files.
+    drafts = {socket: socket.with_name(f".{socket.stem}.draft") for socket in sockets}
+    with ExitStack() as stack:
+        for draft in drafts.values():
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            server.add_insecure_port(f"unix:{stack.enter_context(socket_address(draft))}")
+            draft.chmod(0o600)
+        server.start()
+        stack.callback(lambda: server.stop(_GRACE_SECONDS).wait())
+        yield [stack.enter_context(_in_place(draft, socket)) for socket, draft in drafts.items()]
+
+
+@contextmanager
+def _in_place(draft: Path, socket: Path) -> Iterator[Callable[[], bool]]:
     def is_ours() -> bool:
         with suppress(FileNotFoundError):
             return os.path.samestat(socket.stat(), bound)
         return False
 
-    server = grpc.server(Crew(threads), list(services))  # type: ignore[arg-type]  # gRPC only calls `submit`
-    socket.parent.mkdir(parents=True, exist_ok=True)
-    # At its end gRPC removes the path that it bound, whoever has that by then. kubelet ignores hidden files.
-    draft = socket.with_name(f".{socket.stem}.draft")
-    with socket_address(draft) as address:
-        server.add_insecure_port(f"unix:{address}")
-        draft.chmod(0o600)
-        bound = draft.stat()
-        server.start()
-        try:
-            draft.replace(socket)
-            yield is_ours
-        finally:
-            if is_ours():
-                socket.unlink()
-            server.stop(_GRACE_SECONDS).wait()
+    bound = draft.stat()
+    draft.replace(socket)
+    try:
+        yield is_ours
+    finally:
+        if is_ours():
+            socket.unlink()
 
 
 def call(socket: Path, service: ServiceDescriptor, method: str, request: Message, seconds: int) -> Any:

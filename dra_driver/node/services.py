@@ -58,7 +58,7 @@ class KubeletServices(ExitStack):
                 self._start()
 
     def _start(self) -> None:
-        """Registration comes last, since kubelet calls at once. With a second to answer, it has threads of its own."""
+        """Registration comes last, since kubelet calls at once. With a second to answer, it has threads to spare."""
         settings, answers, closing = self._settings, self._answers, threading.Event()
         info = registration_pb2.PluginInfo(
             type="DRAPlugin",
@@ -77,10 +77,8 @@ class KubeletServices(ExitStack):
         registration = rpc.service_of(
             REGISTRATION, {"GetInfo": lambda *_: info, "NotifyRegistrationStatus": self._note}
         )
-        self._sockets_are_ours = [
-            self.enter_context(rpc.serve(settings.dra_socket, services, _DRA_THREADS)),
-            self.enter_context(rpc.serve(settings.registration_socket, [registration], threads=2)),
-        ]
+        sockets = settings.dra_socket, settings.registration_socket
+        self._sockets_are_ours = self.enter_context(rpc.serve(sockets, [*services, registration], 2 * _DRA_THREADS))
         # A server waits for its calls to end, and a stream never does by itself.
         self.callback(self._board.nudge)
         self.callback(closing.set)

@@ -174,7 +174,7 @@ def test_a_spec_that_nvidias_plugin_leaked_holds_nothing_up(make_node):
     write_nvidias_spec(node, claim.uid)
     service = pod_resources_pb2.DESCRIPTOR.services_by_name["PodResourcesLister"]
     no_pods = {"List": lambda *_: pod_resources_pb2.ListPodResourcesResponse()}
-    with rpc.serve(node.paths.plugins.parent / "pod-resources/kubelet.sock", [rpc.service_of(service, no_pods)], 1):
+    with rpc.serve([node.paths.plugins.parent / "pod-resources/kubelet.sock"], [rpc.service_of(service, no_pods)], 1):
         node.start()
         node.prepare(claim)
     assert [path.suffix for path in node.paths.cdi.iterdir()] == [".json"]

@@ -56,5 +56,5 @@ registration = {
 }
 dra = rpc.service_of(dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"], {"NodePrepareResources": prepare})
 registrar = rpc.service_of(registration_pb2.DESCRIPTOR.services_by_name["Registration"], registration)
-with rpc.serve(DRA_SOCKET, [dra], 2), rpc.serve(KUBELET / "plugins_registry/gpu.nvidia.com-reg.sock", [registrar], 2):
+with rpc.serve([DRA_SOCKET, KUBELET / "plugins_registry/gpu.nvidia.com-reg.sock"], [dra, registrar], 4):
     threading.Event().wait()
