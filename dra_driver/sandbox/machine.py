@@ -96,11 +96,12 @@ class Machine:
             if os.fstat(file.fileno()).st_size != _ffi().sizeof("struct sim_machine"):
                 raise DriverError(f"{self.path} is from another version of the simulator; start the sandbox again")
             with mmap.mmap(file.fileno(), 0) as memory, _ffi().from_buffer(memory) as raw:
-                machine = _ffi().cast("struct sim_machine *", raw)
+                machine, before = _ffi().cast("struct sim_machine *", raw), memory[:]
                 try:
                     yield machine
                 finally:
-                    _announce_change(machine)
+                    if memory[:] != before:
+                        _announce_change(machine)
 
     def report(self) -> list[dict[str, Any]]:
         with self.locked() as machine:

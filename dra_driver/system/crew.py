@@ -1,4 +1,4 @@
-"""Threads that last only as long as there is work."""
+"""An executor whose threads go back when there is no work."""
 
 import atexit
 import threading

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import dra_driver, eventually, outside_data
 from tests.support.cluster import Sandbox
+from tests.support.grants import run
 from tests.support.manifests import pool, request, share, workload
 from tests.support.nvidia import smi
 
@@ -95,8 +96,7 @@ def test_runs(cluster, manifests, name):
 
 
 def test_a_selector_on_index_and_product_name(cluster, manifests):
-    cluster.kubectl("apply", "-f", manifests / "quickstart/gpu-test6.yaml")
-    cluster.running(4)
+    run(cluster, (manifests / "quickstart/gpu-test6.yaml").read_text(), 4)
     sliced = [(gpu["node"], gpu["index"]) for gpu in cluster.hardware() if gpu["timeSlice"] == "Long"]
     assert sliced == [("node-0", 4), ("node-0", 6), ("node-1", 0), ("node-1", 2)]
 

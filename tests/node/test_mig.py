@@ -182,7 +182,7 @@ def test_a_claim_in_a_newer_record_is_not_reported_as_unprepared(make_node):
     claim = node.allocate(SMALL)
     node.prepare(claim)
     (record,) = node.paths.state.glob("gpus/*")
-    record.write_text(record.read_text().replace(f'"format":{FORMAT}', '"format":99'))
+    record.write_text(record.read_text().replace(f'"format": {FORMAT}', '"format": 99'))
     assert "newer release" in node.try_unprepare(claim)
 
 

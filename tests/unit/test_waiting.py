@@ -63,7 +63,7 @@ def test_a_call_that_was_given_up_on_before_it_began_never_does():
     assert not begun
 
 
-def test_a_crew_is_no_larger_than_allowed_and_gone_when_its_work_is():
+def test_a_crew_is_no_larger_than_allowed_and_idle_when_its_work_is_done():
     crew, release, threads = Crew(3), threading.Event(), set()
 
     def work(number):
@@ -78,5 +78,12 @@ def test_a_crew_is_no_larger_than_allowed_and_gone_when_its_work_is():
     assert [job.result() for job in jobs] == [6, 3, 2, 1, 1, 1]
     assert isinstance(failing.exception(), ZeroDivisionError)
     assert len(threads) == 3
-    eventually(lambda: not any(thread.is_alive() for thread in threads))
+    eventually(crew.is_idle)
     assert crew.submit(work, 6).result() == 1
+
+
+def test_a_rush_leaves_only_a_few_threads():
+    crew, together = Crew(100), threading.Barrier(100)
+    jobs = [crew.submit(lambda: (together.wait(), threading.current_thread())[1]) for _ in range(100)]
+    threads = {job.result() for job in jobs}
+    eventually(lambda: sum(thread.is_alive() for thread in threads) < 20)
