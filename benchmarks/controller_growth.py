@@ -30,7 +30,7 @@ def measure(cluster, nodes, seconds):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.controller_growth", description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[0, 100, 1000])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--seconds", type=float, default=64, help="Two of its rounds of gathering usage.")
     options, present = parser.parse_args(), 0
     print("NODES   GPUS    CLAIMS   MEMORY     IDLE CPU   BUSY CPU")

@@ -78,7 +78,7 @@ DAMAGES = {
     "cut short": lambda whole: whole[: len(whole) // 2],
     "zeroed": lambda whole: bytes(len(whole)),
     "other JSON": lambda whole: b"[]",
-    "one value": lambda whole: whole.replace(b'"released":false', b'"released":true'),
+    "one value": lambda whole: whole.replace(b'"released": false', b'"released": true'),
     "from a backup": lambda whole: b'{"format": 3, "boot_id": "earlier", "found": {"time_slice": 1}}',
 }
 
