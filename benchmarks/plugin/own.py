@@ -110,17 +110,32 @@ def idle_and_requests(sandbox, workspace, scale):
         }
 
 
+@contextmanager
+def counting_smi(node):
+    """Gives a function that tells how often nvidia-smi has run."""
+    program, tally = node.paths.driver_root / "usr/bin/nvidia-smi", node.paths.root / "smi-runs"
+    real = program.rename(program.with_name("counted-smi"))
+    tally.write_text("")
+    program.write_text(f'#!/bin/sh\necho >> {tally}\nexec {real} "$@"\n')
+    program.chmod(0o755)
+    try:
+        yield lambda: len(tally.read_text())
+    finally:
+        real.replace(program)
+
+
 def smi_runs(node, subject):
-    """For a GPU's first claim with a time slice, for a second that asks for the same, and for one that changes it."""
+    """For a GPU's first claim with a time slice, for one that changes it, and for one that asks for the same."""
     counts = []
     with (
-        node.counting_smi() as runs,
-        subject.claims([subject.gpu(0)] * 2, share=True, config=manifests.time_slicing("Long")) as alike,
-        subject.claims([subject.gpu(0)], share=True, config=manifests.time_slicing("Short")) as other,
+        counting_smi(node) as runs,
+        subject.claims([subject.gpu(0)], share=True, config=manifests.time_slicing("Long")) as first,
+        subject.claims([subject.gpu(0)] * 2, share=True, config=manifests.time_slicing("Short")) as alike,
     ):
-        for claim in (*alike, *other):
+        time.sleep(SETTLE_SECONDS)
+        for claim in (*first, *alike):
             before = runs()
             subject.prepare(claim)
             counts.append(runs() - before)
     eventually(lambda: not node.leftovers())
-    return dict(zip(("first", "alreadySet", "changed"), counts, strict=True))
+    return dict(zip(("first", "changed", "alreadySet"), counts, strict=True))

@@ -11,6 +11,8 @@ from dra_driver.planning.packing.facts import GpuFacts, Kind
 from dra_driver.planning.pool_figures import GpuSummary
 from dra_driver.planning.translation.fleet import GpuKind, kind_of
 
+_FEW_GPUS = 500
+
 
 class Inventory:
     def __init__(self, api: Api, driver: str) -> None:
@@ -31,6 +33,10 @@ class Inventory:
     @property
     def synced(self) -> bool:
         return all(mirror.synced.is_set() for mirror in (self.pools, self.slices, self._devices))
+
+    def pause(self, least: float) -> float:
+        """Between rounds over all GPUs. More GPUs also change more often, so at a fixed pace the work would square."""
+        return least * max(1, len(self._devices.objects) / _FEW_GPUS)
 
     def gpus(self) -> list[GpuSummary]:
         return [each["summary"] for each in self._devices.objects if each]

@@ -94,7 +94,7 @@ class PoolKeeper:
         mirrors = [mirror for mirror in (self._classes, self._values) if mirror]
         for mirror in mirrors:
             mirror.start()
-        while not stop.wait(_GATHER_SECONDS):
+        while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
             self._wake.clear()
             if self._inventory.synced and all(mirror.synced.is_set() for mirror in mirrors):
                 self._failures = []

@@ -59,7 +59,7 @@ class Translator:
 
     def run(self, stop: threading.Event) -> None:
         attempts = Attempts()
-        while not stop.wait(_GATHER_SECONDS):
+        while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
             self._wake.clear()
             if self._inventory.synced:
                 attempts.make("cannot tell whether the cluster has consumable capacity", self._probe)

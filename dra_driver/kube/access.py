@@ -37,7 +37,11 @@ def find_access(kubeconfig: Path | str | None, context: str | None) -> Access:
     """Raises DriverError."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         access = _of_plain_kubeconfig(Path(kubeconfig), context) if kubeconfig else _of_pod()
-        if is_on_loopback(access.server) or not urllib.request.getproxies_environment().keys() & {"http", "https"}:
+        if is_on_loopback(access.server) or not urllib.request.getproxies_environment().keys() & {
+            "http",
+            "https",
+            "all",
+        }:
             return access
     return _by_library(kubeconfig, context)
 

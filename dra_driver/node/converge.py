@@ -37,18 +37,21 @@ class Converger:
         self._switches = switches
         self._unstored: set[str] = set()
         """Claims whose release the disk did not take."""
+        self.unchecked: set[str] = set()
+        """GPUs whose time slice a prepare took on trust."""
 
     def look(self, uuid: str) -> GpuView:
         return GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
 
     def look_for(self, uid: str, uuid: str, record: GpuRecord, *, time_slice: bool) -> GpuView:
-        """A time slice that this process has seen to for other claims is not read again. Any other may be anyone's."""
+        """A time slice that this process has seen to for other claims is checked only later, by the next round."""
         view = GpuView(self._hardware.gpus.observe(uuid), record)
         if not time_slice:
             return view
         length = time_slice_for(record)
         if length is None or uid in record.claims or length != self._hardware.time_slices.get(uuid):
             return self._with_time_slice(view)
+        self.unchecked.add(uuid)
         return replace(view, state=replace(view.state, time_slice=length))
 
     def converge(self, uuids: Iterable[str], *, releasing: str = "") -> dict[str, DriverError]:

@@ -36,6 +36,7 @@ from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.node.upkeep import Upkeep
 from dra_driver.system import heap
+from dra_driver.system.crew import finish_all_work
 from dra_driver.system.lane import Lane
 from dra_driver.system.probes import Probes
 from dra_driver.system.waiting import pass_on
@@ -128,5 +129,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
             review()
             heap.return_free_pages()
             probes.beat()
+    if stop.is_set():
+        finish_all_work()
     log.info("stopped" if stop.is_set() else "letting go of NVIDIA's driver")
     return not stop.is_set()

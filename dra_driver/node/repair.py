@@ -27,7 +27,8 @@ class Repair:
     def record_of(self, gpu: Gpu) -> GpuRecord:
         """A GPU without a record looks idle, so that is checked before it is believed."""
         with suppress(DamagedRecordError):
-            if (record := self.records.load(gpu.uuid)).claims or not self.specs.uids():
+            record = self.records.load(gpu.uuid)
+            if record.claims or not held_on(gpu.name, self.specs.all_labels()):
                 return record
         return self.mend(gpu)
 
@@ -37,11 +38,7 @@ class Repair:
             record, is_damaged = self.records.load(gpu.uuid), False
         except DamagedRecordError:
             record, is_damaged = self.records.empty, True
-        labels = {
-            uid: held_on(gpu.name, each)
-            for uid, each in self.specs.labels_by_claim().items()
-            if uid not in record.claims
-        }
+        labels = {uid: held_on(gpu.name, self.specs.labels(uid)) for uid in self.specs.uids() - record.claims.keys()}
         if unrecorded := {uid: held for uid, held in labels.items() if held}:
             daemons = {(uid, label): each for uid in unrecorded for label, each in self.specs.daemons(uid).items()}
             record = with_provisional(GpuView(self.gpus.observe(gpu.uuid), record), unrecorded, daemons)

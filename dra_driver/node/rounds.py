@@ -107,6 +107,9 @@ class _Minder:
             return None
         with suppress(OSError):
             self._claims.records.tidy(self._gpu.uuid, record)
+        if self._gpu.uuid in (unchecked := self._claims.converger.unchecked):
+            unchecked.remove(self._gpu.uuid)
+            self._is_converged = False
         if self._is_converged and not record.has_cleanup_due:
             self._cleanup.reset()
             return record

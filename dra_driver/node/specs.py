@@ -99,11 +99,11 @@ class Specs:
         """Of the claims that have been prepared in this boot, and not unprepared."""
         return frozenset(uid for uid, _ in self._files())
 
-    def labels_by_claim(self) -> dict[str, list[str]]:
-        """A spec is only ever replaced, so one with the same inode is not read again."""
+    def all_labels(self) -> set[str]:
+        """A spec is only ever replaced, so one with the same inode is not read again. The audit does read each."""
         known = self._labels
         self._labels = labels = {each: known.get(each) or self.labels(each[0]) for each in self._files()}
-        return {uid: each for (uid, _), each in labels.items()}
+        return {label for each in labels.values() for label in each}
 
     def _files(self) -> list[tuple[str, int]]:
         prefix = _prefix(self._settings.driver)

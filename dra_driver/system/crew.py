@@ -1,6 +1,5 @@
 """An executor whose threads go back when there is no work."""
 
-import atexit
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -18,10 +17,7 @@ _T = TypeVar("_T")
 
 
 class Crew(Executor):
-    """Unlike ThreadPoolExecutor, it does not keep the threads of its busiest moment, and their memory, for ever.
-
-    The process ends only once the work is done.
-    """
+    """Unlike ThreadPoolExecutor, it does not keep the threads of its busiest moment, and their memory, for ever."""
 
     def __init__(self, most_threads: int) -> None:
         self._most_threads = self._vacancies = most_threads
@@ -59,4 +55,8 @@ class Crew(Executor):
 
 
 _crews = WeakSet[Crew]()
-atexit.register(wait_for, lambda: all(crew.is_idle() for crew in _crews), inf, every=0.01)
+
+
+def finish_all_work() -> None:
+    """Before the process ends, which waits for none of these threads."""
+    wait_for(lambda: all(crew.is_idle() for crew in _crews), inf, every=0.01)

@@ -41,16 +41,16 @@ def test_a_prepare_syncs_one_file_and_does_no_more_on_a_full_node(make_node):
     assert costs() == before
 
 
-def test_a_time_slice_that_is_set_already_takes_no_run_but_a_repeat_checks_it(make_node):
-    node = make_node("l4:1")
+def test_a_time_slice_that_is_set_already_takes_no_run_and_is_checked_afterwards(make_node):
+    node = make_node("l4:1", start=False)
+    saboteur = Saboteur(node)
+    node.start()
+    node.offered()
     first, second = (node.allocate(booked("gpu-0", memory="1Gi"), config=[time_slicing("Long")]) for _ in range(2))
-    node.prepare(first)
-    with node.counting_smi() as runs:
-        node.prepare(second)
-        assert runs() == 0
+    assert traced(saboteur, node, first)["run"] == 2  # to note what was found, and to set it
     node.smi("compute-policy -i 0 --set-timeslice 1")
-    node.prepare(second)
-    assert node.hardware()[0]["timeSlice"] == "Long"
+    assert traced(saboteur, node, second)["run"] == 0
+    eventually(lambda: node.hardware()[0]["timeSlice"] == "Long")
 
 
 def test_a_prepare_gets_its_claim_once_and_no_watch_is_of_all_claims_or_pods(make_node, workspace):

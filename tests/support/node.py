@@ -144,19 +144,6 @@ class Node:
     def socket(self):
         return self.paths.state / "dra.sock"
 
-    @contextmanager
-    def counting_smi(self):
-        """Gives a function that tells how often nvidia-smi has run."""
-        program, tally = self.paths.driver_root / "usr/bin/nvidia-smi", self.paths.root / "smi-runs"
-        real = program.rename(program.with_name("counted-smi"))
-        tally.write_text("")
-        program.write_text(f'#!/bin/sh\necho >> {tally}\nexec {real} "$@"\n')
-        program.chmod(0o755)
-        try:
-            yield lambda: len(tally.read_text())
-        finally:
-            real.replace(program)
-
     @property
     def log(self):
         path = self.paths.root / "log"
