@@ -129,7 +129,11 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
             review()
             heap.return_free_pages()
             probes.beat()
-    if stop.is_set():
+    return _end(is_for_good=stop.is_set())
+
+
+def _end(*, is_for_good: bool) -> bool:
+    if is_for_good:
         finish_all_work()
-    log.info("stopped" if stop.is_set() else "letting go of NVIDIA's driver")
-    return not stop.is_set()
+    log.info("stopped" if is_for_good else "letting go of NVIDIA's driver")
+    return not is_for_good
