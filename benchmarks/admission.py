@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import urllib3
 
-from benchmarks.top_node import GPUS, add_node
+from benchmarks.made_up import GPUS, add_node
 from dra_driver.kube.api import DEVICES, MUTATING_WEBHOOKS, PROFILES, namespaced
 from dra_driver.model.names import TRANSLATE_LABEL
 from dra_driver.sandbox import objects

@@ -67,7 +67,7 @@ def add_claim(api, node, number):
     return api.request("PUT", f"{path}/{name}-gpu/status", claim)
 
 
-def add_node(api, view, number, claims, port, *, pods):
+def add_node(api, view, number, claims, port, *, pods=False):
     """Gives its address, and the usage that its plugin would serve there."""
     name, address = f"node-{number:04}", f"127.1.{number // 250}.{number % 250 + 1}:{port}"
     status = {"conditions": [{"type": "Ready", "status": "True"}], "images": IMAGES}
