@@ -123,7 +123,7 @@ def _node(size, *, upload=False):
         how.flags, how.hUploadStream = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD, state["stream"]
         return ok(cu.cuGraphInstantiateWithParams(graph, how))
     ok(cu.cuGraphLaunch(ok(cu.cuGraphInstantiate(graph, 0)), state["stream"]))
-    return node.dptr
+    return int(node.dptr)  # older bindings give a view of the node
 
 
 def _capture(work):
