@@ -21,7 +21,7 @@ CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
 
 
 class Subject(ExitStack):
-    """It keeps one connection, as kubelet does. At the end it unprepares and deletes the claims that it made."""
+    """It keeps one connection, as kubelet does."""
 
     def __init__(self, api, socket, node, driver=manifests.DRIVER):
         super().__init__()
@@ -50,6 +50,7 @@ class Subject(ExitStack):
 
     @contextmanager
     def claims(self, devices, *, share=False, config=None):
+        """At the end they are unprepared and deleted."""
         made = []
         try:
             made.extend(self._allocate(device, share, config) for device in devices)

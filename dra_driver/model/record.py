@@ -28,7 +28,7 @@ class DeviceRef(Stored):
     """Set when the partition is only part of its GPU instance."""
 
     def __eq__(self, other: object) -> bool:
-        """A prepare compares it with every neighbour's, and pydantic's own way takes ten times as long."""
+        """A prepare compares it with every neighbour's, and pydantic's own way is slower."""
         return isinstance(other, DeviceRef) and self.__dict__ == other.__dict__
 
     def __hash__(self) -> int:

@@ -10,6 +10,7 @@ from dra_driver.model.claim import claim_names
 from dra_driver.model.device import DeviceStatus, Tenancy
 from dra_driver.model.history import DAY, EDGES, KEPT_DAYS, PROFILE_KIND, Booking, Day, Record, Size, Subject
 from dra_driver.model.names import API_GROUP
+from dra_driver.model.owners import controller_of
 from dra_driver.model.usage import Observation, Reading
 
 Object = dict[str, Any]
@@ -26,13 +27,13 @@ def subjects_of(pod: Object) -> dict[str, tuple[Subject, ...]]:
     namespace, annotations = metadata["namespace"], metadata.get("annotations", {})
     named = [] if any(map(_OVERRIDES.fullmatch, annotations)) else [annotations.get(key) for key in _PROFILE_KEYS]
     profiles = [Subject(namespace, PROFILE_KIND, name.strip()[:253]) for name in named if name][:1]
-    kind, name = (part[:253] for part in _workload_of(metadata))
+    kind, name = (part[:253] for part in _workload_of(pod))
     return {claim: (Subject(namespace, kind, name, entry), *profiles) for entry, claim in claim_names(pod).items()}
 
 
-def _workload_of(metadata: Object) -> tuple[str, str]:
+def _workload_of(pod: Object) -> tuple[str, str]:
     """From the pod alone, since a node may not read its owners. So that history outlasts a rollout, and a run."""
-    owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+    metadata, owner = pod["metadata"], controller_of(pod)
     if not owner or owner["kind"] == PROFILE_KIND:
         return "Pod", metadata["name"]
     stem, _, ending = owner["name"].rpartition("-")

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pynvml
-from cffi import FFI
 
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeMode, TimeSlice
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.models import SimulatedGpu, models
+from dra_driver.system.declarations import declared
 from dra_driver.system.files import replace_file
 from dra_driver.system.locks import is_locked
 
@@ -50,9 +50,7 @@ class RecoveryAction(IntEnum):
 
 @cache
 def _ffi() -> Any:
-    ffi = FFI()
-    ffi.cdef(asset("machine.h").read_text())
-    return ffi
+    return declared(asset("machine.h").read_text())
 
 
 def _constant(name: str) -> int:

@@ -12,7 +12,7 @@ def _draft_of(path: Path | str) -> str:
 
 
 def read_file(path: Path | str) -> bytes:
-    """With half the system calls of `Path.read_bytes`."""
+    """With fewer system calls than `Path.read_bytes`."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return b"".join(iter(partial(os.read, descriptor, 1 << 16), b""))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence, Set
 
 from dra_driver.model.decoding import decode
 from dra_driver.model.names import EXTENDED_RESOURCE, MEMORY_QUOTA
+from dra_driver.model.owners import controller_of
 from dra_driver.model.pool import LabelSelector
 from dra_driver.views.fleet import Object
 
@@ -13,10 +14,6 @@ _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _CRITICAL = 2_000_000_000
 _COUNTED = ("cpu", "memory", EXTENDED_RESOURCE, MEMORY_QUOTA)
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
-def controller_of(pod: Object) -> Object:
-    return next((each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller")), {})
 
 
 def survives_an_eviction(job: Object) -> bool:
