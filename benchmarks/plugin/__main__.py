@@ -56,7 +56,7 @@ def main():
                 with Subject(
                     Api(given.peer_kubeconfig), given.peer_socket, given.peer_node, given.peer_driver
                 ) as other:
-                    peer = latency.measure(other, floor, given.scale)
+                    peer = latency.measure_peer(other, floor, given.scale)
         for name, measure in (("mig", own.partitions), ("start", own.start), ("idle", own.idle_and_requests)):
             results[name] = measure(sandbox, workspace, given.scale)
         results["tools"] = "NVIDIA's daemon" if tools else "a stand-in"

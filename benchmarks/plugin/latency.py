@@ -1,8 +1,12 @@
 """How long prepares take, in milliseconds. These need only a plugin's socket and its cluster."""
 
 import time
+from functools import partial
 from statistics import median
 
+import grpc
+
+from benchmarks.plugin.subject import RefusedError
 from tests.support import manifests
 
 PACE_SECONDS = 0.3
@@ -44,19 +48,37 @@ def at_once(subject, devices, runs, settle, **kind):
     return {"ms": 1000 * median(seconds)}
 
 
-def measure(subject, floor, scale):
+def back_to_back(subject, floor, count, settle):
+    time.sleep(settle)
+    return {"floorApartMs": 1000 * floor.seconds_apart(count)} | one_by_one(subject, floor, count)
+
+
+def _rows(subject, floor, scale, loads):
     """`scale` is 1 for a full run."""
     few, many, settle = max(2, round(30 * scale)), max(2, round(200 * scale)), SETTLE_SECONDS * scale
     one_by_one(subject, floor, len(subject.gpus))  # to warm up
-    results = {
-        "paced": one_by_one(subject, floor, few, PACE_SECONDS),
-        "backToBack": one_by_one(subject, floor, many),
-        "timeSlice": one_by_one(subject, floor, few, config=manifests.time_slicing("Long")),
-        "mps": one_by_one(subject, floor, few, config=manifests.mps(threads=50, limit="4Gi")),
-    }
+    yield "paced", partial(one_by_one, subject, floor, few, PACE_SECONDS)
+    yield "backToBack", partial(back_to_back, subject, floor, many, settle)
+    yield "timeSlice", partial(one_by_one, subject, floor, few, config=manifests.time_slicing("Long"))
     if subject.has_shares:
-        for held in (0, 60, 384):
-            results[f"held{held}"] = beside(subject, floor, many, round(held * scale), settle)
+        for held in loads:
+            yield f"held{held}", partial(beside, subject, floor, many, round(held * scale), settle)
         devices = [subject.gpu(number) for number in range(64)]
-        results["concurrent"] = at_once(subject, devices, max(1, round(5 * scale)), settle, share=True)
+        yield "concurrent", partial(at_once, subject, devices, max(1, round(5 * scale)), settle, share=True)
+    # Last, since a peer that fails at it may not recover.
+    yield "mps", partial(one_by_one, subject, floor, few, config=manifests.mps(threads=50, limit="4Gi"))
+
+
+def measure(subject, floor, scale):
+    return {key: row() for key, row in _rows(subject, floor, scale, (0, 60, 384))}
+
+
+def measure_peer(subject, floor, scale):
+    """It may lack a feature, or need a kubelet for one. Such a row has the reason in place of a time."""
+    results = {}
+    for key, row in _rows(subject, floor, scale, (0, 60)):  # one that slows as it fills would take long to reach 384
+        try:
+            results[key] = row()
+        except (RefusedError, grpc.RpcError) as error:
+            results[key] = {"refused": str(error)}
     return results

@@ -6,6 +6,7 @@ import ssl
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
+from statistics import median
 from urllib.parse import urlsplit
 
 import grpc
@@ -18,6 +19,10 @@ from dra_driver.system.sockets import socket_address
 from tests.support import eventually, manifests
 
 CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
+
+
+class RefusedError(Exception):
+    pass
 
 
 class Subject(ExitStack):
@@ -86,13 +91,15 @@ class Subject(ExitStack):
             answers = [call.result() for call in [self._prepare.future(each, timeout=45) for each in requests]]
         seconds = time.perf_counter() - began
         for claim, answer in zip(claims, answers, strict=True):
-            assert answer.claims[claim.uid].devices, answer
+            if not answer.claims[claim.uid].devices:
+                raise RefusedError(answer.claims[claim.uid].error)
         return seconds
 
     def unprepare(self, *claims):
         for claim in claims:
             request = dra_pb2.NodeUnprepareResourcesRequest(claims=[claim]).SerializeToString()
-            assert not (error := self._unprepare(request, timeout=45).claims[claim.uid].error), error
+            if error := self._unprepare(request, timeout=45).claims[claim.uid].error:
+                raise RefusedError(error)
 
     def call_with_nothing(self):
         self._prepare(b"", timeout=45)
@@ -110,11 +117,28 @@ class Floor:
         self._subject, self._path, self._file = subject, f"{CLAIMS}/{claim.name}", directory / "floor"
 
     def seconds(self):
-        began = time.perf_counter()
-        self._connection.request("GET", self._path, headers=self._headers)
-        uid = json.loads(self._connection.getresponse().read())["metadata"]["uid"]
-        replace_file(self._file, uid * 8, durable=True)
-        self._subject.call_with_nothing()
-        seconds = time.perf_counter() - began
+        """One after the other, as a prepare has them."""
+        seconds = _timed(self._get, self._write, self._subject.call_with_nothing)
         self._file.unlink()  # as a GPU's record goes with its last claim
         return seconds
+
+    def seconds_apart(self, count):
+        """The sum of their medians, each from a loop of its own. That is less, since all that it needs stays warm."""
+        parts = self._get, self._write, self._subject.call_with_nothing
+        seconds = sum(median(_timed(part) for _ in range(count)) for part in parts)
+        self._file.unlink()
+        return seconds
+
+    def _get(self):
+        self._connection.request("GET", self._path, headers=self._headers)
+        assert json.loads(self._connection.getresponse().read())["metadata"]["uid"]
+
+    def _write(self):
+        replace_file(self._file, bytes(300), durable=True)
+
+
+def _timed(*parts):
+    began = time.perf_counter()
+    for part in parts:
+        part()
+    return time.perf_counter() - began

@@ -11,6 +11,8 @@ def rows(own):
     """The key of each, its title, what was measured, its floor or base, the target and whether that is met."""
     for key, title, most in (("paced", "Whole GPU, paced", 1.2), ("backToBack", "Back to back", 2)):
         yield key, title, *_against(own[key]["ms"], own[key]["floorMs"], most)
+    floor_apart = own["backToBack"]["floorApartMs"]
+    yield "", "  with the floor's parts timed apart", *_against(own["backToBack"]["ms"], floor_apart, 2)
     empty = own["held0"]
     yield "held0", "A share, on an empty node", f"{empty['ms']:.2f} ms", f"{empty['floorMs']:.2f} ms", "", None
     for held in (60, 384):
@@ -25,7 +27,7 @@ def rows(own):
         yield "", f"  runs of nvidia-smi: {title}", runs[key], "", most, runs[key] <= most
     mps, burst, mig, idle = (own[key] for key in ("mps", "concurrent", "mig", "idle"))
     yield "mps", f"With MPS ({own['tools']})", f"{mps['ms']:.1f} ms", "", "100 ms", mps["ms"] <= 100
-    measured, floors, _, is_met = _against(burst["ms"], 64 * own["backToBack"]["floorMs"], 2.5)
+    measured, floors, _, is_met = _against(burst["ms"], 64 * floor_apart, 2.5)
     yield "concurrent", "64 concurrent shares", measured, floors, "2.5 x", is_met
     yield "", "  in all", f"{burst['ms']:.0f} ms", "", "300 ms", burst["ms"] <= 300
     yield "", f"{mig['partitions']} partitions, against one GPU's", *_against(mig["ms"], mig["oneGpuMs"], 1.3)
@@ -36,9 +38,16 @@ def rows(own):
     yield "", "When idle, but for watches", idle["otherThanWatches"], "", 0, not idle["otherThanWatches"]
 
 
+def _of_peer(result):
+    if "ms" not in result:
+        return "refused" if result else ""
+    beside = f", floor {result['floorMs']:.2f} ms" if "floorMs" in result else ""
+    return f"{result['ms']:.2f} ms{beside}"
+
+
 def lines(own, peer):
     def row(key, title, *cells):
-        theirs = [f"{peer[key]['ms']:.2f} ms" if key in peer else ""] if peer else []
+        theirs = [_of_peer(peer.get(key, {}))] if peer else []
         return [title, *cells[:-1], {True: "met", False: "MISSED", None: ""}[cells[-1]], *theirs]
 
     return table(

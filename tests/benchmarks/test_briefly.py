@@ -17,8 +17,7 @@ def benchmark(name, *arguments):
 
 
 def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path):
-    peer = make_node("h100:2")
-    peer.start_supervisor()
+    peer = make_node("h100:2")  # with no supervisor, and so without MPS
     about_peer = (
         f"--peer-socket={peer.socket}",
         f"--peer-kubeconfig={peer.sandbox.paths.kubeconfig}",
@@ -29,7 +28,9 @@ def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path)
     own = results["own"]
     assert own["smiRuns"] == {"first": 2, "alreadySet": 0, "changed": 1}
     assert (own["idle"]["requestsForPrepare"], own["idle"]["otherThanWatches"], own["mig"]["partitions"]) == (1, 0, 56)
-    assert results["peer"].keys() == own.keys() - {"smiRuns", "mig", "start", "idle", "tools"}
+    assert results["peer"].keys() == own.keys() - {"held384", "smiRuns", "mig", "start", "idle", "tools"}
+    assert [key for key, row in results["peer"].items() if "ms" not in row] == ["mps"]
+    assert "supervisor" in results["peer"]["mps"]["refused"]
     assert not peer.leftovers()
 
 
