@@ -68,6 +68,21 @@ def test_least_fragmentation_keeps_the_cpu_that_a_free_gpu_needs():
     assert packer.place(Shape(4000, 1, 0, 0)) == 1
 
 
+@pytest.mark.parametrize(
+    ("other", "rare"),
+    [
+        pytest.param(Room(24000, 99, (1000,) * 4), Shape(8000, 1, 8, 1000), id="by its GPUs"),
+        pytest.param(Room(48000, 99, (1000,) * 8), Shape(120000, 1, 8, 1000), id="by its CPU"),
+    ],
+)
+def test_least_fragmentation_keeps_the_only_node_that_a_rare_large_pod_fits(other, rare):
+    policy, usual = POLICIES["LeastFragmentation"]([]), Shape(8000, 1, 1, 1000)
+    for shape in [rare, Shape(8000, 1, 8, 1000), *[usual] * 254]:
+        policy.learn(shape)
+    packer = Packer([Room(128000, 99, (1000,) * 8), other], policy)
+    assert [packer.place(usual), packer.place(rare)] == [1, 0]
+
+
 @pytest.mark.parametrize("demand", [5000, 500_000])
 def test_pods_are_cut_or_added_to_just_under_the_load(demand):
     coming = arrivals(random_trace(0)[1], demand, random.Random(0))
