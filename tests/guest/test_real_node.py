@@ -180,12 +180,11 @@ def test_containers_have_their_own_devices_and_no_others(guest, installed):
 
 
 def test_libraries_load_on_both_layouts_and_claims_combine(guest, installed):
+    # In this order: kubelet 1.34.3 never starts a pod whose first claim is prepared already and whose second is not.
     pods = installed.run(
-        claim("shared", [request()]),
-        claim("part", [request("1g.10gb")]),
-        pod("debian", "shared", "part"),
-        pod("red-hat", "shared", image=images.RED_HAT),
+        claim("shared", [request()]), claim("part", [request("1g.10gb")]), pod("debian", "shared", "part")
     )
+    pods |= installed.run(pod("red-hat", "shared", image=images.RED_HAT))
     for name, directory in {"debian": "/usr/lib/x86_64-linux-gnu", "red-hat": "/usr/lib64"}.items():
         assert guest.inside(pods[name], f"/tools/probe load {LIBRARIES}").splitlines() == ["loaded"] * 9
         searched = re.findall(r"(\S+) \(system search", guest.inside(pods[name], "/lib64/ld-linux-x86-64.so.2 --help"))
