@@ -32,6 +32,7 @@ from dra_driver.node.records import Records
 from dra_driver.node.repair import Repair
 from dra_driver.node.services import KubeletServices
 from dra_driver.node.settings import Settings
+from dra_driver.node.spec_migration import migrate_specs
 from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.node.upkeep import Upkeep
@@ -115,6 +116,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         census.usage_address = pages.host_and_port
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
+        migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then
         upkeep = Upkeep(
             settings, api, pools, publisher, duty, departure, handover, events, board, wake, census, stirred
         )

@@ -15,6 +15,8 @@ MPS_PIPE_DIRECTORY = "/tmp/nvidia-mps"
 LIMITER_DIRECTORY = "/usr/lib/gpu-dra-driver"
 LIMITER_LIBRARY = "libgpu-limiter.so"
 
+# Under runc 1.2 and older, a hook with no `env` runs as root with the container's LD_PRELOAD: CVE-2025-23266.
+_HOOK_ENV = ["NVIDIA_CTK_DEBUG=false"]
 _READ_ONLY = ["ro", "nosuid", "nodev", "rbind", "rprivate"]
 _WRITABLE = ["rw", "nosuid", "nodev", "rbind", "rprivate"]
 _DATA = ["nosuid", "nodev", "noexec", "rbind", "rprivate"]
@@ -117,8 +119,16 @@ def _common_edits(control_nodes: tuple[DeviceNode, ...], files: DriverFiles) -> 
         command = [program, "hook"] if program == "nvidia-ctk" else [program]
         folders = [argument for directory in directories for argument in ("--folder", directory)]
         arguments = [*command, "update-ldcache", *folders]
-        edits["hooks"] = [{"hookName": "createContainer", "path": files.hook, "args": arguments}]
+        edits["hooks"] = [{"hookName": "createContainer", "path": files.hook, "args": arguments, "env": _HOOK_ENV}]
     return edits
+
+
+def with_hook_env(spec: dict[str, Any]) -> dict[str, Any]:
+    """A stored spec, with an `env` for each hook that has none."""
+    edits = spec["containerEdits"]
+    if "hooks" not in edits:
+        return spec
+    return spec | {"containerEdits": edits | {"hooks": [{"env": _HOOK_ENV} | hook for hook in edits["hooks"]]}}
 
 
 def _common_mounts(files: DriverFiles, directories: Sequence[str]) -> Iterator[dict[str, Any]]:

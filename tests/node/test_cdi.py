@@ -11,7 +11,7 @@ from referencing import Registry, Resource
 from referencing.jsonschema import DRAFT7
 
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
-from tests.support import REPOSITORY, outside_data
+from tests.support import REPOSITORY, eventually, outside_data
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked
 
@@ -81,3 +81,16 @@ def test_a_spec_that_cannot_be_completed_leaves_nothing_behind(make_node):
     for library in node.paths.driver_root.glob("usr/lib64/libcuda*"):
         library.unlink()
     assert "no libcuda" in node.refuse(node.allocate(PARTITION))
+
+
+def test_a_stored_spec_whose_hook_would_inherit_the_containers_variables_is_migrated(make_node):
+    node = make_node("l4:1", start=False)
+    (node.paths.driver_root / "usr/bin/nvidia-cdi-hook").touch()
+    node.start()
+    node.prepare(node.allocate("gpu-0"))
+    (path,) = node.paths.cdi.iterdir()
+    written, released = (json.loads(path.read_text()) for _ in range(2))
+    assert released["containerEdits"]["hooks"][0].pop("env")
+    path.write_text(json.dumps(released))
+    node.restart()
+    eventually(lambda: json.loads(path.read_text()) == written)

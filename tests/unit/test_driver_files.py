@@ -97,6 +97,7 @@ def test_the_toolkits_hook_refreshes_the_loader_cache_where_the_node_has_it(tmp_
     without = edits(root_with(tmp_path, *driver_in("lib64")))
     arguments = [*command, "update-ldcache", "--folder", f"/{MULTIARCH}", "--folder", "/usr/lib64"]
     hook = {"hookName": "createContainer", "path": f"/host/usr/bin/{program}", "args": arguments}
+    hook["env"] = ["NVIDIA_CTK_DEBUG=false"]  # with none, runc 1.2 gives it the container's
     assert "hooks" not in without
     assert edits(root_with(tmp_path, f"usr/bin/{program}")) == without | {"hooks": [hook]}
 
