@@ -271,7 +271,7 @@ def test_the_controllers_pod_meets_the_restricted_standard(cluster, nodes):
     )
 
 
-def test_an_upgrade_brings_the_new_crd_and_an_uninstall_keeps_the_pools(cluster, nodes, tmp_path):
+def test_an_upgrade_brings_the_new_crd_and_an_uninstall_keeps_the_pools_and_the_history(cluster, nodes, tmp_path):
     crd = shutil.copytree(helm.CHART, tmp_path / "next") / "files/gpupool-crd.yaml"
     definition = yaml.safe_load(crd.read_text())
     fields = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
@@ -280,6 +280,11 @@ def test_an_upgrade_brings_the_new_crd_and_an_uninstall_keeps_the_pools(cluster,
     assert cluster.apply(pool(novelty="x"), check=False).returncode == 1
     helm.install(cluster, chart=tmp_path / "next")
     eventually(lambda: cluster.apply(pool(novelty="x"), check=False).returncode == 0)
+    history = namespaced("/api/v1", NAMESPACE, "configmaps", f"{NAME}-history")
+    stored = cluster.api.request("PATCH", history, {"binaryData": {"any": "dXNl"}})["binaryData"]
     helm.helm("uninstall", NAME, "--no-hooks", cluster=cluster)
     assert [each["spec"] for each in cluster.api.get(POOLS)["items"]] == [{"novelty": "x"}]
-    helm.install(cluster, major=3)
+    for major in (3, 4):
+        helm.install(cluster, major=major)
+        assert cluster.api.get(history)["binaryData"] == stored
+        helm.helm("uninstall", NAME, "--no-hooks", cluster=cluster, major=major)

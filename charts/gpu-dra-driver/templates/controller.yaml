@@ -76,3 +76,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "gpu-dra-driver.metadata" (list . "history") | nindent 2 }}
+  # The next install of this name takes it over.
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
