@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import structlog
@@ -15,6 +15,7 @@ from dra_driver.system import heap
 from dra_driver.system.pages import Address
 from dra_driver.system.probes import Probes
 from dra_driver.system.waiting import pass_on
+from dra_driver.system.workers import Worker, supervise
 
 log = structlog.get_logger()
 
@@ -53,7 +54,7 @@ class Admission:
 
 
 def run_controller(
-    workers: Sequence[Callable[[threading.Event], None]],
+    workers: Sequence[Worker],
     admission: Admission | None,
     probe_address: Address | None,
     wake: threading.Event,
@@ -65,7 +66,7 @@ def run_controller(
     sys.setswitchinterval(_TURN_SECONDS)
     pass_on(stop, wake)
     for work in workers:
-        threading.Thread(target=work, args=[stop], daemon=True).start()
+        supervise(work, stop)
     why_not_ready = admission.why_not_ready if admission else lambda: None
     with admission.serving() if admission else nullcontext(), Probes(probe_address, why_not_ready) as probes:
         while not stop.is_set():

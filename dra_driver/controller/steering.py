@@ -60,7 +60,7 @@ class Steering:
         self._claims = watch(
             f"{RESOURCE_API}/resourceclaims", trim=lambda claim: {"facts": ClaimFacts.of(claim, driver)}, page=_PAGE
         )
-        self._is_watching = False
+        self._is_running = False
         self._policies = Policies()
         self._notices = Notices()
         self._waits: dict[str, tuple[float, Backoff]] = {}
@@ -69,25 +69,33 @@ class Steering:
         """Until the mirror surely has them."""
 
     def is_ready(self) -> bool:
-        """Whether a pod that is gated now will be seen, and has a pool to be steered by."""
-        return self._unbound.synced.is_set() and bool(self._placements())
+        """Whether a pod that is gated now will be released, and has a pool to be steered by."""
+        return self._is_running and self._unbound.is_watching and bool(self._placements())
 
     def run(self, stop: threading.Event) -> None:
         self._unbound.start()
-        while not stop.wait(_GATHER_SECONDS):
-            self._wake.clear()
-            gated, now = [pod for pod in self._unbound.objects if pod], time.monotonic()
-            self._waits = {
-                uid: self._waits.get(uid) or (now + _PATIENCE_SECONDS, Backoff(*_PAUSE_SECONDS))
-                for uid in (pod["metadata"]["uid"] for pod in gated)
-            }
-            due = {uid: pod for pod in gated if not self._waits[uid := pod["metadata"]["uid"]][1].remaining}
-            self._sent = {uid: sent for uid, sent in self._sent.items() if now < sent[0] and uid not in due}
-            if due:
-                self._release(
-                    sorted(due.values(), key=lambda it: (it["metadata"]["creationTimestamp"], it["metadata"]["name"]))
-                )
-            self._wake.wait(_PAUSE_SECONDS[0] if gated else None)
+        try:
+            while not stop.wait(_GATHER_SECONDS):
+                self._wake.clear()
+                gated = [pod for pod in self._unbound.objects if pod]
+                self._release_due(gated)
+                self._is_running = True
+                self._wake.wait(_PAUSE_SECONDS[0] if gated else None)
+        finally:
+            self._is_running = False
+
+    def _release_due(self, gated: list[Object]) -> None:
+        now = time.monotonic()
+        self._waits = {
+            uid: self._waits.get(uid) or (now + _PATIENCE_SECONDS, Backoff(*_PAUSE_SECONDS))
+            for uid in (pod["metadata"]["uid"] for pod in gated)
+        }
+        due = {uid: pod for pod in gated if not self._waits[uid := pod["metadata"]["uid"]][1].remaining}
+        self._sent = {uid: sent for uid, sent in self._sent.items() if now < sent[0] and uid not in due}
+        if due:
+            self._release(
+                sorted(due.values(), key=lambda it: (it["metadata"]["creationTimestamp"], it["metadata"]["name"]))
+            )
 
     def _placements(self) -> dict[str, str]:
         named = {pool["metadata"]["name"]: pool["spec"].get("placement") for pool in self._inventory.pools.objects}
@@ -109,8 +117,7 @@ class Steering:
 
     def _survey(self) -> tuple[Floor, dict[Kind, Policy]] | None:
         mirrors, placements = (self._nodes, self._pods, self._claims), self._placements()
-        if placements and not self._is_watching:
-            self._is_watching = True
+        if placements:
             for mirror in mirrors:
                 mirror.start()
         if not (self._inventory.synced and all(mirror.synced.is_set() for mirror in mirrors)):
@@ -133,8 +140,8 @@ class Steering:
             log.exception("cannot choose a node")
             nodes = []
         if self._patch(pod, nodes) and nodes:
-            floor.book(facts, nodes[0], policies)
             self._sent[facts.uid] = time.monotonic() + _PATIENCE_SECONDS, facts._replace(node=nodes[0])
+            floor.book(facts, nodes[0], policies)
 
     def _patch(self, pod: Object, nodes: list[str]) -> bool:
         """Whether it may be on its way to them: after a conflict, another replica has most likely sent it there."""

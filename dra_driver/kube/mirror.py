@@ -40,6 +40,9 @@ class Mirror:
         self._on_change = on_change
         self._objects: dict[str, Object] = {}
         self.synced = threading.Event()
+        self.is_watching = False
+        """False while changes go unseen."""
+        self._thread = threading.Thread(target=self._run, name=f"watch {path}", daemon=True)
         self.connections = 0
         """Rises whenever the API server may have been restarted or replaced."""
 
@@ -49,7 +52,9 @@ class Mirror:
         return list(self._objects.values())
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
+        """Does nothing the second time."""
+        if not self._thread.ident:
+            self._thread.start()
 
     def _run(self) -> None:
         backoff = Backoff(0.4, _LONGEST_PAUSE_SECONDS)
@@ -57,6 +62,7 @@ class Mirror:
             watched_from = None
             try:
                 version, watched_from = self._list(), time.monotonic()
+                self.is_watching = True
                 self._follow(version)
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
@@ -65,6 +71,7 @@ class Mirror:
                     log.warning("cannot watch", path=self._path, reason=str(error))
             except Exception:
                 log.exception("cannot watch", path=self._path)
+            self.is_watching = False
             if watched_from and time.monotonic() > watched_from + _LONGEST_PAUSE_SECONDS:
                 backoff.reset()
             time.sleep(backoff.failed())

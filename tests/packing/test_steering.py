@@ -1,12 +1,16 @@
 """A pool's placement, through the real webhook, controller, plugins and scheduler."""
 
 import json
+import threading
 from collections import Counter
 from xml.etree import ElementTree as ET
 
 import psutil
 import pytest
 
+from dra_driver.controller.inventory import Inventory
+from dra_driver.controller.service import run_controller
+from dra_driver.controller.steering import Steering
 from dra_driver.kube.api import DEVICES
 from dra_driver.model.names import STEER_LABEL
 from dra_driver.planning.packing.gate import GATE, is_gated, preferred_node
@@ -125,3 +129,30 @@ def test_a_live_cluster_is_replayed_and_drawn(cluster, tmp_path):
     assert [each["allocation"] for each in reports] == pytest.approx([60] * len(reports))
     labels = " ".join(ET.parse(tmp_path / "plot.svg").getroot().itertext())
     assert all(each["policy"] in labels for each in reports)
+
+
+def test_steering_that_fails_gates_nothing_until_it_has_started_again(cluster, monkeypatch):
+    steer(cluster, "CompactFirst")
+    inventory = Inventory(cluster.api, DRIVER)
+    steering = Steering(cluster.api, inventory, DRIVER)
+    stop = threading.Event()
+    failures = []
+
+    def fail(_gated):
+        failures.append(steering.is_ready())
+        raise RuntimeError
+
+    inventory.start()
+    controller = threading.Thread(target=run_controller, args=[[steering.run], None, None, threading.Event(), stop])
+    controller.start()
+    try:
+        eventually(steering.is_ready)
+        with monkeypatch.context() as patch:
+            patch.setattr(steering, "_release_due", fail)
+            place(cluster, "waker", share("1Gi"))
+            eventually(lambda: len(failures) >= 2)
+            assert (failures[:2], steering.is_ready()) == ([True, False], False)
+        eventually(steering.is_ready)
+    finally:
+        stop.set()
+        controller.join()
