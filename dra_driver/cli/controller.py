@@ -50,6 +50,7 @@ def controller(
     from dra_driver.controller.service import Admission, run_controller
     from dra_driver.controller.steering import Steering
     from dra_driver.controller.templates import TemplateMaker
+    from dra_driver.controller.translation_events import TranslationEvents
     from dra_driver.controller.translator import Translator
     from dra_driver.controller.usage import Gatherer
     from dra_driver.controller.webhook import Webhook
@@ -71,7 +72,7 @@ def controller(
     if secret and translate:
         profiles = Profiles(api, historian)
         translator = Translator(api, inventory, profiles, _settings(translate), driver=driver_name, namespace=namespace)
-        workers += [profiles.run, translator.run, TemplateMaker(api).run]
+        workers += [profiles.run, translator.run, TemplateMaker(api).run, TranslationEvents(api).run]
     if secret:
         names = {"namespace": namespace, "secret": secret}
         keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import structlog
@@ -28,14 +27,20 @@ def _event(reason: str, message: str, *, warning: bool) -> Object:
     }
 
 
-def warn_about_pod(api: Api, pod: Object, reason: str, message: str, source: Object | None = None) -> None:
-    """`pod` is its metadata. An Event that cannot be written is dropped."""
+def warn_about_pod(
+    api: Api, pod: Object, reason: str, message: str, source: Object | None = None, *, name: str | None = None
+) -> bool:
+    """`pod` is its metadata. An Event with a `name` is made only once. False if it is worth another try."""
     involved = {"apiVersion": "v1", "kind": "Pod"} | {key: pod[key] for key in ("namespace", "name", "uid")}
-    about = {"involvedObject": involved, "source": source or {"component": _COMPONENT}}
-    with suppress(ApiError):
-        api.request(
-            "POST", namespaced("/api/v1", pod["namespace"], "events"), about | _event(reason, message, warning=True)
-        )
+    event = _event(reason, message, warning=True)
+    event |= {"involvedObject": involved, "source": source or {"component": _COMPONENT}}
+    if name:
+        event["metadata"] = {"name": name}
+    try:
+        api.request("POST", namespaced("/api/v1", pod["namespace"], "events"), event)
+    except ApiError as error:
+        return not error.is_passing
+    return True
 
 
 class NodeEvents:

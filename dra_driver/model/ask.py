@@ -49,12 +49,13 @@ class Model:
 
     text: str
     whole_words: bool = True
+    at_start: bool = False
 
     @property
     def pattern(self) -> str:
         """For Python and for RE2."""
         edge = r"\b" if self.whole_words else ""
-        return edge + literal_pattern(self.text) + edge
+        return "^" * self.at_start + edge + literal_pattern(self.text) + edge
 
     def matches(self, product_name: str) -> bool:
         return bool(re.search(self.pattern, product_name, re.IGNORECASE | re.ASCII))
@@ -65,6 +66,8 @@ class Choice:
     """Which GPUs will do. An empty list allows all."""
 
     models: tuple[Model, ...] = ()
+    also_models: tuple[Model, ...] = ()
+    """A second list, which holds as well."""
     other_than_models: tuple[Model, ...] = ()
     uuids: tuple[str, ...] = ()
     other_than_uuids: tuple[str, ...] = ()
@@ -75,7 +78,7 @@ class Choice:
     def allows(self, product_name: str, pool: str | None) -> bool:
         """`pool` is None where it is not known."""
         return (
-            (not self.models or any(model.matches(product_name) for model in self.models))
+            all(any(it.matches(product_name) for it in each) for each in (self.models, self.also_models) if each)
             and not any(model.matches(product_name) for model in self.other_than_models)
             and (None in (self.pool, pool) or self.pool == pool)
         )

@@ -168,6 +168,19 @@ def test_a_quota_holds_devices_by_class(cluster):
     eventually(lambda: "exceeded quota" in events(cluster, "FailedResourceClaimCreation"))
 
 
+def test_a_deployments_pod_gets_an_event_for_each_thing_that_translation_dropped(cluster):
+    annotations = {"gpu-memory": "1024", "pod-group-name": "gang"}
+    cluster.apply(deployment(pod(None, annotations, {"kai.scheduler/queue": "a"}, schedulerName="kai-scheduler")))
+    cluster.running(1)
+
+    def told():
+        selector = f"reason=GPUTranslationWarning,involvedObject.uid={cluster.pods()[0]['metadata']['uid']}"
+        found = cluster.api.get("/api/v1/events", fieldSelector=selector)["items"]
+        return sorted(each["message"].partition(":")[0] for each in found)
+
+    eventually(lambda: told() == ['metadata.annotations["pod-group-name"]', 'metadata.labels["kai.scheduler/queue"]'])
+
+
 def test_a_template_that_cannot_be_made_is_told_of_and_tried_again(cluster):
     quota(cluster, {"count/resourceclaimtemplates.resource.k8s.io": "0"})
     cluster.apply(pod(hami(gpumem=1)))

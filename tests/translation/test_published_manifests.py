@@ -7,6 +7,7 @@ from dra_driver.model.names import TRANSLATE_LABEL
 from tests.support import dra_driver, outside_data
 from tests.support.cluster import Sandbox
 from tests.support.grants import grants, results, run
+from tests.support.manifests import pool
 
 SMALL, LARGE = "node-0", "node-1"
 LABELS = {
@@ -49,6 +50,7 @@ def sandbox(tmp_path_factory):
         for namespace in ("dra-gpu-share-test", "tensor-fusion"):
             sandbox.kubectl("create", "namespace", namespace)
         sandbox.kubectl("label", "namespace", "tensor-fusion", f"{TRANSLATE_LABEL}=true")
+        sandbox.set_pools(pool(name="shared-tensor-fusion-cluster-shared", node=SMALL))
         yield sandbox
 
 

@@ -174,7 +174,7 @@ def test_profiles_come_from_the_input_also_in_tensorfusions_form():
         "apiVersion": "tensor-fusion.ai/v1"
     }
     result = convert(tensorfusion(workload_profile="small"), theirs)
-    assert result.objects[2] == profile(resources={"requests": {"vram": "3Gi"}})
+    assert result.objects[2] == profile(resources={"requests": {"vram": "3Gi"}}, poolName="theirs")
     assert ("memory: 3Gi" in result.stdout, "spec.replicas: is dropped" in result.stderr) == (True, True)
 
 

@@ -209,9 +209,66 @@ def test_annotations_override_a_profile():
     assert over.parameters == [{"kind": "ShareConfig", "qos": "high"}]
 
 
-def test_tensorfusions_pool_holds_only_if_there_is_one_of_that_name():
+@pytest.mark.parametrize("listed", ["NVIDIA-NVIDIA H100 80GB HBM3", "nvidia-nvidia h1", "A-NVIDIA H100", "H100"])
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        pod(hami(gpu=1)),
+        pod(annotations=ours(memory="1Gi")),
+        pod({"nvidia.com/mig-1g.10gb": "1"}),
+        pod(annotations={"gpu-memory": "1500"}),
+    ],
+    ids=["hami", "annotations", "instaslice", "kai"],
+)
+def test_hamis_types_hold_by_their_registered_names_beside_any_dialect(listed, amounts):
+    def allowed(**annotations):
+        metadata = {"annotations": amounts["metadata"].get("annotations", {}) | hami(**annotations)}
+        found = Admitted(amounts | {"metadata": metadata}, gpus=[H100, L4])
+        return [found.selects(productName=gpu.model, profile="1g.10gb") for gpu in (H100, L4)]
+
+    assert (allowed(use_gputype=listed), allowed(nouse_gputype=listed)) == ([True, False], [False, True])
+
+
+@given(st.sampled_from([H100.model, L4.model, "Tesla T4"]), st.text("NVIDA-TeslL4 ", min_size=1), st.data())
+def test_a_type_matches_as_it_would_in_hami(product, noise, data):
+    registered = f"NVIDIA-{product}"
+    start, end = sorted(data.draw(st.integers(0, len(registered))) for _ in range(2))
+    listed = data.draw(st.sampled_from([registered[start:end], noise])).strip()
+    assume(listed)
+    found = Admitted(pod(hami(gpu=1), hami(nouse_gputype=listed)))
+    assert found.selects(productName=product) == (listed.upper() not in registered.upper())
+
+
+def test_the_model_annotation_narrows_hamis_types_and_does_not_replace_them():
+    found = Admitted(pod(hami(gpu=1), hami(use_gputype="L4,T4") | ours(model="L4,H100")), gpus=[H100, L4])
+    assert [found.selects(productName=it) for it in (L4.model, H100.model, "Tesla T4")] == [True, False, False]
+
+
+def test_kais_node_pool_becomes_a_node_selector():
+    labels = {"kai.scheduler/node-pool": "a"}
+    manifest = pod(None, {"gpu-fraction": "0.5"}, labels, schedulerName="kai-scheduler", nodeSelector={"zone": "b"})
+    assert Admitted(manifest).pod["spec"]["nodeSelector"] == labels | {"zone": "b"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "named"),
+    [
+        (pod(hami(gpumem=1), {"scheduling.k8s.io/group-name": "g"}, schedulerName="volcano"), "not as a gang"),
+        (pod(volcano(memory=1), {"scheduling.volcano.sh/queue-name": "q"}, schedulerName="volcano"), "no queues"),
+        (pod(None, {"gpu-memory": "1", "pod-group-name": "g"}, schedulerName="kai-scheduler"), "not as a gang"),
+        (pod(None, {"gpu-memory": "1"}, {"runai/queue": "q"}, schedulerName="kai-scheduler"), "no queues"),
+        (tensorfusion(vram_request="1Gi", isolation="hard"), "becomes MPS"),
+    ],
+)
+def test_the_pod_keeps_a_record_of_what_was_dropped_or_weakened(manifest, named):
+    (warning,) = mutation.warnings_of(Admitted(manifest).pod)
+    assert named in warning
+
+
+def test_tensorfusions_pool_holds_whether_or_not_it_exists():
     manifest = tensorfusion(vram_request="1Gi", gpupool="p", autoscale="true")
-    assert "there is no GPUPool" in Admitted(manifest).warnings
+    waiting = Admitted(manifest)
+    assert ("there is no GPUPool" in waiting.warnings, waiting.selects(pool="")) == (True, False)
     found = Admitted(manifest, gpus=[replace(H100, pool="p")], pools=[pool(name="p")])
     assert (found.selects(pool="p"), found.selects(pool="")) == (True, False)
     assert (

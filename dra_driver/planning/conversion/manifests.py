@@ -1,6 +1,6 @@
 """Which conversion each manifest gets, and what they can learn of each other."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -76,7 +76,7 @@ class Converter:
         if header.group == old_parameters.GROUP and header.kind in old_parameters.KINDS:
             return self._old_parameters(header, manifest)
         if header.group == _PROFILE_GROUPS[1] and header.kind == "WorkloadProfile":
-            spec, dropped = _profile_spec(header, self.fleet.pools)
+            spec, dropped = _profile_spec(header)
             return Conversion(manifest | {"apiVersion": names.API_VERSION, "spec": spec}, warnings=dropped)
         namespace = header.metadata.namespace
         workload = Workload(
@@ -100,9 +100,7 @@ class Converter:
         if not (found := self._find(_PROFILE_GROUPS, namespace, "WorkloadProfile", name)):
             return self.stored_profile(namespace, name)
         header, _ = found
-        return parse_profile(
-            name, header.spec if header.group == names.API_GROUP else _profile_spec(header, self.fleet.pools)[0]
-        )
+        return parse_profile(name, header.spec if header.group == names.API_GROUP else _profile_spec(header)[0])
 
     def _old_parameters(self, header: _Header, manifest: Object) -> Conversion:
         """They go into the claims that name them. If none does, they become a template of the same name."""
@@ -168,13 +166,11 @@ def _template(metadata: Object, spec: Object) -> Object:
     return {"apiVersion": _V1, "kind": "ResourceClaimTemplate", "metadata": metadata, "spec": {"spec": spec}}
 
 
-def _profile_spec(theirs: _Header, pools: Set[str]) -> tuple[Object, list[Problem]]:
+def _profile_spec(theirs: _Header) -> tuple[Object, list[Problem]]:
     """TensorFusion's, less what has no meaning here."""
     known, spec = {each.alias for each in ProfileSpec.model_fields.values()}, theirs.spec or {}
     dropped = {key: "the driver has nothing like it" for key in spec if key not in known}
     if "autoScalingConfig" in spec:
         dropped["autoScalingConfig"] = "converted pods have fixed amounts; kubectl gpu rightsize gives advice"
-    if "poolName" in spec and str(spec["poolName"]) not in pools:
-        dropped["poolName"] = "there is no GPUPool of that name"
     warnings = [Problem(field_path(["spec", key]), f"is dropped: {why}", warning=True) for key, why in dropped.items()]
     return {key: value for key, value in spec.items() if key not in dropped}, warnings

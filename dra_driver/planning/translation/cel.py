@@ -58,6 +58,7 @@ class Selectors:
         gpu = f"{self.attributes}.{'parentUUID' if partitions else 'uuid'}"
         expressions = [
             choice.models and named(choice.models),
+            choice.also_models and named(choice.also_models),
             choice.other_than_models and f"!{named(choice.other_than_models)}",
             choice.uuids and f"{gpu} {among(choice.uuids)}",
             choice.other_than_uuids and f"!({gpu} {among(choice.other_than_uuids)})",

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from dra_driver.model.decoding import Lenient, decode
-from dra_driver.model.errors import InvalidError, Problem
+from dra_driver.model.errors import MOST_PROBLEMS, InvalidError, Problem
 from dra_driver.model.json_text import load_json
 from dra_driver.model.names import API_GROUP, MEMORY_QUOTA
 from dra_driver.model.quantity import MIB, format_bytes
@@ -38,6 +38,7 @@ class _Record(Lenient):
     scheduler: str | None = None
     main: str | None = None
     templates: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
 
 def _template_name(spec: Object) -> str:
@@ -68,6 +69,14 @@ def templates_of(pod: Object) -> dict[str, Object]:
             named = {each["resourceClaimTemplateName"] for each in _own_entries(pod)}
             return {name: spec for name, spec in record.templates.items() if name in named & {_template_name(spec)}}
     return {}
+
+
+def warnings_of(pod: Object) -> tuple[str, ...]:
+    """What its translation dropped or weakened. The pod's metadata is enough."""
+    with suppress(InvalidError):
+        if record := _record_of(pod):
+            return record.warnings[:MOST_PROBLEMS]
+    return ()
 
 
 def original(pod: Object) -> Object:
@@ -136,6 +145,7 @@ def _recorded(translation: Translation) -> str:
         "scheduler": scheduler,
         "main": reading.main_container.name,
         "templates": translation.templates,
+        "warnings": list(map(str, translation.warnings)),
     }
     return json.dumps({key: value for key, value in record.items() if value}, sort_keys=True, separators=(",", ":"))
 

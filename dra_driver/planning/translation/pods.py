@@ -29,7 +29,7 @@ class Context:
     main: str | None = None
 
     def reading(self, pod: object) -> Reading:
-        return Reading(pod, Surroundings(self.settings.memory_units, self.fleet.pools, self.profile, self.main))
+        return Reading(pod, Surroundings(self.settings.memory_units, self.profile, self.main))
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ def translate(pod: Object, context: Context, name_template: Callable[[Object], s
         spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), *entries]
     if reading.takes_scheduler:
         del spec["schedulerName"]
+    if reading.node_selector:
+        spec["nodeSelector"] = reading.node_selector | (spec.get("nodeSelector") or {})
     about_claims = (
         Problem(want.path, text, warning=True) for want, claim in claims.values() for text in claim.warnings
     )

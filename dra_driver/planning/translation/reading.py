@@ -94,7 +94,6 @@ class Surroundings:
     """What a pod's words can refer to."""
 
     units: MemoryUnits = field(default_factory=MemoryUnits)
-    pools: frozenset[str] = frozenset()
     profile: Callable[[str], ProfileSpec | None] = field(default=lambda _name: None)
     """By name, in the pod's namespace."""
     main: str | None = None
@@ -138,6 +137,8 @@ class Reading:
         self.taken_annotations: set[str] = set()
         self.taken_labels: set[str] = set()
         self.takes_scheduler = False
+        self.node_selector: dict[str, str] = {}
+        """What the pod's own must gain."""
         self.warnings: list[Problem] = []
 
     def has_resource(self, *prefixes: str) -> bool:

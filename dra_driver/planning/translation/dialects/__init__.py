@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from dra_driver.model.translation import Dialects
+from dra_driver.planning.translation import schedulers
 from dra_driver.planning.translation.dialects import (
     annotations,
     arena,
@@ -62,7 +63,9 @@ def read_wants(pod: Reading, switches: Dialects) -> list[Want]:
             why = "the dialect plain is off" if name == GPU else "no dialect reads it"
             pod.warn(container.path_of(name), f"stays, since {why}; the pod waits for a node that has it")
     _check_apart(wants)
-    return wants
+    if wants:
+        schedulers.read(pod)
+    return [hami.restricted(pod, want) for want in wants]
 
 
 def _check_apart(wants: list[Want]) -> None:

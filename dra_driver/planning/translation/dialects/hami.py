@@ -1,12 +1,12 @@
 """HAMi: nvidia.com/gpumem and its kin. Volcano's plugin reads the same amounts under other names."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from dra_driver.model.ask import (
     Ask,
-    Choice,
     Model,
     Range,
     mebibytes,
@@ -29,6 +29,7 @@ class Names(NamedTuple):
 
 
 _NAMES = Names(GPU, f"{GPU}mem", f"{GPU}mem-percentage", f"{GPU}cores", "nvidia.com/vgpu-mode")
+_TYPE_PREFIX = "NVIDIA-"
 _PRIORITY = "nvidia.com/priority"
 _GPU_POLICY = "hami.io/gpu-scheduler-policy"
 _ANNOTATIONS = ("nvidia.com/use-gpu", "nvidia.com/nouse-gpu", "nvidia.com/numa-bind", _NAMES.mode, "hami.io/")
@@ -52,7 +53,7 @@ def read(pod: Reading) -> list[Want]:
 
 def read_as(pod: Reading, names: Names, unit_mib: int) -> list[Want]:
     mode = pod.annotation(names.mode, partial(parse_word, choices=("hami-core", "mig", "mps")))
-    common = Ask(partition=mode == "mig", strategy="MPS" if mode == "mps" else None, choice=_choice(pod))
+    common = Ask(partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
     wants = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
     return [want for want in wants if want]
 
@@ -76,15 +77,28 @@ def _parse_names(value: object) -> tuple[str, ...]:
     return parse_list(value) if str(value).strip() else ()
 
 
-def _parse_substrings(value: object) -> tuple[Model, ...]:
-    return tuple(Model(text, whole_words=False) for text in _parse_names(value))
+def _parse_types(value: object) -> tuple[Model, ...]:
+    return tuple(model for text in _parse_names(value) for model in _models_of_type(text))
 
 
-def _choice(pod: Reading) -> Choice:
-    return Choice(
-        models=pod.annotation("nvidia.com/use-gputype", _parse_substrings) or (),
-        other_than_models=pod.annotation("nvidia.com/nouse-gputype", _parse_substrings) or (),
+def _models_of_type(text: str) -> Iterator[Model]:
+    """HAMi seeks the text anywhere in a GPU's type, which it has registered as NVIDIA-<product name>."""
+    yield Model(text, whole_words=False)
+    if text.upper() in _TYPE_PREFIX:
+        yield Model("", whole_words=False)
+    for ending in (_TYPE_PREFIX[start:] for start in range(len(_TYPE_PREFIX))):
+        if text.upper().startswith(ending):
+            yield Model(text[len(ending) :], whole_words=False, at_start=True)
+
+
+def restricted(pod: Reading, want: Want) -> Want:
+    """To the GPUs that HAMi's annotations allow, in whichever dialect the pod gave its amounts."""
+    choice = replace(
+        want.ask.choice,
+        also_models=pod.annotation("nvidia.com/use-gputype", _parse_types) or (),
+        other_than_models=pod.annotation("nvidia.com/nouse-gputype", _parse_types) or (),
         uuids=pod.annotation("nvidia.com/use-gpuuuid", _parse_names) or (),
         other_than_uuids=pod.annotation("nvidia.com/nouse-gpuuuid", _parse_names) or (),
         one_numa_node=bool(pod.annotation("nvidia.com/numa-bind", parse_switch)),
     )
+    return replace(want, ask=replace(want.ask, choice=choice))

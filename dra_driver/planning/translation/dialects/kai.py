@@ -1,12 +1,10 @@
 """KAI Scheduler: the annotations gpu-fraction and gpu-memory."""
 
 from dra_driver.model.ask import Amount, Ask, Range, mebibytes, parse_count, parse_number, parse_switch, parse_whole
-from dra_driver.model.decoding import field_path
 from dra_driver.model.errors import quote
 from dra_driver.planning.translation.reading import GPU, Reading, Want, annotation_path, refuse
 
 _FRACTION, _MEMORY, _CONTAINER = "gpu-fraction", "gpu-memory", "gpu-fraction-container-name"
-_QUEUE = "kai.scheduler/queue"
 
 
 def speaks(pod: Reading) -> bool:
@@ -29,9 +27,6 @@ def read(pod: Reading) -> list[Want]:
         strategy="MPS" if pod.annotation("mps", parse_switch) else None,
     )
     pod.replace_scheduler("kai-scheduler")
-    if _QUEUE in pod.labels:
-        why = "kube-scheduler places the pod, and has no queues; use a ResourceQuota"
-        pod.warn(field_path(["metadata", "labels", _QUEUE]), f"is ignored: {why}")
     return [Want(pod.named(_CONTAINER, [name]) if name else (pod.main_container,), ask, path)]
 
 

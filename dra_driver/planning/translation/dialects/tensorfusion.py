@@ -12,6 +12,7 @@ from dra_driver.model.ask import (
     parse_list,
     parse_memory,
     parse_models,
+    parse_object_name,
     parse_percent,
     parse_profile_name,
     parse_qos,
@@ -21,7 +22,6 @@ from dra_driver.model.ask import (
     parse_word,
 )
 from dra_driver.model.decoding import field_path
-from dra_driver.model.errors import quote
 from dra_driver.planning.translation.dialects.annotations import ask_of
 from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, annotation_path, blaming, refuse
 
@@ -83,6 +83,9 @@ def _amounts(pod: Reading) -> Ask:
     ask = ask_of(pod.profile(_PREFIX + "workload-profile"))
     isolations = ("soft", "hard", "partitioned", "shared")
     isolation = pod.annotation(_PREFIX + "isolation", partial(parse_word, choices=isolations))
+    if isolation == "hard":
+        weaker = "becomes MPS, whose limits hold for each process by itself; for a hard boundary use partitioned"
+        pod.warn(annotation_path(_PREFIX + "isolation"), weaker)
     ask = replace(
         ask,
         memory=_range(pod, {"vram": parse_memory}, ask.memory),
@@ -98,11 +101,7 @@ def _amounts(pod: Reading) -> Ask:
 
 
 def _choosing(pod: Reading, ask: Ask) -> Ask:
-    """Its pools are named after its own cluster object, so that one of that name is seldom here."""
-    pool = pod.annotation(key := _PREFIX + "gpupool", str)
-    if pool and pool not in pod.surroundings.pools:
-        pod.warn(annotation_path(key), f"is ignored: there is no GPUPool {quote(pool)}, so any GPU will do")
-        pool = None
+    pool = pod.annotation(_PREFIX + "gpupool", lambda value: parse_object_name(value) if value else None)
     indices = pod.annotation(_PREFIX + "gpu-indices", lambda value: tuple(map(parse_whole, parse_list(str(value)))))
     models = pod.annotation(_PREFIX + "gpu-model", parse_models) or ask.choice.models
     return replace(ask, choice=replace(ask.choice, models=models, indices=indices or (), pool=pool or ask.choice.pool))

@@ -1,0 +1,27 @@
+"""What a pod tells the scheduler that it was written for, once kube-scheduler has taken that one's place."""
+
+from dra_driver.model.decoding import field_path
+from dra_driver.planning.translation.reading import Reading
+
+_NO_QUEUES = "kube-scheduler places the pod, and has no queues; use a ResourceQuota"
+_NO_GANGS = "kube-scheduler places each pod by itself, not as a gang"
+_IGNORED = {
+    "kai.scheduler/queue": _NO_QUEUES,
+    "runai/queue": _NO_QUEUES,
+    "volcano.sh/queue-name": _NO_QUEUES,
+    "pod-group-name": _NO_GANGS,
+    "scheduling.k8s.io/group-name": _NO_GANGS,
+}
+_NODE_POOL = "kai.scheduler/node-pool"
+
+
+def read(pod: Reading) -> None:
+    if pod.scheduler not in ("", "default-scheduler") and not pod.takes_scheduler:
+        return
+    for part, given in (("labels", pod.labels), ("annotations", pod.annotations)):
+        for key in (key for key in _IGNORED if key in given):
+            pod.warn(field_path(["metadata", part, key]), f"is ignored: {_IGNORED[key]}")
+    pod.ignore("scheduling.volcano.sh/", "kube-scheduler places the pod, and has no queues or gangs")
+    # KAI keeps such a pod to the nodes that have the same label. Those of its default pool have none.
+    if (node_pool := pod.labels.get(_NODE_POOL)) and node_pool != "default":
+        pod.node_selector[_NODE_POOL] = str(node_pool)
