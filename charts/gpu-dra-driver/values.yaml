@@ -71,6 +71,9 @@ waitForFabric: true
 # NVIDIA's way of sharing, for GPUs that no pool selects: memory, unlimited, or a number of shares.
 consumableShares: ""
 
+# Without DRAConsumableCapacity, give a whole GPU for a share that no pool's slots can serve. If off, it is refused.
+roundUpShares: false
+
 # From 6 on, the plugin logs debugging detail.
 logVerbosity: 4
 
@@ -174,7 +177,7 @@ monitoring:
     labels: {grafana_dashboard: "1"}
 
 webhook:
-  # If off, bad parameters show only when a pod starts, no pod is translated, and nothing stops an uninstall.
+  # It checks claims' parameters, amounts and quotas, translates pods, and stops an uninstall under running jobs.
   enabled: true
   servicePort: 443
   tls:

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dra_driver.cli.options import Address, DriverName, Kubeconfig, LogFormat, MetricsPath, MetricsPort, ProbePort
+from dra_driver.cli.options import (
+    Address,
+    DriverName,
+    Kubeconfig,
+    LogFormat,
+    MetricsPath,
+    MetricsPort,
+    ProbePort,
+    RoundUpShares,
+)
 from dra_driver.model.errors import InvalidError
 from dra_driver.model.names import DEFAULT_DRIVER
 
@@ -31,6 +40,7 @@ def controller(
     translate: Annotated[
         str | None, typer.Option(metavar="JSON", help="Translate pods, with these of the chart's `translate` values.")
     ] = None,
+    round_up_shares: RoundUpShares = False,
     driver_name: DriverName = DEFAULT_DRIVER,
     kubeconfig: Kubeconfig = None,
     address: Address = "127.0.0.1",
@@ -41,6 +51,7 @@ def controller(
     log_format: LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
+    from dra_driver.controller.admission_context import AdmissionContext
     from dra_driver.controller.demand import Demand
     from dra_driver.controller.history import Historian
     from dra_driver.controller.inventory import Inventory
@@ -51,7 +62,6 @@ def controller(
     from dra_driver.controller.steering import Steering
     from dra_driver.controller.templates import TemplateMaker
     from dra_driver.controller.translation_events import TranslationEvents
-    from dra_driver.controller.translator import Translator
     from dra_driver.controller.usage import Gatherer
     from dra_driver.controller.webhook import Webhook
     from dra_driver.kube.api import Api
@@ -61,7 +71,7 @@ def controller(
     from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
-    api, wake, admission, translator = Api(kubeconfig), threading.Event(), None, None
+    api, wake, admission = Api(kubeconfig), threading.Event(), None
     inventory = Inventory(api, driver_name)
     demand = Demand(api, inventory, driver_name)
     historian = Historian(api, (namespace, history) if history else None)
@@ -69,16 +79,23 @@ def controller(
     pool_keeper = PoolKeeper(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
     steering = Steering(api, inventory, driver_name)
     workers = [pool_keeper.run, gatherer.run, historian.run, steering.run]
-    if secret and translate:
-        profiles = Profiles(api, historian)
-        translator = Translator(api, inventory, profiles, _settings(translate), driver=driver_name, namespace=namespace)
-        workers += [profiles.run, translator.run, TemplateMaker(api).run, TranslationEvents(api).run]
     if secret:
+        profiles = Profiles(api, historian)
+        context = AdmissionContext(
+            api,
+            inventory,
+            profiles,
+            _settings(translate or "{}"),
+            driver=driver_name,
+            namespace=namespace,
+            round_up_shares=round_up_shares,
+        )
+        workers.append(context.run)
+        if translate:
+            workers += [profiles.run, TemplateMaker(api).run, TranslationEvents(api).run]
         names = {"namespace": namespace, "secret": secret}
         keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration)
-        admission = Admission(
-            keeper, Webhook(driver_name, translator, demand.holders, steering.is_ready), (address, port)
-        )
+        admission = Admission(keeper, Webhook(driver_name, context, demand.holders, steering.is_ready), (address, port))
     inventory.start()
     demand.start()
     pages = {metrics_path: pool_keeper.metrics().page, USAGE_PATH: gatherer.page, HISTORY_PATH: historian.page}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dra_driver.cli.options import DriverName, Gates
+from dra_driver.cli.options import DriverName, Gates, RoundUpShares
 from dra_driver.model.errors import DriverError, InvalidError, printable, quote, suggest
 from dra_driver.model.names import DEFAULT_DRIVER
 
@@ -34,6 +34,7 @@ def convert(
     slots: Annotated[
         int, typer.Option(min=0, max=64, help="The pools' share.slots, where there is no consumable capacity.")
     ] = 0,
+    round_up_shares: RoundUpShares = False,
     kueue: Annotated[
         bool, typer.Option("--kueue", help="One size for each request, as for workloads with Kueue's queue label.")
     ] = False,
@@ -59,6 +60,7 @@ def convert(
         has_capacity = CONSUMABLE_CAPACITY in parse_gates(gates)
         fleet = fleet_of((), pools, settings.models, has_capacity=has_capacity, slots=slots)
         converter = Converter(manifests, driver_name, settings, fleet)
+    converter.round_up_shares = round_up_shares
     if kueue:
         converter.fleet = replace(converter.fleet, most_sizes=1)
     texts = [_converted(converter, *each) for each in read]

@@ -35,6 +35,10 @@ MetricsPort = Annotated[
     int | None, typer.Option(min=0, max=65535, help="Serve metrics and live usage on this port. 0 takes a free one.")
 ]
 MetricsPath = Annotated[str, typer.Option(help="The path of the metrics.")]
+RoundUpShares = Annotated[
+    bool,
+    typer.Option("--round-up-shares", help="Give a whole GPU for a share that neither an amount nor a slot can serve."),
+]
 Gates = Annotated[
     str, typer.Option(metavar="all|none|GATE,...", help="Which of Kubernetes' optional DRA feature gates are on.")
 ]

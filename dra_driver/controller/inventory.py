@@ -1,10 +1,10 @@
-"""The cluster's pools, GPUs and slices, watched once for all of the controller's parts."""
+"""The cluster's pools, classes, GPUs and slices, watched once for all of the controller's parts."""
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from dra_driver.kube.api import DEVICES, POOLS, SLICES, Api, Object
+from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus
 from dra_driver.planning.packing.facts import GpuFacts, Kind
@@ -22,17 +22,19 @@ class Inventory:
         self._shared: dict[Kind, Kind] = {}
         """One copy of each."""
         self.pools = Mirror(api, POOLS, self._changed)
+        self.classes = Mirror(api, CLASSES, self._changed)
         self.slices = Mirror(api, SLICES, self._changed, fields=f"spec.driver={driver}", metadata_only=True)
         self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
 
     def start(self) -> None:
         self.pools.start()
+        self.classes.start()
         self.slices.start()
         self._devices.start()
 
     @property
     def synced(self) -> bool:
-        return all(mirror.synced.is_set() for mirror in (self.pools, self.slices, self._devices))
+        return all(mirror.synced.is_set() for mirror in (self.pools, self.classes, self.slices, self._devices))
 
     def pause(self, least: float) -> float:
         """Between rounds over all GPUs. More GPUs also change more often, so at a fixed pace the work would square."""

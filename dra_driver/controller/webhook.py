@@ -10,12 +10,19 @@ from functools import partial
 
 from aiohttp import web
 
+from dra_driver.controller.admission_context import AdmissionContext, NotAtHandError
 from dra_driver.controller.certificates import Credentials
-from dra_driver.controller.translator import NotAtHandError, Translator
 from dra_driver.kube.api import Object
 from dra_driver.model.errors import DriverError, InvalidError, one_line
 from dra_driver.model.json_text import load_json
-from dra_driver.planning.review import answer_pod_review, answer_review, answer_steering_review, answer_uninstall_review
+from dra_driver.planning.review import (
+    answer_claim_review,
+    answer_extended_resource_review,
+    answer_pod_review,
+    answer_review,
+    answer_steering_review,
+    answer_uninstall_review,
+)
 from dra_driver.system.pages import Address
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
@@ -28,7 +35,7 @@ class Webhook:
     def __init__(
         self,
         driver: str,
-        translator: Translator | None = None,
+        cluster: AdmissionContext | None = None,
         holders: Callable[[], list[str]] = list,
         is_steering: Callable[[], bool] = bool,
     ) -> None:
@@ -36,13 +43,13 @@ class Webhook:
         self._holders = holders
         self._is_steering = is_steering
         self._driver = driver
-        self._translator = translator
+        self._cluster = cluster
         self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._context.sni_callback = self._choose_certificate
         self._current: ssl.SSLContext | None = None
 
     def why_not_ready(self) -> str | None:
-        return self._translator.why_not_ready() if self._translator else None
+        return self._cluster.why_not_ready() if self._cluster else None
 
     def use(self, credentials: Credentials) -> None:
         """For new connections. If the credentials are no good, the last stay."""
@@ -65,8 +72,13 @@ class Webhook:
         application.router.add_post("/validate", partial(_respond, self._validate))
         application.router.add_post("/uninstall", partial(_respond, self._uninstall))
         application.router.add_post("/steer", partial(_respond, self._steer))
-        if self._translator:
-            application.router.add_post("/translate", partial(_respond, partial(_translate, self._translator)))
+        if cluster := self._cluster:
+            answers = {
+                "/translate": partial(_at_hand_or_aside, answer_pod_review, cluster.of_pod),
+                "/claims": partial(_at_hand_or_aside, answer_claim_review, cluster.of_claim),
+                "/extended-resource": partial(_check_extended_resource, cluster),
+            }
+            application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in answers.items())
         runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
         loop = asyncio.new_event_loop()
         loop.run_until_complete(runner.setup())
@@ -87,11 +99,15 @@ class Webhook:
         return answer_uninstall_review(review, self._holders)
 
 
-async def _translate(translator: Translator, review: object) -> Object:
+async def _at_hand_or_aside(answer: Callable[..., Object], context_in: Callable[..., object], review: object) -> Object:
     try:
-        return answer_pod_review(review, partial(translator.context_in, may_wait=False))
+        return answer(review, partial(context_in, may_wait=False))
     except NotAtHandError:
-        return await asyncio.to_thread(answer_pod_review, review, partial(translator.context_in, may_wait=True))
+        return await asyncio.to_thread(answer, review, partial(context_in, may_wait=True))
+
+
+async def _check_extended_resource(cluster: AdmissionContext, review: object) -> Object:
+    return answer_extended_resource_review(review, cluster.quotas_in)
 
 
 async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.Request) -> web.Response:
@@ -99,6 +115,9 @@ async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.R
         return web.json_response(await answer(load_json(await _body(request))))
     except (ValueError, InvalidError) as error:
         raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
+    except DriverError as error:
+        # Not a verdict, so the webhook's failurePolicy decides.
+        raise web.HTTPServiceUnavailable(text=one_line(str(error))) from None
 
 
 async def _body(request: web.Request) -> bytes:

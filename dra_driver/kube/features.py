@@ -2,7 +2,6 @@
 
 from dra_driver.kube.api import RESOURCE_API, SLICES, Api, Object, namespaced
 from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features, parse_version
-from dra_driver.model.names import SHARE_CLASS
 
 
 def probe_features(api: Api, *, driver: str, node: str) -> Features:
@@ -33,10 +32,8 @@ def probe_features(api: Api, *, driver: str, node: str) -> Features:
 
 def keeps_capacity(api: Api, namespace: str) -> bool:
     """The one gate that decides how a share is asked for. This needs no right to slices."""
-    request = {
-        "name": "probe",
-        "exactly": {"deviceClassName": SHARE_CLASS, "capacity": {"requests": {"memory": "1Gi"}}},
-    }
+    # On a class of ours, it would wait for the webhook, which waits for this answer.
+    request = {"name": "probe", "exactly": {"deviceClassName": "probe", "capacity": {"requests": {"probe": "1"}}}}
     probe = {"metadata": {"generateName": "probe-"}, "spec": {"spec": {"devices": {"requests": [request]}}}}
     kept = api.request("POST", namespaced(RESOURCE_API, namespace, "resourceclaimtemplates"), probe, {"dryRun": "All"})
     return "capacity" in kept["spec"]["spec"]["devices"]["requests"][0]["exactly"]

@@ -16,3 +16,12 @@ TRANSLATE_LABEL = f"{API_GROUP}/translate"
 STEER_LABEL = f"{API_GROUP}/steer"
 MEMORY_QUOTA = f"{API_GROUP}/memory-quota"
 """An extended resource that stands for nothing on a node. Pods carry it so that a ResourceQuota can add it up."""
+
+
+def pool_class_name(pool: str, driver: str) -> str:
+    return f"{pool}.pool.{driver}"
+
+
+def pool_of_class(device_class: str, driver: str) -> str | None:
+    pool, found, rest = device_class.rpartition(f".pool.{driver}")
+    return pool if found and not rest else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dra_driver.model.errors import DriverError, quote
-from dra_driver.model.names import API_GROUP, API_VERSION
+from dra_driver.model.names import API_GROUP, API_VERSION, pool_class_name
 from dra_driver.planning.publishing import Writes
 
 Object = dict[str, Any]
@@ -23,7 +23,7 @@ def pool_class(pool: Object, driver: str) -> Object:
     return {
         "apiVersion": "resource.k8s.io/v1",
         "kind": "DeviceClass",
-        "metadata": {"name": f"{name}.pool.{driver}", "labels": {KEPT_LABEL: driver}, "ownerReferences": [owner]},
+        "metadata": {"name": pool_class_name(name, driver), "labels": {KEPT_LABEL: driver}, "ownerReferences": [owner]},
         "spec": {"selectors": [{"cel": {"expression": expression}}]},
     }
 

@@ -7,8 +7,11 @@ from http import HTTPStatus
 from typing import Any
 
 from dra_driver.model.decoding import Lenient, decode
-from dra_driver.model.errors import MOST_PROBLEMS, DriverError, InvalidError, Problem
+from dra_driver.model.errors import DriverError, InvalidError, Problem
+from dra_driver.planning import claim_review
+from dra_driver.planning.claim_review import ClaimContext
 from dra_driver.planning.packing import gate
+from dra_driver.planning.quota import Quotas
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.pods import Context
 from dra_driver.planning.validation import check_manifest
@@ -16,8 +19,13 @@ from dra_driver.planning.validation import check_manifest
 Object = dict[str, Any]
 
 
+class _User(Lenient):
+    username: str = ""
+
+
 class _Request(Lenient):
     uid: str
+    user_info: _User = _User()
     namespace: str = ""
     object: dict[str, Any] | None = None
     old_object: dict[str, Any] | None = None
@@ -49,6 +57,27 @@ def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> O
     return _changing(request, new, warnings)
 
 
+def answer_claim_review(review: object, context_in: Callable[[str], ClaimContext]) -> Object:
+    """Raises InvalidError unless `review` is one, of a claim or a template. `context_in` may raise DriverError."""
+    request = decode(_Review, review).request
+    manifest, old = request.object or {}, request.old_object
+    try:
+        if old:
+            return _changing(request, claim_review.updated(manifest, old), ())
+        user = request.user_info.username
+        return _changing(request, *claim_review.created(manifest, user, context_in(request.namespace)))
+    except InvalidError as error:
+        return _answer(request, error.problems, HTTPStatus.FORBIDDEN)
+    except (KeyError, TypeError, AttributeError):
+        raise InvalidError([Problem("request.object", "is not a claim or a template")]) from None
+
+
+def answer_extended_resource_review(review: object, quotas_in: Callable[[str], Quotas]) -> Object:
+    """Of a pod that asks for nvidia.com/gpu. Raises InvalidError unless `review` is one."""
+    request = decode(_Review, review).request
+    return _answer(request, list(quotas_in(request.namespace).check_extended_resource()), HTTPStatus.FORBIDDEN)
+
+
 def answer_steering_review(review: object, *, is_steering: bool) -> Object:
     """Raises InvalidError unless `review` is one, of a pod."""
     request = decode(_Review, review).request
@@ -69,15 +98,17 @@ def answer_uninstall_review(review: object, holders: Callable[[], Sequence[str]]
     """Of the object that helm makes before it deletes anything. Raises InvalidError unless `review` is one."""
     request = decode(_Review, review).request
     try:
-        names = holders()
+        count = len(holders())
     except DriverError as error:
         return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
-    if not names:
+    if not count:
         return _answer(request, [])
-    more = [f"and {len(names) - MOST_PROBLEMS} more"] * (len(names) > MOST_PROBLEMS)
-    remedy = "Without the driver those pods could never end. Delete them first, or force it with --no-hooks"
-    lines = [*(f"{name} holds a GPU" for name in names[:MOST_PROBLEMS]), *more, remedy]
-    return _answer(request, [Problem("", line) for line in lines], HTTPStatus.FORBIDDEN)
+    # No names, since any pod can call a webhook.
+    message = (
+        f"pods that hold GPUs: {count}. Without the driver they could never end. `kubectl gpu top pod -A` lists them. "
+        "Delete them first, or force it with --no-hooks"
+    )
+    return _answer(request, [Problem("", message)], HTTPStatus.FORBIDDEN)
 
 
 def _answer(request: _Request, problems: Sequence[Problem], refusal: HTTPStatus = HTTPStatus.BAD_REQUEST) -> Object:

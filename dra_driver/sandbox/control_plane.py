@@ -80,11 +80,14 @@ def start_control_plane(
     )
     api = Api(paths.kubeconfig)
     processes.wait_until(lambda: can_get(api, *_SET_UP_LAST), "the API server", log="kube-apiserver")
-    client = (f"--kubeconfig={paths.kubeconfig}", "--kube-api-qps=500", "--kube-api-burst=1000")
-    common = (*client, "--leader-elect=false", "--secure-port=0", feature_gates)
+    common = ("--kube-api-qps=500", "--kube-api-burst=1000", "--leader-elect=false", "--secure-port=0", feature_gates)
+
+    def start_client(program: str, *arguments: str) -> None:
+        start(program, f"--kubeconfig={home / program}.kubeconfig", *common, *arguments)
+
     # The scheduler can miss that a pod has come to fit. By default it looks again in five minutes; so, within 30 s.
-    start("kube-scheduler", *common, "--pod-max-in-unschedulable-pods-duration=1s")
-    start("kube-controller-manager", *common, f"--controllers={_CONTROLLERS}", "--root-ca-file=server.crt")
+    start_client("kube-scheduler", "--pod-max-in-unschedulable-pods-duration=1s")
+    start_client("kube-controller-manager", f"--controllers={_CONTROLLERS}", "--root-ca-file=server.crt")
     return api
 
 
@@ -106,9 +109,13 @@ def _write_credentials(paths: SandboxPaths, server: str, aliases: Sequence[str])
     (home / "server.key").write_bytes(credentials.key)
     (home / "accounts.key").write_bytes(new_key()[1])
 
-    admin, plugin = secrets.token_hex(), secrets.token_hex()
-    (home / "tokens.csv").write_text(f"{admin},admin,admin,system:masters\n{plugin},{PLUGIN_USER},{PLUGIN_USER}\n")
-    for path, token in ((paths.kubeconfig, admin), (paths.plugin_kubeconfig, plugin)):
+    # Each one's name, UID and group. The webhook knows Kubernetes' own components by the names that they usually have.
+    users = {paths.kubeconfig: "admin,admin,system:masters", paths.plugin_kubeconfig: f"{PLUGIN_USER},{PLUGIN_USER}"}
+    for program in ("kube-scheduler", "kube-controller-manager"):
+        users[home / f"{program}.kubeconfig"] = f"system:{program},{program},system:masters"
+    tokens = {path: secrets.token_hex() for path in users}
+    (home / "tokens.csv").write_text("".join(f"{tokens[path]},{user}\n" for path, user in users.items()))
+    for path, token in tokens.items():
         cluster = {"server": server, "certificate-authority": str(home / "server.crt")}
         kubeconfig = {
             "apiVersion": "v1",

@@ -4,9 +4,20 @@ import sys
 
 import yaml
 
-from dra_driver.kube.api import CLASSES, DEVICE_CRD, MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import (
+    CLASSES,
+    DEVICE_CRD,
+    MUTATING_WEBHOOKS,
+    RESOURCE_API,
+    WEBHOOKS,
+    Api,
+    ApiError,
+    Object,
+    namespaced,
+)
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH
+from dra_driver.planning.claim_review import QUOTA_CHECKED
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
 from dra_driver.sandbox.paths import SandboxPaths
@@ -14,12 +25,15 @@ from dra_driver.sandbox.processes import Processes
 
 _NAME, _NAMESPACE = "gpu-dra-driver", "kube-system"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _COLLECTIONS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
     "DeviceClass": CLASSES,
     "ClusterRole": f"{_RBAC}/clusterroles",
     "ValidatingWebhookConfiguration": WEBHOOKS,
     "MutatingWebhookConfiguration": MUTATING_WEBHOOKS,
+    "ValidatingAdmissionPolicy": f"{_ADMISSION}/validatingadmissionpolicies",
+    "ValidatingAdmissionPolicyBinding": f"{_ADMISSION}/validatingadmissionpolicybindings",
 }
 
 
@@ -61,11 +75,11 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
 
 
 def webhook_answers(api: Api) -> bool:
-    """Since it fails open, only a refusal shows that."""
+    """The claim must first get past a webhook that fails closed. Only a refusal shows one that fails open."""
     bad: Object = {"opaque": {"driver": DEFAULT_DRIVER, "parameters": {"kind": "probe"}}}
+    probe = {"metadata": {"name": "probe", "annotations": {QUOTA_CHECKED: ""}}, "spec": {"devices": {"config": [bad]}}}
     try:
-        probe = {"metadata": {"name": "probe"}, "spec": {"config": [bad]}}
-        api.request("POST", CLASSES, probe, {"dryRun": "All"})
+        api.request("POST", namespaced(RESOURCE_API, _NAMESPACE, "resourceclaims"), probe, {"dryRun": "All"})
     except ApiError as error:
-        return "admission webhook" in str(error)
+        return "denied the request" in str(error)
     return False

@@ -1,7 +1,6 @@
 """Controller processes under the chart's account, called by the real API server at the chart's Service."""
 
 import json
-import re
 import socket
 import ssl
 import subprocess
@@ -16,6 +15,7 @@ import urllib3
 from dra_driver.controller.certificates import Credentials, issue
 from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
 from dra_driver.model.names import TRANSLATE_LABEL
+from dra_driver.planning.claim_review import QUOTA_CHECKED
 from dra_driver.planning.validation import check_manifest
 from dra_driver.sandbox.control_plane import free_port
 from tests.support import eventually, helm
@@ -23,11 +23,14 @@ from tests.support.cluster import refusal
 from tests.support.dialects import SAMPLES, hami, pod
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, share, template
+from tests.support.quotas import devices_of, resource_quota
 
 HOST = f"{NAME}-webhook.{NAMESPACE}.svc"
 SECRET = namespaced("/api/v1", NAMESPACE, "secrets", f"{NAME}-tls")
 TWO_ERRORS = [opaque(gpu_config({"strategy": "mps"})), opaque(mps(threads=150))]
 BAD_CLAIM = claim("bad", [request()], TWO_ERRORS)
+# It must get past a webhook that fails closed, to be refused by one that fails open.
+PROBE = claim("bad", [share("1Gi")], TWO_ERRORS)
 
 
 def device_class(config):
@@ -73,7 +76,7 @@ class Release:
         return self.cluster.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(manifest), check=False)
 
     def refuses(self):
-        return self.create(BAD_CLAIM).returncode == 1
+        return "denied the request" in self.create(PROBE).stderr
 
     def trusted(self):
         client = self.cluster.api.get(f"{WEBHOOKS}/{NAME}-webhook")["webhooks"][0]["clientConfig"]
@@ -147,6 +150,24 @@ def test_translation_fails_closed_only_for_pods_that_ask_for_gpus(release):
     cluster.kubectl("delete", "pod", "job")
     cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}-")
     helm.install(cluster, release.values)
+
+
+def test_a_controller_that_is_down_holds_up_only_the_claims_that_could_do_harm(release):
+    cluster = release.cluster
+    templated = claim("c", [share("1Gi")])
+    templated["metadata"]["annotations"] = {"resource.kubernetes.io/pod-claim-name": "gpu"}
+    forged = claim("c", [request()])
+    forged["metadata"]["annotations"] = {QUOTA_CHECKED: "true"}
+    nic = claim("c", [share("1Gi", deviceClassName="nic.example.com")])
+    assert [release.create(each).returncode for each in (claim("c", [request()]), templated, nic)] == [0, 0, 0]
+    for manifest in (template("t", [share("1Gi")]), forged):
+        assert "failed calling webhook" in release.create(manifest).stderr
+    cluster.apply(resource_quota({"requests.nvidia.com/gpu": "0", devices_of("mig.nvidia.com"): "1"}))
+    eventually(lambda: "has not checked this claim against ResourceQuota q" in release.create(templated).stderr)
+    eventually(lambda: [release.create(each).returncode for each in (claim("c", [request("1g.10gb")]), nic)] == [0, 0])
+    assert release.create(claim("empty", [])).returncode == 0
+    cluster.kubectl("delete", "resourcequota", "q")
+    eventually(lambda: release.create(templated).returncode == 0)
 
 
 def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
@@ -301,8 +322,8 @@ def test_an_uninstall_is_refused_while_pods_hold_gpus(release, major):
     assert "force-with-no-hooks" in run("uninstall", NAME).stderr
     with release.controller():
         eventually(release.refuses)
-        said = eventually(lambda: "holds a GPU" in (said := run("uninstall", NAME).stderr) and said)
-        assert re.findall(r"default/(\w+) holds a GPU", said) == ["inherited", "trainer"]
+        said = eventually(lambda: "pods that hold GPUs: 2." in (said := run("uninstall", NAME).stderr) and said)
+        assert "trainer" not in said  # any pod can call a webhook
         assert "--no-hooks" in said
         assert cluster.kubectl("get", "daemonset", "-n", NAMESPACE, f"{NAME}-plugin", check=False).returncode == 0
         assert run("rollback", NAME, str(revision)).returncode == 0

@@ -25,6 +25,7 @@ from dra_driver.planning.pool_objects import pool_class, pools_of_values
 from dra_driver.planning.slices import fitted, resource_slices
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
+from tests.support.dialects import ours, pod
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, claim, pool, request, template
 
@@ -172,6 +173,18 @@ def test_the_controller_makes_only_templates_for_the_drivers_classes(cluster, no
     for said in (make("default"), make(name="x"), make(adminAccess=True), make(deviceClassName="nic.example.com")):
         assert "only the templates of translated pods" in said
     assert make() is None
+    assert make(name="translated-gpu-1", deviceClassName=f"fast.pool.{DRIVER}") is None
+
+
+def test_with_translation_off_a_pod_with_our_annotations_is_refused(cluster, nodes):
+    def said():
+        manifest = {"metadata": {"name": "p", "annotations": ours(memory="1Gi")}, "spec": pod()["spec"]}
+        return refusal(cluster.api, "POST", PODS, manifest, {"dryRun": "All"}) or ""
+
+    assert f"kubectl label namespace {NAMESPACE}" in said()
+    helm.install(cluster, {"translate": {"enabled": False}})
+    eventually(lambda: "translate.enabled" in said())
+    helm.install(cluster, {"translate": {"enabled": True}})
 
 
 def test_the_controller_only_swaps_its_own_gate_for_a_preference(cluster, nodes):
@@ -220,7 +233,12 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
         *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
         *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
-        *("resourceclaimtemplates list watch create", "events create", "namespaces list watch"),
+        *(
+            "resourceclaimtemplates list watch create",
+            "events create",
+            "namespaces list watch",
+            "resourcequotas list watch",
+        ),
         *("workloadprofiles get list watch", "pods list watch", "resourceclaims list watch"),
         *("pods patch", "nodes list watch", "workloadprofiles/status update", f"configmaps {NAME}-history get patch"),
         f"validatingwebhookconfigurations mutatingwebhookconfigurations {NAME}-webhook list watch patch",

@@ -62,10 +62,11 @@ def profile(name="small", **spec):
     }
 
 
-def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, **settings):
+def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, round_up_shares=False, **settings):
     settings = decode(TranslationSettings, settings)
     specs = {name: decode(ProfileSpec, spec) for name, spec in (profiles or {}).items()}
-    return Context(DRIVER, settings, fleet_of(gpus, pools, settings.models, has_capacity=has_capacity), specs.get)
+    fleet = fleet_of(gpus, pools, settings.models, has_capacity=has_capacity)
+    return Context(DRIVER, settings, fleet, specs.get, round_up_shares=round_up_shares)
 
 
 # What each gets of an H100, for each of its devices: (MiB, percent), a MIG profile, or all of it.

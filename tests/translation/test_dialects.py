@@ -11,6 +11,7 @@ from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import SAMPLES, container, deployment, hami, ours, pod, profile
 from tests.support.grants import grants, results, run
 from tests.support.manifests import pool
+from tests.support.quotas import events, quota
 from tests.support.views import gpu_json
 
 PODS = namespaced("/api/v1", "default", "pods")
@@ -131,41 +132,12 @@ def test_a_limit_holds_in_a_pool_that_lets_it_burst(cluster):
     eventually(lambda: cluster.offered("node-0").get("gpu-3", {}).get("attributes", {}).get("pool") == {"string": ""})
 
 
-def quota(cluster, hard):
-    cluster.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
-    eventually(lambda: cluster.api.get("/api/v1/namespaces/default/resourcequotas/q")["status"].get("used"))
-
-
-def events(cluster, reason):
-    return " ".join(
-        it["message"] for it in cluster.api.get("/api/v1/events", fieldSelector=f"reason={reason}")["items"]
-    )
-
-
-def test_a_quota_holds_gpu_memory(cluster):
-    quota(cluster, {f"requests.{MEMORY_QUOTA}": "14Gi"})
-    steps = [container(name, hami(gpumem=10240)) for name in "abc"]
-    cluster.apply(pod(hami(gpu=2, gpumem=2048), name="two"), pod(initContainers=steps, name="steps"))
-    cluster.running(2)
-    assert "exceeded quota" in cluster.apply(pod(hami(gpumem=1)), check=False).stderr
-    cluster.kubectl("delete", "pod", "two")
-    eventually(lambda: cluster.apply(pod(hami(gpumem=4096)), check=False).returncode == 0)
-    cluster.running(2)
-
-
 def test_a_partition_chosen_by_size_is_no_larger_than_it_is_charged_for(cluster):
     cluster.apply(deployment(pod(annotations=ours(mig="auto", memory="40%")), replicas=3))
     cluster.running(2)
     running = [each for each in cluster.pods() if each["status"]["phase"] == "Running"]
     assert [each["spec"]["containers"][0]["resources"]["limits"][MEMORY_QUOTA] for each in running] == ["40448Mi"] * 2
     assert all(grants(cluster, each)[0].endswith("g.40gb") for each in running)
-
-
-def test_a_quota_holds_devices_by_class(cluster):
-    quota(cluster, {"share.gpu.nvidia.com.deviceclass.resource.k8s.io/devices": "2"})
-    cluster.apply(deployment(pod(annotations=ours(memory="5%")), replicas=3))
-    cluster.running(2)
-    eventually(lambda: "exceeded quota" in events(cluster, "FailedResourceClaimCreation"))
 
 
 def test_a_deployments_pod_gets_an_event_for_each_thing_that_translation_dropped(cluster):
@@ -205,24 +177,21 @@ def test_other_namespaces_and_plain_pods_are_left_alone(cluster):
         )
 
 
-def test_why_tells_of_a_namespace_that_lacks_the_label(cluster):
-    cluster.kubectl("create", "namespace", "unlabelled")
-    eventually(
-        lambda: not cluster.apply(pod(annotations=ours(memory="1Gi")), namespace="unlabelled", check=False).returncode
-    )
-    cluster.running(1)
-    assert gpu_json(cluster, "why job -n unlabelled")["cause"] == "NotTranslated"
-
-
-def test_a_record_outside_the_labelled_namespaces_makes_no_template(cluster):
+def test_a_pod_that_needs_translating_is_refused_where_the_namespace_lacks_the_label(cluster):
     stored = cluster.api.request("POST", PODS, pod(hami(gpumem=1)), {"dryRun": "All"})
-    metadata = {key: stored["metadata"][key] for key in ("name", "labels", "annotations")}
-    cluster.api.request(
-        "POST", namespaced("/api/v1", "kube-public", "pods"), {"metadata": metadata, "spec": stored["spec"]}
-    )
-    cluster.apply(pod(hami(gpumem=2)))
+    copy = {
+        "metadata": {key: stored["metadata"][key] for key in ("name", "labels", "annotations")},
+        "spec": stored["spec"],
+    }
+    for manifest in (pod(annotations=ours(memory="1Gi")), pod(hami(gpu=1), ours(model="L4")), copy):
+        said = refusal(cluster.api, "POST", namespaced("/api/v1", "kube-public", "pods"), manifest)
+        assert "kubectl label namespace kube-public gpu.dra-driver.dev/translate=true" in said
+
+
+def test_why_tells_of_a_namespace_that_lacks_the_label(cluster):
+    cluster.apply(pod(annotations={"gpu-memory": "1024"}), namespace="kube-public")
     cluster.running(1)
-    assert [it["metadata"]["namespace"] for it in objects(cluster, "resourceclaimtemplates")] == ["default"]
+    assert gpu_json(cluster, "why job -n kube-public")["cause"] == "NotTranslated"
 
 
 def test_the_example_runs(cluster):

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from dra_driver.model.names import GPU_CLASS, MIG_CLASS
 from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.dialects import SAMPLES, hami, ours, pod
 from tests.support.grants import grants, results, run
-from tests.support.manifests import pool
+from tests.support.manifests import claim, pool, share, template, workload
 
 SLOT = (10194, 12)
 
@@ -48,10 +49,32 @@ def test_shares_become_slots_of_one_gpu(cluster, options):
     assert all(len({it["device"][:5] for it in results(cluster, each)}) == 1 for each in cluster.pods())
 
 
-def test_a_model_with_no_slots_is_given_whole(cluster):
-    assert "gets whole GPUs" in cluster.apply(pod(annotations=ours(memory="1Gi", model="L4"))).stderr
+def test_a_share_that_would_book_a_whole_gpu_is_refused_with_the_pool_that_would_serve_it(cluster):
+    def said(manifest):
+        result = cluster.apply(manifest, check=False)
+        assert result.returncode == 1
+        return result.stderr
+
+    assert "{gpus: {models: [NVIDIA L4]}, modes: [Share], share: {slots: 8}}" in said(
+        pod(annotations=ours(memory="2Gi", model="L4"))
+    )
+    for build in (claim, template):
+        assert "the GPUPool slots would serve it" in said(build("c", [share("2Gi", deviceClassName=GPU_CLASS)]))
+        assert "would get only one slot" in said(build("c", [share("60Gi")]))
+
+
+def test_a_request_that_a_slot_covers_gets_one_and_can_be_applied_again(cluster):
+    manifests = [*workload("job", share("2Gi", 10)), claim("own", [share("2Gi")])]
+    cluster.apply(*manifests)
     cluster.running(1)
-    assert grants(cluster, cluster.pods()[0]) == ["whole"]
+    assert grants(cluster, cluster.pods()[0]) == [SLOT]
+    cluster.apply(*manifests)
+
+
+def test_a_partition_has_the_memory_that_was_asked_for(cluster):
+    cluster.apply(*workload("job", share("15Gi", deviceClassName=MIG_CLASS)))
+    cluster.running(1)
+    assert grants(cluster, cluster.pods()[0]) == ["2g.20gb"]
 
 
 def test_two_whole_gpus_are_given_and_two_shares_refused(cluster):

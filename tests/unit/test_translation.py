@@ -299,8 +299,12 @@ def test_slots_are_the_fewest_that_cover_the_ask(mib, percent, slots):
     assert (covers(count) or count == slots, covers(count - 1)) == (True, False)
 
 
-def test_with_no_gate_and_no_slots_a_share_is_a_whole_gpu():
-    found = Admitted(pod(annotations=ours(memory="1Gi")), gpus=[replace(H100, offers=("Whole",))], has_capacity=False)
+def test_with_no_gate_and_no_slots_a_share_is_a_whole_gpu_only_where_that_is_allowed():
+    manifest = pod(annotations=ours(memory="30Gi"))
+    cluster = {"gpus": [replace(H100, offers=("Whole",))], "has_capacity": False}
+    with pytest.raises(InvalidError, match=r"modes: \[Share\], share: \{slots: 2\}"):
+        Admitted(manifest, **cluster)
+    found = Admitted(manifest, round_up_shares=True, **cluster)
     assert (found.ways[0]["deviceClassName"], found.charge) == ("gpu.nvidia.com", "81559Mi")
     assert "gets whole GPUs" in found.warnings
 

@@ -38,3 +38,18 @@ webhooks:
           has(part.config) || part.?requests.orValue([]).exists(request,
           (request.?firstAvailable.orValue([]) + [request.?exactly.orValue({})]).exists(each,
           has(each.capacity) || each.?deviceClassName.orValue('') == 'vfio.gpu.nvidia.com')))
+  - name: extended-resource.gpu.dra-driver.dev
+    clientConfig: {service: {path: /extended-resource}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Where this driver would serve the pod, the quota policy stops the claim that the scheduler makes for it.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchPolicy: Equivalent
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      - name: asks-for-gpus
+        expression: >-
+          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+          container.?resources.?limits[?'nvidia.com/gpu'].orValue('0') != '0')

@@ -43,6 +43,9 @@ spec:
             {{- if .Values.translate.enabled }}
             - {{ print "--translate=" (toJson .Values.translate) | quote }}
             {{- end }}
+            {{- if .Values.roundUpShares }}
+            - --round-up-shares
+            {{- end }}
             # The firewall of a private GKE cluster lets the API server reach this port.
             - --port=10250
             {{- end }}

@@ -134,7 +134,8 @@ spec:
         (namespaceObject.metadata.?labels[?'gpu.dra-driver.dev/translate'].orValue('') == 'true' &&
         object.metadata.name.startsWith('translated-gpu-') && object.spec.spec.devices.requests.all(each,
         (has(each.exactly) ? [each.exactly] : each.firstAvailable).all(way, !way.?adminAccess.orValue(false) &&
-        way.deviceClassName in ['gpu.nvidia.com', 'share.gpu.nvidia.com', 'mig.nvidia.com'])))
+        (way.deviceClassName in ['gpu.nvidia.com', 'share.gpu.nvidia.com', 'mig.nvidia.com'] ||
+        way.deviceClassName.endsWith('.pool.' + variables.driver)))))
       message: the controller may make only the templates of translated pods, for the driver's classes
     - expression: variables.kind != 'events' || object.involvedObject.kind == 'Pod'
       message: the controller may write Events only about pods

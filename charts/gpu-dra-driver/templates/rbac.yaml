@@ -80,16 +80,19 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
-  # For pending demand, and to name who holds GPUs at an uninstall.
+  # For pending demand, and to count who holds GPUs at an uninstall.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # For steering. The admission policy lets it only swap its own gate for a preference.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  {{- $translates := include "gpu-dra-driver.translates" . }}
-  {{- if $translates }}
-  # The admission policy holds it to templates for the driver's classes, and to Events about pods.
+  {{- if .Values.webhook.enabled }}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  # The admission policy holds it to dry runs, and to the templates of translated pods.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
+  {{- end }}
+  {{- if include "gpu-dra-driver.translates" . }}
+  # The admission policy holds it to Events about pods.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}

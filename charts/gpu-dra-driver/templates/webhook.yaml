@@ -7,7 +7,10 @@
 {{- $_ := set $client "caBundle" (required "webhook.tls.mode is secret, so set webhook.tls.secret.caBundle" $tls.secret.caBundle) }}
 {{- end }}
 {{- $resources := .Values.translate.dialects.plain | ternary "(gpu.*|" "(gpu.+|" }}
-{{- range list (.Files.Get "files/webhook.yaml") (.Files.Get "files/pod-webhooks.yaml" | replace "(gpu.+|" $resources) }}
+{{- $mutating := .Files.Get "files/mutating-webhooks.yaml" | replace "(gpu.+|" $resources | replace ".pool.gpu.nvidia.com" (print ".pool." .Values.driverName) }}
+{{- /* From 1.36 the API server keeps a claim's amounts by default. */}}
+{{- $skipped := dict "translate" (not .Values.translate.enabled) "capacity" (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
+{{- range list (.Files.Get "files/webhook.yaml") $mutating }}
 {{- $configuration := fromYaml . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -20,7 +23,7 @@ metadata:
   {{- end }}
 webhooks:
   {{- range $configuration.webhooks }}
-  {{- if or $.Values.translate.enabled (not (hasPrefix "translate." .name)) }}
+  {{- if not (get $skipped (.name | splitList "." | first)) }}
   {{- list (set . "clientConfig" (merge .clientConfig $client)) | toYaml | nindent 2 }}
   {{- end }}
   {{- end }}
@@ -45,7 +48,7 @@ webhooks:
 {{- end }}
 ---
 # helm makes this before it deletes anything, and the webhook refuses it while pods hold GPUs. Unlike a Job, that
-# needs no pod to start, and puts their names into helm's own error.
+# needs no pod to start, and puts the reason into helm's own error.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -58,6 +58,7 @@ class Converter:
     fleet: Fleet
     stored_profile: Callable[[str, str], ProfileSpec | None] = lambda _namespace, _name: None
     """For those that are not among the manifests."""
+    round_up_shares: bool = False
     _known: list[tuple[_Header, Object]] = field(default_factory=list)
     _made: set[tuple[str, str]] = field(default_factory=set)
 
@@ -79,9 +80,9 @@ class Converter:
             spec, dropped = _profile_spec(header)
             return Conversion(manifest | {"apiVersion": names.API_VERSION, "spec": spec}, warnings=dropped)
         namespace = header.metadata.namespace
-        workload = Workload(
-            manifest, Context(self.driver, self.settings, self.fleet, partial(self._profile, namespace))
-        )
+        profile = partial(self._profile, namespace)
+        context = Context(self.driver, self.settings, self.fleet, profile, round_up_shares=self.round_up_shares)
+        workload = Workload(manifest, context)
         converted = workload.converted()
         new = {name: spec for name, spec in workload.templates.items() if (namespace, name) not in self._made}
         self._made |= {(namespace, name) for name in new}

@@ -51,6 +51,17 @@ class Selectors:
         """NVIDIA's plugin on another node publishes no such attribute."""
         return f"{self.attributes}.?pool.orValue('') == {text(pool)}"
 
+    def of_mode(self, mode: str) -> str:
+        """What that mode's DeviceClass selects."""
+        if mode == "Share":
+            return f"{self.attributes}.?shareable.orValue(false)"
+        return self.equals("type", "mig" if mode == "MIG" else "gpu")
+
+    def has_at_least(self, capacity: str, amount: str) -> str:
+        capacities = f"device.capacity[{text(self.driver)}]"
+        name = text(capacity)
+        return f"{name} in {capacities} && {capacities}[{name}].compareTo(quantity({text(amount)})) >= 0"
+
     def of_choice(self, choice: Choice, *, partitions: bool) -> list[str]:
         def named(models: Iterable[Model]) -> str:
             return self.matches("productName", "|".join(model.pattern for model in models))

@@ -9,6 +9,7 @@ from typing import Any
 from dra_driver.model import names
 from dra_driver.model.ask import Ask
 from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.planning.quota import Quotas
 from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
 from dra_driver.planning.translation.fleet import Fleet
 from dra_driver.planning.translation.options import Option, Options, options_for
@@ -32,13 +33,15 @@ def digest(spec: Object) -> str:
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def claim_for(ask: Ask, fleet: Fleet, driver: str) -> Claim:
+def claim_for(ask: Ask, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> Claim:
     """Raises ValueError."""
-    found, selectors = options_for(ask, fleet), Selectors(driver)
+    found, selectors = options_for(ask, fleet, round_up=round_up), Selectors(driver)
     # The scheduler keeps apart only the devices of different requests.
     apart = ask.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
     requests = [f"gpu-{number}" for number in range(ask.count)] if apart else ["gpu"]
     ways = [_way(ask, found, option, selectors, 1 if apart else ask.count) for option in found.options]
+    if ask.choice.pool and quotas.counts_class(pool_class := names.pool_class_name(ask.choice.pool, driver)):
+        ways = [_on_class(way, pool_class, selectors.of_mode(found.mode)) for way in ways]
     listed = [{"name": f"size-{number}", **way} for number, way in enumerate(ways)]
     content = {"exactly": ways[0]} if len(ways) == 1 else {"firstAvailable": listed}
     constraints = [
@@ -71,6 +74,11 @@ def _way(ask: Ask, found: Options, option: Option, selectors: Selectors, count: 
     if found.mode == "Share" and not size.slots and any(amounts.values()):
         way["capacity"] = {"requests": {name: amount for name, amount in amounts.items() if amount}}
     return way
+
+
+def _on_class(way: Object, pool_class: str, of_mode: str) -> Object:
+    """A pool's class has its devices of every kind."""
+    return way | {"deviceClassName": pool_class, "selectors": [{"cel": {"expression": of_mode}}, *way["selectors"]]}
 
 
 def _expressions(ask: Ask, found: Options, option: Option, selectors: Selectors) -> Iterator[str]:

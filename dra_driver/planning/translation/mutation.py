@@ -71,6 +71,13 @@ def templates_of(pod: Object) -> dict[str, Object]:
     return {}
 
 
+def charged_spec(pod: Object, entry: str) -> Object | None:
+    """The spec of the claim of that name in the pod, if the webhook made it and charged the pod for it."""
+    limits = (pod["spec"]["containers"][0].get("resources") or {}).get("limits") or {}
+    names = {each["name"]: each["resourceClaimTemplateName"] for each in _own_entries(pod)}
+    return templates_of(pod).get(names.get(entry, "")) if MEMORY_QUOTA in limits else None
+
+
 def warnings_of(pod: Object) -> tuple[str, ...]:
     """What its translation dropped or weakened. The pod's metadata is enough."""
     with suppress(InvalidError):

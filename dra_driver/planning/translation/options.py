@@ -10,6 +10,7 @@ from dra_driver.model.cluster import CONSUMABLE_CAPACITY
 from dra_driver.model.device import MODE_NOUNS
 from dra_driver.model.errors import quote, suggest
 from dra_driver.planning.translation.fleet import Fleet, GpuKind
+from dra_driver.planning.translation.rounding import why_not_rounded_up
 from dra_driver.planning.translation.sizing import Size, UnfitError, partition_size, share_size, whole_size
 
 _ANY_GPU = GpuKind("")
@@ -35,16 +36,15 @@ class Options:
     warnings: tuple[str, ...]
 
 
-def options_for(ask: Ask, fleet: Fleet) -> Options:
+def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
     """Raises ValueError if nothing can meet it."""
     mode = "MIG" if ask.partition else "Share" if ask.is_share else "Whole"
     warnings = list(_unused(ask, mode, fleet))
     in_slots = mode == "Share" and not fleet.has_capacity
-    if in_slots and not any(it.slots for it in fleet.seen or fleet.assumed if ask.choice.allows(it.model, it.pool)):
+    allowed = [kind for kind in fleet.seen or fleet.assumed if ask.choice.allows(kind.model, kind.pool)]
+    if in_slots and not any(kind.slots for kind in allowed):
         mode, in_slots = "Whole", False
-        warnings.append(
-            f"gets whole GPUs, since {CONSUMABLE_CAPACITY} is off and no GPUPool cuts them into share.slots"
-        )
+        warnings.append(_rounded_up(ask, allowed, is_allowed=round_up))
     if in_slots and ask.count > 1:
         raise ValueError(
             f"asks for shares of {ask.count} different GPUs, which a cluster without {CONSUMABLE_CAPACITY} cannot "
@@ -84,6 +84,15 @@ def options_for(ask: Ask, fleet: Fleet) -> Options:
         may_coincide=mode == "Share" or not all(kind.exclusive for kind in kept),
         warnings=tuple(warnings),
     )
+
+
+def _rounded_up(ask: Ask, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
+    """The warning. Raises ValueError unless that is allowed, or the share would book all of the memory anyway."""
+    if ask.memory and not is_allowed:
+        request = ask.memory.request
+        size = (kinds[0].memory_mib or 0) if kinds else 0
+        raise ValueError(why_not_rounded_up(int(request.value * (size / 100 if request.unit == "%" else 1)), kinds))
+    return f"gets whole GPUs, since {CONSUMABLE_CAPACITY} is off and no GPUPool cuts them into share.slots"
 
 
 def _depends_on_the_model(ask: Ask, mode: str) -> bool:

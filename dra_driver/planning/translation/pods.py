@@ -1,7 +1,7 @@
 """The one translation: a pod, and the same pod with claims in place of what it asked for."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -9,6 +9,7 @@ from dra_driver.model.ask import Ask, Range
 from dra_driver.model.errors import Problem, abridged
 from dra_driver.model.profile import ProfileSpec
 from dra_driver.model.translation import TranslationSettings
+from dra_driver.planning.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.claims import Claim, claim_for
 from dra_driver.planning.translation.dialects import read_wants
 from dra_driver.planning.translation.fleet import Fleet
@@ -27,6 +28,16 @@ class Context:
     profile: Callable[[str], ProfileSpec | None]
     """By name, in the pod's namespace."""
     main: str | None = None
+    round_up_shares: bool = False
+    quotas: Quotas = field(default_factory=Quotas)
+
+    def claim_for(self, ask: Ask) -> Claim:
+        """Raises ValueError."""
+        claim = claim_for(ask, self.fleet, self.driver, round_up=self.round_up_shares, quotas=self.quotas)
+        for problem in self.quotas.check_claim(claim.spec, {MEMORY_LIMIT} if self.settings.memory_quota else set()):
+            if not problem.warning:
+                raise ValueError(problem.message)
+        return claim
 
     def reading(self, pod: object) -> Reading:
         return Reading(pod, Surroundings(self.settings.memory_units, self.profile, self.main))
@@ -57,7 +68,7 @@ def translate(pod: Object, context: Context, name_template: Callable[[Object], s
     claims: dict[str, tuple[Want, Claim]] = {}
     for want, name in zip(wants, free_names, strict=False):
         with blaming(want.path):
-            claims[name] = want, claim_for(want.ask, context.fleet, context.driver)
+            claims[name] = want, context.claim_for(want.ask)
     template_of = {name: name_template(claim.spec) for name, (_, claim) in claims.items()}
     spec = dict(pod["spec"])
     for container in reading.containers:

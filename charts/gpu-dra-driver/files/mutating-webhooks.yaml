@@ -53,3 +53,56 @@ webhooks:
       matchLabels: {gpu.dra-driver.dev/steer: "true"}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  # The next three are one check. It fails closed only for the claims that could otherwise do harm.
+  - name: quota.gpu.dra-driver.dev
+    clientConfig: {service: {path: /claims}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # So that no tenant can write the annotation that the quota policy asks for.
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    matchPolicy: Equivalent
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaims], scope: Namespaced}
+    matchConditions:
+      - name: says-that-it-was-checked
+        expression: "'quota.gpu.dra-driver.dev/checked' in object.metadata.?annotations.orValue({})"
+  - name: capacity.gpu.dra-driver.dev
+    clientConfig: {service: {path: /claims}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # An API server without DRAConsumableCapacity drops the amounts, and the claim would book a whole GPU.
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    matchPolicy: Equivalent
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates], scope: Namespaced}
+    matchConditions:
+      # The template of such a claim has been checked, so a controller that is down holds up no pod.
+      - name: is-not-from-a-template
+        expression: "!('resource.kubernetes.io/pod-claim-name' in object.metadata.?annotations.orValue({}))"
+      # A claim with no requests has null there.
+      - name: has-requests
+        expression: type(object.spec.?spec.orValue(object.spec).?devices.?requests.orValue(0)) == list
+      - name: asks-for-an-amount
+        expression: >-
+          object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(request,
+          (request.?firstAvailable.orValue([]) + [request.?exactly.orValue({})]).exists(each,
+          has(each.capacity) && (each.deviceClassName in ['gpu.nvidia.com', 'share.gpu.nvidia.com', 'mig.nvidia.com'] ||
+          each.deviceClassName.endsWith('.pool.gpu.nvidia.com'))))
+  - name: claims.gpu.dra-driver.dev
+    clientConfig: {service: {path: /claims}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # It gets the claims of every driver, since only the controller knows which classes lead to GPUs.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchPolicy: Equivalent
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourceclaims, resourceclaimtemplates], scope: Namespaced}
+    matchConditions:
+      - name: is-new-or-applied-again
+        expression: >-
+          oldObject == null || [[object, oldObject].map(it, it.spec.?spec.orValue(it.spec).?devices.?requests)]
+          .exists(both, both[0] != both[1])

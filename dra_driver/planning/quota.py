@@ -1,0 +1,107 @@
+"""Whether a request would get GPUs past a ResourceQuota of its namespace, which Kubernetes would not charge for it."""
+
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dra_driver.model import names
+from dra_driver.model.errors import Problem
+from dra_driver.planning.device_classes import DeviceClasses
+
+Object = dict[str, Any]
+
+MEMORY_LIMIT = f"requests.{names.MEMORY_QUOTA}"
+
+_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
+_CLASS_PREFIX = "requests.deviceclass.resource.kubernetes.io/"
+_OF_PARTITIONS = r"nvidia\.com/mig-|mig\.das\.com/|instaslice\.redhat\.com/accelerator-memory"
+_OF_ANY_GPU = r"nvidia\.com/gpu|volcano\.sh/v?gpu-|aliyun\.com/gpu-|gpu\.dra-driver\.dev/memory-quota"
+# Kubernetes counts an extended resource only under `requests`. HAMi itself counts two under `limits`.
+_OF_GPUS = re.compile(rf"requests\.({_OF_PARTITIONS}|{_OF_ANY_GPU})|limits\.nvidia\.com/gpu(mem|cores)")
+
+
+class Limit(NamedTuple):
+    """An entry in a ResourceQuota's `hard`."""
+
+    quota: str
+    resource: str
+    is_scoped: bool = False
+    """A quota with scopes counts no claim."""
+
+    @property
+    def device_class(self) -> str | None:
+        name = self.resource.removesuffix(_CLASS_SUFFIX).removeprefix(_CLASS_PREFIX)
+        return None if name == self.resource else name
+
+
+def limits_of(quota: Object) -> tuple[Limit, ...]:
+    """Those on GPUs, and those on any DeviceClass."""
+    spec = quota.get("spec") or {}
+    is_scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
+    limits = (Limit(quota["metadata"]["name"], resource, is_scoped) for resource in sorted(spec.get("hard") or ()))
+    return tuple(each for each in limits if each.device_class or _OF_GPUS.match(each.resource))
+
+
+@dataclass(frozen=True)
+class Quotas:
+    """Those of one namespace."""
+
+    limits: tuple[Limit, ...] = ()
+    classes: DeviceClasses = field(default_factory=DeviceClasses)
+    charges_extended_resources: bool = False
+    """From Kubernetes 1.35, a claim is also charged to the extended resource of its class."""
+
+    @property
+    def memory_limit(self) -> Limit | None:
+        return next((each for each in self.limits if each.resource == MEMORY_LIMIT), None)
+
+    def counts_class(self, name: str) -> bool:
+        return any(each.device_class == name and not each.is_scoped for each in self.limits)
+
+    def check_claim(self, spec: Object, charged: Set[str]) -> Iterator[Problem]:
+        """`charged` are the quota resources that the claim's pod has been charged for it."""
+        for path, request in self.classes.requests_in(spec):
+            if not request.get("adminAccess"):
+                yield from (problem.under(path) for problem in self._check_request(request, charged))
+
+    def check_extended_resource(self) -> Iterator[Problem]:
+        """For a pod that keeps its nvidia.com/gpu, which a device plugin may serve with no claim."""
+        if self.memory_limit and not self.counts_class(names.GPU_CLASS):
+            yield Problem("", _refusal(self.memory_limit, names.EXTENDED_RESOURCE, names.GPU_CLASS))
+
+    def _check_request(self, request: Object, charged: Set[str]) -> Iterator[Problem]:
+        name = request["deviceClassName"]
+        if self.charges_extended_resources and (resource := self.classes.ours.get(name)):
+            charged = {*charged, f"requests.{resource}"}
+        passed = [each for each in self.limits if each.resource not in charged and self._covers(each, request)]
+        if self.memory_limit and MEMORY_LIMIT in charged:
+            # Memory is the finer measure of what the general classes count, but says nothing of pools.
+            passed = [it for it in passed if not it.device_class or self.classes.pool_of(it.device_class)]
+        if passed and not self.counts_class(name):
+            yield Problem("", _refusal(passed[0], f"a claim on the DeviceClass {name}", name))
+        elif self.memory_limit in passed:
+            message = f"is not charged to {MEMORY_LIMIT}, since the quota on {name} takes its place for this claim"
+            yield Problem("", message, warning=True)
+
+    def _covers(self, limit: Limit, request: Object) -> bool:
+        """Whether the request could get a device of the kind that the limit is on."""
+        asked, limited = request["deviceClassName"], limit.device_class
+        if limited is None:
+            return asked != names.GPU_CLASS or not re.search(_OF_PARTITIONS, limit.resource)
+        if limit.is_scoped or limited == asked or not self.classes.is_ours(limited):
+            return False
+        if self.classes.pool_of(asked) and self.classes.pool_of(limited):
+            return False
+        if limited == names.SHARE_CLASS and asked in (names.GPU_CLASS, names.MIG_CLASS):
+            return bool(request.get("capacity"))
+        return {asked, limited} != {names.GPU_CLASS, names.MIG_CLASS}
+
+
+def _refusal(limit: Limit, what: str, device_class: str) -> str:
+    remedy = f"have an administrator set a quota on {device_class}{_CLASS_SUFFIX} here, which then takes its place"
+    if limit.device_class:
+        remedy = f"use the class {limit.device_class}, or {remedy}"
+    elif limit.resource == MEMORY_LIMIT:
+        remedy = f"ask by the pod's {names.API_GROUP}/ annotations, which are charged, or {remedy}"
+    return f"ResourceQuota {limit.quota} limits {limit.resource}, which cannot be charged for {what}; {remedy}"
