@@ -31,6 +31,8 @@ DEVICES = f"{OWN_API}/gpudevices"
 PROFILES = f"{OWN_API}/workloadprofiles"
 DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevices.{API_GROUP}"
 
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
+_PROTOBUF_PREFIX = b"k8s\0"
 _TIMEOUT_SECONDS = 10
 # Once more on a new connection, since the server may have closed an idle one.
 _RETRIES = urllib3.Retry(total=1, redirect=False, raise_on_status=False)
@@ -55,6 +57,11 @@ def namespaced(api: str, namespace: str, resource: str, name: str = "") -> str:
     return f"{api}/namespaces/{quote(namespace, safe='')}/{resource}/{quote(name, safe='')}".rstrip("/")
 
 
+def dump_json(value: object) -> bytes:
+    """Spelt as the API server spells it, so that others can still patch a claim made from these parameters."""
+    return json.dumps(value, separators=(",", ":"), sort_keys=True).encode()
+
+
 class Api:
     def __init__(self, kubeconfig: Path | str | None, context: str | None = None) -> None:
         """Without a kubeconfig, uses the pod's service account. As text, it may list several files."""
@@ -73,6 +80,13 @@ class Api:
         """PATCH is a JSON merge patch."""
         result: Object = load_json(self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).data)
         return result
+
+    def request_protobuf(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        """The body and the answer are each a serialised `runtime.Unknown`."""
+        content = None if body is None else _PROTOBUF_PREFIX + body
+        headers = {"Accept": _PROTOBUF, "Content-Type": _PROTOBUF}
+        response = self._send(method, path, content, {}, headers, _TIMEOUT_SECONDS, stream=False)
+        return bytes(response.data).removeprefix(_PROTOBUF_PREFIX)
 
     def pages(self, path: str, query: Mapping[str, str], size: int, *, metadata_only: bool = False) -> Iterator[Object]:
         """A list, in parts that are all of one version."""
@@ -115,13 +129,27 @@ class Api:
     ) -> Any:
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
-        headers = {"Accept": accept, "Content-Type": media_type, "User-Agent": "gpu-dra-driver"}
+        headers = {"Accept": accept, "Content-Type": media_type}
+        content = None if body is None else dump_json(body)
+        return self._send(method, path, content, query, headers, seconds, stream=stream)
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        content: bytes | None,
+        query: Mapping[str, str],
+        headers: dict[str, str],
+        seconds: int,
+        *,
+        stream: bool,
+    ) -> Any:
         try:
             response = self._access.urlopen(
                 method,
                 f"{path}?{urlencode(query)}" if query else path,
-                body=None if body is None else json.dumps(body),
-                headers=headers | self._access.credentials(),
+                body=content,
+                headers=headers | {"User-Agent": "gpu-dra-driver"} | self._access.credentials(),
                 timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
                 retries=_RETRIES,
                 redirect=False,
@@ -135,6 +163,11 @@ class Api:
 
 
 def _message(body: bytes) -> str:
+    if body.startswith(_PROTOBUF_PREFIX):
+        # Only here, so that the commands that speak JSON alone do not load protobuf.
+        from dra_driver.kube.protocol.resource_claim_pb2 import Status, Unknown
+
+        return str(Status.FromString(Unknown.FromString(body.removeprefix(_PROTOBUF_PREFIX)).raw).message)
     try:
         return str(json.loads(body)["message"])
     except (ValueError, KeyError, TypeError):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from dra_driver.kube.api import RESOURCE_API, Api, ApiError, Object, namespaced
-from dra_driver.kube.claims import find_claim
+from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.claim_status import find_stored_claim
 from dra_driver.model.errors import DriverError
 from dra_driver.model.timestamps import timestamp
 from dra_driver.node.settings import Settings
@@ -47,18 +47,18 @@ class ClaimStatuses:
 
     def _tell(self, uid: str, setup: Setup) -> bool:
         """False if someone else wrote the claim meanwhile."""
-        claim = find_claim(self._api, setup.namespace, setup.name)
-        if not claim or claim["metadata"]["uid"] != uid:
+        stored = find_stored_claim(self._api, setup.namespace, setup.name)
+        if not stored:
+            return True
+        claim = stored.as_json()
+        if claim["metadata"]["uid"] != uid:
             return True
         now = timestamp(datetime.now(UTC))
         entries = device_entries(claim, self._driver, self._pools, setup.by_label, now)
-        if entries == claim.get("status", {}).get("devices", []):
+        if entries == claim["status"]["devices"]:
             return True
-        path = namespaced(RESOURCE_API, setup.namespace, "resourceclaims", setup.name)
-        # The version keeps other drivers' entries from being overwritten with what they were.
-        patch = {"metadata": {"resourceVersion": claim["metadata"]["resourceVersion"]}, "status": {"devices": entries}}
         try:
-            self._api.request("PATCH", f"{path}/status", patch)
+            stored.write_devices(entries)
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise

@@ -4,13 +4,13 @@ import json
 import uuid
 
 import pytest
-import urllib3
 
 from dra_driver.kube.api import RESOURCE_API, namespaced
 from dra_driver.node.protocol import dra_pb2
 from tests.support.manifests import DRIVER, gpu_config, mps, opaque, share_config, time_slicing
 from tests.support.node import booked
 from tests.support.saving import quoted
+from tests.support.spelling import HERE, spelt
 
 MARK = "forged"
 TEXTS = [
@@ -127,17 +127,13 @@ STORED = {"deep": b"[" * 4900 + b"]" * 4900, "byte": b'"\xff"', "half a characte
 
 
 @pytest.fixture
-def allocate_raw(control_plane, monkeypatch):
+def allocate_raw(control_plane):
     """A claim whose parameters have bytes that no JSON encoder would write."""
-    send, made = urllib3.PoolManager.request, []
+    made = []
 
     def allocate(node, device, raw, driver):
-        def request(self, method, url, body=None, **options):
-            return send(self, method, url, body=body and body.encode().replace(b'"HERE"', raw), **options)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(urllib3.PoolManager, "request", request)
-            made.append(node.allocate(device, config=[opaque(mps(limits="HERE"), driver=driver)]))
+        with spelt(raw):
+            made.append(node.allocate(device, config=[opaque(mps(limits=HERE), driver=driver)]))
         return made[-1]
 
     yield allocate

@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from dra_driver.kube.api import RESOURCE_API, namespaced
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.daemons import plugin_command
 from tests.support import eventually
 from tests.support.manifests import gpu_config, opaque, time_slicing
+from tests.support.spelling import HERE, spelt
 
 
 def field(number, payload):
@@ -102,6 +104,21 @@ def test_refuses_a_device_that_a_prepared_claim_holds(make_node):
     assert "overlap" in node.refuse(node.allocate("gpu-1-mig-3g40gb-9-4", "gpu-1-mig-1g10gb-19-6"))
     node.unprepare(whole)
     assert "/dev/nvidia0" in node.prepare(node.allocate("gpu-0"))["deviceNodes"]
+
+
+def test_a_claim_whose_parameters_have_spaces_gets_its_status_and_loses_it_at_its_end(make_node):
+    node = make_node("l4:1")
+    with spelt(json.dumps(time_slicing("Long"), indent=2).encode()):
+        claim = node.allocate("gpu-0", config=[opaque(HERE)])
+
+    def devices():
+        return node.api.get(namespaced(RESOURCE_API, "default", "resourceclaims", claim.name))["status"].get("devices")
+
+    node.prepare(claim)
+    (entry,) = eventually(devices)
+    assert (entry["device"], entry["data"]["timeSlice"], entry["conditions"][0]["type"]) == ("gpu-0", "Long", "Ready")
+    node.unprepare(claim)
+    eventually(lambda: not devices())
 
 
 def test_admin_access_neither_configures_nor_tears_down(make_node):

@@ -1,0 +1,1 @@
+"""The API server's messages, generated from api/kubernetes by `make generate`."""
