@@ -109,7 +109,7 @@ lint: $(VENV)/.installed-dev
 nvidia-tools:
 	scripts/fetch-nvidia-tools.sh
 
-## After a change to api/kubelet or to the claim parameters.
+## After a change to a .proto file or to the claim parameters.
 generate: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate.py .
 

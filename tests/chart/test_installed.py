@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import uuid
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -15,10 +17,12 @@ from dra_driver.kube.api import (
     RESOURCE_API,
     SLICES,
     WEBHOOKS,
+    ApiError,
     namespaced,
 )
 from dra_driver.model.cluster import Features, Version
 from dra_driver.model.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
+from dra_driver.node.claim_statuses import ClaimStatuses, Setup
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.packing import gate
 from dra_driver.planning.pool_objects import pool_class, pools_of_values
@@ -26,7 +30,8 @@ from dra_driver.planning.slices import fitted, resource_slices
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.helm import NAME, NAMESPACE
-from tests.support.manifests import DRIVER, claim, pool, request, template
+from tests.support.manifests import DRIVER, claim, opaque, pool, request, template
+from tests.support.spelling import HERE, SPELLINGS, spelt
 
 PODS = namespaced("/api/v1", NAMESPACE, "pods")
 LONG = ".".join(["n" * 60] * 4)
@@ -113,7 +118,9 @@ def test_a_node_writes_only_the_status_of_its_own_devices_in_a_claim(cluster, no
     cluster.api.request("PATCH", f"{claims}/held/status", {"status": {"allocation": allocation, "devices": [nic]}})
 
     def write(name, **status):
-        return refusal(nodes["one"], "PATCH", f"{claims}/{name}/status", {"status": status}, {"dryRun": "All"})
+        stored = cluster.api.get(f"{claims}/{name}")
+        stored["status"] |= status
+        return refusal(nodes["one"], "PUT", f"{claims}/{name}/status", stored, {"dryRun": "All"})
 
     assert write("held", devices=[nic, ours | {"data": {"a": 1}}]) is None
     for said in [
@@ -125,6 +132,32 @@ def test_a_node_writes_only_the_status_of_its_own_devices_in_a_claim(cluster, no
         write("free", allocation=allocation),
     ]:
         assert "only the status of devices of that node" in said
+
+
+@pytest.mark.parametrize("raw", SPELLINGS.values(), ids=SPELLINGS)
+def test_a_node_writes_a_claims_status_however_it_is_spelt_and_changes_no_other_byte(cluster, nodes, raw):
+    claims = namespaced(RESOURCE_API, "default", "resourceclaims")
+    name = str(uuid.uuid4())
+    ours = {"driver": DRIVER, "pool": f"one/{DRIVER}", "device": "gpu-0"}
+    nic = ours | {"driver": "nic.example.com"}
+    results = [each | {"request": "gpu"} for each in (ours, nic)]
+    allocation = {"devices": {"results": results, "config": [opaque(HERE) | {"source": "FromClaim"}]}}
+    status = {"allocation": allocation, "devices": [nic | {"data": HERE}]}
+    with spelt(raw):
+        made = cluster.api.request("POST", claims, claim(name, [request()], [opaque(HERE)]))
+        cluster.api.request("PUT", f"{claims}/{name}/status", made | {"status": status})
+
+    statuses = ClaimStatuses(SimpleNamespace(node="one", driver=DRIVER), nodes["one"])
+    statuses.update({made["metadata"]["uid"]: Setup("default", name, {"gpu-0": {"mode": "Whole"}})})
+    assert cluster.api.get(f"{claims}/{name}")["status"]["devices"][1]["data"] == {"mode": "Whole"}
+    statuses.update({})
+    assert len(cluster.api.get(f"{claims}/{name}")["status"]["devices"]) == 1
+    assert cluster.api.request_protobuf("GET", f"{claims}/{name}").count(raw) == 3
+
+
+def test_a_refusal_in_protobuf_is_readable(nodes):
+    with pytest.raises(ApiError, match=r'secrets/x: secrets "x" is forbidden'):
+        nodes["one"].request_protobuf("GET", namespaced("/api/v1", "default", "secrets", "x"))
 
 
 def test_a_node_changes_only_its_own_quota_resource_and_label(nodes):
@@ -213,8 +246,8 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     assert rights(f"{NAME}-plugin") - everyone == {
         *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
         *("gpupools list watch", "events create", "pods list watch", "pods delete", scc),
-        *("gpudevices list watch create update delete", "resourceclaims/status patch", "nodes/status patch"),
-        f"resourceclaims/driver {DRIVER} associated-node:patch",
+        *("gpudevices list watch create update delete", "resourceclaims/status update", "nodes/status patch"),
+        f"resourceclaims/driver {DRIVER} associated-node:update",
     }
     assert rights(f"{NAME}-controller") - everyone == {
         *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),

@@ -46,6 +46,6 @@ def test_the_cffi_declarations_match_nvidias_header(tmp_path):
 def test_generated_files_are_current(tmp_path):
     subprocess.run([sys.executable, REPOSITORY / "scripts/generate.py", tmp_path], check=True)
     generated = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(generated) == 13
+    assert len(generated) == 15
     for path in generated:
         assert (REPOSITORY / path).read_text() == (tmp_path / path).read_text(), "run `make generate`"

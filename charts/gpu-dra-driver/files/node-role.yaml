@@ -12,12 +12,12 @@ rules:
     verbs: [get, list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch]
+    verbs: [update]
   # From Kubernetes 1.36, status.devices needs this too. The chart puts its driver's name here.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/driver]
     resourceNames: ['gpu.nvidia.com']
-    verbs: ["associated-node:patch"]
+    verbs: ["associated-node:update"]
   # To name a GPU's tenants, and to see that it is idle before its offers change.
   - apiGroups: [""]
     resources: [pods]
