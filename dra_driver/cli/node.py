@@ -108,6 +108,9 @@ def node(
         bool, typer.Option("--only-labelled", help=f"Serve the Node only while it is labelled {SERVE_LABEL}=true.")
     ] = False,
     wait_for_fabric: Annotated[bool, typer.Option(help="Offer no GPU until its NVSwitch fabric is ready.")] = True,
+    cap_ledgers: Annotated[
+        bool, typer.Option(help="Give each share's ledger a tmpfs of its size, which it cannot outgrow. Needs root.")
+    ] = True,
     startup_taint: Annotated[
         str | None, typer.Option(metavar="KEY", help="A taint to remove from the Node once it offers something.")
     ] = None,
@@ -153,6 +156,7 @@ def node(
         memory_quota=memory_quota,
         only_labelled=only_labelled,
         heed_fabric=wait_for_fabric,
+        cap_ledgers=cap_ledgers,
         startup_taint=startup_taint,
         supervisor=supervisor,
     )

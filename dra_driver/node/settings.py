@@ -37,6 +37,7 @@ class Settings:
     only_labelled: bool = False
     """Whether a Node with no serve label counts as retired."""
     heed_fabric: bool = True
+    cap_ledgers: bool = True
     startup_taint: str | None = None
     """The key of one to remove from the Node once it offers something."""
     supervisor: tuple[str, str] | None = None

@@ -32,6 +32,8 @@ class LimiterMounts:
     directory: str
     """On the host. It is laid out as LIMITER_DIRECTORY is, but has every claim's shares."""
     tenant: str
+    ledger: str
+    """On the host."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,9 @@ def _limiter_mounts(limiter: LimiterMounts) -> Iterator[dict[str, Any]]:
     """Unlike LD_PRELOAD, the loader's file outlasts a cleared environment, and musl does not read it."""
     yield _mount(f"{limiter.directory}/ld.so.preload", "/etc/ld.so.preload", _READ_ONLY)
     share = f"shares/{limiter.tenant}"
-    for name, options in ((LIMITER_LIBRARY, _READ_ONLY), (share, _READ_ONLY), (f"{share}/ledger", ["rw", *_DATA])):
-        yield _mount(f"{limiter.directory}/{name}", f"{LIMITER_DIRECTORY}/{name}", options)
+    for name in (LIMITER_LIBRARY, share):
+        yield _mount(f"{limiter.directory}/{name}", f"{LIMITER_DIRECTORY}/{name}", _READ_ONLY)
+    yield _mount(limiter.ledger, f"{LIMITER_DIRECTORY}/{share}/ledger", ["rw", *_DATA])
 
 
 def _limit_variables(limits: Limits | None) -> Iterator[str]:

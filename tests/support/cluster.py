@@ -162,5 +162,5 @@ def leftovers(node):
         *node.state.glob("gpus/*"),
         *node.cdi.parent.glob("gpu-dra-driver/*/*"),
         *node.state.glob("mps/*"),
-        *node.state.glob("limiter/shares/*"),
+        *node.state.glob("limiter/*/*"),
     ]
