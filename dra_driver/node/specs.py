@@ -64,7 +64,7 @@ class Specs:
         self._installation = Installation(root, settings.cdi_hook)
         self._nodes = DeviceNodes(root)
         self._hardware = hardware
-        self._limiter = LimiterFiles(settings.state_directory)
+        self._limiter = LimiterFiles(settings.state_directory, cap_ledgers=settings.cap_ledgers)
         self._locks = Locks(settings.state_directory / "locks")
         self._labels: dict[tuple[str, int], list[str]] = {}
 
@@ -169,7 +169,7 @@ class Specs:
             return None
         tenant = Tenant(cdi_name(uid, holding.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
         self._limiter.provide(tenant)
-        return LimiterMounts(str(self._limiter.directory), tenant.name)
+        return LimiterMounts(str(self._limiter.directory), tenant.name, str(self._limiter.ledger(tenant.name)))
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
         """The GPU's nodes, and those of the partition if there is one."""

@@ -108,7 +108,8 @@ spec:
           volumeMounts:
             # The driver root may be mounted on the host after this pod has started.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-            - {name: plugins, mountPath: {{ quote $plugins }}, mountPropagation: HostToContainer}
+            # Each share's ledger is mounted here, and the container runtime must see it.
+            - {name: plugins, mountPath: {{ quote $plugins }}, mountPropagation: Bidirectional}
             - {name: registry, mountPath: {{ quote $registry }}}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: spares, mountPath: /var/run/gpu-dra-driver}

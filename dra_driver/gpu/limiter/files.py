@@ -1,4 +1,8 @@
-"""The limiter's files on the node, laid out as a container sees them."""
+"""The limiter's files on the node, laid out as a container sees them.
+
+A tenant can write its ledger, and only a file system can bound a file. So each ledger has a tmpfs of its own under
+`ledgers`, and the runtime mounts it over the one in the share's directory.
+"""
 
 import os
 import shutil
@@ -7,23 +11,32 @@ from pathlib import Path
 
 from dra_driver.gpu.limiter.layout import built, offset_of, pack, pack_limits, size_of, unpack_limits
 from dra_driver.gpu.limiter.ledger import open_at_once
+from dra_driver.model.errors import DriverError
 from dra_driver.model.tenant import Allowance, Tenant
 from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY
+from dra_driver.system import mounts
 from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
 
 _SELINUX = "security.selinux"
+# The root and the ledger. The kernel counts extended attributes against the rest, which is room for SELinux labels.
+_LEDGER_INODES = 4
 
 
 class LimiterFiles:
-    def __init__(self, state_directory: Path) -> None:
+    def __init__(self, state_directory: Path, *, cap_ledgers: bool = False) -> None:
+        """`cap_ledgers` applies to the ledgers that this object makes."""
         self.directory = state_directory / "limiter"
         self.shares = self.directory / "shares"
+        self._ledgers = self.directory / "ledgers"
+        self._cap_ledgers = cap_ledgers
         self._locks = Locks(state_directory / "locks")
         self._installed = False
 
     def ledger(self, name: str) -> Path:
-        return self.shares / name / "ledger"
+        """The one that the share's containers have."""
+        capped = self._ledgers / name
+        return (capped if capped.exists() else self.shares / name) / "ledger"
 
     def provide(self, tenant: Tenant) -> None:
         """Can be repeated: running processes have the files mapped, so those that are right stay."""
@@ -32,19 +45,28 @@ class LimiterFiles:
         directory = self.shares / tenant.name
         directory.mkdir(exist_ok=True)
         directory.chmod(0o755)
-        if not self.ledger(tenant.name).exists():
-            replace_file(self.ledger(tenant.name), bytes(size_of("share_ledger")), mode=0o666)
+        # Containers may have a ledger that was made without a cap, and all of a claim's must have the same.
+        if self._cap_ledgers and (self._ledgers.joinpath(tenant.name).exists() or not (directory / "ledger").exists()):
+            self._provide_capped_ledger(self._ledgers / tenant.name)
+        _provide_ledger(directory)
         if self.tenant(tenant.name) != tenant:
             replace_file(directory / "limits", pack_limits(tenant))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self.shares / name)
+        # Last, or a kill in between would leave what looks like a share that was made without a cap.
+        with suppress(FileNotFoundError):
+            mounts.unmount(self._ledgers / name)
+            shutil.rmtree(self._ledgers / name)
 
     def names(self) -> list[str]:
-        with suppress(FileNotFoundError):
-            return sorted(os.listdir(self.shares))
-        return []
+        """Also of shares that are half made or half removed."""
+        names: set[str] = set()
+        for directory in (self.shares, self._ledgers):
+            with suppress(FileNotFoundError):
+                names.update(os.listdir(directory))
+        return sorted(names)
 
     def tenant(self, name: str) -> Tenant | None:
         """None while it is being made or removed."""
@@ -58,6 +80,19 @@ class LimiterFiles:
         data = pack("share_allowance", permille=part, speed_permille=speed, until=until_ns)
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data, offset_of("share_limits", "allowance"))
+
+    def _provide_capped_ledger(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        try:
+            options = f"mode=755,size={size_of('share_ledger')},nr_inodes={_LEDGER_INODES}"
+            mounts.mount_tmpfs(directory, "gpu-ledger", options)
+        except OSError as error:
+            raise DriverError(
+                f"cannot mount a tmpfs for the share's ledger: {error.strerror}; "
+                "run the plugin in a privileged container"
+            ) from None
+        _provide_ledger(directory)
+        _open_to_containers(directory / "ledger")
 
     def _install(self) -> None:
         """By renaming, so that running containers keep the library that they have."""
@@ -77,8 +112,13 @@ class LimiterFiles:
         self._installed = True
 
 
-def _open_to_containers(directory: Path) -> None:
-    """Under SELinux, what is made in it inherits the label. Elsewhere there is none to change."""
+def _provide_ledger(directory: Path) -> None:
+    if not (directory / "ledger").exists():
+        replace_file(directory / "ledger", bytes(size_of("share_ledger")), mode=0o666)
+
+
+def _open_to_containers(path: Path) -> None:
+    """Under SELinux, what is made in a directory inherits its label. Elsewhere there is none to change."""
     with suppress(OSError):
-        os.getxattr(directory, _SELINUX)
-        os.setxattr(directory, _SELINUX, b"system_u:object_r:container_file_t:s0")
+        os.getxattr(path, _SELINUX)
+        os.setxattr(path, _SELINUX, b"system_u:object_r:container_file_t:s0")

@@ -51,7 +51,7 @@ def parse_activity(data: bytes, now_ns: int) -> Activity:
 
 
 def trim(path: Path) -> None:
-    """It lies on the node's disk, outside the pod's quota."""
+    """One that was made without a cap lies on the node's disk, outside the pod's quota."""
     size = size_of("share_ledger")
     with suppress(OSError):
         status = path.stat()

@@ -1,57 +1,44 @@
 """A /dev/shm that one daemon shares with its clients and with nobody else."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-
-from cffi import FFI
+from typing import TypeVar
 
 from dra_driver.model.errors import DriverError
+from dra_driver.system import mounts
 
 _T = TypeVar("_T")
 
-_ffi = FFI()
-_ffi.cdef("""
-int unshare(int flags);
-int mount(const char *source, const char *target, const char *type, unsigned long flags, const char *data);
-int umount2(const char *target, int flags);
-""")
-_libc: Any = _ffi.dlopen(None)
 
-_CLONE_NEWNS = 0x20000
-_MS_NOSUID_NODEV_NOEXEC = 2 | 4 | 8
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
-_MNT_DETACH = 2
-
-
-def _check(result: int, action: str) -> None:
-    if result != 0:
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
         raise DriverError(
-            f"cannot {action} for the MPS daemon: {os.strerror(_ffi.errno)}; "
-            "run the supervisor in a privileged container"
-        )
+            f"cannot {action} for the MPS daemon: {error.strerror}; run the supervisor in a privileged container"
+        ) from None
 
 
 def mount_shm(directory: Path) -> None:
-    if not directory.is_mount():
-        result = _libc.mount(b"shm", bytes(directory), b"tmpfs", _MS_NOSUID_NODEV_NOEXEC, b"mode=1777,size=50%")
-        _check(result, "mount shared memory")
+    with _explained("mount shared memory"):
+        mounts.mount_tmpfs(directory, "shm", "mode=1777,size=50%")
 
 
 def unmount_shm(directory: Path) -> None:
-    if directory.is_mount():
-        _check(_libc.umount2(bytes(directory), _MNT_DETACH), "unmount shared memory")
+    with _explained("unmount shared memory"):
+        mounts.unmount(directory)
 
 
 def with_shm(directory: Path, start: Callable[[], _T]) -> _T:
-    """Processes that `start` starts see `directory` as /dev/shm. A mount namespace can belong to a single thread."""
+    """Processes that `start` starts see `directory` as /dev/shm."""
 
     def in_own_namespace() -> _T:
-        _check(_libc.unshare(_CLONE_NEWNS), "make a mount namespace")
-        _check(_libc.mount(_ffi.NULL, b"/", _ffi.NULL, _MS_REC | _MS_SLAVE, _ffi.NULL), "make a mount namespace")
-        _check(_libc.mount(bytes(directory), b"/dev/shm", _ffi.NULL, _MS_BIND, _ffi.NULL), "mount /dev/shm")
+        with _explained("mount /dev/shm"):
+            mounts.enter_own_namespace()
+            mounts.bind(directory, Path("/dev/shm"))
         return start()
 
     with ThreadPoolExecutor(1) as thread:

@@ -12,6 +12,7 @@ _RESTART_SECONDS = 1
 
 
 def plugin_command(node: NodePaths, kubeconfig: str) -> list[str]:
+    """Without root, it can mount nothing."""
     return [
         *_command("node", node),
         f"--node-name={node.name}",
@@ -21,6 +22,7 @@ def plugin_command(node: NodePaths, kubeconfig: str) -> list[str]:
         "--poll-seconds=1",
         "--metrics-port=0",
         "--memory-quota",
+        "--no-cap-ledgers",
     ]
 
 
