@@ -1,10 +1,16 @@
-"""The chart as it is installed in the guest, and pods that use it."""
+"""The chart as it is installed in the guest, and pods that use it. Also the code of the first release."""
+
+import subprocess
+
+import pytest
 
 from dra_driver.kube.api import RESOURCE_API, namespaced
 from dra_driver.sandbox.control_plane import free_port
-from tests.support import eventually, helm, images
+from tests.support import REPOSITORY, eventually, helm, images
 from tests.support.guest import API_ADDRESS, API_PORT, NODE, PATIENCE
 from tests.support.manifests import pool
+
+FIRST_RELEASE = "2ea183c"
 
 # There is no kube-proxy.
 _API = [
@@ -13,6 +19,18 @@ _API = [
 ]
 _WEBHOOK_PORT = free_port()
 _POOL = pool(["Share"], gpus={"models": ["*L4"], "indices": [3]}, share={"strategy": "MPS"})
+
+
+def of_first_release(command, directory):
+    """The same `python -m dra_driver` command, run from that release's package as git has it."""
+    archive = subprocess.run(
+        ["git", "-C", REPOSITORY, "archive", FIRST_RELEASE, "dra_driver"], capture_output=True, check=False
+    )
+    if archive.returncode:
+        pytest.skip("needs the project's git history")
+    directory.mkdir()
+    subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
+    return ["env", f"--chdir={directory}", *command]
 
 
 def pod(name, *claims, image=images.DEBIAN, user=0, **container):

@@ -1,5 +1,6 @@
 """The plugin's side of the supervisor."""
 
+import json
 import socket
 
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths, Reply, Request
@@ -7,6 +8,7 @@ from dra_driver.model.errors import DriverError
 from dra_driver.system.sockets import socket_address
 
 _TIMEOUT_SECONDS = 30
+_UNKNOWN_FIELD = "type=extra_forbidden"  # how the first release's supervisor refuses one, before it acts
 
 
 class MpsClient:
@@ -21,11 +23,19 @@ class MpsClient:
         self._ask(Request(id=daemon_id))
 
     def _ask(self, request: Request) -> None:
+        error = self._exchange(request.model_dump_json())
+        if error and _UNKNOWN_FIELD in error:
+            error = self._exchange(json.dumps(request.first_fields()))
+        if error:
+            raise DriverError(error)
+
+    def _exchange(self, request: str) -> str | None:
+        """The supervisor's error, if any."""
         try:
             with socket.socket(socket.AF_UNIX) as connection, socket_address(self.paths.socket) as address:
                 connection.settimeout(_TIMEOUT_SECONDS)
                 connection.connect(address)
-                connection.sendall(request.model_dump_json().encode() + b"\n")
+                connection.sendall(request.encode() + b"\n")
                 with connection.makefile("rb") as replies:
                     line = replies.readline()
             if not line:
@@ -35,5 +45,4 @@ class MpsClient:
                 f"the MPS supervisor does not answer at {self.paths.socket}: {error}; "
                 "check that `dra-driver mps-supervisor` runs on this node"
             ) from None
-        if message := Reply.model_validate_json(line).error:
-            raise DriverError(message)
+        return Reply.model_validate_json(line).error

@@ -66,6 +66,7 @@ class ControlDaemon:
 
     def ensure(self, spec: DaemonSpec) -> None:
         """Clients can connect only once the limits hold. The directories stay, since containers have them mounted."""
+        spec.check_supported()
         root = self._roots.find()  # only now, since the supervisor may start before NVIDIA's driver is installed
         control = Control(root.program(_CONTROL), self._pipe)
         # Readable by all: the daemon runs each server as its clients' user.

@@ -52,6 +52,7 @@ class Supervisor:
         """A removal that the plugin has given up on is dropped: the daemon may have a new client by now."""
         try:
             request = Request.model_validate_json(line)
+            request.check_supported()
             with self._daemon(request.id) as daemon:
                 if request.spec:
                     daemon.ensure(request.spec)
