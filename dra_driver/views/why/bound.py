@@ -10,6 +10,7 @@ from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.case import Case
 
 _PREPARE_FAILED = "FailedPrepareDynamicResources"
+_CLAIM_SKIPPED = "unable to get claim info for ResourceClaim"
 
 
 def diagnose_bound(case: Case) -> Answer:
@@ -32,11 +33,24 @@ def diagnose_bound(case: Case) -> Answer:
             summary = f"a known bug of the scheduler of Kubernetes {case.version} booked its device twice"
             return Answer("SchedulerBug", summary, (said,), "delete the pod, and upgrade to 1.34.4 or 1.35.1")
         return Answer("PrepareFailed", f"its devices could not be prepared on {node}", (*held, said))
-    if messages := tuple(words for state in states if "CDI" in (words := state.get("waiting", {}).get("message", ""))):
-        summary = f"the runtime on {node} cannot use its CDI devices"
-        return Answer("PrepareFailed", summary, messages[:1], "run kubectl gpu doctor")
+    for message in (state.get("waiting", {}).get("message", "") for state in states):
+        # By the message, since kubelet may be older than the API server.
+        if _CLAIM_SKIPPED in message and len(case.pod["spec"].get("resourceClaims", ())) > 1:
+            return _skipped_claim(node, message)
+        if "CDI" in message:
+            summary = f"the runtime on {node} cannot use its CDI devices"
+            return Answer("PrepareFailed", summary, (message,), "run kubectl gpu doctor")
     state = f"its containers are in {', '.join(past_prepare)}" if past_prepare else "its containers are being created"
     return Answer("NotWaiting", f"it does not wait for a GPU: it is starting on {node}", (*held, state))
+
+
+def _skipped_claim(node: str, message: str) -> Answer:
+    summary = f"a known bug of kubelet on {node} left one of its claims unprepared"
+    cause = "kubelet skips the claims that follow one that it has already prepared for another pod (kubernetes#135901)"
+    remedy = (
+        "make the pod again with the shared claim last in spec.resourceClaims, or upgrade kubelet to 1.34.4 or 1.35.1"
+    )
+    return Answer("KubeletBug", summary, (message, cause), remedy)
 
 
 def _is_double_booked(case: Case, said: str) -> bool:
