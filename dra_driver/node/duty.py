@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import structlog
@@ -21,7 +21,7 @@ from dra_driver.node.records import Records
 from dra_driver.node.settings import Settings
 from dra_driver.node.specs import remove_spec
 from dra_driver.planning.leave import Leave, leave_of
-from dra_driver.planning.rivals import rivals
+from dra_driver.planning.rivals import rivals, without_pods
 from dra_driver.planning.steps import daemons_to_stop
 
 log = structlog.get_logger()
@@ -50,7 +50,7 @@ class Standby:
         return "the GPU driver stands by: " + "; and ".join(self.reasons)
 
     def prepare(self, namespace: str, name: str, uid: str) -> NoReturn:
-        raise DriverError(str(self))
+        raise DriverError(str(replace(self, reasons=tuple(map(without_pods, self.reasons)))))
 
     def unprepare(self, uid: str) -> None:
         """Lets the pod go, whoever prepared it. What this driver made for it is undone when the standby ends."""

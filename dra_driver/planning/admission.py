@@ -33,7 +33,7 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
     for group in groups:
         for result in group.results:
             device, service = devices[result.label], services.get(result.label)
-            _check_free(device, uses)
+            _check_free(device, uses, claim.namespace)
             _check_room(device, uses)
             _check_mode(device)
             check_limits(device)
@@ -66,14 +66,16 @@ def _excludes(use: Use, device: Allocated) -> bool:
     return use.ref.conflicts_with(device.ref)
 
 
-def _check_free(device: Allocated, own: Sequence[Use]) -> None:
+def _check_free(device: Allocated, own: Sequence[Use], namespace: str) -> None:
     view, name = device.view, device.result.device
     for uid, use in view.record.uses():
         if _excludes(use, device):
             holder = view.record.claims[uid]
             state = "is still being released from" if holder.released else "is in use by"
+            # The pod's events show this to its owner, who may not read other namespaces.
+            who = f"claim {holder}" if holder.namespace == namespace else f"the claim with UID {uid}"
             raise OccupiedError(
-                f"{name} is not free on {view.gpu}: {use.device} {state} claim {holder}; "
+                f"{name} is not free on {view.gpu}: {use.device} {state} {who}; "
                 "the pod starts once that claim's pods and their processes have ended"
             )
     for use in own:

@@ -11,6 +11,7 @@ from dra_driver.planning.cdi import cdi_kind
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-)|volcano\.sh/v?gpu|aliyun\.com/gpu")
 _GPU_PLUGIN_SOCKET = re.compile(r"nvidia-(gpu|mig-)|nvidiaGPU|aliyungpushare")
 _MOST_NAMED = 3
+_PODS_HOLD = "pods hold GPUs that"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def rivals(signs: Signs) -> tuple[str, ...]:
     return (*_serving(signs), *_holding(signs))
 
 
+def without_pods(reason: str) -> str:
+    """For a tenant, who may not learn the names of others' pods."""
+    return re.sub(r" \(.*\)", "", reason) if reason.startswith(_PODS_HOLD) else reason
+
+
 def is_gpu_plugin_socket(name: str) -> bool:
     return bool(_GPU_PLUGIN_SOCKET.match(name))
 
@@ -69,9 +75,9 @@ def _holding(signs: Signs) -> Iterator[str]:
     # A spec that no pod uses is one that NVIDIA's driver failed to remove.
     prefixes = tuple(f"{cdi_kind(DEFAULT_DRIVER)}={uid}-" for uid in signs.nvidia_claims)
     if pods := [each.pod for each in signs.pods if any(name.startswith(prefixes) for name in each.cdi_ids)]:
-        yield f"pods hold GPUs that NVIDIA's DRA plugin prepared ({some(pods)}); {remedy}"
+        yield f"{_PODS_HOLD} NVIDIA's DRA plugin prepared ({some(pods)}); {remedy}"
     if pods := [each.pod for each in signs.pods if any(map(_GPU_RESOURCE.match, each.resources))]:
-        yield f"pods hold GPUs that a device plugin gave them ({some(pods)}); {remedy}"
+        yield f"{_PODS_HOLD} a device plugin gave them ({some(pods)}); {remedy}"
 
 
 def some(names: Iterable[str]) -> str:

@@ -24,13 +24,13 @@ def share(device="gpu-0", **amounts):
     return result(device, consumedCapacity={"compute": 0, "shares": 1} | amounts)
 
 
-def admitted(view, uid, results, config=()):
+def admitted(view, uid, results, config=(), namespace="team"):
     """The view once the claim is in its record."""
     devices = {
         "results": [each.model_dump(by_alias=True) for each in results],
         "config": [each if "opaque" in each else manifests.opaque(each) for each in config],
     }
-    metadata = {"uid": uid, "namespace": "team", "name": uid}
+    metadata = {"uid": uid, "namespace": namespace, "name": uid}
     claim = parse_claim({"metadata": metadata, "status": {"allocation": {"devices": devices}}}, manifests.DRIVER)
     records = admit(claim, group_by_config(claim.results, claim.configs), {view.gpu.name: view})
     return replace(view, record=records[view.gpu.name])
