@@ -1,10 +1,14 @@
-"""What `why` says of a pod that has its node."""
+"""What a pod that has its node is told, by its events and by `why`."""
 
 import pytest
 
 from dra_driver.model.cluster import Version
+from dra_driver.model.errors import DriverError
+from dra_driver.node.duty import Standby
+from dra_driver.planning.rivals import PodDevices, Signs, rivals
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
+from tests.support.admission import admitted, idle_view, result
 from tests.support.manifests import DRIVER
 
 
@@ -28,3 +32,29 @@ def test_a_claim_that_kubelet_skipped_is_put_down_to_its_bug(statuses, api_serve
     assert "shared claim last" in answer.remedy
     assert "1.34.4 or 1.35.1" in answer.remedy
     assert diagnose(Case(bound_pod("part", **{statuses: [waiting]}), (), (), api_server, DRIVER)).cause != "KubeletBug"
+
+
+def test_a_claim_of_another_namespace_goes_unnamed_and_a_double_booking_is_still_seen():
+    view = admitted(idle_view("l4"), "1234", [result()], namespace="secret")
+    with pytest.raises(DriverError, match="is in use by the claim with UID 1234;") as refusal:
+        admitted(view, "mine", [result()])
+    assert "secret" not in str(refusal.value)
+
+    events = [
+        {"reason": "FailedPrepareDynamicResources", "message": str(refusal.value), "metadata": {"resourceVersion": "1"}}
+    ]
+    for uid, cause in {"1234": "SchedulerBug", "5678": "PrepareFailed"}.items():
+        holder = {
+            "metadata": {"namespace": "secret", "name": "theirs", "uid": uid},
+            "status": {"allocation": {"devices": {"results": [{"device": "gpu-0"}]}}},
+        }
+        assert diagnose(Case(bound_pod(), (), events, Version(1, 34, 3), DRIVER, [holder])).cause == cause
+
+
+def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant():
+    held = PodDevices("secret/job", frozenset(["nvidia.com/gpu"]), frozenset([f"k8s.{DRIVER}/claim=1234-gpu-0"]))
+    standby = Standby(None, rivals(Signs(pods=(held,), nvidia_claims=frozenset(["1234"]))))
+    assert str(standby).count("secret/job") == 2
+    with pytest.raises(DriverError, match="pods hold GPUs that a device plugin gave them; let them end") as refusal:
+        standby.prepare("team", "mine", "5678")
+    assert "secret" not in str(refusal.value)

@@ -55,6 +55,10 @@ def _skipped_claim(node: str, message: str) -> Answer:
 
 def _is_double_booked(case: Case, said: str) -> bool:
     """As opposed to waiting for a pod that was deleted by force, whose claim has lost its devices."""
-    match = re.search(r"(\S+) is in use by claim ([^/\s]+)/([^;\s]+)", said)
-    holder = by_name(case.claims).get((match[2], match[3]), {}) if match else {}
-    return any(match and result["device"] == match[1] for result in results_of(holder))
+    if not (match := re.search(r"(\S+) is in use by (?:claim|the claim with UID) ([^;\s]+)", said)):
+        return False
+    device, holder = match.groups()
+    holders = (
+        claim for key, claim in by_name(case.claims).items() if holder in ("/".join(key), claim["metadata"]["uid"])
+    )
+    return any(result["device"] == device for claim in holders for result in results_of(claim))
