@@ -23,17 +23,16 @@ _VALID_NS = 3_000_000_000  # so that loans end if the plugin does
 
 
 class Arbiter:
-    def __init__(self, state_directory: Path) -> None:
+    def __init__(self, state_directory: Path, called: threading.Event | None = None) -> None:
+        """While the node has no share, it sleeps until `called` says that there may be one."""
+        self._called = called
         self._files = LimiterFiles(state_directory)
         self._locks = Locks(state_directory / "locks")
         self._tenants: dict[str, Tenant] = {}
         self._review_due = 0.0
 
-    def run(self, stop: threading.Event, called: threading.Event | None = None) -> None:
-        """Of two plugins that overlap in an upgrade, the second begins when the first has ended.
-
-        While the node has no share, it sleeps until `called` says that there may be one.
-        """
+    def run(self, stop: threading.Event) -> None:
+        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
         with self._locks.hold(["arbiter"]):
             pause = 0.0
             while not stop.wait(pause):
@@ -42,8 +41,8 @@ class Arbiter:
                 except Exception:
                     log.exception("cannot renew the shares' allowances")
                     pause = _REVIEW_SECONDS
-                if called and not self._tenants and called.wait(_REVIEW_SECONDS):
-                    called.clear()
+                if self._called and not self._tenants and self._called.wait(_REVIEW_SECONDS):
+                    self._called.clear()
 
     def round(self) -> bool:
         """Whether any share's compute is enforced."""

@@ -41,6 +41,7 @@ from dra_driver.system.crew import finish_all_work
 from dra_driver.system.lane import Lane
 from dra_driver.system.probes import Probes
 from dra_driver.system.waiting import pass_on
+from dra_driver.system.workers import supervise
 
 log = structlog.get_logger()
 
@@ -109,7 +110,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         services.follow_duty()
 
     settings.state_directory.mkdir(parents=True, exist_ok=True)
-    threading.Thread(target=Arbiter(settings.state_directory).run, args=[stop, called], daemon=True).start()
+    supervise(Arbiter(settings.state_directory, called).run, stop)
     pools.start()
     publisher.mirror.start()
     with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages as pages, services:
@@ -121,7 +122,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
             settings, api, pools, publisher, duty, departure, handover, events, board, wake, census, stirred
         )
         for background in (upkeep, Audit(settings, api, duty, events, doubt)):
-            threading.Thread(target=background.run, args=[stop], daemon=True).start()
+            supervise(background.run, stop)
         pass_on(stop, review_due)
         while not duty.must_let_go:
             review_due.wait(settings.poll_seconds)

@@ -31,6 +31,7 @@ from dra_driver.planning.slices import pool_name, pool_names
 from dra_driver.system.attempts import Attempts
 from dra_driver.system.locks import Locks
 from dra_driver.system.memo import Memo
+from dra_driver.system.workers import supervise
 
 log = structlog.get_logger()
 
@@ -61,35 +62,40 @@ class Upkeep:
 
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
-        supervisor = SupervisorPod(self.settings, self.api)
-        attempts, bulletin = (
-            Attempts(),
-            Bulletin(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set),
-        )
+        bulletin = Bulletin(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set)
         offering = Offering(self.settings, self.pools, self.handover, self.census, bulletin.held)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
             self.census.pods.start()
             for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):
                 threading.Thread(target=work, args=[stop], daemon=True).start()
-            while not stop.is_set():
-                self._looked.clear()
-                current, sightings = self.duty.current, self._sightings
-                if isinstance(current, Standby):
-                    attempts.make("cannot withdraw slices", partial(self._withdraw, current))
-                    self._announce(current)
-                    if self.duty.is_retired:
-                        attempts.make("cannot update the Node", partial(self._node.mark, is_ours=False))
-                elif sightings is not None:
-                    self._announced = (None, 0)
-                    self._announce_leave()
-                    attempts.make("cannot update the Node", partial(self._node.mark, is_ours=True))
-                    attempts.make("cannot publish slices", partial(self._publish, current, offering, sightings))
-                    if self.settings.startup_taint and self._offers_stand():
-                        attempts.make("cannot remove the start-up taint", self._node.remove_startup_taint)
-                    attempts.make("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
-                if self.pools.synced:
-                    attempts.make("cannot write an Event", lambda: self.events.send(self.pools.node()))
-                self._looked.wait(attempts.next_due)
+
+            def write(stop: threading.Event) -> None:
+                self._write(offering, stop)
+
+            supervise(write, stop).join()  # by itself, since the threads above must start only once
+
+    def _write(self, offering: Offering, stop: threading.Event) -> None:
+        supervisor = SupervisorPod(self.settings, self.api)
+        attempts = Attempts()
+        while not stop.is_set():
+            self._looked.clear()
+            current, sightings = self.duty.current, self._sightings
+            if isinstance(current, Standby):
+                attempts.make("cannot withdraw slices", partial(self._withdraw, current))
+                self._announce(current)
+                if self.duty.is_retired:
+                    attempts.make("cannot update the Node", partial(self._node.mark, is_ours=False))
+            elif sightings is not None:
+                self._announced = (None, 0)
+                self._announce_leave()
+                attempts.make("cannot update the Node", partial(self._node.mark, is_ours=True))
+                attempts.make("cannot publish slices", partial(self._publish, current, offering, sightings))
+                if self.settings.startup_taint and self._offers_stand():
+                    attempts.make("cannot remove the start-up taint", self._node.remove_startup_taint)
+                attempts.make("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
+            if self.pools.synced:
+                attempts.make("cannot write an Event", lambda: self.events.send(self.pools.node()))
+            self._looked.wait(attempts.next_due)
 
     def _wake_when_stirred(self, stop: threading.Event) -> None:
         """A little later, so that a rush of claims costs few rounds and the first of them is not held up by one."""

@@ -121,6 +121,30 @@ def test_a_claim_whose_parameters_have_spaces_gets_its_status_and_loses_it_at_it
     eventually(lambda: not devices())
 
 
+FAILING_ONCE = """
+from dra_driver.cli.main import app
+from dra_driver.node.upkeep import Upkeep
+
+method = Upkeep._announce_leave
+
+def fail(_):
+    Upkeep._announce_leave = method
+    raise RuntimeError("planted")
+
+Upkeep._announce_leave = fail
+app()
+"""
+
+
+def test_the_node_offers_its_gpus_after_an_exception_in_the_thread_that_publishes_them(make_node):
+    node = make_node("l4:1", start=False)
+    launch = node.launcher
+    node.launcher = lambda command, log: launch([command[0], "-c", FAILING_ONCE, *command[3:]], log)
+    node.start()
+    assert list(node.offered()) == ["gpu-0"]
+    assert "RuntimeError: planted" in node.log
+
+
 def test_admin_access_neither_configures_nor_tears_down(make_node):
     node = make_node("l4:1,h100+mig:1")
     owned = node.prepare(node.allocate("gpu-0", "gpu-1-mig-1g10gb-19-6", config=[time_slicing("Short")]))
