@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.installation import Installation
-from dra_driver.gpu.mps import shm
+from dra_driver.gpu.mps import logs, shm
 from dra_driver.gpu.mps.control import Control, reachable
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.model.errors import DriverError, quote
@@ -109,7 +109,11 @@ class ControlDaemon:
         if self._directory.exists():
             self._paths.spec_file(self._id).unlink(missing_ok=True)
             shm.unmount_shm(self._shm)
+            logs.unmount(self._log.parent)
             shutil.rmtree(self._directory)
+
+    def trim_logs(self) -> None:
+        logs.trim(self._log.parent)
 
     def _started(self) -> list[int]:
         """Each daemon that was started here, the latest last. Each leads a process group."""
@@ -156,7 +160,9 @@ class ControlDaemon:
         command = [str(program), "-f", *(["-M"] if spec.multi_user else [])]
 
         def spawn() -> subprocess.Popen[bytes]:
-            with self._log.open("wb") as log:
+            # For appending, so that it can be emptied under the daemon.
+            with self._log.open("ab") as log:
+                log.truncate(0)
                 return subprocess.Popen(
                     command,
                     cwd=self._pipe,
@@ -171,6 +177,8 @@ class ControlDaemon:
             shm.mount_shm(self._shm)
         self._shm.chmod(0o1777)
         self._end_unnoted()
+        if self._private_shm:
+            logs.mount(self._log.parent)
         (self._pipe / "control").unlink(missing_ok=True)
         self._child = child = shm.with_shm(self._shm, spawn) if self._private_shm else spawn()
         earlier = self._started() if self._processes() else []

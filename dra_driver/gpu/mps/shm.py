@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 @contextmanager
-def _explained(action: str) -> Iterator[None]:
+def explained(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -23,12 +23,12 @@ def _explained(action: str) -> Iterator[None]:
 
 
 def mount_shm(directory: Path) -> None:
-    with _explained("mount shared memory"):
+    with explained("mount shared memory"):
         mounts.mount_tmpfs(directory, "shm", "mode=1777,size=50%")
 
 
 def unmount_shm(directory: Path) -> None:
-    with _explained("unmount shared memory"):
+    with explained("unmount shared memory"):
         mounts.unmount(directory)
 
 
@@ -36,7 +36,7 @@ def with_shm(directory: Path, start: Callable[[], _T]) -> _T:
     """Processes that `start` starts see `directory` as /dev/shm."""
 
     def in_own_namespace() -> _T:
-        with _explained("mount /dev/shm"):
+        with explained("mount /dev/shm"):
             mounts.enter_own_namespace()
             mounts.bind(directory, Path("/dev/shm"))
         return start()

@@ -70,6 +70,7 @@ class Supervisor:
     def _revive(self) -> None:
         for daemon_id in self._paths.daemon_ids():
             with self._daemon(daemon_id) as daemon:
+                daemon.trim_logs()
                 if not daemon.is_running() and (spec := daemon.spec):
                     try:
                         daemon.ensure(spec)
