@@ -26,6 +26,17 @@ def find_claim(api: Api, namespace: str, name: str) -> Object | None:
     return None
 
 
+def pods_using(api: Api, claim: Object, node: str) -> list[Object]:
+    """Those on that node for which the claim is reserved."""
+    uids = {consumer["uid"] for consumer in claim["status"].get("reservedFor", ())}
+    if not uids:
+        return []
+    path = namespaced("/api/v1", claim["metadata"]["namespace"], "pods")
+    return [
+        pod for pod in api.get(path, fieldSelector=f"spec.nodeName={node}")["items"] if pod["metadata"]["uid"] in uids
+    ]
+
+
 def claims_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
     """The node's claims, among others.
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import structlog
 
 from dra_driver.gpu.mps.client import MpsClient
-from dra_driver.kube.api import Api, ApiError
-from dra_driver.kube.claims import find_claim
+from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.claims import find_claim, pods_using
 from dra_driver.model.claim import Claim, is_uid, parse_claim
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.gpu import Gpu, gpu_name_of
 from dra_driver.model.health import GpuAwayError
+from dra_driver.model.record import GpuRecord
 from dra_driver.model.terms import Policy
 from dra_driver.node.converge import Converger
 from dra_driver.node.gpus import Gpus
@@ -26,6 +27,7 @@ from dra_driver.node.terms import TermsStore
 from dra_driver.planning.admission import OccupiedError, admit, is_recorded
 from dra_driver.planning.allocated import CHOOSE_AGAIN
 from dra_driver.planning.devices import PLACEHOLDER
+from dra_driver.planning.mps import check_one_daemon_each, claims_beside, daemons_by_request
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.precedence import Group, group_by_config
 from dra_driver.planning.rebuilding import adopt, needs_adoption
@@ -97,18 +99,42 @@ class Claims:
     def _prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """A first attempt that fails leaves nothing behind. A repeat undoes nothing, since the claim may be in use."""
         with self.records.lock_claim(uid):
-            claim = self._fetch(namespace, name, uid)
+            found = self._fetch(namespace, name, uid)
+            claim = parse_claim(found, self.settings.driver)
             groups, uuids = _groups_of(claim), self._gpus_of(claim)
             with self.records.lock_gpus(uuids):
                 views = self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
                 for view in (view for view in views.values() if view.state.fabric_trouble):
                     raise DriverError(f"{view.gpu} cannot be used yet: {view.state.fabric_trouble}")
+                needs_mps_check = False
                 if is_recorded(claim, views):
                     self._apply(claim, views)
                 else:
-                    self._prepare_anew(claim, groups, views)
+                    records = self._prepare_anew(claim, groups, views)
+                    needs_mps_check = any(use.daemon for record in records for use in record.claims[uid].uses)
+            if needs_mps_check:
+                self._check_mps_clients(claim, found, uuids)
             self.switches.stop_waiting(uid)
         return claim
+
+    def _check_mps_clients(self, claim: Claim, found: Object, uuids: Sequence[str]) -> None:
+        """After the claim's spec is written, so that of two claims that are prepared at once, one sees the other."""
+        try:
+            for pod in pods_using(self.api, found, self.settings.node):
+                daemons = {claim.name: daemons_by_request(claim, self.specs.daemons(claim.uid))}
+                daemons |= {name: self._daemons_of(claim.namespace, name) for name in claims_beside(pod, claim.name)}
+                check_one_daemon_each(pod, claim.name, daemons)
+        except Exception:
+            with self.records.lock_gpus(uuids):
+                self._undo(claim.uid, uuids)
+            raise
+
+    def _daemons_of(self, namespace: str, name: str) -> set[tuple[str, str]]:
+        """Empty unless the claim is prepared."""
+        found = find_claim(self.api, namespace, name)
+        if not found or not (by_label := self.specs.daemons(found["metadata"]["uid"])):
+            return set()
+        return daemons_by_request(parse_claim(found, self.settings.driver), by_label)
 
     def _adopted(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> dict[str, GpuView]:
         if not any(needs_adoption(claim.uid, view) for view in views.values()):
@@ -121,12 +147,12 @@ class Claims:
             log.info("completed a rebuilt record", gpu=name, claim=f"{claim.namespace}/{claim.name}")
         return views | {name: replace(views[name], record=record) for name, record in records.items()}
 
-    def _fetch(self, namespace: str, name: str, uid: str) -> Claim:
+    def _fetch(self, namespace: str, name: str, uid: str) -> Object:
         if not (found := find_claim(self.api, namespace, name)):
             raise DriverError("the claim no longer exists; delete the pod")
         if found.get("metadata", {}).get("uid") != uid:
             raise DriverError("the claim was deleted and made again, so its UID differs; delete the pod")
-        return parse_claim(found, self.settings.driver)
+        return found
 
     def _gpus_of(self, claim: Claim) -> list[str]:
         by_name = {gpu.name: gpu.uuid for gpu in self.gpus.known}
@@ -164,7 +190,7 @@ class Claims:
         terms = TermsStore(self.settings.state_directory).load(gpu.uuid)
         return terms.policy if terms else policy_for(gpu, *self.pools.snapshot(), self.settings.defaults)
 
-    def _prepare_anew(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> None:
+    def _prepare_anew(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> list[GpuRecord]:
         uuids = [view.gpu.uuid for view in views.values()]
         leftovers = [
             view.gpu.uuid
@@ -184,6 +210,7 @@ class Claims:
         except Exception:
             self._undo(claim.uid, [views[name].gpu.uuid for name in records])
             raise
+        return list(records.values())
 
     def _apply(self, claim: Claim, views: dict[str, GpuView]) -> None:
         held = [view for view in views.values() if claim.uid in view.record.claims]

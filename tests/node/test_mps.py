@@ -8,11 +8,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dra_driver.kube.api import SLICES, namespaced
+from dra_driver.kube.api import RESOURCE_API, SLICES, namespaced
 from dra_driver.sandbox.kubelet.daemons import supervisor_command
 from dra_driver.sandbox.reports import mps_daemons
 from tests.support import eventually, nvidia
 from tests.support.manifests import mps
+from tests.support.node import booked
 
 THREADS, LIMIT = "get_default_active_thread_percentage", "get_default_device_pinned_mem_limit"
 
@@ -70,6 +71,66 @@ def test_runs_on_partitions_that_are_made_for_it(mps_node, tools):
     assert node.ask_mps(container, THREADS, f"{LIMIT} 0", f"{LIMIT} 1") == ["30.0", "4G", "1G"]
     node.unprepare(claim)
     assert (node.hardware(), node.leftovers(), mps_daemons(node.paths)) == (before, {}, {})
+
+
+def reserve(node, *containers):
+    """For a new pod. Each container is a list of pairs: a claim, and the request that it names or None."""
+    names = sorted({claim.name for uses in containers for claim, _ in uses})
+    spec = {
+        "nodeName": node.name,
+        "resourceClaims": [{"name": name, "resourceClaimName": name} for name in names],
+        "containers": [
+            {
+                "name": f"c{number}",
+                "image": "none",
+                "resources": {"claims": [{"name": claim.name, "request": request} for claim, request in uses]},
+            }
+            for number, uses in enumerate(containers)
+        ],
+    }
+    pods = namespaced("/api/v1", "default", "pods")
+    pod = node.api.request("POST", pods, {"metadata": {"generateName": "mps-"}, "spec": spec})["metadata"]
+    status = {"reservedFor": [{"resource": "pods", "name": pod["name"], "uid": pod["uid"]}]}
+    for name in names:
+        path = namespaced(RESOURCE_API, "default", "resourceclaims", name)
+        node.api.request("PATCH", f"{path}/status", {"status": status})
+    return f"{pods}/{pod['name']}"
+
+
+def test_no_container_gets_one_daemon_or_one_claims_limits_in_the_place_of_two(mps_node, request):
+    node = mps_node("l4:4,h100+mig:1", start=False)
+    node.set_pool(None, gpus={"indices": [3]}, share={"strategy": "MPS"})
+    node.start()
+
+    def pod(*containers):
+        path = reserve(node, *containers)
+        request.addfinalizer(lambda: node.api.request("DELETE", path, query={"gracePeriodSeconds": "0"}))
+
+    def errors(*claims):
+        answers = node.kubelet.prepare(node.driver, claims).claims
+        found = [answer.error for answer in answers.values() if answer.error]
+        assert all("container c0 of pod mps-" in error and "can reach only one daemon" in error for error in found)
+        assert len(list(node.paths.cdi.iterdir())) == len(claims) - len(found)
+        node.unprepare(*claims)
+        return found
+
+    own = [node.allocate(f"gpu-{index}", config=[mps(threads=10 + index)]) for index in (0, 1)]
+    pod([(claim, None) for claim in own])
+    assert errors(*own)
+    pooled = [node.allocate(booked("gpu-3", memory=amount)) for amount in ("2Gi", "8Gi")]
+    pod([(claim, None) for claim in pooled])
+    assert errors(*pooled)
+    partitions = ("gpu-4-mig-1g10gb-19-0", "gpu-4-mig-1g10gb-19-1")
+    both = node.allocate(*partitions, config=[mps("MigDeviceConfig")])
+    pod([(both, None)])
+    assert errors(both)
+
+    apart = node.allocate(*partitions, config=[mps("MigDeviceConfig")])
+    two_gpus = node.allocate("gpu-0", "gpu-1", config=[mps()])
+    plain = node.allocate("gpu-2")
+    pod([(apart, "r0")], [(apart, "r1")], [(two_gpus, None), (plain, None)])
+    assert not errors(apart, two_gpus, plain)
+    assert (node.leftovers(), mps_daemons(node.paths)) == ({}, {})
 
 
 def test_a_container_cannot_change_its_limits(mps_node, tools):
@@ -195,12 +256,33 @@ def test_the_server_of_a_daemon_that_died_runs_on_until_the_claim_ends(mps_node)
     assert not server_runs()
 
 
-def test_a_daemon_shares_its_own_dev_shm_with_its_clients_alone(make_node):
-    unshare = ["unshare", "--user", "--map-root-user", "--mount"]
+def start_supervisor_that_mounts(node):
+    unshare = ["unshare", "--mount", *(["--user", "--map-root-user"] if os.geteuid() else [])]
     if subprocess.run([*unshare, "true"], check=False).returncode:
-        pytest.skip("needs user namespaces")
-    node = make_node("l4:2")
+        pytest.skip("needs a mount namespace")
     node.start_supervisor([*unshare, *supervisor_command(node.paths), "--private-shm"])
+
+
+def test_a_daemons_logs_cannot_fill_the_disk(make_node, tools):
+    if tools and os.geteuid():
+        pytest.skip("NVIDIA's daemon does not start in a user namespace")
+    node = make_node("l4:1", tools=tools)
+    start_supervisor_that_mounts(node)
+    claim = node.allocate("gpu-0", config=[mps(threads=10)])
+    container = node.prepare(claim)
+    directory = Path(f"/proc/{node.supervisor.pid}/root{client_directory(container).parent}/log")
+    with pytest.raises(OSError, match="No space left"):
+        (directory / "filler").write_bytes(bytes(1 << 24))
+    assert node.ask_mps(container, *[THREADS] * 100) == ["10.0"] * 100
+    (directory / "filler").rename(directory / "server.log")
+    eventually(lambda: not (directory / "server.log").stat().st_size)
+    node.unprepare(claim)
+    assert not node.leftovers()
+
+
+def test_a_daemon_shares_its_own_dev_shm_with_its_clients_alone(make_node):
+    node = make_node("l4:2")
+    start_supervisor_that_mounts(node)
     claims = [node.allocate(f"gpu-{index}", config=[mps()]) for index in (0, 1)]
     given = [node.prepare(claim)["mounts"]["/dev/shm"]["hostPath"] for claim in claims]
     as_supervisor = {os.stat(f"/proc/{node.supervisor.pid}/root{path}").st_dev for path in given}
