@@ -34,5 +34,5 @@ def test_each_error_warning_and_event_is_listed():
 
 
 def test_each_entry_is_a_message():
-    source = "\n".join(texts(nodes((*PACKAGES, "model", "cli", "system"))))
+    source = "\n".join(texts(nodes((*PACKAGES, "model", "cli", "system", "views/why"))))
     assert [quote for quote in QUOTES if quote not in source] == []
