@@ -289,6 +289,7 @@ def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:
         "cuda_minor": model["compute_capability"][1],
         "cuda_cores": model["cuda_cores"],
         "memory_mib": model.get("memory_mib", 0),
+        "reserved_mib": model.get("reserved_mib", 0),
         "addressing_mode": getattr(pynvml, addressing) if "addressing_mode" in model else -1,
         "has_time_slice": model.get("has_time_slice", True),
         "mig_needs_reset": model.get("mig_needs_reset", False),

@@ -156,27 +156,37 @@ nvmlReturn_t nvmlDeviceGetAddressingMode(nvmlDevice_t device, nvmlDeviceAddressi
     return NVML_SUCCESS;
 }
 
+static nvmlMemory_v2_t memory_of(const struct call *call) {
+    struct sim_gpu *gpu = call->gpu;
+    uint64_t total = (uint64_t)(call->instance ? profile_of(gpu, call->instance)->memory_mib : gpu->memory_mib) << 20;
+    uint64_t reserved = call->instance ? 0 : (uint64_t)gpu->reserved_mib << 20;
+    int instance = call->instance ? call->instance - gpu->instances : -1;
+    uint64_t used = memory_used(gpu - call->machine->gpus, instance);
+    for (const struct sim_client *client = gpu->clients; client < gpu->clients + SIM_MAX_CLIENTS; client++)
+        if (client->kind && (instance < 0 || client->instance == instance))
+            used += (uint64_t)client->memory_mib << 20;
+    /* The largest partition can have more than the GPU has outside MIG mode. */
+    uint64_t left = reserved + used < total ? total - reserved - used : 0;
+    return (nvmlMemory_v2_t){nvmlMemory_v2, .total = total, .reserved = reserved, .free = left, .used = used};
+}
+
+/* This version counts the reserve as used. */
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     ENTER(device, GPU | MIG_DEVICE);
     REQUIRE(memory, INVALID_ARGUMENT);
     REQUIRE(call.gpu->memory_mib, NOT_SUPPORTED);
-    unsigned long long mib = call.instance ? profile_of(call.gpu, call.instance)->memory_mib : call.gpu->memory_mib;
-    int instance = call.instance ? call.instance - call.gpu->instances : -1;
-    uint64_t used = memory_used(call.gpu - call.machine->gpus, instance);
-    for (const struct sim_client *client = call.gpu->clients; client < call.gpu->clients + SIM_MAX_CLIENTS; client++)
-        if (client->kind && (instance < 0 || client->instance == instance))
-            used += (uint64_t)client->memory_mib << 20;
-    *memory = (nvmlMemory_t){.total = mib << 20, .free = (mib << 20) - used, .used = used};
+    nvmlMemory_v2_t found = memory_of(&call);
+    *memory = (nvmlMemory_t){.total = found.total, .free = found.free, .used = found.total - found.free};
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    ENTER(device, GPU | MIG_DEVICE);
     REQUIRE(memory, INVALID_ARGUMENT);
     REQUIRE(memory->version == nvmlMemory_v2, ARGUMENT_VERSION_MISMATCH);
-    nvmlMemory_t plain = {0};
-    nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &plain);
-    *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .free = plain.free, .used = plain.used};
-    return status;
+    REQUIRE(call.gpu->memory_mib, NOT_SUPPORTED);
+    *memory = memory_of(&call);
+    return NVML_SUCCESS;
 }
 
 /* nvidia-smi leaves a MIG device out of its table without this. */

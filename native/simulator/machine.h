@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 5
+#define SIM_FORMAT 6
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -48,6 +48,7 @@ struct sim_gpu {
     uint32_t minor, pci_bus, pci_device_id, architecture, brand, cuda_major, cuda_minor;
     uint32_t cuda_cores;     /* 0: not supported */
     uint32_t memory_mib;     /* 0: unified memory, which NVML cannot report */
+    uint32_t reserved_mib;   /* of memory_mib: the driver's own, which CUDA never has */
     int32_t addressing_mode; /* -1: not supported */
     uint32_t virtualization, has_time_slice, mig_needs_reset, mig_at_boot, has_events, has_recovery_action;
     uint32_t has_encoder, on_fabric;

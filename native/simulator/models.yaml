@@ -3,6 +3,8 @@
 #
 # architecture, brand, addressing_mode: the ends of NVML's constant names.
 # memory_mib: absent on unified-memory parts, where NVML does not report it.
+# reserved_mib: what NVIDIA's driver keeps of that, which moves with its version. The H200's was read from one. The
+#               others are from published output of nvidia-smi -q, unless they are marked as assumed.
 # profiles: name, NVML's profile number, id, compute slices, most instances, MiB,
 #           [multiprocessors, copy engines, decoders, encoders, JPEG engines, OFA engines], size, [starts]
 
@@ -14,6 +16,7 @@ a100-40:
   brand: NVIDIA
   compute_capability: [8, 0]
   memory_mib: 40960
+  reserved_mib: 520
   addressing_mode: HMM
   mig_needs_reset: true
   profiles:
@@ -33,6 +36,7 @@ a100-80:
   brand: NVIDIA
   compute_capability: [8, 0]
   memory_mib: 81920
+  reserved_mib: 763
   addressing_mode: HMM
   mig_needs_reset: true
   profiles:
@@ -52,6 +56,7 @@ a30:
   brand: NVIDIA
   compute_capability: [8, 0]
   memory_mib: 24576
+  reserved_mib: 512  # assumed
   addressing_mode: HMM
   mig_needs_reset: true
   profiles:
@@ -69,6 +74,7 @@ h100:
   brand: NVIDIA
   compute_capability: [9, 0]
   memory_mib: 81559
+  reserved_mib: 516
   addressing_mode: HMM
   profiles:
     - [1g.10gb,          0, 19, 1, 7,   9984, [16, 1, 1, 0, 1, 0], 1, [0, 1, 2, 3, 4, 5, 6]]
@@ -87,6 +93,7 @@ h200:
   brand: NVIDIA
   compute_capability: [9, 0]
   memory_mib: 143771
+  reserved_mib: 615
   addressing_mode: HMM
   profiles:
     - [1g.18gb,          0, 19, 1, 7,  16384, [16, 1, 1, 0, 1, 0], 1, [0, 1, 2, 3, 4, 5, 6]]
@@ -105,6 +112,7 @@ b200:
   brand: NVIDIA
   compute_capability: [10, 0]
   memory_mib: 183359
+  reserved_mib: 768  # assumed
   addressing_mode: HMM
   profiles:
     - [1g.23gb,          0, 19, 1, 7,  20992, [18, 2, 1, 0, 1, 0], 1, [0, 1, 2, 3, 4, 5, 6]]
@@ -124,6 +132,7 @@ rtx-pro-6000:
   brand: NVIDIA
   compute_capability: [12, 0]
   memory_mib: 97887
+  reserved_mib: 640  # assumed
   addressing_mode: HMM
   profiles:
     - [1g.24gb,          0, 14, 1, 4,  24192, [46, 1, 1, 1, 1, 0], 3, [0, 3, 6, 9]]
@@ -147,6 +156,7 @@ l4:
   brand: NVIDIA
   compute_capability: [8, 9]
   memory_mib: 23034
+  reserved_mib: 471
   addressing_mode: HMM
 
 t4:
@@ -158,6 +168,7 @@ t4:
   brand: NVIDIA
   compute_capability: [7, 5]
   memory_mib: 15360
+  reserved_mib: 393
   addressing_mode: HMM
 
 p4:
@@ -169,6 +180,7 @@ p4:
   brand: TESLA
   compute_capability: [6, 1]
   memory_mib: 7680
+  reserved_mib: 128  # assumed
   has_time_slice: false
 
 gb10:

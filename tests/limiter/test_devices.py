@@ -14,7 +14,7 @@ def test_each_gpu_has_its_own_limit_however_cuda_numbers_them(workspace):
     with SimulatedRig(workspace, "h100:3") as rig:
         shares = rig.share(4 * GIB), rig.share(8 * GIB, device=rig.uuids[1])
         client = rig.client(*shares, start=False, CUDA_VISIBLE_DEVICES="2,1,0")
-        for device, (fits, total) in enumerate([(70 * GIB, 81559), (7 * GIB, 8 * GIB), (3 * GIB, 4 * GIB)]):
+        for device, (fits, total) in enumerate([(70 * GIB, 81043), (7 * GIB, 8 * GIB), (3 * GIB, 4 * GIB)]):
             assert [client.start(device), client.take(fits), client.memory()["total"]] == [None, None, total]
         assert client.take(GIB) == OUT_OF_MEMORY
         assert [rig.used_mib(share) - rig.context_mib for share in shares] == [3 * GIB, 7 * GIB]
@@ -63,3 +63,14 @@ def test_the_limit_holds_after_anything_was_left_in_the_ledger(rig, size):
     client = rig.client(share)
     assert [client.take(5 * GIB), client.take(3 * GIB), client.launch(1000, 100)] == [OUT_OF_MEMORY, None, None]
     assert rig.used_mib(share) == 3 * GIB + rig.context_mib
+
+
+def test_with_no_limit_cuda_has_all_but_the_drivers_reserve(workspace):
+    with SimulatedRig(workspace, "h200:1") as rig:
+        client = rig.client()
+        found = client.memory()
+        assert found["total"] == found["size"] == 143771 - 615
+        assert [client.take(found["free"] + 2), client.take(found["free"])] == [OUT_OF_MEMORY, None]
+        first, second = client.nvml_memory(rig.uuids[0])
+        assert first == {"total": 143771, "used": 143771, "free": 0}
+        assert second == first | {"used": 143771 - 615}

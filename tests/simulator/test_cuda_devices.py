@@ -62,7 +62,8 @@ def fills_both_partitions(gpu_uuid, large, small):
         fill(small, "1g.5gb", 4864)
         pynvml.nvmlInit()
         handles = map(pynvml.nvmlDeviceGetHandleByUUID, (large, small, gpu_uuid))
-        assert [pynvml.nvmlDeviceGetMemoryInfo(each).used // MIB for each in handles] == [19968, 4864, 19968 + 4864]
+        found = (pynvml.nvmlDeviceGetMemoryInfo(each, pynvml.nvmlMemory_v2) for each in handles)
+        assert [each.used // MIB for each in found] == [19968, 4864, 19968 + 4864]
 
 
 def test_in_mig_mode_the_device_is_a_compute_instance(install, workspace):
@@ -101,9 +102,9 @@ def shares_memory_with_the_living(root):
         assert used() == 20 * GIB + CONTEXT
         assert [machine.memory_used(0), machine.memory_used(1)] == [0, 20 * GIB + 2 * CONTEXT]
         memory = pynvml.nvmlDeviceGetMemoryInfo(gpu, pynvml.nvmlMemory_v2)
-        assert memory.used == memory.total - memory.free == machine.memory_used(1)
+        assert memory.used == memory.total - memory.reserved - memory.free == machine.memory_used(1)
         assert result(cu.cuMemAlloc(20 * GIB)) == "OUT_OF_MEMORY"
-    assert machine.memory_used(1) == pynvml.nvmlDeviceGetMemoryInfo(gpu).used == CONTEXT
+    assert machine.memory_used(1) == pynvml.nvmlDeviceGetMemoryInfo(gpu).used - memory.reserved == CONTEXT
     ok(cu.cuMemAlloc(20 * GIB))
 
 

@@ -45,7 +45,8 @@ static bool begins(const char *text, const char *prefix) { return strncmp(text, 
 /* The GPU as a device or, in MIG mode, its first visible compute instance whose UUID begins with `prefix`. */
 static bool describe(const struct sim_machine *machine, unsigned index, const char *prefix, struct device *device) {
     const struct sim_gpu *gpu = &machine->gpus[index];
-    *device = (struct device){.gpu = index, .instance = -1, .total = (gpu->memory_mib ?: UNIFIED_MIB) * MIB};
+    uint64_t usable_mib = gpu->memory_mib ? gpu->memory_mib - gpu->reserved_mib : UNIFIED_MIB;
+    *device = (struct device){.gpu = index, .instance = -1, .total = usable_mib * MIB};
     device->uuid = device->gpu_uuid = parse_uuid(gpu->uuid);
     snprintf(device->name, sizeof device->name, "%s", gpu->name);
     if (!gpu->mig_mode)
