@@ -16,7 +16,6 @@ from dra_driver.model.claim import results_of
 from dra_driver.model.decoding import decode
 from dra_driver.model.names import HOSTNAME_LABEL, STEER_LABEL
 from dra_driver.model.pool import GpuPool
-from dra_driver.model.quantity import MIB
 from dra_driver.planning.device_objects import Site, device_status, plan_device_writes
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.offers import offer_for
@@ -122,7 +121,7 @@ def run(rooms, pods, policy):
         booked, writes = 0, []
         for number, shape in enumerate(pods):
             name = f"pod-{number:05}"
-            if (node := schedule(api, name, shape, views[0].gpu.memory_bytes // MIB)) and shape.gpus:
+            if (node := schedule(api, name, shape, views[0].gpu.usable_mib)) and shape.gpus:
                 booked += shape.gpu_demand
                 writes.append(nodes[node].prepare(api.get(f"{CLAIMS}/{name}"), placements))
         return 100 * booked / (capacity * WHOLE), statistics.fmean(writes)

@@ -146,6 +146,8 @@ class Nvml:
         pci = pynvml.nvmlDeviceGetPciInfo(handle)
         bus_id = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.busId.rpartition('.')[2]}"
         memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        # Only the second version of the call, from driver 510 on, tells the reserve.
+        itemized = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
         cuda = pynvml.nvmlSystemGetCudaDriverVersion()
         supports_mig = _optional(pynvml.nvmlDeviceGetMigMode, handle) is not None
         virtualization = _optional(pynvml.nvmlDeviceGetVirtualizationMode, handle)
@@ -168,6 +170,7 @@ class Nvml:
             architecture=_ARCHITECTURES.get(pynvml.nvmlDeviceGetArchitecture(handle), "Unknown"),
             compute_capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
             memory_bytes=memory.total if memory else None,
+            reserved_bytes=itemized.reserved if itemized else 0,
             driver_version=pynvml.nvmlSystemGetDriverVersion(),
             cuda_version=(cuda // 1000, cuda % 1000 // 10),
             pci_bus_id=bus_id,

@@ -60,6 +60,8 @@ class Tenancy(Published):
     memory_mib: int
     compute_percent: float
     """Of the GPU, as booked."""
+    shares: int | None = None
+    """How many of the device's `maxTenants` it takes, if more than one."""
     memory_limit_mib: int | None = None
     compute_limit_percent: float | None = None
     qos: str = DEFAULT_QOS
@@ -119,11 +121,17 @@ class DeviceStatus(Published):
     exclusive: bool | None = None
     """False where a claim for the whole GPU keeps no other off it."""
     capacity: Amounts = Amounts()
+    reserved_memory_mib: int | None = None
+    """What NVIDIA's driver keeps of the capacity."""
     virtual: Amounts = Amounts()
-    """What may be booked, which is more than the capacity where a pool oversells."""
+    """What may be booked: the capacity less the reserve, and more where a pool oversells."""
     booked: Amounts = Amounts()
     available: Amounts = Amounts()
     mig_profiles: tuple[MigProfile, ...] = ()
     tenant_count: int = 0
     tenants: tuple[Tenancy, ...] = ()
     host: Host = Host()
+
+    @property
+    def usable_mib(self) -> int | None:
+        return self.capacity.memory_mib and self.capacity.memory_mib - (self.reserved_memory_mib or 0)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from dra_driver.model.quantity import MIB
+
 
 class ComputeMode(IntEnum):
     DEFAULT = 0
@@ -100,10 +102,17 @@ class Gpu:
     has_encoder: bool = False
     nvlink_group: int | None = None
     """The lowest index among the GPUs that NVLink joins it to. None until its neighbours are known."""
+    reserved_bytes: int = 0
+    """What NVIDIA's driver keeps of the memory."""
 
     @property
     def name(self) -> str:
         return f"gpu-{self.minor}"
+
+    @property
+    def usable_mib(self) -> int | None:
+        """What CUDA can have."""
+        return self.memory_bytes and (self.memory_bytes - self.reserved_bytes) // MIB
 
     @property
     def switches_mig_mode_live(self) -> bool:

@@ -6,6 +6,7 @@ from dra_driver.model.claim import Claim
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import TimeSlice, gpu_name_of
 from dra_driver.model.record import Booking, Found, GpuRecord, Holding, Use
+from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning.allocated import CHOOSE_AGAIN, Allocated
 from dra_driver.planning.bounds import bounds_of, check_limits
 from dra_driver.planning.mps import plan_mps
@@ -108,6 +109,9 @@ def _check_room(device: Allocated, own: Sequence[Use]) -> None:
             f"{supply.physical_mib}Mi; ask for less, or write one request for each GPU and the constraint "
             "distinctAttribute: gpu.nvidia.com/uuid"
         )
+    # A claim that was allocated out of the total may be running, and is prepared anew after a reboot.
+    if device.was_offered_usable_memory:
+        _check_usable_memory(device, mine, others)
     offered = (supply.memory_mib, supply.compute, supply.tenants)
     for asked, booked, most, unit in zip(_totals(mine), _totals(others), offered, units, strict=True):
         if asked and asked + booked > most:
@@ -115,6 +119,23 @@ def _check_room(device: Allocated, own: Sequence[Use]) -> None:
                 f"{view.gpu} has no room for this share of {name}: it books {asked}{unit}, and other claims still hold "
                 f"{booked} of {most}; the pod starts once their pods and processes have ended"
             )
+
+
+def _check_usable_memory(device: Allocated, mine: Sequence[Booking], others: Sequence[Booking]) -> None:
+    """The scheduler has not counted a claim that requests `memory` alone."""
+    view, name, supply = device.view, device.result.device, device.supply
+    asked, booked = (sum(b.memory_mib for b in each if not supply.is_all(b.memory_mib)) for each in (mine, others))
+    if asked > supply.usable_mib:
+        raise DriverError(
+            f"{view.gpu} has no room for this share of {name}: it books {asked}Mi of memory, and NVIDIA's driver "
+            f"reserves all but {supply.usable_mib}Mi; ask for less, or for a whole GPU"
+        )
+    if asked and asked + booked > supply.virtual_mib:
+        raise OccupiedError(
+            f"{view.gpu} has no room for this share of {name}: it books {asked}Mi of memory, and other claims still "
+            f"hold {booked} of {supply.virtual_mib} that are usable; the pod starts once their pods and processes "
+            f"have ended. If the claim requests no {USABLE_MEMORY}, {CHOOSE_AGAIN}"
+        )
 
 
 def _check_mode(device: Allocated) -> None:

@@ -8,7 +8,7 @@ from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.gpu import Partition
 from dra_driver.model.quantity import MIB
 from dra_driver.model.record import Booking, DeviceRef
-from dra_driver.model.shares import ShareSlot, Supply, supply_of
+from dra_driver.model.shares import USABLE_MEMORY, ShareSlot, Supply, supply_of
 from dra_driver.planning.precedence import ChosenShareConfig
 from dra_driver.planning.view import GpuView
 
@@ -74,3 +74,8 @@ class Allocated:
     def share(self) -> Booking | None:
         """Its booking, if that leaves room for neighbours."""
         return self.booking if self.booking and not self.booking.exclusive else None
+
+    @property
+    def was_offered_usable_memory(self) -> bool:
+        """The scheduler lists each capacity that the device had when it chose it, requested or not."""
+        return USABLE_MEMORY in (self.result.consumed_capacity or ())

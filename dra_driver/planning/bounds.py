@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from dra_driver.model.errors import InvalidError, Problem
 from dra_driver.model.record import Booking, Bounds
 from dra_driver.model.share_config import DEFAULT_QOS, QOS_LEVELS, QosName, ShareConfig
-from dra_driver.model.terms import Policy
 from dra_driver.planning.allocated import Allocated
 
 
@@ -33,11 +32,14 @@ def below_request(config: ShareConfig, memory_mib: int, compute: int) -> Iterato
             yield Problem(f"limits.{name}", message)
 
 
-def _beyond_pool(config: ShareConfig, share: Booking, policy: Policy) -> Iterator[Problem]:
+def _beyond_pool(config: ShareConfig, share: Booking, device: Allocated) -> Iterator[Problem]:
+    """A limit may go by the memory that a slot publishes. It is then lowered to what the slot has."""
+    policy, slot = device.view.policy, device.share_slot
+    memory_mib = slot.published_mib(device.supply) if slot else share.memory_mib
     limits, burst = config.limits, policy.spec.share.burst
     where = f"GPUPool {policy.pool}" if policy.pool else "a GPU with no GPUPool"
     for name, limit, booked, percent, unit in (
-        ("memory", limits.memory, share.memory_mib, burst.memory, "Mi"),
+        ("memory", limits.memory, memory_mib, burst.memory, "Mi"),
         ("compute", limits.compute, share.compute, burst.compute, "%"),
     ):
         if limit and booked and percent and limit > (most := booked * percent // 100):
@@ -54,8 +56,8 @@ def check_limits(device: Allocated) -> None:
     """Raises InvalidError."""
     if (chosen := device.share_config) and (share := device.share):
         problems = [
-            *below_request(chosen.config, share.memory_mib, share.compute),
-            *_beyond_pool(chosen.config, share, device.view.policy),
+            *below_request(chosen.config, min(share.memory_mib, device.supply.usable_mib), share.compute),
+            *_beyond_pool(chosen.config, share, device),
         ]
         if problems:
             raise InvalidError(problems).under(chosen.path)
@@ -71,14 +73,15 @@ def total_of(on_one_device: Sequence[Allocated]) -> Total:
     for device in on_one_device:
         if share := device.share:
             config = device.share_config.config if device.share_config else None
-            memory.append((config and config.limits.memory) or share.memory_mib)
+            limit = (config and config.limits.memory) or share.memory_mib
+            memory.append(min(limit, share.memory_mib * device.view.policy.spec.share.burst.memory // 100 or limit))
             requests.append(share.compute)
             limits.append((config and config.limits.compute) or share.compute)
             levels.append((config and config.qos) or DEFAULT_QOS)
     first = on_one_device[0]
     highest = max(levels, key=QOS_LEVELS.index, default=DEFAULT_QOS)
     return Total(
-        memory_limit_mib=_sum(memory, first.supply.physical_mib),
+        memory_limit_mib=_sum(memory, first.supply.usable_mib),
         compute_request=min(sum(requests), 100),
         compute_limit=_sum(limits, 100),
         compute_cap=_sum([request or limit for request, limit in zip(requests, limits, strict=True)], 100),

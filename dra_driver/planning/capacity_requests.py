@@ -7,13 +7,15 @@ from dra_driver.model.decoding import field_path
 from dra_driver.model.errors import Problem, quote, suggest
 from dra_driver.model.names import MIG_CLASS, SHARE_CLASS
 from dra_driver.model.quantity import MIB, larger_spelling, parse_quantity
-from dra_driver.model.shares import CAPACITIES
+from dra_driver.model.shares import CAPACITIES, MEMORY_CAPACITIES, USABLE_MEMORY
 from dra_driver.planning.devices import ENGINE_CAPACITIES
 
 
 def check_capacity(requests: Mapping[str, object], device_class: str, driver: str, *, kept: bool) -> Iterator[Problem]:
     """`kept`: the API server has the gate, and so keeps the field."""
     for name, value in requests.items():
+        if name == USABLE_MEMORY and value == requests.get("memory"):
+            continue  # the webhook's copy, whose faults are told once
         yield from (problem.under(field_path(["requests", name])) for problem in _check_amount(name, value))
     if requests and not kept:
         yield Problem("", _dropped(requests, device_class, driver), warning=True)
@@ -30,7 +32,8 @@ def _check_amount(name: str, value: object) -> Iterator[Problem]:
     try:
         amount = parse_quantity(value)
     except ValueError as error:
-        yield Problem("", str(error) if name == "memory" else f'{quote(value)} is not a number; write it like "25"')
+        no_number = f'{quote(value)} is not a number; write it like "25"'
+        yield Problem("", str(error) if name in MEMORY_CAPACITIES else no_number)
         return
     if amount < 0:
         yield Problem("", f"must be at least 0, not {quote(value)}")
@@ -38,7 +41,7 @@ def _check_amount(name: str, value: object) -> Iterator[Problem]:
         yield Problem("", f"is in percent of one device, so it must be at most 100, not {quote(value)}")
     elif name == "compute" and amount == 1 and str(value) != "1":
         yield Problem("", f'is in percent, so {quote(value)} books 1%; a quarter is "25"', warning=True)
-    elif name == "memory" and 0 < amount < MIB:
+    elif name in MEMORY_CAPACITIES and 0 < amount < MIB:
         yield Problem("", f"is in bytes, so {quote(value)} books 1Mi; {larger_spelling(value)}", warning=True)
 
 

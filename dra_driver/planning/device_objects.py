@@ -37,7 +37,10 @@ def device_status(
     gpu, tflops = view.gpu, tflops or tflops_of(view.gpu.product_name)
     memory, supply = gpu.memory_bytes and gpu.memory_bytes // MIB, supply_of(gpu, standing.policy.spec.share)
     capacity = amounts(memory, 100, tflops)
-    is_oversold = "Share" in standing.offers and not view.state.mig_enabled
+    # Tenants outlast the offer, as on a GPU that falls ill.
+    is_shared = "Share" in standing.offers or any(use.is_share for _, use in view.record.uses(released=False))
+    is_oversold = is_shared and not view.state.mig_enabled
+    usable = amounts(gpu.usable_mib, 100, tflops)
     most_partitions = max((len(profile.slots) for profile in gpu.profiles), default=1)
     status = DeviceStatus(
         node_name=site.node,
@@ -56,16 +59,13 @@ def device_status(
         message=one_line("; ".join(ailment.message for ailment in ailments)) or None,
         offers=standing.offers,
         withheld=standing.withheld,
-        max_tenants=supply.tenants
-        if "Share" in standing.offers
-        else most_partitions
-        if "MIG" in standing.offers
-        else 1,
+        max_tenants=supply.tenants if is_shared else most_partitions if "MIG" in standing.offers else 1,
         slots=standing.slots or None,
         offered_profiles=standing.profiles or None,
         exclusive=False if is_oversold and not (standing.slots or supply.can_be_exclusive) else None,
         capacity=capacity,
-        virtual=amounts(memory and supply.memory_mib, supply.compute, tflops) if is_oversold else capacity,
+        reserved_memory_mib=memory and memory - supply.usable_mib,
+        virtual=amounts(memory and supply.virtual_mib, supply.compute, tflops) if is_oversold else usable,
         mig_profiles=mig_profiles(gpu),
         host=(site.host or Host()).model_copy(update={"driver_version": gpu.driver_version}),
     )

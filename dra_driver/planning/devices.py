@@ -7,7 +7,7 @@ from typing import Any
 from dra_driver.model.gpu import Gpu, Partition, Resources, Slot
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.quantity import MIB, format_bytes
-from dra_driver.model.shares import ShareSlot, Supply, supply_of
+from dra_driver.model.shares import USABLE_MEMORY, ShareSlot, Supply, supply_of
 from dra_driver.planning.counters import CounterSet
 from dra_driver.planning.layout import MAX_ATTRIBUTES_AND_CAPACITIES
 from dra_driver.planning.offers import Offer
@@ -73,13 +73,20 @@ def _bookable(total: int, *, default: int, least: int, most: int, unit: int = 1)
     return {"value": format_bytes(total * unit), "requestPolicy": policy}
 
 
-def _shared(device: Device, supply: Supply, default_mib: int) -> Device:
-    """Every capacity of such a device is used up, and wholly unless it has a default."""
+def _shared(device: Device, supply: Supply, default_mib: int | None = None) -> Device:
+    """Every capacity of such a device is used up, and wholly unless it has a default.
+
+    A request that names no memory books `default_mib`, or else all of `memory`, which alone keeps others out.
+    """
     capacity = {name: each | {"requestPolicy": {"default": "0"}} for name, each in device.get("capacity", {}).items()}
     if supply.physical_mib:
-        default, least = (0, 0) if supply.memory_is_optional else (default_mib, 1)
+        default, least = (0, 0) if supply.memory_is_optional else (default_mib or supply.physical_mib, 1)
         most = supply.physical_mib
         capacity["memory"] = _bookable(supply.memory_mib, default=default, least=least, most=most, unit=MIB)
+        counted = 0 if supply.is_all(default) else default
+        capacity[USABLE_MEMORY] = _bookable(
+            supply.virtual_mib, default=counted, least=0, most=supply.usable_mib, unit=MIB
+        )
     capacity["compute"] = _bookable(supply.compute, default=0, least=0, most=100)
     capacity["shares"] = _bookable(supply.tenants, default=1, least=1, most=supply.tenants)
     return device | {"allowMultipleAllocations": True, "capacity": capacity}
@@ -118,12 +125,17 @@ def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
         return device
     supply = supply_of(gpu, share)
     one_slot = ShareSlot(0, share.slots).memory_mib(supply) if share.slots and kind == "share" else None
-    return _shared(device, supply, one_slot or supply.physical_mib)
+    return _shared(device, supply, one_slot)
 
 
 def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> Device:
     gpu, supply = offer.gpu, supply_of(offer.gpu, offer.policy.spec.share)
-    amounts = {"memory": slot.memory_mib(supply) * MIB, "compute": slot.compute(supply), "shares": 1}
+    amounts = {
+        "memory": slot.published_mib(supply) * MIB,
+        USABLE_MEMORY: slot.memory_mib(supply) * MIB,
+        "compute": slot.compute(supply),
+        "shares": 1,
+    }
     device = {
         "name": slot.name(gpu),
         "attributes": _attributes(offer, {"type": "share", "uuid": gpu.uuid, "parentUUID": gpu.uuid}, shareable=True)
@@ -150,7 +162,7 @@ def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_
     if shared:  # the share class has it beside GPUs
         device["attributes"]["videoEncoder"] = {"bool": partition.resources.encoders > 0}
     supply = supply_of(partition, offer.policy.spec.share)
-    return _shared(device, supply, supply.physical_mib) if shared else device
+    return _shared(device, supply) if shared else device
 
 
 def placeholder_device(name: str, neighbours: Sequence[Device], counters: CounterSet | None) -> Device:
@@ -169,6 +181,14 @@ def placeholder_device(name: str, neighbours: Sequence[Device], counters: Counte
         device["consumesCounters"] = counters.consumption({counter: total + 1})
     capacities = {capacity for device in neighbours for capacity in device.get("capacity", ())}
     return device | ({"capacity": {name: {"value": "1Pi"} for name in sorted(capacities)}} if capacities else {})
+
+
+def with_usable_memory(device: Device) -> Device:
+    """A request for memory names both capacities, and never matches a device that lacks one."""
+    capacity = device.get("capacity", {})
+    if "memory" not in capacity or USABLE_MEMORY in capacity:
+        return device
+    return device | {"capacity": capacity | {USABLE_MEMORY: capacity["memory"]}}
 
 
 def finished(device: Device, marks: Sequence[str]) -> Device:

@@ -53,7 +53,7 @@ def observation_of(gpu: DeviceStatus, tenant: Tenancy, reading: Reading, subject
     booking = Booking(
         requests=size(tenant.memory_mib, tenant.compute_percent),
         limits=size(tenant.memory_limit_mib, tenant.compute_limit_percent),
-        gpu=size(gpu.capacity.memory_mib, 100),
+        gpu=size(gpu.usable_mib, 100),
     )
     return Observation(
         memory_mib=reading.memory_mib,

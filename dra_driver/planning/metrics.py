@@ -19,6 +19,7 @@ NODE_METRICS = {
     "gpu_dra_gpu_tenants": "Claims' holds on the GPU.",
     "gpu_dra_gpu_tflops": "Dense FP16 TFLOPS of the GPU's model.",
     "gpu_dra_gpu_memory_bytes": "Memory that the GPU has.",
+    "gpu_dra_gpu_memory_usable_bytes": "That memory, less what NVIDIA's driver reserves.",
     "gpu_dra_gpu_memory_booked_bytes": "Memory that its prepared claims booked.",
     "gpu_dra_gpu_memory_used_bytes": "Memory in use.",
     "gpu_dra_gpu_compute_booked_ratio": "Part of the GPU that its prepared claims booked.",
@@ -128,6 +129,7 @@ def _of_gpu(account: Account, labels: dict[str, str]) -> Iterator[Point]:
     yield "gpu_dra_gpu_tenants", labels, gpu.tenant_count
     yield "gpu_dra_gpu_tflops", labels, gpu.capacity.tflops
     yield "gpu_dra_gpu_memory_bytes", labels, _bytes(gpu.capacity.memory_mib)
+    yield "gpu_dra_gpu_memory_usable_bytes", labels, _bytes(gpu.usable_mib)
     yield "gpu_dra_gpu_memory_booked_bytes", labels, _bytes(gpu.booked.memory_mib)
     yield "gpu_dra_gpu_compute_booked_ratio", labels, _ratio(gpu.booked.compute_percent)
     yield from _used("gpu_dra_gpu", labels, account.usage)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dra_driver.model.gpu import Partition
@@ -16,6 +16,7 @@ from dra_driver.planning.devices import (
     partition_device,
     placeholder_device,
     unpartitioned_devices,
+    with_usable_memory,
 )
 from dra_driver.planning.layout import Layout
 from dra_driver.planning.offers import Offer
@@ -51,6 +52,8 @@ def resource_slices(
         contents = _counters_beside_devices(offers, layout)
     else:
         contents = _counters_in_own_slices(offers, layout)
+    if layout.abilities.capacity:
+        contents = [replace(each, devices=tuple(map(with_usable_memory, each.devices))) for each in contents]
     if layout.checks_nth_entry:
         contents = [_led_by_placeholders(content, number, layout) for number, content in enumerate(contents)]
     contents = contents or [_Content()]

@@ -52,7 +52,7 @@ def strategy_of(use: Use) -> str | None:
 def _recorded(view: GpuView, uid: str, holding: Holding, uses: Sequence[Use], pods: tuple[str, ...]) -> Tenancy:
     use = uses[0]
     fields = {"namespace": holding.namespace, "claim": holding.name, "claim_uid": uid, "pods": pods}
-    fields |= _extent(use.device, (view.gpu.memory_bytes or 0) // MIB, mig_profiles(view.gpu))
+    fields |= _extent(use.device, view.gpu.usable_mib or 0, mig_profiles(view.gpu))
     instance = view.state.instance_at(use.ref.slot) if use.ref.slot else None
     for compute in (each for each in instance.computes if each.id == use.ref.compute_id) if instance else ():
         fields |= _part_of_instance(fields, compute.compute_slices, len(instance.computes) if instance else 1)
@@ -60,7 +60,8 @@ def _recorded(view: GpuView, uid: str, holding: Holding, uses: Sequence[Use], po
     if not use.is_share:
         return whole
     bookings = [each.booking for each in uses if each.booking]
-    share = _share_of(whole, sum(each.memory_mib for each in bookings), sum(each.compute for each in bookings))
+    memory_mib = sum(each.memory_mib for each in bookings)
+    share = _share_of(whole, memory_mib, sum(each.compute for each in bookings), sum(each.tenants for each in bookings))
     if not use.bounds:
         return share
     # The limits hold for all of the claim's slots on the GPU together.
@@ -94,9 +95,15 @@ def _part_of_instance(instance: Mapping[str, Any], compute_slices: int, siblings
     }
 
 
-def _share_of(whole: Tenancy, memory_mib: int, percent: float) -> Tenancy:
-    compute = round(percent * whole.compute_percent / 100, 3)
-    return whole.model_copy(update={"mode": "Share", "memory_mib": memory_mib, "compute_percent": compute})
+def _share_of(whole: Tenancy, memory_mib: int, percent: float, shares: int = 1) -> Tenancy:
+    """A share that names no memory books the reserve too, and does not get it."""
+    changes = {
+        "mode": "Share",
+        "memory_mib": min(memory_mib, whole.memory_mib),
+        "compute_percent": round(percent * whole.compute_percent / 100, 3),
+        "shares": shares if shares > 1 else None,
+    }
+    return whole.model_copy(update=changes)
 
 
 def allocated_tenancy(gpu: DeviceStatus, claim: dict[str, Any], results: Sequence[dict[str, Any]]) -> Tenancy:
@@ -104,17 +111,19 @@ def allocated_tenancy(gpu: DeviceStatus, claim: dict[str, Any], results: Sequenc
     metadata, device = claim["metadata"], results[0]["device"]
     pods = sorted(each["name"] for each in claim["status"].get("reservedFor", ()) if each["resource"] == "pods")
     fields = {"namespace": metadata["namespace"], "claim": metadata["name"], "claim_uid": metadata["uid"], "pods": pods}
-    extent = _extent(device, gpu.capacity.memory_mib or 0, gpu.mig_profiles)
+    extent = _extent(device, gpu.usable_mib or 0, gpu.mig_profiles)
     whole = Tenancy.model_validate(fields | extent | {"prepared": False})
     if slot := ShareSlot.named(device):
         memory, percent = (gpu.virtual.memory_mib or 0) // slot.of, (gpu.virtual.compute_percent or 100) // slot.of
-        return _share_of(whole, min(memory, whole.memory_mib), min(percent, 100))
+        return _share_of(whole, memory, min(percent, 100))
     consumed = [each["consumedCapacity"] for each in results if each.get("consumedCapacity")]
     memory = sum(math.ceil(parse_quantity(each.get("memory", 0)) / MIB) for each in consumed)
     percent = sum(parse_quantity(each.get("compute", 0)) for each in consumed)
-    is_oversold = not whole.profile and gpu.virtual.memory_mib != gpu.capacity.memory_mib
-    is_exclusive = memory >= whole.memory_mib and not percent and not is_oversold
-    return _share_of(whole, memory, percent) if consumed and not is_exclusive else whole
+    shares = sum(parse_quantity(each.get("shares", 0)) for each in consumed)
+    is_oversold = not whole.profile and gpu.virtual.memory_mib != gpu.usable_mib
+    published = whole.memory_mib if whole.profile else gpu.capacity.memory_mib or 0
+    is_exclusive = memory >= published and not percent and not is_oversold
+    return _share_of(whole, memory, percent, shares) if consumed and not is_exclusive else whole
 
 
 def with_tenants(gpu: DeviceStatus, tenants: Sequence[Tenancy], *, mig_enabled: bool) -> DeviceStatus:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
+from dra_driver.model.shares import MEMORY_CAPACITIES
 from dra_driver.planning.demand import profile_in
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
@@ -83,7 +84,9 @@ class Ask:
 
     def as_json(self) -> Object:
         """A request's `exactly`."""
-        amounts = {name: format_bytes(amount) if name == "memory" else str(amount) for name, amount in self.capacity}
+        amounts = {
+            name: format_bytes(amount) if name in MEMORY_CAPACITIES else str(amount) for name, amount in self.capacity
+        }
         fields = {
             "deviceClassName": self.device_class,
             "count": self.count if self.count != 1 else None,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from dra_driver.model.device import HEALTHY, Tenancy
+from dra_driver.model.device import HEALTHY, DeviceStatus, Tenancy
 from dra_driver.model.errors import printable
 from dra_driver.model.usage import Reading, Sum, sum_known
 from dra_driver.views import text
@@ -18,10 +18,10 @@ _ROW = "{:<10} {:<6} {} {:>7} {:>8} {:>7} {:>7} {:>8} {:>7}"
 _HEALTH_WIDTH = 11
 _HEADINGS = (
     f"{'':30}{' MEMORY ':-^24} {' COMPUTE ':-^24}",
-    _ROW.format("GPU", "MODE", "HEALTH".ljust(_HEALTH_WIDTH), "BOOKED", "USED", "TOTAL", "BOOKED", "USED", "TFLOPS"),
+    _ROW.format("GPU", "MODE", "HEALTH".ljust(_HEALTH_WIDTH), "BOOKED", "USED", "USABLE", "BOOKED", "USED", "TFLOPS"),
 )
 _WIDE = ("NODE", "STATUS", "GPU", "MODEL", "POOL", "MODE", "HEALTH", "TENANTS", "MEM-BOOKED", "MEM-USED", "MEM-TOTAL")
-_WIDE_MORE = ("COMPUTE-BOOKED", "COMPUTE-USED", "TFLOPS", "OFFERS", "IP", "UUID")
+_WIDE_MORE = ("COMPUTE-BOOKED", "COMPUTE-USED", "TFLOPS", "OFFERS", "IP", "UUID", "MEM-USABLE")
 
 
 class Totals(NamedTuple):
@@ -34,6 +34,7 @@ class Totals(NamedTuple):
     """In percent of all of these GPUs."""
     compute_used: Sum
     tflops: Sum
+    memory_usable: Sum
 
     @classmethod
     def of(cls, gpus: Sequence[FleetGpu]) -> "Totals":
@@ -49,10 +50,12 @@ class Totals(NamedTuple):
             mean(sum_known(gpu.status.booked.compute_percent for gpu in gpus)),
             mean(sum_known(gpu.usage.compute_percent for gpu in gpus)),
             sum_known(gpu.status.capacity.tflops for gpu in gpus),
+            sum_known(_usable_mib(gpu.status) for gpu in gpus),
         )
 
-    def cells(self) -> tuple[str, ...]:
-        return _cells(*self[2:])
+    def cells(self, memory: Sum) -> tuple[str, ...]:
+        """`memory` is the total, or what is usable of it."""
+        return _cells(self.memory_booked, self.memory_used, memory, self.compute_booked, self.compute_used, self.tflops)
 
     def as_json(self) -> Object:
         def amounts(memory: Sum, name: str, compute: Sum) -> Object:
@@ -63,18 +66,26 @@ class Totals(NamedTuple):
             "gpus": self.gpus,
             "healthy": self.healthy,
             "capacity": amounts(self.memory, "tflops", self.tflops),
+            "usableMemoryMiB": self.memory_usable.known,
             "booked": amounts(self.memory_booked, "computePercent", self.compute_booked),
             "used": amounts(self.memory_used, "computePercent", self.compute_used),
         }
+
+
+def _usable_mib(gpu: DeviceStatus) -> int | None:
+    """Partitions together have what the largest has."""
+    return (
+        max(each.memory_mib for each in gpu.mig_profiles) if gpu.mode == "MIG" and gpu.mig_profiles else gpu.usable_mib
+    )
 
 
 def _cells(*figures: float | Sum | None) -> tuple[str, ...]:
     return (*map(text.memory, figures[:3]), *map(text.percent, figures[3:5]), text.number(figures[5]))
 
 
-def _cells_of(gpu: FleetGpu) -> tuple[str, ...]:
+def _cells_of(gpu: FleetGpu, memory_mib: int | None) -> tuple[str, ...]:
     booked, used, total = gpu.status.booked, gpu.usage, gpu.status.capacity
-    memory = (booked.memory_mib, used.memory_mib, total.memory_mib)
+    memory = (booked.memory_mib, used.memory_mib, memory_mib)
     return _cells(*memory, booked.compute_percent, used.compute_percent, total.tflops)
 
 
@@ -113,7 +124,8 @@ class TopNode:
             it = gpu.status
             place = (it.node_name, self.states.get(it.node_name, text.UNKNOWN), it.name, it.model.replace(" ", "-"))
             state = (it.pool or "", it.mode, it.state, it.tenant_count)
-            return (*place, *state, *_cells_of(gpu), ",".join(it.offers), it.internal_ip or "", it.uuid)
+            more = (",".join(it.offers), it.internal_ip or "", it.uuid, text.memory(_usable_mib(it)))
+            return (*place, *state, *_cells_of(gpu, it.capacity.memory_mib), *more)
 
         totals = Totals.of(self.fleet)
         tenants = sum(gpu.status.tenant_count for gpu in self.fleet)
@@ -126,10 +138,11 @@ class TopNode:
             "",
             f"{totals.healthy}/{totals.gpus}",
             tenants,
-            *totals.cells(),
+            *totals.cells(totals.memory),
             "",
             "",
             "",
+            text.memory(totals.memory_usable),
         )
         return text.table((*_WIDE, *_WIDE_MORE), [*map(row, self.fleet), last])
 
@@ -146,16 +159,15 @@ class TopNode:
             for gpu in gpus:
                 state = gpu.status.state
                 health = style(printable(state).ljust(_HEALTH_WIDTH), None if state == HEALTHY else "red")
-                yield _ROW.format(
-                    f"  {printable(gpu.status.name)}", printable(gpu.status.mode), health, *_cells_of(gpu)
-                )
+                cells = _cells_of(gpu, _usable_mib(gpu.status))
+                yield _ROW.format(f"  {printable(gpu.status.name)}", printable(gpu.status.mode), health, *cells)
                 if details:
                     yield from self._details(gpu, style)
             if len(nodes) > 1 and len(gpus) > 1:
                 yield _total_row("  all", Totals.of(gpus))
         totals = Totals.of(self.fleet)
         yield style(_total_row("TOTAL", totals), "bold")
-        if any(cell.endswith("+") for cell in totals.cells()):
+        if any(cell.endswith("+") for cell in totals.cells(totals.memory_usable)):
             yield style(text.PARTIAL, "faint")
 
     def _nodes(self) -> Iterator[tuple[str, list[FleetGpu]]]:
@@ -183,4 +195,5 @@ class TopNode:
 
 
 def _total_row(name: str, totals: Totals) -> str:
-    return _ROW.format(name, "", f"{totals.healthy}/{totals.gpus}".ljust(_HEALTH_WIDTH), *totals.cells())
+    health = f"{totals.healthy}/{totals.gpus}".ljust(_HEALTH_WIDTH)
+    return _ROW.format(name, "", health, *totals.cells(totals.memory_usable))

@@ -2,18 +2,23 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from dra_driver.kube.api import CLASSES, POOLS
+from dra_driver.model.shares import USABLE_MEMORY
+from dra_driver.planning.cdi import LIMITER_DIRECTORY
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually, manifests
 from tests.support.cluster import Sandbox
+from tests.support.limiter import Rig
 from tests.support.manifests import mps, opaque, request, share
 from tests.support.nvidia import smi
 
 NODE, ONE, TWO, MIG = "node-0", [0], [1, 2], [3]
 SAME_GPU = [{"matchAttribute": "gpu.nvidia.com/uuid"}]
+SHARES = Path(LIMITER_DIRECTORY, "shares")
 
 
 @pytest.fixture(scope="module", params=["all", "none"])
@@ -67,7 +72,9 @@ def test_two_namespaces_share_one_daemon_with_separate_limits_until_the_last_lea
         cluster.apply(*workload(name, share("10Gi", compute), on=ONE), namespace=name)
     blue, red = cluster.running(2).values()
     assert red["mounts"]["/tmp/nvidia-mps"] == blue["mounts"]["/tmp/nvidia-mps"]
-    assert (limits(red), limits(blue)) == (("0=10240M", "25"), ("0=10240M", "10" if cluster.gates == "all" else "25"))
+    assert (limits(red), limits(blue)) == (
+        (("0=10240M", "25"), ("0=10240M", "10")) if cluster.gates == "all" else (("0=10110M", "25"),) * 2
+    )
     for name in ("red", "blue"):
         assert daemons(cluster) == 1
         cluster.kubectl("delete", "pod", name, "-n", name)
@@ -83,21 +90,49 @@ def test_a_claim_that_spans_two_daemons_is_told_so(cluster):
 
 def test_two_halves_get_half_each_and_a_third_waits(cluster):
     cluster.set_pools(pool(["Share"], on=ONE, share={"strategy": "MPS", "slots": 2}))
-    cluster.apply(*(each for name in "ab" for each in workload(name, share("20Gi", 50), on=ONE)))
-    assert [limits(each) for each in cluster.running(2).values()] == [("0=20480M", "50")] * 2
-    cluster.apply(*workload("c", share("20Gi", 50), on=ONE))
+    cluster.apply(*(each for name in "ab" for each in workload(name, share("20220Mi", 50), on=ONE)))
+    assert [limits(each) for each in cluster.running(2).values()] == [("0=20220M", "50")] * 2
+    cluster.apply(*workload("c", share("20220Mi", 50), on=ONE))
     assert "cannot allocate all claims" in cluster.unschedulable("c")
     cluster.kubectl("delete", "pod", "a")
     eventually(lambda: ("c", "main") in cluster.running(2))
 
 
+def test_shares_stop_at_usable_memory_and_can_then_all_fill_up(cluster):
+    """The A100 has 40Gi, of which the driver reserves 520Mi. Without the gate each share is a slot."""
+
+    def of(size):
+        at_least = "device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('20Gi')) >= 0"
+        capacity = {"requests": {"memory": size, USABLE_MEMORY: size}}
+        return share(capacity=capacity, selectors=[{"cel": {"expression": at_least}}])
+
+    cluster.set_pools(pool(["Share"], on=ONE, share={"slots": 2}))
+    cluster.apply(*(each for name in "ab" for each in workload(name, of("20220Mi"), on=ONE)))
+    containers = cluster.running(2).values()
+    cluster.apply(*workload("c", of("1Mi"), on=ONE))
+    assert "cannot allocate all claims" in cluster.unschedulable("c")
+    node = cluster.paths.node(NODE)
+    with Rig(node.state, node.driver_root / "usr/lib64", [], context_mib=320) as rig:
+        for container in containers:
+            (own,) = (it for path, it in container["mounts"].items() if Path(path).parent == SHARES)
+            client = rig.client(Path(own["hostPath"]).name)
+            assert (client.memory()["total"], client.take(20220 - rig.context_mib)) == (20220, None)
+
+
+def test_a_selector_on_the_total_gets_the_whole_gpu(cluster):
+    total = "device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) == 0"
+    cluster.apply(*workload("whole", request(selectors=[{"cel": {"expression": total}}]), on=ONE))
+    (container,) = cluster.running(1).values()
+    assert (container["devices"], "/etc/ld.so.preload" in container["mounts"]) == (["gpu-0"], False)
+
+
 def test_shares_of_one_gpu_in_one_claim_add_up(cluster):
     cluster.set_pools(pool(["Share"], on=TWO, share={"strategy": "MPS", "slots": 4}))
-    by_count, one_by_one = [share(compute=25, count=3)], [share("20389Mi", 25, name=name) for name in "xyz"]
+    by_count, one_by_one = [share(compute=25, count=3)], [share("20260Mi", 25, name=name) for name in "xyz"]
     for name, requests in (("a", by_count), ("b", one_by_one)):
         cluster.apply(*workload(name, *requests, constraints=SAME_GPU, on=TWO))
     containers = cluster.running(2).values()
-    assert [limits(each) for each in containers] == [("0=61167M", "75")] * 2
+    assert [limits(each) for each in containers] == [("0=60780M", "75")] * 2
     assert sorted(len({"/dev/nvidia1", "/dev/nvidia2"} & set(each["deviceNodes"])) for each in containers) == [1, 1]
     assert daemons(cluster) == 2
 

@@ -108,3 +108,18 @@ def test_nvidias_value_reaches_gpus_without_a_pool(make_node):
 def test_a_placeholder_is_refused_with_the_remedy(make_node):
     node = make_node("l4:1")
     assert "type != 'placeholder'" in node.refuse(node.allocate("placeholder-0-0"))
+
+
+def test_shares_that_were_allocated_out_of_the_total_outlast_a_reboot_and_leave_no_room(make_node):
+    def earlier(memory):
+        chosen = booked("gpu-0", memory=memory)
+        del chosen["consumedCapacity"]["usableMemory"]
+        return node.allocate(chosen)
+
+    node = make_node("l4:1")
+    halves = [earlier("11517Mi") for _ in range(2)]
+    before = [node.prepare(claim) for claim in halves]
+    node.reboot()
+    assert [node.prepare(claim) for claim in halves] == before
+    node.unprepare(halves[0])
+    assert "11517 of 22563 that are usable" in node.refuse(node.allocate(booked("gpu-0", memory="11517Mi")))

@@ -21,7 +21,7 @@ def result(device="gpu-0", **fields):
 
 
 def share(device="gpu-0", **amounts):
-    return result(device, consumedCapacity={"compute": 0, "shares": 1} | amounts)
+    return result(device, consumedCapacity={"usableMemory": 0, "compute": 0, "shares": 1} | amounts)
 
 
 def admitted(view, uid, results, config=()):

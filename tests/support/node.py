@@ -27,7 +27,7 @@ from tests.support import cluster, eventually, manifests, nvidia
 
 def booked(device, **amounts):
     """What the scheduler writes for a share of `device`."""
-    consumed = {"compute": "0", "shares": "1"} | amounts
+    consumed = {"usableMemory": "0", "compute": "0", "shares": "1"} | amounts
     return {"device": device, "consumedCapacity": consumed, "shareID": str(uuid.uuid4())}
 
 

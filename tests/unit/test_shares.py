@@ -27,12 +27,12 @@ def slots(*numbers, of=4):
 @pytest.mark.parametrize(
     ("first", "second", "spec", "message"),
     [
-        ([share(memory="30Gi")], [share(memory="10Gi")], {}, None),
+        ([share(memory="30Gi")], [share(memory="9720Mi")], {}, None),
         (
             [share(memory="30Gi")],
             [share(memory="11Gi")],
             {},
-            "books 11264Mi of memory, and other claims still hold 30720 of 40960",
+            "books 11264Mi of memory, and other claims still hold 30720 of 40440",
         ),
         ([share(memory="1Gi", compute=60)], [share(memory="1Gi", compute=41)], {}, "books 41% of compute"),
         ([share(memory="1Gi")], [share(memory="1Gi")], {"maxTenants": 1}, "books 1 shares"),
@@ -71,8 +71,8 @@ def test_no_claim_gets_more_memory_than_the_gpu_has_even_where_it_is_oversold():
         ([share(memory="0")], {"consumableShares": 4}, mps(), None, None),
         ([share(memory="1Gi", compute=10), share(memory="1Gi")], {}, mps(), 2048, None),
         ([share(memory="1Gi", compute=60)] * 2, OVERSOLD, mps(), 2048, 100),
-        (slots(0, 3), {}, mps(), 20480, 50),
-        (slots(0, 1, 2), OVERSOLD, mps(), 40960, 100),
+        (slots(0, 3), {}, mps(), 20220, 50),
+        (slots(0, 1, 2), OVERSOLD, mps(), 40440, 100),
     ],
 )
 def test_mps_limits_are_what_was_booked_or_less(results, spec, config, mib, threads):

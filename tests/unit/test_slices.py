@@ -65,7 +65,8 @@ def test_a_partition_has_nvidias_name_capacities_and_counters():
     assert (attributes["type"], attributes["profile"], attributes["parentUUID"]) == ("mig", "1g.5gb", state.gpu.uuid)
     assert "uuid" not in attributes
     engines = {"decoders": "0", "encoders": "0", "jpegEngines": "0", "ofaEngines": "0"}
-    assert plain(device["capacity"]) == {"memory": "4864Mi", "multiprocessors": "14", "copyEngines": "1", **engines}
+    memory = {"memory": "4864Mi", "usableMemory": "4864Mi"}
+    assert plain(device["capacity"]) == {**memory, "multiprocessors": "14", "copyEngines": "1", **engines}
     (use,) = offered["gpu-0-mig-1g5gb-me-20-3"]["consumesCounters"]
     assert use["counterSet"] == "gpu-0-counter-set"
     assert plain(use["counters"]).items() >= {"memory": "4864Mi", "ofa-engines": "1", "memory-slice-3": "1"}.items()
@@ -113,7 +114,7 @@ def bookable(capacity):
     ("modes", "share", "kind", "memory", "compute", "tenants"),
     [
         (None, {}, "gpu", ("40Gi", "40Gi", "1Mi", "40Gi"), "100", "48"),
-        (["Share"], {"slots": 4, "maxTenants": 16}, "share", ("40Gi", "10Gi", "1Mi", "40Gi"), "100", "16"),
+        (["Share"], {"slots": 4, "maxTenants": 16}, "share", ("40Gi", "10110Mi", "1Mi", "40Gi"), "100", "16"),
         (
             ["Share"],
             {"oversubscription": {"memory": 150, "compute": 500}},
@@ -130,7 +131,7 @@ def bookable(capacity):
 def test_what_can_be_booked_of_a_shared_gpu(modes, share, kind, memory, compute, tenants):
     (device,) = devices(slices("a100-40", modes=modes, share=share)).values()
     assert plain(device["attributes"]).items() >= {"type": kind, "shareable": True, "pool": "pool"}.items()
-    assert {name: bookable(capacity) for name, capacity in device["capacity"].items()} == {
+    assert {name: bookable(capacity) for name, capacity in device["capacity"].items() if name != "usableMemory"} == {
         "memory": memory,
         "compute": (compute, "0", "0", "100"),
         "shares": (tenants, "1", "1", tenants),
@@ -149,7 +150,12 @@ def test_slots_are_equal_and_name_their_gpu():
     offered = devices(slices("a100-40", gates="none", share={"slots": 4}))
     assert list(offered) == [f"gpu-0-slot-{number}-of-4" for number in range(4)]
     for device in offered.values():
-        assert plain(device["capacity"]) == {"memory": "10Gi", "compute": "25", "shares": "1"}
+        assert plain(device["capacity"]) == {
+            "memory": "10Gi",
+            "usableMemory": "10110Mi",
+            "compute": "25",
+            "shares": "1",
+        }
         assert plain(device["attributes"])["parentUUID"] == states("a100-40")[0].gpu.uuid
 
 

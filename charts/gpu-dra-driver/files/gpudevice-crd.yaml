@@ -78,7 +78,11 @@ spec:
                     memoryMiB: {type: integer}
                     computePercent: {type: number}
                     tflops: {type: number}
-                virtual: {type: object, properties: *amounts, description: "What may be booked, with oversubscription."}
+                reservedMemoryMiB: {type: integer, description: What NVIDIA's driver keeps of the capacity.}
+                virtual:
+                  description: What may be booked, without the reserve and with oversubscription.
+                  type: object
+                  properties: *amounts
                 booked: {type: object, properties: *amounts, description: By the claims that are prepared.}
                 available: {type: object, properties: *amounts, description: What can still be booked.}
                 migProfiles:
@@ -106,6 +110,7 @@ spec:
                       mode: {type: string, description: "Whole, Share or MIG."}
                       memoryMiB: {type: integer}
                       computePercent: {type: number, description: Of the whole GPU.}
+                      shares: {type: integer, description: "How many of maxTenants it takes, if more than one."}
                       memoryLimitMiB: {type: integer}
                       computeLimitPercent: {type: number}
                       qos: {type: string}

@@ -220,7 +220,10 @@ spec:
                     memoryMiB: {type: integer, format: int64}
                     tflops: {type: number}
                     partial: {type: boolean, description: "Some GPUs' figures are unknown, and left out."}
-                virtual: {type: object, properties: *amounts, description: "What may be booked, with oversubscription."}
+                virtual:
+                  description: What may be booked, without the memory that NVIDIA's driver reserves and with oversubscription.
+                  type: object
+                  properties: *amounts
                 booked: {type: object, properties: *amounts, description: By the claims that are prepared.}
                 available: {type: object, properties: *amounts, description: What can still be booked on healthy GPUs.}
                 used:

@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
     pool: str
     model: str
-    physical_mib: int
+    usable_mib: int
     memory_mib: int
     compute: float
     offers: tuple[str, ...]
@@ -38,14 +38,15 @@ class Kind(NamedTuple):
         if mode == "Whole":
             return need.devices, WHOLE
         if mode == "Share" and not self.slots:
-            mib = need.memory_bytes / MIB / need.devices or self.physical_mib
-            return None if mib > self.physical_mib else (need.devices, max(1, *self.parts(mib, need.compute)))
+            mib = need.memory_bytes / MIB / need.devices or self.usable_mib
+            return None if mib > self.usable_mib else (need.devices, max(1, *self.parts(mib, need.compute)))
         sizes = [milli for name, _, milli in self.profiles if need.profile in ("", name)]
         total = need.devices * (min(sizes, default=0) if mode == "MIG" else WHOLE // self.slots)
         return (ceil(total / WHOLE), min(total, WHOLE)) if total else None
 
     def parts(self, mib: float, percent: float) -> tuple[int, int]:
-        return ceil(WHOLE * mib / (self.memory_mib or 1)), ceil(WHOLE * percent / self.compute)
+        """A request that names no memory books the reserve too, which is no part of the whole."""
+        return ceil(WHOLE * min(mib, self.usable_mib) / (self.memory_mib or 1)), ceil(WHOLE * percent / self.compute)
 
 
 def mode_of(need: Need) -> str:
@@ -65,7 +66,7 @@ class GpuFacts(NamedTuple):
         kind = Kind(
             gpu.pool or "",
             gpu.model,
-            gpu.capacity.memory_mib or 0,
+            gpu.usable_mib or 0,
             gpu.virtual.memory_mib or 0,
             gpu.virtual.compute_percent or 100,
             gpu.offers if gpu.state == HEALTHY else (),

@@ -28,6 +28,8 @@ _COMMON_MODELS = {
     "NVIDIA A30": 24576,
     "NVIDIA RTX PRO 6000 Blackwell Server Edition": 97887,
 }
+# Only a GPU can tell its reserve, which moves with the driver's version. Published ones are up to 2.6% of the memory.
+_ASSUMED_RESERVE_PERCENT = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ class GpuKind:
     """Those on offer. Empty where that is not known, and so are their sizes."""
     partitions_mib: tuple[int, ...] = ()
     burst: Burst = field(default_factory=Burst)
+    reserved_mib: int = 0
+    """Of `memory_mib`. Selectors see it, and no share gets it."""
+
+    @property
+    def usable_mib(self) -> int | None:
+        return self.memory_mib and self.memory_mib - self.reserved_mib
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,7 @@ class Fleet:
 def kind_of(gpu: DeviceStatus) -> GpuKind:
     slots, profiles = None, gpu.offered_profiles or ()
     if gpu.slots:
-        memory = min((gpu.virtual.memory_mib or 0) // gpu.slots, gpu.capacity.memory_mib or 0)
+        memory = min((gpu.virtual.memory_mib or 0) // gpu.slots, gpu.usable_mib or 0)
         slots = Slots(gpu.slots, memory, min(int(gpu.virtual.compute_percent or 0) // gpu.slots, 100))
     return GpuKind(
         model=gpu.model,
@@ -84,6 +92,7 @@ def kind_of(gpu: DeviceStatus) -> GpuKind:
         exclusive=gpu.exclusive is not False,
         profiles=profiles,
         partitions_mib=tuple(sorted({each.memory_mib for each in gpu.mig_profiles if each.name in profiles})),
+        reserved_mib=gpu.reserved_memory_mib or 0,
     )
 
 
@@ -120,5 +129,5 @@ def _decoded(pool: object) -> tuple[str, PoolSpec] | None:
 def _assumed(models: Sequence[GpuModel], slots: int) -> Iterable[GpuKind]:
     sizes = {model.name: model.memory or _COMMON_MODELS.get(model.name) for model in models}
     for name, mib in (sizes | {name: mib for name, mib in _COMMON_MODELS.items() if name not in sizes}).items():
-        cut = Slots(slots, (mib or 0) // slots, 100 // slots) if slots else None
-        yield GpuKind(name, mib, tflops_of(name), slots=cut)
+        kind = GpuKind(name, mib, tflops_of(name), reserved_mib=(mib or 0) * _ASSUMED_RESERVE_PERCENT // 100)
+        yield replace(kind, slots=Slots(slots, (kind.usable_mib or 0) // slots, 100 // slots)) if slots else kind

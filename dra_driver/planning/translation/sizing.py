@@ -29,13 +29,13 @@ class UnfitError(Exception):
     """The kind is too small, or too little is known of it."""
 
 
-def _mib(amount: Amount, kind: GpuKind) -> int:
+def _mib(amount: Amount, whole_mib: int | None) -> int:
     """Rounded down, so that two halves fit."""
     if amount.unit == "Mi":
         return int(amount.value)
-    if not kind.memory_mib:
+    if not whole_mib:
         raise UnfitError
-    return max(1, math.floor(amount.value * kind.memory_mib / 100))
+    return max(1, math.floor(amount.value * whole_mib / 100))
 
 
 def _percent(amount: Amount, kind: GpuKind) -> int:
@@ -47,11 +47,11 @@ def _percent(amount: Amount, kind: GpuKind) -> int:
     return math.ceil(amount.value * 100 / Fraction(str(kind.tflops)))
 
 
-def _memory(wanted: Range | None, kind: GpuKind) -> tuple[int, int]:
+def _memory(wanted: Range | None, whole_mib: int | None) -> tuple[int, int]:
     if not wanted:
         return 0, 0
-    request, limit = _mib(wanted.request, kind), _mib(wanted.limit, kind)
-    if request > (most := kind.memory_mib or max(request, limit)):
+    request, limit = _mib(wanted.request, whole_mib), _mib(wanted.limit, whole_mib)
+    if request > (most := whole_mib or max(request, limit)):
         raise UnfitError
     return request, max(request, min(limit, most))
 
@@ -69,7 +69,8 @@ def _least_booking(request: int, limit: int, burst: int | None) -> int:
 
 def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
     """Raises UnfitError."""
-    (memory, memory_limit), (compute, compute_limit) = _memory(ask.memory, kind), _compute(ask.compute, kind)
+    memory, memory_limit = _memory(ask.memory, kind.usable_mib)
+    compute, compute_limit = _compute(ask.compute, kind)
     requested = memory, compute
     memory = _least_booking(memory, memory_limit, kind.burst.memory)
     compute = _least_booking(compute, compute_limit, kind.burst.compute)
@@ -80,8 +81,9 @@ def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
     slots = kind.slots
     if not slots or (memory and not slots.memory_mib):
         raise UnfitError
-    # All of its slots are the whole GPU, whatever was lost in rounding them.
-    for_memory = -(-memory // slots.memory_mib) if memory else slots.count
+    # Half of its slots are half of the GPU, and all are the whole, whatever was lost in rounding them.
+    lost = int(ask.memory is not None and ask.memory.request.unit == "%")
+    for_memory = -(-memory // (slots.memory_mib + lost)) if memory else slots.count
     count = min(slots.count, max(for_memory, -(-compute // max(1, slots.compute))))
     if count > MOST_GPUS:
         raise UnfitError
@@ -95,7 +97,7 @@ def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
 def whole_size(ask: Ask, kind: GpuKind) -> Size:
     """Raises UnfitError."""
     _compute(ask.compute, kind)
-    least = _memory(ask.memory, kind)[0] if ask.memory and ask.memory.request.unit == "Mi" else 0
+    least = _memory(ask.memory, kind.memory_mib)[0] if ask.memory and ask.memory.request.unit == "Mi" else 0
     return Size(least, booked_mib=kind.memory_mib or least)
 
 
@@ -106,7 +108,8 @@ def partition_size(ask: Ask, kind: GpuKind) -> Size:
             raise UnfitError
         return Size(booked_mib=int(ask.profile.partition("g.")[2].partition("gb")[0]) * 1024)
     wanted = ask.memory.limit if ask.memory else Amount(Fraction(100), "%")
-    least = _mib(wanted, kind) if wanted.unit == "Mi" else math.floor(_mib(wanted, kind) * _USABLE_IN_PARTITIONS)
+    asked = _mib(wanted, kind.memory_mib)
+    least = asked if wanted.unit == "Mi" else math.floor(asked * _USABLE_IN_PARTITIONS)
     fitting = [mib for mib in kind.partitions_mib if mib >= least]
     if (kind.partitions_mib and not fitting) or least > (kind.memory_mib or least):
         raise UnfitError

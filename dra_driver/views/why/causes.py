@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from dra_driver.model.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.errors import quote, suggest
-from dra_driver.model.quantity import MIB
+from dra_driver.model.quantity import format_bytes
+from dra_driver.model.shares import MEMORY_CAPACITIES
 from dra_driver.views import text
 from dra_driver.views.fleet import holder_of
 from dra_driver.views.requests import Ask, Request
@@ -131,7 +132,7 @@ class Inquiry:
                 remedy = suggest(name, sorted({each for device in devices for each in device.capacity}))
                 return Answer("TooLarge", f"no matching device has the capacity {quote(name)}", (), remedy.rstrip("?"))
             if amount > most:
-                largest = text.memory(most // MIB) if name == "memory" else most
+                largest = format_bytes(most) if name in MEMORY_CAPACITIES else most
                 return Answer(
                     "TooLarge", "it asks for more than any one device has", (f"the most {name} is {largest}",)
                 )
@@ -165,7 +166,9 @@ class Inquiry:
         gpus = [gpu for gpu in self.gpus if (gpu.node_name, gpu.name) in places]
         gpus.sort(key=lambda gpu: -(gpu.available.memory_mib or 0))
         free = [gpu.available.memory_mib or 0 for gpu in gpus]
-        each = min((device.memory_mib_for(ask) for device in devices), default=0)
+        # A GPU that cannot be shared publishes its reserve too.
+        usable = {(gpu.node_name, gpu.name): gpu.usable_mib or 0 for gpu in gpus}
+        each = min((min(it.memory_mib_for(ask), usable[it.gpu]) for it in devices if it.gpu in usable), default=0)
         details = [*map(_state_of, gpus[: _MOST_DETAILS - 1]), *(f"idle, but {it[0]}" for it in idle.values())][
             : _MOST_DETAILS + 1
         ]
@@ -191,7 +194,7 @@ class Inquiry:
             short = [
                 name for name, amount in (device.demand(self.ask) or {}).items() if amount > books.left_of(device, name)
             ]
-            if short and "memory" not in short:
+            if short and not set(short) & set(MEMORY_CAPACITIES):
                 return "places for tenants" if short[0] == "shares" else short[0]
         return None
 

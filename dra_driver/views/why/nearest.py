@@ -71,7 +71,9 @@ def _asks_for(device: Device, ask: Ask, fitter: Fitter) -> Iterator[Ask]:
         and (ask.mode == "Share" or device.key in fitter.books.consumed)
     ):
         asked, books = dict(ask.capacity), fitter.books
-        left = min(books.left_of(device, "memory"), device.most("memory"))
+        left = min(
+            device.most("memory"), *(books.left_of(device, name) for name in ("memory", device.counting("memory")))
+        )
         memory = min(asked.get("memory", left), left)
         amounts = {
             "memory": memory if memory == asked.get("memory") else memory // GIB * GIB or memory // MIB * MIB,

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from dra_driver.model.claim import results_of
 from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning.devices import PLACEHOLDER
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask, expressions
@@ -54,8 +55,13 @@ class Device:
         found = self.raw.get("attributes", {}).get(name)
         return found and plain_value(found)
 
+    def counting(self, name: str) -> str:
+        """The capacity that runs out first for a request that names this one."""
+        return USABLE_MEMORY if name == "memory" and USABLE_MEMORY in self.capacity else name
+
     def most(self, name: str) -> int:
         """Of that capacity, for one request."""
+        name = self.counting(name)
         policy = self.raw.get("capacity", {}).get(name, {}).get("requestPolicy", {})
         return _amount(policy.get("validRange", {}).get("max", self.capacity.get(name, 0)))
 
@@ -71,6 +77,9 @@ class Device:
     def demand(self, ask: Ask) -> dict[str, int] | None:
         """What `ask` would use up of a shared device, and nothing of another. None if it could never have it."""
         asked = dict(ask.capacity)
+        if "memory" in asked:
+            # The webhook has yet to add it to a template's claims, and prepare holds a claim to it in any case.
+            asked[self.counting("memory")] = asked["memory"]
         if any(amount > self.capacity.get(name, -1) for name, amount in asked.items()):
             return None
         demand = {}
@@ -87,7 +96,15 @@ class Device:
         return demand
 
     def memory_mib_for(self, ask: Ask) -> int:
-        return (self.demand(ask) or self.capacity).get("memory", 0) // MIB
+        return min((self.demand(ask) or self.capacity).get("memory", 0), self.most("memory")) // MIB
+
+    def held(self, consumed: Mapping[str, str]) -> dict[str, int]:
+        """A share has its memory even if the scheduler did not count that as usable memory."""
+        amounts = {name: _amount(value) for name, value in consumed.items()}
+        if USABLE_MEMORY in self.capacity:
+            memory = min(amounts.get("memory", 0), self.most("memory"))
+            amounts[USABLE_MEMORY] = max(amounts.get(USABLE_MEMORY, 0), memory)
+        return amounts
 
 
 @dataclass(frozen=True)
@@ -99,7 +116,7 @@ class Books:
     counters: Counter[CounterKey] = field(default_factory=Counter)
 
     def left_of(self, device: Device, name: str) -> int:
-        return device.capacity.get(name, 0) - self.consumed.get(device.key, Counter())[name]
+        return max(0, device.capacity.get(name, 0) - self.consumed.get(device.key, Counter())[name])
 
 
 class Stock:
@@ -129,6 +146,7 @@ class Stock:
                 self.counters |= {
                     (pool, counters["name"], k): _amount(v["value"]) for k, v in counters["counters"].items()
                 }
+        self._by_key = {device.key: device for device in self.devices}
         self.books = self.books_of(claims)
         self._selected: dict[tuple[str, ...], list[Device]] = {(): self.devices}
 
@@ -152,10 +170,10 @@ class Stock:
         for result in (result for claim in claims for result in results_of(claim)):
             if result["driver"] == self.driver and not result.get("adminAccess"):
                 key = result["pool"], result["device"]
-                if "shareID" in result:
-                    consumed[key].update({k: _amount(v) for k, v in result.get("consumedCapacity", {}).items()})
-                else:
+                if "shareID" not in result:
                     taken.add(key)
+                elif key in self._by_key:
+                    consumed[key].update(self._by_key[key].held(result.get("consumedCapacity", {})))
         counters = Counter[CounterKey]()
         for device in (each for each in self.devices if each.key in taken or each.key in consumed):
             counters.update(device.counters)
