@@ -1,4 +1,4 @@
-"""A pool's prices and budget, with TensorFusion's field names and defaults."""
+"""A pool's prices and budget, with TensorFusion's field names."""
 
 import re
 from collections.abc import Iterable
@@ -28,8 +28,10 @@ Amount = Annotated[float, BeforeValidator(_amount)]
 
 
 class Rates(Strict):
-    per_tflops_hour: Amount = Field(default=0.0069228, alias="perFP16TFlopsPerHour")
-    per_gib_hour: Amount = Field(default=0.01548, alias="perGBOfVRAMPerHour")
+    """None: that has no price."""
+
+    per_tflops_hour: Amount | None = Field(default=None, alias="perFP16TFlopsPerHour")
+    per_gib_hour: Amount | None = Field(default=None, alias="perGBOfVRAMPerHour")
 
 
 class Price(Strict):
@@ -51,9 +53,14 @@ class Budget(Strict):
         return {period: amount for period, amount in amounts.items() if amount is not None}
 
 
-_DEFAULT = Price()
+_NO_PRICE = Price()
 
 
 def price_for(pricing: Iterable[Price] | None, qos: str) -> Price:
+    """A rate that the level's own entry lacks is that of the entry for all levels."""
     by_qos: dict[str | None, Price] = {price.qos: price for price in pricing or ()}
-    return by_qos.get(qos) or by_qos.get(None) or _DEFAULT
+    general = by_qos.get(None, _NO_PRICE)
+    if not (own := by_qos.get(qos)):
+        return general
+    rates = general.requests.model_copy(update={name: rate for name, rate in own.requests if rate is not None})
+    return own.model_copy(update={"requests": rates})

@@ -15,6 +15,7 @@ from dra_driver.model.device import DeviceStatus, Host
 from dra_driver.model.errors import DriverError
 from dra_driver.model.history import Subject
 from dra_driver.model.pool import PoolSpec
+from dra_driver.model.share_config import QOS_LEVELS
 from dra_driver.model.usage import GpuUsage, Usage
 from dra_driver.node.claim_statuses import Setup
 from dra_driver.node.claims import Claims
@@ -24,7 +25,7 @@ from dra_driver.node.settings import Settings
 from dra_driver.planning.attribution import attribute
 from dra_driver.planning.cdi import cdi_name
 from dra_driver.planning.claim_status import setups
-from dra_driver.planning.cost import charge_for
+from dra_driver.planning.cost import charge_for, hourly_price
 from dra_driver.planning.device_objects import Site, device_status, out_of_service
 from dra_driver.planning.history import observation_of, subjects_of
 from dra_driver.planning.metrics import Account, Spending
@@ -67,8 +68,9 @@ def _trimmed(pod: Object) -> Object:
 
 
 def _account(status: DeviceStatus, usage: GpuUsage, pool: PoolSpec) -> Account:
-    rates = {it.key: charge_for(status, it, pool.pricing, usage.tenants[it.key]).rate for it in status.tenants}
-    return Account(status, usage, rates)
+    charges = {it.key: charge_for(status, it, pool.pricing, usage.tenants[it.key]) for it in status.tenants}
+    has_price = any(hourly_price(status, pool.pricing, qos) is not None for qos in QOS_LEVELS)
+    return Account(status, usage, charges, has_price)
 
 
 class Census:

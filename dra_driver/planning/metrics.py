@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dra_driver.model.device import HEALTHY, DeviceStatus, Tenancy
 from dra_driver.model.quantity import MIB
 from dra_driver.model.usage import GpuUsage, Reading, TenantUsage
+from dra_driver.planning.cost import Charge
 
 Point = tuple[str, Mapping[str, str], float | None]
 """A metric's name, its labels, and its value. One whose value is unknown is left out."""
@@ -29,13 +30,16 @@ NODE_METRICS = {
     "gpu_dra_claim_memory_used_bytes": "Memory that the claim uses on the device.",
     "gpu_dra_claim_compute_booked_ratio": "Part of the GPU that the claim booked.",
     "gpu_dra_claim_compute_used_ratio": "Part of the GPU that it uses. Absent under MIG, and for shares under MPS.",
-    "gpu_dra_claim_hourly_cost_dollars": "What the claim costs on the device, at its pool's prices.",
+    "gpu_dra_claim_gpus": "Part of the GPU that the claim keeps from others: its GPU-hours an hour.",
+    "gpu_dra_claim_hourly_cost_dollars": "What the claim costs on the device. Absent without a price.",
     "gpu_dra_pod_info": "Always 1. The pod has the claim's device.",
     "gpu_dra_pod_device": "Always 1. The pod has the GPU or GPU instance that DCGM knows by UUID and GPU_I_ID.",
     "gpu_dra_pod_memory_used_bytes": "Memory that the pod uses on the device.",
     "gpu_dra_pod_compute_used_ratio": "Part of the GPU that the pod uses.",
-    "gpu_dra_pool_cost_dollars_total": "What the pool's claims on this node have cost.",
-    "gpu_dra_namespace_cost_dollars_total": "What the namespace's claims on this node have cost.",
+    "gpu_dra_pool_gpu_seconds_total": "GPU time that the pool's claims on this node have kept from others.",
+    "gpu_dra_namespace_gpu_seconds_total": "GPU time that the namespace's claims on this node have kept from others.",
+    "gpu_dra_pool_cost_dollars_total": "What the pool's claims on this node have cost, while all have a price.",
+    "gpu_dra_namespace_cost_dollars_total": "What the namespace's claims on this node have cost, if all have a price.",
 }
 
 _KEPT_SECONDS = 3600
@@ -47,15 +51,25 @@ class Account:
 
     status: DeviceStatus
     usage: GpuUsage
-    rates: Mapping[str, float]
-    """Dollars an hour, by the key of each tenancy."""
+    charges: Mapping[str, Charge]
+    """By the key of each tenancy."""
+    has_price: bool = False
+    """For some QoS."""
 
 
 @dataclass(frozen=True)
 class _Meter:
-    dollars: float
-    rate: float
     last_wanted: float
+    gpu_seconds: float = 0
+    dollars: float = 0
+    charges: Sequence[Charge] = ()
+    is_priced: bool = False
+    """Whether `dollars` leaves out nothing that runs now."""
+
+    def after(self, seconds: float) -> "_Meter":
+        gpu_seconds = self.gpu_seconds + seconds * sum(each.gpus for each in self.charges)
+        dollars = self.dollars + seconds / 3600 * sum(each.dollars for each in self.charges if each.dollars)
+        return replace(self, gpu_seconds=gpu_seconds, dollars=dollars, charges=())
 
 
 @dataclass(frozen=True)
@@ -67,17 +81,21 @@ class Spending:
 
     def until(self, now: float, accounts: Sequence[Account]) -> "Spending":
         """The old rates held until `now`. A pool's counter is there from 0, or Prometheus would miss its first rise."""
-        rates: dict[tuple[str, str | None], float] = defaultdict(float)
+        charges: dict[tuple[str, str | None], list[Charge]] = defaultdict(list)
         for account in accounts:
             pool = account.status.pool or ""
-            rates[pool, None] += sum(account.rates.values())
+            charges[pool, None] += account.charges.values()
             for tenant in account.status.tenants:
-                rates[pool, tenant.namespace] += account.rates[tenant.key]
-        meters = {}
-        for key in rates.keys() | self.meters.keys():
-            old = self.meters.get(key, _Meter(0, 0, now))
-            if (last_wanted := now if key in rates else old.last_wanted) > now - _KEPT_SECONDS:
-                meters[key] = _Meter(old.dollars + old.rate * (now - self.at) / 3600, rates.get(key, 0), last_wanted)
+                charges[pool, tenant.namespace].append(account.charges[tenant.key])
+        priced = {account.status.pool or "" for account in accounts if account.has_price}
+        meters = {
+            key: meter.after(now - self.at)
+            for key, meter in self.meters.items()
+            if key in charges or meter.last_wanted > now - _KEPT_SECONDS
+        }
+        for key, own in charges.items():
+            is_priced = key[0] in priced and all(each.dollars is not None for each in own)
+            meters[key] = replace(meters.get(key, _Meter(now)), last_wanted=now, charges=own, is_priced=is_priced)
         return Spending(now, meters)
 
 
@@ -86,14 +104,10 @@ def node_points(node: str, driver: str, accounts: Sequence[Account], spending: S
     for kind in ("gpu", "mig"):
         yield "nvidia_dra_prepared_devices", {"node": node, "driver": driver, "device_type": kind}, kinds[kind]
     for (pool, namespace), meter in spending.meters.items():
-        if namespace is None:
-            yield "gpu_dra_pool_cost_dollars_total", {"node": node, "pool": pool}, meter.dollars
-        else:
-            yield (
-                "gpu_dra_namespace_cost_dollars_total",
-                {"node": node, "pool": pool, "namespace": namespace},
-                meter.dollars,
-            )
+        scope = "pool" if namespace is None else "namespace"
+        labels = {"node": node, "pool": pool} | ({} if namespace is None else {"namespace": namespace})
+        yield f"gpu_dra_{scope}_gpu_seconds_total", labels, meter.gpu_seconds
+        yield f"gpu_dra_{scope}_cost_dollars_total", labels, meter.dollars if meter.is_priced else None
     for account in accounts:
         gpu = account.status
         labels = {"node": node, "gpu": gpu.name, "pool": gpu.pool or ""}
@@ -143,7 +157,8 @@ def _of_tenant(account: Account, tenant: Tenancy, place: dict[str, str]) -> Iter
     yield "gpu_dra_claim_memory_booked_bytes", labels, _bytes(tenant.memory_mib)
     yield "gpu_dra_claim_memory_limit_bytes", labels, _bytes(tenant.memory_limit_mib)
     yield "gpu_dra_claim_compute_booked_ratio", labels, _ratio(tenant.compute_percent)
-    yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, account.rates[tenant.key]
+    yield "gpu_dra_claim_gpus", labels | {"qos": tenant.qos}, account.charges[tenant.key].gpus
+    yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, account.charges[tenant.key].dollars
     yield from _used("gpu_dra_claim", labels, used)
     for pod in tenant.pods:
         yield "gpu_dra_pod_info", labels | {"pod": pod}, 1

@@ -55,12 +55,15 @@ def pool_figures(gpus: Sequence[GpuSummary], serving: Set[str], readings: Readin
         "nodes": {"total": len(nodes), "ready": len(ready), "notReady": len(nodes - ready)},
         "gpus": {"total": len(gpus), "healthy": len(healthy)},
     }
+    # A metric or a column cannot show that a sum leaves some GPUs out.
+    has_tflops = all(gpu.tflops[0] is not None for gpu in gpus)
     for place, kind in enumerate(_KINDS):
         counted = healthy if kind == "available" else gpus
-        figures[kind] = _amounts((gpu.memory_mib[place] for gpu in counted), (gpu.tflops[place] for gpu in counted))
+        tflops = [gpu.tflops[place] for gpu in counted] if has_tflops else [None]
+        figures[kind] = _amounts((gpu.memory_mib[place] for gpu in counted), tflops)
     used = [(gpu.tflops[0], *readings.get(gpu.uuid, (None, None))) for gpu in gpus]
     busy = (None if percent is None or tflops is None else tflops * percent / 100 for tflops, _, percent in used)
-    return figures | {"used": _amounts((memory for _, memory, _ in used), busy)}
+    return figures | {"used": _amounts((memory for _, memory, _ in used), busy if has_tflops else [None])}
 
 
 def _amounts(memory_mib: Iterable[int | None], tflops: Iterable[float | None]) -> Object:

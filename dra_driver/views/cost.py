@@ -1,51 +1,67 @@
 """`cost`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from dra_driver.model.pricing import Price
+from dra_driver.model.pricing import Price, price_for
 from dra_driver.model.usage import Sum, sum_known
-from dra_driver.planning.cost import Charge, charge_for, unused
+from dra_driver.planning.cost import Charge, Saving, charge_for, savings_on, unused
 from dra_driver.views import text
-from dra_driver.views.fleet import FleetGpu, Object, tenancies
+from dra_driver.views.fleet import FleetGpu, Object
 from dra_driver.views.workloads import GpuPod, Hold, Owner
-
-_HEADERS = ("NAMESPACE", "WORKLOAD", "COST/H", "IDLE/H", "SAVED/H")
-_WIDE = ("WHOLE-GPUS/H", "MEMORY", "COMPUTE", "IDLE-MEMORY", "IDLE-COMPUTE", "QOS", "POOLS")
 
 
 class _Item(NamedTuple):
     owner: Owner
     hold: Hold
     charge: Charge
+    saving: Saving
     part: float
     """Pods that have one claim pay equal parts."""
-    whole_gpu: float
-    """What it would pay with no sharing. A claim's tenancies of one GPU would need only that one."""
+    has_rates: bool
 
 
-def _figures(items: Sequence[_Item]) -> dict[str, Sum]:
-    def total(amounts: Iterator[tuple[float | None, float]]) -> Sum:
-        return sum_known(None if amount is None else amount * part for amount, part in amounts)
+class _Figure(NamedTuple):
+    key: str
+    header: str
+    spell: Callable[[Sum], str]
+    of: Callable[[_Item], float | None]
 
-    held = [(it.hold.tenant, it.hold.gpu.usage_of(it.hold.tenant), it.part) for it in items]
-    idle = [(it.charge.idle_memory, it.part) for it in items]
-    idle += [(it.charge.idle_compute, it.part) for it in items if it.hold.tenant.compute_percent]
-    return {
-        "dollarsPerHour": total((it.charge.rate, it.part) for it in items),
-        "idleDollarsPerHour": total(iter(idle)),
-        "savedDollarsPerHour": total((it.whole_gpu - it.charge.rate, it.part) for it in items),
-        "wholeGPUDollarsPerHour": total((it.whole_gpu, it.part) for it in items),
-        "memoryMiB": total((tenant.memory_mib, part) for tenant, _, part in held),
-        "computePercent": total((tenant.compute_percent, part) for tenant, _, part in held),
-        "idleMemoryMiB": total((unused(it.memory_mib, used.memory_mib), part) for it, used, part in held),
-        "idleComputePercent": total(
-            (unused(it.compute_percent, used.compute_percent), part) for it, used, part in held
-        ),
-    }
+
+def _idle_memory(item: _Item) -> float | None:
+    gpu, tenant = item.hold
+    return unused(tenant.memory_mib, gpu.usage_of(tenant).memory_mib)
+
+
+def _idle_compute(item: _Item) -> float | None:
+    gpu, tenant = item.hold
+    return unused(tenant.compute_percent, gpu.usage_of(tenant).compute_percent)
+
+
+_GPUS = (
+    _Figure("gpuHoursPerHour", "GPU-HOURS/H", text.gpus, lambda it: it.charge.gpus),
+    _Figure("idleGPUHoursPerHour", "IDLE", text.gpus, lambda it: it.charge.idle_gpus),
+    _Figure("savedGPUHoursPerHour", "SAVED", text.gpus, lambda it: it.saving.gpus),
+)
+_DOLLARS = (
+    _Figure("dollarsPerHour", "COST/H", text.dollars, lambda it: it.charge.dollars),
+    _Figure("idleDollarsPerHour", "IDLE/H", text.dollars, lambda it: it.charge.idle_dollars),
+    _Figure("savedDollarsPerHour", "SAVED/H", text.dollars, lambda it: it.saving.dollars),
+)
+_WHOLE = _Figure("wholeGPUDollarsPerHour", "WHOLE-GPUS/H", text.dollars, lambda it: it.saving.whole_gpu_dollars)
+_AMOUNTS = (
+    _Figure("memoryMiB", "MEMORY", text.memory, lambda it: it.hold.tenant.memory_mib),
+    _Figure("computePercent", "COMPUTE", text.percent, lambda it: it.hold.tenant.compute_percent),
+    _Figure("idleMemoryMiB", "IDLE-MEMORY", text.memory, _idle_memory),
+    _Figure("idleComputePercent", "IDLE-COMPUTE", text.percent, _idle_compute),
+)
+
+
+def _total(figure: _Figure, items: Sequence[_Item]) -> Sum:
+    return sum_known((amount := figure.of(it)) and amount * it.part for it in items)
 
 
 @dataclass(frozen=True)
@@ -63,21 +79,23 @@ class Bill:
         only_pods: bool,
     ) -> "Bill":
         """Unless `only_pods`, a claim that no pod has is listed by itself. `pricing` is by pool."""
-        users, items, seen = defaultdict(list), [], set()
+        users, items = defaultdict(list), []
         for pod in pods:
             for gpu, tenant in pod.holds:
                 users[gpu.status.uuid, tenant.key].append(pod.owner)
-        for gpu, tenant in tenancies(fleet):
-            if namespace not in (None, tenant.namespace):
-                continue
-            charge = charge_for(gpu.status, tenant, pricing.get(gpu.status.pool or ""), gpu.usage_of(tenant))
-            whole = 0 if (gpu.status.uuid, tenant.claim_uid) in seen else charge.whole_gpu
-            seen.add((gpu.status.uuid, tenant.claim_uid))
-            owners = users[gpu.status.uuid, tenant.key]
-            if not (owners or only_pods):
-                owners = [Owner(tenant.namespace, "ResourceClaim", tenant.claim)]
-            sharers = max(len(owners), len(tenant.pods)) if only_pods else len(owners)
-            items += [_Item(owner, Hold(gpu, tenant), charge, 1 / sharers, whole) for owner in owners]
+        for gpu in fleet:
+            tenants = [each for each in gpu.status.tenants if namespace in (None, each.namespace)]
+            prices = pricing.get(gpu.status.pool or "")
+            savings = savings_on(gpu.status, prices) if tenants else {}
+            for tenant in tenants:
+                charge = charge_for(gpu.status, tenant, prices, gpu.usage_of(tenant))
+                has_rates = any(rate is not None for _, rate in price_for(prices, tenant.qos).requests)
+                owners = users[gpu.status.uuid, tenant.key]
+                if not (owners or only_pods):
+                    owners = [Owner(tenant.namespace, "ResourceClaim", tenant.claim)]
+                sharers = max(len(owners), len(tenant.pods)) if only_pods else len(owners)
+                hold = Hold(gpu, tenant)
+                items += [_Item(owner, hold, charge, savings[tenant.key], 1 / sharers, has_rates) for owner in owners]
         return cls(sorted(items, key=lambda item: item.owner))
 
     def _namespaces(self) -> Iterator[tuple[str, list[_Item], list[tuple[Owner, list[_Item]]]]]:
@@ -86,11 +104,12 @@ class Bill:
             yield namespace, items, [(owner, list(own)) for owner, own in groupby(items, lambda item: item.owner)]
 
     def unpriced_models(self) -> list[str]:
-        return sorted({it.hold.gpu.status.model for it in self.items if it.hold.gpu.status.capacity.tflops is None})
+        """Those with a rate for an amount that is unknown."""
+        return sorted({it.hold.gpu.status.model for it in self.items if it.has_rates and it.charge.dollars is None})
 
     def as_json(self) -> Object:
         def amounts(items: Sequence[_Item]) -> Object:
-            figures = _figures(items)
+            figures = {each.key: _total(each, items) for each in (*_GPUS, *_DOLLARS, _WHOLE, *_AMOUNTS)}
             known: Object = {name: each.known and round(each.known, 6) for name, each in figures.items()}
             return known | {"partial": any(each.is_partial for each in figures.values())}
 
@@ -105,12 +124,13 @@ class Bill:
         return {"namespaces": namespaces, "totals": amounts(self.items), "unpricedModels": self.unpriced_models()}
 
     def lines(self, *, wide: bool) -> Iterator[str]:
+        has_dollars = any(it.charge.dollars is not None for it in self.items)
+        figures = [*_GPUS, *_DOLLARS * has_dollars, *[_WHOLE] * (wide and has_dollars), *_AMOUNTS * wide]
+
         def row(namespace: str, workload: object, items: Sequence[_Item]) -> list[object]:
-            formats = (*[text.dollars] * 4, text.memory, text.percent, text.memory, text.percent)
-            cells = [form(amount) for form, amount in zip(formats, _figures(items).values(), strict=True)]
+            cells = [each.spell(_total(each, items)) for each in figures]
             levels, pools = {it.hold.tenant.qos for it in items}, {it.hold.gpu.status.pool or "-" for it in items}
-            whole = [namespace, workload, *cells, ",".join(sorted(levels)), ",".join(sorted(pools))]
-            return whole if wide else whole[: len(_HEADERS)]
+            return [namespace, workload, *cells, *[",".join(sorted(levels)), ",".join(sorted(pools))] * wide]
 
         rows, namespaces = [], list(self._namespaces())
         for namespace, items, workloads in namespaces:
@@ -118,8 +138,11 @@ class Bill:
             if len(namespaces) > 1:
                 rows.append(row(namespace, "all", items))
         rows.append(row("TOTAL", "", self.items))
-        yield from text.table((*_HEADERS, *(_WIDE if wide else ())), rows)
-        if any(each.is_partial for each in _figures(self.items).values()):
+        yield from text.table(["NAMESPACE", "WORKLOAD", *(it.header for it in figures), *["QOS", "POOLS"] * wide], rows)
+        if any(_total(each, self.items).is_partial for each in figures):
             yield text.PARTIAL
         if models := self.unpriced_models():
-            yield from text.wrapped(f"Only memory is priced on {text.some(models)}: set tflops in a GPUPool.")
+            yield from text.wrapped(
+                f"No price for {text.some(models)}: a rate is for TFLOPS or memory that is unknown. "
+                "Set the GPUPool's tflops, or remove that rate."
+            )

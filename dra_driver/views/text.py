@@ -56,6 +56,11 @@ def number(amount: float | Sum | None) -> str:
     ) + more
 
 
+def gpus(amount: float | Sum | None) -> str:
+    known, more = _figure(amount)
+    return UNKNOWN if known is None else f"{known:,.2f}{more}"
+
+
 def dollars(amount: float | Sum | None) -> str:
     known, more = _figure(amount)
     return UNKNOWN if known is None else f"{'-' * (round(known, 2) < 0)}${abs(known):,.2f}{more}"

@@ -11,6 +11,7 @@ from dra_driver.model.cluster import OPTIONAL_GATES, Features, Version
 from dra_driver.model.device import Tenancy
 from dra_driver.model.usage import GpuUsage, Process, Sample, Sum
 from dra_driver.planning.attribution import attribute
+from dra_driver.planning.cost import Charge
 from dra_driver.planning.device_objects import Site, device_status
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.metrics import Account, Spending
@@ -141,12 +142,12 @@ def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
 
 
 def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgotten():
-    busy, idle = (
-        Account(status_of(two_shares()), GpuUsage(), {"a/gpu-0": 2, "b/gpu-0": 4}),
-        Account(status_of(idle_view("l4")), GpuUsage(), {}),
-    )
+    charges = {"a/gpu-0": Charge(0.25, 2, None, None), "b/gpu-0": Charge(0.5, 4, None, None)}
+    busy = Account(status_of(two_shares()), GpuUsage(), charges, has_price=True)
+    idle = Account(status_of(idle_view("l4")), GpuUsage(), {}, has_price=True)
     spending = Spending().until(100, [idle]).until(200, [busy]).until(2000, [idle]).until(3000, [idle])
     assert {key: meter.dollars for key, meter in spending.meters.items()} == {("", None): 3, ("", "team"): 3}
+    assert [meter.gpu_seconds for meter in spending.meters.values()] == [1350, 1350]
     assert {key: meter.dollars for key, meter in spending.until(9000, [idle]).meters.items()} == {("", None): 3}
 
 

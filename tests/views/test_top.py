@@ -36,13 +36,13 @@ from tests.support.views import device, gpu, gpu_json, promtool, scrape, values
 
 NODE, SPARE = "node-0", "node-1"
 GIB = 1 << 30
-TFLOPS_HOUR, GIB_HOUR = 0.0069228, 0.01548
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 CHEAP = {
     "qos": "low",
     "requests": {"perFP16TFlopsPerHour": "$0.001", "perGBOfVRAMPerHour": "0.01"},
     "limitsOverRequests": "0.5",
 }
+USUAL = {"requests": {"perFP16TFlopsPerHour": "0.002", "perGBOfVRAMPerHour": "0.02"}}
 SLICED = {"oversubscription": {"compute": 200}, "burst": {"memory": 200}}
 
 
@@ -79,7 +79,7 @@ def busy(tmp_path_factory):
                 node=NODE,
                 gpus={"indices": [1]},
                 share=SLICED,
-                pricing=[CHEAP],
+                pricing=[CHEAP, USUAL],
                 budget={"budgetPerDay": 50},
             ),
             pool(["Share"], name="mps", node=NODE, gpus={"indices": [2]}, share={"strategy": "MPS"}),
@@ -128,7 +128,7 @@ def test_top_node_has_booked_used_and_total_in_every_mode(busy):
     shown = gpu_json(busy, "top node")
     gpus = shown["nodes"][0]["gpus"]
     assert [(each["mode"], *amounts(each["booked"]), *amounts(each["used"])) for each in gpus] == [
-        ("Whole", 81559, 100, 40960, 75),
+        ("Whole", 81043, 100, 40960, 75),
         ("Share", 20480, 60, 4096, 12),
         ("Share", 20480, 25, 8192, 20),
         ("MIG", 40448, 42.86, 16384, None),
@@ -143,7 +143,7 @@ def test_each_gpu_is_drawn_within_80_columns(busy):
     lines = gpu(busy, "top node -d").stdout.splitlines()
     assert max(map(len, lines)) <= 80
     rows = [" ".join(line.split()) for line in lines]
-    assert "gpu-3 MIG Healthy 39.5Gi 16Gi 79.6Gi 43% unknown 989" in rows
+    assert "gpu-3 MIG Healthy 39.5Gi 16Gi 79.2Gi 43% unknown 989" in rows
     assert "gpu-1 Idle Healthy 0 unknown unknown 0% 0% unknown" in rows
     whole, _, chat, partitioned, *idle = (row for row in rows if row.startswith("["))
     assert (whole[:13], chat[:11], set("".join(idle))) == ("[a bert-0 +1 ", "[a chat-0 =", set("[.]"))
@@ -170,13 +170,13 @@ def test_pods_and_jobs_are_grouped_by_any_owner(busy):
         ["default", "Job/batch", "1/1", "Running", "3g.40gb", "39.5Gi,43%", "16Gi,unknown"],
         ["default", "Pod/waiting", "0/1", "Pending", "4x(whole)", "-", "-"],
         ["default", "StatefulSet/chat", "1/1", "Running", "20Gi,25%", "20Gi,25%", "8Gi,unknown"],
-        ["ml", "PyTorchJob/bert", "2/2", "Running", "whole", "79.6Gi,100%", "40Gi,75%"],
+        ["ml", "PyTorchJob/bert", "2/2", "Running", "whole", "79.1Gi,100%", "40Gi,75%"],
         ["TOTAL", "-", "-", "-", "-", "159Gi,228%", "68Gi,87%+"],
     ]
     assert rows("-n ml top pod") == [
-        ["PyTorchJob/bert", "bert-0", "Running", "whole", "79.6Gi,100%", "30Gi,50%"],
-        ["PyTorchJob/bert", "bert-1", "Running", "whole", "79.6Gi,100%", "10Gi,25%"],
-        ["TOTAL", "-", "-", "-", "79.6Gi,100%", "40Gi,75%"],
+        ["PyTorchJob/bert", "bert-0", "Running", "whole", "79.1Gi,100%", "30Gi,50%"],
+        ["PyTorchJob/bert", "bert-1", "Running", "whole", "79.1Gi,100%", "10Gi,25%"],
+        ["TOTAL", "-", "-", "-", "79.1Gi,100%", "40Gi,75%"],
     ]
     assert [each["name"] for each in gpu_json(busy, "top pod -l app=web")["items"]] == busy.web
     assert (
@@ -187,21 +187,22 @@ def test_pods_and_jobs_are_grouped_by_any_owner(busy):
 def test_cost_goes_by_the_pools_prices(busy):
     bill = gpu_json(busy, "cost -A")
     found = {each["name"]: each for namespace in bill["namespaces"] for each in namespace["workloads"]}
-    whole = 989 * TFLOPS_HOUR + 81559 / 1024 * GIB_HOUR
-    web = 2 * (989 * 0.3 * 0.001 + (10 + 0.5 * 10) * 0.01)
-    batch = 989 * 3 / 7 * TFLOPS_HOUR + 39.5 * GIB_HOUR
+    low = 989 * 0.001 + 81559 / 1024 * 0.01
+    medium = 989 * 0.002 + 81559 / 1024 * 0.02
+    web = 2 * (10240 + 0.5 * 10240) / 81043 * low
+    idle = 0.3 - 0.06 - 1 / 48  # one uses 12 of the 200% on offer, and the other keeps only its place
     expected = {
-        "bert": (whole, 989 * 0.25 * TFLOPS_HOUR + (81559 / 1024 - 40) * GIB_HOUR, 0, False),
-        "web": (web, 989 * 0.48 * 0.001 + 16 * 0.01, 2 * (0.989 + 81559 / 1024 * 0.01) - web, False),
-        "batch": (batch, 23.5 * GIB_HOUR, whole - batch, True),
+        "bert": (1, 0.25, 0, None, None, None),
+        "web": (0.3, idle, 1, web, idle * low, medium),
+        "batch": (0.5, None, 0, None, None, None),
     }
     for name, figures in expected.items():
-        keys = ("dollarsPerHour", "idleDollarsPerHour", "savedDollarsPerHour", "partial")
-        assert [found[name][key] for key in keys] == pytest.approx(figures, abs=1e-4)
-    assert "PyTorchJob/bert   $8.08" in gpu(busy, "cost -n ml").stdout
-    assert gpu_json(busy, "cost -l app=web")["totals"]["dollarsPerHour"] == pytest.approx(web)
+        keys = ("gpuHours", "idleGPUHours", "savedGPUHours", "dollars", "idleDollars", "savedDollars")
+        assert [found[name][f"{key}PerHour"] for key in keys] == pytest.approx(figures, abs=1e-4)
+    assert gpu(busy, "cost -n ml").stdout.splitlines()[1].split() == ["ml", "PyTorchJob/bert", "1.00", "0.25", "0.00"]
+    assert gpu_json(busy, "cost -l app=web")["totals"]["dollarsPerHour"] == pytest.approx(web, abs=1e-6)
     assert sum(values(scrape(busy, NODE), "gpu_dra_claim_hourly_cost_dollars")) == pytest.approx(
-        bill["totals"]["dollarsPerHour"]
+        bill["totals"]["dollarsPerHour"], abs=1e-6
     )
 
 
@@ -211,12 +212,12 @@ def test_a_gpu_device_describes_its_gpu_and_belongs_to_its_node(busy):
     assert owner["uid"] == busy.api.get(f"{NODES}/{NODE}")["metadata"]["uid"]
     assert (status["uuid"], status["index"], status["cudaCores"]) == (busy.hardware()[1]["uuid"], 1, 16896)
     figures = [(status[kind]["memoryMiB"], status[kind]["tflops"]) for kind in ("capacity", "virtual", "available")]
-    assert figures == [(81559, 989), (81559, 1978), (61079, 1384.6)]
+    assert figures == [(81559, 989), (81043, 1978), (60563, 1384.6)]
     assert [(each["pods"], each["memoryLimitMiB"], each["qos"]) for each in status["tenants"]] == [
         ([pod], 20480, "low") for pod in busy.web
     ]
     columns = busy.kubectl("get", "gpudevices", "--field-selector=status.pool=sliced", "--no-headers").stdout.split()
-    assert columns[5:-1] == ["Healthy", "Share", "2", "81559", "61079", "sliced"]
+    assert columns[5:-1] == ["Healthy", "Share", "2", "81559", "60563", "sliced"]
 
 
 def test_a_pool_adds_up_its_gpus(busy):

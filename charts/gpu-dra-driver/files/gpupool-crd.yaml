@@ -179,7 +179,7 @@ spec:
                     properties:
                       qos: {type: string, enum: [low, medium, high, critical]}
                       requests:
-                        description: '"0.0069228" and "0.01548" by default. Write fractions in quotes.'
+                        description: There are no default rates. Write fractions in quotes.
                         type: object
                         properties:
                           perFP16TFlopsPerHour: &amount
@@ -190,7 +190,7 @@ spec:
                           perGBOfVRAMPerHour: *amount
                       limitsOverRequests: *amount
                 budget:
-                  description: Dollars. Going over raises an alert, and stops nothing.
+                  description: Dollars. Going over raises an alert, as does a lack of prices, and stops nothing.
                   type: object
                   properties: {budgetPerDay: *amount, budgetPerMonth: *amount, budgetPerQuarter: *amount}
                 placement:

@@ -135,7 +135,7 @@ def cost(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """The hourly rate by namespace and workload, what of it is idle, and the saving against whole GPUs."""
+    """GPU-hours by namespace and workload, what is idle, what sharing saves, and dollars where a pool has prices."""
     from dra_driver.cli.kubectl import cluster, pictures, screen
 
     found = cluster.Cluster(kubeconfig, context)

@@ -64,6 +64,16 @@ groups:
   - name: gpu-dra-driver-budgets
     interval: 4m
     rules:
+      - alert: GPUPoolBudgetLacksPrices
+        expr: >-
+          max by (pool) (last_over_time(gpu_dra_pool_budget_dollars[10m])) and on (pool) (
+            (last_over_time(gpu_dra_pool_gpu_seconds_total[10m]) unless last_over_time(gpu_dra_pool_cost_dollars_total[10m]))
+            or (last_over_time(gpu_dra_claim_gpus[1h]) unless last_over_time(gpu_dra_claim_hourly_cost_dollars[1h]))
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: GPUPool {{ $labels.pool }} has a budget, but some of its GPUs or claims have no price, and go uncounted.
+          description: Set its pricing for each QoS, and its tflops if its model's are unknown.
       - alert: GPUPoolOverDailyBudget
         expr: >-
           sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[1d]))
