@@ -179,7 +179,7 @@ spec:
                     properties:
                       qos: {type: string, enum: [low, medium, high, critical]}
                       requests:
-                        description: '"0.0069228" and "0.01548" by default. Write fractions in quotes.'
+                        description: There are no default rates. Write fractions in quotes.
                         type: object
                         properties:
                           perFP16TFlopsPerHour: &amount
@@ -190,7 +190,7 @@ spec:
                           perGBOfVRAMPerHour: *amount
                       limitsOverRequests: *amount
                 budget:
-                  description: Dollars. Going over raises an alert, and stops nothing.
+                  description: Dollars. Going over raises an alert, as does a lack of prices, and stops nothing.
                   type: object
                   properties: {budgetPerDay: *amount, budgetPerMonth: *amount, budgetPerQuarter: *amount}
                 placement:
@@ -220,7 +220,10 @@ spec:
                     memoryMiB: {type: integer, format: int64}
                     tflops: {type: number}
                     partial: {type: boolean, description: "Some GPUs' figures are unknown, and left out."}
-                virtual: {type: object, properties: *amounts, description: "What may be booked, with oversubscription."}
+                virtual:
+                  description: What may be booked, without the memory that NVIDIA's driver reserves and with oversubscription.
+                  type: object
+                  properties: *amounts
                 booked: {type: object, properties: *amounts, description: By the claims that are prepared.}
                 available: {type: object, properties: *amounts, description: What can still be booked on healthy GPUs.}
                 used:
