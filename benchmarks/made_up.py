@@ -23,6 +23,7 @@ from dra_driver.planning.withholding import Standing
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get, free_port
 from dra_driver.sandbox.processes import Processes
+from dra_driver.system.tls import self_signed_context
 from tests.support import eventually, manifests
 from tests.support.admission import idle_view
 from tests.support.cluster import Sandbox
@@ -102,9 +103,10 @@ def play_plugins(pages, port):
         return web.Response(body=pages[request.host])
 
     async def serve():
+        context = self_signed_context("127.0.0.1")
         await (runner := web.ServerRunner(web.Server(answer, access_log=None))).setup()
         for address in pages:
-            await web.TCPSite(runner, address.partition(":")[0], port).start()
+            await web.TCPSite(runner, address.partition(":")[0], port, ssl_context=context).start()
         await asyncio.Event().wait()
 
     threading.Thread(target=asyncio.run, args=[serve()], daemon=True).start()

@@ -106,9 +106,9 @@ kubeletPlugin:
   # If empty, a node's new plugin is ready before the old one stops.
   updateStrategy: {}
   networkPolicy:
-    # Lets the plugin reach the API server, and be scraped, in a namespace that denies all traffic.
+    # Lets only the controller and monitoring.from reach the plugin, and the plugin only the API server.
     enabled: false
-  # Also where live usage comes from. Only the port counts: it listens on the pod's address.
+  # By HTTPS, to callers that may get the path. Also where live usage comes from, unless the host is a loopback address.
   metrics:
     enabled: true
     gpuHttpEndpoint: ":8080"
@@ -139,6 +139,8 @@ controller:
   podSecurityContext: {}
   networkPolicy:
     enabled: false
+    # The peers that the API server calls from, such as [{ipBlock: {cidr: 10.0.0.0/28}}]. Empty: any.
+    apiServer: []
   # Also where `kubectl gpu` gets live usage.
   metrics:
     enabled: true
@@ -163,6 +165,11 @@ defrag:
     requests: {cpu: 100m, memory: 256Mi}
 
 monitoring:
+  # The peers that the NetworkPolicies let scrape metrics. These are the Prometheus Operator's pods.
+  from:
+    - namespaceSelector: {}
+      podSelector:
+        matchExpressions: [{key: app.kubernetes.io/name, operator: In, values: [prometheus, prometheus-agent]}]
   # auto: if the cluster has the Prometheus Operator's kinds. Give them the labels that your Prometheus selects.
   serviceMonitor:
     enabled: auto

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,7 @@ from dra_driver.cli.options import (
     DriverName,
     Kubeconfig,
     LogFormat,
+    MetricsHost,
     MetricsPath,
     MetricsPort,
     ProbePort,
@@ -25,7 +27,9 @@ if TYPE_CHECKING:
 
 def controller(
     *,
-    namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret and the ConfigMaps.")],
+    namespace: Annotated[
+        str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret, the ConfigMaps and the account.")
+    ],
     secret: Annotated[
         str | None, typer.Option(help="The Secret that holds the webhook's certificate. No webhook if absent.")
     ] = None,
@@ -37,6 +41,9 @@ def controller(
     ] = None,
     pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
     history: Annotated[str | None, typer.Option(help="A ConfigMap in which to store what workloads use.")] = None,
+    usage_reader: Annotated[
+        str, typer.Option(help="The service account with whose tokens it asks the plugins for usage.")
+    ] = "gpu-dra-driver-usage-reader",
     translate: Annotated[
         str | None, typer.Option(metavar="JSON", help="Translate pods, with these of the chart's `translate` values.")
     ] = None,
@@ -47,6 +54,7 @@ def controller(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The webhook's port.")] = 9443,
     probe_port: ProbePort = None,
     metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = None,
     metrics_path: MetricsPath = "/metrics",
     log_format: LogFormat = "auto",
 ) -> None:
@@ -65,6 +73,8 @@ def controller(
     from dra_driver.controller.usage import Gatherer
     from dra_driver.controller.webhook import Webhook
     from dra_driver.kube.api import Api
+    from dra_driver.kube.authorizer import DelegatingAuthorizer
+    from dra_driver.kube.tokens import request_token
     from dra_driver.model.history import HISTORY_PATH
     from dra_driver.model.usage import USAGE_PATH
     from dra_driver.system.pages import Pages
@@ -75,7 +85,7 @@ def controller(
     inventory = Inventory(api, driver_name)
     demand = Demand(api, inventory, driver_name)
     historian = Historian(api, (namespace, history) if history else None)
-    gatherer = Gatherer(inventory.gpus, historian.observe)
+    gatherer = Gatherer(inventory.gpus, historian.observe, partial(request_token, api, namespace, usage_reader))
     pool_keeper = PoolKeeper(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
     steering = Steering(api, inventory, driver_name)
     workers = [pool_keeper.run, gatherer.run, historian.run, steering.run]
@@ -99,7 +109,8 @@ def controller(
     inventory.start()
     demand.start()
     pages = {metrics_path: pool_keeper.metrics().page, USAGE_PATH: gatherer.page, HISTORY_PATH: historian.page}
-    with Pages(None if metrics_port is None else (address, metrics_port), pages):
+    metrics_address = None if metrics_port is None else (metrics_host or address, metrics_port)
+    with Pages(metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal):
         run_controller(workers, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
     historian.try_to_store()
 

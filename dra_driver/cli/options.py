@@ -32,8 +32,9 @@ LogFormat = Annotated[Literal["auto", "json", "console"], typer.Option(help="aut
 Address = Annotated[str, typer.Option(envvar="POD_IP", help="The IP address to listen on.")]
 ProbePort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /livez and /readyz on this port.")]
 MetricsPort = Annotated[
-    int | None, typer.Option(min=0, max=65535, help="Serve metrics and live usage on this port. 0 takes a free one.")
+    int | None, typer.Option(min=0, max=65535, help="Serve metrics and usage by HTTPS on this port. 0 takes any.")
 ]
+MetricsHost = Annotated[str | None, typer.Option(help="Serve those on this address, and not on --address.")]
 MetricsPath = Annotated[str, typer.Option(help="The path of the metrics.")]
 RoundUpShares = Annotated[
     bool,

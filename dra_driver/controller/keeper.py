@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from dra_driver.controller.certificates import Credentials, renewed
 from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.errors import DriverError
+from dra_driver.system.certificates import Credentials, renewed
 
 log = structlog.get_logger()
 

@@ -20,6 +20,7 @@ from dra_driver.model.pricing import Budget
 from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.timestamps import timestamp
 from dra_driver.planning.demand import DEMAND_METRICS
+from dra_driver.planning.device_classes import DeviceClasses
 from dra_driver.planning.metrics import Point
 from dra_driver.planning.pool_figures import (
     POOL_METRICS,
@@ -68,7 +69,6 @@ class PoolKeeper:
         self._inventory = inventory
         self._demand = demand
         inventory.listeners.append(self._wake.set)
-        self._classes = Mirror(api, CLASSES, self._wake.set)
         self._gatherer = gatherer
         gatherer.listeners.append(self._wake.set)
         self._points: list[Point] = []
@@ -82,16 +82,14 @@ class PoolKeeper:
         return Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
 
     def _all_points(self) -> list[Point]:
-        classes = {
-            it["metadata"]["name"] for it in self._classes.objects if self._driver in str(it["spec"].get("selectors"))
-        }
+        classes = DeviceClasses.of(self._inventory.classes.objects, self._driver).ours.keys()
         return [
             *self._points,
             *self._demand.points(classes, {it["metadata"]["name"] for it in self._inventory.pools.objects}),
         ]
 
     def run(self, stop: threading.Event) -> None:
-        mirrors = [mirror for mirror in (self._classes, self._values) if mirror]
+        mirrors = [self._values] if self._values else []
         for mirror in mirrors:
             mirror.start()
         while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
@@ -109,7 +107,7 @@ class PoolKeeper:
 
     def _tend(self) -> None:
         pools = self._inventory.pools.objects
-        self._keep(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._classes.objects)
+        self._keep(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._inventory.classes.objects)
         self._report_on(pools)
         # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
         for values in self._values.objects if self._values else ():

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 
-from dra_driver.controller.certificates import Credentials
 from dra_driver.controller.keeper import Keeper
 from dra_driver.controller.webhook import Webhook
 from dra_driver.model.errors import DriverError
 from dra_driver.system import heap
+from dra_driver.system.certificates import Credentials
 from dra_driver.system.pages import Address
 from dra_driver.system.probes import Probes
 from dra_driver.system.waiting import pass_on

@@ -11,12 +11,16 @@ from contextlib import suppress
 import aiohttp
 import structlog
 
+from dra_driver.kube.tokens import TOKEN_SECONDS
+from dra_driver.model.errors import DriverError
 from dra_driver.model.usage import USAGE_PATH, GpuUsage, Usage
 from dra_driver.planning.pool_figures import GpuSummary
+from dra_driver.system.notices import Notices
 from dra_driver.system.pages import Page
 
 log = structlog.get_logger()
 
+_FAILED = "cannot gather usage"
 _ROUND_SECONDS = 30
 _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
@@ -26,7 +30,16 @@ _LONGEST_ANSWER = 1 << 19
 
 
 class Gatherer:
-    def __init__(self, gpus: Callable[[], Iterable[GpuSummary]], observe: Callable[[Iterable[GpuUsage]], None]) -> None:
+    def __init__(
+        self,
+        gpus: Callable[[], Iterable[GpuSummary]],
+        observe: Callable[[Iterable[GpuUsage]], None],
+        new_token: Callable[[], str],
+    ) -> None:
+        self._new_token = new_token
+        self._token = ("", float("-inf"))
+        """With when it was made."""
+        self._notices = Notices()
         self._gpus = gpus
         self._observe = observe
         self.listeners: list[Callable[[], object]] = []
@@ -42,10 +55,14 @@ class Gatherer:
         while not stop.is_set():
             self._wanted.clear()
             try:
-                usage = asyncio.run(_gather(self._gpus()))
+                usage = asyncio.run(_gather(self._gpus(), self._current_token()))
                 self._observe(usage.values())
+                self._notices.say(_FAILED, ())
+            except DriverError as error:
+                self._notices.say(_FAILED, (str(error),))
+                usage = {}
             except Exception:
-                log.exception("cannot gather usage")
+                log.exception(_FAILED)
                 usage = {}
             page = _page_of(usage)
             with self._renewed:
@@ -57,6 +74,11 @@ class Gatherer:
                 listener()
             stop.wait(_FRESH_SECONDS)
             self._wanted.wait(_ROUND_SECONDS)
+
+    def _current_token(self) -> str:
+        if time.monotonic() > self._token[1] + TOKEN_SECONDS / 2:
+            self._token = self._new_token(), time.monotonic()
+        return self._token[0]
 
     def follow(self, addresses: Set[str | None]) -> None:
         """A plugin that is new is asked soon."""
@@ -90,7 +112,7 @@ def is_pod_address(address: str) -> bool:
     return False
 
 
-async def _gather(gpus: Iterable[GpuSummary]) -> dict[str, GpuUsage]:
+async def _gather(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]:
     """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
     listed, by_address = list(gpus), defaultdict(set)
     reporters = Counter(gpu.uuid for gpu in listed)
@@ -98,13 +120,17 @@ async def _gather(gpus: Iterable[GpuSummary]) -> dict[str, GpuUsage]:
         if gpu.usage_address and reporters[gpu.uuid] == 1:
             by_address[gpu.usage_address].add(gpu.uuid)
     room = asyncio.Semaphore(_AT_ONCE)
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    # A plugin signs its own certificate. The token is good for nothing but reading usage, for a few minutes.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True, ssl=False)
+    headers = {"Authorization": f"Bearer {token}"}
     timeout = aiohttp.ClientTimeout(total=_NODE_SECONDS)
-    async with aiohttp.ClientSession(connector=connector, timeout=timeout, auto_decompress=False) as session:
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=timeout, headers=headers, auto_decompress=False
+    ) as session:
 
         async def ask(address: str) -> dict[str, GpuUsage]:
             with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-                async with room, session.get(f"http://{address}{USAGE_PATH}", allow_redirects=False) as answer:
+                async with room, session.get(f"https://{address}{USAGE_PATH}", allow_redirects=False) as answer:
                     if answer.ok and 0 < (answer.content_length or 0) <= _LONGEST_ANSWER:
                         said = Usage.model_validate_json(await answer.read()).gpus
                         return {uuid: each for uuid, each in said.items() if uuid in by_address[address]}

@@ -1,7 +1,6 @@
 """The HTTPS server that the API server calls."""
 
 import asyncio
-import os
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,7 +10,6 @@ from functools import partial
 from aiohttp import web
 
 from dra_driver.controller.admission_context import AdmissionContext, NotAtHandError
-from dra_driver.controller.certificates import Credentials
 from dra_driver.kube.api import Object
 from dra_driver.model.errors import DriverError, InvalidError, one_line
 from dra_driver.model.json_text import load_json
@@ -23,7 +21,9 @@ from dra_driver.planning.review import (
     answer_steering_review,
     answer_uninstall_review,
 )
+from dra_driver.system.certificates import Credentials
 from dra_driver.system.pages import Address
+from dra_driver.system.tls import server_context
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
 _MOST_VALUES = 25_000  # each takes far more memory than its text
@@ -53,15 +53,10 @@ class Webhook:
 
     def use(self, credentials: Credentials) -> None:
         """For new connections. If the credentials are no good, the last stay."""
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        # OpenSSL reads only files, and the key should touch no disk.
-        with open(os.memfd_create("credentials"), "wb", buffering=0) as file:
-            file.write(credentials.certificate + b"\n" + credentials.key)
-            try:
-                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
-            except ssl.SSLError as error:
-                raise DriverError(f"tls.crt and tls.key are not a certificate and its key in PEM: {error}") from None
-        self._current = context
+        try:
+            self._current = server_context(credentials.certificate + b"\n" + credentials.key)
+        except ssl.SSLError as error:
+            raise DriverError(f"tls.crt and tls.key are not a certificate and its key in PEM: {error}") from None
 
     def _choose_certificate(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         connection.context = self._current or self._context

@@ -71,8 +71,8 @@ class Api:
     def get(self, path: str, **query: str) -> Object:
         return self.request("GET", path, query=query)
 
-    def read(self, path: str, seconds: int) -> bytes:
-        return bytes(self._open("GET", path, None, {}, seconds, stream=False).data)
+    def read(self, path: str, headers: dict[str, str], seconds: int) -> bytes:
+        return bytes(self._send("GET", path, None, {}, headers, seconds, stream=False).data)
 
     def request(
         self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None

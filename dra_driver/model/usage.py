@@ -13,6 +13,12 @@ from dra_driver.model.names import API_GROUP
 USAGE_PATH = "/usage"
 USAGE_ANNOTATION = f"{API_GROUP}/usage"
 """On the GPUDevice CRD: a path of the API server that leads to the controller, or in a sandbox a loopback URL."""
+USAGE_READER_ANNOTATION = f"{API_GROUP}/usage-reader"
+"""Beside it: the namespace and name of the service account whose tokens the controller takes."""
+TOKEN_AUDIENCE = API_GROUP
+"""A token for this audience is of no use at the API server."""
+TOKEN_HEADER = "X-Gpu-Dra-Driver-Authorization"
+"""In place of Authorization, which the API server's proxy removes."""
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from dra_driver.kube.api import Api
+from dra_driver.kube.authorizer import DelegatingAuthorizer
 from dra_driver.model.usage import USAGE_PATH
 from dra_driver.node.census import Census
 from dra_driver.node.settings import Settings
 from dra_driver.planning.metrics import NODE_METRICS, Point, node_points
 from dra_driver.system.metrics import Metrics
-from dra_driver.system.pages import Page, Pages
+from dra_driver.system.pages import Page, Pages, host_and_port
 
 _OPERATIONS = ("prepare", "unprepare")
 _BUCKETS = [0.05 * 2**step for step in range(9)]
@@ -19,12 +21,13 @@ _NVIDIA = "nvidia_dra"
 
 
 class NodeMetrics:
-    def __init__(self, settings: Settings, census: Census, stands_by: Callable[[], bool]) -> None:
+    def __init__(self, settings: Settings, api: Api, census: Census, stands_by: Callable[[], bool]) -> None:
         self._settings = settings
         self._census = census
         self._stands_by = stands_by
         metrics = Metrics(NODE_METRICS, self._points)
-        self.pages = Pages(settings.metrics_address, {settings.metrics_path: metrics.page, USAGE_PATH: self._usage})
+        pages = {settings.metrics_path: metrics.page, USAGE_PATH: self._usage}
+        self.pages = Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal)
         labels, registry = ("driver", "operation"), metrics.registry
         self._done = Counter("requests", "Claims that were prepared or unprepared.", labels, _NVIDIA, registry=registry)
         self._busy = Gauge("requests_inflight", "Claims that are being worked on.", labels, _NVIDIA, registry=registry)
@@ -38,6 +41,14 @@ class NodeMetrics:
             text = f"Claims that failed to {verb}."
             errors = Counter(f"node_{verb}_errors", text, ("driver", "error_type"), _NVIDIA, registry=registry)
             self._errors[verb] = errors.labels(settings.driver, f"{verb}_devices")
+
+    @property
+    def usage_address(self) -> str | None:
+        """Where the controller can reach it. None if it listens only on another address than the pod's."""
+        pod_ip, port = self._settings.pod_ip, self.pages.port
+        if port and self._settings.metrics_address and self._settings.metrics_address[0] in (pod_ip, "0.0.0.0", "::"):
+            return host_and_port(pod_ip, port)
+        return None
 
     @contextmanager
     def counting(self, verb: str) -> Iterator[None]:

@@ -83,7 +83,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     departure = Departure(settings, api)
     duty = Duty(settings, pools, departure, open_gpus)
     census = Census(settings, api, pools, stirred.set)
-    metrics = NodeMetrics(settings, census, lambda: isinstance(duty.current, Standby) and not duty.is_retired)
+    metrics = NodeMetrics(settings, api, census, lambda: isinstance(duty.current, Standby) and not duty.is_retired)
 
     @contextmanager
     def around_call(verb: str) -> Iterator[None]:
@@ -113,8 +113,8 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     supervise(Arbiter(settings.state_directory, called).run, stop)
     pools.start()
     publisher.mirror.start()
-    with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages as pages, services:
-        census.usage_address = pages.host_and_port
+    with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages, services:
+        census.usage_address = metrics.usage_address
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
         migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then

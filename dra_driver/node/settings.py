@@ -26,6 +26,7 @@ class Settings:
     hang_seconds: float = 20
     """How long a call to NVIDIA's driver may take."""
     ignored_xids: frozenset[int] = frozenset()
+    pod_ip: str = "127.0.0.1"
     probe_address: Address | None = None
     metrics_address: Address | None = None
     metrics_path: str = "/metrics"

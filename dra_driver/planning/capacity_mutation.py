@@ -10,6 +10,7 @@ from dra_driver.model import names
 from dra_driver.model.cluster import CONSUMABLE_CAPACITY
 from dra_driver.model.errors import InvalidError, Problem
 from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
+from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning.capacity_requests import check_capacity
 from dra_driver.planning.device_classes import DeviceClasses, requests_in
 from dra_driver.planning.translation.cel import Selectors
@@ -18,7 +19,6 @@ from dra_driver.planning.translation.rounding import why_not_rounded_up
 
 Object = dict[str, Any]
 
-USABLE_MEMORY = "usableMemory"
 # A selector that stands for dropped amounts starts with this comment, and then has them in JSON.
 _DROPPED = "// capacity.requests: "
 
@@ -65,6 +65,8 @@ class CapacityRules:
         # A device that one tenant has to itself counts no tenants, and only a slot has a part of the compute.
         unlisted = ("shares", USABLE_MEMORY) if in_slot else ("shares", USABLE_MEMORY, "compute")
         needed = {key: str(it) for key, it in sorted(amounts.items()) if key not in unlisted and parse_quantity(it)}
+        if in_slot and "memory" in needed:
+            needed[USABLE_MEMORY] = needed.pop("memory")
         parts = [selectors.has_at_least(key, amount) for key, amount in needed.items()]
         if in_slot:
             parts.append(selectors.equals("type", "share"))
@@ -78,11 +80,14 @@ class CapacityRules:
         compute = parse_quantity(amounts.get("compute", 0))
         pool = self.classes.pool_of(device_class)
         kinds = [each for each in self.fleet.seen if pool in (None, each.pool)] or list(self.fleet.assumed)
-        slotted = {kind: kind.slots for kind in kinds if kind.slots}
-        if slotted and (pool or device_class == names.SHARE_CLASS):
-            if any(each.memory_mib >= memory_mib and each.compute >= compute for each in slotted.values()):
+        slots = [kind.slots for kind in kinds if kind.slots]
+        if not slots and device_class == names.SHARE_CLASS:
+            # A pool that was applied a moment ago has not cut its GPUs yet.
+            slots = [kind.slots for kind in self.fleet.assumed if kind.slots]
+        if slots and (pool or device_class == names.SHARE_CLASS):
+            if any(each.memory_mib >= memory_mib and each.compute >= compute for each in slots):
                 return True
-            raise InvalidError([Problem("", _more_than_a_slot(max(slotted.values(), key=lambda it: it.memory_mib)))])
+            raise InvalidError([Problem("", _more_than_a_slot(max(slots, key=lambda it: it.memory_mib)))])
         if self.round_up_shares and device_class != names.SHARE_CLASS:
             return False
         raise InvalidError([Problem("", self._no_slot(device_class, memory_mib, kinds))])

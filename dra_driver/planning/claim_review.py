@@ -8,8 +8,9 @@ from dra_driver.model.errors import InvalidError, Problem
 from dra_driver.model.names import API_GROUP
 from dra_driver.model.owners import controller_of
 from dra_driver.model.quantity import parse_quantity
+from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning import capacity_mutation
-from dra_driver.planning.capacity_mutation import USABLE_MEMORY, CapacityRules
+from dra_driver.planning.capacity_mutation import CapacityRules
 from dra_driver.planning.device_classes import requests_in
 from dra_driver.planning.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, charged_spec

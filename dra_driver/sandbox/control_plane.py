@@ -9,11 +9,11 @@ from collections.abc import Sequence, Set
 from datetime import UTC, datetime
 from pathlib import Path
 
-from dra_driver.controller.certificates import issue, new_key
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.model.cluster import OPTIONAL_GATES
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
+from dra_driver.system.certificates import issue, new_key
 from dra_driver.system.files import replace_file
 
 PLUGIN_USER = "gpu-dra-driver"

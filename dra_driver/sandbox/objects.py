@@ -16,7 +16,7 @@ from dra_driver.kube.api import (
     namespaced,
 )
 from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH
+from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION
 from dra_driver.planning.claim_review import QUOTA_CHECKED
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
@@ -24,6 +24,7 @@ from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
 
 _NAME, _NAMESPACE = "gpu-dra-driver", "kube-system"
+_USAGE_READER = f"{_NAME}-usage-reader"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _COLLECTIONS = {
@@ -48,15 +49,13 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
             if DEVICE_CRD.endswith(f"/{manifest['metadata']['name']}"):
                 # The API server's proxy refuses loopback addresses.
                 manifest["metadata"]["annotations"] = {
-                    USAGE_ANNOTATION: f"http://{LOOPBACK}:{metrics_port}{USAGE_PATH}"
+                    USAGE_ANNOTATION: f"https://{LOOPBACK}:{metrics_port}{USAGE_PATH}",
+                    USAGE_READER_ANNOTATION: f"{_NAMESPACE}/{_USAGE_READER}",
                 }
             api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
-    binding = {
-        "metadata": {"name": PLUGIN_USER},
-        "roleRef": {"kind": "ClusterRole", "name": "gpu-dra-driver-node"},
-        "subjects": [{"kind": "User", "name": PLUGIN_USER}],
-    }
-    api.request("POST", f"{_RBAC}/clusterrolebindings", binding)
+    api.request("POST", namespaced("/api/v1", _NAMESPACE, "serviceaccounts"), {"metadata": {"name": _USAGE_READER}})
+    _bind(api, f"{_NAME}-node", {"kind": "User", "name": PLUGIN_USER})
+    _bind(api, _USAGE_READER, {"kind": "ServiceAccount", "namespace": _NAMESPACE, "name": _USAGE_READER})
     for kind in ("secrets", "configmaps"):
         api.request("POST", namespaced("/api/v1", _NAMESPACE, kind), {"metadata": {"name": _NAME}})
     options = {
@@ -72,6 +71,11 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
     }
     command = [sys.executable, "-m", "dra_driver", "controller", *(f"--{k}={v}" for k, v in options.items())]
     processes.start("controller", command, cwd=paths.control_plane)
+
+
+def _bind(api: Api, role: str, subject: Object) -> None:
+    binding = {"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [subject]}
+    api.request("POST", f"{_RBAC}/clusterrolebindings", binding)
 
 
 def webhook_answers(api: Api) -> bool:

@@ -15,7 +15,7 @@ class Probes(Pages):
     def __init__(self, address: Address | None, why_not_ready: Callable[[], str | None]) -> None:
         pages = {"/livez": lambda: _answer(self._why_not_alive()), "/readyz": lambda: _answer(why_not_ready())}
         # Without a limit, so that no crowd of clients can have the process restarted.
-        super().__init__(address, pages, most_clients=None)
+        super().__init__(address, pages, authorize=None, most_clients=None)
         self._last_beat = time.monotonic()
 
     def beat(self) -> None:

@@ -256,13 +256,16 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
 
     everyone, scc = rights("nobody"), "securitycontextconstraints privileged use"
     assert rights(f"{NAME}-mps-supervisor") - everyone == {scc}
-    assert rights(f"{NAME}-plugin") - everyone == {
+    reviews = {"tokenreviews create", "subjectaccessreviews create"}
+    assert rights(f"{NAME}-usage-reader") == everyone
+    assert rights(f"{NAME}-plugin") - everyone == reviews | {
         *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
         *("gpupools list watch", "events create", "pods list watch", "pods delete", scc),
         *("gpudevices list watch create update delete", "resourceclaims/status update", "nodes/status patch"),
         f"resourceclaims/driver {DRIVER} associated-node:update",
     }
-    assert rights(f"{NAME}-controller") - everyone == {
+    assert rights(f"{NAME}-controller") - everyone == reviews | {
+        f"serviceaccounts/token {NAME}-usage-reader create",
         *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
         *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),

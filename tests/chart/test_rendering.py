@@ -140,6 +140,8 @@ def test_the_plugin_goes_to_gpu_nodes_unless_told_otherwise(values, everywhere):
         ({"image": {"repository": "registry.example/nvidia/k8s-dra-driver-gpu"}}, "which is NVIDIA's driver"),
         ({"controller": {"metrics": {"httpEndpoint": ":8081"}}}, "choose another than 8081"),
         ({"kubeletPlugin": {"metrics": {"gpuHttpEndpoint": "8080"}}}, "gpuHttpEndpoint"),
+        ({"controller": {"metrics": {"httpEndpoint": "example.com:8080"}}}, "httpEndpoint"),
+        ({"controller": {"networkPolicy": {"enabled": True}}, "monitoring": {"from": []}}, "set monitoring.from"),
         ({"consumableShares": "some"}, "consumableShares"),
         ({"featureGates": {"PassthroughSupport": True}}, "VFIO passthrough is not supported"),
         ({"resources": {"gpus": {"enabled": False}}}, "ComputeDomain"),
@@ -150,6 +152,27 @@ def test_the_plugin_goes_to_gpu_nodes_unless_told_otherwise(values, everywhere):
 def test_bad_values_are_refused_by_name(values, message):
     result = helm("template", CHART, values=values, check=False)
     assert (result.returncode, message in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("endpoint", "host"), [("127.0.0.1:8080", "127.0.0.1"), ("[::1]:8080", "::1")])
+def test_metrics_on_a_loopback_address_stay_there(endpoint, host):
+    metrics = {"metrics": {"httpEndpoint": endpoint}}
+    rendered = objects({"kubeletPlugin": metrics, "controller": metrics})
+    for name in ("plugin", "controller"):
+        assert f"--metrics-host={host}" in pod_of(rendered, name)["containers"][0]["args"]
+        assert ("Service", name) not in rendered
+
+
+def test_the_network_policies_say_who_may_call():
+    api_server = [{"ipBlock": {"cidr": "192.0.2.0/28"}}]
+    policies = {"kubeletPlugin": {"enabled": True}, "controller": {"enabled": True, "apiServer": api_server}}
+    rendered = objects({name: {"networkPolicy": each} for name, each in policies.items()})
+    (to_plugin,), (scrapes, calls) = (
+        rendered["NetworkPolicy", it]["spec"]["ingress"] for it in ("plugin", "controller")
+    )
+    controller = {"podSelector": rendered["Deployment", "controller"]["spec"]["selector"]}
+    assert (to_plugin["from"], calls["from"]) == ([controller, *scrapes["from"]], api_server)
+    assert "prometheus" in json.dumps(scrapes["from"])
 
 
 def test_simulation_is_off_by_default_and_takes_every_model():

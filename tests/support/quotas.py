@@ -21,6 +21,6 @@ def used(cluster, name="q"):
     return cluster.api.get(f"/api/v1/namespaces/default/resourcequotas/{name}")["status"].get("used", {})
 
 
-def events(cluster, reason):
+def events(cluster, reason, pod=""):
     found = cluster.api.get("/api/v1/events", fieldSelector=f"reason={reason}")["items"]
-    return " ".join(each["message"] for each in found)
+    return " ".join(each["message"] for each in found if each["involvedObject"]["name"].startswith(pod))

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import warnings
 
 import pytest
 import urllib3
@@ -42,10 +43,16 @@ def device(cluster, name):
 def scrape(cluster, node=None):
     """The page of that node's plugin, or of the controller."""
     if node:
-        url = f"http://{device(cluster, f'{node}-gpu-0')['host']['usageAddress']}/metrics"
+        url = f"https://{device(cluster, f'{node}-gpu-0')['host']['usageAddress']}/metrics"
     else:
         url = cluster.api.get(DEVICE_CRD)["metadata"]["annotations"][USAGE_ANNOTATION].replace("/usage", "/metrics")
-    return urllib3.request("GET", url).data.decode()
+    return fetch(url, json.loads(cluster.paths.kubeconfig.read_text())["users"][0]["user"]["token"]).data.decode()
+
+
+def fetch(url, token=None):
+    """From a server that signs its own certificate."""
+    with warnings.catch_warnings(action="ignore"), urllib3.PoolManager(cert_reqs="CERT_NONE", retries=False) as pool:
+        return pool.request("GET", url, headers={"Authorization": f"Bearer {token.strip()}"} if token else {})
 
 
 def values(page, name, **labels):

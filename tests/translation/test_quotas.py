@@ -83,7 +83,7 @@ def test_a_tenants_own_template_cannot_stand_in_for_the_one_that_its_pod_was_cha
     manifest = pod(annotations=ours(memory="3Gi"), name="cheap")
     (entry,) = cluster.api.request("POST", PODS, manifest, {"dryRun": "All"})["spec"]["resourceClaims"]
     cluster.apply(template(entry["resourceClaimTemplateName"], [share("60Gi")]), manifest)
-    eventually(lambda: "cheap-gpu-" in (said := events(cluster, "FailedResourceClaimCreation")) and MEMORY in said)
+    eventually(lambda: MEMORY in events(cluster, "FailedResourceClaimCreation", "cheap"))
     assert cluster.api.get(CLAIMS)["items"] == []
 
 

@@ -6,7 +6,7 @@ from cryptography import x509
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.controller.certificates import LIFETIME, Credentials, issue, renewed
+from dra_driver.system.certificates import LIFETIME, Credentials, issue, renewed
 
 NOW, HOSTS = datetime(2030, 1, 1, tzinfo=UTC), ["webhook.ns.svc"]
 GOOD, OTHER = issue(HOSTS, NOW), issue(HOSTS, NOW)

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import pytest
 import urllib3
 
-from dra_driver.controller.certificates import issue
 from dra_driver.controller.webhook import Webhook
+from dra_driver.system.certificates import issue
 from tests.support.manifests import DRIVER, claim, mps, opaque, request
 
 HOST = "127.0.0.1"

@@ -1,6 +1,7 @@
 """The chart's alert rules, dashboard and way to live usage, by the real promtool and API server."""
 
 import json
+import select
 import shutil
 import socket
 import socketserver
@@ -11,6 +12,7 @@ import pytest
 import yaml
 
 from dra_driver.kube.api import DEVICES, NODES, namespaced
+from dra_driver.kube.authorizer import DelegatingAuthorizer
 from dra_driver.model.names import API_VERSION
 from dra_driver.system.pages import Page, Pages
 from tests.support import eventually, helm
@@ -71,6 +73,19 @@ def test_each_service_monitor_leads_to_the_port_that_serves(rendered, kind, name
     assert {f"--metrics-port={number}", f"--metrics-path={endpoint['path']}"} < set(container["args"])
 
 
+@pytest.mark.parametrize("name", ["plugin", "controller"])
+def test_each_service_monitor_has_a_token_that_may_get_its_path(rendered, name):
+    (endpoint,) = rendered["ServiceMonitor", name]["spec"]["endpoints"]
+    secret, binding = rendered["Secret", "metrics-reader"], rendered["ClusterRoleBinding", "metrics-reader"]
+    account, role = rendered["ServiceAccount", "metrics-reader"], rendered["ClusterRole", "metrics-reader"]
+    assert endpoint["scheme"] == "https"
+    assert endpoint["authorization"]["credentials"] == {"name": secret["metadata"]["name"], "key": "token"}
+    assert list(secret["metadata"]["annotations"].values()) == [account["metadata"]["name"]]
+    assert [each["name"] for each in binding["subjects"]] == [account["metadata"]["name"]]
+    assert binding["roleRef"]["name"] == role["metadata"]["name"]
+    assert endpoint["path"] in [path for rule in role["rules"] for path in rule["nonResourceURLs"]]
+
+
 def test_without_the_operator_its_kinds_are_left_out():
     assert not {"ServiceMonitor", "PrometheusRule"} & {kind for kind, _ in helm.objects()}
 
@@ -89,15 +104,19 @@ class Tunnel(socketserver.ThreadingUnixStreamServer):
         self.asked_for.add(client.recv(4096).split()[1].decode())
         client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
         with socket.create_connection(("127.0.0.1", self._port)) as pod:
-            pod.sendall(client.recv(1 << 16))
-            while data := pod.recv(1 << 16):
-                client.sendall(data)
+            while data := (source := select.select([client, pod], [], [])[0][0]).recv(1 << 16):
+                (pod if source is client else client).sendall(data)
 
 
 def test_a_viewer_gets_usage_through_the_api_servers_proxy(tmp_path, workspace):
     usage = Page(json.dumps({"gpus": {"GPU-1": {"memoryMiB": 512}}}).encode(), "application/json")
-    with Sandbox(tmp_path, []) as cluster, Pages(("127.0.0.1", 0), {"/usage": lambda: usage}) as controller:
-        tunnel = Tunnel(workspace / "tunnel", int(controller.host_and_port.rpartition(":")[2]))
+    with (
+        Sandbox(tmp_path, []) as cluster,
+        Pages(
+            ("127.0.0.1", 0), {"/usage": lambda: usage}, authorize=DelegatingAuthorizer(cluster.api).refusal
+        ) as pages,
+    ):
+        tunnel = Tunnel(workspace / "tunnel", pages.port)
         way = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": tunnel.server_address}}}
         egress = {"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration"}
         (tmp_path / "egress").write_text(

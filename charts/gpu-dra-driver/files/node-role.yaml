@@ -38,3 +38,10 @@ rules:
   - apiGroups: [gpu.dra-driver.dev]
     resources: [gpudevices]
     verbs: [list, watch, create, update, delete]
+  # To check who asks for metrics and usage.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]

@@ -39,7 +39,7 @@ app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 
 {{- define "gpu-dra-driver.account" -}}
-{{- (first .).Values.serviceAccount.name | default (include "gpu-dra-driver.fullname" (first .)) }}-{{ last . }}
+{{- hasSuffix "-reader" (last .) | ternary "" (first .).Values.serviceAccount.name | default (include "gpu-dra-driver.fullname" (first .)) }}-{{ last . }}
 {{- end -}}
 
 {{/* Takes (list $ KIND NAME COMPONENT): binds the role of that kind and name to the component's account. */}}

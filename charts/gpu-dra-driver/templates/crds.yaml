@@ -24,10 +24,11 @@ metadata:
   name: {{ $devices.metadata.name }}
   labels:
     {{- include "gpu-dra-driver.labels" . | nindent 4 }}
-  {{- if .Values.controller.metrics.enabled }}
+  {{- if include "gpu-dra-driver.isReachable" .Values.controller.metrics }}
   # Where `kubectl gpu` finds live usage. Unlike a Service's label, no tenant can set this.
   annotations:
-    gpu.dra-driver.dev/usage: {{ printf "/api/v1/namespaces/%s/services/%s-controller:metrics/proxy/usage" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
+    gpu.dra-driver.dev/usage: {{ printf "/api/v1/namespaces/%s/services/https:%s-controller:metrics/proxy/usage" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
+    gpu.dra-driver.dev/usage-reader: {{ printf "%s/%s" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.account" (list . "usage-reader")) | quote }}
   {{- end }}
 spec:
   {{- toYaml $devices.spec | nindent 2 }}

@@ -1,6 +1,6 @@
 {{- $monitoring := .Values.monitoring }}
 {{- range $component, $settings := dict "plugin" .Values.kubeletPlugin.metrics "controller" .Values.controller.metrics }}
-{{- if $settings.enabled }}
+{{- if include "gpu-dra-driver.isReachable" $settings }}
 {{- $selector := include "gpu-dra-driver.selector" (list $ $component) | fromYaml }}
 ---
 apiVersion: v1
@@ -12,7 +12,7 @@ spec:
   selector: {{ toJson $selector }}
   ports:
     - {name: metrics, port: {{ include "gpu-dra-driver.metricsPort" $settings }}, targetPort: metrics}
-{{- if include "gpu-dra-driver.wantsMonitoring" (list $ $monitoring.serviceMonitor.enabled "ServiceMonitor") }}
+{{- if include "gpu-dra-driver.wantsServiceMonitors" $ }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -24,6 +24,11 @@ spec:
   endpoints:
     - port: metrics
       path: {{ quote $settings.metricsPath }}
+      scheme: https
+      # Each pod signs its own certificate.
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: {{ printf "%s-metrics-reader" (include "gpu-dra-driver.fullname" $) | quote }}, key: token}
       interval: {{ quote $monitoring.serviceMonitor.interval }}
       # The namespace and pod of a tenant's series are the tenant's.
       honorLabels: true

@@ -19,6 +19,22 @@ spec:
       ports: [{port: metrics}]
     {{- end }}
   ingress:
-    - ports: [{{ if eq $component "controller" }}{port: 10250}, {{ end }}{port: metrics}]
+    - from:
+        {{- if eq $component "plugin" }}
+        - podSelector:
+            matchLabels:
+              {{- include "gpu-dra-driver.selector" (list $ "controller") | nindent 14 }}
+        {{- end }}
+        {{- range required "set monitoring.from to the peers that scrape metrics" ($.Values.monitoring.from | default nil) }}
+        - {{ toJson . }}
+        {{- end }}
+      ports: [{port: metrics}]
+    {{- if eq $component "controller" }}
+    # No selector matches the API server, so only its addresses can narrow this.
+    - ports: [{port: 10250}, {port: metrics}]
+      {{- with $settings.networkPolicy.apiServer }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- end }}
 {{- end }}
 {{- end }}

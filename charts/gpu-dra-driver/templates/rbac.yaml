@@ -60,6 +60,11 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ printf "%s-history" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get, patch]
+  # To ask the plugins for usage, without showing a node its own token.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [{{ include "gpu-dra-driver.account" (list . "usage-reader") | quote }}]
+    verbs: [create]
   {{- if .Values.webhook.enabled }}
   - apiGroups: [""]
     resources: [secrets]
@@ -80,6 +85,9 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
+  # To check who asks for metrics and usage.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # For pending demand, and to count who holds GPUs at an uninstall.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

@@ -14,8 +14,13 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [services/proxy]
-    resourceNames: [{{ printf "%s-controller:metrics" (include "gpu-dra-driver.fullname" .) | quote }}]
+    resourceNames: [{{ printf "https:%s-controller:metrics" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get]
+  # The proxy does not tell the controller who asks, so `kubectl gpu` sends a token of this account along.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [{{ include "gpu-dra-driver.account" (list . "usage-reader") | quote }}]
+    verbs: [create]
 ---
 # Whoever may make pods in a namespace may write its profiles.
 apiVersion: rbac.authorization.k8s.io/v1

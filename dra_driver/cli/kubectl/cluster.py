@@ -16,11 +16,12 @@ from kubernetes import config
 
 from dra_driver.kube.access import ACCOUNT
 from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, Object, namespaced
+from dra_driver.kube.tokens import request_token
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, printable, quote, suggest
 from dra_driver.model.history import HISTORY_PATH, Record, unpacked
 from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH, Usage
+from dra_driver.model.usage import TOKEN_HEADER, USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
 
 _T = TypeVar("_T")
 
@@ -130,20 +131,32 @@ class Cluster:
         return self._from_controller(HISTORY_PATH, unpacked)
 
     def _from_controller(self, page: str, parse: Callable[[bytes], _T]) -> _T:
-        place = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {}).get(USAGE_ANNOTATION)
+        annotations = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {})
         try:
-            if not place:
-                raise DriverError("the chart has controller.metrics.enabled=false")
+            if not (place := annotations.get(USAGE_ANNOTATION)):
+                raise DriverError("the chart has controller.metrics off, or on a loopback address")
+            if not (reader := annotations.get(USAGE_READER_ANNOTATION)):
+                raise DriverError("the chart is older than this program; upgrade it")
             place = place.removesuffix(USAGE_PATH) + page
+            headers = {TOKEN_HEADER: f"Bearer {self._token_of(reader)}"}
             if place.startswith("/"):
-                return parse(self.api.read(place, _USAGE_SECONDS))
+                return parse(self.api.read(place, headers, _USAGE_SECONDS))
             # A sandbox's. No other cluster can send this program anywhere but to itself.
             if not (self.api.is_on_loopback and urllib3.util.parse_url(place).host == "127.0.0.1"):
                 raise DriverError(f"{quote(place)} is no path of the API server")
-            answer = urllib3.request("GET", place, timeout=_USAGE_SECONDS, retries=False, redirect=False)
-            return parse(answer.data)
+            return parse(_read_on_loopback(place, headers))
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise DriverError(f"the controller does not answer: {str(error).splitlines()[0]}") from None
+
+    def _token_of(self, reader: str) -> str:
+        """The user's own credentials go to nobody but the API server, and may be a certificate."""
+        namespace, _, account = reader.partition("/")
+        try:
+            return request_token(self.api, namespace, account)
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                raise ApiError(f"{error}; {_VIEWER}", error.status) from None
+            raise
 
     def usage_if_any(self) -> Usage | None:
         try:
@@ -151,6 +164,16 @@ class Cluster:
         except DriverError as error:
             self.warn(f"live usage is unknown: {error}")
         return None
+
+
+def _read_on_loopback(url: str, headers: dict[str, str]) -> bytes:
+    """The controller signs its own certificate, which the API server's proxy does not check either."""
+    urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    with urllib3.PoolManager(cert_reqs="CERT_NONE", timeout=_USAGE_SECONDS, retries=False) as pool:
+        answer = pool.request("GET", url, headers=headers, redirect=False)
+    if answer.status != HTTPStatus.OK:
+        raise DriverError(f"the controller refuses: {answer.data.decode(errors='replace').strip()}")
+    return answer.data
 
 
 def driver_of(devices: list[DeviceStatus]) -> str:

@@ -90,7 +90,7 @@ def _rounded_up(ask: Ask, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
     """The warning. Raises ValueError unless that is allowed, or the share would book all of the memory anyway."""
     if ask.memory and not is_allowed:
         request = ask.memory.request
-        size = (kinds[0].memory_mib or 0) if kinds else 0
+        size = (kinds[0].usable_mib or 0) if kinds else 0
         raise ValueError(why_not_rounded_up(int(request.value * (size / 100 if request.unit == "%" else 1)), kinds))
     return f"gets whole GPUs, since {CONSUMABLE_CAPACITY} is off and no GPUPool cuts them into share.slots"
 

@@ -10,8 +10,8 @@ _USUAL_SLOTS = 8
 
 def why_not_rounded_up(memory_mib: int, kinds: Iterable[GpuKind]) -> str:
     """`kinds` are the GPUs that the request allows, the commonest first."""
-    kind = next((each for each in kinds if (each.memory_mib or 0) >= max(memory_mib, 1)), None)
-    fitting = (kind.memory_mib or 0) * 95 // 100 // memory_mib if kind and memory_mib else 0
+    kind = next((each for each in kinds if (each.usable_mib or 0) >= max(memory_mib, 1)), None)
+    fitting = (kind.usable_mib or 0) // memory_mib if kind and memory_mib else 0
     slots = fitting if 1 < fitting < _USUAL_SLOTS else _USUAL_SLOTS
     models = f"gpus: {{models: [{kind.model}]}}, " if kind and kind.pool is not None else ""
     return (

@@ -188,7 +188,7 @@ def _obstacle(
         culprit = next((it for it in to_make if over.resource.startswith(f"{it.asks[0].device_class}.")), to_make[0])
         remedy = "end another workload in the namespace, or have the quota raised"
         return Answer("Quota", f"ResourceQuota {over.quota} forbids its claim", (detail,), remedy), culprit
-    if to_make and (said := case.last_event("FailedResourceClaimCreation")) and "quota" not in said:
+    if to_make and (said := case.last_event("FailedResourceClaimCreation")) and "exceeded quota" not in said:
         return Answer("ClaimRefused", "its claim cannot be made", (said,)), None
     if largest := _oversized(requests):
         return Answer(

@@ -1,10 +1,11 @@
 """Self-signed serving certificates, and when to make a new one."""
 
 import ipaddress
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -74,3 +75,9 @@ def _names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
             return x509.DNSName(host)
 
     return x509.SubjectAlternativeName([name_of(host) for host in sorted(set(hosts))])
+
+
+if __name__ == "__main__":
+    # For a process that is too lean to load this module.
+    made = issue(sys.argv[1:], datetime.now(UTC))
+    sys.stdout.buffer.write(made.certificate + made.key)

@@ -1,0 +1,7 @@
+# For the account whose tokens the controller and `kubectl gpu` ask for live usage with.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-dra-driver-usage-reader
+rules:
+  - {nonResourceURLs: [/usage, /history], verbs: [get]}
