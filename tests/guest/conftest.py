@@ -7,6 +7,9 @@ from tests.support.cluster import Sandbox
 from tests.support.guest import API_ADDRESS, Guest
 from tests.support.release import Release
 
+# The last two are what examples/ and NVIDIA's quickstart are written for.
+ROOTS = {"driver": "l4:4,h100+mig:1", "h100s": "h100:6", "a100s": ",".join(["a100-40:1,a100-40+mig:1"] * 4)}
+
 
 @pytest.fixture(scope="session")
 def guest(tmp_path_factory):
@@ -15,7 +18,7 @@ def guest(tmp_path_factory):
         pytest.exit(f"needs root and the packages that .ci/run installs; missing: {', '.join(missing) or 'root'}", 1)
     with Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]) as cluster:
         cluster.restart_api_server("ResourceHealthStatus", True)
-        with Guest(cluster, tmp_path_factory.mktemp("guest"), "l4:4,h100+mig:1") as guest:
+        with Guest(cluster, tmp_path_factory.mktemp("guest"), ROOTS) as guest:
             yield guest
 
 
@@ -38,6 +41,4 @@ def installed(release):
     yield release
     release.clear()
     assert guest.hardware() == before
-    state = "/var/lib/kubelet/plugins/gpu.nvidia.com"
-    assert guest.shell(f"find /run/cdi {state}/gpus {state}/mps -mindepth 1; grep {state}/ /proc/mounts || true") == ""
-    assert guest.shell(f"find {state} -path '*/limiter/shares/*'; find /run/gpu-dra-driver -type f") == ""
+    assert guest.leftovers() == ""

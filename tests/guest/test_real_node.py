@@ -323,14 +323,15 @@ def test_a_process_is_put_down_to_its_pod_and_the_claim_is_told_its_setup(guest,
     )
     pid = int(guest.shell(f"cat /run/containerd/*/k8s.io/{identity}/init.pid"))
     address = eventually(lambda: device(guest.cluster, f"{NODE}-gpu-{index}")["host"]["usageAddress"])
+    token = installed.reader_token()
 
     def play(**client):
         with guest.machine() as machine, machine.locked() as state:
             state.gpus[index].clients[0] = client
 
     def used():
-        page = guest.shell(f"/mnt/tools/busybox wget -qO- http://{address}/metrics")
-        return values(page + "\n", "gpu_dra_pod_memory_used_bytes", pod="tenant")
+        ((_, page),) = guest.get(running, [f"https://{address}/metrics"], token)
+        return values(page, "gpu_dra_pod_memory_used_bytes", pod="tenant")
 
     play(kind=1, pid=pid, instance=-1, memory_mib=777)
     eventually(lambda: used() == [777 << 20], PATIENCE, every=1)

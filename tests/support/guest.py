@@ -23,7 +23,6 @@ from tests.support.nvidia import find_nvidia_tools
 NODE, API_ADDRESS, API_PORT = "guest", "10.0.2.100", "6443"
 SOURCES = REPOSITORY / "tests/guest/machine"
 PATIENCE = 300
-_STATE = "/mnt/driver/lib/firmware/nvidia/*/gsp_simulator.bin"
 
 
 def _reporting(script, shell):
@@ -37,11 +36,13 @@ def _result(reply, check):
 
 
 class Guest:
-    """Its second disk is at /mnt. /mnt/driver is a driver root with simulated GPUs and NVIDIA's own programs."""
+    """Its second disk is at /mnt, and has driver roots with simulated GPUs and NVIDIA's own programs."""
 
-    def __init__(self, cluster, directory, gpus):
+    def __init__(self, cluster, directory, roots):
+        """`roots` has each one's GPUs by its name. The first is called `driver`."""
         self.cluster = cluster
-        self._directory, self._gpus = directory, gpus
+        self._directory, self._roots = directory, roots
+        self._root = "driver"
         self._built = cache_directory() / "guest"
         self._shell_port, self._route_port = free_port(), free_port()
 
@@ -50,7 +51,7 @@ class Guest:
             images.assemble_driver()
         assert build.returncode == 0
         disk = self._directory / "disk.img"
-        subprocess.run(["mkfs.ext4", "-q", "-d", self._fill(self._directory / "disk"), disk, "1G"], check=True)
+        subprocess.run(["mkfs.ext4", "-q", "-d", self._fill(self._directory / "disk"), disk, "2G"], check=True)
         shutil.rmtree(self._directory / "disk")
         api_port = urlsplit(self._kubeconfig()["clusters"][0]["cluster"]["server"]).port
         network = (
@@ -96,7 +97,7 @@ class Guest:
         node = conda_packages(f"kubelet-{KUBERNETES_VERSION}", [f"kubernetes-node=={KUBERNETES_VERSION}"])
         for source in (node / "bin/kubelet", SOURCES / "init.sh"):
             shutil.copy(source, disk)
-        for source in (self._built / "busybox", SOURCES / "rival.py"):
+        for source in (self._built / "busybox", SOURCES / "rival.py", SOURCES / "get.py"):
             shutil.copy(source, disk / "tools")
         subprocess.run(["cc", "-Wall", "-Werror", SOURCES / "probe.c", "-o", disk / "tools/probe"], check=True)
 
@@ -107,13 +108,15 @@ class Guest:
         }
         (disk / "kubeconfig").write_text(json.dumps(config))
 
-        root, tools = disk / "driver", find_nvidia_tools()
-        install_on_node(root, parse_gpus(self._gpus), seed=NODE)
-        for program in tools.glob("nvidia-*"):
-            shutil.copy(program, root / "usr/bin")
-        shutil.copy(root / "usr/lib64/libcuda.so.1", disk / "simulated-libcuda")
-        shutil.copy(tools / "libcuda.so.1", root / f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
-        self.uuids = [gpu["uuid"] for gpu in Machine(root).report()]
+        tools = find_nvidia_tools()
+        for name, gpus in self._roots.items():
+            root = disk / name
+            install_on_node(root, parse_gpus(gpus), seed=NODE if name == "driver" else name)
+            for program in tools.glob("nvidia-*"):
+                shutil.copy(program, root / "usr/bin")
+            shutil.copy(root / "usr/lib64/libcuda.so.1", disk / "simulated-libcuda")
+            shutil.copy(tools / "libcuda.so.1", root / f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
+        self.uuids = [gpu["uuid"] for gpu in Machine(disk / "driver").report()]
         return disk
 
     def _is_ready(self):
@@ -147,17 +150,41 @@ class Guest:
         before = machine.path.read_bytes()
         yield machine
         changes = [(at, new) for at, new in enumerate(machine.path.read_bytes()) if new != before[at]]
-        writes = (f"printf '\\{byte:o}' | dd of=$(echo {_STATE}) bs=1 seek={at} conv=notrunc" for at, byte in changes)
-        self.shell(f"flock {_STATE} -c {shlex.quote(' && '.join(writes))}")
+        state = self._state
+        writes = (f"printf '\\{byte:o}' | dd of=$(echo {state}) bs=1 seek={at} conv=notrunc" for at, byte in changes)
+        self.shell(f"flock {state} -c {shlex.quote(' && '.join(writes))}")
+
+    @property
+    def _state(self):
+        return f"/mnt/{self._root}/lib/firmware/nvidia/*/gsp_simulator.bin"
 
     def _copy_of_machine(self):
-        (self._directory / "simulator.state").write_bytes(b64decode(self.shell(f"base64 {_STATE}")))
+        (self._directory / "simulator.state").write_bytes(b64decode(self.shell(f"base64 {self._state}")))
         return Machine(self._directory)
 
-    def mount_driver(self):
+    def mount_driver(self, name="driver"):
         """As the GPU Operator's driver container does."""
         root = "/run/nvidia/driver"
-        self.shell(f"mountpoint -q {root} || (mkdir -p {root} && mount --rbind /mnt/driver {root})")
+        if name != self._root:
+            self.shell(f"! mountpoint -q {root} || umount --lazy {root}")
+        self._root = name
+        self.shell(f"mountpoint -q {root} || (mkdir -p {root} && mount --rbind /mnt/{name} {root})")
+
+    def get(self, pod, urls, token=""):
+        """Each status and body, as that pod of the driver's image gets them."""
+        return json.loads(self.inside(pod, f'/opt/gpu-dra-driver/bin/python /tools/get.py "{token}" {" ".join(urls)}'))
+
+    def leftovers(self):
+        """What only a claim makes on the node: files, mounts and MPS daemons."""
+        state = "/var/lib/kubelet/plugins/gpu.nvidia.com"
+        commands = [
+            f"find /run/cdi {state}/gpus {state}/mps -mindepth 1",
+            f"find {state} -path '*/limiter/shares/*'",
+            "find /run/gpu-dra-driver -type f",
+            f"grep {state}/ /proc/mounts",
+            "grep -l '^nvidia-cuda-mps' /proc/[0-9]*/comm",
+        ]
+        return self.shell(f"({'; '.join(commands)}) 2>/dev/null", check=False)
 
     @contextmanager
     def simulated_cuda(self):

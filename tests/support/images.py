@@ -15,6 +15,13 @@ from tests.support import REPOSITORY
 
 DRIVER, RED_HAT, PAUSE = "test.invalid/gpu-dra-driver", "test.invalid/red-hat:1", "test.invalid/pause:1"
 DEBIAN = f"{DRIVER}:1"
+# So that the Red Hat image can stand in for those that examples/ and NVIDIA's quickstart name.
+_SCRIPTS = {
+    "usr/bin/sh": 'exec /busybox sh "$@"',
+    "usr/bin/bash": 'exec /busybox sh "$@"',
+    "usr/bin/sleep": "exec /busybox sleep 1d",
+    "tmp/sample": 'nvidia-smi -L && echo "MPS: $CUDA_MPS_PIPE_DIRECTORY" && exec /busybox sleep 1d',
+}
 
 
 def assemble_driver():
@@ -40,6 +47,10 @@ def write_images(directory, busybox):
             (root / link).symlink_to(f"usr/{link}")
         for library in glibc.glob("*.so.[0-9]"):
             shutil.copy(library, root / "usr/lib64")
+        for path, line in _SCRIPTS.items():
+            (root / path).parent.mkdir(exist_ok=True)
+            (root / path).write_text(f"#!/busybox sh\n{line}\n")
+            (root / path).chmod(0o755)
         archive(directory / "red-hat.tar", root, [RED_HAT], {})
 
 

@@ -1,6 +1,7 @@
 """The chart as it is installed in the guest, and pods that use it. Also the code of the first release."""
 
 import subprocess
+import uuid
 
 import pytest
 
@@ -122,6 +123,14 @@ class Release:
 
     def workload(self, name):
         return self.api.get(namespaced("/api/v1", "default", "pods", name))
+
+    def reader_token(self):
+        """Of a new account that has the chart's role for reading metrics."""
+        name = f"reader-{uuid.uuid4().hex[:8]}"
+        self.cluster.kubectl("create", "serviceaccount", name)
+        role, account = f"--clusterrole={helm.NAME}-metrics-reader", f"--serviceaccount=default:{name}"
+        self.cluster.kubectl("create", "clusterrolebinding", name, role, account)
+        return self.cluster.kubectl("create", "token", name).stdout.strip()
 
     def allocated(self, claim):
         """The attributes of the claim's one device."""
