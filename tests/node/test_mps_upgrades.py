@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from typing import ClassVar
 
 import pytest
 
@@ -22,7 +23,7 @@ THREADS = "get_default_active_thread_percentage"
 
 
 class LaterSpec(DaemonSpec):
-    OPTIONAL_FIELDS = frozenset({"log_level"})
+    OPTIONAL_FIELDS: ClassVar = frozenset({"log_level"})
 
     log_level: int = 0
     priority: int | None = None
