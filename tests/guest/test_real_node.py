@@ -265,6 +265,8 @@ def test_a_4gi_share_cannot_take_5gi_while_its_neighbour_carries_on(guest, insta
 
     for path in ("/etc/ld.so.preload", "/usr/lib/gpu-dra-driver/shares/*/limits", "/usr/lib/gpu-dra-driver/*.so"):
         assert "Read-only file system" in guest.inside(pods["root"], f"/tools/busybox touch {path}", check=False)
+    grow = "for ledger in /usr/lib/gpu-dra-driver/shares/*/ledger; do /tools/busybox fallocate -l 1048576 $ledger; done"
+    assert "No space left on device" in guest.inside(pods["root"], grow, check=False)
     assert [restarts(installed.workload(name)) for name in pods] == [0, 0, 0]
 
 
@@ -358,12 +360,15 @@ def test_an_upgrade_interrupts_no_pod_and_leaves_no_gap(guest, installed):
         claim("mps", [request("3g.40gb")], [opaque(mps("MigDeviceConfig", threads=50, limit="8Gi"))]),
         claim("whole", [request()]),
         pod("mps", "mps"),
+        claim("share", [share("1Gi")]),
         pod("whole", "whole"),
+        pod("share", "share"),
     )
 
     def state():
         now = {name: installed.workload(name)["status"]["containerStatuses"] for name in pods}
-        return now, guest.hardware(), mps_daemons(guest), slice_versions(guest.cluster)
+        ledgers = guest.shell("grep ^gpu-ledger /proc/mounts")
+        return now, guest.hardware(), mps_daemons(guest), ledgers, slice_versions(guest.cluster)
 
     before, supervisor = state(), installed.only("mps-supervisor")
     installed.install("--wait=legacy", tag="2")  # helm 4's own wait would last until the supervisor is replaced

@@ -179,7 +179,7 @@ class Guest:
         state = "/var/lib/kubelet/plugins/gpu.nvidia.com"
         commands = [
             f"find /run/cdi {state}/gpus {state}/mps -mindepth 1",
-            f"find {state} -path '*/limiter/shares/*'",
+            f"find {state} -path '*/limiter/*/*'",
             "find /run/gpu-dra-driver -type f",
             f"grep {state}/ /proc/mounts",
             "grep -l '^nvidia-cuda-mps' /proc/[0-9]*/comm",
