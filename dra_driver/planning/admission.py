@@ -123,8 +123,12 @@ def _check_room(device: Allocated, own: Sequence[Use]) -> None:
 
 def _check_usable_memory(device: Allocated, mine: Sequence[Booking], others: Sequence[Booking]) -> None:
     """The scheduler has not counted a claim that requests `memory` alone."""
-    view, name, supply = device.view, device.result.device, device.supply
-    asked, booked = (sum(b.memory_mib for b in each if not supply.is_all(b.memory_mib)) for each in (mine, others))
+    view = device.view
+    name = device.result.device
+    supply = device.supply
+    # A booking of all the memory is held to `memory` alone, as by the scheduler.
+    asked = sum(each.memory_mib for each in mine if not supply.is_all(each.memory_mib))
+    booked = sum(each.memory_mib for each in others if not supply.is_all(each.memory_mib))
     if asked > supply.usable_mib:
         raise DriverError(
             f"{view.gpu} has no room for this share of {name}: it books {asked}Mi of memory, and NVIDIA's driver "

@@ -34,7 +34,8 @@ def below_request(config: ShareConfig, memory_mib: int, compute: int) -> Iterato
 
 def _beyond_pool(config: ShareConfig, share: Booking, device: Allocated) -> Iterator[Problem]:
     """A limit may go by the memory that a slot publishes. It is then lowered to what the slot has."""
-    policy, slot = device.view.policy, device.share_slot
+    policy = device.view.policy
+    slot = device.share_slot
     memory_mib = slot.published_mib(device.supply) if slot else share.memory_mib
     limits, burst = config.limits, policy.spec.share.burst
     where = f"GPUPool {policy.pool}" if policy.pool else "a GPU with no GPUPool"

@@ -46,11 +46,14 @@ def hourly_price(gpu: DeviceStatus, pricing: Iterable[Price] | None, qos: str = 
 
 def _part(gpu: DeviceStatus, tenant: Tenancy, memory_mib: float, percent: float) -> float:
     """Of the GPU, that a tenancy with these amounts keeps from others."""
-    device, device_mib, device_percent = 1.0, gpu.virtual.memory_mib, gpu.virtual.compute_percent or 100
+    device = 1.0
+    device_mib = gpu.virtual.memory_mib
+    device_percent = gpu.virtual.compute_percent or 100
     # A compute instance's profile is that of its GPU instance, after a prefix such as `1c.`.
     for profile in (each for each in gpu.mig_profiles if each.name == (tenant.profile or "").rpartition("c.")[2]):
         device = max(profile.slices / max(each.slices for each in gpu.mig_profiles), profile.compute_percent / 100)
-        device_mib, device_percent = profile.memory_mib, profile.compute_percent
+        device_mib = profile.memory_mib
+        device_percent = profile.compute_percent
     takes_a_place = tenant.mode == "Share" and not ShareSlot.named(tenant.device)
     places = (tenant.shares or 1) / gpu.max_tenants if takes_a_place else 0
     return device * min(1, max(memory_mib / device_mib if device_mib else 0, percent / device_percent, places))

@@ -79,7 +79,8 @@ class Bill:
         only_pods: bool,
     ) -> "Bill":
         """Unless `only_pods`, a claim that no pod has is listed by itself. `pricing` is by pool."""
-        users, items = defaultdict(list), []
+        users = defaultdict(list)
+        items = []
         for pod in pods:
             for gpu, tenant in pod.holds:
                 users[gpu.status.uuid, tenant.key].append(pod.owner)

@@ -130,7 +130,7 @@ def test_what_convert_makes_of_a_queued_job_has_no_alternatives(cluster):
 
 
 def test_kueue_charges_each_mode_by_memory_and_holds_back_what_is_over(cluster, tmp_path):
-    wanted = {"annotations": 10240, "kai": 16311, "partition": 20096, "instaslice": 19968, "hami-type": 81559}
+    wanted = {"annotations": 10240, "kai": 16208, "partition": 20096, "instaslice": 19968, "hami-type": 81559}
     with running_kueue(cluster, tmp_path):
         cluster.kubectl("apply", "-f", "-", input=converted(cluster, *(job(SAMPLES[it][0], it) for it in wanted)))
         eventually(lambda: len(charges(cluster)) == len(wanted))

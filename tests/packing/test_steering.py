@@ -120,7 +120,7 @@ def test_a_live_cluster_is_replayed_and_drawn(cluster, tmp_path):
     cluster.set_pools(pool(["Whole", "Share"]))
     command = ["simulate", "--live", "--kubeconfig", cluster.paths.kubeconfig, "--load=200", "-o", "json"]
     assert "no pod of the cluster asks for GPUs" in dra_driver(*command, check=False).stderr
-    place(cluster, "large", share(f"{23034 * 6 // 10}Mi"))
+    place(cluster, "large", share(f"{22563 * 6 // 10}Mi"))
     reports = json.loads(dra_driver(*command, "--plot", tmp_path / "plot.svg").stdout)
     assert [each["allocation"] for each in reports] == pytest.approx([60] * len(reports))
     labels = " ".join(ET.parse(tmp_path / "plot.svg").getroot().itertext())

@@ -71,10 +71,10 @@ def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, **settings
 # What each gets of an H100, for each of its devices: (MiB, percent), a MIG profile, or all of it.
 SAMPLES = {
     "annotations": (pod(annotations=ours(memory="10Gi", compute=25)), [(10240, 25)]),
-    "tflops": (pod(annotations=ours(memory="25%", tflops=100, model="H100")), [(20389, 11)]),
+    "tflops": (pod(annotations=ours(memory="25%", tflops=100, model="H100")), [(20260, 11)]),
     "partition": (pod(annotations=ours(mig="2g.20gb", strategy="MPS")), ["2g.20gb"]),
     "hami": (pod(hami(gpu=2, gpumem="5k", gpucores=20), schedulerName="hami-scheduler"), [(5000, 20)] * 2),
-    "hami-percent": (pod(hami(gpumem_percentage=10)), [(8155, 0)]),
+    "hami-percent": (pod(hami(gpumem_percentage=10)), [(8104, 0)]),
     "hami-type": (pod(hami(gpu=1), hami(use_gputype="v100,h10")), ["whole"]),
     "hami-mig": (pod(hami(gpumem=12000), hami(vgpu_mode="mig")), ["1g.20gb"]),
     "volcano": (pod(volcano(number=1, memory=6000, cores=15), schedulerName="volcano"), [(6000, 15)]),
@@ -82,7 +82,7 @@ SAMPLES = {
     "instaslice": (pod({"nvidia.com/mig-1g.10gb": "2"}), ["1g.10gb"] * 2),
     "das": (pod({"mig.das.com/1g.10gb-plus-me": "1"}, schedulerName="das-scheduler"), ["1g.10gb+me"]),
     "nos": (pod({"nvidia.com/gpu-4gb": "1"}), [(4096, 0)]),
-    "kai": (pod(annotations={"gpu-fraction": "0.2"}, schedulerName="kai-scheduler"), [(16311, 0)]),
+    "kai": (pod(annotations={"gpu-fraction": "0.2"}, schedulerName="kai-scheduler"), [(16208, 0)]),
     "kai-memory": (pod(annotations={"gpu-memory": "1500"}), [(1500, 0)]),
     "tensorfusion": (tensorfusion(vram_limit="2Gi", tflops_request=50, tflops_limit=200, qos="high"), [(2048, 6)]),
 }

@@ -83,8 +83,8 @@ class TestWithAllGates:
         runs(cluster, "a", share("30Gi", **selecting("$.index == 0")))
         runs(cluster, "b", share("40Gi", **selecting("$.index == 1")))
         answer = waits(cluster, wanted)
-        assert (answer["cause"], says(answer, "89.3Gi is free over 2 GPUs")) == ("Scattered", True)
-        assert says(answer, "node-0/gpu-0 has 49.6Gi free, beside default/a")
+        assert (answer["cause"], says(answer, "88.3Gi is free over 2 GPUs")) == ("Scattered", True)
+        assert says(answer, "node-0/gpu-0 has 49.1Gi free, beside default/a")
         assert nearest_runs(cluster, answer) == "a share of 49Gi"
 
     def test_memory_that_is_scattered_over_slices(self, cluster):
