@@ -139,7 +139,7 @@ controller:
   podSecurityContext: {}
   networkPolicy:
     enabled: false
-    # The peers that the API server calls from, such as [{ipBlock: {cidr: 10.0.0.0/28}}]. Empty: any.
+    # The peers that the API server calls from, such as [{ipBlock: {cidr: 10.0.0.0/28}}]. Required if enabled.
     apiServer: []
   # Also where `kubectl gpu` gets live usage.
   metrics:
@@ -165,11 +165,8 @@ defrag:
     requests: {cpu: 100m, memory: 256Mi}
 
 monitoring:
-  # The peers that the NetworkPolicies let scrape metrics. These are the Prometheus Operator's pods.
-  from:
-    - namespaceSelector: {}
-      podSelector:
-        matchExpressions: [{key: app.kubernetes.io/name, operator: In, values: [prometheus, prometheus-agent]}]
+  # The peers that the NetworkPolicies let scrape metrics. Empty: the Prometheus Operator's pods, in any namespace.
+  from: []
   # auto: if the cluster has the Prometheus Operator's kinds. Give them the labels that your Prometheus selects.
   serviceMonitor:
     enabled: auto

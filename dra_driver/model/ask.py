@@ -91,6 +91,8 @@ class Ask:
     count: int = 1
     memory: Range | None = None
     compute: Range | None = None
+    compute_is_enforced: bool = False
+    """By the system that the pod was written for."""
     exclusive: bool = False
     """Whole GPUs, with at least `memory`."""
     partition: bool = False

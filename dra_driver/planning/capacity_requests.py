@@ -46,12 +46,13 @@ def _check_amount(name: str, value: object) -> Iterator[Problem]:
 
 
 def _dropped(requests: Mapping[str, object], device_class: str, driver: str) -> str:
-    dropped = f"an API server without {CONSUMABLE_CAPACITY} drops this in silence"
+    dropped = f"a cluster without {CONSUMABLE_CAPACITY} cannot book this"
     if device_class == MIG_CLASS:
-        return f"{dropped}, and the claim gets a partition of any size; select one by its profile attribute"
+        return f"{dropped}, so the claim gets all of a partition that has at least as much"
+    unless = "one slot covers it" if device_class == SHARE_CLASS else "the chart's roundUpShares gives it a whole GPU"
     wanted = quote(requests["memory"]) if "memory" in requests else "what you need"
     return (
-        f"{dropped}, and the claim gets {'one slot' if device_class == SHARE_CLASS else 'a whole GPU'}; "
+        f"{dropped}, and refuses the claim unless {unless}; "
         f"have a GPUPool set share.slots, and ask for N slots that add up to {wanted}: "
         f"requests: [{{name: gpu, exactly: {{deviceClassName: {SHARE_CLASS}, count: N}}}}], "
         f"constraints: [{{matchAttribute: {driver}/parentUUID}}]"

@@ -73,7 +73,10 @@ def _with_spec(manifest: Object, spec: Object) -> Object:
 def _charged(claim: Object, user: str, context: ClaimContext) -> set[str]:
     """The quota resources that the claim's pod was charged for it. A tenant can forge all of a claim but its maker."""
     if user == _SCHEDULER:
-        return {f"requests.{resource}" for resource in context.quotas.classes.ours.values() if resource}
+        classes = {request["deviceClassName"] for _, request in requests_in(claim["spec"])}
+        resources = {context.quotas.classes.ours.get(name) for name in classes if context.quotas.classes.is_ours(name)}
+        # A pod can also ask for a class that has no extended resource, by the class's name.
+        return {f"requests.{resource}" for resource in resources} if len(resources) == 1 and all(resources) else set()
     owner = controller_of(claim)
     if user not in _CLAIM_CONTROLLERS or not (owner and context.quotas.memory_limit):
         return set()

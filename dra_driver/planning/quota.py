@@ -31,8 +31,7 @@ class Limit(NamedTuple):
 
     @property
     def device_class(self) -> str | None:
-        name = self.resource.removesuffix(_CLASS_SUFFIX).removeprefix(_CLASS_PREFIX)
-        return None if name == self.resource else name
+        return self.resource.removesuffix(_CLASS_SUFFIX) if self.resource.endswith(_CLASS_SUFFIX) else None
 
 
 def limits_of(quota: Object) -> tuple[Limit, ...]:
@@ -40,7 +39,11 @@ def limits_of(quota: Object) -> tuple[Limit, ...]:
     spec = quota.get("spec") or {}
     is_scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
     limits = (Limit(quota["metadata"]["name"], resource, is_scoped) for resource in sorted(spec.get("hard") or ()))
-    return tuple(each for each in limits if each.device_class or _OF_GPUS.match(each.resource))
+    return tuple(
+        each
+        for each in limits
+        if each.device_class or each.resource.startswith(_CLASS_PREFIX) or _OF_GPUS.match(each.resource)
+    )
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,16 @@ class Quotas:
         return next((each for each in self.limits if each.resource == MEMORY_LIMIT), None)
 
     def counts_class(self, name: str) -> bool:
-        return any(each.device_class == name and not each.is_scoped for each in self.limits)
+        resources = {name + _CLASS_SUFFIX}
+        # A class keeps its extended resource only where DRAExtendedResource is on.
+        if self.charges_extended_resources and any(self.classes.ours.values()):
+            resources.add(_CLASS_PREFIX + name)
+        return any(each.resource in resources and not each.is_scoped for each in self.limits)
+
+    def needs_pool_class(self, pool_class: str, general_class: str) -> bool:
+        """Whether a request for a pool's GPUs must name its class: to be charged, or to be clear of other pools."""
+        has_pool_limit = any(self.classes.pool_of(each.device_class or "") for each in self.limits)
+        return self.counts_class(pool_class) or (has_pool_limit and not self.counts_class(general_class))
 
     def check_claim(self, spec: Object, charged: Set[str]) -> Iterator[Problem]:
         """`charged` are the quota resources that the claim's pod has been charged for it."""
@@ -72,9 +84,9 @@ class Quotas:
 
     def _check_request(self, request: Object, charged: Set[str]) -> Iterator[Problem]:
         name = request["deviceClassName"]
-        if self.charges_extended_resources and (resource := self.classes.ours.get(name)):
-            charged = {*charged, f"requests.{resource}"}
         passed = [each for each in self.limits if each.resource not in charged and self._covers(each, request)]
+        if self.charges_extended_resources:
+            passed = [it for it in passed if it.is_scoped or it.resource != f"requests.{self.classes.ours.get(name)}"]
         if self.memory_limit and MEMORY_LIMIT in charged:
             # Memory is the finer measure of what the general classes count, but says nothing of pools.
             passed = [it for it in passed if not it.device_class or self.classes.pool_of(it.device_class)]
@@ -87,6 +99,8 @@ class Quotas:
     def _covers(self, limit: Limit, request: Object) -> bool:
         """Whether the request could get a device of the kind that the limit is on."""
         asked, limited = request["deviceClassName"], limit.device_class
+        if limit.resource.startswith(_CLASS_PREFIX):
+            return self.classes.is_ours(limit.resource.removeprefix(_CLASS_PREFIX))
         if limited is None:
             return asked != names.GPU_CLASS or not re.search(_OF_PARTITIONS, limit.resource)
         if limit.is_scoped or limited == asked or not self.classes.is_ours(limited):
@@ -101,7 +115,12 @@ class Quotas:
 def _refusal(limit: Limit, what: str, device_class: str) -> str:
     remedy = f"have an administrator set a quota on {device_class}{_CLASS_SUFFIX} here, which then takes its place"
     if limit.device_class:
-        remedy = f"use the class {limit.device_class}, or {remedy}"
+        how = (
+            "name a pool by its class or by the pod's annotation"
+            if ".pool." in limit.device_class
+            else "use that class"
+        )
+        remedy = f"{how}, or {remedy}"
     elif limit.resource == MEMORY_LIMIT:
         remedy = f"ask by the pod's {names.API_GROUP}/ annotations, which are charged, or {remedy}"
     return f"ResourceQuota {limit.quota} limits {limit.resource}, which cannot be charged for {what}; {remedy}"

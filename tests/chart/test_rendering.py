@@ -42,6 +42,7 @@ NVIDIAS = {
     },
 }
 SECRET = {"mode": "secret", "secret": {"name": "mine", "caBundle": "Y2E="}}
+API_SERVER = [{"ipBlock": {"cidr": "192.0.2.0/28"}}]
 VARIANTS = {
     "defaults": {},
     "nvidias": NVIDIAS,
@@ -59,7 +60,10 @@ VARIANTS = {
         "pools": {"a.b": {"gpus": {"models": ["a: 'b' #c"]}}, "empty": {}, "off": None},
         "serviceAccount": {"name": "own", "annotations": {"a": "1"}},
         "kubeletPlugin": {"networkPolicy": {"enabled": True}, "podAnnotations": {"note": "a: b\nc"}},
-        "controller": {"networkPolicy": {"enabled": True}, "podSecurityContext": {"runAsUser": 1000660000}},
+        "controller": {
+            "networkPolicy": {"enabled": True, "apiServer": API_SERVER},
+            "podSecurityContext": {"runAsUser": 1000660000},
+        },
     },
     "odd paths": {"nvidiaDriverRoot": "/a: #b", "kubeletPlugin": {"kubeletPluginsDirectoryPath": '/x, "y"/plugins'}},
 }
@@ -141,7 +145,7 @@ def test_the_plugin_goes_to_gpu_nodes_unless_told_otherwise(values, everywhere):
         ({"controller": {"metrics": {"httpEndpoint": ":8081"}}}, "choose another than 8081"),
         ({"kubeletPlugin": {"metrics": {"gpuHttpEndpoint": "8080"}}}, "gpuHttpEndpoint"),
         ({"controller": {"metrics": {"httpEndpoint": "example.com:8080"}}}, "httpEndpoint"),
-        ({"controller": {"networkPolicy": {"enabled": True}}, "monitoring": {"from": []}}, "set monitoring.from"),
+        ({"controller": {"networkPolicy": {"enabled": True}}}, "set controller.networkPolicy.apiServer"),
         ({"consumableShares": "some"}, "consumableShares"),
         ({"featureGates": {"PassthroughSupport": True}}, "VFIO passthrough is not supported"),
         ({"resources": {"gpus": {"enabled": False}}}, "ComputeDomain"),
@@ -164,15 +168,19 @@ def test_metrics_on_a_loopback_address_stay_there(endpoint, host):
 
 
 def test_the_network_policies_say_who_may_call():
-    api_server = [{"ipBlock": {"cidr": "192.0.2.0/28"}}]
-    policies = {"kubeletPlugin": {"enabled": True}, "controller": {"enabled": True, "apiServer": api_server}}
-    rendered = objects({name: {"networkPolicy": each} for name, each in policies.items()})
-    (to_plugin,), (scrapes, calls) = (
-        rendered["NetworkPolicy", it]["spec"]["ingress"] for it in ("plugin", "controller")
-    )
-    controller = {"podSelector": rendered["Deployment", "controller"]["spec"]["selector"]}
-    assert (to_plugin["from"], calls["from"]) == ([controller, *scrapes["from"]], api_server)
-    assert "prometheus" in json.dumps(scrapes["from"])
+    rendered = objects(VARIANTS["renamed"] | {"nameOverride": ""})
+    controller = [{"podSelector": rendered["Deployment", "controller"]["spec"]["selector"]}]
+    for name, callers in {"plugin": controller, "controller": API_SERVER}.items():
+        scrapes, calls = rendered["NetworkPolicy", name]["spec"]["ingress"]
+        assert ("prometheus" in json.dumps(scrapes["from"]), calls["from"]) == (True, callers)
+
+
+def test_the_controller_asks_for_the_token_that_it_may_have_under_any_name():
+    rendered = objects({"fullnameOverride": "other", "serviceAccount": {"name": "own"}})
+    (container,) = rendered["Deployment", "other-controller"]["spec"]["template"]["spec"]["containers"]
+    rules = rendered["Role", "other-controller"]["rules"]
+    ((account,),) = (rule["resourceNames"] for rule in rules if rule["resources"] == ["serviceaccounts/token"])
+    assert (f"--usage-reader={account}" in container["args"], ("ServiceAccount", account) in rendered) == (True, True)
 
 
 def test_simulation_is_off_by_default_and_takes_every_model():

@@ -36,7 +36,9 @@ def test_each_dialect_gets_what_it_asked_for(cluster, way):
         text = dra_driver("convert", "-", *["--kubeconfig", cluster.paths.kubeconfig] * ("-" in way), input=text).stdout
     run(cluster, text, len(SAMPLES))
     got = {each["metadata"]["name"]: grants(cluster, each) for each in cluster.pods()}
-    assert got == {name: wanted for name, (_, wanted) in SAMPLES.items()}
+    # With no cluster to look at, a percentage leaves room for the largest reserve.
+    offline = {"tflops": [(19778, 11)], "hami-percent": [(7911, 0)], "kai": [(15822, 0)]} if way == "convert" else {}
+    assert got == {name: wanted for name, (_, wanted) in SAMPLES.items()} | offline
     assert all((MEMORY_QUOTA in json.dumps(each["spec"])) == (way == "webhook") for each in cluster.pods())
     cluster.kubectl("apply", "-f", "-", input=text)
 
@@ -59,7 +61,7 @@ def test_one_pod_fits_itself_to_each_model(cluster):
         cluster.running(2)
     finally:
         cluster.kubectl("cordon", "node-1")
-    assert [grants(cluster, each) for each in cluster.pods()] == [[(40779, 7)], [(11517, 50)]]
+    assert [grants(cluster, each) for each in cluster.pods()] == [[(40521, 7)], [(11281, 50)]]
 
 
 def test_nothing_outlives_the_pods_and_a_dry_run_makes_nothing(cluster):

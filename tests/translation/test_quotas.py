@@ -96,7 +96,7 @@ def test_the_pool_annotation_is_charged_to_the_pools_class(cluster):
     assert [grants(cluster, each) for each in running] == [[(1024, 0)]] * 2
     assert used(cluster) == {devices_of(POOL_CLASS): "2"}
     for manifest in (pod(annotations=ours(memory="1Gi")), claim("c", [share("1Gi")])):
-        assert f"use the class {POOL_CLASS}" in verdict(cluster, manifest)
+        assert f"limits {devices_of(POOL_CLASS)}" in verdict(cluster, manifest)
 
 
 def test_a_quota_holds_gpu_memory(cluster):

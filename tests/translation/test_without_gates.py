@@ -29,7 +29,7 @@ def sandbox(tmp_path_factory):
 def test_shares_become_slots_of_one_gpu(cluster, options):
     wanted = {
         "annotations": [SLOT] * 3,
-        "tflops": [SLOT] * 3,
+        "tflops": [SLOT] * 2,
         "volcano": [SLOT] * 2,
         "nos": [SLOT],
         "kai": [SLOT] * 2,

@@ -13,8 +13,9 @@ from dra_driver.planning.capacity_mutation import CapacityRules
 from dra_driver.planning.claim_review import QUOTA_CHECKED, ClaimContext
 from dra_driver.planning.device_classes import DeviceClasses, requests_in
 from dra_driver.planning.quota import Quotas, limits_of
+from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.fleet import Slots, fleet_of
-from tests.support.dialects import H100
+from tests.support.dialects import H100, context, ours, pod
 from tests.support.manifests import DRIVER, claim, request, share, template
 from tests.support.quotas import devices_of, resource_quota
 
@@ -90,11 +91,28 @@ def test_the_schedulers_claim_for_an_extended_resource_is_charged_to_that_alone(
     assert found == [True, False]
 
 
+def test_the_schedulers_claim_for_a_class_by_its_name_is_not_charged_to_another_class():
+    assert not is_admitted(share(), resource_quota({GPUS: "0"}), user="system:kube-scheduler", is_1_35=True)
+
+
+def test_what_kubernetes_does_not_charge_for_a_claim_takes_no_quotas_place():
+    assert not is_admitted(request(), resource_quota({GPUS: "0"}, scopes=["NotTerminating"]), is_1_35=True)
+    by_name = resource_quota({f"requests.deviceclass.resource.kubernetes.io/{GPU_CLASS}": "1"})
+    assert [is_admitted(request(), by_name, is_1_35=it) for it in (False, True)] == [False, True]
+
+
+def test_a_pod_for_one_pool_is_clear_of_the_quota_on_another():
+    quotas = Quotas(limits_of(resource_quota({devices_of(FAST): "0", MEMORY: "10Gi"})), CLASSES)
+    stored, _ = mutation.created(pod(annotations=ours(memory="2Gi", pool="slow")), replace(context(), quotas=quotas))
+    (spec,) = mutation.templates_of(stored).values()
+    assert only_request({"spec": spec})["deviceClassName"] == SLOW
+
+
 def test_only_a_claim_of_ours_under_a_quota_is_annotated():
     quota = resource_quota({devices_of(GPU_CLASS): "1"})
-    ours, theirs = claim("c", [request()]), claim("c", [request(deviceClassName=NIC)])
-    assert admitted(ours, quota)["metadata"]["annotations"] == {QUOTA_CHECKED: "true"}
-    assert (admitted(ours), admitted(theirs, quota)) == (ours, theirs)
+    own, theirs = claim("c", [request()]), claim("c", [request(deviceClassName=NIC)])
+    assert admitted(own, quota)["metadata"]["annotations"] == {QUOTA_CHECKED: "true"}
+    assert (admitted(own), admitted(theirs, quota)) == (own, theirs)
 
 
 def test_a_claims_memory_is_booked_as_usable_memory_too():

@@ -124,7 +124,7 @@ def test_users_extend_the_table_of_models():
     assert "translate.models" in refusal(manifest, gpus=[unknown])
     models = [{"name": "NVIDIA Z9", "memory": "20Gi", "tflops": 200}]
     assert Admitted(manifest, gpus=[unknown], models=models).amounts == [{"memory": "11517Mi", "compute": "25"}]
-    assert Admitted(manifest, gpus=[], models=models).amounts == [{"memory": "10Gi", "compute": "25"}]
+    assert Admitted(manifest, gpus=[], models=models).amounts == [{"memory": "9933Mi", "compute": "25"}]
 
 
 def test_a_model_whose_pools_differ_is_told_apart_by_pool():
@@ -192,7 +192,7 @@ def test_a_limit_beyond_the_pools_burst_is_booked():
         manifest, gpus=[replace(H100, pool="p")], pools=[pool(name="p", share={"burst": {"memory": 400}})]
     )
     assert (bursting.amounts[0]["memory"], bursting.parameters[0]["limits"]["memory"]) == ("1Gi", "4Gi")
-    assert not bursting.warnings
+    assert "books more" not in bursting.warnings
 
 
 def test_annotations_override_a_profile():
@@ -258,11 +258,24 @@ def test_kais_node_pool_becomes_a_node_selector():
         (pod(None, {"gpu-memory": "1", "pod-group-name": "g"}, schedulerName="kai-scheduler"), "not as a gang"),
         (pod(None, {"gpu-memory": "1"}, {"runai/queue": "q"}, schedulerName="kai-scheduler"), "no queues"),
         (tensorfusion(vram_request="1Gi", isolation="hard"), "becomes MPS"),
+        (pod(hami(gpumem=2000, gpucores=30)), "may not be enforced"),
     ],
 )
 def test_the_pod_keeps_a_record_of_what_was_dropped_or_weakened(manifest, named):
     (warning,) = mutation.warnings_of(Admitted(manifest).pod)
     assert named in warning
+
+
+@pytest.mark.parametrize("share", [{"enforce": ["memory", "compute"]}, {"strategy": "MPS"}])
+def test_compute_is_not_weakened_where_each_pool_holds_it(share):
+    cluster = {"gpus": [replace(H100, pool="p")], "pools": [pool(name="p", share=share)]}
+    assert Admitted(pod(hami(gpumem=2000, gpucores=30)), **cluster).warnings == ""
+
+
+def test_a_pools_slots_count_while_only_other_pools_have_nodes():
+    cluster = {"pools": [pool(["Share"], name="p", share={"slots": 4})], "has_capacity": False}
+    found = Admitted(pod(annotations=ours(memory="2Gi", pool="p")), **cluster)
+    assert (found.ways[0]["deviceClassName"], "will wait" in found.warnings) == ("share.gpu.nvidia.com", True)
 
 
 def test_tensorfusions_pool_holds_whether_or_not_it_exists():

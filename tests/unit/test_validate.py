@@ -198,8 +198,8 @@ def test_under_another_name_the_driver_leaves_vfio_to_nvidias():
         (claim("c", [share(compute=25)]), {CONSUMABLE_CAPACITY}, "names no memory"),
         (claim("c", [share(10)]), {CONSUMABLE_CAPACITY}, "is in bytes"),
         (claim("c", [share("1Gi", "0.25")]), {CONSUMABLE_CAPACITY}, "books 1%"),
-        (claim("c", [request(capacity={"requests": {"memory": "4Gi"}})]), set(), "the claim gets a whole GPU"),
-        (claim("c", [request("1g.10gb", capacity={"requests": {"memory": "4Gi"}})]), set(), "a partition of any size"),
+        (claim("c", [request(capacity={"requests": {"memory": "4Gi"}})]), set(), "roundUpShares gives it a whole GPU"),
+        (claim("c", [request("1g.10gb", capacity={"requests": {"memory": "4Gi"}})]), set(), "all of a partition"),
         (pool(["Whole", "Share"]), set(), "spec.share.slots: is needed"),
         (pool(["MIG"]), set(), "spec.mig.layout: is needed"),
         (pool(["Whole"], share={"slots": 2}), set(), "spec.share: has no effect"),
@@ -219,7 +219,7 @@ def test_a_share_from_a_template_and_another_drivers_capacity_pass():
 def test_without_gates_a_capacity_request_gets_the_slot_form_which_is_valid():
     result = dra_driver("validate", "--gates", "none", "-", input=json.dumps(claim("c", [share("10Gi", 25)])))
     assert "warning" in result.stdout
-    assert "capacity: an API server without DRAConsumableCapacity drops this in silence" in result.stdout
+    assert "capacity: a cluster without DRAConsumableCapacity cannot book this" in result.stdout
     form = result.stdout.splitlines()[0].partition('add up to "10Gi": ')[2]
     devices = yaml.safe_load("{" + form.replace("count: N", "count: 2") + "}")
     assert devices == {"requests": [share(count=2)], "constraints": [{"matchAttribute": f"{DRIVER}/parentUUID"}]}

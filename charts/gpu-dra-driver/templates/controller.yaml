@@ -35,6 +35,7 @@ spec:
             - {{ print "--driver-name=" .Values.driverName | quote }}
             - {{ printf "--pools=%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}
             - {{ printf "--history=%s-history" (include "gpu-dra-driver.fullname" .) | quote }}
+            - {{ print "--usage-reader=" (include "gpu-dra-driver.account" (list . "usage-reader")) | quote }}
             {{- if .Values.webhook.enabled }}
             - {{ print "--secret=" (include "gpu-dra-driver.tlsSecret" .) | quote }}
             {{- if eq .Values.webhook.tls.mode "managed" }}

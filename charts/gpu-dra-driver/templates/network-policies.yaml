@@ -1,3 +1,6 @@
+{{- /* `helm upgrade --reuse-values` gives no default to a value that is new. */}}
+{{- $prometheus := dict "key" "app.kubernetes.io/name" "operator" "In" "values" (list "prometheus" "prometheus-agent") }}
+{{- $scrapers := .Values.monitoring.from | default (list (dict "namespaceSelector" dict "podSelector" (dict "matchExpressions" (list $prometheus)))) }}
 {{- range $component, $settings := dict "plugin" .Values.kubeletPlugin "controller" .Values.controller }}
 {{- if $settings.networkPolicy.enabled }}
 ---
@@ -19,22 +22,18 @@ spec:
       ports: [{port: metrics}]
     {{- end }}
   ingress:
-    - from:
-        {{- if eq $component "plugin" }}
+    - ports: [{port: metrics}]
+      from: {{ toJson $scrapers }}
+    {{- if eq $component "plugin" }}
+    - ports: [{port: metrics}]
+      from:
         - podSelector:
             matchLabels:
               {{- include "gpu-dra-driver.selector" (list $ "controller") | nindent 14 }}
-        {{- end }}
-        {{- range required "set monitoring.from to the peers that scrape metrics" ($.Values.monitoring.from | default nil) }}
-        - {{ toJson . }}
-        {{- end }}
-      ports: [{port: metrics}]
-    {{- if eq $component "controller" }}
-    # No selector matches the API server, so only its addresses can narrow this.
+    {{- else }}
+    # No selector matches the API server on every cluster.
     - ports: [{port: 10250}, {port: metrics}]
-      {{- with $settings.networkPolicy.apiServer }}
-      from: {{ toJson . }}
-      {{- end }}
+      from: {{ $settings.networkPolicy.apiServer | default nil | required "controller.networkPolicy is on, so set controller.networkPolicy.apiServer to the peers that the API server calls from, such as [{ipBlock: {cidr: 10.0.0.0/28}}]" | toJson }}
     {{- end }}
 {{- end }}
 {{- end }}

@@ -40,7 +40,8 @@ def claim_for(ask: Ask, fleet: Fleet, driver: str, *, round_up: bool, quotas: Qu
     apart = ask.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
     requests = [f"gpu-{number}" for number in range(ask.count)] if apart else ["gpu"]
     ways = [_way(ask, found, option, selectors, 1 if apart else ask.count) for option in found.options]
-    if ask.choice.pool and quotas.counts_class(pool_class := names.pool_class_name(ask.choice.pool, driver)):
+    pool_class = ask.choice.pool and names.pool_class_name(ask.choice.pool, driver)
+    if pool_class and quotas.needs_pool_class(pool_class, _CLASSES[found.mode]):
         ways = [_on_class(way, pool_class, selectors.of_mode(found.mode)) for way in ways]
     listed = [{"name": f"size-{number}", **way} for number, way in enumerate(ways)]
     content = {"exactly": ways[0]} if len(ways) == 1 else {"firstAvailable": listed}

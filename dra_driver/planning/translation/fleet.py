@@ -73,6 +73,8 @@ class Fleet:
     assumed: tuple[GpuKind, ...]
     """For when no GPU that was seen will do, since its node may be yet to come."""
     pools: frozenset[str] = frozenset()
+    holding_compute: frozenset[str] = frozenset()
+    """The pools that hold a share to its compute."""
     most_sizes: int = 8
     """As many as a request's firstAvailable takes. 1 for Kueue, which takes no such request."""
 
@@ -114,9 +116,12 @@ def fleet_of(
         tflops = own[kind.model.lower()].tflops if kind.model.lower() in own else None
         return replace(kind, tflops=tflops or kind.tflops, burst=bursts.get(kind.pool or "", kind.burst))
 
+    holding = (name for name, it in specs.items() if "compute" in it.share.enforce or it.share.strategy == "MPS")
     seen = sorted(counted, key=lambda kind: (-counted[kind], kind.model, kind.pool or ""))
     assumed = _assumed(models, 0 if has_capacity else slots)
-    return Fleet(has_capacity, tuple(map(amended, seen)), tuple(map(amended, assumed)), frozenset(bursts))
+    return Fleet(
+        has_capacity, tuple(map(amended, seen)), tuple(map(amended, assumed)), frozenset(bursts), frozenset(holding)
+    )
 
 
 def _decoded(pool: object) -> tuple[str, PoolSpec] | None:

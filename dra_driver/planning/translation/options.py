@@ -41,7 +41,7 @@ def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
     mode = "MIG" if ask.partition else "Share" if ask.is_share else "Whole"
     warnings = list(_unused(ask, mode, fleet))
     in_slots = mode == "Share" and not fleet.has_capacity
-    allowed = [kind for kind in fleet.seen or fleet.assumed if ask.choice.allows(kind.model, kind.pool)]
+    allowed = _allowed(ask, fleet.seen) or _allowed(ask, fleet.assumed)
     if in_slots and not any(kind.slots for kind in allowed):
         mode, in_slots = "Whole", False
         warnings.append(_rounded_up(ask, allowed, is_allowed=round_up))
@@ -75,6 +75,7 @@ def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
             f"will not run on {_models(left_out)}: its request has room for no more sizes than {fleet.most_sizes}"
         )
     kept = [kind for option in options for kind in option.kinds] or list(sizes)
+    warnings += _weakened(ask, mode, kept, fleet)
     largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
     return Options(
         mode=mode,
@@ -84,6 +85,16 @@ def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
         may_coincide=mode == "Share" or not all(kind.exclusive for kind in kept),
         warnings=tuple(warnings),
     )
+
+
+def _allowed(ask: Ask, kinds: Sequence[GpuKind]) -> list[GpuKind]:
+    return [kind for kind in kinds if ask.choice.allows(kind.model, kind.pool)]
+
+
+def _weakened(ask: Ask, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:
+    is_held = ask.strategy == "MPS" or all((kind.pool or ask.choice.pool) in fleet.holding_compute for kind in kinds)
+    if ask.compute and ask.compute_is_enforced and mode == "Share" and not is_held:
+        yield "its compute is booked but may not be enforced; use a GPUPool with compute in share.enforce, or with MPS"
 
 
 def _rounded_up(ask: Ask, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:

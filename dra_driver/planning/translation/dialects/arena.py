@@ -22,5 +22,7 @@ def read(pod: Reading) -> list[Want]:
         if compute and not memory:
             refuse(container.path_of(_CORES), f"needs {_MEMORY} beside it")
         if memory:
-            wants.append(Want((container,), Ask(count, memory, compute), container.path_of(_MEMORY)))
+            wants.append(
+                Want((container,), Ask(count, memory, compute, compute_is_enforced=True), container.path_of(_MEMORY))
+            )
     return wants

@@ -53,7 +53,7 @@ def read(pod: Reading) -> list[Want]:
 
 def read_as(pod: Reading, names: Names, unit_mib: int) -> list[Want]:
     mode = pod.annotation(names.mode, partial(parse_word, choices=("hami-core", "mig", "mps")))
-    common = Ask(partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
+    common = Ask(compute_is_enforced=True, partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
     wants = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
     return [want for want in wants if want]
 

@@ -90,6 +90,7 @@ def _amounts(pod: Reading) -> Ask:
         ask,
         memory=_range(pod, {"vram": parse_memory}, ask.memory),
         compute=_range(pod, {"tflops": parse_tflops, "compute-percent": parse_percent}, ask.compute),
+        compute_is_enforced=True,
         exclusive=bool(pod.annotation(_PREFIX + "dedicated-gpu", parse_switch)) or isolation == "shared",
         partition=isolation == "partitioned",
         strategy="MPS" if isolation == "hard" else None,
