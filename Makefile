@@ -17,7 +17,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-packing test-node bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -62,7 +62,11 @@ test-packing: $(VENV)/.installed-dev
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
-	$(BIN)/pytest tests/guest --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
+	$(BIN)/pytest tests/guest/test_real_node.py --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
+
+## examples/ and NVIDIA's quickstart on that node, with the chart's defaults.
+test-node-manifests: $(VENV)/.installed-dev nvidia-tools
+	$(BIN)/pytest tests/guest/test_shipped_manifests.py --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
 
 ## What the plugin costs a pod and a node, beside the floor. For a machine that is otherwise idle.
 bench: $(VENV)/.installed-dev

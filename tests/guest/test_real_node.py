@@ -114,6 +114,29 @@ def test_waits_for_the_kernel_driver_and_finds_the_gpu_operators_root(guest, rel
     assert "simulated" not in offered["gpu-0"]["attributes"]
 
 
+def test_a_tenant_cannot_read_metrics_or_usage_and_a_reader_can(guest, installed):
+    installed.install("--wait", controller=True)
+    manifest = pod("tenant")
+    manifest["spec"]["automountServiceAccountToken"] = True
+    tenant = installed.run(manifest)["tenant"]
+    plugin, controller = (f"https://{installed.pods(it)[0]['status']['podIP']}:8080" for it in ("plugin", "controller"))
+    urls = [f"{plugin}/metrics", f"{plugin}/usage", *(f"{controller}/{it}" for it in ("metrics", "usage", "history"))]
+    own = "$(/tools/busybox cat /var/run/secrets/kubernetes.io/serviceaccount/token)"
+    reader = installed.reader_token()
+
+    def statuses(urls, token):
+        return {status for status, _ in guest.get(tenant, urls, token)}
+
+    def gathered():
+        ((_, page),) = guest.get(tenant, [f"{controller}/usage"], reader)
+        return set(json.loads(page).get("gpus", ()))
+
+    assert [statuses(urls, token) for token in ("", own, reader)] == [{401}, {403}, {200}]
+    assert statuses([url.replace("https:", "http:") for url in urls], reader) == {400}
+    # So the controller, with the chart's rights, got past the plugin's check.
+    eventually(lambda: gathered() == set(guest.uuids), PATIENCE)
+
+
 def test_both_controllers_refuse_bad_parameters_and_translate_without_privileges(guest, installed):
     installed.install("--wait", controller=True)
     assert list(map(is_ready, installed.pods("controller"))) == [True, True]

@@ -1,6 +1,5 @@
 """examples/ and NVIDIA's quickstart under the chart's defaults. Only the images that they name are replaced."""
 
-import json
 import re
 
 import pytest
@@ -8,9 +7,7 @@ import pytest
 from dra_driver.kube.api import RESOURCE_API, namespaced
 from tests.support import REPOSITORY, eventually, helm, images, outside_data
 from tests.support.guest import NODE, PATIENCE
-from tests.support.release import Release, is_ready, pod, restarts
-
-TOKEN = "$(/tools/busybox cat /var/run/secrets/kubernetes.io/serviceaccount/token)"
+from tests.support.release import Release, is_ready, restarts
 
 
 @pytest.fixture(scope="module")
@@ -110,25 +107,6 @@ def test_the_examples_get_each_mode_and_leave_nothing(guest, defaults, release):
         assert {profile for profile, _ in applied.partitions("default/mps-on-mig", 2)} == {"2g.20gb"}
         assert mps_daemons(guest) == 3
     guest.cluster.kubectl("delete", "-f", pools)
-
-
-def test_a_tenant_cannot_read_metrics_or_usage_and_a_reader_can(guest, defaults, release):
-    manifest = pod("tenant")
-    manifest["spec"]["automountServiceAccountToken"] = True
-    tenant = release.run(manifest)["tenant"]
-    plugin, controller = (f"https://{release.pods(it)[0]['status']['podIP']}:8080" for it in ("plugin", "controller"))
-    urls = [f"{plugin}/metrics", f"{plugin}/usage", *(f"{controller}/{it}" for it in ("metrics", "usage", "history"))]
-    reader = release.reader_token()
-
-    def statuses(urls, token=""):
-        return {status for status, _ in guest.get(tenant, urls, token)}
-
-    assert [statuses(urls, token) for token in ("", TOKEN, reader)] == [{401}, {403}, {200}]
-    assert statuses([url.replace("https:", "http:") for url in urls], reader) == {400}
-    # So the controller, with the chart's rights, got past the plugin's check.
-    uuids = {gpu["uuid"] for gpu in guest.hardware()}
-    eventually(lambda: json.loads(guest.get(tenant, urls[3:4], reader)[0][1]).get("gpus", {}).keys() == uuids, PATIENCE)
-    release.clear()
 
 
 def test_nvidias_quickstart_gets_each_mode_and_leaves_nothing(guest, defaults, release):
