@@ -5,6 +5,8 @@ import ssl
 import subprocess
 import sys
 
+from dra_driver.model.errors import DriverError
+
 
 def server_context(pem: bytes) -> ssl.SSLContext:
     """`pem` is a certificate and its key. Raises ssl.SSLError."""
@@ -19,4 +21,8 @@ def server_context(pem: bytes) -> ssl.SSLContext:
 def self_signed_context(host: str) -> ssl.SSLContext:
     """Another process makes the certificate, since the library for that would stay in this one's memory."""
     command = [sys.executable, "-m", "dra_driver.system.certificates", host]
-    return server_context(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    # Its errors stay out of this process's log, which it may outlive.
+    made = subprocess.run(command, capture_output=True, check=False)
+    if made.returncode:
+        raise DriverError(f"cannot make a certificate for {host}: {made.stderr.decode(errors='replace')}")
+    return server_context(made.stdout)
