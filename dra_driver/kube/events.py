@@ -52,7 +52,7 @@ class NodeEvents:
         self._waiting: deque[Object] = deque(maxlen=_MOST_WAITING)
 
     def report(self, reason: str, message: str, *, warning: bool = True, action: str = "") -> None:
-        """Also logs it."""
+        """Also logs it. `message` must name no tenant, since whoever may view the namespace `default` reads it."""
         (log.warning if warning else log.info)(reason, message=message)
         self._waiting.append(_event(reason, message, warning=warning) | {"action": action})
         self._on_report()

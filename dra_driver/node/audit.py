@@ -119,8 +119,8 @@ class Audit:
         with claims.records.lock_gpus(uuids):
             claims.converger.release(uid, uuids)  # what fails is left to upkeep
         devices = ", ".join(use.device for holding in holdings for use in holding.uses)
-        message = f"released {devices}: claim {holdings[0]} is gone, and no process uses it"
-        self._events.report("GPUClaimReleased", message)
+        log.info("released a vanished claim", claim=str(holdings[0]), uid=uid)
+        self._events.report("GPUClaimReleased", f"released {devices}: claim {uid} is gone, and no process uses it")
         claims.on_release()
         return True
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NoReturn
 
 import structlog
@@ -47,10 +47,10 @@ class Standby:
     """The Node's labels ask for this."""
 
     def __str__(self) -> str:
-        return "the GPU driver stands by: " + "; and ".join(self.reasons)
+        return "the GPU driver stands by: " + "; and ".join(map(without_pods, self.reasons))
 
     def prepare(self, namespace: str, name: str, uid: str) -> NoReturn:
-        raise DriverError(str(replace(self, reasons=tuple(map(without_pods, self.reasons)))))
+        raise DriverError(str(self))
 
     def unprepare(self, uid: str) -> None:
         """Lets the pod go, whoever prepared it. What this driver made for it is undone when the standby ends."""

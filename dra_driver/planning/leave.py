@@ -43,7 +43,8 @@ def what_holds(leave: Leave, records: Mapping[str, GpuRecord], *, has_daemons: b
     """What the plugin must stay for. An unload wipes the GPUs, so a pause waits only for claims."""
     holds = set()
     for uuid, record in records.items():
-        holds |= {f"claim {holding}" for holding in record.claims.values() if not holding.released}
+        held = (use.device for holding in record.claims.values() if not holding.released for use in holding.uses)
+        holds |= {f"a claim that has {device}" for device in held}
         # After a reboot nothing is left to undo, so a GPU that has been taken out holds nothing up.
         is_changed = has_daemons or record.owned_slots or record.found != Found()
         if leave.kind == "Retire" and record.has_cleanup_due and is_changed:

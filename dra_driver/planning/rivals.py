@@ -44,8 +44,8 @@ def rivals(signs: Signs) -> tuple[str, ...]:
 
 
 def without_pods(reason: str) -> str:
-    """For a tenant, who may not learn the names of others' pods."""
-    return re.sub(r" \(.*\)", "", reason) if reason.startswith(_PODS_HOLD) else reason
+    """For Events, which tenants read."""
+    return re.sub(r"\(.*\)", "(the plugin's log names them)", reason) if reason.startswith(_PODS_HOLD) else reason
 
 
 def is_gpu_plugin_socket(name: str) -> bool:

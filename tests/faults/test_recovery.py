@@ -218,6 +218,7 @@ def test_claims_that_vanished_meanwhile_are_released_once_nothing_uses_their_dev
         node.start(QUICK)
         released = eventually(lambda: len(found := node.reported("GPUClaimReleased")) == 2 and found)
         assert {message.split()[1] for message in released} == {"gpu-1:", "gpu-2:"}
+        assert {message.split()[3] for message in released} <= {claim.uid for claim in claims}
         assert node.hardware()[1:] == before[1:]
         assert (node.partitions(), node.hardware()[0]["mpsDaemons"]) == ([("1g.10gb", 6)], 1)
     eventually(lambda: node.hardware() == before)

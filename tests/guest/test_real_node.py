@@ -85,8 +85,9 @@ def test_waits_for_other_drivers_and_for_their_pods(guest, release):
     assert guest.shell("ls /var/lib/kubelet/plugins_registry") == "gpu.nvidia.com-reg.sock"
 
     cluster.kubectl("delete", "pod", "rival")
-    said = release.standing_by("stands by: pods hold GPUs that NVIDIA's DRA plugin prepared (default/by-claim)")
-    assert "pods hold GPUs that a device plugin gave them (default/by-resource)" in said
+    said = release.standing_by("stands by: pods hold GPUs that NVIDIA's DRA plugin prepared")
+    assert "pods hold GPUs that a device plugin gave them" in said
+    assert "default/" not in said
     eventually(lambda: not cluster.slices(NODE), PATIENCE)
     assert all(is_ready(release.workload(name)) for name in held)
 
