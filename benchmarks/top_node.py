@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.made_up import CLAIMS, GPUS, add_fleet, control_plane, process_of
-from dra_driver.kube.api import DEVICES, NODES
-from tests.support import eventually
+from dra_driver.kube.api import DEVICES, NODES, SLICES
+from tests.support import eventually, manifests
 
 
 def timed(work, runs):
@@ -24,6 +24,16 @@ def timed(work, runs):
     return statistics.median(seconds)
 
 
+def add_slices(api):
+    """One for each node, and empty, since `top node` reads only whose they are."""
+    for node in api.get(NODES)["items"]:
+        name = node["metadata"]["name"]
+        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": manifests.DRIVER, "nodeName": name, "pool": pool}
+        api.request("POST", SLICES, {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.top_node", description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
@@ -33,6 +43,7 @@ def main():
     with control_plane() as cluster:
         api = cluster.api
         add_fleet(api, range(options.nodes), options.claims_per_node)
+        add_slices(api)
         program = [Path(sysconfig.get_path("scripts"), "kubectl-gpu"), f"--kubeconfig={cluster.paths.kubeconfig}"]
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
@@ -41,14 +52,14 @@ def main():
 
         def lists_alone():
             with ThreadPoolExecutor() as threads:
-                return sum(map(len, threads.map(lambda path: api.read(path, 60), (DEVICES, CLAIMS, NODES))))
+                return sum(map(len, threads.map(lambda path: api.read(path, {}, 60), (DEVICES, CLAIMS, NODES, SLICES))))
 
         eventually(lambda: not any(line.split()[4] == "unknown" for line in top() if line.startswith("  gpu-")), 300)
         lines = top("-d")
         print(f"{options.nodes} nodes, {options.nodes * GPUS} GPUs, {options.nodes * options.claims_per_node} claims")
         print(*lines[:2], *lines[-1:], f"Widest of {len(lines)} lines: {max(map(len, lines))}", sep="\n")
         server = timed(lists_alone, options.runs)
-        print(f"The API server's three lists, {lists_alone() / 1e6:.0f} MB: {server:.2f} s")
+        print(f"The API server's four lists, {lists_alone() / 1e6:.0f} MB: {server:.2f} s")
         for more in ((), ("-d",), ("-o", "wide"), ("-o", "json")):
             before = sum(os.times()[2:4])
             seconds = timed(lambda more=more: top(*more), options.runs)

@@ -8,6 +8,8 @@ from pydantic.alias_generators import to_camel
 from dra_driver.model.share_config import DEFAULT_QOS
 
 HEALTHY, UNHEALTHY, STANDING_BY = "Healthy", "Unhealthy", "StandingBy"
+UNKNOWN = "Unknown"
+"""Only in views, for a GPU whose plugin has stopped."""
 MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 
 

@@ -1,12 +1,12 @@
 """The cluster's GPUs, with who holds them and what they use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 from dra_driver.model.claim import results_of
-from dra_driver.model.device import DeviceStatus, Tenancy
+from dra_driver.model.device import HEALTHY, UNKNOWN, DeviceStatus, Tenancy
 from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.usage import GpuUsage, TenantUsage, Usage
 from dra_driver.planning.slices import pool_names
@@ -55,6 +55,19 @@ def _by_device(claim: Object) -> Iterable[tuple[tuple[str, str, str], list[Objec
         if not result.get("adminAccess"):
             found[result["driver"], result["pool"], result["device"]].append(result)
     return found.items()
+
+
+def nodes_with_slices(slices: Iterable[Object]) -> set[str]:
+    """Those whose plugin runs, since kubelet deletes the slices of one that has stopped."""
+    return {owner["name"] for each in slices for owner in each["metadata"].get("ownerReferences", ())}
+
+
+def as_of_now(gpu: DeviceStatus, serving: Set[str]) -> DeviceStatus:
+    """A GPUDevice stays as it was when its plugin stopped."""
+    if gpu.state != HEALTHY or gpu.node_name in serving:
+        return gpu
+    message = "its node has no ResourceSlice, so its plugin has stopped; kubectl gpu doctor says why"
+    return gpu.model_copy(update={"state": UNKNOWN, "message": message, "offers": ()})
 
 
 def tenancies(fleet: Sequence[FleetGpu]) -> Iterator[tuple[FleetGpu, Tenancy]]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_driver.kube.api import DEVICES, NODES, RESOURCE_API, namespaced
+from dra_driver.kube.api import DEVICES, NODES, RESOURCE_API, SLICES, namespaced
 from tests.support import eventually
 from tests.support.limiter import Rig
 from tests.support.manifests import mps
@@ -86,6 +86,19 @@ def test_a_gpu_whose_record_cannot_be_read_does_not_look_free(make_node):
     (status,) = eventually(lambda: [each for each in devices(node) if each["state"] == "Unhealthy"])
     assert (status["pool"], status["booked"], status["available"]["memoryMiB"]) == (node.name, {}, 0)
     assert "its record cannot be read" in gpu(node.sandbox, f"top node -d {node.name}").stdout
+
+
+def test_the_gpus_of_a_plugin_that_has_stopped_do_not_look_healthy(make_node):
+    def shown():
+        (found,) = gpu_json(node.sandbox, f"top node {node.name}")["nodes"]
+        return [each["state"] for each in found["gpus"]], found["totals"]["healthy"]
+
+    node = make_node("l4:2")
+    eventually(lambda: devices(node) and shown() == (["Healthy"] * 2, 2))
+    node.kill()
+    node.api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={node.name}"})  # as kubelet does
+    assert shown() == (["Unknown"] * 2, 0)
+    assert "its plugin has stopped" in gpu(node.sandbox, f"top node -d {node.name}").stdout
 
 
 def test_the_doctor_finds_a_rival(make_node):

@@ -14,6 +14,7 @@ from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICE
 from dra_driver.kube.features import probe_features
 from dra_driver.model.cluster import parse_version
 from dra_driver.model.decoding import decode
+from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
 from dra_driver.model.pool import GpuPool
 from dra_driver.model.rightsizing import Recipe
@@ -21,7 +22,7 @@ from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.findings import lines as findings_lines
-from dra_driver.views.fleet import FleetGpu, fleet_of, node_state
+from dra_driver.views.fleet import FleetGpu, as_of_now, fleet_of, node_state, nodes_with_slices
 from dra_driver.views.requests import by_name, claims_of, gpu_classes
 from dra_driver.views.rightsize import Advice
 from dra_driver.views.rightsize import lines as advice_lines
@@ -41,8 +42,17 @@ def top_node(
         claims = cluster.each(f"{RESOURCE_API}/resourceclaims")
         return [_as_allocation(claim) for claim in claims if "allocation" in claim.get("status", ())]
 
+    def devices_now() -> list[DeviceStatus]:
+        found = cluster.devices(name)
+        fields = f"spec.driver={driver_of(found)}" + (f",spec.nodeName={name}" if name else "")
+        read = partial(cluster.items, SLICES, metadata_only=True, fieldSelector=fields)
+        if (slices := cluster.optional("a GPU whose plugin has stopped shows as it last was", read)) is None:
+            return found
+        serving = nodes_with_slices(slices)
+        return [as_of_now(each, serving) for each in found]
+
     devices, nodes, claims, usage = together(
-        partial(cluster.devices, name),
+        devices_now,
         states if labels else partial(cluster.optional, None, states),
         partial(cluster.optional, "claims that are not yet prepared are left out", allocations),
         cluster.usage_if_any,
@@ -229,9 +239,7 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
         classes=None if classes is None else {each["metadata"]["name"] for each in classes},
         pools=pools or (),
         plugin_pods=pods and [pod for pod in pods if pod["spec"]["containers"][0].get("args", [""])[0] == "node"],
-        serving=None
-        if slices is None
-        else {it["name"] for each in slices for it in each["metadata"].get("ownerReferences", ())},
+        serving=None if slices is None else nodes_with_slices(slices),
         standbys=events or (),
         answering=answering,
         why_no_usage=why_not,
