@@ -71,7 +71,7 @@ def churn(api, stop, rate):
 
 
 def histogram(api):
-    text = api.read("/metrics", 30).decode()
+    text = api.read("/metrics", {}, 30).decode()
     return {float(bound): int(count) for bound, count in re.findall(HISTOGRAM, text, re.MULTILINE)}
 
 

@@ -40,7 +40,8 @@ def sandbox(request, tmp_path_factory):
         yield sandbox
 
 
-def any_pod(chance, name):
+def any_pod(chance, name, *, has_capacity):
+    """Without consumable capacity, a share that no slot covers would be refused."""
     config = chance.choice([None, None, mps(), time_slicing("Short"), time_slicing("Long")])
     constraints, kind = (), chance.choices(["whole", "share", "tied", "mig"], [2, 5, 1, 4])[0]
     if kind == "whole":
@@ -49,7 +50,8 @@ def any_pod(chance, name):
         asked = request(chance.choice(["1g.10gb", "1g.10gb", "1g.10gb+me", "2g.20gb", "3g.40gb", "4g.40gb"]))
         config = chance.choice([None, mps("MigDeviceConfig")])
     else:
-        memory, compute = chance.choice(["1Gi", "4Gi", "10Gi", "19Gi", "30Gi"]), chance.choice([0, 0, 10, 25, 50])
+        memory = chance.choice(["1Gi", "4Gi", "10Gi", "19Gi", "30Gi" if has_capacity else "26Gi"])
+        compute = chance.choice([0, 0, 10, 25, 50 if has_capacity else 33])
         asked = share(memory, compute, count=2 if kind == "tied" else 1)
         constraints = [{"matchAttribute": "gpu.nvidia.com/uuid"}] if kind == "tied" else ()
     return workload(name, asked, config=[opaque(config)] if config else (), constraints=constraints)
@@ -119,7 +121,7 @@ def run_bursts(cluster, seed):
             if name in leaving:
                 delete(api, name)
             else:
-                template, pod = any_pod(chance, name)
+                template, pod = any_pod(chance, name, has_capacity=cluster.gates in ("all", CONSUMABLE_CAPACITY))
                 api.request("POST", namespaced(RESOURCE_API, "default", "resourceclaimtemplates"), template)
                 api.request("POST", namespaced("/api/v1", "default", "pods"), pod)
         alive = [name for name in alive if name not in leaving] + arriving
@@ -184,3 +186,13 @@ def test_the_audit_finds_a_stranded_claim():
     offered = {"gpu-0": {"name": "gpu-0", "attributes": attributes, "capacity": {}}}
     assert allocated(waiting=[claim]).stranded(offered) == ["c would fit on gpu-0"]
     assert not allocated(("gpu-0-slot-0-of-2", None), waiting=[claim]).stranded(offered)
+
+
+@pytest.mark.parametrize(("least", "is_stranded"), [("19Gi", True), ("26Gi", False)])
+def test_the_audit_reads_the_selector_that_stands_for_a_shares_amounts(least, is_stranded):
+    cel = f"device.capacity['gpu.nvidia.com']['usableMemory'].compareTo(quantity('{least}')) >= 0"
+    asked = share(count=1, selectors=[{"cel": {"expression": cel}}])
+    claim = {"metadata": {"name": "c"}, "spec": {"devices": {"requests": [asked]}}, "status": {}}
+    attributes = {"type": {"string": "share"}, "shareable": {"bool": True}}
+    slot = {"name": "gpu-0-slot-0-of-4", "attributes": attributes, "capacity": {"usableMemory": {"value": "20260Mi"}}}
+    assert bool(allocated(waiting=[claim]).stranded({slot["name"]: slot})) == is_stranded

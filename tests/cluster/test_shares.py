@@ -69,11 +69,11 @@ def daemons(cluster):
 def test_two_namespaces_share_one_daemon_with_separate_limits_until_the_last_leaves(cluster):
     cluster.set_pools(pool(["Whole", "Share"], on=ONE, share={"strategy": "MPS", "slots": 4}))
     for name, compute in (("red", 25), ("blue", 10)):
-        cluster.apply(*workload(name, share("10Gi", compute), on=ONE), namespace=name)
+        cluster.apply(*workload(name, share("9Gi", compute), on=ONE), namespace=name)
     blue, red = cluster.running(2).values()
     assert red["mounts"]["/tmp/nvidia-mps"] == blue["mounts"]["/tmp/nvidia-mps"]
     assert (limits(red), limits(blue)) == (
-        (("0=10240M", "25"), ("0=10240M", "10")) if cluster.gates == "all" else (("0=10110M", "25"),) * 2
+        (("0=9216M", "25"), ("0=9216M", "10")) if cluster.gates == "all" else (("0=10110M", "25"),) * 2
     )
     for name in ("red", "blue"):
         assert daemons(cluster) == 1
@@ -201,7 +201,7 @@ def test_a_plain_claim_is_exclusive_and_the_share_class_matches_only_what_can_be
     cluster.set_pools(pool(["Whole"], on=TWO))
     cluster.apply(*workload("whole", request(), on=ONE))
     cluster.running(1)
-    cluster.apply(*workload("small", share("1Mi")))
+    cluster.apply(*workload("small", share("1Mi") if cluster.gates == "all" else share()))
     assert "cannot allocate all claims" in cluster.unschedulable("small")
 
 

@@ -100,10 +100,18 @@ class Books:
 
 def _selects(request, entry):
     attributes = {name: next(iter(value.values())) for name, value in entry["attributes"].items()}
-    profiles = [re.search(r"profile == '(.*)'", each["cel"]["expression"])[1] for each in request.get("selectors", ())]
+    cel = " ".join(each["cel"]["expression"] for each in request.get("selectors", ()))
+    equals = re.findall(r"\.(\w+) == '(.*?)'", cel)
+    # Without consumable capacity, the webhook turns a share's amounts into these.
+    at_least = re.findall(r"\['(\w+)'\]\.compareTo\(quantity\('(\w+)'\)\) >= 0", cel)
+    capacities = {name: amount(each["value"]) for name, each in entry["capacity"].items()}
     in_class = {
         "gpu.nvidia.com": attributes["type"] == "gpu",
         "mig.nvidia.com": attributes["type"] == "mig",
         "share.gpu.nvidia.com": attributes["shareable"],
     }
-    return in_class[request["deviceClassName"]] and all(attributes.get("profile") == each for each in profiles)
+    return (
+        in_class[request["deviceClassName"]]
+        and all(attributes.get(name) == value for name, value in equals)
+        and all(capacities.get(name, -1) >= amount(least) for name, least in at_least)
+    )

@@ -191,8 +191,8 @@ def test_a_pod_that_needs_translating_is_refused_where_the_namespace_lacks_the_l
 
 
 def test_why_tells_of_a_namespace_that_lacks_the_label(cluster):
-    cluster.apply(pod(annotations={"gpu-memory": "1024"}), namespace="kube-public")
-    cluster.running(1)
+    cluster.apply(pod(hami(gpu=1, gpumem=1024)), namespace="kube-public")
+    cluster.unschedulable("job", "kube-public")
     assert gpu_json(cluster, "why job -n kube-public")["cause"] == "NotTranslated"
 
 

@@ -29,15 +29,17 @@ FILES = {
     "hami-dynamic-mig": (SMALL, [["1g.10gb"] * 2]),
     "hami-gpu-type": (SMALL, [["whole"] * 2]),
     "hami-memory-cores": (SMALL, [[(3000, 30)]]),
-    "hami-vllm-two-fractions": (SMALL, [[(12288, 30)] * 2]),
+    "hami-vllm-two-fractions": (SMALL, [[(12132, 30)] * 2]),
     "instaslice-two-slices": (SMALL, [["1g.5gb"] * 2]),
     "instaslice-vllm": (SMALL, [["3g.20gb"]]),
-    "kai-fraction-named-container": (SMALL, [[(20480, 0)]]),
+    "kai-fraction-named-container": (SMALL, [[(20220, 0)]]),
     "kai-gpu-memory": (SMALL, [[(2000, 0)]]),
     "nos-mps-slice": (SMALL, [[(10240, 0)]]),
     "tensorfusion-tflops": (SMALL, [[(1024, 4)]]),
     "volcano-vgpu-deployment": (SMALL, [[(16384, 0)]] * 10),
 }
+# A percentage is of the A100's 40440Mi that are usable. With no cluster to look at, `convert` takes 97% of 40Gi.
+OFFLINE = {"hami-vllm-two-fractions": [[(11919, 30)] * 2], "kai-fraction-named-container": [[(19866, 0)]]}
 WITH_CLAIMS = [name for name in FILES if "-dra-" in name]
 
 
@@ -63,6 +65,7 @@ def test_it_runs_with_the_amounts_that_it_states(cluster, name, way):
     for other in cluster.paths.nodes():
         cluster.api.request("PATCH", f"/api/v1/nodes/{other.name}", {"spec": {"unschedulable": other.name != node}})
     text = dra_driver("convert", path).stdout if way == "convert" else path.read_text()
+    wanted = OFFLINE.get(name, wanted) if way == "convert" else wanted
     containers = run(cluster, text, len(wanted))
     assert [grants(cluster, each) for each in cluster.pods()] == wanted
     for each in cluster.pods():

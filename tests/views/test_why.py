@@ -243,7 +243,8 @@ class TestWithNoGates:
             yield sandbox
 
     def test_shares_need_a_gate(self, cluster):
-        answer = waits(cluster, share("10Gi"))
+        """With amounts, the webhook would refuse it."""
+        answer = waits(cluster, share())
         assert (answer["cause"], says(answer, "DRAConsumableCapacity feature gate is off")) == ("GateOff", True)
         assert nearest_runs(cluster, answer) == "a whole GPU"
 
