@@ -8,8 +8,10 @@ PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constra
 # uv is several times quicker, but only pip knows an index that is set in pip.conf.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '$(1)' \
 	--reinstall-package gpu-dra-driver || $(PIP) --editable '$(1)'
+# The tests start Python thousands of times, and each start would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 # Byte-compiles only what is used. Most of the kubernetes client is not.
-COMPILE = PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin, dra_driver.sandbox.cluster'
+COMPILE = $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin, dra_driver.sandbox.cluster'
 PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hashes --no-annotate --no-header \
 	--python-version 3.11 --python-platform linux
 
@@ -17,7 +19,7 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -30,9 +32,13 @@ demo: $(VENV)/.installed
 readme-picture: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
 
-## Every check but the bursts, the faults, the views, translation in a cluster, the fleet, packing in a cluster and those that need a virtual machine.
+## The linters, and every test that has no target of its own below.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --ignore tests/cluster/test_bursts.py --ignore tests/faults --ignore tests/views --ignore tests/translation --ignore tests/fleet --ignore tests/packing --ignore tests/benchmarks $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope $(addprefix --ignore tests/,cluster chart faults views translation fleet packing benchmarks) $(PYTEST_ARGS)
+
+## Sandboxes with the real scheduler, installs of the package, and the chart under helm.
+test-cluster: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadscope tests/cluster tests/chart --ignore tests/cluster/test_bursts.py $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
