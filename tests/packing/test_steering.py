@@ -1,8 +1,10 @@
 """A pool's placement, through the real webhook, controller, plugins and scheduler."""
 
 import json
+import multiprocessing
 import threading
 from collections import Counter
+from unittest.mock import patch
 from xml.etree import ElementTree as ET
 
 import psutil
@@ -11,7 +13,7 @@ import pytest
 from dra_driver.controller.inventory import Inventory
 from dra_driver.controller.service import run_controller
 from dra_driver.controller.steering import Steering
-from dra_driver.kube.api import DEVICES
+from dra_driver.kube.api import DEVICES, Api
 from dra_driver.model.names import STEER_LABEL
 from dra_driver.planning.packing.gate import GATE, is_gated, preferred_node
 from dra_driver.sandbox.processes import Processes
@@ -131,11 +133,19 @@ def test_a_live_cluster_is_replayed_and_drawn(cluster, tmp_path):
     assert all(each["policy"] in labels for each in reports)
 
 
-def test_steering_that_fails_gates_nothing_until_it_has_started_again(cluster, monkeypatch):
+def test_steering_that_fails_gates_nothing_until_it_has_started_again(cluster):
     steer(cluster, "CompactFirst")
+    # A watch lasts as long as its process, and would log into the output of later tests.
+    controller = multiprocessing.get_context("fork").Process(target=fail_and_recover, args=[cluster])
+    controller.start()
+    controller.join()
+    assert controller.exitcode == 0
+
+
+def fail_and_recover(cluster):
+    cluster.api = Api(cluster.paths.kubeconfig)  # the parent keeps its connections
     inventory = Inventory(cluster.api, DRIVER)
     steering = Steering(cluster.api, inventory, DRIVER)
-    stop = threading.Event()
     failures = []
 
     def fail(_gated):
@@ -143,16 +153,11 @@ def test_steering_that_fails_gates_nothing_until_it_has_started_again(cluster, m
         raise RuntimeError
 
     inventory.start()
-    controller = threading.Thread(target=run_controller, args=[[steering.run], None, None, threading.Event(), stop])
-    controller.start()
-    try:
-        eventually(steering.is_ready)
-        with monkeypatch.context() as patch:
-            patch.setattr(steering, "_release_due", fail)
-            place(cluster, "waker", share("1Gi"))
-            eventually(lambda: len(failures) >= 2)
-            assert (failures[:2], steering.is_ready()) == ([True, False], False)
-        eventually(steering.is_ready)
-    finally:
-        stop.set()
-        controller.join()
+    arguments = [[steering.run], None, None, threading.Event(), threading.Event()]
+    threading.Thread(target=run_controller, args=arguments, daemon=True).start()
+    eventually(steering.is_ready)
+    with patch.object(steering, "_release_due", fail):
+        place(cluster, "waker", share("1Gi"))
+        eventually(lambda: len(failures) >= 2)
+        assert (failures[:2], steering.is_ready()) == ([True, False], False)
+    eventually(steering.is_ready)
