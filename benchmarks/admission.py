@@ -120,6 +120,9 @@ def main():
         measure("Creating the pod, with the webhook", lambda pod: api.request("POST", PODS, pod), pods)
         counts = {bound: count - before.get(bound, 0) for bound, count in histogram(api).items()}
         cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}-")
+        # It would refuse the pods that have this driver's annotations, now that they are not translated.
+        cluster.kubectl("delete", "validatingadmissionpolicybinding", "gpu-dra-driver-annotations")
+        eventually(lambda: not any(refusal(api, "POST", PODS, pod, {"dryRun": "All"}) for pod in pods))
         measure("Creating the pod, without", lambda pod: api.request("POST", PODS, pod), pods)
         stop.set()
         within = (
