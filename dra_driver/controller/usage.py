@@ -25,7 +25,7 @@ _ROUND_SECONDS = 30
 _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
 _NODE_SECONDS = 3
-_AT_ONCE = 200
+_AT_ONCE = 50  # asyncio keeps a buffer of 256 KiB for each TLS connection
 _LONGEST_ANSWER = 1 << 19
 
 
