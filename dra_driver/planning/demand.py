@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dra_driver.model.claim import results_of
 from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.owners import nodes_with_slices
 from dra_driver.model.quantity import parse_quantity
 from dra_driver.planning.metrics import Point
 
@@ -75,8 +76,7 @@ def holders_of(claim: Object, driver: str) -> tuple[tuple[str, str], ...]:
 
 def nodes_of_another_plugin(slices: Iterable[Object]) -> set[str]:
     """NVIDIA's, under the same driver name, has its slices' names generated, and pools named after the node alone."""
-    theirs = (each["metadata"] for each in slices if "generateName" in each["metadata"])
-    return {owner["name"] for metadata in theirs for owner in metadata.get("ownerReferences", ())}
+    return nodes_with_slices(each for each in slices if "generateName" in each["metadata"])
 
 
 def demand_points(

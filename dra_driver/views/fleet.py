@@ -57,13 +57,8 @@ def _by_device(claim: Object) -> Iterable[tuple[tuple[str, str, str], list[Objec
     return found.items()
 
 
-def nodes_with_slices(slices: Iterable[Object]) -> set[str]:
-    """Those whose plugin runs, since kubelet deletes the slices of one that has stopped."""
-    return {owner["name"] for each in slices for owner in each["metadata"].get("ownerReferences", ())}
-
-
 def as_of_now(gpu: DeviceStatus, serving: Set[str]) -> DeviceStatus:
-    """A GPUDevice stays as it was when its plugin stopped."""
+    """When a plugin stops, kubelet deletes its slices, but its GPUDevices stay as they were."""
     if gpu.state != HEALTHY or gpu.node_name in serving:
         return gpu
     message = "its node has no ResourceSlice, so its plugin has stopped; kubectl gpu doctor says why"

@@ -16,13 +16,14 @@ from dra_driver.model.cluster import parse_version
 from dra_driver.model.decoding import decode
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
+from dra_driver.model.owners import nodes_with_slices
 from dra_driver.model.pool import GpuPool
 from dra_driver.model.rightsizing import Recipe
 from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.findings import lines as findings_lines
-from dra_driver.views.fleet import FleetGpu, as_of_now, fleet_of, node_state, nodes_with_slices
+from dra_driver.views.fleet import FleetGpu, as_of_now, fleet_of, node_state
 from dra_driver.views.requests import by_name, claims_of, gpu_classes
 from dra_driver.views.rightsize import Advice
 from dra_driver.views.rightsize import lines as advice_lines
