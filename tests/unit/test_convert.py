@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from dra_driver.cli.documents import parse_documents
 from dra_driver.cli.main import app
 from dra_driver.cli.splicing import Change, splice
-from dra_driver.views.why.selectors import Selector
+from dra_driver.planning.selectors import Selector
 from tests.support import dra_driver
 from tests.support.dialects import SAMPLES, deployment, hami, ours, pod, profile, tensorfusion
 from tests.support.manifests import DRIVER, claim, opaque, request

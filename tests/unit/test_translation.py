@@ -11,11 +11,11 @@ from dra_driver.model.ask import Model
 from dra_driver.model.errors import InvalidError
 from dra_driver.model.names import MEMORY_QUOTA
 from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.planning.selectors import Selector
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.fleet import Slots
 from dra_driver.planning.validation import check_manifest
-from dra_driver.views.why.selectors import Selector
 from tests.support.dialects import H100, L4, SAMPLES, container, context, hami, ours, pod, tensorfusion, volcano
 from tests.support.manifests import DRIVER, pool
 

@@ -11,13 +11,13 @@ from dra_driver.model.decoding import decode
 from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.pool import LabelSelector
 from dra_driver.planning.packing.facts import host_needs, host_room
+from dra_driver.planning.selectors import UnreadableSelectorError
 from dra_driver.planning.slices import pool_names
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import PodClaim, Request, amount_of, by_name, claims_of, gpu_classes, requests_of
 from dra_driver.views.why.fitting import Fitter
-from dra_driver.views.why.selectors import UnreadableSelectorError
 from dra_driver.views.why.stock import Stock
 
 

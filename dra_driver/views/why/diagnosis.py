@@ -9,6 +9,7 @@ from dra_driver.model.claim import results_of
 from dra_driver.model.names import EXTENDED_RESOURCE, TRANSLATE_LABEL
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM, leaks_counters
 from dra_driver.planning.nodes import selects, why_excluded
+from dra_driver.planning.selectors import UnreadableSelectorError
 from dra_driver.planning.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import spoken
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
@@ -23,7 +24,6 @@ from dra_driver.views.why.causes import Inquiry
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.nearest import nearest
 from dra_driver.views.why.quota import excess
-from dra_driver.views.why.selectors import UnreadableSelectorError
 from dra_driver.views.why.stock import Stock
 
 _SILENT = "its plugin is down or stands by, and offers nothing"

@@ -10,9 +10,9 @@ from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.quantity import MIB, parse_quantity
 from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning.devices import PLACEHOLDER
+from dra_driver.planning.selectors import Selector, plain_value
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask, expressions
-from dra_driver.views.why.selectors import Selector, plain_value
 
 _amount = lru_cache(maxsize=4096)(parse_quantity)
 _selector = lru_cache(maxsize=256)(Selector)

@@ -10,7 +10,8 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strin
 
 from dra_driver.model.errors import DriverError
 from dra_driver.model.quantity import parse_quantity
-from dra_driver.views.fleet import Object
+
+Object = dict[str, Any]
 
 _DOMAIN = re.compile(r"""(?:attributes|capacity)\[\s*['"]([^'"]+)['"]\s*\]""")
 _READS_ALL = re.compile(r"\b(all|exists|exists_one|existsOne|filter|map|size)\b|\+")
@@ -83,7 +84,8 @@ class Selector:
         try:
             self._program = _environment().compile(expression)
         except RuntimeError as error:
-            raise UnreadableSelectorError(str(error).splitlines()[0].rpartition(": ")[2]) from None
+            reason = str(error).splitlines()[0].rpartition(": ")[2]
+            raise UnreadableSelectorError(reason) from None
         self._reads_all = bool(_READS_ALL.search(expression))
         self._words = set(re.findall(r"\w+", expression))
         self._domains = _DOMAIN.findall(expression)
