@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import cached_property
 
 from dra_driver.gpu.driver_root import DriverRoot
@@ -23,8 +24,15 @@ class DeviceNodes:
 
     def of_gpu(self, gpu: Gpu) -> list[DeviceNode]:
         drm = f"{self._pci_devices}/{gpu.pci_bus_id}/drm"
-        graphics = (self._existing(f"dri/{name}") for name in sorted(os.listdir(drm) if os.path.isdir(drm) else ()))
-        return [self._needed(f"nvidia{gpu.minor}", "nvidia", gpu.minor), *filter(None, graphics)]
+        nodes = [self._needed(f"nvidia{gpu.minor}", "nvidia", gpu.minor)]
+        for name in sorted(os.listdir(drm) if os.path.isdir(drm) else ()):
+            if node := self._existing(f"dri/{name}"):
+                nodes.append(node)
+                # udev's link becomes a second node, since only a hook could make a link.
+                link = f"dri/by-path/pci-{gpu.pci_bus_id}-{name.rstrip('D0123456789')}"
+                if self._existing(link):
+                    nodes.append(replace(node, path=f"/dev/{link}"))
+        return nodes
 
     def of_partition(self, gpu: Gpu, instance_id: int, compute_id: int) -> list[DeviceNode]:
         """What a partition needs beside its GPU's nodes."""
@@ -34,6 +42,29 @@ class DeviceNodes:
     def mig_monitor(self) -> DeviceNode:
         """Lets its holder see every partition, and change none."""
         return self._capability("monitor")
+
+    def of_every_gpu(self, *, partitions: bool) -> dict[str, tuple[int, int]]:
+        """What CUDA opens for any of the node's GPUs: each node's major and minor, by its name under /dev."""
+        majors = self._majors()
+        nodes = {name: (self._major(major, name), minor) for name, major, minor in CONTROL_NODES}
+        for information in self._root.kernel_file("/proc/driver/nvidia/gpus").glob("*/information"):
+            for minor in map(int, re.findall(r"^Device Minor:\s*([0-9]+)$", information.read_text(), re.MULTILINE)):
+                nodes[f"nvidia{minor}"] = (majors["nvidia"], minor)
+        for key, minor in self._capability_minors.items() if partitions else ():
+            if key.partition("/")[0].replace("gpu", "nvidia") in nodes:
+                name = f"nvidia-caps/nvidia-cap{minor}"
+                nodes[name] = (self._major("nvidia-caps", name), minor)
+        return nodes
+
+    def check_uvm(self) -> None:
+        """NVML works without that module, and CUDA does not. A container cannot load it."""
+        majors = self._majors()
+        # A device node outlasts its module, so it counts only where the kernel lists no NVIDIA device, as in gVisor.
+        if not ("nvidia-uvm" in majors if "nvidia" in majors else self._existing("nvidia-uvm")):
+            raise DriverError(
+                "the kernel module nvidia-uvm is not loaded, so CUDA would not start; "
+                "run nvidia-modprobe -u -c 0 on the node, and list nvidia-uvm in /etc/modules-load.d for its next boot"
+            )
 
     def _existing(self, name: str) -> DeviceNode | None:
         path = f"/dev/{name}"
@@ -63,10 +94,14 @@ class DeviceNodes:
         lines = self._root.kernel_file("/proc/driver/nvidia-caps/mig-minors").read_text().splitlines()
         return {key: int(minor) for key, minor in map(str.split, lines)}
 
-    def _major(self, name: str, node: str) -> int:
+    def _majors(self) -> dict[str, int]:
         devices = self._root.kernel_file("/proc/devices").read_text()
-        if match := re.search(rf"^ *([0-9]+) {name}(-frontend)?$", devices, re.MULTILINE):
-            return int(match[1])
+        found = re.findall(r"^ *([0-9]+) (nvidia.*?)(?:-frontend)?$", devices, re.MULTILINE)
+        return {name: int(major) for major, name in found}
+
+    def _major(self, name: str, node: str) -> int:
+        if major := self._majors().get(name):
+            return major
         raise DriverError(
             f"/dev/{node} does not exist, and the kernel has no device {name}; "
             "load NVIDIA's kernel modules, for example with nvidia-modprobe -u -c 0"

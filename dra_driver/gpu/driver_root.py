@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -12,8 +12,19 @@ from dra_driver.system.scans import Note
 NVML_LIBRARY = "libnvidia-ml.so.1"
 
 _MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
-_LIBRARY_DIRECTORIES = ("/usr/lib64", f"/usr/{_MULTIARCH}", "/lib64", f"/{_MULTIARCH}", "/usr/lib", "/")
-_PROGRAM_DIRECTORIES = ("/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin", "/")
+_LIBRARY_DIRECTORIES = (
+    *("/usr/lib64", f"/usr/{_MULTIARCH}", "/lib64", f"/{_MULTIARCH}", "/usr/lib", "/"),
+    f"/usr/{_MULTIARCH}/nvidia/current",  # Debian
+    "/usr/lib/nvidia/tesla",  # Bottlerocket
+    *("/usr/local/lib", "/usr/local/glibc/lib", "/usr/local/glibc/usr/lib"),  # Talos
+)
+_PROGRAM_DIRECTORIES = (
+    *("/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin", "/"),
+    "/usr/lib/nvidia/current",  # Debian
+    "/usr/libexec/nvidia/tesla/bin",  # Bottlerocket
+    *("/usr/local/bin", "/usr/local/sbin", "/usr/local/glibc/sbin"),  # Talos
+)
+_ELF_64 = b"\x7fELF\x02"
 _MOST_LINKS = 40
 # The GPU Operator's, GKE's, and a driver installed on the host.
 _USUAL_ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/")
@@ -61,15 +72,29 @@ class DriverRoot:
         return next(filter(None, (self.resolve(PurePosixPath(directory, name)) for directory in directories)), None)
 
     def library_directory(self) -> PurePosixPath:
-        for directory in _LIBRARY_DIRECTORIES:
+        for directory in self._library_directories():
             if self.find(NVML_LIBRARY, [directory]) and (resolved := self.resolve(directory)):
                 return resolved
         raise self._missing(NVML_LIBRARY)
 
+    def find_nvml_library(self) -> PurePosixPath | None:
+        return self.find(NVML_LIBRARY, self._library_directories())
+
     def nvml_library(self) -> PurePosixPath:
-        if found := self.find(NVML_LIBRARY, _LIBRARY_DIRECTORIES):
+        if found := self.find_nvml_library():
             return found
         raise self._missing(NVML_LIBRARY)
+
+    def _library_directories(self) -> Iterator[str]:
+        """The usual ones, and then those in which the root's loader cache has a 64-bit NVML."""
+        yield from _LIBRARY_DIRECTORIES
+        cache = self.resolve("/etc/ld.so.cache")
+        # In every format, the cache keeps its paths as C strings.
+        for entry in self.local(cache).read_bytes().split(b"\0") if cache else ():
+            if entry.endswith(f"/{NVML_LIBRARY}".encode()) and (library := self.resolve(os.fsdecode(entry))):
+                with self.local(library).open("rb") as file:
+                    if file.read(len(_ELF_64)) == _ELF_64:
+                        yield os.path.dirname(os.fsdecode(entry))
 
     def find_program(self, name: str) -> PurePosixPath | None:
         return self.find(name, _PROGRAM_DIRECTORIES)
@@ -84,6 +109,10 @@ class DriverRoot:
         top = PurePosixPath(inside).parts[1]
         mounted = self.local({"proc": "proc/devices", "sys": "sys/bus"}[top]).exists()
         return self.local(inside) if mounted else Path(inside)
+
+    def of_host(self) -> "DriverRoot":
+        """The host's own root, to look things up in."""
+        return DriverRoot(self.host, Path("/"), self.host, self.note)
 
     def boot_id(self) -> str:
         return self.kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -107,7 +136,7 @@ class DriverRoots:
 
     def find(self) -> DriverRoot:
         for root in self.candidates:
-            if root.find(NVML_LIBRARY, _LIBRARY_DIRECTORIES):
+            if root.find_nvml_library():
                 return root
         raise _not_under(NVML_LIBRARY, [root.host_path for root in self.candidates])
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from dra_driver.gpu.driver_root import NVML_LIBRARY, DriverRoot
+from dra_driver.gpu.toolkit import find_toolkit
 from dra_driver.model.driver_files import DriverFiles, File, Library
 from dra_driver.model.errors import DriverError
 from dra_driver.system.scans import Scan
@@ -20,33 +21,51 @@ _PROGRAMS = (
     "nvidia-cuda-mps-server",
     "nvidia-imex",
     "nvidia-imex-ctl",
+    "nvidia-xconfig",
 )
-_GRAPHICS_CONFIGS = (
-    "glvnd/egl_vendor.d/10_nvidia.json",
-    "egl/egl_external_platform.d/10_nvidia_wayland.json",
-    "egl/egl_external_platform.d/15_nvidia_gbm.json",
-    "vulkan/icd.d/nvidia_icd.json",
-    f"vulkan/icd.d/nvidia_icd.{platform.machine()}.json",
-    "vulkan/implicit_layer.d/nvidia_layers.json",
-    "nvidia/nvoptix.bin",
+# By the directory in which a container's loaders look for them.
+_CONFIGS = {
+    "/usr/share": (
+        "glvnd/egl_vendor.d/10_nvidia.json",
+        "egl/egl_external_platform.d/09_nvidia_wayland2.json",
+        "egl/egl_external_platform.d/10_nvidia_wayland.json",
+        "egl/egl_external_platform.d/15_nvidia_gbm.json",
+        "egl/egl_external_platform.d/20_nvidia_xcb.json",
+        "egl/egl_external_platform.d/20_nvidia_xlib.json",
+        "nvidia/nvoptix.bin",
+        "X11/xorg.conf.d/10-nvidia.conf",
+        "X11/xorg.conf.d/nvidia-drm-outputclass.conf",
+    ),
+    "/etc": (
+        "OpenCL/vendors/nvidia.icd",
+        "vulkan/icd.d/nvidia_icd.json",
+        f"vulkan/icd.d/nvidia_icd.{platform.machine()}.json",
+        "vulkan/icd.d/nvidia_layers.json",
+        "vulkan/implicit_layer.d/nvidia_layers.json",
+    ),
+}
+_CONFIG_DIRECTORIES = ("/etc", "/usr/local/share", "/usr/share", "/", "/share")
+_FIRMWARE_DIRECTORIES = ("/lib/firmware/updates", "/lib/firmware", "/usr/lib/firmware", "/firmware")
+_SOCKETS = ("nvidia-persistenced/socket", "nvidia-fabricmanager/socket")
+_XORG_DIRECTORIES = (
+    "nvidia/xorg",
+    *(f"xorg/modules/{up}{kind}" for up in ("", "updates/") for kind in ("drivers", "extensions")),
 )
-_CONFIG_DIRECTORIES = ("/etc", "/usr/local/share", "/usr/share", "/")
-_SOCKETS = ("/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket")
-_HOOK_DIRECTORIES = ("/usr/bin", "/usr/local/bin", "/usr/local/nvidia/toolkit", "/bin")
 # These come with the driver but have version numbers of their own.
-_EGL_PLATFORM = re.compile(r"libnvidia-egl-[a-z0-9]+\.so(\.[0-9]+){3}")
-# Names that programs load, and that no link beside the library gives.
+_OWN_VERSION = re.compile(r"libnvidia-egl-[a-z0-9]+\.so(\.[0-9]+){3}|libnvidia-nvvm70\.so(\.[0-9]+)+")
+# Names that programs load, and that no link beside the library need give. libGLX_indirect.so.0 is not among them:
+# in an image with Mesa it is a link, so a mount there would cover Mesa's library.
 _EXTRA_NAMES = {
     "libcuda": ("libcuda.so.1", "libcuda.so"),
     "libnvidia-opticalflow": ("libnvidia-opticalflow.so",),
     "libnvidia-allocator": ("gbm/nvidia-drm_gbm.so",),
-    "libGLX_nvidia": ("libGLX_indirect.so.0",),
+    "libnvidia-vulkan-producer": ("libnvidia-vulkan-producer.so",),
 }
 
 
 class Installation:
     def __init__(self, root: DriverRoot, hook: str | None = None) -> None:
-        """`hook` is the host's path of nvidia-cdi-hook, for a toolkit that is not under the driver root."""
+        """`hook` is the host's path of nvidia-cdi-hook, for a toolkit that is in no usual place."""
         self._root = root
         self._hook = hook
         self._files = Scan(lambda note: Installation(replace(root, note=note), hook)._find_files())
@@ -70,9 +89,9 @@ class Installation:
             return
         self._root.note(str(self._root.local(resolved)))
         for name in os.listdir(self._root.local(resolved)):
-            likely = name.endswith(f".so.{version}") or re.search(r"(nv|cuda).*\.so\.[0-9]+$", name)
+            likely = name.endswith(f".so.{version}") or re.search(r"^lib.*(nv|cuda).*\.so(\.[0-9]+)*$", name)
             path = self._root.resolve(resolved / name) if likely else None
-            if path and (path.name.endswith(f".so.{version}") or _EGL_PLATFORM.fullmatch(path.name)):
+            if path and (path.name.endswith(f".so.{version}") or _OWN_VERSION.fullmatch(path.name)):
                 yield path, name
 
     def _find_files(self) -> DriverFiles:
@@ -83,21 +102,38 @@ class Installation:
                 f"the driver under {root.host_path} has {NVML_LIBRARY} but no libcuda of the same version; "
                 "wait for its installation to finish, or install its CUDA library"
             )
+        version = _version_of(root.nvml_library())
         wanted = [(root.find_program(name), f"/usr/bin/{name}") for name in _PROGRAMS]
-        wanted += [(root.find(name, _CONFIG_DIRECTORIES), f"/usr/share/{name}") for name in _GRAPHICS_CONFIGS]
-        firmware = f"/lib/firmware/nvidia/{_version_of(root.nvml_library())}"
-        if directory := root.resolve(firmware):
-            root.note(str(root.local(directory)))
-            names = sorted(path.name for path in root.local(directory).glob("gsp*.bin"))
-            wanted += [(root.resolve(directory / name), f"{firmware}/{name}") for name in names]
-        hook = root.find("nvidia-cdi-hook", _HOOK_DIRECTORIES) or root.find("nvidia-ctk", _HOOK_DIRECTORIES)
+        for directory, names in _CONFIGS.items():
+            wanted += [(root.find(name, _CONFIG_DIRECTORIES), f"{directory}/{name}") for name in names]
+        wanted += [*self._firmware(version), *self._xorg_modules(version)]
+        sockets = [(root.find(name, ("/run", "/var/run")), f"/run/{name}") for name in _SOCKETS]
         return DriverFiles(
             machine=platform.machine(),
+            version=version,
             libraries=libraries,
             files=tuple(File(root.on_host(path), target) for path, target in wanted if path),
-            sockets=tuple(File(root.on_host(path), name) for name in _SOCKETS if (path := root.resolve(name))),
-            hook=self._hook or (root.on_host(hook) if hook else None),
+            sockets=tuple(File(root.on_host(path), target) for path, target in sockets if path),
+            toolkit=find_toolkit(root, self._hook),
         )
+
+    def _firmware(self, version: str) -> Iterator[tuple[PurePosixPath | None, str]]:
+        root = self._root
+        if directory := root.find(f"nvidia/{version}", _FIRMWARE_DIRECTORIES):
+            root.note(str(root.local(directory)))
+            for name in sorted(path.name for path in root.local(directory).glob("gsp*.bin")):
+                yield root.resolve(directory / name), f"/lib/firmware/nvidia/{version}/{name}"
+
+    def _xorg_modules(self, version: str) -> Iterator[tuple[PurePosixPath | None, str]]:
+        """At the paths that they have in the root, since the driver's xorg.conf.d file names those."""
+        parents = dict.fromkeys([str(self._root.library_directory()), "/usr/lib", "/usr/lib64"])
+        directories = [f"{parent}/{each}" for parent in parents for each in _XORG_DIRECTORIES]
+        glx = "libglxserver_nvidia.so"
+        for names in (["nvidia_drv.so"], [f"{glx}.{version}", glx]):
+            for directory in directories:
+                if path := self._root.find(names[0], [directory]):
+                    yield from ((path, f"{directory}/{name}") for name in names)
+                    break
 
 
 def _version_of(nvml: PurePosixPath) -> str:

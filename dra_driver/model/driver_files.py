@@ -25,11 +25,22 @@ class File:
 
 
 @dataclass(frozen=True)
+class Toolkit:
+    """NVIDIA's container toolkit, whose hooks the runtime runs as the host's root."""
+
+    hook: str
+    """Its nvidia-cdi-hook or nvidia-ctk."""
+    version: tuple[int, ...]
+    ldconfig: str | None
+    """The host's, which the hook runs in the container."""
+
+
+@dataclass(frozen=True)
 class DriverFiles:
     machine: str
     """As `uname -m` prints it."""
+    version: str
     libraries: tuple[Library, ...]
     files: tuple[File, ...]
     sockets: tuple[File, ...]
-    hook: str | None
-    """The container toolkit's nvidia-cdi-hook or nvidia-ctk, if the node has one."""
+    toolkit: Toolkit | None

@@ -120,6 +120,11 @@ class Gpu:
         return bool(self.profiles) and self.compute_capability >= (9, 0) and not self.vgpu_guest
 
     @property
+    def supports_forward_compatibility(self) -> bool:
+        """On a consumer's GPU, CUDA's forward-compatibility libraries fail with error 804."""
+        return not self.brand.startswith(("GeForce", "Titan"))
+
+    @property
     def slots(self) -> tuple[Slot, ...]:
         return tuple(slot for profile in self.profiles for slot in profile.slots)
 

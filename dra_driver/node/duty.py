@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import structlog
 
+from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.model.claim import Claim, is_uid
@@ -170,4 +171,5 @@ class Duty:
         if self._lookout.kubelet_error:
             raise DriverError(self._lookout.kubelet_error)
         self._claims = self._claims or self._open_gpus()
+        DeviceNodes(self._claims.gpus.nvml.root).check_uvm()
         return self._claims

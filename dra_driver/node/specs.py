@@ -183,7 +183,7 @@ class Specs:
             ref = Allocated(result, view).ref
             nodes, capabilities = self._nodes_of(view.gpu, ref)
             monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []
-            return Grant(result, (*nodes, *monitor, *capabilities))
+            return Grant(result, view.gpu, (*nodes, *monitor, *capabilities))
         holding = view.record.claims[claim.uid]
         use = next(use for use in holding.uses if use.label == result.label)
         nodes, capabilities = self._nodes_of(view.gpu, use.ref)
@@ -193,4 +193,5 @@ class Specs:
         if use.daemon:
             client, shm = paths.client_directory(use.daemon.id), paths.shm_directory(use.daemon.id)
             mps = MpsMounts(str(client), str(shm), use.client_limits)
-        return Grant(result, (*nodes, *capabilities), mps, self._provide_limiter(claim.uid, holding, use))
+        limiter = self._provide_limiter(claim.uid, holding, use)
+        return Grant(result, view.gpu, (*nodes, *capabilities), mps, limiter)

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from dra_driver.model.claim import Result
-from dra_driver.model.driver_files import DeviceNode, DriverFiles
+from dra_driver.model.driver_files import DeviceNode, DriverFiles, Toolkit
+from dra_driver.model.gpu import Gpu
 from dra_driver.model.record import Limits
 
 CDI_VERSION = "0.5.0"  # the oldest with hostPath on device nodes; containerd 1.7 reads it
@@ -17,6 +18,14 @@ LIMITER_LIBRARY = "libgpu-limiter.so"
 
 # Under runc 1.2 and older, a hook with no `env` runs as root with the container's LD_PRELOAD: CVE-2025-23266.
 _HOOK_ENV = ["NVIDIA_CTK_DEBUG=false"]
+# Each hook, in the order in which they must run, and the oldest toolkit that has it with no known flaw. In an older
+# one an image can reach the host through update-ldcache (CVE-2025-23267) or enable-cuda-compat (CVE-2026-24260).
+HOOKS = {
+    "enable-cuda-compat": (1, 19, 1),
+    "update-ldcache": (1, 17, 8),
+    "disable-device-node-modification": (1, 18, 0),
+    "update-application-profile": (1, 20, 0),
+}
 _READ_ONLY = ["ro", "nosuid", "nodev", "rbind", "rprivate"]
 _WRITABLE = ["rw", "nosuid", "nodev", "rbind", "rprivate"]
 _DATA = ["nosuid", "nodev", "noexec", "rbind", "rprivate"]
@@ -43,6 +52,7 @@ class Grant:
     """What a container gets with one device."""
 
     result: Result
+    gpu: Gpu
     nodes: tuple[DeviceNode, ...]
     mps: MpsMounts | None = None
     limiter: LimiterMounts | None = None
@@ -61,11 +71,12 @@ def cdi_spec(
 ) -> dict[str, Any]:
     """No variable lists devices: the last claim's value would win in a container that uses several."""
     edits = {cdi_name(claim_uid, grant.result.label): _device_edits(grant) for grant in grants}
+    cuda_compat = all(grant.gpu.supports_forward_compatibility for grant in grants)
     return {
         "cdiVersion": CDI_VERSION,
         "kind": cdi_kind(driver),
         "devices": [{"name": name, "containerEdits": each} for name, each in edits.items()],
-        "containerEdits": _common_edits(tuple(control_nodes), files),
+        "containerEdits": _common_edits(tuple(control_nodes), files, cuda_compat),
     }
 
 
@@ -107,23 +118,46 @@ def _limit_variables(limits: Limits | None) -> Iterator[str]:
         yield f"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE={limits.thread_percentage}"
 
 
-@lru_cache(1)
-def _common_edits(control_nodes: tuple[DeviceNode, ...], files: DriverFiles) -> dict[str, Any]:
+@lru_cache(2)
+def _common_edits(control_nodes: tuple[DeviceNode, ...], files: DriverFiles, cuda_compat: bool) -> dict[str, Any]:
     # The loader searches the first on Debian-like images and the second on Red Hat-like ones, even with no cache.
     directories = (f"/usr/lib/{files.machine}-linux-gnu", "/usr/lib64")
     edits: dict[str, Any] = {
-        # `void` keeps NVIDIA's runtime from adding every GPU to an image that sets this to `all`.
-        "env": ["NVIDIA_VISIBLE_DEVICES=void", f"NVIDIA_CTK_LIBCUDA_DIR={directories[0]}"],
+        "env": [
+            # `void` keeps NVIDIA's runtime from adding every GPU to an image that sets this to `all`.
+            "NVIDIA_VISIBLE_DEVICES=void",
+            f"NVIDIA_CTK_LIBCUDA_DIR={directories[0]}",
+            # Triton otherwise asks `ldconfig -p`, which knows of libcuda only after a hook.
+            f"TRITON_LIBCUDA_PATH={directories[0]}",
+        ],
         "deviceNodes": [_node(node) for node in control_nodes],
         "mounts": list(_common_mounts(files, directories)),
     }
-    if files.hook:
-        program = PurePosixPath(files.hook).name
-        command = [program, "hook"] if program == "nvidia-ctk" else [program]
-        folders = [argument for directory in directories for argument in ("--folder", directory)]
-        arguments = [*command, "update-ldcache", *folders]
-        edits["hooks"] = [{"hookName": "createContainer", "path": files.hook, "args": arguments, "env": _HOOK_ENV}]
+    if files.toolkit and (hooks := _hooks(files.toolkit, directories, files.version if cuda_compat else None)):
+        edits["hooks"] = hooks
     return edits
+
+
+def _hooks(toolkit: Toolkit, directories: Sequence[str], driver_version: str | None) -> list[dict[str, Any]]:
+    """With `driver_version`, an image's forward-compatibility libraries are used if they are newer than that."""
+    options: dict[str, list[str]] = {"disable-device-node-modification": [], "update-application-profile": []}
+    if toolkit.ldconfig:
+        folders = [argument for directory in directories for argument in ("--folder", directory)]
+        options["update-ldcache"] = ["--ldconfig-path", toolkit.ldconfig, *folders]
+        if driver_version:
+            options["enable-cuda-compat"] = [f"--host-driver-version={driver_version}"]
+    program = PurePosixPath(toolkit.hook).name
+    command = [program, "hook"] if program == "nvidia-ctk" else [program]
+    return [
+        {
+            "hookName": "createContainer",
+            "path": toolkit.hook,
+            "args": [*command, name, *options[name]],
+            "env": _HOOK_ENV,
+        }
+        for name, oldest in HOOKS.items()
+        if name in options and toolkit.version >= oldest
+    ]
 
 
 def with_hook_env(spec: dict[str, Any]) -> dict[str, Any]:

@@ -48,8 +48,8 @@ class Tenants:
         (use,) = self.view.record.claims[uid].uses
         if not use.daemon:
             return {}
-        grant = Grant(result, (), MpsMounts("", "", use.client_limits))
-        (device,) = cdi_spec(DRIVER, uid, [grant], [], DriverFiles("", (), (), (), None))["devices"]
+        grant = Grant(result, self.state.gpu, (), MpsMounts("", "", use.client_limits))
+        (device,) = cdi_spec(DRIVER, uid, [grant], [], DriverFiles("", "", (), (), (), None))["devices"]
         variables = dict(each.split("=", 1) for each in device["containerEdits"]["env"])
         return variables | {"CUDA_MPS_PIPE_DIRECTORY": str(self.paths.client_directory(use.daemon.id))}
 

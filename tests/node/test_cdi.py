@@ -12,6 +12,7 @@ from referencing.jsonschema import DRAFT7
 
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from tests.support import REPOSITORY, eventually, outside_data
+from tests.support.driver_roots import install_hook
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked
 
@@ -85,7 +86,7 @@ def test_a_spec_that_cannot_be_completed_leaves_nothing_behind(make_node):
 
 def test_a_stored_spec_whose_hook_would_inherit_the_containers_variables_is_migrated(make_node):
     node = make_node("l4:1", start=False)
-    (node.paths.driver_root / "usr/bin/nvidia-cdi-hook").touch()
+    install_hook(node.paths.driver_root / "usr/bin/nvidia-cdi-hook", "1.20.0")
     node.start()
     node.prepare(node.allocate("gpu-0"))
     (path,) = node.paths.cdi.iterdir()

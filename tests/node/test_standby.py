@@ -219,16 +219,19 @@ def test_a_successor_that_cannot_work_does_not_get_in_the_way(make_node, workspa
     assert (len(list(node.paths.registry.iterdir())), node.sandbox.slices(node.name)) == (1, slices)
 
 
-def test_a_fresh_node_without_device_nodes_gets_a_complete_spec_or_an_error(make_node, workspace):
+def test_a_fresh_node_offers_nothing_until_nvidia_uvm_is_loaded_and_then_needs_no_device_nodes(make_node, workspace):
     node = make_node("h100+mig:1", start=False)
     root = node.paths.driver_root
     nodes, devices = (root / "dev").rename(workspace / "dev"), (root / "proc/devices").read_text()
     (root / "proc/devices").write_text("195 nvidia\n511 nvidia-caps\n")
     node.start(f"--host-root={workspace}/host")
     claim = node.allocate(PARTITION)
-    assert "the kernel has no device nvidia-uvm" in node.refuse(claim)
+    assert "nvidia-uvm is not loaded" in node.refuse(claim)
+    assert "nvidia-modprobe -u" in eventually(lambda: node.reported("GPUDriverStandingBy"))[0]
+    assert not node.sandbox.slices(node.name)
 
     (root / "proc/devices").write_text(devices)
+    assert PARTITION in node.offered()
     by_number = node.prepare(claim)["deviceNodes"]
     assert {path: (each["major"], each["minor"]) for path, each in by_number.items() if "caps" not in path} == {
         "/dev/nvidia0": (195, 0),

@@ -1,5 +1,5 @@
 import os
-import platform
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -10,30 +10,11 @@ from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.driver_files import DeviceNode, File
 from dra_driver.model.errors import DriverError
-from dra_driver.planning.cdi import cdi_spec
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
 from tests.support import dra_driver
-
-MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
-
-
-def root_with(directory, *entries):
-    """An entry is a file, or `link -> target`."""
-    for entry in entries:
-        name, _, target = entry.partition(" -> ")
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).symlink_to(target) if target else (directory / name).touch()
-    return DriverRoot(directory, Path("/host"))
-
-
-def driver_in(directory, version="570.1.02"):
-    for name in ("libnvidia-ml", "libcuda"):
-        yield from (f"{directory}/{name}.so.{version}", f"{directory}/{name}.so.1 -> {name}.so.{version}")
-
-
-def names(root):
-    return {name: library.host_path for library in Installation(root).files().libraries for name in library.names}
+from tests.support.driver_roots import MULTIARCH, driver_in, names, root_with
+from tests.support.gpus import states
 
 
 @pytest.mark.parametrize("directory", ["usr/lib64", MULTIARCH, "lib64"])
@@ -45,6 +26,10 @@ def test_finds_the_drivers_libraries_and_no_others(tmp_path, directory):
         f"{directory}/vdpau/libvdpau_nvidia.so.570.1.02",
         f"{directory}/libnvidia-egl-gbm.so.1.1.2",
         f"{directory}/libnvidia-egl-gbm.so.1 -> libnvidia-egl-gbm.so.1.1.2",
+        f"{directory}/libnvidia-nvvm70.so.4",
+        f"{directory}/libnvidia-ml.so -> libnvidia-ml.so.1",
+        f"{directory}/libGLX_nvidia.so.570.1.02",
+        f"{directory}/libGLX_indirect.so.0 -> libGLX_nvidia.so.570.1.02",
         *(f"{directory}/{name}" for name in ("libc.so.6", "libcuda.so.535.1", "libcudart.so.12")),
     )
     found = names(root)
@@ -53,6 +38,7 @@ def test_finds_the_drivers_libraries_and_no_others(tmp_path, directory):
         *("libcuda.so", "libcuda.so.1", "libcuda.so.570.1.02", "libnvidia-ml.so.1", "libnvidia-ml.so.570.1.02"),
         *("libnvidia-glcore.so.570.1.02", "vdpau/libvdpau_nvidia.so.570.1.02"),
         *("libnvidia-egl-gbm.so.1", "libnvidia-egl-gbm.so.1.1.2"),
+        *("libnvidia-nvvm70.so.4", "libnvidia-ml.so", "libGLX_nvidia.so.570.1.02"),
     }
 
 
@@ -87,21 +73,6 @@ def test_notices_a_replaced_driver(tmp_path):
     assert all(library.host_path.endswith(".580.2") for library in installation.files().libraries)
 
 
-@pytest.mark.parametrize(
-    ("program", "command"), [("nvidia-cdi-hook", ["nvidia-cdi-hook"]), ("nvidia-ctk", ["nvidia-ctk", "hook"])]
-)
-def test_the_toolkits_hook_refreshes_the_loader_cache_where_the_node_has_it(tmp_path, program, command):
-    def edits(root):
-        return cdi_spec("gpu.nvidia.com", "uid", [], [], Installation(root).files())["containerEdits"]
-
-    without = edits(root_with(tmp_path, *driver_in("lib64")))
-    arguments = [*command, "update-ldcache", "--folder", f"/{MULTIARCH}", "--folder", "/usr/lib64"]
-    hook = {"hookName": "createContainer", "path": f"/host/usr/bin/{program}", "args": arguments}
-    hook["env"] = ["NVIDIA_CTK_DEBUG=false"]  # with none, runc 1.2 gives it the container's
-    assert "hooks" not in without
-    assert edits(root_with(tmp_path, f"usr/bin/{program}")) == without | {"hooks": [hook]}
-
-
 def test_a_missing_device_node_is_given_by_number_or_refused(tmp_path):
     install_driver(tmp_path, parse_gpus("l4"), seed="node")
     nodes = DeviceNodes(DriverRoot(tmp_path, tmp_path))
@@ -110,6 +81,34 @@ def test_a_missing_device_node_is_given_by_number_or_refused(tmp_path):
     (tmp_path / "proc/devices").write_text("195 nvidia-frontend\n")
     with pytest.raises(DriverError, match="nvidia-modprobe"):
         nodes.control()
+
+
+@pytest.mark.parametrize(
+    ("devices", "has_node", "is_loaded"),
+    [
+        ("195 nvidia-frontend\n509 nvidia-uvm\n", False, True),
+        ("195 nvidia-frontend\n", True, False),
+        ("195 nvidia\n510 nvidia-uvm-other\n", False, False),
+        ("  1 mem\n", True, True),
+        ("  1 mem\n", False, False),
+    ],
+)
+def test_nvidia_uvm_is_loaded_if_the_kernel_says_so(tmp_path, devices, has_node, is_loaded):
+    root = root_with(tmp_path, "proc/devices", "dev/nvidiactl", *["dev/nvidia-uvm"] * has_node)
+    root.local("proc/devices").write_text(devices)
+    with nullcontext() if is_loaded else pytest.raises(DriverError, match="nvidia-uvm is not loaded"):
+        DeviceNodes(root).check_uvm()
+
+
+def test_a_gpus_drm_nodes_also_have_the_names_that_udev_gives_them(tmp_path):
+    install_driver(tmp_path, parse_gpus("l4:2"), seed="node")
+    gpu = states("l4:2")[0].gpu
+    name = f"dev/dri/by-path/pci-{gpu.pci_bus_id}"
+    root = root_with(tmp_path, f"{name}-card -> ../card0", f"{name}-render -> ../renderD128")
+    assert {node.path: node.host_path for node in DeviceNodes(root).of_gpu(gpu) if "by-path" in node.path} == {
+        f"/{name}-card": "/host/dev/dri/card0",
+        f"/{name}-render": "/host/dev/dri/renderD128",
+    }
 
 
 def test_says_so_when_the_kernel_driver_is_not_loaded(tmp_path):

@@ -37,7 +37,7 @@ def runs(command_line: Sequence[str], name: Literal["node", "mps-supervisor"]) -
 
 
 def _command(name: str, node: NodePaths) -> list[str]:
-    roots = [f"--driver-root={node.driver_root}", f"--plugins-dir={node.plugins}"]
+    roots = [f"--driver-root={node.driver_root}", f"--host-root={node.root}", f"--plugins-dir={node.plugins}"]
     return [sys.executable, "-m", "dra_driver", name, *roots]
 
 
