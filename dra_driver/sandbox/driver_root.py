@@ -30,7 +30,7 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
         "proc/devices": _DEVICES,
         "proc/driver/nvidia-caps/mig-minors": _mig_minors(),
         BOOT_ID: f"{uuid.uuid4()}\n",
-        **{f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")},
+        **{f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset", "kmsg")},
     }
     if any(gpu.links == "nvswitch" for gpu in gpus):
         files["proc/driver/nvidia-nvswitch/devices/0000:c0:00.0/information"] = ""
@@ -42,6 +42,9 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
         (root / "sys/bus/pci/devices" / bus_id).symlink_to(f"../../../{device}")
         files[f"sys/{device}/numa_node"] = f"{2 * index // len(gpus)}\n"
         files[f"dev/nvidia{index}"] = ""
+        files[f"proc/driver/nvidia/gpus/{bus_id}/information"] = (
+            f"Bus Location: \t {bus_id}\nDevice Minor: \t {index}\n"
+        )
         for name in (f"card{index}", f"renderD{128 + index}"):
             files[f"sys/{device}/drm/{name}"] = files[f"dev/dri/{name}"] = ""
     for name, text in files.items():

@@ -15,7 +15,8 @@ int umount2(const char *target, int flags);
 _libc: Any = _ffi.dlopen(None)
 
 _CLONE_NEWNS = 0x20000
-_MS_NOSUID_NODEV_NOEXEC = 2 | 4 | 8
+_MS_NOSUID_NOEXEC = 2 | 8
+_MS_NODEV = 4
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
 _MS_SLAVE = 0x80000
@@ -27,10 +28,11 @@ def _check(result: int) -> None:
         raise OSError(_ffi.errno, os.strerror(_ffi.errno))
 
 
-def mount_tmpfs(directory: Path, name: str, options: str) -> None:
+def mount_tmpfs(directory: Path, name: str, options: str, *, devices: bool = False) -> None:
     """Unless something is mounted there. `name` is what the mount table shows."""
     if not directory.is_mount():
-        _check(_libc.mount(name.encode(), bytes(directory), b"tmpfs", _MS_NOSUID_NODEV_NOEXEC, options.encode()))
+        flags = _MS_NOSUID_NOEXEC if devices else _MS_NOSUID_NOEXEC | _MS_NODEV
+        _check(_libc.mount(name.encode(), bytes(directory), b"tmpfs", flags, options.encode()))
 
 
 def unmount(directory: Path) -> None:

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import stat
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -292,6 +293,28 @@ def test_a_daemon_shares_its_own_dev_shm_with_its_clients_alone(make_node):
     node.unprepare(*claims)
     assert not node.leftovers()
     assert str(node.paths.state) not in Path(f"/proc/{node.supervisor.pid}/mounts").read_text()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root to make device nodes")
+def test_a_server_of_any_user_has_the_device_nodes_that_the_supervisor_started_without(make_node):
+    node = make_node("l4:1,h100+mig:1")
+    start_supervisor_that_mounts(node)
+    before = sorted(os.listdir("/dev"))
+    config = [mps("MigDeviceConfig")]
+    given = node.prepare(node.allocate("gpu-1-mig-1g10gb-19-6", config=config))["deviceNodes"]
+    (daemon,) = mps_daemons(node.paths)
+
+    def found(path):
+        status = os.stat(f"/proc/{daemon}/root{path}")
+        return os.major(status.st_rdev), os.minor(status.st_rdev), stat.filemode(status.st_mode)
+
+    capabilities = {path: (511, each["minor"], "cr--r--r--") for path, each in given.items() if "caps" in path}
+    numbers = {"nvidia1": (195, 1), "nvidiactl": (195, 255), "nvidia-uvm": (509, 0), "nvidia-uvm-tools": (509, 1)}
+    expected = {f"/dev/{name}": (*each, "crw-rw-rw-") for name, each in numbers.items()} | capabilities
+    assert len(capabilities) == 2
+    assert {path: found(path) for path in expected} == expected
+    assert not os.path.exists(f"/proc/{daemon}/root/dev/nvidia-caps/nvidia-cap1")  # which would let it change MIG
+    assert sorted(os.listdir("/dev")) == before
 
 
 def test_mps_needs_no_right_to_create_workloads_and_a_failed_daemon_is_rolled_back(mps_node):

@@ -17,8 +17,8 @@ from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY
 from dra_driver.system import mounts
 from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
+from dra_driver.system.selinux import open_to_containers
 
-_SELINUX = "security.selinux"
 # The root and the ledger. The kernel counts extended attributes against the rest, which is room for SELinux labels.
 _LEDGER_INODES = 4
 
@@ -92,7 +92,7 @@ class LimiterFiles:
                 "run the plugin in a privileged container"
             ) from None
         _provide_ledger(directory)
-        _open_to_containers(directory / "ledger")
+        open_to_containers(directory / "ledger")
 
     def _install(self) -> None:
         """By renaming, so that running containers keep the library that they have."""
@@ -103,7 +103,7 @@ class LimiterFiles:
         with self._locks.hold(["limiter"]):
             # Closed to the node's other users: ledgers are writable by all, and a tenant could make one setuid.
             self.directory.mkdir(mode=0o700, exist_ok=True)
-            _open_to_containers(self.directory)
+            open_to_containers(self.directory)
             for name, content in wanted.items():
                 path = self.directory / name
                 if not path.exists() or path.read_bytes() != content:
@@ -115,10 +115,3 @@ class LimiterFiles:
 def _provide_ledger(directory: Path) -> None:
     if not (directory / "ledger").exists():
         replace_file(directory / "ledger", bytes(size_of("share_ledger")), mode=0o666)
-
-
-def _open_to_containers(path: Path) -> None:
-    """Under SELinux, what is made in a directory inherits its label. Elsewhere there is none to change."""
-    with suppress(OSError):
-        os.getxattr(path, _SELINUX)
-        os.setxattr(path, _SELINUX, b"system_u:object_r:container_file_t:s0")

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.mps import logs, shm
@@ -14,6 +15,7 @@ from dra_driver.gpu.mps.control import Control, reachable
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.system.files import replace_file
+from dra_driver.system.selinux import open_to_containers
 from dra_driver.system.waiting import wait_for
 
 _CONTROL = "nvidia-cuda-mps-control"
@@ -72,6 +74,9 @@ class ControlDaemon:
         # Readable by all: the daemon runs each server as its clients' user.
         for directory in (self._directory, self._pipe, self._client, self._log.parent, self._shm):
             directory.mkdir(exist_ok=True)
+        # The socket takes the label of the directory in which it is made.
+        for directory in (self._pipe, self._client):
+            open_to_containers(directory)
         if self.spec != spec:
             self.stop()
         if self.is_running():
@@ -177,10 +182,13 @@ class ControlDaemon:
             shm.mount_shm(self._shm)
         self._shm.chmod(0o1777)
         self._end_unnoted()
+        (self._pipe / "control").unlink(missing_ok=True)
         if self._private_shm:
             logs.mount(self._log.parent)
-        (self._pipe / "control").unlink(missing_ok=True)
-        self._child = child = shm.with_shm(self._shm, spawn) if self._private_shm else spawn()
+            nodes = DeviceNodes(root).of_every_gpu(partitions=any(uuid.startswith("MIG-") for uuid in spec.uuids))
+            self._child = child = shm.with_own_dev(self._shm, nodes, spawn)
+        else:
+            self._child = child = spawn()
         earlier = self._started() if self._processes() else []
         replace_file(self._directory / "pids", " ".join(map(str, [*earlier, child.pid])))
 
