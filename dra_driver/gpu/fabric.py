@@ -27,13 +27,15 @@ class Fabric:
         self._cuda_is_ready = False
         self._probe_due = 0.0
 
-    def trouble(self, handle: Any) -> str | None:
+    def trouble(self, handle: Any, *, mig_enabled: bool) -> str | None:
         """With its remedy. Raises NVMLError."""
         info = pynvml.c_nvmlGpuFabricInfo_t()
-        with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_NoPermission):
             pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
         if info.state == pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:  # which is 0
             return None if self._cuda_starts() else _PENDING
+        if mig_enabled:  # which turns NVLink off and suspends the probe, so that it may never complete
+            return None
         if info.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED and info.status:
             return f"it could not join the NVSwitch fabric: NVML says {pynvml.NVMLError(info.status)}; {_REMEDY}"
         return None if info.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED else _PENDING

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
+import structlog
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.fabric import Fabric
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeInstance, ComputeMode, Gpu, GpuInstance, GpuState, Profile, Resources, Slot
 from dra_driver.model.health import GpuLostError
+
+log = structlog.get_logger()
 
 _T = TypeVar("_T")
 
@@ -32,6 +35,7 @@ _ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
 NO_INSTANCE = 0xFFFFFFFF
 _PROFILE_NUMBERS = range(64)  # a newer driver may know more than the bindings do
 _MOST_INSTANCES = 64
+_NO_PERMISSION = pynvml.NVML_ERROR_NO_PERMISSION
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
@@ -106,13 +110,15 @@ class Nvml:
                 mig_pending=bool(pending),
                 compute_mode=ComputeMode(_optional(pynvml.nvmlDeviceGetComputeMode, handle) or 0),
                 instances=tuple(_instances(handle, gpu)) if enabled else (),
-                fabric_trouble=self._fabric_trouble(uuid),
+                fabric_trouble=self._fabric_trouble(uuid, mig_enabled=bool(enabled)),
             )
 
-    def _fabric_trouble(self, uuid: str) -> str | None:
+    def _fabric_trouble(self, uuid: str, *, mig_enabled: bool) -> str | None:
         """A GPU that has joined the fabric stays in it until a reset."""
-        trouble = self._fabric.trouble(self._handles[uuid]) if self._fabric and uuid not in self._on_fabric else None
-        if not trouble:
+        if not self._fabric or uuid in self._on_fabric:
+            return None
+        trouble = self._fabric.trouble(self._handles[uuid], mig_enabled=mig_enabled)
+        if not trouble and not mig_enabled:
             self._on_fabric.add(uuid)
         return trouble
 
@@ -126,7 +132,7 @@ class Nvml:
         """What NVML says that the GPU needs. None before driver 565."""
         with reading(str(self._gpus[uuid])):
             wanted = [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
-            also = pynvml.NVML_ERROR_INVALID_ARGUMENT
+            also = (pynvml.NVML_ERROR_INVALID_ARGUMENT, _NO_PERMISSION)
             fields = _optional(pynvml.nvmlDeviceGetFieldValues, self._handles[uuid], wanted, also=also)
         return int(fields[0].value.uiVal) if fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS else None
 
@@ -151,23 +157,18 @@ class Nvml:
         cuda = pynvml.nvmlSystemGetCudaDriverVersion()
         supports_mig = _optional(pynvml.nvmlDeviceGetMigMode, handle) is not None
         virtualization = _optional(pynvml.nvmlDeviceGetVirtualizationMode, handle)
-        addressing_mode = _optional(pynvml.nvmlDeviceGetAddressingMode, handle)
+        addressing_mode = _informational(pynvml.nvmlDeviceGetAddressingMode, handle)
         pcie_root, numa_node = self._topology(bus_id)
         profiles = tuple(_profiles(handle)) if supports_mig else ()
         # In MIG mode only its profiles tell.
-        encoder = _optional(
-            pynvml.nvmlDeviceGetEncoderCapacity,
-            handle,
-            pynvml.NVML_ENCODER_QUERY_H264,
-            also=pynvml.NVML_ERROR_NO_PERMISSION,
-        )
+        encoder = _informational(pynvml.nvmlDeviceGetEncoderCapacity, handle, pynvml.NVML_ENCODER_QUERY_H264)
         return Gpu(
             uuid=pynvml.nvmlDeviceGetUUID(handle),
             index=pynvml.nvmlDeviceGetIndex(handle),
             minor=pynvml.nvmlDeviceGetMinorNumber(handle),
             product_name=pynvml.nvmlDeviceGetName(handle),
-            brand=_BRANDS.get(pynvml.nvmlDeviceGetBrand(handle), "Unknown"),
-            architecture=_ARCHITECTURES.get(pynvml.nvmlDeviceGetArchitecture(handle), "Unknown"),
+            brand=_BRANDS.get(_informational(pynvml.nvmlDeviceGetBrand, handle) or 0, "Unknown"),
+            architecture=_ARCHITECTURES.get(_informational(pynvml.nvmlDeviceGetArchitecture, handle) or 0, "Unknown"),
             compute_capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
             memory_bytes=memory.total if memory else None,
             reserved_bytes=itemized.reserved if itemized else 0,
@@ -181,7 +182,7 @@ class Nvml:
             supports_mig=supports_mig,
             profiles=profiles,
             has_encoder=bool(encoder) or any(profile.resources.encoders for profile in profiles),
-            cuda_cores=_optional(pynvml.nvmlDeviceGetNumGpuCores, handle, also=pynvml.NVML_ERROR_NO_PERMISSION),
+            cuda_cores=_informational(pynvml.nvmlDeviceGetNumGpuCores, handle),
         )
 
     def _topology(self, bus_id: str) -> tuple[str | None, int | None]:
@@ -209,28 +210,37 @@ def is_mps_server(pid: int) -> bool:
     return False
 
 
-def _optional(function: Callable[..., _T], *arguments: object, also: int | None = None) -> _T | None:
+def _optional(function: Callable[..., _T], *arguments: object, also: tuple[int, ...] = ()) -> _T | None:
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in (*_UNSUPPORTED, also):
+        if error.value in (*_UNSUPPORTED, *also):
             return None
         raise
+
+
+def _informational(function: Callable[..., _T], *arguments: object) -> _T | None:
+    """A GPU is of use without the answer, so only its loss is an error."""
+    try:
+        return _optional(function, *arguments, also=(_NO_PERMISSION,))
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+        log.warning(
+            "NVML does not answer a query that the GPU can do without", query=function.__name__, reason=str(error)
+        )
+        return None
 
 
 def _profiles(handle: Any) -> Iterator[Profile]:
     seen = set()
     for number in _PROFILE_NUMBERS:
         info = _optional(
-            pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, number, also=pynvml.NVML_ERROR_INVALID_ARGUMENT
+            pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, number, also=(pynvml.NVML_ERROR_INVALID_ARGUMENT,)
         )
         if info is None or info.id in seen:
             continue
         seen.add(info.id)
-        places, count = (pynvml.c_nvmlGpuInstancePlacement_t * _MOST_INSTANCES)(), ctypes.c_uint(_MOST_INSTANCES)
-        placements = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
-        if _optional(placements, handle, info.id, places, ctypes.byref(count)) is None:
-            continue
         resources = Resources(
             info.memorySizeMB,
             info.multiprocessorCount,
@@ -240,26 +250,51 @@ def _profiles(handle: Any) -> Iterator[Profile]:
             info.jpegCount,
             info.ofaCount,
         )
-        slots = tuple(Slot(info.id, place.start, place.size) for place in places[: count.value])
-        if slots:
+        if slots := _slots(handle, info.id):
             yield Profile(info.name.removeprefix("MIG "), info.id, info.sliceCount, resources, slots)
+
+
+def _slots(handle: Any, profile_id: int) -> tuple[Slot, ...]:
+    """Where NVML will not say where a profile may lie, as in a vGPU guest, those in which it does lie."""
+    places, count = (pynvml.c_nvmlGpuInstancePlacement_t * _MOST_INSTANCES)(), ctypes.c_uint(_MOST_INSTANCES)
+    placements = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
+    if _optional(placements, handle, profile_id, places, ctypes.byref(count), also=(_NO_PERMISSION,)) is not None:
+        return tuple(Slot(profile_id, place.start, place.size) for place in places[: count.value])
+    computes = _compute_instances(handle) if pynvml.nvmlDeviceGetMigMode(handle)[0] else {}
+    return tuple(each.slot for each in _instances_of(handle, computes) if each.slot.profile_id == profile_id)
 
 
 def _instances(handle: Any, gpu: Gpu) -> Iterator[GpuInstance]:
     computes = _compute_instances(handle)
     for profile in gpu.profiles:
         found, count = (pynvml.c_nvmlGpuInstance_t * _MOST_INSTANCES)(), ctypes.c_uint()
-        pynvml.nvmlDeviceGetGpuInstances(handle, profile.id, found, ctypes.byref(count))
-        for info in map(pynvml.nvmlGpuInstanceGetInfo, found[: count.value]):
-            slot = Slot(profile.id, info.placement.start, info.placement.size)
-            yield GpuInstance(info.id, slot, tuple(computes.get(info.id, ())))
+        listing = pynvml.nvmlDeviceGetGpuInstances
+        if _optional(listing, handle, profile.id, found, ctypes.byref(count), also=(_NO_PERMISSION,)) is None:
+            instances = _instances_of(handle, computes)
+        else:
+            instances = [_instance(each, computes) for each in found[: count.value]]
+        # A vGPU guest's instance is not seen while it has no MIG device, and so may have no slot.
+        yield from (each for each in instances if each.slot in profile.slots)
+
+
+def _instances_of(handle: Any, computes: dict[int, list[ComputeInstance]]) -> list[GpuInstance]:
+    """The GPU instances that have MIG devices."""
+    return [_instance(pynvml.nvmlDeviceGetGpuInstanceById(handle, number), computes) for number in computes]
+
+
+def _instance(handle: Any, computes: dict[int, list[ComputeInstance]]) -> GpuInstance:
+    info = pynvml.nvmlGpuInstanceGetInfo(handle)
+    slot = Slot(info.profileId, info.placement.start, info.placement.size)
+    return GpuInstance(info.id, slot, tuple(computes.get(info.id, ())))
 
 
 def _compute_instances(handle: Any) -> dict[int, list[ComputeInstance]]:
     """By GPU instance id. Only a MIG device's handle gives its UUID: a compute instance's `device` is the parent."""
     computes: dict[int, list[ComputeInstance]] = {}
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        device = _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index, also=pynvml.NVML_ERROR_NOT_FOUND)
+        device = _optional(
+            pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index, also=(pynvml.NVML_ERROR_NOT_FOUND,)
+        )
         if device is not None:
             attributes = pynvml.nvmlDeviceGetAttributes(device)
             compute = ComputeInstance(

@@ -119,6 +119,14 @@ def test_a_fresh_node_offers_nothing_and_keeps_its_taint_until_cuda_would_start(
     assert (groups(node.offered()), cuda_init(node)) == ([0, 0], 0)
 
 
+def test_in_mig_mode_only_a_gpu_before_hopper_waits_for_the_fabric(make_node):
+    node = make_node("h100+mig+nvswitch:1,a100-80+mig+nvswitch:1", start=False)
+    node.smi("mig -i 1 -cgi 1g.10gb -C")
+    node.machine.set_fabric("pending")
+    node.start()
+    assert {name.partition("-mig-")[0] for name in node.offered()} == {"gpu-0"}
+
+
 def test_the_fabric_can_be_ignored(make_node):
     node = make_node("h100+nvswitch:1", start=False)
     node.machine.set_fabric("pending")
