@@ -14,15 +14,16 @@ import pynvml
 from benchmarks.soak.notes import note
 from benchmarks.soak.workloads import MODELS, MORTAL, STEADY
 from dra_driver.model.errors import DriverError
+from dra_driver.model.xids import APPLICATION_XIDS
 from dra_driver.sandbox.faults import NodeFaults
-from dra_driver.sandbox.machine import APPLICATION_XIDS, Machine
+from dra_driver.sandbox.machine import Machine
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.reports import mps_daemons
 
 KINDS = ("kill-driver", "reboot", "xid", "instance-xid", "application-xid", "lose", "nvml-error", "kill-mps")
 
 _PAUSE_SECONDS, _LASTING_SECONDS = (2, 6), (2, 8)
-_FATAL_XIDS, _CONTAINED_XID = (48, 64, 74, 79, 95, 119), 94
+_FATAL_XIDS = (48, 64, 74, 79, 95, 119)
 _CALLS = (
     "nvmlDeviceCreateGpuInstanceWithPlacement",
     "nvmlGpuInstanceCreateComputeInstance",
@@ -68,7 +69,7 @@ class Chaos:
         if kind == "instance-xid":
             return _strike_instance(faults, chance)
         if kind == "application-xid":
-            return faults.xid(gpu, chance.choice(APPLICATION_XIDS))
+            return faults.xid(gpu, chance.choice(sorted(APPLICATION_XIDS)))
         if kind == "nvml-error":
             call = chance.choice(_CALLS)
             faults.machine.inject(call, code=pynvml.NVML_ERROR_UNKNOWN, times=chance.randint(1, 3))
@@ -88,7 +89,7 @@ def _strike_instance(faults: NodeFaults, chance: random.Random) -> str | None:
     if instances := [(gpu, each) for gpu in range(len(MODELS)) for each in faults.machine.instance_ids(gpu)]:
         gpu, instance = chance.choice(instances)
         with suppress(DriverError):  # it has just gone
-            return faults.xid(str(gpu), _CONTAINED_XID, instance)
+            return faults.xid(str(gpu), chance.choice(_FATAL_XIDS), instance)
     return None
 
 

@@ -62,7 +62,7 @@ def _processes(root: DriverRoot, handle: Any, *, has_rates: bool) -> tuple[Proce
     busy = _busy_percent(handle) if has_rates and found else None
     return tuple(
         Process(
-            pod_uid=_pod_of(root, pid),
+            pod_uid=pod_of(root, pid),
             instance_id=None if instance == NO_INSTANCE else instance,
             memory_bytes=each.usedGpuMemory,
             compute_percent=None if busy is None else busy.get(pid, 0),
@@ -84,7 +84,7 @@ def _busy_percent(handle: Any) -> dict[int, float] | None:
     return {pid: round(mean(rates), 1) for pid, rates in by_pid.items()}
 
 
-def _pod_of(root: DriverRoot, pid: int) -> str | None:
+def pod_of(root: DriverRoot, pid: int) -> str | None:
     """The outermost, since a container may name cgroups of its own as it likes."""
     name = f"/proc/{pid}/cgroup"
     for path in (Path(name), root.kernel_file(name)):

@@ -1,12 +1,14 @@
 """Events, which `kubectl describe` shows."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from datetime import UTC, datetime
+from functools import partial
 
 import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
+from dra_driver.kube.claims import find_claim
 from dra_driver.model.errors import one_line
 from dra_driver.model.timestamps import timestamp
 
@@ -49,26 +51,51 @@ class NodeEvents:
     def __init__(self, api: Api, on_report: Callable[[], object]) -> None:
         self._api = api
         self._on_report = on_report
-        self._waiting: deque[Object] = deque(maxlen=_MOST_WAITING)
+        # Apart, so that what tenants cause pushes out nothing about the Node.
+        self._about_node: deque[Callable[[Object], None]] = deque(maxlen=_MOST_WAITING)
+        self._about_pods: deque[Callable[[Object], None]] = deque(maxlen=_MOST_WAITING)
 
     def report(self, reason: str, message: str, *, warning: bool = True, action: str = "") -> None:
         """Also logs it. `message` must name no tenant, since whoever may view the namespace `default` reads it."""
         (log.warning if warning else log.info)(reason, message=message)
-        self._waiting.append(_event(reason, message, warning=warning) | {"action": action})
+        self._about_node.append(
+            partial(self._post_about_node, _event(reason, message, warning=warning) | {"action": action})
+        )
+        self._on_report()
+
+    def report_to_pods(self, reason: str, message: str, claim: tuple[str, str], only: Set[str]) -> None:
+        """A warning on the pods of the claim with that namespace and name, or on those whose UIDs are in `only`."""
+        log.warning(reason, message=message, claim="/".join(claim))
+        self._about_pods.append(partial(self._post_about_pods, _event(reason, message, warning=True), claim, only))
         self._on_report()
 
     def send(self, node: Object) -> None:
         """An Event that the API server was away for is kept, and one that it refuses is dropped."""
-        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+        for waiting in (self._about_node, self._about_pods):
+            while waiting:
+                post = waiting.popleft()
+                try:
+                    post(node["metadata"])
+                except ApiError as error:
+                    if error.is_passing:
+                        waiting.appendleft(post)
+                    raise
+
+    def _post_about_node(self, event: Object, node: Object) -> None:
+        self._post(event, {"kind": "Node", "name": node["name"], "uid": node["uid"]}, node)
+
+    def _post_about_pods(self, event: Object, claim: tuple[str, str], only: Set[str], node: Object) -> None:
+        namespace, name = claim
+        found = find_claim(self._api, namespace, name) or {}
+        for each in found.get("status", {}).get("reservedFor", ()):
+            if each["resource"] == "pods" and (not only or each["uid"] in only):
+                self._post(
+                    event, {"kind": "Pod", "namespace": namespace, "name": each["name"], "uid": each["uid"]}, node
+                )
+
+    def _post(self, event: Object, involved: Object, node: Object) -> None:
         about = {
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid},
-            "source": {"component": _COMPONENT, "host": name},
+            "involvedObject": {"apiVersion": "v1", **involved},
+            "source": {"component": _COMPONENT, "host": node["name"]},
         }
-        while self._waiting:
-            event = self._waiting.popleft()
-            try:
-                self._api.request("POST", namespaced("/api/v1", "default", "events"), about | event)
-            except ApiError as error:
-                if error.is_passing:
-                    self._waiting.appendleft(event)
-                raise
+        self._api.request("POST", namespaced("/api/v1", involved.get("namespace", "default"), "events"), about | event)

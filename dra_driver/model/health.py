@@ -28,6 +28,8 @@ class GpuEvent:
     xid: int | None
     """None for a double-bit ECC error."""
     instance_id: int | None = None
+    pod_uids: frozenset[str] = frozenset()
+    """Of the pods whose processes it hit, where that is known."""
 
 
 class Fault(Stored):

@@ -21,6 +21,7 @@ from dra_driver.node.claims import Claims
 from dra_driver.node.faults import FaultLog
 from dra_driver.planning.health import Checkup, ailments_of
 from dra_driver.planning.view import GpuView
+from dra_driver.planning.xid_events import XidEvent, xid_events
 from dra_driver.system.backoff import Backoff
 from dra_driver.system.crew import Crew
 from dra_driver.system.notices import Notices
@@ -29,6 +30,7 @@ log = structlog.get_logger()
 
 _PATIENCE_SECONDS = 1
 _LONGEST_CLEANUP_PAUSE_SECONDS = 120
+_REPEAT_SECONDS = 600  # a tenant can cause XIDs at any rate
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class _Minder:
         self._is_converged = False
         self._state: GpuState | None = None
         self._record_trouble: str | None = None
+        self._told: dict[XidEvent, float] = {}
         self.sighting: Sighting | None = None
 
     def look(self) -> None:
@@ -81,6 +84,7 @@ class _Minder:
         if self.sighting and set(self.sighting.ailments) - set(ailments):
             self._is_converged = False  # a reset takes partitions and settings with it
         self._report(self.sighting.ailments if self.sighting else (), ailments)
+        self._report_harmless_xids(view)
         trouble = view.state.fabric_trouble
         if trouble and trouble != (self.sighting and self.sighting.view.state.fabric_trouble):
             self._events.report("GPUFabricNotReady", f"{gpu} offers nothing: {trouble}")
@@ -140,6 +144,18 @@ class _Minder:
                 self._events.report("GPUUnhealthy", ailment.message)
         if known and not now:
             self._events.report("GPURecovered", f"{self._gpu} is healthy again", warning=False)
+
+    def _report_harmless_xids(self, view: GpuView) -> None:
+        now = time.monotonic()
+        self._told = {event: when for event, when in self._told.items() if now < when + _REPEAT_SECONDS}
+        for event in (each for xid in self._faults.take_harmless_events() for each in xid_events(xid, view)):
+            if event in self._told:
+                continue
+            self._told[event] = now
+            if event.claim:
+                self._events.report_to_pods("GPUApplicationError", event.message, event.claim, event.pod_uids)
+            else:
+                self._events.report("GPUMemoryError", event.message)
 
 
 class Rounds:

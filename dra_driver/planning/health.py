@@ -10,10 +10,6 @@ from dra_driver.planning.offers import Offer
 from dra_driver.planning.placement import fits_beside
 from dra_driver.planning.view import GpuView
 
-APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
-"""Any tenant can cause these."""
-HARMLESS_XIDS = APPLICATION_XIDS | {154}  # which only announces the recovery action, and that is read directly
-
 # NVML's numbers. 0 asks for nothing, and 5 for nothing that concerns this GPU.
 _NO_RECOVERY = (0, 5)
 _RECOVERIES = {1: "gpu-reset", 2: "node-reboot", 3: "drain-p2p", 4: "drain-and-reset", 6: "bus-reset", 7: "reboot"}

@@ -17,6 +17,7 @@ import pynvml
 
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import ComputeMode, TimeSlice
+from dra_driver.model.xids import is_fatal
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.models import SimulatedGpu, models
 from dra_driver.system.declarations import declared
@@ -25,7 +26,6 @@ from dra_driver.system.locks import is_locked
 
 DRIVER_VERSION = "580.95.05"
 BOOT_ID = "proc/sys/kernel/random/boot_id"
-APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
 _FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
 _NO_REAL_PID = 1 << 22
@@ -144,9 +144,7 @@ class Machine:
             slot = next(slot for slot, client in enumerate(clients) if not client.kind)
             pid = _NO_REAL_PID + gpu * len(clients) + slot if pod_uid else os.getpid()
             if pod_uid:
-                cgroup = self.path.parent / f"proc/{pid}/cgroup"
-                cgroup.parent.mkdir(exist_ok=True)
-                cgroup.write_text(f"0::/kubepods.slice/kubepods-pod{pod_uid.replace('-', '_')}.slice/main.scope\n")
+                self._put_in_pod(pid, pod_uid)
             load = {"memory_mib": memory_mib, "busy_percent": busy_percent}
             clients[slot] = {"kind": _constant(f"SIM_{kind.upper()}"), "pid": pid, "instance": instance, **load}
         try:
@@ -156,9 +154,20 @@ class Machine:
                 if machine.boots == boot:
                     machine.gpus[gpu].clients[slot].kind = _constant("SIM_NO_CLIENT")
 
-    def xid(self, gpu: int, number: int, *, instance: int = -1, action: int | str | None = None) -> None:
-        """`instance` is a GPU instance id. `action`, a RecoveryAction's number or name, overrides the usual one."""
-        if action is None and instance < 0 and number not in APPLICATION_XIDS:
+    def xid(
+        self, gpu: int, number: int, *, instance: int = -1, action: int | str | None = None, pod_uid: str | None = None
+    ) -> None:
+        """`instance` is a GPU instance id. `action`, a RecoveryAction's number or name, overrides the usual one.
+
+        With `pod_uid`, the kernel's log names a process of that pod.
+        """
+        if pod_uid:
+            pid = 2 * _NO_REAL_PID + uuid.UUID(pod_uid).int % _NO_REAL_PID
+            self._put_in_pod(pid, pod_uid)
+            place = f"PCI:0000:{pci_bus(gpu):02x}:00" + (f" GPU-I:{instance:02}" if instance >= 0 else "")
+            with (self.path.parent / "dev/kmsg").open("a") as log:
+                log.write(f"4,0,0,-;NVRM: Xid ({place}): {number}, pid={pid}, name=python3, Ch 00000008\n")
+        if action is None and instance < 0 and is_fatal(number, DRIVER_VERSION):
             action = RecoveryAction.NODE_REBOOT if number == _FALLEN_OFF_THE_BUS else RecoveryAction.GPU_RESET
         if action is not None:
             action = RecoveryAction[action] if isinstance(action, str) else RecoveryAction(action)
@@ -230,6 +239,11 @@ class Machine:
     def is_loaded(self) -> bool:
         with self.locked() as machine:
             return not machine.unloaded
+
+    def _put_in_pod(self, pid: int, pod_uid: str) -> None:
+        cgroup = self.path.parent / f"proc/{pid}/cgroup"
+        cgroup.parent.mkdir(exist_ok=True)
+        cgroup.write_text(f"0::/kubepods.slice/kubepods-pod{pod_uid.replace('-', '_')}.slice/main.scope\n")
 
     def _emit(self, gpu: int, kind: int, data: int, instance: int, action: int | None) -> None:
         """In one step, so that whoever hears the event also finds the action."""

@@ -1,19 +1,20 @@
 """Sick GPUs, as the scheduler, kubelet and an administrator get to see them."""
 
 import json
+import re
 from contextlib import contextmanager
 
 import grpc
 import pynvml
 import pytest
 
-from dra_driver.kube.api import NODES
+from dra_driver.kube.api import NODES, RESOURCE_API, namespaced
 from dra_driver.model.health import CLEAR_ANNOTATION
 from dra_driver.node.protocol import health_pb2
 from tests.support import eventually
 from tests.support.cluster import Sandbox
 from tests.support.manifests import mps, time_slicing
-from tests.support.node import Node
+from tests.support.node import Node, booked
 
 SMALL, LARGE = "gpu-0-mig-1g10gb-19-6", "gpu-0-mig-4g40gb-5-0"
 SMALL_ID = 7  # of the first instance that is made in that slot
@@ -72,15 +73,75 @@ def test_a_fatal_xid_outlasts_a_harmless_one_and_a_restart_and_lifts_on_recovery
 
 def test_what_an_application_can_cause_taints_nothing(make_node):
     node = make_node("l4:2", start=False)
-    node.start("--ignore-xids=94")
+    node.start("--ignore-xids=95")
     node.offered()
-    for number in (13, 31, 43, 45, 68, 109, 94):
-        node.machine.xid(0, number, action="NONE")
+    for number in (13, 31, 32, 43, 45, 63, 68, 69, 92, 94, 109, 121, 154):
+        node.machine.xid(0, number)
+    node.machine.xid(0, 95, action="NONE")
     node.machine.ecc_error(0, double=False)
     settle(node, 1)
     assert not node.taints()
+    eventually(lambda: len(node.reported("GPUMemoryError")) == 3)
+    assert [re.search(r"XID (\d+)", each)[1] for each in node.reported("GPUMemoryError")] == ["63", "92", "94"]
     node.machine.ecc_error(0)
     eventually(lambda: node.taints() == {"gpu-0": {"gpu.nvidia.com/ecc": None, ACTION: "gpu-reset"}})
+
+
+def tenant(node, device):
+    """The UID of a pod for which a prepared claim is reserved."""
+    claim = node.allocate(device)
+    spec = {"nodeName": node.name, "containers": [{"name": "c", "image": "none"}]}
+    pod = {"metadata": {"name": claim.name}, "spec": spec}
+    uid = node.api.request("POST", namespaced("/api/v1", "default", "pods"), pod)["metadata"]["uid"]
+    status = {"reservedFor": [{"resource": "pods", "name": claim.name, "uid": uid}]}
+    path = namespaced(RESOURCE_API, "default", "resourceclaims", claim.name)
+    node.api.request("PATCH", f"{path}/status", {"status": status})
+    node.prepare(claim)
+    return uid
+
+
+def told(node, pod_uid):
+    events = node.api.get("/api/v1/events", fieldSelector=f"involvedObject.uid={pod_uid}")["items"]
+    assert {(each["reason"], each["type"]) for each in events} <= {("GPUApplicationError", "Warning")}
+    return sorted(each["message"] for each in events)
+
+
+def test_a_tenants_bug_is_told_to_its_pod_once_and_keeps_nobody_off_the_gpu(make_node):
+    node = make_node("l4:2")
+    faulty, neighbour = (tenant(node, booked("gpu-0", memory="1Gi")) for _ in range(2))
+    node.offered()
+    for _ in range(3):
+        node.machine.xid(0, 31, pod_uid=faulty)
+        eventually(lambda: told(node, faulty))
+    settle(node, 1)
+    (message,) = told(node, faulty)
+    assert "XID 31, and ended the GPU work of a process of this pod" in message
+    assert (told(node, neighbour), node.taints()) == ([], {})
+    tenant(node, booked("gpu-0", memory="1Gi"))
+
+
+def test_an_xid_that_names_no_process_is_told_to_the_pods_on_that_device(make_node):
+    node = make_node("h100+mig:1,l4:1")
+    small, large = tenant(node, SMALL), tenant(node, LARGE)
+    node.offered()
+    node.machine.xid(0, 13, instance=SMALL_ID)
+    (message,) = eventually(lambda: told(node, small))
+    assert message.startswith(f"{SMALL} of gpu-0")
+    assert "may be another pod's" in message
+    settle(node, 1)
+    assert not told(node, large)
+
+
+def test_a_stored_fault_for_an_xid_that_is_harmless_is_dropped(make_node):
+    node = make_node("l4:1", start=False)
+    with node.machine.locked() as machine:
+        machine.gpus[0].has_recovery_action = False
+    boot_id = (node.paths.driver_root / "proc/sys/kernel/random/boot_id").read_text().strip()
+    stored = {"format": 1, "boot_id": boot_id, "faults": [{"xid": xid, "seen": 1.0} for xid in (63, 119)]}
+    (node.paths.state / "faults").mkdir(parents=True)
+    (node.paths.state / f"faults/{node.hardware()[0]['uuid']}.json").write_text(json.dumps(stored))
+    node.start()
+    assert node.taints() == {"gpu-0": {XID: "119"}}
 
 
 def test_a_fault_of_the_gpu_taints_all_its_devices_and_that_of_an_instance_only_itself(make_node):
@@ -89,8 +150,8 @@ def test_a_fault_of_the_gpu_taints_all_its_devices_and_that_of_an_instance_only_
     containers = [node.prepare(claim) for claim in claims]
     before = node.partitions()
     node.offered()
-    node.machine.xid(0, 94, instance=SMALL_ID)
-    assert eventually(node.taints) == {SMALL: {XID: "94"}}
+    node.machine.xid(0, 48, instance=SMALL_ID)
+    assert eventually(node.taints) == {SMALL: {XID: "48"}}
 
     node.machine.xid(0, 95)
     own = {name for name in node.offered() if name.startswith("gpu-0")}
@@ -110,7 +171,7 @@ def test_the_fault_of_an_instance_goes_with_it(make_node):
     claim = node.allocate(SMALL)
     node.prepare(claim)
     node.offered()
-    node.machine.xid(0, 94, instance=SMALL_ID)
+    node.machine.xid(0, 48, instance=SMALL_ID)
     eventually(node.taints)
     node.unprepare(claim)
     eventually(lambda: not node.taints())
@@ -181,7 +242,7 @@ def test_a_partition_that_went_just_before_its_gpu_is_not_taken_for_an_administr
     node.start()
     offered = set(node.offered())
     node.prepare(claim)
-    node.machine.xid(0, 94, instance=SMALL_ID)
+    node.machine.xid(0, 48, instance=SMALL_ID)
     eventually(node.taints)
     node.unprepare(claim)
     node.machine.lose(0)
@@ -211,10 +272,10 @@ def test_kubelet_hears_of_each_change(make_node, version):
     node.prepare(node.allocate(SMALL, LARGE))
     with watching(node, version) as until:
         assert {SMALL, LARGE, "gpu-1"} <= until().keys()
-        node.machine.xid(0, 94, instance=SMALL_ID)
+        node.machine.xid(0, 48, instance=SMALL_ID)
         sick = until(SMALL)[SMALL]
         assert (sick.device.pool_name, sick.health) == (f"{node.name}/{node.driver}", health_pb2.UNHEALTHY)
-        assert "XID 94" in sick.message
+        assert "XID 48" in sick.message
         node.machine.lose(1)
         until(SMALL, "gpu-1")
         node.machine.recover(1)
@@ -237,7 +298,7 @@ def test_without_taints_what_is_sick_is_withdrawn(workspace, gates):
         node.machine.recover(1)
         eventually(lambda: node.offered() == whole)
 
-        node.machine.xid(0, 94, instance=SMALL_ID)
+        node.machine.xid(0, 48, instance=SMALL_ID)
         eventually(lambda: SMALL not in node.offered())
         assert {LARGE, "gpu-1", "gpu-2"} <= node.offered().keys()
         assert not any(name.endswith("-6") for name in node.offered())
