@@ -35,6 +35,10 @@ def leave_of(labels: Mapping[str, str], *, only_labelled: bool) -> Leave | None:
             remedy = f"wait until it restores the node's {OPERATOR_PREFIX}* labels"
             if labels.get(f"{MIG_CONFIG_LABEL}.state") == "failed":
                 remedy = "its MIG manager failed and left them so: drain the node, and restart that manager's pod"
+            elif value.endswith("driver-upgrade"):
+                remedy += (
+                    ", and drain the node if pods stay: before 26.7 the Operator evicts none that has only a claim"
+                )
             return Leave("Pause", f"{cause}; {remedy}")
     return None
 

@@ -70,6 +70,7 @@ def test_a_driver_upgrade(cluster):
     eventually(lambda: not offers(cluster))
     assert "is in use" in fault(cluster, "unload").stderr
     eventually(lambda: "claims remain: default/mig-gpu" in findings(cluster, "Operator")[0])
+    eventually(lambda: "drain the node if pods stay" in cluster.kubectl("get", "events", "--output=json").stdout)
     cluster.kubectl("delete", "pod", "mps", "mig")
     assert "a process has NVML open" in fault(cluster, "unload").stderr
     assert holds_the_driver(plugin, node.node.driver_root)
