@@ -1,9 +1,10 @@
-"""The cluster's pools, classes, GPUs and slices, watched once for all of the controller's parts."""
+"""The cluster's pools, classes, GPUs, slices and taints, watched once for all of the controller's parts."""
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from dra_driver.controller.taints import Taints
 from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api, Object
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus
@@ -22,15 +23,17 @@ class Inventory:
         self._shared: dict[Kind, Kind] = {}
         """One copy of each."""
         self.pools = Mirror(api, POOLS, self._changed)
-        self.classes = Mirror(api, CLASSES, self._changed)
-        self.slices = Mirror(api, SLICES, self._changed, fields=f"spec.driver={driver}", metadata_only=True)
+        self.classes = Mirror(api, CLASSES, self._offers_changed)
+        self.slices = Mirror(api, SLICES, self._offers_changed, fields=f"spec.driver={driver}", metadata_only=True)
         self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
+        self.taints = Taints(api, driver, self.slices, self.classes, self._changed)
 
     def start(self) -> None:
         self.pools.start()
         self.classes.start()
         self.slices.start()
         self._devices.start()
+        self.taints.start()
 
     @property
     def synced(self) -> bool:
@@ -41,15 +44,24 @@ class Inventory:
         return least * max(1, len(self._devices.objects) / _FEW_GPUS)
 
     def gpus(self) -> list[GpuSummary]:
-        return [each["summary"] for each in self._devices.objects if each]
+        tainted = self.taints.gpus
+        gpus = (each["summary"] for each in self._devices.objects if each)
+        return [it._replace(is_tainted=True) if (it.node, it.name) in tainted else it for it in gpus]
 
     def facts(self) -> list[GpuFacts]:
-        return [each["facts"] for each in self._devices.objects if each]
+        """A GPU that a rule taints offers nothing, like one that is unhealthy."""
+        tainted = self.taints.gpus
+        gpus = (each["facts"] for each in self._devices.objects if each)
+        return [it._replace(kind=it.kind._replace(offers=())) if (it.node, it.name) in tainted else it for it in gpus]
 
     def kinds(self) -> dict[GpuKind, int]:
         """With how many GPUs each has."""
         counted = Counter(each["kind"] for each in self._devices.objects if each)
         return {kind: counted[number] for kind, number in list(self._kinds.items()) if number in counted}
+
+    def _offers_changed(self) -> None:
+        self.taints.wake()
+        self._changed()
 
     def _changed(self) -> None:
         for listener in self.listeners:

@@ -94,7 +94,8 @@ class PoolKeeper:
             mirror.start()
         while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
             self._wake.clear()
-            if self._inventory.synced and all(mirror.synced.is_set() for mirror in mirrors):
+            is_known = self._inventory.synced and self._inventory.taints.is_settled
+            if is_known and all(mirror.synced.is_set() for mirror in mirrors):
                 self._failures = []
                 try:
                     self._tend()
@@ -124,7 +125,8 @@ class PoolKeeper:
             name, stored = pool["metadata"]["name"], pool.get("status", {})
             conditions = pool_conditions(pool, reports, timestamp(now))
             figures = pool_figures(by_pool[name], reports.keys(), self._gatherer.readings)
-            points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool))
+            tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
+            points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
             status = {
                 "phase": phase_of(conditions, figures),
                 "conditions": conditions,

@@ -120,7 +120,8 @@ class Steering:
         if placements:
             for mirror in mirrors:
                 mirror.start()
-        if not (self._inventory.synced and all(mirror.synced.is_set() for mirror in mirrors)):
+        is_known = self._inventory.synced and self._inventory.taints.is_settled
+        if not (is_known and all(mirror.synced.is_set() for mirror in mirrors)):
             return None
         pods = {uid: facts for uid, (_, facts) in self._sent.items()}
         for facts in (each["facts"] for each in self._pods.objects):

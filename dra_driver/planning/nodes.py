@@ -1,7 +1,10 @@
 """Which nodes a pod may go to, whatever their GPUs."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+
+from dra_driver.model.cluster import Version
 
 Object = dict[str, Any]
 
@@ -18,7 +21,7 @@ def why_excluded(pod: Object, node: Object) -> str | None:
     state = node.get("spec", {})
     for taint in (*([_CORDON] if state.get("unschedulable") else []), *state.get("taints", ())):
         if taint["effect"] != "PreferNoSchedule" and not any(
-            _tolerates(it, taint) for it in spec.get("tolerations", ())
+            tolerates(it, taint) for it in spec.get("tolerations", ())
         ):
             return "it is cordoned" if taint is _CORDON else f"the pod does not tolerate its taint {taint['key']}"
     return None
@@ -45,6 +48,14 @@ def _holds(requirement: Object, labels: Mapping[str, str]) -> bool:
     return found == (operator in ("In", "Exists"))
 
 
-def _tolerates(toleration: Object, taint: Object) -> bool:
+def kubelet_version(node: Object) -> Version | None:
+    """None if the Node does not say. It may be three minor versions behind the API server's."""
+    said = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
+    match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})", said)
+    return Version(*map(int, match.groups())) if match else None
+
+
+def tolerates(toleration: Object, taint: Object) -> bool:
+    """Of a node or of a device."""
     takes_value = toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
     return takes_value and all(toleration.get(name) in (None, "", taint[name]) for name in ("key", "effect"))

@@ -32,6 +32,7 @@ class GpuSummary(NamedTuple):
     """As little of a GPUDevice as will do, since the controller holds them all."""
 
     node: str
+    name: str
     uuid: str
     pool: str | None
     is_healthy: bool
@@ -39,17 +40,21 @@ class GpuSummary(NamedTuple):
     memory_mib: tuple[int | None, ...]
     """Total, virtual, booked and available."""
     tflops: tuple[float | None, ...]
+    is_tainted: bool = False
+    """By a DeviceTaintRule, of which its node knows nothing."""
 
     @classmethod
     def of(cls, gpu: DeviceStatus) -> "GpuSummary":
         kinds: tuple[Amounts, ...] = (gpu.capacity, gpu.virtual, gpu.booked, gpu.available)
         memory, tflops = tuple(each.memory_mib for each in kinds), tuple(each.tflops for each in kinds)
-        return cls(gpu.node_name, gpu.uuid, gpu.pool, gpu.state == HEALTHY, gpu.host.usage_address, memory, tflops)
+        is_healthy = gpu.state == HEALTHY
+        return cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
 
 
 def pool_figures(gpus: Sequence[GpuSummary], serving: Set[str], readings: Readings) -> Object:
     """`serving` are the nodes that have slices. kubelet deletes those of a plugin that is gone. None: unknown."""
-    nodes, healthy = {gpu.node for gpu in gpus}, [gpu for gpu in gpus if gpu.is_healthy and gpu.node in serving]
+    nodes = {gpu.node for gpu in gpus}
+    healthy = [gpu for gpu in gpus if gpu.is_healthy and not gpu.is_tainted and gpu.node in serving]
     ready = {gpu.node for gpu in healthy}
     figures: Object = {
         "nodes": {"total": len(nodes), "ready": len(ready), "notReady": len(nodes - ready)},
@@ -106,13 +111,15 @@ def to_store(figures: Object, stored: Object, now: datetime) -> Object:
     return figures | {"used": old, "usedAt": stored["usedAt"]}
 
 
-def pool_points(name: str, is_ready: bool, figures: Object, budget: Budget | None) -> Iterator[Point]:
+def pool_points(name: str, is_ready: bool, figures: Object, budget: Budget | None, tainted: int = 0) -> Iterator[Point]:
+    """`tainted` GPUs have no fault, and a DeviceTaintRule alone keeps them from counting as healthy."""
     pool, nodes, gpus = {"pool": name}, figures["nodes"], figures["gpus"]
     yield "gpu_dra_pool_ready", pool, int(is_ready)
     yield "gpu_dra_pool_nodes", pool | {"state": "ready"}, nodes["ready"]
     yield "gpu_dra_pool_nodes", pool | {"state": "not_ready"}, nodes["notReady"]
     yield "gpu_dra_pool_gpus", pool | {"state": "healthy"}, gpus["healthy"]
-    yield "gpu_dra_pool_gpus", pool | {"state": "unhealthy"}, gpus["total"] - gpus["healthy"]
+    yield "gpu_dra_pool_gpus", pool | {"state": "unhealthy"}, gpus["total"] - gpus["healthy"] - tainted
+    yield "gpu_dra_pool_gpus", pool | {"state": "tainted"}, tainted
     for kind in (*_KINDS, "used"):
         memory = figures[kind]["memoryMiB"]
         yield "gpu_dra_pool_memory_bytes", pool | {"kind": kind}, memory and memory * MIB

@@ -1,7 +1,7 @@
 """The cluster's GPUs, with who holds them and what they use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,14 @@ from dra_driver.model.device import HEALTHY, UNKNOWN, DeviceStatus, Tenancy
 from dra_driver.model.gpu import gpu_name_of
 from dra_driver.model.usage import GpuUsage, TenantUsage, Usage
 from dra_driver.planning.slices import pool_names
-from dra_driver.planning.tenancies import allocated_tenancy, with_tenants
+from dra_driver.planning.taints import TaintedGpu
+from dra_driver.planning.tenancies import allocated_tenancy, amounts, with_tenants
+from dra_driver.views import text
 
 Object = dict[str, Any]
+
+TAINTED = "Tainted"
+"""The state of a GPU that has no fault, but a device that a DeviceTaintRule taints."""
 
 _UNKNOWN_GPU, _UNKNOWN_TENANT = GpuUsage(), TenantUsage()
 
@@ -63,6 +68,26 @@ def as_of_now(gpu: DeviceStatus, serving: Set[str]) -> DeviceStatus:
         return gpu
     message = "its node has no ResourceSlice, so its plugin has stopped; kubectl gpu doctor says why"
     return gpu.model_copy(update={"state": UNKNOWN, "message": message, "offers": ()})
+
+
+def as_tainted(gpu: DeviceStatus, tainted: Mapping[tuple[str, str], TaintedGpu]) -> DeviceStatus:
+    """A node knows nothing of rules. As with a fault, a taint on one partition counts against all of its GPU."""
+    if not (found := tainted.get((gpu.node_name, gpu.name))):
+        return gpu
+    message = f"tainted by {rules_named(found.rules)}"
+    if found.untainted:
+        message += f", but pods can still get {text.some(found.untainted, 2)}"
+    changes = {
+        "state": TAINTED if gpu.state == HEALTHY else gpu.state,
+        "message": "; ".join(filter(None, (gpu.message, message))),
+        "offers": gpu.offers if found.untainted else (),
+        "available": amounts(0, 0, gpu.capacity.tflops),
+    }
+    return gpu.model_copy(update=changes)
+
+
+def rules_named(names: Sequence[str]) -> str:
+    return f"DeviceTaintRule{'s' * (len(names) > 1)} {text.some(names, 2)}"
 
 
 def tenancies(fleet: Sequence[FleetGpu]) -> Iterator[tuple[FleetGpu, Tenancy]]:

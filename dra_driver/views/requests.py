@@ -1,12 +1,13 @@
 """What claims ask for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
 from dra_driver.model.shares import MEMORY_CAPACITIES
 from dra_driver.planning.demand import profile_in
+from dra_driver.planning.nodes import tolerates
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
 
@@ -28,24 +29,20 @@ class Ask:
     count: int | None = 1
     """None: all."""
     capacity: tuple[tuple[str, int], ...] = ()
-    tolerations: tuple[tuple[str, str | None], ...] = ()
-    """Pairs of a key, which is empty for any, and a value, which is None for any."""
+    tolerations: tuple[tuple[tuple[str, object], ...], ...] = ()
+    """The fields of each."""
     admin_access: bool = False
     name: str = ""
 
     @classmethod
     def of(cls, name: str, fields: Object) -> "Ask":
         amounts = fields.get("capacity", {}).get("requests", {})
-        tolerations = (each for each in fields.get("tolerations", ()) if each.get("effect") in (None, "", "NoSchedule"))
         return cls(
             fields["deviceClassName"],
             expressions(fields),
             None if fields.get("allocationMode") == "All" else fields.get("count", 1),
             tuple((key, amount_of(value)) for key, value in amounts.items()),
-            tuple(
-                (it.get("key", ""), None if it.get("operator") == "Exists" else it.get("value", ""))
-                for it in tolerations
-            ),
+            tuple(tuple(each.items()) for each in fields.get("tolerations", ())),
             bool(fields.get("adminAccess")),
             name,
         )
@@ -66,6 +63,9 @@ class Ask:
         if self.device_class == MIG_CLASS or any("profile" in each for each in self.selectors):
             return "MIG"
         return "Share" if self.capacity else "Whole"
+
+    def tolerates(self, taint: Object) -> bool:
+        return any(tolerates(dict(each), taint) for each in self.tolerations)
 
     def _size(self) -> list[str]:
         compute = dict(self.capacity).get("compute")
@@ -93,10 +93,7 @@ class Ask:
             "allocationMode": None if self.count else "All",
             "selectors": [{"cel": {"expression": each}} for each in self.selectors],
             "capacity": {"requests": amounts} if amounts else None,
-            "tolerations": [
-                {"key": key} | ({"operator": "Exists"} if value is None else {"value": value})
-                for key, value in self.tolerations
-            ],
+            "tolerations": [*map(dict, self.tolerations)],
             "adminAccess": self.admin_access,
         }
         return {name: value for name, value in fields.items() if value}
@@ -122,6 +119,10 @@ def requests_of(claim: str, spec: Object) -> list[Request]:
         asks = [Ask.of(f"{name}/{each['name']}", each) for each in request.get("firstAvailable", ())]
         requests.append(Request(claim, name, tuple(asks) or (Ask.of(name, request["exactly"]),)))
     return requests
+
+
+def gpu_requests(spec: Object, classes: Set[str]) -> list[Request]:
+    return [each for each in requests_of("", spec) if any(ask.device_class in classes for ask in each.asks)]
 
 
 def gpu_classes(classes: Iterable[Object], driver: str) -> set[str]:

@@ -9,6 +9,7 @@ import pytest
 
 from dra_driver.kube.api import DEVICES, POOLS, RESOURCE_API
 from dra_driver.model.claim import results_of
+from dra_driver.model.errors import DriverError
 from dra_driver.model.hold import HOLD_ANNOTATION
 from dra_driver.model.timestamps import timestamp
 from tests.support import eventually, helm
@@ -16,6 +17,7 @@ from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import deployment
 from tests.support.grants import results
 from tests.support.manifests import pool, request, share, workload
+from tests.support.taints import blind_user, rule, ruled
 from tests.support.views import gpu, gpu_json
 
 NODE, MIG = "node-0", "node-1"
@@ -91,6 +93,20 @@ def test_a_disruption_budget_stops_it(blocked):
     assert ["PodDisruptionBudget all allows no disruption" in each for each in plan["obstacles"]] == [True, True]
     budget(blocked, "a")
     assert [move["name"][0] for move in gpu_json(blocked, "defrag")["moves"]] == ["b"]
+
+
+def test_no_pod_is_evicted_towards_a_gpu_that_a_rule_taints(blocked, tmp_path):
+    plan, before = gpu_json(blocked, "defrag"), uids(blocked)
+    (tmp_path / "plan").write_text(json.dumps(plan))
+    (other,) = {"gpu-0", "gpu-1"} - set(plan["gpus"])
+    with ruled(blocked, rule(node=NODE, device=other)):
+        refused = gpu_json(blocked, "defrag --apply")
+        assert (refused["moves"], "those with taints" in refused["obstacles"][0]) == ([], True)
+        with pytest.raises(DriverError, match=r"the plan is stale.*nothing was evicted"):
+            gpu(blocked, f"defrag --apply --plan {tmp_path / 'plan'}")
+        with pytest.raises(DriverError, match='cannot list resource "devicetaintrules"'):
+            gpu(blocked, "defrag --apply", blind_user(blocked))
+    assert (uids(blocked), holds(blocked)) == (before, [])
 
 
 def replace_the_pod(cluster, name):

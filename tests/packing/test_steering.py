@@ -13,7 +13,7 @@ import pytest
 from dra_driver.controller.inventory import Inventory
 from dra_driver.controller.service import run_controller
 from dra_driver.controller.steering import Steering
-from dra_driver.kube.api import DEVICES, Api
+from dra_driver.kube.api import DEVICES, POOLS, Api
 from dra_driver.model.names import STEER_LABEL
 from dra_driver.planning.packing.gate import GATE, is_gated, preferred_node
 from dra_driver.sandbox.processes import Processes
@@ -21,6 +21,8 @@ from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.grants import results
 from tests.support.manifests import DRIVER, pool, request, share, workload
+from tests.support.taints import rule, ruled
+from tests.support.views import scrape, values
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +95,25 @@ def test_a_wrong_preference_costs_only_packing(cluster):
     selectors = [{"cel": {"expression": f"device.attributes['{DRIVER}'].uuid == '{uuid}'"}}]
     assert place(cluster, "choosy", request(selectors=selectors)) == ("node-2", "gpu-1")
     assert preferred_node(named(cluster, "choosy")) == "node-0"
+
+
+def test_gpus_that_a_rule_taints_leave_the_pools_figures_and_draw_no_pod(cluster):
+    def status():
+        return cluster.api.get(f"{POOLS}/pool")["status"]
+
+    steer(cluster, "CompactFirst")
+    eventually(lambda: status()["available"] == status()["virtual"] and status()["gpus"]["healthy"] == 6)
+    second = [{"cel": {"expression": f"device.attributes['{DRIVER}'].index == 1"}}]
+    rules = rule("a", "node-0"), rule("b", "node-2", selectors=second), rule("c", "node-1", device="gpu-0-slot-0-of-2")
+    with ruled(cluster, *rules):
+        eventually(lambda: status()["gpus"] == {"total": 6, "healthy": 3})
+        assert (status()["phase"], status()["nodes"]["ready"]) == ("Degraded", 2)
+        assert status()["available"]["memoryMiB"] * 2 == status()["virtual"]["memoryMiB"]
+        states = ("healthy", "tainted", "unhealthy")
+        eventually(lambda: [values(scrape(cluster), "gpu_dra_pool_gpus", state=it) for it in states] == [[3], [3], [0]])
+        assert place(cluster, "p", share("5Gi")) == ("node-2", "gpu-0")
+        assert preferred_node(named(cluster, "p")) == "node-2"
+    eventually(lambda: status()["phase"] == "Running")
 
 
 def test_no_pod_stays_gated_when_the_controller_has_been_away(cluster):

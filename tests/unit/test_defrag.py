@@ -6,12 +6,14 @@ from itertools import combinations, product
 import pytest
 import yaml
 
+from dra_driver.planning.taints import taint_rules
 from dra_driver.views.defrag.pins import SAFE_TO_EVICT, survives_an_eviction, why_pinned
 from dra_driver.views.defrag.scene import Scene
 from dra_driver.views.defrag.search import Search
 from tests.support import gpus
 from tests.support.helm import CHART
 from tests.support.manifests import DRIVER, claim, share
+from tests.support.taints import rule
 
 CLASSES = list(yaml.safe_load_all((CHART / "files/deviceclasses.yaml").read_text()))
 ROOM = 22  # Gi of an L4
@@ -43,7 +45,7 @@ def scene_of(tenants, waiting):
             claims[-1]["status"] = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"uid": name}]}
     nodes = [{"metadata": {"name": node}, "spec": {}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}]
     templates = [{"metadata": each["metadata"], "spec": {"spec": each["spec"]}} for each in claims]
-    return Scene(DRIVER, nodes, pods, claims, slices, CLASSES, [], {"ReplicaSet"}, templates)
+    return Scene(DRIVER, nodes, pods, claims, slices, CLASSES, [], {"ReplicaSet"}, templates, ())
 
 
 def frees_room(tenants, moved, waiting):
@@ -100,6 +102,22 @@ def obstacles(scene):
     plan = Search(scene, most_moves=4).plan(None)
     assert not plan.moves
     return " ".join(plan.obstacles)
+
+
+def test_no_plan_frees_a_tainted_gpu_or_counts_on_one_even_for_a_pod_that_tolerates_it():
+    scene = scene_of([(0, 5), (1, 5), (2, 5)], ROOM)
+    scene.rules = taint_rules([rule(name, device=name) for name in ("gpu-1", "gpu-2")], (), DRIVER)
+    for each in scene.templates:
+        each["spec"]["spec"]["devices"]["requests"][0]["exactly"]["tolerations"] = [{"operator": "Exists"}]
+    assert "leaving out those with taints" in obstacles(scene)
+
+
+@pytest.mark.parametrize(("goal", "is_met"), [("gpu", False), ("node", False), ("1g.10gb", True)])
+def test_a_gpu_of_which_part_is_tainted_is_not_a_free_gpu(goal, is_met):
+    scene = scene_of([], 1)
+    scene.slices = gpus.slices("h100", modes=["Whole", "MIG"])
+    scene.rules = taint_rules([rule(device="gpu-0")], (), DRIVER)
+    assert ("as it is" in Search(scene, most_moves=1).plan(goal).summary) == is_met
 
 
 def test_no_pod_is_moved_for_cpu_that_it_would_take_again():

@@ -6,6 +6,7 @@ from dra_driver.model.cluster import Version
 from dra_driver.model.errors import DriverError
 from dra_driver.node.duty import Standby
 from dra_driver.planning.rivals import PodDevices, Signs, rivals
+from dra_driver.views.requests import PodClaim
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
 from tests.support.admission import admitted, idle_view, result
@@ -32,6 +33,23 @@ def test_a_claim_that_kubelet_skipped_is_put_down_to_its_bug(statuses, api_serve
     assert "shared claim last" in answer.remedy
     assert "1.34.4 or 1.35.1" in answer.remedy
     assert diagnose(Case(bound_pod("part", **{statuses: [waiting]}), (), (), api_server, DRIVER)).cause != "KubeletBug"
+
+
+def test_a_kubelet_that_has_the_fix_is_not_blamed():
+    waiting = {"state": {"waiting": {"reason": "Error", "message": "unable to get claim info for ResourceClaim b"}}}
+    pod = bound_pod("a", "b", containerStatuses=[waiting])
+    for kubelet, cause in {Version(1, 35, 0): "KubeletBug", Version(1, 35, 1): "NotWaiting"}.items():
+        assert diagnose(Case(pod, (), (), Version(1, 36, 3), DRIVER, kubelet=kubelet)).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("patch", "reasons", "cause"), [(1, [], "KubeletBug"), (2, [], "NotWaiting"), (1, ["Pulling"], "NotWaiting")]
+)
+def test_a_pod_that_an_early_kubelet_never_prepares_is_put_down_to_its_deadlock(patch, reasons, cause):
+    claim = PodClaim("a", {"status": {"allocation": {"devices": {"results": [{"device": "gpu-0"}]}}}}, {})
+    events = [{"reason": it, "message": it, "metadata": {"resourceVersion": "1"}} for it in reasons]
+    answer = diagnose(Case(bound_pod("a"), [claim], events, Version(1, 36, 3), DRIVER, kubelet=Version(1, 34, patch)))
+    assert (answer.cause, "kubelet to 1.34.2" in answer.remedy) == (cause, cause == "KubeletBug")
 
 
 def test_a_claim_of_another_namespace_goes_unnamed_and_a_double_booking_is_still_seen():

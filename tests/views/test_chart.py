@@ -138,6 +138,7 @@ def test_a_viewer_gets_usage_through_the_api_servers_proxy(tmp_path, workspace):
             "create", "clusterrolebinding", "user", f"--clusterrole={NAME}-viewer", "--serviceaccount=default:user"
         )
         eventually(lambda: cluster.kubectl("get", "gpudevices", f"--kubeconfig={user}", check=False).returncode == 0)
+        assert cluster.kubectl("get", "devicetaintrules", f"--kubeconfig={user}").returncode == 0
         without = gpu(cluster, "top node", kubeconfig=user)
         assert ("live usage is unknown" in without.stderr, "unknown" in without.stdout) == (True, True)
 

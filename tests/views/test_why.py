@@ -1,16 +1,22 @@
 """Each cause, after the real scheduler's verdict. The real scheduler also tries each nearest request."""
 
+import multiprocessing
+import os
+import re
+import subprocess
 from contextlib import contextmanager
 
 import pytest
 
-from dra_driver.kube.api import RESOURCE_API, namespaced
+from dra_driver.controller.inventory import Inventory
+from dra_driver.kube.api import NODES, RESOURCE_API, Api, namespaced
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.machine import Machine
-from tests.support import eventually
+from tests.support import REPOSITORY, eventually
 from tests.support.cluster import Sandbox
 from tests.support.manifests import DRIVER, ask, claim, opaque, pool, request, share, time_slicing, workload
-from tests.support.views import device, gpu, gpu_json
+from tests.support.taints import KEY, blind_user, rule, ruled
+from tests.support.views import device, findings, gpu, gpu_json
 
 PLAIN, MIG, SWITCHED, OLD = "node-0", "node-1", "node-2", "node-3"
 CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
@@ -138,6 +144,66 @@ class TestWithAllGates:
             answer = waits(cluster, request())
             assert (answer["cause"], says(answer, "reported XID 119")) == ("Unhealthy", True)
             assert nearest_runs(cluster, answer) == "a share of 69Gi"
+
+    def test_a_rule_taints_the_gpu(self, cluster):
+        first, blind = selecting("$.index == 0"), blind_user(cluster)
+        with ruled(cluster, rule(node=PLAIN, device="gpu-0", effect="NoExecute")):
+            answer = waits(cluster, request(**first, tolerations=[{"key": KEY, "effect": "NoSchedule"}]))
+            assert answer["cause"] == "Tainted"
+            assert says(answer, "node-0/gpu-0: tainted by DeviceTaintRule repair")
+            unsure = gpu_json(cluster, "why waiting", kubeconfig=blind)
+            assert (unsure["cause"], says(unsure, "may not list DeviceTaintRules")) == ("Unknown", True)
+            (node,) = gpu_json(cluster, f"top node {PLAIN}")["nodes"]
+            shown = [(it["state"], it["available"]["memoryMiB"] > 0) for it in node["gpus"]]
+            assert (shown, node["totals"]["healthy"]) == ([("Tainted", False), ("Healthy", True)], 1)
+            assert "shows as healthy" in gpu(cluster, "top node", blind).stderr
+            assert nearest_runs(cluster, answer) == "a whole GPU"
+            runs(cluster, "tolerant", request(**first, tolerations=[{"key": KEY, "effect": "NoExecute"}]))
+
+    def test_a_rule_with_no_selector_taints_every_gpu(self, cluster):
+        with ruled(cluster, rule()):
+            answer = waits(cluster, request(), node=None)
+            assert (answer["cause"], answer["nearest"]) == ("Tainted", None)
+
+    def test_the_doctor_names_the_obvious_rules_which_leave_a_gpu_in_service(self, cluster):
+        ours = rule("bare", pool=SWITCHED), rule("part", SWITCHED, device="gpu-0")
+        theirs = rule("nic", driver="nic.example.com", pool=SWITCHED), rule("port", device="eth0")
+        with ruled(cluster, *ours, *theirs):
+            runs(cluster, "partition", request("1g.10gb"), node=SWITCHED)
+            bare, part = (it for it in gpu_json(cluster, "doctor")["findings"] if it["topic"] == "Taints")
+            assert bare["message"] == "DeviceTaintRule bare matches no device"
+            assert f"pool: {SWITCHED}/{DRIVER}" in bare["remedy"]
+            assert part["message"].startswith("only part of gpu-0 is tainted, by DeviceTaintRule part")
+            assert part["nodes"] == [SWITCHED]
+
+    def test_the_manuals_commands_take_one_whole_gpu_out_of_service(self, cluster, tmp_path):
+        (script,) = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/device-taints.md").read_text(), re.DOTALL)
+        variables = {"NODE": MIG, "GPU": "gpu-0", "PATH": f"{cluster.paths.kubectl.parent}:{os.environ['PATH']}"}
+        with ruled(cluster):
+            subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | variables, check=True)
+            (said,) = findings(cluster, "Taints")
+            assert said.startswith("warn gpu-0 is out of service")
+            assert MIG not in findings(cluster, "GPUs")[0]
+            runs(cluster, "other", request("7g.80gb"), node=MIG)
+            assert waits(cluster, request(deviceClassName="mig.nvidia.com"), node=MIG)["cause"] == "Tainted"
+
+    def test_a_scheduler_that_charges_counters_for_admin_access(self, cluster):
+        cluster.kubectl("label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
+        runs(cluster, "holder", request("1g.10gb"), node=SWITCHED)
+        answer = waits(cluster, request(adminAccess=True), node=SWITCHED)
+        assert (answer["cause"], says(answer, "kubernetes#140729")) == ("SchedulerBug", True)
+        assert any("kubernetes#140729" in each for each in findings(cluster, "Kubernetes"))
+
+    def test_the_doctor_reads_each_nodes_kubelet_and_a_device_plugins_quota(self, cluster):
+        info = cluster.api.get(f"{NODES}/{OLD}")["status"]["nodeInfo"]
+        cluster.api.request("PATCH", f"{NODES}/{OLD}/status", {"status": {"nodeInfo": {"kubeletVersion": "v1.34.1"}}})
+        cluster.kubectl("create", "quota", "old", "--hard=requests.nvidia.com/gpu=4")
+        found = gpu_json(cluster, "doctor")["findings"]
+        cluster.api.request("PATCH", f"{NODES}/{OLD}/status", {"status": {"nodeInfo": info}})
+        assert [it["nodes"] for it in found if "kubernetes#133926" in it["message"]] == [[OLD]]
+        assert [it["message"].endswith("in default") for it in found if it["topic"] == "Quotas"] == [True]
+        cluster.kubectl("create", "quota", "new", "--hard=share.gpu.nvidia.com.deviceclass.resource.k8s.io/devices=4")
+        assert findings(cluster, "Quotas") == []
 
     def test_the_pool_offers_no_shares(self, cluster):
         answer = waits(cluster, share("4Gi"), node=OLD)
@@ -271,3 +337,24 @@ class TestWithNoGates:
         gates = [each for each in gpu_json(cluster, "doctor")["findings"] if each["topic"] == "Gates"]
         assert [each["level"] for each in gates] == ["warn"] * 4
         assert ("DRAConsumableCapacity" in gates[0]["message"], "share.slots" in gates[0]["remedy"]) == (True, True)
+
+    def test_a_user_needs_no_right_to_rules_that_are_not_served(self, cluster):
+        waits(cluster, request(count=2))
+        assert gpu_json(cluster, "why waiting", kubeconfig=blind_user(cluster))["nearest"]
+
+    def test_a_running_controller_finds_the_rules_once_they_are_served(self, cluster):
+        # A watch lasts as long as its process, and would log into the output of later tests.
+        controller = multiprocessing.get_context("fork").Process(target=follow_the_api_version, args=[cluster])
+        controller.start()
+        controller.join()
+        assert controller.exitcode == 0
+        assert "the scheduler heeds no DeviceTaintRule" in findings(cluster, "Taints")[0]
+
+
+def follow_the_api_version(cluster):
+    inventory = Inventory(Api(cluster.paths.kubeconfig), DRIVER)
+    inventory.start()
+    eventually(lambda: inventory.synced and inventory.taints.is_settled)
+    cluster.restart_api_server_with("--runtime-config=resource.k8s.io/v1alpha3=true")
+    cluster.apply(rule(node=PLAIN))
+    eventually(lambda: inventory.taints.gpus == {(PLAIN, "gpu-0")})

@@ -49,6 +49,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -83,7 +83,7 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
   # To check who asks for metrics and usage.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -6,7 +6,7 @@ metadata:
 rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices, gpupools], verbs: [get, list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [get, list]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, devicetaintrules], verbs: [get, list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

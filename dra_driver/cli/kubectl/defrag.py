@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
+from dra_driver.cli.kubectl.taints import read_rules
 from dra_driver.kube.api import (
     CLASSES,
     DEVICES,
@@ -59,7 +60,9 @@ def read_scene(cluster: Cluster) -> Scene:
     )
     owners = chain(filter(survives_an_eviction, jobs), *sets)
     living = {each["metadata"]["uid"] for each in owners if "deletionTimestamp" not in each["metadata"]}
-    return Scene(driver, nodes, pods, claims, slices, classes, budgets, living, templates)
+    # Last, so that they are as new as can be at an eviction. A user who may not list them gets no plan.
+    rules = read_rules(cluster, driver)
+    return Scene(driver, nodes, pods, claims, slices, classes, budgets, living, templates, rules)
 
 
 def other_hold(cluster: Cluster) -> str | None:

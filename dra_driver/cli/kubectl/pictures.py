@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 
-from dra_driver.cli.kubectl import neighbours
+from dra_driver.cli.kubectl import neighbours, taints
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Picture
 from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
 from dra_driver.kube.features import probe_features
+from dra_driver.kube.taint_rules import taint_rule_path
 from dra_driver.model.cluster import parse_version
 from dra_driver.model.decoding import decode
 from dra_driver.model.device import DeviceStatus
@@ -19,11 +20,13 @@ from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
 from dra_driver.model.owners import nodes_with_slices
 from dra_driver.model.pool import GpuPool
 from dra_driver.model.rightsizing import Recipe
+from dra_driver.planning.nodes import kubelet_version
+from dra_driver.planning.taints import TaintRule, tainted_gpus
 from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.findings import lines as findings_lines
-from dra_driver.views.fleet import FleetGpu, as_of_now, fleet_of, node_state
+from dra_driver.views.fleet import FleetGpu, as_of_now, as_tainted, fleet_of, node_state
 from dra_driver.views.requests import by_name, claims_of, gpu_classes
 from dra_driver.views.rightsize import Advice
 from dra_driver.views.rightsize import lines as advice_lines
@@ -45,6 +48,9 @@ def top_node(
 
     def devices_now() -> list[DeviceStatus]:
         found = cluster.devices(name)
+        loss = "a GPU that a DeviceTaintRule taints shows as healthy"
+        tainted = tainted_gpus(cluster.optional(loss, partial(taints.tainted_slices, cluster, found)) or ())
+        found = [as_tainted(each, tainted) for each in found]
         fields = f"spec.driver={driver_of(found)}" + (f",spec.nodeName={name}" if name else "")
         read = partial(cluster.items, SLICES, metadata_only=True, fieldSelector=fields)
         if (slices := cluster.optional("a GPU whose plugin has stopped shows as it last was", read)) is None:
@@ -166,8 +172,9 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
     every_claim = partial(cluster.within, RESOURCE_API, "resourceclaims", None)
     if not pod["spec"].get("nodeName"):
         driver = driver_of(devices := cluster.devices())
-        claims, slices, classes, nodes, quotas = together(
+        claims, rules, slices, classes, nodes, quotas = together(
             every_claim,
+            partial(cluster.optional, None, partial(taints.read_rules, cluster, driver)),
             partial(cluster.items, SLICES, fieldSelector=f"spec.driver={driver}"),
             partial(cluster.items, CLASSES),
             partial(cluster.items, NODES),
@@ -180,6 +187,7 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
             driver=driver,
             claims=claims,
             slices=slices,
+            rules=rules,
             classes=classes,
             nodes=nodes,
             devices=devices,
@@ -187,7 +195,8 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
             autoscalers=neighbours.autoscalers(cluster),
         )
     elif pod.get("status", {}).get("phase") == "Pending":
-        case = replace(case, claims=cluster.optional(None, every_claim) or claims)
+        node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{pod['spec']['nodeName']}"))
+        case = replace(case, claims=cluster.optional(None, every_claim) or claims, kubelet=kubelet_version(node or {}))
     answer, whole_name = diagnose(case), f"{namespace}/{name}"
     return Picture(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
 
@@ -215,9 +224,14 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
             return None, str(error)
 
     def maybe(path: str, loss: str | None = None, **query: str) -> partial[list[Object] | None]:
-        return partial(
-            cluster.optional, loss, partial(cluster.items, path, metadata_only=path in (SLICES, CLASSES), **query)
-        )
+        return partial(cluster.optional, loss, partial(cluster.items, path, metadata_only=path == SLICES, **query))
+
+    def rules_and_slices() -> tuple[tuple[TaintRule, ...], list[Object]]:
+        rules = taints.read_rules(cluster, driver)
+        return rules, taints.slices_for(cluster, rules, driver)
+
+    def claim_specs() -> list[Object]:
+        return [claim["spec"] for claim in cluster.each(f"{RESOURCE_API}/resourceclaims")]
 
     standbys = namespaced("/api/v1", "default", "events")
     on, (answering, why_not), nodes, classes, pools, pods, slices, events = together(
@@ -232,8 +246,22 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
     )
     readers = (neighbours.autoscalers, neighbours.waiting_pods, neighbours.kueue_settings, neighbours.dcgm_nodes)
     autoscalers, waiting, kueue, dcgm_nodes = together(*(partial(read, cluster) for read in readers))
+    rule_path, tainting, specs, quotas = together(
+        partial(taint_rule_path, cluster.api),
+        partial(cluster.optional, None, rules_and_slices),
+        partial(cluster.optional, "claims are left out", claim_specs),
+        maybe("/api/v1/resourcequotas"),
+    )
+    rules, tainted_slices = tainting or (None, [])
     facts = Facts(
         version=version,
+        driver=driver,
+        serves_rules=bool(rule_path),
+        rules=rules,
+        tainted_slices=tainted_slices,
+        claim_specs=specs or (),
+        gpu_classes=gpu_classes(classes or (), driver),
+        quotas=quotas or (),
         gates=on,
         devices=devices,
         nodes=nodes,

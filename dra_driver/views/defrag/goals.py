@@ -31,13 +31,13 @@ class Goal:
 
     def suits(self, place: Place) -> bool:
         is_open = not why_excluded(self.pod, place.node) if self.pod else node_state(place.node) == "Ready"
-        return is_open and bool(place.tenants)
+        return is_open and bool(place.tenants) and not (self.name == "node" and place.tainted)
 
     def is_met(self, place: Place, moved: Set[str] = frozenset(), gpus: Set[str] | None = None) -> bool:
         """Once those pods have gone, and on `gpus` alone."""
         if self.demand:
             return place.takes(self.demand, moved | place.leaving, gpus)
-        idle = [uids <= moved and (gpus is None or gpu in gpus) for gpu, uids in place.tenants.items()]
+        idle = [place.tenants[gpu] <= moved and (gpus is None or gpu in gpus) for gpu in place.untainted]
         return all(idle) if self.name == "node" else any(idle)
 
 

@@ -13,6 +13,7 @@ from dra_driver.model.pool import LabelSelector
 from dra_driver.planning.packing.facts import host_needs, host_room
 from dra_driver.planning.selectors import UnreadableSelectorError
 from dra_driver.planning.slices import pool_names
+from dra_driver.planning.taints import TaintRule, blocking_taints, with_taints
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
 from dra_driver.views.fleet import Object
@@ -59,13 +60,23 @@ class Place:
 
     @cached_property
     def tenants(self) -> dict[str, frozenset[str]]:
-        """For each healthy GPU that is on offer, the UIDs of the pods that stay, or of claims that have none."""
-        found: dict[str, set[str]] = {it.gpu[1]: set() for it in self.stock.devices if not it.raw.get("taints")}
+        """For each GPU with a device on offer, the UIDs of the pods that stay, or of claims that have none."""
+        found: dict[str, set[str]] = {it.gpu[1]: set() for it in self.stock.devices if not blocking_taints(it.raw)}
         for claim in self.claims:
             for result in results_of(claim):
                 if result["driver"] == self.stock.driver and not result.get("adminAccess"):
                     found.get(gpu_name_of(result["device"]), set()).update(_users(claim) - self.leaving)
         return {gpu: frozenset(uids) for gpu, uids in found.items()}
+
+    @cached_property
+    def tainted(self) -> frozenset[str]:
+        """The GPUs with a taint on any device, for a fault or by a rule."""
+        return frozenset(it.gpu[1] for it in self.stock.devices if blocking_taints(it.raw))
+
+    @cached_property
+    def untainted(self) -> frozenset[str]:
+        """The only GPUs that a pod is moved to, whatever it tolerates: the others may be about to be drained."""
+        return frozenset(self.tenants.keys() - self.tainted)
 
     @cached_property
     def booked(self) -> Counter[str]:
@@ -119,10 +130,11 @@ class Scene:
     budgets: Sequence[Object]
     recreators: Set[str]
     templates: Sequence[Object]
+    rules: Sequence[TaintRule]
 
     @cached_property
     def places(self) -> dict[str, Place]:
-        slices = _grouped((each["spec"].get("nodeName"), each) for each in self.slices)
+        slices = _grouped((each["spec"].get("nodeName"), each) for each in with_taints(self.slices, self.rules))
         pods = _grouped((each["spec"].get("nodeName"), each) for each in self.pods)
         node_of = {pool: node for node in slices for pool in pool_names(node or "", self.driver)}
         claims = _grouped(

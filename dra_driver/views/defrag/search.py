@@ -83,7 +83,7 @@ class Search:
         for size in range(1, self.most_moves + 1):
             sets = [(place, moved) for place in places for moved in _sets_to_move(goal, place, size)]
             for place, moved in sorted(sets, key=lambda each: _importance(*each)):
-                idle = {gpu for gpu, uids in place.tenants.items() if goal.spans_gpus and not uids}
+                idle = {gpu for gpu in place.untainted if goal.spans_gpus and not place.tenants[gpu]}
                 if not goal.is_met(place, moved, gpus := _touched(place, moved) | idle):
                     continue
                 try:
@@ -99,6 +99,8 @@ class Search:
 
     def _moves(self, goal: Goal, source: Place, pods: Sequence[Object], held: Set[str]) -> tuple[Move, ...]:
         """Raises _ObstacleError."""
+        if tainted := source.tainted & held:
+            raise _ObstacleError(f"{min(tainted)} of {source.name} has a taint, and so is not freed")
         for pod in pods:
             is_out = self.namespace not in (None, pod["metadata"]["namespace"])
             if reason := "it is in another namespace" if is_out else why_pinned(pod, self.scene.recreators):
@@ -120,7 +122,10 @@ class Search:
             is_tied = self.scene.is_tied(pod)
             for place in (source, *(() if is_tied else self._others_for(demand, source))):
                 both = Demand.of_all([*coming[place.name], demand])
-                fits = source.has_gpu_room(both, gpus=open_gpus) if place is source else place.takes(both)
+                if place is source:
+                    fits = source.has_gpu_room(both, gpus=source.untainted - held)
+                else:
+                    fits = place.takes(both, gpus=place.untainted)
                 if fits and not why_excluded(pod, place.node):
                     coming[place.name].append(demand)
                     names = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
@@ -128,7 +133,8 @@ class Search:
                     break
             else:
                 only = " of its node, to which its volumes or constraints may tie it," * is_tied
-                raise _ObstacleError(f"{name_of(pod)}: no other GPU{only} has room for it")
+                but = ", leaving out those with taints" * any(it.tainted for it in self.scene.places.values())
+                raise _ObstacleError(f"{name_of(pod)}: no other GPU{only} has room for it{but}")
         return tuple(moves)
 
     def _others_for(self, demand: Demand, source: Place) -> Iterator[Place]:

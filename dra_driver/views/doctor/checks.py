@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dra_driver.model.cluster import DEVICE_TAINTS, Features, parse_version
-from dra_driver.model.device import STANDING_BY, UNHEALTHY, DeviceStatus
+from dra_driver.model.device import HEALTHY, STANDING_BY, UNHEALTHY, DeviceStatus
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
-from dra_driver.planning.layout import can_double_book, layout_for
+from dra_driver.planning.layout import layout_for
 from dra_driver.planning.leave import leave_of
-from dra_driver.views.doctor import neighbours
+from dra_driver.planning.taints import tainted_gpus
+from dra_driver.views.doctor import neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
-from dra_driver.views.fleet import Object, node_state
+from dra_driver.views.fleet import Object, as_tainted, node_state
 
 _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"
@@ -21,6 +22,7 @@ _GPU_LABELS = re.compile(
 )
 _TOPICS = (
     "Kubernetes",
+    "kubelet",
     "Gates",
     "Install",
     "Plugins",
@@ -28,7 +30,9 @@ _TOPICS = (
     "Driver root",
     "Runtime",
     "GPUs",
+    "Taints",
     "Pools",
+    "Quotas",
     "Handover",
     "Operator",
     "Fabric",
@@ -43,6 +47,7 @@ _BOTH = "on the API server, the scheduler, the controller manager and kubelet"
 def examine(facts: Facts) -> list[Finding]:
     """What several nodes have in common is said once."""
     found = [*_of_kubernetes(facts), *_of_install(facts), *_of_nodes(facts), *_of_pools(facts.pools)]
+    found += [*taints.of_rules(facts), *quotas.of_quotas(facts.quotas)]
     found += [*neighbours.of_kueue(facts.kueue), *neighbours.of_autoscaling(facts)]
     nodes: dict[Finding, list[str]] = defaultdict(list)
     for each in found:
@@ -57,13 +62,7 @@ def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
     except DriverError as error:
         yield Finding("fail", "Kubernetes", str(error), "Upgrade Kubernetes.")
         return
-    if version < (1, 34, 2):
-        yield Finding("fail", "Kubernetes", f"kubelet {version} hangs after 30 idle minutes", "Upgrade to 1.34.4.")
-    elif can_double_book(version):
-        message = f"in a burst, the scheduler of {version} can book a device twice; the second pod then waits"
-        yield Finding("warn", "Kubernetes", message, "Upgrade to 1.34.4 or 1.35.1.")
-    else:
-        yield Finding("ok", "Kubernetes", f"version {version}")
+    yield from versions.of_scheduler(facts, version)
     if facts.gates is None:
         yield Finding("warn", "Gates", "unknown", "Run this with the right to create ResourceSlices, for a dry run.")
         return
@@ -97,8 +96,9 @@ def _of_install(facts: Facts) -> Iterator[Finding]:
 
 def _of_nodes(facts: Facts) -> Iterator[Finding]:
     gpus, pods = defaultdict(list), defaultdict(list)
+    tainted = tainted_gpus(each for each in facts.tainted_slices if each["spec"]["driver"] == facts.driver)
     for gpu in facts.devices or ():
-        gpus[gpu.node_name].append(gpu)
+        gpus[gpu.node_name].append(as_tainted(gpu, tainted))
     for pod in facts.plugin_pods or ():
         pods[pod["spec"].get("nodeName")].append(pod)
     in_order = sorted(facts.standbys, key=lambda event: event.get("lastTimestamp") or "")
@@ -141,6 +141,7 @@ def _of_node(
         yield Finding("fail", "Plugins", "the plugin offers nothing", "Check that it runs, and read its log.")
     if not serves and not standby and node.get("status", {}).get("allocatable", {}).get(EXTENDED_RESOURCE, "0") != "0":
         yield Finding("warn", "Conflicts", f"a device plugin serves {EXTENDED_RESOURCE}", "Take it off the node.")
+    yield from versions.of_kubelet(node, gpus)
     yield _of_runtime(node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""), gpus)
 
 
@@ -174,7 +175,7 @@ def _of_serving(facts: Facts, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]
     for gpu in sick:
         remedy = "Read the Node's Events. A fault of the hardware needs a drain and a reboot."
         yield Finding("fail", "GPUs", gpu.message or f"{gpu.name} is unhealthy", remedy)
-    if not sick:
+    if all(gpu.state == HEALTHY for gpu in gpus):
         yield Finding("ok", "GPUs", "all are healthy")
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dra_driver.model.device import DeviceStatus
+from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.planning.taints import TaintRule
 from dra_driver.views import text
 from dra_driver.views.autoscaling import Autoscalers
 from dra_driver.views.fleet import Object
@@ -47,6 +49,15 @@ class Facts:
     kueue: Object | None = None
     """Its settings. None without Kueue, and empty if they cannot be read."""
     dcgm_nodes: Set[str] = frozenset()
+    driver: str = DEFAULT_DRIVER
+    gpu_classes: Set[str] = frozenset()
+    claim_specs: Sequence[Object] = ()
+    quotas: Sequence[Object] = ()
+    serves_rules: bool = False
+    """Whether the API server has the kind DeviceTaintRule."""
+    rules: Sequence[TaintRule] | None = ()
+    tainted_slices: Sequence[Object] = ()
+    """With the taints of `rules`. Some may be another driver's."""
 
 
 def with_remedy(level: Level, topic: str, reason: str) -> Finding:

@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dra_driver.model.cluster import Version
 from dra_driver.model.errors import printable
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
+from dra_driver.views.known_bugs import KnownBug
 from dra_driver.views.requests import Ask
 from dra_driver.views.text import Style
 
@@ -22,6 +24,7 @@ class Answer:
     """The one at fault, as claim/request."""
     nearest: tuple[Ask, str] | None = None
     """What would fit in its place, and on which node."""
+    knows_what_fits: bool = True
 
     def as_json(self, pod: str) -> Object:
         nearest = self.nearest and {
@@ -35,9 +38,9 @@ class Answer:
     def lines(self, pod: str, style: Style) -> Iterator[str]:
         yield from (style(line, "bold") for line in text.wrapped(f"{pod}: {self.summary}.", "", "  "))
         for detail in self.details:
-            yield from text.wrapped(
-                detail[:1].upper() + detail[1:] if detail.partition(" ")[0].isalpha() else detail, "  - "
-            )
+            first = detail.partition(" ")[0]
+            is_word = first.isalpha() and first != "kubelet"
+            yield from text.wrapped(detail[:1].upper() + detail[1:] if is_word else detail, "  - ")
         if self.remedy:
             yield from text.wrapped(f"Remedy: {self.remedy}.", "", "  ")
         if self.nearest:
@@ -46,8 +49,14 @@ class Answer:
                 style(line, "green") for line in text.wrapped(f"Nearest that would fit: {ask}, on {node}.", "", "  ")
             )
             yield from map(printable, _as_yaml(ask))
-        elif self.request:
+        elif self.request and self.knows_what_fits:
             yield "No other request would fit now."
+
+
+def of_bug(bug: KnownBug, version: Version | None, outcome: str, *details: str) -> Answer:
+    cause = "KubeletBug" if bug.component == "kubelet" else "SchedulerBug"
+    summary = f"a known bug of {bug.component} {outcome}"
+    return Answer(cause, summary, (*details, bug.description(version)), bug.remedy(version))
 
 
 def _as_yaml(ask: Ask) -> Iterator[str]:

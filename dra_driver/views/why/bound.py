@@ -3,10 +3,9 @@
 import re
 
 from dra_driver.model.claim import results_of
-from dra_driver.planning.layout import can_double_book
-from dra_driver.views import text
+from dra_driver.views import known_bugs, text
 from dra_driver.views.requests import by_name
-from dra_driver.views.why.answer import Answer
+from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.case import Case
 
 _PREPARE_FAILED = "FailedPrepareDynamicResources"
@@ -29,28 +28,30 @@ def diagnose_bound(case: Case) -> Answer:
     )
     said = case.last_event(_PREPARE_FAILED)
     if said and said == case.last_event(_PREPARE_FAILED, "Pulling", "Pulled") and not (past_prepare or has_sandbox):
-        if can_double_book(case.version) and _is_double_booked(case, said):
-            summary = f"a known bug of the scheduler of Kubernetes {case.version} booked its device twice"
-            return Answer("SchedulerBug", summary, (said,), "delete the pod, and upgrade to 1.34.4 or 1.35.1")
+        if known_bugs.DOUBLE_BOOKING.affects(case.version) and _is_double_booked(case, said):
+            return of_bug(known_bugs.DOUBLE_BOOKING, case.version, "booked its device twice", said)
         return Answer("PrepareFailed", f"its devices could not be prepared on {node}", (*held, said))
     for message in (state.get("waiting", {}).get("message", "") for state in states):
-        # By the message, since kubelet may be older than the API server.
-        if _CLAIM_SKIPPED in message and len(case.pod["spec"].get("resourceClaims", ())) > 1:
-            return _skipped_claim(node, message)
+        if _CLAIM_SKIPPED in message and _may_skip_a_claim(case):
+            return of_bug(
+                known_bugs.SKIPPED_CLAIM, case.kubelet, f"on {node} left one of its claims unprepared", message
+            )
         if "CDI" in message:
             summary = f"the runtime on {node} cannot use its CDI devices"
             return Answer("PrepareFailed", summary, (message,), "run kubectl gpu doctor")
+    has_begun = (
+        past_prepare or has_sandbox or case.last_event("Pulling", "Pulled", "FailedMount", "FailedCreatePodSandBox")
+    )
+    if devices and not has_begun and case.kubelet and known_bugs.IDLE_DEADLOCK.affects(case.kubelet):
+        return of_bug(known_bugs.IDLE_DEADLOCK, case.kubelet, f"on {node} holds it, unless it starts soon", *held)
     state = f"its containers are in {', '.join(past_prepare)}" if past_prepare else "its containers are being created"
     return Answer("NotWaiting", f"it does not wait for a GPU: it is starting on {node}", (*held, state))
 
 
-def _skipped_claim(node: str, message: str) -> Answer:
-    summary = f"a known bug of kubelet on {node} left one of its claims unprepared"
-    cause = "kubelet skips the claims that follow one that it has already prepared for another pod (kubernetes#135901)"
-    remedy = (
-        "make the pod again with the shared claim last in spec.resourceClaims, or upgrade kubelet to 1.34.4 or 1.35.1"
-    )
-    return Answer("KubeletBug", summary, (message, cause), remedy)
+def _may_skip_a_claim(case: Case) -> bool:
+    """Where the user may not read the Node, the message must do."""
+    is_affected = not case.kubelet or known_bugs.SKIPPED_CLAIM.affects(case.kubelet)
+    return is_affected and len(case.pod["spec"].get("resourceClaims", ())) > 1
 
 
 def _is_double_booked(case: Case, said: str) -> bool:

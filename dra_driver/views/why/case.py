@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from dra_driver.model.cluster import Version
 from dra_driver.model.device import DeviceStatus
+from dra_driver.planning.taints import TaintRule
 from dra_driver.views.autoscaling import Autoscalers
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import PodClaim
@@ -19,8 +20,12 @@ class Case:
     version: Version
     driver: str
     claims: Sequence[Object] = ()
-    """The rest is needed only for a pod that has no node."""
+    kubelet: Version | None = None
+    """That of its node."""
     slices: Sequence[Object] = ()
+    """This and the rest are needed only for a pod that has no node."""
+    rules: Sequence[TaintRule] | None = ()
+    """None if the user may not list them."""
     classes: Sequence[Object] = ()
     nodes: Sequence[Object] = ()
     devices: Sequence[DeviceStatus] = ()

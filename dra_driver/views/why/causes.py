@@ -8,12 +8,13 @@ from dra_driver.model.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.errors import quote, suggest
 from dra_driver.model.quantity import format_bytes
 from dra_driver.model.shares import MEMORY_CAPACITIES
+from dra_driver.planning.taints import RULE
 from dra_driver.views import text
-from dra_driver.views.fleet import holder_of
+from dra_driver.views.fleet import holder_of, rules_named
 from dra_driver.views.requests import Ask, Request
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.fitting import Fitter
-from dra_driver.views.why.stock import Books, Device
+from dra_driver.views.why.stock import Books, Device, Stock
 
 # By why a GPU withholds a mode. What is likeliest to be put right comes first.
 _WITHHELD = {
@@ -50,8 +51,8 @@ class Inquiry:
             return self._of_no_match()
         if not self._fits(replace(self.fitter, books=Books(), heeds_taints=False)):
             return self._of_size(devices)
-        if self._fits(replace(self.fitter, heeds_taints=False)):
-            return self._of_taints(devices)
+        if self._fits(replace(self.fitter, heeds_taints=False)) or not self._fits(replace(self.fitter, books=Books())):
+            return of_taints([ask], stock, self.gpus)
         return self._of_room(
             [each for each in devices if each.demand(ask) is not None and not each.is_tainted_for(ask)]
         )
@@ -148,16 +149,6 @@ class Inquiry:
             nodes[gpu.node_name].append(gpu)
         return self.ask.mode != "Whole" or max(map(len, nodes.values())) >= (self.ask.count or 1)
 
-    def _of_taints(self, devices: Sequence[Device]) -> Answer:
-        tainted = {each.gpu: each for each in devices if each.is_tainted_for(self.ask)}
-        messages = {(gpu.node_name, gpu.name): gpu.message for gpu in self.gpus}
-        details = (
-            f"{'/'.join(gpu)}: {messages.get(gpu) or 'it has the taint ' + device.raw['taints'][0]['key']}"
-            for gpu, device in tainted.items()
-        )
-        remedy = "have the GPU repaired, or its node rebooted"
-        return Answer(*_WITHHELD["Unhealthy"], tuple(details)[:_MOST_DETAILS], remedy)
-
     def _of_room(self, devices: Sequence[Device]) -> Answer:
         ask, places = self.ask, {device.gpu for device in devices}
         idle = self._withholding([gpu for gpu in self._meant_gpus() if not gpu.tenants])
@@ -197,6 +188,27 @@ class Inquiry:
             if short and not set(short) & set(MEMORY_CAPACITIES):
                 return "places for tenants" if short[0] == "shares" else short[0]
         return None
+
+
+def of_taints(asks: Sequence[Ask], stock: Stock, gpus: Sequence[DeviceStatus]) -> Answer:
+    """A GPU's own taints are for its faults, and the others come from rules."""
+    rules = defaultdict[tuple[str, str], set[str]](set)
+    faults = {}
+    for ask in asks:
+        for device in stock.matching(ask):
+            for taint in device.taints_against(ask):
+                if RULE in taint:
+                    rules[device.gpu].add(taint[RULE])
+                else:
+                    faults[device.gpu] = f"it has the taint {taint['key']}"
+    messages = {(gpu.node_name, gpu.name): gpu.message for gpu in gpus}
+    details = [f"{'/'.join(gpu)}: tainted by {rules_named(sorted(names))}" for gpu, names in rules.items()]
+    details += [f"{'/'.join(gpu)}: {messages.get(gpu) or fault}" for gpu, fault in faults.items()]
+    shown = tuple(details[:_MOST_DETAILS])
+    if rules:
+        remedy = "have an administrator delete the rule, or tolerate its taint in the request"
+        return Answer("Tainted", "a DeviceTaintRule keeps it off the GPUs that would do", shown, remedy)
+    return Answer(*_WITHHELD["Unhealthy"], shown, "have the GPU repaired, or its node rebooted")
 
 
 def _state_of(gpu: DeviceStatus) -> str:

@@ -7,27 +7,29 @@ from dataclasses import replace
 
 from dra_driver.model.claim import results_of
 from dra_driver.model.names import EXTENDED_RESOURCE, TRANSLATE_LABEL
-from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM, leaks_counters
+from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.planning.nodes import selects, why_excluded
 from dra_driver.planning.selectors import UnreadableSelectorError
+from dra_driver.planning.taints import with_taints
 from dra_driver.planning.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import spoken
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.planning.translation.reading import Reading, Surroundings
-from dra_driver.views import autoscaling, text
+from dra_driver.views import autoscaling, known_bugs, text
 from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import Ask, Request, gpu_classes, requests_of
-from dra_driver.views.why.answer import Answer
+from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.bound import diagnose_bound
 from dra_driver.views.why.case import Case
-from dra_driver.views.why.causes import Inquiry
+from dra_driver.views.why.causes import Inquiry, of_taints
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.nearest import nearest
 from dra_driver.views.why.quota import excess
 from dra_driver.views.why.stock import Stock
 
 _SILENT = "its plugin is down or stands by, and offers nothing"
-_PASSING = ("Full", "Scattered", "Unhealthy", "Updating")
+_RULES_UNKNOWN = "you may not list DeviceTaintRules, which can keep a pod off free GPUs"
+_PASSING = ("Full", "Scattered", "Unhealthy", "Tainted", "Updating")
 _CURED_BY_A_NODE = (
     "NoGPUs",
     "NodesExcluded",
@@ -142,11 +144,17 @@ def _of_unscheduled(case: Case) -> Answer:
         return Answer("NodesExcluded", "it may go to no node that has GPUs", _told(exclusions))
     if not requests:
         return Answer("NotGPUs", "it does not wait for a GPU", _quoted(case))
-    stock = Stock(case.driver, case.slices, case.classes, case.claims, nodes)
+    stock = Stock(case.driver, with_taints(case.slices, case.rules or ()), case.classes, case.claims, nodes)
     constraints = {
         each.entry: (each.spec or {}).get("devices", {}).get("constraints") or () for each in case.own_claims
     }
-    fitter = Fitter(stock, stock.books, constraints, repeats_devices=case.version < (1, 36, 0))
+    fitter = Fitter(
+        stock,
+        stock.books,
+        constraints,
+        repeats_devices=case.version < (1, 36, 0),
+        charges_admin_access=known_bugs.ADMIN_ACCESS_COUNTERS.affects(case.version),
+    )
     unmade = {each.entry for each in case.own_claims if not each.claim}
 
     def node_for(tried: Sequence[Request]) -> str | None:
@@ -163,10 +171,10 @@ def _of_unscheduled(case: Case) -> Answer:
 
     asked = f"request {culprit.name} asks for " + ", or else ".join(map(str, culprit.asks))
     details = (asked, *answer.details, *_told(exclusions))
-    answer = replace(answer, remedy=doctor or answer.remedy)
-    return replace(
-        answer, details=details, request=f"{culprit.claim}/{culprit.name}", nearest=nearest(ask, fitter, with_other)
-    )
+    answer = replace(answer, details=details, remedy=doctor or answer.remedy, request=f"{culprit.claim}/{culprit.name}")
+    if case.rules is None:
+        return replace(answer, details=(*details, _RULES_UNKNOWN), knows_what_fits=False)
+    return replace(answer, nearest=nearest(ask, fitter, with_other))
 
 
 def _oversized(requests: Sequence[Request]) -> Request | None:
@@ -206,6 +214,9 @@ def _obstacle(
         ), None
     if node := fitter.node_for(requests):
         return _of_fitting(case, requests, fitter, node), None
+    asks = [ask for request in requests for ask in request.asks]
+    if any(ask.admin_access for ask in asks) and replace(fitter, charges_admin_access=False).node_for(requests):
+        return of_bug(known_bugs.ADMIN_ACCESS_COUNTERS, case.version, "keeps it off GPUs that are in use"), None
     for request in requests:
         if not replace(fitter, constraints={}).node_for([request]):
             unheld = [with_tenants(gpu, (), mig_enabled=False) for gpu in case.devices if gpu.node_name in nodes]
@@ -213,6 +224,11 @@ def _obstacle(
             answers = [Inquiry(ask, replace(fitter, constraints={}), gpus).answer() for ask in request.asks]
             # One alternative that comes free is enough.
             return next((each for each in answers if each.cause in _PASSING), answers[0]), request
+    tainted = [
+        it for it in requests for ask in it.asks for each in fitter.stock.matching(ask) if each.is_tainted_for(ask)
+    ]
+    if tainted and replace(fitter, heeds_taints=False).node_for(requests):
+        return of_taints(asks, fitter.stock, case.devices), tainted[-1]
     if replace(fitter, constraints={}).node_for(requests):
         tied = {
             it.get("matchAttribute") or it.get("distinctAttribute")
@@ -225,20 +241,23 @@ def _obstacle(
 
 
 def _of_fitting(case: Case, requests: Sequence[Request], fitter: Fitter, node: str) -> Answer:
-    details = (f"its devices are free on {node}", *_quoted(case))
+    details = (_RULES_UNKNOWN if case.rules is None else f"its devices are free on {node}", *_quoted(case))
     if _OTHER_OBSTACLES.search(case.verdict) or (
         case.verdict and not _NO_DEVICES.search(case.verdict) and "ResourceClaim" not in case.verdict
     ):
         return Answer("NotGPUs", "it does not wait for a GPU", details)
+    if case.rules is None:
+        remedy = "have an administrator bind you to the chart's ClusterRole that ends in -viewer"
+        return Answer("Unknown", "this tool cannot tell whether it fits", details, remedy)
+    if case.rules and known_bugs.TAINT_RULE_CRASH.affects(case.version):
+        return of_bug(known_bugs.TAINT_RULE_CRASH, case.version, "may keep it waiting", *details)
     counted = [
         (ask, it) for request in requests for ask in request.asks for it in fitter.stock.matching(ask) if it.counters
     ]
     rejects_some = any(fitter.constraints.values()) or any(device.is_tainted_for(ask) for ask, device in counted)
-    if _NO_DEVICES.search(case.verdict) and leaks_counters(case.version) and counted and rejects_some:
-        summary = f"a known bug of the scheduler of Kubernetes {case.version} hides a fit"
-        bug = "devices that a constraint or a taint rejects keep their counters (kubernetes#140436)"
-        remedy = "upgrade to 1.36.3, or narrow the request to one free GPU with a selector on index"
-        return Answer("SchedulerBug", summary, (bug, *details), remedy)
+    may_leak = known_bugs.LEAKED_COUNTERS.affects(case.version) and counted and rejects_some
+    if _NO_DEVICES.search(case.verdict) and may_leak:
+        return of_bug(known_bugs.LEAKED_COUNTERS, case.version, "hides a fit", *details)
     return Answer(
         "NotYetTried",
         "it fits now, and the scheduler has yet to try it again",

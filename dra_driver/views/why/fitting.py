@@ -29,6 +29,8 @@ class Fitter:
     heeds_taints: bool = True
     repeats_devices: bool = False
     """One request may get a shared device several times, as it can before 1.36."""
+    charges_admin_access: bool = True
+    """With counters, as the scheduler does."""
 
     def node_for(self, requests: Sequence[Request]) -> str | None:
         """The first on which they all fit."""
@@ -85,6 +87,8 @@ class Fitter:
                 return False
         if same or device.key in books.consumed:
             return True  # a shared device draws on its counters once
+        if pick.ask.admin_access and not self.charges_admin_access:
+            return True
         others = {other.device for other in made if other.device.key not in books.consumed}
         return all(
             amount + books.counters[key] + sum(other.counters.get(key, 0) for other in others)

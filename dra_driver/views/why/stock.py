@@ -11,6 +11,7 @@ from dra_driver.model.quantity import MIB, parse_quantity
 from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning.devices import PLACEHOLDER
 from dra_driver.planning.selectors import Selector, plain_value
+from dra_driver.planning.taints import blocking_taints
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask, expressions
 
@@ -65,14 +66,11 @@ class Device:
         policy = self.raw.get("capacity", {}).get(name, {}).get("requestPolicy", {})
         return _amount(policy.get("validRange", {}).get("max", self.capacity.get(name, 0)))
 
+    def taints_against(self, ask: Ask) -> list[Object]:
+        return [taint for taint in blocking_taints(self.raw) if not ask.tolerates(taint)]
+
     def is_tainted_for(self, ask: Ask) -> bool:
-        return any(
-            not any(
-                key in ("", taint["key"]) and value in (None, taint.get("value", "")) for key, value in ask.tolerations
-            )
-            for taint in self.raw.get("taints", ())
-            if taint["effect"] != "None"
-        )
+        return "taints" in self.raw and bool(self.taints_against(ask))
 
     def demand(self, ask: Ask) -> dict[str, int] | None:
         """What `ask` would use up of a shared device, and nothing of another. None if it could never have it."""
@@ -128,7 +126,7 @@ class Stock:
         claims: Iterable[Object],
         nodes: Set[str],
     ) -> None:
-        """Of `nodes` alone."""
+        """Of `nodes` alone. `slices` must have the taints of the cluster's rules."""
         self.driver = driver
         self.classes = {each["metadata"]["name"]: expressions(each["spec"]) for each in classes}
         self.devices: list[Device] = []

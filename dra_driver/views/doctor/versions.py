@@ -1,0 +1,67 @@
+"""The checks of the versions of the control plane and of each node's kubelet."""
+
+from collections.abc import Iterator, Sequence
+
+from dra_driver.model.cluster import PARTITIONABLE_DEVICES, Version
+from dra_driver.model.device import DeviceStatus
+from dra_driver.planning.nodes import kubelet_version
+from dra_driver.planning.taints import RULE, offered_devices
+from dra_driver.views import known_bugs
+from dra_driver.views.doctor.findings import Facts, Finding, Level
+from dra_driver.views.fleet import Object
+from dra_driver.views.known_bugs import KnownBug
+from dra_driver.views.requests import gpu_requests
+
+
+def of_scheduler(facts: Facts, version: Version) -> Iterator[Finding]:
+    """Only the bugs that the cluster's GPUs, claims and rules can meet. The API server's version stands for its own."""
+    yield Finding("ok", "Kubernetes", f"version {version}")
+    has_gate = facts.gates is None or PARTITIONABLE_DEVICES in facts.gates
+    has_counters = has_gate and any("MIG" in gpu.offers for gpu in facts.devices or ())
+    claims = [(spec, gpu_requests(spec, facts.gpu_classes)) for spec in facts.claim_specs]
+    asks = [ask for _, requests in claims for request in requests for ask in request.asks]
+    kept_apart = [
+        ask for spec, requests in claims if _is_distinct(spec) for request in requests for ask in request.asks
+    ]
+    devices = (device for spec, device in offered_devices(facts.tainted_slices) if spec["driver"] == facts.driver)
+    effects = {taint["effect"] for device in devices for taint in device.get("taints", ()) if RULE in taint}
+    at_risk = {
+        known_bugs.DOUBLE_BOOKING: True,
+        known_bugs.LEAKED_COUNTERS: has_counters,
+        known_bugs.ADMIN_ACCESS_COUNTERS: has_counters and any(ask.admin_access for ask in asks),
+        known_bugs.DISTINCT_DEVICES: bool(kept_apart),
+        known_bugs.DISTINCT_COUNT: any(ask.count != 1 for ask in kept_apart),
+        known_bugs.LOST_TOLERATION: "NoExecute" in effects,
+        known_bugs.TAINT_RULE_CRASH: facts.serves_rules,
+    }
+    for bug in (bug for bug, applies in at_risk.items() if applies and bug.affects(version)):
+        is_grave = bug is known_bugs.TAINT_RULE_CRASH and facts.rules
+        yield _finding("fail" if is_grave else "warn", "Kubernetes", bug, version)
+
+
+def _is_distinct(spec: Object) -> bool:
+    return any("distinctAttribute" in each for each in spec.get("devices", {}).get("constraints") or ())
+
+
+def of_kubelet(node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
+    if not (version := kubelet_version(node)):
+        return
+    if version < (1, 34, 0):
+        remedy = f"Upgrade kubelet to {known_bugs.SKIPPED_CLAIM.fixed_in[0]} or later."
+        yield Finding("fail", "kubelet", f"kubelet {version} is too old for the driver", remedy)
+        return
+    at_risk = {
+        known_bugs.IDLE_DEADLOCK: True,
+        known_bugs.SKIPPED_CLAIM: True,
+        known_bugs.EARLY_UNPREPARE: any(len(tenant.pods) > 1 for gpu in gpus for tenant in gpu.tenants),
+    }
+    bugs = [bug for bug, applies in at_risk.items() if applies and bug.affects(version)]
+    for bug in bugs:
+        yield _finding("fail" if bug is known_bugs.IDLE_DEADLOCK else "warn", "kubelet", bug, version)
+    if not bugs:
+        yield Finding("ok", "kubelet", f"version {version}")
+
+
+def _finding(level: Level, topic: str, bug: KnownBug, version: Version) -> Finding:
+    remedy = bug.remedy(version)
+    return Finding(level, topic, bug.description(version), f"{remedy[0].upper()}{remedy[1:]}.")
