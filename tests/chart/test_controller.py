@@ -99,6 +99,12 @@ def release(cluster, tmp_path_factory):
 VFIO = {"deviceClassName": "vfio.gpu.nvidia.com"}
 
 
+@pytest.mark.parametrize("verb", ["list", "watch"])
+def test_the_controller_may_follow_device_taint_rules(release, verb):
+    asked = release.cluster.kubectl("auth", "can-i", verb, "devicetaintrules", f"--kubeconfig={release.kubeconfig}")
+    assert asked.stdout.strip() == "yes"
+
+
 def test_refuses_and_warns_in_the_words_of_validate(release):
     cases = [
         (BAD_CLAIM, 2, 0),
