@@ -2,11 +2,12 @@
 
 import json
 import os
+import socket
 import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -19,6 +20,13 @@ ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _CONNECTIONS = 32
 _TOKEN_SECONDS = 60
+# The kernel closes an idle connection 45 seconds after its peer was last heard. Not every system has all of these.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *((socket.IPPROTO_TCP, getattr(socket, name), it) for name, it in _KEEPALIVE.items() if hasattr(socket, name)),
+]
 
 
 class Access(NamedTuple):
@@ -27,6 +35,8 @@ class Access(NamedTuple):
     """urllib3's, but given a path."""
     credentials: Callable[[], dict[str, str]]
     """Headers. They are asked for each time, because a token rotates."""
+    forget_connections: Callable[[], None]
+    """Later requests open new ones. Those in use are left to finish."""
 
 
 def is_on_loopback(server: str) -> bool:
@@ -49,9 +59,24 @@ def find_access(kubeconfig: Path | str | None, context: str | None) -> Access:
 def _with_token(server: str, authority: Path, token: Callable[[], str]) -> Access:
     if urlsplit(server).path or not (authority.stat().st_size and token()):
         raise ValueError
+    manager = urllib3.PoolManager(maxsize=_CONNECTIONS, ca_certs=str(authority), socket_options=_SOCKET_OPTIONS)
+
     # Straight to the one pool, since the manager parses each address anew.
-    pool = urllib3.PoolManager(maxsize=_CONNECTIONS, ca_certs=str(authority)).connection_from_url(server)
-    return Access(server, partial(pool.urlopen, assert_same_host=False), lambda: {"authorization": f"Bearer {token()}"})
+    @cache
+    def pool() -> urllib3.HTTPConnectionPool:
+        return manager.connection_from_url(server)
+
+    def forget_connections() -> None:
+        manager.clear()
+        pool.cache_clear()
+
+    pool()  # raises if the address is no good
+    return Access(
+        server,
+        lambda method, path, **options: pool().urlopen(method, path, assert_same_host=False, **options),
+        lambda: {"authorization": f"Bearer {token()}"},
+        forget_connections,
+    )
 
 
 def _of_pod() -> Access:
@@ -96,9 +121,11 @@ def _by_library(kubeconfig: Path | str | None, context: str | None) -> Access:
     if is_on_loopback(settings.host):
         settings.proxy = None
     settings.connection_pool_maxsize = _CONNECTIONS
+    settings.socket_options = _SOCKET_OPTIONS
     http = RESTClientObject(settings).pool_manager
     return Access(
         settings.host,
         lambda method, path, **options: http.urlopen(method, settings.host + path, **options),
         lambda: {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]},
+        http.clear,
     )

@@ -1,6 +1,8 @@
 """Requests to the API server, as plain JSON: the client's models drop the fields that they do not know."""
 
 import json
+import random
+import time
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from pathlib import Path
@@ -10,6 +12,7 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from dra_driver.kube.access import find_access, is_on_loopback
+from dra_driver.kube.retries import MOST_RETRIES, pause_after, request_deadline
 from dra_driver.model.errors import DriverError
 from dra_driver.model.json_text import load_json
 from dra_driver.model.names import API_GROUP, API_VERSION
@@ -34,8 +37,8 @@ DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevice
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _PROTOBUF_PREFIX = b"k8s\0"
 _TIMEOUT_SECONDS = 10
-# Once more on a new connection, since the server may have closed an idle one.
-_RETRIES = urllib3.Retry(total=1, redirect=False, raise_on_status=False)
+_WATCH_GRACE_SECONDS = 5
+_IDEMPOTENT = ("GET", "PUT", "DELETE")
 
 
 class ApiError(DriverError):
@@ -99,10 +102,16 @@ class Api:
             query["continue"] = token
 
     def watch(self, path: str, query: Mapping[str, str], seconds: int, *, metadata_only: bool) -> Iterator[Object]:
-        """Ends when the server ends it, after `seconds` at the latest."""
+        """Ends when the server ends it, after `seconds` at the latest. Raises if it is silent for longer.
+
+        It is open once this returns.
+        """
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         form = "PartialObjectMetadata" if metadata_only else None
-        response = self._open("GET", path, None, query, seconds + _TIMEOUT_SECONDS, stream=True, form=form)
+        response = self._open("GET", path, None, query, seconds + _WATCH_GRACE_SECONDS, stream=True, form=form)
+        return self._events(path, response)
+
+    def _events(self, path: str, response: Any) -> Iterator[Object]:
         try:
             for event in (load_json(line) for line in response if line.strip()):
                 if event["type"] == "ERROR":
@@ -111,6 +120,7 @@ class Api:
                     )
                 yield event
         except (urllib3.exceptions.HTTPError, ValueError) as error:
+            self._access.forget_connections()
             raise ApiError(f"the watch of {path} broke: {error}") from None
         finally:
             response.close()
@@ -144,22 +154,40 @@ class Api:
         *,
         stream: bool,
     ) -> Any:
-        try:
-            response = self._access.urlopen(
-                method,
-                f"{path}?{urlencode(query)}" if query else path,
-                body=content,
-                headers=headers | {"User-Agent": "gpu-dra-driver"} | self._access.credentials(),
-                timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
-                retries=_RETRIES,
-                redirect=False,
-                preload_content=not stream,
-            )
-        except urllib3.exceptions.HTTPError as error:
-            raise ApiError(f"cannot reach the API server at {self._access.server}: {error}") from None
-        if response.status >= 300:
-            raise ApiError(f"the API server refused {method} {path}: {_message(response.data)}", response.status)
-        return response
+        target = f"{path}?{urlencode(query)}" if query else path
+        deadline = request_deadline()
+        retries = 0
+        may_reconnect = not stream  # a watch has already waited long, and its caller resumes it
+        while True:
+            try:
+                response = self._access.urlopen(
+                    method,
+                    target,
+                    body=content,
+                    headers=headers | {"User-Agent": "gpu-dra-driver"} | self._access.credentials(),
+                    timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
+                    retries=False,
+                    redirect=False,
+                    preload_content=not stream,
+                )
+                if response.status < 300:
+                    return response
+                body = response.data
+            except urllib3.exceptions.HTTPError as error:
+                # The idle connections most likely lead to the same dead server.
+                self._access.forget_connections()
+                is_harmless = method in _IDEMPOTENT or isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+                if not (may_reconnect and is_harmless and time.monotonic() < deadline):
+                    raise ApiError(f"cannot reach the API server at {self._access.server}: {error}") from None
+                may_reconnect = False
+                continue
+            pause = pause_after(path, response.status, response.headers.get("Retry-After", ""), body)
+            time_left = deadline - time.monotonic()
+            if pause is None or pause > time_left or retries == MOST_RETRIES:
+                raise ApiError(f"the API server refused {method} {path}: {_message(body)}", response.status)
+            retries += 1
+            # Nodes that were turned away together must not come back together.
+            time.sleep(min(pause * random.uniform(1, 1.25), time_left))
 
 
 def _message(body: bytes) -> str:

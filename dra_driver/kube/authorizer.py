@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.retries import time_limit
 from dra_driver.model.errors import one_line
 from dra_driver.model.usage import TOKEN_AUDIENCE
 from dra_driver.system.pages import Page
@@ -21,6 +22,7 @@ _TOKEN_SECONDS = 120
 _ACCESS_SECONDS = 300
 _MOST_KEPT = 256
 _PAUSE_SECONDS = 0.1
+_RETRY_SECONDS = 3  # Prometheus waits 10 for a scrape
 _LONGEST_TOKEN = 16 << 10
 
 
@@ -60,6 +62,10 @@ class DelegatingAuthorizer:
     def refusal(self, token: str | None, path: str) -> Page | None:
         if not token or len(token) > _LONGEST_TOKEN:
             return _page(HTTPStatus.UNAUTHORIZED, "send a Kubernetes token in the header Authorization: Bearer")
+        with time_limit(_RETRY_SECONDS):
+            return self._review(token, path)
+
+    def _review(self, token: str, path: str) -> Page | None:
         try:
             user = self._users.outcome(hashlib.sha256(token.encode()).digest(), lambda: self._user_of(token))
             if not user:

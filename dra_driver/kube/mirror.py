@@ -13,7 +13,8 @@ from dra_driver.system.backoff import Backoff
 
 log = structlog.get_logger()
 
-_WATCH_SECONDS = (300, 600)
+# Only its end shows that a quiet watch is alive, so this and the grace after it stay within a minute.
+_WATCH_SECONDS = (45, 54)
 _LONGEST_PAUSE_SECONDS = 30
 
 
@@ -39,6 +40,8 @@ class Mirror:
         self._metadata_only = metadata_only
         self._on_change = on_change
         self._objects: dict[str, Object] = {}
+        self._version: str | None = None
+        """Where a watch resumes. None if the objects must be listed."""
         self.synced = threading.Event()
         self.is_watching = False
         """False while changes go unseen."""
@@ -59,51 +62,63 @@ class Mirror:
     def _run(self) -> None:
         backoff = Backoff(0.4, _LONGEST_PAUSE_SECONDS)
         while True:
-            watched_from = None
+            began = time.monotonic()
             try:
-                version, watched_from = self._list(), time.monotonic()
-                self.is_watching = True
-                self._follow(version)
+                self._follow()
             except ApiError as error:
+                if error.status not in (None, HTTPStatus.TOO_MANY_REQUESTS):
+                    self._version = None
                 if error.status == HTTPStatus.NOT_FOUND:
                     self._publish({})  # a kind that is not installed has no objects
                 elif error.status != HTTPStatus.GONE:
                     log.warning("cannot watch", path=self._path, reason=str(error))
             except Exception:
+                self._version = None
                 log.exception("cannot watch", path=self._path)
-            self.is_watching = False
-            if watched_from and time.monotonic() > watched_from + _LONGEST_PAUSE_SECONDS:
+            if self.is_watching and time.monotonic() > began + _LONGEST_PAUSE_SECONDS:
                 backoff.reset()
+            self.is_watching = False
             time.sleep(backoff.failed())
 
-    def _list(self) -> str:
+    def _list(self) -> None:
         objects, version = dict[str, Object](), ""
         for page in self._api.pages(self._path, self._query, self._page, metadata_only=self._metadata_only):
             objects |= {each["metadata"]["uid"]: self._trim(each) for each in page["items"] or ()}
             version = page["metadata"]["resourceVersion"]
+        self._version = version
         self.connections += 1
+        self.is_watching = True
         self._publish(objects)
-        return version
 
-    def _follow(self, version: str) -> None:
+    def _follow(self) -> None:
         """Returns if a watch ends before its time, as it does when the server goes down."""
+        if self._version is None:
+            self._list()
         while True:
             seconds = random.randint(*_WATCH_SECONDS)
             due = time.monotonic() + seconds
-            query = self._query | {"resourceVersion": version}
-            for event in self._api.watch(self._path, query, seconds, metadata_only=self._metadata_only):
-                metadata = event["object"]["metadata"]
-                version = metadata["resourceVersion"]
-                if event["type"] == "DELETED":
-                    self._objects.pop(metadata["uid"], None)
-                    self._on_change()
-                elif event["type"] != "BOOKMARK":
-                    kept = self._trim(event["object"])
-                    if kept != self._objects.get(metadata["uid"]):
-                        self._objects[metadata["uid"]] = kept
-                        self._on_change()
+            query = self._query | {"resourceVersion": self._version or ""}
+            events = self._api.watch(self._path, query, seconds, metadata_only=self._metadata_only)
+            if not self.is_watching:
+                self.connections += 1
+                self.is_watching = True
+                self._on_change()
+            for event in events:
+                self._apply(event)
             if time.monotonic() < due - 1:
                 return
+
+    def _apply(self, event: Object) -> None:
+        metadata = event["object"]["metadata"]
+        self._version = metadata["resourceVersion"]
+        if event["type"] == "DELETED":
+            self._objects.pop(metadata["uid"], None)
+            self._on_change()
+        elif event["type"] != "BOOKMARK":
+            kept = self._trim(event["object"])
+            if kept != self._objects.get(metadata["uid"]):
+                self._objects[metadata["uid"]] = kept
+                self._on_change()
 
     def _publish(self, objects: dict[str, Object]) -> None:
         self._objects = objects

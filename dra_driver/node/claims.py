@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 
 import structlog
 
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.kube.api import Api, ApiError, Object
 from dra_driver.kube.claims import find_claim, pods_using
+from dra_driver.kube.retries import time_limit
 from dra_driver.model.claim import Claim, is_uid, parse_claim
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.gpu import Gpu, gpu_name_of
@@ -38,6 +40,7 @@ from dra_driver.system.backoff import Backoff
 log = structlog.get_logger()
 
 _LONGEST_WAIT_SECONDS = 10
+_LONGEST_RETRY_SECONDS = 25  # leaves time for the last request and the GPU, of the 45 seconds that kubelet waits
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,15 @@ class Claims:
         """Waits a little for a predecessor or the API server, since kubelet's own retry takes a minute or more."""
         backoff = Backoff(0.1, 2)
         deadline = time.monotonic() + min(self.settings.poll_seconds, _LONGEST_WAIT_SECONDS)
+        last_retry = time.monotonic() + _LONGEST_RETRY_SECONDS
         while True:
             try:
-                return self._prepare(namespace, name, uid)
+                with time_limit(last_retry - time.monotonic()):
+                    return self._prepare(namespace, name, uid)
             except (OccupiedError, ApiError) as error:
+                # After a 429 the client has already tried as often and as soon as the server allows.
+                if isinstance(error, ApiError) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                    raise
                 if isinstance(error, ApiError) and not error.is_passing:
                     raise
                 if time.monotonic() + backoff.failed() > deadline:

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from dra_driver.kube.api import SLICES
+from dra_driver.kube.retries import MOST_RETRIES
 from dra_driver.sandbox import reports
 from tests.support import eventually
 from tests.support.gateway import Gateway
@@ -34,14 +35,24 @@ def test_running_claims_stay_pods_can_end_and_all_catches_up(node, weather):
         assert "the API server" in node.refuse(waiting)
         node.machine.xid(3, 119)
         node.set_pool(["MIG", "Whole"])
+        tries = 1 + MOST_RETRIES if weather == "throttling" else 1
         # Several surveys for vanished claims, none of which may take silence for an answer.
-        eventually(lambda: sum(running.name in line for _, line in node.gateway.turned_away) >= 8)
+        eventually(lambda: sum(running.name in line for _, line in node.gateway.turned_away) >= 8 * tries)
         assert (node.hardware()[0], reports.mps_daemons(node.paths)) == state
         assert not node.taints()
     eventually(lambda: set(node.taints()) == {"gpu-3"} and "gpu-1-mig-1g10gb-19-6" in node.offered())
     eventually(lambda: "XID 119" in str(node.reported("GPUUnhealthy")))
     node.prepare(waiting)
     assert (node.hardware()[0], reports.mps_daemons(node.paths)) == state
+
+
+def test_prepare_outlasts_throttling_but_not_a_pause_that_kubelet_would_not_wait_for(node):
+    first, second = node.allocate("gpu-2"), node.allocate("gpu-3")
+    node.gateway.throttle(MOST_RETRIES, retry_after=0, saying=first.name)
+    node.prepare(first)
+    node.gateway.throttle(1, retry_after=32, saying=second.name)
+    assert "too many requests" in node.refuse(second)
+    node.prepare(second)
 
 
 def test_a_plugin_that_starts_without_the_api_server_lets_pods_end(node):

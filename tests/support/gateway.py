@@ -13,9 +13,16 @@ from urllib.parse import urlsplit
 _EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}}
 
 
-def _answer(status, body):
+def _answer(status, body, retry_after=None):
     text = json.dumps(body) + "\n"
-    return f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+    pause = "" if retry_after is None else f"Retry-After: {retry_after}\r\n"
+    return f"HTTP/1.1 {status}\r\n{pause}Connection: close\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+
+
+def _refuse(client, retry_after):
+    client.sendall(_answer("429 Too Many Requests", {"message": "too many requests"}, retry_after))
+    while client.recv(1 << 16):  # to close on an unread body would reset the connection
+        pass
 
 
 class Gateway(socketserver.ThreadingTCPServer):
@@ -29,6 +36,7 @@ class Gateway(socketserver.ThreadingTCPServer):
         self.kubeconfig = directory / "gateway.kubeconfig"
         self.kubeconfig.write_text(json.dumps(config))
         self._weather = None
+        self._refusals = []
         self.turned_away = []
         """The time and first line of each request."""
         self.requests = []
@@ -52,14 +60,21 @@ class Gateway(socketserver.ThreadingTCPServer):
         finally:
             self._weather = None
 
+    def throttle(self, times, retry_after, saying=""):
+        """Answers 429 to the next requests that have `saying` in their first line."""
+        self._refusals = [(saying.encode(), retry_after)] * times
+
     def finish_request(self, client, _):
         with suppress(OSError):
             line, _, rest = client.recv(1 << 16).partition(b"\r\n")
             weather = self._weather
-            if weather and (weather != "expiring" or b"watch=true" in line):
+            if self._refusals and self._refusals[-1][0] in line:
+                self.turned_away.append((time.monotonic(), line.decode()))
+                _refuse(client, self._refusals.pop()[1])
+            elif weather and (weather != "expiring" or b"watch=true" in line):
                 self.turned_away.append((time.monotonic(), line.decode()))
                 if weather == "throttling":
-                    client.sendall(_answer("429 Too Many Requests", {"message": "too many requests"}))
+                    _refuse(client, 0)
                 elif weather == "expiring":
                     client.sendall(_answer("200 OK", _EXPIRED))
             else:
