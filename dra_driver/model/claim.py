@@ -53,8 +53,17 @@ class Result(Lenient):
         return self.request.partition("/")[0]
 
 
+def _with_bare_capacities(result: Any) -> Any:
+    """`gpu.nvidia.com/memory` and `memory` are one capacity, and Kubernetes promises neither form."""
+    consumed = result.get("consumedCapacity") if isinstance(result, dict) else None
+    if not isinstance(consumed, dict):
+        return result
+    prefix = f"{result.get('driver')}/"
+    return result | {"consumedCapacity": {name.removeprefix(prefix): amount for name, amount in consumed.items()}}
+
+
 class _Devices(Lenient):
-    results: tuple[Result, ...] = ()
+    results: tuple[Annotated[Result, BeforeValidator(_with_bare_capacities)], ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 
 
@@ -86,8 +95,9 @@ def is_uid(text: str) -> bool:
 
 
 def results_of(claim: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of every driver, as the API server has them. Empty unless it is allocated."""
-    return list(claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()))
+    """Those of every driver, with bare names for its own capacities. Empty unless it is allocated."""
+    results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
+    return [_with_bare_capacities(each) for each in results]
 
 
 def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
