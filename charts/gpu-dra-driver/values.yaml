@@ -22,12 +22,20 @@ simulate:
 
 driverName: gpu.nvidia.com
 
+# The version of the cluster's oldest kube-scheduler, such as 1.36.3. Raise it after an upgrade has ended, and lower it
+# before a downgrade. If empty, the scheduler may be a minor version behind the API server, so before Kubernetes 1.38
+# no GPU offers shares beside partitions. docs/devices.md says what else depends on it.
+schedulerVersion: ""
+
 deviceClasses:
   # gpu.nvidia.com, share.gpu.nvidia.com and mig.nvidia.com. Turn this off while another release owns any of them.
   create: true
   # Lets pods ask for a whole GPU by this resource. It needs Kubernetes' DRAExtendedResource gate.
   # auto: nvidia.com/gpu from Kubernetes 1.36, where that gate is on by default.
   extendedResourceName: auto
+  # kubelet needs that gate too. So the resource gets a class of its own, extended-resource.gpu.nvidia.com, which leaves
+  # out nodes whose kubelet is too old. true puts it on gpu.nvidia.com: set that only if every kubelet has the gate on.
+  extendedResourceOnAllNodes: false
 
 # GPUPools: the spec of each, by its name. docs/pools.md has the fields.
 #   inference: {modes: [Whole, Share], share: {strategy: MPS}}

@@ -99,6 +99,10 @@ def node(
         str,
         typer.Option(metavar="memory|unlimited|N", help="For GPUs that no GPUPool selects, as in a GPUPool."),
     ] = "",
+    scheduler_version: Annotated[
+        str,
+        typer.Option(envvar="SCHEDULER_VERSION", metavar="1.36.3", help="The version of the oldest kube-scheduler."),
+    ] = "",
     mark: Annotated[
         list[str] | None, typer.Option(callback=_check_marks, help="An attribute to set to true on every device.")
     ] = None,
@@ -131,6 +135,7 @@ def node(
 ) -> None:
     """Run the kubelet plugin: publish this node's GPUs and prepare claims on them."""
     with lean_imports():
+        from dra_driver.model.cluster import parse_version
         from dra_driver.node.plugin import run_plugin
         from dra_driver.node.settings import Settings
         from dra_driver.planning.policy import Defaults
@@ -156,6 +161,7 @@ def node(
         metrics_path=metrics_path,
         defaults=Defaults(switch_mig_mode, _consumable_shares(consumable_shares)),
         marks=tuple(mark or ()),
+        scheduler_version=parse_version(scheduler_version) if scheduler_version else None,
         memory_quota=memory_quota,
         only_labelled=only_labelled,
         heed_fabric=wait_for_fabric,

@@ -1,7 +1,14 @@
 """Finding out what the cluster can do."""
 
 from dra_driver.kube.api import RESOURCE_API, SLICES, Api, Object, namespaced
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features, parse_version
+from dra_driver.model.cluster import (
+    CONSUMABLE_CAPACITY,
+    DEVICE_TAINTS,
+    PARTITIONABLE_DEVICES,
+    Features,
+    min_compatibility_of,
+    parse_version,
+)
 
 
 def probe_features(api: Api, *, driver: str, node: str) -> Features:
@@ -18,7 +25,8 @@ def probe_features(api: Api, *, driver: str, node: str) -> Features:
         result: Object = api.request("POST", SLICES, probe, {"dryRun": "All"})["spec"]
         return result
 
-    version = parse_version(api.get("/version")["gitVersion"])
+    info = api.get("/version")
+    version = parse_version(info["gitVersion"])
     counters = kept({"sharedCounters": [{"name": "probe", "counters": {"probe": {"value": "1"}}}]})
     optional = {"allowMultipleAllocations": True, "taints": [{"key": "probe", "effect": "NoSchedule"}]}
     (device,) = kept({"devices": [{"name": "probe", **optional}]})["devices"]
@@ -27,7 +35,7 @@ def probe_features(api: Api, *, driver: str, node: str) -> Features:
         CONSUMABLE_CAPACITY: "allowMultipleAllocations" in device,
         DEVICE_TAINTS: "taints" in device,
     }
-    return Features(version, frozenset(gate for gate, on in gates.items() if on))
+    return Features(version, frozenset(gate for gate, on in gates.items() if on), min_compatibility_of(info))
 
 
 def keeps_capacity(api: Api, namespace: str) -> bool:

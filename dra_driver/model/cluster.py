@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dra_driver.model.errors import DriverError, quote, suggest
 
@@ -21,15 +21,34 @@ class Version(NamedTuple):
         return ".".join(map(str, self))
 
 
+_OLDEST = Version(1, 34, 0)
+
+
 def parse_version(text: str) -> Version:
     """Takes vendors' forms too, such as v1.34.3-gke.100. A missing patch number counts as 0."""
     match = re.fullmatch(r"v?([0-9]{1,4})\.([0-9]{1,4})(?:\.([0-9]{1,4}))?(?:[-+].*)?", text)
     if not match:
         raise DriverError(f"{quote(text)} is not a Kubernetes version; write it like 1.36.3")
     version = Version(*(int(part or 0) for part in match.groups()))
-    if version < (1, 34, 0):
+    if version < _OLDEST:
         raise DriverError(f"Kubernetes {version} has no resource.k8s.io/v1; the driver needs 1.34 or later")
     return version
+
+
+def min_compatibility_of(info: dict[str, str]) -> Version:
+    """From the API server's /version. It is the minor version before its own, unless it emulates an older one."""
+    version = parse_version(info["gitVersion"])
+    reported = re.match(r"[0-9]+", info.get("minCompatibilityMinor", ""))
+    minor = int(reported[0]) if reported else version.minor - 1
+    return max(Version(version.major, minor, 0), _OLDEST)
+
+
+def kubelet_version_of(node: dict[str, Any]) -> Version | None:
+    """None if the Node reports none that the driver supports."""
+    try:
+        return parse_version(node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""))
+    except DriverError:
+        return None
 
 
 def parse_gates(text: str) -> frozenset[str]:
@@ -45,4 +64,11 @@ def parse_gates(text: str) -> frozenset[str]:
 @dataclass(frozen=True)
 class Features:
     version: Version
+    """The API server's."""
     gates: frozenset[str]
+    min_compatibility: Version | None = None
+    """The oldest that the skew policy lets the scheduler be. None if it is known to have the API server's version."""
+    stated_scheduler: Version | None = None
+    """An administrator's word that no scheduler is older."""
+    kubelet: Version | None = None
+    """That of the node whose devices are laid out."""

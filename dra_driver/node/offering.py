@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from dra_driver.kube.api import Object
-from dra_driver.model.cluster import Features
+from dra_driver.model.cluster import Features, kubelet_version_of
 from dra_driver.model.hold import HELD
 from dra_driver.model.report import GpuReport, NodeReport
 from dra_driver.node.census import Census
@@ -46,6 +46,8 @@ class Offering:
         self, sightings: Sequence[Sighting], switches: Switches, closed: str | None, features: Features
     ) -> list[Object]:
         """`closed` is why the node offers nothing, if so."""
+        kubelet = kubelet_version_of(self._pools.node())
+        features = replace(features, stated_scheduler=self._settings.scheduler_version, kubelet=kubelet)
         settings, layout, same = self._settings, layout_for(features), self._memo.of
         (labels, pools), abilities, held = self._pools.snapshot(), layout.abilities, self._held()
         offers, reports, generations, standings = [], {}, dict[str, int](), {}
@@ -84,6 +86,7 @@ class Offering:
             driver=settings.driver,
             node=node,
             marks=settings.marks,
+            kubelet=kubelet,
             report=report,
         )
         placements = {pool.metadata.name: pool.spec.placement for pool in pools if pool.spec.placement}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.model.cluster import Version
 from dra_driver.planning.policy import Defaults
 from dra_driver.system.pages import Address
 
@@ -33,6 +34,8 @@ class Settings:
     defaults: Defaults = field(default_factory=Defaults)
     marks: tuple[str, ...] = ()
     """Attributes that are true of every device."""
+    scheduler_version: Version | None = None
+    """That of the cluster's oldest scheduler, if an administrator has stated it."""
     memory_quota: bool = False
     """Whether the Node lists the resource that translated pods carry."""
     only_labelled: bool = False

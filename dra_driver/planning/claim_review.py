@@ -1,11 +1,12 @@
 """What the webhook does to a ResourceClaim or its template: its amounts must hold, and its namespace's quotas."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dra_driver.model.errors import InvalidError, Problem
-from dra_driver.model.names import API_GROUP
+from dra_driver.model.names import API_GROUP, EXTENDED_CLASS, GPU_CLASS
 from dra_driver.model.owners import controller_of
 from dra_driver.model.quantity import parse_quantity
 from dra_driver.model.shares import USABLE_MEMORY
@@ -21,6 +22,7 @@ QUOTA_CHECKED = f"quota.{API_GROUP}/checked"
 """An admission policy wants this annotation on a claim under a quota, so that none passes while the webhook is down."""
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
+_EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 _SCHEDULER = "system:kube-scheduler"
 _CLAIM_CONTROLLERS = ("system:kube-controller-manager", "system:serviceaccount:kube-system:resource-claim-controller")
 
@@ -41,6 +43,8 @@ def created(manifest: Object, user: str, context: ClaimContext) -> tuple[Object,
         spec = context.rules.created(_spec_of(manifest), is_template=is_template)
     except InvalidError as error:
         raise error.under(path) from None
+    if not is_template:
+        spec = _on_charged_classes(spec, manifest, context.quotas)
     stored, metadata = _with_spec(manifest, spec), manifest.get("metadata") or {}
     if not context.quotas.limits or (is_template and TRANSLATED_LABEL in (metadata.get("labels") or ())):
         return stored, ()
@@ -57,7 +61,32 @@ def created(manifest: Object, user: str, context: ClaimContext) -> tuple[Object,
 
 
 def updated(manifest: Object, old: Object) -> Object:
-    return _with_spec(manifest, capacity_mutation.updated(_spec_of(manifest), _spec_of(old)))
+    spec = capacity_mutation.updated(_spec_of(manifest), _spec_of(old))
+    stored = dict(requests_in(_spec_of(old)))
+    for path, request in requests_in(spec):
+        # `kubectl apply` would move the request back, which the API server would refuse as a change.
+        if (request["deviceClassName"], stored.get(path, {}).get("deviceClassName")) == (GPU_CLASS, EXTENDED_CLASS):
+            request["deviceClassName"] = EXTENDED_CLASS
+    return _with_spec(manifest, spec)
+
+
+def _on_charged_classes(spec: Object, claim: Object, quotas: Quotas) -> Object:
+    """Whole GPUs have two classes, and Kubernetes charges each to another quota. This picks the one that is limited."""
+    is_of_a_scheduler = _EXTENDED_RESOURCE_CLAIM in ((claim.get("metadata") or {}).get("annotations") or ())
+    if is_of_a_scheduler and quotas.counts_class(GPU_CLASS) and not quotas.counts_class(EXTENDED_CLASS):
+        # It has already chosen the devices, so the class decides nothing else. A forgery is charged all the same.
+        return _moved(spec, EXTENDED_CLASS, GPU_CLASS)
+    if quotas.class_to_charge(GPU_CLASS) == EXTENDED_CLASS:
+        return _moved(spec, GPU_CLASS, EXTENDED_CLASS)
+    return spec
+
+
+def _moved(spec: Object, from_class: str, to_class: str) -> Object:
+    moved = deepcopy(spec)
+    for _, request in requests_in(moved):
+        if request["deviceClassName"] == from_class and not request.get("adminAccess"):
+            request["deviceClassName"] = to_class
+    return moved
 
 
 def _spec_of(manifest: Object) -> Object:
@@ -95,7 +124,7 @@ def _bookings(spec: Object) -> list[Object]:
         amounts = (request.get("capacity") or {}).get("requests") or {}
         return {
             "path": path,
-            "class": request["deviceClassName"],
+            "class": GPU_CLASS if request["deviceClassName"] == EXTENDED_CLASS else request["deviceClassName"],
             "mode": request.get("allocationMode", "ExactCount"),
             "count": request.get("count", 1),
             "selectors": request.get("selectors") or [],

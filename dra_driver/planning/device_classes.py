@@ -8,6 +8,8 @@ from dra_driver.model import names
 
 Object = dict[str, Any]
 
+_OF_THE_CHART = (names.GPU_CLASS, names.SHARE_CLASS, names.MIG_CLASS, names.EXTENDED_CLASS)
+
 
 @dataclass(frozen=True)
 class DeviceClasses:
@@ -30,7 +32,7 @@ class DeviceClasses:
 
     def may_be_ours(self, name: str) -> bool:
         """Also if it has the name of one of ours, which is all that an admission policy knows of it."""
-        return name in (*self.ours, names.GPU_CLASS, names.SHARE_CLASS, names.MIG_CLASS) or bool(self.pool_of(name))
+        return name in (*self.ours, *_OF_THE_CHART) or bool(self.pool_of(name))
 
     def pool_of(self, name: str) -> str | None:
         return names.pool_of_class(name, self.driver)

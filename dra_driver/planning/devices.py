@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from dra_driver.model.cluster import Version
 from dra_driver.model.gpu import Gpu, Partition, Resources, Slot
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.model.quantity import MIB, format_bytes
@@ -191,9 +192,11 @@ def with_usable_memory(device: Device) -> Device:
     return device | {"capacity": capacity | {USABLE_MEMORY: capacity["memory"]}}
 
 
-def finished(device: Device, marks: Sequence[str]) -> Device:
-    """With `marks`, and without its list of memory slices if the API server would find that too much."""
+def finished(device: Device, marks: Sequence[str], kubelet: Version | None) -> Device:
+    """With `marks` and kubelet's version, and without its memory slices if the API server would find that too much."""
     device = device | {"attributes": device["attributes"] | {mark: {"bool": True} for mark in marks}}
+    if kubelet and device["attributes"]["type"]["string"] == "gpu":
+        device["attributes"]["kubeletVersion"] = {"version": str(kubelet)}
     if len(device["attributes"]) + len(device.get("capacity", ())) > MAX_ATTRIBUTES_AND_CAPACITIES:
         device["capacity"] = {k: v for k, v in device["capacity"].items() if not k.startswith("memorySlice")}
     return device

@@ -24,6 +24,9 @@ _COUNTERS_CRASH = (((1, 35, 0), (1, 35, 5)), ((1, 36, 0), (1, 36, 1)))
 # Up to 1.36.1 a device's shares hold none of its counters, so partitions are booked on top of them. 1.36.2 holds
 # them, but strands claims that would fit.
 _SHARES_HOLD_COUNTERS_FROM = (1, 36, 3)
+# From here on the API server takes counters only in slices of their own. An older scheduler ignores those.
+_OWN_SLICES_FROM = (1, 35, 0)
+_NOT_RULED_OUT = "the chart's schedulerVersion does not rule out a scheduler"
 
 
 @dataclass(frozen=True)
@@ -70,30 +73,64 @@ def leaks_counters(version: Version) -> bool:
     return version < (1, 36, 3)
 
 
+def _oldest_scheduler(features: Features) -> Version:
+    """No API tells the scheduler's version, and it is upgraded after the API server."""
+    return min(features.stated_scheduler or features.min_compatibility or features.version, features.version)
+
+
+def _oldest_likely_scheduler(features: Features) -> Version:
+    """Nodes are upgraded after the control plane, though the skew policy does not demand it.
+
+    Only bugs that crash a scheduler go by this, since their harm ends with the upgrade, and an overbooking lasts.
+    """
+    oldest = _oldest_scheduler(features)
+    if features.stated_scheduler or not features.kubelet:
+        return oldest
+    return max(oldest, min(features.kubelet, features.version))
+
+
+def _counter_bug(features: Features) -> str | None:
+    version = features.version
+    for first, last in _COUNTERS_CRASH:
+        if first <= version <= last:
+            return (
+                f"any claim could crash the scheduler of Kubernetes {version} if devices overlapped, "
+                f"until {last[0]}.{last[1]}.{last[2] + 1}"
+            )
+    if _oldest_scheduler(features) < _OWN_SLICES_FROM <= version:
+        return f"{_NOT_RULED_OUT} of 1.34, which would overbook devices that overlap"
+    for first, last in _COUNTERS_CRASH:
+        if _oldest_likely_scheduler(features) <= last < version:
+            affected = f"{Version(*first)} to {Version(*last)}"
+            return f"{_NOT_RULED_OUT} of {affected}, which any claim could crash if devices overlapped"
+    return None
+
+
+def _share_bug(features: Features) -> str | None:
+    if features.version < _SHARES_HOLD_COUNTERS_FROM:
+        return f"the scheduler of Kubernetes {features.version} miscounts shares beside partitions, until 1.36.3"
+    if _oldest_scheduler(features) < _SHARES_HOLD_COUNTERS_FROM:
+        return f"{_NOT_RULED_OUT} before 1.36.3, which miscounts shares beside partitions"
+    return None
+
+
 def layout_for(features: Features) -> Layout:
     version = features.version
 
     def why_off(gate: str) -> str | None:
         return None if gate in features.gates else f"the cluster's {gate} feature gate is off"
 
-    why_no_counters, why_no_capacity = why_off(PARTITIONABLE_DEVICES), why_off(CONSUMABLE_CAPACITY)
-    for first, last in _COUNTERS_CRASH:
-        if first <= version <= last and not why_no_counters:
-            why_no_counters = (
-                f"any claim could crash the scheduler of Kubernetes {version} if devices overlapped, "
-                f"until {last[0]}.{last[1]}.{last[2] + 1}"
-            )
-    why_not_both = why_no_counters or why_no_capacity
-    if version < _SHARES_HOLD_COUNTERS_FROM and not why_not_both:
-        why_not_both = f"the scheduler of Kubernetes {version} miscounts shares beside partitions, until 1.36.3"
+    why_no_counters = why_off(PARTITIONABLE_DEVICES) or _counter_bug(features)
+    why_no_capacity = why_off(CONSUMABLE_CAPACITY)
+    why_not_both = why_no_counters or why_no_capacity or _share_bug(features)
     has_taints = not why_off(DEVICE_TAINTS)
     return Layout(
         why_no_counters=why_no_counters,
         why_no_capacity=why_no_capacity,
         why_not_both_at_once=why_not_both,
-        counter_sets="beside devices" if version < (1, 35, 0) else "in own slices",
+        counter_sets="beside devices" if version < _OWN_SLICES_FROM else "in own slices",
         has_taints=has_taints,
         most_uncounted_devices=MAX_DEVICES_WITH_COUNTERS if has_taints and version >= (1, 35, 0) else MAX_DEVICES,
         slices_tried_in_order=version >= (1, 36, 0),
-        checks_nth_entry=version < (1, 35, 0) and not why_no_capacity,
+        checks_nth_entry=_oldest_likely_scheduler(features) < (1, 35, 0) and not why_no_capacity,
     )

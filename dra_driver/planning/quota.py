@@ -71,6 +71,14 @@ class Quotas:
         has_pool_limit = any(self.classes.pool_of(each.device_class or "") for each in self.limits)
         return self.counts_class(pool_class) or (has_pool_limit and not self.counts_class(general_class))
 
+    def class_to_charge(self, name: str) -> str:
+        """The class on which a claim is stored. Only the class that has an extended resource is charged to that."""
+        resource = self.classes.ours.get(names.EXTENDED_CLASS)
+        if name != names.GPU_CLASS or self.counts_class(name) or not (resource and self.charges_extended_resources):
+            return name
+        is_limited = any(each.resource == f"requests.{resource}" and not each.is_scoped for each in self.limits)
+        return names.EXTENDED_CLASS if is_limited else name
+
     def check_claim(self, spec: Object, charged: Set[str]) -> Iterator[Problem]:
         """`charged` are the quota resources that the claim's pod has been charged for it."""
         for path, request in self.classes.requests_in(spec):
@@ -79,11 +87,11 @@ class Quotas:
 
     def check_extended_resource(self) -> Iterator[Problem]:
         """For a pod that keeps its nvidia.com/gpu, which a device plugin may serve with no claim."""
-        if self.memory_limit and not self.counts_class(names.GPU_CLASS):
+        if self.memory_limit and not any(map(self.counts_class, (names.GPU_CLASS, names.EXTENDED_CLASS))):
             yield Problem("", _refusal(self.memory_limit, names.EXTENDED_RESOURCE, names.GPU_CLASS))
 
     def _check_request(self, request: Object, charged: Set[str]) -> Iterator[Problem]:
-        name = request["deviceClassName"]
+        name = self.class_to_charge(request["deviceClassName"])
         passed = [each for each in self.limits if each.resource not in charged and self._covers(each, request)]
         if self.charges_extended_resources:
             passed = [it for it in passed if it.is_scoped or it.resource != f"requests.{self.classes.ours.get(name)}"]
@@ -101,6 +109,8 @@ class Quotas:
         asked, limited = request["deviceClassName"], limit.device_class
         if limit.resource.startswith(_CLASS_PREFIX):
             return self.classes.is_ours(limit.resource.removeprefix(_CLASS_PREFIX))
+        if asked == names.EXTENDED_CLASS and limited not in (asked, names.GPU_CLASS):
+            asked = names.GPU_CLASS
         if limited is None:
             return asked != names.GPU_CLASS or not re.search(_OF_PARTITIONS, limit.resource)
         if limit.is_scoped or limited == asked or not self.classes.is_ours(limited):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dra_driver.model.cluster import Version
 from dra_driver.model.gpu import Partition
 from dra_driver.model.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.planning import layout as limits
@@ -42,6 +43,7 @@ def resource_slices(
     driver: str,
     node: str,
     marks: Sequence[str] = (),
+    kubelet: Version | None = None,
     report: NodeReport | None = None,
 ) -> list[dict[str, Any]]:
     """A node with nothing to offer still gets one slice, empty, which shows that its driver runs."""
@@ -64,7 +66,7 @@ def resource_slices(
         if content.counter_sets:
             spec["sharedCounters"] = [counters.definition() for counters in content.counter_sets]
         if content.devices:
-            spec["devices"] = [finished(device, marks) for device in content.devices]
+            spec["devices"] = [finished(device, marks, kubelet) for device in content.devices]
         # From 1.36 the scheduler tries slices in the order of their names.
         metadata: dict[str, Any] = {"name": fitted(node, f"-{driver}-{number:02}")}
         if number == 0 and report and report.gpus:

@@ -33,7 +33,7 @@ from dra_driver.planning.bounds import below_request
 from dra_driver.planning.capacity_requests import check_capacity
 from dra_driver.planning.precedence import kind_mismatch
 
-_CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.MIG_CLASS: "mig"}
+_CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.EXTENDED_CLASS: "gpu", names.MIG_CLASS: "mig"}
 # The API server's own limits.
 _MOST_ENTRIES = 32
 _MOST_SUBREQUESTS = 8

@@ -65,6 +65,9 @@ def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> 
     remedy = "upgrade Kubernetes, or give some GPUs to each mode with two pools"
     if all_gates.why_no_counters:
         remedy = "upgrade Kubernetes, or set the pool's mig.layout"
+    without_skew = layout_for(Features(features.version, frozenset(OPTIONAL_GATES)))
+    if mode in modes_of(unhindered_offer(view, without_skew.abilities, switch)):
+        remedy = f"once every scheduler is {features.version} or later, set that value to it"
     return Withheld(reason="SchedulerBug", message=f"{all_gates.why_not_both_at_once}; {remedy}")
 
 

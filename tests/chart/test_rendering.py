@@ -7,6 +7,7 @@ import yaml
 from typer.main import get_command
 
 from dra_driver.cli.main import app
+from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS
 from dra_driver.sandbox.models import models
 from tests.support import REPOSITORY
 from tests.support.helm import CHART, NAMESPACE, VERSIONS, helm, objects, render
@@ -235,5 +236,20 @@ def test_a_tag_of_digits_stays_whole():
 )
 def test_the_extended_resource_is_set_where_the_api_server_keeps_it(value, version, expected):
     rendered = objects({"deviceClasses": {"extendedResourceName": value}}, f"--kube-version={version}")
-    assert rendered["DeviceClass", "gpu.nvidia.com"]["spec"].get("extendedResourceName") == expected
-    assert "extendedResourceName" not in rendered["DeviceClass", "mig.nvidia.com"]["spec"]
+    assert extended_resources(rendered) == ({EXTENDED_CLASS: expected} if expected else {})
+    if expected:
+        assert f"semver('{version[:4]}.0')" in str(rendered["DeviceClass", EXTENDED_CLASS]["spec"]["selectors"])
+
+
+def extended_resources(rendered):
+    specs = {name: each["spec"] for (kind, name), each in rendered.items() if kind == "DeviceClass"}
+    return {name: spec["extendedResourceName"] for name, spec in specs.items() if "extendedResourceName" in spec}
+
+
+def test_what_an_administrator_knows_of_kubelets_and_schedulers_is_passed_on():
+    values = {"deviceClasses": {"extendedResourceOnAllNodes": True}, "schedulerVersion": "v1.36.3-gke.1"}
+    rendered = objects(values, "--kube-version=1.37.0")
+    assert extended_resources(rendered) == {GPU_CLASS: "nvidia.com/gpu"}
+    assert ("DeviceClass", EXTENDED_CLASS) not in rendered
+    assert "--scheduler-version=v1.36.3-gke.1" in str(rendered["DaemonSet", "plugin"])
+    assert "schedulerVersion" in helm("template", CHART, values={"schedulerVersion": "1.36"}, check=False).stderr

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from dra_driver.kube.api import SLICES
+from dra_driver.kube.api import DEVICES, SLICES
 from dra_driver.kube.retries import MOST_RETRIES
 from dra_driver.sandbox import reports
 from tests.support import eventually
@@ -65,6 +65,21 @@ def test_a_plugin_that_starts_without_the_api_server_lets_pods_end(node):
         node.unprepare(ending)
         assert node.partitions() == [("4g.40gb", 0)]
     eventually(lambda: not node.try_prepare(ending).error)
+
+
+def test_a_newer_api_server_brings_no_layout_that_the_scheduler_may_not_handle(node):
+    def why_no_partitions():
+        found = node.api.get(DEVICES, fieldSelector=f"status.nodeName={node.name}")["items"]
+        return str([each["status"].get("withheld") for each in found])
+
+    assert SMALL in node.offered()
+    node.gateway.version = "v1.36.3"
+    node.api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={node.name}"})
+    eventually(lambda: "does not rule out a scheduler of 1.35.0 to 1.35.5" in why_no_partitions())
+    assert SMALL not in node.offered()
+    node.kill()
+    node.start(f"--kubeconfig={node.gateway.kubeconfig}", "--scheduler-version=1.35.6")
+    eventually(lambda: "does not rule out a scheduler of 1.36.0 to 1.36.1" in why_no_partitions())
 
 
 def test_watches_that_expire_lose_no_change(node):

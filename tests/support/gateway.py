@@ -37,6 +37,8 @@ class Gateway(socketserver.ThreadingTCPServer):
         self.kubeconfig.write_text(json.dumps(config))
         self._weather = None
         self._refusals = []
+        self.version = None
+        """What it reports in the API server's place."""
         self.turned_away = []
         """The time and first line of each request."""
         self.requests = []
@@ -71,6 +73,8 @@ class Gateway(socketserver.ThreadingTCPServer):
             if self._refusals and self._refusals[-1][0] in line:
                 self.turned_away.append((time.monotonic(), line.decode()))
                 _refuse(client, self._refusals.pop()[1])
+            elif self.version and line.startswith(b"GET /version "):
+                client.sendall(_answer("200 OK", {"gitVersion": self.version}))
             elif weather and (weather != "expiring" or b"watch=true" in line):
                 self.turned_away.append((time.monotonic(), line.decode()))
                 if weather == "throttling":

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.model.errors import InvalidError
-from dra_driver.model.names import GPU_CLASS, MEMORY_QUOTA, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS, MEMORY_QUOTA, MIG_CLASS, SHARE_CLASS
 from dra_driver.planning import claim_review
 from dra_driver.planning.capacity_mutation import CapacityRules
 from dra_driver.planning.claim_review import QUOTA_CHECKED, ClaimContext
@@ -63,6 +63,48 @@ def test_a_quota_keeps_out_the_classes_that_would_pass_it(limited, passing):
     names = [GPU_CLASS, SHARE_CLASS, MIG_CLASS, FAST, SLOW, "own", NIC]
     found = [it for it in names if is_admitted(request(deviceClassName=it), resource_quota({limited: "0"}))]
     assert found == [*passing, NIC]
+
+
+def stored_as(device_class, limited, user, *, is_1_35=True):
+    """Where the extended resource has a class of its own. None if the claim is refused."""
+    classes = DeviceClasses(DRIVER, {GPU_CLASS: None, EXTENDED_CLASS: "nvidia.com/gpu"})
+    quotas = Quotas(limits_of(resource_quota({limited: "1"})), classes, is_1_35)
+    context = ClaimContext(CapacityRules(classes, fleet_of([H100], (), (), has_capacity=True)), quotas, {}.get)
+    manifest = claim("c", [request(deviceClassName=device_class)])
+    if user != "tenant":
+        manifest["metadata"]["annotations"] = {"resource.kubernetes.io/extended-resource-claim": "true"}
+    try:
+        stored, _ = claim_review.created(manifest, user, context)
+    except InvalidError:
+        return None
+    if user == "tenant":
+        assert claim_review.updated(manifest, stored)["spec"] == stored["spec"], "it can be applied again"
+    return only_request(stored)["deviceClassName"]
+
+
+@pytest.mark.parametrize(
+    ("limited", "of_the_scheduler", "written_on_gpu_class", "written_on_extended_class"),
+    [
+        (GPUS, EXTENDED_CLASS, EXTENDED_CLASS, EXTENDED_CLASS),
+        (devices_of(GPU_CLASS), GPU_CLASS, GPU_CLASS, None),
+        (devices_of(EXTENDED_CLASS), EXTENDED_CLASS, None, EXTENDED_CLASS),
+        (devices_of(MIG_CLASS), EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
+        (devices_of(SHARE_CLASS), EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
+        ("requests.nvidia.com/mig-1g.10gb", EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
+        (devices_of(FAST), None, None, None),
+        (MEMORY, None, None, None),
+    ],
+)
+def test_a_whole_gpu_is_stored_on_the_class_that_its_quota_counts(
+    limited, of_the_scheduler, written_on_gpu_class, written_on_extended_class
+):
+    assert stored_as(EXTENDED_CLASS, limited, "system:kube-scheduler") == of_the_scheduler
+    assert stored_as(GPU_CLASS, limited, "tenant") == written_on_gpu_class
+    assert stored_as(EXTENDED_CLASS, limited, "tenant") == written_on_extended_class
+
+
+def test_no_class_helps_where_kubernetes_charges_no_claim_to_an_extended_resource():
+    assert [stored_as(it, GPUS, "tenant", is_1_35=False) for it in (GPU_CLASS, EXTENDED_CLASS)] == [None, None]
 
 
 def test_a_share_by_the_gpu_class_does_not_pass_the_quota_on_shares():

@@ -88,7 +88,8 @@ webhooks:
         expression: >-
           object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(request,
           (request.?firstAvailable.orValue([]) + [request.?exactly.orValue({})]).exists(each,
-          has(each.capacity) && (each.deviceClassName in ['gpu.nvidia.com', 'share.gpu.nvidia.com', 'mig.nvidia.com'] ||
+          has(each.capacity) && (each.deviceClassName in ['gpu.nvidia.com', 'share.gpu.nvidia.com', 'mig.nvidia.com',
+          'extended-resource.gpu.nvidia.com'] ||
           each.deviceClassName.endsWith('.pool.gpu.nvidia.com'))))
   - name: claims.gpu.dra-driver.dev
     clientConfig: {service: {path: /claims}}

@@ -25,7 +25,7 @@ spec:
     - name: suffix
       expression: "'.deviceclass.resource.k8s.io/devices'"
     - name: ours
-      expression: "'^(((share[.])?gpu|mig)[.]nvidia[.]com|.+' + '.pool.gpu.nvidia.com'.replace('.', '[.]') + ')'"
+      expression: "'^(((share[.]|extended-resource[.])?gpu|mig)[.]nvidia[.]com|.+' + '.pool.gpu.nvidia.com'.replace('.', '[.]') + ')'"
     - name: limitsGpus
       expression: >-
         variables.hard.exists(name, name.matches(variables.ours + variables.suffix) || name.matches(

@@ -69,6 +69,9 @@ spec:
             {{- if eq (toString (.Values.featureGates | default dict).DynamicMIG) "true" }}
             - --switch-mig-mode
             {{- end }}
+            {{- with .Values.schedulerVersion }}
+            - {{ print "--scheduler-version=" . | quote }}
+            {{- end }}
             {{- with .Values.consumableShares }}
             - {{ print "--consumable-shares=" . | quote }}
             {{- end }}
