@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from dra_driver.model.cluster import Version, parse_version
 from dra_driver.model.errors import DriverError
 from dra_driver.system.locks import Locks
 
@@ -29,6 +31,17 @@ def control_plane_binaries(chosen: Path | None = None) -> Path:
         return conda_packages(f"kubernetes-{KUBERNETES_VERSION}", wanted, without=["kubernetes-node"]) / "bin"
     except DriverError as error:
         raise DriverError(f"{error}, or give a directory of binaries with --binaries") from None
+
+
+def kubernetes_version(binaries: Path) -> Version:
+    program = binaries / "kube-apiserver"
+    try:
+        result = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise DriverError(f"cannot run {program}: {error.strerror}") from None
+    if result.returncode:
+        raise DriverError(f"{program} --version failed: {(result.stderr or result.stdout).strip()}")
+    return parse_version(result.stdout.strip().removeprefix("Kubernetes "))
 
 
 def conda_packages(name: str, wanted: Sequence[str], without: Sequence[str] = ()) -> Path:

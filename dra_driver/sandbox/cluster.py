@@ -63,7 +63,9 @@ def down(paths: SandboxPaths) -> None:
 
 def start_kubelet(paths: SandboxPaths, processes: Processes, node: NodePaths) -> None:
     command = [sys.executable, "-m", "dra_driver.sandbox.kubelet", str(paths.root), node.name]
-    processes.start(node.kubelet, command, cwd=node.root)
+    # For its plugin: a sandbox's scheduler has the API server's version.
+    version = Api(paths.kubeconfig).get("/version")["gitVersion"]
+    processes.start(node.kubelet, ["env", f"SCHEDULER_VERSION={version}", *command], cwd=node.root)
 
 
 def slices_of(api: Api, node: NodePaths) -> list[Object]:

@@ -4,13 +4,15 @@ import json
 import secrets
 import shlex
 import socket
+import sys
 import sysconfig
 from collections.abc import Sequence, Set
 from datetime import UTC, datetime
 from pathlib import Path
 
 from dra_driver.kube.api import Api, ApiError
-from dra_driver.model.cluster import OPTIONAL_GATES
+from dra_driver.sandbox.binaries import kubernetes_version
+from dra_driver.sandbox.feature_gates import gate_flags
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
 from dra_driver.system.certificates import issue, new_key
@@ -44,7 +46,10 @@ def start_control_plane(
     def start(program: str, *arguments: str) -> None:
         processes.start(program, [binaries / program, *arguments], cwd=home)
 
-    feature_gates = "--feature-gates=" + ",".join(f"{gate}={str(gate in gates).lower()}" for gate in OPTIONAL_GATES)
+    version = kubernetes_version(binaries)
+    flags = gate_flags(version, gates)
+    for gate in flags.locked_on:
+        print(f"{gate} stays on: Kubernetes {version} cannot turn it off", file=sys.stderr)
     start(
         "etcd",
         "--data-dir=etcd",
@@ -75,12 +80,12 @@ def start_control_plane(
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--allow-privileged",
-        feature_gates,
-        *(["--runtime-config=resource.k8s.io/v1alpha3=true"] if "DRADeviceTaints" in gates else []),
+        *flags.common,
+        *flags.api_server,
     )
     api = Api(paths.kubeconfig)
     processes.wait_until(lambda: can_get(api, *_SET_UP_LAST), "the API server", log="kube-apiserver")
-    common = ("--kube-api-qps=500", "--kube-api-burst=1000", "--leader-elect=false", "--secure-port=0", feature_gates)
+    common = ("--kube-api-qps=500", "--kube-api-burst=1000", "--leader-elect=false", "--secure-port=0", *flags.common)
 
     def start_client(program: str, *arguments: str) -> None:
         start(program, f"--kubeconfig={home / program}.kubeconfig", *common, *arguments)

@@ -36,6 +36,18 @@ _COLLECTIONS = {
     "ValidatingAdmissionPolicy": f"{_ADMISSION}/validatingadmissionpolicies",
     "ValidatingAdmissionPolicyBinding": f"{_ADMISSION}/validatingadmissionpolicybindings",
 }
+# From 1.36 the chart's `associated-node` verb counts only for a service account that is bound to the claim's node.
+_CLAIM_STATUS_ROLE: Object = {
+    "metadata": {"name": f"{_NAME}-claim-status"},
+    "rules": [
+        {
+            "apiGroups": ["resource.k8s.io"],
+            "resources": ["resourceclaims/driver"],
+            "resourceNames": [DEFAULT_DRIVER],
+            "verbs": ["arbitrary-node:update"],
+        }
+    ],
+}
 
 
 def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
@@ -55,6 +67,8 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
             api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
     api.request("POST", namespaced("/api/v1", _NAMESPACE, "serviceaccounts"), {"metadata": {"name": _USAGE_READER}})
     _bind(api, f"{_NAME}-node", {"kind": "User", "name": PLUGIN_USER})
+    api.request("POST", _COLLECTIONS["ClusterRole"], _CLAIM_STATUS_ROLE)
+    _bind(api, _CLAIM_STATUS_ROLE["metadata"]["name"], {"kind": "User", "name": PLUGIN_USER})
     _bind(api, _USAGE_READER, {"kind": "ServiceAccount", "namespace": _NAMESPACE, "name": _USAGE_READER})
     for kind in ("secrets", "configmaps"):
         api.request("POST", namespaced("/api/v1", _NAMESPACE, kind), {"metadata": {"name": _NAME}})

@@ -10,8 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from dra_driver.kube.api import Api
+from dra_driver.model.cluster import parse_gates, parse_version
 from dra_driver.sandbox.binaries import PROGRAMS, control_plane_binaries
 from dra_driver.sandbox.faults import NodeFaults
+from dra_driver.sandbox.feature_gates import gate_flags
 from dra_driver.sandbox.machine import BOOT_ID
 from dra_driver.sandbox.processes import Processes
 from dra_driver.sandbox.reports import containers, mps_daemons
@@ -88,11 +91,52 @@ def test_up_replaces_no_file_of_the_users(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.parametrize(
+    ("version", "gates", "expected", "rules_api"),
+    [
+        ("1.34.3", "all", "Partitionable Capacity Taints Extended", "v1alpha3"),
+        ("1.34.3", "none", "-Partitionable -Capacity -Taints -Extended", None),
+        ("1.35.6", "all", "Partitionable Capacity Taints Extended Rules", "v1alpha3"),
+        ("1.36.3", "all", "Partitionable Capacity Taints Extended Rules", "v1beta2"),
+        ("1.36.3", "none", "-Partitionable -Capacity -Taints -Extended -Rules", None),
+        ("1.37.0", "all", "Partitionable Capacity Taints Rules", None),
+        ("1.37.0", "none", "-Partitionable -Capacity -Taints -Rules -Fractional", None),
+    ],
+)
+def test_each_version_gets_the_gates_and_apis_that_it_has(version, gates, expected, rules_api):
+    names = {
+        "Partitionable": "DRAPartitionableDevices",
+        "Capacity": "DRAConsumableCapacity",
+        "Taints": "DRADeviceTaints",
+        "Extended": "DRAExtendedResource",
+        "Rules": "DRADeviceTaintRules",
+        "Fractional": "DRAFractionalCapacityRange",
+    }
+    flags = gate_flags(parse_version(version), parse_gates(gates))
+    listed = ",".join(f"{names[it.lstrip('-')]}={'false' if it[0] == '-' else 'true'}" for it in expected.split())
+    assert flags.common == (f"--feature-gates={listed}",)
+    assert flags.api_server == ((f"--runtime-config=resource.k8s.io/{rules_api}=true",) if rules_api else ())
+    assert flags.locked_on == (("DRAExtendedResource",) if (version, gates) == ("1.37.0", "none") else ())
+
+
+def test_the_plugin_has_the_right_that_claim_status_needs_from_1_36(control_plane):
+    asked = {"group": "resource.k8s.io", "resource": "resourceclaims", "subresource": "driver", "namespace": "default"}
+
+    def may_write(driver):
+        review = {"spec": {"resourceAttributes": asked | {"name": driver, "verb": "arbitrary-node:update"}}}
+        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        return Api(control_plane.paths.plugin_kubeconfig).request("POST", path, review)["status"]["allowed"]
+
+    assert [may_write("gpu.nvidia.com"), may_write("nic.example.com")] == [True, False]
+
+
 def test_a_failed_start_says_why_and_leaves_no_process(tmp_path):
     for name in PROGRAMS:
         (tmp_path / name).symlink_to(control_plane_binaries() / name)
     (tmp_path / "kube-apiserver").unlink()
-    (tmp_path / "kube-apiserver").write_text("#!/bin/sh\necho out of luck\nexit 1\n")
+    (tmp_path / "kube-apiserver").write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && exec echo Kubernetes v1.34.3\necho out of luck\nexit 1\n'
+    )
     (tmp_path / "kube-apiserver").chmod(0o755)
     result = dra_driver("sandbox", "up", "--dir", tmp_path / "s", "--node=l4", "--binaries", tmp_path, check=False)
     assert result.returncode == 1
