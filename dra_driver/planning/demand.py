@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from dra_driver.model.claim import results_of
-from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.owners import nodes_with_slices
 from dra_driver.model.quantity import parse_quantity
 from dra_driver.planning.metrics import Point
@@ -61,6 +61,8 @@ def _need(way: Object, driver: str) -> Need:
     with suppress(ValueError):
         memory = parse_quantity(amounts.get("memory", 0))
         compute = parse_quantity(amounts.get("compute", 0))
+    # Both are whole GPUs, and an autoscaler that follows the general class must see all who wait for one.
+    name = GPU_CLASS if name == EXTENDED_CLASS else name
     return Need(name, pool, count, memory * count, compute, profile_in(selectors) or "")
 
 

@@ -1,7 +1,7 @@
 """What claims ask for."""
 
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
@@ -163,6 +163,21 @@ def claims_of(
         }
         found.append(PodClaim(EXTENDED_RESOURCE, claims.get((namespace, name)), spec))
     return found
+
+
+def extended_resource_class(classes: Iterable[Object]) -> Object | None:
+    """The one that stands for nvidia.com/gpu. Of several, the scheduler takes the newest, then the first by name."""
+    found = [each for each in classes if each["spec"].get("extendedResourceName") == EXTENDED_RESOURCE]
+    found.sort(key=lambda each: each["metadata"]["name"])
+    return max(found, key=lambda each: each["metadata"].get("creationTimestamp", ""), default=None)
+
+
+def on_class(requests: Iterable[Request], name: str) -> list[Request]:
+    """With a pod's request for nvidia.com/gpu on that class."""
+    return [
+        replace(each, asks=(replace(each.asks[0], device_class=name),)) if each.claim == EXTENDED_RESOURCE else each
+        for each in requests
+    ]
 
 
 def _extended_count(pod: Object) -> int:

@@ -13,7 +13,7 @@ from dra_driver.cli.kubectl.screen import Picture
 from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.taint_rules import taint_rule_path
-from dra_driver.model.cluster import parse_version
+from dra_driver.model.cluster import min_compatibility_of, parse_version
 from dra_driver.model.decoding import decode
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
@@ -27,7 +27,7 @@ from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.findings import lines as findings_lines
 from dra_driver.views.fleet import FleetGpu, as_of_now, as_tainted, fleet_of, node_state
-from dra_driver.views.requests import by_name, claims_of, gpu_classes
+from dra_driver.views.requests import by_name, claims_of, extended_resource_class, gpu_classes
 from dra_driver.views.rightsize import Advice
 from dra_driver.views.rightsize import lines as advice_lines
 from dra_driver.views.top_node import TopNode
@@ -203,7 +203,9 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
 
 def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture, bool]:
     """With whether all is well enough."""
-    version = cluster.api.get("/version")["gitVersion"]
+    info, min_compatibility = cluster.api.get("/version"), None
+    with suppress(DriverError):  # the checks say what is wrong with the version
+        min_compatibility = min_compatibility_of(info)
     try:
         devices = cluster.devices()
     except ApiError as error:
@@ -254,7 +256,9 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
     )
     rules, tainted_slices = tainting or (None, [])
     facts = Facts(
-        version=version,
+        version=info["gitVersion"],
+        min_compatibility=min_compatibility,
+        extended_class=extended_resource_class(classes or ()),
         driver=driver,
         serves_rules=bool(rule_path),
         rules=rules,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dra_driver.model.claim import results_of
 from dra_driver.model.decoding import decode
 from dra_driver.model.gpu import gpu_name_of
+from dra_driver.model.names import GPU_CLASS
 from dra_driver.model.pool import LabelSelector
 from dra_driver.planning.packing.facts import host_needs, host_room
 from dra_driver.planning.selectors import UnreadableSelectorError
@@ -17,7 +18,17 @@ from dra_driver.planning.taints import TaintRule, blocking_taints, with_taints
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
 from dra_driver.views.fleet import Object
-from dra_driver.views.requests import PodClaim, Request, amount_of, by_name, claims_of, gpu_classes, requests_of
+from dra_driver.views.requests import (
+    PodClaim,
+    Request,
+    amount_of,
+    by_name,
+    claims_of,
+    extended_resource_class,
+    gpu_classes,
+    on_class,
+    requests_of,
+)
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Stock
 
@@ -179,6 +190,7 @@ class Scene:
 
     def _demand(self, pod: Object, claims: Sequence[PodClaim]) -> Demand | None:
         requests = [request for each in claims for request in requests_of(each.entry, each.spec or {})]
+        requests = on_class(requests, self._extended_class)
         is_ours = all(ask.device_class in self._own_classes for request in requests for ask in request.asks)
         if not (requests and is_ours and all(each.spec for each in claims)):
             return None
@@ -191,6 +203,11 @@ class Scene:
     @cached_property
     def _claims_by_name(self) -> dict[tuple[str, str], Object]:
         return by_name(self.claims)
+
+    @cached_property
+    def _extended_class(self) -> str:
+        found = extended_resource_class(self.classes)
+        return str(found["metadata"]["name"]) if found else GPU_CLASS
 
     @cached_property
     def _own_classes(self) -> set[str]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dra_driver.model.cluster import DEVICE_TAINTS, Features, parse_version
+from dra_driver.model.cluster import DEVICE_TAINTS, parse_version
 from dra_driver.model.device import HEALTHY, STANDING_BY, UNHEALTHY, DeviceStatus
 from dra_driver.model.errors import DriverError
 from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
@@ -66,7 +66,7 @@ def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
     if facts.gates is None:
         yield Finding("warn", "Gates", "unknown", "Run this with the right to create ResourceSlices, for a dry run.")
         return
-    layout = layout_for(Features(version, frozenset(facts.gates)))
+    layout = layout_for(versions.features_of(facts, version))
     no_taints = None if layout.has_taints else f"the cluster's {DEVICE_TAINTS} feature gate is off"
     for ability, why_not, instead in (
         ("shares of any size", layout.why_no_capacity, "set a pool's share.slots"),
@@ -76,6 +76,8 @@ def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
     ):
         if why_not:
             cure = f"Turn it on {_BOTH}" if "gate is off" in why_not else "Upgrade Kubernetes"
+            if "schedulerVersion" in why_not:
+                cure = "Once every scheduler is upgraded, set the chart's schedulerVersion"
             yield Finding("warn", "Gates", f"no {ability}: {why_not}", f"{cure}, or {instead}.")
         else:
             yield Finding("ok", "Gates", ability)
@@ -142,6 +144,7 @@ def _of_node(
     if not serves and not standby and node.get("status", {}).get("allocatable", {}).get(EXTENDED_RESOURCE, "0") != "0":
         yield Finding("warn", "Conflicts", f"a device plugin serves {EXTENDED_RESOURCE}", "Take it off the node.")
     yield from versions.of_kubelet(node, gpus)
+    yield from versions.of_extended_resource(facts, node)
     yield _of_runtime(node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""), gpus)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dra_driver.model.cluster import Version
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.names import DEFAULT_DRIVER
 from dra_driver.planning.taints import TaintRule
@@ -51,6 +52,9 @@ class Facts:
     dcgm_nodes: Set[str] = frozenset()
     driver: str = DEFAULT_DRIVER
     gpu_classes: Set[str] = frozenset()
+    extended_class: Object | None = None
+    """The one that stands for nvidia.com/gpu."""
+    min_compatibility: Version | None = None
     claim_specs: Sequence[Object] = ()
     quotas: Sequence[Object] = ()
     serves_rules: bool = False

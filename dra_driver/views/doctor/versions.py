@@ -1,16 +1,41 @@
 """The checks of the versions of the control plane and of each node's kubelet."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from dra_driver.model.cluster import PARTITIONABLE_DEVICES, Version
+from dra_driver.model.cluster import PARTITIONABLE_DEVICES, Features, Version, parse_version
 from dra_driver.model.device import DeviceStatus
+from dra_driver.model.errors import DriverError
+from dra_driver.model.names import EXTENDED_RESOURCE
 from dra_driver.planning.nodes import kubelet_version
 from dra_driver.planning.taints import RULE, offered_devices
 from dra_driver.views import known_bugs
 from dra_driver.views.doctor.findings import Facts, Finding, Level
 from dra_driver.views.fleet import Object
 from dra_driver.views.known_bugs import KnownBug
-from dra_driver.views.requests import gpu_requests
+from dra_driver.views.requests import expressions, gpu_requests
+
+_STATED_SCHEDULER = "--scheduler-version="
+_OLDEST_KUBELET = re.compile(r"kubeletVersion.compareTo\(semver\(.([0-9]+)\.([0-9]+)")
+
+
+def features_of(facts: Facts, version: Version) -> Features:
+    """Those that the plugin with the oldest kubelet goes by."""
+    gpu_nodes = {gpu.node_name for gpu in facts.devices or ()}
+    kubelets = (kubelet_version(node) for node in facts.nodes if node["metadata"]["name"] in gpu_nodes)
+    arguments = (it for pod in facts.plugin_pods or () for it in pod["spec"]["containers"][0].get("args", ()))
+    stated = []
+    for argument in (each for each in arguments if each.startswith(_STATED_SCHEDULER)):
+        with suppress(DriverError):  # that plugin does not start, which another check says
+            stated.append(parse_version(argument.removeprefix(_STATED_SCHEDULER)))
+    return Features(
+        version,
+        frozenset(facts.gates or ()),
+        min_compatibility=facts.min_compatibility,
+        stated_scheduler=min(stated, default=None),
+        kubelet=min(filter(None, kubelets), default=None),
+    )
 
 
 def of_scheduler(facts: Facts, version: Version) -> Iterator[Finding]:
@@ -60,6 +85,22 @@ def of_kubelet(node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
         yield _finding("fail" if bug is known_bugs.IDLE_DEADLOCK else "warn", "kubelet", bug, version)
     if not bugs:
         yield Finding("ok", "kubelet", f"version {version}")
+
+
+def of_extended_resource(facts: Facts, node: Object) -> Iterator[Finding]:
+    """Before 1.36 kubelet has DRAExtendedResource off by default, and no API tells whether it was turned on."""
+    version = kubelet_version(node)
+    if not (facts.extended_class and version) or version >= (1, 36, 0):
+        return
+    oldest = _OLDEST_KUBELET.search(" ".join(expressions(facts.extended_class["spec"])))
+    pods = f"pods that ask for {EXTENDED_RESOURCE}"
+    if oldest and version < (int(oldest[1]), int(oldest[2]), 0):
+        remedy = f"Upgrade kubelet to {oldest[1]}.{oldest[2]}, or use claims."
+        yield Finding("warn", "kubelet", f"{pods} do not go to kubelet {version}", remedy)
+    elif not oldest:
+        message = f"on kubelet {version}, {pods} start with no GPU unless its DRAExtendedResource gate is on"
+        remedy = "Turn it on, upgrade kubelet to 1.36, or use the chart's classes without extendedResourceOnAllNodes."
+        yield Finding("warn", "kubelet", message, remedy)
 
 
 def _finding(level: Level, topic: str, bug: KnownBug, version: Version) -> Finding:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dra_driver.model.claim import results_of
-from dra_driver.model.names import EXTENDED_RESOURCE, TRANSLATE_LABEL
+from dra_driver.model.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS, TRANSLATE_LABEL
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
-from dra_driver.planning.nodes import selects, why_excluded
+from dra_driver.planning.nodes import kubelet_version, selects, why_excluded
 from dra_driver.planning.selectors import UnreadableSelectorError
 from dra_driver.planning.taints import with_taints
 from dra_driver.planning.tenancies import with_tenants
@@ -17,7 +17,7 @@ from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.planning.translation.reading import Reading, Surroundings
 from dra_driver.views import autoscaling, known_bugs, text
 from dra_driver.views.fleet import fleet_of
-from dra_driver.views.requests import Ask, Request, gpu_classes, requests_of
+from dra_driver.views.requests import Ask, Request, extended_resource_class, gpu_classes, on_class, requests_of
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.bound import diagnose_bound
 from dra_driver.views.why.case import Case
@@ -129,7 +129,9 @@ def _open_requests(case: Case) -> list[Request]:
     """Those for this driver that are not allocated. A class that is missing could be anyone's."""
     ours, known = gpu_classes(case.classes, case.driver), {each["metadata"]["name"] for each in case.classes}
     waiting = (each for each in case.own_claims if not (each.claim and results_of(each.claim)))
-    requests = (request for each in waiting for request in requests_of(each.entry, each.spec or {}))
+    requests = [request for each in waiting for request in requests_of(each.entry, each.spec or {})]
+    if extended := extended_resource_class(case.classes):
+        requests = on_class(requests, extended["metadata"]["name"])
     return [it for it in requests if all(ask.device_class in ours or ask.device_class not in known for ask in it.asks)]
 
 
@@ -202,9 +204,7 @@ def _obstacle(
         return Answer(
             "TooLarge", f"a claim can have at most {MAX_DEVICES_IN_CLAIM} devices", (), "use several claims"
         ), largest
-    if any(each.claim == EXTENDED_RESOURCE for each in requests) and not any(
-        each["spec"].get("extendedResourceName") == EXTENDED_RESOURCE for each in case.classes
-    ):
+    if any(each.claim == EXTENDED_RESOURCE for each in requests) and not extended_resource_class(case.classes):
         remedy = "turn on DRAExtendedResource and set deviceClasses.extendedResourceName, or use a claim"
         return Answer("GateOff", f"no DeviceClass stands for {EXTENDED_RESOURCE}", (), remedy), None
     if "CEL runtime error" in case.verdict:
@@ -214,6 +214,14 @@ def _obstacle(
         ), None
     if node := fitter.node_for(requests):
         return _of_fitting(case, requests, fitter, node), None
+    return _of_misfit(case, requests, fitter, nodes)
+
+
+def _of_misfit(
+    case: Case, requests: Sequence[Request], fitter: Fitter, nodes: set[str]
+) -> tuple[Answer, Request | None]:
+    if too_old := _of_old_kubelet(case, requests, fitter):
+        return too_old, None
     asks = [ask for request in requests for ask in request.asks]
     if any(ask.admin_access for ask in asks) and replace(fitter, charges_admin_access=False).node_for(requests):
         return of_bug(known_bugs.ADMIN_ACCESS_COUNTERS, case.version, "keeps it off GPUs that are in use"), None
@@ -238,6 +246,25 @@ def _obstacle(
         summary = f"no free devices meet its constraint on {', '.join(sorted(map(str, tied)))}"
         return Answer("Constraint", summary, (), "loosen the constraint, or ask for less"), requests[-1]
     return Answer("Scattered", "each of its requests fits, but not all on one node", (), "ask for less"), requests[-1]
+
+
+def _of_old_kubelet(case: Case, requests: Sequence[Request], fitter: Fitter) -> Answer | None:
+    """The chart's class for nvidia.com/gpu leaves out the GPUs of a kubelet that would start the pod without them."""
+    if not any(each.claim == EXTENDED_RESOURCE and each.asks[0].device_class == EXTENDED_CLASS for each in requests):
+        return None
+    stock = fitter.stock
+    if stock.matching(Ask(EXTENDED_CLASS)) and not fitter.node_for(on_class(requests, GPU_CLASS)):
+        return None
+    serving = {device.node for device in stock.matching(Ask(EXTENDED_CLASS))}
+    if not (too_old := {device.node for device in stock.matching(Ask(GPU_CLASS))} - serving):
+        return None
+    versions = {node["metadata"]["name"]: kubelet_version(node) for node in case.nodes}
+    details = _told({name: f"its kubelet is {versions[name] or 'of no known version'}" for name in sorted(too_old)})
+    remedy = (
+        "upgrade kubelet, or use a claim; if every kubelet has DRAExtendedResource on, "
+        "set the chart's deviceClasses.extendedResourceOnAllNodes=true"
+    )
+    return Answer("GateOff", f"the GPUs that would do have a kubelet too old for {EXTENDED_RESOURCE}", details, remedy)
 
 
 def _of_fitting(case: Case, requests: Sequence[Request], fitter: Fitter, node: str) -> Answer:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS
 from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Request, amount_of
@@ -25,8 +26,10 @@ def excess(quotas: Iterable[Object], requests: Sequence[Request]) -> Excess | No
     for request in requests:
         largest = Counter[str]()
         for ask in request.asks:
-            resource = f"{ask.device_class}.deviceclass.resource.k8s.io/devices"
-            largest[resource] = max(largest[resource], ask.count or MAX_DEVICES_IN_CLAIM)
+            # The webhook moves the scheduler's claim to the general class if that has a quota.
+            for name in (ask.device_class, GPU_CLASS) if ask.device_class == EXTENDED_CLASS else (ask.device_class,):
+                resource = f"{name}.deviceclass.resource.k8s.io/devices"
+                largest[resource] = max(largest[resource], ask.count or MAX_DEVICES_IN_CLAIM)
         asked += largest
     for quota in quotas:
         used = quota.get("status", {}).get("used", {})
