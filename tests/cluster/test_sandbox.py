@@ -213,7 +213,7 @@ def test_a_gpu_falls_sick_and_recovers(cluster):
     eventually(lambda: not taints())
 
     smi(root, "mig -i 0 -cgi 19:0 -C")
-    assert strike("xid 0 94 --instance 7", "ok").startswith("Raised XID 94 on GPU instance 7 of GPU 0 of node-1.")
+    assert strike("xid 0 48 --instance 7", "ok").startswith("Raised XID 48 on GPU instance 7 of GPU 0 of node-1.")
     eventually(lambda: ("gpu-0-mig-1g10gb-19-0", "xid") in taints())
     for command in ("-dci", "-dgi"):
         smi(root, f"mig -i 0 {command}")
