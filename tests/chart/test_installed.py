@@ -266,7 +266,8 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     }
     assert rights(f"{NAME}-controller") - everyone == reviews | {
         f"serviceaccounts/token {NAME}-usage-reader create",
-        *("gpupools list watch create update delete", "gpupools/status patch", "resourceslices list watch"),
+        *("gpupools list watch create update delete", "gpupools/status patch"),
+        "resourceslices devicetaintrules list watch",
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
         *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
         *(
