@@ -13,7 +13,7 @@ imagePullSecrets: []
 # Where NVIDIA's driver is on the nodes. If empty, each node looks in /run/nvidia/driver (GPU Operator),
 # /home/kubernetes/bin/nvidia (GKE) and /.
 nvidiaDriverRoot: ""
-# The host's nvidia-cdi-hook. It is optional, and is found if it lies under the driver root.
+# The host's nvidia-cdi-hook. It is optional, and is found where the toolkit and the GPU Operator install it.
 nvidiaCDIHookPath: ""
 
 simulate:

@@ -76,7 +76,7 @@ def node(
     ),
     cdi_dir: Annotated[Path, typer.Option(help="Where the container runtime reads CDI specs.")] = Path("/var/run/cdi"),
     cdi_hook: Annotated[
-        str | None, typer.Option(help="The host's nvidia-cdi-hook, if it is not under the driver root.")
+        str | None, typer.Option(help="The host's nvidia-cdi-hook, if it is in no usual place.")
     ] = None,
     kubeconfig: Kubeconfig = None,
     instance: Annotated[

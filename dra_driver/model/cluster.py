@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dra_driver.model.errors import DriverError, quote, suggest
 
@@ -41,14 +41,6 @@ def min_compatibility_of(info: dict[str, str]) -> Version:
     reported = re.match(r"[0-9]+", info.get("minCompatibilityMinor", ""))
     minor = int(reported[0]) if reported else version.minor - 1
     return max(Version(version.major, minor, 0), _OLDEST)
-
-
-def kubelet_version_of(node: dict[str, Any]) -> Version | None:
-    """None if the Node reports none that the driver supports."""
-    try:
-        return parse_version(node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""))
-    except DriverError:
-        return None
 
 
 def parse_gates(text: str) -> frozenset[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from dra_driver.kube.api import Object
-from dra_driver.model.cluster import Features, kubelet_version_of
+from dra_driver.model.cluster import Features
 from dra_driver.model.hold import HELD
 from dra_driver.model.report import GpuReport, NodeReport
 from dra_driver.node.census import Census
@@ -15,6 +15,7 @@ from dra_driver.node.settings import Settings
 from dra_driver.node.switches import Switches
 from dra_driver.planning.health import offer_despite
 from dra_driver.planning.layout import layout_for
+from dra_driver.planning.nodes import kubelet_version
 from dra_driver.planning.notes import limitations, why_withheld
 from dra_driver.planning.offers import Offer, unhindered_offer
 from dra_driver.planning.packing.order import Orders, in_order, next_orders
@@ -46,7 +47,7 @@ class Offering:
         self, sightings: Sequence[Sighting], switches: Switches, closed: str | None, features: Features
     ) -> list[Object]:
         """`closed` is why the node offers nothing, if so."""
-        kubelet = kubelet_version_of(self._pools.node())
+        kubelet = kubelet_version(self._pools.node())
         features = replace(features, stated_scheduler=self._settings.scheduler_version, kubelet=kubelet)
         settings, layout, same = self._settings, layout_for(features), self._memo.of
         (labels, pools), abilities, held = self._pools.snapshot(), layout.abilities, self._held()

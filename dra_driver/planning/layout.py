@@ -63,16 +63,6 @@ class Layout:
         return decode(Abilities, {ability: why_not is None for ability, why_not in reasons.items()})
 
 
-def can_double_book(version: Version) -> bool:
-    """In a burst of pods, and with any layout."""
-    return version < (1, 34, 4) or version == (1, 35, 0)
-
-
-def leaks_counters(version: Version) -> bool:
-    """A device that a constraint or a taint rejects keeps its counters for the rest of the search."""
-    return version < (1, 36, 3)
-
-
 def _oldest_scheduler(features: Features) -> Version:
     """No API tells the scheduler's version, and it is upgraded after the API server."""
     return min(features.stated_scheduler or features.min_compatibility or features.version, features.version)

@@ -74,13 +74,17 @@ def test_a_node_writes_only_its_own_slices(cluster, nodes):
 
 
 def test_a_node_writes_only_its_own_events_and_deletes_only_its_own_supervisor(cluster, nodes):
-    def event(kind, name):
-        body = {"metadata": {"generateName": "e"}, "involvedObject": {"kind": kind, "name": name}}
+    def event(kind, name, **fields):
+        involved = {"kind": kind, "name": name, "namespace": "default"}
+        body = {"metadata": {"generateName": "e"}, "involvedObject": involved, **fields}
         return refusal(nodes["one"], "POST", namespaced("/api/v1", "default", "events"), body)
 
     assert event("Node", "one") is None
     assert "only about that node" in event("Node", "two")
     assert "only about that node" in event("Pod", "one")
+    assert event("Pod", "tenant", reason="GPUApplicationError", source={"host": "one"}) is None
+    assert "only about that node" in event("Pod", "tenant", reason="GPUApplicationError", source={"host": "two"})
+    assert "only about that node" in event("Pod", "tenant", reason="Evicted", source={"host": "one"})
 
     def delete(component, node):
         return refusal(nodes["one"], "DELETE", f"{PODS}/{helm.bound_pod(cluster, component, node)}")

@@ -61,8 +61,10 @@ spec:
       messageExpression: "'the plugin on ' + variables.node + ' may write only the status of devices of that node'"
     - expression: >-
         variables.kind != 'events' ||
-        (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node)
-      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node'"
+        (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node) ||
+        (variables.it.involvedObject.kind == 'Pod' && variables.it.?reason.orValue('') == 'GPUApplicationError' &&
+        variables.it.?source.?host.orValue('') == variables.node)
+      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node, and about XIDs on it'"
     - expression: >-
         variables.kind != 'pods' || (variables.it.spec.?nodeName.orValue('') == variables.node &&
         variables.it.spec.serviceAccountName == {{ include "gpu-dra-driver.account" (list . "mps-supervisor") | quote }})
