@@ -3,19 +3,31 @@
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.nvml import is_mps_server
 from dra_driver.gpu.nvml_usage import pod_of
 from dra_driver.model.gpu import Gpu
-from dra_driver.model.xids import APPLICATION_XIDS
+from dra_driver.model.health import GpuEvent
 from dra_driver.system.waiting import wait_for
 
-# One fault gives several XIDs within this time, and often only the last names the process.
+# One fault gives several XIDs within this time, and often only the last, which stops the channel, names the process.
 _FAULT_SECONDS = 2
+_CHANNEL_STOPPED = 43
 _WAIT_SECONDS = 0.5
 _LONGEST_RECORD = 8192
+
+
+class _Line(NamedTuple):
+    written: float
+    """In seconds of the log's own clock."""
+    read: float
+    instance_id: int | None
+    xid: int
+    pod_uid: str | None
 
 
 class KernelLog:
@@ -25,43 +37,62 @@ class KernelLog:
         self._root = root
         bus = re.escape(gpu.pci_bus_id.rpartition(".")[0])
         # A priority below 8 is the kernel's own, which no process can write.
-        self._line = re.compile(
-            rf"^[0-7],[^;\n]*;NVRM: Xid \(PCI:{bus}\b[^)\n]*\): ([0-9]+), pid=([0-9]+),", re.MULTILINE
+        self._pattern = re.compile(
+            r"^[0-7],[0-9]+,(?P<microseconds>[0-9]+),[^;\n]*;"
+            rf"NVRM: Xid \(PCI:{bus}( GPU-I:(?P<instance>[0-9]+))?[^)\n]*\): (?P<xid>[0-9]+),( pid=(?P<pid>[0-9]+),)?",
+            re.MULTILINE,
         )
-        self._pods: set[str] = set()
-        self._fault_ends = 0.0
+        self._lines: list[_Line] = []
+        self._may_wait_from = 0.0
         self._descriptor: int | None = None
         own = root.local("dev/kmsg")
         with suppress(OSError):
             self._descriptor = os.open(own if own.exists() else "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
             os.lseek(self._descriptor, 0, os.SEEK_END)
 
-    def faulting_pods(self) -> frozenset[str]:
-        """Their UIDs. Call it for each application XID at once, while the process is still there."""
-        if time.monotonic() > self._fault_ends:
-            self._fault_ends = time.monotonic() + _FAULT_SECONDS
-            self._pods.clear()
-            wait_for(self._read, _WAIT_SECONDS, every=0.02)
-        self._read()
-        return frozenset(self._pods)
+    def faulting_pods(self, event: GpuEvent) -> frozenset[str]:
+        """Their UIDs. Call it as soon as the event comes, while the process is still there."""
+        if time.monotonic() >= self._may_wait_from:  # not for each of a flood, behind which a fatal XID may come
+            self._may_wait_from = time.monotonic() + _FAULT_SECONDS
+            wait_for(lambda: self._named_for(event), _WAIT_SECONDS, every=0.02)
+        return self._named_for(event)
 
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
 
-    def _read(self) -> bool:
-        """Whether a pod is known by now."""
+    def _named_for(self, event: GpuEvent) -> frozenset[str]:
+        lines = [*self._lines, *self._new_lines()]
+        last_written = max((line.written for line in lines), default=0)
+        now = time.monotonic()
+        self._lines = [it for it in lines if max(last_written - it.written, now - it.read) < _FAULT_SECONDS]
+        here = [line for line in self._lines if line.instance_id == event.instance_id]
+
+        def pods(xid: int | None) -> frozenset[str]:
+            return frozenset(line.pod_uid for line in here if line.xid == xid and line.pod_uid)
+
+        return pods(event.xid) or pods(_CHANNEL_STOPPED)
+
+    def _new_lines(self) -> Iterator[_Line]:
+        for match in (each for record in self._new_records() for each in self._pattern.finditer(record)):
+            # An MPS server works for all of its clients.
+            is_named = match["pid"] and not is_mps_server(int(match["pid"]))
+            yield _Line(
+                written=int(match["microseconds"]) / 1e6,
+                read=time.monotonic(),
+                instance_id=int(match["instance"]) if match["instance"] else None,
+                xid=int(match["xid"]),
+                pod_uid=pod_of(self._root, int(match["pid"])) if is_named else None,
+            )
+
+    def _new_records(self) -> Iterator[str]:
         while self._descriptor is not None:
             try:
-                records = os.read(self._descriptor, _LONGEST_RECORD)
+                record = os.read(self._descriptor, _LONGEST_RECORD)
             except BrokenPipeError:  # older records were overwritten
                 continue
             except OSError:
-                break
-            if not records:
-                break
-            for xid, pid in self._line.findall(records.decode(errors="replace")):
-                # An MPS server works for all of its clients.
-                if int(xid) in APPLICATION_XIDS and not is_mps_server(int(pid)):
-                    self._pods.update(filter(None, [pod_of(self._root, int(pid))]))
-        return bool(self._pods)
+                return
+            if not record:
+                return
+            yield record.decode(errors="replace")

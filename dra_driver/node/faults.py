@@ -72,7 +72,7 @@ class FaultLog:
             while True:
                 event = subscription.next()
                 if event.xid in APPLICATION_XIDS:
-                    event = replace(event, pod_uids=kernel_log.faulting_pods())
+                    event = replace(event, pod_uids=kernel_log.faulting_pods(event))
                 if self._is_fault(event.xid):
                     self._note(event, self._unread)
                 elif event.xid in APPLICATION_XIDS.union(MEMORY_XIDS) - self._settings.ignored_xids:

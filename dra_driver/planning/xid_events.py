@@ -24,14 +24,12 @@ def xid_events(event: GpuEvent, view: GpuView) -> list[XidEvent]:
     events = []
     if event.xid in MEMORY_XIDS:
         said += f": {MEMORY_XIDS[event.xid]}"
-        events.append(XidEvent(f"{said}; it stays in service"))
+        events.append(XidEvent(said))
     if event.xid not in APPLICATION_XIDS:
         return events
     is_everywhere = event.instance_id is None or not view.state.mig_enabled
     holdings = [view.record.claims[uid] for uid, use in view.record.uses() if is_everywhere or use.ref.slot in slots]
     claims = sorted({(holding.namespace, holding.name) for holding in holdings})
     whose = "a process of this pod" if event.pod_uids else "a process on this pod's device, which may be another pod's"
-    message = (
-        f"{said}, and ended the GPU work of {whose}; the GPU stays in service, so restart the application if it failed"
-    )
+    message = f"{said}, and ended the GPU work of {whose}; restart the application if it failed"
     return events + [XidEvent(message, claim, event.pod_uids) for claim in claims]

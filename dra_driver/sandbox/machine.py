@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import platform
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -165,8 +166,9 @@ class Machine:
             pid = 2 * _NO_REAL_PID + uuid.UUID(pod_uid).int % _NO_REAL_PID
             self._put_in_pod(pid, pod_uid)
             place = f"PCI:0000:{pci_bus(gpu):02x}:00" + (f" GPU-I:{instance:02}" if instance >= 0 else "")
+            message = f"NVRM: Xid ({place}): {number}, pid={pid}, name=python3, Ch 00000008"
             with (self.path.parent / "dev/kmsg").open("a") as log:
-                log.write(f"4,0,0,-;NVRM: Xid ({place}): {number}, pid={pid}, name=python3, Ch 00000008\n")
+                log.write(f"4,0,{time.monotonic_ns() // 1000},-;{message}\n")
         if action is None and instance < 0 and is_fatal(number, DRIVER_VERSION):
             action = RecoveryAction.NODE_REBOOT if number == _FALLEN_OFF_THE_BUS else RecoveryAction.GPU_RESET
         if action is not None:

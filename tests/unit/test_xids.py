@@ -1,9 +1,11 @@
 import os
 import uuid
+from contextlib import closing
 
 import pytest
 
 from dra_driver.gpu.kernel_log import KernelLog
+from dra_driver.model.health import GpuEvent
 from dra_driver.model.xids import APPLICATION_XIDS, MEMORY_XIDS, is_fatal
 from tests.support.driver_roots import root_with
 from tests.support.gpus import states
@@ -23,31 +25,44 @@ def test_only_an_xid_that_needs_a_reset_or_a_look_is_fatal():
     assert APPLICATION_XIDS.union(MEMORY_XIDS) <= harmless | {109}
 
 
+def record(xid, pid="'<unknown>'", *, place="10:00", seconds=9, priority=4):
+    return (
+        f"{priority},1,{seconds}000000,-;NVRM: Xid (PCI:0000:{place}): {xid}, pid={pid}, name=\udcff, pid={{b}}, Ch 8"
+    )
+
+
+ON_7, ON_8 = "10:00 GPU-I:07 GPU-CI:00", "10:00 GPU-I:08"
+
+
 @pytest.mark.parametrize(
-    ("record", "is_named"),
+    ("records", "event", "named"),
     [
-        ("4,1,2,-;NVRM: Xid (PCI:0000:10:00): 31, pid={}, name=python3, Ch 00000008, intr 00000000", True),
-        ("4,1,2,-,caller=T9;NVRM: Xid (PCI:0000:10:00 GPU-I:07 GPU-CI:00): 43, pid={}, name=\udcff, Ch 8", True),
-        ("4,1,2,-;NVRM: Xid (PCI:0000:1f:00): 31, pid={}, name=on-another-gpu", False),
-        ("4,1,2,-;NVRM: Xid (PCI:0000:10:00): 45, pid={}, name=killed-and-not-faulty", False),
-        ("12,1,2,-;NVRM: Xid (PCI:0000:10:00): 31, pid={}, name=written-by-a-process", False),
-        ("4,1,2,-;NVRM: Xid (PCI:0000:10:00): 13, pid='<unknown>', name=<unknown>, pid={},", False),
+        ([record(31, "{a}")], GpuEvent(31), "a"),
+        ([record(31, "{a}"), record(31, "{b}")], GpuEvent(31), "ab"),
+        ([record(13), record(43, "{a}")], GpuEvent(13), "a"),
+        ([record(31, "{a}"), record(13, "{b}")], GpuEvent(13), "b"),
+        ([record(31, "{a}"), record(13)], GpuEvent(13), ""),
+        ([record(31, "{a}", place=ON_7), record(31, "{b}", place=ON_8)], GpuEvent(31, 7), "a"),
+        ([record(31, "{a}", place=ON_7), record(31, place=ON_8)], GpuEvent(31, 8), ""),
+        ([record(31, "{a}", seconds=1), record(31)], GpuEvent(31), ""),
+        ([record(31, "{a}", place="1f:00")], GpuEvent(31), ""),
+        ([record(31, "{a}", priority=12)], GpuEvent(31), ""),  # written by a process
+        ([], GpuEvent(31), ""),
     ],
 )
-def test_the_kernels_log_names_the_pod_of_a_faulting_process(tmp_path, monkeypatch, record, is_named):
+def test_the_kernels_log_names_the_pods_of_the_faulting_processes(tmp_path, monkeypatch, records, event, named):
     monkeypatch.setattr("dra_driver.gpu.kernel_log._WAIT_SECONDS", 0)
-    pids = {name: (1 << 22) + number for number, name in enumerate(("earlier", "now"))}
+    pids = {name: (1 << 22) + number for number, name in enumerate("abc")}
     uids = {name: str(uuid.uuid4()) for name in pids}
     root = root_with(tmp_path, "dev/kmsg", "proc/devices", *(f"proc/{pid}/cgroup" for pid in pids.values()))
     for name, pid in pids.items():
         root.local(f"proc/{pid}/cgroup").write_text(f"0::/kubepods/pod{uids[name]}/main\n")
 
-    def write(name):
+    def write(lines):
         with root.local("dev/kmsg").open("ab") as file:
-            file.write(os.fsencode(record.format(pids[name])) + b"\n")
+            file.writelines(os.fsencode(f"{line}\n".format(**pids)) for line in lines)
 
-    write("earlier")
-    log = KernelLog(root, states("l4")[0].gpu)
-    write("now")
-    assert log.faulting_pods() == ({uids["now"]} if is_named else set())
-    log.close()
+    write([record(31, "{c}")])  # before the plugin started
+    with closing(KernelLog(root, states("l4")[0].gpu)) as log:
+        write(records)
+        assert log.faulting_pods(event) == {uids[name] for name in named}
