@@ -10,6 +10,7 @@ import structlog
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.driver_files import Toolkit
+from dra_driver.model.errors import DriverError
 from dra_driver.planning.cdi import HOOKS
 
 log = structlog.get_logger()
@@ -39,6 +40,7 @@ def find_toolkit(root: DriverRoot, hook: str | None = None) -> Toolkit | None:
 def _version(root: DriverRoot, program: PurePosixPath) -> tuple[int, ...] | None:
     # The GPU Operator wraps a program in a script that names it by its path on the host.
     local = root.local(root.resolve(f"{program}.real") or program)
+    root.note(str(local))  # which its installer may still be writing
     status = os.stat(local)
     return _ask_version(local, status.st_ino, status.st_ctime_ns)
 
@@ -48,7 +50,10 @@ def _ask_version(program: Path, *_identity: int) -> tuple[int, ...] | None:
     try:
         command = [str(program), "--version"]
         output = subprocess.check_output(command, env={}, text=True, errors="replace", timeout=_TIMEOUT_SECONDS)
-    except (OSError, subprocess.SubprocessError) as error:
+    except subprocess.TimeoutExpired:
+        # Not remembered, or one busy moment would leave the node without hooks.
+        raise DriverError(f"NVIDIA's CDI hook does not tell its version in time: check that {program} runs") from None
+    except (OSError, subprocess.CalledProcessError) as error:
         log.warning("cannot use NVIDIA's CDI hook", hook=str(program), reason=str(error))
         return None
     if not (match := re.search(r"version v?([0-9]+)\.([0-9]+)\.([0-9]+)([-~]rc)?", output)):

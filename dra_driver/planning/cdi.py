@@ -168,6 +168,19 @@ def with_hook_env(spec: dict[str, Any]) -> dict[str, Any]:
     return spec | {"containerEdits": edits | {"hooks": [{"env": _HOOK_ENV} | hook for hook in edits["hooks"]]}}
 
 
+def without_flawed_hooks(spec: dict[str, Any], toolkit: Toolkit) -> dict[str, Any]:
+    """A stored spec, without the hooks that this toolkit is too old for."""
+    edits = spec["containerEdits"]
+    flawed = {name for name, oldest in HOOKS.items() if toolkit.version < oldest}
+    kept = [hook for hook in edits["hooks"] if flawed.isdisjoint(hook["args"])]
+    if kept == edits["hooks"]:
+        return spec
+    variables = dict(each.split("=", 1) for each in edits["env"])
+    variables["TRITON_LIBCUDA_PATH"] = variables["NVIDIA_CTK_LIBCUDA_DIR"]
+    env = [f"{name}={value}" for name, value in variables.items()]
+    return spec | {"containerEdits": edits | {"env": env, "hooks": kept}}
+
+
 def _common_mounts(files: DriverFiles, directories: Sequence[str]) -> Iterator[dict[str, Any]]:
     for directory in directories:
         for library in files.libraries:

@@ -95,3 +95,19 @@ def test_a_stored_spec_whose_hook_would_inherit_the_containers_variables_is_migr
     path.write_text(json.dumps(released))
     node.restart()
     eventually(lambda: json.loads(path.read_text()) == written)
+
+
+def test_a_stored_spec_loses_a_hook_through_which_an_image_could_reach_the_host(make_node):
+    node = make_node("l4:1")
+    node.prepare(node.allocate("gpu-0"))
+    (path,) = node.paths.cdi.iterdir()
+    written, released = (json.loads(path.read_text()) for _ in range(2))
+    install_hook(node.paths.root / "usr/bin/nvidia-ctk", "1.17.7")
+    arguments = ["nvidia-ctk", "hook", "update-ldcache", "--folder", "/usr/lib64"]
+    released["containerEdits"]["hooks"] = [
+        {"hookName": "createContainer", "path": "/usr/bin/nvidia-ctk", "args": arguments}
+    ]
+    assert released["containerEdits"]["env"].pop().startswith("TRITON")
+    path.write_text(json.dumps(released))
+    node.restart()
+    eventually(lambda: json.loads(path.read_text())["containerEdits"] == written["containerEdits"] | {"hooks": []})

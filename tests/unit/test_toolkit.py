@@ -13,6 +13,7 @@ from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.installation import Installation
 from dra_driver.model.claim import Result
+from dra_driver.model.errors import DriverError
 from dra_driver.planning.cdi import Grant, cdi_spec
 from dra_driver.sandbox.driver_root import install_on_node
 from dra_driver.sandbox.machine import DRIVER_VERSION
@@ -122,6 +123,16 @@ def test_a_hook_that_would_keep_cuda_or_the_container_from_starting_is_left_out(
     assert [hook["args"][1] for hook in hooks_of(operator, brand="GeForceRTX")] == [CACHE, PARAMS]
     (tmp_path / "usr/sbin/ldconfig").unlink()
     assert [hook["args"][1] for hook in hooks_of(operator)] == [PARAMS]
+
+
+def test_a_hook_that_was_slow_once_is_asked_again(tmp_path, operator, monkeypatch):
+    install_hook(tmp_path / OPERATOR_HOOK, "1.20.0")
+    installation = Installation(operator)
+    with monkeypatch.context() as patch:
+        patch.setattr("dra_driver.gpu.toolkit._TIMEOUT_SECONDS", 0)
+        with pytest.raises(DriverError, match="does not tell its version in time"):
+            installation.files()
+    assert installation.files().toolkit.version == (1, 20, 0)
 
 
 def full_installation(directory):
