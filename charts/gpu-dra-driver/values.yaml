@@ -28,7 +28,8 @@ driverName: gpu.nvidia.com
 schedulerVersion: ""
 
 deviceClasses:
-  # gpu.nvidia.com, share.gpu.nvidia.com and mig.nvidia.com. Turn this off while another release owns any of them.
+  # gpu.nvidia.com, share.gpu.nvidia.com, mig.nvidia.com, and the class of the extended resource below.
+  # Turn this off while another release owns any of them.
   create: true
   # Lets pods ask for a whole GPU by this resource. It needs Kubernetes' DRAExtendedResource gate.
   # auto: nvidia.com/gpu from Kubernetes 1.36, where that gate is on by default.

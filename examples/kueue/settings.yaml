@@ -6,7 +6,7 @@ featureGates:
 resources:
   deviceClassMappings:
     - name: gpu.dra-driver.dev/memory
-      deviceClassNames: [gpu.nvidia.com, share.gpu.nvidia.com, mig.nvidia.com]
+      deviceClassNames: [gpu.nvidia.com, share.gpu.nvidia.com, mig.nvidia.com, extended-resource.gpu.nvidia.com]
       sources:
         # The capacity, and not the counter: every partition has that, on every Kubernetes version.
         - capacity:

@@ -8,6 +8,7 @@ from dra_driver.planning.demand import requested
 from dra_driver.views.defrag.scene import Scene
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
+from dra_driver.views.doctor.neighbours import of_kueue
 from dra_driver.views.doctor.versions import of_extended_resource
 from dra_driver.views.requests import claims_of, extended_resource_class
 from dra_driver.views.why.case import Case
@@ -70,3 +71,11 @@ def test_the_doctor_promises_only_the_layout_that_the_plugins_use(arguments, war
     facts = Facts("1.37.0", set(OPTIONAL_GATES), [], plugin_pods=[plugin], min_compatibility=Version(1, 36, 0))
     found = [each for each in examine(facts) if (each.topic, each.level) == ("Gates", "warn")]
     assert ["schedulerVersion" in each.remedy for each in found] == [True] * warnings
+
+
+def test_the_doctor_wants_the_class_of_the_extended_resource_in_kueues_mappings():
+    mapping = {"deviceClassNames": ["gpu.nvidia.com", "share.gpu.nvidia.com", "mig.nvidia.com"], "sources": [{}]}
+    settings = {"resources": {"deviceClassMappings": [mapping]}}
+    assert [each.level for each in of_kueue(settings, set())] == ["ok"]
+    (finding,) = of_kueue(settings, {"extended-resource.gpu.nvidia.com"})
+    assert finding.message == "it admits no job that asks for extended-resource.gpu.nvidia.com"

@@ -48,7 +48,7 @@ def examine(facts: Facts) -> list[Finding]:
     """What several nodes have in common is said once."""
     found = [*_of_kubernetes(facts), *_of_install(facts), *_of_nodes(facts), *_of_pools(facts.pools)]
     found += [*taints.of_rules(facts), *quotas.of_quotas(facts.quotas)]
-    found += [*neighbours.of_kueue(facts.kueue), *neighbours.of_autoscaling(facts)]
+    found += [*neighbours.of_kueue(facts.kueue, facts.classes or set()), *neighbours.of_autoscaling(facts)]
     nodes: dict[Finding, list[str]] = defaultdict(list)
     for each in found:
         nodes[replace(each, nodes=())] += each.nodes

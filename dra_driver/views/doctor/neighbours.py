@@ -1,10 +1,10 @@
 """The checks of how the driver gets on with the cluster's other tools."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from dra_driver.model.device import DeviceStatus
-from dra_driver.model.names import GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
+from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
 from dra_driver.planning.leave import MIG_MANAGER_LABEL, OPERATOR_PREFIX, Leave, mig_manager_rules
 from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
@@ -63,7 +63,7 @@ def _of_dcgm(gpus: Sequence[DeviceStatus], *, on_demand: bool) -> Finding:
     return Finding("ok", "DCGM", "join its metrics to pods with gpu_dra_pod_device")
 
 
-def of_kueue(settings: Object | None) -> Iterator[Finding]:
+def of_kueue(settings: Object | None, classes: Set[str]) -> Iterator[Finding]:
     if settings is None:
         return
     remedy = "Add examples/kueue/settings.yaml to its configuration, and restart it."
@@ -71,7 +71,8 @@ def of_kueue(settings: Object | None) -> Iterator[Finding]:
         yield Finding("warn", "Kueue", "its ConfigMap kueue-manager-config cannot be read", remedy)
         return
     mapped = {name: each for each in _mappings(settings) for name in each.get("deviceClassNames") or ()}
-    if missing := [name for name in (GPU_CLASS, SHARE_CLASS, MIG_CLASS) if name not in mapped]:
+    wanted = [GPU_CLASS, SHARE_CLASS, MIG_CLASS, *(classes & {EXTENDED_CLASS})]
+    if missing := [name for name in wanted if name not in mapped]:
         yield Finding("warn", "Kueue", f"it admits no job that asks for {', '.join(missing)}", remedy)
     elif counted := [name for name in (SHARE_CLASS, MIG_CLASS) if not mapped[name].get("sources")]:
         yield Finding("warn", "Kueue", f"it charges for {', '.join(counted)} by number, whatever the size", remedy)
