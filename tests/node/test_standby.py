@@ -14,6 +14,7 @@ from dra_driver.node import rpc
 from dra_driver.node.protocol import dra_pb2, pod_resources_pb2
 from dra_driver.sandbox.control_plane import free_port
 from tests.support import eventually
+from tests.support.driver_roots import install_hook
 from tests.support.manifests import time_slicing
 from tests.support.node import listening
 
@@ -260,7 +261,7 @@ def test_a_driver_root_that_is_emptied_and_refilled_is_used_without_a_restart(ma
         newer = link.resolve().rename(link.with_name(f"{link.name.partition('.so')[0]}.so.590.1.02"))
         link.unlink()
         link.symlink_to(newer.name)
-    (kept / "bin/nvidia-cdi-hook").touch()
+    install_hook(kept / "bin/nvidia-cdi-hook", "1.18.0")
     kept.rename(root / "usr")
     new = node.prepare(claim)
     libraries = {os.path.basename(each["hostPath"]) for each in new["mounts"].values() if ".so." in each["hostPath"]}
