@@ -16,6 +16,7 @@ from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEB
 from dra_driver.model.names import TRANSLATE_LABEL
 from dra_driver.planning.claim_review import QUOTA_CHECKED
 from dra_driver.planning.validation import check_manifest
+from dra_driver.sandbox.binaries import KUBERNETES_VERSION
 from dra_driver.sandbox.control_plane import free_port
 from dra_driver.system.certificates import Credentials, issue
 from tests.support import eventually, helm
@@ -206,8 +207,9 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
 
 @pytest.mark.parametrize("tool", ["helm", "helm 3", "kubectl", "server-side"])
 def test_applying_the_chart_again_changes_nothing(release, tool):
-    cluster, rendering = release.cluster, helm.render(release.values)
-    without_hooks = helm.render(release.values, "--no-hooks")
+    cluster, version = release.cluster, f"--kube-version={KUBERNETES_VERSION}"
+    rendering = helm.render(release.values, version)
+    without_hooks = helm.render(release.values, version, "--no-hooks")
 
     def apply():
         if tool.startswith("helm"):
