@@ -51,17 +51,26 @@ class DriverRoot:
 
     def follow(self, inside: PurePosixPath | str) -> PurePosixPath | None:
         """Follows links without leaving the root, as absolute ones otherwise would. None for a loop."""
-        resolved, pending, links = PurePosixPath("/"), list(PurePosixPath(inside).parts), 0
+        # With text, since a scan follows hundreds of paths and pathlib would take most of its time.
+        top = str(self.path).rstrip("/")
+        resolved = ""
+        pending = str(inside).split("/")
+        links = 0
         while pending and links <= _MOST_LINKS:
             part = pending.pop(0)
-            self.note(str(self.local(resolved)))
-            candidate = resolved.parent if part == ".." else resolved / part
-            if part not in ("/", "..") and self.local(candidate).is_symlink():
-                pending[:0] = PurePosixPath(self.local(candidate).readlink()).parts
+            self.note(top + resolved or "/")
+            if part == "..":
+                resolved = resolved.rpartition("/")[0]
+            elif part in ("", "."):
+                continue
+            elif os.path.islink(f"{top}{resolved}/{part}"):
+                target = os.readlink(f"{top}{resolved}/{part}")
+                pending[:0] = target.split("/")
+                resolved = "" if target.startswith("/") else resolved
                 links += 1
             else:
-                resolved = candidate
-        return None if pending else resolved
+                resolved += f"/{part}"
+        return None if pending else PurePosixPath(resolved or "/")
 
     def resolve(self, inside: PurePosixPath | str) -> PurePosixPath | None:
         """As `follow`, but None if nothing is there."""

@@ -1,6 +1,7 @@
 """What was found in some directories, kept for as long as none of them changes."""
 
 import os
+import threading
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -25,11 +26,21 @@ class Scan(Generic[_T]):
     def __init__(self, look: Callable[[Note], _T]) -> None:
         """`look` must note each directory before it looks into it, and those on the way there."""
         self._look = look
+        self._looking = threading.Lock()
         self._kept: tuple[dict[str, _Stamp], _T] | None = None
 
     def result(self) -> _T:
-        if (kept := self._kept) and all(_stamp(directory) == stamp for directory, stamp in kept[0].items()):
+        if kept := self._still_valid():
             return kept[1]
+        with self._looking:  # so that a rush of callers costs one look
+            kept = self._still_valid()
+            return kept[1] if kept else self._look_again()
+
+    def _still_valid(self) -> tuple[dict[str, _Stamp], _T] | None:
+        kept = self._kept
+        return kept if kept and all(_stamp(directory) == stamp for directory, stamp in kept[0].items()) else None
+
+    def _look_again(self) -> _T:
         stamps, began = dict[str, _Stamp](), time.time_ns()
         found = self._look(lambda directory: directory in stamps or stamps.setdefault(directory, _stamp(directory)))
         # One that is missing cannot appear without a change to its parent.

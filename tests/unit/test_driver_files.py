@@ -1,4 +1,5 @@
 import os
+import random
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -162,3 +163,19 @@ def test_simulated_gpus_on_a_node_are_kept_until_others_are_asked_for(tmp_path):
     assert [path.is_char_device() for path in tmp_path.glob("root/dev/nvidia[0-9]")] == [True]
     assert "is not empty" in simulate("l4", tmp_path).stderr
     assert (tmp_path / "root/simulator.state").exists()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_relative_links_lead_where_the_kernel_takes_them(tmp_path, seed):
+    chance = random.Random(seed)
+
+    def some_path():
+        return "/".join(chance.choices(["a", "b", "l", "m", ".", "..", "a/"], k=chance.randint(1, 4)))
+
+    deep = "/".join("d" * 50)  # so that no .. leaves the root
+    places = [f"{deep}/{each}" for each in ("", "a/", "b/", "a/a/")]
+    root = root_with(tmp_path, *(f"{place}{name} -> {some_path()}" for place in places for name in "lm"))
+    paths = [f"{deep}/{some_path()}" for _ in range(100)]
+    found = {path: os.path.realpath(tmp_path / path) for path in paths if (tmp_path / path).exists()}
+    assert found
+    assert {path: str(root.local(root.resolve(f"/{path}"))) for path in found} == found
