@@ -8,7 +8,7 @@ COPY . /source
 RUN /source/image/steps.sh driver
 
 FROM ${BASE}
-RUN --mount=source=image,target=/source/image /source/image/steps.sh runtime
+RUN --mount=type=bind,source=image,target=/mnt /mnt/steps.sh runtime
 COPY --from=build /opt/gpu-dra-driver /opt/gpu-dra-driver
 USER 65532:65532
 ENTRYPOINT ["dra-driver"]

@@ -35,6 +35,9 @@ driver() {
     # The root is read-only, so this is the one chance to byte-compile. Most of the kubernetes client is never used.
     $prefix/bin/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin'
     $prefix/bin/python -c 'import dra_driver.gpu.mps.supervisor, dra_driver.sandbox.driver_root'
+    # Python would tell stale byte code by its source's time, which buildah rounds as it copies between stages.
+    find $prefix -name '*.pyc' | sed -E 's|__pycache__/([^.]*)[^/]*$|\1.py|' |
+        $prefix/bin/python -m compileall -q -f --invalidation-mode=checked-hash -i -
 }
 
 runtime() {
