@@ -2,6 +2,7 @@
 
 import subprocess
 import uuid
+from collections import Counter
 
 import pytest
 
@@ -62,6 +63,18 @@ def restarts(found):
     return sum(each["restartCount"] for each in found["status"]["containerStatuses"])
 
 
+def _refuse_shared_claim_before_another(new, existing):
+    """kubelet 1.34.3 never starts a pod if one of its claims is prepared already and a later one is not."""
+
+    def claims(found):
+        return [each.get("resourceClaimName") for each in found["spec"].get("resourceClaims", ())]
+
+    users = Counter(name for each in (*new, *existing) for name in claims(each) if name)
+    for each in new:
+        shared = [name for name in claims(each)[:-1] if users[name] > 1]
+        assert not shared, f"{each['metadata']['name']} may never start (kubernetes#135901): list {shared} last"
+
+
 class Release:
     def __init__(self, guest):
         self.guest, self.cluster, self.api = guest, guest.cluster, guest.cluster.api
@@ -116,8 +129,10 @@ class Release:
 
     def run(self, *objects):
         """The pods among them by name, once all run."""
+        pods = [each for each in objects if each["kind"] == "Pod"]
+        _refuse_shared_claim_before_another(pods, self.cluster.pods())
         self.cluster.apply(*objects)
-        names = [each["metadata"]["name"] for each in objects if each["kind"] == "Pod"]
+        names = [each["metadata"]["name"] for each in pods]
         eventually(lambda: all(is_ready(self.workload(name)) for name in names), PATIENCE)
         return {name: self.workload(name) for name in names}
 
