@@ -14,12 +14,13 @@ unexport PYTHONDONTWRITEBYTECODE
 COMPILE = $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin, dra_driver.sandbox.cluster'
 PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hashes --no-annotate --no-header \
 	--python-version 3.11 --python-platform linux
+GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min=5
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -68,11 +69,16 @@ test-packing: $(VENV)/.installed-dev
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
-	$(BIN)/pytest tests/guest/test_real_node.py --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
+	$(GUEST_PYTEST) tests/guest/test_real_node.py $(PYTEST_ARGS)
 
 ## examples/ and NVIDIA's quickstart on that node, with the chart's defaults.
 test-node-manifests: $(VENV)/.installed-dev nvidia-tools
-	$(BIN)/pytest tests/guest/test_shipped_manifests.py --exitfirst --verbose --durations=0 --durations-min=5 $(PYTEST_ARGS)
+	$(GUEST_PYTEST) tests/guest/test_shipped_manifests.py $(PYTEST_ARGS)
+
+## The Dockerfile, built by buildah in the virtual machine. That image then runs the tests of the two targets above.
+test-image: $(VENV)/.installed-dev nvidia-tools
+	$(GUEST_PYTEST) --dockerfile tests/guest/test_built_image.py tests/guest/test_real_node.py -k 'not test_waits_for' $(PYTEST_ARGS)
+	$(GUEST_PYTEST) --dockerfile tests/guest/test_shipped_manifests.py -k examples $(PYTEST_ARGS)
 
 ## What the plugin costs a pod and a node, beside the floor. For a machine that is otherwise idle.
 bench: $(VENV)/.installed-dev

@@ -1,8 +1,12 @@
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
+from dra_driver.sandbox.binaries import cache_directory
+from tests.support import dockerfile, images, qemu
 from tests.support.cluster import Sandbox
 from tests.support.guest import API_ADDRESS, Guest
 from tests.support.release import Release
@@ -11,14 +15,37 @@ from tests.support.release import Release
 ROOTS = {"driver": "l4:4,h100+mig:1", "h100s": "h100:6", "a100s": ",".join(["a100-40:1,a100-40+mig:1"] * 4)}
 
 
-@pytest.fixture(scope="session")
-def guest(tmp_path_factory):
+def pytest_addoption(parser):
+    parser.addoption("--dockerfile", action="store_true", help="run the image that buildah builds from the Dockerfile")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def programs():
     missing = [name for name in ("mkfs.ext4", "mmdebstrap", "qemu-system-x86_64", "socat") if not shutil.which(name)]
     if missing or os.geteuid():
         pytest.exit(f"needs root and the packages that .ci/run installs; missing: {', '.join(missing) or 'root'}", 1)
+
+
+@pytest.fixture(scope="session")
+def built_image(request, tmp_path_factory):
+    if not request.config.getoption("dockerfile"):
+        pytest.skip("needs --dockerfile")
+    return dockerfile.build(tmp_path_factory.mktemp("build"))
+
+
+@pytest.fixture(scope="session")
+def guest(request, tmp_path_factory):
+    if request.config.getoption("dockerfile"):
+        write_image = partial(shutil.copy, request.getfixturevalue("built_image"))
+        built = dockerfile.guest_with_buildah()
+    else:
+        with ThreadPoolExecutor() as pool:
+            root = pool.submit(images.assemble_driver, cache_directory() / "image")
+            built = qemu.build("guest")
+        write_image = partial(images.write_assembled, root.result())
     with Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]) as cluster:
         cluster.restart_api_server("ResourceHealthStatus", True)
-        with Guest(cluster, tmp_path_factory.mktemp("guest"), ROOTS) as guest:
+        with Guest(cluster, tmp_path_factory.mktemp("guest"), ROOTS, built, write_image) as guest:
             yield guest
 
 

@@ -12,16 +12,16 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from dra_driver.kube.api import NODES
-from dra_driver.sandbox.binaries import KUBERNETES_VERSION, cache_directory, conda_packages
+from dra_driver.sandbox.binaries import KUBERNETES_VERSION, conda_packages
 from dra_driver.sandbox.control_plane import free_port
 from dra_driver.sandbox.driver_root import install_on_node
 from dra_driver.sandbox.machine import DRIVER_VERSION, Machine
 from dra_driver.sandbox.models import parse_gpus
-from tests.support import REPOSITORY, eventually, images
+from tests.support import eventually, images, qemu
 from tests.support.nvidia import find_nvidia_tools
+from tests.support.qemu import SOURCES
 
 NODE, API_ADDRESS, API_PORT = "guest", "10.0.2.100", "6443"
-SOURCES = REPOSITORY / "tests/guest/machine"
 PATIENCE = 300
 
 
@@ -38,40 +38,26 @@ def _result(reply, check):
 class Guest:
     """Its second disk is at /mnt, and has driver roots with simulated GPUs and NVIDIA's own programs."""
 
-    def __init__(self, cluster, directory, roots):
-        """`roots` has each one's GPUs by its name. The first is called `driver`."""
+    def __init__(self, cluster, directory, roots, built, write_image):
+        """`roots` has each one's GPUs by its name. The first is called `driver`.
+
+        `built` is from `qemu.build`, and `write_image` puts the driver's image at the path that it is given.
+        """
         self.cluster = cluster
         self._directory, self._roots = directory, roots
         self._root = "driver"
-        self._built = cache_directory() / "guest"
+        self._built, self._write_image = built, write_image
         self._shell_port, self._route_port = free_port(), free_port()
 
     def __enter__(self):
-        with subprocess.Popen([SOURCES / "build.sh", self._built]) as build:
-            images.assemble_driver()
-        assert build.returncode == 0
-        disk = self._directory / "disk.img"
-        subprocess.run(["mkfs.ext4", "-q", "-d", self._fill(self._directory / "disk"), disk, "2G"], check=True)
-        shutil.rmtree(self._directory / "disk")
+        qemu.pack(self._fill(self._directory / "disk"))
         api_port = urlsplit(self._kubeconfig()["clusters"][0]["cluster"]["server"]).port
         network = (
             f"user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{self._shell_port}-10.0.2.15:22,"
             f"hostfwd=tcp:127.0.0.1:{self._route_port}-10.0.2.15:443,"
             f"guestfwd=tcp:{API_ADDRESS}:{API_PORT}-cmd:{shutil.which('socat')} - TCP:127.0.0.1:{api_port}"
         )
-        options = [
-            # The least processor that Red Hat 9 runs on. Newer instructions are slow to emulate.
-            "-accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nodefaults -display none -no-reboot",
-            "-serial file:console.log -device virtio-net-pci,netdev=net",
-            "-drive file=disk.img,format=raw,if=virtio,index=1,snapshot=on",
-            "-runas nobody",  # so that not even the guest's root is root here
-        ]
-        command = ["qemu-system-x86_64", "-drive", f"file={self._built}/root.img,format=raw,if=virtio,snapshot=on"]
-        command += [*" ".join(options).split(), "-netdev", network, "-kernel", self._built / "kernel"]
-        command += ["-initrd", self._built / "initramfs", "-append"]
-        # QEMU reuses the code that it has translated only at the same addresses, hence norandmaps.
-        speed = "norandmaps mitigations=off init_on_alloc=0 audit=0 apparmor=0 nowatchdog tsc=reliable"
-        command += [f"root=/dev/vda init=/init console=ttyS0 quiet panic=-1 maxcpus=1 {speed} gpu-dra-guest"]
+        command = qemu.command(self._built, "-device", "virtio-net-pci,netdev=net", "-netdev", network)
         self._qemu = subprocess.Popen(command, cwd=self._directory, stdin=subprocess.DEVNULL)
         try:
             eventually(self._is_ready, PATIENCE)
@@ -94,8 +80,9 @@ class Guest:
     def _fill(self, disk):
         (disk / "tools").mkdir(parents=True)
         images.write_images(disk / "images", self._built / "busybox")
+        self._write_image(disk / "images/driver.tar")
         node = conda_packages(f"kubelet-{KUBERNETES_VERSION}", [f"kubernetes-node=={KUBERNETES_VERSION}"])
-        for source in (node / "bin/kubelet", SOURCES / "init.sh"):
+        for source in (node / "bin/kubelet", SOURCES / "init.sh", SOURCES / "boot.sh"):
             shutil.copy(source, disk)
         for source in (self._built / "busybox", SOURCES / "rival.py", SOURCES / "get.py"):
             shutil.copy(source, disk / "tools")

@@ -10,11 +10,13 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from dra_driver.sandbox.binaries import cache_directory, conda_packages
+from dra_driver.sandbox.binaries import conda_packages
 from tests.support import REPOSITORY
 
 DRIVER, RED_HAT, PAUSE = "test.invalid/gpu-dra-driver", "test.invalid/red-hat:1", "test.invalid/pause:1"
 DEBIAN = f"{DRIVER}:1"
+# As in Debian's own images.
+_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # So that the Red Hat image can stand in for those that examples/ and NVIDIA's quickstart name.
 _SCRIPTS = {
     "usr/bin/sh": 'exec /busybox sh "$@"',
@@ -24,21 +26,25 @@ _SCRIPTS = {
 }
 
 
-def assemble_driver():
-    subprocess.run([REPOSITORY / "image/steps.sh", "assemble", cache_directory() / "image"], check=True)
+def assemble_driver(directory):
+    """The driver's image without a container engine. Gives its root."""
+    subprocess.run([REPOSITORY / "image/steps.sh", "assemble", directory], check=True)
+    return directory / "root"
+
+
+def write_assembled(root, path):
+    settings = dict(re.findall(r"^(USER|ENTRYPOINT) (.*)", (REPOSITORY / "Dockerfile").read_text(), re.MULTILINE))
+    archive(path, root, DEBIAN, {"User": settings["USER"], "Entrypoint": json.loads(settings["ENTRYPOINT"])})
 
 
 def write_images(directory, busybox):
+    """All but the driver's."""
     directory.mkdir()
-    settings = dict(re.findall(r"^(USER|ENTRYPOINT) (.*)", (REPOSITORY / "Dockerfile").read_text(), re.MULTILINE))
-    config = {"User": settings["USER"], "Entrypoint": json.loads(settings["ENTRYPOINT"])}
-    archive(directory / "driver.tar", cache_directory() / "image/root", [DEBIAN, f"{DRIVER}:2"], config)
-
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         root.chmod(0o755)
         shutil.copy(busybox, root)
-        archive(directory / "pause.tar", root, [PAUSE], {"Entrypoint": ["/busybox", "sleep", "100d"]})
+        archive(directory / "pause.tar", root, PAUSE, {"Entrypoint": ["/busybox", "sleep", "100d"]})
         # The glibc of a Red Hat 9 rebuild, whose loader searches /usr/lib64 and knows no Debian directory.
         glibc = conda_packages("glibc-2.34", ["sysroot_linux-64==2.34"]) / "x86_64-conda-linux-gnu/sysroot/lib64"
         (root / "usr/lib64").mkdir(parents=True)
@@ -51,18 +57,18 @@ def write_images(directory, busybox):
             (root / path).parent.mkdir(exist_ok=True)
             (root / path).write_text(f"#!/busybox sh\n{line}\n")
             (root / path).chmod(0o755)
-        archive(directory / "red-hat.tar", root, [RED_HAT], {})
+        archive(directory / "red-hat.tar", root, RED_HAT, {})
 
 
-def archive(path, root, names, config):
+def archive(path, root, tag, config):
     layer = subprocess.check_output(["tar", "--create", "--numeric-owner", "--directory", root, "."])
     image = {
         "os": "linux",
         "architecture": "amd64",
-        "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"], **config},
+        "config": {"Env": [_PATH], **config},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
     files = {"manifest.json": json.dumps(manifest).encode(), "config.json": json.dumps(image).encode()}
     with tarfile.open(path, "w") as tar:
         for name, content in (files | {"layer.tar": layer}).items():

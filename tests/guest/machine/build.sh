@@ -1,17 +1,18 @@
 #!/bin/bash
-# build.sh DIRECTORY: the guest's disk, kernel and initramfs, from Debian's packages. Needs root and mmdebstrap.
+# build.sh DIRECTORY [MMDEBSTRAP OPTION...]: the guest's disk, kernel and initramfs, from Debian's packages. Needs root.
 # Nothing is run from it here: kubelet and containerd change kernel settings, so they start only inside the guest.
 set -euo pipefail
 out=$1
+shift
 here=$(cd "$(dirname "$0")" && pwd)
-stamp=$(sha256sum <"$0")
+stamp=$(echo "$@" | cat "$0" - | sha256sum)
 [ "$stamp" != "$(cat "$out/stamp" 2>/dev/null)" ] || exit 0
 rm -rf "$out"
 mkdir -p "$out"
 
 # Trixie, since bookworm's containerd has no CDI.
 # shellcheck disable=SC2016
-"$here/../../../scripts/debian-root.sh" trixie "$out/root" \
+"$here/../../../scripts/debian-root.sh" trixie "$out/root" "$@" \
     --include=busybox-static,containerd,containernetworking-plugins,iproute2,kmod,mount,runc,socat \
     --include=linux-image-cloud-amd64,tiny-initramfs,xz-utils \
     --chrooted-customize-hook='mktirfs -o /initramfs -m no -M no --include-modules=virtio_pci,virtio_blk "$(ls /lib/modules)"'

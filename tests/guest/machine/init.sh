@@ -3,23 +3,7 @@
 PS4='+ $(cut -d" " -f1 /proc/uptime) '
 set -eux
 grep -qw gpu-dra-guest /proc/cmdline || { echo "this starts kubelet, and must run only in the guest" >&2 && exit 1; }
-export PATH=/usr/sbin:/usr/bin:/mnt
-
-mount -o remount,rw /
-mountpoint -q /sys || mount -t sysfs sysfs /sys
-mkdir -p /dev/pts /dev/shm /etc/cni/net.d
-mount -t devpts devpts /dev/pts
-mount -t tmpfs tmpfs /dev/shm
-mount -t tmpfs -o noexec tmpfs /run
-mount -t cgroup2 cgroup2 /sys/fs/cgroup
-mount --make-rshared /
-modprobe -a virtio_net overlay veth bridge
-
-# The kernel patches its own code for the first cgroup, and under QEMU a second processor can then run into a stale
-# breakpoint. So that happens before the second is started.
-echo '+cpu +cpuset +io +memory +pids' >/sys/fs/cgroup/cgroup.subtree_control
-mkdir /sys/fs/cgroup/first
-echo 1 >/sys/devices/system/cpu/cpu1/online
+. /mnt/boot.sh
 
 # Pods are on QEMU's own network, which leads to the API server and nowhere else.
 hostname guest
@@ -57,6 +41,7 @@ socat TCP-LISTEN:22,fork,reuseaddr EXEC:/bin/sh,stderr &
 containerd >/var/log/containerd.log 2>&1 &
 until ctr version >/dev/null 2>&1; do sleep 1; done
 for image in /mnt/images/*.tar; do ctr -n k8s.io images import "$image"; done
+ctr -n k8s.io images tag test.invalid/gpu-dra-driver:1 test.invalid/gpu-dra-driver:2
 while true; do
     kubelet --config /etc/kubelet.yaml --kubeconfig /mnt/kubeconfig --node-ip 10.0.2.15 --housekeeping-interval 60s \
         >>/var/log/kubelet.log 2>&1 &
