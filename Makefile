@@ -20,7 +20,7 @@ GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -75,7 +75,11 @@ test-node: $(VENV)/.installed-dev nvidia-tools
 test-node-manifests: $(VENV)/.installed-dev nvidia-tools
 	$(GUEST_PYTEST) tests/guest/test_shipped_manifests.py $(PYTEST_ARGS)
 
-## The Dockerfile, built by buildah in the virtual machine. That image then runs the tests of the two targets above.
+## NVIDIA's hooks and an enforcing SELinux on that node. They need nvidia-cdi-hook and secilc on PATH, and skip without.
+test-node-platform: $(VENV)/.installed-dev nvidia-tools
+	$(GUEST_PYTEST) tests/guest/test_toolkit_hooks.py tests/guest/test_selinux_enforcing.py $(PYTEST_ARGS)
+
+## The Dockerfile, built by buildah in the virtual machine. That image then runs the tests of the node and of examples/.
 test-image: $(VENV)/.installed-dev nvidia-tools
 	$(GUEST_PYTEST) --dockerfile tests/guest/test_built_image.py tests/guest/test_real_node.py -k 'not test_waits_for' $(PYTEST_ARGS)
 	$(GUEST_PYTEST) --dockerfile tests/guest/test_shipped_manifests.py -k examples $(PYTEST_ARGS)

@@ -8,6 +8,7 @@ import yaml
 
 from dra_driver.kube.api import NODES, SLICES, namespaced
 from dra_driver.model.names import MEMORY_QUOTA, TRANSLATE_LABEL
+from dra_driver.sandbox.machine import pci_bus
 from tests.support import eventually, helm, images
 from tests.support.guest import NODE, PATIENCE
 from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, request, share
@@ -330,6 +331,16 @@ def test_a_sick_gpu_shows_in_its_pods_status_alone_until_it_recovers(guest, inst
 
     eventually(lambda: health() == ["Healthy", "Healthy"], PATIENCE)
     index = installed.allocated("sick")["index"]
+
+    # A tenant's bug. The simulator's log stands in for the kernel's, which no process can write as the kernel.
+    other = installed.allocated("well")["index"]
+    pid = guest.shell(f"cat /sys/fs/cgroup/kubepods/*/pod{pods['well']['metadata']['uid']}/*/cgroup.procs").split()[0]
+    record = f"4,0,0,-;NVRM: Xid (PCI:0000:{pci_bus(other):02x}:00): 31, pid={pid}, name=probe, Ch 8"
+    guest.shell(f"echo '{record}' >>/mnt/driver/dev/kmsg")
+    with guest.machine() as machine:
+        machine.xid(other, 31)
+    eventually(lambda: "a process of this pod" in guest.cluster.kubectl("describe", "pod", "well").stdout, PATIENCE)
+
     with guest.machine() as machine:
         machine.xid(index, 119)
     eventually(lambda: health() == ["Unhealthy", "Healthy"], PATIENCE)

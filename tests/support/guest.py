@@ -86,6 +86,8 @@ class Guest:
             shutil.copy(source, disk)
         for source in (self._built / "busybox", SOURCES / "rival.py", SOURCES / "get.py"):
             shutil.copy(source, disk / "tools")
+        if hook := shutil.which("nvidia-cdi-hook"):
+            shutil.copy(hook, disk / "tools")
         subprocess.run(["cc", "-Wall", "-Werror", SOURCES / "probe.c", "-o", disk / "tools/probe"], check=True)
 
         config, trusted = self._kubeconfig(), (self.cluster.paths.control_plane / "server.crt").read_bytes()
@@ -117,6 +119,10 @@ class Guest:
             connection.sendall(_reporting(script, "sh").encode())
             with connection.makefile(errors="replace") as replies:
                 return _result(replies.read(), check)
+
+    def write(self, path, content):
+        """A small file."""
+        self.shell(f"echo {b64encode(content).decode()} | base64 -d >{path}")
 
     def inside(self, pod, script, *, check=True):
         """Runs it as a child of the container's first process, which serves a shell as the guest does."""
