@@ -46,14 +46,14 @@ class DeviceNodes:
     def of_every_gpu(self, *, partitions: bool) -> dict[str, tuple[int, int]]:
         """What CUDA opens for any of the node's GPUs: each node's major and minor, by its name under /dev."""
         majors = self._majors()
-        nodes = {name: (self._major(major, name), minor) for name, major, minor in CONTROL_NODES}
+        nodes = {name: (_major(majors, major, name), minor) for name, major, minor in CONTROL_NODES}
         for information in self._root.kernel_file("/proc/driver/nvidia/gpus").glob("*/information"):
             for minor in map(int, re.findall(r"^Device Minor:\s*([0-9]+)$", information.read_text(), re.MULTILINE)):
                 nodes[f"nvidia{minor}"] = (majors["nvidia"], minor)
         for key, minor in self._capability_minors.items() if partitions else ():
             if key.partition("/")[0].replace("gpu", "nvidia") in nodes:
                 name = f"nvidia-caps/nvidia-cap{minor}"
-                nodes[name] = (self._major("nvidia-caps", name), minor)
+                nodes[name] = (_major(majors, "nvidia-caps", name), minor)
         return nodes
 
     def check_uvm(self) -> None:
@@ -77,13 +77,14 @@ class DeviceNodes:
 
     def _needed(self, name: str, major: str, minor: int) -> DeviceNode:
         """The driver makes some nodes only on first use, so a missing one is given by its numbers."""
-        return self._existing(name) or DeviceNode(f"/dev/{name}", numbers=(self._major(major, name), minor))
+        return self._existing(name) or DeviceNode(f"/dev/{name}", numbers=(_major(self._majors(), major, name), minor))
 
     def _capability(self, key: str) -> DeviceNode:
         if key not in self._capability_minors:
             raise DriverError(f"the kernel driver lists no MIG capability {key}; update the NVIDIA driver")
         name = f"nvidia-caps/nvidia-cap{self._capability_minors[key]}"
-        return DeviceNode(f"/dev/{name}", numbers=(self._major("nvidia-caps", name), self._capability_minors[key]))
+        major = _major(self._majors(), "nvidia-caps", name)
+        return DeviceNode(f"/dev/{name}", numbers=(major, self._capability_minors[key]))
 
     @cached_property
     def _pci_devices(self) -> str:
@@ -99,10 +100,11 @@ class DeviceNodes:
         found = re.findall(r"^ *([0-9]+) (nvidia.*?)(?:-frontend)?$", devices, re.MULTILINE)
         return {name: int(major) for major, name in found}
 
-    def _major(self, name: str, node: str) -> int:
-        if major := self._majors().get(name):
-            return major
-        raise DriverError(
-            f"/dev/{node} does not exist, and the kernel has no device {name}; "
-            "load NVIDIA's kernel modules, for example with nvidia-modprobe -u -c 0"
-        )
+
+def _major(majors: dict[str, int], name: str, node: str) -> int:
+    if major := majors.get(name):
+        return major
+    raise DriverError(
+        f"/dev/{node} does not exist, and the kernel has no device {name}; "
+        "load NVIDIA's kernel modules, for example with nvidia-modprobe -u -c 0"
+    )
