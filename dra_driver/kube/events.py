@@ -29,17 +29,26 @@ def _event(reason: str, message: str, *, warning: bool) -> Object:
     }
 
 
+def _post(api: Api, event: Object, kind: str, metadata: Object, source: Object) -> None:
+    involved = {"apiVersion": "v1", "kind": kind}
+    involved |= {key: metadata[key] for key in ("namespace", "name", "uid") if key in metadata}
+    path = namespaced("/api/v1", involved.get("namespace", "default"), "events")
+    api.request("POST", path, event | {"involvedObject": involved, "source": source})
+
+
+def _source_on(node: Object) -> Object:
+    return {"component": _COMPONENT, "host": node["name"]}
+
+
 def warn_about_pod(
     api: Api, pod: Object, reason: str, message: str, source: Object | None = None, *, name: str | None = None
 ) -> bool:
     """`pod` is its metadata. An Event with a `name` is made only once. False if it is worth another try."""
-    involved = {"apiVersion": "v1", "kind": "Pod"} | {key: pod[key] for key in ("namespace", "name", "uid")}
     event = _event(reason, message, warning=True)
-    event |= {"involvedObject": involved, "source": source or {"component": _COMPONENT}}
     if name:
         event["metadata"] = {"name": name}
     try:
-        api.request("POST", namespaced("/api/v1", pod["namespace"], "events"), event)
+        _post(api, event, "Pod", pod, source or {"component": _COMPONENT})
     except ApiError as error:
         return not error.is_passing
     return True
@@ -82,20 +91,11 @@ class NodeEvents:
                     raise
 
     def _post_about_node(self, event: Object, node: Object) -> None:
-        self._post(event, {"kind": "Node", "name": node["name"], "uid": node["uid"]}, node)
+        _post(self._api, event, "Node", node, _source_on(node))
 
     def _post_about_pods(self, event: Object, claim: tuple[str, str], only: Set[str], node: Object) -> None:
         namespace, name = claim
         found = find_claim(self._api, namespace, name) or {}
         for each in found.get("status", {}).get("reservedFor", ()):
             if each["resource"] == "pods" and (not only or each["uid"] in only):
-                self._post(
-                    event, {"kind": "Pod", "namespace": namespace, "name": each["name"], "uid": each["uid"]}, node
-                )
-
-    def _post(self, event: Object, involved: Object, node: Object) -> None:
-        about = {
-            "involvedObject": {"apiVersion": "v1", **involved},
-            "source": {"component": _COMPONENT, "host": node["name"]},
-        }
-        self._api.request("POST", namespaced("/api/v1", involved.get("namespace", "default"), "events"), about | event)
+                _post(self._api, event, "Pod", each | {"namespace": namespace}, _source_on(node))

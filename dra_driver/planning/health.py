@@ -42,7 +42,7 @@ def standing_faults(
     """
     by_kind = {(fault.xid, fault.slot): fault for fault in faults if not _has_passed(fault, checkup, quiet_seconds)}
     for event in events:
-        for slot in _place_of(event, checkup.state):
+        for slot in place_of(event, checkup.state):
             fault = Fault(xid=event.xid, slot=slot, seen=checkup.now, clearance=checkup.clearance)
             by_kind[event.xid, slot] = fault
     noted = {"needed_recovery": True} if checkup.needs_recovery else {}
@@ -52,7 +52,7 @@ def standing_faults(
     )
 
 
-def _place_of(event: GpuEvent, state: GpuState | None) -> list[Slot | None]:
+def place_of(event: GpuEvent, state: GpuState | None) -> list[Slot | None]:
     """Nowhere if its instance is already gone."""
     if event.instance_id is None or state is None or not state.mig_enabled:
         return [None]

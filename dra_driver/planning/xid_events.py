@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dra_driver.model.health import GpuEvent
 from dra_driver.model.xids import APPLICATION_XIDS, MEMORY_XIDS
+from dra_driver.planning.health import place_of
 from dra_driver.planning.view import GpuView
 
 
@@ -18,8 +19,8 @@ class XidEvent:
 
 def xid_events(event: GpuEvent, view: GpuView) -> list[XidEvent]:
     """No message names a tenant, since others read it."""
-    slots = [instance.slot for instance in view.state.instances if instance.id == event.instance_id]
-    where = f"{view.gpu.slot_name(slots[0])} of {view.gpu}" if slots else str(view.gpu)
+    slots = place_of(event, view.state)
+    where = f"{view.gpu.slot_name(slots[0])} of {view.gpu}" if slots and slots[0] else str(view.gpu)
     said = f"{where} reported XID {event.xid}"
     events = []
     if event.xid in MEMORY_XIDS:
@@ -27,7 +28,7 @@ def xid_events(event: GpuEvent, view: GpuView) -> list[XidEvent]:
         events.append(XidEvent(said))
     if event.xid not in APPLICATION_XIDS:
         return events
-    is_everywhere = event.instance_id is None or not view.state.mig_enabled
+    is_everywhere = None in slots
     holdings = [view.record.claims[uid] for uid, use in view.record.uses() if is_everywhere or use.ref.slot in slots]
     claims = sorted({(holding.namespace, holding.name) for holding in holdings})
     whose = "a process of this pod" if event.pod_uids else "a process on this pod's device, which may be another pod's"
