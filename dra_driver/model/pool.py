@@ -97,9 +97,14 @@ class ShareSpec(Strict):
     slots: Annotated[int, Field(strict=True, ge=1, le=MOST_SLOTS), UNQUOTED] | None = None
     oversubscription: Oversubscription = Field(default_factory=Oversubscription)
     consumable_shares: Annotated[str | int, BeforeValidator(parse_consumable_shares)] | None = None
-    enforce: tuple[Annotated[Resource, one_of(get_args(Resource))], ...] = ("memory",)
+    enforce: tuple[Annotated[Resource, one_of(get_args(Resource))], ...] | None = None
+    """None: memory is limited, and compute is divided only while a tenant is short of its booking."""
     context_mib: Annotated[int, Field(strict=True, ge=0, le=4096), UNQUOTED] = Field(default=320, alias="contextMiB")
     burst: Burst = Field(default_factory=Burst)
+
+    @property
+    def hard_limits(self) -> tuple[Resource, ...]:
+        return ("memory",) if self.enforce is None else self.enforce
 
     @property
     def books_no_memory_by_default(self) -> bool:

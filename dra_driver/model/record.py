@@ -12,7 +12,7 @@ from dra_driver.model.claim import label_of
 from dra_driver.model.gpu import ComputeMode, Slot, TimeSlice
 from dra_driver.model.share_config import QosName
 
-FORMAT = 4
+FORMAT = 5
 
 
 class Stored(BaseModel):
@@ -86,6 +86,14 @@ class Bounds(Stored):
     compute_request: int
     compute_limit: int | None = None
     qos: QosName
+    yields_compute: Literal[True] | None = None
+    """It has no compute limit, but is held back while a neighbour is short of its booking."""
+    under_mps: Literal[True] | None = None
+    """It yields compute, and its processes have their time slices together."""
+
+    @property
+    def is_paced(self) -> bool:
+        return bool(self.compute_limit or self.yields_compute)
 
 
 class Use(Stored):
@@ -155,7 +163,7 @@ class Found(Stored):
 
 
 class GpuRecord(Stored):
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     boot_id: str
     claims: dict[str, Holding] = Field(default_factory=dict)
     found: Found = Found()
@@ -208,5 +216,6 @@ class GpuRecord(Stored):
 
 
 def migrate(stored: Any) -> Any:
-    """Formats 2 to 4 only added fields that may be absent."""
-    return stored | {"format": FORMAT} if isinstance(stored, dict) and stored.get("format") in (1, 2, 3) else stored
+    """Formats 2 to 5 only added fields that may be absent."""
+    is_older = isinstance(stored, dict) and stored.get("format") in range(1, FORMAT)
+    return stored | {"format": FORMAT} if is_older else stored

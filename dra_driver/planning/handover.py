@@ -8,6 +8,7 @@ come; after a pause for those under way it is looked at again; and only then doe
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from dra_driver.model.pool import ShareSpec
 from dra_driver.model.terms import Terms
 from dra_driver.planning.offers import Offer, Switch, offer_for, unhindered_offer
 from dra_driver.planning.view import GpuView
@@ -31,6 +32,11 @@ def offer_under(terms: Terms, view: GpuView, switch: Switch) -> Offer:
     return offer_for(replace(view, policy=terms.policy), terms.abilities, switch)
 
 
+def _as_booked(share: ShareSpec) -> ShareSpec:
+    """Without what each claim settles for itself when it is prepared."""
+    return share.model_copy(update={"enforce": share.hard_limits, "context_mib": None})
+
+
 def changes_no_booking(old: Terms, new: Terms, view: GpuView, switch: Switch) -> bool:
     """Whether both give the same devices on the same conditions, in whatever order."""
 
@@ -40,7 +46,7 @@ def changes_no_booking(old: Terms, new: Terms, view: GpuView, switch: Switch) ->
         return [
             replace(offer, policy=view.policy, on_demand=(), fixed=()),
             (set(offer.on_demand), set(offer.fixed)),
-            (terms.policy.pool, terms.policy.spec.share if offer.is_shared else None),
+            (terms.policy.pool, _as_booked(terms.policy.spec.share) if offer.is_shared else None),
             offer_for(seen, terms.abilities, switch).is_empty,
         ]
 

@@ -6,10 +6,15 @@
 
 #include "share.h"
 
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
+#define REPLACE(place, old, value) \
+    __atomic_compare_exchange_n(&(place), &(old), value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
+
 struct account {
     struct account *next;
     struct share_limits limits;
-    const struct share_allowance *allowance;
+    const struct share_limits *renewed; /* the file itself, for what the driver renews in place */
     struct share_ledger *ledger; /* NULL until joined */
     int ledger_fd;
     uint64_t ledger_inode, ledger_device;
@@ -30,12 +35,3 @@ uint64_t account_memory_limit(const struct account *account);
 uint64_t account_memory_used(const struct account *account);
 void account_hold(struct account *account, uint64_t bytes);
 void account_reap(const struct account *account);
-
-/* When the share will have paid for the GPU time that it has had. */
-uint64_t account_paid_until(const struct account *account, uint64_t time);
-/* How much of a stretch with work queued is likely to have been the process's own. */
-uint64_t account_gpu_time(const struct account *account, uint64_t busy, uint64_t time);
-/* This process had work on the GPU for that long. */
-void account_spend(const struct account *account, uint64_t from, uint64_t to, unsigned turn);
-void account_note_held(const struct account *account, uint64_t time);
-uint64_t account_busy_at(const struct account *account);

@@ -1,6 +1,7 @@
 #include "pacing.h"
 
 #include "amounts.h"
+#include "gpu_time.h"
 #include "lanes.h"
 #include "sampler.h"
 #include "turns.h"

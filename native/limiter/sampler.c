@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "amounts.h"
+#include "gpu_time.h"
 #include "lanes.h"
 #include "turns.h"
 

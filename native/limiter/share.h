@@ -1,9 +1,11 @@
 /* The two files of a share: the limits, which only the driver writes, and the ledger, which its processes keep.
  *
- * Running containers keep their library through an upgrade, so these layouts are fixed for good. Times are
- * nanoseconds of CLOCK_MONOTONIC. The driver reads this header with cffi. Include <stdint.h> first.
+ * Running containers keep their library through an upgrade, so no member ever moves or changes its meaning. The
+ * limits may grow at their end, and what a shorter file lacks reads as zeros. Times are nanoseconds of CLOCK_MONOTONIC.
+ * The driver reads this header with cffi. Include <stdint.h> first.
  */
 #define SHARE_FORMAT 1
+#define SHARE_SHORTEST_LIMITS 96
 #define SHARE_PROCESSES 512
 #define SHARE_TICKS 1024
 #define SHARE_TICK_NS 1000000
@@ -24,6 +26,8 @@ struct share_limits {
     uint32_t compute_request;         /* percent */
     uint32_t compute_limit;           /* percent; 0: compute is not enforced */
     struct share_allowance allowance; /* renewed in place. Once it lapses the request holds, or with none the limit */
+    uint32_t yields_compute;          /* 1: it has no limit, but keeps to an allowance for as long as it is given one */
+    uint32_t under_mps;               /* 1: its processes have their time slices together */
 };
 
 struct share_ledger {

@@ -42,14 +42,14 @@ FORMAT_3 = FORMAT_1 | {
 }
 
 
-@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3])
+@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_3 | {"format": 4}])
 def test_each_format_opens_whole(tmp_path, stored):
     records, path = Records(tmp_path, "boot"), tmp_path / "gpus/GPU-a.json"
     path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
     records.save("GPU-a", record)
-    assert json.loads(path.read_text()) == stored | {"format": 4, "checksum": ANY}
+    assert json.loads(path.read_text()) == stored | {"format": 5, "checksum": ANY}
 
 
 TERMS_1 = {
@@ -80,7 +80,7 @@ def terms_2(**share):
 
 TERMS_2 = terms_2(enforce=["compute"], contextMiB=512, burst={"memory": 150, "compute": 200, "maxQos": "high"})
 TERMS_3 = TERMS_2 | {"format": 3, "policy": TERMS_2["policy"] | {"migIsManaged": True}}
-TERMS_1_MIGRATED = terms_2(enforce=["memory"], contextMiB=320, burst={"memory": 100, "maxQos": "critical"})
+TERMS_1_MIGRATED = terms_2(contextMiB=320, burst={"memory": 100, "maxQos": "critical"})
 
 
 @pytest.mark.parametrize(("stored", "saved"), [(TERMS_1, TERMS_1_MIGRATED), (TERMS_2, TERMS_2), (TERMS_3, TERMS_3)])

@@ -57,13 +57,15 @@ def pack_limits(tenant: Tenant) -> bytes:
         context_memory=bounds.context_mib * MIB,
         compute_request=bounds.compute_request,
         compute_limit=bounds.compute_limit or 0,
+        yields_compute=bool(bounds.yields_compute),
+        under_mps=bool(bounds.under_mps),
     )
 
 
 def unpack_limits(name: str, data: bytes) -> Tenant | None:
     """None if they are damaged, or of another format."""
     limits = unpack("share_limits", data)
-    whole = len(data) >= size_of("share_limits") and limits.format == constant("SHARE_FORMAT")
+    whole = len(data) >= constant("SHARE_SHORTEST_LIMITS") and limits.format == constant("SHARE_FORMAT")
     if not whole or limits.qos >= len(QOS_LEVELS) or max(limits.compute_request, limits.compute_limit) > 100:
         return None
     bounds = Bounds(
@@ -72,5 +74,7 @@ def unpack_limits(name: str, data: bytes) -> Tenant | None:
         compute_request=limits.compute_request,
         compute_limit=limits.compute_limit or None,
         qos=QOS_LEVELS[limits.qos],
+        yields_compute=True if limits.yields_compute else None,
+        under_mps=True if limits.under_mps else None,
     )
     return Tenant(name, ffi().string(limits.device).decode(errors="replace"), bounds)

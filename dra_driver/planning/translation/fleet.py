@@ -116,7 +116,7 @@ def fleet_of(
         tflops = own[kind.model.lower()].tflops if kind.model.lower() in own else None
         return replace(kind, tflops=tflops or kind.tflops, burst=bursts.get(kind.pool or "", kind.burst))
 
-    holding = (name for name, it in specs.items() if "compute" in it.share.enforce or it.share.strategy == "MPS")
+    holding = (name for name, it in specs.items() if "compute" in it.share.hard_limits or it.share.strategy == "MPS")
     seen = sorted(counted, key=lambda kind: (-counted[kind], kind.model, kind.pool or ""))
     assumed = _assumed(models, 0 if has_capacity else slots)
     return Fleet(

@@ -10,6 +10,7 @@
 
 #include "amounts.h"
 #include "budget.h"
+#include "gpu_time.h"
 
 static unsigned opened;
 
@@ -44,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     assert(account_join(account));
     exercise(account, data + first, size - first);
     munmap(account->ledger, sizeof *account->ledger);
-    munmap((char *)account->allowance - __builtin_offsetof(struct share_limits, allowance), first);
+    munmap((void *)account->renewed, first);
     account_abandon(account);
     free(account);
     return 0;
