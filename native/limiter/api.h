@@ -16,7 +16,7 @@ typedef int nvmlReturn_t;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef void *CUcontext, *CUgreenCtx, *CUstream, *CUevent, *CUfunction, *CUarray, *CUmipmappedArray, *CUmemoryPool;
-typedef void *CUgraph, *CUgraphNode, *CUgraphExec, *CUgraphRecaptureCallback, *nvmlDevice_t;
+typedef void *CUgraph, *CUgraphNode, *CUgraphExec, *CUgraphRecaptureCallback, *CUkernel, *nvmlDevice_t;
 typedef void CUexecAffinityParam, CUctxCreateParams, CUgraphEdgeData, CUstreamCigCaptureParams;
 
 enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_INITIALIZED = 3, CUDA_ERROR_NOT_READY = 600 };

@@ -43,7 +43,7 @@ static bool add_share(const char *directory) {
     gpu->accounts = account;
     gpu->memory_limit = plus(gpu->memory_limit, account_memory_limit(account));
     gpu->context_memory = most(gpu->context_memory, account->limits.context_memory);
-    gpu->paced &= account->limits.compute_limit != 0;
+    gpu->paced &= account->limits.compute_limit || account->limits.yields_compute;
     return true;
 }
 

@@ -5,23 +5,9 @@
 #include <stdbool.h>
 
 #include "account.h"
+#include "pacer.h"
 #include "real.h"
 #include "table.h"
-
-struct turns {
-    struct lane *lane; /* the one that is being timed */
-    bool ended, has_waited;
-    uint64_t began_at, noted_at;
-    uint64_t work, slices; /* running sums of what was timed, and of the time slices that it needed */
-};
-
-struct pacer {
-    pthread_mutex_t mutex;
-    struct lane *lanes;
-    struct turns turns;
-    bool has_sampler, sampling;
-    int awake; /* a futex: 0 while the sampler sleeps, and 2 after a launch that it has not seen */
-};
 
 /* A GPU or a MIG device. The shares that several claims give a container on it add up. */
 struct gpu {
@@ -46,6 +32,7 @@ struct books {
     struct table contexts, pointers, arrays, mipmaps, handles, mappings, graphs, captures;
     struct pool *pools;
     bool pools_have_slack, has_graphs;
+    struct lane *cached_lanes[CACHED_LANES];
     int pauses; /* while there are any, streams and events are left alone */
 };
 

@@ -96,6 +96,8 @@
     F(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *))                  \
     F(cuStreamQuery, (CUstream))                                                 \
     F(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *))                \
+    F(cuFuncGetName, (const char **, CUfunction))                                \
+    F(cuKernelGetName, (const char **, CUkernel))                                \
     F(cuEventCreate, (CUevent *, unsigned))                                      \
     F(cuEventRecord, (CUevent, CUstream))                                        \
     F(cuEventElapsedTime, (float *, CUevent, CUevent))                           \
