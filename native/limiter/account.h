@@ -25,9 +25,9 @@ struct account {
 
 /* NULL, with errno set, if `directory` has no limits that this release can read. */
 struct account *account_open(const char *directory);
-/* Takes an entry in the ledger until the process ends or execs. Sets errno if it cannot. */
+/* Takes an entry in the ledger until the process and its forks have ended or exec'd. Sets errno if it cannot. */
 bool account_join(struct account *account);
-/* In a forked child, which must not keep its parent's entry alive. */
+/* In a forked child, which then does not keep its parent's entry alive. */
 void account_abandon(struct account *account);
 
 uint64_t account_memory_limit(const struct account *account);

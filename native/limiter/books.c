@@ -74,10 +74,12 @@ static void read_shares(void) {
 
 static void before_fork(void) { pthread_mutex_lock(&books.mutex); }
 
-/* CUDA's memory and threads stay with the parent. */
+/* CUDA's memory and threads stay with the parent. But the child has CUDA's descriptors, which keep that memory
+ * allocated after the parent's end. So it keeps the ledger's descriptor too, and with it the parent's entry.
+ */
 static void start_afresh(void) {
     static struct books parents __attribute__((used)); /* so that leak checkers still see it */
-    for (const struct gpu *gpu = books.gpus; gpu; gpu = gpu->next)
+    for (const struct gpu *gpu = PEEK(books.uses_cuda) ? NULL : books.gpus; gpu; gpu = gpu->next)
         for (struct account *account = gpu->accounts; account; account = account->next)
             account_abandon(account);
     unlock_books();
@@ -138,6 +140,7 @@ struct gpu *gpu_of_device(CUdevice device) {
     CUuuid uuid;
     if (REAL(cuDeviceGetUuid_v2)(&uuid, device) != CUDA_SUCCESS && REAL(cuDeviceGetUuid)(&uuid, device) != CUDA_SUCCESS)
         return NULL;
+    POKE(books.uses_cuda, true);
     gpu = gpu_with_bytes(&uuid);
     if (device < KNOWN_DEVICES)
         POKE(books.devices[device], gpu ? gpu : &unshared);

@@ -28,6 +28,7 @@ struct books {
     enum pacing pacing; /* known once the shares have been read */
     struct gpu *gpus;
     bool has_unreadable_share;
+    bool uses_cuda; /* and not only NVML */
     struct gpu *devices[KNOWN_DEVICES]; /* by CUDA's number */
     struct table contexts, pointers, arrays, mipmaps, handles, mappings, graphs, captures;
     struct pool *pools;

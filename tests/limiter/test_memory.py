@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -49,16 +50,42 @@ def test_processes_that_race_get_exactly_the_limit_between_them(rig):
     assert sum(client.receive() for client in clients) == 8 * GIB - 3 * rig.context_mib
 
 
-def test_a_killed_processs_memory_returns_though_its_child_lives(rig):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGUSR1], ids=["ends", "execs"])
+def test_a_killed_processs_memory_counts_until_its_forked_worker(rig, ending):
     share = rig.share(4 * GIB)
     victim, survivor = rig.client(share), rig.client(share)
     assert victim.take(2 * GIB) is None
-    child = victim.fork_sleeper()
-    rig.callback(os.kill, child, signal.SIGKILL)
-    assert survivor.take(2 * GIB) == OUT_OF_MEMORY
+    worker = fork_worker(rig, victim)
     victim.kill()
-    eventually(lambda: rig.used_mib(share) == rig.context_mib)
+    assert survivor.take(2 * GIB) == OUT_OF_MEMORY
+    assert rig.used_mib(share) == 2 * GIB + 2 * rig.context_mib
+    assert rig.taken_mib() > 2 * GIB
+    signal.pidfd_send_signal(worker, ending)
+    eventually(lambda: rig.used_mib(share) == rig.context_mib and rig.taken_mib() < 2 * GIB)
     assert survivor.take(3 * GIB) is None
+
+
+def test_a_worker_that_was_forked_before_cuda_started_keeps_no_charge(rig):
+    share = rig.share(4 * GIB)
+    victim = rig.client(share, start=False)
+    victim.nvml_memory(rig.uuids[0])
+    fork_worker(rig, victim)
+    assert [victim.start(), victim.take(2 * GIB)] == [None, None]
+    victim.kill()
+    eventually(lambda: rig.used_mib(share) == 0 and rig.taken_mib() < 2 * GIB)
+
+
+def fork_worker(rig, client):
+    """Its pidfd."""
+    worker = os.pidfd_open(client.fork_sleeper())
+
+    def end():
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(worker, signal.SIGKILL)
+        os.close(worker)
+
+    rig.callback(end)
+    return worker
 
 
 def test_memory_still_counts_when_the_program_closes_the_ledger(rig):

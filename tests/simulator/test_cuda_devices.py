@@ -17,6 +17,7 @@ from dra_driver.sandbox.driver_root import install_on_node
 from dra_driver.sandbox.machine import Machine
 from dra_driver.sandbox.models import parse_gpus
 from tests.simulator.cuda_client import CONTEXT, GIB, MIB, clients, forked, ok, result, start, used
+from tests.support import eventually
 from tests.support.nvidia import NOBODY, smi
 
 
@@ -123,7 +124,9 @@ def is_outlived_by_a_child(root):
 
     with forked(parent):
         assert Machine(Path(root)).memory_used(0) == CONTEXT
-    assert Machine(Path(root)).memory_used(0) == 0
+    assert Machine(Path(root)).memory_used(0) == CONTEXT  # the child has the parent's descriptors
+    os.close(writer)
+    eventually(lambda: Machine(Path(root)).memory_used(0) == 0)
 
 
 def survives_neighbours_killed_in_mid_call():

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -248,8 +249,11 @@ def end_primary(how):
 
 
 def fork_sleeper():
+    """The child becomes another program at SIGUSR1."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     if not (child := os.fork()):
-        time.sleep(600)
+        if signal.sigtimedwait([signal.SIGUSR1], 600):
+            os.execv("/bin/sleep", ["sleep", "600"])
         os._exit(0)
     return child
 

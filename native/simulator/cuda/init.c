@@ -9,12 +9,13 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum { FRESH, STARTING, READY, FORKED } phase;
 
-/* Nothing is locked before a fork, so no order arises between this lock and those of other fork handlers. */
+/* Nothing is locked before a fork, so no order arises between this lock and those of other fork handlers.
+ * The child keeps its descriptors, and as with NVIDIA's driver its parent's memory stays until it execs or ends.
+ */
 static void in_child(void) {
     pthread_mutex_init(&mutex, NULL);
     if (phase != FRESH)
         phase = FORKED;
-    shared_close();
 }
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, in_child); }

@@ -11,7 +11,7 @@
 enum { OPENING = SIM_MAX_ACCOUNTS, IN_USE };
 
 struct shared *shared;
-/* A mapping keeps its descriptor's locks alive, in a forked child too, so locks have a descriptor of their own. */
+/* A mapping keeps its descriptor's locks alive after it is closed, so locks have a descriptor of their own. */
 static int mapped_fd = -1, lock_fd = -1;
 
 static bool lock_byte(unsigned offset, short type, int command) {
