@@ -4,8 +4,8 @@ CFLAGS ?= -O2 -g
 FLAGS = -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -fno-stack-protector -fPIC -fvisibility=hidden \
 	-Wall -Wextra -Wshadow $(WERROR) $(CFLAGS)
 SANITIZER = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
-# These serve dlsym, which sanitizers call as they start, and which ends in a tail call.
-EARLY = loader.c lookup.c
+# These run before a sanitizer has started, and dlsym ends in a tail call.
+EARLY = loader.c lookup.c objects.c references.c
 LIBRARY = $(OUT)/libgpu-limiter.so
 
 all: $(LIBRARY) $(OUT)/share.h

@@ -1,17 +1,7 @@
-/* Allocators and sanitizers call dlsym before they can serve anyone, so nothing here calls any other library. */
+/* Allocators and sanitizers call dlsym before they can serve anyone, so nothing here calls what they may replace. */
 #include "loader.h"
 
-#include <link.h>
-#include <stdbool.h>
-#include <stddef.h>
-
 #pragma weak _r_debug /* it is the loader's, which is there without being asked for */
-
-struct symbols {
-    const ElfW(Sym) * table;
-    const char *names;
-    const uint32_t *gnu_hash, *hash;
-};
 
 static const struct link_map *own_map(void) {
     const struct link_map *map = &_r_debug ? _r_debug.r_map : NULL;
@@ -25,69 +15,69 @@ const char *own_path(void) {
     return map ? map->l_name : "";
 }
 
-static struct symbols symbols_of(const struct link_map *map) {
-    struct symbols found = {0};
-    for (const ElfW(Dyn) *entry = map->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-        /* The loader relocates these in place, unless the section is read-only. */
-        const void *address = (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < map->l_addr ? map->l_addr : 0));
-        if (entry->d_tag == DT_SYMTAB)
-            found.table = address;
-        else if (entry->d_tag == DT_STRTAB)
-            found.names = address;
-        else if (entry->d_tag == DT_GNU_HASH)
-            found.gnu_hash = address;
-        else if (entry->d_tag == DT_HASH)
-            found.hash = address;
-    }
-    return found;
-}
-
-static bool defines(const struct symbols *symbols, uint32_t index, const char *name) {
-    const ElfW(Sym) *symbol = &symbols->table[index];
-    return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
-           same_text(symbols->names + symbol->st_name, name);
-}
-
-/* 0 if it is not there. */
-static uint32_t index_of(const struct symbols *symbols, const char *name) {
-    if (symbols->gnu_hash && symbols->gnu_hash[0]) {
-        const uint32_t *header = symbols->gnu_hash, bucket_count = header[0], first = header[1];
-        const uint32_t *buckets = (const uint32_t *)((const ElfW(Addr) *)(header + 4) + header[2]);
-        uint32_t hash = 5381;
-        for (const char *letter = name; *letter; letter++)
-            hash = hash * 33 + (unsigned char)*letter;
-        for (uint32_t index = buckets[hash % bucket_count]; index && index >= first; index++) {
-            if (defines(symbols, index, name))
-                return index;
-            if (buckets[bucket_count + index - first] & 1)
-                break;
-        }
-    } else if (symbols->hash) {
-        for (uint32_t index = 1; index < symbols->hash[1]; index++)
-            if (defines(symbols, index, name))
-                return index;
-    }
-    return 0;
-}
-
 /* Needs no lock: the search ends among the libraries that the program began with, and those stay. */
-void *system_function(const char *name) {
-    const struct link_map *own = own_map();
-    for (const struct link_map *map = own ? own->l_next : NULL; map; map = map->l_next) {
-        struct symbols symbols = symbols_of(map);
-        uint32_t index = symbols.table && symbols.names ? index_of(&symbols, name) : 0;
-        if (index)
-            return (void *)(map->l_addr + symbols.table[index].st_value);
+static void *first_function(const struct link_map *from, const char *soname, const char *name) {
+    for (const struct link_map *map = from; map; map = map->l_next) {
+        struct object object;
+        read_object(&object, map->l_addr, map->l_name, map->l_ld);
+        void *address = !soname || same_text(object.soname, soname) ? exported(&object, name, STT_FUNC) : NULL;
+        if (address)
+            return address;
     }
     return NULL;
 }
 
-dlsym_function *next_dlsym(void) {
-    static dlsym_function *known;
-    dlsym_function *next = __atomic_load_n(&known, __ATOMIC_RELAXED);
-    if (!next) {
-        next = system_function("dlsym");
-        __atomic_store_n(&known, next, __ATOMIC_RELAXED);
-    }
-    return next;
+void *system_function(const char *name) {
+    const struct link_map *own = own_map();
+    return own ? first_function(own->l_next, NULL, name) : NULL;
+}
+
+void *libc_function(const char *name) { return &_r_debug ? first_function(_r_debug.r_map, "libc.so.6", name) : NULL; }
+
+#define REMEMBERED(look_up)                                        \
+    ({                                                             \
+        static void *known;                                        \
+        void *address = __atomic_load_n(&known, __ATOMIC_RELAXED); \
+        if (!address) {                                            \
+            address = look_up;                                     \
+            __atomic_store_n(&known, address, __ATOMIC_RELAXED);   \
+        }                                                          \
+        address;                                                   \
+    })
+
+dlsym_function *next_dlsym(void) { return REMEMBERED(system_function("dlsym")); }
+
+struct visit {
+    visitor *visit;
+    void *data;
+    const void *address;
+};
+
+static int show(struct dl_phdr_info *loaded, size_t size __attribute__((unused)), void *data) {
+    const struct visit *visit = data;
+    struct object object;
+    object.base = loaded->dlpi_addr;
+    object.segments = loaded->dlpi_phdr;
+    object.segment_count = loaded->dlpi_phnum;
+    if (visit->address && !segment_at(&object, visit->address, PT_LOAD))
+        return 0;
+    const ElfW(Dyn) *dynamic = NULL;
+    for (int index = 0; index < loaded->dlpi_phnum; index++)
+        if (loaded->dlpi_phdr[index].p_type == PT_DYNAMIC)
+            dynamic = (void *)(loaded->dlpi_addr + loaded->dlpi_phdr[index].p_vaddr);
+    read_object(&object, loaded->dlpi_addr, loaded->dlpi_name, dynamic);
+    object.segments = loaded->dlpi_phdr;
+    object.segment_count = loaded->dlpi_phnum;
+    return visit->visit(&object, visit->data);
+}
+
+static bool make_visit(struct visit *visit) {
+    __typeof__(&dl_iterate_phdr) iterate = REMEMBERED(libc_function("dl_iterate_phdr"));
+    return iterate && iterate(show, visit);
+}
+
+bool visit_objects(visitor *visit, void *data) { return make_visit(&(struct visit){visit, data, NULL}); }
+
+bool visit_object_at(const void *address, visitor *visit, void *data) {
+    return address && make_visit(&(struct visit){visit, data, address});
 }

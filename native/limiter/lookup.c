@@ -1,32 +1,39 @@
 /* Gives out the wrappers to programs that look CUDA's and NVML's functions up. Always built with optimisation. */
+#include "lookup.h"
+
 #include <dlfcn.h>
 
 #include "loader.h"
 #include "real.h"
+#include "references.h"
 
 #define ADDRESS(name, parameters) name,
-static void *const wrappers[] = {WRAPPED(ADDRESS)};
+void *const wrappers[] = {WRAPPED(ADDRESS)};
 enum { WRAPPER_COUNT = sizeof wrappers / sizeof *wrappers };
 
-static int wrapper_named(const char *name) {
-    bool likely = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
-    for (int function = 0; likely && function < WRAPPER_COUNT; function++)
+int wrapper_named(const char *name) {
+    for (int function = is_nvidias_name(name) ? 0 : WRAPPER_COUNT; function < WRAPPER_COUNT; function++)
         if (same_text(name, function_names[function]))
             return function;
     return -1;
 }
 
-/* The loader is asked last, so that dlerror tells of the program's own search. */
+/* A search that fails comes last, so that dlerror tells the program of it. */
 static void *look_up_wrapped(void *handle, enum function function) {
-    void *real = genuine(function), *wrapper = wrappers[function];
-    void *found = handle == RTLD_NEXT ? wrapper : next_dlsym()(handle, function_names[function]);
-    if (found != wrapper || real)
-        return found && found == real ? wrapper : found;
+    const char *name = function_names[function];
+    void *wrapper = wrappers[function];
+    void *found = handle == RTLD_NEXT ? wrapper : next_dlsym()(handle, name);
+    if (found != wrapper)
+        return found && is_genuine(function, found) ? wrapper : found;
     found = hidden_by_wrapper(function);
+    if (is_available(function) && !is_variable(found, name)) {
+        SYSTEM(dlerror)();
+        return wrapper;
+    }
+    if (found || handle == RTLD_NEXT)
+        return hidden_by_wrapper(function);
     /* Before glibc 2.24, a search by RTLD_NEXT fails without an error. One in libc gives the program its error. */
-    void *(*open)(const char *, int) = found || handle == RTLD_NEXT ? NULL : system_function("dlopen");
-    void *libc = open ? open("libc.so.6", RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    return libc ? next_dlsym()(libc, function_names[function]) : found;
+    return next_dlsym()(SYSTEM(dlopen)("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
 EXPORTED void *dlsym(void *handle, const char *name) {
@@ -34,7 +41,9 @@ EXPORTED void *dlsym(void *handle, const char *name) {
     if (!next)
         return NULL;
     int function = wrapper_named(name);
-    if (function >= 0 && !(handle == RTLD_NEXT && (genuine(function) || hidden_by_wrapper(function))))
+    if (function >= 0)
+        correct_references_of_caller(__builtin_return_address(0), name);
+    if (function >= 0 && !(handle == RTLD_NEXT && (is_available(function) || hidden_by_wrapper(function))))
         return look_up_wrapped(handle, function);
     /* This must be a tail call: RTLD_NEXT and RTLD_DEFAULT go by the return address. */
     return next(handle, name);
@@ -42,11 +51,9 @@ EXPORTED void *dlsym(void *handle, const char *name) {
 
 /* By address, so that a version with a signature that is unknown here passes through. */
 static CUresult swap(CUresult status, void **address) {
-    for (int function = 0; status == CUDA_SUCCESS && address && *address && function < WRAPPER_COUNT; function++)
-        if (*address == __atomic_load_n(&real_functions[function], __ATOMIC_ACQUIRE)) {
-            *address = wrappers[function];
-            break;
-        }
+    int function = status == CUDA_SUCCESS && address && *address ? cuda_function_at(*address, WRAPPER_COUNT) : -1;
+    if (function >= 0)
+        *address = wrappers[function];
     return status;
 }
 

@@ -5,12 +5,20 @@
 
 #include "functions.h"
 
+#define CUDA_SONAME "libcuda.so.1"
+#define NVML_SONAME "libnvidia-ml.so.1"
+
 #pragma GCC visibility push(hidden)
+/* Empty until the program has initialised the library. */
 extern void *real_functions[FUNCTION_COUNT];
 extern const char *const function_names[FUNCTION_COUNT];
 
-/* Its address in NVIDIA's library. NULL if that is not loaded, or is too old to have it. */
-void *genuine(enum function function);
+/* Whether NVIDIA's library is loaded, and new enough to have it. */
+bool is_available(enum function function);
+/* Whether the program, which has found this address under the function's name, may have the wrapper instead. */
+bool is_genuine(enum function function, const void *address);
+/* The one of the first `count` functions that has this address in libcuda. -1 if none has. */
+int cuda_function_at(const void *address, int count);
 /* What the program would have found if the limiter did not export that name. */
 void *hidden_by_wrapper(enum function function);
 /* Any function that libcuda or its dependencies have. */

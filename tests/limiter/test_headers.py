@@ -73,7 +73,7 @@ def test_each_allocation_and_launch_is_wrapped_or_excused_by_name():
     header = subprocess.check_output(["cc", "-E", *NVIDIAS, SOURCES / "api.h"], text=True)
     declared = set(re.findall(r"\b(?:CUresult|nvmlReturn_t)\s+((?:cu|nvml)\w+)\s*\(", header))
     exported = subprocess.check_output(["nm", "-D", "--defined-only", built(LIMITER_LIBRARY)], text=True)
-    wrapped = set(re.findall(r" T (\w+)", exported)) - {"dlsym", "__asan_default_options"}
+    wrapped = set(re.findall(r" T (\w+)", exported)) - {"dlsym", "__asan_default_options", "__gmon_start__"}
     excused = {name for names in EXCUSED.values() for name in names}
     assert wrapped <= declared
     assert {name for name in declared if name.startswith("cu") and OF_INTEREST.search(name)} - wrapped == excused

@@ -49,7 +49,7 @@ def test_nvidias_runtime_reaches_cuda_through_the_limiter(rig):
     source.write_text("int cudaGetDeviceCount(int *); int main(void) { int n; cudaGetDeviceCount(&n); return 0; }")
     runtime = nvidia_directory("lib/libcudart.so.13")
     program = compile_c(rig.directory / "runtime", source, runtime, f"-Wl,-rpath,{runtime.parent}")
-    environment = rig.container(rig.share(4096)) | {"LD_DEBUG": "bindings"}
+    environment = rig.container(rig.share(4096)) | {"LD_DEBUG": "bindings", "LD_BIND_NOW": "1"}
     log = subprocess.run([program], env=environment, capture_output=True, text=True, check=True).stderr
     assert re.search(rf"libcudart\S* \[0\] to \S*{LIMITER_LIBRARY} \[0\]: normal symbol `dlsym'", log)
     assert "symbol `cuStreamBeginCapture_v2'" in log  # which only the limiter asks for, once it is asked for a wrapper

@@ -11,7 +11,8 @@ int main(int count, char **arguments) {
     dlsym(cuda, "cuGetProcAddress_v2");
     dlclose(cuda);
     __typeof__(&cuGetProcAddress_v2) resolve = dlsym(dlopen(arguments[1], RTLD_NOW), "cuGetProcAddress_v2");
-    const int versions[] = {3010, 3020, 10000, 11010, 11030, 11040, 12000, 12040, 99000};
+    const int versions[] = {3010,  3020,  10000, 11010, 11030, 11040, 11060, 12000, 12010, 12020,
+                            12030, 12040, 12050, 12060, 12080, 12090, 13000, 13010, 13020, 99000};
     for (int name = 2; name < count; name++)
         for (unsigned version = 0; version < sizeof versions / sizeof *versions; version++)
             for (int flags = 0; flags < 3; flags++) {
