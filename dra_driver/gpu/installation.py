@@ -115,7 +115,13 @@ class Installation:
             files=tuple(File(root.on_host(path), target) for path, target in wanted if path),
             sockets=tuple(File(root.on_host(path), target) for path, target in sockets if path),
             toolkit=find_toolkit(root, self._hook),
+            shell=self._shell(),
         )
+
+    def _shell(self) -> str | None:
+        """Only one that is known to run any script: a hardened host may have a restricted one under that name."""
+        program = self._root.of_host().resolve("/bin/sh")
+        return "/bin/sh" if program and program.name in ("bash", "dash", "busybox") else None
 
     def _firmware(self, version: str) -> Iterator[tuple[PurePosixPath | None, str]]:
         root = self._root

@@ -44,3 +44,5 @@ class DriverFiles:
     files: tuple[File, ...]
     sockets: tuple[File, ...]
     toolkit: Toolkit | None
+    shell: str | None = None
+    """The host's own, if it has one."""

@@ -15,6 +15,8 @@ CDI_VERSION = "0.5.0"  # the oldest with hostPath on device nodes; containerd 1.
 MPS_PIPE_DIRECTORY = "/tmp/nvidia-mps"
 LIMITER_DIRECTORY = "/usr/lib/gpu-dra-driver"
 LIMITER_LIBRARY = "libgpu-limiter.so"
+PRELOAD_HOOK = "preload-hook"
+PRELOAD_LISTS = ("/etc/ld.so.preload", "/etc/ld-nix.so.preload")  # Nix's glibc reads only the second
 
 # Under runc 1.2 and older, a hook with no `env` runs as root with the container's LD_PRELOAD: CVE-2025-23266.
 _HOOK_ENV = ["NVIDIA_CTK_DEBUG=false"]
@@ -70,7 +72,7 @@ def cdi_spec(
     driver: str, claim_uid: str, grants: Sequence[Grant], control_nodes: Sequence[DeviceNode], files: DriverFiles
 ) -> dict[str, Any]:
     """No variable lists devices: the last claim's value would win in a container that uses several."""
-    edits = {cdi_name(claim_uid, grant.result.label): _device_edits(grant) for grant in grants}
+    edits = {cdi_name(claim_uid, grant.result.label): _device_edits(grant, files.shell) for grant in grants}
     cuda_compat = all(grant.gpu.supports_forward_compatibility for grant in grants)
     return {
         "cdiVersion": CDI_VERSION,
@@ -88,7 +90,7 @@ def with_device_nodes(spec: dict[str, Any], claim_uid: str, label: str, nodes: S
     return spec | {"devices": [corrected(entry) if entry["name"] == name else entry for entry in spec["devices"]]}
 
 
-def _device_edits(grant: Grant) -> dict[str, Any]:
+def _device_edits(grant: Grant, shell: str | None) -> dict[str, Any]:
     edits: dict[str, Any] = {"deviceNodes": [_node(node) for node in grant.nodes]}
     if grant.mps:
         edits["env"] = [f"CUDA_MPS_PIPE_DIRECTORY={MPS_PIPE_DIRECTORY}", *_limit_variables(grant.mps.client_limits)]
@@ -98,12 +100,28 @@ def _device_edits(grant: Grant) -> dict[str, Any]:
         ]
     if grant.limiter:
         edits["mounts"] = [*edits.get("mounts", ()), *_limiter_mounts(grant.limiter)]
+    if grant.limiter and shell:
+        edits["hooks"] = [preload_hook(grant.limiter.directory, shell)]
     return edits
+
+
+def preload_hook(directory: str, shell: str) -> dict[str, Any]:
+    """Adds an image's own lists of libraries to preload to the limiter's, which hides them.
+
+    A hook that fails stops its container, and a host may forbid running programs from `directory`. So a shell runs it.
+    """
+    command = [f"{directory}/{PRELOAD_HOOK}", f"{directory}/ld.so.preload", *PRELOAD_LISTS]
+    return {
+        "hookName": "createRuntime",
+        "path": shell,
+        "args": ["sh", "-c", '"$@"; exit 0', "sh", *command],
+        "env": ["LC_ALL=C"],  # any variable keeps out the container's
+    }
 
 
 def _limiter_mounts(limiter: LimiterMounts) -> Iterator[dict[str, Any]]:
     """Unlike LD_PRELOAD, the loader's file outlasts a cleared environment, and musl does not read it."""
-    yield _mount(f"{limiter.directory}/ld.so.preload", "/etc/ld.so.preload", _READ_ONLY)
+    yield from (_mount(f"{limiter.directory}/ld.so.preload", path, _READ_ONLY) for path in PRELOAD_LISTS)
     share = f"shares/{limiter.tenant}"
     for name in (LIMITER_LIBRARY, share):
         yield _mount(f"{limiter.directory}/{name}", f"{LIMITER_DIRECTORY}/{name}", _READ_ONLY)

@@ -8,13 +8,18 @@ SANITIZER = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 EARLY = loader.c lookup.c objects.c references.c
 LIBRARY = $(OUT)/libgpu-limiter.so
 
-all: $(LIBRARY) $(OUT)/share.h
+all: $(LIBRARY) $(OUT)/preload-hook $(OUT)/share.h
 
 $(LIBRARY): $(wildcard *.c *.h) Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -foptimize-sibling-calls -fno-builtin -nostdlib -r $(EARLY) -o $@.o
 	$(CC) $(FLAGS) $(SANITIZER) -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--as-needed,-z,now,-z,relro \
 		$(filter-out $(EARLY),$(wildcard *.c)) $@.o -o $@
 	rm $@.o
+
+# Static, since it runs on the host, whatever C library that has.
+$(OUT)/preload-hook: $(wildcard hook/*) Makefile | $(OUT)
+	$(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -O2 -fstack-protector-strong -static -s \
+		$(filter %.c,$^) -o $@
 
 $(OUT)/share.h: share.h | $(OUT)
 	cp $< $@

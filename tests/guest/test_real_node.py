@@ -263,10 +263,11 @@ def test_tenants_of_a_pool_reach_one_daemon_with_their_own_limits(guest, install
 
 def test_a_4gi_share_cannot_take_5gi_while_its_neighbour_carries_on(guest, installed):
     first = {"selectors": [{"cel": {"expression": f"device.attributes['{DRIVER}'].index == 0"}}]}
+    locked_down = {"image": images.PRELOADING, "securityContext": {"runAsUser": 1000, "readOnlyRootFilesystem": True}}
     with guest.simulated_cuda():
         pods = installed.run(
             *(claim("small", [share("4Gi", **first)]), claim("large", [share("16Gi", **first)])),
-            *(pod("root", "small"), pod("user", "small", user=1000, image=images.RED_HAT), pod("neighbour", "large")),
+            *(pod("root", "small"), pod("user", "small", **locked_down), pod("neighbour", "large")),
         )
 
     def take(name, gib, prefix=""):
@@ -287,6 +288,12 @@ def test_a_4gi_share_cannot_take_5gi_while_its_neighbour_carries_on(guest, insta
     assert guest.inside(pods["neighbour"], query) == "12608 MiB, 16384 MiB"
     guest.inside(pods["root"], kill)
     eventually(lambda: take("user", 3) == "0 4096")
+
+    # Of two images with one claim, only the one that preloads a library of its own has it.
+    users = [guest.inside(pods[name], "/tools/busybox env -i /tools/probe user") for name in ("root", "user")]
+    assert users == ["0", "4242"]
+    assert guest.inside(pods["root"], "/tools/busybox cmp /etc/ld.so.preload /etc/ld-nix.so.preload") == ""
+    assert guest.shell("find /var/lib/kubelet/plugins/*/limiter -name '.preload-*'") == ""
 
     for path in ("/etc/ld.so.preload", "/usr/lib/gpu-dra-driver/shares/*/limits", "/usr/lib/gpu-dra-driver/*.so"):
         assert "Read-only file system" in guest.inside(pods["root"], f"/tools/busybox touch {path}", check=False)

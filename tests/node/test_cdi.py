@@ -10,6 +10,7 @@ import pytest
 from referencing import Registry, Resource
 from referencing.jsonschema import DRAFT7
 
+from dra_driver.planning.cdi import preload_hook
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from tests.support import REPOSITORY, eventually, outside_data
 from tests.support.driver_roots import install_hook
@@ -75,6 +76,18 @@ def test_claims_in_one_container_add_up(make_node):
         "/dev/nvidia1",
         "/dev/nvidia2",
     }
+
+
+@pytest.mark.parametrize(("shell", "hooked"), [("dash", True), ("restricted", False)])
+def test_a_share_has_the_hook_for_an_images_own_preloads_if_the_host_has_a_usual_shell(make_node, shell, hooked):
+    node = make_node("l4:2", start=False)
+    (node.paths.root / "bin").mkdir(exist_ok=True)
+    (node.paths.root / "bin" / shell).touch()
+    (node.paths.root / "bin/sh").symlink_to(shell)
+    node.start()
+    hooks = node.prepare(node.allocate(booked("gpu-0", memory="2Gi")))["hooks"]
+    assert hooks == [preload_hook(str(node.paths.state / "limiter"), "/bin/sh")] * hooked
+    assert node.prepare(node.allocate("gpu-1"))["hooks"] == []
 
 
 def test_a_spec_that_cannot_be_completed_leaves_nothing_behind(make_node):

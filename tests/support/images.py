@@ -15,6 +15,8 @@ from tests.support import REPOSITORY
 
 DRIVER, RED_HAT, PAUSE = "test.invalid/gpu-dra-driver", "test.invalid/red-hat:1", "test.invalid/pause:1"
 DEBIAN = f"{DRIVER}:1"
+PRELOADING = "test.invalid/preloading:1"  # the Red Hat image with OWN_LIBRARY in its /etc/ld.so.preload
+OWN_LIBRARY = "/usr/lib64/libown.so"
 # As in Debian's own images.
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # So that the Red Hat image can stand in for those that examples/ and NVIDIA's quickstart name.
@@ -58,6 +60,16 @@ def write_images(directory, busybox):
             (root / path).write_text(f"#!/busybox sh\n{line}\n")
             (root / path).chmod(0o755)
         archive(directory / "red-hat.tar", root, RED_HAT, {})
+        build_own_library(root / OWN_LIBRARY[1:])
+        (root / "etc").mkdir()
+        (root / "etc/ld.so.preload").write_text(OWN_LIBRARY)
+        archive(directory / "preloading.tar", root, PRELOADING, {})
+
+
+def build_own_library(path):
+    """A program in which it takes effect has the user ID 4242."""
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path]
+    subprocess.run(command, input=b"unsigned getuid(void) { return 4242; }", check=True)
 
 
 def archive(path, root, tag, config):

@@ -13,7 +13,7 @@ from dra_driver.gpu.limiter.layout import built, offset_of, pack, pack_limits, s
 from dra_driver.gpu.limiter.ledger import open_at_once
 from dra_driver.model.errors import DriverError
 from dra_driver.model.tenant import Allowance, Tenant
-from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY
+from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY, PRELOAD_HOOK
 from dra_driver.system import mounts
 from dra_driver.system.files import replace_file
 from dra_driver.system.locks import Locks
@@ -98,6 +98,7 @@ class LimiterFiles:
         """By renaming, so that running containers keep the library that they have."""
         wanted = {
             LIMITER_LIBRARY: built(LIMITER_LIBRARY).read_bytes(),
+            PRELOAD_HOOK: built(PRELOAD_HOOK).read_bytes(),
             "ld.so.preload": f"{LIMITER_DIRECTORY}/{LIMITER_LIBRARY}\n".encode(),
         }
         with self._locks.hold(["limiter"]):
@@ -107,7 +108,7 @@ class LimiterFiles:
             for name, content in wanted.items():
                 path = self.directory / name
                 if not path.exists() or path.read_bytes() != content:
-                    replace_file(path, content, durable=True)
+                    replace_file(path, content, durable=True, mode=0o700 if name == PRELOAD_HOOK else 0o644)
             self.shares.mkdir(exist_ok=True)
         self._installed = True
 

@@ -4,6 +4,7 @@
  *   probe open PATH...      the name of the error, or "opened"
  *   probe nvml              the UUID of each GPU and MIG device
  *   probe cuda              the result of cuInit
+ *   probe user              the result of getuid
  *   probe take GIB [keep]   the result of allocating that much, and the GPU's size in MiB. It can keep it until killed
  */
 #define _GNU_SOURCE
@@ -65,6 +66,8 @@ int main(int count, char **arguments) {
         return list_devices();
     if (strcmp(arguments[1], "take") == 0)
         return take(atoi(arguments[2]), count > 3);
+    if (strcmp(arguments[1], "user") == 0)
+        printf("%u\n", getuid());
     if (strcmp(arguments[1], "cuda") == 0)
         printf("%d\n", CALL(load("libcuda.so.1"), "cuInit", (unsigned), 0));
     for (int i = 2; i < count; i++)
