@@ -29,6 +29,7 @@ DRIVER_VERSION = "580.95.05"
 BOOT_ID = "proc/sys/kernel/random/boot_id"
 _FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
+_CONTEXT_MIB = 256
 _NO_REAL_PID = 1 << 22
 
 _FUTEX, _FUTEX_WAKE = {"x86_64": 202, "aarch64": 98}, 1
@@ -186,11 +187,22 @@ class Machine:
         with self.locked() as machine:
             _gpu(machine, gpu).lost = True
 
+    def miscompute(self, gpu: int) -> None:
+        """Until it recovers, kernels of processes that start from now on store words with one wrong bit."""
+        with self.locked() as machine:
+            _gpu(machine, gpu).flipped_bits = 1
+
+    def set_context_size(self, gpu: int, mib: int) -> None:
+        """For processes that start from now on."""
+        with self.locked() as machine:
+            _gpu(machine, gpu).context_mib = mib
+
     def recover(self, gpu: int) -> None:
         """No longer lost, and in need of no action. Its instances stay."""
         with self.locked() as machine:
             state = _gpu(machine, gpu)
             state.lost, state.recovery_action = False, RecoveryAction.NONE
+            state.flipped_bits = 0
 
     @contextmanager
     def hang(self, gpu: int = -1) -> Iterator[None]:
@@ -275,7 +287,7 @@ def _reset(machine: Any) -> None:
     _clear(machine.faults, machine.events)
     for gpu in machine.gpus[0 : machine.gpu_count]:
         _clear(gpu.instances, gpu.clients)
-        gpu.lost = gpu.recovery_action = gpu.hangs = gpu.compute_mode = gpu.time_slice = 0
+        gpu.lost = gpu.flipped_bits = gpu.recovery_action = gpu.hangs = gpu.compute_mode = gpu.time_slice = 0
         gpu.mig_mode = gpu.mig_pending = gpu.mig_pending if gpu.mig_needs_reset else gpu.mig_at_boot
 
 
@@ -306,6 +318,7 @@ def _describe(index: int, gpu: SimulatedGpu, seed: str) -> dict[str, Any]:
         "cuda_cores": model["cuda_cores"],
         "memory_mib": model.get("memory_mib", 0),
         "reserved_mib": model.get("reserved_mib", 0),
+        "context_mib": model.get("context_mib", _CONTEXT_MIB),
         "addressing_mode": getattr(pynvml, addressing) if "addressing_mode" in model else -1,
         "has_time_slice": model.get("has_time_slice", True),
         "mig_needs_reset": model.get("mig_needs_reset", False),

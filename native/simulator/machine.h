@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 6
+#define SIM_FORMAT 7
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -49,6 +49,7 @@ struct sim_gpu {
     uint32_t cuda_cores;     /* 0: not supported */
     uint32_t memory_mib;     /* 0: unified memory, which NVML cannot report */
     uint32_t reserved_mib;   /* of memory_mib: the driver's own, which CUDA never has */
+    uint32_t context_mib;    /* what each CUDA context takes */
     int32_t addressing_mode; /* -1: not supported */
     uint32_t virtualization, has_time_slice, mig_needs_reset, mig_at_boot, has_events, has_recovery_action;
     uint32_t has_encoder, on_fabric;
@@ -58,6 +59,7 @@ struct sim_gpu {
 
     uint32_t mig_mode, mig_pending, compute_mode, time_slice;
     uint32_t lost, recovery_action;
+    uint32_t flipped_bits; /* of each word that a kernel stores */
     uint32_t hangs; /* calls on this GPU block until it is 0 */
     uint32_t mig_mode_calls, time_slice_calls;         /* attempts to set them, refused ones too */
     struct sim_instance instances[SIM_MAX_INSTANCES]; /* by GPU instance id */

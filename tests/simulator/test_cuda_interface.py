@@ -17,6 +17,7 @@ INCLUDE = nvidia_directory("include")
 WITH_NVIDIAS = ["-DWITH_NVIDIAS_HEADER", "-D__CUDA_API_VERSION_INTERNAL", "-isystem", INCLUDE]
 LIBRARY = asset("lib") / "libcuda.so.1"
 PER_THREAD = 2
+ENDINGS = {"PER_THREAD": "_ptsz", "PTDS": "_ptds"}
 
 RESOLVE = r"""
 #define _GNU_SOURCE
@@ -50,9 +51,13 @@ def entry_points():
     """Name, version, symbol and whether it is of the 32-bit interface."""
     found = re.findall(r"(\w+)\((cu\w+), (\d+)(?:, (\w*))?\)", (SOURCES / "entry_points.h").read_text())
     return [
-        (name, int(version), name + suffix + "_ptsz" * (kind == "PER_THREAD"), kind == "RETIRED")
+        (name, int(version), name + suffix + ENDINGS.get(kind, ""), kind == "RETIRED")
         for kind, name, version, suffix in found
     ]
+
+
+def per_thread_ending(symbol):
+    return symbol[-5:] if symbol[-5:] in ENDINGS.values() else ""
 
 
 @pytest.fixture
@@ -72,9 +77,10 @@ def test_every_definition_has_the_type_that_nvidia_gives_its_version():
     checks = defaultdict(str)
     for name, version, symbol, retired in entry_points():
         if not retired:
-            definition = re.compile(rf"\n\w+[ (]{symbol.removesuffix('_ptsz')}[(,]")
+            ending = per_thread_ending(symbol)
+            definition = re.compile(rf"\n\w+[ (]{symbol.removesuffix(ending)}[(,]")
             (path,) = (path for path, text in sources.items() if definition.search(text))
-            checks[path] += f"PFN_{name}_v{version}{'_ptsz' * symbol.endswith('_ptsz')} as_{symbol} = {symbol};\n"
+            checks[path] += f"PFN_{name}_v{version}{ending} as_{symbol} = {symbol};\n"
     for path, lines in checks.items():
         text = f'#include "{path}"\n#include <cudaTypedefs.h>\n{lines}'
         output("cc", "-fsyntax-only", "-Werror", *WITH_NVIDIAS, "-x", "c", "-", text=text)
@@ -110,7 +116,7 @@ def test_exports_just_what_it_resolves_and_needs_no_new_glibc():
 
 def test_resolves_each_symbol_at_its_version(resolve):
     expected = {
-        (name, version, PER_THREAD * symbol.endswith("_ptsz")): [0, 0, symbol, 0, 1]
+        (name, version, PER_THREAD * bool(per_thread_ending(symbol))): [0, 0, symbol, 0, 1]
         for name, version, symbol, _ in entry_points()
     }
     expected["cuMemAlloc_v2", 13000, 0] = [0, 1, "", 500, -1]

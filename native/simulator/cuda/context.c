@@ -2,8 +2,6 @@
 #include "memory.h"
 #include "shared.h"
 
-#define CONTEXT_BYTES (256 * MIB)
-
 static struct context *primaries[SIM_MAX_GPUS];
 static __thread struct {
     unsigned depth;
@@ -34,10 +32,10 @@ static struct context *context_new(struct device *device) {
 }
 
 static bool activate(struct context *context) {
-    if (!memory_take(context->device, CONTEXT_BYTES))
+    if (!memory_take(context->device, context->device->context_bytes))
         return false;
     if (!timeline_open(context->device, &context->last)) {
-        memory_give(context->device, CONTEXT_BYTES);
+        memory_give(context->device, context->device->context_bytes);
         return false;
     }
     context->legacy = stream_new(context, true);
@@ -50,11 +48,10 @@ static void deactivate(struct context *context) {
     timeline_close(context->last.queue);
     streams_drop(context);
     objects_delete(EVENT, context);
-    objects_delete(FUNCTION, context);
-    objects_delete(MODULE, context);
+    modules_drop(context);
     arrays_drop(context);
     allocations_drop(context);
-    memory_give(context->device, CONTEXT_BYTES);
+    memory_give(context->device, context->device->context_bytes);
     context->active = false;
 }
 

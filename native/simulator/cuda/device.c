@@ -47,6 +47,8 @@ static bool describe(const struct sim_machine *machine, unsigned index, const ch
     const struct sim_gpu *gpu = &machine->gpus[index];
     uint64_t usable_mib = gpu->memory_mib ? gpu->memory_mib - gpu->reserved_mib : UNIFIED_MIB;
     *device = (struct device){.gpu = index, .instance = -1, .total = usable_mib * MIB};
+    device->context_bytes = gpu->context_mib * MIB;
+    device->flipped_bits = gpu->flipped_bits;
     device->uuid = device->gpu_uuid = parse_uuid(gpu->uuid);
     snprintf(device->name, sizeof device->name, "%s", gpu->name);
     if (!gpu->mig_mode)

@@ -44,7 +44,8 @@ struct device {
     unsigned gpu, compute;
     char name[128];
     CUuuid gpu_uuid, uuid;
-    uint64_t total;
+    uint64_t total, context_bytes;
+    uint32_t flipped_bits;
     struct sim_account *account; /* NULL until first used */
 };
 
@@ -82,6 +83,9 @@ void objects_delete(enum kind kind, const struct context *context);
 #define FOR_EACH(type, name, kind) \
     size_t name##_cursor = 0;      \
     for (type *name; (name = object_next(kind, &name##_cursor));)
+
+/* launch.c */
+void modules_drop(const struct context *context);
 
 /* context.c */
 enum { QUEUE_LENGTH = 1024 };

@@ -1,6 +1,7 @@
 /* Every exported function: its name, the CUDA version that brought it, and its symbol's suffix. Older comes first.
  *
- * The includer defines ENTRY, PER_THREAD (for _ptsz forms) and RETIRED (for 32-bit forms, which resolve and then fail).
+ * The includer defines ENTRY, PER_THREAD and PTDS (for _ptsz and _ptds forms) and RETIRED (for 32-bit forms, which
+ * resolve and then fail).
  */
 RETIRED(cuArray3DCreate, 2000) ENTRY(cuArray3DCreate, 3020, _v2)
 RETIRED(cuArrayCreate, 2000) ENTRY(cuArrayCreate, 3020, _v2)
@@ -82,6 +83,8 @@ ENTRY(cuMemRelease, 10020, )
 ENTRY(cuMemRetainAllocationHandle, 11000, )
 ENTRY(cuMemSetAccess, 10020, )
 ENTRY(cuMemUnmap, 10020, )
+RETIRED(cuMemcpyDtoH, 2000) ENTRY(cuMemcpyDtoH, 3020, _v2) PTDS(cuMemcpyDtoH, 7000, _v2)
+RETIRED(cuMemcpyHtoD, 2000) ENTRY(cuMemcpyHtoD, 3020, _v2) PTDS(cuMemcpyHtoD, 7000, _v2)
 ENTRY(cuMipmappedArrayCreate, 5000, )
 ENTRY(cuMipmappedArrayDestroy, 5000, )
 ENTRY(cuModuleGetFunction, 2000, )
@@ -102,4 +105,5 @@ ENTRY(cuThreadExchangeStreamCaptureMode, 10010, )
 
 #undef ENTRY
 #undef PER_THREAD
+#undef PTDS
 #undef RETIRED

@@ -1,9 +1,19 @@
-/* Modules and kernels. All a kernel does is take as many nanoseconds as its first parameter, a uint64_t, says. */
+/* Modules and kernels. A kernel takes as many nanoseconds as its first parameter, a uint64_t, says.
+ *
+ * One that ptx.c understands also computes, unless it is in a graph.
+ */
 #include "graph.h"
+#include "ptx.h"
+
+struct module {
+    struct object object;
+    char ptx[]; /* empty for any other image */
+};
 
 struct function {
     struct object object;
     CUmodule module;
+    struct program *program; /* or NULL */
     char name[];
 };
 
@@ -12,26 +22,41 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
     struct context *context;
     TRY(context_current(&context));
     REQUIRE(handle && image, INVALID_VALUE);
-    struct object *module = object_new(MODULE, sizeof *module, context);
-    *handle = module->handle;
+    const char *ptx = strncmp(image, ".version", strlen(".version")) == 0 ? image : "";
+    struct module *module = object_new(MODULE, sizeof *module + strlen(ptx) + 1, context);
+    strcpy(module->ptx, ptx);
+    *handle = module->object.handle;
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const char *name) {
     ENTER();
     REQUIRE(handle && name, INVALID_VALUE);
-    const struct object *module = object_find(MODULE, module_handle);
+    const struct module *module = object_find(MODULE, module_handle);
     REQUIRE(module, INVALID_HANDLE);
     FOR_EACH(struct function, known, FUNCTION)
         if (known->module == module_handle && strcmp(known->name, name) == 0) {
             *handle = known->object.handle;
             return CUDA_SUCCESS;
         }
-    struct function *function = object_new(FUNCTION, sizeof *function + strlen(name) + 1, module->context);
+    struct function *function = object_new(FUNCTION, sizeof *function + strlen(name) + 1, module->object.context);
     function->module = module_handle;
+    function->program = ptx_compile(module->ptx, name);
     strcpy(function->name, name);
     *handle = function->object.handle;
     return CUDA_SUCCESS;
+}
+
+static void function_delete(struct function *function) {
+    free(function->program);
+    object_delete(function);
+}
+
+void modules_drop(const struct context *context) {
+    FOR_EACH(struct function, function, FUNCTION)
+        if (function->object.context == context)
+            function_delete(function);
+    objects_delete(MODULE, context);
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
@@ -39,7 +64,7 @@ CUresult cuModuleUnload(CUmodule handle) {
     REQUIRE(object_find(MODULE, handle), INVALID_HANDLE);
     FOR_EACH(struct function, function, FUNCTION)
         if (function->module == handle)
-            object_delete(function);
+            function_delete(function);
     object_delete(object_find(MODULE, handle));
     return CUDA_SUCCESS;
 }
@@ -61,10 +86,12 @@ static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunctio
     REQUIRE(shape && !(parameters && extra), INVALID_VALUE);
     struct stream *stream;
     TRY(stream_use_queue(fallback, shape->hStream, &stream));
-    const struct object *function = object_find(FUNCTION, handle);
-    REQUIRE(function && function->context == stream->object.context, INVALID_HANDLE);
+    const struct function *function = object_find(FUNCTION, handle);
+    REQUIRE(function && function->object.context == stream->object.context, INVALID_HANDLE);
     REQUIRE(shape->gridDimX && shape->gridDimY && shape->gridDimZ, INVALID_VALUE);
     REQUIRE(shape->blockDimX && shape->blockDimY && shape->blockDimZ, INVALID_VALUE);
+    if (function->program && parameters && !stream->capture)
+        REQUIRE(ptx_run(function->program, shape, parameters, stream->object.context->device), ILLEGAL_ADDRESS);
     if (stream->capture)
         graph_add(stream->capture->graph, CU_GRAPH_NODE_TYPE_KERNEL)->nanoseconds = duration(parameters, extra);
     else

@@ -64,6 +64,15 @@ const struct allocation *allocation_at(CUdeviceptr address) {
     return range ? range->value : NULL;
 }
 
+void *contents_at(CUdeviceptr address, uint64_t bytes) {
+    const struct range *range = ranges_overlapping(&allocations, address, 1);
+    if (!range || bytes > range->start + range->size - address)
+        return NULL;
+    struct allocation *allocation = range->value;
+    allocation->contents = allocation->contents ?: must(calloc(1, range->size));
+    return allocation->contents + (address - range->start);
+}
+
 CUresult allocation_free(CUdeviceptr address, const struct stream *stream) {
     struct range *range = ranges_starting(&allocations, address);
     REQUIRE(range, INVALID_VALUE);
@@ -77,6 +86,7 @@ CUresult allocation_free(CUdeviceptr address, const struct stream *stream) {
     if (allocation->context)
         context_give(allocation->context, allocation->bytes);
     ranges_remove(&allocations, range);
+    free(allocation->contents);
     free(allocation);
     return CUDA_SUCCESS;
 }

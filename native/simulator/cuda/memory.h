@@ -1,4 +1,4 @@
-/* Device memory. No address has anything behind it; only the bytes are counted. */
+/* Device memory. The bytes are counted, and an allocation has contents from when they are first used. */
 #pragma once
 
 #include "ranges.h"
@@ -13,6 +13,7 @@ struct allocation {
     struct pool *pool;
     struct arena *arena;
     struct device *device; /* for an arena's */
+    char *contents;
 };
 
 /* memory.c */
@@ -27,6 +28,8 @@ bool context_take(struct context *context, uint64_t bytes);
 void context_give(struct context *context, uint64_t bytes);
 void allocation_add(CUdeviceptr address, uint64_t size, struct allocation allocation);
 const struct allocation *allocation_at(CUdeviceptr address);
+/* NULL unless one allocation has all those bytes. */
+void *contents_at(CUdeviceptr address, uint64_t bytes);
 /* In the order of `stream`, or at once if that is NULL. */
 CUresult allocation_free(CUdeviceptr address, const struct stream *stream);
 void allocations_drop(const struct context *context);

@@ -6,6 +6,7 @@
 
 #define ENTRY(name, version, suffix) DECLARE(name##suffix)
 #define PER_THREAD(name, version, suffix) DECLARE(name##suffix##_ptsz)
+#define PTDS(name, version, suffix) DECLARE(name##suffix##_ptds)
 #define RETIRED(name, version) \
     DECLARE(name)              \
     CUresult address_of_##name(void) { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -19,6 +20,7 @@ static const struct entry {
 } entries[] = {
 #define ENTRY(name, version, suffix) {#name, version, false, address_of_##name##suffix},
 #define PER_THREAD(name, version, suffix) {#name, version, true, address_of_##name##suffix##_ptsz},
+#define PTDS(name, version, suffix) {#name, version, true, address_of_##name##suffix##_ptds},
 #define RETIRED(name, version) ENTRY(name, version, )
 #include "entry_points.h"
 };
