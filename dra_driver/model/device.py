@@ -10,6 +10,7 @@ from dra_driver.model.share_config import DEFAULT_QOS
 HEALTHY, UNHEALTHY, STANDING_BY = "Healthy", "Unhealthy", "StandingBy"
 UNKNOWN = "Unknown"
 """Only in views, for a GPU whose plugin has stopped."""
+PASSED, FAILED, NOT_RUN = "Passed", "Failed", "NotRun"
 MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 
 
@@ -84,8 +85,21 @@ class Withheld(Published):
     """Why a mode is not on offer."""
 
     reason: str
-    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric or StandingBy."""
+    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric, Limiter or StandingBy."""
     message: str
+
+
+class LimiterCheck(Published):
+    """What came of running a CUDA program on a GPU of this model, without the limiter and with it."""
+
+    result: str
+    """Passed, Failed if only the run with the limiter failed, or NotRun."""
+    message: str | None = None
+    """Why it did not pass."""
+    context_mib: int | None = None
+    """What the program's context took."""
+    profile: str | None = None
+    """That of the MIG partition, if it ran on one."""
 
 
 class Host(Published):
@@ -125,6 +139,10 @@ class DeviceStatus(Published):
     capacity: Amounts = Amounts()
     reserved_memory_mib: int | None = None
     """What NVIDIA's driver keeps of the capacity."""
+    limiter_check: LimiterCheck | None = None
+    """None where shares have no limiter."""
+    context_mib: int | None = None
+    """What a share of the GPU is charged for each CUDA context, where its memory is limited."""
     virtual: Amounts = Amounts()
     """What may be booked: the capacity less the reserve, and more where a pool oversells."""
     booked: Amounts = Amounts()

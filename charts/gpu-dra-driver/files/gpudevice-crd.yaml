@@ -79,6 +79,15 @@ spec:
                     computePercent: {type: number}
                     tflops: {type: number}
                 reservedMemoryMiB: {type: integer, description: What NVIDIA's driver keeps of the capacity.}
+                limiterCheck:
+                  description: What came of running a CUDA program on this model without the limiter and with it.
+                  type: object
+                  properties:
+                    result: {type: string, description: "Passed, Failed or NotRun."}
+                    message: {type: string, description: Why it did not pass.}
+                    contextMiB: {type: integer, description: What the program's context took.}
+                    profile: {type: string, description: "That of the MIG partition, if it ran on one."}
+                contextMiB: {type: integer, description: What a share of it is charged for each CUDA context.}
                 virtual:
                   description: What may be booked, without the reserve and with oversubscription.
                   type: object
