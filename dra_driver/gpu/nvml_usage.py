@@ -15,12 +15,14 @@ from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.nvml import NO_INSTANCE, Nvml, is_mps_server
 from dra_driver.model.gpu import GpuState
 from dra_driver.model.usage import Process, Sample
+from dra_driver.planning.cdi import LIMITER_DIRECTORY
 
 _T = TypeVar("_T")
 
 _WINDOW_SECONDS = 5
 # cgroupfs writes the UID with hyphens, and systemd with underscores.
 _POD = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
+_SHARE_MOUNT = re.compile(rf"^(?:\S+ ){{4}}{LIMITER_DIRECTORY}/shares/([^/ ]+) ", re.MULTILINE)
 
 
 def sample(nvml: Nvml, state: GpuState, *, processes: bool) -> Sample:
@@ -39,6 +41,11 @@ def sample(nvml: Nvml, state: GpuState, *, processes: bool) -> Sample:
         partitions=partitions,
         processes=_processes(nvml.root, handle, has_rates=rates is not None) if processes else None,
     )
+
+
+def holders(nvml: Nvml, uuid: str) -> tuple[Process, ...]:
+    """The GPU's processes with only their memory, which is quick. None of them if NVML does not answer."""
+    return _processes(nvml.root, nvml.handle(uuid), has_rates=False) or ()
 
 
 def _maybe(function: Callable[..., _T], *arguments: object) -> _T | None:
@@ -66,6 +73,7 @@ def _processes(root: DriverRoot, handle: Any, *, has_rates: bool) -> tuple[Proce
             instance_id=None if instance == NO_INSTANCE else instance,
             memory_bytes=each.usedGpuMemory,
             compute_percent=None if busy is None else busy.get(pid, 0),
+            pid=pid,
         )
         for (pid, instance), each in found.items()
         if not is_mps_server(pid)
@@ -86,9 +94,19 @@ def _busy_percent(handle: Any) -> dict[int, float] | None:
 
 def pod_of(root: DriverRoot, pid: int) -> str | None:
     """The outermost, since a container may name cgroups of its own as it likes."""
-    name = f"/proc/{pid}/cgroup"
-    for path in (Path(name), root.kernel_file(name)):
-        with suppress(OSError):
-            match = _POD.search(path.read_text(errors="replace"))
-            return match[1].replace("_", "-") if match else None
-    return None
+    match = _POD.search(_about_process(root, pid, "cgroup"))
+    return match[1].replace("_", "-") if match else None
+
+
+def mounted_shares(root: DriverRoot, pid: int) -> frozenset[str]:
+    """The names of those that its container has. A process with a user namespace can make them up."""
+    return frozenset(_SHARE_MOUNT.findall(_about_process(root, pid, "mountinfo")))
+
+
+def _about_process(root: DriverRoot, pid: int, file: str) -> str:
+    name = f"/proc/{pid}/{file}"
+    with suppress(OSError):
+        return Path(name).read_text(errors="replace")
+    with suppress(OSError):
+        return root.kernel_file(name).read_text(errors="replace")
+    return ""

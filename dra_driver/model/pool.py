@@ -19,6 +19,7 @@ Mode = Literal["Whole", "Share", "MIG"]
 Resource = Literal["memory", "compute"]
 Placement = Literal["Compact", "FirstFit", "LeftToRight", "RightToLeft"]
 Packing = Literal["CompactFirst", "LowLoadFirst", "LeastFragmentation"]
+OverrunPolicy = Literal["Report", "Evict"]
 
 MOST_TENANTS = 1000
 MOST_SLOTS = 64  # with its partitions, a GPU must fit in one slice
@@ -143,6 +144,8 @@ class PoolSpec(Strict):
     budget: Budget | None = None
     tflops: Annotated[int, Field(strict=True, ge=1, le=1_000_000), UNQUOTED] | None = None
     """Of each GPU. None: by its model."""
+    overrun_policy: Annotated[OverrunPolicy, one_of(get_args(OverrunPolicy))] | None = None
+    """None: Report."""
 
     def allows(self, mode: Mode) -> bool:
         return self.modes is None or mode in self.modes

@@ -32,3 +32,15 @@ class Allowance:
     """Of the GPU's time."""
     speed: float
     """Of a process's time with work queued, the part in which that work runs."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What NVML says that a share's processes hold."""
+
+    bytes: int = 0
+    """Of those that have no other share of the device."""
+    joint_bytes: int = 0
+    """Of those that have it among several, which NVML's figure cannot be divided between."""
+    joint_shares: int = 0
+    """How many that is."""

@@ -27,6 +27,7 @@ class Process:
     instance_id: int | None
     memory_bytes: int | None
     compute_percent: float | None
+    pid: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,21 @@ class Reading(Published):
     """Of the GPU."""
 
 
+class Overrun(Published):
+    """A share has been well over its memory limit for some time, by NVML's figures."""
+
+    memory_mib: int = Field(ge=0, le=1 << 30)
+    """Beyond the limit."""
+    namespace: str
+    pod: str
+    """Of those that have the claim, the one that holds most."""
+    pod_uid: str
+
+
 class TenantUsage(Reading):
+    excess_mib: int | None = Field(default=None, ge=0, le=1 << 30)
+    """What NVML shows beyond the share's ledger."""
+    overrun: Overrun | None = None
     pods: dict[str, Reading] = Field(default_factory=dict)
     """By name, where several have the claim."""
 
@@ -66,6 +81,10 @@ class GpuUsage(Reading):
     """By the tenancy's key."""
     observations: tuple[Observation, ...] = ()
     """For the controller, which does not pass them on."""
+
+    @property
+    def overruns(self) -> set[Overrun]:
+        return {each.overrun for each in self.tenants.values() if each.overrun}
 
 
 class Usage(Published):

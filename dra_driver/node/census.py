@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
+from dra_driver.gpu import nvml_usage
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.runtime import containerd_enables_cdi
 from dra_driver.kube.api import PODS, Api, Object
+from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.mirror import Mirror
 from dra_driver.model.device import DeviceStatus, Host
 from dra_driver.model.errors import DriverError
@@ -19,6 +22,9 @@ from dra_driver.model.share_config import QOS_LEVELS
 from dra_driver.model.usage import GpuUsage, Usage
 from dra_driver.node.claim_statuses import Setup
 from dra_driver.node.claims import Claims
+from dra_driver.node.duty import Duty
+from dra_driver.node.meter import Meter
+from dra_driver.node.overruns import Overruns
 from dra_driver.node.pools import Pools
 from dra_driver.node.rounds import Sighting
 from dra_driver.node.settings import Settings
@@ -29,6 +35,7 @@ from dra_driver.planning.cost import charge_for, hourly_price
 from dra_driver.planning.device_objects import Site, device_status, out_of_service
 from dra_driver.planning.history import observation_of, subjects_of
 from dra_driver.planning.metrics import Account, Spending
+from dra_driver.planning.overruns import Holders, Load, holders_of
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.view import GpuView
 from dra_driver.planning.withholding import Standing
@@ -47,6 +54,8 @@ class Count:
     """The GPUs' offers and the node's pods are known."""
     subjects: Mapping[tuple[str, str], Set[Subject]] = field(default_factory=dict)
     """By the claim's namespace and name."""
+    holders: Mapping[str, Holders] = field(default_factory=dict)
+    """By the UUID of each GPU and MIG device that has a share with a memory limit."""
 
     @property
     def usage(self) -> Usage:
@@ -76,7 +85,9 @@ def _account(status: DeviceStatus, usage: GpuUsage, pool: PoolSpec) -> Account:
 class Census:
     """One thread takes it, and any may read `latest`."""
 
-    def __init__(self, settings: Settings, api: Api, pools: Pools, on_pods: Callable[[], object]) -> None:
+    def __init__(
+        self, settings: Settings, api: Api, pools: Pools, duty: Duty, events: NodeEvents, on_pods: Callable[[], object]
+    ) -> None:
         self._settings = settings
         self._pools = pools
         self._limiter = LimiterFiles(settings.state_directory)
@@ -86,6 +97,9 @@ class Census:
         """By UUID, as last published."""
         self.latest = Count()
         self._memo = Memo()
+        self._overruns = Overruns(settings, events)
+        self._duty = duty
+        self.meter = Meter(settings.state_directory, self._loads_on)
 
     def stand_by(self) -> None:
         self.standings = None
@@ -105,6 +119,7 @@ class Census:
                 names[namespace, claim].append(name)
                 subjects[namespace, claim].update(whose)
         site, accounts, by_claim = self._site(claims), [], dict[str, Setup]()
+        by_device = dict[str, Holders]()
         for sighting in sightings:
             view, standing = sighting.view, (standings or {}).get(sighting.view.gpu.uuid, Standing())
             if not sighting.is_understood:
@@ -114,16 +129,29 @@ class Census:
             status = self._memo.of(view.gpu.uuid, device_status, view, sighting.ailments, standing, site, here, tflops)
             if not sighting.is_understood:
                 status = out_of_service(status, status.message or _UNREADABLE, standing_by=False)
-            usage = self._memo.of(
-                view.gpu.uuid, attribute, view, sighting.sample, status.tenants, uids, self._ledgers(view)
-            )
-            accounts.append(self._memo.of(view.gpu.uuid, _account, status, usage, self._pools.spec_of(status.pool)))
+            ledgers, pool = self._ledgers(view), self._pools.spec_of(status.pool)
+            usage = self._memo.of(view.gpu.uuid, attribute, view, sighting.sample, status.tenants, uids, ledgers)
+            holders = self._memo.of(view.gpu.uuid, holders_of, view, status.tenants, uids)
+            by_device |= dict.fromkeys(holders.devices, holders)
+            usage = self._overruns.mark(usage, holders, sighting.sample, ledgers, claims.gpus.nvml.root)
+            accounts.append(self._memo.of(view.gpu.uuid, _account, status, usage, pool))
             for uid, by_label in self._memo.of(view.gpu.uuid, setups, view).items():
                 holding = view.record.claims[uid]
                 by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
         spending = self.latest.spending.until(time.monotonic(), accounts)
         is_complete = standings is not None and self.pods.synced.is_set()
-        self.latest = Count(accounts, by_claim, spending, is_complete, subjects)
+        before, self.latest = self.latest, Count(accounts, by_claim, spending, is_complete, subjects, by_device)
+        if before.holders != by_device:
+            self.meter.review()
+
+    def _loads_on(self, device: str) -> list[Load]:
+        """By what NVML says now, and the pods of the last round."""
+        claims, holders = self._duty.current, self.latest.holders.get(device)
+        if not holders or not isinstance(claims, Claims):
+            return []
+        nvml = claims.gpus.nvml
+        processes = claims.gpus.ask(holders.gpu, partial(nvml_usage.holders, nvml, holders.gpu))
+        return holders.loads(processes, partial(nvml_usage.mounted_shares, nvml.root))
 
     def _standing_without_offers(self, view: GpuView) -> Standing:
         with suppress(DriverError):

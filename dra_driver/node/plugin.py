@@ -82,7 +82,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
 
     departure = Departure(settings, api)
     duty = Duty(settings, pools, departure, open_gpus)
-    census = Census(settings, api, pools, stirred.set)
+    census = Census(settings, api, pools, duty, events, stirred.set)
     metrics = NodeMetrics(settings, api, census, lambda: isinstance(duty.current, Standby) and not duty.is_retired)
 
     @contextmanager
@@ -111,6 +111,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
 
     settings.state_directory.mkdir(parents=True, exist_ok=True)
     supervise(Arbiter(settings.state_directory, called).run, stop)
+    supervise(census.meter.run, stop)
     pools.start()
     publisher.mirror.start()
     with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages, services:

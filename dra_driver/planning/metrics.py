@@ -28,6 +28,8 @@ NODE_METRICS = {
     "gpu_dra_claim_memory_booked_bytes": "Memory that the claim booked on the device.",
     "gpu_dra_claim_memory_limit_bytes": "Memory that the limiter holds the claim to.",
     "gpu_dra_claim_memory_used_bytes": "Memory that the claim uses on the device.",
+    "gpu_dra_claim_memory_excess_bytes": "Memory that NVML shows for the share beyond the limiter's ledger.",
+    "gpu_dra_claim_memory_overrun_bytes": "Memory that NVML has shown beyond the share's limit for some time.",
     "gpu_dra_claim_compute_booked_ratio": "Part of the GPU that the claim booked.",
     "gpu_dra_claim_compute_used_ratio": "Part of the GPU that it uses. Absent under MIG, and for shares under MPS.",
     "gpu_dra_claim_gpus": "Part of the GPU that the claim keeps from others: its GPU-hours an hour.",
@@ -160,6 +162,9 @@ def _of_tenant(account: Account, tenant: Tenancy, place: dict[str, str]) -> Iter
     yield "gpu_dra_claim_gpus", labels | {"qos": tenant.qos}, account.charges[tenant.key].gpus
     yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, account.charges[tenant.key].dollars
     yield from _used("gpu_dra_claim", labels, used)
+    yield "gpu_dra_claim_memory_excess_bytes", labels, _bytes(used.excess_mib)
+    if used.overrun or used.excess_mib is not None:
+        yield "gpu_dra_claim_memory_overrun_bytes", labels, _bytes(used.overrun.memory_mib if used.overrun else 0)
     for pod in tenant.pods:
         yield "gpu_dra_pod_info", labels | {"pod": pod}, 1
         yield from _used("gpu_dra_pod", labels | {"pod": pod}, used.of_pod(pod))

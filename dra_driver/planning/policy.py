@@ -10,7 +10,7 @@ from dra_driver.model.terms import Policy
 from dra_driver.planning.leave import mig_manager_rules
 
 # A change to these moves no offer, and so waits for no GPU to be idle.
-_NOT_TERMS = ("node_selector", "gpus", "placement", "pricing", "budget", "tflops")
+_NOT_TERMS = ("node_selector", "gpus", "placement", "pricing", "budget", "tflops", "overrun_policy")
 
 
 @dataclass(frozen=True)

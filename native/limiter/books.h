@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "account.h"
+#include "measurement.h"
 #include "pacer.h"
 #include "real.h"
 #include "table.h"
@@ -17,6 +18,7 @@ struct gpu {
     uint64_t memory_limit, context_memory;
     bool joined, paced, has_primary_context, has_explained;
     int primary_references;
+    struct measuring measuring;
     struct pacer pacer;
 };
 

@@ -39,7 +39,7 @@ static void reap(const struct gpu *gpu) {
         account_reap(account);
 }
 
-bool budget_take(struct gpu *gpu, uint64_t bytes) {
+static bool take_from_ledgers(struct gpu *gpu, uint64_t bytes) {
     for (int race = 0; race < RACES; race++) {
         if (!fits(gpu, bytes)) {
             reap(gpu);
@@ -53,11 +53,6 @@ bool budget_take(struct gpu *gpu, uint64_t bytes) {
     return false;
 }
 
-void budget_force(struct gpu *gpu, uint64_t bytes) {
-    if (gpu->accounts && !budget_take(gpu, bytes))
-        account_hold(gpu->accounts, plus(gpu->accounts->held, bytes));
-}
-
 /* Dead processes' memory too, until they are reaped. */
 static uint64_t recorded(const struct gpu *gpu) {
     uint64_t used = 0;
@@ -66,8 +61,51 @@ static uint64_t recorded(const struct gpu *gpu) {
     return used;
 }
 
+/* Gives NVML's figure, and notes by how much it exceeds the ledgers and `unrecorded`, which they are about to have. */
+static uint64_t measure(struct gpu *gpu, uint64_t unrecorded) {
+    uint64_t before = recorded(gpu);
+    uint64_t measured = measurement_ask(&gpu->measuring, gpu->accounts);
+    gpu->measuring.excess = minus(measured, plus(most(before, recorded(gpu)), unrecorded));
+    return measured;
+}
+
+/* The last excess can only grant. It may be stale, or have been read in a race, so a refusal goes by nothing but what
+ * NVML says during the call.
+ */
+static bool fits_by_nvml(struct gpu *gpu, uint64_t bytes, uint64_t taken_already) {
+    struct measuring *measuring = &gpu->measuring;
+    if (gpu->memory_limit == UINT64_MAX || !bytes)
+        return true;
+    uint64_t wanted = plus(plus(recorded(gpu), measuring->excess), bytes);
+    if (wanted <= measuring->unasked_up_to && !measurement_is_affordable(measuring, FOR_ALLOCATION))
+        return true;
+    reap(gpu);
+    bool has_room = plus(measure(gpu, taken_already), bytes - taken_already) <= gpu->memory_limit;
+    measurement_pay(measuring, FOR_ALLOCATION);
+    /* Half of what is left, so that a program which fills its share asks only some times, and most often at the end. */
+    uint64_t used = plus(plus(recorded(gpu), measuring->excess), has_room ? bytes : 0);
+    measuring->unasked_up_to = gpu->memory_limit - minus(gpu->memory_limit, used) / 2;
+    return has_room;
+}
+
+static bool take(struct gpu *gpu, uint64_t bytes, uint64_t taken_already) {
+    if (!fits(gpu, bytes))
+        reap(gpu);
+    return fits(gpu, bytes) && fits_by_nvml(gpu, bytes, taken_already) && take_from_ledgers(gpu, bytes);
+}
+
+bool budget_take(struct gpu *gpu, uint64_t bytes) { return take(gpu, bytes, 0); }
+bool budget_take_afterwards(struct gpu *gpu, uint64_t bytes) { return take(gpu, bytes, bytes); }
+
+void budget_force(struct gpu *gpu, uint64_t bytes) {
+    if (gpu->accounts && !take_from_ledgers(gpu, bytes))
+        account_hold(gpu->accounts, plus(gpu->accounts->held, bytes));
+}
+
 bool budget_is_overdrawn(struct gpu *gpu) {
-    return recorded(gpu) > gpu->memory_limit && budget_used(gpu) > gpu->memory_limit;
+    if (recorded(gpu) > gpu->memory_limit)
+        reap(gpu);
+    return recorded(gpu) > gpu->memory_limit;
 }
 
 void budget_return(struct gpu *gpu, uint64_t bytes) {
@@ -79,6 +117,12 @@ void budget_return(struct gpu *gpu, uint64_t bytes) {
 }
 
 uint64_t budget_used(struct gpu *gpu) {
+    if (!gpu->accounts)
+        return gpu->memory_limit;
     reap(gpu);
-    return gpu->accounts ? recorded(gpu) : gpu->memory_limit;
+    if (measurement_is_affordable(&gpu->measuring, FOR_REPORT)) {
+        measure(gpu, 0);
+        measurement_pay(&gpu->measuring, FOR_REPORT);
+    }
+    return plus(recorded(gpu), gpu->measuring.excess);
 }

@@ -91,8 +91,8 @@ struct pool *pool_on(CUdevice device, CUmemoryPool handle) {
     return pool;
 }
 
-static bool cover(struct pool *pool, uint64_t bytes) {
-    if (bytes > pool->charged && !budget_take(pool->gpu, bytes - pool->charged))
+static bool cover(struct pool *pool, uint64_t bytes, bool (*take)(struct gpu *, uint64_t)) {
+    if (bytes > pool->charged && !take(pool->gpu, bytes - pool->charged))
         return false;
     pool->charged = most(pool->charged, bytes);
     return true;
@@ -100,7 +100,7 @@ static bool cover(struct pool *pool, uint64_t bytes) {
 
 /* What a pool has been left with beyond the limit is not for use. */
 static bool has_room(struct pool *pool, uint64_t bytes) {
-    return !budget_is_overdrawn(pool->gpu) && cover(pool, plus(pool->in_use, bytes));
+    return !budget_is_overdrawn(pool->gpu) && cover(pool, plus(pool->in_use, bytes), budget_take);
 }
 
 static bool set_aside(struct pool *pool, uint64_t bytes) {
@@ -152,7 +152,7 @@ CUresult pool_draw(struct pool *pool, const struct draw *draw) {
     for (uint64_t pause = 0, deadline = 0; set_aside(pool, draw->bytes); pause = 2 * pause + 10 * MILLISECOND) {
         CUresult status = draw->make(draw);
         lock_books();
-        bool fits = status == CUDA_SUCCESS && cover(pool, reserved_by(pool));
+        bool fits = status == CUDA_SUCCESS && cover(pool, reserved_by(pool), budget_take_afterwards);
         pool->draws -= fits;
         unlock_books();
         if (fits)

@@ -1,4 +1,5 @@
-/* The two files of a share: the limits, which only the driver writes, and the ledger, which its processes keep.
+/* The files of a share: the limits, which only the driver writes, and the ledger, which its processes keep. A byte
+ * into the FIFO `measure` asks the driver to renew `measured` in the limits.
  *
  * Running containers keep their library through an upgrade, so no member ever moves or changes its meaning. The
  * limits may grow at their end, and what a shorter file lacks reads as zeros. Times are nanoseconds of CLOCK_MONOTONIC.
@@ -17,6 +18,14 @@ struct share_allowance {
     uint64_t until;
 };
 
+/* What NVML says that processes hold on the device. */
+struct share_measurement {
+    uint64_t bytes;        /* of those that have this share of the device and no other */
+    uint64_t joint_bytes;  /* of those that have it among several */
+    uint64_t joint_shares; /* how many that is */
+    uint64_t began_at;     /* written last */
+};
+
 struct share_limits {
     uint32_t format;
     uint32_t qos;
@@ -28,6 +37,7 @@ struct share_limits {
     struct share_allowance allowance; /* renewed in place. Once it lapses the request holds, or with none the limit */
     uint32_t yields_compute;          /* 1: it has no limit, but keeps to an allowance for as long as it is given one */
     uint32_t under_mps;               /* 1: its processes have their time slices together */
+    struct share_measurement measured;
 };
 
 struct share_ledger {

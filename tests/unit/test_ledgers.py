@@ -48,9 +48,11 @@ def test_files_in_use_stay_and_only_the_ledger_is_writable(files):
 def test_the_layouts_never_change():
     """Containers keep an older library through an upgrade."""
     assert pack_limits(Tenant("name", "GPU-a", BOUNDS)) == struct.pack(
-        "II48sQQII16x", 1, 2, b"GPU-a", 4 << 30, 320 << 20, 25, 100
+        "II48sQQII56x", 1, 2, b"GPU-a", 4 << 30, 320 << 20, 25, 100
     )
     assert pack("share_allowance", permille=1, speed_permille=2, until=3) == struct.pack("IIQ", 1, 2, 3)
+    measured = pack("share_measurement", bytes=1, joint_bytes=2, joint_shares=3, began_at=4)
+    assert (offset_of("share_limits", "measured"), measured) == (104, struct.pack("4Q", 1, 2, 3, 4))
     members = ("paid_until", "held_at", "busy_at", "processes", "ticks", "memory")
     assert [offset_of("share_ledger", member) for member in members] == [0, 8, 16, 24, 32, 4128]
     assert size_of("share_ledger") == 8224

@@ -7,12 +7,13 @@ A tenant can write its ledger, and only a file system can bound a file. So each 
 import os
 import shutil
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from dra_driver.gpu.limiter.layout import built, offset_of, pack, pack_limits, size_of, unpack_limits
 from dra_driver.gpu.limiter.ledger import open_at_once
 from dra_driver.model.errors import DriverError
-from dra_driver.model.tenant import Allowance, Tenant
+from dra_driver.model.tenant import Allowance, Measurement, Tenant
 from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY, PRELOAD_HOOK
 from dra_driver.system import mounts
 from dra_driver.system.files import replace_file
@@ -21,6 +22,7 @@ from dra_driver.system.selinux import open_to_containers
 
 # The root and the ledger. The kernel counts extended attributes against the rest, which is room for SELinux labels.
 _LEDGER_INODES = 4
+_FIFO = "measure"
 
 
 class LimiterFiles:
@@ -49,6 +51,7 @@ class LimiterFiles:
         if self._cap_ledgers and (self._ledgers.joinpath(tenant.name).exists() or not (directory / "ledger").exists()):
             self._provide_capped_ledger(self._ledgers / tenant.name)
         _provide_ledger(directory)
+        _provide_fifo(directory)
         if self.tenant(tenant.name) != tenant:
             replace_file(directory / "limits", pack_limits(tenant))
 
@@ -80,6 +83,20 @@ class LimiterFiles:
         data = pack("share_allowance", permille=part, speed_permille=speed, until=until_ns)
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data, offset_of("share_limits", "allowance"))
+
+    def open_requests(self, name: str) -> int:
+        """A descriptor that is readable while the share's processes ask to be measured. Raises OSError."""
+        _provide_fifo(self.shares / name)  # an earlier release made none
+        # As a writer too, or it would be at its end whenever no process had it open.
+        return os.open(self.shares / name / _FIFO, os.O_RDWR | os.O_NONBLOCK)
+
+    def answer(self, name: str, measured: Measurement, began_ns: int) -> None:
+        """The time goes last, since processes wait for it to change and then read the rest."""
+        data = pack("share_measurement", **asdict(measured), began_at=began_ns)
+        start, split = offset_of("share_limits", "measured"), offset_of("share_measurement", "began_at")
+        with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
+            os.pwrite(descriptor, data[:split], start)
+            os.pwrite(descriptor, data[split:], start + split)
 
     def _provide_capped_ledger(self, directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
@@ -116,3 +133,10 @@ class LimiterFiles:
 def _provide_ledger(directory: Path) -> None:
     if not (directory / "ledger").exists():
         replace_file(directory / "ledger", bytes(size_of("share_ledger")), mode=0o666)
+
+
+def _provide_fifo(directory: Path) -> None:
+    """A read-only mount does not keep a container from writing into it."""
+    with suppress(FileExistsError):
+        os.mkfifo(directory / _FIFO)
+    (directory / _FIFO).chmod(0o666)
