@@ -155,6 +155,8 @@ controller:
     enabled: true
     httpEndpoint: ":8080"
     metricsPath: /metrics
+  # The right to evict pods, for GPUPools with overrunPolicy: Evict. It has that anyway if one of `pools` asks.
+  mayEvict: false
   env: []
   resources:
     requests: {cpu: 10m, memory: 96Mi}

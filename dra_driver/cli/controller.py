@@ -61,6 +61,7 @@ def controller(
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
     from dra_driver.controller.admission_context import AdmissionContext
     from dra_driver.controller.demand import Demand
+    from dra_driver.controller.evictions import Evictions
     from dra_driver.controller.history import Historian
     from dra_driver.controller.inventory import Inventory
     from dra_driver.controller.keeper import Keeper
@@ -88,7 +89,7 @@ def controller(
     gatherer = Gatherer(inventory.gpus, historian.observe, partial(request_token, api, namespace, usage_reader))
     pool_keeper = PoolKeeper(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
     steering = Steering(api, inventory, driver_name)
-    workers = [pool_keeper.run, gatherer.run, historian.run, steering.run]
+    workers = [pool_keeper.run, gatherer.run, historian.run, steering.run, Evictions(api, inventory, gatherer).run]
     if secret:
         profiles = Profiles(api, historian)
         context = AdmissionContext(

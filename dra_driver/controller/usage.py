@@ -13,7 +13,7 @@ import structlog
 
 from dra_driver.kube.tokens import TOKEN_SECONDS
 from dra_driver.model.errors import DriverError
-from dra_driver.model.usage import USAGE_PATH, GpuUsage, Usage
+from dra_driver.model.usage import USAGE_PATH, GpuUsage, Overrun, Usage
 from dra_driver.planning.pool_figures import GpuSummary
 from dra_driver.system.notices import Notices
 from dra_driver.system.pages import Page
@@ -50,6 +50,8 @@ class Gatherer:
         self._page = _page_of({})
         self.readings: Mapping[str, tuple[int | None, float | None]] = {}
         """Memory in MiB and compute in percent, by UUID."""
+        self.overruns: Mapping[str, Set[Overrun]] = {}
+        """By UUID."""
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -68,6 +70,7 @@ class Gatherer:
             with self._renewed:
                 self._page, self._at = page, time.monotonic()
                 self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
+                self.overruns = {uuid: found for uuid, each in usage.items() if (found := each.overruns)}
                 self._renewed.notify_all()
             del usage
             for listener in self.listeners:

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from dra_driver.model.device import HEALTHY, DeviceStatus, Tenancy
 from dra_driver.model.errors import printable
-from dra_driver.model.usage import Reading, Sum, sum_known
+from dra_driver.model.usage import Reading, Sum, TenantUsage, sum_known
 from dra_driver.views import text
 from dra_driver.views.bar import bar, colour_of, key_of
 from dra_driver.views.fleet import FleetGpu, Object, holder_of
 from dra_driver.views.text import Style
+
+OVERRUN_MARK = "!"
+OVERRUN_NOTE = f"{OVERRUN_MARK} A share is over its memory limit. Its pod's Events say more."
 
 _ROW = "{:<10} {:<6} {} {:>7} {:>8} {:>7} {:>7} {:>8} {:>7}"
 _HEALTH_WIDTH = 11
@@ -93,6 +96,10 @@ def used_as_json(reading: Reading) -> Object:
     return {"memoryMiB": reading.memory_mib, "computePercent": reading.compute_percent}
 
 
+def _tenant_used_as_json(used: TenantUsage) -> Object:
+    return used_as_json(used) | {"overrunMiB": used.overrun.memory_mib if used.overrun else None}
+
+
 @dataclass(frozen=True)
 class TopNode:
     fleet: Sequence[FleetGpu]
@@ -103,7 +110,7 @@ class TopNode:
 
     def as_json(self) -> Object:
         def of_gpu(gpu: FleetGpu) -> Object:
-            tenants = [it.as_json() | {"used": used_as_json(gpu.usage_of(it))} for _, it in self._listed(gpu)]
+            tenants = [it.as_json() | {"used": _tenant_used_as_json(gpu.usage_of(it))} for _, it in self._listed(gpu)]
             return gpu.status.as_json() | {"used": used_as_json(gpu.usage), "tenants": tenants}
 
         nodes = [
@@ -159,7 +166,8 @@ class TopNode:
             for gpu in gpus:
                 state = gpu.status.state
                 health = style(printable(state).ljust(_HEALTH_WIDTH), None if state == HEALTHY else "red")
-                cells = _cells_of(gpu, _usable_mib(gpu.status))
+                cells = [*_cells_of(gpu, _usable_mib(gpu.status))]
+                cells[1] += OVERRUN_MARK if gpu.usage.overruns else ""
                 yield _ROW.format(f"  {printable(gpu.status.name)}", printable(gpu.status.mode), health, *cells)
                 if details:
                     yield from self._details(gpu, style)
@@ -169,6 +177,8 @@ class TopNode:
         yield style(_total_row("TOTAL", totals), "bold")
         if any(cell.endswith("+") for cell in totals.cells(totals.memory_usable)):
             yield style(text.PARTIAL, "faint")
+        if any(gpu.usage.overruns for gpu in self.fleet):
+            yield style(OVERRUN_NOTE, "red")
 
     def _nodes(self) -> Iterator[tuple[str, list[FleetGpu]]]:
         return ((name, list(gpus)) for name, gpus in groupby(self.fleet, lambda gpu: gpu.status.node_name))
@@ -185,7 +195,8 @@ class TopNode:
             note = kind if tenant.prepared else "not yet prepared"
             name, used = printable(f"{tenant.namespace}/{holder_of(tenant)}"), gpu.usage_of(tenant)
             cells = _cells(tenant.memory_mib, used.memory_mib, 0, tenant.compute_percent, used.compute_percent, 0)
-            figures = f"{cells[0]:>7} {cells[1]:>8} {'':7} {cells[3]:>7} {cells[4]:>8}"
+            memory = cells[1] + (OVERRUN_MARK if used.overrun else "")
+            figures = f"{cells[0]:>7} {memory:>8} {'':7} {cells[3]:>7} {cells[4]:>8}"
             key = f"    {style(key_of(number), colour_of(number))} "
             if len(both := f"{name} {printable(note)}".rstrip()) <= 23:
                 yield f"{key}{both:<23} {figures}"

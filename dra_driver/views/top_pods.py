@@ -10,6 +10,7 @@ from dra_driver.model.usage import Reading, Sum, sum_known
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask
+from dra_driver.views.top_node import OVERRUN_MARK, OVERRUN_NOTE
 from dra_driver.views.workloads import GpuPod, Hold
 
 _PHASES = ("Running", "Pending", "Terminating", "Failed", "Unknown", "Succeeded")
@@ -23,6 +24,7 @@ class Figures:
     holds: Sequence[Hold]
     memory_used: Sum
     compute_used: Sum
+    overrun_mib: int
 
     @classmethod
     def of(cls, pods: Sequence[GpuPod]) -> "Figures":
@@ -34,7 +36,9 @@ class Figures:
             used, here = gpu.usage_of(tenant), [pod for pod in tenant.pods if (tenant.namespace, pod) in names]
             readings += [used] if len(here) == len(tenant.pods) else map(used.of_pod, here)
         memory, compute = sum_known(it.memory_mib for it in readings), sum_known(it.compute_percent for it in readings)
-        return cls([ask for each in asks.values() for ask in each], list(holds.values()), memory, compute)
+        overruns = {(gpu.status.uuid, gpu.usage_of(tenant).overrun) for gpu, tenant in holds.values()}
+        overrun_mib = sum(overrun.memory_mib for _, overrun in overruns if overrun)
+        return cls([ask for each in asks.values() for ask in each], list(holds.values()), memory, compute, overrun_mib)
 
     @property
     def allocated(self) -> tuple[int, float]:
@@ -47,7 +51,8 @@ class Figures:
         if not self.holds:
             return requested, "", ""
         allocated = f"{text.memory(self.allocated[0])},{text.percent(self.allocated[1])}"
-        return requested, allocated, f"{text.memory(self.memory_used)},{text.percent(self.compute_used)}"
+        memory = text.memory(self.memory_used) + (OVERRUN_MARK if self.overrun_mib else "")
+        return requested, allocated, f"{memory},{text.percent(self.compute_used)}"
 
     def devices(self) -> list[str]:
         return sorted({f"{gpu.status.node_name}/{tenant.device}" for gpu, tenant in self.holds})
@@ -65,6 +70,7 @@ class Figures:
                 "memoryMiB": memory.known,
                 "computePercent": compute.known,
                 "partial": memory.is_partial or compute.is_partial,
+                "overrunMiB": self.overrun_mib or None,
             },
         }
 
@@ -119,7 +125,10 @@ class TopPods:
             who = (owner, "{running}/{total}".format(**about["pods"])) if self.by_owner else (owner, about["name"])
             state = (about["phase"], text.age(about["created"], now))
             rows.append(cut((owner.namespace, *who, *state, *figures.cells(), ",".join(figures.devices()))))
-        total = cut(("", "", "", "", "", "", *Figures.of(self.pods).cells()[1:], ""))
+        totals = Figures.of(self.pods)
+        total = cut(("", "", "", "", "", "", *totals.cells()[1:], ""))
         names = ("JOB", "PODS") if self.by_owner else ("OWNER", "POD")
         headers = ("NAMESPACE", *names, "PHASE", "AGE", "REQUESTED", "ALLOCATED", "USED", "DEVICES")
-        return text.table([*map(str, cut(headers))], [*rows, ["TOTAL", *total[1:]]])
+        yield from text.table([*map(str, cut(headers))], [*rows, ["TOTAL", *total[1:]]])
+        if totals.overrun_mib:
+            yield OVERRUN_NOTE

@@ -253,3 +253,15 @@ def test_what_an_administrator_knows_of_kubelets_and_schedulers_is_passed_on():
     assert ("DeviceClass", EXTENDED_CLASS) not in rendered
     assert "--scheduler-version=v1.36.3-gke.1" in str(rendered["DaemonSet", "plugin"])
     assert "schedulerVersion" in helm("template", CHART, values={"schedulerVersion": "1.36"}, check=False).stderr
+
+
+def test_only_the_controller_may_evict_and_only_where_that_is_asked_for():
+    def evictors(values):
+        roles = {name: each for (kind, name), each in objects(values).items() if kind.endswith("Role")}
+        return [name for name, each in roles.items() if "pods/eviction" in str(each["rules"])]
+
+    evicting = {"pools": {"a": {"overrunPolicy": "Evict"}, "b": {}}}
+    assert evictors({"pools": {"a": {"overrunPolicy": "Report"}, "b": None}}) == []
+    assert evictors(evicting) == evictors({"controller": {"mayEvict": True}}) == ["controller"]
+    blind = evicting | {"kubeletPlugin": {"metrics": {"enabled": False}}}
+    assert "needs kubeletPlugin.metrics" in helm("template", CHART, values=blind, check=False).stderr

@@ -20,6 +20,13 @@ tests:
       - {series: 'gpu_dra_claim_memory_limit_bytes{namespace="n", claim="full"}', values: 100x90}
       - {series: 'gpu_dra_claim_memory_used_bytes{namespace="n", claim="roomy"}', values: 90x90}
       - {series: 'gpu_dra_claim_memory_limit_bytes{namespace="n", claim="roomy"}', values: 100x90}
+      - {series: 'gpu_dra_claim_memory_overrun_bytes{namespace="n", claim="over", node="a"}', values: 0x50 1e9x40}
+      - {series: 'gpu_dra_claim_memory_overrun_bytes{namespace="n", claim="full", node="a"}', values: 0x90}
+      - {series: 'gpu_dra_claim_memory_excess_bytes{namespace="n", claim="escapes"}', values: 3e9x90}
+      - {series: 'gpu_dra_claim_memory_used_bytes{namespace="n", claim="escapes"}', values: 4e9x90}
+      - {series: 'gpu_dra_claim_memory_excess_bytes{namespace="n", claim="large"}', values: 3e9x90}
+      - {series: 'gpu_dra_claim_memory_used_bytes{namespace="n", claim="large"}', values: 4e10x90}
+      - {series: 'gpu_dra_claim_memory_excess_bytes{namespace="n", claim="full"}', values: 90x90}
       - {series: 'gpu_dra_pool_ready{pool="p"}', values: 0x90}
       - {series: 'gpu_dra_pool_ready{pool="q"}', values: 1x30 0x60}
     promql_expr_test:
@@ -32,6 +39,8 @@ tests:
           - {labels: '{alertname="GPUPrepareFailing", node="a"}', value: 1}
           - {labels: '{alertname="GPUUnprepareFailing", node="b"}', value: 1}
           - {labels: '{alertname="GPUShareNearMemoryLimit", namespace="n", claim="full"}', value: 1}
+          - {labels: '{alertname="GPUShareOverMemoryLimit", namespace="n", claim="over", node="a"}', value: 1}
+          - {labels: '{alertname="GPUShareEscapesLimiter", namespace="n", claim="escapes"}', value: 1}
           - {labels: '{alertname="GPUPoolNotReady", pool="p"}', value: 1}
   - interval: 5m
     input_series:

@@ -202,6 +202,12 @@ spec:
                   type: integer
                   minimum: 1
                   maximum: 1000000
+                overrunPolicy:
+                  description: >-
+                    For a share that stays over its memory limit. Report, the default, gives an Event and a metric.
+                    Evict also evicts its pod, and needs the chart's controller.mayEvict unless the pool is in the chart's values.
+                  type: string
+                  enum: [Report, Evict]
             status:
               type: object
               properties:

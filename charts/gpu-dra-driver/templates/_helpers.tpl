@@ -136,3 +136,9 @@ readinessProbe:
 {{- define "gpu-dra-driver.translates" -}}
 {{- if and .Values.webhook.enabled .Values.translate.enabled }}yes{{ end -}}
 {{- end -}}
+
+{{/* Empty for no. */}}
+{{- define "gpu-dra-driver.evicts" -}}
+{{- if .Values.controller.mayEvict }}yes{{ end -}}
+{{- range .Values.pools }}{{ if eq (dig "overrunPolicy" "" (. | default dict)) "Evict" }}yes{{ end }}{{ end -}}
+{{- end -}}

@@ -1,4 +1,7 @@
 {{- $settings := include "gpu-dra-driver.controllerSettings" . | fromJson -}}
+{{- if and (include "gpu-dra-driver.evicts" .) (not .Values.kubeletPlugin.metrics.enabled) }}
+{{- fail "the controller learns of overruns from the plugins' usage, so evicting for them needs kubeletPlugin.metrics.enabled" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -99,9 +99,12 @@ rules:
   # The admission policy holds it to dry runs, and to the templates of translated pods.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
   {{- end }}
-  {{- if include "gpu-dra-driver.translates" . }}
+  {{- if include "gpu-dra-driver.evicts" . }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
   # The admission policy holds it to Events about pods.
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if include "gpu-dra-driver.translates" . }}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles/status], verbs: [update]}

@@ -24,8 +24,8 @@ from dra_driver.kube.api import (
     UNFINISHED,
     ApiError,
     Object,
-    namespaced,
 )
+from dra_driver.kube.evictions import evict
 from dra_driver.model.decoding import decode
 from dra_driver.model.errors import DriverError, printable
 from dra_driver.model.gpu import gpu_name_of
@@ -150,16 +150,8 @@ class Mover:
         )
 
     def _evict(self, move: Move, *, dry_run: bool) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": move.name},
-            "deleteOptions": {"preconditions": {"uid": move.uid}} | ({"dryRun": ["All"]} if dry_run else {}),
-        }
         try:
-            self.cluster.api.request(
-                "POST", f"{namespaced('/api/v1', move.namespace, 'pods', move.name)}/eviction", eviction
-            )
+            evict(self.cluster.api, move.namespace, move.name, move.uid, dry_run=dry_run)
         except ApiError as error:
             raise DriverError(f"cannot evict {move}: {error}") from None
 

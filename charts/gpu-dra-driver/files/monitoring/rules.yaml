@@ -43,6 +43,23 @@ groups:
         annotations:
           summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} is at its memory limit.
           description: Its next allocation may fail.
+      - alert: GPUShareOverMemoryLimit
+        expr: max by (namespace, claim, node) (gpu_dra_claim_memory_overrun_bytes) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} is {{ $value | humanize1024 }}B over its memory limit.
+          description: Its neighbours may not get what they booked. kubectl gpu top node -d {{ $labels.node }} shows them.
+      # Kernels' code and stacks take some hundreds of MiB, which no ledger has.
+      - alert: GPUShareEscapesLimiter
+        expr: >-
+          max by (namespace, claim) (gpu_dra_claim_memory_excess_bytes > 2 * 1024^3
+          and gpu_dra_claim_memory_excess_bytes > gpu_dra_claim_memory_used_bytes / 2)
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: The limiter does not see most of the memory of claim {{ $labels.namespace }}/{{ $labels.claim }}.
+          description: That memory counts against the share, but cannot be refused, so the claim can pass its limit.
       # A claim whose use is unknown has no series, and so never counts as idle.
       - alert: GPUClaimIdle
         expr: >-
