@@ -257,8 +257,7 @@ def test_what_an_administrator_knows_of_kubelets_and_schedulers_is_passed_on():
 
 def test_only_the_controller_may_evict_and_only_where_that_is_asked_for():
     def evictors(values):
-        roles = {name: each for (kind, name), each in objects(values).items() if kind.endswith("Role")}
-        return [name for name, each in roles.items() if "pods/eviction" in str(each["rules"])]
+        return [name for (_, name), each in objects(values).items() if "pods/eviction" in str(each.get("rules"))]
 
     evicting = {"pools": {"a": {"overrunPolicy": "Evict"}, "b": {}}}
     assert evictors({"pools": {"a": {"overrunPolicy": "Report"}, "b": None}}) == []
