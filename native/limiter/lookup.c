@@ -41,10 +41,12 @@ EXPORTED void *dlsym(void *handle, const char *name) {
     if (!next)
         return NULL;
     int function = wrapper_named(name);
-    if (function >= 0)
-        correct_references_of_caller(__builtin_return_address(0), name);
-    if (function >= 0 && !(handle == RTLD_NEXT && (is_available(function) || hidden_by_wrapper(function))))
-        return look_up_wrapped(handle, function);
+    const void *caller = __builtin_return_address(0);
+    if (function >= 0 && !is_in_library_of(function, caller)) {
+        correct_references_of_caller(caller, name);
+        if (handle != RTLD_NEXT || !(is_available(function) || hidden_by_wrapper(function)))
+            return look_up_wrapped(handle, function);
+    }
     /* This must be a tail call: RTLD_NEXT and RTLD_DEFAULT go by the return address. */
     return next(handle, name);
 }

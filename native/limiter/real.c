@@ -158,6 +158,14 @@ bool is_genuine(enum function function, const void *address) {
     return loaded_function(function) == address;
 }
 
+static bool is_copy(const struct object *object, void *library) {
+    return same_text(object->soname, ((const struct library *)library)->soname);
+}
+
+bool is_in_library_of(enum function function, const void *code) {
+    return visit_object_at(code, is_copy, library_of(function));
+}
+
 int cuda_function_at(const void *address, int count) {
     void *copy = is_bound(&cuda) ? NULL : open_latest(&cuda);
     int found = -1;

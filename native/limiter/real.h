@@ -17,6 +17,8 @@ extern const char *const function_names[FUNCTION_COUNT];
 bool is_available(enum function function);
 /* Whether the program, which has found this address under the function's name, may have the wrapper instead. */
 bool is_genuine(enum function function, const void *address);
+/* Whether that code is in a copy of the function's own library, which may pass its calls on to another copy. */
+bool is_in_library_of(enum function function, const void *code);
 /* The one of the first `count` functions that has this address in libcuda. -1 if none has. */
 int cuda_function_at(const void *address, int count);
 /* What the program would have found if the limiter did not export that name. */
