@@ -3,6 +3,7 @@
 
 #include "holdings.h"
 #include "sizes.h"
+#include "stream_pools.h"
 
 /* `made` is where CUDA's `call` puts the pointer or handle. */
 #define ALLOCATE(table, bytes, made, call) \
@@ -18,10 +19,6 @@
 
 CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes) {
     ALLOCATE(pointers, allocation_size(bytes), pointer, REAL(cuMemAlloc_v2)(pointer, bytes));
-}
-
-CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags) {
-    ALLOCATE(pointers, allocation_size(bytes), pointer, REAL(cuMemAllocManaged)(pointer, bytes, flags));
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height, unsigned element) {
@@ -77,14 +74,9 @@ static void unmake(const struct draw *draw) {
 
 static struct pool *pool_for(const struct async *async) {
     /* In a capture it only becomes a node, which is charged when its graph runs. */
-    if (!async->draw.bytes || is_capturing(async->draw.stream))
+    if (!async->draw.bytes || (PEEK(books.capture_count) && is_capturing(async->draw.stream)))
         return NULL;
-    if (async->names_pool)
-        return pool_with_handle(async->pool);
-    CUcontext context;
-    CUmemoryPool handle;
-    CUdevice device = device_of_stream(async->draw.stream, &context);
-    return device >= 0 && REAL(cuDeviceGetMemPool)(&handle, device) == CUDA_SUCCESS ? pool_on(device, handle) : NULL;
+    return async->names_pool ? pool_with_handle(async->pool) : pool_of_stream(async->draw.stream);
 }
 
 static CUresult allocate_async(CUdeviceptr *pointer, size_t bytes, const CUmemoryPool *handle, CUstream stream) {

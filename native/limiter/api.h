@@ -12,7 +12,7 @@
 #else
 typedef int CUresult, CUdevice, CUstreamCaptureMode, CUstreamCaptureStatus, CUgraphNodeType, CUarray_format;
 typedef int CUmemPool_attribute, CUgraphMem_attribute, CUmemAllocationType, CUdriverProcAddressQueryResult;
-typedef int nvmlReturn_t;
+typedef int CUmem_advise, nvmlReturn_t;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef void *CUcontext, *CUgreenCtx, *CUstream, *CUevent, *CUfunction, *CUarray, *CUmipmappedArray, *CUmemoryPool;
@@ -23,6 +23,8 @@ enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_INITIALIZE
 enum { NVML_SUCCESS = 0 };
 enum { CU_MEM_LOCATION_TYPE_DEVICE = 1, CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN = 6 };
 enum { CU_MEM_ALLOCATION_TYPE_MANAGED = 2 };
+enum { CU_MEM_ADVISE_SET_PREFERRED_LOCATION = 3, CU_MEM_ADVISE_SET_ACCESSED_BY = 5 };
+enum { CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4, CU_GRAPH_NODE_TYPE_MEM_FREE = 11 };
 enum { CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2 };
 enum { CU_GRAPH_NODE_TYPE_GRAPH = 4, CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10, CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2 };
 enum { CUDA_GRAPH_INSTANTIATE_ERROR = 1 };
@@ -30,6 +32,7 @@ enum { CU_STREAM_CAPTURE_STATUS_NONE = 0, CU_STREAM_CAPTURE_MODE_RELAXED = 2 };
 enum { CU_EVENT_DEFAULT = 0, CU_EVENT_DISABLE_TIMING = 2 };
 enum { CUDA_ARRAY3D_LAYERED = 1, CUDA_ARRAY3D_CUBEMAP = 4, CUDA_ARRAY3D_SPARSE = 64 };
 enum { CUDA_ARRAY3D_DEFERRED_MAPPING = 128 };
+#define CU_DEVICE_CPU ((CUdevice)-1)
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
 

@@ -8,6 +8,7 @@
 #include "measurement.h"
 #include "pacer.h"
 #include "real.h"
+#include "spills.h"
 #include "table.h"
 
 /* A GPU or a MIG device. The shares that several claims give a container on it add up. */
@@ -22,6 +23,12 @@ struct gpu {
     struct pacer pacer;
 };
 
+/* Graphs that were uploaded in one series can be launched again without taking more memory. */
+struct uploads {
+    uint64_t series;
+    CUstream stream; /* on which another graph can join it. NULL if none can */
+};
+
 enum { KNOWN_DEVICES = 64 };
 enum pacing { PACING_UNKNOWN, PACING_OFF, PACING_ON };
 
@@ -33,6 +40,11 @@ struct books {
     bool uses_cuda; /* and not only NVML */
     struct gpu *devices[KNOWN_DEVICES]; /* by CUDA's number */
     struct table contexts, pointers, arrays, mipmaps, handles, mappings, graphs, captures;
+    int capture_count; /* with those that are just beginning */
+    struct spills spills;
+    struct table stream_pools;
+    uint64_t pool_changes; /* each of which has emptied that table */
+    struct uploads uploads;
     struct pool *pools;
     bool pools_have_slack, has_graphs;
     struct lane *cached_lanes[CACHED_LANES];

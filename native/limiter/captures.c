@@ -2,11 +2,25 @@
 #include <stdlib.h>
 
 #include "pacing.h"
+#include "stream_pools.h"
+
+/* Under the lock, so that whoever holds the books and sees no capture knows that none begins meanwhile. */
+static void before_capture(void) {
+    pause_pacing();
+    lock_books();
+    __atomic_add_fetch(&books.capture_count, 1, __ATOMIC_RELEASE);
+    unlock_books();
+}
+
+static void after_capture(void) {
+    __atomic_sub_fetch(&books.capture_count, 1, __ATOMIC_RELEASE);
+    resume_pacing();
+}
 
 static CUresult begun(CUresult status, CUstream stream) {
     struct entry *capture = status == CUDA_SUCCESS && is_capturing(stream) ? malloc(sizeof *capture) : NULL;
     if (!capture) {
-        resume_pacing();
+        after_capture();
         return status;
     }
     capture->key = (uintptr_t)stream;
@@ -25,12 +39,12 @@ static struct entry *capture_begun_on(CUstream stream) {
 
 static void end(struct entry *capture) {
     if (capture)
-        resume_pacing();
+        after_capture();
     free(capture);
 }
 
 #define BEGIN(stream, call) \
-    pause_pacing();         \
+    before_capture();       \
     return begun(call, stream)
 
 /* The stream's state decides, since a call that fails may still end a capture. */
@@ -74,6 +88,7 @@ static CUresult destroy(CUresult (*real)(CUstream), CUstream stream) {
         return real(stream);
     forget_stream(stream);
     struct entry *capture = capture_begun_on(stream);
+    forget_pool_of_stream(stream);
     CUresult status = real(stream);
     end(capture);
     return status;

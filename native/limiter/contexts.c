@@ -2,6 +2,7 @@
 #include "budget.h"
 #include "holdings.h"
 #include "pacing.h"
+#include "stream_pools.h"
 
 #define CREATE(name, ...)                                      \
     struct gpu *gpu = gpu_of_device(device);                   \
@@ -54,6 +55,9 @@ CUresult cuGreenCtxDestroy(CUgreenCtx context) {
     forget_lanes(NULL);
     CUresult status = REAL(cuGreenCtxDestroy)(context);
     resume_pacing();
+    lock_books();
+    forget_pools_of_streams();
+    unlock_books();
     return status;
 }
 

@@ -7,6 +7,9 @@
     CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, \
         unsigned block_z, unsigned shared, CUstream stream, void **parameters
 
+#define BATCH_PARAMETERS \
+    CUdeviceptr *, size_t *, size_t, CUmemLocation *, size_t *, size_t, unsigned long long, CUstream
+
 /* A function and its twin, to which the null stream is the calling thread's own. */
 #define TWINS(F, name, parameters) F(name, parameters) F(name##_ptsz, parameters)
 
@@ -30,6 +33,12 @@
     F(cuMemAlloc_v2, (CUdeviceptr *, size_t))                                                                 \
     F(cuMemAllocPitch_v2, (CUdeviceptr *, size_t *, size_t, size_t, unsigned))                                \
     F(cuMemAllocManaged, (CUdeviceptr *, size_t, unsigned))                                                   \
+    F(cuMemAdvise, (CUdeviceptr, size_t, CUmem_advise, CUdevice))                                             \
+    F(cuMemAdvise_v2, (CUdeviceptr, size_t, CUmem_advise, CUmemLocation))                                     \
+    TWINS(F, cuMemPrefetchAsync, (CUdeviceptr, size_t, CUdevice, CUstream))                                   \
+    TWINS(F, cuMemPrefetchAsync_v2, (CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream))                 \
+    TWINS(F, cuMemPrefetchBatchAsync, (BATCH_PARAMETERS))                                                     \
+    TWINS(F, cuMemDiscardAndPrefetchBatchAsync, (BATCH_PARAMETERS))                                           \
     F(cuMemFree_v2, (CUdeviceptr))                                                                            \
     F(cuArrayCreate_v2, (CUarray *, const CUDA_ARRAY_DESCRIPTOR *))                                           \
     F(cuArray3DCreate_v2, (CUarray *, const CUDA_ARRAY3D_DESCRIPTOR *))                                       \
@@ -47,6 +56,9 @@
     F(cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *))                                              \
     F(cuMemPoolDestroy, (CUmemoryPool))                                                                       \
     F(cuMemPoolTrimTo, (CUmemoryPool, size_t))                                                                \
+    F(cuMemPoolSetAttribute, (CUmemoryPool, CUmemPool_attribute, void *))                                     \
+    F(cuDeviceSetMemPool, (CUdevice, CUmemoryPool))                                                           \
+    F(cuMemSetMemPool, (CUmemLocation *, CUmemAllocationType, CUmemoryPool))                                  \
     F(cuDeviceGetDefaultMemPool, (CUmemoryPool *, CUdevice))                                                  \
     F(cuDeviceGetMemPool, (CUmemoryPool *, CUdevice))                                                         \
     F(cuMemGetDefaultMemPool, (CUmemoryPool *, CUmemLocation *, CUmemAllocationType))                         \

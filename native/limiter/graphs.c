@@ -19,6 +19,8 @@ struct ranges {
 struct needs {
     struct entry entry;
     struct ranges ranges;
+    ptrdiff_t unfreed;     /* its allocation nodes, less its free nodes */
+    struct uploads upload; /* its last */
 };
 
 static bool add(struct ranges *ranges, struct range range) {
@@ -41,7 +43,7 @@ static bool add_allocation(struct ranges *ranges, CUgraphNode node) {
 }
 
 /* False if the host is out of memory. */
-static bool add_graph(struct ranges *ranges, CUgraph graph) {
+static bool add_graph(struct needs *needs, CUgraph graph) {
     size_t count = 0;
     if (REAL(cuGraphGetNodes)(graph, NULL, &count) != CUDA_SUCCESS || !count)
         return true;
@@ -52,11 +54,12 @@ static bool add_graph(struct ranges *ranges, CUgraph graph) {
         CUgraph child;
         if (REAL(cuGraphNodeGetType)(nodes[index], &type) != CUDA_SUCCESS)
             continue;
+        needs->unfreed += (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) - (type == CU_GRAPH_NODE_TYPE_MEM_FREE);
         if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-            added = add_allocation(ranges, nodes[index]);
+            added = add_allocation(&needs->ranges, nodes[index]);
         if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
             REAL(cuGraphChildGraphNodeGetGraph)(nodes[index], &child) == CUDA_SUCCESS)
-            added = add_graph(ranges, child);
+            added = add_graph(needs, child);
     }
     free(nodes);
     return added;
@@ -102,7 +105,7 @@ static CUresult noted(CUresult status, CUgraphExec *executable, CUgraph graph) {
     if (status != CUDA_SUCCESS)
         return status;
     struct needs *needs = calloc(1, sizeof *needs);
-    if (!needs || !add_graph(&needs->ranges, graph)) {
+    if (!needs || !add_graph(needs, graph)) {
         forget(needs);
         REAL(cuGraphExecDestroy)(*executable);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -143,16 +146,31 @@ static CUresult upload(const struct draw *draw) {
     return status;
 }
 
+/* Graphs that run on one stream, and free all that they allocate, use the same memory in turn. */
+static void note_upload(struct needs *needs, CUstream stream) {
+    CUstream open_to = needs->unfreed || stream == CU_STREAM_PER_THREAD ? NULL : stream;
+    lock_books();
+    if (!open_to || open_to != books.uploads.stream)
+        books.uploads = (struct uploads){books.uploads.series + 1, open_to};
+    needs->upload = (struct uploads){books.uploads.series, stream};
+    unlock_books();
+}
+
 CUresult make_room_for_graph(CUgraphExec executable, CUstream stream) {
     if (!PEEK(books.has_graphs))
         return CUDA_SUCCESS;
     lock_books();
-    const struct needs *needs = table_find(&books.graphs, (uintptr_t)executable);
+    struct needs *needs = table_find(&books.graphs, (uintptr_t)executable);
+    bool has_room = !needs || (needs->upload.series == books.uploads.series && needs->upload.stream == stream);
     unlock_books();
-    if (!needs || is_capturing(stream))
+    if (has_room || is_capturing(stream))
         return CUDA_SUCCESS;
     const struct range *first = needs->ranges.items;
-    return upload(&(struct upload){{upload, NULL, 0, stream}, executable, first, first + needs->ranges.count}.draw);
+    struct upload all = {{upload, NULL, 0, stream}, executable, first, first + needs->ranges.count};
+    CUresult status = upload(&all.draw);
+    if (status == CUDA_SUCCESS)
+        note_upload(needs, stream);
+    return status;
 }
 
 CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) {

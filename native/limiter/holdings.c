@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "budget.h"
+#include "stream_pools.h"
 
 /* The program has allocated nothing yet, so the error alone would be a riddle. */
 void explain_refused_context(struct gpu *gpu) {
@@ -49,6 +50,8 @@ bool hold_in_context(uint64_t bytes, struct holding **holding) {
 }
 
 void give_back(struct holding *holding) {
+    if (holding->spill.end)
+        spills_remove(&books.spills, holding->spill);
     if (holding->pool)
         pool_put_back(holding->pool, holding->bytes);
     else
@@ -87,6 +90,7 @@ CUresult release(struct table *table, struct holding *holding, CUresult status) 
 }
 
 void give_back_all_of(const void *owner) {
+    forget_pools_of_streams();
     struct table *tables[] = {&books.pointers, &books.arrays, &books.mipmaps};
     for (unsigned index = 0; index < sizeof tables / sizeof *tables; index++)
         for (struct entry *entry = table_empty(tables[index]), *next; entry; entry = next) {

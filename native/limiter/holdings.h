@@ -9,6 +9,7 @@ struct holding {
     uint64_t bytes;
     const void *owner; /* what it ends with: a context's holding, the GPU for its primary context, or nothing */
     struct pool *pool;
+    struct spill spill;  /* of managed memory: what follows `bytes` on the host, if its end is not 0 */
     unsigned references; /* of virtual memory: its handles, and with `mappings` its mappings */
     unsigned mappings;
 };

@@ -4,6 +4,7 @@
 
 #include "amounts.h"
 #include "budget.h"
+#include "stream_pools.h"
 
 #define LONGEST_WAIT (2 * SECOND) /* for earlier frees, whose streams may be waiting for this very thread */
 
@@ -13,13 +14,20 @@ static void swap_capture_mode(CUstreamCaptureMode *mode) { REAL(cuThreadExchange
 static uint64_t reserved_by(const struct pool *pool) {
     cuuint64_t bytes = 0;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    swap_capture_mode(&mode);
+    bool any_captures = PEEK(books.capture_count);
+    if (any_captures)
+        swap_capture_mode(&mode);
     if (!pool->handle)
         REAL(cuDeviceGetGraphMemAttribute)(pool->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes);
     else if (!pool->destroyed)
         REAL(cuMemPoolGetAttribute)(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
-    swap_capture_mode(&mode);
+    if (any_captures)
+        swap_capture_mode(&mode);
     return most(bytes, pool->in_use);
+}
+
+static bool has_slack(const struct pool *pool) {
+    return pool->handle && pool->charged > most(pool->in_use, pool->threshold);
 }
 
 void pools_settle(void) {
@@ -30,8 +38,10 @@ void pools_settle(void) {
             budget_force(pool->gpu, reserved - pool->charged);
         else
             budget_return(pool->gpu, pool->charged - reserved);
+        if (!pool->handle && reserved < pool->charged)
+            books.uploads.series++;
         pool->charged = reserved;
-        slack |= pool->handle && reserved > pool->in_use;
+        slack |= has_slack(pool);
         if (pool->destroyed && !pool->in_use && !pool->draws) {
             *link = pool->next;
             free(pool);
@@ -120,7 +130,7 @@ void pool_put_back(struct pool *pool, uint64_t bytes) {
     pool->in_use -= bytes;
     if (pool->destroyed)
         pools_settle();
-    else if (pool->handle)
+    else if (has_slack(pool))
         POKE(books.pools_have_slack, true);
 }
 
@@ -213,6 +223,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     if (pool) {
         pool->destroyed = true;
         pool->in_use++; /* keeps the entry until the outcome is known */
+        forget_pools_of_streams();
     }
     unlock_books();
     CUresult status = REAL(cuMemPoolDestroy)(handle);
@@ -221,6 +232,19 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     lock_books();
     pool->destroyed = status == CUDA_SUCCESS;
     pool->in_use--;
+    forget_pools_of_streams();
+    unlock_books();
+    return with_pools_settled(status);
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void *value) {
+    CUresult status = REAL(cuMemPoolSetAttribute)(handle, attribute, value);
+    if (status != CUDA_SUCCESS || attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        return status;
+    lock_books();
+    struct pool *pool = handle ? find(-1, handle) : NULL;
+    if (pool)
+        pool->threshold = *(const cuuint64_t *)value;
     unlock_books();
     return with_pools_settled(status);
 }

@@ -12,6 +12,7 @@ struct pool {
     CUdevice device;
     struct gpu *gpu;
     uint64_t in_use, charged;
+    uint64_t threshold; /* up to which it keeps its reserve when the program waits for the GPU */
     unsigned draws; /* under way, each of which will see whether the pool's growth fits */
     bool destroyed;
 };

@@ -20,6 +20,15 @@ def test_each_gpu_has_its_own_limit_however_cuda_numbers_them(workspace):
         assert [rig.used_mib(share) - rig.context_mib for share in shares] == [3 * GIB, 7 * GIB]
 
 
+def test_a_stream_with_the_handle_of_an_earlier_one_draws_on_its_own_gpus_share(rig):
+    shares = rig.share(4 * GIB), rig.share(8 * GIB, device=rig.uuids[1])
+    client = rig.client(*shares)
+    ways = ("async", "async-on-null-stream")
+    assert [*(client.take(GIB, way) for way in ways), client.replace_stream(1)] == [None] * 3
+    assert [client.take(3 * GIB, way) for way in ways] == [None] * 2
+    assert [rig.used_mib(share) - rig.context_mib for share in shares] == [2 * GIB, 6 * GIB]
+
+
 def test_a_share_of_a_partition_goes_by_the_partitions_uuid(workspace):
     with SimulatedRig(workspace, "h100+mig:1") as rig:
         nvidia.smi(rig.root, "mig -i 0 -cgi 2g.20gb -C")

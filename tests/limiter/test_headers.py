@@ -14,7 +14,7 @@ OF_INTEREST = re.compile(
     r"Alloc(?!ation)|MemFree|Mem(Create|Release|Retain|Map|Unmap|Import|GetInfo)|TotalMem|Array(3D)?(Create|Destroy)"
     r"|MemPool(Create|Destroy|Trim|Import)|Get\w*MemPool|GraphMemTrim|Ctx(Create|Destroy|Retain|Release|Reset$|Detach)"
     r"|Launch|Graph(Instantiate|Upload|AddNode|ExecUpdate)|(Begin|End)(Re)?[cC]apture|(Module|Library)Load"
-    r"|Import\w*Memory|IpcOpenMem|(Multicast|LogicalEndpoint)Create|CtxSetLimit"
+    r"|Import\w*Memory|IpcOpenMem|(Multicast|LogicalEndpoint)Create|CtxSetLimit|Prefetch|Advise|SetMemPool"
 )
 EXCUSED = {
     "They have 32-bit sizes, and work only with the contexts of CUDA 3.1 and before": [

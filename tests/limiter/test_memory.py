@@ -10,7 +10,7 @@ from tests.support import eventually
 from tests.support.limiter import OUT_OF_MEMORY
 
 GIB = 1024
-POINTERS = ["plain", "pitched", "managed", "async", "async-on-null-stream", "own-pool", "default-pool"]
+POINTERS = ["plain", "pitched", "async", "async-on-null-stream", "own-pool", "default-pool"]
 OTHERS = ["array", "array-3d", "mipmaps", "physical", "mapped", "retained", "graph-node", "captured", "uploaded"]
 
 
@@ -24,12 +24,37 @@ def test_every_way_to_take_memory_counts_and_gives_it_back(rig, per_thread_strea
         assert client.take(3 * GIB, way) is None, way
         assert 3 * GIB <= rig.used_mib(share) - rig.context_mib <= 3 * GIB + 64, way
         assert rig.taken_mib() <= 4 * GIB, way
-        assert rig.taken_mib() >= 3 * GIB or way == "managed", way  # which stays on the host until it is used
+        assert rig.taken_mib() >= 3 * GIB, way
         if way != "uploaded":  # which is only cached until it is launched
             assert [client.take(GIB, second) for second in ("plain", way)] == [OUT_OF_MEMORY] * 2, way
             assert rig.taken_mib() <= 4 * GIB, way
         assert client.free() is None, way
         assert rig.used_mib(share) == rig.context_mib, way
+
+
+def test_managed_memory_that_fits_is_charged_in_full(rig):
+    share = rig.share(4 * GIB)
+    client = rig.client(share)
+    assert [client.take(3 * GIB, "managed"), client.take(GIB)] == [None, OUT_OF_MEMORY]
+    assert rig.used_mib(share) == 3 * GIB + rig.context_mib
+    assert [client.free(), rig.used_mib(share)] == [None, rig.context_mib]
+
+
+@pytest.mark.parametrize("per_thread_streams", ["0", "1"])
+def test_managed_memory_beyond_the_share_stays_on_the_host_whatever_the_program_hints(rig, per_thread_streams):
+    """A pool of most of the share that then grows, as that of cudf.pandas does."""
+    share = rig.share(4 * GIB)
+    client = rig.client(share, CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=per_thread_streams)
+    for mib in (2 * GIB, 2 * GIB, GIB):
+        assert client.take(mib, "managed") is None
+        for way in ("prefetch", "batch", "SET_PREFERRED_LOCATION", "UNSET_PREFERRED_LOCATION", "SET_READ_MOSTLY"):
+            assert client.bring_to_device(mib, way) is None, way
+            assert rig.taken_mib() <= 4 * GIB, way
+    assert 0.85 * 4 * GIB < rig.used_mib(share) <= 0.9 * 4 * GIB
+    assert rig.taken_mib() > 0.8 * 4 * GIB
+    assert [client.take(256), client.take(GIB)] == [None, OUT_OF_MEMORY]
+    assert [client.free() for _ in range(4)] == [None] * 4
+    assert rig.used_mib(share) == rig.context_mib
 
 
 def test_the_limit_is_the_claims_and_neighbours_are_untouched(rig):
@@ -155,6 +180,25 @@ def test_a_graph_is_charged_only_what_it_holds_at_once(rig):
     client = rig.client(rig.share(4 * GIB))
     assert client.run_graph_that_reuses(3 * GIB, 4) is None
     assert client.run_graph_that_reuses(5 * GIB, 1) == OUT_OF_MEMORY
+
+
+def test_a_graph_that_has_run_is_refused_once_its_memory_has_gone_to_others(rig):
+    client = rig.client(rig.share(4 * GIB))
+    passing, keeping = (client.capture_graph(2 * GIB, keeps) for keeps in (False, True))
+    assert [client.run_graph(passing), client.take(2 * GIB)] == [None, None]
+    assert [client.run_graph(passing), client.free(), client.run_graph(passing)] == [OUT_OF_MEMORY, None, None]
+    assert [client.run_graph(keeping), client.run_graph(passing)] == [None, OUT_OF_MEMORY]
+    assert rig.taken_mib() <= 4 * GIB
+
+
+def test_a_streams_allocations_follow_the_pool_of_its_device(rig):
+    share = rig.share(4 * GIB)
+    client = rig.client(share)
+    client.cache_freed_memory()
+    assert [client.take(GIB, "async"), client.free(), client.use_new_pool(), client.take(GIB, "async")] == [None] * 4
+    assert rig.used_mib(share) == 2 * GIB + rig.context_mib
+    assert [client.free(), client.free(), client.take(2 * GIB, "async"), client.free()] == [None] * 4
+    assert rig.used_mib(share) == 2 * GIB + rig.context_mib
 
 
 def test_host_memory_is_not_counted(rig):

@@ -77,6 +77,22 @@ def test_managed_memory_may_exceed_the_device():
 
 
 @on_gpu
+def test_managed_memory_leaves_the_device_for_its_preferred_location_and_a_prefetch_brings_it_back():
+    start()
+    address = int(ok(cu.cuMemAllocManaged(GIB, 1)))
+    host, device = cu.CUmemLocation(), cu.CUmemLocation()
+    host.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST
+    device.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    ok(cu.cuMemAdvise(address + 256 * MIB, 512 * MIB, cu.CUmem_advise.CU_MEM_ADVISE_SET_PREFERRED_LOCATION, host))
+    assert used() == 512 * MIB
+    ok(cu.cuMemPrefetchAsync(address, 512 * MIB, device, 0, 0))
+    assert used() == 768 * MIB
+    assert result(cu.cuMemPrefetchAsync(address, 2 * GIB, device, 0, 0)) == "INVALID_VALUE"
+    ok(cu.cuMemFree(address))
+    assert used() == 0
+
+
+@on_gpu
 def test_arrays_take_their_elements():
     start()
     for flags in (cu.CUDA_ARRAY3D_SPARSE, cu.CUDA_ARRAY3D_DEFERRED_MAPPING):

@@ -191,6 +191,49 @@ def free():
     ok(function(made))
 
 
+def bring_to_device(mib, way):
+    """The last allocation, which is managed."""
+    pointer, size, device = int(undo[-1][1]), mib * MIB, cu.CUmemLocation()
+    device.type, device.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, state["device"]
+    if way == "prefetch":
+        ok(cu.cuMemPrefetchAsync(pointer, size, device, 0, state["stream"]))
+    elif way == "batch":
+        halves = [cu.CUdeviceptr(pointer), cu.CUdeviceptr(pointer + size // 2)]
+        ok(cu.cuMemPrefetchBatchAsync(halves, [size // 2] * 2, 2, [device], [0], 1, 0, state["stream"]))
+    else:
+        ok(cu.cuMemAdvise(pointer, size, getattr(cu.CUmem_advise, f"CU_MEM_ADVISE_{way}"), device))
+    ok(cu.cuCtxSynchronize())
+
+
+def use_new_pool():
+    pool = ok(cu.cuMemPoolCreate(_pool_properties()))
+    ok(cu.cuDeviceSetMemPool(state["device"], pool))
+    undo.append((cu.cuMemPoolDestroy, pool))
+
+
+def replace_stream(device):
+    """By one on that device, which may be given the same handle."""
+    ok(cu.cuStreamDestroy(state["stream"]))
+    start(device)
+
+
+def capture_graph(mib, keeps):
+    """Its number. It allocates that much, and frees it unless it keeps it."""
+
+    def work():
+        pointer = ok(cu.cuMemAllocAsync(mib * MIB, state["stream"]))
+        if not keeps:
+            ok(cu.cuMemFreeAsync(pointer, state["stream"]))
+
+    state.setdefault("graphs", []).append(_capture(work)[0])
+    return len(state["graphs"]) - 1
+
+
+def run_graph(number):
+    ok(cu.cuGraphLaunch(state["graphs"][number], state["stream"]))
+    ok(cu.cuCtxSynchronize())
+
+
 def fill(step_mib):
     """How much it got."""
     taken = 0

@@ -77,6 +77,7 @@ CUresult allocation_free(CUdeviceptr address, const struct stream *stream) {
     struct range *range = ranges_starting(&allocations, address);
     REQUIRE(range, INVALID_VALUE);
     struct allocation *allocation = range->value;
+    free(allocation->on_device);
     if (allocation->arena)
         graph_memory_give(allocation, stream);
     else
@@ -97,6 +98,8 @@ void allocations_drop(const struct context *context) {
             allocation_free(allocations.items[i].start, NULL);
 }
 
+const struct range *allocation_around(CUdeviceptr address) { return ranges_overlapping(&allocations, address, 1); }
+
 /* Managed memory counts as if a kernel had touched it all. If it does not fit, it stays on the host. */
 static CUresult allocate(CUdeviceptr *out, uint64_t bytes, bool managed) {
     ENTER();
@@ -112,7 +115,8 @@ static CUresult allocate(CUdeviceptr *out, uint64_t bytes, bool managed) {
         address_give(address, size);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    allocation_add(address, size, (struct allocation){.bytes = resident ? bytes : 0, .context = context});
+    struct allocation allocation = {.bytes = resident ? bytes : 0, .is_managed = managed, .context = context};
+    allocation_add(address, size, allocation);
     *out = address;
     return CUDA_SUCCESS;
 }

@@ -9,6 +9,7 @@
 /* What cuMemFree and cuMemFreeAsync can free. It has one of the three owners. */
 struct allocation {
     uint64_t bytes;
+    bool is_managed, *on_device; /* by page, once any has been moved */
     struct context *context;
     struct pool *pool;
     struct arena *arena;
@@ -33,6 +34,7 @@ void *contents_at(CUdeviceptr address, uint64_t bytes);
 /* In the order of `stream`, or at once if that is NULL. */
 CUresult allocation_free(CUdeviceptr address, const struct stream *stream);
 void allocations_drop(const struct context *context);
+const struct range *allocation_around(CUdeviceptr address);
 
 /* Small allocations are packed; the others have whole pages. */
 static inline uint64_t alignment_of(uint64_t bytes) { return bytes > MIB ? PAGE : 512; }

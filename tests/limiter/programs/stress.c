@@ -75,6 +75,13 @@ static void use_graph(size_t size, CUstream stream) {
     OK(cuGraphDestroy(graph));
 }
 
+static void use_managed_memory(size_t size, CUstream stream) {
+    CUdeviceptr pointer;
+    OK(cuMemAllocManaged(&pointer, size, 1));
+    OK(cuMemPrefetchAsync(pointer, size, 0, stream));
+    OK(cuMemFree_v2(pointer));
+}
+
 static void use_context(size_t size) {
     CUcontext context;
     CUdeviceptr pointer;
@@ -100,7 +107,7 @@ static void *work(void *argument) {
             OK(cuMemFreeAsync(*pointer, stream));
         *pointer = 0;
         launch(step % 7 ? stream : CU_STREAM_PER_THREAD);
-        switch (rand_r(&seed) % 9) {
+        switch (rand_r(&seed) % 10) {
         case 0:
             FITS(cuMemAlloc_v2(pointer, size));
             break;
@@ -126,6 +133,9 @@ static void *work(void *argument) {
         case 7:
             OK(cuStreamDestroy_v2(stream));
             OK(cuStreamCreate(&stream, 1));
+            break;
+        case 8:
+            use_managed_memory(4 * size, stream);
             break;
         default:
             if (FITS(cuArrayCreate_v2(&array, &(CUDA_ARRAY_DESCRIPTOR){size >> 16, 16384, 0x20, 1})))
