@@ -25,6 +25,7 @@ class Load(NamedTuple):
     """None for one that leaves gaps, and so cannot use all of its share."""
     limit: int = 0
     qos: str = "medium"
+    gpu: int = 0
 
 
 CONTESTS = {
@@ -39,12 +40,26 @@ CONTESTS = {
     "four tenants": [Load("long", 10, 10), Load("short", 20, 20), Load("graphs", 30, 30), Load("mixed", 40, 40)],
     "lent by QoS": [Load("mixed", 10, 10, 100, "low"), Load("mixed", 10, 60, 100, "high"), Load("short", 30, 30)],
     "best effort": [Load("mixed", 0, 40, 100), Load("mixed", 60, 60)],
+    "never waits, against mixed": [Load("endless", 25, 25), Load("mixed", 75, 75)],
+    "overlaps host work, at 100": [Load("overlapping", 100, 100)],
+    "overlaps host work, at 75": [Load("overlapping", 75, 75)],
 }
+BY_DEFAULT = {
+    "25 against 75": [Load("mixed", 25, 25), Load("mixed", 75, 75)],
+    "90 against none": [Load("short", 90, 90), Load("long", 0, 10)],
+    "none against 60": [Load("endless", 0, 40), Load("graphs", 60, 60)],
+    "25 against none": [Load("mixed", 25, 50), Load("mixed", 0, 50)],
+    "three processes against 50": [Load("short long mixed", 0, 50), Load("mixed", 50, 50)],
+    "beside an idle 90": [Load("mixed", 10, 100), Load("", 90, 0)],
+    "four tenants": CONTESTS["four tenants"],
+}
+RANKS = ["rank", "rank-without-nccl", "rank-that-never-waits", "rank-with-long-steps", "rank-with-short-steps"]
+USEFUL = 0.8
 
 
 @contextmanager
 def tenants_rig():
-    with tempfile.TemporaryDirectory() as directory, SimulatedRig(Path(directory), "h100:1") as rig:
+    with tempfile.TemporaryDirectory() as directory, SimulatedRig(Path(directory), "h100:2") as rig:
         source = Path(__file__).with_name("tenant.c")
         rig.program = compile_c(rig.directory / "tenant", source, "-O2", rig.libraries / "libcuda.so.1")
         rig.start_arbiter()
@@ -52,13 +67,16 @@ def tenants_rig():
 
 
 def costs():
-    """The three take turns, so that a change in the machine's speed falls on all alike."""
+    """They take turns, so that a change in the machine's speed falls on all alike."""
     with tenants_rig() as rig:
         environments = {
             "none": {"LD_LIBRARY_PATH": str(rig.libraries)},
-            "memory": rig.container(rig.share(4096)),
-            "compute": rig.container(rig.share(4096, request=100, limit=100)),
+            "memory": rig.container(rig.share(4096, yields=True)),
+            "measured": rig.container(rig.share(4096, request=50, yields=True, device=rig.uuids[1])),
+            "compute": rig.container(rig.share(4096, request=99, limit=99)),
         }
+        environments["measured"]["CUDA_VISIBLE_DEVICES"] = "1"
+        rig.share(request=50, yields=True, device=rig.uuids[1])
         runs = {name: [] for name in environments}
         for _ in range(ROUNDS):
             for name, environment in environments.items():
@@ -69,6 +87,7 @@ def costs():
     print(f"{'Nanoseconds, median of ' + str(ROUNDS):<34} without    with   added  target")
     for label, name, column, target in (
         ("launch", "memory", 0, 100),
+        ("launch, beside a booking", "measured", 0, 100),
         ("launch, compute enforced", "compute", 0, 1000),
         ("allocation and its free", "memory", 1, 1000),
     ):
@@ -77,25 +96,53 @@ def costs():
         yield within - without <= target
 
 
-def contest(name, loads, *, enforced=True):
+def percentages(loads, enforce, seconds=SECONDS):
+    """Of the GPU's time, in which each load's own kernels ran. `enforce` is a pool's."""
     with tenants_rig() as rig:
         tenants = []
         for load in loads:
-            limit = (load.limit or load.request) if enforced else None
-            environment = rig.container(rig.share(request=load.request, limit=limit, qos=load.qos))
-            tenants.append([rig.spawn([rig.program, each, str(SECONDS)], environment) for each in load.kernels.split()])
-        got = [100 * sum(float(process.stdout.read()) for process in processes) for processes in tenants]
-    print(
-        f"{name:<34}", *(f"{part:5.1f} ({load.due or '-'})" for part, load in zip(got, loads, strict=True)), flush=True
-    )
+            limit = (load.limit or load.request) if "compute" in (enforce or ()) else None
+            yields = True if enforce is None else None
+            share = rig.share(
+                request=load.request, limit=limit, qos=load.qos, device=rig.uuids[load.gpu], yields=yields
+            )
+            environment = rig.container(share) | {"CUDA_VISIBLE_DEVICES": str(load.gpu)}
+            tenants.append([rig.spawn([rig.program, each, str(seconds)], environment) for each in load.kernels.split()])
+        return [100 * sum(float(process.stdout.readline()) for process in processes) for processes in tenants]
+
+
+def show(name, loads, got):
+    parts = (f"{part:5.1f} ({'-' if load.due is None else load.due})" for part, load in zip(got, loads, strict=True))
+    print(f"{name:<42}", *parts, flush=True)
+
+
+def contest(name, loads, enforce):
+    got = percentages(loads, enforce)
+    show(name, loads, got)
     return all(abs(part - load.due) <= POINTS for part, load in zip(got, loads, strict=True) if load.due)
+
+
+def ranks(kernels, percent, enforce):
+    """By default they are held back only beside neighbours that booked the rest."""
+    loads = [Load(kernels, percent, percent, gpu=gpu) for gpu in (0, 1)]
+    if enforce is None:
+        loads += [Load("long", 100 - percent, 100 - percent, gpu=gpu) for gpu in (0, 1)]
+    got = percentages(loads, enforce, 2 * SECONDS)
+    show(kernels + (", by default" if enforce is None else ""), loads, got)
+    return all(USEFUL * load.due <= part <= load.due + POINTS for part, load in zip(got, loads, strict=True))
 
 
 def main():
     met = list(costs())
-    print(f"\nPercent of the GPU's time over {SECONDS} s (and what is due)")
-    met += [contest(name, loads) for name, loads in CONTESTS.items()]
-    met.append(not contest("control: both mixed, not enforced", CONTESTS["both mixed"], enforced=False))
+    print(f"\nWith compute enforced: percent of the GPU's time over {SECONDS} s (and what is due)")
+    met += [contest(name, loads, ["compute"]) for name, loads in CONTESTS.items()]
+    met.append(not contest("control: both mixed, memory alone", CONTESTS["both mixed"], ["memory"]))
+    print("\nBy default")
+    met += [contest(name, loads, None) for name, loads in BY_DEFAULT.items()]
+    print(f"\nTwo ranks on two GPUs: useful work over {2 * SECONDS} s")
+    met += [ranks(kernels, 25, ["compute"]) for kernels in RANKS]
+    met += [ranks("rank", percent, ["compute"]) for percent in (10, 50, 75)]
+    met.append(ranks("rank", 25, None))
     return 0 if all(met) else 1
 
 

@@ -12,12 +12,12 @@
 #include "functions.h"
 
 #define OK(call) assert((call) == CUDA_SUCCESS)
-#define WARM_UP (2 * SECOND)
+#define WARM_UP (3 * SECOND)
 
 CUresult cuInit(unsigned), cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned);
 CUresult cuModuleLoadData(void **, const void *), cuModuleGetFunction(CUfunction *, void *, const char *);
 
-static CUfunction kernel;
+static CUfunction kernel, nccl_collective, other_collective;
 static CUstream stream;
 
 static uint64_t launch(uint64_t nanoseconds) {
@@ -25,10 +25,23 @@ static uint64_t launch(uint64_t nanoseconds) {
     return nanoseconds;
 }
 
+static uint64_t exchange(CUfunction collective) {
+    uint64_t nanoseconds = 100 * MICROSECOND, ranks = 2;
+    OK(cuLaunchKernel(collective, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&nanoseconds, &ranks}, NULL));
+    return nanoseconds;
+}
+
+static uint64_t launch_many(int count, uint64_t nanoseconds) {
+    for (int launched = 0; launched < count; launched++)
+        launch(nanoseconds);
+    return count * nanoseconds;
+}
+
 static void time_calls(void) {
     enum { CALLS = 500000, KEPT = 1000 };
     static CUdeviceptr pointers[KEPT];
     launch(0);
+    doze(5 * MILLISECOND);
     uint64_t began = now();
     for (int call = 0; call < CALLS; call++)
         launch(0);
@@ -48,11 +61,26 @@ static uint64_t step(const char *load) {
     static CUgraphExec executable;
     uint64_t time = 0;
     if (strcmp(load, "short") == 0) {
-        for (int count = 0; count < 500; count++)
-            time += launch(20 * MICROSECOND);
+        time += launch_many(500, 20 * MICROSECOND);
     } else if (strcmp(load, "long") == 0) {
-        for (int count = 0; count < 5; count++)
-            time += launch(20 * MILLISECOND);
+        time += launch_many(5, 20 * MILLISECOND);
+    } else if (strcmp(load, "endless") == 0) {
+        return launch_many(10, MILLISECOND);
+    } else if (strcmp(load, "overlapping") == 0) {
+        time += launch_many(100, MILLISECOND);
+        doze(90 * MILLISECOND);
+    } else if (strcmp(load, "rank") == 0 || strcmp(load, "rank-without-nccl") == 0) {
+        time += launch_many(20, MILLISECOND);
+        time += exchange(strcmp(load, "rank") == 0 ? nccl_collective : other_collective);
+        time += launch(900 * MICROSECOND);
+    } else if (strcmp(load, "rank-that-never-waits") == 0) {
+        time += launch_many(21, MILLISECOND);
+        return time + exchange(nccl_collective);
+    } else if (strcmp(load, "rank-with-long-steps") == 0 || strcmp(load, "rank-with-short-steps") == 0) {
+        for (int layer = 0; layer < 10; layer++) {
+            time += launch_many(10, strstr(load, "long") ? 3 * MILLISECOND : 30 * MICROSECOND);
+            time += exchange(nccl_collective);
+        }
     } else if (strcmp(load, "stepwise") == 0) {
         time += launch(500 * MICROSECOND);
     } else if (strcmp(load, "mixed") == 0) {
@@ -75,7 +103,7 @@ static uint64_t step(const char *load) {
     return time;
 }
 
-/* A step that straddles an end of the window counts in proportion. */
+/* A step that straddles an end of the window counts in proportion. A rank then stays, since its peer may need it. */
 static void saturate(const char *load, uint64_t duration) {
     uint64_t from = now() + WARM_UP, to = from + duration;
     double had = 0;
@@ -85,6 +113,9 @@ static void saturate(const char *load, uint64_t duration) {
         had += (double)time * minus(least(ended, to), most(began, from)) / (ended - began);
     }
     printf("%f\n", had / duration);
+    fflush(stdout);
+    while (strstr(load, "rank"))
+        step(load);
 }
 
 int main(int count, char **arguments) {
@@ -95,6 +126,8 @@ int main(int count, char **arguments) {
     OK(cuCtxSetCurrent(context));
     OK(cuModuleLoadData(&module, "any"));
     OK(cuModuleGetFunction(&kernel, module, "spin"));
+    OK(cuModuleGetFunction(&nccl_collective, module, "ncclDevKernel_AllReduce"));
+    OK(cuModuleGetFunction(&other_collective, module, "AllReduce"));
     OK(cuStreamCreate(&stream, 1));
     if (count == 2)
         time_calls();

@@ -108,6 +108,11 @@ class ShareSpec(Strict):
         return ("memory",) if self.enforce is None else self.enforce
 
     @property
+    def yields_compute(self) -> bool:
+        """Under a pool's daemon, tenants run side by side and have no turns to yield."""
+        return self.enforce is None and self.strategy != "MPS"
+
+    @property
     def books_no_memory_by_default(self) -> bool:
         return self.consumable_shares not in (None, "memory")
 

@@ -21,14 +21,15 @@ def usage_of_shares(state_directory: Path) -> list[dict[str, object]]:
             if not use.bounds or use.label != holding.account_of(use):
                 continue
             path = files.ledger(cdi_name(uid, use.label))
-            busy = ledger.activity(path, now).busy or b"\0"
+            busy = ledger.activity(path, now).busy
+            unseen = 0 if use.bounds.compute_limit else None  # one that only yields is not always measured
             share: dict[str, object] = {
                 "namespace": holding.namespace,
                 "claim": holding.name,
                 "device": use.device,
                 "memoryUsedMiB": -(-ledger.memory_used(path) // MIB),
                 "memoryLimitMiB": use.bounds.memory_mib,
-                "busyPercent": round(100 - 100 * busy.count(0) / len(busy)) if use.bounds.compute_limit else None,
+                "busyPercent": round(100 - 100 * busy.count(0) / len(busy)) if busy else unseen,
                 "computeRequest": use.bounds.compute_request,
                 "computeLimit": use.bounds.compute_limit,
                 "qos": use.bounds.qos,

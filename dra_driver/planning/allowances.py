@@ -1,13 +1,14 @@
 """Dividing one device's time between its tenants.
 
-Each gets what it booked, or as much of that as it uses. The rest goes to those with a higher limit, by QoS. All amounts
-are parts of 1.
+Each gets what it booked, or as much of that as it uses. Where compute has limits, the rest goes to those with a higher
+limit, by QoS. Elsewhere tenants take turns, and yield only to one that those leave short. All amounts are parts of 1.
 
 A limiter can tell only for how long its process has work on the GPU, and that includes waiting through neighbours' time
 slices. So an allowance also says how much of such time has lately been the tenant's own.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dra_driver.model.record import Bounds
 from dra_driver.model.share_config import QOS_LEVELS
@@ -15,7 +16,11 @@ from dra_driver.model.tenant import Activity, Allowance
 
 LEAST_PART = 0.01
 """So that a tenant which booked nothing is slowed, and never stopped."""
+WHOLE_TURN = 64
 _RECENT_TICKS = 300
+_STEADY_DEMAND = 0.5
+"""A tenant that has work for less of the time, and for less than it booked, is served in its turn."""
+_TOLERANCE = 0.02
 _ASSUMED_TICKS = 20
 
 
@@ -56,6 +61,43 @@ def divide(tenants: Mapping[str, Bounds], demands: Mapping[str, float]) -> dict[
     }
 
 
+def _turn_of(activity: Activity) -> float:
+    """How long it keeps the GPU when its turn comes, with all of its processes."""
+    turns = [turn for turn in activity.turns if turn]
+    return sum(turns) / len(turns) if turns else WHOLE_TURN
+
+
+def _equal_part(due: Mapping[str, float], demands: Mapping[str, float]) -> float:
+    """The most that each can have, while those that are due more have that. 1 if there is enough for all."""
+    low, high = 0.0, 1.0
+    for _ in range(12):
+        part = (low + high) / 2
+        used = sum(min(demands[name], max(due[name], part)) for name in due)
+        low, high = (part, high) if used <= 1 else (low, part)
+    return 1.0 if high == 1 else low
+
+
+def protect_bookings(
+    requests: Mapping[str, float], demands: Mapping[str, float], turns: Mapping[str, float]
+) -> dict[str, float]:
+    """The most GPU time for each of some tenants that have no limits. It is 1 unless a neighbour is short.
+
+    That goes by what it would get if nobody were held back, so the answer stays the same once they are.
+    """
+    honoured = _honoured(requests, demands)
+    due = {name: honoured * request for name, request in requests.items()}
+    crowd = sum(turns[name] * demands[name] for name in requests)
+
+    def is_short(name: str) -> bool:
+        others = crowd - turns[name] * demands[name]
+        part_while_it_has_work = turns[name] / (turns[name] + others)
+        return demands[name] >= min(due[name], _STEADY_DEMAND) and part_while_it_has_work < due[name] - _TOLERANCE
+
+    short = set(filter(is_short, requests))
+    equal = _equal_part(due, demands) if short else 1.0
+    return {name: max(due[name], equal, LEAST_PART) if short - {name} else 1.0 for name in requests}
+
+
 def _speeds(activities: Mapping[str, Activity]) -> dict[str, float]:
     """The GPU goes round the processes that have work, so each has it in proportion to the length of its turn."""
     rounds = [sum(tick) for tick in zip(*(each.turns for each in activities.values() if each.turns), strict=True)]
@@ -68,8 +110,26 @@ def _speeds(activities: Mapping[str, Activity]) -> dict[str, float]:
     return speeds
 
 
+def measured(tenants: Mapping[str, Bounds]) -> set[str]:
+    """Of one device's tenants. Those that only yield are left alone unless there is a booking to yield to."""
+    if limited := {name for name, bounds in tenants.items() if bounds.compute_limit}:
+        return limited
+    yielding = {name for name, bounds in tenants.items() if bounds.yields_compute}
+    return yielding if len(yielding) > 1 and any(tenants[name].compute_request for name in yielding) else set()
+
+
+def _in_one_context(activity: Activity) -> Activity:
+    return replace(activity, turns=tuple(min(turn, WHOLE_TURN) for turn in activity.turns))
+
+
 def allowances(tenants: Mapping[str, Bounds], activities: Mapping[str, Activity]) -> dict[str, Allowance]:
-    """`activities` has each tenant whose compute is enforced, over the same ticks."""
-    parts = divide(tenants, {name: demand_of(activity) for name, activity in activities.items()})
-    speeds = _speeds(activities)
+    """`activities` has each tenant that is measured, over the same ticks."""
+    seen = {name: _in_one_context(each) if tenants[name].under_mps else each for name, each in activities.items()}
+    demands = {name: demand_of(activity) for name, activity in seen.items()}
+    if any(bounds.compute_limit for bounds in tenants.values()):
+        parts = divide(tenants, demands)
+    else:
+        requests = {name: tenants[name].compute_request / 100 for name in seen}
+        parts = protect_bookings(requests, demands, {name: _turn_of(activity) for name, activity in seen.items()})
+    speeds = _speeds(seen)
     return {name: Allowance(part, speeds[name]) for name, part in parts.items()}

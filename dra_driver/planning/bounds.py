@@ -102,4 +102,6 @@ def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool) -> Bounds 
         compute_request=total.compute_request,
         compute_limit=(total.compute_limit or 100) if "compute" in settings.hard_limits and not under_mps else None,
         qos=total.qos,
+        yields_compute=True if settings.yields_compute else None,
+        under_mps=True if settings.yields_compute and under_mps else None,
     )

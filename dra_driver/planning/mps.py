@@ -110,9 +110,11 @@ def _least(amounts: Iterable[int | None]) -> int | None:
 def _limits(on_one_device: Sequence[Allocated], memory_mib: int | None, config: MpsConfig | None) -> Limits:
     total = total_of(on_one_device)
     configured = memory_mib and _least([memory_mib, on_one_device[0].supply.usable_mib])
+    # One that is held to its part of the time needs all of the threads to get what it booked.
+    cap = None if on_one_device[0].view.policy.spec.share.yields_compute else total.compute_cap
     return Limits(
         memory_mib=_least([total.memory_limit_mib, configured]),
-        thread_percentage=_least([total.compute_cap, config.default_active_thread_percentage if config else None]),
+        thread_percentage=_least([cap, config.default_active_thread_percentage if config else None]),
     )
 
 

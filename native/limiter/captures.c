@@ -84,7 +84,7 @@ CAPTURES(, legacy)
 CAPTURES(_ptsz, per_thread)
 
 static CUresult destroy(CUresult (*real)(CUstream), CUstream stream) {
-    if ((uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD)
+    if (is_default(stream))
         return real(stream);
     forget_stream(stream);
     struct entry *capture = capture_begun_on(stream);

@@ -10,11 +10,13 @@ static struct share_allowance allowance_at(const struct account *account, uint64
     const struct share_allowance *file = &account->renewed->allowance;
     struct share_allowance given = {LOAD(file->permille), LOAD(file->speed_permille), LOAD(file->until)};
     if (given.permille && given.speed_permille && time < given.until && given.until - time < LONGEST_ALLOWANCE)
-        return (struct share_allowance){given.permille, least(given.speed_permille, 1000), given.until};
+        return (struct share_allowance){least(given.permille, 1000), least(given.speed_permille, 1000), given.until};
     const struct share_limits *limits = &account->limits;
     uint32_t percent = limits->compute_request ? limits->compute_request : limits->compute_limit;
-    return (struct share_allowance){most(1, 10 * percent), 1000, 0};
+    return (struct share_allowance){limits->compute_limit ? 10 * percent : 1000, 1000, 0};
 }
+
+unsigned account_permille(const struct account *account, uint64_t time) { return allowance_at(account, time).permille; }
 
 uint64_t account_gpu_time(const struct account *account, uint64_t busy, uint64_t time) {
     return busy * allowance_at(account, time).speed_permille / 1000;
@@ -35,13 +37,21 @@ static uint32_t counted(uint32_t entry, uint64_t tick, unsigned turn) {
     return lap | least((entry >> 8 & 0xfff) + turn, 0xfff) << 8 | least((entry & 0xff) + 1, 0xff);
 }
 
-void account_spend(const struct account *account, uint64_t from, uint64_t to, unsigned turn) {
+void account_spend(const struct account *account, uint64_t from, uint64_t to) {
     struct share_ledger *ledger = account->ledger;
     struct share_allowance allowance = allowance_at(account, to);
+    if (allowance.permille == 1000) {
+        STORE(ledger->paid_until, 0);
+        return;
+    }
     uint64_t cost = (to - from) * allowance.speed_permille / allowance.permille, old = LOAD(ledger->paid_until);
     while (
         !REPLACE(ledger->paid_until, old, least(most(believable(old, to), minus(to, CREDIT)) + cost, to + MOST_DEBT))) {
     }
+}
+
+void account_note_busy(const struct account *account, uint64_t from, uint64_t to, unsigned turn) {
+    struct share_ledger *ledger = account->ledger;
     for (uint64_t tick = from / SHARE_TICK_NS; tick < to / SHARE_TICK_NS; tick++) {
         uint32_t *place = &ledger->ticks[tick % SHARE_TICKS], entry = LOAD(*place);
         while (!REPLACE(*place, entry, counted(entry, tick, turn))) {
@@ -51,5 +61,3 @@ void account_spend(const struct account *account, uint64_t from, uint64_t to, un
 }
 
 void account_note_held(const struct account *account, uint64_t time) { STORE(account->ledger->held_at, time); }
-
-uint64_t account_busy_at(const struct account *account) { return LOAD(account->ledger->busy_at); }

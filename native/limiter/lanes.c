@@ -3,18 +3,34 @@
 #include <stdlib.h>
 
 struct lane *lane_find(struct pacer *pacer, CUcontext context, CUstream stream) {
+    pthread_t thread = thread_of(stream);
     struct lane *lane = pacer->lanes;
-    while (lane && (lane->stream != stream || lane->context != context))
+    while (lane && (lane->stream != stream || lane->context != context || lane->thread != thread))
         lane = lane->next;
+    return lane;
+}
+
+static struct lane *spare_lane(struct pacer *pacer) {
+    struct lane *lane = pacer->spare_lanes;
+    if (lane)
+        pacer->spare_lanes = lane->next;
+    else if ((lane = calloc(1, sizeof *lane)))
+        lane->pacer = pacer;
     return lane;
 }
 
 struct lane *lane_for(struct pacer *pacer, CUcontext context, CUstream stream) {
     struct lane *lane = lane_find(pacer, context, stream);
-    if (!lane && (lane = malloc(sizeof *lane))) {
-        *lane = (struct lane){.next = pacer->lanes, .context = context, .stream = stream, .batch = 1};
+    if (!lane && (lane = spare_lane(pacer))) {
+        lane->batch = 1;
+        lane->since_mark = lane->passes = lane->grace = 0;
+        POKE(lane->context, context);
+        POKE(lane->thread, thread_of(stream));
+        POKE(lane->stream, stream);
+        lane->next = pacer->lanes;
         pacer->lanes = lane;
     }
+    POKE(*place_in_cache(context, stream, thread_of(stream)), lane);
     return lane;
 }
 
@@ -25,7 +41,7 @@ bool lane_record(const struct lane *lane, CUevent *event, unsigned flags) {
             *event = NULL;
         REAL(cuCtxPopCurrent_v2)(&popped);
     }
-    return *event && lane->stream && !is_capturing(lane->stream) &&
+    return *event && lane->stream && lane->thread == thread_of(lane->stream) && !is_capturing(lane->stream) &&
            REAL(cuEventRecord)(*event, lane->stream) == CUDA_SUCCESS;
 }
 
@@ -34,28 +50,33 @@ void lane_mark(struct lane *lane) {
     lane->since_mark = 0;
 }
 
-bool lane_mark_is_pending(const struct lane *lane) {
-    return lane->mark && REAL(cuEventQuery)(lane->mark) == CUDA_ERROR_NOT_READY;
-}
+bool is_pending(CUevent event) { return event && REAL(cuEventQuery)(event) == CUDA_ERROR_NOT_READY; }
 
 static void drop(struct pacer *pacer, struct lane **link) {
     struct lane *lane = *link;
     *link = lane->next;
     if (pacer->turns.lane == lane)
-        pacer->turns.lane = NULL;
-    const CUevent events[] = {lane->mark, lane->began, lane->ended};
-    for (unsigned index = 0; index < sizeof events / sizeof *events; index++)
-        if (events[index])
-            REAL(cuEventDestroy_v2)(events[index]);
-    free(lane);
+        POKE(pacer->turns.lane, NULL);
+    if (pacer->collectives.lane == lane)
+        pacer->collectives.lane = NULL;
+    CUevent *events[] = {&lane->mark, &lane->began, &lane->ended, &lane->before_collective, &lane->after_collective};
+    for (unsigned index = 0; index < sizeof events / sizeof *events; index++) {
+        if (*events[index])
+            REAL(cuEventDestroy_v2)(*events[index]);
+        *events[index] = NULL;
+    }
+    POKE(lane->stream, NULL);
+    POKE(lane->active, false);
+    lane->next = pacer->spare_lanes;
+    pacer->spare_lanes = lane;
 }
 
 void lanes_retire_stream(struct pacer *pacer, CUstream stream) {
     for (struct lane **link = &pacer->lanes, *lane; (lane = *link); link = &lane->next)
         if (lane->stream == stream) {
-            if (lane->active) {
+            if (PEEK(lane->active)) {
                 lane_mark(lane);
-                lane->stream = NULL;
+                POKE(lane->stream, NULL);
             } else {
                 drop(pacer, link);
             }
@@ -70,7 +91,7 @@ void lanes_drop_all(struct pacer *pacer) {
 
 static bool is_busy(const struct lane *lane) {
     if (!lane->stream)
-        return lane_mark_is_pending(lane);
+        return is_pending(lane->mark);
     /* Another thread's own stream has no name here, but the legacy stream waits for it. */
     CUstream stream = lane->stream == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : lane->stream;
     CUcontext popped;
@@ -85,9 +106,13 @@ bool lanes_are_busy(struct pacer *pacer) {
     bool busy = false;
     for (struct lane **link = &pacer->lanes, *lane; (lane = *link);) {
         /* One busy stream answers the question, but those that are gone are cleared away even so. */
-        if (lane->active && !(busy && lane->stream))
-            busy |= lane->active = is_busy(lane);
-        if (lane->stream || lane->active)
+        bool needs_look = !(busy && lane->stream);
+        /* Cleared before the look, or a launch in between would be lost. */
+        if (needs_look && __atomic_exchange_n(&lane->active, false, __ATOMIC_SEQ_CST) && is_busy(lane)) {
+            POKE(lane->active, true);
+            busy = true;
+        }
+        if (lane->stream || PEEK(lane->active))
             link = &lane->next;
         else
             drop(pacer, link);
@@ -97,7 +122,7 @@ bool lanes_are_busy(struct pacer *pacer) {
 
 bool lanes_were_busy(const struct pacer *pacer) {
     const struct lane *lane = pacer->lanes;
-    while (lane && !lane->active)
+    while (lane && !PEEK(lane->active))
         lane = lane->next;
     return lane != NULL;
 }

@@ -3,13 +3,16 @@
 
 #include "books.h"
 
+/* It is never freed and never changes its pacer, so the atomic members can be read without the lock. */
 struct lane {
     struct lane *next;
-    CUcontext context;
-    CUstream stream; /* NULL once it is destroyed, when the mark stands for what it still has to do */
-    CUevent mark;    /* behind the last full batch of launches */
-    CUevent began, ended;
-    bool active; /* it has had a launch since it was last seen idle */
+    struct pacer *pacer;
+    CUcontext context; /* atomic */
+    CUstream stream;   /* atomic; NULL once it is destroyed, when the mark stands for what it still has to do */
+    pthread_t thread;  /* atomic; whose own default stream it is, or 0 */
+    bool active;       /* atomic; it has had a launch since it was last seen idle */
+    CUevent mark;      /* behind the last full batch of launches */
+    CUevent began, ended, before_collective, after_collective;
     unsigned batch, since_mark;
     unsigned passes, grace; /* launches that may go without waiting, and how many were granted last */
 };
@@ -20,9 +23,32 @@ struct lane *lane_for(struct pacer *pacer, CUcontext context, CUstream stream);
 /* Makes the event if it is NULL. */
 bool lane_record(const struct lane *lane, CUevent *event, unsigned flags);
 void lane_mark(struct lane *lane);
-bool lane_mark_is_pending(const struct lane *lane);
+bool is_pending(CUevent event);
 void lanes_retire_stream(struct pacer *pacer, CUstream stream);
 void lanes_drop_all(struct pacer *pacer);
 bool lanes_are_busy(struct pacer *pacer);
 /* Without asking CUDA. */
 bool lanes_were_busy(const struct pacer *pacer);
+
+/* All threads' own default streams have the same handle. */
+static inline pthread_t thread_of(CUstream stream) { return stream == CU_STREAM_PER_THREAD ? pthread_self() : 0; }
+
+/* So have all contexts' default streams. */
+static inline bool is_default(CUstream stream) { return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD; }
+
+static inline struct lane **place_in_cache(CUcontext context, CUstream stream, pthread_t thread) {
+    uint64_t key = (uintptr_t)stream + (is_default(stream) ? (uintptr_t)context + thread : 0);
+    return &books.cached_lanes[(key * 0x9e3779b97f4a7c15 >> 32) % CACHED_LANES];
+}
+
+/* Needs no lock. NULL does not mean that there is none. */
+static inline struct lane *lane_cached(CUstream stream) {
+    CUcontext context = NULL;
+    if (is_default(stream))
+        REAL(cuCtxGetCurrent)(&context);
+    pthread_t thread = thread_of(stream);
+    struct lane *lane = PEEK(*place_in_cache(context, stream, thread));
+    if (!lane || PEEK(lane->stream) != stream)
+        return NULL;
+    return !is_default(stream) || (PEEK(lane->context) == context && PEEK(lane->thread) == thread) ? lane : NULL;
+}

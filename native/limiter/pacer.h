@@ -1,4 +1,4 @@
-/* What a process knows of its work on one GPU. The mutex guards all of it, but for what is marked as atomic. */
+/* What a process knows of its work on one GPU. The mutex guards it, though what is marked atomic is read without. */
 #pragma once
 
 #include <pthread.h>
@@ -11,23 +11,26 @@ enum { REMEMBERED_STEPS = 4, CACHED_LANES = 64 };
 struct turns {
     struct lane *lane; /* the one that is being timed; atomic */
     bool due;          /* it is time to time another; atomic */
-    bool ended, has_waited;
+    bool has_waited;   /* atomic */
+    bool ended;
     uint64_t began_at, noted_at;
     uint64_t work, slices; /* running sums of what was timed, and of the time slices that it needed */
 };
 
 struct steps {
-    uint64_t ended_at, last_ended_at; /* the first is 0 while a step goes on */
-    uint64_t resumed_at;              /* when the first step after the program's last wait could begin */
+    uint64_t ended_at; /* 0 while a step goes on */
+    bool ended_in_wait;
+    uint64_t last_ended_at;
     uint64_t ready_at;                /* launches wait until then */
-    uint64_t cost, busy;              /* of this step: in time that the allowance takes to pay for, and in plain time */
-    uint64_t pauses[REMEMBERED_STEPS]; /* what the last steps each called for */
-    unsigned count;
+    uint64_t resumed_at;              /* the same, after the program's last wait */
+    int64_t first_debt;               /* as the step began; credit is negative */
+    int64_t growth[REMEMBERED_STEPS]; /* of the debt, in each of the last steps */
+    uint64_t count;
 };
 
 struct collectives {
     struct lane *lane; /* has the one that is being watched */
-    bool is_latest;    /* nothing has been launched since that */
+    bool is_latest;    /* nothing has been launched since that one */
     uint64_t launched_at, running_since;
 };
 
@@ -37,11 +40,11 @@ struct pacer {
     struct turns turns;
     struct steps steps;
     struct collectives collectives;
+    uint64_t idle_at; /* when the sampler last saw no work */
     bool has_sampler;
     /* Each of these is atomic. */
     bool sampling;
     bool launched;  /* since the sampler last looked */
     bool unlimited; /* the share may have all of the GPU, and the sampler is awake to see that change */
-    bool passes;    /* that, and the next launch has nothing to time */
     int awake;      /* a futex */
 };

@@ -1,78 +1,116 @@
 #include "pacing.h"
 
 #include "amounts.h"
-#include "gpu_time.h"
-#include "lanes.h"
+#include "collectives.h"
 #include "sampler.h"
+#include "steps.h"
 #include "turns.h"
 
-/* What is queued can no longer be held back, so a stream may have two batches queued, each of about this long. */
-#define BATCH_TIME (4 * MILLISECOND)
-enum { LARGEST_BATCH = 128, MOST_PASSES = 1 << 16 };
-/* A debt is paid off at once when it reaches this. Shorter spells of work would waste much of their time slices. */
-#define SLACK (80 * MILLISECOND)
+/* What is queued can no longer be held back. So a stream may have two batches queued, which the credit pays for. */
+#define SHORTEST_BATCH (4 * MILLISECOND)
+#define LONGEST_BATCH (100 * MILLISECOND)
+enum { LARGEST_BATCH = 128, LARGEST_BATCH_ON_CREDIT = 512, MOST_PASSES = 1 << 16 };
 /* Work that has not ended by then may be waiting for the very launch that is held back. */
 #define PATIENCE (10 * SECOND)
 #define BRIEF (50 * MILLISECOND)
 
-static void resize_batch(struct lane *lane, uint64_t waited) {
-    if (waited > 2 * BATCH_TIME)
-        lane->batch = most(lane->batch * BATCH_TIME / waited, 1);
-    else if (waited < BATCH_TIME / 2)
-        lane->batch = least(2 * lane->batch, LARGEST_BATCH);
+static void resize_batch(struct lane *lane, const struct account *account, uint64_t waited, uint64_t time) {
+    uint64_t credit = minus(time, account_paid_until(account, time)) * account_permille(account, time) / 1000;
+    uint64_t wanted = least(most(credit / 2, SHORTEST_BATCH), LONGEST_BATCH);
+    uint64_t took = account_gpu_time(account, waited, time);
+    uint64_t batch = lane->batch;
+    if (took > 2 * wanted)
+        batch = most(batch * wanted / took, 1);
+    else if (took < wanted / 2)
+        batch *= 2;
+    lane->batch = least(batch, wanted == LONGEST_BATCH ? LARGEST_BATCH_ON_CREDIT : LARGEST_BATCH);
 }
 
-/* Waits only for the debt that it finds, so that the share's busier processes cannot starve it. */
-static void wait_for_turn(const struct launch *launch, const struct account *account, uint64_t began, uint64_t paid) {
+static uint64_t doze_unlocked(struct pacer *pacer, uint64_t duration) {
+    pthread_mutex_unlock(&pacer->mutex);
+    doze(duration);
+    pthread_mutex_lock(&pacer->mutex);
+    return now();
+}
+
+static uint64_t until_next_look(uint64_t waited) { return least(waited / 8 + 20 * MICROSECOND, MILLISECOND); }
+
+/* Ranks that never wait have only this point in common. The peer may need a later launch first, hence the limit. */
+static uint64_t end_step_at_collective(struct pacer *pacer, uint64_t began, uint64_t paid_until) {
+    uint64_t time = began;
+    while (time < paid_until + BRIEF && !PEEK(books.pauses) && collective_is_pending(pacer))
+        time = doze_unlocked(pacer, until_next_look(time - began));
+    steps_end(&pacer->steps, time, false);
+    return time;
+}
+
+static bool pauses_are_in_vain(const struct pacer *pacer, const struct account *account, uint64_t time) {
+    return time > pacer->idle_at + PATIENCE && account_paid_until(account, time) > time + OVERDUE;
+}
+
+/* Waits only for the pause that it finds, so that the share's busier processes cannot starve it. */
+static void wait_for_turn(const struct launch *launch, const struct account *account, uint64_t began, uint64_t ready) {
     struct pacer *pacer = &launch->gpu->pacer;
     uint64_t waited = 0;
     struct lane *lane;
     for (uint64_t time = began; !PEEK(books.pauses) && (lane = lane_find(pacer, launch->context, launch->stream));) {
-        bool batch_is_full = lane->since_mark >= lane->batch, queued = batch_is_full && lane_mark_is_pending(lane);
-        if (!queued && time >= paid) {
+        bool batch_is_full = lane->since_mark >= lane->batch;
+        bool queued = batch_is_full && is_pending(lane->mark);
+        if (account_permille(account, time) == 1000)
+            return;
+        if (!queued && time >= ready) {
             lane->grace = 0;
             if (batch_is_full) {
-                resize_batch(lane, account_gpu_time(account, waited, time));
+                resize_batch(lane, account, waited, time);
                 lane_mark(lane);
             }
             return;
         }
-        if (time - began > PATIENCE && (queued || account_busy_at(account) > time - BRIEF)) {
+        if (queued ? time - began > PATIENCE : pauses_are_in_vain(pacer, account, time)) {
             lane->passes = lane->grace = least(8 * (lane->grace + 1), MOST_PASSES);
             return;
         }
-        if (time < paid)
+        if (time < ready)
             account_note_held(account, time);
-        pthread_mutex_unlock(&pacer->mutex);
-        doze(queued ? least(waited / 8 + 20 * MICROSECOND, MILLISECOND) : least(paid - time, BRIEF));
-        pthread_mutex_lock(&pacer->mutex);
-        time = now();
+        time = doze_unlocked(pacer, queued ? until_next_look(waited) : least(ready - time, BRIEF));
         waited = queued ? time - began : waited;
     }
 }
 
-struct launch before_launch(CUstream stream) {
+static void hold_back(const struct launch *launch, const struct account *account, uint64_t time) {
+    struct pacer *pacer = &launch->gpu->pacer;
+    uint64_t paid_until = account_paid_until(account, time);
+    if (pacer->collectives.is_latest && paid_until > time && steps_lack_waits(&pacer->steps, time))
+        time = end_step_at_collective(pacer, time, paid_until);
+    uint64_t ready = steps_ready_at(&pacer->steps, account, time, collectives_are_recent(pacer, time));
+    wait_for_turn(launch, account, time, ready);
+}
+
+struct launch before_launch(CUstream stream, CUfunction kernel) {
     struct launch launch = {.stream = stream};
     if (PEEK(books.pauses))
         return launch;
     struct gpu *gpu = gpu_of_device(device_of_stream(stream, &launch.context));
-    if (!gpu || !gpu->paced || !gpu->accounts)
+    if (!gpu || !is_measured(gpu))
         return launch;
     launch.gpu = gpu;
     sampler_prepare();
+    struct pacer *pacer = &gpu->pacer;
     uint64_t time = now();
     const struct account *account = least_indebted(gpu, time);
-    uint64_t paid = account_paid_until(account, time);
-    paid = paid > time + SLACK ? paid : 0;
-    pthread_mutex_lock(&gpu->pacer.mutex);
-    struct lane *lane = lane_for(&gpu->pacer, launch.context, stream);
+    bool limited = account_permille(account, time) < 1000;
+    bool collective = limited && is_collective(kernel);
+    pthread_mutex_lock(&pacer->mutex);
+    struct lane *lane = lane_for(pacer, launch.context, stream);
     if (lane && lane->passes)
         lane->passes--;
-    else if (lane && (time < paid || lane->since_mark >= lane->batch))
-        wait_for_turn(&launch, account, time, paid);
-    if (!PEEK(books.pauses) && (lane = lane_find(&gpu->pacer, launch.context, stream)))
-        turns_before_launch(&gpu->pacer, lane, time);
-    pthread_mutex_unlock(&gpu->pacer.mutex);
+    else if (lane && limited)
+        hold_back(&launch, account, time);
+    if (!PEEK(books.pauses) && (lane = lane_find(pacer, launch.context, stream))) {
+        turns_before_launch(pacer, lane);
+        launch.is_watched_collective = collective && collectives_before_launch(pacer, lane, time);
+    }
+    pthread_mutex_unlock(&pacer->mutex);
     return launch;
 }
 
@@ -82,23 +120,32 @@ void after_launch(const struct launch *launch) {
     struct pacer *pacer = &launch->gpu->pacer;
     pthread_mutex_lock(&pacer->mutex);
     struct lane *lane = lane_find(pacer, launch->context, launch->stream);
+    pacer->collectives.is_latest = false;
     if (lane) {
         lane->since_mark++;
-        lane->active = true;
+        POKE(lane->active, true);
+        if (launch->is_watched_collective && !PEEK(books.pauses))
+            collectives_watch(pacer, lane);
         sampler_wake(launch->gpu);
     }
     pthread_mutex_unlock(&pacer->mutex);
 }
 
 /* The list of GPUs never changes once the shares have been read. */
-#define EACH_PACER(each, statement)                                                                         \
-    for (struct gpu *each = PEEK(books.pacing) == PACING_ON ? books.gpus : NULL; each; each = each->next) { \
-        pthread_mutex_lock(&each->pacer.mutex);                                                             \
-        statement;                                                                                          \
-        pthread_mutex_unlock(&each->pacer.mutex);                                                           \
-    }
+#define EACH_PACER_IF(each, condition, statement)                                                         \
+    for (struct gpu *each = PEEK(books.pacing) == PACING_ON ? books.gpus : NULL; each; each = each->next) \
+        if (condition) {                                                                                  \
+            pthread_mutex_lock(&each->pacer.mutex);                                                       \
+            statement;                                                                                    \
+            pthread_mutex_unlock(&each->pacer.mutex);                                                     \
+        }
+#define EACH_PACER(each, statement) EACH_PACER_IF(each, true, statement)
 
-void before_waiting(void) { EACH_PACER(each, turns_before_waiting(&each->pacer)); }
+void before_waiting(void) { EACH_PACER_IF(each, turns_heed_waits(&each->pacer), turns_before_waiting(&each->pacer)); }
+
+void after_waiting(void) {
+    EACH_PACER_IF(each, is_measured(each) && !PEEK(each->pacer.unlimited), steps_end(&each->pacer.steps, now(), true));
+}
 
 /* A last look shows the sampler what is still running. Passing through each lock waits out whoever missed the pause. */
 void pause_pacing(void) {

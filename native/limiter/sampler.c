@@ -10,8 +10,9 @@
 #include <unistd.h>
 
 #include "amounts.h"
+#include "collectives.h"
 #include "gpu_time.h"
-#include "lanes.h"
+#include "steps.h"
 #include "turns.h"
 
 /* If it slept whenever the GPU did, each launch would wake it, and short work would end before its first look. */
@@ -37,19 +38,31 @@ static void sample(struct gpu *gpu) {
         doze(SHARE_TICK_NS);
         pthread_mutex_lock(&pacer->mutex);
         __atomic_store_n(&pacer->sampling, true, __ATOMIC_SEQ_CST);
-        bool paused = __atomic_load_n(&books.pauses, __ATOMIC_SEQ_CST), launched = PEEK(pacer->awake) > 1;
+        bool paused = __atomic_load_n(&books.pauses, __ATOMIC_SEQ_CST);
+        bool launched = __atomic_exchange_n(&pacer->launched, false, __ATOMIC_SEQ_CST);
         known_at = !paused || launched ? last : known_at;
         /* What was running when a pause began is taken to go on for a while. */
         bool busy = paused ? last - known_at < LONGEST_SAMPLE && lanes_were_busy(pacer) : lanes_are_busy(pacer);
         time = now();
         unsigned turn = paused ? SHARE_WHOLE_TURN : turns_length(pacer, time);
+        /* To hold it back would not end its spinning, and would make its peers spin in turn. */
+        bool is_free = busy && !paused && collective_is_waiting(pacer, time);
+        pacer->idle_at = busy ? pacer->idle_at : time;
         busy_at = busy || paused || launched ? time : busy_at;
         idle = time - busy_at > LINGER;
+        const struct account *account = least_indebted(gpu, time);
+        bool unlimited = account_permille(account, time) == 1000;
+        if (unlimited)
+            steps_reset(&pacer->steps, time);
+        POKE(pacer->unlimited, unlimited && !idle);
         POKE(pacer->awake, !idle);
         POKE(pacer->sampling, false);
         pthread_mutex_unlock(&pacer->mutex);
+        uint64_t from = most(last, minus(time, LONGEST_SAMPLE));
         if (busy)
-            account_spend(least_indebted(gpu, time), most(last, minus(time, LONGEST_SAMPLE)), time, turn);
+            account_note_busy(account, from, time, turn);
+        if (busy && !is_free)
+            account_spend(account, from, time);
     }
 }
 
@@ -99,7 +112,10 @@ static void start(struct gpu *gpu) {
 void sampler_wake(struct gpu *gpu) {
     struct pacer *pacer = &gpu->pacer;
     bool slept = !PEEK(pacer->awake);
-    POKE(pacer->awake, 2);
+    POKE(pacer->launched, true);
+    POKE(pacer->awake, 1);
+    if (!pacer->has_sampler)
+        steps_reset(&pacer->steps, now());
     if (!pacer->has_sampler)
         start(gpu);
     else if (slept)

@@ -12,19 +12,21 @@ static void note(struct turns *turns, uint64_t work, uint64_t time) {
     turns->work = (remembered ? turns->work - turns->work / 16 : 0) + work;
     turns->slices = (remembered ? turns->slices - turns->slices / 16 : 0) + round_up(most(work, 1), TIME_SLICE);
     turns->noted_at = time;
-    turns->lane = NULL;
+    POKE(turns->lane, NULL);
+    POKE(turns->due, false);
 }
 
-void turns_before_launch(struct pacer *pacer, struct lane *lane, uint64_t time) {
+void turns_before_launch(struct pacer *pacer, struct lane *lane) {
     struct turns *turns = &pacer->turns;
     bool has_waited = turns->has_waited;
-    turns->has_waited = false;
+    POKE(turns->has_waited, false);
     if (turns->lane && turns->lane != lane && !turns->ended)
-        note(turns, TIME_SLICE, time);
-    if (turns->lane || !has_waited || time < turns->noted_at + BETWEEN_TIMINGS)
+        note(turns, TIME_SLICE, now());
+    if (turns->lane || !has_waited || !turns->due)
         return;
+    uint64_t time = now();
     if (!lanes_are_busy(pacer) && lane_record(lane, &lane->began, CU_EVENT_DEFAULT)) {
-        turns->lane = lane;
+        POKE(turns->lane, lane);
         turns->began_at = time;
         turns->ended = false;
     } else {
@@ -34,7 +36,7 @@ void turns_before_launch(struct pacer *pacer, struct lane *lane, uint64_t time) 
 
 void turns_before_waiting(struct pacer *pacer) {
     struct turns *turns = &pacer->turns;
-    turns->has_waited = true;
+    POKE(turns->has_waited, true);
     if (turns->lane && !turns->ended && !PEEK(books.pauses))
         turns->ended = lane_record(turns->lane, &turns->lane->ended, CU_EVENT_DEFAULT);
 }
@@ -47,6 +49,7 @@ unsigned turns_length(struct pacer *pacer, uint64_t time) {
         note(turns, milliseconds > 0 ? least(milliseconds * MILLISECOND, LONGEST_TIMING) : 0, time);
     else if (turns->lane && time > turns->began_at + LONGEST_TIMING)
         note(turns, LONGEST_TIMING, time);
+    POKE(turns->due, time >= turns->noted_at + BETWEEN_TIMINGS);
     bool known = turns->slices && time - turns->noted_at < MEMORY;
     return known ? most(least(SHARE_WHOLE_TURN * turns->work / turns->slices, SHARE_WHOLE_TURN), 1) : SHARE_WHOLE_TURN;
 }

@@ -7,7 +7,12 @@
 
 #include "lanes.h"
 
-void turns_before_launch(struct pacer *pacer, struct lane *lane, uint64_t time);
+void turns_before_launch(struct pacer *pacer, struct lane *lane);
 void turns_before_waiting(struct pacer *pacer);
 /* From 1 to SHARE_WHOLE_TURN. */
 unsigned turns_length(struct pacer *pacer, uint64_t time);
+
+/* Needs no lock. */
+static inline bool turns_heed_waits(const struct pacer *pacer) {
+    return PEEK(pacer->turns.due) || PEEK(pacer->turns.lane);
+}

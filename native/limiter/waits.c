@@ -1,4 +1,4 @@
-/* Waiting for the GPU. It ends a process's turn, and it is when pools shrink. */
+/* Waiting for the GPU. It ends a process's turn and its step, and it is when pools shrink. */
 #include "pacing.h"
 #include "pools.h"
 
@@ -6,6 +6,7 @@
 #define WAIT(call)          \
     before_waiting();       \
     CUresult status = call; \
+    after_waiting();        \
     return PEEK(books.pools_have_slack) ? with_pools_settled(status) : status
 
 CUresult cuCtxSynchronize(void) { WAIT(REAL(cuCtxSynchronize)()); }

@@ -9,6 +9,8 @@ import pytest
 
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.layout import unpack
+from dra_driver.model.tenant import Allowance
+from dra_driver.node.arbiter import Arbiter
 from tests.support import eventually
 
 
@@ -16,6 +18,15 @@ def allowance(rig, share):
     """In percent. None if it has lapsed."""
     limits = unpack("share_limits", (rig.files.shares / share / "limits").read_bytes())
     return limits.allowance.permille / 10 if limits.allowance.until > time.monotonic_ns() else None
+
+
+def was_held(rig, share):
+    return unpack("share_ledger", rig.files.ledger(share).read_bytes()).held_at != 0
+
+
+def returns_before_the_limiter_would_give_up(call, *arguments):
+    began = time.monotonic()
+    return call(*arguments) is None and time.monotonic() - began < 9
 
 
 @pytest.fixture
@@ -62,8 +73,19 @@ def test_a_capture_is_not_spoilt_and_pacing_resumes_after_it(rig, millisecond):
 
 
 def test_work_that_does_not_end_cannot_block_launches_for_good(rig, millisecond):
-    client = rig.client(rig.share(request=100, limit=100))
+    client = rig.client(rig.share(request=99, limit=99))
     assert [client.launch(300_000 * millisecond), client.launch(1, 8), client.is_busy()] == [None, None, True]
+
+
+def test_a_share_that_can_owe_nothing_queues_as_much_as_it_likes(rig, millisecond):
+    client = rig.client(rig.share(request=100, limit=100))
+    assert returns_before_the_limiter_would_give_up(client.launch, 300_000 * millisecond, 500)
+
+
+def test_a_thread_does_not_wait_for_another_threads_default_stream(rig, millisecond):
+    client = rig.client(rig.share(request=99, limit=99), CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM="1")
+    assert client.launch(300_000 * millisecond, 3, "null-stream") is None
+    assert returns_before_the_limiter_would_give_up(client.launch_from_a_new_thread, 1, 1, "null-stream")
 
 
 def test_idle_compute_is_lent_by_qos_and_returns_to_its_owner(rig, millisecond):
@@ -86,3 +108,40 @@ def test_idle_compute_is_lent_by_qos_and_returns_to_its_owner(rig, millisecond):
     allowed(low=10, high=30, owner=60)
     clients["high"].rest()
     allowed(low=40, high=10, owner=60)
+
+
+def test_by_default_a_share_is_not_even_measured_until_a_neighbour_books_compute(rig, millisecond):
+    shares = [rig.share(yields=True) for _ in range(2)]
+    client = rig.client(shares[0])
+    arbiter = Arbiter(rig.directory)
+    arbiter.round()
+    client.run(millisecond, 3)
+    assert "gpu-limiter" not in client.threads()
+    owner = rig.share(request=50, yields=True)
+    arbiter.round()
+    client.run(millisecond, 3)
+    eventually(lambda: "gpu-limiter" in client.threads())
+    rig.files.remove(owner)
+    arbiter.round()
+    assert allowance(rig, shares[0]) is None
+
+
+def test_by_default_a_share_yields_only_while_a_neighbour_is_short(rig, millisecond):
+    owner, other = rig.share(request=90, yields=True), rig.share(yields=True)
+    clients = {share: rig.client(share) for share in (owner, other)}
+    rig.start_arbiter()
+    clients[other].keep_busy(millisecond)
+    eventually(lambda: clients[other].kernels_done() > 1000)
+    assert (allowance(rig, other), was_held(rig, other)) == (100, False)
+    clients[owner].keep_busy(millisecond)
+    eventually(lambda: was_held(rig, other) and 10 <= allowance(rig, other) < 20)
+    assert (allowance(rig, owner), was_held(rig, owner)) == (100, False)
+    clients[owner].rest()
+    eventually(lambda: allowance(rig, other) == 100)
+
+
+def test_by_default_nobody_is_held_back_without_the_plugin(rig, millisecond):
+    share = rig.share(request=1, yields=True)
+    rig.files.allow(share, Allowance(0.01, 1), time.monotonic_ns())
+    rig.client(share).run(5 * millisecond, 60)
+    assert not was_held(rig, share)

@@ -9,7 +9,7 @@ from dra_driver.gpu.limiter.layout import unpack
 from dra_driver.planning.cdi import LIMITER_DIRECTORY
 from tests.support import dra_driver, eventually
 from tests.support.limiter import OUT_OF_MEMORY, Rig
-from tests.support.manifests import share_config
+from tests.support.manifests import mps, share_config
 from tests.support.node import booked
 
 PARTITION = "gpu-1-mig-3g40gb-9-4"
@@ -75,6 +75,19 @@ def test_the_plugin_lends_idle_compute(make_node, run):
     assert (share["computeRequest"], share["computeLimit"], share["qos"]) == (10, 60, "high")
     row = dra_driver("usage", f"--plugins-dir={node.paths.plugins}").stdout.splitlines()[1].split()
     assert row[:4] + row[5:] == [f"default/{claim.name}", "gpu-0", "320Mi", "4096Mi", "10%", "60%", "high"]
+
+
+@pytest.mark.parametrize("config", [[], [mps()]], ids=["time-sliced", "own daemon"])
+def test_with_no_pool_a_tenant_is_held_back_for_a_neighbour_that_booked_compute(make_node, run, config):
+    node = make_node("l4:1")
+    node.start_supervisor()
+    owner = node.allocate(booked("gpu-0", memory="4Gi", compute="90"))
+    other = node.allocate(booked("gpu-0", memory="4Gi"), config=config)
+    for claim in (owner, other):
+        run(node, node.prepare(claim)).keep_busy(1e6)
+    (directory,) = node.paths.state.glob(f"limiter/shares/{other.uid}-*")
+    eventually(lambda: unpack("share_ledger", (directory / "ledger").read_bytes()).held_at)
+    eventually(lambda: unpack("share_limits", (directory / "limits").read_bytes()).allowance.permille < 200)
 
 
 def test_whole_gpus_and_pools_that_enforce_nothing_get_no_limiter(make_node):

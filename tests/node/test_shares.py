@@ -20,7 +20,7 @@ def in_common(container):
 
 
 def test_a_claims_own_daemon_stays_inside_its_share(make_node, tools):
-    node = make_node("l4:1", tools=tools)
+    node = make_node("l4:1", tools=tools, share={"enforce": ["memory"]})
     node.start_supervisor()
     plain = node.allocate(booked("gpu-0", memory="4Gi"))
     first = node.allocate(booked("gpu-0", memory="10Gi", compute="25"), config=[mps(threads=100)])

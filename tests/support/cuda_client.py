@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from cuda.bindings import driver as cu
 
@@ -366,6 +367,30 @@ def run(steps, count=1, way="kernel"):
     launch(steps, count, way)
     ok(cu.cuCtxSynchronize())
     return time.monotonic() - began
+
+
+def exchange(name):
+    """Launches a collective of two ranks, which only the simulator has."""
+    if name not in state:
+        state[name] = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(b"any\0")), name.encode()))
+    parameters = (100_000, 2), (ctypes.c_uint64, ctypes.c_uint64)
+    ok(cu.cuLaunchKernel(state[name], *[1] * 6, 0, state["stream"], parameters, 0))
+
+
+def train(count, steps):
+    """The seconds that it takes, with a collective after each kernel."""
+    began = time.monotonic()
+    for _ in range(count):
+        launch(steps)
+        exchange("ncclDevKernel_AllReduce")
+    ok(cu.cuCtxSynchronize())
+    return time.monotonic() - began
+
+
+def launch_from_a_new_thread(*arguments):
+    context = ok(cu.cuCtxGetCurrent())
+    with ThreadPoolExecutor(initializer=cu.cuCtxSetCurrent, initargs=[context]) as pool:
+        pool.submit(launch, *arguments).result()
 
 
 def context_stack_after_running():

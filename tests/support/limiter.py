@@ -68,10 +68,11 @@ class Rig(ExitStack):
         self.files = LimiterFiles(directory)
         self._numbers = count()
 
-    def share(self, memory_mib=None, *, request=0, limit=None, qos="medium", device=None):
+    def share(self, memory_mib=None, *, request=0, limit=None, qos="medium", device=None, yields=None):
         bounds = Bounds(
             memory_mib=memory_mib, context_mib=self.context_mib, compute_request=request, compute_limit=limit, qos=qos
         )
+        bounds = bounds.model_copy(update={"yields_compute": yields})
         tenant = Tenant(f"claim{next(self._numbers)}-gpu", device or self.uuids[0], bounds)
         self.files.provide(tenant)
         return tenant.name

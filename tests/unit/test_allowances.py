@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_driver.gpu.limiter.layout import constant
 from dra_driver.model.record import Bounds
 from dra_driver.model.share_config import QOS_LEVELS
 from dra_driver.model.tenant import Activity
-from dra_driver.planning.allowances import LEAST_PART, allowances, divide
+from dra_driver.planning.allowances import LEAST_PART, WHOLE_TURN, allowances, divide, protect_bookings
 
 
 def percents(*tenants):
@@ -72,3 +73,53 @@ def test_speed_is_the_part_of_its_busy_time_that_was_the_tenants_own():
     assert speeds(busy(3, 3), busy(1, 1)) == [0.25, 0.25]
     assert speeds(busy(1, 1, turn=16), busy(1, 1)) == [0.2, 0.8]
     assert speeds(Activity(), busy(1, 1)) == [0.5, 1]
+
+
+def by_default(*tenants):
+    """Each is a request, a demand, and the length of its turn in time slices."""
+    requests, demands, turns = (dict(enumerate(column)) for column in zip(*tenants, strict=True))
+    parts = protect_bookings(*({name: each[name] / 100 for name in each} for each in (requests, demands)), turns)
+    return [round(100 * part) for part in parts.values()]
+
+
+DEFAULT_CASES = {
+    "nobody booked": ([(0, 100, 1), (0, 100, 1)], [100, 100]),
+    "equal turns are enough": ([(25, 100, 1), (0, 100, 1)], [100, 100]),
+    "the owner is idle": ([(90, 0, 1), (0, 100, 1)], [100, 100]),
+    "the owner has little to do": ([(90, 20, 1), (0, 100, 1)], [100, 100]),
+    "the owner is short, and is not held back itself": ([(90, 100, 1), (0, 100, 1)], [100, 10]),
+    "the other keeps what the owner does not want": ([(90, 60, 1), (0, 100, 1)], [100, 40]),
+    "the other keeps more than its own booking": ([(60, 100, 1), (10, 100, 1)], [100, 40]),
+    "two are short": ([(50, 100, 1), (40, 100, 1), (0, 100, 1)], [50, 40, 10]),
+    "more processes take no more": ([(50, 100, 1), (0, 100, 3)], [100, 50]),
+    "short turns leave it short": ([(25, 100, 0.25), (0, 100, 1)], [100, 50]),
+    "best effort is slowed, not stopped": ([(100, 100, 1), (0, 100, 1)], [100, 1]),
+    "oversold": ([(100, 100, 1), (50, 100, 1)], [100, 33]),
+}
+
+
+@pytest.mark.parametrize("name", DEFAULT_CASES)
+def test_protect_bookings(name):
+    tenants, expected = DEFAULT_CASES[name]
+    assert by_default(*tenants) == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 70), st.just(100), st.sampled_from([1, 2, 5])), min_size=2, max_size=6))
+def test_by_default_tenants_are_held_back_only_for_a_neighbour_and_leave_it_its_booking(tenants):
+    parts = by_default(*tenants)
+    scale = min(1, 100 / (sum(request for request, _, _ in tenants) or 1))
+    lacks = [scale * request - 100 * turn / sum(each[2] for each in tenants) for request, _, turn in tenants]
+    for number, (request, _, _) in enumerate(tenants):
+        assert parts[number] >= scale * request - 1
+        assert parts[number] == 100 or max(lacks[:number] + lacks[number + 1 :]) > 0
+        if lacks[number] > 3:
+            assert 100 - (sum(parts) - parts[number]) >= scale * request - len(tenants)
+
+
+def test_the_processes_of_a_claims_own_mps_daemon_take_one_turn_between_them():
+    owner = Bounds(context_mib=0, compute_request=75, qos="low", yields_compute=True)
+    other = owner.model_copy(update={"compute_request": 0, "under_mps": True})
+    activities = {count: Activity(bytes([count]) * 900, (count * WHOLE_TURN,) * 900) for count in (1, 4)}
+    given_out = allowances({1: owner, 4: other}, activities)
+    assert constant("SHARE_WHOLE_TURN") == WHOLE_TURN
+    assert [given_out[1].speed, 4 * given_out[4].speed, given_out[4].part] == pytest.approx([0.5, 0.5, 0.25], abs=0.01)

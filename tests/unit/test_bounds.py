@@ -21,10 +21,17 @@ def bounds(memory_mib, request, limit, qos="medium", context_mib=320):
     return Bounds(memory_mib=memory_mib, context_mib=context_mib, compute_request=request, compute_limit=limit, qos=qos)
 
 
+def yielding(*amounts, **more):
+    return bounds(*amounts).model_copy(update={"yields_compute": True} | more)
+
+
 @pytest.mark.parametrize(
     ("booking", "config", "settings", "expected"),
     [
-        (QUARTER, [], {}, bounds(4096, 25, None)),
+        (QUARTER, [], {}, yielding(4096, 25, None)),
+        (QUARTER, [mps()], {}, yielding(4096, 25, None, under_mps=True)),
+        (QUARTER, [], {"strategy": "MPS"}, bounds(4096, 25, None)),
+        (QUARTER, [], {"enforce": ["memory"]}, bounds(4096, 25, None)),
         (QUARTER, [], BOTH, bounds(4096, 25, 25)),
         (QUARTER, [], {"enforce": ["compute"], "contextMiB": 100}, bounds(None, 25, 25, context_mib=100)),
         (QUARTER, [], {"enforce": []}, None),
@@ -32,13 +39,13 @@ def bounds(memory_mib, request, limit, qos="medium", context_mib=320):
         (share(memory="4Gi"), [share_config(compute=30)], BOTH, bounds(4096, 0, 30)),
         (QUARTER, [share_config("high", compute=80), time_slicing("Long")], BOTH, bounds(4096, 25, 80, "high")),
         (QUARTER, [share_config("high", compute=80), share_config("low")], BOTH, bounds(4096, 25, 25, "low")),
-        (QUARTER, [opaque(share_config("high"), "another")], {}, bounds(4096, 25, None)),
-        (QUARTER, [], {"burst": {"maxQos": "low"}}, bounds(4096, 25, None, "low")),
-        (QUARTER, [share_config(memory="4Gi")], {}, bounds(4096, 25, None)),
-        (QUARTER, [share_config(memory="6Gi")], {"burst": {"memory": 150}}, bounds(6144, 25, None)),
-        (QUARTER, [share_config(memory="99Gi")], {"burst": {"memory": 5000}}, bounds(22563, 25, None)),
-        (share(), [], {"consumableShares": 4}, bounds(None, 0, None)),
-        (share(), [share_config(memory="1Gi")], {"consumableShares": 4}, bounds(1024, 0, None)),
+        (QUARTER, [opaque(share_config("high"), "another")], {}, yielding(4096, 25, None)),
+        (QUARTER, [], {"burst": {"maxQos": "low"}}, yielding(4096, 25, None, "low")),
+        (QUARTER, [share_config(memory="4Gi")], {}, yielding(4096, 25, None)),
+        (QUARTER, [share_config(memory="6Gi")], {"burst": {"memory": 150}}, yielding(6144, 25, None)),
+        (QUARTER, [share_config(memory="99Gi")], {"burst": {"memory": 5000}}, yielding(22563, 25, None)),
+        (share(), [], {"consumableShares": 4}, yielding(None, 0, None)),
+        (share(), [share_config(memory="1Gi")], {"consumableShares": 4}, yielding(1024, 0, None)),
         (QUARTER, [mps()], BOTH, bounds(4096, 25, None)),
         (QUARTER, [], BOTH | {"strategy": "MPS"}, bounds(4096, 25, None)),
         (result("gpu-0-slot-1-of-4"), [], BOTH | {"slots": 4}, bounds(5640, 25, 25)),
@@ -60,6 +67,15 @@ def test_a_claims_shares_of_one_device_add_up():
     second = share(memory="1Gi", compute=10).model_copy(update={"request": "second"})
     both = uses([QUARTER, second], opaque(share_config("high", compute=50), "second"), **BOTH)
     assert [use.bounds for use in both] == [bounds(5120, 35, 75, "high")] * 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "config", "threads"),
+    [({}, mps(), None), ({}, mps(threads=80), 80), ({"enforce": ["memory"]}, mps(), 25), (BOTH, mps(threads=80), 25)],
+)
+def test_a_claims_own_daemon_is_held_to_its_booking_by_time_or_by_threads_but_not_by_both(settings, config, threads):
+    (use,) = uses([QUARTER], config, **settings)
+    assert use.daemon.thread_percentage == threads
 
 
 def test_mps_gets_the_memory_limit_but_lends_no_compute():

@@ -76,7 +76,7 @@ def test_no_claim_gets_more_memory_than_the_gpu_has_even_where_it_is_oversold():
     ],
 )
 def test_mps_limits_are_what_was_booked_or_less(results, spec, config, mib, threads):
-    own = uses(admitted(idle_view("a100-40", ["Share"], share=spec), "a", results, [config]))
+    own = uses(admitted(idle_view("a100-40", ["Share"], share=spec | {"enforce": ["memory"]}), "a", results, [config]))
     assert {(use.daemon.memory_limits_mib, use.daemon.thread_percentage) for use in own} == {((mib,), threads)}
     pooled = uses(admitted(idle_view("a100-40", ["Share"], share=spec | POOLED), "a", results, [config]))
     assert {use.client_limits for use in pooled} == {Limits(memory_mib=mib, thread_percentage=threads)}

@@ -258,7 +258,7 @@ def test_kais_node_pool_becomes_a_node_selector():
         (pod(None, {"gpu-memory": "1", "pod-group-name": "g"}, schedulerName="kai-scheduler"), "not as a gang"),
         (pod(None, {"gpu-memory": "1"}, {"runai/queue": "q"}, schedulerName="kai-scheduler"), "no queues"),
         (tensorfusion(vram_request="1Gi", isolation="hard"), "becomes MPS"),
-        (pod(hami(gpumem=2000, gpucores=30)), "may not be enforced"),
+        (pod(hami(gpumem=2000, gpucores=30)), "may use more than its compute"),
     ],
 )
 def test_the_pod_keeps_a_record_of_what_was_dropped_or_weakened(manifest, named):

@@ -77,10 +77,12 @@ class LimiterFiles:
             return unpack_limits(name, os.read(descriptor, size_of("share_limits")))
         return None
 
-    def allow(self, name: str, allowance: Allowance, until_ns: int) -> None:
-        """A tenant whose file cannot be written falls back to what it booked."""
-        part, speed = (max(1, round(1000 * amount)) for amount in (allowance.part, allowance.speed))
-        data = pack("share_allowance", permille=part, speed_permille=speed, until=until_ns)
+    def allow(self, name: str, allowance: Allowance | None, until_ns: int) -> None:
+        """None withdraws it. A tenant whose file cannot be written goes on as it would without the plugin."""
+        data = pack("share_allowance")
+        if allowance:
+            part, speed = (max(1, round(1000 * amount)) for amount in (allowance.part, allowance.speed))
+            data = pack("share_allowance", permille=part, speed_permille=speed, until=until_ns)
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data, offset_of("share_limits", "allowance"))
 

@@ -92,9 +92,9 @@ def _allowed(ask: Ask, kinds: Sequence[GpuKind]) -> list[GpuKind]:
 
 
 def _weakened(ask: Ask, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:
-    is_held = ask.strategy == "MPS" or all((kind.pool or ask.choice.pool) in fleet.holding_compute for kind in kinds)
+    is_held = all((kind.pool or ask.choice.pool) in fleet.holding_compute for kind in kinds)
     if ask.compute and ask.compute_is_enforced and mode == "Share" and not is_held:
-        yield "its compute is booked but may not be enforced; use a GPUPool with compute in share.enforce, or with MPS"
+        yield "it may use more than its compute; to cap it, use a GPUPool with compute in share.enforce, or with MPS"
 
 
 def _rounded_up(ask: Ask, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:

@@ -59,6 +59,14 @@ void modules_drop(const struct context *context) {
     objects_delete(MODULE, context);
 }
 
+CUresult cuFuncGetName(const char **name, CUfunction handle) {
+    ENTER();
+    const struct function *function = object_find(FUNCTION, handle);
+    REQUIRE(name && function, INVALID_VALUE);
+    *name = function->name;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuModuleUnload(CUmodule handle) {
     ENTER();
     REQUIRE(object_find(MODULE, handle), INVALID_HANDLE);
@@ -80,6 +88,7 @@ static uint64_t duration(void **parameters, void **extra) {
     return nanoseconds;
 }
 
+/* A kernel with AllReduce in its name first spins, as NCCL's do, for as many ranks as its second parameter says. */
 static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunction handle, void **parameters,
                        void **extra) {
     ENTER();
@@ -94,6 +103,8 @@ static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunctio
         REQUIRE(ptx_run(function->program, shape, parameters, stream->object.context->device), ILLEGAL_ADDRESS);
     if (stream->capture)
         graph_add(stream->capture->graph, CU_GRAPH_NODE_TYPE_KERNEL)->nanoseconds = duration(parameters, extra);
+    else if (parameters && strstr(function->name, "AllReduce"))
+        stream_submit_collective(stream, duration(parameters, extra), *(const uint64_t *)parameters[1]);
     else
         stream_submit(stream, duration(parameters, extra));
     return CUDA_SUCCESS;

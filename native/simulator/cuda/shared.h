@@ -15,9 +15,12 @@ struct queue {
     uint32_t open, account, engine;
     _Atomic uint64_t submitted, completed;
     uint64_t asked_ns, given_ns, seen_alive;
+    uint64_t arrivals, arrived_at[2]; /* at collectives. No rank can be more than one ahead of another */
+    bool has_arrived;                 /* at the one that is next */
     struct work {
         uint64_t until_ns; /* done once the queue has been given this much in all */
         uint64_t finished;
+        uint64_t ranks; /* of a collective, which first spins until that many queues have reached theirs */
     } ring[QUEUE_LENGTH];
 };
 
@@ -53,7 +56,8 @@ bool timeline_open(const struct device *device, struct mark *start);
 void timeline_close(unsigned queue);
 /* What must be reached before more can be submitted after `last`. */
 struct mark timeline_room(struct mark last);
-struct mark timeline_submit(unsigned queue, uint64_t nanoseconds);
+/* `ranks` is 0 but for a collective. */
+struct mark timeline_submit(unsigned queue, uint64_t nanoseconds, uint64_t ranks);
 /* At least this many nanoseconds remain. 0 once the mark is reached. */
 uint64_t timeline_left(struct mark mark);
 /* When a mark was reached. Known until QUEUE_LENGTH more have been submitted. */

@@ -61,12 +61,16 @@ CUresult stream_use_queue(CUstream fallback, CUstream handle, struct stream **st
 }
 
 struct mark stream_submit(struct stream *stream, uint64_t nanoseconds) {
+    return stream_submit_collective(stream, nanoseconds, 0);
+}
+
+struct mark stream_submit_collective(struct stream *stream, uint64_t nanoseconds, uint64_t ranks) {
     struct context *context = stream->object.context;
     CUevent *overwritten = &context->recorded[(context->last.count + 1) % QUEUE_LENGTH];
     if (*overwritten)
         event_keep_time(*overwritten);
     *overwritten = NULL;
-    stream->last = context->last = timeline_submit(context->last.queue, nanoseconds);
+    stream->last = context->last = timeline_submit(context->last.queue, nanoseconds, ranks);
     if (stream->blocking)
         context->last_blocking = context->last;
     return context->last;

@@ -20,6 +20,7 @@ CUresult stream_use(CUstream fallback, CUstream handle, struct stream **stream);
 /* The same, before stream_submit. It may wait for room, so other objects are looked up after it. */
 CUresult stream_use_queue(CUstream fallback, CUstream handle, struct stream **stream);
 struct mark stream_submit(struct stream *stream, uint64_t nanoseconds);
+struct mark stream_submit_collective(struct stream *stream, uint64_t nanoseconds, uint64_t ranks);
 /* What a query or a synchronisation covers. */
 struct mark stream_end(const struct stream *stream);
 void streams_drop(const struct context *context);

@@ -33,6 +33,34 @@ static bool start_slice(unsigned index, uint64_t now) {
     return false;
 }
 
+static void advance(unsigned index);
+
+static void advance_peers(unsigned index) {
+    static bool under_way; /* under the lock */
+    if (under_way)
+        return;
+    under_way = true;
+    for (const struct queue *peer = shared->queues; peer < shared->queues + shared->queue_count; peer++)
+        if (peer->open && peer->engine != index)
+            advance(peer->engine);
+    under_way = false;
+}
+
+/* When the last rank arrived at the queue's collective. A machine has one communicator. */
+static uint64_t meeting_time(struct queue *queue, uint64_t ranks, uint64_t clock) {
+    if (!queue->has_arrived)
+        queue->arrived_at[++queue->arrivals % 2] = clock;
+    queue->has_arrived = true;
+    advance_peers(queue->engine);
+    uint64_t latest = 0, arrived = 0;
+    for (const struct queue *peer = shared->queues; peer < shared->queues + shared->queue_count; peer++)
+        if (peer->arrivals >= queue->arrivals) {
+            latest = MAX(latest, peer->arrived_at[queue->arrivals % 2]);
+            arrived++;
+        }
+    return arrived >= ranks ? latest : UINT64_MAX;
+}
+
 static void advance(unsigned index) {
     struct engine *engine = &shared->engines[index];
     struct timespec time;
@@ -41,11 +69,15 @@ static void advance(unsigned index) {
     while ((engine->slice_left && has_work(&shared->queues[engine->running], index)) || start_slice(index, now)) {
         struct queue *queue = &shared->queues[engine->running];
         struct work *work = &queue->ring[queue->completed % QUEUE_LENGTH];
-        uint64_t step = MIN(MIN(work->until_ns - queue->given_ns, engine->slice_left), now - engine->clock);
+        uint64_t begins = work->ranks ? meeting_time(queue, work->ranks, engine->clock) : 0;
+        bool spins = begins > engine->clock;
+        uint64_t wanted = spins ? begins - engine->clock : work->until_ns - queue->given_ns;
+        uint64_t step = MIN(MIN(wanted, engine->slice_left), now - engine->clock);
         engine->clock += step;
         engine->slice_left -= step;
-        queue->given_ns += step;
-        if (queue->given_ns == work->until_ns) {
+        queue->given_ns += spins ? 0 : step;
+        if (!spins && queue->given_ns == work->until_ns) {
+            queue->has_arrived = false;
             work->finished = engine->clock;
             atomic_store_explicit(&queue->completed, queue->completed + 1, memory_order_release);
         } else if (engine->clock == now) {
@@ -66,7 +98,8 @@ bool timeline_open(const struct device *device, struct mark *start) {
         queue->account = device->account - shared->accounts;
         queue->engine = (device->gpu * SIM_MAX_INSTANCES + MAX(device->instance, 0)) * SIM_MAX_COMPUTES;
         queue->engine += device->compute;
-        queue->asked_ns = queue->given_ns = 0;
+        queue->asked_ns = queue->given_ns = queue->arrivals = 0;
+        queue->has_arrived = false;
         queue->open = true;
         *start = (struct mark){index, queue->submitted};
     }
@@ -87,13 +120,14 @@ struct mark timeline_room(struct mark last) {
     return (struct mark){last.queue, last.count < QUEUE_LENGTH ? 0 : last.count + 1 - QUEUE_LENGTH};
 }
 
-struct mark timeline_submit(unsigned index, uint64_t nanoseconds) {
+struct mark timeline_submit(unsigned index, uint64_t nanoseconds, uint64_t ranks) {
     struct queue *queue = &shared->queues[index];
     shared_lock();
     advance(queue->engine);
     uint64_t count = queue->submitted;
     queue->asked_ns += MIN(nanoseconds, LONGEST_NS);
     queue->ring[count % QUEUE_LENGTH].until_ns = queue->asked_ns;
+    queue->ring[count % QUEUE_LENGTH].ranks = ranks;
     atomic_store_explicit(&queue->submitted, count + 1, memory_order_release);
     shared_unlock();
     return (struct mark){index, count + 1};

@@ -30,7 +30,8 @@ static void exercise(struct account *account, const uint8_t *ledger, size_t size
     budget_return(&gpu, limit);
     assert(budget_used(&gpu) == 0);
     assert(account_paid_until(account, time) <= time + 60 * SECOND);
-    account_spend(account, time, time + 3 * MILLISECOND, SHARE_WHOLE_TURN);
+    account_note_busy(account, time, time + 3 * MILLISECOND, SHARE_WHOLE_TURN);
+    account_spend(account, time, time + 3 * MILLISECOND);
     assert(account_paid_until(account, time) <= time + 60 * SECOND);
 }
 
