@@ -1,11 +1,21 @@
 #include "objects.h"
 
+static uintptr_t distance(uintptr_t one, uintptr_t other) { return one > other ? one - other : other - one; }
+
+/* The loader relocates addresses in place, unless the section is read-only. The right one is near the section itself.
+ * Its size alone does not tell: gVisor's vDSO is linked for a higher address than it is given.
+ */
+static const void *address_in(const ElfW(Dyn) * entry, uintptr_t base) {
+    uintptr_t stated = entry->d_un.d_ptr;
+    bool is_relocated = distance(stated, (uintptr_t)entry) < distance(stated + base, (uintptr_t)entry);
+    return (void *)(is_relocated ? stated : stated + base);
+}
+
 void read_object(struct object *object, uintptr_t base, const char *path, const ElfW(Dyn) * dynamic) {
     *object = (struct object){.base = base, .path = path, .soname = ""};
     size_t soname = 0, relative = 0;
     for (const ElfW(Dyn) *entry = dynamic; entry && entry->d_tag != DT_NULL; entry++) {
-        /* The loader relocates addresses in place, unless the section is read-only. */
-        const void *address = (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < base ? base : 0));
+        const void *address = address_in(entry, base);
         if (entry->d_tag == DT_SYMTAB)
             object->symbols = address;
         else if (entry->d_tag == DT_STRTAB)

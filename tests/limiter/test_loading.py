@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.limiter.test_interception import output
-from tests.support.limiter import PROGRAMS, compile_c
+from tests.limiter.test_interception import old_glibc, output
+from tests.support.limiter import PROGRAMS, SOURCES, compile_c
 
 LINKINGS = [[], ["-Wl,-z,now,-z,relro"], ["-fno-plt", "-Wl,--hash-style=sysv"]]
 
@@ -49,6 +49,18 @@ def test_other_libraries_share_those_variables_as_they_would_without_the_limiter
         *(("global", owner, "local", it) for it in (unlinked, second_owner)),
     ):
         assert alone_and_limited(rig, program, "dlsym", *opened) == ["0 0", "0 2"]
+
+
+def test_such_a_library_works_on_glibc_2_17(rig):
+    """Whose loader cannot load the simulator. So the library gets as far as calling a libcuda that refuses."""
+    old, flags = old_glibc()
+    cuew = library(rig, "cuew", "variables.c", "-DOWNER", "-DUSER", *flags)
+    refusing = ["-DREJECTED", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic", *flags]
+    compile_c(rig.directory / "libcuda.so.1", PROGRAMS / "candidates.c", *refusing)
+    program = compile_c(rig.directory / "host", PROGRAMS / "host.c", *flags)
+    loader = [old / "lib64/ld-2.17.so", "--library-path", f"{old}/lib64:{rig.directory}"]
+    for mode in ("local", "deep"):
+        assert alone_and_limited(rig, *loader, program, "resolver", mode, cuew) == ["3 3"] * 2
 
 
 def test_a_program_uses_a_librarys_variables(rig):
@@ -95,3 +107,17 @@ def test_a_libcuda_in_another_namespace_works_and_is_left_to_the_plugins_compari
     cuda = rig.libraries / "libcuda.so.1"
     plugin = library(rig, "plugin", "plugin.c", cuda)
     assert alone_and_limited(rig, host(rig), "dlsym", "global", cuda, "namespace", plugin) == ["0 0"] * 2
+
+
+@pytest.mark.parametrize("linked_at", ["0", "0xffffffffff700000"])
+def test_a_vdso_is_read_wherever_it_was_linked(tmp_path, linked_at):
+    """Its dynamic section is never relocated."""
+    (source := tmp_path / "vdso.c").write_text(f"""#include "objects.h"
+        struct {{ char names[8]; ElfW(Dyn) dynamic[3]; }} vdso = {{
+            " vdso", {{{{DT_STRTAB, {{{linked_at}}}}}, {{DT_SONAME, {{1}}}}}}}};
+        int main(void) {{
+            struct object object;
+            read_object(&object, (uintptr_t)&vdso - {linked_at}, "", vdso.dynamic);
+            return !same_text(object.soname, "vdso");
+        }}""")
+    assert output(compile_c(tmp_path / "vdso", source, SOURCES / "objects.c")) == ""

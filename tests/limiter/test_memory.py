@@ -57,6 +57,16 @@ def test_managed_memory_beyond_the_share_stays_on_the_host_whatever_the_program_
     assert rig.used_mib(share) == rig.context_mib
 
 
+def test_addresses_that_were_kept_on_the_host_can_be_prefetched_once_they_are_charged(rig):
+    share = rig.share(4 * GIB)
+    client, other = rig.client(share), rig.client(share)
+    assert [other.take(2 * GIB), client.take(2 * GIB, "managed"), client.free(), other.free()] == [None] * 4
+    assert [client.take(2 * GIB, "managed"), client.bring_to_host(2 * GIB)] == [None] * 2
+    before = rig.taken_mib()
+    assert client.bring_to_device(2 * GIB, "prefetch") is None
+    assert rig.taken_mib() - before > 2 * GIB - 64
+
+
 def test_the_limit_is_the_claims_and_neighbours_are_untouched(rig):
     small, large = rig.share(4 * GIB), rig.share(12 * GIB)
     first, second, neighbour = rig.client(small), rig.client(small), rig.client(large)

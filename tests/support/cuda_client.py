@@ -206,6 +206,12 @@ def bring_to_device(mib, way):
     ok(cu.cuCtxSynchronize())
 
 
+def bring_to_host(mib):
+    host = cu.CUmemLocation()
+    host.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST
+    ok(cu.cuMemPrefetchAsync(undo[-1][1], mib * MIB, host, 0, state["stream"]))
+
+
 def use_new_pool():
     pool = ok(cu.cuMemPoolCreate(_pool_properties()))
     ok(cu.cuDeviceSetMemPool(state["device"], pool))
@@ -214,8 +220,10 @@ def use_new_pool():
 
 def replace_stream(device):
     """By one on that device, which may be given the same handle."""
-    ok(cu.cuStreamDestroy(state["stream"]))
+    earlier = state["stream"]
     start(device)
+    ok(cu.cuStreamDestroy(earlier))
+    state["stream"] = ok(cu.cuStreamCreate(1))
 
 
 def capture_graph(mib, keeps):

@@ -10,7 +10,9 @@
 int cuInit(void) { return 803; }
 int cuDeviceGetCount(void) { return 3; }
 int cuDevicePrimaryCtxRetain(void) { return 3; }
+int cuCtxSetCurrent(void) { return 3; }
 int cuMemAlloc_v2(void) { return 3; }
+int cuMemFree_v2(void) { return 0; }
 
 int cuGetProcAddress(const char *name, void **address) {
     *address = strcmp(name, "cuInit") == 0 ? cuInit : cuMemAlloc_v2;
