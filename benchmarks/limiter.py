@@ -90,6 +90,9 @@ def costs():
         ("launch, beside a booking", "measured", 0, 100),
         ("launch, compute enforced", "compute", 0, 1000),
         ("allocation and its free", "memory", 1, 1000),
+        ("asynchronous allocation and free", "memory", 2, 1000),
+        ("wait, beside a pool", "memory", 3, 100),
+        ("launch of a graph that allocates", "memory", 4, 100),
     ):
         without, within = medians["none"][column], medians[name][column]
         print(f"{label:<34}{without:8.0f}{within:8.0f}{within - without:8.0f}{target:8}")

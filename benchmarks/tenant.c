@@ -1,4 +1,4 @@
-/* tenant calls            prints the nanoseconds that a launch takes, and an allocation with its free
+/* tenant calls            prints the nanoseconds that each of the calls in `time_calls` takes
  * tenant LOAD SECONDS     keeps the GPU busy, and prints the part of the time that its kernels had after a warm-up
  *
  * It is for the simulated GPU, where a kernel runs for as many nanoseconds as its parameter says.
@@ -37,23 +37,47 @@ static uint64_t launch_many(int count, uint64_t nanoseconds) {
     return count * nanoseconds;
 }
 
+static void allocate_and_free(void) {
+    CUdeviceptr pointer;
+    OK(cuMemAllocAsync(&pointer, 2 * MIB, stream));
+    OK(cuMemFreeAsync(pointer, stream));
+}
+
+#define TIME(count, calls)                     \
+    began = now();                             \
+    for (int call = 0; call < (count); call++) \
+        calls;                                 \
+    printf("%f ", (double)(now() - began) / (count))
+
+/* The pool keeps what is freed, as that of PyTorch's asynchronous allocator does. */
+static void time_pool_calls(void) {
+    enum { CALLS = 100000 };
+    CUmemoryPool pool;
+    CUgraph graph;
+    CUgraphExec executable;
+    uint64_t began;
+    OK(cuDeviceGetDefaultMemPool(&pool, 0));
+    OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(cuuint64_t){UINT64_MAX}));
+    TIME(CALLS, allocate_and_free());
+    TIME(CALLS, OK(cuStreamSynchronize(stream)));
+    OK(cuStreamBeginCapture_v2(stream, 0));
+    allocate_and_free();
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    TIME(CALLS, OK(cuGraphLaunch(executable, stream)));
+}
+
 static void time_calls(void) {
     enum { CALLS = 500000, KEPT = 1000 };
     static CUdeviceptr pointers[KEPT];
     launch(0);
     doze(5 * MILLISECOND);
-    uint64_t began = now();
-    for (int call = 0; call < CALLS; call++)
-        launch(0);
-    printf("%f ", (double)(now() - began) / CALLS);
+    uint64_t began;
+    TIME(CALLS, launch(0));
     for (int index = 0; index < KEPT; index++)
         OK(cuMemAlloc_v2(&pointers[index], 2 * MIB));
-    began = now();
-    for (int call = 0; call < CALLS; call++) {
-        OK(cuMemFree_v2(pointers[call % KEPT]));
-        OK(cuMemAlloc_v2(&pointers[call % KEPT], 2 * MIB));
-    }
-    printf("%f\n", (double)(now() - began) / CALLS);
+    TIME(CALLS, OK(cuMemFree_v2(pointers[call % KEPT]) || cuMemAlloc_v2(&pointers[call % KEPT], 2 * MIB)));
+    time_pool_calls();
 }
 
 /* Launches one step of the load, and gives its GPU time. */

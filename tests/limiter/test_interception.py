@@ -118,7 +118,7 @@ def test_musl_and_static_programs_start_in_a_root_that_preloads_it(rig):
         pytest.skip("needs musl-tools")
     rig.share(4096)
     root = rig.directory / "root"
-    shutil.copytree(rig.files.directory, root / LIMITER_DIRECTORY[1:])
+    shutil.copytree(rig.files.directory, root / LIMITER_DIRECTORY[1:], ignore=shutil.ignore_patterns("shares"))
     for directory in ("etc", "lib"):
         (root / directory).mkdir()
     shutil.copy(rig.files.directory / "ld.so.preload", root / "etc")
