@@ -17,6 +17,7 @@ struct queue {
     uint64_t asked_ns, given_ns, seen_alive;
     uint64_t arrivals, arrived_at[2]; /* at collectives. No rank can be more than one ahead of another */
     bool has_arrived;                 /* at the one that is next */
+    bool is_rank;
     struct work {
         uint64_t until_ns; /* done once the queue has been given this much in all */
         uint64_t finished;

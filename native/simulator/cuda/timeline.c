@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-enum { SLICE_NS = 2000000 };
+enum { SLICE_NS = 2000000, STRIDE_NS = 10000 };
 #define LONGEST_NS (1ull << 50)
 
 static bool has_work(const struct queue *queue, unsigned engine) {
@@ -33,25 +33,11 @@ static bool start_slice(unsigned index, uint64_t now) {
     return false;
 }
 
-static void advance(unsigned index);
-
-static void advance_peers(unsigned index) {
-    static bool under_way; /* under the lock */
-    if (under_way)
-        return;
-    under_way = true;
-    for (const struct queue *peer = shared->queues; peer < shared->queues + shared->queue_count; peer++)
-        if (peer->open && peer->engine != index)
-            advance(peer->engine);
-    under_way = false;
-}
-
 /* When the last rank arrived at the queue's collective. A machine has one communicator. */
 static uint64_t meeting_time(struct queue *queue, uint64_t ranks, uint64_t clock) {
     if (!queue->has_arrived)
         queue->arrived_at[++queue->arrivals % 2] = clock;
     queue->has_arrived = true;
-    advance_peers(queue->engine);
     uint64_t latest = 0, arrived = 0;
     for (const struct queue *peer = shared->queues; peer < shared->queues + shared->queue_count; peer++)
         if (peer->arrivals >= queue->arrivals) {
@@ -61,11 +47,9 @@ static uint64_t meeting_time(struct queue *queue, uint64_t ranks, uint64_t clock
     return arrived >= ranks ? latest : UINT64_MAX;
 }
 
-static void advance(unsigned index) {
+static void advance_to(unsigned index, uint64_t time) {
     struct engine *engine = &shared->engines[index];
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    uint64_t now = MAX(engine->clock, time.tv_sec * 1000000000ull + time.tv_nsec);
+    uint64_t now = MAX(engine->clock, time);
     while ((engine->slice_left && has_work(&shared->queues[engine->running], index)) || start_slice(index, now)) {
         struct queue *queue = &shared->queues[engine->running];
         struct work *work = &queue->ring[queue->completed % QUEUE_LENGTH];
@@ -87,6 +71,27 @@ static void advance(unsigned index) {
     engine->clock = now;
 }
 
+/* The earliest clock of a device on which a rank has work. */
+static uint64_t clock_of_ranks(void) {
+    uint64_t earliest = UINT64_MAX;
+    for (const struct queue *queue = shared->queues; queue < shared->queues + shared->queue_count; queue++)
+        if (queue->is_rank && has_work(queue, queue->engine))
+            earliest = MIN(earliest, shared->engines[queue->engine].clock);
+    return earliest;
+}
+
+/* Ranks' devices go on side by side, since each may be waiting for another. */
+static void advance(unsigned index) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    uint64_t now = time.tv_sec * 1000000000ull + time.tv_nsec;
+    for (uint64_t clock; (clock = clock_of_ranks()) < now;)
+        for (const struct queue *queue = shared->queues; queue < shared->queues + shared->queue_count; queue++)
+            if (queue->is_rank)
+                advance_to(queue->engine, MIN(clock + STRIDE_NS, now));
+    advance_to(index, now);
+}
+
 bool timeline_open(const struct device *device, struct mark *start) {
     shared_lock();
     unsigned index = 0;
@@ -99,7 +104,7 @@ bool timeline_open(const struct device *device, struct mark *start) {
         queue->engine = (device->gpu * SIM_MAX_INSTANCES + MAX(device->instance, 0)) * SIM_MAX_COMPUTES;
         queue->engine += device->compute;
         queue->asked_ns = queue->given_ns = queue->arrivals = 0;
-        queue->has_arrived = false;
+        queue->has_arrived = queue->is_rank = false;
         queue->open = true;
         *start = (struct mark){index, queue->submitted};
     }
@@ -128,6 +133,7 @@ struct mark timeline_submit(unsigned index, uint64_t nanoseconds, uint64_t ranks
     queue->asked_ns += MIN(nanoseconds, LONGEST_NS);
     queue->ring[count % QUEUE_LENGTH].until_ns = queue->asked_ns;
     queue->ring[count % QUEUE_LENGTH].ranks = ranks;
+    queue->is_rank |= ranks != 0;
     atomic_store_explicit(&queue->submitted, count + 1, memory_order_release);
     shared_unlock();
     return (struct mark){index, count + 1};
