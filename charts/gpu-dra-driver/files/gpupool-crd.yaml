@@ -122,7 +122,9 @@ spec:
                       minimum: 1
                       maximum: 1000
                     enforce:
-                      description: What the limiter holds shares to. [memory] by default. With [], none is preloaded.
+                      description: >-
+                        What the limiter holds shares to. By default memory, and compute while a neighbour is short
+                        of its booking. With [], none is preloaded.
                       type: array
                       items: {type: string, enum: [memory, compute]}
                     contextMiB:
