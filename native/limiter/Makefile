@@ -16,9 +16,10 @@ $(LIBRARY): $(wildcard *.c *.h) Makefile | $(OUT)
 		$(filter-out $(EARLY),$(wildcard *.c)) $@.o -o $@
 	rm $@.o
 
-# Static, since it runs on the host, whatever C library that has.
+# Static, since it runs on the host, whatever C library that has. A build outside the image may lack libc.a.
+STATIC = $(if $(filter /%,$(shell $(CC) -print-file-name=libc.a)),-static)
 $(OUT)/preload-hook: $(wildcard hook/*) Makefile | $(OUT)
-	$(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -O2 -fstack-protector-strong -static -s \
+	$(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -O2 -fstack-protector-strong $(STATIC) -s \
 		$(filter %.c,$^) -o $@
 
 $(OUT)/share.h: share.h | $(OUT)
