@@ -2,7 +2,18 @@ import sys
 
 import typer
 
-from dra_driver.cli import controller, convert, node, sandbox, simulate, simulate_gpus, slices, usage, validate
+from dra_driver.cli import (
+    controller,
+    convert,
+    node,
+    sandbox,
+    selftest,
+    simulate,
+    simulate_gpus,
+    slices,
+    usage,
+    validate,
+)
 from dra_driver.cli.options import Version
 from dra_driver.model.errors import DriverError, printable
 
@@ -14,6 +25,7 @@ app.command("validate")(validate.validate)
 app.command("convert")(convert.convert)
 app.command("slices")(slices.slices)
 app.command("usage")(usage.usage)
+app.command("selftest")(selftest.selftest)
 app.command("simulate")(simulate.simulate)
 app.command("simulate-gpus")(simulate_gpus.simulate_gpus)
 app.add_typer(sandbox.app, name="sandbox")

@@ -24,16 +24,16 @@ from dra_driver.system.imports import lean_imports
 if TYPE_CHECKING:
     from dra_driver.gpu.driver_root import DriverRoots
 
-_Root = Annotated[
+Root = Annotated[
     Path | None, typer.Option(envvar="DRIVER_ROOT", help="Where this process sees NVIDIA's driver. Sought if absent.")
 ]
-_Host = Annotated[Path, typer.Option(help="Where this process sees the host's root, in which the driver is sought.")]
+HostRoot = Annotated[Path, typer.Option(help="Where this process sees the host's root, in which the driver is sought.")]
 _RootOnHost = Annotated[
     Path | None, typer.Option(envvar="HOST_DRIVER_ROOT", help="The driver root's path on the host.")
 ]
 
 
-def _driver_roots(seen_at: Path | None, host: Path, on_host: Path | None) -> "DriverRoots":
+def driver_roots(seen_at: Path | None, host: Path, on_host: Path | None) -> "DriverRoots":
     from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 
     if seen_at:
@@ -67,8 +67,8 @@ def node(
     *,
     node_name: Annotated[str, typer.Option(envvar="NODE_NAME", help="The name of this Node.")],
     driver_name: DriverName = DEFAULT_DRIVER,
-    driver_root: _Root = None,
-    host_root: _Host = Path("/"),
+    driver_root: Root = None,
+    host_root: HostRoot = Path("/"),
     host_driver_root: _RootOnHost = None,
     plugins_dir: PluginsDir = PLUGINS,
     registry_dir: Annotated[Path, typer.Option(help="Where kubelet looks for plugins.")] = Path(
@@ -145,7 +145,7 @@ def node(
     settings = Settings(
         node=node_name,
         driver=driver_name,
-        driver_roots=_driver_roots(driver_root, host_root, host_driver_root),
+        driver_roots=driver_roots(driver_root, host_root, host_driver_root),
         state_directory=plugins_dir.absolute() / driver_name,
         registry_directory=registry_dir.absolute(),
         cdi_directory=cdi_dir.absolute(),
@@ -176,8 +176,8 @@ def node(
 def mps_supervisor(
     *,
     driver_name: DriverName = DEFAULT_DRIVER,
-    driver_root: _Root = None,
-    host_root: _Host = Path("/"),
+    driver_root: Root = None,
+    host_root: HostRoot = Path("/"),
     host_driver_root: _RootOnHost = None,
     plugins_dir: PluginsDir = PLUGINS,
     private_shm: Annotated[
@@ -194,6 +194,6 @@ def mps_supervisor(
         from dra_driver.system.service import configure_logging, stop_on_signal
 
     configure_logging(log_format)
-    roots = _driver_roots(driver_root, host_root, host_driver_root)
+    roots = driver_roots(driver_root, host_root, host_driver_root)
     supervisor = Supervisor(MpsPaths(plugins_dir.absolute() / driver_name), roots, private_shm=private_shm)
     supervisor.run(stop_on_signal(), (address, probe_port) if probe_port else None)

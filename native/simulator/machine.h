@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 7
+#define SIM_FORMAT 8
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -101,4 +101,5 @@ struct sim_account {
     uint16_t open, gpu;
     int32_t instance; /* a GPU instance id, or -1 */
     uint64_t bytes;
+    uint32_t pid; /* 0 in a container, whose numbers are not the host's */
 };

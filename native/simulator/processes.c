@@ -3,21 +3,25 @@
 
 #include "call.h"
 
+static nvmlProcessInfo_t info_of(unsigned pid, uint64_t bytes, int instance) {
+    return (nvmlProcessInfo_t){
+        .pid = pid, .usedGpuMemory = bytes, .gpuInstanceId = instance, .computeInstanceId = instance < 0 ? UINT32_MAX : 0};
+}
+
 static nvmlReturn_t list(const struct call *call, unsigned kind, unsigned *count, nvmlProcessInfo_t *infos) {
     REQUIRE(count && (infos || !*count), INVALID_ARGUMENT);
     const struct sim_gpu *gpu = call->gpu;
     unsigned room = *count;
     *count = 0;
-    for (const struct sim_client *client = gpu->clients; client < gpu->clients + SIM_MAX_CLIENTS; client++) {
-        if (client->kind != kind || (call->instance && client->instance != call->instance - gpu->instances))
-            continue;
-        if (*count < room)
-            infos[*count] = (nvmlProcessInfo_t){.pid = client->pid,
-                                                .usedGpuMemory = (unsigned long long)client->memory_mib << 20,
-                                                .gpuInstanceId = client->instance,
-                                                .computeInstanceId = client->instance < 0 ? UINT32_MAX : 0};
-        ++*count;
-    }
+    int instance = call->instance ? call->instance - gpu->instances : -1;
+    for (const struct sim_client *client = gpu->clients; client < gpu->clients + SIM_MAX_CLIENTS; client++)
+        if (client->kind == kind && (instance < 0 || client->instance == instance) && (*count)++ < room)
+            *infos++ = info_of(client->pid, (uint64_t)client->memory_mib << 20, client->instance);
+    struct sim_account accounts[SIM_MAX_ACCOUNTS];
+    unsigned account_count = kind == SIM_WORKLOAD ? read_accounts(gpu - call->machine->gpus, instance, accounts) : 0;
+    for (const struct sim_account *account = accounts; account < accounts + account_count; account++)
+        if (account->pid && (*count)++ < room)
+            *infos++ = info_of(account->pid, account->bytes, account->instance);
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 

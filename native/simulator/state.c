@@ -74,19 +74,27 @@ bool byte_is_locked(int fd, unsigned offset) {
     return fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
-uint64_t memory_used(unsigned gpu, int instance) {
+unsigned read_accounts(unsigned gpu, int instance, struct sim_account accounts[SIM_MAX_ACCOUNTS]) {
     int fd = open_cuda_state(O_RDONLY);
     if (fd < 0)
         return 0;
-    struct sim_account accounts[SIM_MAX_ACCOUNTS];
-    ssize_t count = read(fd, accounts, sizeof accounts) / (ssize_t)sizeof *accounts;
-    uint64_t used = 0;
+    ssize_t count = read(fd, accounts, SIM_MAX_ACCOUNTS * sizeof *accounts) / (ssize_t)sizeof *accounts;
+    unsigned kept = 0;
     for (ssize_t i = 0; i < count; i++) {
-        const struct sim_account *account = &accounts[i];
-        bool here = account->gpu == gpu && (instance < 0 || account->instance == instance);
-        if (here && account->bytes && byte_is_locked(fd, i))
-            used += account->bytes;
+        bool here = accounts[i].gpu == gpu && (instance < 0 || accounts[i].instance == instance);
+        if (here && accounts[i].bytes && byte_is_locked(fd, i))
+            accounts[kept++] = accounts[i];
     }
     close(fd);
+    return kept;
+}
+
+unsigned host_pid(void) { return confined ? 0 : getpid(); }
+
+uint64_t memory_used(unsigned gpu, int instance) {
+    struct sim_account accounts[SIM_MAX_ACCOUNTS];
+    uint64_t used = 0;
+    for (unsigned i = read_accounts(gpu, instance, accounts); i--;)
+        used += accounts[i].bytes;
     return used;
 }

@@ -17,6 +17,10 @@ HIDDEN bool compute_is_visible(const struct sim_gpu *gpu, const struct sim_insta
 HIDDEN int open_cuda_state(int mode);
 /* Locks taken through `fd` itself do not count. */
 HIDDEN bool byte_is_locked(int fd, unsigned offset);
+/* Of the live processes that hold memory, in one GPU instance or, given -1, in the whole GPU. Gives how many. */
+HIDDEN unsigned read_accounts(unsigned gpu, int instance, struct sim_account accounts[SIM_MAX_ACCOUNTS]);
+/* As NVML's caller knows this process, or 0. */
+HIDDEN unsigned host_pid(void);
 /* By live processes, in one GPU instance or, given -1, in the whole GPU. */
 HIDDEN uint64_t memory_used(unsigned gpu, int instance);
 

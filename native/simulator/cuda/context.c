@@ -38,6 +38,7 @@ static bool activate(struct context *context) {
         memory_give(context->device, context->device->context_bytes);
         return false;
     }
+    context->device->account->pid = host_pid();
     context->legacy = stream_new(context, true);
     return context->active = true;
 }

@@ -7,6 +7,7 @@
 
 struct module {
     struct object object;
+    uint64_t bytes; /* of its variables */
     char ptx[]; /* empty for any other image */
 };
 
@@ -23,7 +24,10 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
     TRY(context_current(&context));
     REQUIRE(handle && image, INVALID_VALUE);
     const char *ptx = strncmp(image, ".version", strlen(".version")) == 0 ? image : "";
+    uint64_t bytes = ptx_variable_bytes(ptx);
+    REQUIRE(bytes <= LARGEST && context_take(context, bytes), OUT_OF_MEMORY);
     struct module *module = object_new(MODULE, sizeof *module + strlen(ptx) + 1, context);
+    module->bytes = bytes;
     strcpy(module->ptx, ptx);
     *handle = module->object.handle;
     return CUDA_SUCCESS;
@@ -47,16 +51,20 @@ CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const c
     return CUDA_SUCCESS;
 }
 
-static void function_delete(struct function *function) {
-    free(function->program);
-    object_delete(function);
+static void module_delete(struct module *module) {
+    FOR_EACH(struct function, function, FUNCTION)
+        if (function->module == module->object.handle) {
+            free(function->program);
+            object_delete(function);
+        }
+    context_give(module->object.context, module->bytes);
+    object_delete(module);
 }
 
 void modules_drop(const struct context *context) {
-    FOR_EACH(struct function, function, FUNCTION)
-        if (function->object.context == context)
-            function_delete(function);
-    objects_delete(MODULE, context);
+    FOR_EACH(struct module, module, MODULE)
+        if (module->object.context == context)
+            module_delete(module);
 }
 
 CUresult cuFuncGetName(const char **name, CUfunction handle) {
@@ -70,10 +78,7 @@ CUresult cuFuncGetName(const char **name, CUfunction handle) {
 CUresult cuModuleUnload(CUmodule handle) {
     ENTER();
     REQUIRE(object_find(MODULE, handle), INVALID_HANDLE);
-    FOR_EACH(struct function, function, FUNCTION)
-        if (function->module == handle)
-            function_delete(function);
-    object_delete(object_find(MODULE, handle));
+    module_delete(object_find(MODULE, handle));
     return CUDA_SUCCESS;
 }
 

@@ -90,6 +90,16 @@ static bool parse(struct program *program, char *text) {
     return known;
 }
 
+uint64_t ptx_variable_bytes(const char *image) {
+    uint64_t total = 0;
+    for (const char *at = image; (at = strstr(at, ".global .align")); at++) {
+        unsigned long long bytes;
+        if (sscanf(at, ".global .align %*u .b8 %*[^[;][%llu]", &bytes) == 1)
+            total += MIN(bytes, LARGEST + 1);
+    }
+    return total;
+}
+
 struct program *ptx_compile(const char *image, const char *name) {
     char heading[128];
     snprintf(heading, sizeof heading, ".entry %s(", name);

@@ -1,0 +1,1 @@
+"""The checks. Each returns what it found, or raises FailedError or SkippedError."""

@@ -1,0 +1,212 @@
+"""The node plugin's own parts in a directory of their own, with stand-ins for the API server and the scheduler."""
+
+import os
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from dra_driver.gpu import nvml_usage
+from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.gpu.limiter import ledger
+from dra_driver.gpu.limiter.files import LimiterFiles
+from dra_driver.gpu.mps.client import MpsClient
+from dra_driver.gpu.mps.protocol import MpsPaths
+from dra_driver.gpu.mps.supervisor import Supervisor
+from dra_driver.gpu.smi import NvidiaSmi
+from dra_driver.kube.api import Api, Object
+from dra_driver.kube.events import NodeEvents
+from dra_driver.model.errors import DriverError
+from dra_driver.model.gpu import Gpu
+from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.pool import GpuPool
+from dra_driver.model.quantity import MIB
+from dra_driver.node.arbiter import Arbiter
+from dra_driver.node.claims import Claims
+from dra_driver.node.converge import Converger
+from dra_driver.node.hardware import Hardware
+from dra_driver.node.meter import Meter
+from dra_driver.node.pools import Pools
+from dra_driver.node.records import Records
+from dra_driver.node.repair import Repair
+from dra_driver.node.settings import Settings
+from dra_driver.node.specs import Specs
+from dra_driver.node.switches import Switches
+from dra_driver.planning import steps
+from dra_driver.planning.cdi import cdi_kind, cdi_name
+from dra_driver.planning.overruns import Load
+from dra_driver.sandbox.kubelet.runtime import resolve_cdi
+from dra_driver.selftest.container import Container
+from dra_driver.selftest.machine import Machine
+from dra_driver.selftest.outcome import FailedError, SkippedError
+from dra_driver.selftest.processes import TimeLimit
+from dra_driver.selftest.scheduling import NODE, allocated_claim, devices_of, pools_of
+from dra_driver.system.waiting import wait_for
+
+_START_SECONDS = 10
+
+
+class _Api(Api):
+    """Has claims and nothing else."""
+
+    def __init__(self) -> None:
+        self.claims: dict[str, Object] = {}
+
+    def get(self, path: str, **query: str) -> Object:
+        return self.claims[path.rpartition("/")[2]]
+
+
+class _Pools(Pools):
+    def __init__(self, pools: list[GpuPool]) -> None:
+        self._pools = pools
+
+    def snapshot(self) -> tuple[dict[str, str], list[GpuPool]]:
+        return {}, self._pools
+
+
+class _UnchangedHardware(Hardware):
+    def perform(self, step: steps.Step) -> None:
+        if not isinstance(step.action, steps.StartDaemon | steps.StopDaemon):
+            raise DriverError(f"the plugin would change {step.gpu} by {step.action}, which needs --disruptive")
+        super().perform(step)
+
+
+def _nothing() -> None:
+    pass
+
+
+class Plugin(ExitStack):
+    """For one GPU. At the end it unprepares its claims, and tells the machine what they left."""
+
+    def __init__(self, machine: Machine, gpu: Gpu, pool: dict[str, Any], limit: TimeLimit, *, may_change: bool) -> None:
+        """`pool` is a GPUPool's spec. If it is empty, the GPU has no pool."""
+        super().__init__()
+        self._machine = machine
+        self._gpu = gpu
+        self._limit = limit
+        self._directory = Path(tempfile.mkdtemp(dir=machine.directory, prefix=""))
+        self._settings = Settings(
+            node=NODE,
+            driver=DEFAULT_DRIVER,
+            driver_roots=DriverRoots((machine.root,)),
+            state_directory=self._directory,
+            registry_directory=self._directory / "registry",
+            cdi_directory=self._directory / "run/cdi",
+            cap_ledgers=False,
+        )
+        self._api = _Api()
+        self._mps = MpsPaths(self._directory)
+        self._limiter = LimiterFiles(self._directory)
+        kind = Hardware if may_change else _UnchangedHardware
+        self._hardware = kind(machine.gpus, NvidiaSmi(machine.root, machine.gpus.is_any_away), MpsClient(self._mps))
+        pools = pools_of(pool)
+        self._claims = self._put_together(pools)
+        self.devices = devices_of(machine.gpus.observe(gpu.uuid), pools)
+        """Those that it would publish, by name."""
+        self._containers: list[Container] = []
+        self._called = threading.Event()
+        self._meter = Meter(self._directory, self._loads_on)
+
+    def start(self) -> None:
+        self.callback(self._note_leftovers)
+        self._run(Arbiter(self._directory, self._called).run, self._called.set)
+        self._run(self._meter.run, self._meter.review)
+
+    def start_mps_supervisor(self) -> None:
+        if not self._machine.root.find_program("nvidia-cuda-mps-control"):
+            raise SkippedError("nvidia-cuda-mps-control is not installed")
+        self._run(Supervisor(self._mps, self._settings.driver_roots, private_shm=False).run, _nothing)
+        if not wait_for(self._mps.socket.exists, _START_SECONDS, every=0.01):
+            raise FailedError("the MPS supervisor did not start")
+
+    def share(self, memory_mib: int, compute: int = 0, *, config: Object | None = None) -> Container:
+        return self.prepare([self._gpu.name], memory_mib=memory_mib, compute=compute, config=config)
+
+    def whole(self, *, config: Object | None = None) -> Container:
+        return self.prepare([self._gpu.name], config=config)
+
+    def prepare(
+        self, names: Sequence[str], *, memory_mib: int = 0, compute: int = 0, config: Object | None = None
+    ) -> Container:
+        """A claim for these devices, and a container that has the first."""
+        uid = str(uuid.uuid4())
+        for name in names:
+            if name not in self.devices:
+                raise FailedError(f"{name} is not among the devices that the plugin would publish")
+        devices = [self.devices[name] for name in names]
+        self._api.claims[uid] = allocated_claim(uid, devices, memory_mib, compute, config)
+        self.callback(self._unprepare, uid)
+        claim = self._claims.prepare(NODE, uid, uid)
+        self._called.set()
+        self._meter.review()
+        label = claim.results[0].label
+        edits = resolve_cdi(self._settings.cdi_directory, [f"{cdi_kind(DEFAULT_DRIVER)}={cdi_name(uid, label)}"])
+        if (node := f"/dev/nvidia{self._hardware.current_minor(self._gpu)}") not in edits["deviceNodes"]:
+            raise FailedError(f"the CDI spec of {label} does not give {node}")
+        with self._claims.records.lock_gpus([self._gpu.uuid]):
+            uses = self._claims.records.load(self._gpu.uuid).claims[uid].uses
+        device = next(self._hardware.uuid_of(use.ref) for use in uses if use.label == label)
+        directory = Path(tempfile.mkdtemp(dir=self._directory, prefix=""))
+        self._containers.append(self.enter_context(Container(directory, edits, device, self._limit)))
+        return self._containers[-1]
+
+    def ledger_mib(self, container: Container) -> int:
+        return sum(ledger.memory_used(self._limiter.ledger(name)) for name in container.shares) // MIB
+
+    def _loads_on(self, device: str) -> list[Load]:
+        """A process's session stands for its pod."""
+        containers = (each for each in self._containers if each.device == device and each.shares)
+        shares = {process.pid: container.shares for container in containers for process in container.processes}
+        loads = []
+        for process in self._machine.ask(self._gpu, nvml_usage.holders):
+            with suppress(KeyError, ProcessLookupError):
+                loads.append(Load(shares[os.getsid(process.pid)], process.memory_bytes or 0))
+        return loads
+
+    def _put_together(self, pools: list[GpuPool]) -> Claims:
+        settings = self._settings
+        gpus = self._machine.gpus
+        events = NodeEvents(self._api, _nothing)
+        switches = Switches(_nothing)
+        records = Records(self._directory, settings.driver_roots.boot_id(), settings.spare_directory)
+        specs = Specs(settings, self._machine.root, self._hardware)
+        return Claims(
+            settings=settings,
+            api=self._api,
+            gpus=gpus,
+            mps=self._hardware.mps,
+            pools=_Pools(pools),
+            records=records,
+            repair=Repair(gpus, records, specs, events, _nothing),
+            converger=Converger(self._hardware, records, specs, switches),
+            specs=specs,
+            switches=switches,
+            on_release=_nothing,
+            on_doubt=_nothing,
+        )
+
+    def _run(self, work: Callable[[threading.Event], None], wake: Callable[[], object]) -> None:
+        stop = threading.Event()
+        thread = threading.Thread(target=work, args=[stop], daemon=True)
+        thread.start()
+        self.callback(thread.join, _START_SECONDS)
+        self.callback(wake)
+        self.callback(stop.set)
+
+    def _unprepare(self, uid: str) -> None:
+        try:
+            self._claims.unprepare(uid)
+        except (DriverError, OSError) as error:
+            self._machine.leftovers.append(f"a claim that could not be unprepared ({error})")
+
+    def _note_leftovers(self) -> None:
+        kinds = {
+            "CDI specs": self._claims.specs.uids(),
+            "a record": self._claims.records.uuids(),
+            "the limiter's files": self._limiter.names(),
+            "an MPS daemon": self._mps.daemon_ids(),
+        }
+        self._machine.leftovers += [f"{kind} of {self._gpu.name}" for kind, left in kinds.items() if left]

@@ -1,0 +1,59 @@
+"""One run of one check on one GPU."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from dra_driver.model.gpu import ComputeMode, Gpu, GpuState
+from dra_driver.selftest.machine import Machine
+from dra_driver.selftest.outcome import SkippedError
+from dra_driver.selftest.plugin import Plugin
+from dra_driver.selftest.processes import TimeLimit
+
+SHARE_MIB = 4096
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+class Trial(ExitStack):
+    """What it starts and prepares ends with it."""
+
+    def __init__(self, machine: Machine, gpu: Gpu, limit: TimeLimit) -> None:
+        super().__init__()
+        self.machine = machine
+        self.gpu = gpu
+        self.limit = limit
+
+    @property
+    def state(self) -> GpuState:
+        return self.machine.gpus.observe(self.gpu.uuid)
+
+    def plugin(self, *, may_change: bool = False, **pool: Any) -> Plugin:
+        """Several in one trial know nothing of each other's claims."""
+        may_change = may_change and self.machine.disruptive
+        plugin = self.enter_context(Plugin(self.machine, self.gpu, pool, self.limit, may_change=may_change))
+        plugin.start()
+        return plugin
+
+    def need_whole_gpu(self) -> None:
+        state = self.state
+        if state.mig_enabled:
+            raise SkippedError("the GPU is in MIG mode")
+        if state.compute_mode is ComputeMode.PROHIBITED:
+            raise SkippedError("the GPU's compute mode is PROHIBITED")
+
+    def need_shares(self) -> int:
+        """Gives the MiB that they can book."""
+        self.need_whole_gpu()
+        if (mode := self.state.compute_mode) is not ComputeMode.DEFAULT:
+            raise SkippedError(f"the GPU's compute mode is {mode.name}, which a share would change")
+        if not self.gpu.usable_mib:
+            raise SkippedError("NVML does not report the GPU's memory")
+        if self.gpu.usable_mib <= SHARE_MIB:
+            raise SkippedError(f"the GPU has no more than the {SHARE_MIB}Mi of the share that is tried")
+        return self.gpu.usable_mib
+
+    def need_to_see(self, pid: int) -> None:
+        """Outside the host's PID namespace, NVML may know a process by another number."""
+        is_apart = not self.machine.is_simulated and os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE
+        if is_apart and all(process.pid != pid for process in self.machine.sample(self.gpu).processes or ()):
+            raise SkippedError("NVML does not list the self-test's processes; run it in the host's PID namespace")
