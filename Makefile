@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 BUILT = dra_driver/sandbox/built
 LIMITER = dra_driver/gpu/limiter/built
+KIT_PYTHON ?= 3.12
 CHART = charts/gpu-dra-driver
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # uv is several times quicker, but only pip knows an index that is set in pip.conf.
@@ -20,7 +21,7 @@ GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo gpu-kit test-kit readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -32,6 +33,10 @@ demo: $(VENV)/.installed
 ## After a change to what the demo ends on.
 readme-picture: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
+
+## One archive that runs the self-test and tests/hardware on a GPU machine with no network.
+gpu-kit: $(BIN)/uv
+	$(BIN)/python scripts/gpu-kit/build.py dist/gpu-kit.pyz $(KIT_PYTHON)
 
 ## The linters, and every test that has no target of its own below.
 test: lint

@@ -1,4 +1,4 @@
-"""What the scheduler booked is what real CUDA clients get. Starts MPS daemons on the first GPU, which must be idle."""
+"""What the scheduler booked is what real CUDA clients get. It starts MPS daemons."""
 
 import json
 import os
@@ -16,7 +16,6 @@ from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.driver_files import DriverFiles
-from dra_driver.model.gpu import ComputeMode
 from dra_driver.node.gpus import Gpus
 from dra_driver.node.hardware import Hardware
 from dra_driver.planning import steps
@@ -32,9 +31,9 @@ CLIENT = (Path(__file__).parent / "cuda_client.py").read_text()
 
 
 class Tenants:
-    def __init__(self, root, hardware, stack):
+    def __init__(self, root, state, hardware, stack):
         self.root, self.hardware, self.stack = root, hardware, stack
-        self.state = hardware.gpus.observe(hardware.gpus.known[0].uuid)
+        self.state = state
         self.paths = hardware.mps.paths
 
     def use(self, **pool):
@@ -79,15 +78,15 @@ class Tenants:
 
 
 @pytest.fixture
-def tenants(root, workspace):
+def tenants(root, real, workspace):
+    if root.local("simulator.state").exists():
+        pytest.skip("the simulator has no MPS server")
     options = [f"--driver-root={root.path}", f"--plugins-dir={workspace}", "--no-private-shm"]
     paths = MpsPaths(workspace / DRIVER)
     with ExitStack() as stack:
         nvml = stack.enter_context(closing(Nvml(root)))
         gpus = Gpus(nvml, workspace, hang_seconds=60)
-        made = Tenants(root, Hardware(gpus, NvidiaSmi(root), MpsClient(paths)), stack)
-        if made.state.mig_enabled or made.state.compute_mode is not ComputeMode.DEFAULT:
-            pytest.skip("needs a GPU with MIG off, in the default compute mode")
+        made = Tenants(root, real, Hardware(gpus, NvidiaSmi(root), MpsClient(paths)), stack)
         command = [sys.executable, "-m", "dra_driver", "mps-supervisor", *options]
         stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
         eventually(paths.socket.exists)
