@@ -92,7 +92,7 @@ namespaceOverride: ""
 
 serviceAccount:
   create: true
-  # The start of the accounts' names, which end in -plugin, -mps-supervisor, -controller and -defrag.
+  # The start of the accounts' names, which end in -plugin, -mps-supervisor, -controller, -selftest and -defrag.
   name: ""
   annotations: {}
 
@@ -174,6 +174,13 @@ defrag:
   nodeSelector: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+
+# `helm test` runs `kubectl gpu selftest`, in a pod that is placed like the controller's.
+selftest:
+  # If empty, the node on which most can be tried.
+  node: ""
+  # For each mode.
+  timeoutSeconds: 60
 
 monitoring:
   # The peers that the NetworkPolicies let scrape metrics. Empty: the Prometheus Operator's pods, in any namespace.

@@ -1,10 +1,6 @@
 """`dra-driver selftest`"""
 
-import signal
 import sys
-import time
-from contextlib import closing
-from dataclasses import asdict
 from math import inf
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +9,6 @@ import typer
 
 from dra_driver.cli.node import HostRoot, Root, driver_roots
 from dra_driver.cli.options import PLUGINS, DriverName, Output
-from dra_driver.cli.output import show
-from dra_driver.model.errors import one_line
 from dra_driver.model.names import DEFAULT_DRIVER
 
 
@@ -41,14 +35,13 @@ def selftest(
     """Prepare claims on this machine's idle GPUs, run CUDA in them, and check the results. It needs no cluster."""
     import structlog
 
+    from dra_driver.cli.outcomes import report
     from dra_driver.selftest.run import Options, run_checks
 
     structlog.configure(
         wrapper_class=structlog.make_filtering_bound_logger("warning"),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
     options = Options(
         roots=driver_roots(driver_root, host_root, None),
         plugin_state=plugins_dir / driver_name,
@@ -57,13 +50,4 @@ def selftest(
         disruptive=disruptive,
         seconds=time_limit or inf,
     )
-    began = time.monotonic()
-    outcomes = []
-    with closing(run_checks(options)) as run:
-        for outcome in run:
-            outcomes.append(outcome)
-            print(f"{time.monotonic() - began:4.0f} s  {outcome.status:7}  {outcome.name}", file=sys.stderr)
-    rows = ([each.name, each.status, one_line(each.detail)] for each in outcomes)
-    show(output, {"checks": list(map(asdict, outcomes))}, ["CHECK", "STATUS", "DETAIL"], rows)
-    if any(each.status == "failed" for each in outcomes):
-        raise typer.Exit(1)
+    report(output, run_checks(options))

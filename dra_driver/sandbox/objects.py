@@ -1,5 +1,6 @@
 """The driver's cluster objects, from the files that the chart is made of, and its controller."""
 
+import json
 import sys
 
 import yaml
@@ -16,6 +17,7 @@ from dra_driver.kube.api import (
     namespaced,
 )
 from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.selftest_pods import SELFTEST_ANNOTATION
 from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION
 from dra_driver.planning.claim_review import QUOTA_CHECKED
 from dra_driver.sandbox.assets import asset
@@ -63,6 +65,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
                 manifest["metadata"]["annotations"] = {
                     USAGE_ANNOTATION: f"https://{LOOPBACK}:{metrics_port}{USAGE_PATH}",
                     USAGE_READER_ANNOTATION: f"{_NAMESPACE}/{_USAGE_READER}",
+                    SELFTEST_ANNOTATION: json.dumps({"image": _NAME}),
                 }
             api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
     api.request("POST", namespaced("/api/v1", _NAMESPACE, "serviceaccounts"), {"metadata": {"name": _USAGE_READER}})

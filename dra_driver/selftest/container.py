@@ -1,11 +1,6 @@
-"""Starting processes with what a CDI spec gives a container, though with no container runtime.
-
-Links under a directory stand for the mounts, LD_PRELOAD for /etc/ld.so.preload, and CUDA_VISIBLE_DEVICES for the device
-nodes. No hook is run.
-"""
+"""Starting processes with what a CDI spec gives a container, though with no container runtime."""
 
 import os
-import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -13,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dra_driver.gpu import cuda_client
-from dra_driver.planning.cdi import LIMITER_DIRECTORY, MPS_PIPE_DIRECTORY, PRELOAD_LISTS
+from dra_driver.planning.cdi import LIMITER_DIRECTORY
+from dra_driver.sandbox.kubelet.runtime import environment_for
 from dra_driver.selftest.outcome import FailedError
 from dra_driver.selftest.processes import Process, TimeLimit
 
@@ -33,24 +29,15 @@ class Container(ExitStack):
         self.processes: list[Process] = []
         self._directory = directory
         self._limit = limit
-        mounts = {path: mount["hostPath"] for path, mount in edits["mounts"].items()}
-        libraries = edits["env"]["NVIDIA_CTK_LIBCUDA_DIR"]
-        for path in sorted(mounts):
-            if path.startswith((f"{libraries}/", f"{LIMITER_DIRECTORY}/", MPS_PIPE_DIRECTORY)):
-                self._mount(mounts[path], path)
-        preloaded = Path(mounts[PRELOAD_LISTS[0]]).read_text().split() if PRELOAD_LISTS[0] in mounts else []
+        given = environment_for(directory, edits, device)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        given = {name: self._outside(value) if value.startswith("/") else value for name, value in edits["env"].items()}
         self._environment = {
             **inherited,
             **dict.fromkeys(_CACHES, str(directory)),
-            "CUDA_MPS_PIPE_DIRECTORY": str(directory),  # so that it joins no daemon of the host's
             **given,
-            "CUDA_VISIBLE_DEVICES": device,
-            "LD_LIBRARY_PATH": ":".join(filter(None, [self._outside(libraries), inherited.get("LD_LIBRARY_PATH")])),
-            "LD_PRELOAD": ":".join(map(self._outside, preloaded)),
+            "LD_LIBRARY_PATH": ":".join(filter(None, [given["LD_LIBRARY_PATH"], inherited.get("LD_LIBRARY_PATH")])),
         }
-        self.shares = frozenset(path.name for path in Path(self._outside(LIMITER_DIRECTORY)).glob("shares/*"))
+        self.shares = frozenset(path.name for path in Path(f"{directory}{LIMITER_DIRECTORY}").glob("shares/*"))
 
     def run_client(self, fill_mib: int = 0) -> dict[str, Any]:
         """The report of a CUDA client, which then keeps its memory."""
@@ -76,17 +63,3 @@ class Container(ExitStack):
         self.callback(process.kill)
         self.processes.append(process)
         return process
-
-    def _outside(self, path: str) -> str:
-        return f"{self._directory}{path}"
-
-    def _mount(self, source: str, path: str) -> None:
-        target = Path(self._outside(path))
-        if target.exists():  # a ledger, which without a tmpfs of its own is in its share's directory
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # The limiter looks for its shares beside the file that it was loaded from.
-        if path.startswith(LIMITER_DIRECTORY) and os.path.isfile(source):
-            shutil.copy(source, target)
-        else:
-            target.symlink_to(source)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -262,7 +263,7 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     everyone, scc = rights("nobody"), "securitycontextconstraints privileged use"
     assert rights(f"{NAME}-mps-supervisor") - everyone == {scc}
     reviews = {"tokenreviews create", "subjectaccessreviews create"}
-    assert rights(f"{NAME}-usage-reader") == everyone
+    assert rights(f"{NAME}-usage-reader") == rights(f"{NAME}-selftest") == everyone
     assert rights(f"{NAME}-plugin") - everyone == reviews | {
         *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
         *("gpupools list watch", "events create", "pods list watch", "pods delete", scc),
@@ -329,6 +330,22 @@ def test_the_controllers_pod_meets_the_restricted_standard(cluster, nodes):
     assert "PodSecurity" in refusal(
         cluster.api, "POST", path, {"metadata": {"name": "p"}, "spec": spec | {"hostPID": True}}
     )
+
+
+@pytest.mark.parametrize(("major", "phase"), [(3, "Failed"), (4, "Failed"), (4, "Succeeded")])
+def test_helm_test_has_its_rights_only_while_it_runs_and_ends_as_its_pod_does(cluster, nodes, major, phase):
+    def bindings():
+        found = cluster.kubectl("get", "-n", NAMESPACE, "rolebindings,clusterrolebindings", "-oname").stdout
+        return found.count(f"/{NAME}-selftest")
+
+    path = f"{PODS}/{NAME}-selftest"
+    with ThreadPoolExecutor() as threads:
+        test = threads.submit(helm.helm, "test", NAME, "--timeout=30s", cluster=cluster, major=major, check=False)
+        eventually(lambda: not refusal(cluster.api, "GET", path))
+        assert (bindings(), cluster.api.get(path)["spec"]["preemptionPolicy"]) == (2, "Never")
+        cluster.api.request("PATCH", f"{path}/status", {"status": {"phase": phase}})
+    assert (test.result().returncode == 0, bindings()) == (phase == "Succeeded", 0)
+    cluster.api.request("DELETE", path)
 
 
 def test_an_upgrade_brings_the_new_crd_and_an_uninstall_keeps_the_pools_and_the_history(cluster, nodes, tmp_path):

@@ -80,7 +80,9 @@ def test_lints_renders_alike_and_is_accepted(cluster, values):
         helm("lint", "--strict", CHART, values=values, major=major)
         assert render(values, major=major) == render(values, major=major)
     cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-    ours = [each for each in objects(values).values() if not each["apiVersion"].startswith("cert-manager.io")]
+    # A dry run stores no account, which the test's pod needs.
+    rendered = objects(values, "--skip-tests")
+    ours = [each for each in rendered.values() if not each["apiVersion"].startswith("cert-manager.io")]
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": ours})
     result = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", input=listed)
     assert (len(result.stdout.splitlines()), result.stderr) == (len(ours), "")

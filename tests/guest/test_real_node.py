@@ -302,6 +302,16 @@ def test_a_4gi_share_cannot_take_5gi_while_its_neighbour_carries_on(guest, insta
     assert [restarts(installed.workload(name)) for name in pods] == [0, 0, 0]
 
 
+def test_helm_test_passes_in_every_mode(guest, installed):
+    with guest.simulated_cuda():
+        result = helm.helm("test", helm.NAME, "--timeout=10m", cluster=guest.cluster, check=False)
+    path = namespaced("/api/v1", helm.NAMESPACE, "pods", f"{helm.NAME}-selftest")
+    log = guest.log(guest.cluster.api.get(path))
+    guest.cluster.api.request("DELETE", path)
+    assert result.returncode == 0, log + result.stderr
+    assert re.findall(r"^(\w+) +passed ", log, re.MULTILINE) == ["node", "whole", "share", "mig", "cleanup"], log
+
+
 def test_a_kubelet_restart_brings_the_slices_back(guest, installed):
     installed.run(claim("before", [request("1g.10gb")]), pod("before", "before"))
     offered, old = guest.cluster.offered(NODE), slice_versions(guest.cluster)
@@ -359,8 +369,9 @@ def test_a_sick_gpu_shows_in_its_pods_status_alone_until_it_recovers(guest, inst
     assert [restarts(installed.workload(name)) for name in pods] == [0, 0]
 
 
-def test_a_process_is_put_down_to_its_pod_and_the_claim_is_told_its_setup(guest, installed):
-    running = installed.run(claim("part", [share("4Gi")]), pod("tenant", "part"))["tenant"]
+def test_a_process_is_put_down_to_its_pod_and_share_and_the_claim_is_told_its_setup(guest, installed):
+    with guest.simulated_cuda():
+        running = installed.run(claim("part", [share("4Gi")]), pod("tenant", "part"))["tenant"]
     identity, index = (
         running["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2],
         installed.allocated("part")["index"],
@@ -379,7 +390,11 @@ def test_a_process_is_put_down_to_its_pod_and_the_claim_is_told_its_setup(guest,
 
     play(kind=1, pid=pid, instance=-1, memory_mib=777)
     eventually(lambda: used() == [777 << 20], PATIENCE, every=1)
+    # The container asks for that figure through a FIFO on a read-only mount.
+    play(kind=1, pid=pid, instance=-1, memory_mib=2048)
+    eventually(lambda: guest.inside(running, "/tools/probe take 3") == "2 4096", PATIENCE)
     play(kind=0, pid=0, instance=0, memory_mib=0)
+    assert guest.inside(running, "/tools/probe take 3") == "0 4096"
     told = eventually(
         lambda: guest.cluster.kubectl("get", "resourceclaim/part", "-ojsonpath={.status.devices[0].data}").stdout
     )

@@ -87,6 +87,7 @@ class Release:
             "image": {"repository": images.DRIVER, "tag": tag, "pullPolicy": "Never"},
             "kubeletPlugin": {"containers": {"gpus": {"env": _API}}},
             "controller": {"env": _API, "replicas": 2 * controller},
+            "selftest": {"timeoutSeconds": PATIENCE},
             "webhook": {"enabled": controller, "servicePort": _WEBHOOK_PORT},
         }
         printed = helm.install(self.cluster, values, "--timeout=5m", *arguments)

@@ -10,6 +10,7 @@ from tests.support.cluster import Sandbox
 from tests.support.dialects import SAMPLES, hami, ours, pod
 from tests.support.grants import grants, results, run
 from tests.support.manifests import claim, pool, share, template, workload
+from tests.support.views import gpu_json
 
 SLOT = (10194, 12)
 
@@ -82,3 +83,9 @@ def test_two_whole_gpus_are_given_and_two_shares_refused(cluster):
     cluster.apply(pod(annotations=ours(count=2)))
     cluster.running(1)
     assert grants(cluster, cluster.pods()[0]) == ["whole"] * 2
+
+
+def test_the_selftest_takes_a_slot_and_a_partition_of_the_layout(cluster):
+    checks = {each["name"]: each for each in gpu_json(cluster, "selftest")["checks"]}
+    assert [each["status"] for each in checks.values()] == ["passed"] * 5
+    assert "a share on gpu-0 computed the right result, and was refused beyond" in checks["share"]["detail"]

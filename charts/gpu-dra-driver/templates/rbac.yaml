@@ -1,4 +1,4 @@
-{{- range $component := list "plugin" "mps-supervisor" "controller" (.Values.defrag.schedule | empty | ternary "" "defrag") | compact }}
+{{- range $component := list "plugin" "mps-supervisor" "controller" "selftest" (.Values.defrag.schedule | empty | ternary "" "defrag") | compact }}
 {{- if $.Values.serviceAccount.create }}
 ---
 apiVersion: v1

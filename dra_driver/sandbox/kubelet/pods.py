@@ -1,4 +1,7 @@
-"""A pod's life on a node that runs nothing: Running once its devices resolve, until it is deleted."""
+"""A pod's life on a node that runs nothing: Running once its devices resolve, until it is deleted.
+
+Only the self-test's CUDA client is run, and its pod then ends.
+"""
 
 import datetime
 import json
@@ -20,6 +23,7 @@ from dra_driver.model.timestamps import timestamp
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint
 from dra_driver.sandbox.kubelet.claims import ClaimManager
+from dra_driver.sandbox.kubelet.client import run_client
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.paths import NodePaths
@@ -48,6 +52,8 @@ class _Worker:
     ended: bool = False
     retry_at: float = 0
     last_error: str = ""
+    final_phase: str | None = None
+    """Once its container has terminated. As with the real kubelet, the pod has it only after its unprepare."""
 
 
 def forget_containers(node: NodePaths) -> None:
@@ -89,7 +95,7 @@ class Pods:
     def _next_job(self, worker: _Worker, pod: Object | None) -> Callable[[], None] | None:
         deleted = pod is None or "deletionTimestamp" in pod["metadata"]
         due = time.monotonic() >= worker.retry_at
-        if pod and not deleted and pod["status"].get("phase") not in ("Succeeded", "Failed"):
+        if pod and not deleted and not worker.final_phase and pod["status"].get("phase") not in ("Succeeded", "Failed"):
             return partial(self._start, worker, pod) if due and not worker.running else None
         # The pause after a failed start does not delay the end.
         if (due or not worker.ending) and (worker.holds_claims or (deleted and not worker.ended)):
@@ -110,6 +116,9 @@ class Pods:
                 log.info(STARTED, pod=_name(pod), uid=worker.uid, allocated=self._claims.allocated_to(worker.uid))
             self._set_status(pod, _running(pod))
             worker.running = True
+            if ended := run_client(self._node, pod["spec"]["containers"][0], containers[-1]):
+                self._set_status(pod, _terminated(pod, ended))
+                worker.final_phase = "Failed" if ended["exitCode"] else "Succeeded"
         except Exception as error:
             self._failed(worker, reason, error)
 
@@ -122,6 +131,8 @@ class Pods:
                 log.info(STOPPED, uid=worker.uid)
             self._claims.unprepare(worker.uid)
             worker.holds_claims = False
+            if worker.final_phase and worker.pod and not deleted:
+                self._set_status(worker.pod, {"phase": worker.final_phase})
             if deleted and worker.pod:
                 self._delete(worker.pod)
             worker.ended = deleted
@@ -204,3 +215,9 @@ def _running(pod: Object) -> Object:
             {"name": each["name"], "image": each["image"], **state} for each in pod["spec"]["containers"]
         ],
     }
+
+
+def _terminated(pod: Object, state: Object) -> Object:
+    (status,) = _running(pod)["containerStatuses"]
+    status |= {"ready": False, "started": False, "state": {"terminated": state | {"finishedAt": _now()}}}
+    return {"message": None, "containerStatuses": [status]}

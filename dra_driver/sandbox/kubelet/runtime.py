@@ -1,6 +1,7 @@
 """Resolving CDI device IDs as a container runtime would, short of starting the container."""
 
 import json
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dra_driver.model.errors import DriverError
+from dra_driver.planning.cdi import LIMITER_DIRECTORY, MPS_PIPE_DIRECTORY, PRELOAD_LISTS
 
 
 def _devices_in(path: Path) -> list[tuple[str, tuple[dict[str, Any], dict[str, Any]]]]:
@@ -61,3 +63,36 @@ def resolve_cdi(directory: Path, ids: Iterable[str]) -> dict[str, Any]:
         "mounts": mounts,
         "hooks": gathered("hooks"),
     }
+
+
+def environment_for(directory: Path, edits: dict[str, Any], device: str) -> dict[str, str]:
+    """The variables that give a plain process what `edits` give a container. `device` is a UUID. No hook is run.
+
+    Links that it makes under `directory` stand for the mounts, LD_PRELOAD for /etc/ld.so.preload, and
+    CUDA_VISIBLE_DEVICES for the device nodes.
+    """
+    mounts = {path: mount["hostPath"] for path, mount in edits["mounts"].items()}
+    libraries = edits["env"]["NVIDIA_CTK_LIBCUDA_DIR"]
+    for path in sorted(mounts):
+        if path.startswith((f"{libraries}/", f"{LIMITER_DIRECTORY}/", MPS_PIPE_DIRECTORY)):
+            _mount(mounts[path], path, directory)
+    preloaded = Path(mounts[PRELOAD_LISTS[0]]).read_text().split() if PRELOAD_LISTS[0] in mounts else []
+    return {
+        "CUDA_MPS_PIPE_DIRECTORY": str(directory),  # so that it joins no daemon of the host's
+        **{name: f"{directory}{value}" if value.startswith("/") else value for name, value in edits["env"].items()},
+        "CUDA_VISIBLE_DEVICES": device,
+        "LD_LIBRARY_PATH": f"{directory}{libraries}",
+        "LD_PRELOAD": ":".join(f"{directory}{path}" for path in preloaded),
+    }
+
+
+def _mount(source: str, path: str, directory: Path) -> None:
+    target = Path(f"{directory}{path}")
+    if target.exists():  # a ledger, which without a tmpfs of its own is in its share's directory
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The limiter looks for its shares beside the file that it was loaded from.
+    if path.startswith(LIMITER_DIRECTORY) and Path(source).is_file():
+        shutil.copy(source, target)
+    else:
+        target.symlink_to(source)

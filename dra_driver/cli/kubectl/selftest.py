@@ -1,0 +1,198 @@
+"""`kubectl gpu selftest`: one short Job for each mode of a node, one after the other."""
+
+import secrets
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+
+from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
+from dra_driver.cli.kubectl.taints import read_rules
+from dra_driver.kube.api import CLASSES, DEVICE_CRD, NODES, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
+from dra_driver.model.claim import results_of
+from dra_driver.model.decoding import decode
+from dra_driver.model.device import MODE_NOUNS, DeviceStatus
+from dra_driver.model.errors import DriverError, InvalidError, quote
+from dra_driver.model.pool import GpuPool
+from dra_driver.model.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, PodSettings
+from dra_driver.planning.slices import pool_names
+from dra_driver.planning.taints import with_taints
+from dra_driver.selftest.cluster import objects
+from dra_driver.selftest.cluster.trials import Trial, ranked_nodes, trial_of
+from dra_driver.selftest.cluster.verdicts import Progress, node_check, refusal, verdict
+from dra_driver.selftest.outcome import Outcome, SkippedError
+from dra_driver.system.waiting import wait_for
+from dra_driver.views.fleet import node_state
+from dra_driver.views.why.stock import Stock
+
+_POLL_SECONDS = 0.25
+_FIRST_OFFERS_SECONDS = 20  # just after an install
+_MOST_NODES_TRIED = 20
+_BATCH = "/apis/batch/v1"
+
+
+def _pod_settings(cluster: Cluster, image: str | None) -> PodSettings:
+    text = cluster.api.get(DEVICE_CRD)["metadata"].get("annotations", {}).get(SELFTEST_ANNOTATION)
+    if not text:
+        raise DriverError("the chart is older than this program; upgrade it")
+    try:
+        settings = PodSettings.model_validate_json(text)
+    except ValueError:
+        raise DriverError(f"the annotation {SELFTEST_ANNOTATION} is damaged; run helm upgrade again") from None
+    return settings.model_copy(update={"image": image}) if image else settings
+
+
+def run_checks(
+    cluster: Cluster, node_name: str | None, namespace: str, image: str | None, seconds: int
+) -> Generator[Outcome, None, None]:
+    """Raises DriverError if it cannot begin, or loses the API server."""
+    settings = _pod_settings(cluster, image)
+    if node := _choose_node(cluster, node_name, seconds):
+        yield from _SelfTest(cluster, node, namespace, settings, seconds).checks()
+    else:
+        yield Outcome("node", "failed", "no node reports a GPU; kubectl gpu doctor says why")
+
+
+def _choose_node(cluster: Cluster, name: str | None, seconds: float) -> Object | None:
+    """The one of that name, or else the one on which most can be tried. None if no node has GPUs."""
+    if name is not None and not _node(cluster, name):
+        raise DriverError(f"there is no node {quote(name)}")
+    gpus: list[DeviceStatus] = []
+
+    def have_offers() -> bool:
+        gpus[:] = cluster.devices(name)
+        return any(gpu.offers or gpu.message for gpu in gpus)
+
+    wait_for(have_offers, min(seconds, _FIRST_OFFERS_SECONDS), every=1)
+    first = None
+    for node in filter(None, map(partial(_node, cluster), [name] if name else ranked_nodes(gpus)[:_MOST_NODES_TRIED])):
+        if node_state(node) == "Ready":
+            return node
+        first = first or node
+    return first
+
+
+def _node(cluster: Cluster, name: str) -> Object | None:
+    return next(cluster.each(NODES, fieldSelector=f"metadata.name={name}"), None)
+
+
+@dataclass
+class _SelfTest:
+    cluster: Cluster
+    node: Object
+    namespace: str
+    settings: PodSettings
+    seconds: int
+    """For each mode, and again for its removal."""
+
+    def checks(self) -> Iterator[Outcome]:
+        gpus = self._gpus()
+        slices = self._slices(driver_of(gpus))
+        yield node_check(self.node, gpus, has_slices=bool(slices))
+        if not slices or node_state(self.node).startswith("NotReady"):
+            return
+        has_run, left = False, None
+        for mode in MODE_NOUNS:
+            name, job = mode.lower(), f"gpu-selftest-{mode.lower()}-{secrets.token_hex(3)}"
+            try:
+                if left:
+                    raise SkippedError("an earlier claim has not been released")
+                trial = self._plan(mode)
+            except SkippedError as error:
+                yield Outcome(name, "skipped", str(error))
+                continue
+            yield self._run(name, job, trial)
+            has_run, left = True, self._await_removal(job)
+        if left:
+            yield Outcome("cleanup", "failed", f"{left} is still there after {self.seconds} seconds")
+        elif has_run:
+            yield Outcome("cleanup", "passed", "the pods and claims are gone, and the node has released their devices")
+
+    def _gpus(self) -> list[DeviceStatus]:
+        return self.cluster.devices(self.node["metadata"]["name"])
+
+    def _slices(self, driver: str) -> list[Object]:
+        fields = f"spec.driver={driver},spec.nodeName={self.node['metadata']['name']}"
+        return self.cluster.items(SLICES, fieldSelector=fields)
+
+    def _plan(self, mode: str) -> Trial:
+        """By the cluster as it is now. Raises SkippedError."""
+        cluster, node, gpus = self.cluster, self.node["metadata"]["name"], self._gpus()
+        driver = driver_of(gpus)
+
+        def claims_here() -> list[Object]:
+            claims, here = cluster.each(f"{RESOURCE_API}/resourceclaims"), pool_names(node, driver)
+            return [claim for claim in claims if any(each["pool"] in here for each in results_of(claim))]
+
+        slices, rules, classes, claims, stored = together(
+            partial(self._slices, driver),
+            partial(read_rules, cluster, driver),
+            partial(cluster.items, CLASSES),
+            claims_here,
+            partial(cluster.items, POOLS),
+        )
+        pools = {}
+        for pool in stored:
+            with suppress(InvalidError):  # the nodes ignore it too
+                pools[pool["metadata"]["name"]] = decode(GpuPool, pool).spec
+        return trial_of(mode, gpus, Stock(driver, with_taints(slices, rules), classes, claims, {node}), pools)
+
+    def _run(self, name: str, job: str, trial: Trial) -> Outcome:
+        """The Job owns all the rest, and is deleted however this ends."""
+        api, jobs = self.cluster.api, namespaced(_BATCH, self.namespace, "jobs")
+        try:
+            try:
+                made = api.request("POST", jobs, objects.job(job, trial, self.node, self.settings, self.seconds))
+                template = objects.claim_template(trial, made["metadata"])
+                api.request("POST", namespaced(RESOURCE_API, self.namespace, "resourceclaimtemplates"), template)
+            except ApiError as error:
+                return refusal(name, str(error))
+            return self._await(name, job, trial)
+        finally:
+            self._delete(f"{jobs}/{job}")
+
+    def _delete(self, path: str) -> None:
+        try:
+            self.cluster.api.request("DELETE", path, {"propagationPolicy": "Background"})
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                self.cluster.warn(f"the Job is left to its own deadline: {error}")
+
+    def _await(self, name: str, job: str, trial: Trial) -> Outcome:
+        deadline = time.monotonic() + self.seconds
+        while not (check := verdict(name, trial, progress := self._progress(job))) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        if check:
+            return check
+        if progress.unschedulable is not None and not self._still_fits(trial):
+            return Outcome(name, "skipped", f"another claim took {trial.gpu.name} first")
+        return Outcome(name, "failed", f"{trial.ask} gave no result in {self.seconds} seconds: {progress.obstacle}")
+
+    def _still_fits(self, trial: Trial) -> bool:
+        with suppress(SkippedError):
+            return self._plan(trial.mode).ask == trial.ask
+        return False
+
+    def _progress(self, job: str) -> Progress:
+        pod = next(iter(self._labelled("/api/v1", "pods", job)), None)
+        fields = f"type=Warning,involvedObject.name={pod['metadata']['name'] if pod else job}"
+        return Progress(pod, self.cluster.within("/api/v1", "events", self.namespace, fieldSelector=fields))
+
+    def _labelled(self, api: str, resource: str, job: str) -> list[Object]:
+        return self.cluster.within(api, resource, self.namespace, labelSelector=f"{SELFTEST_LABEL}={job}")
+
+    def _await_removal(self, job: str) -> str | None:
+        """What is left of it."""
+        is_gone = wait_for(lambda: not self._left_of(job), self.seconds, every=_POLL_SECONDS)
+        return None if is_gone else self._left_of(job)
+
+    def _left_of(self, job: str) -> str | None:
+        for api, resource in (("/api/v1", "pods"), (RESOURCE_API, "resourceclaims")):
+            for each in self._labelled(api, resource, job):
+                return f"{resource[:-1]} {self.namespace}/{each['metadata']['name']}"
+        for gpu in self._gpus():
+            if any(each.namespace == self.namespace and each.claim.startswith(job) for each in gpu.tenants):
+                return f"the claim's hold on {gpu.name}"
+        return None

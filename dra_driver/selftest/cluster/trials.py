@@ -1,0 +1,82 @@
+"""Choosing a node, and for each of its modes a claim that fits now and disturbs nobody."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from dra_driver.model.device import HEALTHY, MODE_NOUNS, DeviceStatus
+from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.pool import PoolSpec
+from dra_driver.model.quantity import MIB
+from dra_driver.selftest.outcome import SkippedError
+from dra_driver.views.requests import Ask
+from dra_driver.views.why.fitting import Fitter
+from dra_driver.views.why.stock import Device, Stock
+
+_SHARE_MIB = 2048  # room for a context on any GPU
+_CLASSES = {"Whole": GPU_CLASS, "Share": SHARE_CLASS, "MIG": MIG_CLASS}
+_MULTI_USER_MPS = 570
+
+
+@dataclass(frozen=True)
+class Trial:
+    mode: str
+    gpu: DeviceStatus
+    ask: Ask
+    memory_mib: int
+    """What the claim books. 0 if the GPU's memory is unknown."""
+    is_partition: bool
+    is_limited: bool
+    """The limiter must hold it to that memory."""
+
+
+def ranked_nodes(gpus: Iterable[DeviceStatus]) -> list[str]:
+    """First those on which most can be tried: by the modes of their idle GPUs, and then of all."""
+    idle, offered = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for gpu in gpus:
+        offered[gpu.node_name].update(gpu.offers)
+        idle[gpu.node_name].update(() if gpu.tenant_count else gpu.offers)
+    return sorted(offered, key=lambda node: (-len(idle[node]), -len(offered[node]), node))
+
+
+def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> Trial:
+    """`gpus` and `stock` are one node's. Raises SkippedError."""
+    noun, offering = MODE_NOUNS[mode], {gpu.name: gpu for gpu in gpus if mode in gpu.offers}
+    if not offering:
+        reasons = [gpu.withheld[mode].message for gpu in gpus if mode in gpu.withheld]
+        raise SkippedError(f"the node offers no {noun}" + (f": {reasons[0]}" if reasons else ""))
+    fitter, trials = Fitter(stock, stock.books), []
+    devices = [each for each in stock.matching(Ask(_CLASSES[mode])) if each.gpu[1] in offering]
+    for device in devices:
+        gpu = offering[device.gpu[1]]
+        ask = _ask_for(mode, device, stock.driver)
+        if gpu.state == HEALTHY and fitter.has_room(ask, device) and not would_disturb(gpu):
+            is_limited = mode == "Share" and "memory" in pools.get(gpu.pool or "", PoolSpec()).share.hard_limits
+            # Where no claim is exclusive, one that names no amount books none, and sees all.
+            memory_mib = device.memory_mib_for(ask) or device.most("memory") // MIB
+            trials.append(Trial(mode, gpu, ask, memory_mib, device.attribute("type") == "mig", is_limited))
+    if not devices:
+        raise SkippedError(f"the DeviceClass {_CLASSES[mode]} is missing, or selects none of the node's devices")
+    if not trials:
+        raise SkippedError(f"the GPUs that offer {noun} are taken, tainted or unhealthy")
+    return min(trials, key=lambda it: (it.is_partition, it.gpu.tenant_count, it.memory_mib, it.gpu.index))
+
+
+def _ask_for(mode: str, device: Device, driver: str) -> Ask:
+    """Any device of that kind on that GPU, so that the scheduler places a partition as it always does."""
+    attributes = f"device.attributes[{json.dumps(driver)}]"
+    wanted = {name: device.attribute(name) for name in ("index", "type", "profile")}
+    selectors = (f"{attributes}.{name} == {json.dumps(value)}" for name, value in wanted.items() if value is not None)
+    capacity = (("memory", _SHARE_MIB * MIB),) if mode == "Share" and device.is_shared else ()
+    return Ask(_CLASSES[mode], (" && ".join(selectors),), capacity=capacity)
+
+
+def would_disturb(gpu: DeviceStatus) -> bool:
+    """Where a tenant may be using memory that it has not booked, or has the one MPS server that there can be."""
+    is_oversold = gpu.exclusive is False or (gpu.virtual.memory_mib or 0) > (gpu.usable_mib or 0)
+    can_burst = any((each.memory_limit_mib or 0) > each.memory_mib for each in gpu.tenants)
+    major = gpu.host.driver_version.partition(".")[0]
+    has_one_server = major.isdecimal() and int(major) < _MULTI_USER_MPS
+    under_mps = any(each.strategy == "MPS" for each in gpu.tenants)
+    return bool(gpu.tenants) and (is_oversold or can_burst or (has_one_server and under_mps))
