@@ -116,6 +116,12 @@ def node(
     cap_ledgers: Annotated[
         bool, typer.Option(help="Give each share's ledger a tmpfs of its size, which it cannot outgrow. Needs root.")
     ] = True,
+    check_limiter: Annotated[
+        bool,
+        typer.Option(
+            envvar="CHECK_LIMITER", help="Try the limiter on an idle GPU of each model, and measure a context."
+        ),
+    ] = True,
     startup_taint: Annotated[
         str | None, typer.Option(metavar="KEY", help="A taint to remove from the Node once it offers something.")
     ] = None,
@@ -166,6 +172,7 @@ def node(
         only_labelled=only_labelled,
         heed_fabric=wait_for_fabric,
         cap_ledgers=cap_ledgers,
+        check_limiter=check_limiter,
         startup_taint=startup_taint,
         supervisor=supervisor,
     )

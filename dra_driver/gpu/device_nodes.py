@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from dataclasses import replace
 from functools import cached_property
 
@@ -55,6 +56,14 @@ class DeviceNodes:
                 name = f"nvidia-caps/nvidia-cap{minor}"
                 nodes[name] = (_major(majors, "nvidia-caps", name), minor)
         return nodes
+
+    def make_missing(self, *, partitions: bool) -> None:
+        """Those of `of_every_gpu`, in the root's own /dev."""
+        for name, numbers in self.of_every_gpu(partitions=partitions).items():
+            path = self._root.local(f"dev/{name}")
+            if not path.exists():
+                path.parent.mkdir(exist_ok=True)
+                os.mknod(path, stat.S_IFCHR | 0o600, os.makedev(*numbers))
 
     def check_uvm(self) -> None:
         """NVML works without that module, and CUDA does not. A container cannot load it."""

@@ -28,7 +28,7 @@ from dra_driver.system.cgroup import spare_memory
 _PACKAGE = Path(__file__).parents[1]
 _LOOK_SECONDS = 0.01
 _EXIT_SECONDS = 10
-_HOST_MEMORY_MIB = 384
+_HOST_MEMORY_MIB = 512
 """What the client needs of the host's memory, with room to spare."""
 _LAST_HOST_MEMORY_MIB = 64
 _CONTEXT_STEP_MIB = 16

@@ -23,6 +23,7 @@ OverrunPolicy = Literal["Report", "Evict"]
 
 MOST_TENANTS = 1000
 MOST_SLOTS = 64  # with its partitions, a GPU must fit in one slice
+MOST_CONTEXT_MIB = 4096
 _LONGEST_NAME = 63  # it is an attribute of each device
 
 
@@ -100,7 +101,10 @@ class ShareSpec(Strict):
     consumable_shares: Annotated[str | int, BeforeValidator(parse_consumable_shares)] | None = None
     enforce: tuple[Annotated[Resource, one_of(get_args(Resource))], ...] | None = None
     """None: memory is limited, and compute is divided only while a tenant is short of its booking."""
-    context_mib: Annotated[int, Field(strict=True, ge=0, le=4096), UNQUOTED] = Field(default=320, alias="contextMiB")
+    context_mib: Annotated[int, Field(strict=True, ge=0, le=MOST_CONTEXT_MIB), UNQUOTED] | None = Field(
+        default=None, alias="contextMiB"
+    )
+    """None: as the node has measured it."""
     burst: Burst = Field(default_factory=Burst)
 
     @property

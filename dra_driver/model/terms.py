@@ -18,6 +18,16 @@ class Policy(Strict):
     spec: PoolSpec = Field(default_factory=PoolSpec)
     mig_is_managed: bool = Field(default=False)
     """The GPU Operator's MIG manager owns the mode and the instances."""
+    limiter_fails: Literal[True] | None = None
+    """Its shares would have the limiter, which has failed its check on this model."""
+
+    @property
+    def uses_limiter(self) -> bool:
+        return self.spec.allows("Share") and bool(self.spec.share.hard_limits)
+
+    @property
+    def allows_shares(self) -> bool:
+        return self.spec.allows("Share") and not self.limiter_fails
 
 
 class Abilities(Strict):
@@ -35,12 +45,12 @@ class Abilities(Strict):
 
 
 class Terms(Strict):
-    format: Literal[3] = 3
+    format: Literal[4] = 4
     policy: Policy
     abilities: Abilities
 
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, stored: Any) -> Any:
-        """Formats 2 and 3 only added fields that have defaults."""
-        return stored | {"format": 3} if isinstance(stored, dict) and stored.get("format") in (1, 2) else stored
+        """Formats 2 to 4 only added fields that have defaults."""
+        return stored | {"format": 4} if isinstance(stored, dict) and stored.get("format") in (1, 2, 3) else stored

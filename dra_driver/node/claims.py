@@ -10,15 +10,18 @@ import structlog
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.kube.api import Api, ApiError, Object
 from dra_driver.kube.claims import find_claim, pods_using
+from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.retries import time_limit
 from dra_driver.model.claim import Claim, is_uid, parse_claim
+from dra_driver.model.device import FAILED
 from dra_driver.model.errors import DriverError, quote
 from dra_driver.model.gpu import Gpu, gpu_name_of
 from dra_driver.model.health import GpuAwayError
-from dra_driver.model.record import GpuRecord
+from dra_driver.model.record import GpuRecord, Use
 from dra_driver.model.terms import Policy
 from dra_driver.node.converge import Converger
 from dra_driver.node.gpus import Gpus
+from dra_driver.node.limiter_checks import LimiterChecks
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.repair import Repair
@@ -28,7 +31,9 @@ from dra_driver.node.switches import Switches
 from dra_driver.node.terms import TermsStore
 from dra_driver.planning.admission import OccupiedError, admit, is_recorded
 from dra_driver.planning.allocated import CHOOSE_AGAIN
+from dra_driver.planning.contexts import why_too_small
 from dra_driver.planning.devices import PLACEHOLDER
+from dra_driver.planning.limiter_check import has_started, why_no_shares
 from dra_driver.planning.mps import check_one_daemon_each, claims_beside, daemons_by_request
 from dra_driver.planning.policy import policy_for
 from dra_driver.planning.precedence import Group, group_by_config
@@ -58,6 +63,7 @@ class Claims:
     on_release: Callable[[], object]
     on_doubt: Callable[[], object]
     """The records may hold a claim that is gone, or know too little of one."""
+    events: NodeEvents
 
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """Waits a little for a predecessor or the API server, since kubelet's own retry takes a minute or more."""
@@ -114,14 +120,16 @@ class Claims:
                 views = self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
                 for view in (view for view in views.values() if view.state.fabric_trouble):
                     raise DriverError(f"{view.gpu} cannot be used yet: {view.state.fabric_trouble}")
-                needs_mps_check = False
+                uses: list[Use] = []
                 if is_recorded(claim, views):
                     self._apply(claim, views)
                 else:
-                    records = self._prepare_anew(claim, groups, views)
-                    needs_mps_check = any(use.daemon for record in records for use in record.claims[uid].uses)
-            if needs_mps_check:
+                    records = self._prepare_anew(claim, found, groups, views)
+                    uses = [use for record in records for use in record.claims[uid].uses]
+            if any(use.daemon for use in uses):
                 self._check_mps_clients(claim, found, uuids)
+            if too_small := next(filter(None, map(why_too_small, uses)), None):
+                self.events.report_to_pods("GPUShareTooSmall", too_small, (namespace, name), frozenset())
             self.switches.stop_waiting(uid)
         return claim
 
@@ -191,14 +199,17 @@ class Claims:
             self.converger.look_for(uid, gpu.uuid, self.repair.record_of(gpu), time_slice=gpu.name in sliced)
             for gpu in gpus
         )
-        return {view.gpu.name: replace(view, policy=self._policy(view.gpu)) for view in views}
+        checks = LimiterChecks(self.settings)
+        return {it.gpu.name: replace(it, policy=self._policy(it.gpu), limiter_check=checks.of(it.gpu)) for it in views}
 
     def _policy(self, gpu: Gpu) -> Policy:
         """The one under which the claim was allocated, though its pool may have changed since."""
         terms = TermsStore(self.settings.state_directory).load(gpu.uuid)
         return terms.policy if terms else policy_for(gpu, *self.pools.snapshot(), self.settings.defaults)
 
-    def _prepare_anew(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> list[GpuRecord]:
+    def _prepare_anew(
+        self, claim: Claim, found: Object, groups: Sequence[Group], views: dict[str, GpuView]
+    ) -> list[GpuRecord]:
         uuids = [view.gpu.uuid for view in views.values()]
         leftovers = [
             view.gpu.uuid
@@ -210,6 +221,9 @@ class Claims:
                 raise error
             views = self._look(claim.uid, uuids, groups)
         records = admit(claim, groups, views)
+        for name, record in records.items():
+            if any(use.bounds for use in record.claims[claim.uid].uses):
+                self._check_limiter(views[name], found)
         views |= {name: replace(views[name], record=record) for name, record in records.items()}
         try:
             for name, record in records.items():
@@ -219,6 +233,15 @@ class Claims:
             self._undo(claim.uid, [views[name].gpu.uuid for name in records])
             raise
         return list(records.values())
+
+    def _check_limiter(self, view: GpuView, found: Object) -> None:
+        """For a share that was allocated before the offers changed. One that has run, as before a reboot, goes on."""
+        check = view.limiter_check
+        has_failed = check and check.result == FAILED
+        if has_failed and not any(map(has_started, pods_using(self.api, found, self.settings.node))):
+            raise DriverError(
+                f"{view.gpu.name} takes no new enforced shares: {why_no_shares(view.gpu, check)}; {CHOOSE_AGAIN}"
+            )
 
     def _apply(self, claim: Claim, views: dict[str, GpuView]) -> None:
         held = [view for view in views.values() if claim.uid in view.record.claims]

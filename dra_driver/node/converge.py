@@ -132,7 +132,8 @@ class Converger:
     def _attempt(self, step: Step) -> DriverError | None:
         action, uuid = step.action, step.gpu.uuid
         try:
-            self._hardware.perform(step)
+            with self._hardware.gpus.check_lock.changing():
+                self._hardware.perform(step)
         except DriverError as error:
             # A mode that cannot be restored is tried again and again; once in the log is enough.
             repeated = isinstance(error, ModePendingError) and self._switches.status(uuid) is not Switch.WORKS

@@ -11,6 +11,7 @@ from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.errors import DriverError
 from dra_driver.model.gpu import Gpu, GpuState
 from dra_driver.model.health import GpuAwayError, GpuLostError
+from dra_driver.node.check_lock import CheckLock
 from dra_driver.system.lane import Lane, StuckError
 from dra_driver.system.locks import Locks
 
@@ -32,6 +33,7 @@ class Gpus:
         self.nvml = nvml
         self._seconds = hang_seconds
         self._locks = Locks(state_directory / "locks")
+        self.check_lock = CheckLock(state_directory)
         self._lanes: dict[str, Lane] = {}
         self._new_lane = threading.Lock()
         self._away: set[str] = set()

@@ -9,12 +9,14 @@ from dra_driver.model.hold import HELD
 from dra_driver.model.report import GpuReport, NodeReport
 from dra_driver.node.census import Census
 from dra_driver.node.handover import Handover
+from dra_driver.node.limiter_checker import LimiterChecker
 from dra_driver.node.pools import Pools
 from dra_driver.node.rounds import Sighting
 from dra_driver.node.settings import Settings
 from dra_driver.node.switches import Switches
 from dra_driver.planning.health import offer_despite
 from dra_driver.planning.layout import layout_for
+from dra_driver.planning.limiter_check import heeding
 from dra_driver.planning.nodes import kubelet_version
 from dra_driver.planning.notes import limitations, why_withheld
 from dra_driver.planning.offers import Offer, unhindered_offer
@@ -30,8 +32,15 @@ _LIMITED = "offers are limited"
 
 class Offering:
     def __init__(
-        self, settings: Settings, pools: Pools, handover: Handover, census: Census, held: Callable[[], Set[str]]
+        self,
+        settings: Settings,
+        pools: Pools,
+        handover: Handover,
+        census: Census,
+        checker: LimiterChecker,
+        held: Callable[[], Set[str]],
     ) -> None:
+        self._checker = checker
         self._settings = settings
         self._pools = pools
         self._handover = handover
@@ -54,8 +63,13 @@ class Offering:
         offers, reports, generations, standings = [], {}, dict[str, int](), {}
         for sighting in sightings:
             gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
-            view = replace(sighting.view, policy=same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults))
+            policy = same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults)
+            check = self._checker.check_of(gpu)
+            view = replace(sighting.view, policy=heeding(policy, check), limiter_check=check)
             offer = self._handover.offer(view, abilities, switch)
+            # Its earlier terms last until it is idle, and until then only all of its offers can be withdrawn.
+            if offer.is_shared and heeding(offer.policy, check).limiter_fails:
+                offer = Offer(gpu)
             shut = closed or view.state.fabric_trouble
             hold = HELD if gpu.name in held else None
             offer = offer_despite(offer, sighting.ailments, taints=layout.has_taints)
@@ -77,6 +91,8 @@ class Offering:
             waiting = ("its pool or the cluster has changed",) if waits else ()
             self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
         self.standings = standings
+        limited = {it.view.gpu.product_name for it in sightings if standings[it.view.gpu.uuid].limiter_check}
+        self._checker.offer([each for each in sightings if each.view.gpu.product_name in limited])
         report = NodeReport(generations=generations, gpus=reports)
         node = settings.node
         slices = same(

@@ -18,6 +18,7 @@ from dra_driver.kube.publisher import Publisher
 from dra_driver.node.arbiter import Arbiter
 from dra_driver.node.audit import Audit
 from dra_driver.node.census import Census
+from dra_driver.node.check_lock import CheckLock
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.departure import Departure
@@ -77,7 +78,19 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         converger = Converger(hardware, records, specs, switches)
         repair = Repair(gpus, records, specs, events, doubt.set)
         return Claims(
-            settings, api, gpus, mps, pools, records, repair, converger, specs, switches, handover.hurry, doubt.set
+            settings,
+            api,
+            gpus,
+            mps,
+            pools,
+            records,
+            repair,
+            converger,
+            specs,
+            switches,
+            handover.hurry,
+            doubt.set,
+            events,
         )
 
     departure = Departure(settings, api)
@@ -133,7 +146,8 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
             review()
             heap.return_free_pages()
             probes.beat()
-    return _end(is_for_good=stop.is_set())
+    with CheckLock(settings.state_directory).changing():  # its process too would keep NVIDIA's driver loaded
+        return _end(is_for_good=stop.is_set())
 
 
 def _end(*, is_for_good: bool) -> bool:

@@ -77,6 +77,10 @@ class Records:
         """Of the GPUs that have a record, whether or not NVML shows them."""
         return sorted({path.stem for each in (self._directory, *self._spares) for path in each.glob("*.json")})
 
+    def exists(self, uuid: str) -> bool:
+        """Needs no lock."""
+        return any(map(os.path.exists, self._paths(uuid)))
+
     def gpus_with(self, claim_uid: str) -> list[str]:
         """By the records' text, so that a missing GPU or an unreadable record is not overlooked."""
 

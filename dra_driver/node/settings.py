@@ -42,6 +42,7 @@ class Settings:
     """Whether a Node with no serve label counts as retired."""
     heed_fabric: bool = True
     cap_ledgers: bool = True
+    check_limiter: bool = True
     startup_taint: str | None = None
     """The key of one to remove from the Node once it offers something."""
     supervisor: tuple[str, str] | None = None

@@ -18,6 +18,7 @@ from dra_driver.node.departure import Departure
 from dra_driver.node.duty import Duty, Standby
 from dra_driver.node.handover import Handover
 from dra_driver.node.health_stream import HealthBoard
+from dra_driver.node.limiter_checker import LimiterChecker
 from dra_driver.node.node_object import NodeObject
 from dra_driver.node.offering import Offering
 from dra_driver.node.pools import Pools
@@ -63,11 +64,14 @@ class Upkeep:
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
         bulletin = Bulletin(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set)
-        offering = Offering(self.settings, self.pools, self.handover, self.census, bulletin.held)
+        checker = LimiterChecker(self.settings, self.duty, self.events, self.wake.set)
+        offering = Offering(self.settings, self.pools, self.handover, self.census, checker, bulletin.held)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
             self.census.pods.start()
             for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):
                 threading.Thread(target=work, args=[stop], daemon=True).start()
+            if self.settings.check_limiter:
+                supervise(checker.run, stop)
 
             def write(stop: threading.Event) -> None:
                 self._write(offering, stop)

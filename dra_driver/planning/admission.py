@@ -9,7 +9,8 @@ from dra_driver.model.record import Booking, Found, GpuRecord, Holding, Use
 from dra_driver.model.shares import USABLE_MEMORY
 from dra_driver.planning.allocated import CHOOSE_AGAIN, Allocated
 from dra_driver.planning.bounds import bounds_of, check_limits
-from dra_driver.planning.mps import plan_mps
+from dra_driver.planning.contexts import context_mib
+from dra_driver.planning.mps import Service, plan_mps
 from dra_driver.planning.precedence import Group, share_configs
 from dra_driver.planning.view import GpuView
 
@@ -48,7 +49,11 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
                 booking=device.booking,
                 daemon=service.daemon if service else None,
                 client_limits=service.client_limits if service else None,
-                bounds=bounds_of(together, under_mps=all(other.result.label in services for other in together)),
+                bounds=bounds_of(
+                    together,
+                    under_mps=all(other.result.label in services for other in together),
+                    context_mib=max(_context_mib(other, services.get(other.result.label)) for other in together),
+                ),
             )
             uses.append(use)
     records = {}
@@ -59,6 +64,11 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
             changes = {"claims": view.record.claims | {claim.uid: holding}, "found": _found(view, here)}
             records[name] = view.record.model_copy(update=changes)
     return records
+
+
+def _context_mib(device: Allocated, service: Service | None) -> int:
+    threads = (service.client_limits or service.daemon).thread_percentage if service else None
+    return context_mib(device.view, device.partition, threads)
 
 
 def _excludes(use: Use, device: Allocated) -> bool:

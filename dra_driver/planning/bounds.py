@@ -90,7 +90,7 @@ def total_of(on_one_device: Sequence[Allocated]) -> Total:
     )
 
 
-def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool) -> Bounds | None:
+def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool, context_mib: int) -> Bounds | None:
     """None if its containers get no limiter."""
     settings = on_one_device[0].view.policy.spec.share
     if not (on_one_device[0].share and settings.hard_limits):
@@ -98,7 +98,7 @@ def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool) -> Bounds 
     total = total_of(on_one_device)
     return Bounds(
         memory_mib=total.memory_limit_mib if "memory" in settings.hard_limits else None,
-        context_mib=settings.context_mib,
+        context_mib=context_mib,
         compute_request=total.compute_request,
         compute_limit=(total.compute_limit or 100) if "compute" in settings.hard_limits and not under_mps else None,
         qos=total.qos,

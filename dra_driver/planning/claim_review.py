@@ -14,6 +14,7 @@ from dra_driver.planning import capacity_mutation
 from dra_driver.planning.capacity_mutation import CapacityRules
 from dra_driver.planning.device_classes import requests_in
 from dra_driver.planning.quota import MEMORY_LIMIT, Quotas
+from dra_driver.planning.small_shares import too_small
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, charged_spec
 
 Object = dict[str, Any]
@@ -37,6 +38,12 @@ class ClaimContext:
 
 def created(manifest: Object, user: str, context: ClaimContext) -> tuple[Object, Sequence[Problem]]:
     """The object to store, and warnings. Raises InvalidError."""
+    stored, warnings = _reviewed(manifest, user, context)
+    path = "spec.spec" if manifest["kind"] == "ResourceClaimTemplate" else "spec"
+    return stored, [*warnings, *(each.under(path) for each in too_small(_spec_of(stored), context.rules))]
+
+
+def _reviewed(manifest: Object, user: str, context: ClaimContext) -> tuple[Object, Sequence[Problem]]:
     is_template = manifest["kind"] == "ResourceClaimTemplate"
     path = "spec.spec" if is_template else "spec"
     try:

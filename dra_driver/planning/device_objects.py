@@ -65,6 +65,8 @@ def device_status(
         exclusive=False if is_oversold and not (standing.slots or supply.can_be_exclusive) else None,
         capacity=capacity,
         reserved_memory_mib=memory and memory - supply.usable_mib,
+        limiter_check=standing.limiter_check,
+        context_mib=standing.context_mib,
         virtual=amounts(memory and supply.virtual_mib, supply.compute, tflops) if is_oversold else usable,
         mig_profiles=mig_profiles(gpu),
         host=(site.host or Host()).model_copy(update={"driver_version": gpu.driver_version}),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dra_driver.planning.layout import Layout
+from dra_driver.planning.limiter_check import why_no_shares
 from dra_driver.planning.offers import Offer, Switch, outlives, unhindered_offer
 from dra_driver.planning.placement import fixed_layout
 from dra_driver.planning.view import GpuView
@@ -61,7 +62,9 @@ def _about_shares(view: GpuView, offer: Offer, layout: Layout, why_fixed: str | 
     asked = spec.asks_for_shares and (spec.lists("Share") or not view.state.mig_enabled)
     if not asked or offer.is_shared:
         return
-    if offer.has_partitions and layout.why_not_both_at_once and (layout.abilities.capacity or not offer.whole):
+    if view.policy.limiter_fails:
+        reason = why_no_shares(view.gpu, view.limiter_check)
+    elif offer.has_partitions and layout.why_not_both_at_once and (layout.abilities.capacity or not offer.whole):
         reason = f"it offers partitions, and {layout.why_not_both_at_once}; {_SEPARATE_POOLS}"
     else:
         no_amounts = layout.why_no_capacity or "it cannot report its memory"

@@ -97,7 +97,8 @@ def unhindered_offer(view: GpuView, abilities: Abilities, switch: Switch) -> Off
             offer = _with_partitions_to_make(offer, view, abilities)
     # Not by the mode that the GPU is in: a reboot changes that, and so would change the offers under its claims.
     offer = _countable(offer, abilities, prefers_mig=_lists_mig_first(spec))
-    shared = abilities.capacity and spec.allows("Share") and (spec.lists("Share") or bool(spec.share.consumable_shares))
+    is_asked_to_share = spec.lists("Share") or bool(spec.share.consumable_shares)
+    shared = abilities.capacity and view.policy.allows_shares and is_asked_to_share
     return replace(
         offer,
         shares_partitions=shared and bool(offer.existing or offer.fixed),
@@ -116,7 +117,7 @@ def _lists_mig_first(spec: PoolSpec) -> bool:
 def _with_mig_off(offer: Offer, abilities: Abilities) -> Offer:
     spec = offer.policy.spec
     offer = replace(offer, whole=spec.allows("Whole"))
-    if not spec.allows("Share"):
+    if not offer.policy.allows_shares:
         return offer
     # Where memory cannot be booked, nothing would keep a plain claim exclusive.
     if abilities.capacity and (offer.gpu.memory_bytes or spec.share.books_no_memory_by_default):

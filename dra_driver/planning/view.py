@@ -3,6 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
 
+from dra_driver.model.device import LimiterCheck
 from dra_driver.model.gpu import Gpu, GpuInstance, GpuState, Partition, Slot
 from dra_driver.model.record import GpuRecord
 from dra_driver.model.terms import Policy
@@ -14,6 +15,7 @@ class GpuView:
     state: GpuState
     record: GpuRecord
     policy: Policy = field(default_factory=Policy)
+    limiter_check: LimiterCheck | None = None
 
     @property
     def gpu(self) -> Gpu:

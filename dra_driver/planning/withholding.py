@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from dra_driver.model.cluster import OPTIONAL_GATES, Features
-from dra_driver.model.device import MODE_NOUNS, Withheld
+from dra_driver.model.device import MODE_NOUNS, LimiterCheck, Withheld
 from dra_driver.model.health import Ailment
 from dra_driver.model.pool import Mode
 from dra_driver.model.terms import Abilities, Policy
+from dra_driver.planning.contexts import context_mib
 from dra_driver.planning.layout import layout_for
+from dra_driver.planning.limiter_check import why_no_shares
 from dra_driver.planning.offers import Offer, Switch, unhindered_offer
 from dra_driver.planning.view import GpuView
 
@@ -23,6 +25,8 @@ class Standing:
     withheld: dict[str, Withheld] = field(default_factory=dict)
     slots: int = 0
     profiles: tuple[str, ...] = ()
+    limiter_check: LimiterCheck | None = None
+    context_mib: int | None = None
 
 
 def modes_of(offer: Offer) -> tuple[Mode, ...]:
@@ -46,7 +50,10 @@ def standing_of(
     profiles = {each.profile_name for each in offer.existing}
     profiles |= {view.gpu.profile(slot).name for slot in (*offer.fixed, *offer.on_demand)}
     policy = view.policy if offer.is_empty else offer.policy
-    return Standing(policy, offered, withheld, offer.slots, tuple(sorted(profiles)))
+    check = view.limiter_check if policy.uses_limiter else None
+    limits_memory = "Share" in offered and "memory" in policy.spec.share.hard_limits
+    context = context_mib(replace(view, policy=policy)) if limits_memory else None
+    return Standing(policy, offered, withheld, offer.slots, tuple(sorted(profiles)), check, context)
 
 
 def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> Withheld:
@@ -54,6 +61,8 @@ def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> 
     if not view.policy.spec.allows(mode):
         owner = f"GPUPool {view.policy.pool}" if view.policy.pool else "a GPU with no GPUPool"
         return Withheld(reason="Pool", message=f"{owner} offers no {MODE_NOUNS[mode]}; give it the mode {mode}")
+    if mode == "Share" and view.policy.limiter_fails:
+        return Withheld(reason="Limiter", message=why_no_shares(view.gpu, view.limiter_check))
     if mode not in modes_of(unhindered_offer(view, _ALL, switch)):
         return _of_the_gpu(mode, view)
     layout, all_gates = layout_for(features), layout_for(replace(features, gates=frozenset(OPTIONAL_GATES)))

@@ -28,6 +28,7 @@ from dra_driver.node.arbiter import Arbiter
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.hardware import Hardware
+from dra_driver.node.limiter_checks import LimiterChecks
 from dra_driver.node.meter import Meter
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
@@ -37,6 +38,7 @@ from dra_driver.node.specs import Specs
 from dra_driver.node.switches import Switches
 from dra_driver.planning import steps
 from dra_driver.planning.cdi import cdi_kind, cdi_name
+from dra_driver.planning.limiter_check import as_run_on
 from dra_driver.planning.overruns import Load
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.selftest.container import Container
@@ -97,6 +99,8 @@ class Plugin(ExitStack):
             cdi_directory=self._directory / "run/cdi",
             cap_ledgers=False,
         )
+        if check := machine.limiter_checks.get(gpu.product_name):
+            LimiterChecks(self._settings).save(gpu, as_run_on(gpu, check))
         self._api = _Api()
         self._mps = MpsPaths(self._directory)
         self._limiter = LimiterFiles(self._directory)
@@ -186,6 +190,7 @@ class Plugin(ExitStack):
             switches=switches,
             on_release=_nothing,
             on_doubt=_nothing,
+            events=events,
         )
 
     def _run(self, work: Callable[[threading.Event], None], wake: Callable[[], object]) -> None:

@@ -25,14 +25,24 @@ class Locks:
         self._path = str(path)
 
     @contextmanager
-    def hold(self, names: Iterable[str]) -> Iterator[None]:
+    def hold(self, names: Iterable[str], *, shared: bool = False) -> Iterator[None]:
         """Takes them in one fixed order, so that holders of several cannot deadlock."""
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             for name in sorted(set(names)):
-                offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
-                lock = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+                lock = _FLOCK.pack(fcntl.F_RDLCK if shared else fcntl.F_WRLCK, os.SEEK_SET, _offset_of(name), 1, 0)
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, lock)
             yield
         finally:
             os.close(descriptor)
+
+    def is_held(self, name: str) -> bool:
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            return is_locked(descriptor, _offset_of(name), even_shared=True)
+        finally:
+            os.close(descriptor)
+
+
+def _offset_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])

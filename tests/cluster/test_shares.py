@@ -112,11 +112,12 @@ def test_shares_stop_at_usable_memory_and_can_then_all_fill_up(cluster):
     cluster.apply(*workload("c", of("1Mi"), on=ONE))
     assert "cannot allocate all claims" in cluster.unschedulable("c")
     node = cluster.paths.node(NODE)
-    with Rig(node.state, node.driver_root / "usr/lib64", [], context_mib=320) as rig:
+    with Rig(node.state, node.driver_root / "usr/lib64", [], context_mib=None) as rig:
         for container in containers:
             (own,) = (it for path, it in container["mounts"].items() if Path(path).parent == SHARES)
             client = rig.client(Path(own["hostPath"]).name)
-            assert (client.memory()["total"], client.take(20220 - rig.context_mib)) == (20220, None)
+            memory = client.memory()
+            assert (memory["total"], client.take(memory["free"])) == (20220, None)
 
 
 def test_a_selector_on_the_total_gets_the_whole_gpu(cluster):

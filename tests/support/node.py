@@ -64,6 +64,8 @@ class Node:
         self.driver = manifests.DRIVER
         self.plugin = self.supervisor = None
         self.launcher = _popen
+        self.checks_limiter = False
+        """Off, since it would change what a context costs at a moment that no test chooses."""
         self._processes = []
 
     def __enter__(self):
@@ -96,7 +98,8 @@ class Node:
 
     def launch(self, *arguments):
         self._arguments = arguments
-        self.plugin = self.spawn([*plugin_command(self.paths, str(self.sandbox.paths.plugin_kubeconfig)), *arguments])
+        command = plugin_command(self.paths, str(self.sandbox.paths.plugin_kubeconfig))
+        self.plugin = self.spawn([*command, *([] if self.checks_limiter else ["--no-check-limiter"]), *arguments])
 
     def start(self, *arguments):
         """Returns once the plugin has registered."""

@@ -80,7 +80,7 @@ def terms_2(**share):
 
 TERMS_2 = terms_2(enforce=["compute"], contextMiB=512, burst={"memory": 150, "compute": 200, "maxQos": "high"})
 TERMS_3 = TERMS_2 | {"format": 3, "policy": TERMS_2["policy"] | {"migIsManaged": True}}
-TERMS_1_MIGRATED = terms_2(contextMiB=320, burst={"memory": 100, "maxQos": "critical"})
+TERMS_1_MIGRATED = terms_2(burst={"memory": 100, "maxQos": "critical"})
 
 
 @pytest.mark.parametrize(("stored", "saved"), [(TERMS_1, TERMS_1_MIGRATED), (TERMS_2, TERMS_2), (TERMS_3, TERMS_3)])
@@ -89,7 +89,7 @@ def test_stored_terms_open_whole(tmp_path, stored, saved):
     path.parent.mkdir()
     path.write_text(json.dumps(stored))
     assert store.save("GPU-a", store.load("GPU-a"))
-    assert json.loads(path.read_text()) == saved | {"format": 3, "policy": {"migIsManaged": False} | saved["policy"]}
+    assert json.loads(path.read_text()) == saved | {"format": 4, "policy": {"migIsManaged": False} | saved["policy"]}
     path.write_text("{")
     assert store.load("GPU-a") is None
 

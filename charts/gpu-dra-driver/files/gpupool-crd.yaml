@@ -128,7 +128,7 @@ spec:
                       type: array
                       items: {type: string, enum: [memory, compute]}
                     contextMiB:
-                      description: The memory that each CUDA context is taken to cost. 320 by default.
+                      description: The memory that each CUDA context is taken to cost. By default, as the node measures it.
                       type: integer
                       minimum: 0
                       maximum: 4096

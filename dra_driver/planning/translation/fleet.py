@@ -58,6 +58,8 @@ class GpuKind:
     burst: Burst = field(default_factory=Burst)
     reserved_mib: int = 0
     """Of `memory_mib`. Selectors see it, and no share gets it."""
+    context_mib: int | None = None
+    """What a share is charged for each CUDA context."""
 
     @property
     def usable_mib(self) -> int | None:
@@ -95,6 +97,7 @@ def kind_of(gpu: DeviceStatus) -> GpuKind:
         profiles=profiles,
         partitions_mib=tuple(sorted({each.memory_mib for each in gpu.mig_profiles if each.name in profiles})),
         reserved_mib=gpu.reserved_memory_mib or 0,
+        context_mib=gpu.context_mib,
     )
 
 

@@ -12,7 +12,7 @@ from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHAR
 from dra_driver.planning.layout import layout_for
 from dra_driver.planning.leave import leave_of
 from dra_driver.planning.taints import tainted_gpus
-from dra_driver.views.doctor import neighbours, quotas, taints, versions
+from dra_driver.views.doctor import limiter, neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
 from dra_driver.views.fleet import Object, as_tainted, node_state
 
@@ -30,6 +30,7 @@ _TOPICS = (
     "Driver root",
     "Runtime",
     "GPUs",
+    "Limiter",
     "Taints",
     "Pools",
     "Quotas",
@@ -131,6 +132,7 @@ def _of_node(
         return
     elif serves:
         yield from _of_serving(facts, gpus)
+        yield from limiter.of_checks(gpus)
         yield from neighbours.of_serving_node(facts, node, gpus)
     elif standby and not any(map(_why_stopped, pods)):
         yield _of_standby(standby)

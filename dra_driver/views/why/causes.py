@@ -21,6 +21,7 @@ _WITHHELD = {
     "Unhealthy": ("Unhealthy", "the GPUs that would do are unhealthy"),
     "Updating": ("Updating", "the GPUs that would do offer no {} for the moment"),
     "Fabric": ("Updating", "the GPUs that would do wait for their NVSwitch fabric"),
+    "Limiter": ("NotOffered", "no {} are offered, because the limiter fails on the GPUs that would do"),
     "GateOff": ("GateOff", "no {} are offered, because a feature gate is off"),
     "SchedulerBug": ("SchedulerBug", "no {} are offered, because of a known bug of this scheduler version"),
     "Pool": ("NotOffered", "no pool offers {} here"),
@@ -127,6 +128,10 @@ class Inquiry:
 
     def _of_size(self, devices: Sequence[Device]) -> Answer:
         ask = self.ask
+        said = self._withholding(self._meant_gpus())
+        # A GPU that is offered only whole has no compute to book.
+        if "Limiter" in said and not all(name in it.capacity for it in devices for name, _ in ask.capacity):
+            return self._of_withheld({"Limiter": said["Limiter"]})
         for name, amount in ask.capacity:
             most = max(device.most(name) for device in devices)
             if not any(name in device.capacity for device in devices):
@@ -137,7 +142,6 @@ class Inquiry:
                 return Answer(
                     "TooLarge", "it asks for more than any one device has", (f"the most {name} is {largest}",)
                 )
-        said = self._withholding(self._meant_gpus())
         if next(iter(said), None) in _PASSING and self._could_do_with_withheld():
             return self._of_withheld(said)
         details = tuple(line for lines in said.values() for line in lines)[:_MOST_DETAILS]
@@ -152,7 +156,7 @@ class Inquiry:
     def _of_room(self, devices: Sequence[Device]) -> Answer:
         ask, places = self.ask, {device.gpu for device in devices}
         idle = self._withholding([gpu for gpu in self._meant_gpus() if not gpu.tenants])
-        if next(iter(idle), None) in _PASSING and ask.count == 1:
+        if next(iter(idle), None) in (*_PASSING, "Limiter") and ask.count == 1:
             return self._of_withheld(idle)
         gpus = [gpu for gpu in self.gpus if (gpu.node_name, gpu.name) in places]
         gpus.sort(key=lambda gpu: -(gpu.available.memory_mib or 0))
