@@ -28,7 +28,7 @@ _ETCD_PEER = "unix://etcd-peer:0"
 _SET_UP_LAST = ("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery", "/api/v1/namespaces/default")
 # Node lifecycle is left out, since a stand-in kubelet sends no heartbeats.
 _CONTROLLERS = (
-    "resourceclaim-controller,deployment,replicaset,statefulset,daemonset,job,cronjob,"
+    "resourceclaim-controller,deployment,replicaset,statefulset,daemonset,job,cronjob,ttl-after-finished,"
     "namespace,serviceaccount,garbagecollector,podgc,resourcequota,disruption,root-ca-cert-publisher"
 )
 
