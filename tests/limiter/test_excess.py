@@ -68,6 +68,16 @@ def test_an_excess_refuses_only_while_it_lasts_and_nothing_counts_twice(rig, way
     assert client.take(3 * GIB, way) is None
 
 
+def test_exported_memory_counts_after_its_exporter_has_released_it(rig):
+    share = rig.share(4 * GIB)
+    start_meter(rig, share)
+    importer, other = rig.client(share), rig.client(share)
+    assert importer.take(2 * GIB, "imported") is None
+    assert rig.used_mib(share) == 2 * rig.context_mib
+    assert other.take(2 * GIB) == OUT_OF_MEMORY
+    assert [importer.free(), other.take(2 * GIB)] == [None, None]
+
+
 def test_a_process_that_allocates_and_frees_during_measurements_is_counted_once(rig):
     share = rig.share(4 * GIB)
     start_meter(rig, share)

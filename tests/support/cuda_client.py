@@ -109,6 +109,19 @@ def _mapped(size):
     return address, size
 
 
+def _imported(size):
+    """The exporter's handle is released at once."""
+    kind = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+    properties = _located(cu.CUmemAllocationProp())
+    properties.type, properties.requestedHandleTypes = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED, kind
+    exported = ok(cu.cuMemCreate(size, properties, 0))
+    descriptor = int(ok(cu.cuMemExportToShareableHandle(exported, kind, 0)))
+    imported = ok(cu.cuMemImportFromShareableHandle(descriptor, kind))
+    os.close(descriptor)
+    ok(cu.cuMemRelease(exported))
+    return imported
+
+
 def _retained(size):
     address, _ = _mapped(size)
     handles = [ok(cu.cuMemRetainAllocationHandle(address + offset)) for offset in (0, size // 2 + MIB)]
@@ -170,6 +183,7 @@ WAYS = {
     ),
     "physical": (_physical, cu.cuMemRelease),
     "mapped": (_mapped, lambda mapping: cu.cuMemUnmap(*mapping)),
+    "imported": (_imported, cu.cuMemRelease),
     "retained": (_retained, lambda handles: max(map(cu.cuMemRelease, handles))),
     "async": (lambda size: ok(cu.cuMemAllocAsync(size, state["stream"])), _free_async),
     "async-on-null-stream": (lambda size: ok(cu.cuMemAllocAsync(size, 0)), _free_when_idle),

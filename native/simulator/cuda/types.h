@@ -135,6 +135,8 @@ typedef struct {
     int id;
 } CUmemLocation;
 
+typedef enum { CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 } CUmemAllocationHandleType;
+
 typedef struct {
     CUmemAllocationType type;
     unsigned requestedHandleTypes;

@@ -1,6 +1,9 @@
 /* Physical memory and addresses, managed apart. Neither belongs to a context. */
 #include "memory.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 struct physical {
     struct object object;
     struct device *device; /* NULL on the host */
@@ -60,6 +63,37 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     REQUIRE(physical, INVALID_VALUE);
     physical->references--;
     delete_if_unused(physical);
+    return CUDA_SUCCESS;
+}
+
+/* What an exported descriptor holds. It keeps no memory alive, and only its own process can import it. */
+struct export {
+    uint64_t pid;
+    CUmemGenericAllocationHandle handle;
+};
+
+CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type,
+                                      unsigned long long flags) {
+    ENTER();
+    REQUIRE(out && find(handle) && !flags, INVALID_VALUE);
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
+    struct export export = {getpid(), handle};
+    int fd = memfd_create("export", MFD_CLOEXEC);
+    REQUIRE(fd >= 0 && write(fd, &export, sizeof export) == sizeof export, OPERATING_SYSTEM);
+    *(int *)out = fd;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+                                        CUmemAllocationHandleType type) {
+    ENTER();
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
+    struct export export;
+    REQUIRE(handle && pread((intptr_t)shared, &export, sizeof export, 0) == sizeof export, INVALID_VALUE);
+    struct physical *physical = export.pid == (uint64_t)getpid() ? find(export.handle) : NULL;
+    REQUIRE(physical, NOT_SUPPORTED);
+    physical->references++;
+    *handle = export.handle;
     return CUDA_SUCCESS;
 }
 
