@@ -3,9 +3,10 @@
 import os
 import platform
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from dra_driver.gpu.driver_root import NVML_LIBRARY, DriverRoot
 from dra_driver.gpu.toolkit import find_toolkit
@@ -83,6 +84,14 @@ class Installation:
                     found.setdefault(path, set()).update([prefix + name, prefix + path.name])
                     found[path].update(_EXTRA_NAMES.get(path.name.partition(".so")[0], ()))
         return tuple((path, tuple(sorted(names))) for path, names in sorted(found.items()))
+
+    def link_libraries(self, directory: Path) -> None:
+        """Makes it anew, with the driver's libraries alone. Their own would also give a process the host's libc."""
+        shutil.rmtree(directory, ignore_errors=True)
+        directory.mkdir()
+        links = {name: path for path, names in self.libraries() for name in names if "/" not in name}
+        for name, path in links.items():
+            (directory / name).symlink_to(self._root.local(path))
 
     def _scan(self, directory: PurePosixPath, version: str) -> Iterator[tuple[PurePosixPath, str]]:
         if not (resolved := self._root.resolve(directory)):

@@ -56,7 +56,7 @@ def check_limiter(
     shutil.rmtree(directory, ignore_errors=True)
     try:
         directory.mkdir(mode=0o700, parents=True)
-        _link_libraries(root, directory / "lib")
+        Installation(root).link_libraries(directory / "lib")
         client = _Client(uuid, directory.absolute(), must_stop, seconds)
         # One failure may be chance, so it counts only if both runs go the same way again.
         first = _compare(client)
@@ -67,14 +67,6 @@ def check_limiter(
         return LimiterCheck(result=NOT_RUN, message=one_line(str(error)))
     finally:
         shutil.rmtree(directory, ignore_errors=True)
-
-
-def _link_libraries(root: DriverRoot, directory: Path) -> None:
-    """The driver's libraries alone. Its own directory would also give the client the host's libc."""
-    directory.mkdir()
-    links = {name: path for path, names in Installation(root).libraries() for name in names if "/" not in name}
-    for name, path in links.items():
-        (directory / name).symlink_to(root.local(path))
 
 
 def _compare(client: "_Client") -> LimiterCheck:

@@ -155,12 +155,14 @@ class ControlDaemon:
         program = root.program(_CONTROL)
         server = root.find_program("nvidia-cuda-mps-server")
         pipe = reachable(self._pipe)
+        libraries = self._directory / "lib"
+        Installation(root).link_libraries(libraries)
         environment = {
             "CUDA_MPS_PIPE_DIRECTORY": pipe,
             "CUDA_VISIBLE_DEVICES": ",".join(spec.uuids),
             "CUDA_MPS_LOG_DIRECTORY": f"{pipe}/../{self._log.parent.name}",
             "PATH": str(root.local(server).parent if server else program.parent),
-            "LD_LIBRARY_PATH": f"{pipe}/../{self._link_libraries(root).name}",
+            "LD_LIBRARY_PATH": f"{pipe}/../{libraries.name}",
         }
         command = [str(program), "-f", *(["-M"] if spec.multi_user else [])]
 
@@ -209,14 +211,3 @@ class ControlDaemon:
                 "mpsConfig.multiUser needs NVIDIA driver 570 or later, so update the driver or remove the field"
             )
         return DriverError(f"the MPS daemon did not start: {cause}; check that {_CONTROL} -f runs on the node")
-
-    def _link_libraries(self, root: DriverRoot) -> Path:
-        """The driver's libraries alone. Its own directory would also give the server the host's libc."""
-        directory = self._directory / "lib"
-        shutil.rmtree(directory, ignore_errors=True)
-        directory.mkdir()
-        links = {name: path for path, names in Installation(root).libraries() for name in names}
-        for name, path in links.items():
-            if "/" not in name:
-                (directory / name).symlink_to(root.local(path))
-        return directory
