@@ -40,7 +40,7 @@ gpu-kit: $(BIN)/uv
 
 ## The linters, and every test that has no target of its own below.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope $(addprefix --ignore tests/,cluster chart faults views translation fleet packing benchmarks) $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadscope $(addprefix --ignore tests/,cluster chart faults views translation fleet packing benchmarks kit) $(PYTEST_ARGS)
 
 ## Sandboxes with the real scheduler, installs of the package, and the chart under helm.
 test-cluster: $(VENV)/.installed-dev
@@ -71,6 +71,10 @@ test-fleet: $(VENV)/.installed-dev
 ## Steering, `defrag` and `rightsize`, on sandboxes with the real scheduler.
 test-packing: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadscope tests/packing $(PYTEST_ARGS)
+
+## The kit, built and run from its archive against the simulator.
+test-kit: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/kit $(PYTEST_ARGS)
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools

@@ -21,7 +21,7 @@ def selftest(
     ] = None,
     gpu: Annotated[list[int] | None, typer.Option(metavar="INDEX", help="Use only this GPU. Can be repeated.")] = None,
     disruptive: Annotated[
-        bool, typer.Option("--disruptive", help="Also change MIG mode, compute mode and time slices, and restore them.")
+        bool, typer.Option("--disruptive", help="Also try MIG, compute mode and time slices, and raise an XID.")
     ] = False,
     time_limit: Annotated[
         float | None, typer.Option(min=1, metavar="SECONDS", help="Skip the checks that are left after this long.")

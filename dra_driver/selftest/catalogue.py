@@ -65,7 +65,9 @@ CHECKS = (
     Check("events", assumptions.events, uses_gpu=False),
     Check("mps-pool-daemon", mps.pool_daemon),
     Check("mps-own-daemon", mps.own_daemon),
-    Check("compute-mode", settings.compute_mode, seconds=60, is_disruptive=True),
+    Check("compute-beside-mps", compute.compute_beside_mps),
+    Check("xid", assumptions.xid, is_disruptive=True),
+    Check("exclusive-mode", settings.compute_mode, seconds=60, is_disruptive=True),
     Check("time-slices", settings.time_slices, seconds=60, is_disruptive=True),
     Check("mig", settings.mig, seconds=120, is_disruptive=True),
     Check("mps-on-mig", settings.mps_on_mig, seconds=120, is_disruptive=True),
@@ -73,6 +75,7 @@ CHECKS = (
         "mps-in-container", "an MPS daemon's own /dev and /dev/shm need containers; use kubectl gpu selftest"
     ),
     _out_of_reach("forward-compatibility", "needs an image with NVIDIA's forward-compatibility libraries"),
+    _out_of_reach("links", "needs several GPUs, whose nvlinkGroup is then compared with nvidia-smi topo -m"),
     _out_of_reach("fabric", "needs an NVSwitch machine whose fabric manager is stopped"),
     _out_of_reach("vgpu-guest", "needs a MIG-backed vGPU, where existing-partitions settles it"),
     _out_of_reach("beside-lost-gpu", "needs a GPU that has fallen off the bus"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dra_driver.gpu import nvml_usage
-from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.device import LimiterCheck
 from dra_driver.model.gpu import Gpu, GpuState
@@ -27,7 +27,9 @@ _IDLE_MIB = 64
 class Machine:
     def __init__(self, roots: DriverRoots, directory: Path, plugin_state: Path, *, disruptive: bool) -> None:
         """All that is written goes under `directory`. `plugin_state` is that of the node's plugin, and only read."""
-        self.root = roots.find()
+        path = roots.find().path
+        # The programs run beside this process, so specs must name files as it sees them, and not as the host does.
+        self.root = DriverRoot(path, path)
         self.directory = directory
         self.disruptive = disruptive
         self._plugin_state = plugin_state

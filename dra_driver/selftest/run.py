@@ -41,7 +41,10 @@ class Options:
 
 
 def run_checks(options: Options) -> Generator[Outcome, None, None]:
-    """Raises DriverError for options that name nothing. Any other trouble is a check that fails."""
+    """Raises DriverError for options that name nothing. Any other trouble is a check that fails.
+
+    NVML stays open, since closing it could hang where a GPU does.
+    """
     checks = _chosen(options.only)
     end = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory(prefix="selftest-") as directory:
@@ -61,7 +64,6 @@ def run_checks(options: Options) -> Generator[Outcome, None, None]:
             for gpu in gpus if together[0].on_every_gpu else examples:
                 yield from _run_together(machine, gpu, together, end)
         yield _outcome("nothing-left", partial(devices.nothing_left, machine))
-        machine.gpus.nvml.close()
 
 
 def _chosen(only: Sequence[str]) -> list[Check]:

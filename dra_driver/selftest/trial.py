@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from dra_driver.model.gpu import ComputeMode, Gpu, GpuState
+from dra_driver.model.quantity import MIB
 from dra_driver.selftest.machine import Machine
 from dra_driver.selftest.outcome import SkippedError
 from dra_driver.selftest.plugin import Plugin
@@ -52,8 +53,15 @@ class Trial(ExitStack):
             raise SkippedError(f"the GPU has no more than the {SHARE_MIB}Mi of the share that is tried")
         return self.gpu.usable_mib
 
-    def need_to_see(self, pid: int) -> None:
-        """Outside the host's PID namespace, NVML may know a process by another number."""
-        is_apart = not self.machine.is_simulated and os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE
-        if is_apart and all(process.pid != pid for process in self.machine.sample(self.gpu).processes or ()):
+    def listed_mib(self, pid: int) -> int | None:
+        """What NVML lists for the process. None if NVML may know it by a number of another PID namespace."""
+        listed = [each for each in self.machine.sample(self.gpu).processes or () if each.pid == pid]
+        if not listed and not self.machine.is_simulated and os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE:
+            return None
+        return sum(each.memory_bytes or 0 for each in listed) // MIB
+
+    def need_to_see(self, pid: int) -> int:
+        """Gives the MiB that NVML lists for it."""
+        if (mib := self.listed_mib(pid)) is None:
             raise SkippedError("NVML does not list the self-test's processes; run it in the host's PID namespace")
+        return mib

@@ -14,6 +14,7 @@ import pytest
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.gpu import ComputeMode
+from dra_driver.system.waiting import wait_for
 
 TEST_SECONDS = 60
 
@@ -32,7 +33,8 @@ def real(root):
     with closing(Nvml(root)) as nvml:
         name = os.environ.get("GPU", nvml.gpus[0].name)
         state = next(nvml.observe(gpu.uuid) for gpu in nvml.gpus if gpu.name == name)
-        is_busy = nvml.busy_instances(state.gpu.uuid)
+        # The last test's processes take a moment to leave.
+        is_busy = not wait_for(lambda: not nvml.busy_instances(state.gpu.uuid), 3, every=0.05)
     if state.mig_enabled or state.compute_mode is not ComputeMode.DEFAULT or is_busy:
         pytest.skip("needs an idle GPU with MIG off, in the default compute mode")
     return state

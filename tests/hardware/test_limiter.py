@@ -1,5 +1,9 @@
 """The cases of tests/limiter on a GPU, which must have 24Gi. They need cuda-bindings."""
 
+import tempfile
+from functools import cache
+from pathlib import Path
+
 import pynvml
 import pytest
 
@@ -7,13 +11,14 @@ from tests.limiter.test_compute import *  # noqa: F403
 from tests.limiter.test_memory import *  # noqa: F403
 from tests.support.limiter import Rig
 
-# Above what a context takes of any GPU, so that the GPU's own figures stay within the limits.
-CONTEXT_MIB = 700
+# Beyond what a bare context takes, as on the simulator, so that the GPU's own figures stay within the limits.
+CONTEXT_ROOM_MIB = 64
 
 
 class RealRig(Rig):
-    def __init__(self, directory, root, uuid):
-        super().__init__(directory, root.local(root.library_directory()), [uuid], context_mib=CONTEXT_MIB)
+    def __init__(self, directory, root, uuid, context_mib=0, steps=None):
+        super().__init__(directory, root.local(root.library_directory()), [uuid], context_mib=context_mib)
+        self._steps = steps
         pynvml.nvmlInit()
         self.callback(pynvml.nvmlShutdown)
         self._device = pynvml.nvmlDeviceGetHandleByUUID(uuid)
@@ -25,15 +30,21 @@ class RealRig(Rig):
         return pynvml.nvmlDeviceGetMemoryInfo(self._device, pynvml.nvmlMemory_v2).used >> 20
 
     def steps_per_millisecond(self):
-        client = self.client()
-        client.run(1e6)
-        seconds = client.run(1e7)
-        client.kill()
-        return 1e4 / seconds
+        return self._steps
+
+
+@cache
+def measure(root, uuid):
+    """The MiB to charge for a context, and the kernel's steps in a millisecond."""
+    with tempfile.TemporaryDirectory() as directory, RealRig(Path(directory), root, uuid) as rig:
+        client = rig.client()
+        client.run(1e7)
+        context_mib = -(-rig.taken_mib() // 16) * 16
+        return context_mib + CONTEXT_ROOM_MIB, 1e4 / client.run(1e7)
 
 
 @pytest.fixture
 def rig(root, real, workspace):
     pytest.importorskip("cuda.bindings")
-    with RealRig(workspace, root, real.gpu.uuid) as rig:
+    with RealRig(workspace, root, real.gpu.uuid, *measure(root, real.gpu.uuid)) as rig:
         yield rig

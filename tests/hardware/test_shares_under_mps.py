@@ -123,7 +123,7 @@ def test_tenants_with_different_user_ids_run_side_by_side(tenants):
 
 
 def test_claims_with_daemons_of_their_own_run_beside_a_time_sliced_one(tenants):
-    tenants.use()
+    tenants.use(share={"enforce": ["memory"]})
     everything = tenants.run(tenants.prepare("sliced", share(memory="10Gi")))
     assert everything["error"] == 0
     first = tenants.prepare("a", share(memory="2560Mi", compute=50), mps())

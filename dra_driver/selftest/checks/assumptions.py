@@ -1,15 +1,23 @@
 """What the driver and the limiter take for granted of CUDA and NVML."""
 
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from dra_driver.gpu.nvml_events import Subscription
 from dra_driver.model.errors import DriverError
 from dra_driver.model.quantity import MIB
-from dra_driver.selftest.outcome import SkippedError, require
+from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.trial import SHARE_MIB, Trial
+from dra_driver.system.lane import Lane, StuckError
 
 _ALLOCATION_MIB = 500
 _SLACK_MIB = 34
+_EVENT_SECONDS = 10
+_LOG_SECONDS = 0.5
+_LONGEST_RECORD = 8192
 
 
 def per_thread_streams(trial: Trial) -> str:
@@ -41,22 +49,59 @@ def process_list(trial: Trial) -> str:
     trial.need_shares()
     report = trial.plugin().whole().run_client(SHARE_MIB // 4)
     held_mib = (report["total_bytes"] - report["free_bytes"] + report["filled_bytes"]) // MIB
-    listed = {each.pid: (each.memory_bytes or 0) // MIB for each in trial.machine.sample(trial.gpu).processes or ()}
-    figures = f"process {report['pid']} holds {held_mib}Mi, and NVML lists these processes and MiB: {listed}"
-    trial.need_to_see(report["pid"])
-    return require(abs(listed.get(report["pid"], 0) - held_mib) <= _SLACK_MIB, figures, "NVML's list is wrong")
+    listed_mib = trial.need_to_see(report["pid"])
+    figures = f"NVML lists {listed_mib}Mi for a process that holds {held_mib}Mi"
+    return require(abs(listed_mib - held_mib) <= _SLACK_MIB, figures, "its list of processes is wrong")
 
 
-def events(trial: Trial) -> str:
+def _subscribe(trial: Trial) -> Subscription:
     gpus = trial.machine.gpus
     try:
-        subscription = gpus.ask(trial.gpu.uuid, partial(Subscription, gpus.nvml, trial.gpu))
+        return gpus.ask(trial.gpu.uuid, partial(Subscription, gpus.nvml, trial.gpu))
     except DriverError as error:
         if "Not Supported" in str(error):
             raise SkippedError("NVML has no events for this GPU, so the plugin hears of no XID") from None
         raise
-    subscription.close()
+
+
+def events(trial: Trial) -> str:
+    _subscribe(trial).close()
     return "NVML takes a subscription to the GPU's XID and ECC events"
+
+
+def xid(trial: Trial) -> str:
+    """It harms no other process, but whatever watches the node will report it."""
+    trial.need_whole_gpu()
+    if trial.machine.is_simulated:
+        raise SkippedError("the simulator's kernels raise no XID")
+    process = trial.plugin().whole().start_cuda()
+    process.call("memory")
+    trial.need_to_see(process.pid)
+    own = trial.machine.root.local("dev/kmsg")
+    try:
+        log = os.open(own if own.exists() else "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        raise SkippedError(f"cannot read the kernel's log: {error.strerror}") from None
+    trial.callback(os.close, log)
+    os.lseek(log, 0, os.SEEK_END)
+    subscription = _subscribe(trial)
+    process.send("fault")
+    try:
+        event = Lane(_EVENT_SECONDS).run(subscription.next)
+    except StuckError:
+        raise FailedError(f"NVML sent no event within {_EVENT_SECONDS} s of a kernel's bad address") from None
+    subscription.close()
+    time.sleep(_LOG_SECONDS)
+    lines = [line for line in _records(log) if "NVRM: Xid" in line]
+    is_named = any(f"pid={process.pid}," in line for line in lines)
+    figures = f"NVML sent XID {event.xid} for a kernel's bad address, and the kernel's log has {lines}"
+    return require(is_named, figures, f"the log does not name process {process.pid} within {_LOG_SECONDS} s")
+
+
+def _records(log: int) -> Iterator[str]:
+    with suppress(BlockingIOError):
+        while record := os.read(log, _LONGEST_RECORD):
+            yield record.decode(errors="replace").strip()
 
 
 def out_of_reach(_trial: Trial, reason: str) -> str:

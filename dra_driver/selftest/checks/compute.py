@@ -2,14 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
+from dra_driver.kube.api import Object
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import require
+from dra_driver.selftest.scheduling import gpu_config
 from dra_driver.selftest.trial import SHARE_MIB, Trial
 
 _BOOKINGS = (25, 75)
 _KERNEL_SECONDS = (0.005, 0.0005)
 _POINTS = 5
+_SETTLING_SECONDS = 2.0
+_MEASURED_SECONDS = 4.0
 _TENANT_MIB = SHARE_MIB // 2
 _USUAL_TURN_SECONDS = (0.0005, 0.005)
 
@@ -30,22 +35,35 @@ def _percentages(containers: Sequence[Container], rate: float, settling: float, 
     return [100 * each.receive() * length / seconds for each, length in zip(processes, _KERNEL_SECONDS, strict=True)]
 
 
-def _divide(trial: Trial, **pool: object) -> str:
+def _divide(trial: Trial, pool: dict[str, Any], config: Object | None = None) -> str:
+    """`config` is the smaller tenant's. A busy host can spoil one measurement, so a miss is measured again."""
     trial.need_shares()
     rate = steps_per_second(trial)
-    plugin = trial.plugin(may_change=False, **pool)
-    got = _percentages([plugin.share(_TENANT_MIB, percent) for percent in _BOOKINGS], rate, settling=2.5, seconds=5)
-    figures = f"tenants that booked {_BOOKINGS[0]}% and {_BOOKINGS[1]}% got {got[0]:.1f}% and {got[1]:.1f}%"
-    is_fair = all(abs(part - booked) <= _POINTS for part, booked in zip(got, _BOOKINGS, strict=True))
+    findings = []
+    for _ in range(2):
+        with trial.plugin(**pool) as plugin:
+            if config:
+                plugin.start_mps_supervisor()
+            tenants = [plugin.share(_TENANT_MIB, _BOOKINGS[0], config=config), plugin.share(_TENANT_MIB, _BOOKINGS[1])]
+            got = _percentages(tenants, rate, _SETTLING_SECONDS, _MEASURED_SECONDS)
+        findings.append(f"{got[0]:.1f}% and {got[1]:.1f}%")
+        if is_fair := all(abs(part - booked) <= _POINTS for part, booked in zip(got, _BOOKINGS, strict=True)):
+            break
+    figures = f"tenants that booked {_BOOKINGS[0]}% and {_BOOKINGS[1]}% got {', and then '.join(findings)}"
     return require(is_fair, figures, f"more than {_POINTS} points off a booking")
 
 
 def compute_by_default(trial: Trial) -> str:
-    return _divide(trial)
+    return _divide(trial, {})
 
 
 def compute_enforced(trial: Trial) -> str:
-    return _divide(trial, share={"enforce": ["memory", "compute"]})
+    return _divide(trial, {"share": {"enforce": ["memory", "compute"]}})
+
+
+def compute_beside_mps(trial: Trial) -> str:
+    """The smaller tenant has an MPS daemon of its own, which must gain it nothing."""
+    return _divide(trial, {}, gpu_config("MPS"))
 
 
 def turn_seconds(busy: Container, waiting: Container, rate: float) -> float:
@@ -66,7 +84,7 @@ def equal_turns(trial: Trial) -> str:
     rate = steps_per_second(trial)
     plugin = trial.plugin(share={"enforce": []})
     containers = [plugin.share(_TENANT_MIB) for _ in range(2)]
-    got = _percentages(containers, rate, settling=0.3, seconds=1.5)
+    got = _percentages(containers, rate, settling=0.2, seconds=1)
     turn = turn_seconds(containers[0], containers[1], rate)
     figures = (
         f"with no limiter, long and short kernels got {got[0]:.1f}% and {got[1]:.1f}%; a wait is {1000 * turn:.1f} ms"

@@ -77,7 +77,8 @@ def memory_limit(trial: Trial) -> str:
     try:
         allocated_mib = container.start_frameworks({}).call("fill", SHARE_MIB)
     except FailedError:
-        _control(trial.plugin().whole().start_frameworks({}), "fill", 0)
+        if not trial.limit.has_passed:
+            _control(trial.plugin().whole().start_frameworks({}), "fill", 0)
         raise
     return judge_full_share(trial, plugin, container, idle_mib, allocated_mib)
 

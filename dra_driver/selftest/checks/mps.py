@@ -9,18 +9,21 @@ from dra_driver.selftest.trial import SHARE_MIB, Trial
 _LARGEST_CONTEXT_MIB = 1024
 
 
-def _held_to(trial: Trial, container: Container, percent: int) -> str:
+def _held_to(trial: Trial, container: Container, percent_of_threads: int) -> str:
     process = container.start_cuda()
     filled_mib = process.call("fill", 2 * SHARE_MIB)
     total_mib = process.call("memory")[1] // MIB
-    figures = f"a share of {SHARE_MIB}Mi and {percent}% sees {total_mib}Mi and allocated {filled_mib}Mi"
+    figures = f"a share of {SHARE_MIB}Mi sees {total_mib}Mi and allocated {filled_mib}Mi"
     require(SHARE_MIB - _LARGEST_CONTEXT_MIB <= filled_mib <= SHARE_MIB, figures, "its memory limit does not hold")
+    if (listed_mib := trial.listed_mib(process.pid)) is not None:
+        figures += f", and NVML lists {listed_mib}Mi for its process"
+        require(listed_mib >= filled_mib, figures, "the plugin would not see an overrun")
     if trial.machine.is_simulated:
         return f"{figures}; the simulator has no MPS server, so its threads were not counted"
     got = process.call("multiprocessors")
     whole = trial.plugin().whole().start_cuda().call("multiprocessors")
-    figures += f", and has {got} of {whole} multiprocessors"
-    return require(abs(got - whole * percent / 100) <= 2, figures, "it does not have its part of the threads")
+    figures += f"; it has {got} of {whole} multiprocessors"
+    return require(abs(got - whole * percent_of_threads / 100) <= 2, figures, f"it should have {percent_of_threads}%")
 
 
 def pool_daemon(trial: Trial) -> str:
@@ -31,7 +34,8 @@ def pool_daemon(trial: Trial) -> str:
 
 
 def own_daemon(trial: Trial) -> str:
+    """By default it takes turns with its neighbours, and so has all of the threads."""
     trial.need_shares()
     plugin = trial.plugin()
     plugin.start_mps_supervisor()
-    return _held_to(trial, plugin.share(SHARE_MIB, 25, config=gpu_config("MPS")), 25)
+    return _held_to(trial, plugin.share(SHARE_MIB, 25, config=gpu_config("MPS")), 100)

@@ -36,9 +36,12 @@ def mig(trial: Trial) -> str:
     before = trial.state
     with trial.plugin(may_change=True, modes=["Whole", "MIG"]) as plugin:
         names = _smallest_partitions(trial, plugin, 2)
-        sizes = [plugin.prepare([name]).run_client()["total_bytes"] // MIB for name in names]
+        reports = [plugin.prepare([name]).run_client() for name in names]
+        listed = [trial.listed_mib(report["pid"]) for report in reports]
+    sizes = [report["total_bytes"] // MIB for report in reports]
     _require_restored(trial, before)
     figures = f"the kernel's result is right on {' and '.join(names)}, of {sizes}Mi, and the GPU is as it was"
+    require(0 not in listed, figures, "NVML does not list a partition's process")
     return require(sum(sizes) < (trial.gpu.usable_mib or 0), figures, "a partition shows too much memory")
 
 

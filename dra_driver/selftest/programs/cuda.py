@@ -5,6 +5,7 @@ import json
 import statistics
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from dra_driver.gpu.cuda_client import MIB, Cuda, CudaError, compute, fill
@@ -130,14 +131,11 @@ class Work:
         self._cuda.launch(kernel, ctypes.c_uint64(1), self._result)
         self._cuda.call("cuCtxSynchronize")
 
-    def fault(self) -> str | None:
-        """Has a kernel write where there is no memory. Gives CUDA's error."""
-        try:
-            self._cuda.launch(self._spin, ctypes.c_uint64(1), ctypes.c_uint64(4))
+    def fault(self) -> None:
+        """Has a kernel write where there is no memory."""
+        self._cuda.launch(self._spin, ctypes.c_uint64(1), ctypes.c_uint64(4))
+        with suppress(CudaError):
             self._cuda.call("cuCtxSynchronize")
-        except CudaError as error:
-            return str(error)
-        return None
 
     def _launch(self, steps: int, stream: Any) -> None:
         self._cuda.launch(self._spin, ctypes.c_uint64(steps), self._result, stream=stream)
