@@ -62,7 +62,7 @@ class Cuda:
         if code := getattr(self.library, function)(*arguments):
             name = ctypes.c_char_p()
             self.library.cuGetErrorName(code, ctypes.byref(name))
-            raise CudaError(f"{function}: {name.value.decode() if name.value else code}", code)
+            raise CudaError(f"{function} failed: {name.value.decode() if name.value else code}", code)
 
     def get(self, kind: Any, function: str, *arguments: object) -> Any:
         """What the function writes to its first parameter."""

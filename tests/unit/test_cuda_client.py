@@ -45,7 +45,7 @@ def test_fails_on_a_wrong_result(machine):
 
 def test_names_the_call_that_failed(machine):
     machine.unload()
-    assert run(machine)[0]["error"] == "cuInit: CUDA_ERROR_NO_DEVICE"
+    assert run(machine)[0]["error"] == "cuInit failed: CUDA_ERROR_NO_DEVICE"
 
 
 def test_fills_until_it_is_refused_or_has_enough(machine):
