@@ -94,6 +94,7 @@ def test_a_partition_that_miscomputes(simulate):
         ("mps-own-daemon", "its memory limit does not hold"),
         ("compute-by-default", "more than 5 points off"),
         ("compute-enforced", "more than 5 points off"),
+        ("compute-beside-mps", "more than 5 points off"),
     ],
 )
 @pytest.mark.usefixtures("idle_limiter", "framework")
