@@ -94,6 +94,11 @@ spec:
 ---
 {{ toYaml $binding }}
 {{- end }}
+{{- /* The API server would add these, and a second server-side apply of the rendered chart would then conflict. */}}
+{{- range list "not-ready" "unreachable" }}
+{{- $toleration := dict "key" (print "node.kubernetes.io/" .) "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 300 }}
+{{- $_ := set $settings "tolerations" (append ($settings.tolerations | default list) $toleration) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Pod
