@@ -29,7 +29,12 @@ static void *first_function(const struct link_map *from, const char *soname, con
 
 void *system_function(const char *name) {
     const struct link_map *own = own_map();
-    return own ? first_function(own->l_next, NULL, name) : NULL;
+    if (!own)
+        return NULL;
+    void *found = first_function(own->l_next, NULL, name);
+    /* Either may have been preloaded ahead of the limiter. */
+    found = found ? found : libc_function(name);
+    return found ? found : first_function(_r_debug.r_map, "libdl.so.2", name);
 }
 
 void *libc_function(const char *name) { return &_r_debug ? first_function(_r_debug.r_map, "libc.so.6", name) : NULL; }

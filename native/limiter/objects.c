@@ -1,13 +1,13 @@
 #include "objects.h"
 
-static uintptr_t distance(uintptr_t one, uintptr_t other) { return one > other ? one - other : other - one; }
+#define LARGEST_OBJECT ((uintptr_t)1 << 40)
 
-/* The loader relocates addresses in place, unless the section is read-only. The right one is near the section itself.
- * Its size alone does not tell: gVisor's vDSO is linked for a higher address than it is given.
+/* The loader relocates addresses in place, unless the section is read-only, as a vDSO's is. A relocated one lies just
+ * above the base. To be above it is not enough: gVisor's vDSO is linked for a higher address than it is given.
  */
 static const void *address_in(const ElfW(Dyn) * entry, uintptr_t base) {
     uintptr_t stated = entry->d_un.d_ptr;
-    bool is_relocated = distance(stated, (uintptr_t)entry) < distance(stated + base, (uintptr_t)entry);
+    bool is_relocated = stated - base < LARGEST_OBJECT;
     return (void *)(is_relocated ? stated : stated + base);
 }
 

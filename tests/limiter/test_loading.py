@@ -121,3 +121,21 @@ def test_a_vdso_is_read_wherever_it_was_linked(tmp_path, linked_at):
             return !same_text(object.soname, "vdso");
         }}""")
     assert output(compile_c(tmp_path / "vdso", source, SOURCES / "objects.c")) == ""
+
+
+def test_a_program_is_read_when_it_is_loaded_low_as_under_valgrind(tmp_path):
+    """Its names are at its start, so that adding the base once more would bring them nearer to its dynamic section."""
+    (source := tmp_path / "low.c").write_text("""#include "objects.h"
+        struct { char names[1 << 23]; ElfW(Dyn) dynamic[3]; } low;
+        int main(void) {
+            struct object object;
+            low.dynamic[0] = (ElfW(Dyn)){DT_STRTAB, {(uintptr_t)low.names}};
+            read_object(&object, (uintptr_t)&low, "", low.dynamic);
+            return object.names != low.names;
+        }""")
+    assert output(compile_c(tmp_path / "low", source, SOURCES / "objects.c", "-no-pie")) == ""
+
+
+def test_a_program_with_libc_preloaded_still_finds_functions_and_is_limited(rig):
+    program = compile_c(rig.directory / "program", PROGRAMS / "plugin.c", "-DPROGRAM", rig.libraries / "libcuda.so.1")
+    assert alone_and_limited(rig, program, "dlsym", preload="libc.so.6") == ["0 0", "0 2"]
