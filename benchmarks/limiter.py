@@ -51,9 +51,22 @@ BY_DEFAULT = {
     "25 against none": [Load("mixed", 25, 50), Load("mixed", 0, 50)],
     "three processes against 50": [Load("short long mixed", 0, 50), Load("mixed", 50, 50)],
     "beside an idle 90": [Load("mixed", 10, 100), Load("", 90, 0)],
+    "a light 10 against none": [Load("light", 10, None), Load("long", 0, 90)],
+    "bursts of a 90 against none": [Load("bursts", 90, None), Load("long", 0, 83)],
     "four tenants": CONTESTS["four tenants"],
+    "ranks at 10 and 25, against 90 and 75": [
+        *(Load("rank", 10, 10), Load("long", 90, 90)),
+        *(Load("rank", 25, None, gpu=1), Load("long", 75, 75, gpu=1)),
+    ],
 }
-RANKS = ["rank", "rank-without-nccl", "rank-that-never-waits", "rank-with-long-steps", "rank-with-short-steps"]
+RANKS = [
+    "rank",
+    "rank-without-nccl",
+    "rank-that-never-waits",
+    "rank-that-seldom-waits",
+    "rank-with-long-steps",
+    "rank-with-short-steps",
+]
 USEFUL = 0.8
 
 
@@ -146,6 +159,8 @@ def main():
     met += [ranks(kernels, 25, ["compute"]) for kernels in RANKS]
     met += [ranks("rank", percent, ["compute"]) for percent in (10, 50, 75)]
     met.append(ranks("rank", 25, None))
+    stages = [Load("rank-first-stage", 25, None), Load("rank-second-stage", 25, None, gpu=1)]
+    show("two stages of a pipeline, in turn", stages, percentages(stages, ["compute"], 2 * SECONDS))
     return 0 if all(met) else 1
 
 

@@ -17,7 +17,7 @@
 CUresult cuInit(unsigned), cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned);
 CUresult cuModuleLoadData(void **, const void *), cuModuleGetFunction(CUfunction *, void *, const char *);
 
-static CUfunction kernel, nccl_collective, other_collective;
+static CUfunction kernel, nccl_collective, other_collective, send_or_receive;
 static CUstream stream;
 
 static uint64_t launch(uint64_t nanoseconds) {
@@ -97,9 +97,23 @@ static uint64_t step(const char *load) {
         time += launch_many(20, MILLISECOND);
         time += exchange(strcmp(load, "rank") == 0 ? nccl_collective : other_collective);
         time += launch(900 * MICROSECOND);
+    } else if (strcmp(load, "rank-first-stage") == 0 || strcmp(load, "rank-second-stage") == 0) {
+        for (int stage = 0; stage < 2; stage++) {
+            time += launch_many(stage == !strstr(load, "first") ? 21 : 0, MILLISECOND);
+            time += exchange(send_or_receive);
+        }
+    } else if (strcmp(load, "light") == 0) {
+        doze(600 * MICROSECOND);
+        time += launch(50 * MICROSECOND);
+    } else if (strcmp(load, "bursts") == 0) {
+        doze(400 * MILLISECOND);
+        time += launch_many(100, MILLISECOND);
     } else if (strcmp(load, "rank-that-never-waits") == 0) {
         time += launch_many(21, MILLISECOND);
         return time + exchange(nccl_collective);
+    } else if (strcmp(load, "rank-that-seldom-waits") == 0) {
+        for (int count = 0; count < 40; count++)
+            time += launch_many(21, MILLISECOND) + exchange(nccl_collective);
     } else if (strcmp(load, "rank-with-long-steps") == 0 || strcmp(load, "rank-with-short-steps") == 0) {
         for (int layer = 0; layer < 10; layer++) {
             time += launch_many(10, strstr(load, "long") ? 3 * MILLISECOND : 30 * MICROSECOND);
@@ -151,6 +165,7 @@ int main(int count, char **arguments) {
     OK(cuModuleLoadData(&module, "any"));
     OK(cuModuleGetFunction(&kernel, module, "spin"));
     OK(cuModuleGetFunction(&nccl_collective, module, "ncclDevKernel_AllReduce"));
+    OK(cuModuleGetFunction(&send_or_receive, module, "ncclDevKernel_SendRecv"));
     OK(cuModuleGetFunction(&other_collective, module, "AllReduce"));
     OK(cuStreamCreate(&stream, 1));
     if (count == 2)

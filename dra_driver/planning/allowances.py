@@ -61,10 +61,16 @@ def divide(tenants: Mapping[str, Bounds], demands: Mapping[str, float]) -> dict[
     }
 
 
+def _lasting_demand(activity: Activity) -> float:
+    """A short burst would be over before any neighbour had been held back for it."""
+    overall = 1 - activity.busy.count(0) / len(activity.busy) if activity.busy else 0.0
+    return 1.0 if activity.held else min(overall, demand_of(activity))
+
+
 def _turn_of(activity: Activity) -> float:
-    """How long it keeps the GPU when its turn comes, with all of its processes."""
+    """For how many time slices it keeps the GPU when its turn comes, with all of its processes."""
     turns = [turn for turn in activity.turns if turn]
-    return sum(turns) / len(turns) if turns else WHOLE_TURN
+    return sum(turns) / len(turns) / WHOLE_TURN if turns else 1.0
 
 
 def _equal_part(due: Mapping[str, float], demands: Mapping[str, float]) -> float:
@@ -94,7 +100,10 @@ def protect_bookings(
         return demands[name] >= min(due[name], _STEADY_DEMAND) and part_while_it_has_work < due[name] - _TOLERANCE
 
     short = set(filter(is_short, requests))
-    equal = _equal_part(due, demands) if short else 1.0
+    # The demand of a tenant with short turns is mostly waiting, so no more than its due is kept for it.
+    wants = {name: demand * min(1, turns[name]) for name, demand in demands.items()}
+    wants = {name: max(want, min(demands[name], due[name])) for name, want in wants.items()}
+    equal = _equal_part(due, wants) if short else 1.0
     return {name: max(due[name], equal, LEAST_PART) if short - {name} else 1.0 for name in requests}
 
 
@@ -125,10 +134,10 @@ def _in_one_context(activity: Activity) -> Activity:
 def allowances(tenants: Mapping[str, Bounds], activities: Mapping[str, Activity]) -> dict[str, Allowance]:
     """`activities` has each tenant that is measured, over the same ticks."""
     seen = {name: _in_one_context(each) if tenants[name].under_mps else each for name, each in activities.items()}
-    demands = {name: demand_of(activity) for name, activity in seen.items()}
     if any(bounds.compute_limit for bounds in tenants.values()):
-        parts = divide(tenants, demands)
+        parts = divide(tenants, {name: demand_of(activity) for name, activity in seen.items()})
     else:
+        demands = {name: _lasting_demand(activity) for name, activity in seen.items()}
         requests = {name: tenants[name].compute_request / 100 for name in seen}
         parts = protect_bookings(requests, demands, {name: _turn_of(activity) for name, activity in seen.items()})
     speeds = _speeds(seen)

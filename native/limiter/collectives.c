@@ -5,33 +5,36 @@
 #include "amounts.h"
 
 #define LONGEST_TRANSFER (10 * MILLISECOND)
+#define MOST_DEBT_FOR_WAITING (2 * SECOND)
 #define RECENT (30 * SECOND)
 enum { KNOWN_KERNELS = 509 };
 
-static bool is_named_as_collective(CUfunction kernel) {
+static enum exchange exchange_by_name(CUfunction kernel) {
     const char *name = NULL;
     /* A launch takes either kind of handle. */
     if (REAL(cuFuncGetName)(&name, kernel) != CUDA_SUCCESS &&
         REAL(cuKernelGetName)(&name, (CUkernel)kernel) != CUDA_SUCCESS)
-        return false;
-    return name && (strstr(name, "ncclDevKernel") || strstr(name, "ncclKernel") || strstr(name, "ncclSym"));
+        return NO_EXCHANGE;
+    if (!name || !(strstr(name, "ncclDevKernel") || strstr(name, "ncclKernel") || strstr(name, "ncclSym")))
+        return NO_EXCHANGE;
+    return strstr(name, "SendRecv") ? POINT_TO_POINT : COLLECTIVE;
 }
 
-bool is_collective(CUfunction kernel) {
-    static uintptr_t known[KNOWN_KERNELS]; /* a handle, and below it the answer */
+enum exchange exchange_in(CUfunction kernel) {
+    static uintptr_t known[KNOWN_KERNELS]; /* a handle, and in the two bits below it the answer */
     if (!kernel)
-        return false;
+        return NO_EXCHANGE;
     uintptr_t *place = &known[(uintptr_t)kernel % KNOWN_KERNELS];
-    uintptr_t key = (uintptr_t)kernel << 1;
+    uintptr_t key = (uintptr_t)kernel << 2;
     uintptr_t entry = PEEK(*place);
-    if ((entry & ~(uintptr_t)1) != key) {
-        entry = key | is_named_as_collective(kernel);
+    if ((entry & ~(uintptr_t)3) != key) {
+        entry = key | exchange_by_name(kernel);
         POKE(*place, entry);
     }
-    return entry & 1;
+    return entry & 3;
 }
 
-bool collective_is_pending(struct pacer *pacer) {
+static bool collective_is_pending(struct pacer *pacer) {
     struct collectives *collectives = &pacer->collectives;
     if (collectives->lane && !is_pending(collectives->lane->after_collective))
         collectives->lane = NULL;
@@ -44,23 +47,26 @@ bool collectives_before_launch(struct pacer *pacer, struct lane *lane, uint64_t 
     return !collective_is_pending(pacer) && lane_record(lane, &lane->before_collective, CU_EVENT_DISABLE_TIMING);
 }
 
-void collectives_watch(struct pacer *pacer, struct lane *lane) {
+void collectives_watch(struct pacer *pacer, struct lane *lane, enum exchange exchange) {
     if (!lane_record(lane, &lane->after_collective, CU_EVENT_DISABLE_TIMING))
         return;
     pacer->collectives.lane = lane;
-    pacer->collectives.is_latest = true;
-    pacer->collectives.running_since = 0;
+    pacer->collectives.is_point_to_point = exchange == POINT_TO_POINT;
 }
 
 bool collectives_are_recent(const struct pacer *pacer, uint64_t time) {
     return pacer->collectives.launched_at && time < pacer->collectives.launched_at + RECENT;
 }
 
-bool collective_is_waiting(struct pacer *pacer, uint64_t time) {
+/* A rank that pays for some waiting pauses for longer, and so arrives with its peers. The stages of a pipeline work in
+ * turn, and would only make each other wait for longer.
+ */
+bool collective_waits_for_free(struct pacer *pacer, uint64_t paid_until, uint64_t time) {
     struct collectives *collectives = &pacer->collectives;
     if (!collective_is_pending(pacer))
         return false;
     if (!collectives->running_since && !is_pending(collectives->lane->before_collective))
         collectives->running_since = time;
-    return collectives->running_since && time > collectives->running_since + LONGEST_TRANSFER;
+    bool is_waiting = collectives->running_since && time > collectives->running_since + LONGEST_TRANSFER;
+    return is_waiting && paid_until > time + (collectives->is_point_to_point ? 0 : MOST_DEBT_FOR_WAITING);
 }

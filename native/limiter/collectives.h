@@ -3,14 +3,14 @@
 
 #include "lanes.h"
 
+enum exchange { NO_EXCHANGE, COLLECTIVE, POINT_TO_POINT };
+
 /* By its name, which drivers before CUDA 12.3 do not tell. */
-bool is_collective(CUfunction kernel);
+enum exchange exchange_in(CUfunction kernel);
 /* Around the launch of one. If the first is true, it can be watched, and the second must follow. */
 bool collectives_before_launch(struct pacer *pacer, struct lane *lane, uint64_t time);
-void collectives_watch(struct pacer *pacer, struct lane *lane);
+void collectives_watch(struct pacer *pacer, struct lane *lane, enum exchange exchange);
 
 bool collectives_are_recent(const struct pacer *pacer, uint64_t time);
-/* Of the one that is watched. */
-bool collective_is_pending(struct pacer *pacer);
-/* Whether it has run for so long that it must be waiting for a peer. Asked at each tick. */
-bool collective_is_waiting(struct pacer *pacer, uint64_t time);
+/* Whether the process is only waiting in the watched one for a peer, and is not to pay for that. Asked at each tick. */
+bool collective_waits_for_free(struct pacer *pacer, uint64_t paid_until, uint64_t time);

@@ -59,6 +59,8 @@ static void drop(struct pacer *pacer, struct lane **link) {
         POKE(pacer->turns.lane, NULL);
     if (pacer->collectives.lane == lane)
         pacer->collectives.lane = NULL;
+    if (pacer->collectives.latest == lane)
+        pacer->collectives.latest = NULL;
     CUevent *events[] = {&lane->mark, &lane->began, &lane->ended, &lane->before_collective, &lane->after_collective};
     for (unsigned index = 0; index < sizeof events / sizeof *events; index++) {
         if (*events[index])

@@ -23,14 +23,16 @@ struct steps {
     uint64_t last_ended_at;
     uint64_t ready_at;                /* launches wait until then */
     uint64_t resumed_at;              /* the same, after the program's last wait */
+    uint64_t lacks_waits_until;
     int64_t first_debt;               /* as the step began; credit is negative */
     int64_t growth[REMEMBERED_STEPS]; /* of the debt, in each of the last steps */
     uint64_t count;
 };
 
 struct collectives {
-    struct lane *lane; /* has the one that is being watched */
-    bool is_latest;    /* nothing has been launched since that one */
+    struct lane *lane;   /* has the one that is being watched */
+    struct lane *latest; /* had the process's last launch, if that was one */
+    bool is_point_to_point;
     uint64_t launched_at, running_since;
 };
 

@@ -1,7 +1,6 @@
 #include "pacing.h"
 
 #include "amounts.h"
-#include "collectives.h"
 #include "sampler.h"
 #include "steps.h"
 #include "turns.h"
@@ -38,7 +37,9 @@ static uint64_t until_next_look(uint64_t waited) { return least(waited / 8 + 20 
 /* Ranks that never wait have only this point in common. The peer may need a later launch first, hence the limit. */
 static uint64_t end_step_at_collective(struct pacer *pacer, uint64_t began, uint64_t paid_until) {
     uint64_t time = began;
-    while (time < paid_until + BRIEF && !PEEK(books.pauses) && collective_is_pending(pacer))
+    struct lane *lane = pacer->collectives.latest;
+    lane_mark(lane);
+    while (time < paid_until + BRIEF && !PEEK(books.pauses) && is_pending(lane->mark))
         time = doze_unlocked(pacer, until_next_look(time - began));
     steps_end(&pacer->steps, time, false);
     return time;
@@ -80,7 +81,8 @@ static void wait_for_turn(const struct launch *launch, const struct account *acc
 static void hold_back(const struct launch *launch, const struct account *account, uint64_t time) {
     struct pacer *pacer = &launch->gpu->pacer;
     uint64_t paid_until = account_paid_until(account, time);
-    if (pacer->collectives.is_latest && paid_until > time && steps_lack_waits(&pacer->steps, time))
+    bool follows_collective = pacer->collectives.latest && !PEEK(books.pauses);
+    if (follows_collective && paid_until > time && steps_lack_waits(&pacer->steps, time))
         time = end_step_at_collective(pacer, time, paid_until);
     uint64_t ready = steps_ready_at(&pacer->steps, account, time, collectives_are_recent(pacer, time));
     wait_for_turn(launch, account, time, ready);
@@ -99,7 +101,7 @@ struct launch before_launch(CUstream stream, CUfunction kernel) {
     uint64_t time = now();
     const struct account *account = least_indebted(gpu, time);
     bool limited = account_permille(account, time) < 1000;
-    bool collective = limited && is_collective(kernel);
+    launch.exchange = limited ? exchange_in(kernel) : NO_EXCHANGE;
     pthread_mutex_lock(&pacer->mutex);
     struct lane *lane = lane_for(pacer, launch.context, stream);
     if (lane && lane->passes)
@@ -108,7 +110,7 @@ struct launch before_launch(CUstream stream, CUfunction kernel) {
         hold_back(&launch, account, time);
     if (!PEEK(books.pauses) && (lane = lane_find(pacer, launch.context, stream))) {
         turns_before_launch(pacer, lane);
-        launch.is_watched_collective = collective && collectives_before_launch(pacer, lane, time);
+        launch.is_watched = launch.exchange && collectives_before_launch(pacer, lane, time);
     }
     pthread_mutex_unlock(&pacer->mutex);
     return launch;
@@ -120,12 +122,13 @@ void after_launch(const struct launch *launch) {
     struct pacer *pacer = &launch->gpu->pacer;
     pthread_mutex_lock(&pacer->mutex);
     struct lane *lane = lane_find(pacer, launch->context, launch->stream);
-    pacer->collectives.is_latest = false;
+    pacer->collectives.latest = launch->exchange ? lane : NULL;
+    pacer->collectives.running_since = 0; /* the process has more to do than wait */
     if (lane) {
         lane->since_mark++;
         POKE(lane->active, true);
-        if (launch->is_watched_collective && !PEEK(books.pauses))
-            collectives_watch(pacer, lane);
+        if (launch->is_watched && !PEEK(books.pauses))
+            collectives_watch(pacer, lane, launch->exchange);
         sampler_wake(launch->gpu);
     }
     pthread_mutex_unlock(&pacer->mutex);

@@ -1,14 +1,15 @@
 /* Holding launches back until the share has paid for the GPU time that it has had. */
 #pragma once
 
+#include "collectives.h"
 #include "gpu_time.h"
-#include "lanes.h"
 
 struct launch {
     struct gpu *gpu; /* NULL if it is not paced */
     CUcontext context;
     CUstream stream;
-    bool is_watched_collective;
+    enum exchange exchange;
+    bool is_watched;
 };
 
 /* `kernel` is NULL for a graph. */

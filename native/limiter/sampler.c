@@ -22,12 +22,39 @@
 
 static __typeof__(&pthread_create) create_thread;
 
+/* Of the shares that only yield, all those that book compute have a part in the process's time. */
+static unsigned weight_of(const struct account *account) {
+    return account->limits.yields_compute ? account->limits.compute_request : 0;
+}
+
+static unsigned total_weight(const struct gpu *gpu) {
+    unsigned total = 0;
+    for (const struct account *account = gpu->accounts; account; account = account->next)
+        total += weight_of(account);
+    return total;
+}
+
 const struct account *least_indebted(const struct gpu *gpu, uint64_t time) {
-    const struct account *best = gpu->accounts;
-    for (const struct account *other = best->next; other; other = other->next)
-        if (account_paid_until(other, time) < account_paid_until(best, time))
-            best = other;
+    bool is_divided = total_weight(gpu);
+    const struct account *best = NULL;
+    for (const struct account *other = gpu->accounts; other; other = other->next)
+        if (!is_divided || weight_of(other))
+            if (!best || account_paid_until(other, time) < account_paid_until(best, time))
+                best = other;
     return best;
+}
+
+/* Shares with a weight each show their part of the turn, so that the driver sees every booking to be wanted. */
+static void record(const struct gpu *gpu, uint64_t from, uint64_t to, unsigned turn, bool is_free) {
+    unsigned total = total_weight(gpu);
+    const struct account *only = total ? NULL : least_indebted(gpu, to);
+    for (const struct account *account = gpu->accounts; account; account = account->next) {
+        if (only ? account != only : !weight_of(account))
+            continue;
+        account_note_busy(account, from, to, only ? turn : most(turn * weight_of(account) / total, 1));
+        if (!is_free)
+            account_spend(account, from, to);
+    }
 }
 
 /* Returns once the GPU has been idle for a while. */
@@ -45,12 +72,11 @@ static void sample(struct gpu *gpu) {
         bool busy = paused ? last - known_at < LONGEST_SAMPLE && lanes_were_busy(pacer) : lanes_are_busy(pacer);
         time = now();
         unsigned turn = paused ? SHARE_WHOLE_TURN : turns_length(pacer, time);
-        /* To hold it back would not end its spinning, and would make its peers spin in turn. */
-        bool is_free = busy && !paused && collective_is_waiting(pacer, time);
+        const struct account *account = least_indebted(gpu, time);
+        bool is_free = busy && !paused && collective_waits_for_free(pacer, account_paid_until(account, time), time);
         pacer->idle_at = busy ? pacer->idle_at : time;
         busy_at = busy || paused || launched ? time : busy_at;
         idle = time - busy_at > LINGER;
-        const struct account *account = least_indebted(gpu, time);
         bool unlimited = account_permille(account, time) == 1000;
         if (unlimited)
             steps_reset(&pacer->steps, time);
@@ -58,11 +84,8 @@ static void sample(struct gpu *gpu) {
         POKE(pacer->awake, !idle);
         POKE(pacer->sampling, false);
         pthread_mutex_unlock(&pacer->mutex);
-        uint64_t from = most(last, minus(time, LONGEST_SAMPLE));
         if (busy)
-            account_note_busy(account, from, time, turn);
-        if (busy && !is_free)
-            account_spend(account, from, time);
+            record(gpu, most(last, minus(time, LONGEST_SAMPLE)), time, turn, is_free);
     }
 }
 

@@ -6,6 +6,7 @@
 #define LONGEST_PAUSE (200 * MILLISECOND)
 #define LONGEST_PAUSE_OF_RANKS (8 * SECOND)
 #define LONGEST_WITHOUT_WAIT (500 * MILLISECOND)
+#define LASTING (10 * SECOND)
 /* Short steps are measured roughly, so their debt is spread over this long. */
 #define SPREAD (400 * MILLISECOND)
 #define LEAST_PERMILLE_PAID 60
@@ -17,14 +18,21 @@ void steps_end(struct steps *steps, uint64_t time, bool in_wait) {
     steps->ended_in_wait = in_wait;
 }
 
-bool steps_lack_waits(const struct steps *steps, uint64_t time) {
-    return !steps->ended_at && time > steps->resumed_at + LONGEST_WITHOUT_WAIT;
+/* It lasts, since ranks may notice it one collective apart, and lose some seconds each time that they do. */
+bool steps_lack_waits(struct steps *steps, uint64_t time) {
+    if (steps->ended_at)
+        return false;
+    if (time > steps->resumed_at + LONGEST_WITHOUT_WAIT)
+        steps->lacks_waits_until = time + LASTING;
+    return time < steps->lacks_waits_until;
 }
 
 static uint64_t owed(int64_t debt) { return debt > 0 ? debt : 0; }
 
-/* The least, since spinning only ever adds to it. */
-static uint64_t usual_growth(const struct steps *steps) {
+/* The least, since spinning only ever adds to it. A rank's first steps may be nothing else. */
+static uint64_t usual_growth(const struct steps *steps, bool is_rank) {
+    if (is_rank && steps->count < REMEMBERED_STEPS)
+        return 0;
     uint64_t usual = UINT64_MAX;
     for (unsigned step = 0; step < least(steps->count, REMEMBERED_STEPS); step++)
         usual = least(usual, owed(steps->growth[step]));
@@ -41,11 +49,11 @@ static uint64_t pause_for(uint64_t debt, uint64_t usual, uint64_t period, unsign
     return at_once + least(by_allowance, by_period);
 }
 
-static void begin_step(struct steps *steps, uint64_t paid_until, unsigned permille, uint64_t time) {
+static void begin_step(struct steps *steps, uint64_t paid_until, unsigned permille, uint64_t time, bool is_rank) {
     int64_t debt = paid_until - steps->ended_at;
     steps->growth[steps->count++ % REMEMBERED_STEPS] = debt - steps->first_debt;
     uint64_t period = steps->ended_at - steps->last_ended_at;
-    uint64_t pause = pause_for(owed(debt), usual_growth(steps), period, permille);
+    uint64_t pause = pause_for(owed(debt), usual_growth(steps, is_rank), period, permille);
     steps->ready_at = most(steps->ready_at, steps->ended_at + pause);
     uint64_t begins_at = most(steps->ready_at, time);
     steps->first_debt = paid_until - begins_at;
@@ -55,13 +63,13 @@ static void begin_step(struct steps *steps, uint64_t paid_until, unsigned permil
     steps->ended_at = 0;
 }
 
-uint64_t steps_ready_at(struct steps *steps, const struct account *account, uint64_t time, bool has_collectives) {
+uint64_t steps_ready_at(struct steps *steps, const struct account *account, uint64_t time, bool is_rank) {
     uint64_t paid_until = account_paid_until(account, time);
-    uint64_t longest = has_collectives ? LONGEST_PAUSE_OF_RANKS : LONGEST_PAUSE;
+    uint64_t longest = is_rank ? LONGEST_PAUSE_OF_RANKS : LONGEST_PAUSE;
     uint64_t most_debt = least(owed(steps->first_debt) + longest, OVERDUE);
     if (!steps->ended_at && time >= steps->ready_at && paid_until > time + most_debt)
         steps_end(steps, time, false);
     if (steps->ended_at)
-        begin_step(steps, paid_until, account_permille(account, time), time);
+        begin_step(steps, paid_until, account_permille(account, time), time, is_rank);
     return steps->ready_at;
 }

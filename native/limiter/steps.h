@@ -15,7 +15,7 @@
 /* For a share that owes nothing. */
 void steps_reset(struct steps *steps, uint64_t time);
 void steps_end(struct steps *steps, uint64_t time, bool in_wait);
-/* Whether the program has gone on for so long without waiting that its collectives have to end its steps. */
-bool steps_lack_waits(const struct steps *steps, uint64_t time);
+/* Whether the program has lately gone so long without waiting that its collectives have to end its steps. */
+bool steps_lack_waits(struct steps *steps, uint64_t time);
 /* Before a launch: when it may go. */
-uint64_t steps_ready_at(struct steps *steps, const struct account *account, uint64_t time, bool has_collectives);
+uint64_t steps_ready_at(struct steps *steps, const struct account *account, uint64_t time, bool is_rank);

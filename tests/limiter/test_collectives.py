@@ -22,9 +22,12 @@ def test_ranks_get_most_of_their_booking_as_useful_work_and_no_more_than_it(rank
     assert 0.8 * percent <= useful <= charged <= percent + 2
 
 
-@pytest.mark.parametrize(("kernel", "is_charged"), [("ncclDevKernel_AllReduce", False), ("AllReduce", True)])
-def test_a_rank_is_not_charged_while_nccl_waits_for_its_peer(rig, kernel, is_charged):
-    share = rig.share(request=50, limit=50)
+@pytest.mark.parametrize(
+    ("kernel", "least_seconds", "most_seconds"),
+    [("ncclDevKernel_SendRecv", 0, 15), ("ncclDevKernel_AllReduce", 1.5, 15), ("AllReduce", 20, 31)],
+)
+def test_a_rank_runs_up_only_a_small_debt_while_nccl_waits_for_its_peer(rig, kernel, least_seconds, most_seconds):
+    share = rig.share(request=2, limit=2)
     assert rig.client(share).exchange(kernel) is None
 
     def ledger_after(nanoseconds):
@@ -32,9 +35,8 @@ def test_a_rank_is_not_charged_while_nccl_waits_for_its_peer(rig, kernel, is_cha
         eventually(lambda: unpack("share_ledger", path.read_bytes()).busy_at > nanoseconds)
         return unpack("share_ledger", path.read_bytes())
 
-    early = ledger_after(ledger_after(0).busy_at + 300_000_000)
-    late = ledger_after(early.busy_at + 100_000_000)
-    assert (late.paid_until > early.paid_until) == is_charged
+    ledger = ledger_after(ledger_after(0).busy_at + 1_000_000_000)
+    assert least_seconds <= round((ledger.paid_until - ledger.busy_at) / 1e9, 1) <= most_seconds
 
 
 def test_ranks_that_never_wait_end_their_work(rig):

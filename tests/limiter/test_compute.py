@@ -140,6 +140,15 @@ def test_by_default_a_share_yields_only_while_a_neighbour_is_short(rig, millisec
     eventually(lambda: allowance(rig, other) == 100)
 
 
+def test_by_default_the_bookings_of_a_containers_claims_add_up(rig, millisecond):
+    own = [rig.share(request=request, yields=True) for request in (45, 0, 45)]
+    other = rig.share(yields=True)
+    rig.start_arbiter()
+    for client in (rig.client(*own), rig.client(other)):
+        client.keep_busy(millisecond)
+    eventually(lambda: was_held(rig, other) and allowance(rig, other) < 20)
+
+
 def test_by_default_nobody_is_held_back_without_the_plugin(rig, millisecond):
     share = rig.share(request=1, yields=True)
     rig.files.allow(share, Allowance(0.01, 1), time.monotonic_ns())

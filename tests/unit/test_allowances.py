@@ -92,7 +92,8 @@ DEFAULT_CASES = {
     "the other keeps more than its own booking": ([(60, 100, 1), (10, 100, 1)], [100, 40]),
     "two are short": ([(50, 100, 1), (40, 100, 1), (0, 100, 1)], [50, 40, 10]),
     "more processes take no more": ([(50, 100, 1), (0, 100, 3)], [100, 50]),
-    "short turns leave it short": ([(25, 100, 0.25), (0, 100, 1)], [100, 50]),
+    "short turns leave it short": ([(25, 100, 0.25), (0, 100, 1)], [100, 75]),
+    "and no more than its booking is kept for it": ([(10, 80, 0.03), (0, 100, 1)], [100, 90]),
     "best effort is slowed, not stopped": ([(100, 100, 1), (0, 100, 1)], [100, 1]),
     "oversold": ([(100, 100, 1), (50, 100, 1)], [100, 33]),
 }
@@ -114,6 +115,19 @@ def test_by_default_tenants_are_held_back_only_for_a_neighbour_and_leave_it_its_
         assert parts[number] == 100 or max(lacks[:number] + lacks[number + 1 :]) > 0
         if lacks[number] > 3:
             assert 100 - (sum(parts) - parts[number]) >= scale * request - len(tenants)
+
+
+@pytest.mark.parametrize(("ticks", "part"), [(200, 1), (900, 0.1)])
+def test_a_neighbour_is_held_back_for_lasting_work_and_not_for_a_burst(ticks, part):
+    owner = Bounds(context_mib=0, compute_request=90, qos="low", yields_compute=True)
+    tenants = {ticks: owner, "other": owner.model_copy(update={"compute_request": 0})}
+
+    def busy_for(count):
+        busy = bytes(900 - count) + b"\1" * count
+        return Activity(busy, tuple(WHOLE_TURN * tick for tick in busy))
+
+    given_out = allowances(tenants, {ticks: busy_for(ticks), "other": busy_for(900)})
+    assert given_out["other"].part == pytest.approx(part, abs=0.01)
 
 
 def test_the_processes_of_a_claims_own_mps_daemon_take_one_turn_between_them():

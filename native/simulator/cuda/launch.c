@@ -93,7 +93,7 @@ static uint64_t duration(void **parameters, void **extra) {
     return nanoseconds;
 }
 
-/* A kernel with AllReduce in its name first spins, as NCCL's do, for as many ranks as its second parameter says. */
+/* An AllReduce or SendRecv kernel first spins, as NCCL's do, for as many ranks as its second parameter says. */
 static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunction handle, void **parameters,
                        void **extra) {
     ENTER();
@@ -108,7 +108,7 @@ static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunctio
         REQUIRE(ptx_run(function->program, shape, parameters, stream->object.context->device), ILLEGAL_ADDRESS);
     if (stream->capture)
         graph_add(stream->capture->graph, CU_GRAPH_NODE_TYPE_KERNEL)->nanoseconds = duration(parameters, extra);
-    else if (parameters && strstr(function->name, "AllReduce"))
+    else if (parameters && (strstr(function->name, "AllReduce") || strstr(function->name, "SendRecv")))
         stream_submit_collective(stream, duration(parameters, extra), *(const uint64_t *)parameters[1]);
     else
         stream_submit(stream, duration(parameters, extra));
