@@ -46,6 +46,15 @@ class _GaveWay(Exception):  # noqa: N818
     pass
 
 
+def why_no_preloading_from(directory: Path) -> str | None:
+    """A container has its own mount of the limiter, and so has neither trouble."""
+    if os.statvfs(directory).f_flag & os.ST_NOEXEC:
+        return f"the limiter cannot be loaded from {directory}, which is mounted noexec"
+    if {" ", ":"} & set(str(directory.absolute())):
+        return f"the limiter cannot be loaded from {directory}, whose path has a space or a colon"
+    return None
+
+
 def check_limiter(
     root: DriverRoot, uuid: str, directory: Path, *, must_stop: Callable[[], object] = bool, seconds: float = 30
 ) -> LimiterCheck | None:
@@ -56,6 +65,8 @@ def check_limiter(
     shutil.rmtree(directory, ignore_errors=True)
     try:
         directory.mkdir(mode=0o700, parents=True)
+        if why := why_no_preloading_from(directory):
+            raise _NoVerdict(why)
         Installation(root).link_libraries(directory / "lib")
         client = _Client(uuid, directory.absolute(), must_stop, seconds)
         # One failure may be chance, so it counts only if both runs go the same way again.

@@ -21,7 +21,7 @@ from dra_driver.model.record import GpuRecord, Use
 from dra_driver.model.terms import Policy
 from dra_driver.node.converge import Converger
 from dra_driver.node.gpus import Gpus
-from dra_driver.node.limiter_checks import LimiterChecks
+from dra_driver.node.limiter_verdicts import LimiterVerdicts
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
 from dra_driver.node.repair import Repair
@@ -199,7 +199,7 @@ class Claims:
             self.converger.look_for(uid, gpu.uuid, self.repair.record_of(gpu), time_slice=gpu.name in sliced)
             for gpu in gpus
         )
-        checks = LimiterChecks(self.settings)
+        checks = LimiterVerdicts(self.settings)
         return {it.gpu.name: replace(it, policy=self._policy(it.gpu), limiter_check=checks.of(it.gpu)) for it in views}
 
     def _policy(self, gpu: Gpu) -> Policy:

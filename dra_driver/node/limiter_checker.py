@@ -18,7 +18,7 @@ from dra_driver.model.errors import DriverError, one_line
 from dra_driver.model.gpu import Gpu, Partition
 from dra_driver.node.claims import Claims
 from dra_driver.node.duty import Duty
-from dra_driver.node.limiter_checks import LimiterChecks
+from dra_driver.node.limiter_verdicts import LimiterVerdicts
 from dra_driver.node.rounds import Sighting
 from dra_driver.node.settings import Settings
 from dra_driver.planning.limiter_check import as_run_on, gpu_of, places_to_check, why_no_shares
@@ -42,7 +42,7 @@ class LimiterChecker:
         self._duty = duty
         self._events = events
         self._on_change = on_change
-        self._checks = LimiterChecks(settings)
+        self._checks = LimiterVerdicts(settings)
         self._due = threading.Event()
         self._sightings: Sequence[Sighting] = ()
         self._retries: dict[str, Backoff] = {}

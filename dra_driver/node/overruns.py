@@ -22,6 +22,8 @@ _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 @dataclass
 class _Spell:
     since: float
+    first_sample: Sample
+    """A GPU whose NVML hangs keeps showing its last one, which proves nothing lasting."""
     told_at: float = -math.inf
 
 
@@ -38,7 +40,7 @@ class Overruns:
         """`usage` with each share's excess and lasting overrun. `ledgers` are bytes by the key of each tenancy."""
         processes = sample.processes or ()
         loads = holders.loads(processes, partial(nvml_usage.mounted_shares, root))
-        lasting = self._lasting(holders, overruns(holders, loads))
+        lasting = self._lasting(holders, overruns(holders, loads), sample)
         measured = measurements(loads)
         joint = {name for load in loads if len(load.shares) > 1 for name in load.shares}
         is_clear = sample.processes is not None and all(it.pod_uid and it.memory_bytes is not None for it in processes)
@@ -51,13 +53,13 @@ class Overruns:
             tenants[key] = tenants[key].model_copy(update=marks)
         return usage.model_copy(update={"tenants": tenants})
 
-    def _lasting(self, holders: Holders, found: Mapping[str, Overrun]) -> dict[str, Overrun]:
+    def _lasting(self, holders: Holders, found: Mapping[str, Overrun], sample: Sample) -> dict[str, Overrun]:
         now, before = time.monotonic(), self._spells.get(holders.gpu, {})
         spells = self._spells[holders.gpu] = {}
         lasting = {}
         for name, overrun in found.items():
-            spell = spells[name] = before.get(name) or _Spell(now)
-            if now >= spell.since + self._lasting_seconds:
+            spell = spells[name] = before.get(name) or _Spell(now, sample)
+            if now >= spell.since + self._lasting_seconds and sample is not spell.first_sample:
                 lasting[name] = overrun
                 if now >= spell.told_at + _REMINDER_SECONDS:
                     spell.told_at = now

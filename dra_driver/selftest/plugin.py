@@ -28,7 +28,7 @@ from dra_driver.node.arbiter import Arbiter
 from dra_driver.node.claims import Claims
 from dra_driver.node.converge import Converger
 from dra_driver.node.hardware import Hardware
-from dra_driver.node.limiter_checks import LimiterChecks
+from dra_driver.node.limiter_verdicts import LimiterVerdicts
 from dra_driver.node.meter import Meter
 from dra_driver.node.pools import Pools
 from dra_driver.node.records import Records
@@ -100,7 +100,7 @@ class Plugin(ExitStack):
             cap_ledgers=False,
         )
         if check := machine.limiter_checks.get(gpu.product_name):
-            LimiterChecks(self._settings).save(gpu, as_run_on(gpu, check))
+            LimiterVerdicts(self._settings).save(gpu, as_run_on(gpu, check))
         self._api = _Api()
         self._mps = MpsPaths(self._directory)
         self._limiter = LimiterFiles(self._directory)

@@ -1,6 +1,7 @@
 """Running the checks in order, each within its time, whatever became of the one before."""
 
 import os
+import re
 import tempfile
 import time
 import traceback
@@ -14,6 +15,7 @@ from pathlib import Path
 from subprocess import SubprocessError
 
 from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.gpu.limiter_check import why_no_preloading_from
 from dra_driver.model.errors import DriverError, quote, suggest
 from dra_driver.model.gpu import Gpu
 from dra_driver.selftest.catalogue import CHECKS, Check
@@ -26,6 +28,7 @@ from dra_driver.system.waiting import wait_for
 
 _PROCESSES_OF_A_JOB = 3
 _RETURN_SECONDS = 3
+_TIME_IS_OVER = "the self-test's time was over"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def run_checks(options: Options) -> Generator[Outcome, None, None]:
     checks = _chosen(options.only)
     end = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory(prefix="selftest-") as directory:
+        if why := why_no_preloading_from(Path(directory).parent):
+            raise DriverError(f"{why}; set TMPDIR to another directory")
         try:
             machine = Machine(options.roots, Path(directory), options.plugin_state, disruptive=options.disruptive)
         except (DriverError, OSError) as error:
@@ -68,7 +73,8 @@ def run_checks(options: Options) -> Generator[Outcome, None, None]:
 
 def _chosen(only: Sequence[str]) -> list[Check]:
     """Shares are charged the context that `limiter` measures, so it always runs."""
-    names = [check.name for check in CHECKS]
+    names = [*(check.name for check in CHECKS), "discovery", "driver-files", "nothing-left"]
+    only = [re.sub(r"^gpu-[0-9]+/", "", wanted) for wanted in only]
     for wanted in only:
         if not any(name.startswith(wanted) for name in names):
             raise DriverError(f"there is no check {quote(wanted)}; {suggest(wanted, names)}")
@@ -120,9 +126,14 @@ def _run(machine: Machine, gpu: Gpu, end: float, check: Check) -> Outcome:
         if check.is_disruptive and not machine.disruptive:
             raise SkippedError("needs --disruptive")
         if now >= end:
-            raise SkippedError("the self-test's time was over")
+            raise SkippedError(_TIME_IS_OVER)
         with Trial(machine, gpu, TimeLimit(min(check.seconds, end - now), now, machine.interrupted)) as trial:
-            return check.run(trial)
+            try:
+                return check.run(trial)
+            except (FailedError, SkippedError):
+                if time.monotonic() >= end:
+                    raise SkippedError(_TIME_IS_OVER) from None
+                raise
 
     return _outcome(f"{gpu.name}/{check.name}", attempt)
 

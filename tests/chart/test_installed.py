@@ -83,8 +83,8 @@ def test_a_node_writes_only_its_own_events_and_deletes_only_its_own_supervisor(c
     assert event("Node", "one") is None
     assert "only about that node" in event("Node", "two")
     assert "only about that node" in event("Pod", "one")
-    assert event("Pod", "tenant", reason="GPUApplicationError", source={"host": "one"}) is None
-    assert event("Pod", "tenant", reason="GPUMemoryOverrun", source={"host": "one"}) is None
+    for reason in ("GPUApplicationError", "GPUMemoryOverrun", "GPUShareTooSmall"):
+        assert event("Pod", "tenant", reason=reason, source={"host": "one"}) is None
     assert "only about that node" in event("Pod", "tenant", reason="GPUApplicationError", source={"host": "two"})
     assert "only about that node" in event("Pod", "tenant", reason="Evicted", source={"host": "one"})
 

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -82,11 +83,13 @@ def test_disruptive_checks_pass_and_restore_an_administrators_settings(h100):
     assert h100.machine.report() == before
 
 
-def test_a_signal_ends_it_with_the_gpu_restored(h100):
+def test_repeated_signals_end_it_with_the_gpu_restored(h100):
     before = h100.machine.report()
     process = start(h100.root, "--disruptive", "--only=time-slices")
     eventually(lambda: h100.machine.report() != before)
-    process.send_signal(signal.SIGTERM)
+    while process.poll() is None:
+        process.send_signal(signal.SIGTERM)
+        time.sleep(0.002)
     process.communicate()
     assert (process.returncode != 0, h100.machine.report(), h100.machine.memory_used(0)) == (True, before, 0)
 
@@ -128,6 +131,23 @@ def test_gpus_in_other_modes_and_of_other_kinds_fail_nothing(simulate):
 def test_checks_that_are_left_when_the_time_is_over_are_skipped(h100):
     outcomes = h100.outcomes(seconds=0)
     assert outcomes["gpu-0/whole-gpu"].detail == "the self-test's time was over"
+
+
+def test_a_check_that_the_time_limit_cuts_short_is_skipped(h100):
+    outcome = h100.outcomes("compute-by-default", seconds=3)["gpu-0/compute-by-default"]
+    assert (outcome.status, outcome.detail) == ("skipped", "the self-test's time was over")
+
+
+def test_only_takes_the_names_that_the_report_shows(h100):
+    ran = h100.outcomes("gpu-0/slices", "nothing-left", seconds=0)
+    assert list(ran) == ["discovery", "driver-files", "gpu-0/slices", "gpu-0/limiter", "nothing-left"]
+
+
+def test_a_temporary_directory_that_cannot_hold_the_limiter_is_named(h100, workspace):
+    (directory := workspace / "with space").mkdir()
+    process = start(h100.root, TMPDIR=str(directory))
+    assert "set TMPDIR to another" in process.communicate()[1]
+    assert process.returncode == 1
 
 
 def test_options_that_name_nothing_are_errors(h100):

@@ -8,14 +8,16 @@ import pytest
 from dra_driver.model.device import DeviceStatus
 from dra_driver.model.selftest_pods import PodSettings
 from dra_driver.selftest.cluster.objects import job
-from dra_driver.selftest.cluster.trials import Trial, would_disturb
+from dra_driver.selftest.cluster.trials import TrialClaim, trial_of, would_disturb
 from dra_driver.selftest.cluster.verdicts import Progress, node_check, verdict
+from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.views.requests import Ask
+from dra_driver.views.why.stock import Stock
 
 GIB = 1 << 30
 STATUS = {"nodeName": "n", "driver": "d", "name": "gpu-0", "uuid": "GPU-0", "index": 0, "model": "m"}
 GPU = DeviceStatus.model_validate(STATUS)
-SHARE = Trial("Share", GPU, Ask("share.gpu.nvidia.com"), 2048, is_partition=False, is_limited=True)
+SHARE = TrialClaim("Share", GPU, Ask("share.gpu.nvidia.com"), 2048, is_partition=False, is_limited=True)
 WHOLE = replace(SHARE, mode="Whole", memory_mib=23000, is_limited=False)
 REPORT = {"ok": True, "uuid": "GPU-0", "total_bytes": 2 * GIB, "free_bytes": GIB, "filled_bytes": GIB, "refused": True}
 
@@ -98,3 +100,16 @@ def test_it_joins_no_tenant_that_it_could_harm(gpu, tenant, expected):
     held |= {"memoryMiB": 1, "computePercent": 0} | tenant
     assert would_disturb(DeviceStatus.model_validate(STATUS | gpu | {"tenants": [held]})) == expected
     assert not would_disturb(DeviceStatus.model_validate(STATUS | gpu))
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "message"),
+    [
+        ({"withheld": {"Share": {"reason": "Limiter", "message": "it crashes"}}}, FailedError, "it crashes"),
+        ({"withheld": {"Share": {"reason": "Pool", "message": "no Share"}}}, SkippedError, "no Share"),
+        ({"offers": ["Share"]}, FailedError, "share.gpu.nvidia.com is missing"),
+    ],
+)
+def test_a_mode_that_cannot_be_tried_fails_unless_somebody_chose_that(status, error, message):
+    with pytest.raises(error, match=message):
+        trial_of("Share", [DeviceStatus.model_validate(STATUS | status)], Stock("d", [], [], [], {"n"}), {})

@@ -13,7 +13,7 @@ from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.device import LimiterCheck
 from dra_driver.model.gpu import ComputeMode
 from dra_driver.model.names import GPU_CLASS, MIG_CLASS
-from dra_driver.node.limiter_checks import LimiterChecks
+from dra_driver.node.limiter_verdicts import LimiterVerdicts
 from dra_driver.planning.capacity_mutation import CapacityRules
 from dra_driver.planning.device_classes import DeviceClasses
 from dra_driver.planning.limiter_check import as_run_on, heeding, places_to_check
@@ -100,13 +100,13 @@ def test_the_hosts_memory_in_use_is_not_taken_for_a_context():
 
 
 def test_a_stored_verdict_holds_for_one_driver_and_its_context_for_any(tmp_path):
-    checks = LimiterChecks(SimpleNamespace(state_directory=tmp_path, check_limiter=True))
+    checks = LimiterVerdicts(SimpleNamespace(state_directory=tmp_path, check_limiter=True))
     gpu, path = states("l4")[0].gpu, tmp_path / "limiter-checks.json"
     path.write_text("{")
     assert checks.of(gpu).result == "NotRun"
     checks.save(gpu, failed := FAILED.model_copy(update={"context_mib": 208}))
     assert checks.of(gpu) == failed
-    assert LimiterChecks(SimpleNamespace(state_directory=tmp_path, check_limiter=False)).of(gpu).result == "NotRun"
+    assert LimiterVerdicts(SimpleNamespace(state_directory=tmp_path, check_limiter=False)).of(gpu).result == "NotRun"
     upgraded = checks.of(replace(gpu, driver_version="590.1"))
     assert (upgraded.result, upgraded.context_mib) == ("NotRun", 208)
     stored = json.loads(path.read_text())

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,6 +62,12 @@ def test_a_limiter_that_limits_nothing_fails(cuda, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "built", lambda _name: idle)
     found = cuda.check()
     assert (found.result, found.message) == ("Failed", "it could allocate 256Mi in a share that had room for 128Mi")
+
+
+def test_a_directory_from_which_no_library_may_run_is_no_verdict(cuda, monkeypatch):
+    monkeypatch.setattr(os, "statvfs", lambda _path: SimpleNamespace(f_flag=os.ST_NOEXEC))
+    found = cuda.check()
+    assert (found.result, found.message.endswith("mounted noexec"), cuda.runs()) == ("NotRun", True, [])
 
 
 def test_a_run_that_gives_way_or_is_killed_is_no_verdict(cuda):

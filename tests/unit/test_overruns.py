@@ -76,6 +76,9 @@ def test_only_an_overrun_that_lasts_is_told_and_only_once(monkeypatch):
 
     assert not any(map(is_marked, [5000, 5000, 5000, 4200, 5000, 5000, 5000, None, 5000, 5000, 5000]))
     assert [is_marked(5000), is_marked(6000), is_marked(4096), len(told)] == [True, True, False, 1]
+    stuck = Sample(processes=(Process("one", None, 5000 * MIB, None),))
+    for clock.now in (1000, 2000):
+        assert not watch.mark(usage, HOLDERS, stuck, {}, None).overruns
 
 
 def test_a_node_can_have_only_its_own_pods_with_claims_evicted():

@@ -62,9 +62,10 @@ spec:
     - expression: >-
         variables.kind != 'events' ||
         (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node) ||
-        (variables.it.involvedObject.kind == 'Pod' && variables.it.?reason.orValue('') in ['GPUApplicationError', 'GPUMemoryOverrun'] &&
+        (variables.it.involvedObject.kind == 'Pod' &&
+        variables.it.?reason.orValue('') in ['GPUApplicationError', 'GPUMemoryOverrun', 'GPUShareTooSmall'] &&
         variables.it.?source.?host.orValue('') == variables.node)
-      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node, and about XIDs and overruns on it'"
+      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node, and about XIDs and shares on it'"
     - expression: >-
         variables.kind != 'pods' || (variables.it.spec.?nodeName.orValue('') == variables.node &&
         variables.it.spec.serviceAccountName == {{ include "gpu-dra-driver.account" (list . "mps-supervisor") | quote }})

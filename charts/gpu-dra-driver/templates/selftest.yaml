@@ -110,6 +110,9 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
   {{- include "gpu-dra-driver.pod" (list . "selftest" (set $settings "priorityClassName" $name)) | nindent 2 }}
+  {{- with $settings.affinity }}
+  affinity: {{ toJson . }}
+  {{- end }}
   restartPolicy: Never
   containers:
     - name: selftest

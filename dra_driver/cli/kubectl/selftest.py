@@ -20,9 +20,9 @@ from dra_driver.model.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, 
 from dra_driver.planning.slices import pool_names
 from dra_driver.planning.taints import with_taints
 from dra_driver.selftest.cluster import objects
-from dra_driver.selftest.cluster.trials import Trial, ranked_nodes, trial_of
+from dra_driver.selftest.cluster.trials import TrialClaim, ranked_nodes, trial_of
 from dra_driver.selftest.cluster.verdicts import Progress, node_check, refusal, verdict
-from dra_driver.selftest.outcome import Outcome, SkippedError
+from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
 from dra_driver.system.waiting import wait_for
 from dra_driver.views.fleet import node_state
 from dra_driver.views.why.stock import Stock
@@ -100,8 +100,8 @@ class _SelfTest:
                 if left:
                     raise SkippedError("an earlier claim has not been released")
                 trial = self._plan(mode)
-            except SkippedError as error:
-                yield Outcome(name, "skipped", str(error))
+            except (SkippedError, FailedError) as error:
+                yield Outcome(name, "skipped" if isinstance(error, SkippedError) else "failed", str(error))
                 continue
             yield self._run(name, job, trial)
             has_run, left = True, self._await_removal(job)
@@ -117,7 +117,7 @@ class _SelfTest:
         fields = f"spec.driver={driver},spec.nodeName={self.node['metadata']['name']}"
         return self.cluster.items(SLICES, fieldSelector=fields)
 
-    def _plan(self, mode: str) -> Trial:
+    def _plan(self, mode: str) -> TrialClaim:
         """By the cluster as it is now. Raises SkippedError."""
         cluster, node, gpus = self.cluster, self.node["metadata"]["name"], self._gpus()
         driver = driver_of(gpus)
@@ -139,7 +139,7 @@ class _SelfTest:
                 pools[pool["metadata"]["name"]] = decode(GpuPool, pool).spec
         return trial_of(mode, gpus, Stock(driver, with_taints(slices, rules), classes, claims, {node}), pools)
 
-    def _run(self, name: str, job: str, trial: Trial) -> Outcome:
+    def _run(self, name: str, job: str, trial: TrialClaim) -> Outcome:
         """The Job owns all the rest, and is deleted however this ends."""
         api, jobs = self.cluster.api, namespaced(_BATCH, self.namespace, "jobs")
         try:
@@ -160,7 +160,7 @@ class _SelfTest:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 self.cluster.warn(f"the Job is left to its own deadline: {error}")
 
-    def _await(self, name: str, job: str, trial: Trial) -> Outcome:
+    def _await(self, name: str, job: str, trial: TrialClaim) -> Outcome:
         deadline = time.monotonic() + self.seconds
         while not (check := verdict(name, trial, progress := self._progress(job))) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -170,8 +170,8 @@ class _SelfTest:
             return Outcome(name, "skipped", f"another claim took {trial.gpu.name} first")
         return Outcome(name, "failed", f"{trial.ask} gave no result in {self.seconds} seconds: {progress.obstacle}")
 
-    def _still_fits(self, trial: Trial) -> bool:
-        with suppress(SkippedError):
+    def _still_fits(self, trial: TrialClaim) -> bool:
+        with suppress(SkippedError, FailedError):
             return self._plan(trial.mode).ask == trial.ask
         return False
 

@@ -1,14 +1,14 @@
 """The Job and the claim template of a trial. Kubernetes removes both by itself, should nobody be left to."""
 
 from dra_driver.model.selftest_pods import CLIENT_COMMAND, SELFTEST_LABEL, PodSettings
-from dra_driver.selftest.cluster.trials import Trial
+from dra_driver.selftest.cluster.trials import TrialClaim
 from dra_driver.views.fleet import Object
 
 _SPARE_SECONDS = 30
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
-def job(name: str, trial: Trial, node: Object, settings: PodSettings, seconds: int) -> Object:
+def job(name: str, trial: TrialClaim, node: Object, settings: PodSettings, seconds: int) -> Object:
     """It meets the restricted Pod Security Standard. The chart's policy for `helm test` admits no other fields."""
     container = {
         "name": "client",
@@ -61,7 +61,7 @@ def _tolerations(node: Object) -> list[Object]:
     return [{"key": each["key"], "operator": "Exists", "effect": each["effect"]} for each in chosen]
 
 
-def claim_template(trial: Trial, owner: Object) -> Object:
+def claim_template(trial: TrialClaim, owner: Object) -> Object:
     """`owner` is the metadata of the Job, once that is stored."""
     reference = {"apiVersion": "batch/v1", "kind": "Job", "name": owner["name"], "uid": owner["uid"]}
     labels = {SELFTEST_LABEL: owner["name"]}

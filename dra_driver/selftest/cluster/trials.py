@@ -9,7 +9,7 @@ from dra_driver.model.device import HEALTHY, MODE_NOUNS, DeviceStatus
 from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.pool import PoolSpec
 from dra_driver.model.quantity import MIB
-from dra_driver.selftest.outcome import SkippedError
+from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.views.requests import Ask
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Device, Stock
@@ -20,7 +20,7 @@ _MULTI_USER_MPS = 570
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialClaim:
     mode: str
     gpu: DeviceStatus
     ask: Ask
@@ -40,12 +40,14 @@ def ranked_nodes(gpus: Iterable[DeviceStatus]) -> list[str]:
     return sorted(offered, key=lambda node: (-len(idle[node]), -len(offered[node]), node))
 
 
-def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> Trial:
-    """`gpus` and `stock` are one node's. Raises SkippedError."""
+def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> TrialClaim:
+    """`gpus` and `stock` are one node's. Raises SkippedError, or FailedError where the driver is at fault."""
     noun, offering = MODE_NOUNS[mode], {gpu.name: gpu for gpu in gpus if mode in gpu.offers}
+    withheld = [gpu.withheld[mode] for gpu in gpus if mode in gpu.withheld]
+    if failed := [each.message for each in withheld if each.reason == "Limiter"]:
+        raise FailedError(failed[0])
     if not offering:
-        reasons = [gpu.withheld[mode].message for gpu in gpus if mode in gpu.withheld]
-        raise SkippedError(f"the node offers no {noun}" + (f": {reasons[0]}" if reasons else ""))
+        raise SkippedError(f"the node offers no {noun}" + (f": {withheld[0].message}" if withheld else ""))
     fitter, trials = Fitter(stock, stock.books), []
     devices = [each for each in stock.matching(Ask(_CLASSES[mode])) if each.gpu[1] in offering]
     for device in devices:
@@ -55,9 +57,9 @@ def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mappi
             is_limited = mode == "Share" and "memory" in pools.get(gpu.pool or "", PoolSpec()).share.hard_limits
             # Where no claim is exclusive, one that names no amount books none, and sees all.
             memory_mib = device.memory_mib_for(ask) or device.most("memory") // MIB
-            trials.append(Trial(mode, gpu, ask, memory_mib, device.attribute("type") == "mig", is_limited))
+            trials.append(TrialClaim(mode, gpu, ask, memory_mib, device.attribute("type") == "mig", is_limited))
     if not devices:
-        raise SkippedError(f"the DeviceClass {_CLASSES[mode]} is missing, or selects none of the node's devices")
+        raise FailedError(f"the DeviceClass {_CLASSES[mode]} is missing, or selects none of the node's devices")
     if not trials:
         raise SkippedError(f"the GPUs that offer {noun} are taken, tainted or unhealthy")
     return min(trials, key=lambda it: (it.is_partition, it.gpu.tenant_count, it.memory_mib, it.gpu.index))

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from dra_driver.model.device import HEALTHY, DeviceStatus
 from dra_driver.model.quantity import MIB
-from dra_driver.selftest.cluster.trials import Trial
+from dra_driver.selftest.cluster.trials import TrialClaim
 from dra_driver.selftest.outcome import Outcome
 from dra_driver.views import text
 from dra_driver.views.fleet import Object, node_state
@@ -86,7 +86,7 @@ def refusal(name: str, message: str) -> Outcome:
     return Outcome(name, "skipped" if is_quota else "failed", message)
 
 
-def verdict(name: str, trial: Trial, progress: Progress) -> Outcome | None:
+def verdict(name: str, trial: TrialClaim, progress: Progress) -> Outcome | None:
     """None while there is hope."""
     status, waiting = (progress.pod or {}).get("status", {}), progress.state.get("waiting", {})
     if ended := progress.state.get("terminated"):
@@ -103,7 +103,7 @@ def verdict(name: str, trial: Trial, progress: Progress) -> Outcome | None:
     return None
 
 
-def _of_client(name: str, trial: Trial, ended: Object) -> Outcome:
+def _of_client(name: str, trial: TrialClaim, ended: Object) -> Outcome:
     said = ended.get("message", "")
     try:
         report = _Report.model_validate_json(said)
@@ -117,7 +117,7 @@ def _of_client(name: str, trial: Trial, ended: Object) -> Outcome:
     return Outcome(name, "passed", f"{what} computed the right result{limit}")
 
 
-def _fault_in(report: _Report, trial: Trial) -> str | None:
+def _fault_in(report: _Report, trial: TrialClaim) -> str | None:
     if not report.ok:
         return report.error or "the client failed"
     if not ((report.uuid or "").startswith("MIG-") if trial.is_partition else report.uuid == trial.gpu.uuid):
