@@ -1,5 +1,7 @@
 import pytest
 
+from dra_driver.system.waiting import wait_for
+
 
 @pytest.fixture
 def cluster(sandbox):
@@ -7,4 +9,6 @@ def cluster(sandbox):
     before = sandbox.hardware()
     yield sandbox
     sandbox.clear()
+    # A pod that is deleted just as it is bound goes before its claim is unprepared.
+    wait_for(lambda: (sandbox.hardware(), sandbox.leftovers()) == (before, []), 30, every=0.1)
     assert (sandbox.hardware(), sandbox.leftovers()) == (before, [])

@@ -83,8 +83,14 @@ class Sandbox:
         command = [*server.cmdline(), flag]
         server.kill()
         eventually(lambda: not processes.pid("kube-apiserver"))
-        processes.start("kube-apiserver", command, cwd=self.paths.control_plane)
-        eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False).returncode == 0)
+
+        def is_ready():
+            # One that finds the port still taken ends at once.
+            if not processes.pid("kube-apiserver"):
+                processes.start("kube-apiserver", command, cwd=self.paths.control_plane)
+            return self.kubectl("get", "--raw=/readyz", check=False).returncode == 0
+
+        eventually(is_ready)
 
     def pods(self):
         return self.api.get("/api/v1/pods")["items"]
