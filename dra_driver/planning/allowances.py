@@ -64,7 +64,8 @@ def divide(tenants: Mapping[str, Bounds], demands: Mapping[str, float]) -> dict[
 def _lasting_demand(activity: Activity) -> float:
     """A short burst would be over before any neighbour had been held back for it."""
     overall = 1 - activity.busy.count(0) / len(activity.busy) if activity.busy else 0.0
-    return 1.0 if activity.held else min(overall, demand_of(activity))
+    recent = demand_of(activity)
+    return recent if activity.held or overall >= _STEADY_DEMAND else min(overall, recent)
 
 
 def _turn_of(activity: Activity) -> float:

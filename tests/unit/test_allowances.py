@@ -130,6 +130,14 @@ def test_a_neighbour_is_held_back_for_lasting_work_and_not_for_a_burst(ticks, pa
     assert given_out["other"].part == pytest.approx(part, abs=0.01)
 
 
+def test_a_neighbours_last_pause_does_not_make_it_seem_harmless():
+    owner = Bounds(context_mib=0, compute_request=60, qos="low", yields_compute=True)
+    tenants = {"owner": owner, "other": owner.model_copy(update={"compute_request": 0})}
+    ticks = {"owner": b"\1" * 900, "other": bytes(300) + b"\1" * 600}
+    activities = {name: Activity(busy, tuple(WHOLE_TURN * tick for tick in busy)) for name, busy in ticks.items()}
+    assert allowances(tenants, activities)["other"].part == pytest.approx(0.4, abs=0.01)
+
+
 def test_the_processes_of_a_claims_own_mps_daemon_take_one_turn_between_them():
     owner = Bounds(context_mib=0, compute_request=75, qos="low", yields_compute=True)
     other = owner.model_copy(update={"compute_request": 0, "under_mps": True})
