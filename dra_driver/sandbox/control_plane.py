@@ -7,10 +7,12 @@ import socket
 import sys
 import sysconfig
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from dra_driver.kube.api import Api, ApiError
+from dra_driver.model.errors import DriverError
 from dra_driver.sandbox.binaries import kubernetes_version
 from dra_driver.sandbox.feature_gates import gate_flags
 from dra_driver.sandbox.paths import SandboxPaths
@@ -19,6 +21,7 @@ from dra_driver.system.certificates import issue, new_key
 from dra_driver.system.files import replace_file
 
 PLUGIN_USER = "gpu-dra-driver"
+_PORTS = range(20000, 30000)
 
 LOOPBACK = "127.0.0.1"
 # A Unix socket in the working directory: on a port, etcd would be open to every user of the machine.
@@ -97,8 +100,11 @@ def start_control_plane(
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """From below the ports that Linux gives to outgoing connections, one of which could take it before it is bound."""
+    for port in secrets.SystemRandom().sample(_PORTS, 100):
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            return port
+    raise DriverError(f"cannot listen on any port of {LOOPBACK} from {_PORTS[0]} to {_PORTS[-1]}")
 
 
 def can_get(api: Api, *paths: str) -> bool:
