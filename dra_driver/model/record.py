@@ -91,10 +91,6 @@ class Bounds(Stored):
     under_mps: Literal[True] | None = None
     """It yields compute, and its processes have their time slices together."""
 
-    @property
-    def is_paced(self) -> bool:
-        return bool(self.compute_limit or self.yields_compute)
-
 
 class Use(Stored):
     """One device of one claim."""

@@ -73,6 +73,8 @@ CUdevice device_at(const CUmemLocation *location, CUmemAllocationType type);
 /* The null stream by its own name, which means the same to every function. */
 static inline CUstream legacy(CUstream stream) { return stream ? stream : CU_STREAM_LEGACY; }
 static inline CUstream per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
+/* All contexts' default streams have the same handles. */
+static inline bool is_default(CUstream stream) { return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD; }
 
 static inline bool is_capturing(CUstream stream) {
     CUstreamCaptureStatus status;

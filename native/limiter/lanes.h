@@ -33,9 +33,6 @@ bool lanes_were_busy(const struct pacer *pacer);
 /* All threads' own default streams have the same handle. */
 static inline pthread_t thread_of(CUstream stream) { return stream == CU_STREAM_PER_THREAD ? pthread_self() : 0; }
 
-/* So have all contexts' default streams. */
-static inline bool is_default(CUstream stream) { return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD; }
-
 static inline struct lane **place_in_cache(CUcontext context, CUstream stream, pthread_t thread) {
     uint64_t key = (uintptr_t)stream + (is_default(stream) ? (uintptr_t)context + thread : 0);
     return &books.cached_lanes[(key * 0x9e3779b97f4a7c15 >> 32) % CACHED_LANES];

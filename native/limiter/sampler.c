@@ -137,11 +137,11 @@ void sampler_wake(struct gpu *gpu) {
     bool slept = !PEEK(pacer->awake);
     POKE(pacer->launched, true);
     POKE(pacer->awake, 1);
-    if (!pacer->has_sampler)
+    if (!pacer->has_sampler) {
         steps_reset(&pacer->steps, now());
-    if (!pacer->has_sampler)
         start(gpu);
-    else if (slept)
+    } else if (slept) {
         syscall(SYS_futex, &pacer->awake, FUTEX_WAKE_PRIVATE, 1);
+    }
     pacer->has_sampler = true;
 }

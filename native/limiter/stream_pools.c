@@ -9,7 +9,7 @@ struct stream_pool {
 
 /* A default stream is that of the current context, and so is filed under it. */
 static uint64_t key_of(CUstream stream) {
-    if (stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
+    if (!is_default(stream))
         return 2 * (uintptr_t)stream;
     CUcontext context = NULL;
     REAL(cuCtxGetCurrent)(&context);
