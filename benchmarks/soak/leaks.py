@@ -9,7 +9,7 @@ from dra_driver.sandbox.reports import mps_daemons
 from tests.support.cluster import Sandbox
 from tests.support.gpus import devices
 
-_LASTING = ("locks", ".locks", "ld.so.preload", "libgpu-limiter.so", "preload-hook")
+_LASTING = ("locks", ".locks", "ld.so.preload", "libgpu-limiter.so", "preload-hook", "limiter-checks.json")
 """Made once for a node, when first needed."""
 
 

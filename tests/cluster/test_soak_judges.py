@@ -12,6 +12,7 @@ from benchmarks.soak.gauges import EARLY, LATE, Gauge
 from benchmarks.soak.leaks import Baseline
 from dra_driver.sandbox.kubelet.pods import BOOTED, STARTED, STOPPED
 from dra_driver.sandbox.machine import Machine
+from dra_driver.system.waiting import wait_for
 from tests.support import eventually
 from tests.support.cluster import Sandbox
 from tests.support.manifests import mps, opaque, request, workload
@@ -78,7 +79,13 @@ def test_growth_is_flagged(leak, units):
 
 def test_whatever_is_left_in_a_sandbox_is_flagged(tmp_path):
     with Sandbox(tmp_path, ["h100+mig:1,h100:2"]) as sandbox:
-        node, baseline = sandbox.paths.node("node-0"), Baseline(sandbox)
+        node = sandbox.paths.node("node-0")
+        # The plugin may store the result of its check of the limiter after the baseline is taken.
+        checks = node.state / "limiter-checks.json"
+        eventually(checks.exists)
+        aside = checks.rename(tmp_path / checks.name)
+        baseline = Baseline(sandbox)
+        aside.rename(checks)
         journal = Journal(sandbox.paths.logs / f"{node.kubelet}.log")
 
         def flagged(*words):
@@ -90,7 +97,8 @@ def test_whatever_is_left_in_a_sandbox_is_flagged(tmp_path):
         assert journal.read() == ["p"]
         assert flagged("pod p remains", "claim p-", "1g.10gb", "still runs", str(node.cdi), str(node.state / "gpus"))
         sandbox.clear()
-        eventually(lambda: not baseline.leaks())
+        wait_for(lambda: not baseline.leaks(), 30, every=0.1)
+        assert baseline.leaks() == []
 
         smi(node.driver_root, "-i 1 -c EXCLUSIVE_PROCESS")
         (node.run / ".stray").touch()
