@@ -123,6 +123,12 @@ class DriverRoot:
         """The host's own root, to look things up in."""
         return DriverRoot(self.host, Path("/"), self.host, self.note)
 
+    def is_seen_from_a_container(self) -> bool:
+        """Whether the host's /dev is mounted under `host`, and this process has another."""
+        hosts = self.host / "dev"
+        others = (self.host.stat().st_dev, Path("/dev").stat().st_dev)
+        return hosts.exists() and hosts.stat().st_dev not in others
+
     def boot_id(self) -> str:
         return self.kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
 

@@ -105,9 +105,10 @@ class LimiterChecker:
             return is_off_duty or claims.records.exists(gpu.uuid) or claims.gpus.check_lock.is_change_due()
 
         with claims.gpus.check_lock.checking():
-            _make_missing_nodes(partitions=compute is not None)
+            root = claims.gpus.nvml.root
+            _make_missing_nodes(root, partitions=compute is not None)
             directory = self._settings.state_directory / "limiter-check"
-            check = check_limiter(claims.gpus.nvml.root, (compute or gpu).uuid, directory, must_stop=must_stop)
+            check = check_limiter(root, (compute or gpu).uuid, directory, must_stop=must_stop)
         return as_run_on(place, check) if check and _is_idle(claims, gpu) else None
 
     def _conclude(self, gpu: Gpu, known: LimiterCheck, check: LimiterCheck) -> None:
@@ -134,11 +135,15 @@ class LimiterChecker:
             self._on_change()
 
 
-def _make_missing_nodes(*, partitions: bool) -> None:
-    """A container has only the device nodes that the host had when it started. If this fails, CUDA says so."""
+def _make_missing_nodes(root: DriverRoot, *, partitions: bool) -> None:
+    """A container has only the device nodes that the host had when it started. If this fails, CUDA says so.
+
+    A machine's own /dev is left alone, since a node that only root may open would keep its other users from CUDA.
+    """
     own = DriverRoot(Path("/"), Path("/"))
     with suppress(DriverError, OSError):
-        DeviceNodes(own).make_missing(partitions=partitions)
+        if root.is_seen_from_a_container():
+            DeviceNodes(own).make_missing(partitions=partitions)
 
 
 def _is_idle(claims: Claims, gpu: Gpu) -> bool:

@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.model.device import LimiterCheck
 from dra_driver.model.gpu import ComputeMode
 from dra_driver.model.names import GPU_CLASS, MIG_CLASS
+from dra_driver.node.limiter_checker import _make_missing_nodes
 from dra_driver.node.limiter_verdicts import LimiterVerdicts
 from dra_driver.planning.capacity_mutation import CapacityRules
 from dra_driver.planning.device_classes import DeviceClasses
@@ -135,6 +137,19 @@ def test_a_claim_is_warned_if_no_gpu_has_a_context_small_enough(asked, config, c
     rules = CapacityRules(DeviceClasses(manifests.DRIVER, {GPU_CLASS: None}, frozenset()), fleet)
     problems = too_small(manifests.claim("small", [asked], config)["spec"], rules)
     assert [each.warning for each in problems] == [True] * is_told
+
+
+@pytest.mark.parametrize("where", ["container", "host", "sandbox"])
+def test_device_nodes_are_made_only_in_a_container(tmp_path, monkeypatch, where):
+    made = []
+    monkeypatch.setattr(DeviceNodes, "make_missing", lambda _, partitions: made.append(partitions))
+    if where == "container":
+        (tmp_path / "dev").symlink_to("/proc")  # a file system that is neither the root's nor this process's /dev
+    else:
+        (tmp_path / "dev").mkdir()
+    host = Path("/") if where == "host" else tmp_path
+    _make_missing_nodes(DriverRoot(tmp_path, tmp_path, host), partitions=False)
+    assert made == ([False] if where == "container" else [])
 
 
 def test_device_nodes_that_a_container_started_without_are_made(tmp_path):
