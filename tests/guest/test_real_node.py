@@ -170,6 +170,16 @@ def test_both_controllers_refuse_bad_parameters_and_translate_without_privileges
     installed.install()
 
 
+def test_the_plugin_can_tell_that_its_dev_is_not_the_hosts(guest, installed):
+    (plugin,) = guest.shell("grep -lsz -e ^--registry-dir= /proc/[0-9]*/cmdline", check=False).split()
+    program = (
+        "from pathlib import Path; from dra_driver.gpu.driver_root import DriverRoot; "
+        'print(DriverRoot(*[Path("/host")] * 3).is_seen_from_a_container())'
+    )
+    root = plugin.replace("cmdline", "root")
+    assert guest.shell(f"chroot {root} /opt/gpu-dra-driver/bin/python -c '{program}'") == "True"
+
+
 def test_containers_have_their_own_devices_and_no_others(guest, installed):
     users = {"root": {}, "user": {"user": 1000, "image": images.RED_HAT}}
     asks = {"whole": request(), "part": request("2g.20gb")}
