@@ -117,7 +117,11 @@ def test_buildah_and_crun_give_a_container_what_containerd_and_runc_do_in_each_m
         [ -z "$CUDA_MPS_PIPE_DIRECTORY" ] || echo get_default_active_thread_percentage | nvidia-cuda-mps-control
     """
     container = guest.shell("buildah from --quiet docker-archive:/mnt/images/red-hat.tar").split()[-1]
-    run = "buildah run --runtime=crun --cdi-config-dir=/run/cdi --network=host --volume=/mnt/tools:/tools:ro"
+    # buildah warns about its own hook directories whenever a container has a hook, and a share has one.
+    run = (
+        "buildah --log-level=error run --runtime=crun --cdi-config-dir=/run/cdi --network=host"
+        " --volume=/mnt/tools:/tools:ro"
+    )
     for mode, (requests, config) in MODES.items():
         running = installed.run(claim(mode, requests, config), pod(mode, mode, image=images.RED_HAT))[mode]
         spec = json.loads(guest.shell("cat /run/cdi/*"))
