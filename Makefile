@@ -12,7 +12,7 @@ install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint cons
 # The tests start Python thousands of times, and each start would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # Byte-compiles only what is used. Most of the kubernetes client is not.
-COMPILE = $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin, dra_driver.sandbox.cluster'
+COMPILE = $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.manager, dra_driver.node.plugin, dra_driver.sandbox.cluster'
 PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hashes --no-annotate --no-header \
 	--python-version 3.11 --python-platform linux
 GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min=5

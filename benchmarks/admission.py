@@ -18,7 +18,7 @@ import urllib3
 
 from benchmarks.made_up import GPUS, add_node
 from dra_driver.kube.api import DEVICES, MUTATING_WEBHOOKS, PROFILES, namespaced
-from dra_driver.model.names import TRANSLATE_LABEL
+from dra_driver.model.common.names import TRANSLATE_LABEL
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get, free_port
 from dra_driver.sandbox.processes import Processes

@@ -13,17 +13,17 @@ import psutil
 from aiohttp import web
 
 from dra_driver.kube.api import DEVICES, NODES, POOLS, RESOURCE_API, namespaced
-from dra_driver.model.device import Host
-from dra_driver.model.history import Subject
-from dra_driver.model.usage import GpuUsage, TenantUsage, Usage
-from dra_driver.planning.device_objects import Site, device_status, plan_device_writes
-from dra_driver.planning.history import observation_of
-from dra_driver.planning.tenancies import allocated_tenancy, with_tenants
-from dra_driver.planning.withholding import Standing
+from dra_driver.model.api.device import Host
+from dra_driver.model.api.history import Subject
+from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
+from dra_driver.planning.metrics.history import observation_of
+from dra_driver.planning.slices.withholding import Standing
+from dra_driver.planning.status.device_objects import Site, device_status, plan_device_writes
+from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get, free_port
 from dra_driver.sandbox.processes import Processes
-from dra_driver.system.tls import self_signed_context
+from dra_driver.system.serving.tls import self_signed_context
 from tests.support import eventually, manifests
 from tests.support.admission import idle_view
 from tests.support.cluster import Sandbox

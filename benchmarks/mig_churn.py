@@ -11,13 +11,13 @@ from collections import Counter
 from functools import cache, partial
 from statistics import fmean
 
-from dra_driver.model.cluster import OPTIONAL_GATES, Features, parse_version
-from dra_driver.model.decoding import decode
-from dra_driver.model.gpu import Partition
-from dra_driver.model.pool import GpuPool
-from dra_driver.planning.layout import layout_for
-from dra_driver.planning.offers import offer_for
-from dra_driver.planning.slices import resource_slices
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.hardware.gpu import Partition
+from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features, parse_version
+from dra_driver.planning.gpu.layout import layout_for
+from dra_driver.planning.slices.offers import offer_for
+from dra_driver.planning.slices.resource_slices import resource_slices
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.preview import discover, idle_views
 from tests.support import manifests

@@ -10,10 +10,10 @@ import time
 from benchmarks.made_up import control_plane, process_of
 from dra_driver.kube.api import NODES, RESOURCE_API, SLICES, namespaced
 from dra_driver.kube.features import probe_features
-from dra_driver.model.gpu import Partition
-from dra_driver.planning.layout import layout_for
-from dra_driver.planning.offers import offer_for
-from dra_driver.planning.slices import resource_slices
+from dra_driver.model.hardware.gpu import Partition
+from dra_driver.planning.gpu.layout import layout_for
+from dra_driver.planning.slices.offers import offer_for
+from dra_driver.planning.slices.resource_slices import resource_slices
 from dra_driver.sandbox.preview import idle_views
 from tests.support import gpus, manifests
 

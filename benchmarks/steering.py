@@ -12,25 +12,25 @@ from pathlib import Path
 
 from dra_driver.kube.api import DEVICES, NODES, POOLS, RESOURCE_API, SLICES, namespaced
 from dra_driver.kube.features import probe_features
-from dra_driver.model.claim import results_of
-from dra_driver.model.decoding import decode
-from dra_driver.model.names import HOSTNAME_LABEL, STEER_LABEL
-from dra_driver.model.pool import GpuPool
-from dra_driver.planning.device_objects import Site, device_status, plan_device_writes
-from dra_driver.planning.layout import layout_for
-from dra_driver.planning.offers import offer_for
-from dra_driver.planning.packing.order import in_order, next_orders
-from dra_driver.planning.packing.rooms import WHOLE
-from dra_driver.planning.publishing import plan_writes
-from dra_driver.planning.slices import resource_slices
-from dra_driver.planning.tenancies import allocated_tenancy, with_tenants
-from dra_driver.planning.withholding import Standing, modes_of
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.names import HOSTNAME_LABEL, STEER_LABEL
+from dra_driver.model.kube.claim import results_of
+from dra_driver.planning.gpu.layout import layout_for
+from dra_driver.planning.scheduling.scoring.order import in_order, next_orders
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE
+from dra_driver.planning.slices.offers import offer_for
+from dra_driver.planning.slices.publishing import plan_writes
+from dra_driver.planning.slices.resource_slices import resource_slices
+from dra_driver.planning.slices.withholding import Standing, modes_of
+from dra_driver.planning.status.device_objects import Site, device_status, plan_device_writes
+from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.preview import discover, idle_views
 from dra_driver.sandbox.processes import Processes
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.views.simulation.replay import draw, replay
 from dra_driver.views.simulation.trace import read_nodes, read_pods
 from tests.support import eventually, manifests

@@ -33,7 +33,7 @@ driver() {
     pip wheel --no-build-isolation --no-deps --no-index --wheel-dir /build/wheels "$source"
     pip --python $prefix/bin/python install --no-deps --no-index --force-reinstall /build/wheels/*.whl
     # The root is read-only, so this is the one chance to byte-compile. Most of the kubernetes client is never used.
-    $prefix/bin/python -c 'import dra_driver.cli.main, dra_driver.controller.service, dra_driver.node.plugin'
+    $prefix/bin/python -c 'import dra_driver.cli.main, dra_driver.controller.manager, dra_driver.node.plugin'
     $prefix/bin/python -c 'import dra_driver.gpu.mps.supervisor, dra_driver.sandbox.driver_root'
     # Python would tell stale byte code by its source's time, which buildah rounds as it copies between stages.
     find $prefix -name '*.pyc' | sed -E 's|__pycache__/([^.]*)[^/]*$|\1.py|' |

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from grpc_tools import protoc
 
-from dra_driver.model.parameters import ALL_KINDS
+from dra_driver.model.api.parameters import ALL_KINDS
 
 API = Path(__file__).resolve().parent.parent / "api"
 WELL_KNOWN_TYPES = files("grpc_tools") / "_proto"

@@ -12,8 +12,8 @@ from benchmarks.made_up import cpu_seconds
 from benchmarks.plugin.latency import SETTLE_SECONDS, at_once
 from benchmarks.plugin.subject import Subject
 from dra_driver.kube.api import SLICES
-from dra_driver.node import rpc
 from dra_driver.node.protocol import pod_resources_pb2
+from dra_driver.system.serving import rpc
 from tests.support import eventually, manifests
 from tests.support.gateway import Gateway
 from tests.support.node import Node

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import grpc
 
 from dra_driver.kube.api import RESOURCE_API, SLICES, namespaced
+from dra_driver.node.kubelet.services import DRA
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.node.services import DRA
 from dra_driver.system.files import replace_file
-from dra_driver.system.sockets import socket_address
+from dra_driver.system.serving.sockets import socket_address
 from tests.support import eventually, manifests
 
 CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")

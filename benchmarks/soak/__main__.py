@@ -22,7 +22,7 @@ from benchmarks.soak.leaks import Baseline
 from benchmarks.soak.workloads import MODELS, MORTAL, POOLS, STEADY
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.processes import Processes
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 from tests.support.cluster import Sandbox
 
 _FEWEST_CLAIMS = 300

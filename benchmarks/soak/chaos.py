@@ -13,8 +13,8 @@ import pynvml
 
 from benchmarks.soak.notes import note
 from benchmarks.soak.workloads import MODELS, MORTAL, STEADY
-from dra_driver.model.errors import DriverError
-from dra_driver.model.xids import APPLICATION_XIDS
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.xids import APPLICATION_XIDS
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.machine import Machine
 from dra_driver.sandbox.paths import SandboxPaths

@@ -8,7 +8,7 @@ from benchmarks.soak import workloads
 from benchmarks.soak.bookings import Journal
 from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
 from dra_driver.sandbox.faults import NodeFaults
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 
 _AT_ONCE = 32
 _RUSH_SECONDS = 15  # less than the plugin takes to call a GPU hung

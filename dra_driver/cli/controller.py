@@ -18,11 +18,11 @@ from dra_driver.cli.options import (
     ProbePort,
     RoundUpShares,
 )
-from dra_driver.model.errors import InvalidError
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.errors import InvalidError
+from dra_driver.model.common.names import DEFAULT_DRIVER
 
 if TYPE_CHECKING:
-    from dra_driver.model.translation import TranslationSettings
+    from dra_driver.model.api.translation import TranslationSettings
 
 
 def controller(
@@ -59,27 +59,27 @@ def controller(
     log_format: LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
-    from dra_driver.controller.admission_context import AdmissionContext
-    from dra_driver.controller.demand import Demand
-    from dra_driver.controller.evictions import Evictions
-    from dra_driver.controller.history import Historian
-    from dra_driver.controller.inventory import Inventory
-    from dra_driver.controller.keeper import Keeper
-    from dra_driver.controller.pools import PoolKeeper
-    from dra_driver.controller.profiles import Profiles
-    from dra_driver.controller.service import Admission, run_controller
-    from dra_driver.controller.steering import Steering
-    from dra_driver.controller.templates import TemplateMaker
-    from dra_driver.controller.translation_events import TranslationEvents
-    from dra_driver.controller.usage import Gatherer
-    from dra_driver.controller.webhook import Webhook
+    from dra_driver.controller.cache.demand import Demand
+    from dra_driver.controller.cache.history import Historian
+    from dra_driver.controller.cache.inventory import Inventory
+    from dra_driver.controller.cache.profiles import Profiles
+    from dra_driver.controller.cache.usage import Gatherer
+    from dra_driver.controller.manager import Admission, run_controller
+    from dra_driver.controller.reconcilers.evictions import Evictions
+    from dra_driver.controller.reconcilers.pools import PoolKeeper
+    from dra_driver.controller.reconcilers.steering import Steering
+    from dra_driver.controller.reconcilers.templates import TemplateMaker
+    from dra_driver.controller.reconcilers.translation_events import TranslationEvents
+    from dra_driver.controller.webhooks.admission_context import AdmissionContext
+    from dra_driver.controller.webhooks.cert_rotator import Keeper
+    from dra_driver.controller.webhooks.server import Webhook
     from dra_driver.kube.api import Api
     from dra_driver.kube.authorizer import DelegatingAuthorizer
     from dra_driver.kube.tokens import request_token
-    from dra_driver.model.history import HISTORY_PATH
-    from dra_driver.model.usage import USAGE_PATH
-    from dra_driver.system.pages import Pages
+    from dra_driver.model.api.history import HISTORY_PATH
+    from dra_driver.model.api.usage import USAGE_PATH
     from dra_driver.system.service import configure_logging, stop_on_signal
+    from dra_driver.system.serving.pages import Pages
 
     configure_logging(log_format)
     api, wake, admission = Api(kubeconfig), threading.Event(), None
@@ -117,8 +117,8 @@ def controller(
 
 
 def _settings(text: str) -> "TranslationSettings":
-    from dra_driver.model.decoding import decode
-    from dra_driver.model.translation import TranslationSettings
+    from dra_driver.model.api.translation import TranslationSettings
+    from dra_driver.model.common.decoding import decode
 
     try:
         return decode(TranslationSettings, json.loads(text))

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dra_driver.cli.options import DriverName, Gates, RoundUpShares
-from dra_driver.model.errors import DriverError, InvalidError, printable, quote, suggest
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.errors import DriverError, InvalidError, printable, quote, suggest
+from dra_driver.model.common.names import DEFAULT_DRIVER
 
 if TYPE_CHECKING:
-    from dra_driver.model.translation import TranslationSettings
+    from dra_driver.model.api.translation import TranslationSettings
     from dra_driver.planning.conversion.manifests import Converter
 
 
@@ -41,8 +41,8 @@ def convert(
     driver_name: DriverName = DEFAULT_DRIVER,
 ) -> None:
     """Print manifests that were written for other systems or older APIs as plain DRA manifests, or else nothing."""
-    from dra_driver.cli.manifests import manifest_files, objects_in, read_documents
-    from dra_driver.model.cluster import CONSUMABLE_CAPACITY, parse_gates
+    from dra_driver.cli.manifests.files import manifest_files, objects_in, read_documents
+    from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, parse_gates
     from dra_driver.planning.conversion.manifests import Converter
     from dra_driver.planning.translation.fleet import fleet_of
 
@@ -70,9 +70,9 @@ def convert(
 
 
 def _settings(values: Path | None, on: Sequence[str], off: Sequence[str]) -> "TranslationSettings":
-    from dra_driver.cli.manifests import read_documents
-    from dra_driver.model.decoding import Lenient, decode
-    from dra_driver.model.translation import Dialects, TranslationSettings
+    from dra_driver.cli.manifests.files import read_documents
+    from dra_driver.model.api.translation import Dialects, TranslationSettings
+    from dra_driver.model.common.decoding import Lenient, decode
 
     class Values(Lenient):
         translate: TranslationSettings = TranslationSettings()
@@ -112,9 +112,9 @@ def _for_cluster(
 
 def _converted(converter: "Converter", name: str, text: str, documents: list[object]) -> str | None:
     """None after an error. Problems go to standard error."""
-    from dra_driver.cli.manifests import describe, objects_in
-    from dra_driver.cli.splicing import Change, splice
-    from dra_driver.planning.validation import check_manifest
+    from dra_driver.cli.manifests.files import describe, objects_in
+    from dra_driver.cli.manifests.splicing import Change, splice
+    from dra_driver.planning.webhooks.validation import check_manifest
 
     changes, failed, number = [], False, 0
     for document in documents:

@@ -15,7 +15,7 @@ from dra_driver.cli import (
     validate,
 )
 from dra_driver.cli.options import Version
-from dra_driver.model.errors import DriverError, printable
+from dra_driver.model.common.errors import DriverError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("node")(node.node)

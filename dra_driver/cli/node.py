@@ -18,7 +18,7 @@ from dra_driver.cli.options import (
     PluginsDir,
     ProbePort,
 )
-from dra_driver.model.names import DEFAULT_DRIVER, SERVE_LABEL
+from dra_driver.model.common.names import DEFAULT_DRIVER, SERVE_LABEL
 from dra_driver.system.imports import lean_imports
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _check_marks(marks: list[str] | None) -> list[str] | None:
 
 
 def _consumable_shares(text: str) -> str | int | None:
-    from dra_driver.model.pool import parse_consumable_shares
+    from dra_driver.model.api.pool import parse_consumable_shares
 
     try:
         return None if text in ("", "disabled") else parse_consumable_shares(text)
@@ -141,10 +141,10 @@ def node(
 ) -> None:
     """Run the kubelet plugin: publish this node's GPUs and prepare claims on them."""
     with lean_imports():
-        from dra_driver.model.cluster import parse_version
+        from dra_driver.model.kube.cluster import parse_version
+        from dra_driver.node.config.settings import Settings
         from dra_driver.node.plugin import run_plugin
-        from dra_driver.node.settings import Settings
-        from dra_driver.planning.policy import Defaults
+        from dra_driver.planning.gpu.policy import Defaults
         from dra_driver.system.service import configure_logging, start_afresh, stop_on_signal
 
     configure_logging(log_format, verbose=verbose)

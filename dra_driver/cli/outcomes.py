@@ -12,7 +12,7 @@ import typer
 
 from dra_driver.cli.options import Format
 from dra_driver.cli.output import show
-from dra_driver.model.errors import one_line
+from dra_driver.model.common.errors import one_line
 from dra_driver.selftest.outcome import Outcome
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

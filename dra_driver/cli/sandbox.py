@@ -11,7 +11,7 @@ import typer
 
 from dra_driver.cli.options import Gates, Nodes, Output
 from dra_driver.cli.output import show
-from dra_driver.model.errors import DriverError, quote
+from dra_driver.model.common.errors import DriverError, quote
 
 app = typer.Typer(no_args_is_help=True, help="A local cluster with simulated GPUs. Needs no GPU, Docker or root.")
 
@@ -41,7 +41,7 @@ def up(
     ] = None,
 ) -> None:
     """Start a sandbox, and return once it is ready."""
-    from dra_driver.model.cluster import parse_gates
+    from dra_driver.model.kube.cluster import parse_gates
     from dra_driver.sandbox import cluster
     from dra_driver.sandbox.binaries import control_plane_binaries
     from dra_driver.sandbox.models import parse_gpus

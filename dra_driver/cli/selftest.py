@@ -9,7 +9,7 @@ import typer
 
 from dra_driver.cli.node import HostRoot, Root, driver_roots
 from dra_driver.cli.options import PLUGINS, DriverName, Output
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.names import DEFAULT_DRIVER
 
 
 def selftest(

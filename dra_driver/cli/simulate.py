@@ -11,10 +11,10 @@ import typer
 from dra_driver.cli.kubectl.options import Context, Kubeconfig
 from dra_driver.cli.options import Output
 from dra_driver.cli.output import show
-from dra_driver.model.errors import DriverError, quote, suggest
+from dra_driver.model.common.errors import DriverError, quote, suggest
 
 if TYPE_CHECKING:
-    from dra_driver.planning.packing.rooms import Room, Shape
+    from dra_driver.planning.scheduling.scoring.rooms import Room, Shape
 
 _T = TypeVar("_T")
 
@@ -81,8 +81,8 @@ def simulate(
 def _snapshot(kubeconfig: str | None, context: str | None) -> "tuple[list[Room], list[Shape]]":
     from dra_driver.cli.kubectl.cluster import Cluster, driver_of
     from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED
-    from dra_driver.planning.packing.facts import ClaimFacts, GpuFacts, PodFacts
-    from dra_driver.planning.packing.floor import as_trace
+    from dra_driver.planning.scheduling.scoring.facts import ClaimFacts, GpuFacts, PodFacts
+    from dra_driver.planning.scheduling.scoring.floor import as_trace
 
     cluster = Cluster(kubeconfig, context)
     driver = driver_of(devices := cluster.devices())

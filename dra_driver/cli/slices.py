@@ -9,11 +9,11 @@ import typer
 
 from dra_driver.cli.options import DriverName, Gates, Nodes, Output
 from dra_driver.cli.output import show
-from dra_driver.model.errors import DriverError, quote
-from dra_driver.model.names import DEFAULT_DRIVER, HOSTNAME_LABEL
+from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.model.common.names import DEFAULT_DRIVER, HOSTNAME_LABEL
 
 if TYPE_CHECKING:
-    from dra_driver.model.pool import GpuPool
+    from dra_driver.model.api.pool import GpuPool
 
 
 def slices(
@@ -27,12 +27,12 @@ def slices(
     output: Output = "table",
 ) -> None:
     """Print the ResourceSlices that nodes with these GPUs would publish."""
-    from dra_driver.model.cluster import Features, parse_gates, parse_version
-    from dra_driver.planning.layout import layout_for
-    from dra_driver.planning.notes import limitations
-    from dra_driver.planning.offers import offer_for
-    from dra_driver.planning.policy import pools_selecting
-    from dra_driver.planning.slices import resource_slices
+    from dra_driver.model.kube.cluster import Features, parse_gates, parse_version
+    from dra_driver.planning.gpu.layout import layout_for
+    from dra_driver.planning.gpu.policy import pools_selecting
+    from dra_driver.planning.slices.notes import limitations
+    from dra_driver.planning.slices.offers import offer_for
+    from dra_driver.planning.slices.resource_slices import resource_slices
     from dra_driver.sandbox.models import parse_gpus
     from dra_driver.sandbox.preview import discover, idle_views
 
@@ -75,9 +75,9 @@ def _parse_label(text: str) -> tuple[str, str]:
 
 
 def _read_pools(path: Path) -> list["GpuPool"]:
-    from dra_driver.cli.manifests import read_manifests
-    from dra_driver.model.decoding import decode
-    from dra_driver.model.pool import GpuPool
+    from dra_driver.cli.manifests.files import read_manifests
+    from dra_driver.model.api.pool import GpuPool
+    from dra_driver.model.common.decoding import decode
 
     try:
         found = [each for each in read_manifests(path) if isinstance(each, dict) and each.get("kind") == "GPUPool"]

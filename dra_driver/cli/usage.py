@@ -2,14 +2,14 @@
 
 from dra_driver.cli.options import PLUGINS, DriverName, Output, PluginsDir
 from dra_driver.cli.output import show
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.names import DEFAULT_DRIVER
 
 
 def usage(
     driver_name: DriverName = DEFAULT_DRIVER, plugins_dir: PluginsDir = PLUGINS, output: Output = "table"
 ) -> None:
     """Show what each share on this node uses, by its own account. Run it in the plugin's pod."""
-    from dra_driver.node.usage import usage_of_shares
+    from dra_driver.node.limits.usage import usage_of_shares
 
     shares = usage_of_shares(plugins_dir / driver_name)
 

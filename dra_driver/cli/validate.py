@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from dra_driver.cli.options import DriverName, Gates
-from dra_driver.model.errors import DriverError, printable
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.errors import DriverError, printable
+from dra_driver.model.common.names import DEFAULT_DRIVER
 
 
 def validate(
@@ -16,9 +16,9 @@ def validate(
     gates: Gates = "all",
 ) -> None:
     """Check claims, their parameters and GPUPools without a cluster. Exits with 1 on any error."""
-    from dra_driver.cli.manifests import describe, manifest_files, read_manifests
-    from dra_driver.model.cluster import parse_gates
-    from dra_driver.planning.validation import check_manifest
+    from dra_driver.cli.manifests.files import describe, manifest_files, read_manifests
+    from dra_driver.model.kube.cluster import parse_gates
+    from dra_driver.planning.webhooks.validation import check_manifest
 
     failed, enabled = False, parse_gates(gates)
     for path in manifest_files(files):

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.model.driver_files import DeviceNode
-from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import Gpu
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.driver_files import DeviceNode
+from dra_driver.model.hardware.gpu import Gpu
 
 # Name, the name of its major in /proc/devices, and minor.
 CONTROL_NODES = (("nvidiactl", "nvidia", 255), ("nvidia-uvm", "nvidia-uvm", 0), ("nvidia-uvm-tools", "nvidia-uvm", 1))

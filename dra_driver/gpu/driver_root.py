@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.system.scans import Note
 
 NVML_LIBRARY = "libnvidia-ml.so.1"

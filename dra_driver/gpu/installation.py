@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from dra_driver.gpu.driver_root import NVML_LIBRARY, DriverRoot
 from dra_driver.gpu.toolkit import find_toolkit
-from dra_driver.model.driver_files import DriverFiles, File, Library
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.driver_files import DriverFiles, File, Library
 from dra_driver.system.scans import Scan
 
 _PROGRAMS = (

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.nvml import is_mps_server
 from dra_driver.gpu.nvml_usage import pod_of
-from dra_driver.model.gpu import Gpu
-from dra_driver.model.health import GpuEvent
-from dra_driver.system.waiting import wait_for
+from dra_driver.model.hardware.gpu import Gpu
+from dra_driver.model.state.health import GpuEvent
+from dra_driver.system.concurrency.waiting import wait_for
 
 # One fault gives several XIDs within this time, and often only the last, which stops the channel, names the process.
 _FAULT_SECONDS = 2

@@ -16,13 +16,13 @@ from typing import Any
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.limiter.files import LimiterFiles
-from dra_driver.model.device import FAILED, NOT_RUN, PASSED, LimiterCheck
-from dra_driver.model.errors import DriverError, one_line
-from dra_driver.model.quantity import MIB
-from dra_driver.model.record import Bounds
-from dra_driver.model.share_config import DEFAULT_QOS
-from dra_driver.model.tenant import Tenant
-from dra_driver.planning.cdi import LIMITER_LIBRARY
+from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
+from dra_driver.model.api.share_config import DEFAULT_QOS
+from dra_driver.model.common.errors import DriverError, one_line
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.tenant import Tenant
+from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.system.cgroup import spare_memory
 
 _PACKAGE = Path(__file__).parents[1]

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import combinations
 
 from dra_driver.gpu.nvml import Nvml
-from dra_driver.model.gpu import GpuState
-from dra_driver.planning.topology import nvlink_groups
+from dra_driver.model.hardware.gpu import GpuState
+from dra_driver.planning.gpu.topology import nvlink_groups
 
 
 class Links:

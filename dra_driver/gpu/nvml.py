@@ -13,9 +13,18 @@ import structlog
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.fabric import Fabric
-from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import ComputeInstance, ComputeMode, Gpu, GpuInstance, GpuState, Profile, Resources, Slot
-from dra_driver.model.health import GpuLostError
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.gpu import (
+    ComputeInstance,
+    ComputeMode,
+    Gpu,
+    GpuInstance,
+    GpuState,
+    Profile,
+    Resources,
+    Slot,
+)
+from dra_driver.model.state.health import GpuLostError
 
 log = structlog.get_logger()
 

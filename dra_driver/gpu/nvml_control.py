@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import Any
 
 from dra_driver.gpu.nvml import Nvml
-from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import ComputeMode, Gpu, GpuInstance, Slot
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot
 from dra_driver.system.declarations import declared
 
 # A test compiles these against NVIDIA's nvml.h.

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pynvml
 
 from dra_driver.gpu.nvml import NO_INSTANCE, Nvml, reading
-from dra_driver.model.gpu import Gpu
-from dra_driver.model.health import GpuEvent
+from dra_driver.model.hardware.gpu import Gpu
+from dra_driver.model.state.health import GpuEvent
 
 _WANTED = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
 _WAIT_MILLISECONDS = 60_000

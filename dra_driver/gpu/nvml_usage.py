@@ -13,9 +13,9 @@ import pynvml
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.nvml import NO_INSTANCE, Nvml, is_mps_server
-from dra_driver.model.gpu import GpuState
-from dra_driver.model.usage import Process, Sample
-from dra_driver.planning.cdi import LIMITER_DIRECTORY
+from dra_driver.model.api.usage import Process, Sample
+from dra_driver.model.hardware.gpu import GpuState
+from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
 
 _T = TypeVar("_T")
 

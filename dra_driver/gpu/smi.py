@@ -5,9 +5,9 @@ import subprocess
 from collections.abc import Callable
 
 from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import Gpu, TimeSlice
-from dra_driver.model.health import GpuAwayError
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.gpu import Gpu, TimeSlice
+from dra_driver.model.state.health import GpuAwayError
 
 _Result = subprocess.CompletedProcess[str]
 

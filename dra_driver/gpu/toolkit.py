@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 import structlog
 
 from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.model.driver_files import Toolkit
-from dra_driver.model.errors import DriverError
-from dra_driver.planning.cdi import HOOKS
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.driver_files import Toolkit
+from dra_driver.planning.prepare.cdi import HOOKS
 
 log = structlog.get_logger()
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import urllib3
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

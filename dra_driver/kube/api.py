@@ -13,9 +13,9 @@ import urllib3
 
 from dra_driver.kube.access import find_access, is_on_loopback
 from dra_driver.kube.retries import MOST_RETRIES, pause_after, request_deadline
-from dra_driver.model.errors import DriverError
-from dra_driver.model.json_text import load_json
-from dra_driver.model.names import API_GROUP, API_VERSION
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.json_text import load_json
+from dra_driver.model.common.names import API_GROUP, API_VERSION
 
 Object = dict[str, Any]
 

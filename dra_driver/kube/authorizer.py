@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 
 from dra_driver.kube.api import Api, ApiError, Object
 from dra_driver.kube.retries import time_limit
-from dra_driver.model.errors import one_line
-from dra_driver.model.usage import TOKEN_AUDIENCE
-from dra_driver.system.pages import Page
+from dra_driver.model.api.usage import TOKEN_AUDIENCE
+from dra_driver.model.common.errors import one_line
+from dra_driver.system.serving.pages import Page
 
 _T = TypeVar("_T")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, Object, namespaced
-from dra_driver.model.claim import claim_names, results_of
+from dra_driver.model.kube.claim import claim_names, results_of
 
 _PAGE = 100  # a tenant can make each claim 640 KiB
 # In a rush of pods, a new connection for each would cost more than a wait for one that is open.

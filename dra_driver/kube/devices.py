@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from dra_driver.kube.api import DEVICES, Api, ApiError, Object
-from dra_driver.kube.mirror import Mirror
-from dra_driver.model.device import DeviceStatus
-from dra_driver.model.hold import is_held
-from dra_driver.planning.device_objects import plan_device_writes
+from dra_driver.kube.informer import Mirror
+from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.api.hold import is_held
+from dra_driver.planning.status.device_objects import plan_device_writes
 from dra_driver.system.memo import Memo
 
 

@@ -9,8 +9,8 @@ import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.kube.claims import find_claim
-from dra_driver.model.errors import one_line
-from dra_driver.model.timestamps import timestamp
+from dra_driver.model.common.errors import one_line
+from dra_driver.model.common.timestamps import timestamp
 
 log = structlog.get_logger()
 

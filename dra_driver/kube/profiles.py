@@ -3,7 +3,7 @@
 from http import HTTPStatus
 
 from dra_driver.kube.api import OWN_API, Api, ApiError, namespaced
-from dra_driver.model.profile import ProfileSpec, parse_profile
+from dra_driver.model.api.profile import ProfileSpec, parse_profile
 
 
 def find_profile(api: Api, namespace: str, name: str) -> ProfileSpec | None:

@@ -7,9 +7,9 @@ import structlog
 
 from dra_driver.kube.api import SLICES, Api, ApiError, Object
 from dra_driver.kube.features import probe_features
-from dra_driver.kube.mirror import Mirror
-from dra_driver.model.cluster import Features
-from dra_driver.planning.publishing import Writes, plan_writes
+from dra_driver.kube.informer import Mirror
+from dra_driver.model.kube.cluster import Features
+from dra_driver.planning.slices.publishing import Writes, plan_writes
 
 log = structlog.get_logger()
 

@@ -1,7 +1,7 @@
 """Tokens by which to read live usage."""
 
 from dra_driver.kube.api import Api, namespaced
-from dra_driver.model.usage import TOKEN_AUDIENCE
+from dra_driver.model.api.usage import TOKEN_AUDIENCE
 
 TOKEN_SECONDS = 600  # the least that the API server allows
 

@@ -15,34 +15,34 @@ from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.node.arbiter import Arbiter
-from dra_driver.node.audit import Audit
-from dra_driver.node.census import Census
-from dra_driver.node.check_lock import CheckLock
-from dra_driver.node.claims import Claims
-from dra_driver.node.converge import Converger
-from dra_driver.node.departure import Departure
-from dra_driver.node.duty import Duty, Standby
-from dra_driver.node.gpus import Gpus, within_limit
-from dra_driver.node.handover import Handover
-from dra_driver.node.hardware import Hardware
-from dra_driver.node.health_stream import HealthBoard
-from dra_driver.node.metrics import NodeMetrics
-from dra_driver.node.pools import Pools
-from dra_driver.node.records import Records
-from dra_driver.node.repair import Repair
-from dra_driver.node.services import KubeletServices
-from dra_driver.node.settings import Settings
-from dra_driver.node.spec_migration import migrate_specs
-from dra_driver.node.specs import Specs
-from dra_driver.node.switches import Switches
-from dra_driver.node.upkeep import Upkeep
+from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.devices.check_lock import CheckLock
+from dra_driver.node.devices.gpus import Gpus, within_limit
+from dra_driver.node.devices.hardware import Hardware
+from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.kubelet.health_stream import HealthBoard
+from dra_driver.node.kubelet.services import KubeletServices
+from dra_driver.node.lifecycle.mode import Duty, Standby
+from dra_driver.node.lifecycle.shutdown import Departure
+from dra_driver.node.limits.compute_throttler import Arbiter
+from dra_driver.node.monitor.garbage_collector import Audit
+from dra_driver.node.prepare.converge import Converger
+from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.repair import Repair
+from dra_driver.node.prepare.spec_migration import migrate_specs
+from dra_driver.node.prepare.specs import Specs
+from dra_driver.node.publish.reconciler import Upkeep
+from dra_driver.node.publish.rollout import Handover
+from dra_driver.node.status.collector import Census
+from dra_driver.node.status.metrics import NodeMetrics
+from dra_driver.node.store.records import Records
 from dra_driver.system import heap
-from dra_driver.system.crew import finish_all_work
-from dra_driver.system.lane import Lane
-from dra_driver.system.probes import Probes
-from dra_driver.system.waiting import pass_on
-from dra_driver.system.workers import supervise
+from dra_driver.system.concurrency.serial_executor import Lane
+from dra_driver.system.concurrency.thread_pool import finish_all_work
+from dra_driver.system.concurrency.waiting import pass_on
+from dra_driver.system.concurrency.workers import supervise
+from dra_driver.system.serving.probes import Probes
 
 log = structlog.get_logger()
 

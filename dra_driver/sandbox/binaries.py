@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dra_driver.model.cluster import Version, parse_version
-from dra_driver.model.errors import DriverError
-from dra_driver.system.locks import Locks
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.kube.cluster import Version, parse_version
+from dra_driver.system.concurrency.locks import Locks
 
 KUBERNETES_VERSION = "1.34.3"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")

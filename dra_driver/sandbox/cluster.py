@@ -10,15 +10,15 @@ from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.api import DEVICES, NODES, POOLS, PROFILES, SLICES, Api, Object
-from dra_driver.model.errors import DriverError
-from dra_driver.model.names import HOSTNAME_LABEL
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.names import HOSTNAME_LABEL
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get, start_control_plane
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import SimulatedGpu
 from dra_driver.sandbox.paths import NodePaths, SandboxPaths
 from dra_driver.sandbox.processes import Processes
-from dra_driver.system.sockets import is_listening
+from dra_driver.system.serving.sockets import is_listening
 
 _NODE_SIZE = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "1000"}
 

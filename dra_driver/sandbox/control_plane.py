@@ -12,13 +12,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dra_driver.kube.api import Api, ApiError
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.binaries import kubernetes_version
 from dra_driver.sandbox.feature_gates import gate_flags
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
-from dra_driver.system.certificates import issue, new_key
 from dra_driver.system.files import replace_file
+from dra_driver.system.serving.certificates import issue, new_key
 
 PLUGIN_USER = "gpu-dra-driver"
 _PORTS = range(20000, 30000)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dra_driver.gpu.device_nodes import CONTROL_NODES
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.machine import BOOT_ID, DRIVER_VERSION, Machine, pci_bus
 from dra_driver.sandbox.models import MOST_GPUS, SimulatedGpu

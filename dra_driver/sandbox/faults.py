@@ -8,7 +8,7 @@ from typing import Literal, cast, get_args
 import psutil
 
 from dra_driver.kube.api import Api
-from dra_driver.model.errors import DriverError, quote, suggest
+from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.sandbox import cluster, reports
 from dra_driver.sandbox.driver_root import install_libraries
 from dra_driver.sandbox.kubelet.daemons import runs
@@ -16,8 +16,8 @@ from dra_driver.sandbox.kubelet.pods import forget_containers
 from dra_driver.sandbox.machine import FabricState, Machine
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
-from dra_driver.system.locks import Locks
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.locks import Locks
+from dra_driver.system.concurrency.waiting import wait_for
 
 _RESTART_SECONDS = 5
 _POLL_SECONDS = 0.05

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, OPTIONAL_GATES, Version
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, OPTIONAL_GATES, Version
 
 # The first version that refuses to turn each off. A later one no longer knows its name.
 _LOCKED_FROM = {"DRAExtendedResource": (1, 37, 0), DEVICE_TAINTS: (1, 38, 0)}

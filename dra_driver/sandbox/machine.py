@@ -16,14 +16,14 @@ from typing import Any, Literal
 
 import pynvml
 
-from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import ComputeMode, TimeSlice
-from dra_driver.model.xids import is_fatal
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice
+from dra_driver.model.hardware.xids import is_fatal
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.models import SimulatedGpu, models
+from dra_driver.system.concurrency.locks import is_locked
 from dra_driver.system.declarations import declared
 from dra_driver.system.files import replace_file
-from dra_driver.system.locks import is_locked
 
 DRIVER_VERSION = "580.95.05"
 BOOT_ID = "proc/sys/kernel/random/boot_id"

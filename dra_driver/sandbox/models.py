@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from dra_driver.model.errors import DriverError, quote, suggest
+from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.sandbox.assets import asset
 
 MOST_GPUS = 16

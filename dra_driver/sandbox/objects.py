@@ -16,10 +16,10 @@ from dra_driver.kube.api import (
     Object,
     namespaced,
 )
-from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.model.selftest_pods import SELFTEST_ANNOTATION
-from dra_driver.model.usage import USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION
-from dra_driver.planning.claim_review import QUOTA_CHECKED
+from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION
+from dra_driver.model.api.usage import USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION
+from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
 from dra_driver.sandbox.paths import SandboxPaths

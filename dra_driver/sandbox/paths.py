@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra_driver.model.errors import DriverError
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.names import DEFAULT_DRIVER
 
 
 @dataclass(frozen=True)

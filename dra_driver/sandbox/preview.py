@@ -8,11 +8,11 @@ from pathlib import Path
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.links import Links
 from dra_driver.gpu.nvml import Nvml
-from dra_driver.model.gpu import GpuState
-from dra_driver.model.pool import GpuPool
-from dra_driver.model.record import GpuRecord
-from dra_driver.planning.policy import policy_for
-from dra_driver.planning.view import GpuView
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.hardware.gpu import GpuState
+from dra_driver.model.state.record import GpuRecord
+from dra_driver.planning.gpu.policy import policy_for
+from dra_driver.planning.gpu.view import GpuView
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import SimulatedGpu
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.paths import SandboxPaths
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 
 _START_SECONDS = 120
 _STOP_SECONDS = 10

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dra_driver.gpu import cuda_client
-from dra_driver.planning.cdi import LIMITER_DIRECTORY
+from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
 from dra_driver.sandbox.kubelet.runtime import environment_for
 from dra_driver.selftest.outcome import FailedError
 from dra_driver.selftest.processes import Process, TimeLimit

@@ -9,13 +9,13 @@ from typing import TypeVar
 from dra_driver.gpu import nvml_usage
 from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.gpu.nvml import Nvml
-from dra_driver.model.device import LimiterCheck
-from dra_driver.model.gpu import Gpu, GpuState
-from dra_driver.model.quantity import MIB
-from dra_driver.model.usage import Sample
-from dra_driver.node.gpus import Gpus, within_limit
-from dra_driver.node.records import stored_records
-from dra_driver.system.lane import Lane
+from dra_driver.model.api.device import LimiterCheck
+from dra_driver.model.api.usage import Sample
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.hardware.gpu import Gpu, GpuState
+from dra_driver.node.devices.gpus import Gpus, within_limit
+from dra_driver.node.store.records import stored_records
+from dra_driver.system.concurrency.serial_executor import Lane
 
 _T = TypeVar("_T")
 

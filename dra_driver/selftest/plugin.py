@@ -19,34 +19,34 @@ from dra_driver.gpu.mps.supervisor import Supervisor
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api, Object
 from dra_driver.kube.events import NodeEvents
-from dra_driver.model.errors import DriverError
-from dra_driver.model.gpu import Gpu
-from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.model.pool import GpuPool
-from dra_driver.model.quantity import MIB
-from dra_driver.node.arbiter import Arbiter
-from dra_driver.node.claims import Claims
-from dra_driver.node.converge import Converger
-from dra_driver.node.hardware import Hardware
-from dra_driver.node.limiter_verdicts import LimiterVerdicts
-from dra_driver.node.meter import Meter
-from dra_driver.node.pools import Pools
-from dra_driver.node.records import Records
-from dra_driver.node.repair import Repair
-from dra_driver.node.settings import Settings
-from dra_driver.node.specs import Specs
-from dra_driver.node.switches import Switches
-from dra_driver.planning import steps
-from dra_driver.planning.cdi import cdi_kind, cdi_name
-from dra_driver.planning.limiter_check import as_run_on
-from dra_driver.planning.overruns import Load
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.hardware.gpu import Gpu
+from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.devices.hardware import Hardware
+from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.limits.compute_throttler import Arbiter
+from dra_driver.node.limits.memory_meter import Meter
+from dra_driver.node.prepare.converge import Converger
+from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.repair import Repair
+from dra_driver.node.prepare.specs import Specs
+from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
+from dra_driver.node.store.records import Records
+from dra_driver.planning.gpu.limiter_check import as_run_on
+from dra_driver.planning.metrics.overruns import Load
+from dra_driver.planning.prepare import steps
+from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.machine import Machine
 from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.selftest.processes import TimeLimit
 from dra_driver.selftest.scheduling import NODE, allocated_claim, devices_of, pools_of
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 
 _START_SECONDS = 10
 

@@ -16,15 +16,15 @@ from subprocess import SubprocessError
 
 from dra_driver.gpu.driver_root import DriverRoots
 from dra_driver.gpu.limiter_check import why_no_preloading_from
-from dra_driver.model.errors import DriverError, quote, suggest
-from dra_driver.model.gpu import Gpu
+from dra_driver.model.common.errors import DriverError, quote, suggest
+from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.selftest.catalogue import CHECKS, Check
 from dra_driver.selftest.checks import devices
 from dra_driver.selftest.machine import Machine
 from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
 from dra_driver.selftest.processes import TimeLimit
 from dra_driver.selftest.trial import SHARE_MIB, Trial
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 
 _PROCESSES_OF_A_JOB = 3
 _RETURN_SECONDS = 3

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from dra_driver.kube.api import Object
-from dra_driver.model.cluster import Features, parse_gates, parse_version
-from dra_driver.model.decoding import decode
-from dra_driver.model.gpu import GpuState
-from dra_driver.model.names import API_VERSION, DEFAULT_DRIVER
-from dra_driver.model.pool import GpuPool
-from dra_driver.model.record import GpuRecord
-from dra_driver.model.shares import MEMORY_CAPACITIES
-from dra_driver.planning.devices import PLACEHOLDER
-from dra_driver.planning.layout import layout_for
-from dra_driver.planning.offers import offer_for
-from dra_driver.planning.policy import policy_for
-from dra_driver.planning.slices import pool_name, resource_slices
-from dra_driver.planning.view import GpuView
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.shares import MEMORY_CAPACITIES
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.names import API_VERSION, DEFAULT_DRIVER
+from dra_driver.model.hardware.gpu import GpuState
+from dra_driver.model.kube.cluster import Features, parse_gates, parse_version
+from dra_driver.model.state.record import GpuRecord
+from dra_driver.planning.gpu.layout import layout_for
+from dra_driver.planning.gpu.policy import policy_for
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.slices.devices import PLACEHOLDER
+from dra_driver.planning.slices.offers import offer_for
+from dra_driver.planning.slices.resource_slices import pool_name, resource_slices
 
 NODE = "selftest"
 _LAYOUT = layout_for(Features(parse_version("1.36.3"), parse_gates("all")))

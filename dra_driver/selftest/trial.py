@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack
 from typing import Any
 
-from dra_driver.model.gpu import ComputeMode, Gpu, GpuState
-from dra_driver.model.quantity import MIB
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuState
 from dra_driver.selftest.machine import Machine
 from dra_driver.selftest.outcome import SkippedError
 from dra_driver.selftest.plugin import Plugin

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 
 
 def built_beside(module_file: str, name: str) -> Path:

@@ -12,7 +12,7 @@ from typing import Literal, NoReturn, TextIO
 import structlog
 from structlog.typing import EventDict, ExcInfo, Processor
 
-from dra_driver.model.errors import printable
+from dra_driver.model.common.errors import printable
 
 LogFormat = Literal["auto", "json", "console"]
 

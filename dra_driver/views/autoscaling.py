@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dra_driver.model.names import API_GROUP
+from dra_driver.model.common.names import API_GROUP
 
 HOLDER_LABEL = f"{API_GROUP}/node-holder"
 """On the Deployments that hold nodes for such pods, as in examples/autoscaling."""

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dra_driver.model.device import DeviceStatus, Tenancy
-from dra_driver.model.errors import printable
+from dra_driver.model.api.device import DeviceStatus, Tenancy
+from dra_driver.model.common.errors import printable
 from dra_driver.views.fleet import holder_of
 from dra_driver.views.text import Style
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from dra_driver.model.pricing import Price, price_for
-from dra_driver.model.usage import Sum, sum_known
-from dra_driver.planning.cost import Charge, Saving, charge_for, savings_on, unused
+from dra_driver.model.api.pricing import Price, price_for
+from dra_driver.model.api.usage import Sum, sum_known
+from dra_driver.planning.metrics.cost import Charge, Saving, charge_for, savings_on, unused
 from dra_driver.views import text
 from dra_driver.views.fleet import FleetGpu, Object
 from dra_driver.views.workloads import GpuPod, Hold, Owner

@@ -1,8 +1,8 @@
-"""The bugs of kubelet and the scheduler that no layout of the slices avoids. `planning/layout.py` avoids the others."""
+"""The bugs of kubelet and the scheduler that no slice layout avoids. `planning/gpu/layout.py` avoids the others."""
 
 from typing import Literal, NamedTuple
 
-from dra_driver.model.cluster import Version
+from dra_driver.model.kube.cluster import Version
 
 
 class KnownBug(NamedTuple):

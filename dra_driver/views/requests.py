@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from dra_driver.model.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
-from dra_driver.model.quantity import MIB, format_bytes, parse_quantity
-from dra_driver.model.shares import MEMORY_CAPACITIES
-from dra_driver.planning.demand import profile_in
-from dra_driver.planning.nodes import tolerates
+from dra_driver.model.api.shares import MEMORY_CAPACITIES
+from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.quantity import MIB, format_bytes, parse_quantity
+from dra_driver.planning.metrics.demand import profile_in
+from dra_driver.planning.scheduling.nodes import tolerates
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.model.history import Record, Size
-from dra_driver.model.quantity import MIB, format_bytes
-from dra_driver.model.rightsizing import Recipe
-from dra_driver.planning.rightsizing import advice_for, for_limits, use_of
+from dra_driver.model.api.history import Record, Size
+from dra_driver.model.api.rightsizing import Recipe
+from dra_driver.model.common.quantity import MIB, format_bytes
+from dra_driver.planning.metrics.rightsizing import advice_for, for_limits, use_of
 from dra_driver.views import text
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from dra_driver.model.errors import printable
-from dra_driver.model.usage import Sum
+from dra_driver.model.api.usage import Sum
+from dra_driver.model.common.errors import printable
 
 WIDTH = 80
 UNKNOWN = "unknown"

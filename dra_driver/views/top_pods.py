@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from dra_driver.model.usage import Reading, Sum, sum_known
+from dra_driver.model.api.usage import Reading, Sum, sum_known
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dra_driver.model.device import Tenancy
+from dra_driver.model.api.device import Tenancy
 from dra_driver.views.fleet import FleetGpu, Object, tenancies
 from dra_driver.views.requests import Ask, by_name, claims_of, requests_of
 

@@ -13,12 +13,12 @@ import pytest
 import urllib3
 
 from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
-from dra_driver.model.names import TRANSLATE_LABEL
-from dra_driver.planning.claim_review import QUOTA_CHECKED
-from dra_driver.planning.validation import check_manifest
+from dra_driver.model.common.names import TRANSLATE_LABEL
+from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
+from dra_driver.planning.webhooks.validation import check_manifest
 from dra_driver.sandbox.binaries import KUBERNETES_VERSION
 from dra_driver.sandbox.control_plane import free_port
-from dra_driver.system.certificates import Credentials, issue
+from dra_driver.system.serving.certificates import Credentials, issue
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.dialects import SAMPLES, hami, pod

@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.kube.api import POOLS
-from dra_driver.planning.validation import check_manifest
+from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.manifests import DRIVER, pool

@@ -7,7 +7,7 @@ import yaml
 from typer.main import get_command
 
 from dra_driver.cli.main import app
-from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS
+from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS
 from dra_driver.sandbox.models import models
 from tests.support import REPOSITORY
 from tests.support.helm import CHART, NAMESPACE, VERSIONS, helm, objects, render

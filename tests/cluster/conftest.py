@@ -1,6 +1,6 @@
 import pytest
 
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import warnings
 import pytest
 
 from dra_driver.kube.api import POOLS, RESOURCE_API, namespaced
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, parse_version
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, parse_version
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually
 from tests.support.audit import Books, Device

@@ -1,6 +1,6 @@
 """A running plugin, when the API server comes back with other gates."""
 
-from dra_driver.model.cluster import PARTITIONABLE_DEVICES
+from dra_driver.model.kube.cluster import PARTITIONABLE_DEVICES
 from tests.support import eventually
 from tests.support.cluster import Sandbox
 

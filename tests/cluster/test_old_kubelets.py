@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from dra_driver.kube.api import CLASSES, NODES
-from dra_driver.model.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS
+from dra_driver.model.common.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually, helm
 from tests.support.cluster import Sandbox, refusal

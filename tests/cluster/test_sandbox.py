@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from dra_driver.kube.api import Api
-from dra_driver.model.cluster import parse_gates, parse_version
+from dra_driver.model.kube.cluster import parse_gates, parse_version
 from dra_driver.sandbox.binaries import PROGRAMS, control_plane_binaries
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.feature_gates import gate_flags

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from dra_driver.kube.api import CLASSES, POOLS
-from dra_driver.model.shares import USABLE_MEMORY
-from dra_driver.planning.cdi import LIMITER_DIRECTORY
+from dra_driver.model.api.shares import USABLE_MEMORY
+from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually, manifests
 from tests.support.cluster import Sandbox

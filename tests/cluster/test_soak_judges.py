@@ -12,7 +12,7 @@ from benchmarks.soak.gauges import EARLY, LATE, Gauge
 from benchmarks.soak.leaks import Baseline
 from dra_driver.sandbox.kubelet.pods import BOOTED, STARTED, STOPPED
 from dra_driver.sandbox.machine import Machine
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 from tests.support import eventually
 from tests.support.cluster import Sandbox
 from tests.support.manifests import mps, opaque, request, workload

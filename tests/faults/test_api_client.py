@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from dra_driver.kube import api as client
-from dra_driver.kube import mirror as mirrors
+from dra_driver.kube import informer as mirrors
 from dra_driver.kube.api import NAMESPACES, Api, ApiError, namespaced
-from dra_driver.kube.mirror import Mirror
+from dra_driver.kube.informer import Mirror
 from dra_driver.kube.retries import MOST_RETRIES, pause_after, time_limit
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually

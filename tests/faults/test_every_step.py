@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox import reports
 from tests.support import eventually
 from tests.support.manifests import mps, time_slicing

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dra_driver.node import rpc
+from dra_driver.node.kubelet.services import DRA
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.node.services import DRA
+from dra_driver.system.serving import rpc
 from tests.support import eventually
 from tests.support.manifests import time_slicing
 

@@ -9,7 +9,7 @@ import pynvml
 import pytest
 
 from dra_driver.kube.api import NODES, RESOURCE_API, namespaced
-from dra_driver.model.health import CLEAR_ANNOTATION
+from dra_driver.model.state.health import CLEAR_ANNOTATION
 from dra_driver.node.protocol import health_pb2
 from tests.support import eventually
 from tests.support.cluster import Sandbox

@@ -14,7 +14,7 @@ import pytest
 
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.sandbox import reports
-from dra_driver.system.sockets import socket_address
+from dra_driver.system.serving.sockets import socket_address
 from tests.support import eventually
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked

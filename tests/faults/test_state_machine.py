@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from tests.support import eventually

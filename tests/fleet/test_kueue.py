@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from dra_driver.kube.api import namespaced
-from dra_driver.model.names import TRANSLATE_LABEL
-from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.model.common.names import TRANSLATE_LABEL
+from dra_driver.model.common.quantity import MIB, parse_quantity
 from tests.support import REPOSITORY, dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.dialects import SAMPLES, hami, ours, pod

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from dra_driver.kube.api import DEVICES, NODES
-from dra_driver.model.errors import DriverError
-from dra_driver.model.names import IN_USE_LABEL, MEMORY_QUOTA, SERVE_LABEL
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.names import IN_USE_LABEL, MEMORY_QUOTA, SERVE_LABEL
 from dra_driver.sandbox.faults import NodeFaults
 from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from dra_driver.kube.api import CLASSES, NODES, RESOURCE_API, SLICES
-from dra_driver.model.claim import results_of
-from dra_driver.model.names import STARTUP_TAINT
+from dra_driver.model.common.names import STARTUP_TAINT
+from dra_driver.model.kube.claim import results_of
 from tests.support import REPOSITORY, dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.grants import results

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from dra_driver.kube.api import NODES, SLICES, namespaced
-from dra_driver.model.names import MEMORY_QUOTA, TRANSLATE_LABEL
+from dra_driver.model.common.names import MEMORY_QUOTA, TRANSLATE_LABEL
 from dra_driver.sandbox.machine import pci_bus
 from tests.support import eventually, helm, images
 from tests.support.guest import NODE, PATIENCE

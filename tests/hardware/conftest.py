@@ -13,8 +13,8 @@ import pytest
 
 from dra_driver.gpu.driver_root import DriverRoot
 from dra_driver.gpu.nvml import Nvml
-from dra_driver.model.gpu import ComputeMode
-from dra_driver.system.waiting import wait_for
+from dra_driver.model.hardware.gpu import ComputeMode
+from dra_driver.system.concurrency.waiting import wait_for
 
 TEST_SECONDS = 60
 

@@ -15,8 +15,8 @@ import structlog
 
 from dra_driver.cli.node import driver_roots
 from dra_driver.cli.options import PLUGINS
-from dra_driver.model.errors import DriverError
-from dra_driver.model.names import DEFAULT_DRIVER
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.selftest.outcome import Outcome
 from dra_driver.selftest.run import Options, run_checks
 

@@ -15,11 +15,11 @@ from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
-from dra_driver.model.driver_files import DriverFiles
-from dra_driver.node.gpus import Gpus
-from dra_driver.node.hardware import Hardware
-from dra_driver.planning import steps
-from dra_driver.planning.cdi import Grant, MpsMounts, cdi_spec
+from dra_driver.model.hardware.driver_files import DriverFiles
+from dra_driver.node.devices.gpus import Gpus
+from dra_driver.node.devices.hardware import Hardware
+from dra_driver.planning.prepare import steps
+from dra_driver.planning.prepare.cdi import Grant, MpsMounts, cdi_spec
 from tests.support import eventually
 from tests.support.admission import admitted, idle_view, share
 from tests.support.manifests import DRIVER, mps

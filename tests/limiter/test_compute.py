@@ -9,8 +9,8 @@ import pytest
 
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.layout import unpack
-from dra_driver.model.tenant import Allowance
-from dra_driver.node.arbiter import Arbiter
+from dra_driver.model.state.tenant import Allowance
+from dra_driver.node.limits.compute_throttler import Arbiter
 from tests.support import eventually
 
 

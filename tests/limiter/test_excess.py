@@ -7,9 +7,9 @@ import time
 import pytest
 
 from dra_driver.gpu.limiter.layout import constant
-from dra_driver.model.errors import DriverError
-from dra_driver.node.meter import Meter
-from dra_driver.planning.overruns import Load
+from dra_driver.model.common.errors import DriverError
+from dra_driver.node.limits.memory_meter import Meter
+from dra_driver.planning.metrics.overruns import Load
 from tests.support import eventually
 from tests.support.limiter import OUT_OF_MEMORY
 

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 from dra_driver.gpu.limiter.layout import built
-from dra_driver.planning.cdi import LIMITER_LIBRARY
+from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from tests.support.limiter import SOURCES, compile_c, nvidia_directory
 
 NVIDIAS = ["-DNVIDIA_HEADERS", "-isystem", nvidia_directory("include")]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from dra_driver.gpu.limiter.layout import built
-from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY
+from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY
 from dra_driver.sandbox.binaries import conda_packages
 from tests.support import nvidia
 from tests.support.limiter import PROGRAMS, compile_c, nvidia_directory

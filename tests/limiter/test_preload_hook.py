@@ -11,7 +11,13 @@ from pathlib import Path
 import pytest
 
 from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY, PRELOAD_HOOK, PRELOAD_LISTS, preload_hook
+from dra_driver.planning.prepare.cdi import (
+    LIMITER_DIRECTORY,
+    LIMITER_LIBRARY,
+    PRELOAD_HOOK,
+    PRELOAD_LISTS,
+    preload_hook,
+)
 from tests.support.images import build_own_library
 from tests.support.limiter import SOURCES, compile_c
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from dra_driver.planning.cdi import LIMITER_LIBRARY
+from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from tests.support.limiter import PROGRAMS, SOURCES, compile_c
 
 

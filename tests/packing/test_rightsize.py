@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from dra_driver.kube.api import OWN_API, namespaced
-from dra_driver.model.history import FORMAT, unpacked
-from dra_driver.model.names import TRANSLATE_LABEL
+from dra_driver.model.api.history import FORMAT, unpacked
+from dra_driver.model.common.names import TRANSLATE_LABEL
 from dra_driver.sandbox.machine import Machine
 from dra_driver.sandbox.objects import webhook_answers
 from dra_driver.sandbox.processes import Processes

@@ -10,12 +10,12 @@ from xml.etree import ElementTree as ET
 import psutil
 import pytest
 
-from dra_driver.controller.inventory import Inventory
-from dra_driver.controller.service import run_controller
-from dra_driver.controller.steering import Steering
+from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.controller.manager import run_controller
+from dra_driver.controller.reconcilers.steering import Steering
 from dra_driver.kube.api import DEVICES, POOLS, Api
-from dra_driver.model.names import STEER_LABEL
-from dra_driver.planning.packing.gate import GATE, is_gated, preferred_node
+from dra_driver.model.common.names import STEER_LABEL
+from dra_driver.planning.scheduling.scoring.gate import GATE, is_gated, preferred_node
 from dra_driver.sandbox.processes import Processes
 from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox

@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from dra_driver.model.errors import DriverError
-from dra_driver.node.records import Records
+from dra_driver.model.common.errors import DriverError
+from dra_driver.node.store.records import Records
 from dra_driver.selftest.catalogue import CHECKS
 from tests.support import REPOSITORY, eventually
 from tests.support.admission import admitted, idle_view, result

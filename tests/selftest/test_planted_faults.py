@@ -12,10 +12,10 @@ from dra_driver.gpu.limiter import files
 from dra_driver.gpu.limiter.layout import built
 from dra_driver.gpu.nvml_control import NvmlControl
 from dra_driver.gpu.smi import NvidiaSmi
-from dra_driver.model.gpu import Gpu
-from dra_driver.node import meter
-from dra_driver.planning.cdi import LIMITER_LIBRARY
-from dra_driver.planning.offers import Offer
+from dra_driver.model.hardware.gpu import Gpu
+from dra_driver.node.limits import memory_meter
+from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
+from dra_driver.planning.slices.offers import Offer
 from dra_driver.sandbox.machine import DRIVER_VERSION
 from dra_driver.selftest import container, run, scheduling
 from dra_driver.selftest.catalogue import CHECKS
@@ -105,7 +105,7 @@ def test_a_limiter_that_does_nothing(h100, monkeypatch, check, words):
 
 
 def test_a_plugin_that_charges_no_excess(h100, monkeypatch):
-    monkeypatch.setattr(meter, "measurements", lambda _: {})
+    monkeypatch.setattr(memory_meter, "measurements", lambda _: {})
     assert "more than 3% off" in h100.failure("uncounted-memory")
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pynvml as nvml
 import pytest
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.machine import BOOT_ID
 from tests.support.nvidia import smi
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from dra_driver.model.claim import Result, parse_claim
-from dra_driver.planning.admission import admit
-from dra_driver.planning.precedence import group_by_config
+from dra_driver.model.kube.claim import Result, parse_claim
+from dra_driver.planning.prepare.conflicts import admit
+from dra_driver.planning.prepare.precedence import group_by_config
 from dra_driver.sandbox.preview import idle_views
 from tests.support import manifests
 from tests.support.gpus import pools, states

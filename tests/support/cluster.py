@@ -7,7 +7,7 @@ import uuid
 import psutil
 
 from dra_driver.kube.api import POOLS, Api, ApiError, namespaced
-from dra_driver.model.cluster import parse_gates
+from dra_driver.model.kube.cluster import parse_gates
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.binaries import control_plane_binaries
 from dra_driver.sandbox.cluster import starting

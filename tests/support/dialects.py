@@ -1,8 +1,8 @@
 """Pods that ask for GPUs in each system's words."""
 
-from dra_driver.model.decoding import decode
-from dra_driver.model.profile import ProfileSpec
-from dra_driver.model.translation import TranslationSettings
+from dra_driver.model.api.profile import ProfileSpec
+from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.common.decoding import decode
 from dra_driver.planning.translation.fleet import GpuKind, fleet_of
 from dra_driver.planning.translation.pods import Context
 from tests.support.manifests import DRIVER

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import cache
 
-from dra_driver.model.cluster import Features, parse_gates, parse_version
-from dra_driver.model.decoding import decode
-from dra_driver.model.gpu import ComputeInstance, GpuInstance
-from dra_driver.model.pool import GpuPool
-from dra_driver.planning.layout import layout_for
-from dra_driver.planning.offers import offer_for
-from dra_driver.planning.slices import resource_slices
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.hardware.gpu import ComputeInstance, GpuInstance
+from dra_driver.model.kube.cluster import Features, parse_gates, parse_version
+from dra_driver.planning.gpu.layout import layout_for
+from dra_driver.planning.slices.offers import offer_for
+from dra_driver.planning.slices.resource_slices import resource_slices
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.preview import discover, idle_views
 from tests.support import manifests

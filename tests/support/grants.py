@@ -3,8 +3,8 @@
 import warnings
 
 from dra_driver.kube.api import RESOURCE_API
-from dra_driver.model.claim import claim_names, results_of
-from dra_driver.model.quantity import MIB, parse_quantity
+from dra_driver.model.common.quantity import MIB, parse_quantity
+from dra_driver.model.kube.claim import claim_names, results_of
 from tests.support import eventually
 
 

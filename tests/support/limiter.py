@@ -14,10 +14,10 @@ from pathlib import Path
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.limiter.layout import built
-from dra_driver.model.record import Bounds
-from dra_driver.model.tenant import Tenant
-from dra_driver.node.arbiter import Arbiter
-from dra_driver.planning.cdi import LIMITER_LIBRARY
+from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.tenant import Tenant
+from dra_driver.node.limits.compute_throttler import Arbiter
+from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
 from tests.support import REPOSITORY

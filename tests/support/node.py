@@ -21,7 +21,7 @@ from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.paths import NodePaths
-from dra_driver.system.sockets import socket_address
+from dra_driver.system.serving.sockets import socket_address
 from tests.support import cluster, eventually, manifests, nvidia
 
 

@@ -24,7 +24,7 @@ import pynvml
 
 from dra_driver.cli.main import app
 from dra_driver.gpu.mps.supervisor import Supervisor
-from dra_driver.node.answers import Answers
+from dra_driver.node.kubelet.dra_service import Answers
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([__name__, "dra_driver.node.plugin"])

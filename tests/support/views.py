@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from dra_driver.cli.kubectl.main import app, commands_first
 from dra_driver.kube.api import DEVICE_CRD, DEVICES
-from dra_driver.model.usage import USAGE_ANNOTATION
+from dra_driver.model.api.usage import USAGE_ANNOTATION
 from dra_driver.sandbox.binaries import cache_directory
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dra_driver.model.names import TRANSLATE_LABEL
+from dra_driver.model.common.names import TRANSLATE_LABEL
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dra_driver.kube.api import NODES, RESOURCE_API, namespaced
-from dra_driver.model.names import MEMORY_QUOTA
+from dra_driver.model.common.names import MEMORY_QUOTA
 from tests.support import REPOSITORY, dra_driver, eventually
 from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import SAMPLES, container, deployment, hami, ours, pod, profile

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dra_driver.cli.manifests import read_manifests
-from dra_driver.model.names import TRANSLATE_LABEL
+from dra_driver.cli.manifests.files import read_manifests
+from dra_driver.model.common.names import TRANSLATE_LABEL
 from tests.support import dra_driver, outside_data
 from tests.support.cluster import Sandbox
 from tests.support.grants import grants, results, run

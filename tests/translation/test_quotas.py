@@ -3,8 +3,8 @@
 import pytest
 
 from dra_driver.kube.api import RESOURCE_API, namespaced
-from dra_driver.model.names import GPU_CLASS, MEMORY_QUOTA, MIG_CLASS, SHARE_CLASS
-from dra_driver.planning.claim_review import QUOTA_CHECKED
+from dra_driver.model.common.names import GPU_CLASS, MEMORY_QUOTA, MIG_CLASS, SHARE_CLASS
+from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from tests.support import eventually
 from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import container, deployment, hami, ours, pod

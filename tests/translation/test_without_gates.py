@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dra_driver.model.names import GPU_CLASS, MIG_CLASS
+from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS
 from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.dialects import SAMPLES, hami, ours, pod

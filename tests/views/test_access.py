@@ -4,7 +4,7 @@ import pytest
 
 from dra_driver.kube.api import DEVICE_CRD, NODES
 from dra_driver.kube.tokens import request_token
-from dra_driver.model.usage import USAGE_ANNOTATION
+from dra_driver.model.api.usage import USAGE_ANNOTATION
 from tests.support import eventually
 from tests.support.cluster import Sandbox, refusal
 from tests.support.views import device, fetch

@@ -13,8 +13,8 @@ import yaml
 
 from dra_driver.kube.api import DEVICES, NODES, namespaced
 from dra_driver.kube.authorizer import DelegatingAuthorizer
-from dra_driver.model.names import API_VERSION
-from dra_driver.system.pages import Page, Pages
+from dra_driver.model.common.names import API_VERSION
+from dra_driver.system.serving.pages import Page, Pages
 from tests.support import eventually, helm
 from tests.support.cluster import Sandbox
 from tests.support.helm import NAME, NAMESPACE

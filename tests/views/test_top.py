@@ -14,9 +14,9 @@ import pytest
 import yaml
 
 from dra_driver.kube.api import DEVICES, NODES, POOLS, RESOURCE_API
-from dra_driver.model.errors import DriverError
-from dra_driver.planning.metrics import NODE_METRICS
-from dra_driver.planning.pool_figures import POOL_METRICS
+from dra_driver.model.common.errors import DriverError
+from dra_driver.planning.metrics.node_metrics import NODE_METRICS
+from dra_driver.planning.status.pool_figures import POOL_METRICS
 from dra_driver.sandbox.machine import Machine
 from tests.support import REPOSITORY, eventually
 from tests.support.cluster import Sandbox

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from dra_driver.controller.inventory import Inventory
+from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import NODES, RESOURCE_API, Api, namespaced
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.machine import Machine

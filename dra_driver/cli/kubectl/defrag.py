@@ -26,14 +26,14 @@ from dra_driver.kube.api import (
     Object,
 )
 from dra_driver.kube.evictions import evict
-from dra_driver.model.decoding import decode
-from dra_driver.model.errors import DriverError, printable
-from dra_driver.model.gpu import gpu_name_of
-from dra_driver.model.hold import HOLD_ANNOTATION, is_held
-from dra_driver.model.owners import controller_of
-from dra_driver.model.timestamps import timestamp
-from dra_driver.planning.slices import fitted
-from dra_driver.system.waiting import wait_for
+from dra_driver.model.api.hold import HOLD_ANNOTATION, is_held
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import DriverError, printable
+from dra_driver.model.common.owners import controller_of
+from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.hardware.gpu import gpu_name_of
+from dra_driver.planning.slices.resource_slices import fitted
+from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.views.defrag.pins import survives_an_eviction
 from dra_driver.views.defrag.plan import Move, Plan
 from dra_driver.views.defrag.scene import Scene

@@ -25,7 +25,7 @@ from dra_driver.cli.kubectl.options import (
     pod_names,
 )
 from dra_driver.cli.options import Version
-from dra_driver.model.errors import DriverError, printable
+from dra_driver.model.common.errors import DriverError, printable
 
 _HELP = {"help_option_names": ["-h", "--help"]}
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, context_settings=_HELP)
@@ -188,7 +188,7 @@ def rightsize(
     from fractions import Fraction
 
     from dra_driver.cli.kubectl import cluster, pictures, screen
-    from dra_driver.model.rightsizing import Recipe, parse_period
+    from dra_driver.model.api.rightsizing import Recipe, parse_period
 
     seconds = []
     for option, value in (("--period", period), ("--min-history", min_history)):

@@ -14,7 +14,7 @@ Completer = Callable[[typer.Context, str], list[str]]
 def _names(read: Callable[["Cluster", str], list[str]]) -> Completer:
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         from dra_driver.cli.kubectl.cluster import Cluster
-        from dra_driver.model.errors import DriverError
+        from dra_driver.model.common.errors import DriverError
 
         try:
             cluster = Cluster(ctx.params.get("kubeconfig"), ctx.params.get("context"))

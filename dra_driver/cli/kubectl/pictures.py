@@ -13,15 +13,15 @@ from dra_driver.cli.kubectl.screen import Picture
 from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.taint_rules import taint_rule_path
-from dra_driver.model.cluster import min_compatibility_of, parse_version
-from dra_driver.model.decoding import decode
-from dra_driver.model.device import DeviceStatus
-from dra_driver.model.errors import DriverError, InvalidError, quote, suggest
-from dra_driver.model.owners import nodes_with_slices
-from dra_driver.model.pool import GpuPool
-from dra_driver.model.rightsizing import Recipe
-from dra_driver.planning.nodes import kubelet_version
-from dra_driver.planning.taints import TaintRule, tainted_gpus
+from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.rightsizing import Recipe
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import DriverError, InvalidError, quote, suggest
+from dra_driver.model.common.owners import nodes_with_slices
+from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
+from dra_driver.planning.scheduling.nodes import kubelet_version
+from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
 from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dra_driver.cli.kubectl.options import Format
 from dra_driver.cli.output import as_text
-from dra_driver.model.errors import DriverError, printable
+from dra_driver.model.common.errors import DriverError, printable
 from dra_driver.views.text import Style
 
 _CLEAR = "\x1b[H\x1b[2J"

@@ -11,19 +11,19 @@ from http import HTTPStatus
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.taints import read_rules
 from dra_driver.kube.api import CLASSES, DEVICE_CRD, NODES, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
-from dra_driver.model.claim import results_of
-from dra_driver.model.decoding import decode
-from dra_driver.model.device import MODE_NOUNS, DeviceStatus
-from dra_driver.model.errors import DriverError, InvalidError, quote
-from dra_driver.model.pool import GpuPool
-from dra_driver.model.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, PodSettings
-from dra_driver.planning.slices import pool_names
-from dra_driver.planning.taints import with_taints
+from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, PodSettings
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import DriverError, InvalidError, quote
+from dra_driver.model.kube.claim import results_of
+from dra_driver.planning.scheduling.taints import with_taints
+from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.selftest.cluster import objects
 from dra_driver.selftest.cluster.trials import TrialClaim, ranked_nodes, trial_of
 from dra_driver.selftest.cluster.verdicts import Progress, node_check, refusal, verdict
 from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.views.fleet import node_state
 from dra_driver.views.why.stock import Stock
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from dra_driver.gpu.limiter.layout import built, offset_of, pack, pack_limits, size_of, unpack_limits
 from dra_driver.gpu.limiter.ledger import open_at_once
-from dra_driver.model.errors import DriverError
-from dra_driver.model.tenant import Allowance, Measurement, Tenant
-from dra_driver.planning.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY, PRELOAD_HOOK
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.state.tenant import Allowance, Measurement, Tenant
+from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY, LIMITER_LIBRARY, PRELOAD_HOOK
 from dra_driver.system import mounts
+from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import replace_file
-from dra_driver.system.locks import Locks
 from dra_driver.system.selinux import open_to_containers
 
 # The root and the ledger. The kernel counts extended attributes against the rest, which is room for SELinux labels.

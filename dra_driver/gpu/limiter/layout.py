@@ -4,10 +4,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dra_driver.model.quantity import MIB
-from dra_driver.model.record import Bounds
-from dra_driver.model.share_config import QOS_LEVELS
-from dra_driver.model.tenant import Tenant
+from dra_driver.model.api.share_config import QOS_LEVELS
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.tenant import Tenant
 from dra_driver.system.built import built_beside
 from dra_driver.system.declarations import declared
 

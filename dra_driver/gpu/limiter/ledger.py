@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dra_driver.gpu.limiter.layout import constant, offset_of, size_of, unpack
-from dra_driver.model.tenant import Activity
-from dra_driver.system.locks import is_locked
+from dra_driver.model.state.tenant import Activity
+from dra_driver.system.concurrency.locks import is_locked
 
 _TICKS = 900  # fewer than the ring holds, which is being overwritten meanwhile
 _UNFINISHED_TICKS = 10

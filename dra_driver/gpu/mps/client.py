@@ -4,8 +4,8 @@ import json
 import socket
 
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths, Reply, Request
-from dra_driver.model.errors import DriverError
-from dra_driver.system.sockets import socket_address
+from dra_driver.model.common.errors import DriverError
+from dra_driver.system.serving.sockets import socket_address
 
 _TIMEOUT_SECONDS = 30
 _UNKNOWN_FIELD = "type=extra_forbidden"  # how the first release's supervisor refuses one, before it acts

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import DaemonSpec
-from dra_driver.model.errors import DriverError, quote
+from dra_driver.model.common.errors import DriverError, quote
 
 _LONGEST_PIPE_DIRECTORY = 87
 _TIMEOUT_SECONDS = 5

@@ -13,10 +13,10 @@ from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.mps import logs, shm
 from dra_driver.gpu.mps.control import Control, reachable
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
-from dra_driver.model.errors import DriverError, quote
+from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.system.files import replace_file
 from dra_driver.system.selinux import open_to_containers
-from dra_driver.system.waiting import wait_for
 
 _CONTROL = "nvidia-cuda-mps-control"
 _START_SECONDS = 10

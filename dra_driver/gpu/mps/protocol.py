@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 
 DaemonId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
 from dra_driver.system import mounts
 from dra_driver.system.selinux import open_to_containers
 

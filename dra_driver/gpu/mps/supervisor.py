@@ -14,11 +14,11 @@ import structlog
 from dra_driver.gpu.driver_root import DriverRoots
 from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, Reply, Request
-from dra_driver.model.errors import DriverError
-from dra_driver.system.locks import Locks
-from dra_driver.system.pages import Address
-from dra_driver.system.probes import Probes
-from dra_driver.system.sockets import socket_address
+from dra_driver.model.common.errors import DriverError
+from dra_driver.system.concurrency.locks import Locks
+from dra_driver.system.serving.pages import Address
+from dra_driver.system.serving.probes import Probes
+from dra_driver.system.serving.sockets import socket_address
 
 log = structlog.get_logger()
 

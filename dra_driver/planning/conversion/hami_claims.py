@@ -4,9 +4,9 @@ import re
 from collections.abc import Set
 from typing import Any
 
-from dra_driver.model import names
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY
-from dra_driver.model.errors import Problem
+from dra_driver.model.common import names
+from dra_driver.model.common.errors import Problem
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.reading import refuse
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from dra_driver.model import names
-from dra_driver.model.decoding import Lenient, decode, field_path
-from dra_driver.model.errors import InvalidError, Problem
-from dra_driver.model.profile import ProfileSpec, parse_profile
-from dra_driver.model.translation import TranslationSettings
+from dra_driver.model.api.profile import ProfileSpec, parse_profile
+from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.common import names
+from dra_driver.model.common.decoding import Lenient, decode, field_path
+from dra_driver.model.common.errors import InvalidError, Problem
 from dra_driver.planning.conversion import old_claims, old_parameters
 from dra_driver.planning.conversion.hami_claims import HAMI, from_hami, selects_hami, with_our_selectors
 from dra_driver.planning.conversion.shapes import check_claim_spec, check_selectors

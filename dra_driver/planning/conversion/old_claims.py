@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from dra_driver.model import names
-from dra_driver.model.errors import InvalidError, Problem, quote
+from dra_driver.model.common import names
+from dra_driver.model.common.errors import InvalidError, Problem, quote
 from dra_driver.planning.conversion.old_parameters import CHOOSING, GROUP, Lifted, is_old_parameters, lift
 from dra_driver.planning.translation.reading import refuse
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from dra_driver.model import names
-from dra_driver.model.ask import MOST_GPUS, literal_pattern, parse_profile_name
-from dra_driver.model.decoding import UNQUOTED, Strict, decode, one_of
-from dra_driver.model.errors import InvalidError, Problem, quote
-from dra_driver.model.quantity import format_bytes, parse_quantity
+from dra_driver.model.api.gpu_request import MOST_GPUS, literal_pattern, parse_profile_name
+from dra_driver.model.common import names
+from dra_driver.model.common.decoding import UNQUOTED, Strict, decode, one_of
+from dra_driver.model.common.errors import InvalidError, Problem, quote
+from dra_driver.model.common.quantity import format_bytes, parse_quantity
 from dra_driver.planning.translation.cel import Selectors, text
 
 Object = dict[str, Any]

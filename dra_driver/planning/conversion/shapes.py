@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from dra_driver.model.decoding import Lenient, decode
+from dra_driver.model.common.decoding import Lenient, decode
 
 
 class _Cel(Lenient):

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dra_driver.model.decoding import field_path
-from dra_driver.model.errors import InvalidError, Problem
+from dra_driver.model.common.decoding import field_path
+from dra_driver.model.common.errors import InvalidError, Problem
 from dra_driver.planning.conversion.old_claims import without_source
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.claims import digest

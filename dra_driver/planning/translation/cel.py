@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from dra_driver.model.ask import Choice, Model
-from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.model.api.gpu_request import Choice, Model
+from dra_driver.model.common.quantity import MIB, format_bytes
 
 LONGEST_EXPRESSION = 10 << 10  # the API server's limit
 

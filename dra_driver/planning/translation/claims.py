@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.model import names
-from dra_driver.model.ask import Ask
-from dra_driver.model.quantity import MIB, format_bytes
-from dra_driver.planning.quota import Quotas
+from dra_driver.model.api.gpu_request import Ask
+from dra_driver.model.common import names
+from dra_driver.model.common.quantity import MIB, format_bytes
+from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
 from dra_driver.planning.translation.fleet import Fleet
 from dra_driver.planning.translation.options import Option, Options, options_for

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from dra_driver.model.decoding import decode
-from dra_driver.model.device import DeviceStatus
-from dra_driver.model.errors import InvalidError
-from dra_driver.model.pool import Burst, GpuPool, PoolSpec
-from dra_driver.model.tflops import tflops_of
-from dra_driver.model.translation import GpuModel
+from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.api.pool import Burst, GpuPool, PoolSpec
+from dra_driver.model.api.translation import GpuModel
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import InvalidError
+from dra_driver.model.hardware.tflops import tflops_of
 
 # MiB as NVML reports them, the commonest first.
 _COMMON_MODELS = {

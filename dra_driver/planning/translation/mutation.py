@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import Field
 
-from dra_driver.model.decoding import Lenient, decode
-from dra_driver.model.errors import MOST_PROBLEMS, InvalidError, Problem
-from dra_driver.model.json_text import load_json
-from dra_driver.model.names import API_GROUP, MEMORY_QUOTA
-from dra_driver.model.quantity import MIB, format_bytes
+from dra_driver.model.common.decoding import Lenient, decode
+from dra_driver.model.common.errors import MOST_PROBLEMS, InvalidError, Problem
+from dra_driver.model.common.json_text import load_json
+from dra_driver.model.common.names import API_GROUP, MEMORY_QUOTA
+from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import spoken, switched_off

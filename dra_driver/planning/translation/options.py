@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from dra_driver.model.ask import Ask
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY
-from dra_driver.model.device import MODE_NOUNS
-from dra_driver.model.errors import quote, suggest
+from dra_driver.model.api.device import MODE_NOUNS
+from dra_driver.model.api.gpu_request import Ask
+from dra_driver.model.common.errors import quote, suggest
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.translation.fleet import Fleet, GpuKind
 from dra_driver.planning.translation.rounding import why_not_rounded_up
 from dra_driver.planning.translation.sizing import Size, UnfitError, partition_size, share_size, whole_size

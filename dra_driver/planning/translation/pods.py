@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from dra_driver.model.ask import Ask, Range
-from dra_driver.model.errors import Problem, abridged
-from dra_driver.model.profile import ProfileSpec
-from dra_driver.model.translation import TranslationSettings
-from dra_driver.planning.quota import MEMORY_LIMIT, Quotas
+from dra_driver.model.api.gpu_request import Ask, Range
+from dra_driver.model.api.profile import ProfileSpec
+from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.common.errors import Problem, abridged
+from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.claims import Claim, claim_for
 from dra_driver.planning.translation.dialects import read_wants
 from dra_driver.planning.translation.fleet import Fleet

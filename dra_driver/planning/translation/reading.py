@@ -7,11 +7,11 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import Field
 
-from dra_driver.model.ask import MOST_GPUS, Ask, parse_object_name, parse_whole
-from dra_driver.model.decoding import Lenient, decode, field_path
-from dra_driver.model.errors import InvalidError, Problem, quote, suggest
-from dra_driver.model.profile import ProfileSpec
-from dra_driver.model.translation import MemoryUnits
+from dra_driver.model.api.gpu_request import MOST_GPUS, Ask, parse_object_name, parse_whole
+from dra_driver.model.api.profile import ProfileSpec
+from dra_driver.model.api.translation import MemoryUnits
+from dra_driver.model.common.decoding import Lenient, decode, field_path
+from dra_driver.model.common.errors import InvalidError, Problem, quote, suggest
 
 GPU = "nvidia.com/gpu"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dra_driver.model.cluster import CONSUMABLE_CAPACITY
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.translation.fleet import GpuKind
 
 _USUAL_SLOTS = 8

@@ -1,6 +1,6 @@
 """What a pod tells the scheduler that it was written for, once kube-scheduler has taken that one's place."""
 
-from dra_driver.model.decoding import field_path
+from dra_driver.model.common.decoding import field_path
 from dra_driver.planning.translation.reading import Reading
 
 _NO_QUEUES = "kube-scheduler places the pod, and has no queues; use a ResourceQuota"

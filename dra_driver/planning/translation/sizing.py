@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from dra_driver.model.ask import MOST_GPUS, Amount, Ask, Range
+from dra_driver.model.api.gpu_request import MOST_GPUS, Amount, Ask, Range
 from dra_driver.planning.translation.fleet import GpuKind
 
 _USABLE_IN_PARTITIONS = Fraction(94, 100)  # so that 50% is a partition of half of the GPU

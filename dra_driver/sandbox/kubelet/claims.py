@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
-from dra_driver.model.claim import claim_names
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.kube.claim import claim_names
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, Held
 from dra_driver.sandbox.kubelet.plugins import Plugins
-from dra_driver.system.locks import Locks
+from dra_driver.system.concurrency.locks import Locks
 
 
 class ClaimManager:

@@ -8,10 +8,10 @@ from typing import Any
 import structlog
 from google.protobuf.message import Message
 
-from dra_driver.model.errors import DriverError
+from dra_driver.model.common.errors import DriverError
+from dra_driver.node.kubelet.services import DRA, REGISTRATION
 from dra_driver.node.protocol import dra_pb2, registration_pb2
-from dra_driver.node.rpc import call
-from dra_driver.node.services import DRA, REGISTRATION
+from dra_driver.system.serving.rpc import call
 
 log = structlog.get_logger()
 

@@ -16,10 +16,10 @@ import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.kube.events import warn_about_pod
-from dra_driver.kube.mirror import Mirror
-from dra_driver.model.claim import EXTENDED
-from dra_driver.model.errors import DriverError
-from dra_driver.model.timestamps import timestamp
+from dra_driver.kube.informer import Mirror
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint
 from dra_driver.sandbox.kubelet.claims import ClaimManager
@@ -27,8 +27,8 @@ from dra_driver.sandbox.kubelet.client import run_client
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.paths import NodePaths
+from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import replace_file
-from dra_driver.system.locks import Locks
 
 log = structlog.get_logger()
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dra_driver.model.errors import DriverError
-from dra_driver.planning.cdi import LIMITER_DIRECTORY, MPS_PIPE_DIRECTORY, PRELOAD_LISTS
+from dra_driver.model.common.errors import DriverError
+from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY, MPS_PIPE_DIRECTORY, PRELOAD_LISTS
 
 
 def _devices_in(path: Path) -> list[tuple[str, tuple[dict[str, Any], dict[str, Any]]]]:

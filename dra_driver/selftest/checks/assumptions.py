@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 
 from dra_driver.gpu.nvml_events import Subscription
-from dra_driver.model.errors import DriverError
-from dra_driver.model.quantity import MIB
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.trial import SHARE_MIB, Trial
-from dra_driver.system.lane import Lane, StuckError
+from dra_driver.system.concurrency.serial_executor import Lane, StuckError
 
 _ALLOCATION_MIB = 500
 _SLACK_MIB = 34

@@ -5,13 +5,13 @@ import subprocess
 from dra_driver.gpu.device_nodes import DeviceNodes
 from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.nvml import Nvml
-from dra_driver.model.gpu import names_a_partition
-from dra_driver.model.quantity import MIB
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.selftest.machine import Machine
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.scheduling import devices_of
 from dra_driver.selftest.trial import SHARE_MIB, Trial
-from dra_driver.system.waiting import wait_for
+from dra_driver.system.concurrency.waiting import wait_for
 
 _SMI_SECONDS = 20
 _RETURN_SECONDS = 5

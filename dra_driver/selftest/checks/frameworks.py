@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from dra_driver.model.quantity import MIB
+from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.checks.memory import judge_full_share
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.processes import Process

@@ -1,8 +1,8 @@
 """Shares' memory, by NVML's count and not by the limiter's own."""
 
 from dra_driver.gpu.limiter_check import check_limiter
-from dra_driver.model.device import PASSED
-from dra_driver.model.quantity import MIB
+from dra_driver.model.api.device import PASSED
+from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import FailedError, require
 from dra_driver.selftest.plugin import Plugin

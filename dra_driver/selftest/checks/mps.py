@@ -1,6 +1,6 @@
 """Shares under MPS, which changes no setting of a GPU."""
 
-from dra_driver.model.quantity import MIB
+from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import require
 from dra_driver.selftest.scheduling import gpu_config

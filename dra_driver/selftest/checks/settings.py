@@ -1,8 +1,8 @@
 """Claims for which the plugin changes a setting of the GPU, and must restore it. They need --disruptive."""
 
 from dra_driver.gpu.smi import NvidiaSmi
-from dra_driver.model.gpu import ComputeMode, GpuState, TimeSlice, names_a_partition
-from dra_driver.model.quantity import MIB
+from dra_driver.model.common.quantity import MIB
+from dra_driver.model.hardware.gpu import ComputeMode, GpuState, TimeSlice, names_a_partition
 from dra_driver.selftest.checks.compute import steps_per_second, turn_seconds
 from dra_driver.selftest.outcome import SkippedError, require
 from dra_driver.selftest.plugin import Plugin

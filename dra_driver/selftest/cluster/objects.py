@@ -1,6 +1,6 @@
 """The Job and the claim template of a trial. Kubernetes removes both by itself, should nobody be left to."""
 
-from dra_driver.model.selftest_pods import CLIENT_COMMAND, SELFTEST_LABEL, PodSettings
+from dra_driver.model.api.selftest_pods import CLIENT_COMMAND, SELFTEST_LABEL, PodSettings
 from dra_driver.selftest.cluster.trials import TrialClaim
 from dra_driver.views.fleet import Object
 

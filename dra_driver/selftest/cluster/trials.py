@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dra_driver.model.device import HEALTHY, MODE_NOUNS, DeviceStatus
-from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
-from dra_driver.model.pool import PoolSpec
-from dra_driver.model.quantity import MIB
+from dra_driver.model.api.device import HEALTHY, MODE_NOUNS, DeviceStatus
+from dra_driver.model.api.pool import PoolSpec
+from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.views.requests import Ask
 from dra_driver.views.why.fitting import Fitter

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 
-from dra_driver.model.device import HEALTHY, DeviceStatus
-from dra_driver.model.quantity import MIB
+from dra_driver.model.api.device import HEALTHY, DeviceStatus
+from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.cluster.trials import TrialClaim
 from dra_driver.selftest.outcome import Outcome
 from dra_driver.views import text

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence, Set
 
-from dra_driver.model.decoding import decode
-from dra_driver.model.names import EXTENDED_RESOURCE, MEMORY_QUOTA
-from dra_driver.model.owners import controller_of
-from dra_driver.model.pool import LabelSelector
+from dra_driver.model.api.pool import LabelSelector
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
+from dra_driver.model.common.owners import controller_of
 from dra_driver.views.fleet import Object
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dra_driver.model.decoding import Strict
+from dra_driver.model.common.decoding import Strict
 from dra_driver.views import text
 
 

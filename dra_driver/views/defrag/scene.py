@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from dra_driver.model.claim import results_of
-from dra_driver.model.decoding import decode
-from dra_driver.model.gpu import gpu_name_of
-from dra_driver.model.names import GPU_CLASS
-from dra_driver.model.pool import LabelSelector
-from dra_driver.planning.packing.facts import host_needs, host_room
-from dra_driver.planning.selectors import UnreadableSelectorError
-from dra_driver.planning.slices import pool_names
-from dra_driver.planning.taints import TaintRule, blocking_taints, with_taints
+from dra_driver.model.api.pool import LabelSelector
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.names import GPU_CLASS
+from dra_driver.model.hardware.gpu import gpu_name_of
+from dra_driver.model.kube.claim import results_of
+from dra_driver.planning.scheduling.scoring.facts import host_needs, host_room
+from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
+from dra_driver.planning.scheduling.taints import TaintRule, blocking_taints, with_taints
+from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
 from dra_driver.views.fleet import Object

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import combinations, islice
 
-from dra_driver.planning.nodes import why_excluded
+from dra_driver.planning.scheduling.nodes import why_excluded
 from dra_driver.views import text
 from dra_driver.views.defrag.goals import WAITING, Goal, goals_of
 from dra_driver.views.defrag.pins import name_of, why_over_budget, why_pinned

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dra_driver.model.cluster import Version
-from dra_driver.model.device import DeviceStatus
-from dra_driver.model.names import DEFAULT_DRIVER
-from dra_driver.planning.taints import TaintRule
+from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.kube.cluster import Version
+from dra_driver.planning.scheduling.taints import TaintRule
 from dra_driver.views import text
 from dra_driver.views.autoscaling import Autoscalers
 from dra_driver.views.fleet import Object

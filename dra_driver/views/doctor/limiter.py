@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dra_driver.model.device import FAILED, PASSED, DeviceStatus
+from dra_driver.model.api.device import FAILED, PASSED, DeviceStatus
 from dra_driver.views.doctor.findings import Finding
 
 

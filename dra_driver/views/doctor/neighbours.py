@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
-from dra_driver.model.device import DeviceStatus
-from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
-from dra_driver.planning.leave import MIG_MANAGER_LABEL, OPERATOR_PREFIX, Leave, mig_manager_rules
+from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
+from dra_driver.planning.gpu.shutdown_request import MIG_MANAGER_LABEL, OPERATOR_PREFIX, Leave, mig_manager_rules
 from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from dra_driver.model.cluster import DEVICE_TAINTS
-from dra_driver.model.errors import quote
-from dra_driver.planning.slices import pool_name
-from dra_driver.planning.taints import RULE, TaintRule, offered_devices, tainted_gpus
+from dra_driver.model.common.errors import quote
+from dra_driver.model.kube.cluster import DEVICE_TAINTS
+from dra_driver.planning.scheduling.taints import RULE, TaintRule, offered_devices, tainted_gpus
+from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.views import text
 from dra_driver.views.doctor.findings import Facts, Finding
 from dra_driver.views.fleet import rules_named

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from functools import cache
 from math import exp
 
-from dra_driver.planning.packing.policies import Bid, Policy
-from dra_driver.planning.packing.rooms import WHOLE, Room, Shape, first_fit, reordered
+from dra_driver.planning.scheduling.scoring.policies import Bid, Policy
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape, first_fit, reordered
 
 _LARGEST_CPU_MILLI, _LARGEST_GPU_MILLI = 128_000, 8 * WHOLE
 _TYPICAL = 0.95

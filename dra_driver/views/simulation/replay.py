@@ -6,9 +6,9 @@ from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
-from dra_driver.planning.packing.packer import Packer
-from dra_driver.planning.packing.policies import CompactFirst, LeastFragmentation, LowLoadFirst, Policy
-from dra_driver.planning.packing.rooms import Room, Shape
+from dra_driver.planning.scheduling.scoring.packer import Packer
+from dra_driver.planning.scheduling.scoring.policies import CompactFirst, LeastFragmentation, LowLoadFirst, Policy
+from dra_driver.planning.scheduling.scoring.rooms import Room, Shape
 from dra_driver.views.simulation.published import BestFit, Fragmentation, FragmentationGradientDescent
 from dra_driver.views.simulation.unsteered import Unsteered
 

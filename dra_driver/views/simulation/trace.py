@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 
-from dra_driver.model.errors import DriverError, quote
-from dra_driver.planning.packing.rooms import WHOLE, Room, Shape
+from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape
 
 _MOST_GPUS = 64
 _MOST = 10**12

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from dra_driver.planning.packing.policies import Bid, Policy
-from dra_driver.planning.packing.rooms import Room, Shape, first_fit
+from dra_driver.planning.scheduling.scoring.policies import Bid, Policy
+from dra_driver.planning.scheduling.scoring.rooms import Room, Shape, first_fit
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dra_driver.model.cluster import Version
-from dra_driver.model.errors import printable
+from dra_driver.model.common.errors import printable
+from dra_driver.model.kube.cluster import Version
 from dra_driver.views import text
 from dra_driver.views.fleet import Object
 from dra_driver.views.known_bugs import KnownBug

@@ -2,7 +2,7 @@
 
 import re
 
-from dra_driver.model.claim import results_of
+from dra_driver.model.kube.claim import results_of
 from dra_driver.views import known_bugs, text
 from dra_driver.views.requests import by_name
 from dra_driver.views.why.answer import Answer, of_bug

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dra_driver.model.cluster import Version
-from dra_driver.model.device import DeviceStatus
-from dra_driver.planning.taints import TaintRule
+from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.kube.cluster import Version
+from dra_driver.planning.scheduling.taints import TaintRule
 from dra_driver.views.autoscaling import Autoscalers
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import PodClaim

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dra_driver.model.device import MODE_NOUNS, DeviceStatus
-from dra_driver.model.errors import quote, suggest
-from dra_driver.model.quantity import format_bytes
-from dra_driver.model.shares import MEMORY_CAPACITIES
-from dra_driver.planning.taints import RULE
+from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
+from dra_driver.model.api.shares import MEMORY_CAPACITIES
+from dra_driver.model.common.errors import quote, suggest
+from dra_driver.model.common.quantity import format_bytes
+from dra_driver.planning.scheduling.taints import RULE
 from dra_driver.views import text
 from dra_driver.views.fleet import holder_of, rules_named
 from dra_driver.views.requests import Ask, Request

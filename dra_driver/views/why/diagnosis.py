@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from dra_driver.model.claim import results_of
-from dra_driver.model.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS, TRANSLATE_LABEL
-from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
-from dra_driver.planning.nodes import kubelet_version, selects, why_excluded
-from dra_driver.planning.selectors import UnreadableSelectorError
-from dra_driver.planning.taints import with_taints
-from dra_driver.planning.tenancies import with_tenants
+from dra_driver.model.common.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS, TRANSLATE_LABEL
+from dra_driver.model.kube.claim import results_of
+from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
+from dra_driver.planning.scheduling.nodes import kubelet_version, selects, why_excluded
+from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
+from dra_driver.planning.scheduling.taints import with_taints
+from dra_driver.planning.status.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import spoken
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.planning.translation.reading import Reading, Surroundings

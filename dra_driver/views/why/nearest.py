@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from dra_driver.model.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
-from dra_driver.model.quantity import GIB, MIB
-from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
+from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.quantity import GIB, MIB
+from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.views.requests import Ask
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Device

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dra_driver.model.names import EXTENDED_CLASS, GPU_CLASS
-from dra_driver.planning.layout import MAX_DEVICES_IN_CLAIM
+from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS
+from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Request, amount_of
 

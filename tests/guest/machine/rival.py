@@ -7,8 +7,8 @@ from pathlib import Path
 
 import grpc
 
-from dra_driver.node import rpc
 from dra_driver.node.protocol import dra_pb2, registration_pb2
+from dra_driver.system.serving import rpc
 
 KUBELET = Path("/var/lib/kubelet")
 DRA_SOCKET = KUBELET / "plugins/gpu.nvidia.com/dra.sock"

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from dra_driver.model.translation import Dialects
+from dra_driver.model.api.translation import Dialects
 from dra_driver.planning.translation import schedulers
 from dra_driver.planning.translation.dialects import (
     annotations,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from dra_driver.model.ask import (
+from dra_driver.model.api.gpu_request import (
     Ask,
     Choice,
     Range,
@@ -18,9 +18,9 @@ from dra_driver.model.ask import (
     parse_tflops,
     parse_word,
 )
-from dra_driver.model.errors import suggest
-from dra_driver.model.names import API_GROUP
-from dra_driver.model.profile import ProfileSpec
+from dra_driver.model.api.profile import ProfileSpec
+from dra_driver.model.common.errors import suggest
+from dra_driver.model.common.names import API_GROUP
 from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, annotation_path, refuse
 
 PREFIX = f"{API_GROUP}/"

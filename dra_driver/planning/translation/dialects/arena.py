@@ -1,7 +1,7 @@
 """Arena and Alibaba Cloud's GPU sharing: aliyun.com/gpu-mem."""
 
-from dra_driver.model.ask import Ask, Range, mebibytes, parse_count, parse_percent, parse_whole
-from dra_driver.model.decoding import field_path
+from dra_driver.model.api.gpu_request import Ask, Range, mebibytes, parse_count, parse_percent, parse_whole
+from dra_driver.model.common.decoding import field_path
 from dra_driver.planning.translation.reading import Reading, Want, blaming, refuse
 
 _MEMORY, _CORES, _COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "aliyun.com/gpu-count"

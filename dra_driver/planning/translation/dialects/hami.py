@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from dra_driver.model.ask import (
+from dra_driver.model.api.gpu_request import (
     Ask,
     Model,
     Range,

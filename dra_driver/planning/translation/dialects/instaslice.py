@@ -2,7 +2,7 @@
 
 import re
 
-from dra_driver.model.ask import Ask, parse_profile_name
+from dra_driver.model.api.gpu_request import Ask, parse_profile_name
 from dra_driver.planning.translation.reading import Reading, Want, blaming
 
 _PREFIXES = ("nvidia.com/mig-", "mig.das.com/")

@@ -1,7 +1,16 @@
 """KAI Scheduler: the annotations gpu-fraction and gpu-memory."""
 
-from dra_driver.model.ask import Amount, Ask, Range, mebibytes, parse_count, parse_number, parse_switch, parse_whole
-from dra_driver.model.errors import quote
+from dra_driver.model.api.gpu_request import (
+    Amount,
+    Ask,
+    Range,
+    mebibytes,
+    parse_count,
+    parse_number,
+    parse_switch,
+    parse_whole,
+)
+from dra_driver.model.common.errors import quote
 from dra_driver.planning.translation.reading import GPU, Reading, Want, annotation_path, refuse
 
 _FRACTION, _MEMORY, _CONTAINER = "gpu-fraction", "gpu-memory", "gpu-fraction-container-name"

@@ -2,7 +2,7 @@
 
 import re
 
-from dra_driver.model.ask import Ask, Range, mebibytes
+from dra_driver.model.api.gpu_request import Ask, Range, mebibytes
 from dra_driver.planning.translation.reading import Reading, Want, refuse
 
 _SIZE = re.compile(r"nvidia\.com/gpu-([1-9][0-9]{0,3})gb")

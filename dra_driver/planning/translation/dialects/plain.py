@@ -1,6 +1,6 @@
 """NVIDIA's device plugin: nvidia.com/gpu."""
 
-from dra_driver.model.ask import Ask
+from dra_driver.model.api.gpu_request import Ask
 from dra_driver.planning.translation.reading import GPU, Reading, Want
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dra_driver.model.ask import (
+from dra_driver.model.api.gpu_request import (
     Amount,
     Ask,
     Range,
@@ -21,7 +21,7 @@ from dra_driver.model.ask import (
     parse_whole,
     parse_word,
 )
-from dra_driver.model.decoding import field_path
+from dra_driver.model.common.decoding import field_path
 from dra_driver.planning.translation.dialects.annotations import ask_of
 from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, annotation_path, blaming, refuse
 

@@ -1,0 +1,1 @@
+"""Reading and editing users' manifest files."""

@@ -1,0 +1,1 @@
+"""What the controller watches or scrapes, for all of its parts."""

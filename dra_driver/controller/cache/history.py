@@ -1,0 +1,78 @@
+"""Keeping the history of use, which all replicas share through one ConfigMap."""
+
+import threading
+import time
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from http import HTTPStatus
+
+from dra_driver.kube.api import Api, ApiError, namespaced
+from dra_driver.model.api.history import FORMAT, Record, Subject, packed, unpacked
+from dra_driver.model.api.usage import GpuUsage
+from dra_driver.planning.metrics.history import merged, observed, pruned
+from dra_driver.system.concurrency.attempts import Attempts
+from dra_driver.system.serving.pages import Page
+
+_MOST_RECORDS = 2000
+_MOST_BYTES = 1_000_000  # a ConfigMap takes 1 MiB
+_LONGEST_GAP_SECONDS = 60
+_STORE_SECONDS = 600
+
+
+class Historian:
+    def __init__(self, api: Api, store: tuple[str, str] | None) -> None:
+        """`store` is the namespace and name of the ConfigMap. Without one, a restart forgets all."""
+        self._api = api
+        self._path = store and namespaced("/api/v1", store[0], "configmaps", store[1])
+        self._lock = threading.Lock()
+        self._attempts = Attempts()
+        self._observed_at = int(time.time())
+        self._page: Page | None = None
+        self.records: dict[Subject, Record] = {}
+        """Replaced, and never changed."""
+        self.is_loaded = not store
+
+    def observe(self, gpus: Iterable[GpuUsage]) -> None:
+        """A reading stands for the time since the last."""
+        now = int(time.time())
+        seconds, self._observed_at = max(0, min(now - self._observed_at, _LONGEST_GAP_SECONDS)), now
+        with self._lock:
+            changed = observed(self.records, (each for gpu in gpus for each in gpu.observations), now, seconds)
+            self._set(self.records | {each.subject: each for each in changed})
+
+    def page(self) -> Page:
+        with self._lock:
+            self._page = self._page or Page(packed(self.records.values()), "application/gzip")
+            return self._page
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self.try_to_store()
+            stop.wait(self._attempts.next_due or _STORE_SECONDS)
+
+    def try_to_store(self) -> None:
+        self._attempts.make("cannot store the history of use", self._store)
+
+    def _store(self) -> None:
+        """Raises DriverError. What cannot be read is not written over."""
+        if not self._path:
+            return
+        found = self._api.get(self._path)
+        stored = b64decode(found.get("binaryData", {}).get(FORMAT, ""))
+        theirs = unpacked(stored)
+        with self._lock:
+            self._set(merged(self.records, theirs))
+        self.is_loaded, records = True, list(self.records.values())
+        while len(data := packed(records)) > _MOST_BYTES:
+            del records[len(records) * 3 // 4 :]
+        if records != theirs:
+            version = {"resourceVersion": found["metadata"]["resourceVersion"]}
+            try:
+                change = {"metadata": version, "binaryData": {FORMAT: b64encode(data).decode()}}
+                self._api.request("PATCH", self._path, change)
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:  # another replica has just stored much the same
+                    raise
+
+    def _set(self, records: dict[Subject, Record]) -> None:
+        self.records, self._page = pruned(records, int(time.time()), _MOST_RECORDS), None

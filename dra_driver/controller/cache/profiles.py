@@ -1,0 +1,86 @@
+"""The cluster's WorkloadProfiles, with advice in the status of those that ask for it."""
+
+import threading
+import time
+from contextlib import suppress
+from http import HTTPStatus
+
+from dra_driver.controller.cache.history import Historian
+from dra_driver.kube.api import OWN_API, PROFILES, Api, ApiError, Object, namespaced
+from dra_driver.kube.informer import Mirror
+from dra_driver.model.api.history import PROFILE_KIND, Subject
+from dra_driver.model.api.profile import ProfileSpec, Resources, parse_profile
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import InvalidError
+from dra_driver.model.common.names import API_VERSION
+from dra_driver.planning.metrics.rightsizing import basis_of, is_near, profile_status, resized
+from dra_driver.system.notices import Notices
+
+_ROUND_SECONDS = 5
+
+
+def _trimmed(profile: Object) -> Object:
+    metadata = profile["metadata"]
+    return {
+        "key": (metadata["namespace"], metadata["name"]),
+        "version": metadata["resourceVersion"],
+        "spec": profile["spec"],
+        "status": profile.get("status", {}),
+    }
+
+
+def _recommended(status: Object) -> Resources:
+    with suppress(InvalidError):
+        return decode(Resources, status.get("recommended", {}))
+    return Resources()
+
+
+class Profiles:
+    def __init__(self, api: Api, historian: Historian) -> None:
+        self._api = api
+        self._historian = historian
+        self._mirror = Mirror(api, PROFILES, self._index, trim=_trimmed)
+        self._by_key: dict[tuple[str, str], Object] = {}
+        self._notices = Notices()
+
+    def for_next_pod(self, namespace: str, name: str) -> ProfileSpec | None:
+        """Raises InvalidError. Its present bounds hold, however old its status is."""
+        if not (found := self._by_key.get((namespace, name))):
+            return None
+        spec = parse_profile(name, found["spec"])
+        return resized(spec, _recommended(found["status"])) if found["status"].get("basis") == basis_of(spec) else spec
+
+    def run(self, stop: threading.Event) -> None:
+        self._mirror.start()
+        while not stop.wait(_ROUND_SECONDS):
+            if self._historian.is_loaded:
+                asking = (it for it in self._mirror.objects if it["status"] or "autoScalingConfig" in it["spec"])
+                self._notices.say("cannot write a profile's status", tuple(filter(None, map(self._advise, asking))))
+
+    def _index(self) -> None:
+        self._by_key = {each["key"]: each for each in self._mirror.objects}
+
+    def _advise(self, profile: Object) -> str | None:
+        """Gives what went wrong."""
+        (namespace, name), stored = profile["key"], profile["status"]
+        record = self._historian.records.get(Subject(namespace, PROFILE_KIND, name))
+        try:
+            status = profile_status(parse_profile(name, profile["spec"]), stored, record, time.time())
+        except InvalidError as error:
+            status = stored | {"recommended": {}, "message": str(error)}
+        is_same = status | {"recommended": None} == stored | {"recommended": None}
+        if is_same and is_near(_recommended(status), _recommended(stored)):
+            return None
+        # A merge patch would keep the amounts that have lapsed.
+        whole = {
+            "apiVersion": API_VERSION,
+            "kind": PROFILE_KIND,
+            "metadata": {"name": name, "resourceVersion": profile["version"]},
+            "spec": profile["spec"],
+            "status": status,
+        }
+        try:
+            self._api.request("PUT", f"{namespaced(OWN_API, namespace, 'workloadprofiles', name)}/status", whole)
+        except ApiError as error:
+            return None if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) else str(error)
+        return None

@@ -1,0 +1,143 @@
+"""Gathering live usage from every plugin, so that `kubectl gpu` needs one request and etcd sees none of it."""
+
+import asyncio
+import ipaddress
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
+
+import aiohttp
+import structlog
+
+from dra_driver.kube.tokens import TOKEN_SECONDS
+from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Usage
+from dra_driver.model.common.errors import DriverError
+from dra_driver.planning.status.pool_figures import GpuSummary
+from dra_driver.system.notices import Notices
+from dra_driver.system.serving.pages import Page
+
+log = structlog.get_logger()
+
+_FAILED = "cannot gather usage"
+_ROUND_SECONDS = 30
+_FRESH_SECONDS = 2
+_PATIENCE_SECONDS = 0.5
+_NODE_SECONDS = 3
+_AT_ONCE = 50  # asyncio keeps a buffer of 256 KiB for each TLS connection
+_LONGEST_ANSWER = 1 << 19
+
+
+class Gatherer:
+    def __init__(
+        self,
+        gpus: Callable[[], Iterable[GpuSummary]],
+        observe: Callable[[Iterable[GpuUsage]], None],
+        new_token: Callable[[], str],
+    ) -> None:
+        self._new_token = new_token
+        self._token = ("", float("-inf"))
+        """With when it was made."""
+        self._notices = Notices()
+        self._gpus = gpus
+        self._observe = observe
+        self.listeners: list[Callable[[], object]] = []
+        self._wanted = threading.Event()
+        self._renewed = threading.Condition()
+        self._addresses: Set[str | None] = frozenset()
+        self._at = float("-inf")
+        self._page = _page_of({})
+        self.readings: Mapping[str, tuple[int | None, float | None]] = {}
+        """Memory in MiB and compute in percent, by UUID."""
+        self.overruns: Mapping[str, Set[Overrun]] = {}
+        """By UUID."""
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._wanted.clear()
+            try:
+                usage = asyncio.run(_gather(self._gpus(), self._current_token()))
+                self._observe(usage.values())
+                self._notices.say(_FAILED, ())
+            except DriverError as error:
+                self._notices.say(_FAILED, (str(error),))
+                usage = {}
+            except Exception:
+                log.exception(_FAILED)
+                usage = {}
+            page = _page_of(usage)
+            with self._renewed:
+                self._page, self._at = page, time.monotonic()
+                self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
+                self.overruns = {uuid: found for uuid, each in usage.items() if (found := each.overruns)}
+                self._renewed.notify_all()
+            del usage
+            for listener in self.listeners:
+                listener()
+            stop.wait(_FRESH_SECONDS)
+            self._wanted.wait(_ROUND_SECONDS)
+
+    def _current_token(self) -> str:
+        if time.monotonic() > self._token[1] + TOKEN_SECONDS / 2:
+            self._token = self._new_token(), time.monotonic()
+        return self._token[0]
+
+    def follow(self, addresses: Set[str | None]) -> None:
+        """A plugin that is new is asked soon."""
+        if addresses - self._addresses:
+            self._wanted.set()
+        self._addresses = addresses
+
+    def page(self) -> Page:
+        """Where a round takes long, the last one's is served."""
+        with self._renewed:
+            if time.monotonic() > self._at + _FRESH_SECONDS:
+                self._wanted.set()
+                self._renewed.wait(_PATIENCE_SECONDS)
+            return self._page
+
+
+def _page_of(usage: dict[str, GpuUsage]) -> Page:
+    own = {"gpus": {"__all__": {"observations"}}}
+    text = Usage(gpus=usage).model_dump_json(by_alias=True, exclude_defaults=True, exclude=own)
+    return Page(text.encode(), "application/json")
+
+
+def is_pod_address(address: str) -> bool:
+    """A node writes this, so it must be an IP address and a port, and not that of a cloud's metadata service."""
+    host, _, port = address.rpartition(":")
+    with suppress(ValueError):
+        ip = ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
+        ip = getattr(ip, "ipv4_mapped", None) or ip
+        is_special = ip.is_link_local or ip.is_multicast or ip.is_unspecified or "%" in host
+        return not is_special and port.isascii() and port.isdigit() and 1024 <= int(port) <= 65535
+    return False
+
+
+async def _gather(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]:
+    """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
+    listed, by_address = list(gpus), defaultdict(set)
+    reporters = Counter(gpu.uuid for gpu in listed)
+    for gpu in listed:
+        if gpu.usage_address and reporters[gpu.uuid] == 1:
+            by_address[gpu.usage_address].add(gpu.uuid)
+    room = asyncio.Semaphore(_AT_ONCE)
+    # A plugin signs its own certificate. The token is good for nothing but reading usage, for a few minutes.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True, ssl=False)
+    headers = {"Authorization": f"Bearer {token}"}
+    timeout = aiohttp.ClientTimeout(total=_NODE_SECONDS)
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=timeout, headers=headers, auto_decompress=False
+    ) as session:
+
+        async def ask(address: str) -> dict[str, GpuUsage]:
+            with suppress(aiohttp.ClientError, TimeoutError, ValueError):
+                async with room, session.get(f"https://{address}{USAGE_PATH}", allow_redirects=False) as answer:
+                    if answer.ok and 0 < (answer.content_length or 0) <= _LONGEST_ANSWER:
+                        said = Usage.model_validate_json(await answer.read()).gpus
+                        return {uuid: each for uuid, each in said.items() if uuid in by_address[address]}
+            return {}
+
+        answers = await asyncio.gather(*map(ask, filter(is_pod_address, by_address)))
+    return {uuid: each for answer in answers for uuid, each in answer.items()}

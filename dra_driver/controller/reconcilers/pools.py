@@ -1,0 +1,166 @@
+"""Keeping each pool's status and DeviceClass, and the pools in the chart's values."""
+
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import structlog
+
+from dra_driver.controller.cache.demand import Demand
+from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.controller.cache.usage import Gatherer
+from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, Object, namespaced
+from dra_driver.kube.informer import Mirror
+from dra_driver.model.api.pricing import Budget
+from dra_driver.model.api.report import REPORT_ANNOTATION, NodeReport
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import DriverError, InvalidError
+from dra_driver.model.common.timestamps import timestamp
+from dra_driver.planning.metrics.demand import DEMAND_METRICS
+from dra_driver.planning.metrics.node_metrics import Point
+from dra_driver.planning.scheduling.device_classes import DeviceClasses
+from dra_driver.planning.status.pool_figures import (
+    POOL_METRICS,
+    phase_of,
+    pool_figures,
+    pool_points,
+    to_store,
+    without_nulls,
+)
+from dra_driver.planning.status.pool_objects import keep, pool_class, pools_of_values
+from dra_driver.planning.status.pool_status import pool_conditions, present_conditions
+from dra_driver.system.notices import Notices
+from dra_driver.system.serving.metrics import Metrics
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 10
+_NODES_A_SECOND = 50
+_GATHER_SECONDS = 0.25  # so that a change on many nodes is a few writes
+
+
+def _budget_of(pool: Object) -> Budget | None:
+    with suppress(InvalidError):
+        return decode(Budget, pool["spec"].get("budget", {}))
+    return None
+
+
+class PoolKeeper:
+    """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
+
+    def __init__(
+        self,
+        api: Api,
+        inventory: Inventory,
+        demand: Demand,
+        gatherer: Gatherer,
+        driver: str,
+        values: tuple[str, str] | None,
+    ) -> None:
+        """`values` are the namespace and name of the ConfigMap that has the chart's pools."""
+        self._api = api
+        self._driver = driver
+        self._wake = threading.Event()
+        self._notices = Notices()
+        self._failures: list[str] = []
+        self._inventory = inventory
+        self._demand = demand
+        inventory.listeners.append(self._wake.set)
+        self._gatherer = gatherer
+        gatherer.listeners.append(self._wake.set)
+        self._points: list[Point] = []
+        self._figures_due = 0.0
+        self._values = None
+        if values:
+            path = namespaced("/api/v1", values[0], "configmaps")
+            self._values = Mirror(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
+
+    def metrics(self) -> Metrics:
+        return Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
+
+    def _all_points(self) -> list[Point]:
+        classes = DeviceClasses.of(self._inventory.classes.objects, self._driver).ours.keys()
+        return [
+            *self._points,
+            *self._demand.points(classes, {it["metadata"]["name"] for it in self._inventory.pools.objects}),
+        ]
+
+    def run(self, stop: threading.Event) -> None:
+        mirrors = [self._values] if self._values else []
+        for mirror in mirrors:
+            mirror.start()
+        while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
+            self._wake.clear()
+            is_known = self._inventory.synced and self._inventory.taints.is_settled
+            if is_known and all(mirror.synced.is_set() for mirror in mirrors):
+                self._failures = []
+                try:
+                    self._tend()
+                except DriverError as error:
+                    self._failures.append(str(error))
+                except Exception:
+                    log.exception("cannot keep the pools")
+                self._notices.say("cannot keep the pools", tuple(self._failures))
+            self._wake.wait(min(_RETRY_SECONDS, max(0, self._figures_due - time.monotonic()) or _RETRY_SECONDS))
+
+    def _tend(self) -> None:
+        pools = self._inventory.pools.objects
+        self._keep(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._inventory.classes.objects)
+        self._report_on(pools)
+        # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
+        for values in self._values.objects if self._values else ():
+            self._keep(POOLS, pools_of_values(values.get("data", {}), self._driver), pools)
+
+    def _report_on(self, pools: list[Object]) -> None:
+        """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
+        reports, now, by_pool, points = self._reports(), datetime.now(UTC), defaultdict(list), list[Point]()
+        for gpu in self._inventory.gpus():
+            by_pool[gpu.pool].append(gpu)
+        self._gatherer.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
+        figures_are_due = time.monotonic() >= self._figures_due
+        for pool in pools:
+            name, stored = pool["metadata"]["name"], pool.get("status", {})
+            conditions = pool_conditions(pool, reports, timestamp(now))
+            figures = pool_figures(by_pool[name], reports.keys(), self._gatherer.readings)
+            tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
+            points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
+            status = {
+                "phase": phase_of(conditions, figures),
+                "conditions": conditions,
+                **to_store(figures, stored, now),
+            }
+            if conditions != present_conditions(pool) or (figures_are_due and without_nulls(status) != stored):
+                change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
+                self._write("PATCH", f"{POOLS}/{name}/status", change)
+                self._figures_due = time.monotonic() + max(1, len(reports) / _NODES_A_SECOND)
+        self._points = points
+
+    def _reports(self) -> dict[str, NodeReport]:
+        reports = {}
+        for metadata in (each["metadata"] for each in self._inventory.slices.objects):
+            text = metadata.get("annotations", {}).get(REPORT_ANNOTATION)
+            for owner in metadata.get("ownerReferences", ()) if text else ():
+                with suppress(ValueError):  # one node's nonsense must not silence the rest
+                    reports[owner["name"]] = NodeReport.model_validate_json(text)
+        return reports
+
+    def _keep(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
+        writes, taken = keep(wanted, present, self._driver)
+        self._failures += [f"{collection}/{name} is someone else's, and is left as it is" for name in taken]
+        for each in writes.create:
+            self._write("POST", collection, each)
+        for each in writes.update:
+            self._write("PUT", f"{collection}/{each['metadata']['name']}", each)
+        for name in writes.delete:
+            self._write("DELETE", f"{collection}/{name}")
+
+    def _write(self, method: str, path: str, body: Object | None = None) -> None:
+        try:
+            # A field that the server dropped in silence would be written again for ever.
+            self._api.request(method, path, body, {"fieldValidation": "Strict"} if body else None)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                self._failures.append(str(error))

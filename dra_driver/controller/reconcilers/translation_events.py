@@ -1,0 +1,48 @@
+"""An Event for each warning of a pod's translation, since nobody sees those of a pod that a controller makes."""
+
+import threading
+from datetime import UTC, datetime, timedelta
+
+from dra_driver.kube.api import PODS, Api, Object
+from dra_driver.kube.events import warn_about_pod
+from dra_driver.kube.informer import Mirror
+from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, warnings_of
+
+_REASON = "GPUTranslationWarning"
+_EVENT_LIFETIME = timedelta(hours=1)  # the API server's default
+_RETRY_SECONDS = 5
+
+
+def _if_new_and_warned(pod: Object) -> Object:
+    """An older pod's Events have expired, and a restart must not make them again."""
+    metadata = pod["metadata"]
+    if datetime.fromisoformat(metadata["creationTimestamp"]) + _EVENT_LIFETIME < datetime.now(UTC):
+        return {}
+    warnings = warnings_of(pod)
+    return {key: metadata[key] for key in ("namespace", "name", "uid")} | {"warnings": warnings} if warnings else {}
+
+
+class TranslationEvents:
+    """Replicas need no leader: they give an Event the same name."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._wake = threading.Event()
+        self._pods = Mirror(
+            api, PODS, self._wake.set, labels=TRANSLATED_LABEL, metadata_only=True, trim=_if_new_and_warned
+        )
+
+    def run(self, stop: threading.Event) -> None:
+        self._pods.start()
+        told = set[str]()
+        while not stop.is_set():
+            self._wake.clear()
+            pods = {pod["uid"]: pod for pod in self._pods.objects if pod}
+            told = {uid for uid, pod in pods.items() if uid in told or self._tell(pod)}
+            self._wake.wait(None if told == pods.keys() else _RETRY_SECONDS)
+
+    def _tell(self, pod: Object) -> bool:
+        return all(
+            warn_about_pod(self._api, pod, _REASON, warning, name=f"{pod['uid']}.{number}")
+            for number, warning in enumerate(pod["warnings"])
+        )

@@ -1,0 +1,144 @@
+"""What the webhooks must know of the cluster, kept at hand so that admission waits for no request."""
+
+import threading
+import time
+from collections import defaultdict
+from functools import partial
+
+from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.controller.cache.profiles import Profiles
+from dra_driver.kube.api import Api, Object, namespaced
+from dra_driver.kube.features import keeps_capacity
+from dra_driver.kube.informer import Mirror
+from dra_driver.kube.profiles import find_profile
+from dra_driver.model.api.profile import ProfileSpec
+from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.kube.cluster import parse_version
+from dra_driver.planning.metrics.demand import nodes_of_another_plugin
+from dra_driver.planning.scheduling.device_classes import DeviceClasses
+from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
+from dra_driver.planning.translation.fleet import fleet_of
+from dra_driver.planning.translation.pods import Context
+from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
+from dra_driver.planning.webhooks.claim_review import ClaimContext
+from dra_driver.system.concurrency.attempts import Attempts
+
+_GATHER_SECONDS = 0.1
+_PROBE_SECONDS = 600
+_NOT_READY = "the controller has not read the cluster's GPUs and quotas yet; its log says why"
+
+
+class NotAtHandError(Exception):
+    """Only the API server can tell, so the caller must ask again where it may wait."""
+
+
+def _trimmed_quota(quota: Object) -> Object:
+    return {"namespace": quota["metadata"]["namespace"], "limits": limits_of(quota)}
+
+
+class AdmissionContext:
+    def __init__(
+        self,
+        api: Api,
+        inventory: Inventory,
+        profiles: Profiles,
+        settings: TranslationSettings,
+        *,
+        driver: str,
+        namespace: str,
+        round_up_shares: bool,
+    ) -> None:
+        """`namespace` is the controller's own."""
+        self._api = api
+        self._inventory = inventory
+        self._settings = settings
+        self._driver = driver
+        self._namespace = namespace
+        self._round_up_shares = round_up_shares
+        self._wake = threading.Event()
+        inventory.listeners.append(self._wake.set)
+        self._profiles = profiles
+        self._quotas = Mirror(api, "/api/v1/resourcequotas", self._index_quotas, trim=_trimmed_quota)
+        self._limits: dict[str, list[Limit]] | None = None
+        """By namespace."""
+        self._rules: CapacityRules | None = None
+        self._has_capacity = False
+        self._charges_extended_resources = False
+        self._probed = (-1, 0.0)
+
+    def why_not_ready(self) -> str | None:
+        return None if self._rules and self._limits is not None else _NOT_READY
+
+    def of_pod(self, namespace: str, *, may_wait: bool) -> Context:
+        """Raises DriverError until the cluster has been read, as the next two do."""
+        return Context(
+            self._driver,
+            self._settings,
+            self._current_rules().fleet,
+            partial(self._profile, namespace, may_wait),
+            round_up_shares=self._round_up_shares,
+            quotas=self.quotas_in(namespace),
+        )
+
+    def of_claim(self, namespace: str, *, may_wait: bool) -> ClaimContext:
+        return ClaimContext(self._current_rules(), self.quotas_in(namespace), partial(self._pod, namespace, may_wait))
+
+    def quotas_in(self, namespace: str) -> Quotas:
+        if self._limits is None:
+            raise DriverError(_NOT_READY)
+        limits = tuple(self._limits.get(namespace, ()))
+        return Quotas(limits, self._current_rules().classes, self._charges_extended_resources)
+
+    def run(self, stop: threading.Event) -> None:
+        self._quotas.start()
+        attempts = Attempts()
+        while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
+            self._wake.clear()
+            if self._inventory.synced:
+                attempts.make("cannot tell whether the cluster has consumable capacity", self._probe)
+                if self._probed[0] >= 0:
+                    self._rules = self._read_rules()
+            self._wake.wait(attempts.next_due or _PROBE_SECONDS)
+
+    def _current_rules(self) -> CapacityRules:
+        if not self._rules:
+            raise DriverError(_NOT_READY)
+        return self._rules
+
+    def _read_rules(self) -> CapacityRules:
+        inventory, models = self._inventory, self._settings.models
+        return CapacityRules(
+            classes=DeviceClasses.of(inventory.classes.objects, self._driver),
+            fleet=fleet_of(inventory.kinds(), inventory.pools.objects, models, has_capacity=self._has_capacity),
+            round_up_shares=self._round_up_shares,
+            has_other_plugins=bool(nodes_of_another_plugin(inventory.slices.objects)),
+        )
+
+    def _index_quotas(self) -> None:
+        limits = defaultdict[str, list[Limit]](list)
+        for quota in self._quotas.objects:
+            limits[quota["namespace"]] += quota["limits"]
+        self._limits = dict(limits)
+
+    def _probe(self) -> None:
+        """A gate changes only with a restart of the API server, though that of another replica may go unseen."""
+        connections, (probed_at, due) = self._inventory.pools.connections, self._probed
+        if connections != probed_at or time.monotonic() >= due:
+            self._has_capacity = keeps_capacity(self._api, self._namespace)
+            self._charges_extended_resources = parse_version(self._api.get("/version")["gitVersion"]) >= (1, 35, 0)
+            self._probed = connections, time.monotonic() + _PROBE_SECONDS
+
+    def _profile(self, namespace: str, may_wait: bool, name: str) -> ProfileSpec | None:
+        """One that was applied together with its pod may not have reached the mirror."""
+        if spec := self._profiles.for_next_pod(namespace, name):
+            return spec
+        if not may_wait:
+            raise NotAtHandError
+        return find_profile(self._api, namespace, name)
+
+    def _pod(self, namespace: str, may_wait: bool, name: str) -> Object | None:
+        if not may_wait:
+            raise NotAtHandError
+        found = self._api.get(namespaced("/api/v1", namespace, "pods"), fieldSelector=f"metadata.name={name}")
+        return next(iter(found["items"]), None)

@@ -1,0 +1,96 @@
+"""Keeping the webhook's certificate, which all replicas share through one Secret."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+import structlog
+
+from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.informer import Mirror
+from dra_driver.model.common.errors import DriverError
+from dra_driver.system.serving.certificates import Credentials, renewed
+
+log = structlog.get_logger()
+
+_KEYS = ("tls.crt", "tls.key", "ca.crt")
+
+
+class Keeper:
+    """Replicas need no leader: each write is refused if another replica's came first."""
+
+    def __init__(
+        self,
+        api: Api,
+        on_change: Callable[[], object],
+        *,
+        namespace: str,
+        secret: str,
+        configuration: str | None,
+    ) -> None:
+        """Without `configuration`, the name of the webhook's configurations, someone else fills the Secret."""
+        self._api = api
+        self._name = f"{namespace}/{secret}"
+        self._secrets = namespaced("/api/v1", namespace, "secrets")
+        self._secret = Mirror(api, self._secrets, on_change, fields=f"metadata.name={secret}")
+        paths = [WEBHOOKS, MUTATING_WEBHOOKS] if configuration else []
+        self._configurations = {it: Mirror(api, it, on_change, fields=f"metadata.name={configuration}") for it in paths}
+        self._mirrors = [self._secret, *self._configurations.values()]
+
+    def start(self) -> None:
+        for mirror in self._mirrors:
+            mirror.start()
+
+    def tend(self) -> Credentials | None:
+        """What to serve, or None while a change is under way. A certificate is trusted before it is served."""
+        if not all(mirror.synced.is_set() for mirror in self._mirrors):
+            return None
+        secret = next(iter(self._secret.objects), None)
+        if not secret:
+            raise DriverError(f"there is no Secret {self._name}; create it, or apply the chart again")
+        stored = Credentials(*(b64decode(secret.get("data", {}).get(key, "")) for key in _KEYS))
+        if not self._configurations:
+            if not (stored.certificate and stored.key):
+                raise DriverError(f"the Secret {self._name} has no tls.crt and tls.key yet")
+            return stored
+        # The mutating one may have been deleted to let pods through, and then the other must still be served.
+        found = {path: each for path, mirror in self._configurations.items() for each in mirror.objects}
+        if WEBHOOKS not in found:
+            raise DriverError("the ValidatingWebhookConfiguration does not exist; apply the chart again")
+        if not self._is_fresh(secret, stored, found[WEBHOOKS]):
+            return None
+        trusted = [self._is_trusted(stored, path, configuration) for path, configuration in found.items()]
+        return stored if all(trusted) else None
+
+    def _is_fresh(self, secret: Object, stored: Credentials, configuration: Object) -> bool:
+        hosts = [_host(webhook["clientConfig"]) for webhook in configuration["webhooks"]]
+        wanted = renewed(stored, hosts, datetime.now(UTC))
+        values = (b64encode(value).decode() for value in (wanted.certificate, wanted.key, wanted.trusted))
+        if wanted != stored and self._patch(self._secrets, secret, {"data": dict(zip(_KEYS, values, strict=True))}):
+            log.info("issued a certificate", hosts=hosts)
+        return wanted == stored
+
+    def _is_trusted(self, stored: Credentials, collection: str, configuration: Object) -> bool:
+        bundle = {"caBundle": b64encode(stored.trusted).decode()}
+        wanted = [each | {"clientConfig": each["clientConfig"] | bundle} for each in configuration["webhooks"]]
+        if wanted != configuration["webhooks"] and self._patch(collection, configuration, {"webhooks": wanted}):
+            log.info("gave the API server the certificate to trust")
+        return bool(wanted == configuration["webhooks"])
+
+    def _patch(self, collection: str, seen: Object, change: Object) -> bool:
+        name, version = seen["metadata"]["name"], seen["metadata"]["resourceVersion"]
+        try:
+            self._api.request("PATCH", f"{collection}/{name}", change | {"metadata": {"resourceVersion": version}})
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+            return False
+        return True
+
+
+def _host(client: Object) -> str:
+    if service := client.get("service"):
+        return f"{service['name']}.{service['namespace']}.svc"
+    return urlsplit(client["url"]).hostname or ""

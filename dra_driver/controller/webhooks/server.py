@@ -1,0 +1,133 @@
+"""The HTTPS server that the API server calls."""
+
+import asyncio
+import ssl
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from aiohttp import web
+
+from dra_driver.controller.webhooks.admission_context import AdmissionContext, NotAtHandError
+from dra_driver.kube.api import Object
+from dra_driver.kube.retries import time_limit
+from dra_driver.model.common.errors import DriverError, InvalidError, one_line
+from dra_driver.model.common.json_text import load_json
+from dra_driver.planning.webhooks.review import (
+    answer_claim_review,
+    answer_extended_resource_review,
+    answer_pod_review,
+    answer_review,
+    answer_steering_review,
+    answer_uninstall_review,
+)
+from dra_driver.system.serving.certificates import Credentials
+from dra_driver.system.serving.pages import Address
+from dra_driver.system.serving.tls import server_context
+
+_LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
+_MOST_VALUES = 25_000  # each takes far more memory than its text
+_GRACE_SECONDS = 5
+_RETRY_SECONDS = 2  # the API server waits 3 seconds for some webhooks
+_BODY_SECONDS = 5  # by then the API server has given up
+
+
+class Webhook:
+    def __init__(
+        self,
+        driver: str,
+        cluster: AdmissionContext | None = None,
+        holders: Callable[[], list[str]] = list,
+        is_steering: Callable[[], bool] = bool,
+    ) -> None:
+        """`holders` gives the pods that have GPUs."""
+        self._holders = holders
+        self._is_steering = is_steering
+        self._driver = driver
+        self._cluster = cluster
+        self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._context.sni_callback = self._choose_certificate
+        self._current: ssl.SSLContext | None = None
+
+    def why_not_ready(self) -> str | None:
+        return self._cluster.why_not_ready() if self._cluster else None
+
+    def use(self, credentials: Credentials) -> None:
+        """For new connections. If the credentials are no good, the last stay."""
+        try:
+            self._current = server_context(credentials.certificate + b"\n" + credentials.key)
+        except ssl.SSLError as error:
+            raise DriverError(f"tls.crt and tls.key are not a certificate and its key in PEM: {error}") from None
+
+    def _choose_certificate(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        connection.context = self._current or self._context
+
+    @contextmanager
+    def serving(self, address: Address) -> Iterator[None]:
+        application = web.Application(client_max_size=_LARGEST_REVIEW)
+        application.router.add_post("/validate", partial(_respond, self._validate))
+        application.router.add_post("/uninstall", partial(_respond, self._uninstall))
+        application.router.add_post("/steer", partial(_respond, self._steer))
+        if cluster := self._cluster:
+            answers = {
+                "/translate": partial(_at_hand_or_aside, answer_pod_review, cluster.of_pod),
+                "/claims": partial(_at_hand_or_aside, answer_claim_review, cluster.of_claim),
+                "/extended-resource": partial(_check_extended_resource, cluster),
+            }
+            application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in answers.items())
+        runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
+        loop = asyncio.new_event_loop()
+        loop.run_until_complete(runner.setup())
+        loop.run_until_complete(web.TCPSite(runner, *address, ssl_context=self._context).start())
+        threading.Thread(target=loop.run_forever, name="webhook", daemon=True).start()
+        try:
+            yield
+        finally:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+
+    async def _validate(self, review: object) -> Object:
+        return answer_review(review, self._driver)
+
+    async def _steer(self, review: object) -> Object:
+        return answer_steering_review(review, is_steering=self._is_steering())
+
+    async def _uninstall(self, review: object) -> Object:
+        return answer_uninstall_review(review, self._holders)
+
+
+async def _at_hand_or_aside(answer: Callable[..., Object], context_in: Callable[..., object], review: object) -> Object:
+    try:
+        return answer(review, partial(context_in, may_wait=False))
+    except NotAtHandError:
+        with time_limit(_RETRY_SECONDS):
+            return await asyncio.to_thread(answer, review, partial(context_in, may_wait=True))
+
+
+async def _check_extended_resource(cluster: AdmissionContext, review: object) -> Object:
+    return answer_extended_resource_review(review, cluster.quotas_in)
+
+
+async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.Request) -> web.Response:
+    try:
+        return web.json_response(await answer(load_json(await _body(request))))
+    except (ValueError, InvalidError) as error:
+        raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
+    except DriverError as error:
+        # Not a verdict, so the webhook's failurePolicy decides.
+        raise web.HTTPServiceUnavailable(text=one_line(str(error))) from None
+
+
+async def _body(request: web.Request) -> bytes:
+    """One that announces too much is refused unread, and aiohttp stops one that does not at the same limit."""
+    if (announced := request.content_length or 0) > _LARGEST_REVIEW:
+        raise web.HTTPRequestEntityTooLarge(_LARGEST_REVIEW, announced)
+    try:
+        body = await asyncio.wait_for(request.read(), _BODY_SECONDS)
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the body did not arrive within {_BODY_SECONDS} seconds") from None
+    except ConnectionError:
+        raise web.HTTPBadRequest(text="the body broke off") from None
+    if sum(map(body.count, b",[{")) > _MOST_VALUES:
+        raise web.HTTPBadRequest(text=f"the body has more than {_MOST_VALUES} commas and opening brackets")
+    return body

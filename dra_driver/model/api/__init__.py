@@ -1,0 +1,1 @@
+"""The driver's API: its resources, claim parameters, annotations and served data."""

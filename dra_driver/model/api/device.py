@@ -1,0 +1,157 @@
+"""GPUDevice: what a node says of one GPU. Nothing in it follows the GPU's load, so an idle node writes nothing."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from dra_driver.model.api.share_config import DEFAULT_QOS
+
+HEALTHY, UNHEALTHY, STANDING_BY = "Healthy", "Unhealthy", "StandingBy"
+UNKNOWN = "Unknown"
+"""Only in views, for a GPU whose plugin has stopped."""
+PASSED, FAILED, NOT_RUN = "Passed", "Failed", "NotRun"
+MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
+
+
+def _spelling(name: str) -> str:
+    camel = to_camel(name)
+    for plain, proper in {"Mib": "MiB", "Uuid": "UUID", "Uid": "UID", "Ip": "IP", "Cdi": "CDI", "Id": "ID"}.items():
+        camel = camel.replace(plain, proper)
+    return camel
+
+
+class Published(BaseModel):
+    """Written by one part of the driver and read by another, which may be of another release."""
+
+    model_config = ConfigDict(
+        frozen=True, alias_generator=_spelling, validate_by_name=True, allow_inf_nan=False, defer_build=True
+    )
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Amounts(Published):
+    """None: unknown."""
+
+    memory_mib: int | None = None
+    compute_percent: float | None = None
+    """Of one GPU."""
+    tflops: float | None = None
+
+
+class MigProfile(Published):
+    id: int
+    name: str
+    memory_mib: int
+    compute_percent: float
+    slices: int
+    """Of memory."""
+
+
+class Tenancy(Published):
+    """One claim's hold on one device."""
+
+    namespace: str
+    claim: str
+    claim_uid: str
+    pods: tuple[str, ...] = ()
+    device: str
+    mode: str
+    """Whole, Share or MIG. A share of a partition is a Share with a profile."""
+    memory_mib: int
+    compute_percent: float
+    """Of the GPU, as booked."""
+    shares: int | None = None
+    """How many of the device's `maxTenants` it takes, if more than one."""
+    memory_limit_mib: int | None = None
+    compute_limit_percent: float | None = None
+    qos: str = DEFAULT_QOS
+    strategy: str | None = None
+    profile: str | None = None
+    start: int | None = None
+    slices: int | None = None
+    gpu_instance_id: int | None = None
+    prepared: bool = True
+    """False only in views, for a claim that the scheduler has allocated and the node has not set up."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.claim_uid}/{self.device}"
+
+
+class Withheld(Published):
+    """Why a mode is not on offer."""
+
+    reason: str
+    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric, Limiter or StandingBy."""
+    message: str
+
+
+class LimiterCheck(Published):
+    """What came of running a CUDA program on a GPU of this model, without the limiter and with it."""
+
+    result: str
+    """Passed, Failed if only the run with the limiter failed, or NotRun."""
+    message: str | None = None
+    """Why it did not pass."""
+    context_mib: int | None = None
+    """What the program's context took."""
+    profile: str | None = None
+    """That of the MIG partition, if it ran on one."""
+
+
+class Host(Published):
+    driver_version: str = ""
+    driver_root: str = ""
+    containerd_enables_cdi: bool | None = None
+    """None unless its configuration says."""
+    usage_address: str | None = None
+
+
+class DeviceStatus(Published):
+    node_name: str
+    internal_ip: str | None = None
+    driver: str
+    name: str
+    uuid: str
+    index: int
+    vendor: str = "NVIDIA"
+    model: str
+    cuda_cores: int | None = None
+    numa_node: int | None = None
+    pcie_root: str | None = None
+    nvlink_group: int | None = None
+    pool: str | None = None
+    state: str = HEALTHY
+    message: str | None = None
+    mode: str = "Idle"
+    """Idle, Whole, Share or MIG."""
+    offers: tuple[str, ...] = ()
+    withheld: dict[str, Withheld] = Field(default_factory=dict)
+    max_tenants: int = 1
+    slots: int | None = None
+    """Where its shares are slots."""
+    offered_profiles: tuple[str, ...] | None = None
+    exclusive: bool | None = None
+    """False where a claim for the whole GPU keeps no other off it."""
+    capacity: Amounts = Amounts()
+    reserved_memory_mib: int | None = None
+    """What NVIDIA's driver keeps of the capacity."""
+    limiter_check: LimiterCheck | None = None
+    """None where shares have no limiter."""
+    context_mib: int | None = None
+    """What a share of the GPU is charged for each CUDA context, where its memory is limited."""
+    virtual: Amounts = Amounts()
+    """What may be booked: the capacity less the reserve, and more where a pool oversells."""
+    booked: Amounts = Amounts()
+    available: Amounts = Amounts()
+    mig_profiles: tuple[MigProfile, ...] = ()
+    tenant_count: int = 0
+    tenants: tuple[Tenancy, ...] = ()
+    host: Host = Host()
+
+    @property
+    def usable_mib(self) -> int | None:
+        return self.capacity.memory_mib and self.capacity.memory_mib - (self.reserved_memory_mib or 0)

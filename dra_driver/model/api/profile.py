@@ -1,0 +1,135 @@
+"""WorkloadProfile: what a kind of pod needs of GPUs, under a name. The fields are those of TensorFusion's."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from dra_driver.model.api.gpu_request import (
+    MOST_GPUS,
+    Amount,
+    Model,
+    Range,
+    parse_memory,
+    parse_models,
+    parse_object_name,
+    parse_percent,
+    parse_tflops,
+)
+from dra_driver.model.api.rightsizing import AutoSetLimits, AutoSetRequests, Period, Recipe
+from dra_driver.model.api.share_config import Qos
+from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, decode, one_of
+from dra_driver.model.common.errors import InvalidError, quote
+from dra_driver.model.common.names import API_VERSION
+
+AMOUNTS = ("vram", "tflops", "compute")
+
+
+class Amounts(Strict):
+    """Of each GPU."""
+
+    vram: Annotated[Amount, BeforeValidator(parse_memory)] | None = None
+    tflops: Annotated[Amount, BeforeValidator(parse_tflops)] | None = None
+    compute: Annotated[Amount, BeforeValidator(parse_percent)] | None = None
+
+    @model_validator(mode="after")
+    def _one_measure_of_compute(self) -> Self:
+        if self.tflops and self.compute:
+            raise ValueError("tflops and compute say the same thing; keep one")
+        return self
+
+
+class Resources(Strict):
+    requests: Amounts = Field(default_factory=Amounts)
+    limits: Amounts = Field(default_factory=Amounts)
+
+    @property
+    def memory(self) -> Range | None:
+        return Range.of(self.requests.vram, self.limits.vram)
+
+    @property
+    def compute(self) -> Range | None:
+        return Range.of(self.requests.tflops or self.requests.compute, self.limits.tflops or self.limits.compute)
+
+    def ranges(self) -> dict[str, Range]:
+        """Of the amounts that it has."""
+        found = {name: Range.of(getattr(self.requests, name), getattr(self.limits, name)) for name in AMOUNTS}
+        return {name: each for name, each in found.items() if each}
+
+    @model_validator(mode="after")
+    def _limits_cover_requests(self) -> Self:
+        _ = self.memory, self.compute
+        return self
+
+
+class Bounds(Strict):
+    min: Amounts = Field(default_factory=Amounts)
+    max: Amounts = Field(default_factory=Amounts)
+    """The profile's own limits, if absent."""
+
+
+class AutoScalingConfig(Strict):
+    auto_set_requests: AutoSetRequests = Field(default_factory=AutoSetRequests)
+    auto_set_limits: AutoSetLimits = Field(default_factory=AutoSetLimits)
+    bounds: Bounds = Field(default_factory=Bounds)
+    min_history: Period = Recipe.least_history
+
+    def check(self, resources: Resources) -> None:
+        """Raises ValueError."""
+        switches, ranges = (self.auto_set_requests, self.auto_set_limits), resources.ranges()
+        for switch in (each for each in switches if each.enable):
+            if not any(map(switch.sets, ranges)):
+                raise ValueError("resources has no amount that it could set; write those that pods start with")
+            if switch.evaluation_period < self.min_history:
+                raise ValueError("an evaluationPeriod is shorter than minHistory, so no advice would ever be given")
+        for name in AMOUNTS:
+            least, most = getattr(self.bounds.min, name), getattr(self.bounds.max, name)
+            if name not in ranges and (least or most):
+                raise ValueError(f"bounds has {name}, and resources has not; use the same measure in both")
+            if name not in ranges or not any(each.sets(name) for each in switches):
+                continue
+            written, most = ranges[name], most or ranges[name].limit
+            if name == "vram" and any(
+                each.unit != "Mi" for each in (written.request, written.limit, most, least or most)
+            ):
+                raise ValueError("cannot set vram that is in percent; write it like 10Gi")
+            if name != "vram" and len(ranges.keys() - {"vram"}) > 1:
+                raise ValueError("cannot set a mix of tflops and compute; use one of them for request and limit")
+            if not most.value or (least and least.value > most.value):
+                raise ValueError(f"the most {name} is {most}, which is too little; raise bounds.max.{name}")
+
+
+class ProfileSpec(Strict):
+    resources: Resources = Field(default_factory=Resources)
+    qos: Qos | None = None
+    gpu_model: Annotated[tuple[Model, ...], BeforeValidator(parse_models)] = ()
+    gpu_count: Annotated[int, Field(strict=True, ge=1, le=MOST_GPUS), UNQUOTED] | None = None
+    pool_name: Annotated[str, BeforeValidator(parse_object_name)] | None = None
+    auto_scaling_config: AutoScalingConfig = Field(default_factory=AutoScalingConfig)
+
+    @field_validator("auto_scaling_config")
+    @classmethod
+    def _can_be_set(cls, config: AutoScalingConfig, info: ValidationInfo) -> AutoScalingConfig:
+        if "resources" in info.data:
+            config.check(info.data["resources"])
+        return config
+
+
+class ProfileMetadata(Lenient):
+    name: str
+    namespace: str = ""
+
+
+class WorkloadProfile(Strict):
+    api_version: Annotated[str, one_of([API_VERSION])]
+    kind: Annotated[str, one_of(["WorkloadProfile"])]
+    metadata: ProfileMetadata
+    spec: ProfileSpec
+    status: dict[str, Any] | None = None
+
+
+def parse_profile(name: str, spec: object) -> ProfileSpec:
+    """Raises InvalidError, which names the profile, for the author of a pod to read."""
+    try:
+        return decode(ProfileSpec, spec)
+    except InvalidError as error:
+        raise error.under(f"WorkloadProfile {quote(name)}: spec") from None

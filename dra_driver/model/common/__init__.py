@@ -1,0 +1,1 @@
+"""Errors, names, quantities and decoding, which all other values use."""

@@ -1,0 +1,1 @@
+"""Kubernetes' objects, as far as the driver reads them."""

@@ -1,0 +1,156 @@
+"""An allocated ResourceClaim, as far as the driver reads it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from dra_driver.model.common.decoding import Lenient, decode
+from dra_driver.model.common.errors import DriverError, InvalidError, quote
+from dra_driver.model.common.quantity import parse_quantity
+
+EXTENDED = "(extended resources)"
+"""Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
+
+
+class Opaque(Lenient):
+    driver: str
+    parameters: Any = None
+
+
+class DeviceConfig(Lenient):
+    source: str = "FromClaim"
+    requests: tuple[str, ...] = ()
+    opaque: Opaque | None = None
+
+
+class Result(Lenient):
+    """One device that the scheduler chose."""
+
+    request: str
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    share_id: str | None = Field(None, alias="shareID")
+    consumed_capacity: dict[str, Annotated[int, Field(ge=0), BeforeValidator(parse_quantity)]] | None = None
+    """Only of a device that several claims can have."""
+    device_class: str = ""
+    """From the claim's spec."""
+    repeat: int = 0
+    """How often the claim has had this device before: the scheduler may choose a shared one for several requests."""
+
+    @property
+    def label(self) -> str:
+        """Unique within its claim."""
+        return label_of(self.device, self.repeat) + ("-admin" if self.admin_access else "")
+
+    @property
+    def parent_request(self) -> str:
+        """The name by which containers know it: `gpu` for the subrequest `gpu/large`."""
+        return self.request.partition("/")[0]
+
+
+def _with_bare_capacities(result: Any) -> Any:
+    """`gpu.nvidia.com/memory` and `memory` are one capacity, and Kubernetes promises neither form."""
+    consumed = result.get("consumedCapacity") if isinstance(result, dict) else None
+    if not isinstance(consumed, dict):
+        return result
+    prefix = f"{result.get('driver')}/"
+    return result | {"consumedCapacity": {name.removeprefix(prefix): amount for name, amount in consumed.items()}}
+
+
+class _Devices(Lenient):
+    results: tuple[Annotated[Result, BeforeValidator(_with_bare_capacities)], ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+@dataclass(frozen=True)
+class ConfigEntry:
+    path: str
+    """Where the parameters stand in the claim, for error messages."""
+    requests: tuple[str, ...]
+    parameters: object
+
+
+@dataclass(frozen=True)
+class Claim:
+    uid: str
+    namespace: str
+    name: str
+    results: tuple[Result, ...]
+    configs: tuple[ConfigEntry, ...]
+    """From the lowest precedence to the highest."""
+
+
+def label_of(device: str, repeat: int) -> str:
+    return f"{device}.{repeat}" if repeat else device
+
+
+def is_uid(text: str) -> bool:
+    """Whether `text` is safe in a file name and a CDI device name."""
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", text))
+
+
+def results_of(claim: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of every driver, with bare names for its own capacities. Empty unless it is allocated."""
+    results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
+    return [_with_bare_capacities(each) for each in results]
+
+
+def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
+    """Keeps only what is meant for `driver`."""
+    metadata = claim["metadata"]
+    if not is_uid(metadata["uid"]):
+        raise DriverError(f"the claim's UID {quote(metadata['uid'])} is not one that Kubernetes makes")
+    allocation = claim.get("status", {}).get("allocation")
+    if not allocation:
+        raise DriverError("the claim is not allocated; it can be prepared once the scheduler has allocated it")
+    try:
+        devices = decode(_Devices, allocation.get("devices", {}))
+    except InvalidError as error:
+        raise error.under("status.allocation.devices") from None
+    by_precedence = sorted(enumerate(devices.config), key=lambda entry: entry[1].source != "FromClass")
+    configs = tuple(
+        ConfigEntry(_config_path(index, config, claim), config.requests, config.opaque.parameters)
+        for index, config in by_precedence
+        if config.opaque and config.opaque.driver == driver
+    )
+    classes, seen, results = _classes(claim), Counter[str](), []
+    for result in (result for result in devices.results if result.driver == driver):
+        known = {"device_class": classes.get(result.request, ""), "repeat": seen[result.label]}
+        results.append(result.model_copy(update=known))
+        seen[result.label] += 1
+    return Claim(metadata["uid"], metadata["namespace"], metadata["name"], tuple(results), configs)
+
+
+def _classes(claim: dict[str, Any]) -> dict[str, str]:
+    """By the name of each request and subrequest."""
+    classes = {}
+    for request in claim.get("spec", {}).get("devices", {}).get("requests") or ():
+        classes[request["name"]] = request.get("exactly", {}).get("deviceClassName", "")
+        classes |= {
+            f"{request['name']}/{sub['name']}": sub["deviceClassName"] for sub in request.get("firstAvailable", ())
+        }
+    return classes
+
+
+def _config_path(index: int, config: DeviceConfig, claim: dict[str, Any]) -> str:
+    """Points at the claim's spec, which its owner wrote, unless the config came from a class."""
+    if config.source == "FromClaim" and config.opaque:
+        for position, written in enumerate(claim.get("spec", {}).get("devices", {}).get("config", [])):
+            if written.get("opaque", {}).get("parameters") == config.opaque.parameters:
+                return f"spec.devices.config[{position}].opaque.parameters"
+    origin = " (from the DeviceClass)" if config.source == "FromClass" else ""
+    return f"status.allocation.devices.config[{index}]{origin}.opaque.parameters"
+
+
+def claim_names(pod: dict[str, Any]) -> dict[str, str]:
+    """By the name that the pod has for each."""
+    status = pod.get("status", {})
+    entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]
+    if extended := status.get("extendedResourceClaimStatus"):
+        entries.append({"name": EXTENDED, **extended})
+    return {entry["name"]: name for entry in entries if (name := entry.get("resourceClaimName"))}

@@ -1,0 +1,1 @@
+"""What the node plugin keeps about each GPU."""

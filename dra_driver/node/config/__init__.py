@@ -1,0 +1,1 @@
+"""The plugin's settings, its Node and the GPUPools."""

@@ -1,0 +1,72 @@
+"""How the plugin is set up on its node."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.model.kube.cluster import Version
+from dra_driver.planning.gpu.policy import Defaults
+from dra_driver.system.serving.pages import Address
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    driver: str
+    driver_roots: DriverRoots
+    state_directory: Path
+    """The driver's directory among kubelet's plugins. It must have the same path on the host."""
+    registry_directory: Path
+    cdi_directory: Path
+    kubeconfig: Path | None = None
+    cdi_hook: str | None = None
+    instance: str | None = None
+    """Sets this plugin's sockets apart from those of the one that it replaces."""
+    poll_seconds: float = 10
+    hang_seconds: float = 20
+    """How long a call to NVIDIA's driver may take."""
+    ignored_xids: frozenset[int] = frozenset()
+    pod_ip: str = "127.0.0.1"
+    probe_address: Address | None = None
+    metrics_address: Address | None = None
+    metrics_path: str = "/metrics"
+    defaults: Defaults = field(default_factory=Defaults)
+    marks: tuple[str, ...] = ()
+    """Attributes that are true of every device."""
+    scheduler_version: Version | None = None
+    """That of the cluster's oldest scheduler, if an administrator has stated it."""
+    memory_quota: bool = False
+    """Whether the Node lists the resource that translated pods carry."""
+    only_labelled: bool = False
+    """Whether a Node with no serve label counts as retired."""
+    heed_fabric: bool = True
+    cap_ledgers: bool = True
+    check_limiter: bool = True
+    startup_taint: str | None = None
+    """The key of one to remove from the Node once it offers something."""
+    supervisor: tuple[str, str] | None = None
+    """The namespace of the MPS supervisor's pod, and the revision that it should have."""
+
+    @property
+    def _suffix(self) -> str:
+        return f"-{hashlib.sha256(self.instance.encode()).hexdigest()[:8]}" if self.instance else ""
+
+    @property
+    def spare_directory(self) -> Path:
+        """Beside the CDI directory, and so in the node's /var/run."""
+        return self.cdi_directory.parent / "gpu-dra-driver" / self.driver
+
+    @property
+    def dra_socket(self) -> Path:
+        return self.state_directory / f"dra{self._suffix}.sock"
+
+    @property
+    def registration_socket(self) -> Path:
+        return self.registry_directory / f"{self.driver}{self._suffix}-reg.sock"
+
+    def instance_sockets(self) -> list[Path]:
+        """Both sockets of each named instance of this driver, running or not. NVIDIA's are named otherwise."""
+        suffix = "-" + "[0-9a-f]" * 8
+        registrations = self.registry_directory.glob(f"{self.driver}{suffix}-reg.sock")
+        return [*registrations, *self.state_directory.glob(f"dra{suffix}.sock")]

@@ -1,0 +1,1 @@
+"""Reading and changing the node's GPUs."""

@@ -1,0 +1,47 @@
+"""Which GPUs lately failed to switch MIG mode."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from dra_driver.planning.slices.offers import Switch
+
+RETRY_SECONDS = 300
+
+
+class Switches:
+    def __init__(self, on_change: Callable[[], object], clock: Callable[[], float] = time.monotonic) -> None:
+        self._on_change = on_change
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._failures: dict[str, tuple[float, frozenset[str]]] = {}
+
+    def status(self, uuid: str) -> Switch:
+        """Only a try shows whether the obstacle is gone, so the offers come back after a while."""
+        if not (failure := self._failures.get(uuid)):
+            return Switch.WORKS
+        when, waiting = failure
+        if waiting:
+            return Switch.FAILED_WITH_CLAIM_WAITING
+        return Switch.FAILED if self._clock() < when + RETRY_SECONDS else Switch.WORKS
+
+    def failed(self, uuid: str, waiting: Iterable[str]) -> None:
+        with self._lock:
+            before = self.status(uuid)
+            _, earlier = self._failures.get(uuid, (0, frozenset[str]()))
+            self._failures[uuid] = (self._clock(), earlier.union(waiting))
+        if self.status(uuid) != before:
+            self._on_change()
+
+    def worked(self, uuid: str) -> None:
+        with self._lock:
+            if self._failures.pop(uuid, None):
+                self._on_change()
+
+    def stop_waiting(self, uid: str) -> None:
+        """The claim has been prepared after all, or is gone."""
+        with self._lock:
+            for uuid, (when, waiting) in self._failures.items():
+                if uid in waiting:
+                    self._failures[uuid] = (when, waiting - {uid})
+                    self._on_change()

@@ -1,0 +1,109 @@
+"""Answering kubelet's calls: for each claim by itself, and in time whatever hangs."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, wait
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import structlog
+
+from dra_driver.model.common.errors import DriverError, one_line
+from dra_driver.node.lifecycle.mode import Duty
+from dra_driver.node.protocol import dra_pb2
+from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
+from dra_driver.system.serving import rpc
+
+log = structlog.get_logger()
+
+_Answer = TypeVar("_Answer", dra_pb2.NodePrepareResourceResponse, dra_pb2.NodeUnprepareResourceResponse)
+
+Around = Callable[[str], AbstractContextManager[None]]
+"""What the work on each claim is done within. It is given the verb."""
+
+_LONGEST_SECONDS = 40  # kubelet waits for 45
+_PART_OF_DEADLINE = 0.9
+_LATE = (
+    "it is not done yet, most likely because NVIDIA's driver, the MPS supervisor, the disk or the API server hangs; "
+    "kubelet tries again"
+)
+
+
+class Answers:
+    def __init__(self, driver: str, duty: Duty, threads: Executor, around: Around) -> None:
+        self._around = around
+        self._kind = cdi_kind(driver)
+        self._duty = duty
+        self._threads = threads
+
+    def prepare(
+        self, request: dra_pb2.NodePrepareResourcesRequest, context: rpc.Context
+    ) -> dra_pb2.NodePrepareResourcesResponse:
+        answers = self._each("prepare", request.claims, self._prepare, dra_pb2.NodePrepareResourceResponse, context)
+        return dra_pb2.NodePrepareResourcesResponse(claims=answers)
+
+    def unprepare(
+        self, request: dra_pb2.NodeUnprepareResourcesRequest, context: rpc.Context
+    ) -> dra_pb2.NodeUnprepareResourcesResponse:
+        answers = self._each(
+            "unprepare", request.claims, self._unprepare, dra_pb2.NodeUnprepareResourceResponse, context
+        )
+        return dra_pb2.NodeUnprepareResourcesResponse(claims=answers)
+
+    def _prepare(self, wanted: dra_pb2.Claim) -> dra_pb2.NodePrepareResourceResponse:
+        claim = self._duty.prepare(wanted.namespace, wanted.name, wanted.uid)
+        answer = dra_pb2.NodePrepareResourceResponse()
+        for result in claim.results:
+            answer.devices.add(
+                request_names=[result.parent_request],
+                pool_name=result.pool,
+                device_name=result.device,
+                cdi_device_ids=[f"{self._kind}={cdi_name(claim.uid, result.label)}"],
+                share_id=result.share_id,
+            )
+        log.info("prepared claim", devices=[result.device for result in claim.results])
+        return answer
+
+    def _unprepare(self, wanted: dra_pb2.Claim) -> dra_pb2.NodeUnprepareResourceResponse:
+        self._duty.current.unprepare(wanted.uid)
+        log.info("unprepared claim")
+        return dra_pb2.NodeUnprepareResourceResponse()
+
+    def _each(
+        self,
+        verb: str,
+        claims: Sequence[dra_pb2.Claim],
+        work: Callable[[dra_pb2.Claim], _Answer],
+        answer_type: type[_Answer],
+        context: rpc.Context,
+    ) -> dict[str, _Answer]:
+        """Work that is late goes on, under its claim's lock, and kubelet's next call finds it done."""
+
+        def alone(claim: dra_pb2.Claim) -> _Answer:
+            with structlog.contextvars.bound_contextvars(claim=f"{claim.namespace}/{claim.name}", uid=claim.uid):
+                try:
+                    with self._around(verb):
+                        return work(claim)
+                except Exception as error:
+                    return answer_type(error=_explain(verb, error))
+
+        jobs = {claim.uid: self._threads.submit(alone, claim) for claim in claims}
+        seconds = min(_LONGEST_SECONDS, _PART_OF_DEADLINE * (context.time_remaining() or _LONGEST_SECONDS))
+        done, late = wait(jobs.values(), seconds)
+        for uid, job in jobs.items():
+            if job in late:
+                job.cancel()  # unless it has begun
+                log.warning(f"cannot {verb} claim", uid=uid, reason=_LATE)
+        return {uid: job.result() if job in done else answer_type(error=_LATE) for uid, job in jobs.items()}
+
+
+def _explain(verb: str, error: Exception) -> str:
+    """Also logs it."""
+    if isinstance(error, DriverError):
+        message = str(error)
+    elif isinstance(error, OSError):
+        message = f"the plugin cannot use the node's files: {error}; free or repair that disk, and kubelet tries again"
+    else:
+        log.exception(f"cannot {verb} claim")
+        return one_line(f"{type(error).__name__}: {error}; the plugin's log on this node has the details")
+    log.warning(f"cannot {verb} claim", reason=message)
+    return one_line(message)

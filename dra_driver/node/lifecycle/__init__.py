@@ -1,0 +1,1 @@
+"""Standby, shutdown and upgrades."""

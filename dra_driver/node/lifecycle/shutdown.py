@@ -1,0 +1,61 @@
+"""Following a leave through: the last claims end, and then the plugin can let go of NVIDIA's driver."""
+
+import time
+
+from dra_driver.gpu.mps.protocol import MpsPaths
+from dra_driver.kube.api import Api, ApiError
+from dra_driver.kube.claims import allocations_near
+from dra_driver.model.common.errors import DriverError
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.store.records import Records
+from dra_driver.planning.gpu.shutdown_request import Leave, what_holds
+from dra_driver.planning.slices.resource_slices import pool_name
+
+
+class Departure:
+    def __init__(self, settings: Settings, api: Api) -> None:
+        self._settings = settings
+        self._api = api
+        self._since: float | None = None
+        self.withdrawn_at: float | None = None
+        """When the node's offers were first seen to be empty."""
+
+    def call_off(self) -> None:
+        self._since = self.withdrawn_at = None
+
+    def left_before(self, leave: Leave, *, was_in_use: bool) -> list[str]:
+        """What a plugin that does not have the GPUs open must open them for."""
+        return self._recorded(leave) or (self._allocated() if was_in_use and leave.kind == "Retire" else [])
+
+    def remaining(self, leave: Leave) -> list[str]:
+        """For a plugin that has the GPUs open."""
+        now, poll = time.monotonic(), self._settings.poll_seconds
+        if holds := self._recorded(leave):
+            self._since = now
+            return holds
+        if leave.kind == "Pause":
+            # Not for long: a new driver may be the best cure for a GPU that cannot be restored.
+            is_patient = self._since is not None and now < self._since + poll
+            return self._recorded(Leave("Retire", "")) if is_patient else []
+        # The scheduler may have allocated a claim that kubelet has yet to bring.
+        if self.withdrawn_at is None or now < self.withdrawn_at + poll:
+            return ["claims that may be on their way"]
+        return self._allocated()
+
+    def _recorded(self, leave: Leave) -> list[str]:
+        settings = self._settings
+        records = Records(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
+        try:
+            with records.lock_gpus(uuids := records.uuids()):
+                loaded = {uuid: records.load(uuid) for uuid in uuids}
+                return what_holds(leave, loaded, has_daemons=bool(MpsPaths(settings.state_directory).daemon_ids()))
+        except (DriverError, OSError):
+            return ["a record that cannot be read"]
+
+    def _allocated(self) -> list[str]:
+        pool = pool_name(self._settings.node, self._settings.driver)
+        try:
+            allocated = [it for it in allocations_near(self._api, self._settings.node) if not it.get("adminAccess")]
+        except ApiError:
+            return ["the API server, to see that no claim is left"]
+        return sorted({f"a claim that has {it['device']}" for it in allocated if it["pool"] == pool})

@@ -1,0 +1,1 @@
+"""The plugin's part in enforcing the limits of running shares."""

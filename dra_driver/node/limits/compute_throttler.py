@@ -1,0 +1,80 @@
+"""Renewing the allowances of the shares whose GPU time is measured. It needs neither NVML nor the API server."""
+
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import structlog
+
+from dra_driver.gpu.limiter import ledger
+from dra_driver.gpu.limiter.files import LimiterFiles
+from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.tenant import Tenant
+from dra_driver.planning.prepare.allowances import allowances, measured
+from dra_driver.system.concurrency.locks import Locks
+
+log = structlog.get_logger()
+
+_ROUND_SECONDS = 0.2
+_IDLE_ROUND_SECONDS = 1
+_REVIEW_SECONDS = 10
+_VALID_NS = 3_000_000_000  # so that loans end if the plugin does
+
+
+class Arbiter:
+    def __init__(self, state_directory: Path, called: threading.Event | None = None) -> None:
+        """While the node has no share, it sleeps until `called` says that there may be one."""
+        self._called = called
+        self._files = LimiterFiles(state_directory)
+        self._locks = Locks(state_directory / "locks")
+        self._tenants: dict[str, Tenant] = {}
+        self._review_due = 0.0
+        self._told: dict[str, bool] = {}
+        """Whether each tenant has been told that it is measured, or that it is not."""
+
+    def run(self, stop: threading.Event) -> None:
+        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
+        with self._locks.hold(["arbiter"]):
+            pause = 0.0
+            while not stop.wait(pause):
+                try:
+                    pause = _ROUND_SECONDS if self.round() else _IDLE_ROUND_SECONDS
+                except Exception:
+                    log.exception("cannot renew the shares' allowances")
+                    pause = _REVIEW_SECONDS
+                if self._called and not self._tenants and self._called.wait(_REVIEW_SECONDS):
+                    self._called.clear()
+
+    def round(self) -> bool:
+        """Whether the next is due soon."""
+        self._find_tenants()
+        devices: defaultdict[str, dict[str, Bounds]] = defaultdict(dict)
+        for tenant in self._tenants.values():
+            devices[tenant.device][tenant.name] = tenant.bounds
+        are_busy = [self._renew(tenants) for tenants in devices.values()]
+        return any(are_busy) or any(tenant.bounds.compute_limit for tenant in self._tenants.values())
+
+    def _find_tenants(self) -> None:
+        names = self._files.names()
+        if time.monotonic() >= self._review_due:
+            self._review_due = time.monotonic() + _REVIEW_SECONDS
+            self._tenants = {}  # a partition that was made again has another UUID
+            self._told = {}
+            for name in names:
+                ledger.trim(self._files.ledger(name))
+        found = (self._tenants.get(name) or self._files.tenant(name) for name in names)
+        self._tenants = {tenant.name: tenant for tenant in found if tenant}
+
+    def _renew(self, tenants: dict[str, Bounds]) -> bool:
+        """Whether any that is measured has work."""
+        now = time.monotonic_ns()
+        activities = {name: ledger.activity(self._files.ledger(name), now) for name in sorted(measured(tenants))}
+        is_busy = any(activity.busy or activity.held for activity in activities.values())
+        yielding = {name: name in activities for name, bounds in tenants.items() if bounds.yields_compute}
+        if is_busy or not yielding.items() <= self._told.items():
+            given = allowances(tenants, activities)
+            for name in given.keys() | yielding.keys():
+                self._files.allow(name, given.get(name), now + _VALID_NS)
+            self._told |= yielding
+        return is_busy

@@ -1,0 +1,1 @@
+"""Preparing and unpreparing claims. Start at preparer.py."""

@@ -1,0 +1,147 @@
+"""Bringing GPUs to the state that their records want. Callers hold the GPUs' locks."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import structlog
+
+from dra_driver.gpu.nvml_control import ModePendingError, PlacementTakenError
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.state.health import GpuAwayError
+from dra_driver.model.state.record import GpuRecord
+from dra_driver.node.devices.hardware import Hardware
+from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.prepare.specs import Specs
+from dra_driver.node.store.records import Records
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.prepare.steps import (
+    CreateInstance,
+    SetMigMode,
+    Step,
+    daemons_to_stop,
+    plan_steps,
+    settle,
+    time_slice_for,
+)
+from dra_driver.planning.slices.offers import Switch
+
+log = structlog.get_logger()
+
+
+class Converger:
+    def __init__(self, hardware: Hardware, records: Records, specs: Specs, switches: Switches) -> None:
+        self._specs = specs
+        self._hardware = hardware
+        self._records = records
+        self._switches = switches
+        self._unstored: set[str] = set()
+        """Claims whose release the disk did not take."""
+        self.unchecked: set[str] = set()
+        """GPUs whose time slice a prepare took on trust."""
+
+    def look(self, uuid: str) -> GpuView:
+        return GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
+
+    def look_for(self, uid: str, uuid: str, record: GpuRecord, *, time_slice: bool) -> GpuView:
+        """A time slice that this process has seen to for other claims is checked only later, by the next round."""
+        view = GpuView(self._hardware.gpus.observe(uuid), record)
+        if not time_slice:
+            return view
+        length = time_slice_for(record)
+        if length is None or uid in record.claims or length != self._hardware.time_slices.get(uuid):
+            return self._with_time_slice(view)
+        self.unchecked.add(uuid)
+        return replace(view, state=replace(view.state, time_slice=length))
+
+    def converge(self, uuids: Iterable[str], *, releasing: str = "") -> dict[str, DriverError]:
+        """The failures, by claim UID. One claim's failure holds up no other claim's steps, nor one GPU another."""
+        views, failures = [], dict[str, DriverError]()
+        for uuid in uuids:
+            try:
+                view = self.look(uuid)
+                view = replace(view, record=self._with_releases(view.record, releasing))
+                views.append(view if view.record.found.time_slice is None else self._with_time_slice(view))
+            except GpuAwayError as error:
+                failures |= dict.fromkeys(self._do_without(uuid, releasing), error)
+        return failures | self.converge_from(views)
+
+    def converge_from(self, views: Sequence[GpuView], *, preparing: str | None = None) -> dict[str, DriverError]:
+        """As `converge`, for a caller that has just looked."""
+        uses_mps = any(use.daemon for view in views for _, use in view.record.uses())
+        daemons = self._hardware.mps.paths.daemon_ids() if uses_mps else frozenset[str]()
+        failures: dict[str, DriverError] = {}
+        unrestored, taken = set(), set()
+        for step in (steps := plan_steps(views, daemons, preparing=preparing)):
+            restoring = isinstance(step.action, SetMigMode) and step.action.restoring
+            skipped = any(uid in failures for uid in step.claims)
+            error = None if skipped else self._attempt(step)
+            if restoring and (skipped or error):
+                unrestored.add(step.gpu.uuid)
+            elif error:
+                failures |= dict.fromkeys(step.claims, error)
+            if isinstance(error, PlacementTakenError):
+                taken.add((step.gpu.uuid, error.slot))
+        for view in views:
+            record = settle(view.record, failures, mode_restored=view.gpu.uuid not in unrestored)
+            record = record.disown({slot for uuid, slot in taken if uuid == view.gpu.uuid})
+            for uid in view.record.claims.keys() - record.claims.keys():
+                self._specs.forget(uid, view.record.claims[uid])
+            if record != view.record:
+                self._records.save(view.gpu.uuid, record)
+        # A partition that is made again has other capability nodes, and its old ones may be a neighbour's.
+        remade = {(step.gpu.uuid, step.action.slot) for step in steps if isinstance(step.action, CreateInstance)}
+        for uid in {uid for view in views for uid, use in view.record.uses() if (use.ref.gpu, use.ref.slot) in remade}:
+            self._specs.refresh(uid, views)
+        return failures
+
+    def release(self, uid: str, uuids: Sequence[str]) -> DriverError | None:
+        """The claim stays in the records, as released, until all that was made for it is undone."""
+        # Ending pods is how a full disk is freed, and the record of a GPU's last claim is only removed.
+        self._unstored.add(uid)
+        with suppress(OSError):
+            self._records.release(uid, uuids)
+        error = self.converge(uuids, releasing=uid).get(uid)
+        if error:
+            self._records.release(uid, uuids)
+        self._unstored.discard(uid)
+        return error
+
+    def _with_releases(self, record: GpuRecord, releasing: str) -> GpuRecord:
+        """Or two claims that end on a full disk would each bring the other back. One with a spec is wanted again."""
+        for uid in record.claims:
+            if uid == releasing or (uid in self._unstored and not self._specs.labels(uid)):
+                record = record.release(uid)
+        return record
+
+    def _do_without(self, uuid: str, releasing: str) -> Iterable[str]:
+        """Stops the daemons of a GPU that is away, since they would block its reset. Gives the claims on it."""
+        record, mps = self._with_releases(self._records.load(uuid), releasing), self._hardware.mps
+        for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
+            try:
+                mps.remove(daemon_id)
+            except DriverError as error:
+                log.warning("step failed", gpu=uuid, reason=str(error))
+        return record.claims
+
+    def _with_time_slice(self, view: GpuView) -> GpuView:
+        """It has none in MIG mode."""
+        length = None if view.state.mig_enabled else self._hardware.time_slice(view.gpu)
+        return replace(view, state=replace(view.state, time_slice=length))
+
+    def _attempt(self, step: Step) -> DriverError | None:
+        action, uuid = step.action, step.gpu.uuid
+        try:
+            with self._hardware.gpus.check_lock.changing():
+                self._hardware.perform(step)
+        except DriverError as error:
+            # A mode that cannot be restored is tried again and again; once in the log is enough.
+            repeated = isinstance(error, ModePendingError) and self._switches.status(uuid) is not Switch.WORKS
+            if isinstance(action, SetMigMode):
+                self._switches.failed(uuid, () if action.restoring else step.claims)
+            (log.debug if repeated else log.warning)("step failed", gpu=step.gpu.name, reason=str(error))
+            return error
+        if isinstance(action, SetMigMode):
+            self._switches.worked(uuid)
+        log.info("changed GPU", gpu=step.gpu.name, step=repr(action))
+        return None

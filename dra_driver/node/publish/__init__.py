@@ -1,0 +1,1 @@
+"""Keeping the node's ResourceSlices and its Node current."""

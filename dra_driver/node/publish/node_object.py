@@ -1,0 +1,35 @@
+"""What the plugin writes to its own Node."""
+
+from dra_driver.kube.api import NODES, Api
+from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.settings import Settings
+from dra_driver.planning.gpu.shutdown_request import in_use_change
+from dra_driver.planning.slices.publishing import quota_resource_change
+
+
+class NodeObject:
+    """Each method makes no request while the Node is right."""
+
+    def __init__(self, settings: Settings, api: Api, pools: Pools) -> None:
+        self._settings = settings
+        self._api = api
+        self._pools = pools
+        self._path = f"{NODES}/{settings.node}"
+
+    def mark(self, *, is_ours: bool) -> None:
+        """Only a retired node is not: on standby for any other reason, its pods may still run."""
+        if not self._pools.synced:
+            return
+        node = self._pools.node()
+        change = quota_resource_change(node, self._settings.memory_quota and is_ours)
+        if labels := in_use_change(node["metadata"].get("labels", {}), is_ours=is_ours):
+            change = (change or {}) | {"metadata": {"labels": labels}}
+        if change:
+            self._api.request("PATCH", f"{self._path}/status", change)
+
+    def remove_startup_taint(self) -> None:
+        node = self._pools.node()
+        taints = node["spec"].get("taints", [])
+        if (kept := [each for each in taints if each["key"] != self._settings.startup_taint]) != taints:
+            version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            self._api.request("PATCH", self._path, {"metadata": version, "spec": {"taints": kept or None}})

@@ -1,0 +1,90 @@
+"""Bringing each GPU to the terms that its pool wants, as it falls idle."""
+
+import time
+from collections.abc import Callable
+
+import structlog
+
+from dra_driver.kube.api import Api, ApiError
+from dra_driver.kube.claims import allocations_near
+from dra_driver.model.hardware.gpu import gpu_name_of
+from dra_driver.model.state.applied_config import Abilities, Terms
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.store.applied_configs import TermsStore
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.slices.offers import Offer, Switch
+from dra_driver.planning.slices.resource_slices import pool_names
+from dra_driver.planning.slices.rollout import Stage, Survey, changes_no_booking, offer_under, stage_of
+from dra_driver.system.memo import Memo
+
+log = structlog.get_logger()
+
+
+class Handover:
+    """Only the plugin that writes the slices may use it, and from one thread; `hurry` is for any."""
+
+    def __init__(self, settings: Settings, api: Api, wake: Callable[[], object]) -> None:
+        self._settings = settings
+        self._api = api
+        self._wake = wake
+        self._store = TermsStore(settings.state_directory)
+        self._survey = Survey()
+        self._memo = Memo()
+        self._stages: dict[str, Stage] = {}
+        self._quiet_from: dict[str, float] = {}
+
+    def offer(self, view: GpuView, abilities: Abilities, switch: Switch) -> Offer:
+        """`view` has the policy that is wanted."""
+        gpu = view.gpu
+        wanted = self._memo.of(gpu.uuid, Terms, policy=view.policy, abilities=abilities)
+        held = self._store.load(gpu.uuid)
+        is_harmless = held is None or self._memo.of(gpu.uuid, changes_no_booking, held, wanted, view, switch)
+        stage = Stage.READY if is_harmless else self._stage(view)
+        if stage is Stage.READY and held != wanted and not self._store.save(gpu.uuid, wanted):
+            stage = Stage.BUSY
+        if stage is not Stage.CLOSING:
+            self._quiet_from.pop(gpu.uuid, None)
+        if stage is Stage.READY or held is None:
+            self._stages.pop(gpu.uuid, None)
+            return self._memo.of(gpu.uuid, offer_under, wanted, view, switch)
+        self._stages[gpu.uuid] = stage
+        still_counted = stage is Stage.BUSY and abilities.covers(held.abilities)
+        return offer_under(held, view, switch) if still_counted else Offer(gpu)
+
+    def waits(self, uuid: str) -> bool:
+        return uuid in self._stages
+
+    def published(self) -> None:
+        """The last offers now stand in the API server, so the pause of those that were withdrawn begins."""
+        for uuid, stage in self._stages.items():
+            if stage is Stage.CLOSING:
+                self._quiet_from.setdefault(uuid, time.monotonic() + self._settings.poll_seconds)
+
+    def hurry(self) -> None:
+        """A claim has ended. Its GPU may be idle for only a moment."""
+        if self._stages:
+            self._wake()
+
+    def _stage(self, view: GpuView) -> Stage:
+        now, quiet_from = time.monotonic(), self._quiet_from.get(view.gpu.uuid)
+        if view.gpu.name in self._survey.gpus:
+            is_due = now >= self._survey.began + self._settings.poll_seconds
+        else:
+            is_due = quiet_from is not None and self._survey.began < quiet_from <= now
+        if is_due and not view.record.claims:
+            try:
+                self._survey = Survey(now, self._allocated_gpus())
+            except ApiError as error:
+                log.warning("cannot tell whether a GPU is idle", gpu=view.gpu.name, reason=str(error))
+                self._survey = Survey(self._survey.began, self._survey.gpus | {view.gpu.name})
+        return stage_of(view, quiet_from, self._survey)
+
+    def _allocated_gpus(self) -> frozenset[str]:
+        node, driver = self._settings.node, self._settings.driver
+        return frozenset(
+            gpu_name_of(result["device"])
+            for result in allocations_near(self._api, node)
+            if result["driver"] == driver
+            and result["pool"] in pool_names(node, driver)
+            and not result.get("adminAccess")
+        )

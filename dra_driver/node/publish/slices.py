@@ -1,0 +1,111 @@
+"""From the node's GPUs and pools to its slices."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import replace
+
+from dra_driver.kube.api import Object
+from dra_driver.model.api.hold import HELD
+from dra_driver.model.api.report import GpuReport, NodeReport
+from dra_driver.model.kube.cluster import Features
+from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.monitor.health_monitor import Sighting
+from dra_driver.node.monitor.limiter_checker import LimiterChecker
+from dra_driver.node.publish.rollout import Handover
+from dra_driver.node.status.collector import Census
+from dra_driver.planning.gpu.layout import layout_for
+from dra_driver.planning.gpu.limiter_check import heeding
+from dra_driver.planning.gpu.policy import policy_for, pools_selecting
+from dra_driver.planning.recovery.health import offer_despite
+from dra_driver.planning.scheduling.nodes import kubelet_version
+from dra_driver.planning.scheduling.scoring.order import Orders, in_order, next_orders
+from dra_driver.planning.slices.notes import limitations, why_withheld
+from dra_driver.planning.slices.offers import Offer, unhindered_offer
+from dra_driver.planning.slices.resource_slices import resource_slices
+from dra_driver.planning.slices.withholding import Standing, standing_of
+from dra_driver.system.memo import Memo
+from dra_driver.system.notices import Notices
+
+_LIMITED = "offers are limited"
+
+
+class Offering:
+    def __init__(
+        self,
+        settings: Settings,
+        pools: Pools,
+        handover: Handover,
+        census: Census,
+        checker: LimiterChecker,
+        held: Callable[[], Set[str]],
+    ) -> None:
+        self._checker = checker
+        self._settings = settings
+        self._pools = pools
+        self._handover = handover
+        self._census = census
+        self._held = held
+        self._notices = Notices()
+        self._orders: Orders = {}
+        self._memo = Memo()
+        self.standings: dict[str, Standing] = {}
+        """By UUID, as of the last slices."""
+
+    def slices(
+        self, sightings: Sequence[Sighting], switches: Switches, closed: str | None, features: Features
+    ) -> list[Object]:
+        """`closed` is why the node offers nothing, if so."""
+        kubelet = kubelet_version(self._pools.node())
+        features = replace(features, stated_scheduler=self._settings.scheduler_version, kubelet=kubelet)
+        settings, layout, same = self._settings, layout_for(features), self._memo.of
+        (labels, pools), abilities, held = self._pools.snapshot(), layout.abilities, self._held()
+        offers, reports, generations, standings = [], {}, dict[str, int](), {}
+        for sighting in sightings:
+            gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
+            policy = same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults)
+            check = self._checker.check_of(gpu)
+            view = replace(sighting.view, policy=heeding(policy, check), limiter_check=check)
+            offer = self._handover.offer(view, abilities, switch)
+            # Its earlier terms last until it is idle, and until then only all of its offers can be withdrawn.
+            if offer.is_shared and heeding(offer.policy, check).limiter_fails:
+                offer = Offer(gpu)
+            shut = closed or view.state.fabric_trouble
+            hold = HELD if gpu.name in held else None
+            offer = offer_despite(offer, sighting.ailments, taints=layout.has_taints)
+            offers.append(Offer(gpu) if shut or hold else offer)
+            waits, notes = self._handover.waits(gpu.uuid), same(gpu.uuid, limitations, view, layout, switch)
+            unhindered = same(gpu.uuid, unhindered_offer, view, abilities, switch)
+            withheld = None if waits else same(gpu.uuid, why_withheld, view, unhindered, switch)
+            withheld = shut or withheld
+            notes = (withheld,) if withheld else notes
+            standings[gpu.uuid] = same(
+                gpu.uuid, standing_of, view, offers[-1], features, switch, sighting.ailments, withheld or hold
+            )
+            selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
+            if selecting:
+                reports[gpu.name] = GpuReport(pools=tuple(selecting), limitations=notes, waits=waits)
+                generations |= selecting
+            overruled = (f"GPUPool {name} is ignored: {view.policy.pool} is older" for name in list(selecting)[1:])
+            self._notices.say(_LIMITED, (*notes, *overruled), subject=gpu.name)
+            waiting = ("its pool or the cluster has changed",) if waits else ()
+            self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
+        self.standings = standings
+        limited = {it.view.gpu.product_name for it in sightings if standings[it.view.gpu.uuid].limiter_check}
+        self._checker.offer([each for each in sightings if each.view.gpu.product_name in limited])
+        report = NodeReport(generations=generations, gpus=reports)
+        node = settings.node
+        slices = same(
+            node,
+            resource_slices,
+            offers,
+            layout,
+            driver=settings.driver,
+            node=node,
+            marks=settings.marks,
+            kubelet=kubelet,
+            report=report,
+        )
+        placements = {pool.metadata.name: pool.spec.placement for pool in pools if pool.spec.placement}
+        self._orders = next_orders(self._orders, [each.status for each in self._census.latest.accounts], placements)
+        return [in_order(each, self._orders) for each in slices]

@@ -1,0 +1,1 @@
+"""GPUDevices, claims' status and metrics."""

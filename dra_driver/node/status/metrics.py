@@ -1,0 +1,69 @@
+"""The plugin's metrics. Those of kubelet's calls have the names, labels and buckets of NVIDIA's driver."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from dra_driver.kube.api import Api
+from dra_driver.kube.authorizer import DelegatingAuthorizer
+from dra_driver.model.api.usage import USAGE_PATH
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.status.collector import Census
+from dra_driver.planning.metrics.node_metrics import NODE_METRICS, Point, node_points
+from dra_driver.system.serving.metrics import Metrics
+from dra_driver.system.serving.pages import Page, Pages, host_and_port
+
+_OPERATIONS = ("prepare", "unprepare")
+_BUCKETS = [0.05 * 2**step for step in range(9)]
+_NVIDIA = "nvidia_dra"
+
+
+class NodeMetrics:
+    def __init__(self, settings: Settings, api: Api, census: Census, stands_by: Callable[[], bool]) -> None:
+        self._settings = settings
+        self._census = census
+        self._stands_by = stands_by
+        metrics = Metrics(NODE_METRICS, self._points)
+        pages = {settings.metrics_path: metrics.page, USAGE_PATH: self._usage}
+        self.pages = Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal)
+        labels, registry = ("driver", "operation"), metrics.registry
+        self._done = Counter("requests", "Claims that were prepared or unprepared.", labels, _NVIDIA, registry=registry)
+        self._busy = Gauge("requests_inflight", "Claims that are being worked on.", labels, _NVIDIA, registry=registry)
+        self._seconds = Histogram(
+            "request_duration_seconds", "How long each took.", labels, _NVIDIA, registry=registry, buckets=_BUCKETS
+        )
+        self._errors = {}
+        for verb in _OPERATIONS:
+            for metric in (self._done, self._busy, self._seconds):
+                metric.labels(settings.driver, verb)
+            text = f"Claims that failed to {verb}."
+            errors = Counter(f"node_{verb}_errors", text, ("driver", "error_type"), _NVIDIA, registry=registry)
+            self._errors[verb] = errors.labels(settings.driver, f"{verb}_devices")
+
+    @property
+    def usage_address(self) -> str | None:
+        """Where the controller can reach it. None if it listens only on another address than the pod's."""
+        pod_ip, port = self._settings.pod_ip, self.pages.port
+        if port and self._settings.metrics_address and self._settings.metrics_address[0] in (pod_ip, "0.0.0.0", "::"):
+            return host_and_port(pod_ip, port)
+        return None
+
+    @contextmanager
+    def counting(self, verb: str) -> Iterator[None]:
+        """As in NVIDIA's driver, only a call that succeeds is timed."""
+        labels, began = (self._settings.driver, verb), time.monotonic()
+        with self._busy.labels(*labels).track_inprogress(), self._errors[verb].count_exceptions():
+            yield
+        self._done.labels(*labels).inc()
+        self._seconds.labels(*labels).observe(time.monotonic() - began)
+
+    def _points(self) -> Iterator[Point]:
+        node, count = self._settings.node, self._census.latest
+        yield "gpu_dra_standing_by", {"node": node}, int(self._stands_by())
+        yield from node_points(node, self._settings.driver, count.accounts, count.spending)
+
+    def _usage(self) -> Page:
+        text = self._census.latest.usage.model_dump_json(by_alias=True, exclude_defaults=True)
+        return Page(text.encode(), "application/json")

@@ -1,0 +1,172 @@
+"""GPU records on disk: one small file each, which exists only while there is something to remember.
+
+Each has a spare on another file system, which need last only as long as the boot does.
+"""
+
+import errno
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+import structlog
+
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.state.record import GpuRecord
+from dra_driver.node.store.record_text import NewerFormatError, RecordText
+from dra_driver.system.concurrency.locks import Locks
+from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
+
+log = structlog.get_logger()
+
+_CORRUPTION = (errno.EIO, errno.EBADMSG, errno.EUCLEAN)
+
+
+class DamagedRecordError(DriverError):
+    pass
+
+
+def _read(path: str, text: RecordText) -> GpuRecord | None:
+    try:
+        return text.parse(read_file(path))
+    except FileNotFoundError:
+        return None
+    except NewerFormatError:
+        raise DriverError(
+            f"the record {path} was written by a newer release of the driver; go back to that one"
+        ) from None
+    except (ValueError, RecursionError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _CORRUPTION:
+            raise
+        raise DamagedRecordError(f"the record {path} is damaged; the plugin is about to rebuild it") from None
+
+
+def stored_records(state_directory: Path) -> list[GpuRecord]:
+    """For an onlooker, who takes no lock and changes nothing."""
+    return list(filter(None, (_read(str(path), RecordText()) for path in state_directory.glob("gpus/*.json"))))
+
+
+class Records:
+    """Loading and saving need the GPU's lock."""
+
+    def __init__(
+        self,
+        state_directory: Path,
+        boot_id: str,
+        spare_directory: Path | None = None,
+        report: Callable[[str, str], object] = lambda reason, message: log.warning(reason, message=message),
+    ) -> None:
+        self._directory = state_directory / "gpus"
+        self._directory.mkdir(parents=True, exist_ok=True)
+        self._spares = [spare_directory] if spare_directory else []
+        self._locks = Locks(state_directory / "locks")
+        self._report = report
+        self._texts = defaultdict[str, RecordText](RecordText)
+        self.empty = GpuRecord(boot_id=boot_id)
+
+    def lock_claim(self, uid: str) -> AbstractContextManager[None]:
+        """Taken before any GPU's lock."""
+        return self._locks.hold([f"claim/{uid}"])
+
+    def lock_gpus(self, uuids: Iterable[str]) -> AbstractContextManager[None]:
+        """Held from loading a record until its GPU matches it. Two plugins overlap during an upgrade."""
+        return self._locks.hold(f"gpu/{uuid}" for uuid in uuids)
+
+    def uuids(self) -> list[str]:
+        """Of the GPUs that have a record, whether or not NVML shows them."""
+        return sorted({path.stem for each in (self._directory, *self._spares) for path in each.glob("*.json")})
+
+    def exists(self, uuid: str) -> bool:
+        """Needs no lock."""
+        return any(map(os.path.exists, self._paths(uuid)))
+
+    def gpus_with(self, claim_uid: str) -> list[str]:
+        """By the records' text, so that a missing GPU or an unreadable record is not overlooked."""
+
+        def names_it(path: str) -> bool:
+            try:
+                return f'"{claim_uid}":'.encode() in read_file(path)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, *_CORRUPTION):
+                    raise
+                return False
+
+        return [uuid for uuid in self.uuids() if any(map(names_it, self._paths(uuid)))]
+
+    def load(self, uuid: str) -> GpuRecord:
+        """A newer release's record is left as it is, and so is its GPU."""
+        try:
+            record = _read(self._paths(uuid)[0], self._texts[uuid]) or self._restore(uuid, "missing")
+        except DamagedRecordError:
+            if not (record := self._restore(uuid, "damaged")):
+                raise
+        if record and record.boot_id != self.empty.boot_id:
+            record = record.in_boot(self.empty.boot_id)
+            # A spare of this boot shows that the record is a copy from a backup, and that there was no reboot.
+            if (spare := self._spare(uuid)) and spare.boot_id == record.boot_id and spare != record:
+                record = self._restore(uuid, "out of date")
+        return record or self.empty
+
+    def save(self, uuid: str, record: GpuRecord) -> None:
+        """In an order by which a spare without a record always means a loss."""
+        path, *spares = self._paths(uuid)
+        if record.is_empty:
+            for each in (*spares, path):
+                remove_file(each)
+            return
+        text = self._texts[uuid].of(record)
+        try:
+            replace_file(path, text, durable=True, mode=0o600)
+        except FileNotFoundError:
+            self._directory.mkdir(exist_ok=True)
+            replace_file(path, text, durable=True, mode=0o600)
+        try:
+            self._keep_spare(uuid, text)
+        except OSError as error:  # no reason to fail a claim
+            log.warning("cannot keep a spare of a GPU's record", reason=str(error))
+
+    def release(self, uid: str, uuids: Iterable[str]) -> None:
+        for uuid in uuids:
+            record = self.load(uuid)
+            if (released := record.release(uid)) != record:
+                self.save(uuid, released)
+
+    def tidy(self, uuid: str, record: GpuRecord) -> None:
+        """Makes up for a save that a kill or an error cut short. `record` has just been loaded."""
+        for path in self._paths(uuid):
+            discard_draft(path)
+        if record.is_empty:
+            self.save(uuid, record)
+        else:
+            self._keep_spare(uuid, self._texts[uuid].of(record))
+
+    def _keep_spare(self, uuid: str, text: bytes) -> None:
+        """None is better than an old one."""
+        for spare in self._paths(uuid)[1:]:
+            with suppress(OSError):
+                if read_file(spare) == text:
+                    continue
+            try:
+                if not os.path.isdir(directory := os.path.dirname(spare)):
+                    Path(directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+                replace_file(spare, text, mode=0o600)
+            except OSError:
+                remove_file(spare)
+                raise
+
+    def _spare(self, uuid: str) -> GpuRecord | None:
+        with suppress(DamagedRecordError):
+            return next((_read(path, self._texts[uuid]) for path in self._paths(uuid)[1:]), None)
+        return None
+
+    def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
+        path = self._paths(uuid)[0]
+        if record := self._spare(uuid):
+            with suppress(OSError):  # the spare serves until the disk works again
+                self.save(uuid, record)
+                self._report("GPURecordRestored", f"the record {path} was {loss}, and is restored from its spare")
+        return record
+
+    def _paths(self, uuid: str) -> list[str]:
+        return [f"{directory}/{uuid}.json" for directory in (self._directory, *self._spares)]

@@ -1,0 +1,170 @@
+"""A node's metrics, from what is known of its GPUs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from dra_driver.model.api.device import HEALTHY, DeviceStatus, Tenancy
+from dra_driver.model.api.usage import GpuUsage, Reading, TenantUsage
+from dra_driver.model.common.quantity import MIB
+from dra_driver.planning.metrics.cost import Charge
+
+Point = tuple[str, Mapping[str, str], float | None]
+"""A metric's name, its labels, and its value. One whose value is unknown is left out."""
+
+NODE_METRICS = {
+    "nvidia_dra_prepared_devices": "Devices of prepared claims.",
+    "gpu_dra_standing_by": "1 while the plugin offers and prepares nothing, unless its node is retired.",
+    "gpu_dra_gpu_info": "Always 1. The labels describe the GPU.",
+    "gpu_dra_gpu_healthy": "0 while the GPU, or one of its partitions, has a fault.",
+    "gpu_dra_gpu_tenants": "Claims' holds on the GPU.",
+    "gpu_dra_gpu_tflops": "Dense FP16 TFLOPS of the GPU's model.",
+    "gpu_dra_gpu_memory_bytes": "Memory that the GPU has.",
+    "gpu_dra_gpu_memory_usable_bytes": "That memory, less what NVIDIA's driver reserves.",
+    "gpu_dra_gpu_memory_booked_bytes": "Memory that its prepared claims booked.",
+    "gpu_dra_gpu_memory_used_bytes": "Memory in use.",
+    "gpu_dra_gpu_compute_booked_ratio": "Part of the GPU that its prepared claims booked.",
+    "gpu_dra_gpu_compute_used_ratio": "Part of the time in which the GPU ran a kernel. Absent under MIG.",
+    "gpu_dra_claim_memory_booked_bytes": "Memory that the claim booked on the device.",
+    "gpu_dra_claim_memory_limit_bytes": "Memory that the limiter holds the claim to.",
+    "gpu_dra_claim_memory_used_bytes": "Memory that the claim uses on the device.",
+    "gpu_dra_claim_memory_excess_bytes": "Memory that NVML shows for the share beyond the limiter's ledger.",
+    "gpu_dra_claim_memory_overrun_bytes": "Memory that NVML has shown beyond the share's limit for some time.",
+    "gpu_dra_claim_compute_booked_ratio": "Part of the GPU that the claim booked.",
+    "gpu_dra_claim_compute_used_ratio": "Part of the GPU that it uses. Absent under MIG, and for shares under MPS.",
+    "gpu_dra_claim_gpus": "Part of the GPU that the claim keeps from others: its GPU-hours an hour.",
+    "gpu_dra_claim_hourly_cost_dollars": "What the claim costs on the device. Absent without a price.",
+    "gpu_dra_pod_info": "Always 1. The pod has the claim's device.",
+    "gpu_dra_pod_device": "Always 1. The pod has the GPU or GPU instance that DCGM knows by UUID and GPU_I_ID.",
+    "gpu_dra_pod_memory_used_bytes": "Memory that the pod uses on the device.",
+    "gpu_dra_pod_compute_used_ratio": "Part of the GPU that the pod uses.",
+    "gpu_dra_pool_gpu_seconds_total": "GPU time that the pool's claims on this node have kept from others.",
+    "gpu_dra_namespace_gpu_seconds_total": "GPU time that the namespace's claims on this node have kept from others.",
+    "gpu_dra_pool_cost_dollars_total": "What the pool's claims on this node have cost, while all have a price.",
+    "gpu_dra_namespace_cost_dollars_total": "What the namespace's claims on this node have cost, if all have a price.",
+}
+
+_KEPT_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Account:
+    """Of one GPU."""
+
+    status: DeviceStatus
+    usage: GpuUsage
+    charges: Mapping[str, Charge]
+    """By the key of each tenancy."""
+    has_price: bool = False
+    """For some QoS."""
+
+
+@dataclass(frozen=True)
+class _Meter:
+    last_wanted: float
+    gpu_seconds: float = 0
+    dollars: float = 0
+    charges: Sequence[Charge] = ()
+    is_priced: bool = False
+    """Whether `dollars` leaves out nothing that runs now."""
+
+    def after(self, seconds: float) -> "_Meter":
+        gpu_seconds = self.gpu_seconds + seconds * sum(each.gpus for each in self.charges)
+        dollars = self.dollars + seconds / 3600 * sum(each.dollars for each in self.charges if each.dollars)
+        return replace(self, gpu_seconds=gpu_seconds, dollars=dollars, charges=())
+
+
+@dataclass(frozen=True)
+class Spending:
+    """By pool and namespace, with None for all of a pool's."""
+
+    at: float = 0
+    meters: Mapping[tuple[str, str | None], _Meter] = field(default_factory=dict)
+
+    def until(self, now: float, accounts: Sequence[Account]) -> "Spending":
+        """The old rates held until `now`. A pool's counter is there from 0, or Prometheus would miss its first rise."""
+        charges: dict[tuple[str, str | None], list[Charge]] = defaultdict(list)
+        for account in accounts:
+            pool = account.status.pool or ""
+            charges[pool, None] += account.charges.values()
+            for tenant in account.status.tenants:
+                charges[pool, tenant.namespace].append(account.charges[tenant.key])
+        priced = {account.status.pool or "" for account in accounts if account.has_price}
+        meters = {
+            key: meter.after(now - self.at)
+            for key, meter in self.meters.items()
+            if key in charges or meter.last_wanted > now - _KEPT_SECONDS
+        }
+        for key, own in charges.items():
+            is_priced = key[0] in priced and all(each.dollars is not None for each in own)
+            meters[key] = replace(meters.get(key, _Meter(now)), last_wanted=now, charges=own, is_priced=is_priced)
+        return Spending(now, meters)
+
+
+def node_points(node: str, driver: str, accounts: Sequence[Account], spending: Spending) -> Iterator[Point]:
+    kinds = Counter("mig" if tenant.profile else "gpu" for each in accounts for tenant in each.status.tenants)
+    for kind in ("gpu", "mig"):
+        yield "nvidia_dra_prepared_devices", {"node": node, "driver": driver, "device_type": kind}, kinds[kind]
+    for (pool, namespace), meter in spending.meters.items():
+        scope = "pool" if namespace is None else "namespace"
+        labels = {"node": node, "pool": pool} | ({} if namespace is None else {"namespace": namespace})
+        yield f"gpu_dra_{scope}_gpu_seconds_total", labels, meter.gpu_seconds
+        yield f"gpu_dra_{scope}_cost_dollars_total", labels, meter.dollars if meter.is_priced else None
+    for account in accounts:
+        gpu = account.status
+        labels = {"node": node, "gpu": gpu.name, "pool": gpu.pool or ""}
+        yield from _of_gpu(account, labels | {"uuid": gpu.uuid})
+        for tenant in gpu.tenants:
+            yield from _of_tenant(account, tenant, labels)
+        # Once for each pod, however many claims it has there, or a join would count the device twice.
+        for namespace, pod, instance in {
+            (it.namespace, pod, it.gpu_instance_id) for it in gpu.tenants for pod in it.pods
+        }:
+            place = {"UUID": gpu.uuid, "GPU_I_ID": "" if instance is None else str(instance)}
+            yield "gpu_dra_pod_device", labels | place | {"namespace": namespace, "pod": pod}, 1
+
+
+def _bytes(mib: int | None) -> int | None:
+    return mib and mib * MIB
+
+
+def _ratio(percent: float | None) -> float | None:
+    return percent and round(percent / 100, 5)
+
+
+def _used(prefix: str, labels: Mapping[str, str], reading: Reading) -> Iterator[Point]:
+    yield f"{prefix}_memory_used_bytes", labels, _bytes(reading.memory_mib)
+    yield f"{prefix}_compute_used_ratio", labels, _ratio(reading.compute_percent)
+
+
+def _of_gpu(account: Account, labels: dict[str, str]) -> Iterator[Point]:
+    gpu = account.status
+    description = {"model": gpu.model, "mode": gpu.mode, "driver_version": gpu.host.driver_version}
+    yield "gpu_dra_gpu_info", labels | description, 1
+    yield "gpu_dra_gpu_healthy", labels, int(gpu.state == HEALTHY)
+    yield "gpu_dra_gpu_tenants", labels, gpu.tenant_count
+    yield "gpu_dra_gpu_tflops", labels, gpu.capacity.tflops
+    yield "gpu_dra_gpu_memory_bytes", labels, _bytes(gpu.capacity.memory_mib)
+    yield "gpu_dra_gpu_memory_usable_bytes", labels, _bytes(gpu.usable_mib)
+    yield "gpu_dra_gpu_memory_booked_bytes", labels, _bytes(gpu.booked.memory_mib)
+    yield "gpu_dra_gpu_compute_booked_ratio", labels, _ratio(gpu.booked.compute_percent)
+    yield from _used("gpu_dra_gpu", labels, account.usage)
+
+
+def _of_tenant(account: Account, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
+    used = account.usage.tenants.get(tenant.key, TenantUsage())
+    # A claim that was deleted by force and made again can be on one GPU twice.
+    labels = place | {"namespace": tenant.namespace, "claim": tenant.claim, "claim_uid": tenant.claim_uid}
+    labels |= {"device": tenant.device, "mode": tenant.mode}
+    yield "gpu_dra_claim_memory_booked_bytes", labels, _bytes(tenant.memory_mib)
+    yield "gpu_dra_claim_memory_limit_bytes", labels, _bytes(tenant.memory_limit_mib)
+    yield "gpu_dra_claim_compute_booked_ratio", labels, _ratio(tenant.compute_percent)
+    yield "gpu_dra_claim_gpus", labels | {"qos": tenant.qos}, account.charges[tenant.key].gpus
+    yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, account.charges[tenant.key].dollars
+    yield from _used("gpu_dra_claim", labels, used)
+    yield "gpu_dra_claim_memory_excess_bytes", labels, _bytes(used.excess_mib)
+    if used.overrun or used.excess_mib is not None:
+        yield "gpu_dra_claim_memory_overrun_bytes", labels, _bytes(used.overrun.memory_mib if used.overrun else 0)
+    for pod in tenant.pods:
+        yield "gpu_dra_pod_info", labels | {"pod": pod}, 1
+        yield from _used("gpu_dra_pod", labels | {"pod": pod}, used.of_pod(pod))

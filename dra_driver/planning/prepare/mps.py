@@ -1,0 +1,167 @@
+"""Which MPS daemon serves each of a claim's devices, and within which limits."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dra_driver.model.api.parameters import MpsConfig, memory_limits
+from dra_driver.model.common.errors import DriverError, InvalidError, Problem
+from dra_driver.model.kube.claim import Claim, claim_names
+from dra_driver.model.state.record import Daemon, Limits
+from dra_driver.planning.prepare.allocated import Allocated
+from dra_driver.planning.prepare.bounds import total_of
+from dra_driver.planning.prepare.precedence import Group
+
+_MULTI_USER_COMPUTE_CAPABILITY = (7, 0)
+
+
+@dataclass(frozen=True)
+class Service:
+    daemon: Daemon
+    client_limits: Limits | None = None
+
+
+def plan_mps(uid: str, groups: Sequence[Group], devices: Mapping[str, Allocated]) -> dict[str, Service]:
+    """By label, as `devices` is, for those that use MPS. An mpsConfig can only lower a share's limits."""
+    tenancies = [device for device in devices.values() if _joins_pool_daemon(device)]
+    _check_one_pool_daemon(tenancies)
+    services = {}
+    for group in groups:
+        members = [devices[result.label] for result in group.results]
+        config = group.parameters.mps
+        try:
+            memory = memory_limits(config, list({member.key for member in members})) if config else {}
+            if config and config.multi_user:
+                _check_multi_user(member for member in members if not _joins_pool_daemon(member))
+        except InvalidError as error:
+            raise error.under(f"{group.path}.{group.parameters.sharing_path}") from None
+        for member in filter(_joins_pool_daemon, members):
+            limits = _limits(tenancies, memory.get(member.key), config)
+            services[member.result.label] = Service(_pool_daemon(member), limits)
+        if config:
+            services |= _own_daemons(uid, [m for m in members if not _joins_pool_daemon(m)], config, memory)
+    return services
+
+
+def claims_beside(pod: dict[str, Any], name: str) -> set[str]:
+    """The names of the other claims of those of its containers that use this claim."""
+    together = ({claim for claim, _ in uses} for uses in _uses_by_container(pod).values())
+    return {other for claims in together if name in claims for other in claims} - {name}
+
+
+def daemons_by_request(claim: Claim, by_label: Mapping[str, str]) -> set[tuple[str, str]]:
+    """Pairs of a request's name and a daemon's id."""
+    return {(result.parent_request, by_label[result.label]) for result in claim.results if result.label in by_label}
+
+
+def check_one_daemon_each(pod: dict[str, Any], name: str, daemons: Mapping[str, set[tuple[str, str]]]) -> None:
+    """Of the containers that use the claim `name`. `daemons` has `daemons_by_request` for each claim's name.
+
+    The runtime keeps only the last socket and the last limits, also of two claims under one pool's daemon.
+    """
+    for container, uses in _uses_by_container(pod).items():
+        given = {
+            (claim, daemon)
+            for claim, wanted in uses
+            for request, daemon in daemons.get(claim, ())
+            if wanted in (None, request)
+        }
+        claims = sorted({claim for claim, _ in given})
+        if len(given) > 1 and name in claims:
+            raise DriverError(
+                f"container {container} of pod {pod['metadata']['name']} would get MPS {len(given)} times, from "
+                f"{' and '.join(claims)}, but a process can reach only one daemon, with one set of limits; "
+                "ask for its devices in one request of one claim, or name one request in its resources.claims"
+            )
+
+
+def _uses_by_container(pod: dict[str, Any]) -> dict[str, list[tuple[str, str | None]]]:
+    """Pairs of a claim's name and the request that the container names, if it names one."""
+    names = claim_names(pod)
+    return {
+        container["name"]: [
+            (names[use["name"]], use.get("request") or None)
+            for use in container.get("resources", {}).get("claims", ())
+            if use["name"] in names
+        ]
+        for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
+    }
+
+
+def _joins_pool_daemon(device: Allocated) -> bool:
+    return device.share is not None and device.view.policy.spec.share.strategy == "MPS"
+
+
+def _check_one_pool_daemon(tenancies: Iterable[Allocated]) -> None:
+    places = sorted({each.partition.name if each.partition else each.view.gpu.name for each in tenancies})
+    if len(places) > 1:
+        raise DriverError(
+            f"the claim has shares of {' and '.join(places)}, whose pool runs one MPS daemon for each, but a process "
+            "can reach only one daemon; tie the requests to one device with matchAttribute: gpu.nvidia.com/uuid, "
+            "give each container a claim of its own, or ask for whole GPUs"
+        )
+
+
+def _least(amounts: Iterable[int | None]) -> int | None:
+    return min(filter(None, amounts), default=None)
+
+
+def _limits(on_one_device: Sequence[Allocated], memory_mib: int | None, config: MpsConfig | None) -> Limits:
+    total = total_of(on_one_device)
+    configured = memory_mib and _least([memory_mib, on_one_device[0].supply.usable_mib])
+    # One that is held to its part of the time needs all of the threads to get what it booked.
+    cap = None if on_one_device[0].view.policy.spec.share.yields_compute else total.compute_cap
+    return Limits(
+        memory_mib=_least([total.memory_limit_mib, configured]),
+        thread_percentage=_least([cap, config.default_active_thread_percentage if config else None]),
+    )
+
+
+def _daemon_id(*names: str) -> str:
+    return hashlib.sha256(" ".join(names).encode()).hexdigest()[:16]
+
+
+def _pool_daemon(device: Allocated) -> Daemon:
+    """The same for every tenant. In single-user mode, a tenant with another user ID would wait for all others."""
+    return Daemon(
+        id=_daemon_id("pool", device.view.gpu.uuid, device.partition.name if device.partition else ""),
+        devices=(device.ref,),
+        memory_limits_mib=(None,),
+        multi_user=device.view.gpu.compute_capability >= _MULTI_USER_COMPUTE_CAPABILITY,
+        pooled=True,
+    )
+
+
+def _own_daemons(
+    uid: str, devices: Sequence[Allocated], config: MpsConfig, memory: Mapping[str, int]
+) -> dict[str, Service]:
+    """A config's GPUs share one daemon. Partitions get one per request, as CUDA uses only one."""
+    served: dict[str, dict[str, list[Allocated]]] = {}
+    for device in sorted(devices, key=lambda device: device.key):
+        request = device.result.parent_request if device.partition else ""
+        served.setdefault(request, {}).setdefault(device.key, []).append(device)
+    services: dict[str, Service] = {}
+    for by_key in served.values():
+        labels = [device.result.label for same in by_key.values() for device in same]
+        limits = [_limits(same, memory.get(key), config) for key, same in by_key.items()]
+        daemon = Daemon(
+            id=_daemon_id(uid, *labels),
+            devices=tuple(same[0].ref for same in by_key.values()),
+            memory_limits_mib=tuple(each.memory_mib for each in limits),
+            thread_percentage=_least(each.thread_percentage for each in limits),
+            multi_user=config.multi_user,
+        )
+        services |= dict.fromkeys(labels, Service(daemon))
+    return services
+
+
+def _check_multi_user(devices: Iterable[Allocated]) -> None:
+    for gpu in (device.view.gpu for device in devices):
+        if gpu.compute_capability < _MULTI_USER_COMPUTE_CAPABILITY:
+            major, minor = gpu.compute_capability
+            message = (
+                f"needs compute capability 7.0 or later, but {gpu} has {major}.{minor}; "
+                "remove it, or select a newer GPU by cudaComputeCapability"
+            )
+            raise InvalidError([Problem("mpsConfig.multiUser", message)])

@@ -1,0 +1,168 @@
+"""The steps that bring GPUs to the state that their records want.
+
+Prepare, unprepare, a restart and the undoing of a failure are all this one plan.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+
+from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot, TimeSlice
+from dra_driver.model.state.record import Daemon, Found, GpuRecord
+from dra_driver.planning.gpu.view import GpuView
+
+_SHORTEST_FIRST = (TimeSlice.SHORT, TimeSlice.DEFAULT, TimeSlice.MEDIUM, TimeSlice.LONG)
+
+
+@dataclass(frozen=True)
+class StopDaemon:
+    id: str
+
+
+@dataclass(frozen=True)
+class DestroyInstance:
+    instance: GpuInstance
+
+
+@dataclass(frozen=True)
+class SetMigMode:
+    enabled: bool
+    restoring: bool
+    """No claim waits for this, so a failure is only tried again later."""
+
+
+@dataclass(frozen=True)
+class SetComputeMode:
+    mode: ComputeMode
+
+
+@dataclass(frozen=True)
+class SetTimeSlice:
+    length: TimeSlice
+
+
+@dataclass(frozen=True)
+class CreateInstance:
+    slot: Slot
+    existing: GpuInstance | None = None
+    """A GPU instance that only lacks its compute instance."""
+
+
+@dataclass(frozen=True)
+class StartDaemon:
+    """Also checks and mends a daemon that is already there."""
+
+    daemon: Daemon
+
+
+Action = StopDaemon | DestroyInstance | SetMigMode | SetComputeMode | SetTimeSlice | CreateInstance | StartDaemon
+
+
+@dataclass(frozen=True)
+class Step:
+    gpu: Gpu
+    action: Action
+    claims: frozenset[str]
+    """The claims that fail if this does. It is skipped if one of them already has."""
+
+
+def plan_steps(views: Sequence[GpuView], daemons: Set[str], *, preparing: str | None = None) -> list[Step]:
+    """`daemons` are the ids that the supervisor has. Those of the claim `preparing` are checked even so."""
+    steps = [
+        step for view in views for step in (*_undo(view, daemons), *_settings(view, preparing), *_make(view, preparing))
+    ]
+    changing = {preparing, *(uid for step in steps for uid in step.claims)}
+    clients: dict[str, tuple[Gpu, Daemon, set[str]]] = {}
+    for view in views:
+        for uid, use in view.record.uses(released=False):
+            if use.daemon and not use.daemon.is_provisional and (uid in changing or use.daemon.id not in daemons):
+                clients.setdefault(use.daemon.id, (view.gpu, use.daemon, set()))[2].add(uid)
+    starts = [Step(gpu, StartDaemon(daemon), _waiting(uids, preparing)) for gpu, daemon, uids in clients.values()]
+    # A daemon may span GPUs, so it stops before any of them changes and starts after all have.
+    stops = {step.action.id: step for step in steps if isinstance(step.action, StopDaemon)}
+    return [*stops.values(), *(step for step in steps if not isinstance(step.action, StopDaemon)), *starts]
+
+
+def _waiting(users: Set[str], preparing: str | None) -> frozenset[str]:
+    """What tenants have in common is tried for the one being prepared, however its neighbours' own steps went."""
+    return frozenset([preparing] if preparing is not None and preparing in users else users)
+
+
+def _users_of_partitions(view: GpuView, *, released: bool) -> dict[Slot, set[str]]:
+    users: dict[Slot, set[str]] = {}
+    for uid, use in view.record.uses(released=released):
+        if use.on_demand and use.ref.slot:
+            users.setdefault(use.ref.slot, set()).add(uid)
+    return users
+
+
+def daemons_to_stop(record: GpuRecord, daemons: Set[str]) -> dict[str, set[str]]:
+    """With the released claims of each."""
+    unwanted = daemons - {use.daemon.id for _, use in record.uses(released=False) if use.daemon}
+    clients: dict[str, set[str]] = {}
+    for uid, use in record.uses(released=True):
+        if use.daemon and use.daemon.id in unwanted:
+            clients.setdefault(use.daemon.id, set()).add(uid)
+    return clients
+
+
+def _undo(view: GpuView, daemons: Set[str]) -> Iterator[Step]:
+    """What tenants have in common goes with the last of them."""
+    for daemon_id, uids in daemons_to_stop(view.record, daemons).items():
+        yield Step(view.gpu, StopDaemon(daemon_id), frozenset(uids))
+    wanted = _users_of_partitions(view, released=False)
+    for slot, uids in _users_of_partitions(view, released=True).items():
+        if slot not in wanted and (instance := view.state.instance_at(slot)):
+            yield Step(view.gpu, DestroyInstance(instance), frozenset(uids))
+
+
+def time_slice_for(record: GpuRecord) -> TimeSlice | None:
+    """The shortest that a claim asks for."""
+    asked = (use.time_slice for _, use in record.uses(released=False) if use.time_slice is not None)
+    return min(asked, key=_SHORTEST_FIRST.index, default=None)
+
+
+def _settings(view: GpuView, preparing: str | None) -> list[Step]:
+    """The compute mode and the time slice can be set only while MIG is off."""
+    record, state, found = view.record, view.state, view.record.found
+    active, everyone = [use for _, use in record.uses(released=False)], frozenset(record.claims)
+    if any(holding.is_provisional and not holding.released for holding in record.claims.values()):
+        return []  # what that claim wants is not known
+    steps = []
+    if found.compute_mode is not None:
+        mode = next((use.compute_mode for use in active if use.compute_mode is not None), found.compute_mode)
+        if mode != state.compute_mode:
+            steps.append(Step(view.gpu, SetComputeMode(mode), everyone))
+    # A tenant that asks for no time slice neither waits for one nor fails by it.
+    askers = frozenset(uid for uid, use in record.uses() if use.time_slice is not None) or everyone
+    must_restore = any(use.time_slice is not None for _, use in record.uses(released=True))
+    if found.time_slice is not None and (must_restore or preparing in (None, *askers)):
+        length = found.time_slice if (asked := time_slice_for(record)) is None else asked
+        if length != state.time_slice:
+            steps.append(Step(view.gpu, SetTimeSlice(length), askers))
+    if found.mig_enabled is not None:
+        # Someone who made an instance while the driver had MIG on keeps the mode too.
+        enabled = active[0].ref.slot is not None if active else found.mig_enabled or bool(view.foreign_instances)
+        if (state.mig_enabled, state.mig_pending) != (enabled, enabled):
+            steps.insert(
+                len(steps) if enabled else 0, Step(view.gpu, SetMigMode(enabled, restoring=not active), everyone)
+            )
+    return steps
+
+
+def _make(view: GpuView, preparing: str | None) -> Iterator[Step]:
+    for slot, uids in _users_of_partitions(view, released=False).items():
+        instance = view.state.instance_at(slot)
+        if not (instance and instance.computes):
+            yield Step(view.gpu, CreateInstance(slot, instance), _waiting(uids, preparing))
+
+
+def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> GpuRecord:
+    """The record once its steps have run: it forgets whatever has been undone."""
+    unfinished = set(failed)
+    claims = {uid: holding for uid, holding in record.claims.items() if not holding.released or uid in unfinished}
+    found = record.found if claims else Found(mig_enabled=None if mode_restored else record.found.mig_enabled)
+    if all(
+        use.time_slice is None and not holding.is_provisional for holding in claims.values() for use in holding.uses
+    ):
+        found = found.model_copy(update={"time_slice": None})
+    return record.model_copy(update={"claims": claims, "found": found})

@@ -1,0 +1,1 @@
+"""Unhealthy GPUs, lost records, deleted claims and other drivers."""

@@ -1,0 +1,117 @@
+"""Which faults stand against a GPU, and what they do to its devices."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.hardware.gpu import Gpu, GpuState, Partition, Slot
+from dra_driver.model.state.health import Ailment, DeviceHealth, Fault, GpuEvent, GpuLostError
+from dra_driver.planning.gpu.placement import fits_beside
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.slices.offers import Offer
+
+# NVML's numbers. 0 asks for nothing, and 5 for nothing that concerns this GPU.
+_NO_RECOVERY = (0, 5)
+_RECOVERIES = {1: "gpu-reset", 2: "node-reboot", 3: "drain-p2p", 4: "drain-and-reset", 6: "bus-reset", 7: "reboot"}
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """What is known of a GPU at one moment."""
+
+    now: float
+    clearance: str | None
+    """None while the Node is unknown."""
+    state: GpuState | None = None
+    """None if the GPU did not answer."""
+    recovery_action: int | None = None
+    """None also if its driver is too old to say."""
+
+    @property
+    def needs_recovery(self) -> bool:
+        return self.recovery_action not in (None, *_NO_RECOVERY)
+
+
+def standing_faults(
+    faults: Iterable[Fault], events: Iterable[GpuEvent], checkup: Checkup, *, quiet_seconds: float
+) -> tuple[Fault, ...]:
+    """The first stays first, however many follow it.
+
+    NVML may ask for a recovery a little after the event, or never. So one that it has not asked for stands for
+    `quiet_seconds`.
+    """
+    by_kind = {(fault.xid, fault.slot): fault for fault in faults if not _has_passed(fault, checkup, quiet_seconds)}
+    for event in events:
+        for slot in place_of(event, checkup.state):
+            fault = Fault(xid=event.xid, slot=slot, seen=checkup.now, clearance=checkup.clearance)
+            by_kind[event.xid, slot] = fault
+    noted = {"needed_recovery": True} if checkup.needs_recovery else {}
+    first_sight = noted | {"clearance": checkup.clearance}
+    return tuple(
+        fault.model_copy(update=first_sight if fault.clearance is None else noted) for fault in by_kind.values()
+    )
+
+
+def place_of(event: GpuEvent, state: GpuState | None) -> list[Slot | None]:
+    """Nowhere if its instance is already gone."""
+    if event.instance_id is None or state is None or not state.mig_enabled:
+        return [None]
+    return [instance.slot for instance in state.instances if instance.id == event.instance_id]
+
+
+def _has_passed(fault: Fault, checkup: Checkup, quiet_seconds: float) -> bool:
+    if checkup.clearance and fault.clearance not in (None, checkup.clearance):
+        return True
+    if checkup.state and fault.slot and not checkup.state.instance_at(fault.slot):
+        return True
+    is_well = checkup.recovery_action in _NO_RECOVERY
+    return is_well and (fault.needed_recovery or checkup.now >= fault.seen + quiet_seconds)
+
+
+def ailments_of(gpu: Gpu, faults: Sequence[Fault], checkup: Checkup, error: DriverError | None) -> tuple[Ailment, ...]:
+    """`error` is why the GPU did not answer."""
+    found = []
+    if error:
+        found.append(Ailment("gpu-lost" if isinstance(error, GpuLostError) else "unresponsive", str(error)))
+    for fault in faults:
+        where = f"{gpu.slot_name(fault.slot)} of {gpu}" if fault.slot else str(gpu)
+        if fault.xid is None:
+            found.append(Ailment("ecc", f"{where} had a memory error that ECC could not correct", slot=fault.slot))
+        else:
+            found.append(Ailment("xid", f"{where} reported XID {fault.xid}", str(fault.xid), fault.slot))
+    if checkup.needs_recovery:
+        action = _RECOVERIES.get(checkup.recovery_action or 0, str(checkup.recovery_action))
+        found.append(Ailment("recovery-action", f"NVML asks for the recovery action {action} on {gpu}", action))
+    return tuple(found)
+
+
+def offer_despite(offer: Offer, ailments: Sequence[Ailment], *, taints: bool) -> Offer:
+    """Withdrawing a partition frees its counters, so all that it would have kept out goes with it."""
+    if taints or not ailments:
+        return replace(offer, ailments=tuple(ailments))
+    sick = {ailment.slot for ailment in ailments if ailment.slot}
+    if any(ailment.slot is None for ailment in ailments):
+        return Offer(offer.gpu)
+    return replace(
+        offer,
+        whole=False,
+        shares=False,
+        slots=0,
+        existing=tuple(each for each in offer.existing if each.slot not in sick),
+        fixed=tuple(slot for slot in offer.fixed if slot not in sick),
+        on_demand=tuple(slot for slot in offer.on_demand if all(fits_beside(offer.gpu, slot, [s]) for s in sick)),
+    )
+
+
+def device_health(view: GpuView, ailments: Sequence[Ailment], pools: tuple[str, str]) -> list[DeviceHealth]:
+    """Of every device that a pod may have, offered or not. `pools` are the driver's own and NVIDIA's."""
+    gpu, (own, nvidias) = view.gpu, pools
+    partitions = (*(Partition(gpu, slot) for slot in gpu.slots), *view.foreign_partitions)
+    devices: dict[tuple[str, str], Slot | None] = {(own, gpu.name): None}
+    devices |= {(own, partition.name): partition.slot for partition in partitions}
+    for uid, use in view.record.uses():
+        devices[nvidias if view.record.claims[uid].uncounted else own, use.device] = use.ref.slot
+    return [
+        DeviceHealth(pool, device, "; ".join(each.message for each in ailments if each.affects(slot)) or None)
+        for (pool, device), slot in devices.items()
+    ]

@@ -1,0 +1,99 @@
+"""A GPU's record, made again from its claims and its hardware.
+
+Nothing there shows who made a partition or what a setting was before. So the partitions count as someone else's, and
+the settings as having been the defaults.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice, gpu_name_of, names_a_partition
+from dra_driver.model.kube.claim import Claim, Result
+from dra_driver.model.state.record import Daemon, DeviceRef, GpuRecord, Holding, Use
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.prepare.allocated import Allocated
+from dra_driver.planning.prepare.conflicts import admit
+from dra_driver.planning.prepare.precedence import Group
+
+Served = Mapping[str, int | None]
+"""A daemon's memory limits in MiB, by the UUIDs of its devices and in their order."""
+
+
+def held_on(gpu_name: str, labels: Iterable[str]) -> list[str]:
+    """Those of a CDI spec's labels that the GPU's record must have."""
+    return [
+        label for label in labels if gpu_name_of(label.partition(".")[0]) == gpu_name and not label.endswith("-admin")
+    ]
+
+
+def with_provisional(
+    view: GpuView, prepared: Mapping[str, Sequence[str]], daemons: Mapping[tuple[str, str], str] | None = None
+) -> GpuRecord:
+    """`prepared` has labels by claim UID, and `daemons` the ids of MPS daemons by UID and label.
+
+    Each claim keeps new ones off its devices. At its end only what MPS needed is undone.
+    """
+    existing = {partition.name for partition in view.foreign_partitions}
+    claims, found = dict(view.record.claims), view.record.found
+    for uid, labels in prepared.items():
+        uses = []
+        for label in labels:
+            device, _, repeat = label.partition(".")
+            known = (
+                not names_a_partition(device) or device in existing or device in map(view.gpu.slot_name, view.gpu.slots)
+            )
+            result = Result(request="", driver="", pool="", device=device if known else view.gpu.name, shareID=None)
+            daemon_id = (daemons or {}).get((uid, label))
+            daemon = Daemon(id=daemon_id, devices=(), memory_limits_mib=()) if daemon_id else None
+            ref = Allocated(result, view).ref
+            uses.append(Use(device=device, ref=ref, daemon=daemon, repeat=int(repeat) if repeat else None))
+            if uses[-1].compute_mode == view.state.compute_mode and found.compute_mode is None:
+                found = found.model_copy(update={"compute_mode": ComputeMode.DEFAULT})
+        claims[uid] = Holding(namespace="", name=uid, uses=tuple(uses))
+    return view.record.model_copy(update={"claims": claims, "found": found})
+
+
+def needs_adoption(uid: str, view: GpuView) -> bool:
+    holding = view.record.claims.get(uid)
+    return holding is not None and holding.is_provisional and not holding.released
+
+
+def adopt(
+    claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView], running: Mapping[str, Served] | None = None
+) -> dict[str, GpuRecord]:
+    """The records in which the claim was provisional, with all that is known of it. By GPU name, as `views` is.
+
+    `running` is what each MPS daemon serves, by its id.
+    """
+
+    def as_before(view: GpuView) -> GpuView:
+        others = {uid: each for uid, each in view.record.claims.items() if uid != claim.uid and not each.is_provisional}
+        state = replace(view.state, compute_mode=ComputeMode.DEFAULT, time_slice=TimeSlice.DEFAULT)
+        return replace(view, state=state, record=view.record.model_copy(update={"claims": others}))
+
+    admitted = admit(claim, groups, {name: as_before(view) for name, view in views.items()})
+    records = {}
+    for name, record in admitted.items():
+        if needs_adoption(claim.uid, views[name]):
+            holding, before = record.claims[claim.uid], views[name].record.claims
+            ids = {use.label: use.daemon.id for use in before[claim.uid].uses if use.daemon}
+            uses = tuple(_as_running(use, ids.get(use.label, ""), running or {}, views) for use in holding.uses)
+            claims = before | {claim.uid: holding.model_copy(update={"uses": uses})}
+            records[name] = record.model_copy(update={"claims": claims})
+    return records
+
+
+def _as_running(use: Use, daemon_id: str, running: Mapping[str, Served], views: Mapping[str, GpuView]) -> Use:
+    """A daemon's partitions are ordered by name until they exist, and then by UUID. Any change would restart it."""
+    if not (use.daemon and (served := running.get(daemon_id))):
+        return use
+    refs: dict[str, DeviceRef] = {}
+    for view in views.values():
+        for ref in (ref for ref in use.daemon.devices if ref.gpu == view.gpu.uuid):
+            instance = view.state.instance_at(ref.slot) if ref.slot else None
+            uuids = [each.uuid for each in instance.computes if ref.compute_id in (None, each.id)] if instance else []
+            refs |= dict.fromkeys(uuids or [ref.gpu], ref)
+    if refs.keys() != served.keys():
+        return use
+    actual = {"id": daemon_id, "devices": tuple(map(refs.get, served)), "memory_limits_mib": tuple(served.values())}
+    return use.model_copy(update={"daemon": use.daemon.model_copy(update=actual)})

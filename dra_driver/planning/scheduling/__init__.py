@@ -1,0 +1,1 @@
+"""What kube-scheduler sees, and what it would allocate."""

@@ -1,0 +1,64 @@
+"""What steering does to a pod: a scheduling gate at admission, which is then swapped for a preference."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dra_driver.model.common.names import API_GROUP
+
+Object = dict[str, Any]
+
+GATE = f"{API_GROUP}/steering"
+# The scheduler scales these so that the best node which fits has 100. It then leads the next by more than its other
+# scores make up.
+WEIGHTS = (100, 33, 11, 4, 1)
+
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def is_gated(pod: Object) -> bool:
+    return {"name": GATE} in (pod["spec"].get("schedulingGates") or ())
+
+
+def may_steer(pod: Object) -> bool:
+    """Not one that has its node, waits for someone else, or has preferences that ours would outweigh."""
+    spec, owners = pod["spec"], (pod.get("metadata") or {}).get("ownerReferences") or ()
+    return not (
+        spec.get("nodeName")
+        or spec.get("schedulerName", "default-scheduler") != "default-scheduler"
+        or _other_gates(pod)
+        or any(each.get("kind") == "DaemonSet" for each in owners)
+        or any((each or {}).get(_PREFERRED) for each in (spec.get("affinity") or {}).values())
+        or any(it.get("whenUnsatisfiable") == "ScheduleAnyway" for it in spec.get("topologySpreadConstraints") or ())
+    )
+
+
+def admitted(pod: Object, *, is_steering: bool) -> Object:
+    """It comes again if a later webhook changes it, and may then have to lose the gate."""
+    wanted = is_steering and may_steer(pod)
+    if wanted == is_gated(pod):
+        return pod
+    return pod | {"spec": pod["spec"] | {"schedulingGates": _other_gates(pod) + [{"name": GATE}] * wanted}}
+
+
+def release(pod: Object, nodes: Sequence[str]) -> Object:
+    """A merge patch, which fails if the pod has changed. `nodes` are the preferred ones, the best first."""
+    spec: Object = {"schedulingGates": _other_gates(pod) or None}
+    if terms := [{"weight": weight, "preference": _term(node)} for weight, node in zip(WEIGHTS, nodes, strict=False)]:
+        spec["affinity"] = {"nodeAffinity": {_PREFERRED: terms}}
+    return {"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "spec": spec}
+
+
+def preferred_node(pod: Object) -> str | None:
+    for term in pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_PREFERRED, ())[:1]:
+        for field in term["preference"].get("matchFields", ()):
+            if term["weight"] == WEIGHTS[0] and term["preference"] == _term(node := field["values"][0]):
+                return str(node)
+    return None
+
+
+def _term(node: str) -> Object:
+    return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+
+
+def _other_gates(pod: Object) -> list[Object]:
+    return [each for each in pod["spec"].get("schedulingGates") or () if each != {"name": GATE}]

@@ -1,0 +1,83 @@
+"""The placement policies. Each prices a pod on a node, and the cheapest node is the one to prefer."""
+
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from dra_driver.planning.scheduling.scoring.mix import Mix
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape, first_fit, reordered
+
+_TIE = 0.1 / WHOLE  # of nodes that lose alike, the fuller
+_LONGEST_MEMORY = 1 << 15  # pods
+_MOST_SHAPES = 512
+_KEPT_WORTHS = 1 << 15
+
+
+class Bid(NamedTuple):
+    cost: float
+    left: Room
+
+
+class Policy:
+    fullest_first = True
+    """The order of a node's GPUs."""
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        """None if the pod does not fit."""
+        raise NotImplementedError
+
+    def on(self, node: Room) -> "Policy":
+        """For one that must know the node's size."""
+        return self
+
+    def learn(self, shape: Shape) -> bool:
+        """Of a pod that has just come. True if earlier bids no longer hold."""
+        return False
+
+
+class CompactFirst(Policy):
+    """The node with the least GPU free, and on it the fullest GPU."""
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        left = first_fit(room, shape)
+        return left and Bid(sum(left.gpus), reordered(left, fullest_first=True))
+
+
+class LowLoadFirst(Policy):
+    """The node with the largest part of its GPUs free, and on it the emptiest GPU."""
+
+    fullest_first = False
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        left = first_fit(room, shape)
+        return left and Bid(-sum(room.gpus) / (len(room.gpus) or 1), reordered(left, fullest_first=False))
+
+
+class LeastFragmentation(Policy):
+    """The node whose worth to the pods seen so far falls least, and on it the fullest GPU."""
+
+    def __init__(self) -> None:
+        self._seen = Counter[Shape]()
+        self._due = 1
+        self._worth = lru_cache(_KEPT_WORTHS)(Mix({}).worth)
+
+    def bid(self, room: Room, shape: Shape) -> Bid | None:
+        if not (left := first_fit(room, shape)):
+            return None
+        left = reordered(left, fullest_first=True)
+        return Bid(self._worth(room) - self._worth(left) + _TIE * sum(left.gpus), left)
+
+    def learn(self, shape: Shape) -> bool:
+        """The mix is drawn up anew whenever the pods have doubled. Once they are many, the older count for half."""
+        self._seen[shape] += 1
+        if self._seen.total() < self._due:
+            return False
+        self._worth = lru_cache(_KEPT_WORTHS)(Mix(dict(self._seen.most_common(_MOST_SHAPES))).worth)
+        if self._due < _LONGEST_MEMORY:
+            self._due *= 2
+        else:
+            self._seen = +Counter({shape: count // 2 for shape, count in self._seen.items()})
+        return True
+
+
+POLICIES: dict[str, type[Policy]] = {each.__name__: each for each in (LeastFragmentation, CompactFirst, LowLoadFirst)}

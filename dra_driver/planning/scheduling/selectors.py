@@ -1,0 +1,120 @@
+"""Device selectors, evaluated as the scheduler does."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+
+from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.quantity import parse_quantity
+
+Object = dict[str, Any]
+
+_DOMAIN = re.compile(r"""(?:attributes|capacity)\[\s*['"]([^'"]+)['"]\s*\]""")
+_READS_ALL = re.compile(r"\b(all|exists|exists_one|existsOne|filter|map|size)\b|\+")
+
+
+class UnreadableSelectorError(DriverError):
+    pass
+
+
+# Quantities and versions are maps of one list, which CEL can compare for equality by itself.
+def _quantity(text: object) -> Object:
+    return {"ordered": [parse_quantity(text)]}
+
+
+def _version(text: str, normalize: bool = False) -> Object:
+    numbers = [int(each) for each in re.split(r"[-+]", text.removeprefix("v"))[0].split(".")]
+    if len(numbers) != 3 and not normalize:
+        raise ValueError(f"{text} is not a semantic version")
+    return {"ordered": [*numbers, 0, 0][:3]}
+
+
+def _compare(one: Object, other: Object) -> int:
+    left, right = list(one["ordered"]), list(other["ordered"])
+    return (left > right) - (left < right)
+
+
+def _amount(value: Object | int) -> int:
+    return value if isinstance(value, int) else int(value["ordered"][0])
+
+
+@cache
+def _environment() -> cel.Env:
+    kind = cel.Type
+
+    def function(name: str, result: cel.Type, *forms: list[cel.Type], impl: Callable[..., Any]) -> cel.FunctionDecl:
+        is_member = forms[0][0] == kind.MAP
+        overloads = [cel.Overload(f"{name}{n}", result, form, is_member, impl) for n, form in enumerate(forms)]
+        return cel.FunctionDecl(name, overloads)
+
+    one, two = [kind.MAP], [kind.MAP, kind.MAP]
+    functions = [
+        function("quantity", kind.DYN, [kind.STRING], impl=_quantity),
+        function("semver", kind.DYN, [kind.STRING], [kind.STRING, kind.BOOL], impl=_version),
+        function("compareTo", kind.INT, two, impl=_compare),
+        function("isGreaterThan", kind.BOOL, two, impl=lambda a, b: _compare(a, b) > 0),
+        function("isLessThan", kind.BOOL, two, impl=lambda a, b: _compare(a, b) < 0),
+        function("asInteger", kind.INT, one, impl=_amount),
+        function("asApproximateFloat", kind.DOUBLE, one, impl=lambda a: float(_amount(a))),
+        function("add", kind.DYN, two, [kind.MAP, kind.INT], impl=lambda a, b: _quantity(_amount(a) + _amount(b))),
+        function("sub", kind.DYN, two, [kind.MAP, kind.INT], impl=lambda a, b: _quantity(_amount(a) - _amount(b))),
+        function("major", kind.INT, one, impl=lambda a: a["ordered"][0]),
+        function("minor", kind.INT, one, impl=lambda a: a["ordered"][1]),
+        function("patch", kind.INT, one, impl=lambda a: a["ordered"][2]),
+    ]
+    extensions: list[Any] = [ext_bindings.ExtBindings(), ext_lists.ExtLists(), ext_optional.ExtOptional()]
+    extensions += [ext_strings.ExtStrings(), cel.CelExtension("kubernetes", functions)]
+    return cel.NewEnv(variables={"device": kind.DYN}, extensions=extensions)
+
+
+def plain_value(attribute: Object) -> Any:
+    return next(iter(attribute.values()))
+
+
+class Selector:
+    """Evaluated once for all devices that are alike in what it mentions."""
+
+    def __init__(self, expression: str) -> None:
+        """Raises UnreadableSelectorError."""
+        self.expression = expression
+        try:
+            self._program = _environment().compile(expression)
+        except RuntimeError as error:
+            reason = str(error).splitlines()[0].rpartition(": ")[2]
+            raise UnreadableSelectorError(reason) from None
+        self._reads_all = bool(_READS_ALL.search(expression))
+        self._words = set(re.findall(r"\w+", expression))
+        self._domains = _DOMAIN.findall(expression)
+        self._verdicts: dict[object, bool] = {}
+
+    def mentions(self, name: str) -> bool:
+        return name.rpartition("/")[2] in self._words
+
+    def matches(self, driver: str, device: Object) -> bool:
+        """False also where it fails, as it does on an attribute that the device lacks."""
+        attributes = {k: v for k, v in device.get("attributes", {}).items() if self._reads_all or self.mentions(k)}
+        capacity = {k: v["value"] for k, v in device.get("capacity", {}).items() if self._reads_all or self.mentions(k)}
+        is_shared = bool(device.get("allowMultipleAllocations"))
+        key = (driver, is_shared, *capacity.items(), *((name, plain_value(it)) for name, it in attributes.items()))
+        if key not in self._verdicts:
+            values = {k: _version(v["version"]) if "version" in v else plain_value(v) for k, v in attributes.items()}
+            data = {
+                "driver": driver,
+                "allowMultipleAllocations": is_shared,
+                "attributes": self._by_domain(driver, values),
+                "capacity": self._by_domain(driver, {name: _quantity(value) for name, value in capacity.items()}),
+            }
+            self._verdicts[key] = self._program.eval(data={"device": data}).value() is True
+        return self._verdicts[key]
+
+    def _by_domain(self, driver: str, values: Object) -> Object:
+        """To the scheduler, a domain that the device lacks is empty."""
+        domains: Object = {domain: {} for domain in (driver, *self._domains)}
+        for qualified, value in values.items():
+            domain, _, name = qualified.rpartition("/")
+            domains.setdefault(domain or driver, {})[name] = value
+        return domains

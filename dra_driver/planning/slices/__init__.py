@@ -1,0 +1,1 @@
+"""From a node's GPUs to its ResourceSlices."""

@@ -1,0 +1,153 @@
+"""What each GPU offers: itself, shares of itself, the partitions that exist on it, and those that could be made."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from dra_driver.model.api.pool import PoolSpec
+from dra_driver.model.api.shares import DEFAULT_SLOTS, ShareSlot, supply_of
+from dra_driver.model.hardware.gpu import Gpu, Partition, Slot
+from dra_driver.model.state.applied_config import Abilities, Policy
+from dra_driver.model.state.health import Ailment
+from dra_driver.model.state.record import Use
+from dra_driver.planning.gpu.placement import fits_beside, fixed_layout, placement_order
+from dra_driver.planning.gpu.view import GpuView
+
+
+class Switch(Enum):
+    """How the last switch of MIG mode went."""
+
+    WORKS = auto()
+    FAILED = auto()
+    FAILED_WITH_CLAIM_WAITING = auto()
+
+
+@dataclass(frozen=True)
+class Offer:
+    gpu: Gpu
+    policy: Policy = field(default_factory=Policy)
+    whole: bool = False
+    shares: bool = False
+    """Of any size. They and the whole GPU are one device."""
+    slots: int = 0
+    existing: tuple[Partition, ...] = ()
+    fixed: tuple[Slot, ...] = ()
+    """Made on demand, but with no overlap and so no need of counters."""
+    on_demand: tuple[Slot, ...] = ()
+    """In the order in which the scheduler should try them."""
+    shares_partitions: bool = False
+    """Those that exist, and the fixed ones."""
+    shares_on_demand: bool = False
+    ailments: tuple[Ailment, ...] = ()
+    """They become taints."""
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.shares or self.slots or self.shares_partitions or self.shares_on_demand)
+
+    @property
+    def has_partitions(self) -> bool:
+        return bool(self.existing or self.fixed or self.on_demand)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.whole or self.shares or self.slots or self.has_partitions)
+
+    @property
+    def needs_counters(self) -> bool:
+        return bool(self.on_demand or (self.whole and self.slots))
+
+    def counts(self, use: Use) -> bool:
+        """Whether a scheduler that sees this offer keeps other claims off what `use` holds."""
+        booked = use.booking is not None
+        if slot := ShareSlot.named(use.device):
+            return slot.of == self.slots
+        if use.ref.slot is None:
+            exclusive_stays = use.is_share or supply_of(self.gpu, self.policy.spec.share).can_be_exclusive
+            return self.shares and exclusive_stays if booked else self.whole or self.shares
+        if use.ref.slot in self.on_demand:
+            return self.shares_on_demand or not booked
+        offered = use.ref.slot in self.fixed or any(each.slot == use.ref.slot for each in self.existing)
+        return offered and (self.shares_partitions or not booked)
+
+
+def offer_for(view: GpuView, abilities: Abilities, switch: Switch = Switch.WORKS) -> Offer:
+    """Withdrawing an allocated device would free all that overlaps it, so then the GPU offers nothing."""
+    offer = unhindered_offer(view, abilities, switch)
+    waits = switch is Switch.FAILED_WITH_CLAIM_WAITING or view.has_uncounted_claims
+    return Offer(view.gpu) if waits or outlives(view, offer, switch) else offer
+
+
+def outlives(view: GpuView, offer: Offer, switch: Switch) -> bool:
+    """Whether the GPU's claims hold something that `offer` does not account for."""
+    mode_is_borrowed = view.found_in_mig_mode != view.state.mig_enabled and bool(view.record.claims)
+    if mode_is_borrowed and not _switches(view, switch):
+        return True
+    return not all(offer.counts(use) for _, use in view.record.uses(released=False))
+
+
+def unhindered_offer(view: GpuView, abilities: Abilities, switch: Switch) -> Offer:
+    """All that the pool allows and the GPU can do, less what the scheduler could not count beside the rest."""
+    gpu, spec, mig_on, switches = view.gpu, view.policy.spec, view.state.mig_enabled, _switches(view, switch)
+    offer = Offer(gpu, view.policy)
+    if not view.foreign_instances and (switches or not mig_on):
+        offer = _with_mig_off(offer, abilities)
+    if spec.allows("MIG"):
+        offer = replace(offer, existing=view.foreign_partitions)
+        if view.may_make_partitions and (switches or mig_on):
+            offer = _with_partitions_to_make(offer, view, abilities)
+    # Not by the mode that the GPU is in: a reboot changes that, and so would change the offers under its claims.
+    offer = _countable(offer, abilities, prefers_mig=_lists_mig_first(spec))
+    is_asked_to_share = spec.lists("Share") or bool(spec.share.consumable_shares)
+    shared = abilities.capacity and view.policy.allows_shares and is_asked_to_share
+    return replace(
+        offer,
+        shares_partitions=shared and bool(offer.existing or offer.fixed),
+        shares_on_demand=shared and bool(offer.on_demand) and abilities.both_at_once,
+    )
+
+
+def _switches(view: GpuView, switch: Switch) -> bool:
+    return not view.why_mode_is_fixed and switch is Switch.WORKS
+
+
+def _lists_mig_first(spec: PoolSpec) -> bool:
+    return next((mode for mode in spec.modes or () if mode != "Whole"), None) == "MIG"
+
+
+def _with_mig_off(offer: Offer, abilities: Abilities) -> Offer:
+    spec = offer.policy.spec
+    offer = replace(offer, whole=spec.allows("Whole"))
+    if not offer.policy.allows_shares:
+        return offer
+    # Where memory cannot be booked, nothing would keep a plain claim exclusive.
+    if abilities.capacity and (offer.gpu.memory_bytes or spec.share.books_no_memory_by_default):
+        return replace(offer, shares=True)
+    by_default = 0 if offer.whole else min(DEFAULT_SLOTS, supply_of(offer.gpu, spec.share).tenants)
+    return replace(offer, slots=spec.share.slots or by_default)
+
+
+def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: Abilities) -> Offer:
+    gpu, spec = offer.gpu, offer.policy.spec
+    taken = [instance.slot for instance in view.foreign_instances]
+    layout = fixed_layout(gpu, spec.mig.layout, spec.mig.placement)
+    # A fixed layout is then the one way to give such a pool both of its modes.
+    shares_layout = layout and spec.lists("Share") and not spec.allows("Whole") and abilities.capacity
+    if abilities.counters and (abilities.both_at_once or not shares_layout):
+        order = placement_order(gpu, spec.mig.placement)
+        allowed = (slot for slot in order if not spec.mig.profiles or gpu.profile(slot).name in spec.mig.profiles)
+        return replace(offer, on_demand=tuple(slot for slot in allowed if fits_beside(gpu, slot, taken)))
+    fixed: list[Slot] = []
+    for slot in layout:
+        if fits_beside(gpu, slot, [*taken, *fixed]):
+            fixed.append(slot)
+    return replace(offer, fixed=tuple(fixed), shares=offer.shares and not (shares_layout and fixed))
+
+
+def _countable(offer: Offer, abilities: Abilities, *, prefers_mig: bool) -> Offer:
+    if offer.on_demand and offer.shares and not abilities.both_at_once:
+        return replace(offer, shares=False) if prefers_mig else replace(offer, on_demand=())
+    if offer.fixed and (prefers_mig or not (offer.shares or offer.slots)):
+        return replace(offer, whole=False, shares=False, slots=0)
+    if offer.fixed:
+        offer = replace(offer, fixed=())
+    return replace(offer, whole=False) if offer.slots and not abilities.counters else offer

@@ -1,0 +1,60 @@
+"""When a GPU may pass from the terms that it has to new ones.
+
+The scheduler counts claims by the devices that are offered now, so new offers could be booked on top of old claims. A
+GPU therefore keeps its terms while it has claims. Once it seems idle its offers are withdrawn, so that no more can
+come; after a pause for those under way it is looked at again; and only then does it change.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from dra_driver.model.api.pool import ShareSpec
+from dra_driver.model.state.applied_config import Terms
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.slices.offers import Offer, Switch, offer_for, unhindered_offer
+
+
+class Stage(Enum):
+    BUSY = auto()
+    CLOSING = auto()
+    READY = auto()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The GPUs that had claims allocated, prepared or not."""
+
+    began: float = float("-inf")
+    gpus: frozenset[str] = frozenset()
+
+
+def offer_under(terms: Terms, view: GpuView, switch: Switch) -> Offer:
+    return offer_for(replace(view, policy=terms.policy), terms.abilities, switch)
+
+
+def _as_booked(share: ShareSpec) -> ShareSpec:
+    """Without what each claim settles for itself when it is prepared."""
+    return share.model_copy(update={"enforce": share.hard_limits, "context_mib": None})
+
+
+def changes_no_booking(old: Terms, new: Terms, view: GpuView, switch: Switch) -> bool:
+    """Whether both give the same devices on the same conditions, in whatever order."""
+
+    def substance(terms: Terms) -> list[object]:
+        seen = replace(view, policy=terms.policy)
+        offer = unhindered_offer(seen, terms.abilities, switch)
+        return [
+            replace(offer, policy=view.policy, on_demand=(), fixed=()),
+            (set(offer.on_demand), set(offer.fixed)),
+            (terms.policy.pool, _as_booked(terms.policy.spec.share) if offer.is_shared else None),
+            offer_for(seen, terms.abilities, switch).is_empty,
+        ]
+
+    return old == new or substance(old) == substance(new)
+
+
+def stage_of(view: GpuView, quiet_from: float | None, survey: Survey) -> Stage:
+    """`quiet_from` is when the pause after the withdrawal of its offers ends."""
+    if view.record.claims or view.gpu.name in survey.gpus:
+        return Stage.BUSY
+    return Stage.READY if quiet_from is not None and survey.began >= quiet_from else Stage.CLOSING

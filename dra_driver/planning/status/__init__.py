@@ -1,0 +1,1 @@
+"""The status of GPUDevices, GPUPools and ResourceClaims."""

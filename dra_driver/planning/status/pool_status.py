@@ -1,0 +1,85 @@
+"""A pool's conditions, from what the nodes report."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.report import NodeReport
+from dra_driver.model.common.decoding import decode
+from dra_driver.model.common.errors import InvalidError
+
+_MOST_NAMED = 4
+_LONGEST_MESSAGE = 4096
+
+
+class _Verdict(NamedTuple):
+    holds: bool
+    reason: str
+    message: str = ""
+
+
+def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now: str) -> list[dict[str, Any]]:
+    """`reports` are by node. A condition keeps its time for as long as it keeps its status."""
+    try:
+        verdicts = _verdicts(decode(GpuPool, pool), reports)
+    except InvalidError as error:
+        verdicts = {"Ready": _Verdict(False, "Invalid", f"the nodes ignore this pool: {error}")}
+    times = {(each["type"], each["status"]): each["lastTransitionTime"] for each in present_conditions(pool)}
+    return [
+        {
+            "type": kind,
+            "status": str(verdict.holds),
+            "reason": verdict.reason,
+            "message": verdict.message[:_LONGEST_MESSAGE],
+            "observedGeneration": pool["metadata"]["generation"],
+            "lastTransitionTime": times.get((kind, str(verdict.holds)), now),
+        }
+        for kind, verdict in verdicts.items()
+    ]
+
+
+def present_conditions(pool: dict[str, Any]) -> list[dict[str, Any]]:
+    return list(pool.get("status", {}).get("conditions", ()))
+
+
+def _verdicts(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Verdict]:
+    name = pool.metadata.name
+    governed, lost, won, limited, waiting = [], [], [], [], []
+    for node, report in sorted(reports.items()):
+        is_current = report.generations.get(name) == pool.metadata.generation
+        for place, gpu in ((f"{node}/{key}", gpu) for key, gpu in report.gpus.items() if name in gpu.pools):
+            if gpu.pools[0] != name:
+                lost.append((place, f"also selected by GPUPool {gpu.pools[0]}, which is older and so holds"))
+                continue
+            governed.append(place)
+            won += [(place, f"also selected by GPUPool {other}, but this pool holds") for other in gpu.pools[1:]]
+            limited += [(place, limitation) for limitation in gpu.limitations if is_current]
+            if gpu.waits or not is_current:
+                why = "the earlier offers stay until the GPU is idle" if is_current else "not yet seen by the node"
+                waiting.append((place, why))
+    faults = {"Conflict": lost, "Limited": limited, "Updating": waiting}
+    ready = _Verdict(True, "Offered", f"offers {_named(governed)}")
+    if not governed:
+        ready = _Verdict(False, "NoGPUs", "selects no GPU on any node whose plugin runs; check nodeSelector and gpus")
+    return {
+        "Ready": next((_Verdict(False, kind, _told(found)) for kind, found in faults.items() if found), ready),
+        "Conflict": _whether(lost + won, "SelectedTwice", "SelectedOnce"),
+        "Limited": _whether(limited, "ModesWithheld", "AllModesOffered"),
+        "Updating": _whether(waiting, "WaitingForGPUs", "UpToDate"),
+    }
+
+
+def _whether(findings: Sequence[tuple[str, str]], if_any: str, if_none: str) -> _Verdict:
+    return _Verdict(bool(findings), if_any if findings else if_none, _told(findings))
+
+
+def _told(findings: Iterable[tuple[str, str]]) -> str:
+    places: dict[str, list[str]] = {}
+    for place, finding in findings:
+        places.setdefault(finding, []).append(place)
+    return ". ".join(f"{_named(where)}: {finding}" for finding, where in places.items())
+
+
+def _named(places: Sequence[str]) -> str:
+    more = len(places) - _MOST_NAMED
+    return ", ".join(places[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

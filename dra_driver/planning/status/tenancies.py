@@ -1,0 +1,148 @@
+"""Who holds a GPU: by its record on the node, and by the claims that the scheduler has allocated."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus, MigProfile, Tenancy
+from dra_driver.model.api.shares import ShareSlot
+from dra_driver.model.common.quantity import MIB, parse_quantity
+from dra_driver.model.hardware.gpu import Gpu, names_a_partition
+from dra_driver.model.state.record import Holding, Use
+from dra_driver.planning.gpu.view import GpuView
+
+PodNames = Mapping[tuple[str, str], Sequence[str]]
+"""By the namespace and name of a claim that they use."""
+
+
+@lru_cache(32)
+def mig_profiles(gpu: Gpu) -> tuple[MigProfile, ...]:
+    """Compute goes by slices, so that a GPU which is fully partitioned is fully booked."""
+    most = max((profile.compute_slices for profile in gpu.profiles), default=1)
+    return tuple(
+        MigProfile(
+            id=profile.id,
+            name=profile.name,
+            memory_mib=profile.resources.memory_mib,
+            compute_percent=round(100 * profile.compute_slices / most, 3),
+            slices=profile.slots[0].size,
+        )
+        for profile in gpu.profiles
+    )
+
+
+def recorded_tenancies(view: GpuView, pods: PodNames) -> list[Tenancy]:
+    tenancies = []
+    for uid, holding in view.record.claims.items():
+        by_device = defaultdict(list)
+        for use in () if holding.released else holding.uses:
+            by_device[use.device].append(use)
+        names = tuple(sorted(pods.get((holding.namespace, holding.name), ())))
+        tenancies += [_recorded(view, uid, holding, uses, names) for uses in by_device.values()]
+    return tenancies
+
+
+def strategy_of(use: Use) -> str | None:
+    return "MPS" if use.daemon else "TimeSlicing" if use.is_share or use.time_slice is not None else None
+
+
+def _recorded(view: GpuView, uid: str, holding: Holding, uses: Sequence[Use], pods: tuple[str, ...]) -> Tenancy:
+    use = uses[0]
+    fields = {"namespace": holding.namespace, "claim": holding.name, "claim_uid": uid, "pods": pods}
+    fields |= _extent(use.device, view.gpu.usable_mib or 0, mig_profiles(view.gpu))
+    instance = view.state.instance_at(use.ref.slot) if use.ref.slot else None
+    for compute in (each for each in instance.computes if each.id == use.ref.compute_id) if instance else ():
+        fields |= _part_of_instance(fields, compute.compute_slices, len(instance.computes) if instance else 1)
+    whole = Tenancy.model_validate(fields | {"strategy": strategy_of(use), "gpu_instance_id": instance and instance.id})
+    if not use.is_share:
+        return whole
+    bookings = [each.booking for each in uses if each.booking]
+    memory_mib = sum(each.memory_mib for each in bookings)
+    share = _share_of(whole, memory_mib, sum(each.compute for each in bookings), sum(each.tenants for each in bookings))
+    if not use.bounds:
+        return share
+    # The limits hold for all of the claim's slots on the GPU together.
+    part = len(uses) / sum(each.ref == use.ref for each in holding.uses)
+    memory, compute_limit = use.bounds.memory_mib, use.bounds.compute_limit
+    limits = {
+        "qos": use.bounds.qos,
+        "memory_limit_mib": memory and round(memory * part),
+        "compute_limit_percent": compute_limit and round(compute_limit * part * whole.compute_percent / 100, 3),
+    }
+    return share.model_copy(update=limits)
+
+
+def _extent(device: str, memory_mib: int, profiles: Sequence[MigProfile]) -> dict[str, Any]:
+    """All of the GPU, or of the partition that `device` names."""
+    place = re.search(r"-([0-9]+)-([0-9]+)(-ci[0-9]+)?$", device) if names_a_partition(device) else None
+    for profile in (each for each in profiles if each.id == int(place[1])) if place else ():
+        where = {"profile": profile.name, "start": int(place[2]) if place else 0, "slices": profile.slices}
+        amounts = {"memory_mib": profile.memory_mib, "compute_percent": profile.compute_percent}
+        return {"device": device, "mode": "MIG", **where, **amounts}
+    return {"device": device, "mode": "Whole", "memory_mib": memory_mib, "compute_percent": 100}
+
+
+def _part_of_instance(instance: Mapping[str, Any], compute_slices: int, siblings: int) -> dict[str, Any]:
+    """Compute instances have their GPU instance's memory in common, so each is put down for an equal part."""
+    part = compute_slices / int(instance["profile"].partition("g")[0])
+    return {
+        "profile": f"{compute_slices}c.{instance['profile']}",
+        "memory_mib": instance["memory_mib"] // siblings,
+        "compute_percent": round(instance["compute_percent"] * part, 3),
+    }
+
+
+def _share_of(whole: Tenancy, memory_mib: int, percent: float, shares: int = 1) -> Tenancy:
+    """A share that names no memory books the reserve too, and does not get it."""
+    changes = {
+        "mode": "Share",
+        "memory_mib": min(memory_mib, whole.memory_mib),
+        "compute_percent": round(percent * whole.compute_percent / 100, 3),
+        "shares": shares if shares > 1 else None,
+    }
+    return whole.model_copy(update=changes)
+
+
+def allocated_tenancy(gpu: DeviceStatus, claim: dict[str, Any], results: Sequence[dict[str, Any]]) -> Tenancy:
+    """For a claim that the node has not prepared. `results` all name one device of `gpu`."""
+    metadata, device = claim["metadata"], results[0]["device"]
+    pods = sorted(each["name"] for each in claim["status"].get("reservedFor", ()) if each["resource"] == "pods")
+    fields = {"namespace": metadata["namespace"], "claim": metadata["name"], "claim_uid": metadata["uid"], "pods": pods}
+    extent = _extent(device, gpu.usable_mib or 0, gpu.mig_profiles)
+    whole = Tenancy.model_validate(fields | extent | {"prepared": False})
+    if slot := ShareSlot.named(device):
+        memory, percent = (gpu.virtual.memory_mib or 0) // slot.of, (gpu.virtual.compute_percent or 100) // slot.of
+        return _share_of(whole, memory, min(percent, 100))
+    consumed = [each["consumedCapacity"] for each in results if each.get("consumedCapacity")]
+    memory = sum(math.ceil(parse_quantity(each.get("memory", 0)) / MIB) for each in consumed)
+    percent = sum(parse_quantity(each.get("compute", 0)) for each in consumed)
+    shares = sum(parse_quantity(each.get("shares", 0)) for each in consumed)
+    is_oversold = not whole.profile and gpu.virtual.memory_mib != gpu.usable_mib
+    published = whole.memory_mib if whole.profile else gpu.capacity.memory_mib or 0
+    is_exclusive = memory >= published and not percent and not is_oversold
+    return _share_of(whole, memory, percent, shares) if consumed and not is_exclusive else whole
+
+
+def with_tenants(gpu: DeviceStatus, tenants: Sequence[Tenancy], *, mig_enabled: bool) -> DeviceStatus:
+    """With all that follows from them."""
+    memory, percent = sum(each.memory_mib for each in tenants), round(sum(each.compute_percent for each in tenants), 2)
+    modes = {"MIG" if each.profile else each.mode for each in tenants}
+    is_closed = "Whole" in modes or gpu.state != HEALTHY
+    free_memory = gpu.virtual.memory_mib and (0 if is_closed else max(0, gpu.virtual.memory_mib - memory))
+    free_percent = 0 if is_closed else max(0, round((gpu.virtual.compute_percent or 100) - percent, 2))
+    changes = {
+        "tenants": tuple(sorted(tenants, key=lambda each: (each.start or 0, each.namespace, each.claim, each.device))),
+        "tenant_count": len(tenants),
+        "mode": min(modes, default="MIG" if mig_enabled else "Idle"),
+        "booked": amounts(memory, percent, gpu.capacity.tflops),
+        "available": amounts(free_memory, free_percent, gpu.capacity.tflops),
+    }
+    return gpu.model_copy(update=changes)
+
+
+def amounts(memory_mib: int | None, percent: float, tflops_of_gpu: float | None) -> Amounts:
+    tflops = tflops_of_gpu and round(tflops_of_gpu * percent / 100, 1)
+    return Amounts(memory_mib=memory_mib, compute_percent=percent, tflops=tflops)

@@ -1,0 +1,1 @@
+"""What the admission webhooks and `validate` decide."""

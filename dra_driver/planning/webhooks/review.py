@@ -1,0 +1,124 @@
+"""The answers to AdmissionReviews."""
+
+import json
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from dra_driver.model.common.decoding import Lenient, decode
+from dra_driver.model.common.errors import DriverError, InvalidError, Problem
+from dra_driver.planning.scheduling.quota import Quotas
+from dra_driver.planning.scheduling.scoring import gate
+from dra_driver.planning.translation import mutation
+from dra_driver.planning.translation.pods import Context
+from dra_driver.planning.webhooks import claim_review
+from dra_driver.planning.webhooks.claim_review import ClaimContext
+from dra_driver.planning.webhooks.validation import check_manifest
+
+Object = dict[str, Any]
+
+
+class _User(Lenient):
+    username: str = ""
+
+
+class _Request(Lenient):
+    uid: str
+    user_info: _User = _User()
+    namespace: str = ""
+    object: dict[str, Any] | None = None
+    old_object: dict[str, Any] | None = None
+
+
+class _Review(Lenient):
+    request: _Request
+
+
+def answer_review(review: object, driver: str) -> Object:
+    """Raises InvalidError unless `review` is one. What is already stored can still be labelled, freed and deleted."""
+    request = decode(_Review, review).request
+    new, old = request.object, request.old_object
+    problems = check_manifest(new, driver) if new and not (old and old.get("spec") == new.get("spec")) else []
+    return _answer(request, problems)
+
+
+def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> Object:
+    """Raises InvalidError unless `review` is one. `context_in` takes a namespace, and its DriverError refuses."""
+    request = decode(_Review, review).request
+    pod, old = request.object or {}, request.old_object
+    try:
+        context = context_in(request.namespace)
+        new, warnings = (mutation.updated(pod, old, context), ()) if old else mutation.created(pod, context)
+    except InvalidError as error:
+        return _answer(request, error.problems)
+    except DriverError as error:
+        return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    return _changing(request, new, warnings)
+
+
+def answer_claim_review(review: object, context_in: Callable[[str], ClaimContext]) -> Object:
+    """Raises InvalidError unless `review` is one, of a claim or a template. `context_in` may raise DriverError."""
+    request = decode(_Review, review).request
+    manifest, old = request.object or {}, request.old_object
+    try:
+        if old:
+            return _changing(request, claim_review.updated(manifest, old), ())
+        user = request.user_info.username
+        return _changing(request, *claim_review.created(manifest, user, context_in(request.namespace)))
+    except InvalidError as error:
+        return _answer(request, error.problems, HTTPStatus.FORBIDDEN)
+    except (KeyError, TypeError, AttributeError):
+        raise InvalidError([Problem("request.object", "is not a claim or a template")]) from None
+
+
+def answer_extended_resource_review(review: object, quotas_in: Callable[[str], Quotas]) -> Object:
+    """Of a pod that asks for nvidia.com/gpu. Raises InvalidError unless `review` is one."""
+    request = decode(_Review, review).request
+    return _answer(request, list(quotas_in(request.namespace).check_extended_resource()), HTTPStatus.FORBIDDEN)
+
+
+def answer_steering_review(review: object, *, is_steering: bool) -> Object:
+    """Raises InvalidError unless `review` is one, of a pod."""
+    request = decode(_Review, review).request
+    try:
+        return _changing(request, gate.admitted(request.object or {}, is_steering=is_steering), ())
+    except (KeyError, TypeError, AttributeError):
+        raise InvalidError([Problem("request.object", "is not a pod")]) from None
+
+
+def _changing(request: _Request, new: Object, warnings: Sequence[Problem]) -> Object:
+    answer = _answer(request, warnings)
+    if patch := list(mutation.json_patch(request.object or {}, new)):
+        answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()}
+    return answer
+
+
+def answer_uninstall_review(review: object, holders: Callable[[], Sequence[str]]) -> Object:
+    """Of the object that helm makes before it deletes anything. Raises InvalidError unless `review` is one."""
+    request = decode(_Review, review).request
+    try:
+        count = len(holders())
+    except DriverError as error:
+        return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    if not count:
+        return _answer(request, [])
+    # No names, since any pod can call a webhook.
+    message = (
+        f"pods that hold GPUs: {count}. Without the driver they could never end. `kubectl gpu top pod -A` lists them. "
+        "Delete them first, or force it with --no-hooks"
+    )
+    return _answer(request, [Problem("", message)], HTTPStatus.FORBIDDEN)
+
+
+def _answer(request: _Request, problems: Sequence[Problem], refusal: HTTPStatus = HTTPStatus.BAD_REQUEST) -> Object:
+    errors = [str(problem) for problem in problems if not problem.warning]
+    response = {
+        "uid": request.uid,
+        "allowed": not errors,
+        "warnings": [str(problem) for problem in problems if problem.warning],
+    }
+    if errors:
+        listed = errors[0] if len(errors) == 1 else "".join(f"\n* {error}" for error in errors)
+        response["status"] = {"code": refusal.value, "reason": refusal.phrase.replace(" ", ""), "message": listed}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

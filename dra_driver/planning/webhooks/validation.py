@@ -1,0 +1,270 @@
+"""What can be said against a manifest without a cluster."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from dra_driver.model.api.parameters import (
+    ALL_KINDS,
+    NO_VFIO,
+    DeviceType,
+    MpsConfig,
+    Parameters,
+    device_type_for,
+    kind_of,
+    limit_path,
+    parse_parameters,
+    position_in,
+)
+from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.profile import WorkloadProfile
+from dra_driver.model.api.share_config import ShareConfig, is_share_config, parse_share_config
+from dra_driver.model.common import names
+from dra_driver.model.common.decoding import UNQUOTED, Lenient, decode, field_path, quoted_numbers
+from dra_driver.model.common.errors import InvalidError, Problem, abridged, quote, suggest
+from dra_driver.model.common.quantity import MIB, parse_quantity
+from dra_driver.model.kube.claim import DeviceConfig
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, PARTITIONABLE_DEVICES
+from dra_driver.planning.prepare.bounds import below_request
+from dra_driver.planning.prepare.precedence import kind_mismatch
+from dra_driver.planning.webhooks.capacity_requests import check_capacity
+
+_CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.EXTENDED_CLASS: "gpu", names.MIG_CLASS: "mig"}
+# The API server's own limits.
+_MOST_ENTRIES = 32
+_MOST_SUBREQUESTS = 8
+_LONGEST_NAME = 63
+
+
+class _Capacity(Lenient):
+    requests: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Ask(Lenient):
+    name: str = Field(default="", max_length=_LONGEST_NAME)
+    device_class_name: str = ""
+    allocation_mode: str = "ExactCount"
+    count: Annotated[int, Field(strict=True), UNQUOTED] = 1
+    capacity: _Capacity | None = None
+
+    @property
+    def amounts(self) -> dict[str, Any]:
+        return self.capacity.requests if self.capacity else {}
+
+    @property
+    def is_for_a_whole_gpu(self) -> bool:
+        is_share = self.device_class_name == names.SHARE_CLASS or self.amounts
+        return _CLASS_TYPES.get(self.device_class_name, "gpu") == "gpu" and not is_share
+
+
+class _Request(_Ask):
+    """v1beta1 has the fields of `exactly` on the request itself."""
+
+    name: str = Field(max_length=_LONGEST_NAME)
+    exactly: _Ask | None = None
+    first_available: tuple[_Ask, ...] = Field(default=(), max_length=_MOST_SUBREQUESTS)
+
+
+class _Config(DeviceConfig):
+    requests: tuple[str, ...] = Field(default=(), max_length=_MOST_ENTRIES)
+
+
+class _Devices(Lenient):
+    requests: tuple[_Request, ...] = Field(default=(), max_length=_MOST_ENTRIES)
+    config: tuple[_Config, ...] = Field(default=(), max_length=_MOST_ENTRIES)
+
+
+class _Object(Lenient):
+    api_version: str
+    kind: str
+
+
+_DEVICES_AT = {
+    "ResourceClaim": ("spec", "devices"),
+    "ResourceClaimTemplate": ("spec", "spec", "devices"),
+    "DeviceClass": ("spec",),
+}
+
+
+def check_manifest(manifest: object, driver: str, gates: Set[str] = frozenset(OPTIONAL_GATES)) -> list[Problem]:
+    """Objects of kinds that the driver does not read have no problems."""
+    return abridged(_check_object(manifest, driver, gates))
+
+
+def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Problem]:
+    try:
+        header = decode(_Object, manifest)
+        is_ours = header.api_version.startswith(f"{names.API_GROUP}/") and header.kind not in ALL_KINDS
+        if is_ours and header.kind == "WorkloadProfile":
+            decode(WorkloadProfile, manifest)
+            return quoted_numbers(WorkloadProfile, manifest)
+        if header.kind == "GPUPool" or is_ours:
+            return chain(_check_pool(decode(GpuPool, manifest), gates), quoted_numbers(GpuPool, manifest))
+    except InvalidError as error:
+        return error.problems
+    if header.kind in ALL_KINDS:
+        remedy = "is not an object of its own; put it in a claim, under spec.devices.config[].opaque.parameters"
+        return [Problem("kind", f"{header.kind} {remedy}"), *_check_parameters(manifest, None)]
+    if header.kind not in _DEVICES_AT:
+        # A misspelt kind must not pass for one that has nothing to check.
+        known = [*_DEVICES_AT, "ResourceSlice", "DeviceTaintRule"]
+        remedy = suggest(header.kind, known)
+        misspelt = header.kind not in known and header.api_version.startswith("resource.k8s.io/") and "?" in remedy
+        return [Problem("kind", f"unknown kind {quote(header.kind)}; {remedy}")] if misspelt else []
+    return _check_spec(manifest, header.kind, driver, gates)
+
+
+def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
+    for index, model in enumerate(pool.spec.gpus.models if pool.spec.gpus else ()):
+        if not set(model) & set("*? "):
+            message = f"must match a whole product name, such as NVIDIA L4; did you mean {quote(f'*{model}*')}?"
+            yield Problem(f"spec.gpus.models[{index}]", message, warning=True)
+    spec = pool.spec
+    for mode, is_set in (("Share", spec.share.model_fields_set), ("MIG", spec.mig.model_fields_set)):
+        if is_set and spec.modes and mode not in spec.modes:
+            yield Problem(f"spec.{mode.lower()}", f"has no effect, since modes does not list {mode}", warning=True)
+    if CONSUMABLE_CAPACITY not in gates and spec.asks_for_shares and spec.allows("Whole") and not spec.share.slots:
+        yield Problem("spec.share.slots", f"is needed for shares where {CONSUMABLE_CAPACITY} is off", warning=True)
+    if PARTITIONABLE_DEVICES not in gates and spec.lists("MIG") and not spec.mig.layout:
+        yield Problem(
+            "spec.mig.layout", f"is needed to make partitions where {PARTITIONABLE_DEVICES} is off", warning=True
+        )
+
+
+def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> list[Problem]:
+    keys, part, path, misplaced = _DEVICES_AT[kind], manifest, "", []
+    for key in keys:
+        part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")
+        if not isinstance(part, dict):
+            return [Problem(path, "is required" if part is None else f"must be a mapping, not {quote(part)}")]
+        # Parameters under a wrong key would otherwise pass unread.
+        misplaced += [
+            Problem(field_path([name]), f"unknown field; parameters go under {'.'.join(keys)}.config").under(path)
+            for name in part
+            if "config" in name.lower() and (name, path) != ("config", ".".join(keys))
+        ]
+    try:
+        devices = decode(_Devices, part)
+        configs = _check_configs(devices, driver, template=kind == "ResourceClaimTemplate")
+        problems = abridged(chain(_check_requests(devices, driver, gates), configs, quoted_numbers(_Devices, part)))
+    except InvalidError as error:
+        problems = list(error.problems)
+    return misplaced + [problem.under(path) for problem in problems]
+
+
+def _asks(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _Ask]]:
+    """The name, the path and the content of each request and subrequest."""
+    for index, request in enumerate(requests):
+        path = f"requests[{index}]"
+        for number, ask in enumerate(request.first_available):
+            yield f"{request.name}/{ask.name}", f"{path}.firstAvailable[{number}]", ask
+        if not request.first_available:
+            yield request.name, f"{path}.exactly" if request.exactly else path, request.exactly or request
+
+
+def _check_requests(devices: _Devices, driver: str, gates: Set[str]) -> Iterator[Problem]:
+    for _, path, ask in _asks(devices.requests):
+        if ask.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
+            yield Problem(f"{path}.deviceClassName", NO_VFIO)
+        if ask.capacity and (
+            ask.device_class_name in (*_CLASS_TYPES, names.SHARE_CLASS)
+            or ask.device_class_name.endswith(f".pool.{driver}")
+        ):
+            problems = check_capacity(
+                ask.capacity.requests, ask.device_class_name, driver, kept=CONSUMABLE_CAPACITY in gates
+            )
+            yield from (problem.under(f"{path}.capacity") for problem in problems)
+
+
+def _check_configs(devices: _Devices, driver: str, *, template: bool) -> Iterator[Problem]:
+    asks = {name: ask for name, _, ask in _asks(devices.requests)}
+    for index, config in enumerate(devices.config):
+        problems = _check_config(config, asks, driver, template=template)
+        yield from (problem.under(f"config[{index}]") for problem in problems)
+
+
+def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *, template: bool) -> Iterator[Problem]:
+    if config.opaque is None:
+        yield Problem("opaque", "is required")
+        return
+    data = config.opaque.parameters
+    if config.opaque.driver != driver:
+        if isinstance(data, dict) and str(data.get("kind")) in ALL_KINDS:
+            message = f"is {quote(config.opaque.driver)}, so the driver {driver} will ignore these parameters"
+            yield Problem("opaque.driver", message, warning=True)
+        return
+    known = {*asks, *(name.partition("/")[0] for name in asks)}
+    for index, name in enumerate(config.requests):
+        if name not in known:
+            yield Problem(f"requests[{index}]", f"there is no request {quote(name)}; {suggest(name, sorted(known))}")
+    named = {name: ask for name, ask in asks.items() if {name, name.partition("/")[0]} & set(config.requests)}
+    covered = list((named or asks).values())
+    countable = covered and all(ask.allocation_mode == "ExactCount" for ask in covered)
+    problems = list(_check_parameters(data, sum(ask.count for ask in covered) if countable else None))
+    if is_share_config(data):
+        problems = problems or list(_check_share_config(parse_share_config(data), covered))
+    elif not any(problem.malformed for problem in problems):
+        problems += _check_kind(kind_of(data), named, asks)
+        if template and all(problem.warning for problem in problems):
+            problems += _check_template(data, covered)
+    yield from (problem.under("opaque.parameters") for problem in problems)
+
+
+def _check_share_config(config: ShareConfig, covered: Sequence[_Ask]) -> Iterator[Problem]:
+    """Only warnings: a later config may take its place, and what a pool allows is not known here."""
+    if covered and all(ask.device_class_name in _CLASS_TYPES and not ask.amounts for ask in covered):
+        message = f"ShareConfig applies only to shares; use class {names.SHARE_CLASS} with a capacity request"
+        yield Problem("kind", message, warning=True)
+    for ask in covered:
+        with suppress(ValueError):  # _check_requests tells of that
+            memory, compute = (parse_quantity(ask.amounts.get(name, 0)) for name in ("memory", "compute"))
+            yield from (replace(each, warning=True) for each in below_request(config, -(-memory // MIB), compute))
+
+
+def _check_template(data: object, covered: Sequence[_Ask]) -> Iterator[Problem]:
+    parameters = parse_parameters(data)
+    strategy = "MPS" if parameters.mps else "TimeSlicing" if parameters.time_slice is not None else None
+    whole = any(ask.is_for_a_whole_gpu for ask in covered)
+    if strategy and whole and device_type_for(kind_of(data)) == "gpu":
+        message = (
+            f"a template gives each pod a GPU of its own, which {strategy} shares only among that pod's processes; "
+            f"to share one GPU between pods, use class {names.SHARE_CLASS} or have them name one ResourceClaim"
+        )
+        yield Problem(f"{parameters.sharing_path}.strategy", message, warning=True)
+
+
+def _check_kind(kind: str, named: Mapping[str, _Ask], asks: Mapping[str, _Ask]) -> Iterator[Problem]:
+    for name, ask in (named or asks).items():
+        device_type = _CLASS_TYPES.get(ask.device_class_name, device_type_for(kind))
+        if named and device_type != device_type_for(kind):
+            yield kind_mismatch(kind, name, device_type)
+        elif not named and device_type == device_type_for(kind):
+            return
+    if asks and not named:
+        yield Problem("kind", f"{kind} applies to none of the claim's requests and has no effect", warning=True)
+
+
+def _check_parameters(data: object, most_devices: int | None) -> Iterator[Problem]:
+    try:
+        parameters = parse_share_config(data) if is_share_config(data) else parse_parameters(data)
+    except InvalidError as error:
+        yield from error.problems
+        return
+    if isinstance(parameters, Parameters) and parameters.mps:
+        yield from (problem.under(parameters.sharing_path) for problem in _check_mps(parameters.mps, most_devices))
+
+
+def _check_mps(config: MpsConfig, most_devices: int | None) -> Iterator[Problem]:
+    if config.default_active_thread_percentage == 0:
+        yield Problem("mpsConfig.defaultActiveThreadPercentage", "0 sets no limit; use 1 to 100", warning=True)
+    for key in config.default_per_device_pinned_memory_limit:
+        position = position_in(key)
+        if position is None and not key.startswith(("GPU-", "MIG-", "gpu-")):
+            yield Problem(limit_path(key), "invalid device: use its position in the claim, from 0, or its UUID")
+        elif position is not None and (position < 0 or (most_devices is not None and position >= most_devices)):
+            among = f"the {most_devices} requested" if most_devices else "those requested"
+            yield Problem(limit_path(key), f"invalid device: positions count from 0 among {among}, not on the node")

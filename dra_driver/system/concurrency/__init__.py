@@ -1,0 +1,1 @@
+"""Threads, locks, waiting and retrying."""

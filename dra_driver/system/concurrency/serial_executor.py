@@ -1,0 +1,62 @@
+"""Calls that may never return, and cannot be interrupted."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from dra_driver.system.concurrency.threads import run_aside
+
+_T = TypeVar("_T")
+
+
+class StuckError(Exception):
+    """A call is overdue. It may still take effect."""
+
+
+class Lane:
+    """Runs one call at a time. While one is overdue the rest fail at once, so a hang costs one thread and one wait."""
+
+    def __init__(self, seconds: float, guard: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        """`guard` is held for as long as a call really lasts."""
+        self._seconds = seconds
+        self._guard = guard
+        self._changed = threading.Condition(threading.Lock())
+        self._due: float | None = None
+
+    def run(self, call: Callable[[], _T]) -> _T:
+        outcome: SimpleQueue[tuple[_T] | Exception] = SimpleQueue()
+        with self._changed:
+            while self._due is not None:
+                if (left := self._due - time.monotonic()) <= 0:
+                    raise StuckError
+                self._changed.wait(left)
+            due = time.monotonic() + self._seconds
+            run_aside(partial(contextvars.copy_context().run, self._carry_out, call, due, outcome.put))
+            self._due = due
+        try:
+            result = outcome.get(timeout=self._seconds)
+        except Empty:
+            raise StuckError from None
+        if isinstance(result, Exception):
+            raise result
+        return result[0]
+
+    def _carry_out(self, call: Callable[[], _T], due: float, tell: Callable[[tuple[_T] | Exception], None]) -> None:
+        """One that has been given up on while it waited for the guard is not begun."""
+        result: tuple[_T] | Exception = StuckError()
+        try:
+            with self._guard():
+                if time.monotonic() < due:
+                    result = (call(),)
+        except Exception as error:
+            result = error
+        finally:
+            with self._changed:
+                self._due = None
+                self._changed.notify_all()
+            tell(result)

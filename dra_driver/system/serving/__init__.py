@@ -1,0 +1,1 @@
+"""HTTP and gRPC servers, and their TLS."""

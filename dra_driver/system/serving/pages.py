@@ -1,0 +1,142 @@
+"""A small server for pages that are made when they are asked for."""
+
+import socket
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import NamedTuple, Self
+
+import structlog
+
+from dra_driver.model.api.usage import TOKEN_HEADER
+from dra_driver.model.common.errors import DriverError
+from dra_driver.system.serving.tls import self_signed_context
+
+log = structlog.get_logger()
+
+Address = tuple[str, int]
+
+_REQUEST_SECONDS = 5
+_TLS_HANDSHAKE = b"\x16"
+
+
+class Page(NamedTuple):
+    body: bytes
+    media_type: str = "text/plain; charset=utf-8"
+    status: HTTPStatus = HTTPStatus.OK
+
+
+Authorizer = Callable[[str | None, str], Page | None]
+"""Takes a caller's token and a path, and gives the refusal if there is one."""
+
+
+class Pages:
+    """Serves nothing if `address` is None. With port 0 it takes a free one. With `authorize` it serves only HTTPS."""
+
+    def __init__(
+        self,
+        address: Address | None,
+        pages: Mapping[str, Callable[[], Page]],
+        *,
+        authorize: Authorizer | None,
+        most_clients: int | None = 64,
+    ) -> None:
+        self._most_clients = most_clients
+        self._address = address
+        self._pages = pages
+        self._authorize = authorize
+        self._server: ThreadingTCPServer | None = None
+
+    @property
+    def port(self) -> int | None:
+        return self._server.socket.getsockname()[1] if self._server else None
+
+    def __enter__(self) -> Self:
+        if self._address:
+            try:
+                self._server = _server(self._address, self._answer, self._most_clients, is_https=bool(self._authorize))
+            except OSError as error:
+                raise DriverError(f"cannot listen on {self._address[0]}, port {self._address[1]}: {error}") from None
+            threading.Thread(target=self._server.serve_forever, args=[None], name="pages", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._server:
+            self._server.socket.shutdown(socket.SHUT_RDWR)  # wakes the server, which does not poll
+            self._server.shutdown()
+            self._server.server_close()
+
+    def _answer(self, path: str, token: str | None) -> Page:
+        if not (make := self._pages.get(path)):
+            return Page(b"there is no such page\n", status=HTTPStatus.NOT_FOUND)
+        try:
+            return (self._authorize(token, path) if self._authorize else None) or make()
+        except Exception:
+            log.exception("cannot serve a page")
+            return Page(b"the log says why\n", status=HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _handler(answer: Callable[[str, str | None], Page]) -> type[BaseHTTPRequestHandler]:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = _REQUEST_SECONDS
+
+        def do_GET(self) -> None:
+            scheme, _, token = self.headers.get(TOKEN_HEADER, self.headers.get("Authorization", "")).partition(" ")
+            page = answer(self.path.partition("?")[0], token.strip() if scheme.lower() == "bearer" else None)
+            self.send_response(page.status)
+            self.send_header("Content-Type", page.media_type)
+            self.send_header("Content-Length", str(len(page.body)))
+            self.end_headers()
+            self.wfile.write(page.body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    return Handler
+
+
+def _server(
+    address: Address, answer: Callable[[str, str | None], Page], most_clients: int | None, *, is_https: bool
+) -> ThreadingTCPServer:
+    room = threading.Semaphore(most_clients or sys.maxsize)
+    # Made for the first caller, so that a start does not wait for it.
+    context, making = cache(partial(self_signed_context, address[0])), threading.Lock()
+
+    class Server(ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def verify_request(self, *_: object) -> bool:
+            """Anyone on the pod network can connect, and each connection takes a thread."""
+            return room.acquire(blocking=False)
+
+        def finish_request(self, request: socket.socket, client: Address) -> None:  # type: ignore[override]
+            try:
+                request.settimeout(_REQUEST_SECONDS)
+                if not is_https:
+                    super().finish_request(request, client)
+                elif request.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+                    request.recv(1 << 16)  # or closing would reset the connection
+                    request.sendall(b"HTTP/1.0 400 Bad Request\r\n\r\nthis port serves only HTTPS\n")
+                else:
+                    with making:
+                        made = context()
+                    with made.wrap_socket(request, server_side=True) as secured:
+                        super().finish_request(secured, client)
+            finally:
+                room.release()
+
+        def handle_error(self, *_: object) -> None:
+            """A client that hangs up is nothing to report."""
+            if not isinstance(sys.exception(), OSError):
+                log.exception("cannot serve a page")
+
+    return Server(address, _handler(answer))

@@ -1,0 +1,248 @@
+"""`dra-driver convert`"""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from dra_driver.cli.main import app
+from dra_driver.cli.manifests.documents import parse_documents
+from dra_driver.cli.manifests.splicing import Change, splice
+from dra_driver.planning.scheduling.selectors import Selector
+from tests.support import dra_driver
+from tests.support.dialects import SAMPLES, deployment, hami, ours, pod, profile, tensorfusion
+from tests.support.manifests import DRIVER, claim, opaque, request
+
+HAMI = "hami-core-gpu.project-hami.io"
+OLD = "gpu.resource.nvidia.com"
+
+
+def convert(*documents, options=(), code=0):
+    text = "---\n".join(it if isinstance(it, str) else yaml.safe_dump(it, sort_keys=False) for it in documents)
+    result = CliRunner().invoke(app, ["convert", "-", *options], input=text, catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    result.objects = [each for each in parse_documents(result.stdout) if each]
+    return result
+
+
+def test_only_what_must_change_does():
+    before = """\
+# The team's server.
+
+# One replica is enough.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: server}   # flow
+spec:
+    template:
+        spec:
+            schedulerName: volcano  # for the GPUs
+            containers:
+              - name: 'server'
+                args:
+                  - |
+                    echo # no comment
+                resources:
+                    limits:
+                        # In MiB.
+                        volcano.sh/vgpu-memory: 2048
+                        cpu: "2"   # two
+            hostIPC: yes
+# The end.
+"""
+    result = convert(before)
+    name = result.objects[0]["metadata"]["name"]
+    header, _, rest = result.stdout.partition("apiVersion: resource.k8s.io/v1\n")
+    assert header + rest.partition("---\n")[2] == (
+        before.replace("schedulerName: volcano  ", "")
+        .replace("                        volcano.sh/vgpu-memory: 2048\n", "")
+        .replace("# two\n", "# two\n                    claims:\n                    - name: gpu\n")
+        .replace(
+            "yes\n",
+            "yes\n            resourceClaims:\n            - name: gpu\n"
+            f"              resourceClaimTemplateName: {name}\n",
+        )
+    )
+    assert header == "# The team's server.\n\n"
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_its_output_is_its_own_fixed_point(name):
+    once = convert(deployment(SAMPLES[name][0]))
+    assert [each["kind"] for each in once.objects] == ["ResourceClaimTemplate", "Deployment"]
+    assert (convert(once.stdout).stdout, convert(once.stdout).stderr) == (once.stdout, "")
+
+
+def test_containers_that_share_an_anchor_each_get_their_own_claim():
+    text = """\
+apiVersion: v1
+kind: Pod
+metadata: {name: p}
+spec:
+  containers:
+  - &first
+    name: a
+    resources: &gpu
+      limits: {nvidia.com/gpumem: 1024, cpu: 1}
+  - name: b  # kept
+    resources: *gpu
+  - <<: *first
+    name: c
+"""
+    result = convert(text)
+    assert [it["resources"] for it in result.objects[-1]["spec"]["containers"]] == [
+        {"limits": {"cpu": 1}, "claims": [{"name": name}]} for name in ("gpu", "gpu-1", "gpu-2")
+    ]
+    assert "name: b  # kept" in result.stdout
+
+
+_TREES = st.recursive(
+    st.sampled_from(["a", "#b", "c: d", "two\nlines", "", "1", "y", 1, None]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abcd"), inner, max_size=3),
+    max_leaves=12,
+)
+_DOCUMENTS = st.dictionaries(st.sampled_from("abc"), _TREES, min_size=1)
+
+
+@given(_DOCUMENTS, _DOCUMENTS, st.sampled_from([2, 4]))
+def test_any_change_keeps_every_comment_and_the_untouched_text(old, new, indent):
+    lines = yaml.safe_dump(old, indent=indent, default_style='"').splitlines()
+    text = "untouched:   'x'\n" + "".join(f"{line} # c{number}.\n" for number, line in enumerate(lines))
+    (old,) = parse_documents(text)
+    spliced = splice(text, [Change(old, {"untouched": "x"} | new)])
+    assert parse_documents(spliced) == [{"untouched": "x"} | new]
+    assert spliced.startswith("untouched:   'x'\n")
+    assert all(f"# c{number}." in spliced for number in range(len(lines)))
+
+
+def test_json_lists_and_pods_in_any_kind():
+    inner = deployment(pod(hami(gpumem=1024)))["spec"]["template"]
+    job = {"apiVersion": "x.example.com/v1", "kind": "Training", "metadata": {"name": "t", "namespace": "n"}}
+    job["spec"] = {"roles": [{"template": inner}, {"template": inner}]}
+    made, listed = convert(json.dumps({"apiVersion": "v1", "kind": "List", "items": [job]}, indent="\t")).objects
+    entries = [role["template"]["spec"]["resourceClaims"] for role in listed["items"][0]["spec"]["roles"]]
+    assert entries == [[{"name": "gpu", "resourceClaimTemplateName": made["metadata"]["name"]}]] * 2
+    assert made["metadata"]["namespace"] == "n"
+
+
+def test_what_asks_for_no_gpu_passes_as_it_is():
+    unnamed = {
+        "apiVersion": "x.example.com/v1",
+        "kind": "Service",
+        "spec": {"template": {"spec": {"containers": [{}]}}},
+    }
+    documents = [unnamed, pod(containers=[]), pod(resourceClaims=[{"name": "a", "source": "x"}])]
+    assert convert(*documents).objects == documents
+
+
+def test_a_templates_name_changes_with_its_content():
+    names = {
+        convert(pod(annotations=ours(memory=size))).objects[0]["metadata"]["name"] for size in ("1Gi", "2Gi", "1024Mi")
+    }
+    assert len(names) == 2
+
+
+def test_one_error_prints_no_manifests(tmp_path):
+    (tmp_path / "a.yaml").write_text(json.dumps(pod(annotations=ours(memory="1Gi"))))
+    (tmp_path / "b.yaml").write_text(json.dumps(deployment(pod(annotations=ours(memory="1 GB")))))
+    result = dra_driver("convert", tmp_path, check=False)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert (
+        'b.yaml: error: Deployment/app: spec.template.metadata.annotations["gpu.dra-driver.dev/memory"]'
+        in result.stderr
+    )
+
+
+def test_what_is_left_alone_is_named():
+    plain = pod({"nvidia.com/gpu": 1})
+    assert (convert(plain).objects, "add --with plain" in convert(plain).stderr) == ([plain], True)
+    assert len(convert(plain, options=["--with", "plain"]).objects) == 2
+    misplaced = deployment(pod()) | {"metadata": {"name": "d", "annotations": ours(memory="1Gi")}}
+    assert "move it to the metadata of the pod's template" in convert(misplaced).stderr
+
+
+def test_the_charts_values_hold(tmp_path):
+    (values := tmp_path / "values.yaml").write_text("image: {tag: x}\ntranslate: {memoryUnits: {arena: 1Mi}}\n")
+    assert "memory: 512Mi" in convert(pod({"aliyun.com/gpu-mem": 512}), options=["--values", str(values)]).stdout
+
+
+def test_profiles_come_from_the_input_also_in_tensorfusions_form():
+    theirs = profile(resources={"requests": {"vram": "3Gi"}}, replicas=2, poolName="theirs") | {
+        "apiVersion": "tensor-fusion.ai/v1"
+    }
+    result = convert(tensorfusion(workload_profile="small"), theirs)
+    assert result.objects[2] == profile(resources={"requests": {"vram": "3Gi"}}, poolName="theirs")
+    assert ("memory: 3Gi" in result.stdout, "spec.replicas: is dropped" in result.stderr) == (True, True)
+
+
+def test_v1beta1_claims_get_exactly():
+    fields = {"deviceClassName": "gpu.nvidia.com", "count": 2}
+    old = claim("c", [{"name": "gpu", **fields}]) | {"apiVersion": "resource.k8s.io/v1beta1"}
+    assert convert(old).objects == [claim("c", [{"name": "gpu", "exactly": fields}])]
+
+
+def test_hamis_claims_take_all_of_what_they_do_not_name():
+    def converted(**amounts):
+        asked = request(deviceClassName=HAMI, **({"capacity": {"requests": amounts}} if amounts else {}))
+        way = convert(claim("c", [asked])).objects[0]["spec"]["devices"]["requests"][0]["exactly"]
+        return way["deviceClassName"], way.get("capacity", {}).get("requests")
+
+    assert converted(cores=20, memory="1Gi") == ("share.gpu.nvidia.com", {"compute": 20, "memory": "1Gi"})
+    assert converted(memory="1Gi") == ("share.gpu.nvidia.com", {"compute": 100, "memory": "1Gi"})
+    assert converted() == ("gpu.nvidia.com", None)
+    shared = claim("c", [request(deviceClassName=HAMI, capacity={"requests": {"cores": 1}})])
+    assert "needs DRAConsumableCapacity" in convert(shared, options=["--gates=none"], code=1).stderr
+
+
+def old_parameters(kind="GpuClaimParameters", **spec):
+    return {"apiVersion": f"{OLD}/v1alpha1", "kind": kind, "metadata": {"name": "old"}, "spec": spec}
+
+
+def test_old_parameters_go_into_the_claim_that_names_them():
+    sharing = {"strategy": "TimeSlicing", "timeSlicingConfig": {"timeSlice": "Long"}}
+    inner = {
+        "resourceClassName": "gpu.nvidia.com",
+        "parametersRef": {"apiGroup": OLD, "kind": "GpuClaimParameters", "name": "old"},
+    }
+    classic = {"apiVersion": "resource.k8s.io/v1alpha2", "kind": "ResourceClaimTemplate", "metadata": {"name": "t"}}
+    user = pod(resourceClaims=[{"name": "gpu", "source": {"resourceClaimTemplateName": "t"}}])
+    made, new_user = convert(
+        old_parameters(count=2, sharing=sharing), classic | {"spec": {"spec": inner}}, user
+    ).objects
+    devices = made["spec"]["spec"]["devices"]
+    assert devices["requests"] == [request(count=2)]
+    assert devices["config"][0]["opaque"]["parameters"]["sharing"]["timeSlicingConfig"] == {"interval": "Long"}
+    assert new_user["spec"]["resourceClaims"] == [{"name": "gpu", "resourceClaimTemplateName": "t"}]
+    assert "give its file too" in convert(classic | {"spec": {"spec": inner}}, code=1).stderr
+
+
+def test_old_parameters_alone_or_pasted_into_a_claim():
+    old = old_parameters("MigDeviceClaimParameters", profile="1g.10gb")
+    assert convert(old).objects[0]["spec"]["spec"]["devices"] == {"requests": [request("1g.10gb")]}
+    assert convert(claim("c", [request()], [opaque(old)])).objects[0]["spec"]["devices"]["requests"] == [
+        request("1g.10gb")
+    ]
+    assert "remove this one" in convert(old_parameters(selector={"migEnabled": True}), code=1).stderr
+
+
+def test_an_old_selector_chooses_what_it_did():
+    large = {"memory": {"value": "20G", "operator": "GreaterThan"}}
+    recent = {"cudaComputeCapability": {"value": "8.0", "operator": "GreaterThanOrEqualTo"}}
+    either = {"orExpression": [{"productName": "*t4*"}, {"andExpression": [large, recent]}]}
+    (made,) = convert(old_parameters(selector={"andExpression": [{"migEnabled": False}, either]})).objects
+    selector = Selector(made["spec"]["spec"]["devices"]["requests"][0]["exactly"]["selectors"][0]["cel"]["expression"])
+
+    def chooses(name, memory, capability):
+        attributes = {"productName": {"string": name}, "cudaComputeCapability": {"version": capability}}
+        return selector.matches(DRIVER, {"attributes": attributes, "capacity": {"memory": {"value": memory}}})
+
+    gpus = [
+        ("Tesla T4", "15Gi", "7.5.0"),
+        ("V100", "32Gi", "7.0.0"),
+        ("A100", "40Gi", "8.0.0"),
+        ("A2", "15Gi", "8.6.0"),
+    ]
+    assert [chooses(*gpu) for gpu in gpus] == [True, False, True, False]
