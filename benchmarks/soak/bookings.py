@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.soak.notes import note
 from benchmarks.soak.workloads import MODELS, MOST_TENANTS
 from dra_driver.kube.api import RESOURCE_API, Api, Object
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.sandbox.kubelet.pods import BOOTED, STARTED, STOPPED
 from tests.support.audit import Books, Device
 
@@ -60,7 +60,7 @@ class Allocations:
         self._log = log
         self.overbooked = 0
         self._known: set[str] = set()
-        self._mirror = Mirror(api, f"{RESOURCE_API}/resourceclaims", self._check)
+        self._mirror = Informer(api, f"{RESOURCE_API}/resourceclaims", self._check)
         self._mirror.start()
 
     def _check(self) -> None:

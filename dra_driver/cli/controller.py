@@ -59,19 +59,19 @@ def controller(
     log_format: LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
-    from dra_driver.controller.cache.demand import Demand
-    from dra_driver.controller.cache.history import Historian
+    from dra_driver.controller.cache.demand import DemandCache
+    from dra_driver.controller.cache.history import HistoryStore
     from dra_driver.controller.cache.inventory import Inventory
     from dra_driver.controller.cache.profiles import Profiles
-    from dra_driver.controller.cache.usage import Gatherer
+    from dra_driver.controller.cache.usage import UsageScraper
     from dra_driver.controller.manager import Admission, run_controller
     from dra_driver.controller.reconcilers.evictions import Evictions
-    from dra_driver.controller.reconcilers.pools import PoolKeeper
+    from dra_driver.controller.reconcilers.pools import PoolReconciler
     from dra_driver.controller.reconcilers.steering import Steering
-    from dra_driver.controller.reconcilers.templates import TemplateMaker
+    from dra_driver.controller.reconcilers.templates import TemplateReconciler
     from dra_driver.controller.reconcilers.translation_events import TranslationEvents
     from dra_driver.controller.webhooks.admission_context import AdmissionContext
-    from dra_driver.controller.webhooks.cert_rotator import Keeper
+    from dra_driver.controller.webhooks.cert_rotator import CertRotator
     from dra_driver.controller.webhooks.server import Webhook
     from dra_driver.kube.api import Api
     from dra_driver.kube.authorizer import DelegatingAuthorizer
@@ -84,10 +84,10 @@ def controller(
     configure_logging(log_format)
     api, wake, admission = Api(kubeconfig), threading.Event(), None
     inventory = Inventory(api, driver_name)
-    demand = Demand(api, inventory, driver_name)
-    historian = Historian(api, (namespace, history) if history else None)
-    gatherer = Gatherer(inventory.gpus, historian.observe, partial(request_token, api, namespace, usage_reader))
-    pool_keeper = PoolKeeper(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
+    demand = DemandCache(api, inventory, driver_name)
+    historian = HistoryStore(api, (namespace, history) if history else None)
+    gatherer = UsageScraper(inventory.gpus, historian.observe, partial(request_token, api, namespace, usage_reader))
+    pool_keeper = PoolReconciler(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
     steering = Steering(api, inventory, driver_name)
     workers = [pool_keeper.run, gatherer.run, historian.run, steering.run, Evictions(api, inventory, gatherer).run]
     if secret:
@@ -103,9 +103,9 @@ def controller(
         )
         workers.append(context.run)
         if translate:
-            workers += [profiles.run, TemplateMaker(api).run, TranslationEvents(api).run]
+            workers += [profiles.run, TemplateReconciler(api).run, TranslationEvents(api).run]
         names = {"namespace": namespace, "secret": secret}
-        keeper = Keeper(api, wake.set, **names, configuration=webhook_configuration)
+        keeper = CertRotator(api, wake.set, **names, configuration=webhook_configuration)
         admission = Admission(keeper, Webhook(driver_name, context, demand.holders, steering.is_ready), (address, port))
     inventory.start()
     demand.start()

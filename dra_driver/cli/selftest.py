@@ -36,13 +36,13 @@ def selftest(
     import structlog
 
     from dra_driver.cli.outcomes import report
-    from dra_driver.selftest.run import Options, run_checks
+    from dra_driver.selftest.run import RunOptions, run_checks
 
     structlog.configure(
         wrapper_class=structlog.make_filtering_bound_logger("warning"),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    options = Options(
+    options = RunOptions(
         roots=driver_roots(driver_root, host_root, None),
         plugin_state=plugins_dir / driver_name,
         only=only or (),

@@ -14,7 +14,7 @@ from dra_driver.cli.output import show
 from dra_driver.model.common.errors import DriverError, quote, suggest
 
 if TYPE_CHECKING:
-    from dra_driver.planning.scheduling.scoring.rooms import Room, Shape
+    from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests
 
 _T = TypeVar("_T")
 
@@ -78,7 +78,7 @@ def simulate(
         plot.write_text(plotting.plot(means))
 
 
-def _snapshot(kubeconfig: str | None, context: str | None) -> "tuple[list[Room], list[Shape]]":
+def _snapshot(kubeconfig: str | None, context: str | None) -> "tuple[list[NodeAvailable], list[PodRequests]]":
     from dra_driver.cli.kubectl.cluster import Cluster, driver_of
     from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED
     from dra_driver.planning.scheduling.scoring.facts import ClaimFacts, GpuFacts, PodFacts

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 
-from dra_driver.controller.webhooks.cert_rotator import Keeper
+from dra_driver.controller.webhooks.cert_rotator import CertRotator
 from dra_driver.controller.webhooks.server import Webhook
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system import heap
@@ -26,7 +26,7 @@ _TURN_SECONDS = 0.0002  # after each read and write, the webhook waits this long
 class Admission:
     """The webhook, with its certificate."""
 
-    def __init__(self, keeper: Keeper, webhook: Webhook, address: Address) -> None:
+    def __init__(self, keeper: CertRotator, webhook: Webhook, address: Address) -> None:
         self._keeper = keeper
         self._webhook = webhook
         self._address = address

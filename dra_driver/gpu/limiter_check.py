@@ -20,7 +20,7 @@ from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
 from dra_driver.model.api.share_config import DEFAULT_QOS
 from dra_driver.model.common.errors import DriverError, one_line
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Tenant
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.system.cgroup import spare_memory
@@ -89,7 +89,7 @@ def _compare(client: "_Client") -> LimiterCheck:
     if plain["free_bytes"] < 2 * _ROOM_MIB * MIB:
         raise _NoVerdict("the GPU has too little free memory")
     limit_mib = context_mib + _ROOM_MIB
-    bounds = Bounds(
+    bounds = ShareBounds(
         memory_mib=limit_mib, context_mib=context_mib, compute_request=50, compute_limit=50, qos=DEFAULT_QOS
     )
     files = LimiterFiles(client.directory)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from dra_driver.kube.api import DEVICES, Api, ApiError, Object
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.hold import is_held
 from dra_driver.planning.status.device_objects import plan_device_writes
@@ -16,7 +16,7 @@ from dra_driver.system.memo import Memo
 class DeviceWriter:
     def __init__(self, api: Api, on_change: Callable[[], object], *, driver: str, node: str) -> None:
         self._api = api
-        self.mirror = Mirror(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
+        self.mirror = Informer(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
         self._last_writes: dict[str, tuple[Object, Object]] = {}
         self._memo = Memo()
 

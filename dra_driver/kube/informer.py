@@ -18,7 +18,7 @@ _WATCH_SECONDS = (45, 54)
 _LONGEST_PAUSE_SECONDS = 30
 
 
-class Mirror:
+class Informer:
     def __init__(
         self,
         api: Api,

@@ -7,7 +7,7 @@ import structlog
 
 from dra_driver.kube.api import SLICES, Api, ApiError, Object
 from dra_driver.kube.features import probe_features
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.kube.cluster import Features
 from dra_driver.planning.slices.publishing import Writes, plan_writes
 
@@ -20,7 +20,7 @@ class Publisher:
         self._driver = driver
         self._node = node
         self._fields = f"spec.driver={driver},spec.nodeName={node}"
-        self.mirror = Mirror(api, SLICES, on_change, fields=self._fields)
+        self.mirror = Informer(api, SLICES, on_change, fields=self._fields)
         self._features: Features | None = None
         self._probed_at_connection = 0
         self._last_writes: dict[str, tuple[Object, Object]] = {}

@@ -20,25 +20,25 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.check_lock import CheckLock
 from dra_driver.node.devices.gpus import Gpus, within_limit
 from dra_driver.node.devices.hardware import Hardware
-from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.kubelet.health_stream import HealthBoard
 from dra_driver.node.kubelet.services import KubeletServices
-from dra_driver.node.lifecycle.mode import Duty, Standby
-from dra_driver.node.lifecycle.shutdown import Departure
-from dra_driver.node.limits.compute_throttler import Arbiter
-from dra_driver.node.monitor.garbage_collector import Audit
+from dra_driver.node.lifecycle.mode import PluginMode, Standby
+from dra_driver.node.lifecycle.shutdown import Shutdown
+from dra_driver.node.limits.compute_throttler import ComputeThrottler
+from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.prepare.converge import Converger
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.repair import Repair
 from dra_driver.node.prepare.spec_migration import migrate_specs
 from dra_driver.node.prepare.specs import Specs
-from dra_driver.node.publish.reconciler import Upkeep
-from dra_driver.node.publish.rollout import Handover
-from dra_driver.node.status.collector import Census
+from dra_driver.node.publish.reconciler import NodeReconciler
+from dra_driver.node.publish.rollout import Rollout
+from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.metrics import NodeMetrics
 from dra_driver.node.store.records import Records
 from dra_driver.system import heap
-from dra_driver.system.concurrency.serial_executor import Lane
+from dra_driver.system.concurrency.serial_executor import SerialExecutor
 from dra_driver.system.concurrency.thread_pool import finish_all_work
 from dra_driver.system.concurrency.waiting import pass_on
 from dra_driver.system.concurrency.workers import supervise
@@ -60,11 +60,11 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     api = Api(settings.kubeconfig)
     pools = Pools(api, settings.node, wake.set, review_due.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
-    handover = Handover(settings, api, wake.set)
+    handover = Rollout(settings, api, wake.set)
     events, board = NodeEvents(api, wake.set), HealthBoard()
-    switches, starting = Switches(wake.set), Lane(settings.hang_seconds)
+    switches, starting = MigSwitches(wake.set), SerialExecutor(settings.hang_seconds)
 
-    def open_gpus() -> Claims:
+    def open_gpus() -> ClaimPreparer:
         root = settings.driver_roots.find()
         nvml = within_limit(starting, "NVML", partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric))
         gpus = Gpus(nvml, settings.state_directory, settings.hang_seconds)
@@ -77,7 +77,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         specs = Specs(settings, root, hardware)
         converger = Converger(hardware, records, specs, switches)
         repair = Repair(gpus, records, specs, events, doubt.set)
-        return Claims(
+        return ClaimPreparer(
             settings,
             api,
             gpus,
@@ -93,9 +93,9 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
             events,
         )
 
-    departure = Departure(settings, api)
-    duty = Duty(settings, pools, departure, open_gpus)
-    census = Census(settings, api, pools, duty, events, stirred.set)
+    departure = Shutdown(settings, api)
+    duty = PluginMode(settings, pools, departure, open_gpus)
+    census = StatusCollector(settings, api, pools, duty, events, stirred.set)
     metrics = NodeMetrics(settings, api, census, lambda: isinstance(duty.current, Standby) and not duty.is_retired)
 
     @contextmanager
@@ -123,7 +123,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         services.follow_duty()
 
     settings.state_directory.mkdir(parents=True, exist_ok=True)
-    supervise(Arbiter(settings.state_directory, called).run, stop)
+    supervise(ComputeThrottler(settings.state_directory, called).run, stop)
     supervise(census.meter.run, stop)
     pools.start()
     publisher.mirror.start()
@@ -132,10 +132,10 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         pools.wait_for_node()
         review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
         migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then
-        upkeep = Upkeep(
+        upkeep = NodeReconciler(
             settings, api, pools, publisher, duty, departure, handover, events, board, wake, census, stirred
         )
-        for background in (upkeep, Audit(settings, api, duty, events, doubt)):
+        for background in (upkeep, GarbageCollector(settings, api, duty, events, doubt)):
             supervise(background.run, stop)
         pass_on(stop, review_due)
         while not duty.must_let_go:

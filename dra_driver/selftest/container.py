@@ -11,7 +11,7 @@ from dra_driver.gpu import cuda_client
 from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
 from dra_driver.sandbox.kubelet.runtime import environment_for
 from dra_driver.selftest.outcome import FailedError
-from dra_driver.selftest.processes import Process, TimeLimit
+from dra_driver.selftest.processes import GpuProgram, TimeLimit
 
 _PROGRAMS = Path(__file__).with_name("programs")
 _PACKAGES = Path(__file__).parents[2]
@@ -26,7 +26,7 @@ class Container(ExitStack):
         """`edits` are the spec's, merged. `device` is the UUID of the GPU or the partition."""
         super().__init__()
         self.device = device
-        self.processes: list[Process] = []
+        self.processes: list[GpuProgram] = []
         self._directory = directory
         self._limit = limit
         given = environment_for(directory, edits, device)
@@ -49,17 +49,17 @@ class Container(ExitStack):
             raise FailedError(f"the CUDA client ran on {report['uuid']}, and not on {self.device}")
         return report
 
-    def start_cuda(self) -> Process:
+    def start_cuda(self) -> GpuProgram:
         """programs/cuda.py"""
         return self._start(["-S", "-P", "-m", "dra_driver.selftest.programs.cuda"], {"PYTHONPATH": str(_PACKAGES)})
 
-    def start_frameworks(self, variables: Mapping[str, str]) -> Process:
+    def start_frameworks(self, variables: Mapping[str, str]) -> GpuProgram:
         """programs/frameworks.py, with the packages that this Python has by itself."""
         return self._start(["-P", str(_PROGRAMS / "frameworks.py")], variables)
 
-    def _start(self, arguments: list[str], variables: Mapping[str, str]) -> Process:
+    def _start(self, arguments: list[str], variables: Mapping[str, str]) -> GpuProgram:
         environment = {**self._environment, **variables}
-        process = Process([sys.executable, *arguments], environment, self._directory, self._limit)
+        process = GpuProgram([sys.executable, *arguments], environment, self._directory, self._limit)
         self.callback(process.kill)
         self.processes.append(process)
         return process

@@ -15,7 +15,7 @@ from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.node.devices.gpus import Gpus, within_limit
 from dra_driver.node.store.records import stored_records
-from dra_driver.system.concurrency.serial_executor import Lane
+from dra_driver.system.concurrency.serial_executor import SerialExecutor
 
 _T = TypeVar("_T")
 
@@ -24,7 +24,7 @@ _IDLE_MIB = 64
 """More than NVML shows as used of a GPU or a partition that has no context."""
 
 
-class Machine:
+class MachineUnderTest:
     def __init__(self, roots: DriverRoots, directory: Path, plugin_state: Path, *, disruptive: bool) -> None:
         """All that is written goes under `directory`. `plugin_state` is that of the node's plugin, and only read."""
         path = roots.find().path
@@ -33,7 +33,7 @@ class Machine:
         self.directory = directory
         self.disruptive = disruptive
         self._plugin_state = plugin_state
-        nvml = within_limit(Lane(_HANG_SECONDS), "NVML", partial(Nvml, self.root, discover=False))
+        nvml = within_limit(SerialExecutor(_HANG_SECONDS), "NVML", partial(Nvml, self.root, discover=False))
         self.gpus = Gpus(nvml, directory, _HANG_SECONDS)
         self.gpus.discover_all()
         self.interrupted = threading.Event()

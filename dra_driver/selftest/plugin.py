@@ -27,11 +27,11 @@ from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
-from dra_driver.node.devices.mig_switches import Switches
-from dra_driver.node.limits.compute_throttler import Arbiter
-from dra_driver.node.limits.memory_meter import Meter
+from dra_driver.node.devices.mig_switches import MigSwitches
+from dra_driver.node.limits.compute_throttler import ComputeThrottler
+from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.prepare.converge import Converger
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.repair import Repair
 from dra_driver.node.prepare.specs import Specs
 from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
@@ -42,7 +42,7 @@ from dra_driver.planning.prepare import steps
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.selftest.container import Container
-from dra_driver.selftest.machine import Machine
+from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.selftest.processes import TimeLimit
 from dra_driver.selftest.scheduling import NODE, allocated_claim, devices_of, pools_of
@@ -83,7 +83,9 @@ def _nothing() -> None:
 class Plugin(ExitStack):
     """For one GPU. At the end it unprepares its claims, and tells the machine what they left."""
 
-    def __init__(self, machine: Machine, gpu: Gpu, pool: dict[str, Any], limit: TimeLimit, *, may_change: bool) -> None:
+    def __init__(
+        self, machine: MachineUnderTest, gpu: Gpu, pool: dict[str, Any], limit: TimeLimit, *, may_change: bool
+    ) -> None:
         """`pool` is a GPUPool's spec. If it is empty, the GPU has no pool."""
         super().__init__()
         self._machine = machine
@@ -112,11 +114,11 @@ class Plugin(ExitStack):
         """Those that it would publish, by name."""
         self._containers: list[Container] = []
         self._called = threading.Event()
-        self._meter = Meter(self._directory, self._loads_on)
+        self._meter = MemoryMeter(self._directory, self._loads_on)
 
     def start(self) -> None:
         self.callback(self._note_leftovers)
-        self._run(Arbiter(self._directory, self._called).run, self._called.set)
+        self._run(ComputeThrottler(self._directory, self._called).run, self._called.set)
         self._run(self._meter.run, self._meter.review)
 
     def start_mps_supervisor(self) -> None:
@@ -170,14 +172,14 @@ class Plugin(ExitStack):
                 loads.append(Load(shares[os.getsid(process.pid)], process.memory_bytes or 0))
         return loads
 
-    def _put_together(self, pools: list[GpuPool]) -> Claims:
+    def _put_together(self, pools: list[GpuPool]) -> ClaimPreparer:
         settings = self._settings
         gpus = self._machine.gpus
         events = NodeEvents(self._api, _nothing)
-        switches = Switches(_nothing)
+        switches = MigSwitches(_nothing)
         records = Records(self._directory, settings.driver_roots.boot_id(), settings.spare_directory)
         specs = Specs(settings, self._machine.root, self._hardware)
-        return Claims(
+        return ClaimPreparer(
             settings=settings,
             api=self._api,
             gpus=gpus,

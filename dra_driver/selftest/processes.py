@@ -32,7 +32,7 @@ class TimeLimit:
         return self.interrupted.is_set() or time.monotonic() > self.began + self.seconds
 
 
-class Process:
+class GpuProgram:
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str], directory: Path, limit: TimeLimit
     ) -> None:

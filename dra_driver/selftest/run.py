@@ -20,7 +20,7 @@ from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.selftest.catalogue import CHECKS, Check
 from dra_driver.selftest.checks import devices
-from dra_driver.selftest.machine import Machine
+from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
 from dra_driver.selftest.processes import TimeLimit
 from dra_driver.selftest.trial import SHARE_MIB, Trial
@@ -32,7 +32,7 @@ _TIME_IS_OVER = "the self-test's time was over"
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     roots: DriverRoots
     plugin_state: Path
     only: Sequence[str] = ()
@@ -43,7 +43,7 @@ class Options:
     seconds: float = inf
 
 
-def run_checks(options: Options) -> Generator[Outcome, None, None]:
+def run_checks(options: RunOptions) -> Generator[Outcome, None, None]:
     """Raises DriverError for options that name nothing. Any other trouble is a check that fails.
 
     NVML stays open, since closing it could hang where a GPU does.
@@ -54,7 +54,9 @@ def run_checks(options: Options) -> Generator[Outcome, None, None]:
         if why := why_no_preloading_from(Path(directory).parent):
             raise DriverError(f"{why}; set TMPDIR to another directory")
         try:
-            machine = Machine(options.roots, Path(directory), options.plugin_state, disruptive=options.disruptive)
+            machine = MachineUnderTest(
+                options.roots, Path(directory), options.plugin_state, disruptive=options.disruptive
+            )
         except (DriverError, OSError) as error:
             yield Outcome("discovery", "failed", str(error))
             return
@@ -81,7 +83,7 @@ def _chosen(only: Sequence[str]) -> list[Check]:
     return [check for check in CHECKS if not only or check.name == "limiter" or check.name.startswith(tuple(only))]
 
 
-def _one_of_each_model(machine: Machine, gpus: Sequence[Gpu]) -> list[Gpu]:
+def _one_of_each_model(machine: MachineUnderTest, gpus: Sequence[Gpu]) -> list[Gpu]:
     def hindrances(gpu: Gpu) -> tuple[bool, ...]:
         try:
             state = machine.gpus.observe(gpu.uuid)
@@ -95,7 +97,7 @@ def _one_of_each_model(machine: Machine, gpus: Sequence[Gpu]) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu in best.values()]
 
 
-def _run_together(machine: Machine, gpu: Gpu, checks: Sequence[Check], end: float) -> Iterator[Outcome]:
+def _run_together(machine: MachineUnderTest, gpu: Gpu, checks: Sequence[Check], end: float) -> Iterator[Outcome]:
     if checks[0].uses_gpu and (hindered := _outcome("", partial(_take, machine, gpu))).status != "passed":
         yield from (Outcome(f"{gpu.name}/{check.name}", hindered.status, hindered.detail) for check in checks)
         return
@@ -110,7 +112,7 @@ def _run_together(machine: Machine, gpu: Gpu, checks: Sequence[Check], end: floa
             raise
 
 
-def _take(machine: Machine, gpu: Gpu) -> str:
+def _take(machine: MachineUnderTest, gpu: Gpu) -> str:
     """Before each check, since a job may have come meanwhile. The last check's memory takes a moment to return."""
     if gpu.uuid in machine.found:
         wait_for(lambda: not machine.why_busy(gpu), _RETURN_SECONDS, every=0.05)
@@ -120,7 +122,7 @@ def _take(machine: Machine, gpu: Gpu) -> str:
     return "idle"
 
 
-def _run(machine: Machine, gpu: Gpu, end: float, check: Check) -> Outcome:
+def _run(machine: MachineUnderTest, gpu: Gpu, end: float, check: Check) -> Outcome:
     def attempt() -> str:
         now = time.monotonic()
         if check.is_disruptive and not machine.disruptive:

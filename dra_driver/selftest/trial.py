@@ -6,7 +6,7 @@ from typing import Any
 
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuState
-from dra_driver.selftest.machine import Machine
+from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import SkippedError
 from dra_driver.selftest.plugin import Plugin
 from dra_driver.selftest.processes import TimeLimit
@@ -18,7 +18,7 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 class Trial(ExitStack):
     """What it starts and prepares ends with it."""
 
-    def __init__(self, machine: Machine, gpu: Gpu, limit: TimeLimit) -> None:
+    def __init__(self, machine: MachineUnderTest, gpu: Gpu, limit: TimeLimit) -> None:
         super().__init__()
         self.machine = machine
         self.gpu = gpu

@@ -100,7 +100,7 @@ class Ask:
 
 
 @dataclass(frozen=True)
-class Request:
+class DeviceRequest:
     claim: str
     """As the pod names it."""
     name: str
@@ -112,16 +112,16 @@ def expressions(fields: Object) -> tuple[str, ...]:
     return tuple(each["cel"]["expression"] for each in fields.get("selectors", ()) if "cel" in each)
 
 
-def requests_of(claim: str, spec: Object) -> list[Request]:
+def requests_of(claim: str, spec: Object) -> list[DeviceRequest]:
     requests = []
     for request in spec.get("devices", {}).get("requests") or ():
         name = request["name"]
         asks = [Ask.of(f"{name}/{each['name']}", each) for each in request.get("firstAvailable", ())]
-        requests.append(Request(claim, name, tuple(asks) or (Ask.of(name, request["exactly"]),)))
+        requests.append(DeviceRequest(claim, name, tuple(asks) or (Ask.of(name, request["exactly"]),)))
     return requests
 
 
-def gpu_requests(spec: Object, classes: Set[str]) -> list[Request]:
+def gpu_requests(spec: Object, classes: Set[str]) -> list[DeviceRequest]:
     return [each for each in requests_of("", spec) if any(ask.device_class in classes for ask in each.asks)]
 
 
@@ -172,7 +172,7 @@ def extended_resource_class(classes: Iterable[Object]) -> Object | None:
     return max(found, key=lambda each: each["metadata"].get("creationTimestamp", ""), default=None)
 
 
-def on_class(requests: Iterable[Request], name: str) -> list[Request]:
+def on_class(requests: Iterable[DeviceRequest], name: str) -> list[DeviceRequest]:
     """With a pod's request for nvidia.com/gpu on that class."""
     return [
         replace(each, asks=(replace(each.asks[0], device_class=name),)) if each.claim == EXTENDED_RESOURCE else each

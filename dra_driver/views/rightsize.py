@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.model.api.history import Record, Size
+from dra_driver.model.api.history import UsageSize, WorkloadHistory
 from dra_driver.model.api.rightsizing import Recipe
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.metrics.rightsizing import advice_for, for_limits, use_of
@@ -13,14 +13,14 @@ from dra_driver.views import text
 
 @dataclass(frozen=True)
 class Advice:
-    record: Record
+    record: WorkloadHistory
     seconds: int
-    used: Size
-    requests: Size
-    limits: Size
+    used: UsageSize
+    requests: UsageSize
+    limits: UsageSize
 
     @classmethod
-    def of(cls, record: Record, recipe: Recipe, now: float) -> "Advice":
+    def of(cls, record: WorkloadHistory, recipe: Recipe, now: float) -> "Advice":
         seconds = sum(max(it.memory_seconds, it.compute_seconds) for it in record.within(recipe.period, now).values())
         sizes = use_of(record, recipe, now), *(advice_for(record, it, now) for it in (recipe, for_limits(recipe)))
         return cls(record, seconds, *sizes)

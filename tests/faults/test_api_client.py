@@ -12,7 +12,7 @@ import pytest
 from dra_driver.kube import api as client
 from dra_driver.kube import informer as mirrors
 from dra_driver.kube.api import NAMESPACES, Api, ApiError, namespaced
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.kube.retries import MOST_RETRIES, pause_after, time_limit
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually
@@ -73,7 +73,7 @@ def test_a_watch_that_goes_silent_resumes_without_a_list(control_plane, relay, s
     api, lists = Api(relay.kubeconfig), []
     pages = api.pages
     api.pages = lambda *given, **options: lists.append(given) or pages(*given, **options)
-    mirror = Mirror(api, secrets, lambda: None)
+    mirror = Informer(api, secrets, lambda: None)
     mirror.start()
     mirror.synced.wait()
     control_plane.api.request("POST", secrets, {"metadata": {"name": "before"}})

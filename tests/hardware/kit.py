@@ -18,7 +18,7 @@ from dra_driver.cli.options import PLUGINS
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.selftest.outcome import Outcome
-from dra_driver.selftest.run import Options, run_checks
+from dra_driver.selftest.run import RunOptions, run_checks
 
 TOP = Path(__file__).parents[2]
 RECORDING, TESTS = "recording", "tests"
@@ -45,7 +45,7 @@ def run_kit(directory, driver_root, only, seconds):
     roots = driver_roots(driver_root, Path("/"), None)
     # The later steps need a GPU that has been found idle and working.
     chosen = only and ["whole-gpu", *(name for name in only if name not in (RECORDING, TESTS))]
-    options = Options(roots, PLUGINS / DEFAULT_DRIVER, chosen, seconds=max(seconds - RECORDING_SECONDS, seconds / 2))
+    options = RunOptions(roots, PLUGINS / DEFAULT_DRIVER, chosen, seconds=max(seconds - RECORDING_SECONDS, seconds / 2))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (directory / "log.txt").open("w", buffering=1) as log:
         structlog.configure(

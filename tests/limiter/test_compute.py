@@ -10,7 +10,7 @@ import pytest
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.layout import unpack
 from dra_driver.model.state.tenant import Allowance
-from dra_driver.node.limits.compute_throttler import Arbiter
+from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from tests.support import eventually
 
 
@@ -113,7 +113,7 @@ def test_idle_compute_is_lent_by_qos_and_returns_to_its_owner(rig, millisecond):
 def test_by_default_a_share_is_not_even_measured_until_a_neighbour_books_compute(rig, millisecond):
     shares = [rig.share(yields=True) for _ in range(2)]
     client = rig.client(shares[0])
-    arbiter = Arbiter(rig.directory)
+    arbiter = ComputeThrottler(rig.directory)
     arbiter.round()
     client.run(millisecond, 3)
     assert "gpu-limiter" not in client.threads()

@@ -3,7 +3,7 @@ import pytest
 from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
-from dra_driver.selftest.run import Options, run_checks
+from dra_driver.selftest.run import RunOptions, run_checks
 
 
 class Simulated:
@@ -15,7 +15,7 @@ class Simulated:
     def outcomes(self, *only, **options):
         """By name."""
         roots = DriverRoots((DriverRoot(self.root, self.root),))
-        return {each.name: each for each in run_checks(Options(roots, self.plugin_state, only, **options))}
+        return {each.name: each for each in run_checks(RunOptions(roots, self.plugin_state, only, **options))}
 
     def failure(self, check, **options):
         """The detail of that check of the first GPU, which must fail."""

@@ -20,8 +20,8 @@ from dra_driver.sandbox.machine import DRIVER_VERSION
 from dra_driver.selftest import container, run, scheduling
 from dra_driver.selftest.catalogue import CHECKS
 from dra_driver.selftest.checks import assumptions, compute, frameworks
-from dra_driver.selftest.machine import Machine
-from dra_driver.selftest.processes import Process
+from dra_driver.selftest.machine import MachineUnderTest
+from dra_driver.selftest.processes import GpuProgram
 from tests.support.limiter import compile_c
 
 UNKNOWN = pynvml.NVML_ERROR_UNKNOWN
@@ -142,7 +142,7 @@ def test_nvml_that_takes_no_subscription(h100):
 
 @pytest.mark.parametrize(("has_event", "is_named"), [(True, True), (True, False), (False, True)])
 def test_an_xid_passes_only_with_an_event_and_a_line_that_names_its_process(h100, monkeypatch, has_event, is_named):
-    send = Process.send
+    send = GpuProgram.send
 
     def send_or_fault(process, function, *arguments):
         if function == "fault":
@@ -152,8 +152,8 @@ def test_an_xid_passes_only_with_an_event_and_a_line_that_names_its_process(h100
                 h100.machine.xid(0, 31)
         send(process, function, *arguments)
 
-    monkeypatch.setattr(Process, "send", send_or_fault)
-    monkeypatch.setattr(Machine, "is_simulated", False)
+    monkeypatch.setattr(GpuProgram, "send", send_or_fault)
+    monkeypatch.setattr(MachineUnderTest, "is_simulated", False)
     monkeypatch.setattr(assumptions, "_LOG_SECONDS", 0)
     monkeypatch.setattr(assumptions, "_EVENT_SECONDS", 10 if has_event else 0.1)
     outcome = h100.outcomes("xid", disruptive=True)["gpu-0/xid"]

@@ -14,9 +14,9 @@ from pathlib import Path
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.limiter.layout import built
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Tenant
-from dra_driver.node.limits.compute_throttler import Arbiter
+from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
@@ -69,7 +69,7 @@ class Rig(ExitStack):
         self._numbers = count()
 
     def share(self, memory_mib=None, *, request=0, limit=None, qos="medium", device=None, yields=None):
-        bounds = Bounds(
+        bounds = ShareBounds(
             memory_mib=memory_mib, context_mib=self.context_mib, compute_request=request, compute_limit=limit, qos=qos
         )
         bounds = bounds.model_copy(update={"yields_compute": yields})
@@ -107,7 +107,7 @@ class Rig(ExitStack):
 
     def start_arbiter(self):
         stop = threading.Event()
-        thread = threading.Thread(target=Arbiter(self.directory).run, args=[stop])
+        thread = threading.Thread(target=ComputeThrottler(self.directory).run, args=[stop])
         thread.start()
         self.callback(thread.join)
         self.callback(stop.set)

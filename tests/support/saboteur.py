@@ -24,7 +24,7 @@ import pynvml
 
 from dra_driver.cli.main import app
 from dra_driver.gpu.mps.supervisor import Supervisor
-from dra_driver.node.kubelet.dra_service import Answers
+from dra_driver.node.kubelet.dra_service import DraService
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([__name__, "dra_driver.node.plugin"])
@@ -219,6 +219,6 @@ def _run(root, arguments, log):
     find, load = pynvml._nvmlGetFunctionPointer, cffi.FFI.dlopen
     pynvml._nvmlGetFunctionPointer = lambda name: _nvml(name, find(name))
     cffi.FFI.dlopen = lambda ffi, path: _Library(load(ffi, path)) if path else load(ffi, path)
-    for owner, name in [(Answers, "_prepare"), (Answers, "_unprepare"), (Supervisor, "handle")]:
+    for owner, name in [(DraService, "_prepare"), (DraService, "_unprepare"), (Supervisor, "handle")]:
         _trap_within(owner, name, root, "supervisor" if owner is Supervisor else "plugin")
     app(arguments)

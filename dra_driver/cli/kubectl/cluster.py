@@ -18,7 +18,7 @@ from dra_driver.kube.access import ACCOUNT
 from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, Object, namespaced
 from dra_driver.kube.tokens import request_token
 from dra_driver.model.api.device import DeviceStatus
-from dra_driver.model.api.history import HISTORY_PATH, Record, unpacked
+from dra_driver.model.api.history import HISTORY_PATH, WorkloadHistory, unpacked
 from dra_driver.model.api.usage import TOKEN_HEADER, USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
 from dra_driver.model.common.errors import DriverError, printable, quote, suggest
 from dra_driver.model.common.names import DEFAULT_DRIVER
@@ -126,7 +126,7 @@ class Cluster:
         """Raises DriverError."""
         return self._from_controller(USAGE_PATH, Usage.model_validate_json)
 
-    def history(self) -> list[Record]:
+    def history(self) -> list[WorkloadHistory]:
         """Raises DriverError."""
         return self._from_controller(HISTORY_PATH, unpacked)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import PODS, RESOURCE_API, Api, Object
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.planning.metrics.demand import demand_points, holders_of, needs_of, nodes_of_another_plugin
@@ -21,12 +21,12 @@ def _claims_of(pod: Object) -> Object:
     return {"claims": [(metadata["namespace"], name) for name in claim_names(pod).values()]}
 
 
-class Demand:
+class DemandCache:
     def __init__(self, api: Api, inventory: Inventory, driver: str) -> None:
         self._slices = inventory.slices
         self._driver = driver
-        self._pods = Mirror(api, PODS, lambda: None, fields="spec.nodeName=", trim=_claims_of)
-        self._claims = Mirror(api, f"{RESOURCE_API}/resourceclaims", lambda: None, trim=self._trimmed, page=_PAGE)
+        self._pods = Informer(api, PODS, lambda: None, fields="spec.nodeName=", trim=_claims_of)
+        self._claims = Informer(api, f"{RESOURCE_API}/resourceclaims", lambda: None, trim=self._trimmed, page=_PAGE)
 
     def start(self) -> None:
         self._pods.start()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from http import HTTPStatus
 
 from dra_driver.kube.api import Api, ApiError, namespaced
-from dra_driver.model.api.history import FORMAT, Record, Subject, packed, unpacked
+from dra_driver.model.api.history import FORMAT, Subject, WorkloadHistory, packed, unpacked
 from dra_driver.model.api.usage import GpuUsage
 from dra_driver.planning.metrics.history import merged, observed, pruned
 from dra_driver.system.concurrency.attempts import Attempts
@@ -19,7 +19,7 @@ _LONGEST_GAP_SECONDS = 60
 _STORE_SECONDS = 600
 
 
-class Historian:
+class HistoryStore:
     def __init__(self, api: Api, store: tuple[str, str] | None) -> None:
         """`store` is the namespace and name of the ConfigMap. Without one, a restart forgets all."""
         self._api = api
@@ -28,7 +28,7 @@ class Historian:
         self._attempts = Attempts()
         self._observed_at = int(time.time())
         self._page: Page | None = None
-        self.records: dict[Subject, Record] = {}
+        self.records: dict[Subject, WorkloadHistory] = {}
         """Replaced, and never changed."""
         self.is_loaded = not store
 
@@ -74,5 +74,5 @@ class Historian:
                 if error.status != HTTPStatus.CONFLICT:  # another replica has just stored much the same
                     raise
 
-    def _set(self, records: dict[Subject, Record]) -> None:
+    def _set(self, records: dict[Subject, WorkloadHistory]) -> None:
         self.records, self._page = pruned(records, int(time.time()), _MOST_RECORDS), None

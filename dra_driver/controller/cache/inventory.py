@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from dra_driver.controller.cache.taints import Taints
 from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api, Object
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.planning.scheduling.scoring.facts import GpuFacts, Kind
 from dra_driver.planning.status.pool_figures import GpuSummary
@@ -22,10 +22,10 @@ class Inventory:
         """Numbered, since thousands of numbers are counted much faster."""
         self._shared: dict[Kind, Kind] = {}
         """One copy of each."""
-        self.pools = Mirror(api, POOLS, self._changed)
-        self.classes = Mirror(api, CLASSES, self._offers_changed)
-        self.slices = Mirror(api, SLICES, self._offers_changed, fields=f"spec.driver={driver}", metadata_only=True)
-        self._devices = Mirror(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
+        self.pools = Informer(api, POOLS, self._changed)
+        self.classes = Informer(api, CLASSES, self._offers_changed)
+        self.slices = Informer(api, SLICES, self._offers_changed, fields=f"spec.driver={driver}", metadata_only=True)
+        self._devices = Informer(api, DEVICES, self._changed, fields=f"status.driver={driver}", trim=self._summarised)
         self.taints = Taints(api, driver, self.slices, self.classes, self._changed)
 
     def start(self) -> None:

@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from http import HTTPStatus
 
-from dra_driver.controller.cache.history import Historian
+from dra_driver.controller.cache.history import HistoryStore
 from dra_driver.kube.api import OWN_API, PROFILES, Api, ApiError, Object, namespaced
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.api.history import PROFILE_KIND, Subject
-from dra_driver.model.api.profile import ProfileSpec, Resources, parse_profile
+from dra_driver.model.api.profile import ProfileResources, ProfileSpec, parse_profile
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import API_VERSION
@@ -29,17 +29,17 @@ def _trimmed(profile: Object) -> Object:
     }
 
 
-def _recommended(status: Object) -> Resources:
+def _recommended(status: Object) -> ProfileResources:
     with suppress(InvalidError):
-        return decode(Resources, status.get("recommended", {}))
-    return Resources()
+        return decode(ProfileResources, status.get("recommended", {}))
+    return ProfileResources()
 
 
 class Profiles:
-    def __init__(self, api: Api, historian: Historian) -> None:
+    def __init__(self, api: Api, historian: HistoryStore) -> None:
         self._api = api
         self._historian = historian
-        self._mirror = Mirror(api, PROFILES, self._index, trim=_trimmed)
+        self._mirror = Informer(api, PROFILES, self._index, trim=_trimmed)
         self._by_key: dict[tuple[str, str], Object] = {}
         self._notices = Notices()
 

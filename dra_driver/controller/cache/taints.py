@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from dra_driver.kube.api import SLICES, Api, Object
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.kube.taint_rules import TAINT_RULE_PATHS
 from dra_driver.model.common.owners import nodes_with_slices
 from dra_driver.planning.scheduling.taints import TaintRule, taint_rules, tainted_gpus, with_taints
@@ -26,7 +26,9 @@ def _trimmed(rule: Object) -> Object:
 class Taints:
     """The controller watches only the metadata of slices, so this reads those of the nodes that a rule may cover."""
 
-    def __init__(self, api: Api, driver: str, slices: Mirror, classes: Mirror, on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, api: Api, driver: str, slices: Informer, classes: Informer, on_change: Callable[[], object]
+    ) -> None:
         self._api = api
         self._driver = driver
         self._slices = slices
@@ -34,7 +36,7 @@ class Taints:
         self._on_change = on_change
         self._wake = threading.Event()
         # An upgrade of the cluster changes which version is served. The mirror of one that is not stays empty.
-        self._rules = [Mirror(api, path, self._wake.set, trim=_trimmed) for path in TAINT_RULE_PATHS]
+        self._rules = [Informer(api, path, self._wake.set, trim=_trimmed) for path in TAINT_RULE_PATHS]
         self._memo = Memo()
         self._deadline = float("inf")
         self._has_read = False

@@ -29,7 +29,7 @@ _AT_ONCE = 50  # asyncio keeps a buffer of 256 KiB for each TLS connection
 _LONGEST_ANSWER = 1 << 19
 
 
-class Gatherer:
+class UsageScraper:
     def __init__(
         self,
         gpus: Callable[[], Iterable[GpuSummary]],

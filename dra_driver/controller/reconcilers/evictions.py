@@ -6,7 +6,7 @@ from http import HTTPStatus
 import structlog
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.controller.cache.usage import Gatherer
+from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.evictions import evict
@@ -20,7 +20,7 @@ _REASON = "GPUOverrunEviction"
 
 
 class Evictions:
-    def __init__(self, api: Api, inventory: Inventory, gatherer: Gatherer) -> None:
+    def __init__(self, api: Api, inventory: Inventory, gatherer: UsageScraper) -> None:
         self._api = api
         self._inventory = inventory
         self._gatherer = gatherer

@@ -9,11 +9,11 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.controller.cache.demand import Demand
+from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.controller.cache.usage import Gatherer
+from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, Object, namespaced
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.api.pricing import Budget
 from dra_driver.model.api.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.common.decoding import decode
@@ -48,15 +48,15 @@ def _budget_of(pool: Object) -> Budget | None:
     return None
 
 
-class PoolKeeper:
+class PoolReconciler:
     """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
 
     def __init__(
         self,
         api: Api,
         inventory: Inventory,
-        demand: Demand,
-        gatherer: Gatherer,
+        demand: DemandCache,
+        gatherer: UsageScraper,
         driver: str,
         values: tuple[str, str] | None,
     ) -> None:
@@ -76,7 +76,7 @@ class PoolKeeper:
         self._values = None
         if values:
             path = namespaced("/api/v1", values[0], "configmaps")
-            self._values = Mirror(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
+            self._values = Informer(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
 
     def metrics(self) -> Metrics:
         return Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)

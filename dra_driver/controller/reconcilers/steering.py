@@ -9,11 +9,11 @@ import structlog
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED, Api, ApiError, Object, namespaced
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.facts import ClaimFacts, Kind, PodFacts
 from dra_driver.planning.scheduling.scoring.floor import Floor, Policies
-from dra_driver.planning.scheduling.scoring.policies import POLICIES, Policy
+from dra_driver.planning.scheduling.scoring.policies import POLICIES, ScoringPolicy
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.notices import Notices
 
@@ -52,7 +52,7 @@ class Steering:
         self._inventory = inventory
         self._driver = driver
         self._wake = threading.Event()
-        watch = partial(Mirror, api, on_change=self._wake.set)
+        watch = partial(Informer, api, on_change=self._wake.set)
         self._unbound = watch(PODS, fields="spec.nodeName=", trim=_if_gated)
         # These three are dear, and so begin only when the first pod is to be steered.
         self._nodes = watch(NODES, trim=_trimmed_node)
@@ -115,7 +115,7 @@ class Steering:
             elif survey and (is_late or _are_known(facts, survey[0])):
                 self._steer(pod, facts, *survey)
 
-    def _survey(self) -> tuple[Floor, dict[Kind, Policy]] | None:
+    def _survey(self) -> tuple[Floor, dict[Kind, ScoringPolicy]] | None:
         mirrors, placements = (self._nodes, self._pods, self._claims), self._placements()
         if placements:
             for mirror in mirrors:
@@ -134,7 +134,7 @@ class Steering:
         floor.count_pods(policies := self._policies.on(floor, placements))
         return floor, policies
 
-    def _steer(self, pod: Object, facts: PodFacts, floor: Floor, policies: dict[Kind, Policy]) -> None:
+    def _steer(self, pod: Object, facts: PodFacts, floor: Floor, policies: dict[Kind, ScoringPolicy]) -> None:
         try:
             nodes = floor.best_nodes(pod, facts, policies)
         except Exception:

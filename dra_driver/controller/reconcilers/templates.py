@@ -8,7 +8,7 @@ import structlog
 
 from dra_driver.kube.api import NAMESPACES, PODS, RESOURCE_API, Api, ApiError, Object, namespaced
 from dra_driver.kube.events import warn_about_pod
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.common.names import TRANSLATE_LABEL
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, templates_of
 from dra_driver.system.concurrency.backoff import Backoff
@@ -28,13 +28,13 @@ def _waiting(pod: Object) -> Object:
     return _identity(pod) | {"templates": {} if is_over else templates_of(pod)}
 
 
-class TemplateMaker:
+class TemplateReconciler:
     """A template belongs to one pod. If that goes while others still wait for their claims, it is made again."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self._wake = threading.Event()
-        watch = partial(Mirror, api, on_change=self._wake.set)
+        watch = partial(Informer, api, on_change=self._wake.set)
         self._pods = watch(PODS, labels=TRANSLATED_LABEL, fields="spec.nodeName=", trim=_waiting)
         self._templates = watch(f"{RESOURCE_API}/{_KIND}", labels=TRANSLATED_LABEL, metadata_only=True, trim=_identity)
         # Elsewhere the webhook has not seen the pod, and its record could say anything.

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from dra_driver.kube.api import PODS, Api, Object
 from dra_driver.kube.events import warn_about_pod
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, warnings_of
 
 _REASON = "GPUTranslationWarning"
@@ -28,7 +28,7 @@ class TranslationEvents:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._wake = threading.Event()
-        self._pods = Mirror(
+        self._pods = Informer(
             api, PODS, self._wake.set, labels=TRANSLATED_LABEL, metadata_only=True, trim=_if_new_and_warned
         )
 

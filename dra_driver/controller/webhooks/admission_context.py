@@ -9,7 +9,7 @@ from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.profiles import Profiles
 from dra_driver.kube.api import Api, Object, namespaced
 from dra_driver.kube.features import keeps_capacity
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.kube.profiles import find_profile
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
@@ -59,7 +59,7 @@ class AdmissionContext:
         self._wake = threading.Event()
         inventory.listeners.append(self._wake.set)
         self._profiles = profiles
-        self._quotas = Mirror(api, "/api/v1/resourcequotas", self._index_quotas, trim=_trimmed_quota)
+        self._quotas = Informer(api, "/api/v1/resourcequotas", self._index_quotas, trim=_trimmed_quota)
         self._limits: dict[str, list[Limit]] | None = None
         """By namespace."""
         self._rules: CapacityRules | None = None

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import structlog
 
 from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.serving.certificates import Credentials, renewed
 
@@ -18,7 +18,7 @@ log = structlog.get_logger()
 _KEYS = ("tls.crt", "tls.key", "ca.crt")
 
 
-class Keeper:
+class CertRotator:
     """Replicas need no leader: each write is refused if another replica's came first."""
 
     def __init__(
@@ -34,9 +34,11 @@ class Keeper:
         self._api = api
         self._name = f"{namespace}/{secret}"
         self._secrets = namespaced("/api/v1", namespace, "secrets")
-        self._secret = Mirror(api, self._secrets, on_change, fields=f"metadata.name={secret}")
+        self._secret = Informer(api, self._secrets, on_change, fields=f"metadata.name={secret}")
         paths = [WEBHOOKS, MUTATING_WEBHOOKS] if configuration else []
-        self._configurations = {it: Mirror(api, it, on_change, fields=f"metadata.name={configuration}") for it in paths}
+        self._configurations = {
+            it: Informer(api, it, on_change, fields=f"metadata.name={configuration}") for it in paths
+        }
         self._mirrors = [self._secret, *self._configurations.values()]
 
     def start(self) -> None:

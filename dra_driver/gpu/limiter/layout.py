@@ -6,7 +6,7 @@ from typing import Any
 
 from dra_driver.model.api.share_config import QOS_LEVELS
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Tenant
 from dra_driver.system.built import built_beside
 from dra_driver.system.declarations import declared
@@ -68,7 +68,7 @@ def unpack_limits(name: str, data: bytes) -> Tenant | None:
     whole = len(data) >= constant("SHARE_SHORTEST_LIMITS") and limits.format == constant("SHARE_FORMAT")
     if not whole or limits.qos >= len(QOS_LEVELS) or max(limits.compute_request, limits.compute_limit) > 100:
         return None
-    bounds = Bounds(
+    bounds = ShareBounds(
         memory_mib=limits.memory // MIB or None,
         context_mib=limits.context_memory // MIB,
         compute_request=limits.compute_request,

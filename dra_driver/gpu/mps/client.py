@@ -3,7 +3,7 @@
 import json
 import socket
 
-from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths, Reply, Request
+from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.serving.sockets import socket_address
 
@@ -17,12 +17,12 @@ class MpsClient:
 
     def ensure(self, daemon_id: str, spec: DaemonSpec) -> None:
         """Returns once the daemon runs and has confirmed every setting."""
-        self._ask(Request(id=daemon_id, spec=spec))
+        self._ask(MpsRequest(id=daemon_id, spec=spec))
 
     def remove(self, daemon_id: str) -> None:
-        self._ask(Request(id=daemon_id))
+        self._ask(MpsRequest(id=daemon_id))
 
-    def _ask(self, request: Request) -> None:
+    def _ask(self, request: MpsRequest) -> None:
         error = self._exchange(request.model_dump_json())
         if error and _UNKNOWN_FIELD in error:
             error = self._exchange(json.dumps(request.first_fields()))
@@ -45,4 +45,4 @@ class MpsClient:
                 f"the MPS supervisor does not answer at {self.paths.socket}: {error}; "
                 "check that `dra-driver mps-supervisor` runs on this node"
             ) from None
-        return Reply.model_validate_json(line).error
+        return MpsReply.model_validate_json(line).error

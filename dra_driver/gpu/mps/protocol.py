@@ -79,7 +79,7 @@ class DaemonSpec(_Message):
     multi_user: bool = False
 
 
-class Request(_Message):
+class MpsRequest(_Message):
     """Have this daemon running with `spec`, or with none, gone."""
 
     FIRST_FIELDS = frozenset({"id", "spec"})
@@ -88,7 +88,7 @@ class Request(_Message):
     spec: DaemonSpec | None = None
 
 
-class Reply(BaseModel):
+class MpsReply(BaseModel):
     error: str | None = None
 
 

@@ -13,7 +13,7 @@ import structlog
 
 from dra_driver.gpu.driver_root import DriverRoots
 from dra_driver.gpu.mps.daemon import ControlDaemon
-from dra_driver.gpu.mps.protocol import MpsPaths, Reply, Request
+from dra_driver.gpu.mps.protocol import MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.serving.pages import Address
@@ -48,10 +48,10 @@ class Supervisor:
                 with self._daemon(daemon_id) as daemon:
                     daemon.stop()
 
-    def handle(self, line: bytes, is_awaited: Callable[[], bool] = lambda: True) -> Reply:
+    def handle(self, line: bytes, is_awaited: Callable[[], bool] = lambda: True) -> MpsReply:
         """A removal that the plugin has given up on is dropped: the daemon may have a new client by now."""
         try:
-            request = Request.model_validate_json(line)
+            request = MpsRequest.model_validate_json(line)
             request.check_supported()
             with self._daemon(request.id) as daemon:
                 if request.spec:
@@ -64,8 +64,10 @@ class Supervisor:
                     log.info("dropped a late removal", daemon=request.id)
         except (DriverError, OSError, ValueError) as error:
             log.error("MPS request failed", reason=str(error))
-            return Reply(error=str(error) if isinstance(error, DriverError) else f"the MPS supervisor failed: {error}")
-        return Reply()
+            return MpsReply(
+                error=str(error) if isinstance(error, DriverError) else f"the MPS supervisor failed: {error}"
+            )
+        return MpsReply()
 
     def _revive(self) -> None:
         for daemon_id in self._paths.daemon_ids():

@@ -85,7 +85,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Ask:
+class GpuRequest:
     """Amounts are of each device. With none, it asks for whole GPUs."""
 
     count: int = 1

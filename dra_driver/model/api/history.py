@@ -32,7 +32,7 @@ class Subject(NamedTuple):
     claim: _Name = ""
 
 
-class Size(Published):
+class UsageSize(Published):
     """Of one GPU. None: unknown, or no limit."""
 
     memory_mib: int | None = None
@@ -40,10 +40,10 @@ class Size(Published):
     tflops: float | None = None
 
 
-class Booking(Published):
-    requests: Size = Size()
-    limits: Size = Size()
-    gpu: Size = Size()
+class BookedSize(Published):
+    requests: UsageSize = UsageSize()
+    limits: UsageSize = UsageSize()
+    gpu: UsageSize = UsageSize()
     """In a record, the largest so far."""
 
 
@@ -57,11 +57,11 @@ class Day(Published):
     tflops: tuple[int, ...] = Field(default=(), max_length=len(EDGES))
 
 
-class Record(Published):
+class WorkloadHistory(Published):
     subject: Subject
     seen: int
     """When last, in seconds since 1970."""
-    booking: Booking
+    booking: BookedSize
     """Then."""
     days: dict[int, Day] = Field(default_factory=dict)
     """By days since 1970."""
@@ -71,15 +71,15 @@ class Record(Published):
         return {number: day for number, day in self.days.items() if number >= now // DAY - ceil(seconds / DAY)}
 
 
-def packed(records: Iterable[Record]) -> bytes:
+def packed(records: Iterable[WorkloadHistory]) -> bytes:
     """A line for each, so that other threads get their turns."""
     lines = [each.model_dump_json(by_alias=True, exclude_defaults=True).encode() for each in records]
     return gzip.compress(b"\n".join(lines), compresslevel=6, mtime=0)
 
 
-def unpacked(data: bytes) -> list[Record]:
+def unpacked(data: bytes) -> list[WorkloadHistory]:
     """Raises DriverError."""
     try:
-        return [Record.model_validate_json(line) for line in gzip.decompress(data).splitlines()]
+        return [WorkloadHistory.model_validate_json(line) for line in gzip.decompress(data).splitlines()]
     except (OSError, EOFError, zlib.error, ValueError) as error:
         raise DriverError(f"the history of use cannot be read: {str(error).splitlines()[0]}") from None

@@ -24,7 +24,7 @@ from dra_driver.model.common.names import API_VERSION
 AMOUNTS = ("vram", "tflops", "compute")
 
 
-class Amounts(Strict):
+class ProfileAmounts(Strict):
     """Of each GPU."""
 
     vram: Annotated[Amount, BeforeValidator(parse_memory)] | None = None
@@ -38,9 +38,9 @@ class Amounts(Strict):
         return self
 
 
-class Resources(Strict):
-    requests: Amounts = Field(default_factory=Amounts)
-    limits: Amounts = Field(default_factory=Amounts)
+class ProfileResources(Strict):
+    requests: ProfileAmounts = Field(default_factory=ProfileAmounts)
+    limits: ProfileAmounts = Field(default_factory=ProfileAmounts)
 
     @property
     def memory(self) -> Range | None:
@@ -61,19 +61,19 @@ class Resources(Strict):
         return self
 
 
-class Bounds(Strict):
-    min: Amounts = Field(default_factory=Amounts)
-    max: Amounts = Field(default_factory=Amounts)
+class ProfileBounds(Strict):
+    min: ProfileAmounts = Field(default_factory=ProfileAmounts)
+    max: ProfileAmounts = Field(default_factory=ProfileAmounts)
     """The profile's own limits, if absent."""
 
 
 class AutoScalingConfig(Strict):
     auto_set_requests: AutoSetRequests = Field(default_factory=AutoSetRequests)
     auto_set_limits: AutoSetLimits = Field(default_factory=AutoSetLimits)
-    bounds: Bounds = Field(default_factory=Bounds)
+    bounds: ProfileBounds = Field(default_factory=ProfileBounds)
     min_history: Period = Recipe.least_history
 
-    def check(self, resources: Resources) -> None:
+    def check(self, resources: ProfileResources) -> None:
         """Raises ValueError."""
         switches, ranges = (self.auto_set_requests, self.auto_set_limits), resources.ranges()
         for switch in (each for each in switches if each.enable):
@@ -99,7 +99,7 @@ class AutoScalingConfig(Strict):
 
 
 class ProfileSpec(Strict):
-    resources: Resources = Field(default_factory=Resources)
+    resources: ProfileResources = Field(default_factory=ProfileResources)
     qos: Qos | None = None
     gpu_model: Annotated[tuple[Model, ...], BeforeValidator(parse_models)] = ()
     gpu_count: Annotated[int, Field(strict=True, ge=1, le=MOST_GPUS), UNQUOTED] | None = None

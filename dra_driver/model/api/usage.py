@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from dra_driver.model.api.device import Published
-from dra_driver.model.api.history import Booking, Subject
+from dra_driver.model.api.history import BookedSize, Subject
 from dra_driver.model.common.names import API_GROUP
 
 USAGE_PATH = "/usage"
@@ -73,7 +73,7 @@ class Observation(Reading):
     """One tenancy, for the history of those whose it is."""
 
     subjects: tuple[Subject, ...]
-    booking: Booking
+    booking: BookedSize
 
 
 class GpuUsage(Reading):

@@ -11,7 +11,7 @@ from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.common.decoding import Strict
 
 
-class Policy(Strict):
+class PoolPolicy(Strict):
     """What a GPU's pool asks for. With no pool, the defaults hold."""
 
     pool: str | None = None
@@ -30,7 +30,7 @@ class Policy(Strict):
         return self.spec.allows("Share") and not self.limiter_fails
 
 
-class Abilities(Strict):
+class SchedulerFeatures(Strict):
     """What a cluster's scheduler can count without fault."""
 
     counters: bool
@@ -40,14 +40,14 @@ class Abilities(Strict):
     both_at_once: bool
     """Several claims on a device that overlaps others."""
 
-    def covers(self, other: "Abilities") -> bool:
+    def covers(self, other: "SchedulerFeatures") -> bool:
         return all(getattr(self, name) for name, needed in other if needed)
 
 
-class Terms(Strict):
+class AppliedConfig(Strict):
     format: Literal[4] = 4
-    policy: Policy
-    abilities: Abilities
+    policy: PoolPolicy
+    abilities: SchedulerFeatures
 
     @model_validator(mode="before")
     @classmethod

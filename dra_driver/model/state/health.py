@@ -54,7 +54,7 @@ class Faults(Stored):
 
 
 @dataclass(frozen=True)
-class Ailment:
+class HealthCondition:
     """A reason to keep new claims off a GPU, or with `slot` off one of its instances."""
 
     kind: Literal["xid", "ecc", "recovery-action", "gpu-lost", "unresponsive"]

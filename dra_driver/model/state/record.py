@@ -78,7 +78,7 @@ class Limits(Stored):
     thread_percentage: int | None = None
 
 
-class Bounds(Stored):
+class ShareBounds(Stored):
     """What the limiter holds a claim's shares of one device to, together. None: that is not enforced."""
 
     memory_mib: int | None = None
@@ -92,7 +92,7 @@ class Bounds(Stored):
     """It yields compute, and its processes have their time slices together."""
 
 
-class Use(Stored):
+class PreparedDevice(Stored):
     """One device of one claim."""
 
     device: str
@@ -104,7 +104,7 @@ class Use(Stored):
     booking: Booking | None = None
     client_limits: Limits | None = None
     """Under a pooled daemon."""
-    bounds: Bounds | None = None
+    bounds: ShareBounds | None = None
     repeat: int | None = None
 
     @property
@@ -126,12 +126,12 @@ class Use(Stored):
         return None if self.time_slice is None else ComputeMode.DEFAULT
 
 
-class Holding(Stored):
+class PreparedClaim(Stored):
     """What one claim has on this GPU."""
 
     namespace: str
     name: str
-    uses: tuple[Use, ...]
+    uses: tuple[PreparedDevice, ...]
     released: bool = False
     """The claim is gone, and what was made for it has yet to be undone."""
     uncounted: Literal[True] | None = None
@@ -145,12 +145,12 @@ class Holding(Stored):
     def __str__(self) -> str:
         return self.name if self.is_provisional else f"{self.namespace}/{self.name}"
 
-    def account_of(self, use: Use) -> str:
+    def account_of(self, use: PreparedDevice) -> str:
         """The label under which all of its uses of that device are counted."""
         return min(other.label for other in self.uses if other.ref == use.ref)
 
 
-class Found(Stored):
+class OriginalSettings(Stored):
     """Settings as they were before the driver took them over. None: not the driver's to change."""
 
     mig_enabled: bool | None = None
@@ -161,12 +161,12 @@ class Found(Stored):
 class GpuRecord(Stored):
     format: Literal[5] = 5
     boot_id: str
-    claims: dict[str, Holding] = Field(default_factory=dict)
-    found: Found = Found()
+    claims: dict[str, PreparedClaim] = Field(default_factory=dict)
+    found: OriginalSettings = OriginalSettings()
 
     @property
     def is_empty(self) -> bool:
-        return not self.claims and self.found == Found()
+        return not self.claims and self.found == OriginalSettings()
 
     @property
     def has_cleanup_due(self) -> bool:
@@ -176,7 +176,7 @@ class GpuRecord(Stored):
     def owned_slots(self) -> frozenset[Slot]:
         return frozenset(use.ref.slot for _, use in self.uses() if use.on_demand and use.ref.slot)
 
-    def uses(self, *, released: bool | None = None) -> list[tuple[str, Use]]:
+    def uses(self, *, released: bool | None = None) -> list[tuple[str, PreparedDevice]]:
         """Pairs of claim UID and use."""
         chosen = self.claims.items()
         return [(uid, use) for uid, it in chosen if released is None or it.released is released for use in it.uses]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Tenant:
     """The claim's UID and the device's name."""
     device: str
     """The UUID of the GPU or the MIG device."""
-    bounds: Bounds
+    bounds: ShareBounds
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import structlog
 
 from dra_driver.kube.api import NODES, POOLS, Api, Object
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.api.pool import GpuPool, PoolSpec
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
@@ -29,8 +29,8 @@ class Pools:
         self._on_change = on_change
         self._on_labels = on_labels
         self._labels: dict[str, str] | None = None
-        self._node = Mirror(api, NODES, self._note_node, fields=f"metadata.name={node}")
-        self._mirror = Mirror(api, POOLS, self._decode, trim=_without_status)
+        self._node = Informer(api, NODES, self._note_node, fields=f"metadata.name={node}")
+        self._mirror = Informer(api, POOLS, self._decode, trim=_without_status)
         self._pools: list[GpuPool] = []
         self._decoded = threading.Event()
 

@@ -13,12 +13,12 @@ from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.model.state.health import GpuAwayError, GpuLostError
 from dra_driver.node.devices.check_lock import CheckLock
 from dra_driver.system.concurrency.locks import Locks
-from dra_driver.system.concurrency.serial_executor import Lane, StuckError
+from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
 
 _T = TypeVar("_T")
 
 
-def within_limit(lane: Lane, subject: object, call: Callable[[], _T]) -> _T:
+def within_limit(lane: SerialExecutor, subject: object, call: Callable[[], _T]) -> _T:
     try:
         return lane.run(call)
     except StuckError:
@@ -34,7 +34,7 @@ class Gpus:
         self._seconds = hang_seconds
         self._locks = Locks(state_directory / "locks")
         self.check_lock = CheckLock(state_directory)
-        self._lanes: dict[str, Lane] = {}
+        self._lanes: dict[str, SerialExecutor] = {}
         self._new_lane = threading.Lock()
         self._away: set[str] = set()
 
@@ -81,9 +81,9 @@ class Gpus:
         self._away.discard(uuid)
         return state
 
-    def _lane(self, name: str) -> Lane:
+    def _lane(self, name: str) -> SerialExecutor:
         """A change that was given up on may still happen, so no other plugin may judge the GPU until it has ended."""
         with self._new_lane:
             if name not in self._lanes:
-                self._lanes[name] = Lane(self._seconds, partial(self._locks.hold, [f"nvml/{name}"]))
+                self._lanes[name] = SerialExecutor(self._seconds, partial(self._locks.hold, [f"nvml/{name}"]))
             return self._lanes[name]

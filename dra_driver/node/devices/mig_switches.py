@@ -9,7 +9,7 @@ from dra_driver.planning.slices.offers import Switch
 RETRY_SECONDS = 300
 
 
-class Switches:
+class MigSwitches:
     def __init__(self, on_change: Callable[[], object], clock: Callable[[], float] = time.monotonic) -> None:
         self._on_change = on_change
         self._clock = clock

@@ -8,7 +8,7 @@ from typing import TypeVar
 import structlog
 
 from dra_driver.model.common.errors import DriverError, one_line
-from dra_driver.node.lifecycle.mode import Duty
+from dra_driver.node.lifecycle.mode import PluginMode
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.system.serving import rpc
@@ -28,8 +28,8 @@ _LATE = (
 )
 
 
-class Answers:
-    def __init__(self, driver: str, duty: Duty, threads: Executor, around: Around) -> None:
+class DraService:
+    def __init__(self, driver: str, duty: PluginMode, threads: Executor, around: Around) -> None:
         self._around = around
         self._kind = cdi_kind(driver)
         self._duty = duty

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 import structlog
 
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.kubelet.dra_service import Answers, Around
+from dra_driver.node.kubelet.dra_service import Around, DraService
 from dra_driver.node.kubelet.health_stream import HealthBoard
-from dra_driver.node.lifecycle.mode import Duty, Standby
+from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.protocol import dra_pb2, health_pb2, registration_pb2
-from dra_driver.system.concurrency.thread_pool import Crew
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.serving import rpc
 from dra_driver.system.serving.sockets import is_listening
 
@@ -29,12 +29,12 @@ _DRA_THREADS = 512
 class KubeletServices(ExitStack):
     """Served even on standby, or pods that hold GPUs could never end."""
 
-    def __init__(self, settings: Settings, duty: Duty, board: HealthBoard, around: Around) -> None:
+    def __init__(self, settings: Settings, duty: PluginMode, board: HealthBoard, around: Around) -> None:
         super().__init__()
         self._settings = settings
         self._duty = duty
         self._board = board
-        self._answers = Answers(settings.driver, duty, Crew(_DRA_THREADS), around)
+        self._answers = DraService(settings.driver, duty, ThreadPool(_DRA_THREADS), around)
         self._sockets_are_ours: list[Callable[[], bool]] = []
         self.accepted = False
         """kubelet has said that it uses this plugin."""

@@ -18,7 +18,7 @@ _POD_RESOURCES = pod_resources_pb2.DESCRIPTOR.services_by_name["PodResourcesList
 _KUBELET_SECONDS = 10
 
 
-class Lookout:
+class DriverDetector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._plugins = settings.state_directory.parent

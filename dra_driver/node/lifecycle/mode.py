@@ -16,12 +16,12 @@ from dra_driver.model.common.names import IN_USE_LABEL
 from dra_driver.model.kube.claim import Claim, is_uid
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.lifecycle.driver_detector import Lookout
-from dra_driver.node.lifecycle.shutdown import Departure
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.lifecycle.driver_detector import DriverDetector
+from dra_driver.node.lifecycle.shutdown import Shutdown
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.specs import remove_spec
 from dra_driver.node.store.records import Records
-from dra_driver.planning.gpu.shutdown_request import Leave, leave_of
+from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, leave_of
 from dra_driver.planning.prepare.steps import daemons_to_stop
 from dra_driver.planning.recovery.other_drivers import rivals, without_pods
 
@@ -44,7 +44,7 @@ class Standby:
     """The node is another driver's, which is no fault of this plugin's."""
     name_taken: bool = False
     """Another plugin serves under this driver's name, so kubelet's calls and the other slices are for that one."""
-    leave: Leave | None = None
+    leave: ShutdownRequest | None = None
     """The Node's labels ask for this."""
 
     def __str__(self) -> str:
@@ -75,22 +75,24 @@ class Standby:
                     mps.remove(daemon_id)
 
 
-class Duty:
-    def __init__(self, settings: Settings, pools: Pools, departure: Departure, open_gpus: Callable[[], Claims]) -> None:
+class PluginMode:
+    def __init__(
+        self, settings: Settings, pools: Pools, departure: Shutdown, open_gpus: Callable[[], ClaimPreparer]
+    ) -> None:
         """`open_gpus` raises DriverError for as long as NVIDIA's driver is not there."""
         self._settings = settings
         self._pools = pools
         self._departure = departure
         self._open_gpus = open_gpus
-        self._lookout = Lookout(settings)
-        self._claims: Claims | None = None
+        self._lookout = DriverDetector(settings)
+        self._claims: ClaimPreparer | None = None
         self._rival_seen = settings.state_directory / "rival-seen"
         self._wary_until = self._name_taken_until = 0.0
         if self._rival_seen.exists():
             self._wary_until = time.monotonic() + _QUIET_POLLS_AT_START * settings.poll_seconds
-        self._last: Claims | Standby | None = None
-        self.current: Claims | Standby = Standby(settings, ("it is starting",))
-        self.leave: Leave | None = None
+        self._last: ClaimPreparer | Standby | None = None
+        self.current: ClaimPreparer | Standby = Standby(settings, ("it is starting",))
+        self.leave: ShutdownRequest | None = None
         self.waits_for: tuple[str, ...] = ()
         """While there is a leave, and `current` is not yet a standby."""
         self.must_let_go = False
@@ -123,7 +125,12 @@ class Duty:
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """A retirement waits for what was allocated. A pause takes on nothing that would hold up the unload."""
         current, leave = self.current, self.leave
-        if leave and leave.kind == "Pause" and isinstance(current, Claims) and not current.records.gpus_with(uid):
+        if (
+            leave
+            and leave.kind == "Pause"
+            and isinstance(current, ClaimPreparer)
+            and not current.records.gpus_with(uid)
+        ):
             raise DriverError(f"the node takes no new claims: {leave.reason}")
         return current.prepare(namespace, name, uid)
 
@@ -166,7 +173,7 @@ class Duty:
             self._settings, reasons or (_MAY_RETURN,), for_rival=True, name_taken=now < self._name_taken_until
         )
 
-    def _take_gpus(self) -> Claims:
+    def _take_gpus(self) -> ClaimPreparer:
         """Not while a rival is there, since holding NVML open can keep it from switching MIG mode."""
         if self._lookout.kubelet_error:
             raise DriverError(self._lookout.kubelet_error)

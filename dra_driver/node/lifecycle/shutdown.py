@@ -8,11 +8,11 @@ from dra_driver.kube.claims import allocations_near
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.store.records import Records
-from dra_driver.planning.gpu.shutdown_request import Leave, what_holds
+from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, what_holds
 from dra_driver.planning.slices.resource_slices import pool_name
 
 
-class Departure:
+class Shutdown:
     def __init__(self, settings: Settings, api: Api) -> None:
         self._settings = settings
         self._api = api
@@ -23,11 +23,11 @@ class Departure:
     def call_off(self) -> None:
         self._since = self.withdrawn_at = None
 
-    def left_before(self, leave: Leave, *, was_in_use: bool) -> list[str]:
+    def left_before(self, leave: ShutdownRequest, *, was_in_use: bool) -> list[str]:
         """What a plugin that does not have the GPUs open must open them for."""
         return self._recorded(leave) or (self._allocated() if was_in_use and leave.kind == "Retire" else [])
 
-    def remaining(self, leave: Leave) -> list[str]:
+    def remaining(self, leave: ShutdownRequest) -> list[str]:
         """For a plugin that has the GPUs open."""
         now, poll = time.monotonic(), self._settings.poll_seconds
         if holds := self._recorded(leave):
@@ -36,13 +36,13 @@ class Departure:
         if leave.kind == "Pause":
             # Not for long: a new driver may be the best cure for a GPU that cannot be restored.
             is_patient = self._since is not None and now < self._since + poll
-            return self._recorded(Leave("Retire", "")) if is_patient else []
+            return self._recorded(ShutdownRequest("Retire", "")) if is_patient else []
         # The scheduler may have allocated a claim that kubelet has yet to bring.
         if self.withdrawn_at is None or now < self.withdrawn_at + poll:
             return ["claims that may be on their way"]
         return self._allocated()
 
-    def _recorded(self, leave: Leave) -> list[str]:
+    def _recorded(self, leave: ShutdownRequest) -> list[str]:
         settings = self._settings
         records = Records(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
         try:

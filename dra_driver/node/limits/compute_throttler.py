@@ -9,7 +9,7 @@ import structlog
 
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Tenant
 from dra_driver.planning.prepare.allowances import allowances, measured
 from dra_driver.system.concurrency.locks import Locks
@@ -22,7 +22,7 @@ _REVIEW_SECONDS = 10
 _VALID_NS = 3_000_000_000  # so that loans end if the plugin does
 
 
-class Arbiter:
+class ComputeThrottler:
     def __init__(self, state_directory: Path, called: threading.Event | None = None) -> None:
         """While the node has no share, it sleeps until `called` says that there may be one."""
         self._called = called
@@ -49,7 +49,7 @@ class Arbiter:
     def round(self) -> bool:
         """Whether the next is due soon."""
         self._find_tenants()
-        devices: defaultdict[str, dict[str, Bounds]] = defaultdict(dict)
+        devices: defaultdict[str, dict[str, ShareBounds]] = defaultdict(dict)
         for tenant in self._tenants.values():
             devices[tenant.device][tenant.name] = tenant.bounds
         are_busy = [self._renew(tenants) for tenants in devices.values()]
@@ -66,7 +66,7 @@ class Arbiter:
         found = (self._tenants.get(name) or self._files.tenant(name) for name in names)
         self._tenants = {tenant.name: tenant for tenant in found if tenant}
 
-    def _renew(self, tenants: dict[str, Bounds]) -> bool:
+    def _renew(self, tenants: dict[str, ShareBounds]) -> bool:
         """Whether any that is measured has work."""
         now = time.monotonic_ns()
         activities = {name: ledger.activity(self._files.ledger(name), now) for name in sorted(measured(tenants))}

@@ -30,7 +30,7 @@ class _Listener(NamedTuple):
     descriptor: int
 
 
-class Meter:
+class MemoryMeter:
     def __init__(self, state_directory: Path, loads_on: Callable[[str], Iterable[Load]]) -> None:
         """`loads_on` is given the UUID of a GPU or MIG device. It may raise DriverError, and hang for that device."""
         self._files = LimiterFiles(state_directory)

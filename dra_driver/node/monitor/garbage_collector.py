@@ -15,11 +15,11 @@ from dra_driver.kube.events import NodeEvents
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.claim import parse_claim
 from dra_driver.model.state.health import GpuLostError
-from dra_driver.model.state.record import Holding
+from dra_driver.model.state.record import PreparedClaim
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.lifecycle.mode import Duty
+from dra_driver.node.lifecycle.mode import PluginMode
 from dra_driver.node.monitor.leftovers import clear_leftovers
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.planning.recovery.deleted_claims import is_allocated, is_in_use
 from dra_driver.planning.slices.resource_slices import pool_names
@@ -34,8 +34,10 @@ _GRACE_POLLS = 6
 _FAILED = "cannot check the claims"
 
 
-class Audit:
-    def __init__(self, settings: Settings, api: Api, duty: Duty, events: NodeEvents, doubt: threading.Event) -> None:
+class GarbageCollector:
+    def __init__(
+        self, settings: Settings, api: Api, duty: PluginMode, events: NodeEvents, doubt: threading.Event
+    ) -> None:
         """`doubt` brings the next survey forward."""
         self._settings = settings
         self._api = api
@@ -52,7 +54,7 @@ class Audit:
         while not stop.is_set():
             claims = self._duty.current
             try:
-                if not isinstance(claims, Claims):
+                if not isinstance(claims, ClaimPreparer):
                     due = 0  # another driver may get kubelet's calls meanwhile
                 elif not backoff.remaining:
                     if self._doubt.is_set() or time.monotonic() >= due:
@@ -71,9 +73,9 @@ class Audit:
                 backoff.failed()
             stop.wait(poll)
 
-    def _survey(self, claims: Claims) -> None:
+    def _survey(self, claims: ClaimPreparer) -> None:
         """Asks the API server nothing about claims that kubelet says its pods have."""
-        by_claim: defaultdict[str, list[Holding]] = defaultdict(list)
+        by_claim: defaultdict[str, list[PreparedClaim]] = defaultdict(list)
         for gpu in claims.gpus.known:
             with suppress(DriverError), claims.records.lock_gpus([gpu.uuid]):  # upkeep reports it
                 for uid, holding in claims.repair.mend(gpu).claims.items():
@@ -93,19 +95,19 @@ class Audit:
                     claims.adopt(parse_claim(found, self._settings.driver))
         self._vanished = vanished
 
-    def _release_vanished(self, claims: Claims) -> None:
+    def _release_vanished(self, claims: ClaimPreparer) -> None:
         for uid, since in list(self._vanished.items()):
             if time.monotonic() >= since + _GRACE_POLLS * self._settings.poll_seconds:
                 with claims.records.lock_claim(uid):
                     if self._release(claims, uid):
                         del self._vanished[uid]
 
-    def _release(self, claims: Claims, uid: str) -> bool:
+    def _release(self, claims: ClaimPreparer, uid: str) -> bool:
         """Whether the matter is closed. The claim's lock keeps it from being prepared again meanwhile.
 
         All of its GPUs go together, since one process may have them all and one daemon may serve them.
         """
-        uuids, held, is_idle = claims.records.gpus_with(uid), dict[str, Holding](), False
+        uuids, held, is_idle = claims.records.gpus_with(uid), dict[str, PreparedClaim](), False
         with self._failing_alone("cannot release a vanished claim"), claims.records.lock_gpus(uuids):
             found = ((uuid, claims.records.load(uuid).claims.get(uid)) for uuid in uuids)
             if not (held := {uuid: holding for uuid, holding in found if holding and not holding.released}):
@@ -125,7 +127,7 @@ class Audit:
         return True
 
     def _allocated(
-        self, uid: str, holdings: Sequence[Holding], nearby: Callable[[], Mapping[str, Object]]
+        self, uid: str, holdings: Sequence[PreparedClaim], nearby: Callable[[], Mapping[str, Object]]
     ) -> Object | None:
         """The claim, unless it has lost these devices."""
         driver, first = self._settings.driver, holdings[0]
@@ -136,7 +138,7 @@ class Audit:
     def _nearby(self) -> dict[str, Object]:
         return {claim["metadata"]["uid"]: claim for claim in claims_near(self._api, self._settings.node)}
 
-    def _kubelet_has(self, uid: str, holdings: Sequence[Holding]) -> bool:
+    def _kubelet_has(self, uid: str, holdings: Sequence[PreparedClaim]) -> bool:
         kind, in_pods = cdi_kind(self._settings.driver), self._duty.cdi_ids_in_pods
         return any(f"{kind}={cdi_name(uid, use.label)}" in in_pods for each in holdings for use in each.uses)
 
@@ -148,7 +150,7 @@ class Audit:
             self._notices.say(failure, (str(error),))
 
 
-def _has_processes(claims: Claims, uid: str, uuid: str, holding: Holding) -> bool:
+def _has_processes(claims: ClaimPreparer, uid: str, uuid: str, holding: PreparedClaim) -> bool:
     try:
         busy = claims.gpus.ask(uuid, partial(claims.gpus.nvml.busy_instances, uuid))
     except GpuLostError:

@@ -15,15 +15,15 @@ from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.usage import Sample
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState
-from dra_driver.model.state.health import CLEAR_ANNOTATION, Ailment
+from dra_driver.model.state.health import CLEAR_ANNOTATION, HealthCondition
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.devices.faults import FaultLog
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.health import Checkup, ailments_of
 from dra_driver.planning.recovery.xid_events import XidEvent, xid_events
 from dra_driver.system.concurrency.backoff import Backoff
-from dra_driver.system.concurrency.thread_pool import Crew
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.notices import Notices
 
 log = structlog.get_logger()
@@ -34,10 +34,10 @@ _REPEAT_SECONDS = 600  # a tenant can cause XIDs at any rate
 
 
 @dataclass(frozen=True)
-class Sighting:
+class HealthResult:
     view: GpuView
     """With the last state that was seen, if the GPU does not answer now."""
-    ailments: tuple[Ailment, ...]
+    ailments: tuple[HealthCondition, ...]
     is_understood: bool
     """Its record can be read and its state has been seen. Otherwise `view` is a blank, and it offers nothing."""
     sample: Sample = field(default_factory=Sample)
@@ -46,7 +46,7 @@ class Sighting:
 class _Minder:
     """Of one GPU."""
 
-    def __init__(self, claims: Claims, gpu: Gpu, events: NodeEvents, wake: Callable[[], object]) -> None:
+    def __init__(self, claims: ClaimPreparer, gpu: Gpu, events: NodeEvents, wake: Callable[[], object]) -> None:
         self._claims = claims
         self._gpu = gpu
         self._events = events
@@ -58,7 +58,7 @@ class _Minder:
         self._state: GpuState | None = None
         self._record_trouble: str | None = None
         self._told: dict[XidEvent, float] = {}
-        self.sighting: Sighting | None = None
+        self.sighting: HealthResult | None = None
 
     def look(self) -> None:
         claims, gpu = self._claims, self._gpu
@@ -88,7 +88,7 @@ class _Minder:
         trouble = view.state.fabric_trouble
         if trouble and trouble != (self.sighting and self.sighting.view.state.fabric_trouble):
             self._events.report("GPUFabricNotReady", f"{gpu} offers nothing: {trouble}")
-        self.sighting = Sighting(
+        self.sighting = HealthResult(
             view, ailments, bool(self._state and record), Sample() if error else self._sample(view)
         )
 
@@ -137,7 +137,7 @@ class _Minder:
         self._record_trouble = trouble
         return record
 
-    def _report(self, before: Iterable[Ailment], now: tuple[Ailment, ...]) -> None:
+    def _report(self, before: Iterable[HealthCondition], now: tuple[HealthCondition, ...]) -> None:
         known = {(each.kind, each.value, each.slot) for each in before}
         for ailment in now:
             if (ailment.kind, ailment.value, ailment.slot) not in known:
@@ -158,20 +158,20 @@ class _Minder:
                 self._events.report("GPUMemoryError", event.message)
 
 
-class Rounds:
+class HealthMonitor:
     """All GPUs at once. One that is slow is not waited for, unless it has never been seen."""
 
-    def __init__(self, claims: Claims, events: NodeEvents, wake: Callable[[], object]) -> None:
+    def __init__(self, claims: ClaimPreparer, events: NodeEvents, wake: Callable[[], object]) -> None:
         self._claims = claims
         self._events = events
         self._wake = wake
-        self._threads = Crew(claims.gpus.nvml.count + 1)
+        self._threads = ThreadPool(claims.gpus.nvml.count + 1)
         self._minders: dict[str, _Minder] = {}
         self._jobs: dict[str | int, Future[None]] = {}
         self._left_out: set[int] = set()
         self._links = Links(claims.gpus.nvml)
 
-    def make(self) -> list[Sighting]:
+    def make(self) -> list[HealthResult]:
         gpus = self._claims.gpus
         wait([self._begin(index, partial(self._discover, index)) for index in gpus.unknown_indices], _PATIENCE_SECONDS)
         for gpu in gpus.known:
@@ -182,7 +182,7 @@ class Rounds:
         wait(jobs.values(), _PATIENCE_SECONDS)
         return self._with_links([minder.sighting for minder in jobs if minder.sighting])
 
-    def _with_links(self, sightings: list[Sighting]) -> list[Sighting]:
+    def _with_links(self, sightings: list[HealthResult]) -> list[HealthResult]:
         if pairs := self._links.unknown(it.view.state for it in sightings if it.is_understood and not it.ailments):
             with suppress(DriverError):  # asked again in the next round
                 self._claims.gpus.about_several(partial(self._links.learn, pairs))

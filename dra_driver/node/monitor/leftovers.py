@@ -6,12 +6,12 @@ from functools import partial
 from dra_driver.kube.api import Object
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.hardware.gpu import gpu_name_of
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.planning.recovery.deleted_claims import devices_of
 from dra_driver.planning.slices.resource_slices import pool_names
 
 
-def clear_leftovers(claims: Claims, events: NodeEvents, nearby: Callable[[], Mapping[str, Object]]) -> None:
+def clear_leftovers(claims: ClaimPreparer, events: NodeEvents, nearby: Callable[[], Mapping[str, Object]]) -> None:
     """Raises DriverError, and clears nothing more, if a record or the node's claims cannot be read.
 
     `nearby` gives those by UID. A claim that is allocated may be running, though the node has lost all trace of it.
@@ -41,7 +41,7 @@ def clear_leftovers(claims: Claims, events: NodeEvents, nearby: Callable[[], Map
                 events.report("GPULeftoverRemoved", f"removed the MPS daemon {daemon_id}, which no claim has")
 
 
-def _may_be_needed(claims: Claims, daemon_id: str, doubtful_gpus: set[str]) -> bool:
+def _may_be_needed(claims: ClaimPreparer, daemon_id: str, doubtful_gpus: set[str]) -> bool:
     uses = (use for uuid in claims.records.uuids() for _, use in claims.records.load(uuid).uses())
     if any(use.daemon and use.daemon.id == daemon_id for use in uses):
         return True

@@ -17,9 +17,9 @@ from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
 from dra_driver.model.common.errors import DriverError, one_line
 from dra_driver.model.hardware.gpu import Gpu, Partition
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.lifecycle.mode import Duty
-from dra_driver.node.monitor.health_monitor import Sighting
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.lifecycle.mode import PluginMode
+from dra_driver.node.monitor.health_monitor import HealthResult
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
 from dra_driver.planning.gpu.limiter_check import as_run_on, gpu_of, places_to_check, why_no_shares
 from dra_driver.system.concurrency.backoff import Backoff
@@ -37,14 +37,16 @@ _NO_PLACE = (
 class LimiterChecker:
     """One thread runs it, and any may call `offer` and `check_of`."""
 
-    def __init__(self, settings: Settings, duty: Duty, events: NodeEvents, on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, settings: Settings, duty: PluginMode, events: NodeEvents, on_change: Callable[[], object]
+    ) -> None:
         self._settings = settings
         self._duty = duty
         self._events = events
         self._on_change = on_change
         self._checks = LimiterVerdicts(settings)
         self._due = threading.Event()
-        self._sightings: Sequence[Sighting] = ()
+        self._sightings: Sequence[HealthResult] = ()
         self._retries: dict[str, Backoff] = {}
         """By model, as the next is."""
         self._hindrances: dict[str, str] = {}
@@ -54,7 +56,7 @@ class LimiterChecker:
         hindrance = self._hindrances.get(gpu.product_name)
         return check.model_copy(update={"message": hindrance}) if hindrance and check.result == NOT_RUN else check
 
-    def offer(self, sightings: Sequence[Sighting]) -> None:
+    def offer(self, sightings: Sequence[HealthResult]) -> None:
         """The GPUs of the models whose shares have the limiter."""
         self._sightings = sightings
         self._due.set()
@@ -66,10 +68,10 @@ class LimiterChecker:
             for sighting in self._sightings:
                 by_model[sighting.view.gpu.product_name].append(sighting)
             for sightings in by_model.values():
-                if isinstance(claims := self._duty.current, Claims) and not self._duty.leave:
+                if isinstance(claims := self._duty.current, ClaimPreparer) and not self._duty.leave:
                     self._look_after(claims, sightings, stop)
 
-    def _look_after(self, claims: Claims, sightings: Sequence[Sighting], stop: threading.Event) -> None:
+    def _look_after(self, claims: ClaimPreparer, sightings: Sequence[HealthResult], stop: threading.Event) -> None:
         gpu = sightings[0].view.gpu
         known = self._checks.of(gpu)
         if (known.result == PASSED and not known.profile) or self._retry_of(gpu, known).remaining:
@@ -94,7 +96,7 @@ class LimiterChecker:
             self._retries[gpu.product_name] = retry
         return self._retries[gpu.product_name]
 
-    def _check(self, claims: Claims, place: Gpu | Partition, stop: threading.Event) -> LimiterCheck | None:
+    def _check(self, claims: ClaimPreparer, place: Gpu | Partition, stop: threading.Event) -> LimiterCheck | None:
         """None if it gave way, or had company."""
         gpu = gpu_of(place)
         duty = self._duty
@@ -146,7 +148,7 @@ def _make_missing_nodes(root: DriverRoot, *, partitions: bool) -> None:
             DeviceNodes(own).make_missing(partitions=partitions)
 
 
-def _is_idle(claims: Claims, gpu: Gpu) -> bool:
+def _is_idle(claims: ClaimPreparer, gpu: Gpu) -> bool:
     """Another's process would count as the client's context, and could make either run fail."""
     try:
         is_busy = claims.gpus.ask(gpu.uuid, partial(claims.gpus.nvml.busy_instances, gpu.uuid))

@@ -11,7 +11,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.devices.hardware import Hardware
-from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.prepare.specs import Specs
 from dra_driver.node.store.records import Records
 from dra_driver.planning.gpu.view import GpuView
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class Converger:
-    def __init__(self, hardware: Hardware, records: Records, specs: Specs, switches: Switches) -> None:
+    def __init__(self, hardware: Hardware, records: Records, specs: Specs, switches: MigSwitches) -> None:
         self._specs = specs
         self._hardware = hardware
         self._records = records

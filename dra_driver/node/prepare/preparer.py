@@ -16,17 +16,17 @@ from dra_driver.model.api.device import FAILED
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim, is_uid, parse_claim
-from dra_driver.model.state.applied_config import Policy
+from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.model.state.health import GpuAwayError
-from dra_driver.model.state.record import GpuRecord, Use
+from dra_driver.model.state.record import GpuRecord, PreparedDevice
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
-from dra_driver.node.devices.mig_switches import Switches
+from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.repair import Repair
 from dra_driver.node.prepare.specs import Specs, remove_spec
-from dra_driver.node.store.applied_configs import TermsStore
+from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
 from dra_driver.node.store.records import Records
 from dra_driver.planning.gpu.contexts import why_too_small
@@ -49,7 +49,7 @@ _LONGEST_RETRY_SECONDS = 25  # leaves time for the last request and the GPU, of 
 
 
 @dataclass(frozen=True)
-class Claims:
+class ClaimPreparer:
     settings: Settings
     api: Api
     gpus: Gpus
@@ -59,7 +59,7 @@ class Claims:
     repair: Repair
     converger: Converger
     specs: Specs
-    switches: Switches
+    switches: MigSwitches
     on_release: Callable[[], object]
     on_doubt: Callable[[], object]
     """The records may hold a claim that is gone, or know too little of one."""
@@ -120,7 +120,7 @@ class Claims:
                 views = self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
                 for view in (view for view in views.values() if view.state.fabric_trouble):
                     raise DriverError(f"{view.gpu} cannot be used yet: {view.state.fabric_trouble}")
-                uses: list[Use] = []
+                uses: list[PreparedDevice] = []
                 if is_recorded(claim, views):
                     self._apply(claim, views)
                 else:
@@ -202,9 +202,9 @@ class Claims:
         checks = LimiterVerdicts(self.settings)
         return {it.gpu.name: replace(it, policy=self._policy(it.gpu), limiter_check=checks.of(it.gpu)) for it in views}
 
-    def _policy(self, gpu: Gpu) -> Policy:
+    def _policy(self, gpu: Gpu) -> PoolPolicy:
         """The one under which the claim was allocated, though its pool may have changed since."""
-        terms = TermsStore(self.settings.state_directory).load(gpu.uuid)
+        terms = AppliedConfigStore(self.settings.state_directory).load(gpu.uuid)
         return terms.policy if terms else policy_for(gpu, *self.pools.snapshot(), self.settings.defaults)
 
     def _prepare_anew(

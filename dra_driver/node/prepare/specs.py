@@ -18,7 +18,7 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.hardware.driver_files import DeviceNode
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim, Result
-from dra_driver.model.state.record import DeviceRef, Holding, Use
+from dra_driver.model.state.record import DeviceRef, PreparedClaim, PreparedDevice
 from dra_driver.model.state.tenant import Tenant
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
@@ -137,12 +137,12 @@ class Specs:
         """The UIDs that the limiter has files for."""
         return frozenset(name.partition("-gpu-")[0] for name in self._limiter.names())
 
-    def idle_ledgers(self, uid: str, holding: Holding) -> set[str]:
+    def idle_ledgers(self, uid: str, holding: PreparedClaim) -> set[str]:
         """The labels of those that count memory, and have no live process."""
         counted = (use.label for use in holding.uses if use.bounds and use.bounds.memory_mib)
         return {label for label in counted if not ledger.memory_used(self._limiter.ledger(cdi_name(uid, label)))}
 
-    def forget(self, uid: str, holding: Holding) -> None:
+    def forget(self, uid: str, holding: PreparedClaim) -> None:
         """A spec stays only if the claim has since been prepared on other devices."""
         with self._locks.hold([f"spec/{uid}"]):
             discard_draft(_path(self._settings, uid))
@@ -164,7 +164,7 @@ class Specs:
             return {device["name"].removeprefix(cdi_name(uid, "")): device["containerEdits"] for device in devices}
         return {}
 
-    def _provide_limiter(self, uid: str, holding: Holding, use: Use) -> LimiterMounts | None:
+    def _provide_limiter(self, uid: str, holding: PreparedClaim, use: PreparedDevice) -> LimiterMounts | None:
         if not use.bounds:
             return None
         tenant = Tenant(cdi_name(uid, holding.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)

@@ -14,17 +14,17 @@ from dra_driver.kube.publisher import Publisher
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.kubelet.health_stream import HealthBoard
-from dra_driver.node.lifecycle.mode import Duty, Standby
-from dra_driver.node.lifecycle.shutdown import Departure
+from dra_driver.node.lifecycle.mode import PluginMode, Standby
+from dra_driver.node.lifecycle.shutdown import Shutdown
 from dra_driver.node.lifecycle.supervisor_pod import SupervisorPod
-from dra_driver.node.monitor.health_monitor import Rounds, Sighting
+from dra_driver.node.monitor.health_monitor import HealthMonitor, HealthResult
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.publish.node_object import NodeObject
-from dra_driver.node.publish.rollout import Handover
+from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.publish.slices import Offering
-from dra_driver.node.status.collector import Census
-from dra_driver.node.status.writer import Bulletin
+from dra_driver.node.status.collector import StatusCollector
+from dra_driver.node.status.writer import StatusWriter
 from dra_driver.planning.gpu.shutdown_request import in_use_change
 from dra_driver.planning.recovery.health import device_health
 from dra_driver.planning.recovery.other_drivers import some
@@ -41,29 +41,29 @@ _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
 @dataclass
-class Upkeep:
+class NodeReconciler:
     settings: Settings
     api: Api
     pools: Pools
     publisher: Publisher
-    duty: Duty
-    departure: Departure
-    handover: Handover
+    duty: PluginMode
+    departure: Shutdown
+    handover: Rollout
     events: NodeEvents
     board: HealthBoard
     wake: threading.Event
-    census: Census
+    census: StatusCollector
     stirred: threading.Event
     """Set when the node's claims or pods change, which is less urgent than `wake`."""
     _looked: threading.Event = field(default_factory=threading.Event)
-    _sightings: Sequence[Sighting] | None = None
+    _sightings: Sequence[HealthResult] | None = None
     """None until the GPUs have been seen, and on standby."""
     _announced: tuple[Standby | None, float] = (None, 0)
     _leaving: str | None = None
 
     def run(self, stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
-        bulletin = Bulletin(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set)
+        bulletin = StatusWriter(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set)
         checker = LimiterChecker(self.settings, self.duty, self.events, self.wake.set)
         offering = Offering(self.settings, self.pools, self.handover, self.census, checker, bulletin.held)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
@@ -116,12 +116,12 @@ class Upkeep:
                     self._sightings = None
                     self.census.stand_by()
                 else:
-                    rounds = rounds or Rounds(current, self.events, self.wake.set)
+                    rounds = rounds or HealthMonitor(current, self.events, self.wake.set)
                     self._sightings = rounds.make()
                 seen = self._sightings or ()
                 health = (memo.of(it.view.gpu.uuid, device_health, it.view, it.ailments, pools) for it in seen)
                 self.board.post([device for each in health for device in each])
-                if isinstance(current, Claims):
+                if isinstance(current, ClaimPreparer):
                     self.census.take(current, seen)
             except Exception:
                 if not stop.is_set():
@@ -164,7 +164,7 @@ class Upkeep:
             self.events.report("GPUDriverStandingBy", str(standby), warning=not standby.leave, action=action)
             self._announced = (standby, time.monotonic())
 
-    def _publish(self, claims: Claims, offering: Offering, sightings: Sequence[Sighting]) -> None:
+    def _publish(self, claims: ClaimPreparer, offering: Offering, sightings: Sequence[HealthResult]) -> None:
         # The label comes before the first offers, or a retirement could bring the other driver back too soon.
         is_early = in_use_change(self.pools.labels() or {}, is_ours=True) and not self.publisher.mirror.objects
         if self.pools.synced and self.publisher.mirror.synced.is_set() and not is_early:

@@ -8,9 +8,9 @@ import structlog
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import allocations_near
 from dra_driver.model.hardware.gpu import gpu_name_of
-from dra_driver.model.state.applied_config import Abilities, Terms
+from dra_driver.model.state.applied_config import AppliedConfig, SchedulerFeatures
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.store.applied_configs import TermsStore
+from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.offers import Offer, Switch
 from dra_driver.planning.slices.resource_slices import pool_names
@@ -20,23 +20,23 @@ from dra_driver.system.memo import Memo
 log = structlog.get_logger()
 
 
-class Handover:
+class Rollout:
     """Only the plugin that writes the slices may use it, and from one thread; `hurry` is for any."""
 
     def __init__(self, settings: Settings, api: Api, wake: Callable[[], object]) -> None:
         self._settings = settings
         self._api = api
         self._wake = wake
-        self._store = TermsStore(settings.state_directory)
+        self._store = AppliedConfigStore(settings.state_directory)
         self._survey = Survey()
         self._memo = Memo()
         self._stages: dict[str, Stage] = {}
         self._quiet_from: dict[str, float] = {}
 
-    def offer(self, view: GpuView, abilities: Abilities, switch: Switch) -> Offer:
+    def offer(self, view: GpuView, abilities: SchedulerFeatures, switch: Switch) -> Offer:
         """`view` has the policy that is wanted."""
         gpu = view.gpu
-        wanted = self._memo.of(gpu.uuid, Terms, policy=view.policy, abilities=abilities)
+        wanted = self._memo.of(gpu.uuid, AppliedConfig, policy=view.policy, abilities=abilities)
         held = self._store.load(gpu.uuid)
         is_harmless = held is None or self._memo.of(gpu.uuid, changes_no_booking, held, wanted, view, switch)
         stage = Stage.READY if is_harmless else self._stage(view)

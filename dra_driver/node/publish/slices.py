@@ -9,11 +9,11 @@ from dra_driver.model.api.report import GpuReport, NodeReport
 from dra_driver.model.kube.cluster import Features
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.devices.mig_switches import Switches
-from dra_driver.node.monitor.health_monitor import Sighting
+from dra_driver.node.devices.mig_switches import MigSwitches
+from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
-from dra_driver.node.publish.rollout import Handover
-from dra_driver.node.status.collector import Census
+from dra_driver.node.publish.rollout import Rollout
+from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.limiter_check import heeding
 from dra_driver.planning.gpu.policy import policy_for, pools_selecting
@@ -35,8 +35,8 @@ class Offering:
         self,
         settings: Settings,
         pools: Pools,
-        handover: Handover,
-        census: Census,
+        handover: Rollout,
+        census: StatusCollector,
         checker: LimiterChecker,
         held: Callable[[], Set[str]],
     ) -> None:
@@ -53,7 +53,7 @@ class Offering:
         """By UUID, as of the last slices."""
 
     def slices(
-        self, sightings: Sequence[Sighting], switches: Switches, closed: str | None, features: Features
+        self, sightings: Sequence[HealthResult], switches: MigSwitches, closed: str | None, features: Features
     ) -> list[Object]:
         """`closed` is why the node offers nothing, if so."""
         kubelet = kubelet_version(self._pools.node())

@@ -13,7 +13,7 @@ from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.runtime import containerd_enables_cdi
 from dra_driver.kube.api import PODS, Api, Object
 from dra_driver.kube.events import NodeEvents
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus, Host
 from dra_driver.model.api.history import Subject
 from dra_driver.model.api.pool import PoolSpec
@@ -22,11 +22,11 @@ from dra_driver.model.api.usage import GpuUsage, Usage
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.lifecycle.mode import Duty
-from dra_driver.node.limits.memory_meter import Meter
+from dra_driver.node.lifecycle.mode import PluginMode
+from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.limits.overruns import Overruns
-from dra_driver.node.monitor.health_monitor import Sighting
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.monitor.health_monitor import HealthResult
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.status.claim_statuses import Setup
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
@@ -45,7 +45,7 @@ _UNREADABLE = "its record cannot be read, so it offers nothing; the Node's Event
 
 
 @dataclass(frozen=True)
-class Count:
+class NodeStatus:
     accounts: Sequence[Account] = ()
     setups: Mapping[str, Setup] = field(default_factory=dict)
     """By claim UID."""
@@ -82,30 +82,36 @@ def _account(status: DeviceStatus, usage: GpuUsage, pool: PoolSpec) -> Account:
     return Account(status, usage, charges, has_price)
 
 
-class Census:
+class StatusCollector:
     """One thread takes it, and any may read `latest`."""
 
     def __init__(
-        self, settings: Settings, api: Api, pools: Pools, duty: Duty, events: NodeEvents, on_pods: Callable[[], object]
+        self,
+        settings: Settings,
+        api: Api,
+        pools: Pools,
+        duty: PluginMode,
+        events: NodeEvents,
+        on_pods: Callable[[], object],
     ) -> None:
         self._settings = settings
         self._pools = pools
         self._limiter = LimiterFiles(settings.state_directory)
-        self.pods = Mirror(api, PODS, on_pods, fields=f"spec.nodeName={settings.node}", trim=_trimmed)
+        self.pods = Informer(api, PODS, on_pods, fields=f"spec.nodeName={settings.node}", trim=_trimmed)
         self.usage_address: str | None = None
         self.standings: Mapping[str, Standing] | None = None
         """By UUID, as last published."""
-        self.latest = Count()
+        self.latest = NodeStatus()
         self._memo = Memo()
         self._overruns = Overruns(settings, events)
         self._duty = duty
-        self.meter = Meter(settings.state_directory, self._loads_on)
+        self.meter = MemoryMeter(settings.state_directory, self._loads_on)
 
     def stand_by(self) -> None:
         self.standings = None
-        self.latest = Count(spending=self.latest.spending.until(time.monotonic(), ()))
+        self.latest = NodeStatus(spending=self.latest.spending.until(time.monotonic(), ()))
 
-    def take(self, claims: Claims, sightings: Sequence[Sighting]) -> None:
+    def take(self, claims: ClaimPreparer, sightings: Sequence[HealthResult]) -> None:
         names, subjects, uids, standings = (
             defaultdict(list),
             defaultdict[tuple[str, str], set[Subject]](set),
@@ -140,14 +146,14 @@ class Census:
                 by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
         spending = self.latest.spending.until(time.monotonic(), accounts)
         is_complete = standings is not None and self.pods.synced.is_set()
-        before, self.latest = self.latest, Count(accounts, by_claim, spending, is_complete, subjects, by_device)
+        before, self.latest = self.latest, NodeStatus(accounts, by_claim, spending, is_complete, subjects, by_device)
         if before.holders != by_device:
             self.meter.review()
 
     def _loads_on(self, device: str) -> list[Load]:
         """By what NVML says now, and the pods of the last round."""
         claims, holders = self._duty.current, self.latest.holders.get(device)
-        if not holders or not isinstance(claims, Claims):
+        if not holders or not isinstance(claims, ClaimPreparer):
             return []
         nvml = claims.gpus.nvml
         processes = claims.gpus.ask(holders.gpu, partial(nvml_usage.holders, nvml, holders.gpu))
@@ -159,7 +165,7 @@ class Census:
                 return Standing(policy_for(view.gpu, *self._pools.snapshot()))
         return Standing()
 
-    def _site(self, claims: Claims) -> Site:
+    def _site(self, claims: ClaimPreparer) -> Site:
         root = claims.gpus.nvml.root
         host = Host(
             driver_root=str(root.host_path),

@@ -10,7 +10,7 @@ from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import DelegatingAuthorizer
 from dra_driver.model.api.usage import USAGE_PATH
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.status.collector import Census
+from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.metrics.node_metrics import NODE_METRICS, Point, node_points
 from dra_driver.system.serving.metrics import Metrics
 from dra_driver.system.serving.pages import Page, Pages, host_and_port
@@ -21,7 +21,7 @@ _NVIDIA = "nvidia_dra"
 
 
 class NodeMetrics:
-    def __init__(self, settings: Settings, api: Api, census: Census, stands_by: Callable[[], bool]) -> None:
+    def __init__(self, settings: Settings, api: Api, census: StatusCollector, stands_by: Callable[[], bool]) -> None:
         self._settings = settings
         self._census = census
         self._stands_by = stands_by

@@ -8,19 +8,25 @@ from dra_driver.kube.api import Api
 from dra_driver.kube.devices import DeviceWriter
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.lifecycle.mode import Duty, Standby
-from dra_driver.node.prepare.preparer import Claims
+from dra_driver.node.lifecycle.mode import PluginMode, Standby
+from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.status.claim_statuses import ClaimStatuses
-from dra_driver.node.status.collector import Census, Count
+from dra_driver.node.status.collector import NodeStatus, StatusCollector
 from dra_driver.planning.status.device_objects import out_of_service
 from dra_driver.system.concurrency.attempts import Attempts
 
 _UNSEEN = "it has not answered since the plugin started; check it with nvidia-smi"
 
 
-class Bulletin:
+class StatusWriter:
     def __init__(
-        self, settings: Settings, api: Api, pools: Pools, duty: Duty, census: Census, on_hold: Callable[[], object]
+        self,
+        settings: Settings,
+        api: Api,
+        pools: Pools,
+        duty: PluginMode,
+        census: StatusCollector,
+        on_hold: Callable[[], object],
     ) -> None:
         self._pools = pools
         self._duty = duty
@@ -61,7 +67,7 @@ class Bulletin:
         known = () if is_theirs else self._devices.published()
         self._devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self._pools.node())
 
-    def _publish(self, claims: Claims, count: Count) -> None:
+    def _publish(self, claims: ClaimPreparer, count: NodeStatus) -> None:
         statuses = [account.status for account in count.accounts]
         seen, silent = {status.name for status in statuses}, claims.gpus.unknown_indices
         unseen = (each for each in self._devices.published() if each.index in silent and each.name not in seen)

@@ -5,29 +5,29 @@ from pathlib import Path
 
 import structlog
 
-from dra_driver.model.state.applied_config import Terms
+from dra_driver.model.state.applied_config import AppliedConfig
 from dra_driver.system.files import read_file, replace_file
 
 log = structlog.get_logger()
 
 
 @lru_cache(32)
-def _parsed(text: bytes) -> Terms:
-    return Terms.model_validate_json(text)
+def _parsed(text: bytes) -> AppliedConfig:
+    return AppliedConfig.model_validate_json(text)
 
 
-class TermsStore:
+class AppliedConfigStore:
     def __init__(self, state_directory: Path) -> None:
         self._directory = f"{state_directory}/terms"
 
-    def load(self, uuid: str) -> Terms | None:
+    def load(self, uuid: str) -> AppliedConfig | None:
         """None also if they cannot be read. What the GPU's record holds is then still kept from being overbooked."""
         try:
             return _parsed(read_file(f"{self._directory}/{uuid}.json"))
         except (OSError, ValueError):
             return None
 
-    def save(self, uuid: str, terms: Terms) -> bool:
+    def save(self, uuid: str, terms: AppliedConfig) -> bool:
         """False on a disk that is full or failing."""
         text = terms.model_dump_json(by_alias=True, exclude_none=True)
         try:

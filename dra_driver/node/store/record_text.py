@@ -3,7 +3,7 @@
 import json
 import zlib
 
-from dra_driver.model.state.record import FORMAT, GpuRecord, Holding, migrate
+from dra_driver.model.state.record import FORMAT, GpuRecord, PreparedClaim, migrate
 
 
 class NewerFormatError(Exception):
@@ -19,7 +19,7 @@ class RecordText:
 
     def __init__(self) -> None:
         self._last: tuple[bytes, GpuRecord] | None = None
-        self._entries: dict[str, tuple[Holding, str]] = {}
+        self._entries: dict[str, tuple[PreparedClaim, str]] = {}
 
     def parse(self, text: bytes) -> GpuRecord:
         """Raises NewerFormatError, or for damage ValueError or RecursionError."""
@@ -56,5 +56,5 @@ class RecordText:
         return text
 
 
-def _entry(uid: str, holding: Holding) -> tuple[Holding, str]:
+def _entry(uid: str, holding: PreparedClaim) -> tuple[PreparedClaim, str]:
     return holding, f"{json.dumps(uid)}: {_canonical(holding.model_dump(mode='json', exclude_none=True))}"

@@ -1,7 +1,7 @@
 """What a share is charged for each CUDA context."""
 
 from dra_driver.model.hardware.gpu import Gpu, Partition
-from dra_driver.model.state.record import Use
+from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 
 # A context grows with the multiprocessors that it can use. One with half of an H200's took at most this.
@@ -30,7 +30,7 @@ def context_mib(view: GpuView, partition: Partition | None = None, thread_percen
     return min(whole, max(_SMALL_CONTEXT_MIB, whole * _PERCENT_FOR_HALF_A_GPU // 100))
 
 
-def why_too_small(use: Use) -> str | None:
+def why_too_small(use: PreparedDevice) -> str | None:
     """Such a share is still of use to a pod that only calls NVML."""
     bounds = use.bounds
     if not (bounds and bounds.memory_mib and bounds.memory_mib <= bounds.context_mib):

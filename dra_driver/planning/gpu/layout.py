@@ -5,7 +5,7 @@ from typing import Literal
 
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, DEVICE_TAINTS, PARTITIONABLE_DEVICES, Features, Version
-from dra_driver.model.state.applied_config import Abilities
+from dra_driver.model.state.applied_config import SchedulerFeatures
 
 MAX_DEVICES = 128
 MAX_DEVICES_WITH_COUNTERS = 64  # from 1.35, and with taints too
@@ -54,13 +54,13 @@ class Layout:
         return self.why_no_counters is None
 
     @property
-    def abilities(self) -> Abilities:
+    def abilities(self) -> SchedulerFeatures:
         reasons = {
             "counters": self.why_no_counters,
             "capacity": self.why_no_capacity,
             "bothAtOnce": self.why_not_both_at_once,
         }
-        return decode(Abilities, {ability: why_not is None for ability, why_not in reasons.items()})
+        return decode(SchedulerFeatures, {ability: why_not is None for ability, why_not in reasons.items()})
 
 
 def _oldest_scheduler(features: Features) -> Version:

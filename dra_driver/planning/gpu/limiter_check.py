@@ -6,7 +6,7 @@ from typing import Any
 from dra_driver.model.api.device import FAILED, LimiterCheck
 from dra_driver.model.api.pool import MOST_CONTEXT_MIB
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, Partition
-from dra_driver.model.state.applied_config import Policy
+from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.planning.gpu.view import GpuView
 
 
@@ -32,7 +32,7 @@ def as_run_on(place: Gpu | Partition, check: LimiterCheck) -> LimiterCheck:
     return check.model_copy(update={"context_mib": check.context_mib if is_sound else None, "profile": profile})
 
 
-def heeding(policy: Policy, check: LimiterCheck | None) -> Policy:
+def heeding(policy: PoolPolicy, check: LimiterCheck | None) -> PoolPolicy:
     is_barred = check and check.result == FAILED and policy.uses_limiter
     return policy.model_copy(update={"limiter_fails": True}) if is_barred else policy
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dra_driver.model.api.pool import GpuPool, PoolSpec
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.hardware.gpu import Gpu
-from dra_driver.model.state.applied_config import Policy
+from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.planning.gpu.shutdown_request import mig_manager_rules
 
 # A change to these moves no offer, and so waits for no GPU to be idle.
@@ -35,9 +35,9 @@ def pools_selecting(gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[Gp
 
 def policy_for(
     gpu: Gpu, node_labels: Mapping[str, str], pools: Iterable[GpuPool], defaults: Defaults | None = None
-) -> Policy:
-    policy = Policy(spec=(defaults or Defaults()).spec_for(gpu))
+) -> PoolPolicy:
+    policy = PoolPolicy(spec=(defaults or Defaults()).spec_for(gpu))
     for pool in pools_selecting(gpu, node_labels, pools)[:1]:
-        policy = Policy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_TERMS)))
+        policy = PoolPolicy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_TERMS)))
     is_managed = gpu.supports_mig and mig_manager_rules(node_labels)
     return policy.model_copy(update={"mig_is_managed": True}) if is_managed else policy

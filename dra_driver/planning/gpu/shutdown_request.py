@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dra_driver.model.common.names import IN_USE_LABEL, SERVE_LABEL
-from dra_driver.model.state.record import Found, GpuRecord
+from dra_driver.model.state.record import GpuRecord, OriginalSettings
 
 OPERATOR_PREFIX = "nvidia.com/gpu.deploy."
 MIG_CONFIG_LABEL = "nvidia.com/mig.config"
@@ -15,18 +15,18 @@ _PAUSED = "paused-for-"  # and then driver-upgrade or mig-change
 
 
 @dataclass(frozen=True)
-class Leave:
+class ShutdownRequest:
     kind: Literal["Retire", "Pause"]
     reason: str
     """With its remedy."""
 
 
-def leave_of(labels: Mapping[str, str], *, only_labelled: bool) -> Leave | None:
+def leave_of(labels: Mapping[str, str], *, only_labelled: bool) -> ShutdownRequest | None:
     """A value that is neither true nor false retires too: a slip of the pen must not put two drivers on a GPU."""
     value = labels.get(SERVE_LABEL)
     if value != "true" and (only_labelled or value is not None):
         why = "lacks the label" if value is None else f"is retired by the value {value or 'that is empty'} of"
-        return Leave("Retire", f"the node {why} {SERVE_LABEL}; set that to true to hand it to this driver")
+        return ShutdownRequest("Retire", f"the node {why} {SERVE_LABEL}; set that to true to hand it to this driver")
     for key, value in sorted(labels.items()):
         if key.startswith(OPERATOR_PREFIX) and _PAUSED in value:
             cause = (
@@ -39,18 +39,18 @@ def leave_of(labels: Mapping[str, str], *, only_labelled: bool) -> Leave | None:
                 remedy += (
                     ", and drain the node if pods stay: before 26.7 the Operator evicts none that has only a claim"
                 )
-            return Leave("Pause", f"{cause}; {remedy}")
+            return ShutdownRequest("Pause", f"{cause}; {remedy}")
     return None
 
 
-def what_holds(leave: Leave, records: Mapping[str, GpuRecord], *, has_daemons: bool) -> list[str]:
+def what_holds(leave: ShutdownRequest, records: Mapping[str, GpuRecord], *, has_daemons: bool) -> list[str]:
     """What the plugin must stay for. An unload wipes the GPUs, so a pause waits only for claims."""
     holds = set()
     for uuid, record in records.items():
         held = (use.device for holding in record.claims.values() if not holding.released for use in holding.uses)
         holds |= {f"a claim that has {device}" for device in held}
         # After a reboot nothing is left to undo, so a GPU that has been taken out holds nothing up.
-        is_changed = has_daemons or record.owned_slots or record.found != Found()
+        is_changed = has_daemons or record.owned_slots or record.found != OriginalSettings()
         if leave.kind == "Retire" and record.has_cleanup_due and is_changed:
             holds.add(f"{uuid} to be restored, or else a reboot")
     return sorted(holds)

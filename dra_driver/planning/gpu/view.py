@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from dra_driver.model.api.device import LimiterCheck
 from dra_driver.model.hardware.gpu import Gpu, GpuInstance, GpuState, Partition, Slot
-from dra_driver.model.state.applied_config import Policy
+from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.planning.gpu.shutdown_request import MIG_MANAGER_LABEL
 
@@ -14,7 +14,7 @@ from dra_driver.planning.gpu.shutdown_request import MIG_MANAGER_LABEL
 class GpuView:
     state: GpuState
     record: GpuRecord
-    policy: Policy = field(default_factory=Policy)
+    policy: PoolPolicy = field(default_factory=PoolPolicy)
     limiter_check: LimiterCheck | None = None
 
     @property

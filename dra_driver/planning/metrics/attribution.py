@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dra_driver.model.api.device import Tenancy
 from dra_driver.model.api.usage import GpuUsage, Process, Reading, Sample, TenantUsage
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.state.record import Use
+from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 
 _MOST_BYTES = 1 << 42
@@ -56,7 +56,7 @@ def _mib(amount: int | None) -> int | None:
     return None if amount is None or amount > _MOST_BYTES else math.ceil(amount / MIB)
 
 
-def _of_device(view: GpuView, use: Use, sample: Sample) -> Reading:
+def _of_device(view: GpuView, use: PreparedDevice, sample: Sample) -> Reading:
     if not use.ref.slot:
         return Reading(memory_mib=_mib(sample.memory_bytes), compute_percent=sample.compute_percent)
     instance = view.state.instance_at(use.ref.slot)

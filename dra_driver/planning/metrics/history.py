@@ -7,14 +7,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dra_driver.model.api.device import DeviceStatus, Tenancy
-from dra_driver.model.api.history import DAY, EDGES, KEPT_DAYS, PROFILE_KIND, Booking, Day, Record, Size, Subject
+from dra_driver.model.api.history import (
+    DAY,
+    EDGES,
+    KEPT_DAYS,
+    PROFILE_KIND,
+    BookedSize,
+    Day,
+    Subject,
+    UsageSize,
+    WorkloadHistory,
+)
 from dra_driver.model.api.usage import Observation, Reading
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.common.owners import controller_of
 from dra_driver.model.kube.claim import claim_names
 
 Object = dict[str, Any]
-History = Mapping[Subject, Record]
+History = Mapping[Subject, WorkloadHistory]
 
 _BRIEF_SECONDS = 3600
 _PROFILE_KEYS = (f"{API_GROUP}/profile", "tensor-fusion.ai/workload-profile")
@@ -46,11 +56,11 @@ def _workload_of(pod: Object) -> tuple[str, str]:
 
 
 def observation_of(gpu: DeviceStatus, tenant: Tenancy, reading: Reading, subjects: Iterable[Subject]) -> Observation:
-    def size(mib: int | None, percent: float | None) -> Size:
+    def size(mib: int | None, percent: float | None) -> UsageSize:
         tflops = percent and gpu.capacity.tflops and round(percent * gpu.capacity.tflops / 100, 1)
-        return Size(memory_mib=mib, compute_percent=percent, tflops=tflops)
+        return UsageSize(memory_mib=mib, compute_percent=percent, tflops=tflops)
 
-    booking = Booking(
+    booking = BookedSize(
         requests=size(tenant.memory_mib, tenant.compute_percent),
         limits=size(tenant.memory_limit_mib, tenant.compute_limit_percent),
         gpu=size(gpu.usable_mib, 100),
@@ -63,7 +73,9 @@ def observation_of(gpu: DeviceStatus, tenant: Tenancy, reading: Reading, subject
     )
 
 
-def observed(history: History, observations: Iterable[Observation], now: int, seconds: int) -> Iterator[Record]:
+def observed(
+    history: History, observations: Iterable[Observation], now: int, seconds: int
+) -> Iterator[WorkloadHistory]:
     """The records that change. A tenant that holds no memory has not started, and teaches nothing."""
     by_subject = defaultdict(list)
     for each in observations:
@@ -74,9 +86,11 @@ def observed(history: History, observations: Iterable[Observation], now: int, se
         if started := [each for each in all_of_it if each.memory_mib != 0]:
             days = days | {now // DAY: _with(days.get(now // DAY, Day()), started, seconds)}
         gpus = [each.booking.gpu for each in (*all_of_it, history.get(subject)) if each]
-        most = {name: max(filter(None, (getattr(it, name) for it in gpus)), default=None) for name in Size.model_fields}
-        booking = all_of_it[0].booking.model_copy(update={"gpu": Size(**most)})
-        yield Record(subject=subject, seen=now, booking=booking, days=days)
+        most = {
+            name: max(filter(None, (getattr(it, name) for it in gpus)), default=None) for name in UsageSize.model_fields
+        }
+        booking = all_of_it[0].booking.model_copy(update={"gpu": UsageSize(**most)})
+        yield WorkloadHistory(subject=subject, seen=now, booking=booking, days=days)
 
 
 def _with(day: Day, observations: Sequence[Observation], seconds: int) -> Day:
@@ -99,7 +113,7 @@ def _counted(buckets: Sequence[int], amounts: Iterable[float], seconds: int) -> 
     return tuple(counts)
 
 
-def merged(ours: History, theirs: Iterable[Record]) -> dict[Subject, Record]:
+def merged(ours: History, theirs: Iterable[WorkloadHistory]) -> dict[Subject, WorkloadHistory]:
     """Replicas of the controller watch the same pods. So of each day, the one that saw more of it counts."""
     result = dict(ours)
     for other in theirs:
@@ -113,7 +127,7 @@ def merged(ours: History, theirs: Iterable[Record]) -> dict[Subject, Record]:
     return result
 
 
-def pruned(history: History, now: int, most: int) -> dict[Subject, Record]:
+def pruned(history: History, now: int, most: int) -> dict[Subject, WorkloadHistory]:
     """The namespaces take turns, so that none can crowd out another. Each keeps its brief workloads last."""
     turns, ranked = defaultdict[str, int](int), []
     for record in sorted(history.values(), key=_worth):
@@ -125,7 +139,7 @@ def pruned(history: History, now: int, most: int) -> dict[Subject, Record]:
     return {record.subject: record for _, record in sorted(ranked, key=lambda each: each[0])[:most]}
 
 
-def _worth(record: Record) -> tuple[bool, int, int, Subject]:
+def _worth(record: WorkloadHistory) -> tuple[bool, int, int, Subject]:
     seconds = sum(day.memory_seconds for day in record.days.values())
     is_brief = record.subject.kind != PROFILE_KIND and seconds < _BRIEF_SECONDS
     return is_brief, -(record.seen // DAY), -seconds, record.subject

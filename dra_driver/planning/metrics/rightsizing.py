@@ -9,8 +9,8 @@ from math import ceil
 from typing import Any
 
 from dra_driver.model.api.gpu_request import Amount
-from dra_driver.model.api.history import DAY, EDGES, Record, Size
-from dra_driver.model.api.profile import AMOUNTS, Amounts, ProfileSpec, Resources
+from dra_driver.model.api.history import DAY, EDGES, UsageSize, WorkloadHistory
+from dra_driver.model.api.profile import AMOUNTS, ProfileAmounts, ProfileResources, ProfileSpec
 from dra_driver.model.api.rightsizing import LIMIT_PERCENTILE, Recipe
 from dra_driver.model.common.quantity import MIB, format_bytes
 
@@ -21,14 +21,14 @@ _LEAST_MIB = 512  # a CUDA context alone takes most of this
 _TOLERANCE = Fraction(5, 100)
 
 
-def use_of(record: Record, recipe: Recipe, now: float) -> Size:
+def use_of(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
     """The peak of memory, and the percentile of compute. None where there is too little history."""
     days = record.within(recipe.period, now).values()
     knows_memory = sum(day.memory_seconds for day in days) >= recipe.least_history
     knows_compute = sum(day.compute_seconds for day in days) >= recipe.least_history
     percent, tflops = _sum(day.percent for day in days), _sum(day.tflops for day in days)
     top = _percentile(percent, recipe) if knows_compute else None
-    return Size(
+    return UsageSize(
         memory_mib=max(day.peak_mib for day in days) if knows_memory else None,
         compute_percent=top and min(top, 100),
         tflops=_percentile(tflops, recipe) if knows_compute and sum(tflops) == sum(percent) else None,
@@ -45,7 +45,7 @@ def _percentile(buckets: Sequence[int], recipe: Recipe) -> int | None:
     return next((edge for edge, below in zip(EDGES, accumulate(buckets), strict=False) if below >= needed), None)
 
 
-def advice_for(record: Record, recipe: Recipe, now: float) -> Size:
+def advice_for(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
     """Never nothing, and never more than the GPU."""
     used, gpu = use_of(record, recipe, now), record.booking.gpu
 
@@ -55,7 +55,7 @@ def advice_for(record: Record, recipe: Recipe, now: float) -> Size:
         wanted = max(least, step * ceil(Fraction(amount) * (1 + recipe.buffer) / step))
         return min(wanted, int(most)) if most and most >= 1 else wanted
 
-    return Size(
+    return UsageSize(
         memory_mib=padded(used.memory_mib, _MEMORY_STEP_MIB, _LEAST_MIB, gpu.memory_mib),
         compute_percent=padded(used.compute_percent, 1, 1, 100),
         tflops=padded(used.tflops, 1, 1, gpu.tflops),
@@ -67,27 +67,27 @@ def for_limits(requests: Recipe) -> Recipe:
     return replace(requests, percentile=max(requests.percentile, LIMIT_PERCENTILE), while_busy=True)
 
 
-def _advised(spec: ProfileSpec, record: Record, now: float) -> Resources:
+def _advised(spec: ProfileSpec, record: WorkloadHistory, now: float) -> ProfileResources:
     config = spec.auto_scaling_config
     up, top = config.auto_set_requests, config.auto_set_limits
     requests = Recipe(up.percentile_for_auto_requests, up.extra_buffer_ratio, up.evaluation_period, config.min_history)
     limits = replace(for_limits(requests), buffer=top.extra_buffer_ratio, period=top.evaluation_period)
     buffer = limits.buffer if top.extra_t_flops_buffer_ratio is None else top.extra_t_flops_buffer_ratio
 
-    def amounts(of_memory: Recipe, of_compute: Recipe) -> Amounts:
+    def amounts(of_memory: Recipe, of_compute: Recipe) -> ProfileAmounts:
         mib, compute = advice_for(record, of_memory, now).memory_mib, advice_for(record, of_compute, now)
-        return Amounts.model_construct(
+        return ProfileAmounts.model_construct(
             vram=Amount(Fraction(mib), "Mi") if mib else None,
             tflops=Amount(Fraction(compute.tflops), "TFLOPS") if compute.tflops else None,
             compute=Amount(Fraction(compute.compute_percent), "%") if compute.compute_percent else None,
         )
 
-    return Resources.model_construct(
+    return ProfileResources.model_construct(
         requests=amounts(requests, requests), limits=amounts(limits, replace(limits, buffer=buffer))
     )
 
 
-def resized(spec: ProfileSpec, advised: Resources) -> ProfileSpec:
+def resized(spec: ProfileSpec, advised: ProfileResources) -> ProfileSpec:
     """Only amounts that the profile has and lets be set, within its bounds. An end that is not set stays."""
     config, requests, limits = spec.auto_scaling_config, dict[str, Amount](), dict[str, Amount]()
     for name, written in spec.resources.ranges().items():
@@ -112,7 +112,7 @@ def basis_of(spec: ProfileSpec) -> str:
     return ", ".join(f"{name} {it.request} to {it.limit}" for name, it in spec.resources.ranges().items())
 
 
-def profile_status(spec: ProfileSpec, stored: Object, record: Record | None, now: float) -> Object:
+def profile_status(spec: ProfileSpec, stored: Object, record: WorkloadHistory | None, now: float) -> Object:
     """Whoever changes `resources` means another workload, so history then starts afresh, with the next day."""
     if not (spec.auto_scaling_config.auto_set_requests.enable or spec.auto_scaling_config.auto_set_limits.enable):
         return {}
@@ -125,11 +125,11 @@ def profile_status(spec: ProfileSpec, stored: Object, record: Record | None, now
     return {"basis": basis} | ({"historyFrom": first_day} if first_day else {}) | _recommendation(spec, record, now)
 
 
-def _recommendation(spec: ProfileSpec, record: Record | None, now: float) -> Object:
+def _recommendation(spec: ProfileSpec, record: WorkloadHistory | None, now: float) -> Object:
     config = spec.auto_scaling_config
     switches = {"requests": config.auto_set_requests, "limits": config.auto_set_limits}
     wanted = [(end, name) for end in switches for name in spec.resources.ranges() if switches[end].sets(name)]
-    advised = _advised(spec, record, now) if record else Resources()
+    advised = _advised(spec, record, now) if record else ProfileResources()
     resources, recommended, lacking = resized(spec, advised).resources, dict[str, dict[str, str]](), dict[str, None]()
     for end, name in wanted:
         if getattr(getattr(advised, end), name):
@@ -144,7 +144,7 @@ def _spelled(amount: Amount) -> str:
     return format_bytes(int(amount.value) * MIB) if amount.unit == "Mi" else f"{float(amount.value):.10g}"
 
 
-def is_near(one: Resources, other: Resources) -> bool:
+def is_near(one: ProfileResources, other: ProfileResources) -> bool:
     """Too near to be worth a write. Replicas of the controller never see quite the same."""
     ends = ((one.requests, other.requests), (one.limits, other.limits))
     pairs = [(getattr(ours, name), getattr(theirs, name)) for ours, theirs in ends for name in AMOUNTS]

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dra_driver.model.api.share_config import QOS_LEVELS
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Activity, Allowance
 
 LEAST_PART = 0.01
@@ -40,7 +40,7 @@ def _honoured(requests: Mapping[str, float], wants: Mapping[str, float]) -> floa
     return 1.0
 
 
-def divide(tenants: Mapping[str, Bounds], demands: Mapping[str, float]) -> dict[str, float]:
+def divide(tenants: Mapping[str, ShareBounds], demands: Mapping[str, float]) -> dict[str, float]:
     """The most GPU time for each tenant whose compute is enforced. The others are taken to use what they booked."""
     limits = {name: bounds.compute_limit / 100 for name, bounds in tenants.items() if bounds.compute_limit}
     requests = {name: bounds.compute_request / 100 for name, bounds in tenants.items()}
@@ -120,7 +120,7 @@ def _speeds(activities: Mapping[str, Activity]) -> dict[str, float]:
     return speeds
 
 
-def measured(tenants: Mapping[str, Bounds]) -> set[str]:
+def measured(tenants: Mapping[str, ShareBounds]) -> set[str]:
     """Of one device's tenants. Those that only yield are left alone unless there is a booking to yield to."""
     if limited := {name for name, bounds in tenants.items() if bounds.compute_limit}:
         return limited
@@ -132,7 +132,7 @@ def _in_one_context(activity: Activity) -> Activity:
     return replace(activity, turns=tuple(min(turn, WHOLE_TURN) for turn in activity.turns))
 
 
-def allowances(tenants: Mapping[str, Bounds], activities: Mapping[str, Activity]) -> dict[str, Allowance]:
+def allowances(tenants: Mapping[str, ShareBounds], activities: Mapping[str, Activity]) -> dict[str, Allowance]:
     """`activities` has each tenant that is measured, over the same ticks."""
     seen = {name: _in_one_context(each) if tenants[name].under_mps else each for name, each in activities.items()}
     if any(bounds.compute_limit for bounds in tenants.values()):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dra_driver.model.api.share_config import DEFAULT_QOS, QOS_LEVELS, QosName, ShareConfig
 from dra_driver.model.common.errors import InvalidError, Problem
-from dra_driver.model.state.record import Booking, Bounds
+from dra_driver.model.state.record import Booking, ShareBounds
 from dra_driver.planning.prepare.allocated import Allocated
 
 
@@ -90,13 +90,13 @@ def total_of(on_one_device: Sequence[Allocated]) -> Total:
     )
 
 
-def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool, context_mib: int) -> Bounds | None:
+def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool, context_mib: int) -> ShareBounds | None:
     """None if its containers get no limiter."""
     settings = on_one_device[0].view.policy.spec.share
     if not (on_one_device[0].share and settings.hard_limits):
         return None
     total = total_of(on_one_device)
-    return Bounds(
+    return ShareBounds(
         memory_mib=total.memory_limit_mib if "memory" in settings.hard_limits else None,
         context_mib=context_mib,
         compute_request=total.compute_request,

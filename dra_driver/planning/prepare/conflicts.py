@@ -6,7 +6,7 @@ from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import TimeSlice, gpu_name_of
 from dra_driver.model.kube.claim import Claim
-from dra_driver.model.state.record import Booking, Found, GpuRecord, Holding, Use
+from dra_driver.model.state.record import Booking, GpuRecord, OriginalSettings, PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.contexts import context_mib
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN, Allocated
@@ -31,7 +31,7 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
     configs = share_configs(results, claim.configs)
     devices = {r.label: Allocated(r, views[gpu_name_of(r.device)], configs.get(r.label)) for r in results}
     services = plan_mps(claim.uid, groups, devices)
-    uses: list[Use] = []
+    uses: list[PreparedDevice] = []
     for group in groups:
         for result in group.results:
             device, service = devices[result.label], services.get(result.label)
@@ -40,7 +40,7 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
             _check_mode(device)
             check_limits(device)
             together = [other for other in devices.values() if other.ref == device.ref]
-            use = Use(
+            use = PreparedDevice(
                 device=result.device,
                 repeat=result.repeat or None,
                 ref=device.ref,
@@ -60,7 +60,7 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
     uncounted = any("/" not in result.pool for result in claim.results)
     for name, view in views.items():
         if here := tuple(use for use in uses if use.ref.gpu == view.gpu.uuid):
-            holding = Holding(namespace=claim.namespace, name=claim.name, uses=here, uncounted=uncounted or None)
+            holding = PreparedClaim(namespace=claim.namespace, name=claim.name, uses=here, uncounted=uncounted or None)
             changes = {"claims": view.record.claims | {claim.uid: holding}, "found": _found(view, here)}
             records[name] = view.record.model_copy(update=changes)
     return records
@@ -71,13 +71,13 @@ def _context_mib(device: Allocated, service: Service | None) -> int:
     return context_mib(device.view, device.partition, threads)
 
 
-def _excludes(use: Use, device: Allocated) -> bool:
+def _excludes(use: PreparedDevice, device: Allocated) -> bool:
     if use.is_share and device.share and use.ref == device.ref:
         return device.share_slot is not None and use.device == device.result.device
     return use.ref.conflicts_with(device.ref)
 
 
-def _check_free(device: Allocated, own: Sequence[Use], namespace: str) -> None:
+def _check_free(device: Allocated, own: Sequence[PreparedDevice], namespace: str) -> None:
     view, name = device.view, device.result.device
     for uid, use in view.record.uses():
         if _excludes(use, device):
@@ -107,7 +107,7 @@ def _totals(bookings: Sequence[Booking]) -> tuple[int, int, int]:
     return sum(b.memory_mib for b in bookings), sum(b.compute for b in bookings), sum(b.tenants for b in bookings)
 
 
-def _check_room(device: Allocated, own: Sequence[Use]) -> None:
+def _check_room(device: Allocated, own: Sequence[PreparedDevice]) -> None:
     if not device.share:
         return
     view, name, supply, ref = device.view, device.result.device, device.supply, device.ref
@@ -164,7 +164,7 @@ def _check_mode(device: Allocated) -> None:
         raise DriverError(f"the driver may no longer make partitions on {view.gpu}; {CHOOSE_AGAIN}")
 
 
-def _found(view: GpuView, uses: Sequence[Use]) -> Found:
+def _found(view: GpuView, uses: Sequence[PreparedDevice]) -> OriginalSettings:
     """Notes each setting that `uses` take over, unless an earlier claim's note is still there."""
     found, state = view.record.found, view.state
     taken: dict[str, object] = {}

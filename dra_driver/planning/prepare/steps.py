@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot, TimeSlice
-from dra_driver.model.state.record import Daemon, Found, GpuRecord
+from dra_driver.model.state.record import Daemon, GpuRecord, OriginalSettings
 from dra_driver.planning.gpu.view import GpuView
 
 _SHORTEST_FIRST = (TimeSlice.SHORT, TimeSlice.DEFAULT, TimeSlice.MEDIUM, TimeSlice.LONG)
@@ -160,7 +160,9 @@ def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> 
     """The record once its steps have run: it forgets whatever has been undone."""
     unfinished = set(failed)
     claims = {uid: holding for uid, holding in record.claims.items() if not holding.released or uid in unfinished}
-    found = record.found if claims else Found(mig_enabled=None if mode_restored else record.found.mig_enabled)
+    found = (
+        record.found if claims else OriginalSettings(mig_enabled=None if mode_restored else record.found.mig_enabled)
+    )
     if all(
         use.time_slice is None and not holding.is_provisional for holding in claims.values() for use in holding.uses
     ):

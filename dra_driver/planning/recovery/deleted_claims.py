@@ -4,7 +4,7 @@ from collections.abc import Collection, Set
 from typing import Any
 
 from dra_driver.model.kube.claim import results_of
-from dra_driver.model.state.record import Holding
+from dra_driver.model.state.record import PreparedClaim
 from dra_driver.planning.gpu.view import GpuView
 
 
@@ -13,7 +13,9 @@ def devices_of(claim: dict[str, Any], driver: str, pools: Collection[str]) -> se
     return {each["device"] for each in results_of(claim) if each["driver"] == driver and each["pool"] in pools}
 
 
-def is_allocated(claim: dict[str, Any] | None, uid: str, holding: Holding, driver: str, pools: Collection[str]) -> bool:
+def is_allocated(
+    claim: dict[str, Any] | None, uid: str, holding: PreparedClaim, driver: str, pools: Collection[str]
+) -> bool:
     """Whether `claim` is the one that was prepared, and still has any of those devices. `pools` are the node's."""
     if claim is None or claim["metadata"]["uid"] != uid:
         return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState, Partition, Slot
-from dra_driver.model.state.health import Ailment, DeviceHealth, Fault, GpuEvent, GpuLostError
+from dra_driver.model.state.health import DeviceHealth, Fault, GpuEvent, GpuLostError, HealthCondition
 from dra_driver.planning.gpu.placement import fits_beside
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.offers import Offer
@@ -68,24 +68,28 @@ def _has_passed(fault: Fault, checkup: Checkup, quiet_seconds: float) -> bool:
     return is_well and (fault.needed_recovery or checkup.now >= fault.seen + quiet_seconds)
 
 
-def ailments_of(gpu: Gpu, faults: Sequence[Fault], checkup: Checkup, error: DriverError | None) -> tuple[Ailment, ...]:
+def ailments_of(
+    gpu: Gpu, faults: Sequence[Fault], checkup: Checkup, error: DriverError | None
+) -> tuple[HealthCondition, ...]:
     """`error` is why the GPU did not answer."""
     found = []
     if error:
-        found.append(Ailment("gpu-lost" if isinstance(error, GpuLostError) else "unresponsive", str(error)))
+        found.append(HealthCondition("gpu-lost" if isinstance(error, GpuLostError) else "unresponsive", str(error)))
     for fault in faults:
         where = f"{gpu.slot_name(fault.slot)} of {gpu}" if fault.slot else str(gpu)
         if fault.xid is None:
-            found.append(Ailment("ecc", f"{where} had a memory error that ECC could not correct", slot=fault.slot))
+            found.append(
+                HealthCondition("ecc", f"{where} had a memory error that ECC could not correct", slot=fault.slot)
+            )
         else:
-            found.append(Ailment("xid", f"{where} reported XID {fault.xid}", str(fault.xid), fault.slot))
+            found.append(HealthCondition("xid", f"{where} reported XID {fault.xid}", str(fault.xid), fault.slot))
     if checkup.needs_recovery:
         action = _RECOVERIES.get(checkup.recovery_action or 0, str(checkup.recovery_action))
-        found.append(Ailment("recovery-action", f"NVML asks for the recovery action {action} on {gpu}", action))
+        found.append(HealthCondition("recovery-action", f"NVML asks for the recovery action {action} on {gpu}", action))
     return tuple(found)
 
 
-def offer_despite(offer: Offer, ailments: Sequence[Ailment], *, taints: bool) -> Offer:
+def offer_despite(offer: Offer, ailments: Sequence[HealthCondition], *, taints: bool) -> Offer:
     """Withdrawing a partition frees its counters, so all that it would have kept out goes with it."""
     if taints or not ailments:
         return replace(offer, ailments=tuple(ailments))
@@ -103,7 +107,7 @@ def offer_despite(offer: Offer, ailments: Sequence[Ailment], *, taints: bool) ->
     )
 
 
-def device_health(view: GpuView, ailments: Sequence[Ailment], pools: tuple[str, str]) -> list[DeviceHealth]:
+def device_health(view: GpuView, ailments: Sequence[HealthCondition], pools: tuple[str, str]) -> list[DeviceHealth]:
     """Of every device that a pod may have, offered or not. `pools` are the driver's own and NVIDIA's."""
     gpu, (own, nvidias) = view.gpu, pools
     partitions = (*(Partition(gpu, slot) for slot in gpu.slots), *view.foreign_partitions)

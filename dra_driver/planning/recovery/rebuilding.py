@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice, gpu_name_of, names_a_partition
 from dra_driver.model.kube.claim import Claim, Result
-from dra_driver.model.state.record import Daemon, DeviceRef, GpuRecord, Holding, Use
+from dra_driver.model.state.record import Daemon, DeviceRef, GpuRecord, PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import Allocated
 from dra_driver.planning.prepare.conflicts import admit
@@ -46,10 +46,10 @@ def with_provisional(
             daemon_id = (daemons or {}).get((uid, label))
             daemon = Daemon(id=daemon_id, devices=(), memory_limits_mib=()) if daemon_id else None
             ref = Allocated(result, view).ref
-            uses.append(Use(device=device, ref=ref, daemon=daemon, repeat=int(repeat) if repeat else None))
+            uses.append(PreparedDevice(device=device, ref=ref, daemon=daemon, repeat=int(repeat) if repeat else None))
             if uses[-1].compute_mode == view.state.compute_mode and found.compute_mode is None:
                 found = found.model_copy(update={"compute_mode": ComputeMode.DEFAULT})
-        claims[uid] = Holding(namespace="", name=uid, uses=tuple(uses))
+        claims[uid] = PreparedClaim(namespace="", name=uid, uses=tuple(uses))
     return view.record.model_copy(update={"claims": claims, "found": found})
 
 
@@ -83,7 +83,9 @@ def adopt(
     return records
 
 
-def _as_running(use: Use, daemon_id: str, running: Mapping[str, Served], views: Mapping[str, GpuView]) -> Use:
+def _as_running(
+    use: PreparedDevice, daemon_id: str, running: Mapping[str, Served], views: Mapping[str, GpuView]
+) -> PreparedDevice:
     """A daemon's partitions are ordered by name until they exist, and then by UUID. Any change would restart it."""
     if not (use.daemon and (served := running.get(daemon_id))):
         return use

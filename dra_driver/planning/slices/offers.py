@@ -6,9 +6,9 @@ from enum import Enum, auto
 from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.api.shares import DEFAULT_SLOTS, ShareSlot, supply_of
 from dra_driver.model.hardware.gpu import Gpu, Partition, Slot
-from dra_driver.model.state.applied_config import Abilities, Policy
-from dra_driver.model.state.health import Ailment
-from dra_driver.model.state.record import Use
+from dra_driver.model.state.applied_config import PoolPolicy, SchedulerFeatures
+from dra_driver.model.state.health import HealthCondition
+from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.placement import fits_beside, fixed_layout, placement_order
 from dra_driver.planning.gpu.view import GpuView
 
@@ -24,7 +24,7 @@ class Switch(Enum):
 @dataclass(frozen=True)
 class Offer:
     gpu: Gpu
-    policy: Policy = field(default_factory=Policy)
+    policy: PoolPolicy = field(default_factory=PoolPolicy)
     whole: bool = False
     shares: bool = False
     """Of any size. They and the whole GPU are one device."""
@@ -37,7 +37,7 @@ class Offer:
     shares_partitions: bool = False
     """Those that exist, and the fixed ones."""
     shares_on_demand: bool = False
-    ailments: tuple[Ailment, ...] = ()
+    ailments: tuple[HealthCondition, ...] = ()
     """They become taints."""
 
     @property
@@ -56,7 +56,7 @@ class Offer:
     def needs_counters(self) -> bool:
         return bool(self.on_demand or (self.whole and self.slots))
 
-    def counts(self, use: Use) -> bool:
+    def counts(self, use: PreparedDevice) -> bool:
         """Whether a scheduler that sees this offer keeps other claims off what `use` holds."""
         booked = use.booking is not None
         if slot := ShareSlot.named(use.device):
@@ -70,7 +70,7 @@ class Offer:
         return offered and (self.shares_partitions or not booked)
 
 
-def offer_for(view: GpuView, abilities: Abilities, switch: Switch = Switch.WORKS) -> Offer:
+def offer_for(view: GpuView, abilities: SchedulerFeatures, switch: Switch = Switch.WORKS) -> Offer:
     """Withdrawing an allocated device would free all that overlaps it, so then the GPU offers nothing."""
     offer = unhindered_offer(view, abilities, switch)
     waits = switch is Switch.FAILED_WITH_CLAIM_WAITING or view.has_uncounted_claims
@@ -85,7 +85,7 @@ def outlives(view: GpuView, offer: Offer, switch: Switch) -> bool:
     return not all(offer.counts(use) for _, use in view.record.uses(released=False))
 
 
-def unhindered_offer(view: GpuView, abilities: Abilities, switch: Switch) -> Offer:
+def unhindered_offer(view: GpuView, abilities: SchedulerFeatures, switch: Switch) -> Offer:
     """All that the pool allows and the GPU can do, less what the scheduler could not count beside the rest."""
     gpu, spec, mig_on, switches = view.gpu, view.policy.spec, view.state.mig_enabled, _switches(view, switch)
     offer = Offer(gpu, view.policy)
@@ -114,7 +114,7 @@ def _lists_mig_first(spec: PoolSpec) -> bool:
     return next((mode for mode in spec.modes or () if mode != "Whole"), None) == "MIG"
 
 
-def _with_mig_off(offer: Offer, abilities: Abilities) -> Offer:
+def _with_mig_off(offer: Offer, abilities: SchedulerFeatures) -> Offer:
     spec = offer.policy.spec
     offer = replace(offer, whole=spec.allows("Whole"))
     if not offer.policy.allows_shares:
@@ -126,7 +126,7 @@ def _with_mig_off(offer: Offer, abilities: Abilities) -> Offer:
     return replace(offer, slots=spec.share.slots or by_default)
 
 
-def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: Abilities) -> Offer:
+def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: SchedulerFeatures) -> Offer:
     gpu, spec = offer.gpu, offer.policy.spec
     taken = [instance.slot for instance in view.foreign_instances]
     layout = fixed_layout(gpu, spec.mig.layout, spec.mig.placement)
@@ -143,7 +143,7 @@ def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: Abilities) 
     return replace(offer, fixed=tuple(fixed), shares=offer.shares and not (shares_layout and fixed))
 
 
-def _countable(offer: Offer, abilities: Abilities, *, prefers_mig: bool) -> Offer:
+def _countable(offer: Offer, abilities: SchedulerFeatures, *, prefers_mig: bool) -> Offer:
     if offer.on_demand and offer.shares and not abilities.both_at_once:
         return replace(offer, shares=False) if prefers_mig else replace(offer, on_demand=())
     if offer.fixed and (prefers_mig or not (offer.shares or offer.slots)):

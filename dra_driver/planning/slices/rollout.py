@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from dra_driver.model.api.pool import ShareSpec
-from dra_driver.model.state.applied_config import Terms
+from dra_driver.model.state.applied_config import AppliedConfig
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.offers import Offer, Switch, offer_for, unhindered_offer
 
@@ -28,7 +28,7 @@ class Survey:
     gpus: frozenset[str] = frozenset()
 
 
-def offer_under(terms: Terms, view: GpuView, switch: Switch) -> Offer:
+def offer_under(terms: AppliedConfig, view: GpuView, switch: Switch) -> Offer:
     return offer_for(replace(view, policy=terms.policy), terms.abilities, switch)
 
 
@@ -37,10 +37,10 @@ def _as_booked(share: ShareSpec) -> ShareSpec:
     return share.model_copy(update={"enforce": share.hard_limits, "context_mib": None})
 
 
-def changes_no_booking(old: Terms, new: Terms, view: GpuView, switch: Switch) -> bool:
+def changes_no_booking(old: AppliedConfig, new: AppliedConfig, view: GpuView, switch: Switch) -> bool:
     """Whether both give the same devices on the same conditions, in whatever order."""
 
-    def substance(terms: Terms) -> list[object]:
+    def substance(terms: AppliedConfig) -> list[object]:
         seen = replace(view, policy=terms.policy)
         offer = unhindered_offer(seen, terms.abilities, switch)
         return [

@@ -7,20 +7,20 @@ from typing import get_args
 from dra_driver.model.api.device import MODE_NOUNS, LimiterCheck, Withheld
 from dra_driver.model.api.pool import Mode
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features
-from dra_driver.model.state.applied_config import Abilities, Policy
-from dra_driver.model.state.health import Ailment
+from dra_driver.model.state.applied_config import PoolPolicy, SchedulerFeatures
+from dra_driver.model.state.health import HealthCondition
 from dra_driver.planning.gpu.contexts import context_mib
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.limiter_check import why_no_shares
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.offers import Offer, Switch, unhindered_offer
 
-_ALL = Abilities.model_validate({"counters": True, "capacity": True, "bothAtOnce": True})
+_ALL = SchedulerFeatures.model_validate({"counters": True, "capacity": True, "bothAtOnce": True})
 
 
 @dataclass(frozen=True)
 class Standing:
-    policy: Policy = field(default_factory=Policy)
+    policy: PoolPolicy = field(default_factory=PoolPolicy)
     offers: tuple[str, ...] = ()
     withheld: dict[str, Withheld] = field(default_factory=dict)
     slots: int = 0
@@ -35,7 +35,12 @@ def modes_of(offer: Offer) -> tuple[Mode, ...]:
 
 
 def standing_of(
-    view: GpuView, offer: Offer, features: Features, switch: Switch, ailments: Sequence[Ailment], hindrance: str | None
+    view: GpuView,
+    offer: Offer,
+    features: Features,
+    switch: Switch,
+    ailments: Sequence[HealthCondition],
+    hindrance: str | None,
 ) -> Standing:
     """`offer` is what is published, and `hindrance` says why that is less than the GPU's policy gives."""
     offered = modes_of(offer)

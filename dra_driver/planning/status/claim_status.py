@@ -6,7 +6,7 @@ from typing import Any
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.model.kube.claim import parse_claim
-from dra_driver.model.state.record import Use
+from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.steps import time_slice_for
 from dra_driver.planning.status.tenancies import strategy_of
@@ -31,7 +31,7 @@ def _limits(memory_mib: int | None, percent: int | None) -> Object:
     return _present({"memory": memory_mib and format_bytes(memory_mib * MIB), "computePercent": percent})
 
 
-def _setup(view: GpuView, use: Use) -> Object | None:
+def _setup(view: GpuView, use: PreparedDevice) -> Object | None:
     identity: Object = {"uuid": view.gpu.uuid}
     if use.ref.slot:
         instance = view.state.instance_at(use.ref.slot)

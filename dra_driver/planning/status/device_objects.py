@@ -10,7 +10,7 @@ from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.tflops import tflops_of
-from dra_driver.model.state.health import Ailment
+from dra_driver.model.state.health import HealthCondition
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.publishing import Writes
 from dra_driver.planning.slices.resource_slices import fitted
@@ -31,7 +31,12 @@ class Site:
 
 
 def device_status(
-    view: GpuView, ailments: Sequence[Ailment], standing: Standing, site: Site, pods: PodNames, tflops: int | None
+    view: GpuView,
+    ailments: Sequence[HealthCondition],
+    standing: Standing,
+    site: Site,
+    pods: PodNames,
+    tflops: int | None,
 ) -> DeviceStatus:
     """`tflops` is its pool's figure, if that has one."""
     gpu, tflops = view.gpu, tflops or tflops_of(view.gpu.product_name)

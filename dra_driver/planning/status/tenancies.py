@@ -11,7 +11,7 @@ from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus, MigProfi
 from dra_driver.model.api.shares import ShareSlot
 from dra_driver.model.common.quantity import MIB, parse_quantity
 from dra_driver.model.hardware.gpu import Gpu, names_a_partition
-from dra_driver.model.state.record import Holding, Use
+from dra_driver.model.state.record import PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 
 PodNames = Mapping[tuple[str, str], Sequence[str]]
@@ -45,11 +45,13 @@ def recorded_tenancies(view: GpuView, pods: PodNames) -> list[Tenancy]:
     return tenancies
 
 
-def strategy_of(use: Use) -> str | None:
+def strategy_of(use: PreparedDevice) -> str | None:
     return "MPS" if use.daemon else "TimeSlicing" if use.is_share or use.time_slice is not None else None
 
 
-def _recorded(view: GpuView, uid: str, holding: Holding, uses: Sequence[Use], pods: tuple[str, ...]) -> Tenancy:
+def _recorded(
+    view: GpuView, uid: str, holding: PreparedClaim, uses: Sequence[PreparedDevice], pods: tuple[str, ...]
+) -> Tenancy:
     use = uses[0]
     fields = {"namespace": holding.namespace, "claim": holding.name, "claim_uid": uid, "pods": pods}
     fields |= _extent(use.device, view.gpu.usable_mib or 0, mig_profiles(view.gpu))

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.model.api.gpu_request import Ask
+from dra_driver.model.api.gpu_request import GpuRequest
 from dra_driver.model.common import names
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
 from dra_driver.planning.translation.fleet import Fleet
-from dra_driver.planning.translation.options import Option, Options, options_for
+from dra_driver.planning.translation.options import Alternative, Alternatives, options_for
 
 Object = dict[str, Any]
 
@@ -21,7 +21,7 @@ _NUMA_NODE = "resource.kubernetes.io/numaNode"
 
 
 @dataclass(frozen=True)
-class Claim:
+class TranslatedClaim:
     spec: Object
     booked_mib: int
     """In all, on whichever GPUs it books the most."""
@@ -33,7 +33,7 @@ def digest(spec: Object) -> str:
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def claim_for(ask: Ask, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> Claim:
+def claim_for(ask: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> TranslatedClaim:
     """Raises ValueError."""
     found, selectors = options_for(ask, fleet, round_up=round_up), Selectors(driver)
     # The scheduler keeps apart only the devices of different requests.
@@ -55,14 +55,16 @@ def claim_for(ask: Ask, fleet: Fleet, driver: str, *, round_up: bool, quotas: Qu
         "constraints": list(filter(None, constraints)),
         "config": list(_configs(ask, found, requests, driver)),
     }
-    return Claim({"devices": {k: v for k, v in devices.items() if v}}, found.booked_mib * ask.count, found.warnings)
+    return TranslatedClaim(
+        {"devices": {k: v for k, v in devices.items() if v}}, found.booked_mib * ask.count, found.warnings
+    )
 
 
 def _size(mib: int) -> str:
     return format_bytes(mib * MIB)
 
 
-def _way(ask: Ask, found: Options, option: Option, selectors: Selectors, count: int) -> Object:
+def _way(ask: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors, count: int) -> Object:
     size, way = option.size, dict[str, Any](deviceClassName=_CLASSES[found.mode])
     if (count := size.slots or count) > 1:
         way["count"] = count
@@ -82,7 +84,7 @@ def _on_class(way: Object, pool_class: str, of_mode: str) -> Object:
     return way | {"deviceClassName": pool_class, "selectors": [{"cel": {"expression": of_mode}}, *way["selectors"]]}
 
 
-def _expressions(ask: Ask, found: Options, option: Option, selectors: Selectors) -> Iterator[str]:
+def _expressions(ask: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors) -> Iterator[str]:
     choice, attributes = ask.choice, selectors.attributes
     if ask.profile:
         yield selectors.equals("profile", ask.profile)
@@ -101,7 +103,7 @@ def _expressions(ask: Ask, found: Options, option: Option, selectors: Selectors)
         yield _of_kinds(option, found, selectors)
 
 
-def _of_kinds(option: Option, found: Options, selectors: Selectors) -> str:
+def _of_kinds(option: Alternative, found: Alternatives, selectors: Selectors) -> str:
     """Pools are named only where a model's size differs between them."""
     elsewhere = {kind.model for other in found.options if other is not option for kind in other.kinds}
     models = sorted({kind.model for kind in option.kinds} - elsewhere)
@@ -111,7 +113,7 @@ def _of_kinds(option: Option, found: Options, selectors: Selectors) -> str:
     return " || ".join(parts)
 
 
-def _configs(ask: Ask, found: Options, requests: list[str], driver: str) -> Iterator[Object]:
+def _configs(ask: GpuRequest, found: Alternatives, requests: list[str], driver: str) -> Iterator[Object]:
     def config(api_version: str, kind: str, **parameters: object) -> Object:
         given = {name: value for name, value in parameters.items() if value}
         return {"opaque": {"driver": driver, "parameters": {"apiVersion": api_version, "kind": kind, **given}}}

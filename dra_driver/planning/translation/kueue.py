@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dra_driver.planning.translation.dialects import spoken
-from dra_driver.planning.translation.reading import Reading, refuse
+from dra_driver.planning.translation.reading import PodReader, refuse
 
 _QUEUE, _POD_SET, _MANAGED = (f"kueue.x-k8s.io/{name}" for name in ("queue-name", "podset", "managed"))
 _BY_ANNOTATION = {"annotations", "kai", "tensorfusion"}
@@ -13,7 +13,7 @@ def is_queued(labels: Mapping[str, object]) -> bool:
     return bool(labels.keys() & {_QUEUE, _POD_SET, _MANAGED})
 
 
-def check_seen(pod: Reading) -> None:
+def check_seen(pod: PodReader) -> None:
     """Raises InvalidError unless Kueue has charged for what the pod asks. It sees a job's resources."""
     was_charged = _POD_SET in pod.labels and not _BY_ANNOTATION.intersection(spoken(pod))
     if is_queued(pod.labels) and not was_charged:

@@ -17,7 +17,7 @@ from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import spoken, switched_off
 from dra_driver.planning.translation.pods import Context, Translation, translate, with_resources, without
-from dra_driver.planning.translation.reading import Reading, annotation_path, refuse
+from dra_driver.planning.translation.reading import PodReader, annotation_path, refuse
 
 Object = dict[str, Any]
 
@@ -131,7 +131,7 @@ def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
     return translation.pod | {"metadata": metadata, "spec": spec}, translation.warnings
 
 
-def _left_alone(reading: Reading, context: Context) -> list[Problem]:
+def _left_alone(reading: PodReader, context: Context) -> list[Problem]:
     """Another system may serve its own pods, but none would read this one's annotations."""
     off = [f"translate.dialects.{name}" for name in switched_off(reading, context.settings.dialects) if name != "plain"]
     if off and "annotations" in spoken(reading):

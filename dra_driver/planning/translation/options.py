@@ -6,27 +6,27 @@ from dataclasses import dataclass
 from functools import partial
 
 from dra_driver.model.api.device import MODE_NOUNS
-from dra_driver.model.api.gpu_request import Ask
+from dra_driver.model.api.gpu_request import GpuRequest
 from dra_driver.model.common.errors import quote, suggest
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.translation.fleet import Fleet, GpuKind
 from dra_driver.planning.translation.rounding import why_not_rounded_up
-from dra_driver.planning.translation.sizing import Size, UnfitError, partition_size, share_size, whole_size
+from dra_driver.planning.translation.sizing import ShareSize, UnfitError, partition_size, share_size, whole_size
 
 _ANY_GPU = GpuKind("")
 
 
 @dataclass(frozen=True)
-class Option:
-    size: Size
+class Alternative:
+    size: ShareSize
     kinds: tuple[GpuKind, ...]
     """Empty if it holds for any GPU."""
 
 
 @dataclass(frozen=True)
-class Options:
+class Alternatives:
     mode: str
-    options: tuple[Option, ...]
+    options: tuple[Alternative, ...]
     booked_mib: int
     """Of each device, at most. A GPU of unknown size counts as the largest that is known."""
     is_capped: bool
@@ -36,7 +36,7 @@ class Options:
     warnings: tuple[str, ...]
 
 
-def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
+def options_for(ask: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alternatives:
     """Raises ValueError if nothing can meet it."""
     mode = "MIG" if ask.partition else "Share" if ask.is_share else "Whole"
     warnings = list(_unused(ask, mode, fleet))
@@ -50,7 +50,7 @@ def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
             f"asks for shares of {ask.count} different GPUs, which a cluster without {CONSUMABLE_CAPACITY} cannot "
             "promise; turn that gate on, or ask for whole GPUs"
         )
-    sizers: dict[str, Callable[[Ask, GpuKind], Size]] = {"MIG": partition_size, "Whole": whole_size}
+    sizers: dict[str, Callable[[GpuRequest, GpuKind], ShareSize]] = {"MIG": partition_size, "Whole": whole_size}
     size_on = partial(sizers.get(mode, partial(share_size, in_slots=in_slots)), ask)
     is_relative = in_slots or _depends_on_the_model(ask, mode)
     sizes = _sizes(ask, mode, fleet.seen, size_on)
@@ -77,7 +77,7 @@ def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
     kept = [kind for option in options for kind in option.kinds] or list(sizes)
     warnings += _weakened(ask, mode, kept, fleet)
     largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
-    return Options(
+    return Alternatives(
         mode=mode,
         options=tuple(options),
         booked_mib=max(sizes[kind].booked_mib or largest for kind in kept),
@@ -87,17 +87,17 @@ def options_for(ask: Ask, fleet: Fleet, *, round_up: bool) -> Options:
     )
 
 
-def _allowed(ask: Ask, kinds: Sequence[GpuKind]) -> list[GpuKind]:
+def _allowed(ask: GpuRequest, kinds: Sequence[GpuKind]) -> list[GpuKind]:
     return [kind for kind in kinds if ask.choice.allows(kind.model, kind.pool)]
 
 
-def _weakened(ask: Ask, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:
+def _weakened(ask: GpuRequest, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:
     is_held = all((kind.pool or ask.choice.pool) in fleet.holding_compute for kind in kinds)
     if ask.compute and ask.compute_is_enforced and mode == "Share" and not is_held:
         yield "it may use more than its compute; to cap it, use a GPUPool with compute in share.enforce, or with MPS"
 
 
-def _rounded_up(ask: Ask, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
+def _rounded_up(ask: GpuRequest, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
     """The warning. Raises ValueError unless that is allowed, or the share would book all of the memory anyway."""
     if ask.memory and not is_allowed:
         request = ask.memory.request
@@ -106,7 +106,7 @@ def _rounded_up(ask: Ask, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
     return f"gets whole GPUs, since {CONSUMABLE_CAPACITY} is off and no GPUPool cuts them into share.slots"
 
 
-def _depends_on_the_model(ask: Ask, mode: str) -> bool:
+def _depends_on_the_model(ask: GpuRequest, mode: str) -> bool:
     if mode == "MIG":
         return not (ask.profile or (ask.memory and ask.memory.limit.unit == "Mi"))
     if mode == "Whole":  # all of any GPU covers any part of it
@@ -115,7 +115,7 @@ def _depends_on_the_model(ask: Ask, mode: str) -> bool:
     return any(each and {each.request.unit, each.limit.unit} != {unit} for each, unit in ranges)
 
 
-def _unused(ask: Ask, mode: str, fleet: Fleet) -> Iterator[str]:
+def _unused(ask: GpuRequest, mode: str, fleet: Fleet) -> Iterator[str]:
     if ask.qos and mode != "Share":
         yield f"its QoS is ignored: it gets {MODE_NOUNS[mode]}, which it shares with nobody"
     if ask.compute and mode == "MIG":
@@ -126,11 +126,13 @@ def _unused(ask: Ask, mode: str, fleet: Fleet) -> Iterator[str]:
         yield f"there is no GPUPool {quote(pool)}; {suggest(pool, sorted(fleet.pools)) if fleet.pools else 'create it'}"
 
 
-def _models(options: Sequence[Option]) -> str:
+def _models(options: Sequence[Alternative]) -> str:
     return ", ".join(sorted({kind.model.removeprefix("NVIDIA ") for option in options for kind in option.kinds}))
 
 
-def _sizes(ask: Ask, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], Size]) -> dict[GpuKind, Size]:
+def _sizes(
+    ask: GpuRequest, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], ShareSize]
+) -> dict[GpuKind, ShareSize]:
     sizes = {}
     for kind in kinds:
         if mode in kind.offers and ask.choice.allows(kind.model, kind.pool):
@@ -139,11 +141,11 @@ def _sizes(ask: Ask, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[Gpu
     return sizes
 
 
-def _grouped(sizes: dict[GpuKind, Size], is_relative: bool) -> list[Option]:
+def _grouped(sizes: dict[GpuKind, ShareSize], is_relative: bool) -> list[Alternative]:
     """One that holds everywhere names no GPU, and so also suits those that the cluster gets later."""
-    groups: dict[Size, list[GpuKind]] = {}
+    groups: dict[ShareSize, list[GpuKind]] = {}
     for kind, size in sizes.items():
         groups.setdefault(size, []).append(kind)
     if not is_relative and (len(groups) == 1 or all(kind.pool is None for kind in sizes)):
-        return [Option(max(groups, key=lambda size: (size.memory_mib, size.memory_limit_mib)), ())]
-    return [Option(size, tuple(kinds)) for size, kinds in groups.items()]
+        return [Alternative(max(groups, key=lambda size: (size.memory_mib, size.memory_limit_mib)), ())]
+    return [Alternative(size, tuple(kinds)) for size, kinds in groups.items()]

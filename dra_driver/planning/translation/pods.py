@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from dra_driver.model.api.gpu_request import Ask, Range
+from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import Problem, abridged
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
-from dra_driver.planning.translation.claims import Claim, claim_for
+from dra_driver.planning.translation.claims import TranslatedClaim, claim_for
 from dra_driver.planning.translation.dialects import read_wants
 from dra_driver.planning.translation.fleet import Fleet
-from dra_driver.planning.translation.reading import Reading, Surroundings, Want, blaming, refuse
+from dra_driver.planning.translation.reading import PodReader, Surroundings, Want, blaming, refuse
 
 Object = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Context:
     round_up_shares: bool = False
     quotas: Quotas = field(default_factory=Quotas)
 
-    def claim_for(self, ask: Ask) -> Claim:
+    def claim_for(self, ask: GpuRequest) -> TranslatedClaim:
         """Raises ValueError."""
         claim = claim_for(ask, self.fleet, self.driver, round_up=self.round_up_shares, quotas=self.quotas)
         for problem in self.quotas.check_claim(claim.spec, {MEMORY_LIMIT} if self.settings.memory_quota else set()):
@@ -39,8 +39,8 @@ class Context:
                 raise ValueError(problem.message)
         return claim
 
-    def reading(self, pod: object) -> Reading:
-        return Reading(pod, Surroundings(self.settings.memory_units, self.profile, self.main))
+    def reading(self, pod: object) -> PodReader:
+        return PodReader(pod, Surroundings(self.settings.memory_units, self.profile, self.main))
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Translation:
     templates: Mapping[str, Object]
     """The claims' specs, by the name of their template."""
     booked_mib: int
-    reading: Reading
+    reading: PodReader
     warnings: Sequence[Problem]
 
 
@@ -65,7 +65,7 @@ def translate(pod: Object, context: Context, name_template: Callable[[Object], s
     if len(wants) > _MOST_CLAIMS:
         refuse("spec.containers", f"more than {_MOST_CLAIMS} of them ask for GPUs of their own")
     free_names = (name for n in count() if (name := f"gpu-{n}" if n else "gpu") not in reading.claim_names)
-    claims: dict[str, tuple[Want, Claim]] = {}
+    claims: dict[str, tuple[Want, TranslatedClaim]] = {}
     for want, name in zip(wants, free_names, strict=False):
         with blaming(want.path):
             claims[name] = want, context.claim_for(want.ask)
@@ -110,7 +110,7 @@ def with_resources(container: Object, taken: Iterable[str], claims: Sequence[Obj
     return container | {"resources": resources}
 
 
-def _covers(one: Ask, other: Ask) -> bool:
+def _covers(one: GpuRequest, other: GpuRequest) -> bool:
     def is_within(small: Range | None, large: Range | None) -> bool:
         if not (small and large):
             return small == large

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import Field
 
-from dra_driver.model.api.gpu_request import MOST_GPUS, Ask, parse_object_name, parse_whole
+from dra_driver.model.api.gpu_request import MOST_GPUS, GpuRequest, parse_object_name, parse_whole
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import MemoryUnits
 from dra_driver.model.common.decoding import Lenient, decode, field_path
@@ -54,7 +54,7 @@ class _Pod(Lenient):
 
 
 @dataclass(frozen=True)
-class Container:
+class PodContainer:
     name: str
     place: tuple[str, int]
     """In the pod's spec."""
@@ -84,8 +84,8 @@ class Container:
 class Want:
     """Devices that these containers have in common."""
 
-    containers: tuple[Container, ...]
-    ask: Ask
+    containers: tuple[PodContainer, ...]
+    ask: GpuRequest
     path: str
 
 
@@ -116,7 +116,7 @@ def blaming(path: str) -> Iterator[None]:
         refuse(path, str(error))
 
 
-class Reading:
+class PodReader:
     """Raises InvalidError wherever the pod's words make no sense."""
 
     def __init__(self, pod: object, surroundings: Surroundings) -> None:
@@ -126,14 +126,16 @@ class Reading:
         self.scheduler, self.node = decoded.spec.scheduler_name, decoded.spec.node_name
         self.claim_names = {each.name for each in decoded.spec.resource_claims}
         self.containers = [
-            Container(it.name, (key, index), it.restart_policy == "Always", it.resources.limits, it.resources.requests)
+            PodContainer(
+                it.name, (key, index), it.restart_policy == "Always", it.resources.limits, it.resources.requests
+            )
             for key, listed in (
                 ("containers", decoded.spec.containers),
                 ("initContainers", decoded.spec.init_containers),
             )
             for index, it in enumerate(listed)
         ]
-        self.taken_resources: dict[Container, set[str]] = {each: set() for each in self.containers}
+        self.taken_resources: dict[PodContainer, set[str]] = {each: set() for each in self.containers}
         self.taken_annotations: set[str] = set()
         self.taken_labels: set[str] = set()
         self.takes_scheduler = False
@@ -144,10 +146,10 @@ class Reading:
     def has_resource(self, *prefixes: str) -> bool:
         return any(name.startswith(prefixes) for each in self.containers for name in each.resources)
 
-    def untaken(self, container: Container) -> list[str]:
+    def untaken(self, container: PodContainer) -> list[str]:
         return [name for name in container.resources if name not in self.taken_resources[container]]
 
-    def resource(self, container: Container, name: str, parse: Callable[[object], _T]) -> _T | None:
+    def resource(self, container: PodContainer, name: str, parse: Callable[[object], _T]) -> _T | None:
         """The limit, or else the request."""
         if name not in self.untaken(container):
             return None
@@ -155,7 +157,7 @@ class Reading:
         with blaming(container.path_of(name)):
             return parse(container.limits.get(name, container.requests.get(name)))
 
-    def count(self, container: Container, name: str) -> int | None:
+    def count(self, container: PodContainer, name: str) -> int | None:
         """Of devices. Charts write 0 for none."""
         return self.resource(container, name, lambda value: parse_whole(value, 0, MOST_GPUS))
 
@@ -166,7 +168,7 @@ class Reading:
         with blaming(annotation_path(key)):
             return parse(self.annotations[key])
 
-    def named(self, key: str, names: Iterable[str]) -> tuple[Container, ...]:
+    def named(self, key: str, names: Iterable[str]) -> tuple[PodContainer, ...]:
         """The containers that an annotation lists."""
         by_name = {each.name: each for each in self.containers}
         for name in names:
@@ -175,7 +177,7 @@ class Reading:
         return tuple(by_name[name] for name in names)
 
     @property
-    def main_container(self) -> Container:
+    def main_container(self) -> PodContainer:
         """As kubectl chooses it. An injector that puts its own container first says which was."""
         name = self.surroundings.main or self.annotations.get(_DEFAULT_CONTAINER)
         return next((each for each in self.containers if each.name == name), self.containers[0])

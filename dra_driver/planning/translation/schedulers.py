@@ -1,7 +1,7 @@
 """What a pod tells the scheduler that it was written for, once kube-scheduler has taken that one's place."""
 
 from dra_driver.model.common.decoding import field_path
-from dra_driver.planning.translation.reading import Reading
+from dra_driver.planning.translation.reading import PodReader
 
 _NO_QUEUES = "kube-scheduler places the pod, and has no queues; use a ResourceQuota"
 _NO_GANGS = "kube-scheduler places each pod by itself, not as a gang"
@@ -15,7 +15,7 @@ _IGNORED = {
 _NODE_POOL = "kai.scheduler/node-pool"
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodReader) -> None:
     if pod.scheduler not in ("", "default-scheduler") and not pod.takes_scheduler:
         return
     for part, given in (("labels", pod.labels), ("annotations", pod.annotations)):

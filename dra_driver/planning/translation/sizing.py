@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from dra_driver.model.api.gpu_request import MOST_GPUS, Amount, Ask, Range
+from dra_driver.model.api.gpu_request import MOST_GPUS, Amount, GpuRequest, Range
 from dra_driver.planning.translation.fleet import GpuKind
 
 _USABLE_IN_PARTITIONS = Fraction(94, 100)  # so that 50% is a partition of half of the GPU
 
 
 @dataclass(frozen=True)
-class Size:
+class ShareSize:
     """Of one device. 0 stands for what a claim leaves unsaid."""
 
     memory_mib: int = 0
@@ -67,7 +67,7 @@ def _least_booking(request: int, limit: int, burst: int | None) -> int:
     return max(request, -(-limit * 100 // burst)) if request and burst else request
 
 
-def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
+def share_size(ask: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
     """Raises UnfitError."""
     memory, memory_limit = _memory(ask.memory, kind.usable_mib)
     compute, compute_limit = _compute(ask.compute, kind)
@@ -77,7 +77,7 @@ def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
     raised = (memory, compute) != requested
     if not in_slots:
         limits = memory_limit * (memory_limit > memory), compute_limit * (compute_limit > compute)
-        return Size(memory, compute, *limits, booked_mib=memory or kind.memory_mib or 0, raised=raised)
+        return ShareSize(memory, compute, *limits, booked_mib=memory or kind.memory_mib or 0, raised=raised)
     slots = kind.slots
     if not slots or (memory and not slots.memory_mib):
         raise UnfitError
@@ -91,26 +91,26 @@ def share_size(ask: Ask, kind: GpuKind, *, in_slots: bool) -> Size:
     memory_limit, compute_limit = memory_limit // count, compute_limit // count
     limits = memory_limit * (memory_limit > slots.memory_mib), compute_limit * (compute_limit > slots.compute)
     least = min(-(-memory // count), slots.memory_mib)
-    return Size(least, 0, *limits, slots=count, booked_mib=count * slots.memory_mib, raised=raised)
+    return ShareSize(least, 0, *limits, slots=count, booked_mib=count * slots.memory_mib, raised=raised)
 
 
-def whole_size(ask: Ask, kind: GpuKind) -> Size:
+def whole_size(ask: GpuRequest, kind: GpuKind) -> ShareSize:
     """Raises UnfitError."""
     _compute(ask.compute, kind)
     least = _memory(ask.memory, kind.memory_mib)[0] if ask.memory and ask.memory.request.unit == "Mi" else 0
-    return Size(least, booked_mib=kind.memory_mib or least)
+    return ShareSize(least, booked_mib=kind.memory_mib or least)
 
 
-def partition_size(ask: Ask, kind: GpuKind) -> Size:
+def partition_size(ask: GpuRequest, kind: GpuKind) -> ShareSize:
     """Raises UnfitError."""
     if ask.profile:
         if kind.profiles and ask.profile not in kind.profiles:
             raise UnfitError
-        return Size(booked_mib=int(ask.profile.partition("g.")[2].partition("gb")[0]) * 1024)
+        return ShareSize(booked_mib=int(ask.profile.partition("g.")[2].partition("gb")[0]) * 1024)
     wanted = ask.memory.limit if ask.memory else Amount(Fraction(100), "%")
     asked = _mib(wanted, kind.memory_mib)
     least = asked if wanted.unit == "Mi" else math.floor(asked * _USABLE_IN_PARTITIONS)
     fitting = [mib for mib in kind.partitions_mib if mib >= least]
     if (kind.partitions_mib and not fitting) or least > (kind.memory_mib or least):
         raise UnfitError
-    return Size(least, booked_mib=min(fitting, default=kind.memory_mib or 0))
+    return ShareSize(least, booked_mib=min(fitting, default=kind.memory_mib or 0))

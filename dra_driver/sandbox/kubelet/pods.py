@@ -16,7 +16,7 @@ import structlog
 
 from dra_driver.kube.api import Api, ApiError, Object, namespaced
 from dra_driver.kube.events import warn_about_pod
-from dra_driver.kube.informer import Mirror
+from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.model.kube.claim import EXTENDED
@@ -74,7 +74,7 @@ class Pods:
         self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"), Checkpoint(node.checkpoint))
         self._workers = {uid: _Worker(uid, holds_claims=True) for uid in self._claims.pods()}
         self._threads = ThreadPoolExecutor(32)
-        self._mirror = Mirror(api, "/api/v1/pods", wake, fields=f"spec.nodeName={node.name}")
+        self._mirror = Informer(api, "/api/v1/pods", wake, fields=f"spec.nodeName={node.name}")
         self._mirror.start()
 
     def sync(self) -> None:

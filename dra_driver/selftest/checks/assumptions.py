@@ -11,7 +11,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.trial import SHARE_MIB, Trial
-from dra_driver.system.concurrency.serial_executor import Lane, StuckError
+from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
 
 _ALLOCATION_MIB = 500
 _SLACK_MIB = 34
@@ -87,7 +87,7 @@ def xid(trial: Trial) -> str:
     subscription = _subscribe(trial)
     process.send("fault")
     try:
-        event = Lane(_EVENT_SECONDS).run(subscription.next)
+        event = SerialExecutor(_EVENT_SECONDS).run(subscription.next)
     except StuckError:
         raise FailedError(f"NVML sent no event within {_EVENT_SECONDS} s of a kernel's bad address") from None
     subscription.close()

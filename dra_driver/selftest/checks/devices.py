@@ -7,7 +7,7 @@ from dra_driver.gpu.installation import Installation
 from dra_driver.gpu.nvml import Nvml
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import names_a_partition
-from dra_driver.selftest.machine import Machine
+from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.scheduling import devices_of
 from dra_driver.selftest.trial import SHARE_MIB, Trial
@@ -17,7 +17,7 @@ _SMI_SECONDS = 20
 _RETURN_SECONDS = 5
 
 
-def discovery(machine: Machine) -> str:
+def discovery(machine: MachineUnderTest) -> str:
     gpus = machine.gpus
     for index in gpus.unknown_indices:
         gpus.discover(index)
@@ -31,7 +31,7 @@ def discovery(machine: Machine) -> str:
     return f"{models}; NVIDIA's driver is {gpus.known[0].driver_version}, under {machine.root.host_path}"
 
 
-def driver_files(machine: Machine) -> str:
+def driver_files(machine: MachineUnderTest) -> str:
     DeviceNodes(machine.root).check_uvm()
     files = Installation(machine.root).files()
     names = {name for library in files.libraries for name in library.names}
@@ -96,7 +96,7 @@ def existing_partitions(trial: Trial) -> str:
     return f"the kernel's result is right on {', '.join(existing)}"
 
 
-def nothing_left(machine: Machine) -> str:
+def nothing_left(machine: MachineUnderTest) -> str:
     left = list(dict.fromkeys(machine.leftovers))
     for found in machine.found.values():
         gpu = found.gpu

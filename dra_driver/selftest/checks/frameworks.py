@@ -10,7 +10,7 @@ from typing import Any
 from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.checks.memory import judge_full_share
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
-from dra_driver.selftest.processes import Process
+from dra_driver.selftest.processes import GpuProgram
 from dra_driver.selftest.trial import SHARE_MIB, Trial
 
 # Compilers tune kernels by timing them, and so may add up in another order.
@@ -30,7 +30,7 @@ def _need(*modules: str) -> None:
             raise SkippedError(f"{module} is not installed")
 
 
-def _control(process: Process, job: str, *arguments: object) -> Any:
+def _control(process: GpuProgram, job: str, *arguments: object) -> Any:
     """A framework that has no CUDA, or is too new for NVIDIA's driver, says nothing about the limiter."""
     try:
         return process.call(job, *arguments)
@@ -114,9 +114,9 @@ def cost(trial: Trial) -> str:
     return require(max(least_costs) < _MOST_COST, "; ".join(findings), f"the limiter costs over {_MOST_COST:.0%}")
 
 
-def _median_seconds(cases: Sequence[Sequence[Process]], job: str) -> list[list[float]]:
+def _median_seconds(cases: Sequence[Sequence[GpuProgram]], job: str) -> list[list[float]]:
     """Of one kernel, for each process of each case."""
-    seconds: dict[Process, list[float]] = {process: [] for case in cases for process in case}
+    seconds: dict[GpuProgram, list[float]] = {process: [] for case in cases for process in case}
     for process in seconds:
         process.call(job, 50)
     times = max(1, round(_ROUND_SECONDS * 50 / cases[0][0].call(job, 50)))

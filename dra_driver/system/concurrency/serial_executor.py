@@ -18,7 +18,7 @@ class StuckError(Exception):
     """A call is overdue. It may still take effect."""
 
 
-class Lane:
+class SerialExecutor:
     """Runs one call at a time. While one is overdue the rest fail at once, so a hang costs one thread and one wait."""
 
     def __init__(self, seconds: float, guard: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:

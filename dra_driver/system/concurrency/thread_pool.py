@@ -16,7 +16,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class Crew(Executor):
+class ThreadPool(Executor):
     """Unlike ThreadPoolExecutor, it does not keep the threads of its busiest moment, and their memory, for ever."""
 
     def __init__(self, most_threads: int) -> None:
@@ -54,7 +54,7 @@ class Crew(Executor):
             return None
 
 
-_crews = WeakSet[Crew]()
+_crews = WeakSet[ThreadPool]()
 
 
 def finish_all_work() -> None:

@@ -11,7 +11,7 @@ from dra_driver.planning.translation.cel import Selectors
 from dra_driver.views.defrag.pins import name_of
 from dra_driver.views.defrag.scene import Demand, Place, Scene
 from dra_driver.views.fleet import Object, node_state
-from dra_driver.views.requests import Ask, Request
+from dra_driver.views.requests import Ask, DeviceRequest
 
 WAITING = "waiting"
 
@@ -54,7 +54,7 @@ def goals_of(scene: Scene, name: str) -> list[Goal]:
             f"cannot free {quote(name)}; write waiting, gpu, node, pod/NAMESPACE/NAME or a MIG profile such as 4g.40gb"
         ) from None
     ask = Ask(MIG_CLASS, (Selectors(scene.driver).equals("profile", profile),))
-    return [Goal(profile, f"a {profile} partition", Demand([Request("", "", (ask,))], {}))]
+    return [Goal(profile, f"a {profile} partition", Demand([DeviceRequest("", "", (ask,))], {}))]
 
 
 def _of_waiting_pods(scene: Scene) -> list[Goal]:

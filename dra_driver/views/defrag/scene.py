@@ -19,8 +19,8 @@ from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
 from dra_driver.views.fleet import Object
 from dra_driver.views.requests import (
+    DeviceRequest,
     PodClaim,
-    Request,
     amount_of,
     by_name,
     claims_of,
@@ -34,7 +34,7 @@ from dra_driver.views.why.stock import Stock
 
 
 class Demand(NamedTuple):
-    requests: Sequence[Request]
+    requests: Sequence[DeviceRequest]
     constraints: Mapping[str, Sequence[Object]]
     cpu_milli: int = 0
     memory_mib: int = 0

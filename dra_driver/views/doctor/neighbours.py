@@ -5,14 +5,19 @@ from typing import Any
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
-from dra_driver.planning.gpu.shutdown_request import MIG_MANAGER_LABEL, OPERATOR_PREFIX, Leave, mig_manager_rules
+from dra_driver.planning.gpu.shutdown_request import (
+    MIG_MANAGER_LABEL,
+    OPERATOR_PREFIX,
+    ShutdownRequest,
+    mig_manager_rules,
+)
 from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
 from dra_driver.views.fleet import Object
 
 
-def of_leave(leave: Leave, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
+def of_leave(leave: ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
     topic = "Operator" if leave.kind == "Pause" else "Handover"
     if holders := sorted({f"{it.namespace}/{it.claim}" for gpu in gpus for it in gpu.tenants}):
         message = f"{leave.reason.partition(';')[0]}, but claims remain: {text.some(holders, 4)}"

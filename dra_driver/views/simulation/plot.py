@@ -5,14 +5,14 @@ from html import escape
 from itertools import cycle
 from math import ceil
 
-from dra_driver.views.simulation.replay import Outcome
+from dra_driver.views.simulation.replay import ReplayResult
 
 _COLOURS = ("#0072b2", "#009e73", "#e69f00", "#555555", "#cc79a7", "#d55e00")  # Okabe and Ito's, for the colour-blind
 _WIDTH, _HEIGHT, _MARGIN = 380, 260, 55
 _TICKS = 5
 
 
-def plot(courses: Mapping[str, Sequence[Outcome]]) -> str:
+def plot(courses: Mapping[str, Sequence[ReplayResult]]) -> str:
     width, height = 2 * (_WIDTH + _MARGIN) + _MARGIN, _HEIGHT + 2 * _MARGIN + 25
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" '
@@ -26,7 +26,7 @@ def plot(courses: Mapping[str, Sequence[Outcome]]) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _panel(measure: str, courses: Mapping[str, Sequence[Outcome]], left: int) -> Iterator[str]:
+def _panel(measure: str, courses: Mapping[str, Sequence[ReplayResult]], left: int) -> Iterator[str]:
     """Allocation is shown from half of the load on, since before that all policies place every pod."""
     last = max(each.load for course in courses.values() for each in course)
     first = last / 2 if measure == "allocation" else 0

@@ -8,33 +8,33 @@ from collections.abc import Iterable
 from functools import cache
 from math import exp
 
-from dra_driver.planning.scheduling.scoring.policies import Bid, Policy
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape, first_fit, reordered
+from dra_driver.planning.scheduling.scoring.policies import Score, ScoringPolicy
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
 
 _LARGEST_CPU_MILLI, _LARGEST_GPU_MILLI = 128_000, 8 * WHOLE
 _TYPICAL = 0.95
 
 
-class BestFit(Policy):
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+class BestFit(ScoringPolicy):
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         if not (left := first_fit(room, shape)):
             return None
         spare = (left.cpu_milli / _LARGEST_CPU_MILLI + sum(left.gpus) / _LARGEST_GPU_MILLI) / 2
-        return Bid(-int(100 * (1 - spare)), reordered(left, fullest_first=True))
+        return Score(-int(100 * (1 - spare)), reordered(left, fullest_first=True))
 
 
 class Fragmentation:
     """The free GPU that a typical pod could not use, in thousandths."""
 
-    def __init__(self, pods: Iterable[Shape]) -> None:
-        counts, typical = Counter(pod._replace(memory_mib=0) for pod in pods), Counter[Shape]()
+    def __init__(self, pods: Iterable[PodRequests]) -> None:
+        counts, typical = Counter(pod._replace(memory_mib=0) for pod in pods), Counter[PodRequests]()
         for shape, count in counts.most_common():
             if typical.total() < _TYPICAL * counts.total():
                 typical[shape] = count
         self._chances = [(shape, count / typical.total()) for shape, count in typical.items() if shape.gpus]
         self._usable = cache(self._usable_by_cpu)
 
-    def of(self, room: Room) -> float:
+    def of(self, room: NodeAvailable) -> float:
         return sum(room.gpus) - sum(usable for cpu, usable in self._usable(room.gpus) if cpu <= room.cpu_milli)
 
     def _usable_by_cpu(self, gpus: tuple[int, ...]) -> list[tuple[int, float]]:
@@ -45,20 +45,20 @@ class Fragmentation:
         ]
 
 
-class FragmentationGradientDescent(Policy):
-    def __init__(self, pods: Iterable[Shape]) -> None:
+class FragmentationGradientDescent(ScoringPolicy):
+    def __init__(self, pods: Iterable[PodRequests]) -> None:
         self._fragmentation = cache(Fragmentation(pods).of)
 
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         if not (left := first_fit(room, shape)):
             return None
         ways = [left]
         if shape.gpus == 1:
             fitting = (index for index, free in enumerate(room.gpus) if free >= shape.gpu_milli)
             ways = [left._replace(gpus=_less(room.gpus, index, shape.gpu_milli)) for index in fitting]
-        return min((Bid(-self._score(room, way), way) for way in ways), key=lambda bid: bid.cost)
+        return min((Score(-self._score(room, way), way) for way in ways), key=lambda bid: bid.cost)
 
-    def _score(self, room: Room, left: Room) -> int:
+    def _score(self, room: NodeAvailable, left: NodeAvailable) -> int:
         return int(100 / (1 + exp((self._fragmentation(left) - self._fragmentation(room)) / WHOLE)))
 
 

@@ -7,14 +7,19 @@ from statistics import fmean
 from typing import NamedTuple
 
 from dra_driver.planning.scheduling.scoring.packer import Packer
-from dra_driver.planning.scheduling.scoring.policies import CompactFirst, LeastFragmentation, LowLoadFirst, Policy
-from dra_driver.planning.scheduling.scoring.rooms import Room, Shape
+from dra_driver.planning.scheduling.scoring.policies import (
+    CompactFirst,
+    LeastFragmentation,
+    LowLoadFirst,
+    ScoringPolicy,
+)
+from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests
 from dra_driver.views.simulation.published import BestFit, Fragmentation, FragmentationGradientDescent
 from dra_driver.views.simulation.unsteered import Unsteered
 
 _STEPS = 52
 
-POLICIES: dict[str, Callable[[Sequence[Shape]], Policy]] = {
+POLICIES: dict[str, Callable[[Sequence[PodRequests]], ScoringPolicy]] = {
     "LeastFragmentation": lambda _: LeastFragmentation(),
     "CompactFirst": lambda _: CompactFirst(),
     "LowLoadFirst": lambda _: LowLoadFirst(),
@@ -24,7 +29,7 @@ POLICIES: dict[str, Callable[[Sequence[Shape]], Policy]] = {
 }
 
 
-class Outcome(NamedTuple):
+class ReplayResult(NamedTuple):
     """In percent of all GPUs."""
 
     load: float
@@ -32,7 +37,7 @@ class Outcome(NamedTuple):
     fragmentation: float
 
 
-def arrivals(pods: Sequence[Shape], gpu_demand: float, chance: random.Random) -> list[Shape]:
+def arrivals(pods: Sequence[PodRequests], gpu_demand: float, chance: random.Random) -> list[PodRequests]:
     """The pods shuffled, and then cut short or drawn again at random, so that they ask for just that much."""
     coming, total = chance.sample(pods, len(pods)), sum(pod.gpu_demand for pod in pods)
     if total > gpu_demand:
@@ -44,21 +49,25 @@ def arrivals(pods: Sequence[Shape], gpu_demand: float, chance: random.Random) ->
     return coming
 
 
-def draw(nodes: Sequence[Room], pods: Sequence[Shape], load: float, seed: int) -> tuple[list[Room], list[Shape]]:
+def draw(
+    nodes: Sequence[NodeAvailable], pods: Sequence[PodRequests], load: float, seed: int
+) -> tuple[list[NodeAvailable], list[PodRequests]]:
     """`load` is in percent of all GPUs. With one seed, each policy meets the same pods and the same order of nodes."""
     chance, capacity = random.Random(seed), sum(sum(node.gpus) for node in nodes)
     return chance.sample(nodes, len(nodes)), arrivals(pods, capacity * load / 100, chance)
 
 
-def replay(nodes: Sequence[Room], pods: Sequence[Shape], load: float, policy: str, seed: int) -> list[Outcome]:
+def replay(
+    nodes: Sequence[NodeAvailable], pods: Sequence[PodRequests], load: float, policy: str, seed: int
+) -> list[ReplayResult]:
     """At even steps of the load, from none to all of it."""
     (rooms, coming), capacity = draw(nodes, pods, load, seed), sum(sum(node.gpus) for node in nodes)
     packer, stranded = Packer(rooms, POLICIES[policy](pods)), cache(Fragmentation(pods).of)
-    course, asked = list[Outcome](), 0
+    course, asked = list[ReplayResult](), 0
 
     def note() -> None:
         free, lost = sum(sum(room.gpus) for room in packer.rooms), sum(map(stranded, packer.rooms))
-        course.append(Outcome(load * len(course) / _STEPS, 100 * (1 - free / capacity), 100 * lost / capacity))
+        course.append(ReplayResult(load * len(course) / _STEPS, 100 * (1 - free / capacity), 100 * lost / capacity))
 
     for pod in coming:
         asked += pod.gpu_demand
@@ -70,5 +79,5 @@ def replay(nodes: Sequence[Room], pods: Sequence[Shape], load: float, policy: st
     return course
 
 
-def mean_of(outcomes: Sequence[Outcome]) -> Outcome:
-    return Outcome(*map(fmean, zip(*outcomes, strict=True)))
+def mean_of(outcomes: Sequence[ReplayResult]) -> ReplayResult:
+    return ReplayResult(*map(fmean, zip(*outcomes, strict=True)))

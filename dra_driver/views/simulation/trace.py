@@ -6,26 +6,26 @@ import re
 from collections.abc import Iterator, Mapping
 
 from dra_driver.model.common.errors import DriverError, quote
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests
 
 _MOST_GPUS = 64
 _MOST = 10**12
 
 
-def read_nodes(text: str) -> list[Room]:
+def read_nodes(text: str) -> list[NodeAvailable]:
     rows = _rows(text, {"cpu_milli": _MOST, "memory_mib": _MOST, "gpu": _MOST_GPUS})
-    nodes = [Room(cpu, memory, (WHOLE,) * gpus) for _, (cpu, memory, gpus) in rows]
+    nodes = [NodeAvailable(cpu, memory, (WHOLE,) * gpus) for _, (cpu, memory, gpus) in rows]
     if not any(node.gpus for node in nodes):
         raise DriverError("no node has a GPU")
     return nodes
 
 
-def read_pods(text: str) -> list[Shape]:
+def read_pods(text: str) -> list[PodRequests]:
     pods = []
     for line, numbers in _rows(
         text, {"cpu_milli": _MOST, "memory_mib": _MOST, "num_gpu": _MOST_GPUS, "gpu_milli": WHOLE}
     ):
-        pods.append(pod := Shape(*numbers))
+        pods.append(pod := PodRequests(*numbers))
         if pod.gpus and not pod.gpu_milli:
             raise DriverError(f"line {line}: gpu_milli is 0, though num_gpu is not; a whole GPU is {WHOLE}")
     if not any(pod.gpus for pod in pods):

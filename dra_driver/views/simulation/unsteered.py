@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass
 
-from dra_driver.planning.scheduling.scoring.policies import Bid, Policy
-from dra_driver.planning.scheduling.scoring.rooms import Room, Shape, first_fit
+from dra_driver.planning.scheduling.scoring.policies import Score, ScoringPolicy
+from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests, first_fit
 
 
 @dataclass(frozen=True)
-class Unsteered(Policy):
-    size: Room | None = None
+class Unsteered(ScoringPolicy):
+    size: NodeAvailable | None = None
 
-    def on(self, node: Room) -> Policy:
+    def on(self, node: NodeAvailable) -> ScoringPolicy:
         return Unsteered(node)
 
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         if not (left := first_fit(room, shape)):
             return None
         size = self.size or room
         cpu, memory = left.cpu_milli / (size.cpu_milli or 1), left.memory_mib / (size.memory_mib or 1)
         least_allocated, balanced = (cpu + memory) / 2, 1 - abs(cpu - memory) / 2
-        return Bid(-int(100 * least_allocated) - int(100 * balanced), left)
+        return Score(-int(100 * least_allocated) - int(100 * balanced), left)

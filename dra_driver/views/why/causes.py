@@ -11,7 +11,7 @@ from dra_driver.model.common.quantity import format_bytes
 from dra_driver.planning.scheduling.taints import RULE
 from dra_driver.views import text
 from dra_driver.views.fleet import holder_of, rules_named
-from dra_driver.views.requests import Ask, Request
+from dra_driver.views.requests import Ask, DeviceRequest
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.fitting import Fitter
 from dra_driver.views.why.stock import Books, Device, Stock
@@ -59,7 +59,7 @@ class Inquiry:
         )
 
     def _fits(self, fitter: Fitter) -> bool:
-        return bool(fitter.node_for([Request("", "", (self.ask,))]))
+        return bool(fitter.node_for([DeviceRequest("", "", (self.ask,))]))
 
     def _withholding(self, gpus: Sequence[DeviceStatus]) -> dict[str, list[str]]:
         """What those that withhold the mode say, by reason."""

@@ -14,10 +14,10 @@ from dra_driver.planning.scheduling.taints import with_taints
 from dra_driver.planning.status.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import spoken
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
-from dra_driver.planning.translation.reading import Reading, Surroundings
+from dra_driver.planning.translation.reading import PodReader, Surroundings
 from dra_driver.views import autoscaling, known_bugs, text
 from dra_driver.views.fleet import fleet_of
-from dra_driver.views.requests import Ask, Request, extended_resource_class, gpu_classes, on_class, requests_of
+from dra_driver.views.requests import Ask, DeviceRequest, extended_resource_class, gpu_classes, on_class, requests_of
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.bound import diagnose_bound
 from dra_driver.views.why.case import Case
@@ -80,7 +80,7 @@ def _with_outlook(case: Case, answer: Answer) -> Answer:
 
 def _untranslated(case: Case) -> Answer | None:
     """One in another system's words that has a node got its GPU from that system."""
-    metadata, dialects = case.pod["metadata"], set(spoken(Reading(case.pod, Surroundings()))) - {"plain"}
+    metadata, dialects = case.pod["metadata"], set(spoken(PodReader(case.pod, Surroundings()))) - {"plain"}
     if case.pod["spec"].get("nodeName"):
         dialects &= {"annotations"}
     if not dialects or TRANSLATED_LABEL in metadata.get("labels", {}):
@@ -125,7 +125,7 @@ def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
     )[:3]
 
 
-def _open_requests(case: Case) -> list[Request]:
+def _open_requests(case: Case) -> list[DeviceRequest]:
     """Those for this driver that are not allocated. A class that is missing could be anyone's."""
     ours, known = gpu_classes(case.classes, case.driver), {each["metadata"]["name"] for each in case.classes}
     waiting = (each for each in case.own_claims if not (each.claim and results_of(each.claim)))
@@ -159,7 +159,7 @@ def _of_unscheduled(case: Case) -> Answer:
     )
     unmade = {each.entry for each in case.own_claims if not each.claim}
 
-    def node_for(tried: Sequence[Request]) -> str | None:
+    def node_for(tried: Sequence[DeviceRequest]) -> str | None:
         is_refused = _oversized(tried) or excess(case.quotas, [it for it in tried if it.claim in unmade])
         return None if is_refused else fitter.node_for(tried)
 
@@ -179,7 +179,7 @@ def _of_unscheduled(case: Case) -> Answer:
     return replace(answer, nearest=nearest(ask, fitter, with_other))
 
 
-def _oversized(requests: Sequence[Request]) -> Request | None:
+def _oversized(requests: Sequence[DeviceRequest]) -> DeviceRequest | None:
     """The largest of a claim that has too many devices."""
     fewest = {request: min(ask.count or 1 for ask in request.asks) for request in requests}
     for request in sorted(requests, key=fewest.__getitem__, reverse=True):
@@ -189,8 +189,8 @@ def _oversized(requests: Sequence[Request]) -> Request | None:
 
 
 def _obstacle(
-    case: Case, requests: Sequence[Request], fitter: Fitter, unmade: set[str], nodes: set[str]
-) -> tuple[Answer, Request | None]:
+    case: Case, requests: Sequence[DeviceRequest], fitter: Fitter, unmade: set[str], nodes: set[str]
+) -> tuple[Answer, DeviceRequest | None]:
     """With the request that would have to change, if a change would help."""
     to_make = [request for request in requests if request.claim in unmade]
     if over := excess(case.quotas, to_make):
@@ -218,8 +218,8 @@ def _obstacle(
 
 
 def _of_misfit(
-    case: Case, requests: Sequence[Request], fitter: Fitter, nodes: set[str]
-) -> tuple[Answer, Request | None]:
+    case: Case, requests: Sequence[DeviceRequest], fitter: Fitter, nodes: set[str]
+) -> tuple[Answer, DeviceRequest | None]:
     if too_old := _of_old_kubelet(case, requests, fitter):
         return too_old, None
     asks = [ask for request in requests for ask in request.asks]
@@ -248,7 +248,7 @@ def _of_misfit(
     return Answer("Scattered", "each of its requests fits, but not all on one node", (), "ask for less"), requests[-1]
 
 
-def _of_old_kubelet(case: Case, requests: Sequence[Request], fitter: Fitter) -> Answer | None:
+def _of_old_kubelet(case: Case, requests: Sequence[DeviceRequest], fitter: Fitter) -> Answer | None:
     """The chart's class for nvidia.com/gpu leaves out the GPUs of a kubelet that would start the pod without them."""
     if not any(each.claim == EXTENDED_RESOURCE and each.asks[0].device_class == EXTENDED_CLASS for each in requests):
         return None
@@ -267,7 +267,7 @@ def _of_old_kubelet(case: Case, requests: Sequence[Request], fitter: Fitter) -> 
     return Answer("GateOff", f"the GPUs that would do have a kubelet too old for {EXTENDED_RESOURCE}", details, remedy)
 
 
-def _of_fitting(case: Case, requests: Sequence[Request], fitter: Fitter, node: str) -> Answer:
+def _of_fitting(case: Case, requests: Sequence[DeviceRequest], fitter: Fitter, node: str) -> Answer:
     details = (_RULES_UNKNOWN if case.rules is None else f"its devices are free on {node}", *_quoted(case))
     if _OTHER_OBSTACLES.search(case.verdict) or (
         case.verdict and not _NO_DEVICES.search(case.verdict) and "ResourceClaim" not in case.verdict

@@ -7,14 +7,14 @@ from itertools import count
 from typing import NamedTuple
 
 from dra_driver.views.fleet import Object
-from dra_driver.views.requests import Ask, Request
+from dra_driver.views.requests import Ask, DeviceRequest
 from dra_driver.views.why.stock import Books, Device, Stock
 
 _MOST_STEPS = 20_000  # on one node. The scheduler gives up too, after ten seconds.
 
 
 class _Pick(NamedTuple):
-    request: Request
+    request: DeviceRequest
     ask: Ask
     device: Device
     demand: Mapping[str, int]
@@ -32,7 +32,7 @@ class Fitter:
     charges_admin_access: bool = True
     """With counters, as the scheduler does."""
 
-    def node_for(self, requests: Sequence[Request]) -> str | None:
+    def node_for(self, requests: Sequence[DeviceRequest]) -> str | None:
         """The first on which they all fit."""
         options: dict[str, dict[Ask, list[_Pick]]] = defaultdict(lambda: defaultdict(list))
         for request in requests:
@@ -44,11 +44,11 @@ class Fitter:
 
     def has_room(self, ask: Ask, device: Device) -> bool:
         demand = device.demand(ask)
-        return demand is not None and self._allows(_Pick(Request("", "", ()), ask, device, demand), ())
+        return demand is not None and self._allows(_Pick(DeviceRequest("", "", ()), ask, device, demand), ())
 
     def _fit(
         self,
-        requests: Sequence[Request],
+        requests: Sequence[DeviceRequest],
         options: Mapping[Ask, list[_Pick]],
         made: tuple[_Pick, ...],
         steps: Iterator[int],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.views.fleet import Object
-from dra_driver.views.requests import Request, amount_of
+from dra_driver.views.requests import DeviceRequest, amount_of
 
 _CLAIMS = "count/resourceclaims.resource.k8s.io"
 
@@ -20,7 +20,7 @@ class Excess(NamedTuple):
     most: int
 
 
-def excess(quotas: Iterable[Object], requests: Sequence[Request]) -> Excess | None:
+def excess(quotas: Iterable[Object], requests: Sequence[DeviceRequest]) -> Excess | None:
     """Of the claims that would have to be made for `requests`."""
     asked = Counter({_CLAIMS: len({request.claim for request in requests})})
     for request in requests:

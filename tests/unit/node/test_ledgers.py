@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.limiter.layout import offset_of, pack, pack_limits, size_of, unpack, unpack_limits
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Tenant
-from dra_driver.node.limits.compute_throttler import Arbiter
+from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.planning.prepare.allowances import allowances
 
-BOUNDS = Bounds(memory_mib=4096, context_mib=320, compute_request=25, compute_limit=100, qos="high")
+BOUNDS = ShareBounds(memory_mib=4096, context_mib=320, compute_request=25, compute_limit=100, qos="high")
 NOW = 5000 * 10**9
 
 
@@ -105,7 +105,7 @@ def test_the_arbiter_serves_the_others_whatever_one_tenant_does(files, deed):
             ],
             "locked": lambda: fcntl.lockf(file, fcntl.LOCK_EX) or fcntl.flock(limits, fcntl.LOCK_EX),
         }[deed]()
-        assert Arbiter(files.directory.parent).round()
+        assert ComputeThrottler(files.directory.parent).round()
         assert ledger.memory_used(path) == 0
         assert os.fstat(file.fileno()).st_size <= size_of("share_ledger")
     signal.signal(signal.SIGIO, previous)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeInstance, ComputeMode, GpuInstance, Slot, TimeSlice
-from dra_driver.node.store.applied_configs import TermsStore
+from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.node.store.records import Records
 from dra_driver.planning.prepare import steps
 from tests.support.admission import admitted, idle_view, result, share
@@ -85,7 +85,7 @@ TERMS_1_MIGRATED = terms_2(burst={"memory": 100, "maxQos": "critical"})
 
 @pytest.mark.parametrize(("stored", "saved"), [(TERMS_1, TERMS_1_MIGRATED), (TERMS_2, TERMS_2), (TERMS_3, TERMS_3)])
 def test_stored_terms_open_whole(tmp_path, stored, saved):
-    store, path = TermsStore(tmp_path), tmp_path / "terms/GPU-a.json"
+    store, path = AppliedConfigStore(tmp_path), tmp_path / "terms/GPU-a.json"
     path.parent.mkdir()
     path.write_text(json.dumps(stored))
     assert store.save("GPU-a", store.load("GPU-a"))

@@ -12,18 +12,18 @@ from hypothesis import strategies as st
 
 from dra_driver.kube import access
 from dra_driver.model.hardware.gpu import ComputeMode
-from dra_driver.model.state.record import DeviceRef, Found, GpuRecord, Holding, Use
+from dra_driver.model.state.record import DeviceRef, GpuRecord, OriginalSettings, PreparedClaim, PreparedDevice
 from dra_driver.node.store.record_text import RecordText
-from dra_driver.system.concurrency.serial_executor import Lane, StuckError
+from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
 from dra_driver.system.memo import Memo
 from dra_driver.system.scans import Scan
 from tests.support import eventually
 
 HOLDINGS = st.builds(
-    Holding,
+    PreparedClaim,
     namespace=st.text(max_size=3),
     name=st.just("c"),
-    uses=st.just((Use(device="gpu-0", ref=DeviceRef(gpu="u")),)),
+    uses=st.just((PreparedDevice(device="gpu-0", ref=DeviceRef(gpu="u")),)),
     released=st.booleans(),
     uncounted=st.none(),
 )
@@ -34,7 +34,7 @@ def test_a_records_text_follows_each_change_and_has_the_checksum_of_the_whole(ch
     text, claims = RecordText(), {}
     for uid, holding, mode in changes:
         claims = {key: each for key, each in (claims | {uid: holding}).items() if each}
-        record = GpuRecord(boot_id='b"', claims=claims, found=Found(compute_mode=mode))
+        record = GpuRecord(boot_id='b"', claims=claims, found=OriginalSettings(compute_mode=mode))
         stored, whole = json.loads(written := text.of(record)), record.model_dump(mode="json", exclude_none=True)
         assert stored == whole | {"checksum": zlib.crc32(json.dumps(whole, sort_keys=True).encode())}
         assert list(RecordText().parse(written).claims.items()) == list(claims.items())
@@ -67,7 +67,7 @@ def test_a_memo_keeps_the_last_result_of_each_subject():
 
 def test_a_call_that_was_given_up_on_before_it_began_is_never_made():
     guard, calls = threading.Lock(), []
-    lane = Lane(0.05, lambda: guard)
+    lane = SerialExecutor(0.05, lambda: guard)
     with guard, pytest.raises(StuckError):
         lane.run(lambda: calls.append("late"))
 

@@ -4,8 +4,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from dra_driver.system.concurrency.backoff import Backoff
-from dra_driver.system.concurrency.serial_executor import Lane, StuckError
-from dra_driver.system.concurrency.thread_pool import Crew
+from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from tests.support import eventually
 
 
@@ -25,7 +25,7 @@ def test_a_success_ends_the_pause_and_its_growth():
 
 
 def test_a_lane_gives_results_and_errors_as_a_call_does():
-    lane = Lane(60)
+    lane = SerialExecutor(60)
     with pytest.raises(ZeroDivisionError):
         lane.run(lambda: 1 / 0)
     assert lane.run(lambda: 7) == 7
@@ -38,7 +38,7 @@ def works(lane):
 
 
 def test_while_a_call_hangs_no_other_begins():
-    lane, release, begun = Lane(0.2), threading.Event(), []
+    lane, release, begun = SerialExecutor(0.2), threading.Event(), []
     for call in (release.wait, lambda: begun.append(1)):
         with pytest.raises(StuckError):
             lane.run(call)
@@ -55,7 +55,7 @@ def test_a_call_that_was_given_up_on_before_it_began_never_does():
         release.wait()
         yield
 
-    lane = Lane(0.2, guard)
+    lane = SerialExecutor(0.2, guard)
     with pytest.raises(StuckError):
         lane.run(lambda: begun.append(1))
     release.set()
@@ -64,7 +64,7 @@ def test_a_call_that_was_given_up_on_before_it_began_never_does():
 
 
 def test_a_crew_is_no_larger_than_allowed_and_idle_when_its_work_is_done():
-    crew, release, threads = Crew(3), threading.Event(), set()
+    crew, release, threads = ThreadPool(3), threading.Event(), set()
 
     def work(number):
         threads.add(threading.current_thread())
@@ -83,7 +83,7 @@ def test_a_crew_is_no_larger_than_allowed_and_idle_when_its_work_is_done():
 
 
 def test_a_rush_leaves_only_a_few_threads():
-    crew, together = Crew(100), threading.Barrier(100)
+    crew, together = ThreadPool(100), threading.Barrier(100)
     jobs = [crew.submit(lambda: (together.wait(), threading.current_thread())[1]) for _ in range(100)]
     threads = {job.result() for job in jobs}
     eventually(lambda: sum(thread.is_alive() for thread in threads) < 20)

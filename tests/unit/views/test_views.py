@@ -23,7 +23,7 @@ from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.views import text
 from dra_driver.views.bar import bar
 from dra_driver.views.fleet import FleetGpu
-from dra_driver.views.requests import Ask, Request
+from dra_driver.views.requests import Ask, DeviceRequest
 from dra_driver.views.top_node import TopNode
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
@@ -214,7 +214,7 @@ def test_why_finds_a_fit_for_partitions_exactly_where_the_hardware_has_one(data)
     profile, count = data.draw(st.sampled_from(plain)), data.draw(st.integers(1, 3))
     ask = Ask("any", (f"device.attributes['{DRIVER}'].?profile.orValue('') == '{profile.name}'",), count)
     free = Counter(not any(slot.overlaps(other) for other in taken) for slot in profile.slots)[True]
-    assert (Fitter(stock, stock.books).node_for([Request("c", "r", (ask,))]) == "n") == (free >= count)
+    assert (Fitter(stock, stock.books).node_for([DeviceRequest("c", "r", (ask,))]) == "n") == (free >= count)
 
 
 @pytest.mark.parametrize(

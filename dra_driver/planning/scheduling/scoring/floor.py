@@ -18,18 +18,18 @@ from dra_driver.planning.scheduling.scoring.facts import (
     host_room,
     mode_of,
 )
-from dra_driver.planning.scheduling.scoring.policies import POLICIES, Policy
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape, first_fit
+from dra_driver.planning.scheduling.scoring.policies import POLICIES, ScoringPolicy
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit
 from dra_driver.planning.slices.resource_slices import pool_names
 
 Object = dict[str, Any]
 
 
-def shape_on(kind: Kind, pod: PodFacts, needs: Sequence[Need]) -> Shape | None:
+def shape_on(kind: Kind, pod: PodFacts, needs: Sequence[Need]) -> PodRequests | None:
     """Requests of several sizes all count as the largest."""
     sizes = [size for need in needs if (size := kind.size_of(need))]
     gpus, milli = sum(count for count, _ in sizes), max((milli for _, milli in sizes), default=0)
-    return Shape(pod.cpu_milli, pod.memory_mib, gpus, milli) if len(sizes) == len(needs) else None
+    return PodRequests(pod.cpu_milli, pod.memory_mib, gpus, milli) if len(sizes) == len(needs) else None
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Floor:
             site.gpus.append(_left(gpu.kind, [it for at in pool_names(gpu.node, driver) for it in held[at, gpu.name]]))
         self.kinds = {kind for sites in self._sites.values() for kind in sites}
 
-    def count_pods(self, policies: Mapping[Kind, Policy]) -> None:
+    def count_pods(self, policies: Mapping[Kind, ScoringPolicy]) -> None:
         """Those on their way to a node count as being there, or a burst would all be sent to one."""
         for pod in self.pods:
             if pod.node and pod.node in self._nodes:
@@ -73,7 +73,7 @@ class Floor:
     def is_allocated(self, pod: PodFacts) -> bool:
         return any(self.claims[key].is_allocated for key in pod.claims or () if key in self.claims)
 
-    def book(self, pod: PodFacts, node: str, policies: Mapping[Kind, Policy]) -> None:
+    def book(self, pod: PodFacts, node: str, policies: Mapping[Kind, ScoringPolicy]) -> None:
         needs = () if self.is_allocated(pod) else pod.needs(self.claims)
         for site in self._sites[node].values() if needs else ():
             shape, policy = shape_on(site.kind, pod, needs or ()), policies.get(site.kind)
@@ -86,7 +86,7 @@ class Floor:
         cpu, memory = self._spare[node]
         self._spare[node] = cpu - pod.cpu_milli, memory - pod.memory_mib
 
-    def best_nodes(self, whole: Object, pod: PodFacts, policies: Mapping[Kind, Policy]) -> list[str]:
+    def best_nodes(self, whole: Object, pod: PodFacts, policies: Mapping[Kind, ScoringPolicy]) -> list[str]:
         """The best of each kind come first, since only the scheduler reads a claim's selectors."""
         if (needs := pod.needs(self.claims)) is None or self.is_allocated(pod):
             return []
@@ -104,12 +104,12 @@ class Floor:
         ranks = zip_longest(*map(sorted, bids.values()))
         return list(dict.fromkeys(name for rank in ranks for _, _, name in sorted(filter(None, rank))))
 
-    def _room(self, site: _Site, needs: Sequence[Need], policy: Policy) -> Room:
+    def _room(self, site: _Site, needs: Sequence[Need], policy: ScoringPolicy) -> NodeAvailable:
         """A GPU has shares or partitions, never both."""
         site.gpus.sort(reverse=not policy.fullest_first)
         kept_for = (False, True) if not needs else (_partitions(needs),)
         free = (free if free == WHOLE or is_partitioned in kept_for else 0 for free, is_partitioned in site.gpus)
-        return Room(*self._spare[site.node], tuple(free))
+        return NodeAvailable(*self._spare[site.node], tuple(free))
 
 
 def _partitions(needs: Sequence[Need]) -> bool:
@@ -126,9 +126,9 @@ class Policies:
     """One for each kind of GPU whose pool has a placement, taught every pod once."""
 
     def __init__(self) -> None:
-        self._taught: dict[tuple[Kind, str], tuple[Policy, set[str]]] = {}
+        self._taught: dict[tuple[Kind, str], tuple[ScoringPolicy, set[str]]] = {}
 
-    def on(self, floor: Floor, placements: Mapping[str, str]) -> dict[Kind, Policy]:
+    def on(self, floor: Floor, placements: Mapping[str, str]) -> dict[Kind, ScoringPolicy]:
         """`placements` are by pool."""
         wanted = [(kind, placements[kind.pool]) for kind in floor.kinds if kind.pool in placements and kind.offers]
         self._taught = {key: self._taught.get(key) or (POLICIES[key[1]](), set()) for key in wanted}
@@ -145,7 +145,7 @@ class Policies:
 
 def as_trace(
     nodes: Sequence[Object], gpus: Sequence[GpuFacts], pods: Iterable[PodFacts], claims: Iterable[ClaimFacts]
-) -> tuple[list[Room], list[Shape]]:
+) -> tuple[list[NodeAvailable], list[PodRequests]]:
     """The GPU nodes, emptied, and the pods that are on them or wait for GPUs.
 
     A pod's size is its part of a GPU of its node, or else of the commonest kind that could take it.
@@ -155,7 +155,10 @@ def as_trace(
         on_node[gpu.node].append(gpu.kind)
     commonest = [kind for kind, _ in Counter(kind for each in on_node.values() for kind in each).most_common()]
     counts = ((node, len(on_node.get(node["metadata"]["name"], ()))) for node in nodes)
-    rooms, shapes = [Room(*host_room(node), (WHOLE,) * count) for node, count in counts if count], list[Shape]()
+    rooms, shapes = (
+        [NodeAvailable(*host_room(node), (WHOLE,) * count) for node, count in counts if count],
+        list[PodRequests](),
+    )
     for pod in pods:
         if (needs := pod.needs(by_key)) is not None:
             kinds = [*on_node.get(pod.node or "", ()), *(commonest if needs else ())]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from math import inf, sqrt
 
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests
 
 # Tuned on seeds 1 and 2 of Alibaba's 2023 trace.
 _FIT, _FED, _FILL, _SPAN = 2, 1, 2, 0.04
@@ -25,7 +25,7 @@ class Mix:
     *Span* is the size of the largest pod of several GPUs that fits. It keeps large nodes free for those, however rare.
     """
 
-    def __init__(self, seen: Mapping[Shape, int]) -> None:
+    def __init__(self, seen: Mapping[PodRequests, int]) -> None:
         counts = {shape: count for shape, count in seen.items() if shape.gpu_demand}
         # Small requests count for more, since they are what still fits when the cluster is nearly full.
         weights = {shape: count / sqrt(shape.gpu_demand) for shape, count in counts.items()}
@@ -37,7 +37,7 @@ class Mix:
         self._fill = _expected_fill(counts)
         self._open_to = lru_cache(_KEPT_SIZES)(self._sizes_that_fit)
 
-    def worth(self, room: Room) -> float:
+    def worth(self, room: NodeAvailable) -> float:
         cpu, memory, gpus = room
         worth, span = _FILL * sum(self._fill[free] for free in gpus), 0.0
         for fit, demand, hosts in self._open_to(gpus):
@@ -56,10 +56,10 @@ class Mix:
         ]
 
 
-def _spans(counts: Mapping[Shape, int]) -> dict[Shape, float]:
+def _spans(counts: Mapping[PodRequests, int]) -> dict[PodRequests, float]:
     """Beyond one GPU. CPU and memory count as the GPUs that they would serve on average, if those are more."""
 
-    def amounts(shape: Shape) -> tuple[int, int, int]:
+    def amounts(shape: PodRequests) -> tuple[int, int, int]:
         return shape.gpu_demand, shape.cpu_milli, shape.memory_mib
 
     totals = [sum(amounts(shape)[kind] * count for shape, count in counts.items()) for kind in range(3)]
@@ -70,7 +70,7 @@ def _spans(counts: Mapping[Shape, int]) -> dict[Shape, float]:
     }
 
 
-def _expected_fill(counts: Mapping[Shape, int]) -> list[float]:
+def _expected_fill(counts: Mapping[PodRequests, int]) -> list[float]:
     """By the size of a hole, which takes the next request that fits until none does."""
     total, chances = sum(counts.values()), defaultdict[int, float](float)
     for shape, count in counts.items():

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from dra_driver.planning.scheduling.scoring.mix import Mix
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, Room, Shape, first_fit, reordered
+from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
 
 _TIE = 0.1 / WHOLE  # of nodes that lose alike, the fuller
 _LONGEST_MEMORY = 1 << 15  # pods
@@ -13,61 +13,61 @@ _MOST_SHAPES = 512
 _KEPT_WORTHS = 1 << 15
 
 
-class Bid(NamedTuple):
+class Score(NamedTuple):
     cost: float
-    left: Room
+    left: NodeAvailable
 
 
-class Policy:
+class ScoringPolicy:
     fullest_first = True
     """The order of a node's GPUs."""
 
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         """None if the pod does not fit."""
         raise NotImplementedError
 
-    def on(self, node: Room) -> "Policy":
+    def on(self, node: NodeAvailable) -> "ScoringPolicy":
         """For one that must know the node's size."""
         return self
 
-    def learn(self, shape: Shape) -> bool:
+    def learn(self, shape: PodRequests) -> bool:
         """Of a pod that has just come. True if earlier bids no longer hold."""
         return False
 
 
-class CompactFirst(Policy):
+class CompactFirst(ScoringPolicy):
     """The node with the least GPU free, and on it the fullest GPU."""
 
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         left = first_fit(room, shape)
-        return left and Bid(sum(left.gpus), reordered(left, fullest_first=True))
+        return left and Score(sum(left.gpus), reordered(left, fullest_first=True))
 
 
-class LowLoadFirst(Policy):
+class LowLoadFirst(ScoringPolicy):
     """The node with the largest part of its GPUs free, and on it the emptiest GPU."""
 
     fullest_first = False
 
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         left = first_fit(room, shape)
-        return left and Bid(-sum(room.gpus) / (len(room.gpus) or 1), reordered(left, fullest_first=False))
+        return left and Score(-sum(room.gpus) / (len(room.gpus) or 1), reordered(left, fullest_first=False))
 
 
-class LeastFragmentation(Policy):
+class LeastFragmentation(ScoringPolicy):
     """The node whose worth to the pods seen so far falls least, and on it the fullest GPU."""
 
     def __init__(self) -> None:
-        self._seen = Counter[Shape]()
+        self._seen = Counter[PodRequests]()
         self._due = 1
         self._worth = lru_cache(_KEPT_WORTHS)(Mix({}).worth)
 
-    def bid(self, room: Room, shape: Shape) -> Bid | None:
+    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
         if not (left := first_fit(room, shape)):
             return None
         left = reordered(left, fullest_first=True)
-        return Bid(self._worth(room) - self._worth(left) + _TIE * sum(left.gpus), left)
+        return Score(self._worth(room) - self._worth(left) + _TIE * sum(left.gpus), left)
 
-    def learn(self, shape: Shape) -> bool:
+    def learn(self, shape: PodRequests) -> bool:
         """The mix is drawn up anew whenever the pods have doubled. Once they are many, the older count for half."""
         self._seen[shape] += 1
         if self._seen.total() < self._due:
@@ -80,4 +80,6 @@ class LeastFragmentation(Policy):
         return True
 
 
-POLICIES: dict[str, type[Policy]] = {each.__name__: each for each in (LeastFragmentation, CompactFirst, LowLoadFirst)}
+POLICIES: dict[str, type[ScoringPolicy]] = {
+    each.__name__: each for each in (LeastFragmentation, CompactFirst, LowLoadFirst)
+}

@@ -6,7 +6,7 @@ WHOLE = 1000
 """A GPU, in thousandths."""
 
 
-class Shape(NamedTuple):
+class PodRequests(NamedTuple):
     cpu_milli: int
     memory_mib: int
     gpus: int
@@ -18,14 +18,14 @@ class Shape(NamedTuple):
         return self.gpus * self.gpu_milli
 
 
-class Room(NamedTuple):
+class NodeAvailable(NamedTuple):
     cpu_milli: int
     memory_mib: int
     gpus: tuple[int, ...]
     """What is free of each, in the order of the node's slices."""
 
 
-def first_fit(room: Room, shape: Shape) -> Room | None:
+def first_fit(room: NodeAvailable, shape: PodRequests) -> NodeAvailable | None:
     """What is left once the scheduler has taken the first devices that fit. None if the pod does not."""
     if shape.cpu_milli > room.cpu_milli or shape.memory_mib > room.memory_mib:
         return None
@@ -33,8 +33,12 @@ def first_fit(room: Room, shape: Shape) -> Room | None:
     for index, free in enumerate(gpus):
         if wanted and free >= shape.gpu_milli:
             gpus[index], wanted = free - shape.gpu_milli, wanted - 1
-    return None if wanted else Room(room.cpu_milli - shape.cpu_milli, room.memory_mib - shape.memory_mib, tuple(gpus))
+    return (
+        None
+        if wanted
+        else NodeAvailable(room.cpu_milli - shape.cpu_milli, room.memory_mib - shape.memory_mib, tuple(gpus))
+    )
 
 
-def reordered(room: Room, *, fullest_first: bool) -> Room:
-    return Room(room.cpu_milli, room.memory_mib, tuple(sorted(room.gpus, reverse=not fullest_first)))
+def reordered(room: NodeAvailable, *, fullest_first: bool) -> NodeAvailable:
+    return NodeAvailable(room.cpu_milli, room.memory_mib, tuple(sorted(room.gpus, reverse=not fullest_first)))

@@ -15,13 +15,13 @@ from dra_driver.planning.translation.dialects import (
     tensorfusion,
     volcano,
 )
-from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, refuse
+from dra_driver.planning.translation.reading import GPU, PodContainer, PodReader, Want, refuse
 
 
 class Dialect(Protocol):
-    def speaks(self, pod: Reading) -> bool: ...
+    def speaks(self, pod: PodReader) -> bool: ...
 
-    def read(self, pod: Reading) -> list[Want]: ...
+    def read(self, pod: PodReader) -> list[Want]: ...
 
 
 # In this order, so that those that give nvidia.com/gpu a meaning of their own take it first.
@@ -37,18 +37,18 @@ _DIALECTS: dict[str, Dialect] = {
 _OF_GPUS = ("nvidia.com/", "aliyun.com/gpu", "volcano.sh/", "instaslice.redhat.com/")
 
 
-def spoken(pod: Reading) -> list[str]:
+def spoken(pod: PodReader) -> list[str]:
     """By name. `plain` counts only by itself."""
     names = [name for name, dialect in {**_DIALECTS, "annotations": annotations}.items() if dialect.speaks(pod)]
     return names or ["plain"] * plain.speaks(pod)
 
 
-def switched_off(pod: Reading, switches: Dialects) -> list[str]:
+def switched_off(pod: PodReader, switches: Dialects) -> list[str]:
     """Those that keep the pod from being translated. It is then their own system's, all of it."""
     return [name for name in spoken(pod) if not getattr(switches, name)]
 
 
-def read_wants(pod: Reading, switches: Dialects) -> list[Want]:
+def read_wants(pod: PodReader, switches: Dialects) -> list[Want]:
     """Raises InvalidError."""
     if switched_off(pod, switches):
         return []
@@ -70,7 +70,7 @@ def read_wants(pod: Reading, switches: Dialects) -> list[Want]:
 
 def _check_apart(wants: list[Want]) -> None:
     """Several kinds of partition add up. Anything else would be the same GPU asked for twice."""
-    seen: dict[Container, Want] = {}
+    seen: dict[PodContainer, Want] = {}
     for want in wants:
         for container in want.containers:
             first = seen.setdefault(container, want)

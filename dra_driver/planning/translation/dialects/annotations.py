@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from dra_driver.model.api.gpu_request import (
-    Ask,
     Choice,
+    GpuRequest,
     Range,
     parse_count,
     parse_list,
@@ -21,7 +21,7 @@ from dra_driver.model.api.gpu_request import (
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.common.errors import suggest
 from dra_driver.model.common.names import API_GROUP
-from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, annotation_path, refuse
+from dra_driver.planning.translation.reading import GPU, PodContainer, PodReader, Want, annotation_path, refuse
 
 PREFIX = f"{API_GROUP}/"
 
@@ -30,25 +30,27 @@ _PREFERENCES = ("model", "pool", "strategy", "qos")
 _BY_MEMORY = "auto"
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     return bool(_keys(pod))
 
 
-def read(pod: Reading) -> list[Want]:
+def read(pod: PodReader) -> list[Want]:
     """A container's nvidia.com/gpu, which many charts cannot leave out, says who gets how many."""
     _check_keys(pod)
     path, ask = annotation_path(PREFIX + _keys(pod)[0]), _preferring(pod, _amounts(pod))
     count = pod.annotation(PREFIX + "count", parse_count)
     named = pod.named(PREFIX + "containers", pod.annotation(PREFIX + "containers", parse_list) or ())
     counted = {each: number for each in named or pod.containers if (number := pod.count(each, GPU))}
-    groups: list[tuple[Container, ...]] = [named] if named else [(each,) for each in counted] or [(pod.main_container,)]
+    groups: list[tuple[PodContainer, ...]] = (
+        [named] if named else [(each,) for each in counted] or [(pod.main_container,)]
+    )
     return [
         Want(group, replace(ask, count=count or max(counted.get(each, 0) for each in group) or ask.count), path)
         for group in groups
     ]
 
 
-def amend(pod: Reading, wants: list[Want]) -> list[Want]:
+def amend(pod: PodReader, wants: list[Want]) -> list[Want]:
     """Another system's amounts, with this one's preferences."""
     _check_keys(pod)
     for key in set(_keys(pod)) & set(_AMOUNTS):
@@ -57,8 +59,8 @@ def amend(pod: Reading, wants: list[Want]) -> list[Want]:
     return [replace(want, ask=_preferring(pod, want.ask)) for want in wants]
 
 
-def ask_of(profile: ProfileSpec) -> Ask:
-    return Ask(
+def ask_of(profile: ProfileSpec) -> GpuRequest:
+    return GpuRequest(
         count=profile.gpu_count or 1,
         memory=profile.resources.memory,
         compute=profile.resources.compute,
@@ -67,11 +69,11 @@ def ask_of(profile: ProfileSpec) -> Ask:
     )
 
 
-def _keys(pod: Reading) -> list[str]:
+def _keys(pod: PodReader) -> list[str]:
     return [key.removeprefix(PREFIX) for key in pod.annotations if key.startswith(PREFIX)]
 
 
-def _check_keys(pod: Reading) -> None:
+def _check_keys(pod: PodReader) -> None:
     for key in _keys(pod):
         if key not in (known := (*_AMOUNTS, *_PREFERENCES)):
             refuse(annotation_path(PREFIX + key), f"unknown annotation; {suggest(key, known)}")
@@ -81,7 +83,7 @@ def _parse_mig(value: object) -> str:
     return _BY_MEMORY if str(value).strip().lower() in (_BY_MEMORY, "true") else parse_profile_name(value)
 
 
-def _amounts(pod: Reading) -> Ask:
+def _amounts(pod: PodReader) -> GpuRequest:
     """An annotation takes the place of the profile's request and of its limit."""
     ask = ask_of(pod.profile(PREFIX + "profile"))
     memory, mig = pod.annotation(PREFIX + "memory", parse_memory), pod.annotation(PREFIX + "mig", _parse_mig)
@@ -101,7 +103,7 @@ def _amounts(pod: Reading) -> Ask:
     return replace(ask, partition=True, profile=mig, memory=None, compute=None) if mig else ask
 
 
-def _preferring(pod: Reading, ask: Ask) -> Ask:
+def _preferring(pod: PodReader, ask: GpuRequest) -> GpuRequest:
     choice = replace(
         ask.choice,
         models=pod.annotation(PREFIX + "model", parse_models) or ask.choice.models,

@@ -1,17 +1,17 @@
 """Arena and Alibaba Cloud's GPU sharing: aliyun.com/gpu-mem."""
 
-from dra_driver.model.api.gpu_request import Ask, Range, mebibytes, parse_count, parse_percent, parse_whole
+from dra_driver.model.api.gpu_request import GpuRequest, Range, mebibytes, parse_count, parse_percent, parse_whole
 from dra_driver.model.common.decoding import field_path
-from dra_driver.planning.translation.reading import Reading, Want, blaming, refuse
+from dra_driver.planning.translation.reading import PodReader, Want, blaming, refuse
 
 _MEMORY, _CORES, _COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "aliyun.com/gpu-count"
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     return pod.has_resource(_MEMORY, _CORES)
 
 
-def read(pod: Reading) -> list[Want]:
+def read(pod: PodReader) -> list[Want]:
     """The memory is the total, of which each GPU gives an equal part."""
     with blaming(field_path(["metadata", "labels", _COUNT])):
         count = parse_count(pod.labels.get(_COUNT, 1))
@@ -23,6 +23,10 @@ def read(pod: Reading) -> list[Want]:
             refuse(container.path_of(_CORES), f"needs {_MEMORY} beside it")
         if memory:
             wants.append(
-                Want((container,), Ask(count, memory, compute, compute_is_enforced=True), container.path_of(_MEMORY))
+                Want(
+                    (container,),
+                    GpuRequest(count, memory, compute, compute_is_enforced=True),
+                    container.path_of(_MEMORY),
+                )
             )
     return wants

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from dra_driver.model.api.gpu_request import (
-    Ask,
+    GpuRequest,
     Model,
     Range,
     mebibytes,
@@ -16,7 +16,7 @@ from dra_driver.model.api.gpu_request import (
     parse_whole,
     parse_word,
 )
-from dra_driver.planning.translation.reading import GPU, Container, Reading, Want
+from dra_driver.planning.translation.reading import GPU, PodContainer, PodReader, Want
 
 
 class Names(NamedTuple):
@@ -35,13 +35,13 @@ _GPU_POLICY = "hami.io/gpu-scheduler-policy"
 _ANNOTATIONS = ("nvidia.com/use-gpu", "nvidia.com/nouse-gpu", "nvidia.com/numa-bind", _NAMES.mode, "hami.io/")
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     has_annotation = any(key.startswith(_ANNOTATIONS) for key in pod.annotations)
     has_count = any(GPU in each.resources for each in pod.containers)
     return pod.has_resource(_NAMES.memory, _NAMES.cores, _PRIORITY) or (has_annotation and has_count)
 
 
-def read(pod: Reading) -> list[Want]:
+def read(pod: PodReader) -> list[Want]:
     pod.replace_scheduler("hami-scheduler", "volcano")
     wants = read_as(pod, _NAMES, pod.surroundings.units.hami)
     if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
@@ -51,14 +51,16 @@ def read(pod: Reading) -> list[Want]:
     return [replace(it, ask=replace(it.ask, qos="high")) if it.containers[0] in urgent else it for it in wants]
 
 
-def read_as(pod: Reading, names: Names, unit_mib: int) -> list[Want]:
+def read_as(pod: PodReader, names: Names, unit_mib: int) -> list[Want]:
     mode = pod.annotation(names.mode, partial(parse_word, choices=("hami-core", "mig", "mps")))
-    common = Ask(compute_is_enforced=True, partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
+    common = GpuRequest(compute_is_enforced=True, partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
     wants = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
     return [want for want in wants if want]
 
 
-def _read_container(pod: Reading, container: Container, names: Names, unit_mib: int, common: Ask) -> Want | None:
+def _read_container(
+    pod: PodReader, container: PodContainer, names: Names, unit_mib: int, common: GpuRequest
+) -> Want | None:
     given = [name for name in names if name in pod.untaken(container)]
     count = pod.count(container, names.number)
     size = pod.resource(container, names.memory, lambda value: mebibytes(parse_whole(value) * unit_mib))
@@ -91,7 +93,7 @@ def _models_of_type(text: str) -> Iterator[Model]:
             yield Model(text[len(ending) :], whole_words=False, at_start=True)
 
 
-def restricted(pod: Reading, want: Want) -> Want:
+def restricted(pod: PodReader, want: Want) -> Want:
     """To the GPUs that HAMi's annotations allow, in whichever dialect the pod gave its amounts."""
     choice = replace(
         want.ask.choice,

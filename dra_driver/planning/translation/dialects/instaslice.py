@@ -2,24 +2,24 @@
 
 import re
 
-from dra_driver.model.api.gpu_request import Ask, parse_profile_name
-from dra_driver.planning.translation.reading import Reading, Want, blaming
+from dra_driver.model.api.gpu_request import GpuRequest, parse_profile_name
+from dra_driver.planning.translation.reading import PodReader, Want, blaming
 
 _PREFIXES = ("nvidia.com/mig-", "mig.das.com/")
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     return pod.has_resource(*_PREFIXES)
 
 
-def read(pod: Reading) -> list[Want]:
+def read(pod: PodReader) -> list[Want]:
     pod.replace_scheduler("das-scheduler")
     wants = []
     for container in pod.containers:
         for name in container.resources:
             if name.startswith(_PREFIXES) and (count := pod.count(container, name)):
                 with blaming(path := container.path_of(name)):
-                    wants.append(Want((container,), Ask(count, partition=True, profile=_profile_in(name)), path))
+                    wants.append(Want((container,), GpuRequest(count, partition=True, profile=_profile_in(name)), path))
     return wants
 
 

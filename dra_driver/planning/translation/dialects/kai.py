@@ -2,7 +2,7 @@
 
 from dra_driver.model.api.gpu_request import (
     Amount,
-    Ask,
+    GpuRequest,
     Range,
     mebibytes,
     parse_count,
@@ -11,16 +11,16 @@ from dra_driver.model.api.gpu_request import (
     parse_whole,
 )
 from dra_driver.model.common.errors import quote
-from dra_driver.planning.translation.reading import GPU, Reading, Want, annotation_path, refuse
+from dra_driver.planning.translation.reading import GPU, PodReader, Want, annotation_path, refuse
 
 _FRACTION, _MEMORY, _CONTAINER = "gpu-fraction", "gpu-memory", "gpu-fraction-container-name"
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     return _FRACTION in pod.annotations or _MEMORY in pod.annotations
 
 
-def read(pod: Reading) -> list[Want]:
+def read(pod: PodReader) -> list[Want]:
     """A fraction is one of the memory. KAI books no compute."""
     fraction = pod.annotation(_FRACTION, _parse_fraction)
     size = pod.annotation(_MEMORY, _parse_size)
@@ -30,7 +30,7 @@ def read(pod: Reading) -> list[Want]:
     if any(pod.count(each, GPU) for each in pod.containers):
         refuse(path, f"asks for part of a GPU, and {GPU} for whole ones; keep one")
     name = pod.annotation(_CONTAINER, str)
-    ask = Ask(
+    ask = GpuRequest(
         count=pod.annotation("gpu-fraction-num-devices", parse_count) or 1,
         memory=Range.of(fraction or size),
         strategy="MPS" if pod.annotation("mps", parse_switch) else None,

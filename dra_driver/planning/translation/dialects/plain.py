@@ -1,12 +1,16 @@
 """NVIDIA's device plugin: nvidia.com/gpu."""
 
-from dra_driver.model.api.gpu_request import Ask
-from dra_driver.planning.translation.reading import GPU, Reading, Want
+from dra_driver.model.api.gpu_request import GpuRequest
+from dra_driver.planning.translation.reading import GPU, PodReader, Want
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     return any(GPU in each.resources for each in pod.containers)
 
 
-def read(pod: Reading) -> list[Want]:
-    return [Want((each,), Ask(count), each.path_of(GPU)) for each in pod.containers if (count := pod.count(each, GPU))]
+def read(pod: PodReader) -> list[Want]:
+    return [
+        Want((each,), GpuRequest(count), each.path_of(GPU))
+        for each in pod.containers
+        if (count := pod.count(each, GPU))
+    ]

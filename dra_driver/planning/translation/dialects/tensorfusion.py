@@ -6,7 +6,7 @@ from functools import partial
 
 from dra_driver.model.api.gpu_request import (
     Amount,
-    Ask,
+    GpuRequest,
     Range,
     parse_count,
     parse_list,
@@ -23,17 +23,17 @@ from dra_driver.model.api.gpu_request import (
 )
 from dra_driver.model.common.decoding import field_path
 from dra_driver.planning.translation.dialects.annotations import ask_of
-from dra_driver.planning.translation.reading import GPU, Container, Reading, Want, annotation_path, blaming, refuse
+from dra_driver.planning.translation.reading import GPU, PodContainer, PodReader, Want, annotation_path, blaming, refuse
 
 _PREFIX = "tensor-fusion.ai/"
 _ENABLED = _PREFIX + "enabled"
 
 
-def speaks(pod: Reading) -> bool:
+def speaks(pod: PodReader) -> bool:
     return str(pod.labels.get(_ENABLED)).lower() == "true"
 
 
-def read(pod: Reading) -> list[Want]:
+def read(pod: PodReader) -> list[Want]:
     pod.taken_labels.add(_ENABLED)
     pod.replace_scheduler("tensor-fusion-scheduler")
     _check_possible(pod)
@@ -50,7 +50,7 @@ def read(pod: Reading) -> list[Want]:
     return [Want(containers, ask, path)]
 
 
-def _check_possible(pod: Reading) -> None:
+def _check_possible(pod: PodReader) -> None:
     if pod.annotation(key := _PREFIX + "is-local-gpu", parse_switch) is False:
         refuse(annotation_path(key), "the driver has no remote GPUs; remove it, and the pod runs on its GPU's node")
     if (pod.annotation(key := _PREFIX + "vendor", str) or "NVIDIA").upper() != "NVIDIA":
@@ -61,7 +61,7 @@ def _check_possible(pod: Reading) -> None:
         refuse(annotation_path(key), "kube-scheduler may start only some of a gang; remove it, or use Kueue")
 
 
-def _containers(pod: Reading) -> tuple[Container, ...]:
+def _containers(pod: PodReader) -> tuple[PodContainer, ...]:
     key, apps = _PREFIX + "inject-container", [each for each in pod.containers if each.is_app]
     named = pod.named(key, pod.annotation(key, parse_list) or ())
     if not named and len(apps) > 1 and not pod.surroundings.main:
@@ -69,7 +69,7 @@ def _containers(pod: Reading) -> tuple[Container, ...]:
     return named or (pod.main_container,)
 
 
-def _range(pod: Reading, parsers: dict[str, Callable[[object], Amount]], profile: Range | None) -> Range | None:
+def _range(pod: PodReader, parsers: dict[str, Callable[[object], Amount]], profile: Range | None) -> Range | None:
     ends = []
     for end in ("request", "limit"):
         given = {name: pod.annotation(f"{_PREFIX}{name}-{end}", parse) for name, parse in parsers.items()}
@@ -79,7 +79,7 @@ def _range(pod: Reading, parsers: dict[str, Callable[[object], Amount]], profile
         return Range.of(request or (profile.request if profile else None), limit) if request or limit else profile
 
 
-def _amounts(pod: Reading) -> Ask:
+def _amounts(pod: PodReader) -> GpuRequest:
     ask = ask_of(pod.profile(_PREFIX + "workload-profile"))
     isolations = ("soft", "hard", "partitioned", "shared")
     isolation = pod.annotation(_PREFIX + "isolation", partial(parse_word, choices=isolations))
@@ -101,7 +101,7 @@ def _amounts(pod: Reading) -> Ask:
     return ask
 
 
-def _choosing(pod: Reading, ask: Ask) -> Ask:
+def _choosing(pod: PodReader, ask: GpuRequest) -> GpuRequest:
     pool = pod.annotation(_PREFIX + "gpupool", lambda value: parse_object_name(value) if value else None)
     indices = pod.annotation(_PREFIX + "gpu-indices", lambda value: tuple(map(parse_whole, parse_list(str(value)))))
     models = pod.annotation(_PREFIX + "gpu-model", parse_models) or ask.choice.models

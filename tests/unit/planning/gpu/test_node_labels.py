@@ -6,11 +6,11 @@ from itertools import combinations
 import pytest
 
 from dra_driver.model.common.names import IN_USE_LABEL, SERVE_LABEL
-from dra_driver.model.state.record import Found, GpuRecord
+from dra_driver.model.state.record import GpuRecord, OriginalSettings
 from dra_driver.planning.gpu.shutdown_request import (
     MIG_CONFIG_LABEL,
     MIG_MANAGER_LABEL,
-    Leave,
+    ShutdownRequest,
     in_use_change,
     leave_of,
     mig_manager_rules,
@@ -68,7 +68,9 @@ def test_a_group_is_fully_linked_and_a_separate_set_of_linked_gpus_is_one_group(
 
 
 def test_a_retirement_waits_for_what_is_left_on_a_gpu_and_a_pause_does_not():
-    records = {"GPU-a": GpuRecord(boot_id="1", found=Found(mig_enabled=False))}
-    assert what_holds(Leave("Retire", ""), records, has_daemons=False) == ["GPU-a to be restored, or else a reboot"]
-    assert what_holds(Leave("Pause", ""), records, has_daemons=False) == []
-    assert what_holds(Leave("Retire", ""), {"GPU-a": records["GPU-a"].in_boot("2")}, has_daemons=False) == []
+    records = {"GPU-a": GpuRecord(boot_id="1", found=OriginalSettings(mig_enabled=False))}
+    assert what_holds(ShutdownRequest("Retire", ""), records, has_daemons=False) == [
+        "GPU-a to be restored, or else a reboot"
+    ]
+    assert what_holds(ShutdownRequest("Pause", ""), records, has_daemons=False) == []
+    assert what_holds(ShutdownRequest("Retire", ""), {"GPU-a": records["GPU-a"].in_boot("2")}, has_daemons=False) == []

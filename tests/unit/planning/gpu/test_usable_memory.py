@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from dra_driver.model.api.gpu_request import Amount, Ask, Range
+from dra_driver.model.api.gpu_request import Amount, GpuRequest, Range
 from dra_driver.model.api.usage import GpuUsage, Reading
 from dra_driver.model.common.errors import DriverError, InvalidError
 from dra_driver.model.common.quantity import MIB, parse_quantity
@@ -142,7 +142,7 @@ def test_why_counts_usable_memory_whether_or_not_claims_name_it(counted, names):
         return requests.Ask(SHARE_CLASS, capacity=tuple((name, size * MIB) for name in names))
 
     def node_for(tried):
-        return fitter.node_for([requests.Request("", "", (tried,))])
+        return fitter.node_for([requests.DeviceRequest("", "", (tried,))])
 
     assert [node_for(ask(USABLE - 60000 + more)) for more in (0, 1)] == ["node", None]
     assert Inquiry(ask(21 * 1024), fitter, gpus).answer().summary == "the GPUs that would do are taken"
@@ -151,7 +151,7 @@ def test_why_counts_usable_memory_whether_or_not_claims_name_it(counted, names):
 
 
 def asking(value, unit):
-    return Ask(memory=Range.of(Amount(Fraction(value), unit)))
+    return GpuRequest(memory=Range.of(Amount(Fraction(value), unit)))
 
 
 @pytest.mark.parametrize("model", [name for name, it in models().items() if "memory_mib" in it and name != "p4"])

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.model.api.history import DAY, Booking, Size, Subject, packed, unpacked
-from dra_driver.model.api.profile import ProfileSpec, Resources
+from dra_driver.model.api.history import DAY, BookedSize, Subject, UsageSize, packed, unpacked
+from dra_driver.model.api.profile import ProfileResources, ProfileSpec
 from dra_driver.model.api.rightsizing import Recipe, parse_period
 from dra_driver.model.api.usage import Observation
 from dra_driver.model.common.decoding import decode
@@ -19,7 +19,7 @@ from dra_driver.planning.metrics.rightsizing import advice_for, for_limits, prof
 
 NOW = 20_000 * DAY + 100
 WEB = Subject("team", "Deployment", "web", "gpu")
-H100 = Booking(gpu=Size(memory_mib=81559, compute_percent=100, tflops=989))
+H100 = BookedSize(gpu=UsageSize(memory_mib=81559, compute_percent=100, tflops=989))
 ON = {"enable": True}
 
 
@@ -54,7 +54,7 @@ def test_advice_covers_the_peak_and_the_percentile_and_little_more(readings, per
         ([seen(1000, 10)] * 100, DAY // 2, []),
         ([seen(0, 0)], DAY, []),
         ([seen(1000, None)], DAY, ["memoryMiB"]),
-        ([seen(1000, 10), seen(1000, 90, booking=Booking())], DAY, ["memoryMiB", "computePercent"]),
+        ([seen(1000, 10), seen(1000, 90, booking=BookedSize())], DAY, ["memoryMiB", "computePercent"]),
     ],
 )
 def test_too_little_history_gives_no_advice(observations, seconds, known):
@@ -87,7 +87,10 @@ def test_the_first_stored_format_opens():
         b'{"20000":{"memorySeconds":86400,"peakMiB":900,"computeSeconds":86400,"percent":[0,0,9],"tflops":[0,0,9]}}}'
     )
     (record,) = unpacked(gzip.compress(line))
-    assert (record.subject, use_of(record, Recipe(), NOW)) == (WEB, Size(memory_mib=900, compute_percent=2, tflops=2))
+    assert (record.subject, use_of(record, Recipe(), NOW)) == (
+        WEB,
+        UsageSize(memory_mib=900, compute_percent=2, tflops=2),
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +123,7 @@ def test_a_resized_profile_is_valid_and_sets_only_what_it_may(written, bounds, a
     config = {"autoSetRequests": {"enable": sets_up}, "autoSetLimits": {"enable": sets_top}}
     config["bounds"] = {"min": {"tflops": bounds[0]}, "max": {"tflops": bounds[1]}}
     spec = decode(ProfileSpec, {"resources": resources(written, ends), "autoScalingConfig": config})
-    old, new = spec.resources.compute, resized(spec, decode(Resources, resources(advised))).resources.compute
+    old, new = spec.resources.compute, resized(spec, decode(ProfileResources, resources(advised))).resources.compute
     assert new.request.value <= new.limit.value
     for is_set, was, now, other in [
         (sets_up, old.request, new.request, new.limit),
@@ -159,7 +162,7 @@ def test_a_service_that_is_rarely_busy_keeps_its_limit():
 
 
 def test_a_spell_on_a_smaller_gpu_does_not_cap_the_advice():
-    record = history_of([seen(40000, 1)], [seen(0, 0, booking=Booking(gpu=Size(memory_mib=23034)))])[WEB]
+    record = history_of([seen(40000, 1)], [seen(0, 0, booking=BookedSize(gpu=UsageSize(memory_mib=23034)))])[WEB]
     assert advice_for(record, Recipe(), NOW).memory_mib == 46080
 
 

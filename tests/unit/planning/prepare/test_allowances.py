@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dra_driver.gpu.limiter.layout import constant
 from dra_driver.model.api.share_config import QOS_LEVELS
-from dra_driver.model.state.record import Bounds
+from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Activity
 from dra_driver.planning.prepare.allowances import LEAST_PART, WHOLE_TURN, allowances, divide, protect_bookings
 
@@ -12,7 +12,7 @@ from dra_driver.planning.prepare.allowances import LEAST_PART, WHOLE_TURN, allow
 def percents(*tenants):
     """Each is a request, a limit, a QoS and a demand."""
     bounds = {
-        str(number): Bounds(context_mib=0, compute_request=request, compute_limit=limit, qos=qos)
+        str(number): ShareBounds(context_mib=0, compute_request=request, compute_limit=limit, qos=qos)
         for number, (request, limit, qos, _) in enumerate(tenants)
     }
     parts = divide(bounds, {str(number): tenant[3] / 100 for number, tenant in enumerate(tenants)})
@@ -59,7 +59,7 @@ def test_owners_get_their_own_and_nothing_is_wasted_or_given_twice(tenants):
 
 def test_speed_is_the_part_of_its_busy_time_that_was_the_tenants_own():
     def speeds(*activities):
-        bounds = Bounds(context_mib=0, compute_request=10, compute_limit=10, qos="low")
+        bounds = ShareBounds(context_mib=0, compute_request=10, compute_limit=10, qos="low")
         named = dict(enumerate(activities))
         return [
             pytest.approx(each.speed, abs=0.02) for each in allowances(dict.fromkeys(named, bounds), named).values()
@@ -119,7 +119,7 @@ def test_by_default_tenants_are_held_back_only_for_a_neighbour_and_leave_it_its_
 
 @pytest.mark.parametrize(("ticks", "part"), [(200, 1), (900, 0.1)])
 def test_a_neighbour_is_held_back_for_lasting_work_and_not_for_a_burst(ticks, part):
-    owner = Bounds(context_mib=0, compute_request=90, qos="low", yields_compute=True)
+    owner = ShareBounds(context_mib=0, compute_request=90, qos="low", yields_compute=True)
     tenants = {ticks: owner, "other": owner.model_copy(update={"compute_request": 0})}
 
     def busy_for(count):
@@ -131,7 +131,7 @@ def test_a_neighbour_is_held_back_for_lasting_work_and_not_for_a_burst(ticks, pa
 
 
 def test_a_neighbours_last_pause_does_not_make_it_seem_harmless():
-    owner = Bounds(context_mib=0, compute_request=60, qos="low", yields_compute=True)
+    owner = ShareBounds(context_mib=0, compute_request=60, qos="low", yields_compute=True)
     tenants = {"owner": owner, "other": owner.model_copy(update={"compute_request": 0})}
     ticks = {"owner": b"\1" * 900, "other": bytes(300) + b"\1" * 600}
     activities = {name: Activity(busy, tuple(WHOLE_TURN * tick for tick in busy)) for name, busy in ticks.items()}
@@ -139,7 +139,7 @@ def test_a_neighbours_last_pause_does_not_make_it_seem_harmless():
 
 
 def test_the_processes_of_a_claims_own_mps_daemon_take_one_turn_between_them():
-    owner = Bounds(context_mib=0, compute_request=75, qos="low", yields_compute=True)
+    owner = ShareBounds(context_mib=0, compute_request=75, qos="low", yields_compute=True)
     other = owner.model_copy(update={"compute_request": 0, "under_mps": True})
     activities = {count: Activity(bytes([count]) * 900, (count * WHOLE_TURN,) * 900) for count in (1, 4)}
     given_out = allowances({1: owner, 4: other}, activities)

@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.model.common.errors import InvalidError
-from dra_driver.model.state.record import Bounds, Limits
+from dra_driver.model.state.record import Limits, ShareBounds
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import manifests
 from tests.support.admission import admitted, idle_view, result, share
@@ -18,7 +18,9 @@ def uses(results, *config, gpu="l4:1", **settings):
 
 
 def bounds(memory_mib, request, limit, qos="medium", context_mib=320):
-    return Bounds(memory_mib=memory_mib, context_mib=context_mib, compute_request=request, compute_limit=limit, qos=qos)
+    return ShareBounds(
+        memory_mib=memory_mib, context_mib=context_mib, compute_request=request, compute_limit=limit, qos=qos
+    )
 
 
 def yielding(*amounts, **more):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.model.common.errors import DriverError
-from dra_driver.model.state.health import Ailment, Fault, Faults, GpuEvent, GpuLostError
+from dra_driver.model.state.health import Fault, Faults, GpuEvent, GpuLostError, HealthCondition
 from dra_driver.planning.recovery.health import Checkup, ailments_of, offer_despite, standing_faults
 from dra_driver.planning.slices.offers import offer_for
 from dra_driver.planning.slices.resource_slices import resource_slices
@@ -93,7 +93,7 @@ def test_withdrawal_offers_nothing_over_a_sick_instance_and_all_that_is_clear_of
     view = idle_view(data.draw(st.sampled_from(gpus.MIG_MODELS)) + "+mig", ["Whole", "MIG"])
     offer = offer_for(view, gpus.layout().abilities)
     sick = data.draw(st.sampled_from(offer.on_demand))
-    left = offer_despite(offer, [Ailment("xid", "", slot=sick)], taints=False)
+    left = offer_despite(offer, [HealthCondition("xid", "", slot=sick)], taints=False)
     assert not left.whole
     assert not any(slot.overlaps(sick) for slot in left.on_demand)
     plain = {profile.id for profile in view.gpu.profiles if not set(profile.name) & set("+-")}
@@ -101,4 +101,4 @@ def test_withdrawal_offers_nothing_over_a_sick_instance_and_all_that_is_clear_of
         assert {slot for slot in offer.on_demand if slot.profile_id in plain and not slot.overlaps(sick)} <= {
             *left.on_demand
         }
-    assert offer_despite(offer, [Ailment("xid", "")], taints=False).is_empty
+    assert offer_despite(offer, [HealthCondition("xid", "")], taints=False).is_empty

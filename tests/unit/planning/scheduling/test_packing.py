@@ -11,7 +11,7 @@ from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.order import next_order
 from dra_driver.planning.scheduling.scoring.packer import Packer
 from dra_driver.planning.scheduling.scoring.policies import POLICIES as DRIVERS
-from dra_driver.planning.scheduling.scoring.rooms import Room, Shape, first_fit
+from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests, first_fit
 from dra_driver.views.simulation.replay import POLICIES, arrivals
 from tests.support import dra_driver
 
@@ -21,10 +21,10 @@ PODS = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n"
 
 def random_trace(seed):
     chance = random.Random(seed)
-    nodes = [Room(chance.choice([8000, 32000]), 64, (1000,) * chance.choice([0, 1, 2, 8])) for _ in range(12)]
+    nodes = [NodeAvailable(chance.choice([8000, 32000]), 64, (1000,) * chance.choice([0, 1, 2, 8])) for _ in range(12)]
     sizes = [(0, 0), (1, 190), (1, 460), (1, 810), (1, 1000), (2, 1000), (2, 300), (8, 1000)]
     return nodes, [
-        Shape(chance.choice([0, 1000, 6000]), chance.choice([0, 8]), *chance.choice(sizes)) for _ in range(80)
+        PodRequests(chance.choice([0, 1000, 6000]), chance.choice([0, 8]), *chance.choice(sizes)) for _ in range(80)
     ]
 
 
@@ -54,32 +54,33 @@ def test_each_pod_goes_to_the_cheapest_node_and_is_dropped_only_if_it_fits_nowhe
     ("name", "left"), [("CompactFirst", [(1000, 1000), (100, 1000)]), ("LowLoadFirst", [(700, 700), (1000, 700)])]
 )
 def test_one_policy_packs_and_the_other_spreads(name, left):
-    packer = Packer([Room(9, 9, (1000, 1000))] * 2, POLICIES[name]([]))
+    packer = Packer([NodeAvailable(9, 9, (1000, 1000))] * 2, POLICIES[name]([]))
     for _ in range(3):
-        packer.place(Shape(1, 1, 1, 300))
+        packer.place(PodRequests(1, 1, 1, 300))
     assert sorted(room.gpus for room in packer.rooms) == sorted(left)
 
 
 def test_least_fragmentation_keeps_the_cpu_that_a_free_gpu_needs():
     packer = Packer(
-        [Room(8000, 9, (1000,)), Room(12000, 9, (1000,)), Room(8000, 9, (1000,))], POLICIES["LeastFragmentation"]([])
+        [NodeAvailable(8000, 9, (1000,)), NodeAvailable(12000, 9, (1000,)), NodeAvailable(8000, 9, (1000,))],
+        POLICIES["LeastFragmentation"]([]),
     )
-    assert packer.place(Shape(8000, 1, 1, 1000)) == 0
-    assert packer.place(Shape(4000, 1, 0, 0)) == 1
+    assert packer.place(PodRequests(8000, 1, 1, 1000)) == 0
+    assert packer.place(PodRequests(4000, 1, 0, 0)) == 1
 
 
 @pytest.mark.parametrize(
     ("other", "rare"),
     [
-        pytest.param(Room(24000, 99, (1000,) * 4), Shape(8000, 1, 8, 1000), id="by its GPUs"),
-        pytest.param(Room(48000, 99, (1000,) * 8), Shape(120000, 1, 8, 1000), id="by its CPU"),
+        pytest.param(NodeAvailable(24000, 99, (1000,) * 4), PodRequests(8000, 1, 8, 1000), id="by its GPUs"),
+        pytest.param(NodeAvailable(48000, 99, (1000,) * 8), PodRequests(120000, 1, 8, 1000), id="by its CPU"),
     ],
 )
 def test_least_fragmentation_keeps_the_only_node_that_a_rare_large_pod_fits(other, rare):
-    policy, usual = POLICIES["LeastFragmentation"]([]), Shape(8000, 1, 1, 1000)
-    for shape in [rare, Shape(8000, 1, 8, 1000), *[usual] * 254]:
+    policy, usual = POLICIES["LeastFragmentation"]([]), PodRequests(8000, 1, 1, 1000)
+    for shape in [rare, PodRequests(8000, 1, 8, 1000), *[usual] * 254]:
         policy.learn(shape)
-    packer = Packer([Room(128000, 99, (1000,) * 8), other], policy)
+    packer = Packer([NodeAvailable(128000, 99, (1000,) * 8), other], policy)
     assert [packer.place(usual), packer.place(rare)] == [1, 0]
 
 

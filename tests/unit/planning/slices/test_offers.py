@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from dra_driver.model.api.pool import GpuPool, Placement
 from dra_driver.model.common.decoding import decode
-from dra_driver.model.state.record import DeviceRef, Found, GpuRecord, Holding, Use
-from dra_driver.node.devices.mig_switches import RETRY_SECONDS, Switches
+from dra_driver.model.state.record import DeviceRef, GpuRecord, OriginalSettings, PreparedClaim, PreparedDevice
+from dra_driver.node.devices.mig_switches import RETRY_SECONDS, MigSwitches
 from dra_driver.planning.gpu.placement import fits_beside, fixed_layout
 from dra_driver.planning.gpu.policy import Defaults, policy_for, pools_selecting
 from dra_driver.planning.slices.notes import limitations, why_withheld
@@ -45,8 +45,10 @@ def summary(made):
 
 
 def holding(gpu, where=None, **found):
-    use = Use(device="d", ref=DeviceRef(gpu=gpu.uuid, slot=where), on_demand=where is not None)
-    return GpuRecord(boot_id="b", claims={"u": Holding(namespace="n", name="c", uses=(use,))}, found=Found(**found))
+    use = PreparedDevice(device="d", ref=DeviceRef(gpu=gpu.uuid, slot=where), on_demand=where is not None)
+    return GpuRecord(
+        boot_id="b", claims={"u": PreparedClaim(namespace="n", name="c", uses=(use,))}, found=OriginalSettings(**found)
+    )
 
 
 @pytest.mark.parametrize(
@@ -257,7 +259,7 @@ def test_nvidias_values_hold_where_no_pool_does(gpu, defaults, expected):
 
 def test_offers_come_back_a_while_after_a_failed_switch():
     now = 0
-    switches = Switches(lambda: None, lambda: now)
+    switches = MigSwitches(lambda: None, lambda: now)
     switches.failed("gpu", ["claim"])
     assert switches.status("gpu") is Switch.FAILED_WITH_CLAIM_WAITING
     switches.stop_waiting("claim")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from dra_driver.model.api.report import NodeReport
-from dra_driver.model.state.applied_config import Terms
+from dra_driver.model.state.applied_config import AppliedConfig
 from dra_driver.planning.slices.offers import Switch
 from dra_driver.planning.slices.rollout import Stage, Survey, changes_no_booking, stage_of
 from dra_driver.planning.status.pool_status import pool_conditions
@@ -17,7 +17,7 @@ BOTH = ["Whole", "MIG"]
 
 
 def terms(gpu, gates="all", **spec):
-    return Terms(policy=idle_view(gpu, **spec).policy, abilities=layout(gates=gates).abilities)
+    return AppliedConfig(policy=idle_view(gpu, **spec).policy, abilities=layout(gates=gates).abilities)
 
 
 @pytest.mark.parametrize(
