@@ -6,8 +6,9 @@ from pathlib import Path
 
 from benchmarks.soak.notes import note
 from benchmarks.soak.workloads import MODELS, MOST_TENANTS
-from dra_driver.kube.api import RESOURCE_API, Api, Object
+from dra_driver.kube.api import RESOURCE_API, Api
 from dra_driver.kube.informer import Informer
+from dra_driver.model.common.objects import Object
 from dra_driver.sandbox.kubelet.pods import BOOTED, STARTED, STOPPED
 from tests.support.audit import Books, Device
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from benchmarks.soak import workloads
 from benchmarks.soak.bookings import Journal
-from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
+from dra_driver.kube.api import RESOURCE_API, Api, namespaced
+from dra_driver.model.common.objects import Object
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.system.concurrency.waiting import wait_for
 

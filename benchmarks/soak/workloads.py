@@ -1,6 +1,6 @@
 """The nodes, and what the pods ask of them."""
 
-from dra_driver.kube.api import Object
+from dra_driver.model.common.objects import Object
 from tests.support.manifests import mps, opaque, pool, request, share, template, time_slicing, workload
 
 STEADY, MORTAL = "node-0", "node-1"

@@ -16,8 +16,7 @@ from dra_driver.kube.retries import MOST_RETRIES, pause_after, request_deadline
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.names import API_GROUP, API_VERSION
-
-Object = dict[str, Any]
+from dra_driver.model.common.objects import Object
 
 NODES = "/api/v1/nodes"
 NAMESPACES = "/api/v1/namespaces"

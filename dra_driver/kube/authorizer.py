@@ -8,10 +8,11 @@ from collections.abc import Callable, Hashable
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
-from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.retries import time_limit
 from dra_driver.model.api.usage import TOKEN_AUDIENCE
 from dra_driver.model.common.errors import one_line
+from dra_driver.model.common.objects import Object
 from dra_driver.system.serving.pages import Page
 
 _T = TypeVar("_T")

@@ -10,9 +10,10 @@ from http import HTTPStatus
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from dra_driver.kube.api import RESOURCE_API, Api, ApiError, Object, dump_json, namespaced
+from dra_driver.kube.api import RESOURCE_API, Api, ApiError, dump_json, namespaced
 from dra_driver.kube.protocol.resource_claim_pb2 import AllocatedDeviceStatus, ResourceClaim, Unknown
 from dra_driver.model.common.json_text import load_json
+from dra_driver.model.common.objects import Object
 
 
 class StoredClaim:

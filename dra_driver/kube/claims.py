@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, namespaced
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import claim_names, results_of
 
 _PAGE = 100  # a tenant can make each claim 640 KiB

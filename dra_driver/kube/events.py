@@ -7,9 +7,10 @@ from functools import partial
 
 import structlog
 
-from dra_driver.kube.api import Api, ApiError, Object, namespaced
+from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.kube.claims import find_claim
 from dra_driver.model.common.errors import one_line
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.timestamps import timestamp
 
 log = structlog.get_logger()

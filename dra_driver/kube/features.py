@@ -1,6 +1,7 @@
 """Finding out what the cluster can do."""
 
-from dra_driver.kube.api import RESOURCE_API, SLICES, Api, Object, namespaced
+from dra_driver.kube.api import RESOURCE_API, SLICES, Api, namespaced
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import (
     CONSUMABLE_CAPACITY,
     DEVICE_TAINTS,

@@ -8,7 +8,8 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.api import Api, ApiError
+from dra_driver.model.common.objects import Object
 from dra_driver.system.concurrency.backoff import Backoff
 
 log = structlog.get_logger()

@@ -5,9 +5,10 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import SLICES, Api, ApiError, Object
+from dra_driver.kube.api import SLICES, Api, ApiError
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.informer import Informer
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
 from dra_driver.planning.slices.publishing import Writes, plan_writes
 

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.kube.api import DEVICES, NODES, POOLS, PROFILES, SLICES, Api, Object
+from dra_driver.kube.api import DEVICES, NODES, POOLS, PROFILES, SLICES, Api
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import HOSTNAME_LABEL
+from dra_driver.model.common.objects import Object
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get, start_control_plane
 from dra_driver.sandbox.driver_root import install_driver

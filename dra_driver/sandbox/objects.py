@@ -13,12 +13,12 @@ from dra_driver.kube.api import (
     WEBHOOKS,
     Api,
     ApiError,
-    Object,
     namespaced,
 )
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION
 from dra_driver.model.api.usage import USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port

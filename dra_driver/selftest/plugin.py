@@ -17,11 +17,12 @@ from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.mps.supervisor import Supervisor
 from dra_driver.gpu.smi import NvidiaSmi
-from dra_driver.kube.api import Api, Object
+from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.node.config.pools import Pools

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dra_driver.kube.api import Object
 from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.api.shares import MEMORY_CAPACITIES
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.names import API_VERSION, DEFAULT_DRIVER
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import GpuState
 from dra_driver.model.kube.cluster import Features, parse_gates, parse_version
 from dra_driver.model.state.record import GpuRecord

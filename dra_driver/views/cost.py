@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from dra_driver.model.api.pricing import Price, price_for
 from dra_driver.model.api.usage import Sum, sum_known
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.cost import Charge, Saving, charge_for, savings_on, unused
 from dra_driver.views import text
-from dra_driver.views.fleet import FleetGpu, Object
+from dra_driver.views.fleet import FleetGpu
 from dra_driver.views.workloads import GpuPod, Hold, Owner
 
 

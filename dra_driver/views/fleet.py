@@ -3,18 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
 
 from dra_driver.model.api.device import HEALTHY, UNKNOWN, DeviceStatus, Tenancy
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import results_of
 from dra_driver.planning.scheduling.taints import TaintedGpu
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.tenancies import allocated_tenancy, amounts, with_tenants
 from dra_driver.views import text
-
-Object = dict[str, Any]
 
 TAINTED = "Tainted"
 """The state of a GPU that has no fault, but a device that a DeviceTaintRule taints."""

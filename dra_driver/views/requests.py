@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from dra_driver.model.api.shares import MEMORY_CAPACITIES
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes, parse_quantity
 from dra_driver.planning.metrics.demand import profile_in
 from dra_driver.planning.scheduling.nodes import tolerates
 from dra_driver.views import text
-from dra_driver.views.fleet import Object
 
 
 def amount_of(quantity: object) -> int:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from dra_driver.model.api.device import HEALTHY, DeviceStatus, Tenancy
 from dra_driver.model.api.usage import Reading, Sum, TenantUsage, sum_known
 from dra_driver.model.common.errors import printable
+from dra_driver.model.common.objects import Object
 from dra_driver.views import text
 from dra_driver.views.bar import bar, colour_of, key_of
-from dra_driver.views.fleet import FleetGpu, Object, holder_of
+from dra_driver.views.fleet import FleetGpu, holder_of
 from dra_driver.views.text import Style
 
 OVERRUN_MARK = "!"

@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import groupby
 
 from dra_driver.model.api.usage import Reading, Sum, sum_known
+from dra_driver.model.common.objects import Object
 from dra_driver.views import text
-from dra_driver.views.fleet import Object
 from dra_driver.views.requests import Ask
 from dra_driver.views.top_node import OVERRUN_MARK, OVERRUN_NOTE
 from dra_driver.views.workloads import GpuPod, Hold

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dra_driver.model.api.device import Tenancy
-from dra_driver.views.fleet import FleetGpu, Object, tenancies
+from dra_driver.model.common.objects import Object
+from dra_driver.views.fleet import FleetGpu, tenancies
 from dra_driver.views.requests import Ask, by_name, claims_of, requests_of
 
 OWNER_KINDS = {

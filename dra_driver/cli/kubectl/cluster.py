@@ -15,13 +15,14 @@ import yaml
 from kubernetes import config
 
 from dra_driver.kube.access import ACCOUNT
-from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, namespaced
 from dra_driver.kube.tokens import request_token
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.history import HISTORY_PATH, WorkloadHistory, unpacked
 from dra_driver.model.api.usage import TOKEN_HEADER, USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
 from dra_driver.model.common.errors import DriverError, printable, quote, suggest
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.common.objects import Object
 
 _T = TypeVar("_T")
 

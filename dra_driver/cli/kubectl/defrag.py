@@ -14,21 +14,12 @@ import yaml
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.taints import read_rules
-from dra_driver.kube.api import (
-    CLASSES,
-    DEVICES,
-    NODES,
-    PODS,
-    RESOURCE_API,
-    SLICES,
-    UNFINISHED,
-    ApiError,
-    Object,
-)
+from dra_driver.kube.api import CLASSES, DEVICES, NODES, PODS, RESOURCE_API, SLICES, UNFINISHED, ApiError
 from dra_driver.kube.evictions import evict
 from dra_driver.model.api.hold import HOLD_ANNOTATION, is_held
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, printable
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import controller_of
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.model.hardware.gpu import gpu_name_of

@@ -6,7 +6,8 @@ from functools import partial
 import yaml
 
 from dra_driver.cli.kubectl.cluster import Cluster, together
-from dra_driver.kube.api import PODS, Object
+from dra_driver.kube.api import PODS
+from dra_driver.model.common.objects import Object
 from dra_driver.views.autoscaling import HOLDER_LABEL, Autoscalers
 
 _DEPLOYMENTS, _CONFIG_MAPS = "/apis/apps/v1/deployments", "/api/v1/configmaps"

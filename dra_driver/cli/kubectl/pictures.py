@@ -10,7 +10,7 @@ from http import HTTPStatus
 from dra_driver.cli.kubectl import neighbours, taints
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Picture
-from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, namespaced
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.taint_rules import taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
@@ -18,6 +18,7 @@ from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.api.rightsizing import Recipe
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError, quote, suggest
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import nodes_with_slices
 from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
 from dra_driver.planning.scheduling.nodes import kubelet_version

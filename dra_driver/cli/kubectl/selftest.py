@@ -10,12 +10,13 @@ from http import HTTPStatus
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.taints import read_rules
-from dra_driver.kube.api import CLASSES, DEVICE_CRD, NODES, POOLS, RESOURCE_API, SLICES, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, DEVICE_CRD, NODES, POOLS, RESOURCE_API, SLICES, ApiError, namespaced
 from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, PodSettings
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError, quote
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import results_of
 from dra_driver.planning.scheduling.taints import with_taints
 from dra_driver.planning.slices.resource_slices import pool_names

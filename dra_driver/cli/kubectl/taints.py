@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
-from dra_driver.kube.api import CLASSES, SLICES, Object
+from dra_driver.kube.api import CLASSES, SLICES
 from dra_driver.kube.taint_rules import taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.taints import TaintRule, taint_rules, with_taints
 from dra_driver.planning.slices.resource_slices import pool_name
 

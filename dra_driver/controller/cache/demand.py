@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Set
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.kube.api import PODS, RESOURCE_API, Api, Object
+from dra_driver.kube.api import PODS, RESOURCE_API, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.planning.metrics.demand import demand_points, holders_of, needs_of, nodes_of_another_plugin
 from dra_driver.planning.metrics.node_metrics import Point

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dra_driver.controller.cache.taints import Taints
-from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api, Object
+from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.scoring.facts import GpuFacts, Kind
 from dra_driver.planning.status.pool_figures import GpuSummary
 from dra_driver.planning.translation.fleet import GpuKind, kind_of

@@ -6,13 +6,14 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from dra_driver.controller.cache.history import HistoryStore
-from dra_driver.kube.api import OWN_API, PROFILES, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import OWN_API, PROFILES, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.history import PROFILE_KIND, Subject
 from dra_driver.model.api.profile import ProfileResources, ProfileSpec, parse_profile
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import API_VERSION
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.rightsizing import basis_of, is_near, profile_status, resized
 from dra_driver.system.notices import Notices
 

@@ -5,9 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from dra_driver.kube.api import SLICES, Api, Object
+from dra_driver.kube.api import SLICES, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.taint_rules import TAINT_RULE_PATHS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import nodes_with_slices
 from dra_driver.planning.scheduling.taints import TaintRule, taint_rules, tainted_gpus, with_taints
 from dra_driver.planning.slices.resource_slices import pool_name

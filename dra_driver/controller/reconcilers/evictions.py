@@ -7,10 +7,11 @@ import structlog
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
-from dra_driver.kube.api import Api, ApiError, Object, namespaced
+from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.evictions import evict
 from dra_driver.model.api.usage import Overrun
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.overruns import is_nodes_own
 from dra_driver.planning.status.pool_figures import GpuSummary
 

@@ -12,12 +12,13 @@ import structlog
 from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
-from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.pricing import Budget
 from dra_driver.model.api.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.planning.metrics.demand import DEMAND_METRICS
 from dra_driver.planning.metrics.node_metrics import Point

@@ -8,8 +8,9 @@ from http import HTTPStatus
 import structlog
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.facts import ClaimFacts, Kind, PodFacts
 from dra_driver.planning.scheduling.scoring.floor import Floor, Policies

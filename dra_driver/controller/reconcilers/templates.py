@@ -6,10 +6,11 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import NAMESPACES, PODS, RESOURCE_API, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import NAMESPACES, PODS, RESOURCE_API, Api, ApiError, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.names import TRANSLATE_LABEL
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, templates_of
 from dra_driver.system.concurrency.backoff import Backoff
 

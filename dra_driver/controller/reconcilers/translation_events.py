@@ -3,9 +3,10 @@
 import threading
 from datetime import UTC, datetime, timedelta
 
-from dra_driver.kube.api import PODS, Api, Object
+from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, warnings_of
 
 _REASON = "GPUTranslationWarning"

@@ -7,13 +7,14 @@ from functools import partial
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.profiles import Profiles
-from dra_driver.kube.api import Api, Object, namespaced
+from dra_driver.kube.api import Api, namespaced
 from dra_driver.kube.features import keeps_capacity
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.profiles import find_profile
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import parse_version
 from dra_driver.planning.metrics.demand import nodes_of_another_plugin
 from dra_driver.planning.scheduling.device_classes import DeviceClasses

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, Object, namespaced
+from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.system.serving.certificates import Credentials, renewed
 
 log = structlog.get_logger()

@@ -10,10 +10,10 @@ from functools import partial
 from aiohttp import web
 
 from dra_driver.controller.webhooks.admission_context import AdmissionContext, NotAtHandError
-from dra_driver.kube.api import Object
 from dra_driver.kube.retries import time_limit
 from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.webhooks.review import (
     answer_claim_review,
     answer_extended_resource_review,

@@ -9,10 +9,11 @@ from functools import cache, partial
 
 import structlog
 
-from dra_driver.kube.api import Api, Object
+from dra_driver.kube.api import Api
 from dra_driver.kube.claims import claims_near, find_claim
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import parse_claim
 from dra_driver.model.state.health import GpuLostError
 from dra_driver.model.state.record import PreparedClaim

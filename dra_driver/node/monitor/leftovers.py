@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from dra_driver.kube.api import Object
 from dra_driver.kube.events import NodeEvents
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.planning.recovery.deleted_claims import devices_of

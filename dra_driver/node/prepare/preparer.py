@@ -8,12 +8,13 @@ from http import HTTPStatus
 import structlog
 
 from dra_driver.gpu.mps.client import MpsClient
-from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import find_claim, pods_using
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.retries import time_limit
 from dra_driver.model.api.device import FAILED
 from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim, is_uid, parse_claim
 from dra_driver.model.state.applied_config import PoolPolicy

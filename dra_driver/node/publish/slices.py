@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
-from dra_driver.kube.api import Object
 from dra_driver.model.api.hold import HELD
 from dra_driver.model.api.report import GpuReport, NodeReport
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings

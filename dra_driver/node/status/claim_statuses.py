@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from dra_driver.kube.api import Api, ApiError, Object
+from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claim_status import find_stored_claim
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.node.config.settings import Settings
 from dra_driver.planning.slices.resource_slices import pool_names

@@ -11,7 +11,7 @@ from dra_driver.gpu import nvml_usage
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.runtime import containerd_enables_cdi
-from dra_driver.kube.api import PODS, Api, Object
+from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus, Host
@@ -20,6 +20,7 @@ from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.api.share_config import QOS_LEVELS
 from dra_driver.model.api.usage import GpuUsage, Usage
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.node.config.pools import Pools
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import PluginMode

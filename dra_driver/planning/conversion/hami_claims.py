@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Set
-from typing import Any
 
 from dra_driver.model.common import names
 from dra_driver.model.common.errors import Problem
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.reading import refuse
-
-Object = dict[str, Any]
 
 HAMI = "hami-core-gpu.project-hami.io"
 """Its driver, and its class."""

@@ -10,6 +10,7 @@ from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common import names
 from dra_driver.model.common.decoding import Lenient, decode, field_path
 from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.conversion import old_claims, old_parameters
 from dra_driver.planning.conversion.hami_claims import HAMI, from_hami, selects_hami, with_our_selectors
 from dra_driver.planning.conversion.shapes import check_claim_spec, check_selectors
@@ -17,8 +18,6 @@ from dra_driver.planning.conversion.workloads import Workload
 from dra_driver.planning.translation.fleet import Fleet
 from dra_driver.planning.translation.pods import Context
 from dra_driver.planning.translation.reading import refuse
-
-Object = dict[str, Any]
 
 _V1 = "resource.k8s.io/v1"
 _PROFILE_GROUPS = (names.API_GROUP, "tensor-fusion.ai")

@@ -1,14 +1,12 @@
 """Claims of resource.k8s.io's earlier versions, as v1 has them."""
 
 from collections.abc import Callable
-from typing import Any
 
 from dra_driver.model.common import names
 from dra_driver.model.common.errors import InvalidError, Problem, quote
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.conversion.old_parameters import CHOOSING, GROUP, Lifted, is_old_parameters, lift
 from dra_driver.planning.translation.reading import refuse
-
-Object = dict[str, Any]
 
 _OF_THE_REQUEST = ("name", "firstAvailable", "exactly")
 _CLASSIC = ("resourceClassName", "parametersRef", "allocationMode")

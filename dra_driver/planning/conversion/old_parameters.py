@@ -10,10 +10,9 @@ from dra_driver.model.api.gpu_request import MOST_GPUS, literal_pattern, parse_p
 from dra_driver.model.common import names
 from dra_driver.model.common.decoding import UNQUOTED, Strict, decode, one_of
 from dra_driver.model.common.errors import InvalidError, Problem, quote
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import format_bytes, parse_quantity
 from dra_driver.planning.translation.cel import Selectors, text
-
-Object = dict[str, Any]
 
 GROUP = "gpu.resource.nvidia.com"
 KINDS = ("GpuClaimParameters", "MigDeviceClaimParameters")

@@ -6,6 +6,7 @@ from typing import Any
 
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.conversion.old_claims import without_source
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.claims import digest
@@ -14,8 +15,6 @@ from dra_driver.planning.translation.dialects.annotations import PREFIX
 from dra_driver.planning.translation.kueue import is_queued
 from dra_driver.planning.translation.pods import Context, translate, without
 from dra_driver.planning.translation.reading import annotation_path, refuse
-
-Object = dict[str, Any]
 
 
 @dataclass

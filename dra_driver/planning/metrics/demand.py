@@ -5,15 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import nodes_with_slices
 from dra_driver.model.common.quantity import parse_quantity
 from dra_driver.model.kube.claim import results_of
 from dra_driver.planning.metrics.node_metrics import Point
-
-Object = dict[str, Any]
 
 DEMAND_METRICS = {
     "gpu_dra_pending_pods": "Pods that wait for the scheduler, with a claim for the class that is not allocated.",

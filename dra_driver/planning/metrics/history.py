@@ -4,7 +4,6 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from dra_driver.model.api.device import DeviceStatus, Tenancy
 from dra_driver.model.api.history import (
@@ -20,10 +19,10 @@ from dra_driver.model.api.history import (
 )
 from dra_driver.model.api.usage import Observation, Reading
 from dra_driver.model.common.names import API_GROUP
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import controller_of
 from dra_driver.model.kube.claim import claim_names
 
-Object = dict[str, Any]
 History = Mapping[Subject, WorkloadHistory]
 
 _BRIEF_SECONDS = 3600

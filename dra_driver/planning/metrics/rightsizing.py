@@ -6,15 +6,13 @@ from datetime import UTC, date, datetime
 from fractions import Fraction
 from itertools import accumulate, zip_longest
 from math import ceil
-from typing import Any
 
 from dra_driver.model.api.gpu_request import Amount
 from dra_driver.model.api.history import DAY, EDGES, UsageSize, WorkloadHistory
 from dra_driver.model.api.profile import AMOUNTS, ProfileAmounts, ProfileResources, ProfileSpec
 from dra_driver.model.api.rightsizing import LIMIT_PERCENTILE, Recipe
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
-
-Object = dict[str, Any]
 
 _MEMORY_STEP_MIB = 128
 _LEAST_MIB = 512  # a CUDA context alone takes most of this

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from dra_driver.model.common import names
-
-Object = dict[str, Any]
+from dra_driver.model.common.objects import Object
 
 _OF_THE_CHART = (names.GPU_CLASS, names.SHARE_CLASS, names.MIG_CLASS, names.EXTENDED_CLASS)
 

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
-
-Object = dict[str, Any]
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 

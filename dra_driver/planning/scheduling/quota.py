@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dra_driver.model.common import names
 from dra_driver.model.common.errors import Problem
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
-
-Object = dict[str, Any]
 
 MEMORY_LIMIT = f"requests.{names.MEMORY_QUOTA}"
 

@@ -9,9 +9,8 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
 
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import parse_quantity
-
-Object = dict[str, Any]
 
 _DOMAIN = re.compile(r"""(?:attributes|capacity)\[\s*['"]([^'"]+)['"]\s*\]""")
 _READS_ALL = re.compile(r"\b(all|exists|exists_one|existsOne|filter|map|size)\b|\+")

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.planning.slices.devices import PLACEHOLDER
-
-Object = dict[str, Any]
 
 RULE = "rule"
 """The field that `with_taints` adds to a taint, with the name of its rule."""

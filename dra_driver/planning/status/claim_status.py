@@ -1,17 +1,15 @@
 """A claim's `status.devices`: what was set up for it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from dra_driver.model.common.names import API_VERSION
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.model.kube.claim import parse_claim
 from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.steps import time_slice_for
 from dra_driver.planning.status.tenancies import strategy_of
-
-Object = dict[str, Any]
 
 
 def setups(view: GpuView) -> dict[str, dict[str, Object]]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dra_driver.model.api.device import HEALTHY, STANDING_BY, UNHEALTHY, Amounts, DeviceStatus, Host, Withheld
 from dra_driver.model.api.shares import supply_of
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.names import API_VERSION
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.tflops import tflops_of
 from dra_driver.model.state.health import HealthCondition
@@ -16,8 +16,6 @@ from dra_driver.planning.slices.publishing import Writes
 from dra_driver.planning.slices.resource_slices import fitted
 from dra_driver.planning.slices.withholding import Standing
 from dra_driver.planning.status.tenancies import PodNames, amounts, mig_profiles, recorded_tenancies, with_tenants
-
-Object = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus
 from dra_driver.model.api.pricing import Budget
 from dra_driver.model.api.usage import sum_known
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.planning.metrics.node_metrics import Point
 
-Object = dict[str, Any]
 Readings = Mapping[str, tuple[int | None, float | None]]
 
 _KINDS = ("total", "virtual", "booked", "available")

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.names import API_GROUP, API_VERSION, pool_class_name
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.slices.publishing import Writes
-
-Object = dict[str, Any]
 
 KEPT_LABEL = f"{API_GROUP}/kept-for"
 """Marks what the controller may change, with the driver's name. It leaves any other object alone."""

@@ -8,13 +8,12 @@ from typing import Any
 
 from dra_driver.model.api.gpu_request import GpuRequest
 from dra_driver.model.common import names
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
 from dra_driver.planning.translation.fleet import Fleet
 from dra_driver.planning.translation.options import Alternative, Alternatives, options_for
-
-Object = dict[str, Any]
 
 _CLASSES = {"Whole": names.GPU_CLASS, "Share": names.SHARE_CLASS, "MIG": names.MIG_CLASS}
 _NUMA_NODE = "resource.kubernetes.io/numaNode"

@@ -12,14 +12,13 @@ from dra_driver.model.common.decoding import Lenient, decode
 from dra_driver.model.common.errors import MOST_PROBLEMS, InvalidError, Problem
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.names import API_GROUP, MEMORY_QUOTA
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import spoken, switched_off
 from dra_driver.planning.translation.pods import Context, Translation, translate, with_resources, without
 from dra_driver.planning.translation.reading import PodReader, annotation_path, refuse
-
-Object = dict[str, Any]
 
 TRANSLATED_LABEL = f"{API_GROUP}/translated"
 """On such pods, and on their templates."""

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
 
 from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import Problem, abridged
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.claims import TranslatedClaim, claim_for
 from dra_driver.planning.translation.dialects import read_wants
 from dra_driver.planning.translation.fleet import Fleet
 from dra_driver.planning.translation.reading import PodReader, Surroundings, Want, blaming, refuse
-
-Object = dict[str, Any]
 
 _MOST_CLAIMS = 32
 

@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common import names
 from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes, parse_quantity
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.scheduling.device_classes import DeviceClasses, requests_in
@@ -16,8 +16,6 @@ from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.fleet import Fleet, GpuKind, Slots
 from dra_driver.planning.translation.rounding import why_not_rounded_up
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
-
-Object = dict[str, Any]
 
 # A selector that stands for dropped amounts starts with this comment, and then has them in JSON.
 _DROPPED = "// capacity.requests: "

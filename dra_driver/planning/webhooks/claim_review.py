@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
 
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import InvalidError, Problem
 from dra_driver.model.common.names import API_GROUP, EXTENDED_CLASS, GPU_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import controller_of
 from dra_driver.model.common.quantity import parse_quantity
 from dra_driver.planning.scheduling.device_classes import requests_in
@@ -16,8 +16,6 @@ from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, charged_s
 from dra_driver.planning.webhooks import capacity_mutation
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.small_shares import too_small
-
-Object = dict[str, Any]
 
 QUOTA_CHECKED = f"quota.{API_GROUP}/checked"
 """An admission policy wants this annotation on a claim under a quota, so that none passes while the webhook is down."""

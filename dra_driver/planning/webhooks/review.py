@@ -8,6 +8,7 @@ from typing import Any
 
 from dra_driver.model.common.decoding import Lenient, decode
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.translation import mutation
@@ -15,8 +16,6 @@ from dra_driver.planning.translation.pods import Context
 from dra_driver.planning.webhooks import claim_review
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.planning.webhooks.validation import check_manifest
-
-Object = dict[str, Any]
 
 
 class _User(Lenient):

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dra_driver.kube.api import Object
+from dra_driver.model.common.objects import Object
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.system.files import replace_file
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from dra_driver.kube.api import RESOURCE_API, Api, Object, namespaced
+from dra_driver.kube.api import RESOURCE_API, Api, namespaced
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, Held

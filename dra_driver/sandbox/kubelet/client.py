@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from dra_driver.gpu import cuda_client
-from dra_driver.kube.api import Object
 from dra_driver.model.api.selftest_pods import CLIENT_COMMAND
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.sandbox.kubelet.runtime import environment_for
 from dra_driver.sandbox.machine import Machine

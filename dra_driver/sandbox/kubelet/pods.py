@@ -14,10 +14,11 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import Api, ApiError, Object, namespaced
+from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.node.protocol import dra_pb2

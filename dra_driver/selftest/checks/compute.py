@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from dra_driver.kube.api import Object
+from dra_driver.model.common.objects import Object
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import require
 from dra_driver.selftest.scheduling import gpu_config

@@ -1,8 +1,8 @@
 """The Job and the claim template of a trial. Kubernetes removes both by itself, should nobody be left to."""
 
 from dra_driver.model.api.selftest_pods import CLIENT_COMMAND, SELFTEST_LABEL, PodSettings
+from dra_driver.model.common.objects import Object
 from dra_driver.selftest.cluster.trials import TrialClaim
-from dra_driver.views.fleet import Object
 
 _SPARE_SECONDS = 30
 _CORDON = "node.kubernetes.io/unschedulable"

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ValidationError
 
 from dra_driver.model.api.device import HEALTHY, DeviceStatus
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.cluster.trials import TrialClaim
 from dra_driver.selftest.outcome import Outcome
 from dra_driver.views import text
-from dra_driver.views.fleet import Object, node_state
+from dra_driver.views.fleet import node_state
 
 _HOPELESS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 _NODE_IS_FULL = ("Insufficient cpu", "Insufficient memory", "Too many pods")

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from dra_driver.model.api.gpu_request import parse_profile_name
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.names import MIG_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.nodes import why_excluded
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.views.defrag.pins import name_of
 from dra_driver.views.defrag.scene import Demand, Place, Scene
-from dra_driver.views.fleet import Object, node_state
+from dra_driver.views.fleet import node_state
 from dra_driver.views.requests import Ask, DeviceRequest
 
 WAITING = "waiting"

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence, Set
 from dra_driver.model.api.pool import LabelSelector
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import controller_of
-from dra_driver.views.fleet import Object
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dra_driver.model.api.pool import LabelSelector
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.names import GPU_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import results_of
 from dra_driver.planning.scheduling.scoring.facts import host_needs, host_room
@@ -17,7 +18,6 @@ from dra_driver.planning.scheduling.taints import TaintRule, blocking_taints, wi
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
 from dra_driver.views.defrag.pins import has_unchecked_needs, shunned_by
-from dra_driver.views.fleet import Object
 from dra_driver.views.requests import (
     DeviceRequest,
     PodClaim,

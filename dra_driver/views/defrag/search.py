@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import combinations, islice
 
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.nodes import why_excluded
 from dra_driver.views import text
 from dra_driver.views.defrag.goals import WAITING, Goal, goals_of
 from dra_driver.views.defrag.pins import name_of, why_over_budget, why_pinned
 from dra_driver.views.defrag.plan import Move, Plan
 from dra_driver.views.defrag.scene import Demand, Place, Scene
-from dra_driver.views.fleet import Object
 
 _MOST_GOALS = 20
 _MOST_SETS = 300  # of one size, on one GPU or node

@@ -8,13 +8,14 @@ from dataclasses import replace
 from dra_driver.model.api.device import HEALTHY, STANDING_BY, UNHEALTHY, DeviceStatus
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import DEVICE_TAINTS, parse_version
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.shutdown_request import leave_of
 from dra_driver.planning.scheduling.taints import tainted_gpus
 from dra_driver.views.doctor import limiter, neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
-from dra_driver.views.fleet import Object, as_tainted, node_state
+from dra_driver.views.fleet import as_tainted, node_state
 
 _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"

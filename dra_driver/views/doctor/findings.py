@@ -6,11 +6,11 @@ from typing import Literal
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
 from dra_driver.planning.scheduling.taints import TaintRule
 from dra_driver.views import text
 from dra_driver.views.autoscaling import Autoscalers
-from dra_driver.views.fleet import Object
 from dra_driver.views.text import Style
 
 Level = Literal["ok", "warn", "fail"]

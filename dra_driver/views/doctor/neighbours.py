@@ -5,6 +5,7 @@ from typing import Any
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.gpu.shutdown_request import (
     MIG_MANAGER_LABEL,
     OPERATOR_PREFIX,
@@ -14,7 +15,6 @@ from dra_driver.planning.gpu.shutdown_request import (
 from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
-from dra_driver.views.fleet import Object
 
 
 def of_leave(leave: ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
 from dra_driver.views import text
 from dra_driver.views.doctor.findings import Finding
-from dra_driver.views.fleet import Object
 
 _RESOURCE = f"requests.{EXTENDED_RESOURCE}"
 

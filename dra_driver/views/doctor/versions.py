@@ -7,12 +7,12 @@ from contextlib import suppress
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import EXTENDED_RESOURCE
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import PARTITIONABLE_DEVICES, Features, Version, parse_version
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.taints import RULE, offered_devices
 from dra_driver.views import known_bugs
 from dra_driver.views.doctor.findings import Facts, Finding, Level
-from dra_driver.views.fleet import Object
 from dra_driver.views.known_bugs import KnownBug
 from dra_driver.views.requests import expressions, gpu_requests
 

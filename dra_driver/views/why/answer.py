@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dra_driver.model.common.errors import printable
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
 from dra_driver.views import text
-from dra_driver.views.fleet import Object
 from dra_driver.views.known_bugs import KnownBug
 from dra_driver.views.requests import Ask
 from dra_driver.views.text import Style

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
 from dra_driver.planning.scheduling.taints import TaintRule
 from dra_driver.views.autoscaling import Autoscalers
-from dra_driver.views.fleet import Object
 from dra_driver.views.requests import PodClaim
 
 

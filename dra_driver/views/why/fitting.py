@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from dra_driver.views.fleet import Object
+from dra_driver.model.common.objects import Object
 from dra_driver.views.requests import Ask, DeviceRequest
 from dra_driver.views.why.stock import Books, Device, Stock
 

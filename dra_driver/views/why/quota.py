@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
-from dra_driver.views.fleet import Object
 from dra_driver.views.requests import DeviceRequest, amount_of
 
 _CLAIMS = "count/resourceclaims.resource.k8s.io"

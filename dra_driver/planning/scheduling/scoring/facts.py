@@ -3,19 +3,18 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dra_driver.model.api.device import HEALTHY, DeviceStatus
 from dra_driver.model.api.shares import ShareSlot
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, exact_quantity
 from dra_driver.model.hardware.gpu import gpu_name_of, names_a_partition
 from dra_driver.model.kube.claim import claim_names, results_of
 from dra_driver.planning.metrics.demand import Need, requested
 from dra_driver.planning.scheduling.scoring.gate import preferred_node
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE
-
-Object = dict[str, Any]
 
 
 class Kind(NamedTuple):

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
 
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.planning.metrics.demand import Need
 from dra_driver.planning.scheduling.nodes import why_excluded
@@ -21,8 +21,6 @@ from dra_driver.planning.scheduling.scoring.facts import (
 from dra_driver.planning.scheduling.scoring.policies import POLICIES, ScoringPolicy
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit
 from dra_driver.planning.slices.resource_slices import pool_names
-
-Object = dict[str, Any]
 
 
 def shape_on(kind: Kind, pod: PodFacts, needs: Sequence[Need]) -> PodRequests | None:

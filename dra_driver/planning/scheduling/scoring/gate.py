@@ -1,11 +1,9 @@
 """What steering does to a pod: a scheduling gate at admission, which is then swapped for a preference."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dra_driver.model.common.names import API_GROUP
-
-Object = dict[str, Any]
+from dra_driver.model.common.objects import Object
 
 GATE = f"{API_GROUP}/steering"
 # The scheduler scales these so that the best node which fits has 100. It then leads the next by more than its other

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import Packing
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of, names_a_partition
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE
 
-Object = dict[str, Any]
 Orders = Mapping[str, tuple[str, ...]]
 """The names of a node's GPUs, for each pool that has a placement."""
 
