@@ -82,7 +82,9 @@ def controller(
     from dra_driver.system.serving.pages import Pages
 
     configure_logging(log_format)
-    api, wake, admission = Api(kubeconfig), threading.Event(), None
+    api = Api(kubeconfig)
+    wake = threading.Event()
+    admission = None
     inventory = Inventory(api, driver_name)
     demand = DemandCache(api, inventory, driver_name)
     historian = HistoryStore(api, (namespace, history) if history else None)

@@ -46,7 +46,8 @@ def convert(
     from dra_driver.planning.conversion.manifests import Converter
     from dra_driver.planning.translation.fleet import fleet_of
 
-    settings, read = _settings(values, on or (), off or ()), []
+    settings = _settings(values, on or (), off or ())
+    read = []
     for path in manifest_files(files):
         try:
             read.append((printable(str(path)), *read_documents(path)))
@@ -116,14 +117,19 @@ def _converted(converter: "Converter", name: str, text: str, documents: list[obj
     from dra_driver.cli.manifests.splicing import Change, splice
     from dra_driver.planning.webhooks.validation import check_manifest
 
-    changes, failed, number = [], False, 0
+    changes = []
+    failed = False
+    number = 0
     for document in documents:
-        manifests, results, templates = list(objects_in(document)), [], list[object]()
+        manifests = list(objects_in(document))
+        results = []
+        templates = list[object]()
         for manifest in manifests:
             number += 1
             try:
                 conversion = converter.convert(manifest)
-                problems, result = list(conversion.warnings), conversion.manifest
+                problems = list(conversion.warnings)
+                result = conversion.manifest
                 if result and result != manifest:
                     problems += check_manifest(result, converter.driver)
                 results += [result] if result else []

@@ -144,6 +144,7 @@ def fault(
 
 def _mps(env: dict[str, str]) -> str:
     """A client of a pool's daemon carries its own limits."""
-    memory, threads = env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"), env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+    memory = env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
+    threads = env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
     limits = ",".join(filter(None, [memory and memory.partition("=")[2], threads and f"{threads}%"]))
     return limits or ("yes" if "CUDA_MPS_PIPE_DIRECTORY" in env else "")

@@ -20,7 +20,8 @@ def validate(
     from dra_driver.model.kube.cluster import parse_gates
     from dra_driver.planning.webhooks.validation import check_manifest
 
-    failed, enabled = False, parse_gates(gates)
+    failed = False
+    enabled = parse_gates(gates)
     for path in manifest_files(files):
         name = printable(str(path))
         try:

@@ -18,7 +18,9 @@ CONTROL_NODES = (("nvidiactl", "nvidia", 255), ("nvidia-uvm", "nvidia-uvm", 0), 
 class DeviceNodes:
     def __init__(self, root: DriverRoot) -> None:
         self._root = root
-        self._own, self._own_on_host, self._hosts = str(root.local("dev")), root.on_host("dev"), str(root.host / "dev")
+        self._own = str(root.local("dev"))
+        self._own_on_host = root.on_host("dev")
+        self._hosts = str(root.host / "dev")
 
     def control(self) -> list[DeviceNode]:
         return [*(self._needed(*node) for node in CONTROL_NODES), *filter(None, [self._existing("nvidia-modeset")])]

@@ -77,7 +77,8 @@ class Installation:
 
     def libraries(self) -> tuple[tuple[PurePosixPath, tuple[str, ...]], ...]:
         """Each library's path inside the root, and its names."""
-        nvml, found = self._root.nvml_library(), dict[PurePosixPath, set[str]]()
+        nvml = self._root.nvml_library()
+        found = dict[PurePosixPath, set[str]]()
         for directory in dict.fromkeys([self._root.library_directory(), nvml.parent]):
             for prefix in ("", "vdpau/"):
                 for path, name in self._scan(directory / prefix, _version_of(nvml)):

@@ -107,7 +107,8 @@ class Nvml:
             return int(pynvml.nvmlDeviceGetMinorNumber(self._handles[uuid]))
 
     def observe(self, uuid: str) -> GpuState:
-        gpu, handle = self._gpus[uuid], self._handles[uuid]
+        gpu = self._gpus[uuid]
+        handle = self._handles[uuid]
         with reading(str(gpu)):
             enabled, pending = pynvml.nvmlDeviceGetMigMode(handle) if gpu.supports_mig else (0, 0)
             if enabled and not gpu.profiles:
@@ -265,7 +266,8 @@ def _profiles(handle: Any) -> Iterator[Profile]:
 
 def _slots(handle: Any, profile_id: int) -> tuple[Slot, ...]:
     """Where NVML will not say where a profile may lie, as in a vGPU guest, those in which it does lie."""
-    places, count = (pynvml.c_nvmlGpuInstancePlacement_t * _MOST_INSTANCES)(), ctypes.c_uint(_MOST_INSTANCES)
+    places = (pynvml.c_nvmlGpuInstancePlacement_t * _MOST_INSTANCES)()
+    count = ctypes.c_uint(_MOST_INSTANCES)
     placements = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
     if _optional(placements, handle, profile_id, places, ctypes.byref(count), also=(_NO_PERMISSION,)) is not None:
         return tuple(Slot(profile_id, place.start, place.size) for place in places[: count.value])
@@ -276,7 +278,8 @@ def _slots(handle: Any, profile_id: int) -> tuple[Slot, ...]:
 def _instances(handle: Any, gpu: Gpu) -> Iterator[GpuInstance]:
     computes = _compute_instances(handle)
     for profile in gpu.profiles:
-        found, count = (pynvml.c_nvmlGpuInstance_t * _MOST_INSTANCES)(), ctypes.c_uint()
+        found = (pynvml.c_nvmlGpuInstance_t * _MOST_INSTANCES)()
+        count = ctypes.c_uint()
         listing = pynvml.nvmlDeviceGetGpuInstances
         if _optional(listing, handle, profile.id, found, ctypes.byref(count), also=(_NO_PERMISSION,)) is None:
             instances = _instances_of(handle, computes)

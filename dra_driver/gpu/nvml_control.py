@@ -79,9 +79,11 @@ class NvmlControl:
 
     def set_mig_mode(self, gpu: Gpu, enabled: bool) -> None:
         """Never leaves a switch pending: it would take effect at some later reset, under whoever has the GPU then."""
-        lib, device = self._lib, self._device(gpu)
+        lib = self._lib
+        device = self._device(gpu)
         action = f"switch MIG mode {'on' if enabled else 'off'} for {gpu}"
-        activation, modes = self._ffi.new("nvmlReturn_t *"), self._ffi.new("unsigned int[2]")
+        activation = self._ffi.new("nvmlReturn_t *")
+        modes = self._ffi.new("unsigned int[2]")
         status = lib.nvmlDeviceSetMigMode(device, enabled, activation) or activation[0]
         self._check(lib.nvmlDeviceGetMigMode(device, modes, modes + 1), action)
         current, pending = modes
@@ -95,7 +97,9 @@ class NvmlControl:
 
     def create_instance(self, gpu: Gpu, slot: Slot, existing: GpuInstance | None) -> None:
         """A GPU instance, unless it is `existing`, and one compute instance that fills it."""
-        lib, ffi, profile = self._lib, self._ffi, gpu.profile(slot)
+        lib = self._lib
+        ffi = self._ffi
+        profile = gpu.profile(slot)
         name = f"{profile.name} at memory slice {slot.start} of {gpu}"
         instance = ffi.new("nvmlGpuInstance_t *")
         if existing:
@@ -127,7 +131,8 @@ class NvmlControl:
         """What is already gone counts as destroyed."""
         lib = self._lib
         action = f"destroy {gpu.profile(instance.slot).name} at memory slice {instance.slot.start} of {gpu}"
-        handle, compute_handle = self._ffi.new("nvmlGpuInstance_t *"), self._ffi.new("nvmlComputeInstance_t *")
+        handle = self._ffi.new("nvmlGpuInstance_t *")
+        compute_handle = self._ffi.new("nvmlComputeInstance_t *")
         if not self._found(lib.nvmlDeviceGetGpuInstanceById(self._device(gpu), instance.id, handle), action):
             return
         for compute in instance.computes:

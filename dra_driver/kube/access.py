@@ -84,7 +84,8 @@ def _of_pod() -> Access:
     def token(_period: float) -> str:
         return (ACCOUNT / "token").read_text().strip()
 
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    port = int(os.environ["KUBERNETES_SERVICE_PORT"])
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return _with_token(server, ACCOUNT / "ca.crt", lambda: token(time.monotonic() // _TOKEN_SECONDS))
 
@@ -97,7 +98,8 @@ def _of_plain_kubeconfig(path: Path, context: str | None) -> Access:
         return dict({each["name"]: each[kind] for each in config[f"{kind}s"]}[name])
 
     chosen = named("context", context or config["current-context"])
-    cluster, user = named("cluster", chosen["cluster"]), named("user", chosen["user"])
+    cluster = named("cluster", chosen["cluster"])
+    user = named("user", chosen["user"])
     if (set(cluster), set(user)) != ({"server", "certificate-authority"}, {"token"}):
         raise ValueError
     return _with_token(

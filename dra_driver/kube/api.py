@@ -92,7 +92,8 @@ class Api:
 
     def pages(self, path: str, query: Mapping[str, str], size: int, *, metadata_only: bool = False) -> Iterator[Object]:
         """A list, in parts that are all of one version."""
-        form, query = "PartialObjectMetadataList" if metadata_only else None, {**query, "limit": str(size)}
+        form = "PartialObjectMetadataList" if metadata_only else None
+        query = {**query, "limit": str(size)}
         while True:
             page = load_json(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).data)
             yield page

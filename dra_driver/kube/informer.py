@@ -82,7 +82,8 @@ class Informer:
             time.sleep(backoff.failed())
 
     def _list(self) -> None:
-        objects, version = dict[str, Object](), ""
+        objects = dict[str, Object]()
+        version = ""
         for page in self._api.pages(self._path, self._query, self._page, metadata_only=self._metadata_only):
             objects |= {each["metadata"]["uid"]: self._trim(each) for each in page["items"] or ()}
             version = page["metadata"]["resourceVersion"]

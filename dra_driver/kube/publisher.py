@@ -51,7 +51,8 @@ class Publisher:
         features = probe_features(self._api, driver=self._driver, node=self._node)
         if features != self._features:
             log.info("detected cluster features", version=str(features.version), gates=sorted(features.gates))
-        self._features, self._probed_at_connection = features, connection
+        self._features = features
+        self._probed_at_connection = connection
         return features
 
     def _write(self, writes: Writes) -> None:

@@ -61,8 +61,10 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     pools = Pools(api, settings.node, wake.set, review_due.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
     handover = Rollout(settings, api, wake.set)
-    events, board = NodeEvents(api, wake.set), HealthBoard()
-    switches, starting = MigSwitches(wake.set), SerialExecutor(settings.hang_seconds)
+    events = NodeEvents(api, wake.set)
+    board = HealthBoard()
+    switches = MigSwitches(wake.set)
+    starting = SerialExecutor(settings.hang_seconds)
 
     def open_gpus() -> ClaimPreparer:
         root = settings.driver_roots.find()

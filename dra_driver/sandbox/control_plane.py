@@ -115,7 +115,8 @@ def can_get(api: Api, *paths: str) -> bool:
 
 
 def _write_credentials(paths: SandboxPaths, server: str, aliases: Sequence[str]) -> None:
-    home, credentials = paths.control_plane, issue([LOOPBACK, *aliases], datetime.now(UTC))
+    home = paths.control_plane
+    credentials = issue([LOOPBACK, *aliases], datetime.now(UTC))
     (home / "server.crt").write_bytes(credentials.certificate)
     (home / "server.key").write_bytes(credentials.key)
     (home / "accounts.key").write_bytes(new_key()[1])

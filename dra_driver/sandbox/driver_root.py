@@ -70,7 +70,8 @@ def install_libraries(root: Path, version: str) -> None:
 def install_on_node(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> bool:
     """For real containers. False if these GPUs are there already: they keep their state until the node reboots."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    stamp, wanted = root / "simulator.stamp", f"{gpus} {seed} {boot} {asset('machine.h').read_text()}"
+    stamp = root / "simulator.stamp"
+    wanted = f"{gpus} {seed} {boot} {asset('machine.h').read_text()}"
     wanted = hashlib.sha256(wanted.encode()).hexdigest()
     if stamp.exists():
         if stamp.read_text() == wanted:

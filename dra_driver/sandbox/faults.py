@@ -59,7 +59,8 @@ class NodeFaults:
 
     def reboot(self) -> str:
         """Returns once the node serves again. Its pods may not be prepared yet."""
-        api, node = Api(self._paths.kubeconfig), self.node
+        api = Api(self._paths.kubeconfig)
+        node = self.node
         with self._alone():
             self._processes.kill(node.kubelet)
             forget_containers(node)

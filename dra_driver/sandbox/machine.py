@@ -32,7 +32,8 @@ _CUDA_VERSION = 13000
 _CONTEXT_MIB = 256
 _NO_REAL_PID = 1 << 22
 
-_FUTEX, _FUTEX_WAKE = {"x86_64": 202, "aarch64": 98}, 1
+_FUTEX = {"x86_64": 202, "aarch64": 98}
+_FUTEX_WAKE = 1
 
 FabricState = Literal["ready", "pending", "failed"]
 
@@ -96,7 +97,8 @@ class Machine:
             if os.fstat(file.fileno()).st_size != _ffi().sizeof("struct sim_machine"):
                 raise DriverError(f"{self.path} is from another version of the simulator; start the sandbox again")
             with mmap.mmap(file.fileno(), 0) as memory, _ffi().from_buffer(memory) as raw:
-                machine, before = _ffi().cast("struct sim_machine *", raw), memory[:]
+                machine = _ffi().cast("struct sim_machine *", raw)
+                before = memory[:]
                 try:
                     yield machine
                 finally:
@@ -127,7 +129,10 @@ class Machine:
         with self.locked() as machine:
             fault = next(fault for fault in machine.faults if not fault.times)
             fault.call = call.encode() + b"\0"
-            fault.gpu, fault.code, fault.delay_ms, fault.times = gpu, code, delay_ms, times
+            fault.gpu = gpu
+            fault.code = code
+            fault.delay_ms = delay_ms
+            fault.times = times
 
     @contextmanager
     def client(
@@ -142,7 +147,8 @@ class Machine:
     ) -> Iterator[None]:
         """A process that holds the GPU, or the GPU instance with that id, until the block ends or a reboot."""
         with self.locked() as machine:
-            boot, clients = machine.boots, _gpu(machine, gpu).clients
+            boot = machine.boots
+            clients = _gpu(machine, gpu).clients
             slot = next(slot for slot, client in enumerate(clients) if not client.kind)
             pid = _NO_REAL_PID + gpu * len(clients) + slot if pod_uid else os.getpid()
             if pod_uid:
@@ -201,7 +207,8 @@ class Machine:
         """No longer lost, and in need of no action. Its instances stay."""
         with self.locked() as machine:
             state = _gpu(machine, gpu)
-            state.lost, state.recovery_action = False, RecoveryAction.NONE
+            state.lost = False
+            state.recovery_action = RecoveryAction.NONE
             state.flipped_bits = 0
 
     @contextmanager
@@ -234,7 +241,8 @@ class Machine:
     def unload(self) -> None:
         """As rmmod does: refused while any client remains, and the GPUs forget what they would in a reboot."""
         with self.locked() as machine, self.path.open("rb") as state, self.cuda_path.open("rb") as cuda:
-            before, machine.unloaded = machine.unloaded, True
+            before = machine.unloaded
+            machine.unloaded = True
             clients = {
                 "NVML": is_locked(state.fileno(), 0, even_shared=True),
                 "CUDA": any(is_locked(cuda.fileno(), index) for index in range(_constant("SIM_MAX_ACCOUNTS"))),
@@ -247,7 +255,8 @@ class Machine:
 
     def load(self, version: str) -> None:
         with self.locked() as machine:
-            machine.driver_version, machine.unloaded = version.encode() + b"\0", False
+            machine.driver_version = version.encode() + b"\0"
+            machine.unloaded = False
 
     @property
     def is_loaded(self) -> bool:

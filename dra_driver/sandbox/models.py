@@ -35,7 +35,8 @@ def parse_gpus(text: str) -> list[SimulatedGpu]:
             raise DriverError(
                 f"cannot read {quote(entry)} as GPUs; write MODEL[+mig][+nvlink|+nvswitch]:COUNT, such as h100:2"
             )
-        model, mig = match[1], bool(match[2])
+        model = match[1]
+        mig = bool(match[2])
         if model not in models():
             raise DriverError(f"unknown GPU model {quote(model)}; {suggest(model, models())}")
         if mig and "profiles" not in models()[model]:

@@ -25,7 +25,8 @@ from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
 from dra_driver.sandbox.paths import SandboxPaths
 from dra_driver.sandbox.processes import Processes
 
-_NAME, _NAMESPACE = "gpu-dra-driver", "kube-system"
+_NAME = "gpu-dra-driver"
+_NAMESPACE = "kube-system"
 _USAGE_READER = f"{_NAME}-usage-reader"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -53,7 +54,8 @@ _CLAIM_STATUS_ROLE: Object = {
 
 
 def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
-    port, metrics_port = free_port(), free_port()
+    port = free_port()
+    metrics_port = free_port()
     for path in sorted(asset("manifests").glob("*.yaml")):
         for manifest in yaml.safe_load_all(path.read_text()):
             for webhook in manifest.get("webhooks", ()):

@@ -23,7 +23,8 @@ def discover(gpus: Sequence[SimulatedGpu], node: str) -> list[GpuState]:
         root = Path(directory)
         install_driver(root, gpus, seed=node)
         with closing(Nvml(DriverRoot(root, root))) as nvml:
-            states, links = [nvml.observe(gpu.uuid) for gpu in nvml.gpus], Links(nvml)
+            states = [nvml.observe(gpu.uuid) for gpu in nvml.gpus]
+            links = Links(nvml)
             links.learn(links.unknown(states))
             return links.grouped(states)
 

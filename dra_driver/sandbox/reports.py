@@ -24,7 +24,8 @@ def mps_daemons(node: NodePaths) -> dict[int, set[str]]:
 
 
 def node_hardware(node: NodePaths) -> list[dict[str, Any]]:
-    daemons, gpus = mps_daemons(node).values(), []
+    daemons = mps_daemons(node).values()
+    gpus = []
     for gpu in Machine(node.driver_root).report():
         partitions = gpu.pop("partitions")
         uuids = {gpu["uuid"], *(partition["uuid"] for partition in partitions)}

@@ -34,7 +34,8 @@ def remove_file(path: Path | str) -> None:
 
 def replace_file(path: Path | str, content: str | bytes, *, durable: bool = False, mode: int = 0o644) -> None:
     """Callers serialise their writes to one path. `durable` also survives a loss of power."""
-    draft, rest = _draft_of(path), content.encode() if isinstance(content, str) else content
+    draft = _draft_of(path)
+    rest = content.encode() if isinstance(content, str) else content
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
         try:

@@ -15,7 +15,8 @@ class Memo:
 
     def of(self, subject: Hashable, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """`function` must be pure, and neither its arguments nor its result may be changed later."""
-        given, last = (args, kwargs), self._last.get((subject, function))
+        given = (args, kwargs)
+        last = self._last.get((subject, function))
         result: _T = last[1] if last and last[0] == given else function(*args, **kwargs)
         self._last[subject, function] = given, result
         return result

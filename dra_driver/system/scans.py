@@ -41,7 +41,8 @@ class Scan(Generic[_T]):
         return kept if kept and all(_stamp(directory) == stamp for directory, stamp in kept[0].items()) else None
 
     def _look_again(self) -> _T:
-        stamps, began = dict[str, _Stamp](), time.time_ns()
+        stamps = dict[str, _Stamp]()
+        began = time.time_ns()
         found = self._look(lambda directory: directory in stamps or stamps.setdefault(directory, _stamp(directory)))
         # One that is missing cannot appear without a change to its parent.
         present: dict[str, _Stamp] = {directory: stamp for directory, stamp in stamps.items() if stamp}

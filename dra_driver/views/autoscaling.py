@@ -7,7 +7,8 @@ from dra_driver.model.common.names import API_GROUP
 HOLDER_LABEL = f"{API_GROUP}/node-holder"
 """On the Deployments that hold nodes for such pods, as in examples/autoscaling."""
 REMEDY = "scale a Deployment of node holders on gpu_dra_pending_pods, as in examples/autoscaling"
-DECLINED, ACCEPTED = "NotTriggerScaleUp", "TriggeredScaleUp"
+DECLINED = "NotTriggerScaleUp"
+ACCEPTED = "TriggeredScaleUp"
 """Cluster Autoscaler's Events on a pod."""
 
 

@@ -32,7 +32,9 @@ def colour_of(number: int) -> str:
 
 def bar(gpu: DeviceStatus, width: int, style: Style) -> str:
     """Exactly `width` characters. A tenant whose part is less than one of them is left out."""
-    inner, cells, drawn = width - 1, [], 0
+    inner = width - 1
+    cells = []
+    drawn = 0
     for segment in (*_segments(gpu), _Segment(1, ())):
         if (size := min(inner, round(segment.end * inner)) - drawn) > 0:
             body = _label([(number, gpu.tenants[number]) for number in segment.tenants], size - 1)
@@ -60,14 +62,16 @@ def _segments(gpu: DeviceStatus) -> Iterator[_Segment]:
     parts = [
         1 if it.mode == "Whole" else it.memory_mib / whole if it.memory_mib and whole else least for it in gpu.tenants
     ]
-    end, scale = 0.0, max(1, sum(parts))
+    end = 0.0
+    scale = max(1, sum(parts))
     for number, part in enumerate(parts):
         end += part / scale
         yield _Segment(end, (number,))
 
 
 def _slices(gpu: DeviceStatus) -> Iterator[_Segment]:
-    total, by_start = max(profile.slices for profile in gpu.mig_profiles), defaultdict(list)
+    total = max(profile.slices for profile in gpu.mig_profiles)
+    by_start = defaultdict(list)
     for number, tenant in enumerate(gpu.tenants):
         by_start[tenant.start or 0].append(number)
     place = 0

@@ -131,10 +131,12 @@ class Bill:
 
         def row(namespace: str, workload: object, items: Sequence[_Item]) -> list[object]:
             cells = [each.spell(_total(each, items)) for each in figures]
-            levels, pools = {it.hold.tenant.qos for it in items}, {it.hold.gpu.status.pool or "-" for it in items}
+            levels = {it.hold.tenant.qos for it in items}
+            pools = {it.hold.gpu.status.pool or "-" for it in items}
             return [namespace, workload, *cells, *[",".join(sorted(levels)), ",".join(sorted(pools))] * wide]
 
-        rows, namespaces = [], list(self._namespaces())
+        rows = []
+        namespaces = list(self._namespaces())
         for namespace, items, workloads in namespaces:
             rows += [row(namespace, owner, own) for owner, own in workloads]
             if len(namespaces) > 1:

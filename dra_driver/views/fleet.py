@@ -17,7 +17,8 @@ from dra_driver.views import text
 TAINTED = "Tainted"
 """The state of a GPU that has no fault, but a device that a DeviceTaintRule taints."""
 
-_UNKNOWN_GPU, _UNKNOWN_TENANT = GpuUsage(), TenantUsage()
+_UNKNOWN_GPU = GpuUsage()
+_UNKNOWN_TENANT = TenantUsage()
 
 
 @dataclass(frozen=True)

@@ -146,11 +146,15 @@ def claims_of(
     pod: Object, claims: Mapping[tuple[str, str], Object], templates: Mapping[tuple[str, str], Object]
 ) -> list[PodClaim]:
     """The two mappings are by namespace and name."""
-    namespace, status, found = pod["metadata"]["namespace"], pod.get("status", {}), []
+    namespace = pod["metadata"]["namespace"]
+    status = pod.get("status", {})
+    found = []
     made = {each["name"]: each.get("resourceClaimName") for each in status.get("resourceClaimStatuses", ())}
     for entry in pod["spec"].get("resourceClaims", ()):
-        name, source = entry.get("resourceClaimName") or made.get(entry["name"]), entry.get("resourceClaimTemplateName")
-        claim, template = claims.get((namespace, name or "")), templates.get((namespace, source or ""))
+        name = entry.get("resourceClaimName") or made.get(entry["name"])
+        source = entry.get("resourceClaimTemplateName")
+        claim = claims.get((namespace, name or ""))
+        template = templates.get((namespace, source or ""))
         spec = claim["spec"] if claim else template["spec"]["spec"] if template else None
         missing = f"ResourceClaimTemplate {source}" if source else f"ResourceClaim {name}"
         found.append(PodClaim(entry["name"], claim, spec, "" if spec else missing))

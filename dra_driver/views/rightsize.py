@@ -36,7 +36,9 @@ class Advice:
 
     def row(self, *, wide: bool) -> list[str]:
         """Advice is spelled exactly, to be copied."""
-        subject, booked, mib = self.record.subject, self.record.booking.requests, self.requests.memory_mib
+        subject = self.record.subject
+        booked = self.record.booking.requests
+        mib = self.requests.memory_mib
         memory = [text.memory(self.used.memory_mib), format_bytes(mib * MIB)] if mib else ["", ""]
         percents = self.used.compute_percent, self.requests.compute_percent, self.limits.compute_percent
         compute = ["" if each is None else text.percent(each) for each in percents]

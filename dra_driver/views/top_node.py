@@ -88,7 +88,9 @@ def _cells(*figures: float | Sum | None) -> tuple[str, ...]:
 
 
 def _cells_of(gpu: FleetGpu, memory_mib: int | None) -> tuple[str, ...]:
-    booked, used, total = gpu.status.booked, gpu.usage, gpu.status.capacity
+    booked = gpu.status.booked
+    used = gpu.usage
+    total = gpu.status.capacity
     memory = (booked.memory_mib, used.memory_mib, memory_mib)
     return _cells(*memory, booked.compute_percent, used.compute_percent, total.tflops)
 
@@ -194,7 +196,8 @@ class TopNode:
         for number, tenant in self._listed(gpu):
             kind = " ".join(filter(None, (tenant.profile, "MPS" * (tenant.strategy == "MPS"))))
             note = kind if tenant.prepared else "not yet prepared"
-            name, used = printable(f"{tenant.namespace}/{holder_of(tenant)}"), gpu.usage_of(tenant)
+            name = printable(f"{tenant.namespace}/{holder_of(tenant)}")
+            used = gpu.usage_of(tenant)
             cells = _cells(tenant.memory_mib, used.memory_mib, 0, tenant.compute_percent, used.compute_percent, 0)
             memory = cells[1] + (OVERRUN_MARK if used.overrun else "")
             figures = f"{cells[0]:>7} {memory:>8} {'':7} {cells[3]:>7} {cells[4]:>8}"

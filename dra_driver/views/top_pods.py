@@ -33,9 +33,11 @@ class Figures:
         names = {(pod.owner.namespace, pod.name) for pod in pods}
         readings: list[Reading] = []
         for gpu, tenant in holds.values():
-            used, here = gpu.usage_of(tenant), [pod for pod in tenant.pods if (tenant.namespace, pod) in names]
+            used = gpu.usage_of(tenant)
+            here = [pod for pod in tenant.pods if (tenant.namespace, pod) in names]
             readings += [used] if len(here) == len(tenant.pods) else map(used.of_pod, here)
-        memory, compute = sum_known(it.memory_mib for it in readings), sum_known(it.compute_percent for it in readings)
+        memory = sum_known(it.memory_mib for it in readings)
+        compute = sum_known(it.compute_percent for it in readings)
         overruns = {(gpu.status.uuid, gpu.usage_of(tenant).overrun) for gpu, tenant in holds.values()}
         overrun_mib = sum(overrun.memory_mib for _, overrun in overruns if overrun)
         return cls([ask for each in asks.values() for ask in each], list(holds.values()), memory, compute, overrun_mib)
@@ -58,7 +60,8 @@ class Figures:
         return sorted({f"{gpu.status.node_name}/{tenant.device}" for gpu, tenant in self.holds})
 
     def as_json(self) -> Object:
-        memory, compute = self.memory_used, self.compute_used
+        memory = self.memory_used
+        compute = self.compute_used
         return {
             "requested": [ask.as_json() for ask in self.asks],
             "allocated": {
@@ -121,7 +124,9 @@ class TopPods:
 
         rows = []
         for pods in self._groups():
-            about, figures, owner = self._about(pods), Figures.of(pods), pods[0].owner
+            about = self._about(pods)
+            figures = Figures.of(pods)
+            owner = pods[0].owner
             who = (owner, "{running}/{total}".format(**about["pods"])) if self.by_owner else (owner, about["name"])
             state = (about["phase"], text.age(about["created"], now))
             rows.append(cut((owner.namespace, *who, *state, *figures.cells(), ",".join(figures.devices()))))

@@ -51,13 +51,16 @@ class GpuPod:
 def _owner_of(pod: Object, owners: Mapping[str, Object]) -> tuple[Owner, str | None]:
     """With its time of creation, if that is known. Each run of a CronJob is a job of its own."""
     metadata = pod["metadata"]
-    namespace, kind, name = metadata["namespace"], "Pod", metadata["name"]
+    namespace = metadata["namespace"]
+    kind = "Pod"
+    name = metadata["name"]
     for _ in range(_DEEPEST):
         references = metadata.get("ownerReferences", ())
         parent = next((each for each in references if each.get("controller")), next(iter(references), None))
         if not parent or parent["kind"] in ("CronJob", "Node"):
             break
-        kind, name = parent["kind"], parent["name"]
+        kind = parent["kind"]
+        name = parent["name"]
         metadata = owners[parent["uid"]]["metadata"] if parent["uid"] in owners else {}
     return Owner(namespace, kind, name), metadata.get("creationTimestamp")
 
@@ -73,11 +76,15 @@ def gpu_pods(
     holds = defaultdict(list)
     for gpu, tenant in tenancies(fleet):
         holds[tenant.claim_uid].append(Hold(gpu, tenant))
-    named, sources, by_uid = by_name(claims), by_name(templates), {each["metadata"]["uid"]: each for each in owners}
+    named = by_name(claims)
+    sources = by_name(templates)
+    by_uid = {each["metadata"]["uid"]: each for each in owners}
     found = []
     for pod in pods:
-        metadata, phase = pod["metadata"], pod.get("status", {}).get("phase", "Pending")
-        asks, held = {}, list[Hold]()
+        metadata = pod["metadata"]
+        phase = pod.get("status", {}).get("phase", "Pending")
+        asks = {}
+        held = list[Hold]()
         for each in claims_of(pod, named, sources):
             key = each.claim["metadata"]["uid"] if each.claim else f"{metadata['uid']}/{each.entry}"
             first = [request.asks[0] for request in requests_of(each.entry, each.spec or {})]
@@ -88,6 +95,7 @@ def gpu_pods(
         if asks:
             owner, since = _owner_of(pod, by_uid)
             phase = "Terminating" if "deletionTimestamp" in metadata else phase
-            created, node = metadata["creationTimestamp"], pod["spec"].get("nodeName")
+            created = metadata["creationTimestamp"]
+            node = pod["spec"].get("nodeName")
             found.append(GpuPod(metadata["name"], owner, phase, created, since, node, asks, held))
     return sorted(found, key=lambda pod: (pod.owner, pod.name))

@@ -58,7 +58,8 @@ class Cluster:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._warned: set[str] = set()
         if not (files := kubeconfig_files(kubeconfig)):
-            self.api, self.namespace = Api(None), _OWN_NAMESPACE.read_text().strip()
+            self.api = Api(None)
+            self.namespace = _OWN_NAMESPACE.read_text().strip()
             return
         try:
             contexts = contexts_of(files)
@@ -66,7 +67,8 @@ class Cluster:
             if name not in contexts:
                 what = f"no context {quote(name)}" if name else "no current context"
                 raise DriverError(f"the kubeconfig has {what}; with --context, {suggest(name, contexts)}")
-            self.api, self.namespace = Api(files, name), contexts[name].get("namespace") or "default"
+            self.api = Api(files, name)
+            self.namespace = contexts[name].get("namespace") or "default"
         except (config.ConfigException, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise DriverError(f"cannot read the kubeconfig {files}: {error}") from None
 

@@ -7,7 +7,8 @@ from typer.main import get_command
 
 from dra_driver.cli.kubectl.main import app, commands_first
 
-_FILES, _NO_FILES = ":0", ":4"
+_FILES = ":0"
+_NO_FILES = ":4"
 
 
 def main() -> None:

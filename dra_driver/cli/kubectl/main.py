@@ -101,7 +101,8 @@ def why(
     """Why a pod waits, and the nearest request that would fit."""
     from dra_driver.cli.kubectl import cluster, pictures, screen
 
-    found, name = cluster.Cluster(kubeconfig, context), pod.removeprefix("pod/").removeprefix("pods/")
+    found = cluster.Cluster(kubeconfig, context)
+    name = pod.removeprefix("pod/").removeprefix("pods/")
     if not name:
         raise typer.BadParameter("it is empty", param_hint="POD")
     screen.show(output, partial(pictures.why, found, name, namespace or found.namespace))
@@ -238,7 +239,8 @@ def defrag(
     if plan and (free or not apply):
         raise DriverError("--plan goes with --apply, and names its own goal in place of --free")
     found = cluster.Cluster(kubeconfig, context)
-    nodes, scope = nodes_with(found, selector), None if all_namespaces else namespace
+    nodes = nodes_with(found, selector)
+    scope = None if all_namespaces else namespace
     if hold := other_hold(found):
         found.warn(hold)
     search_in = partial(Search, most_moves=max_moves, nodes=nodes, namespace=scope)
@@ -254,7 +256,9 @@ def defrag(
 
 def commands_first(arguments: Sequence[str]) -> list[str]:
     """As with kubectl, options may come before the command."""
-    words, options, rest = list[str](), list[str](), list(arguments)
+    words = list[str]()
+    options = list[str]()
+    rest = list(arguments)
     while rest and words[-1:] in ([], ["top"]):
         word = rest.pop(0)
         (options if word.startswith("-") else words).append(word)

@@ -10,7 +10,8 @@ from dra_driver.kube.api import PODS
 from dra_driver.model.common.objects import Object
 from dra_driver.views.autoscaling import HOLDER_LABEL, Autoscalers
 
-_DEPLOYMENTS, _CONFIG_MAPS = "/apis/apps/v1/deployments", "/api/v1/configmaps"
+_DEPLOYMENTS = "/apis/apps/v1/deployments"
+_CONFIG_MAPS = "/api/v1/configmaps"
 _EXPORTERS = ("app in (nvidia-dcgm-exporter,nvidia-dcgm-exporter-dra)", "app.kubernetes.io/name=dcgm-exporter")
 
 

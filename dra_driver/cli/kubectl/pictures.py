@@ -98,7 +98,8 @@ def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> t
         cluster.usage_if_any,
         *(partial(owners, *kind) for kind in OWNER_KINDS.values()),
     )
-    fleet, ours = fleet_of(devices, claims, usage), gpu_classes(classes or (), driver_of(devices))
+    fleet = fleet_of(devices, claims, usage)
+    ours = gpu_classes(classes or (), driver_of(devices))
     return gpu_pods(pods, claims, templates or (), (it for each in parents for it in each), ours, fleet), fleet
 
 
@@ -198,13 +199,15 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
     elif pod.get("status", {}).get("phase") == "Pending":
         node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{pod['spec']['nodeName']}"))
         case = replace(case, claims=cluster.optional(None, every_claim) or claims, kubelet=kubelet_version(node or {}))
-    answer, whole_name = diagnose(case), f"{namespace}/{name}"
+    answer = diagnose(case)
+    whole_name = f"{namespace}/{name}"
     return Picture(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
 
 
 def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture, bool]:
     """With whether all is well enough."""
-    info, min_compatibility = cluster.api.get("/version"), None
+    info = cluster.api.get("/version")
+    min_compatibility = None
     with suppress(DriverError):  # the checks say what is wrong with the version
         min_compatibility = min_compatibility_of(info)
     try:

@@ -94,9 +94,11 @@ class _SelfTest:
         yield node_check(self.node, gpus, has_slices=bool(slices))
         if not slices or node_state(self.node).startswith("NotReady"):
             return
-        has_run, left = False, None
+        has_run = False
+        left = None
         for mode in MODE_NOUNS:
-            name, job = mode.lower(), f"gpu-selftest-{mode.lower()}-{secrets.token_hex(3)}"
+            name = mode.lower()
+            job = f"gpu-selftest-{mode.lower()}-{secrets.token_hex(3)}"
             try:
                 if left:
                     raise SkippedError("an earlier claim has not been released")
@@ -105,7 +107,8 @@ class _SelfTest:
                 yield Outcome(name, "skipped" if isinstance(error, SkippedError) else "failed", str(error))
                 continue
             yield self._run(name, job, trial)
-            has_run, left = True, self._await_removal(job)
+            has_run = True
+            left = self._await_removal(job)
         if left:
             yield Outcome("cleanup", "failed", f"{left} is still there after {self.seconds} seconds")
         elif has_run:
@@ -120,11 +123,14 @@ class _SelfTest:
 
     def _plan(self, mode: str) -> TrialClaim:
         """By the cluster as it is now. Raises SkippedError."""
-        cluster, node, gpus = self.cluster, self.node["metadata"]["name"], self._gpus()
+        cluster = self.cluster
+        node = self.node["metadata"]["name"]
+        gpus = self._gpus()
         driver = driver_of(gpus)
 
         def claims_here() -> list[Object]:
-            claims, here = cluster.each(f"{RESOURCE_API}/resourceclaims"), pool_names(node, driver)
+            claims = cluster.each(f"{RESOURCE_API}/resourceclaims")
+            here = pool_names(node, driver)
             return [claim for claim in claims if any(each["pool"] in here for each in results_of(claim))]
 
         slices, rules, classes, claims, stored = together(
@@ -142,7 +148,8 @@ class _SelfTest:
 
     def _run(self, name: str, job: str, trial: TrialClaim) -> Outcome:
         """The Job owns all the rest, and is deleted however this ends."""
-        api, jobs = self.cluster.api, namespaced(_BATCH, self.namespace, "jobs")
+        api = self.cluster.api
+        jobs = namespaced(_BATCH, self.namespace, "jobs")
         try:
             try:
                 made = api.request("POST", jobs, objects.job(job, trial, self.node, self.settings, self.seconds))

@@ -131,7 +131,8 @@ def _load(text: str) -> list[object]:
 
 def _json_documents(text: str) -> Iterator[object]:
     """One after another, as jq prints them."""
-    decoder, position = json.JSONDecoder(object_pairs_hook=_unique), 0
+    decoder = json.JSONDecoder(object_pairs_hook=_unique)
+    position = 0
     while (space := _JSON_SPACE.match(text, position)) and space.end() < len(text):
         if text[space.end()] != "{":
             raise json.JSONDecodeError("Expecting an object", text, space.end())

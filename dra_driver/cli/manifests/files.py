@@ -67,7 +67,8 @@ def objects_in(document: object) -> Iterator[object]:
 def describe(manifest: object, number: int) -> str:
     """`Kind/name`, or else its place in the file."""
     if isinstance(manifest, dict) and isinstance(metadata := manifest.get("metadata"), dict):
-        kind, name = manifest.get("kind"), metadata.get("name")
+        kind = manifest.get("kind")
+        name = metadata.get("name")
         if isinstance(kind, str) and isinstance(name, str):
             return quote(f"{kind}/{name}").strip('"')
     return f"object {number}"

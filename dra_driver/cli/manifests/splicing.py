@@ -91,7 +91,8 @@ class _Editor:
         stack = [_Node(None, 0, self._roots)]
         events: Iterator[Any] = yaml.parse(text)
         for event in events:
-            start, end = event.start_mark.index, event.end_mark.index
+            start = event.start_mark.index
+            end = event.end_mark.index
             if isinstance(event, yaml.CollectionEndEvent):
                 node = stack.pop()
                 node.end = end if node.event.flow_style else node.children[-1].end
@@ -114,7 +115,8 @@ class _Editor:
                 self._replace(root, root, None)
             elif not self._edit(root, change.old, change.new):
                 self._replace(root, root, _dump(change.new))
-        pieces, position = [], 0
+        pieces = []
+        position = 0
         for start, end, new in sorted(self._edits, key=lambda edit: edit[:2]):
             pieces += [self._text[position:start], new]
             position = end

@@ -16,7 +16,8 @@ _PAGE = 100  # a tenant can make each claim 640 KiB
 
 def _claims_of(pod: Object) -> Object:
     """A pod that is gated, as by Kueue, does not wait for a node yet."""
-    metadata, has_ended = pod["metadata"], pod["status"].get("phase") in ("Succeeded", "Failed")
+    metadata = pod["metadata"]
+    has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
     if pod["spec"].get("schedulingGates") or "deletionTimestamp" in metadata or has_ended:
         return {}
     return {"claims": [(metadata["namespace"], name) for name in claim_names(pod).values()]}

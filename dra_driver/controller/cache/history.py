@@ -35,7 +35,8 @@ class HistoryStore:
     def observe(self, gpus: Iterable[GpuUsage]) -> None:
         """A reading stands for the time since the last."""
         now = int(time.time())
-        seconds, self._observed_at = max(0, min(now - self._observed_at, _LONGEST_GAP_SECONDS)), now
+        seconds = max(0, min(now - self._observed_at, _LONGEST_GAP_SECONDS))
+        self._observed_at = now
         with self._lock:
             changed = observed(self.records, (each for gpu in gpus for each in gpu.observations), now, seconds)
             self._set(self.records | {each.subject: each for each in changed})
@@ -62,7 +63,8 @@ class HistoryStore:
         theirs = unpacked(stored)
         with self._lock:
             self._set(merged(self.records, theirs))
-        self.is_loaded, records = True, list(self.records.values())
+        self.is_loaded = True
+        records = list(self.records.values())
         while len(data := packed(records)) > _MOST_BYTES:
             del records[len(records) * 3 // 4 :]
         if records != theirs:
@@ -75,4 +77,5 @@ class HistoryStore:
                     raise
 
     def _set(self, records: dict[Subject, WorkloadHistory]) -> None:
-        self.records, self._page = pruned(records, int(time.time()), _MOST_RECORDS), None
+        self.records = pruned(records, int(time.time()), _MOST_RECORDS)
+        self._page = None

@@ -63,7 +63,8 @@ class Profiles:
 
     def _advise(self, profile: Object) -> str | None:
         """Gives what went wrong."""
-        (namespace, name), stored = profile["key"], profile["status"]
+        (namespace, name) = profile["key"]
+        stored = profile["status"]
         record = self._historian.records.get(Subject(namespace, PROFILE_KIND, name))
         try:
             status = profile_status(parse_profile(name, profile["spec"]), stored, record, time.time())

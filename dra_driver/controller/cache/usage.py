@@ -68,7 +68,8 @@ class UsageScraper:
                 usage = {}
             page = _page_of(usage)
             with self._renewed:
-                self._page, self._at = page, time.monotonic()
+                self._page = page
+                self._at = time.monotonic()
                 self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
                 self.overruns = {uuid: found for uuid, each in usage.items() if (found := each.overruns)}
                 self._renewed.notify_all()
@@ -117,7 +118,8 @@ def is_pod_address(address: str) -> bool:
 
 async def _gather(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]:
     """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
-    listed, by_address = list(gpus), defaultdict(set)
+    listed = list(gpus)
+    by_address = defaultdict(set)
     reporters = Counter(gpu.uuid for gpu in listed)
     for gpu in listed:
         if gpu.usage_address and reporters[gpu.uuid] == 1:

@@ -31,7 +31,8 @@ class Evictions:
     def run(self, stop: threading.Event) -> None:
         while self._gathered.wait() and not stop.is_set():
             self._gathered.clear()
-            overruns, pools = self._gatherer.overruns, self._inventory.pools.objects
+            overruns = self._gatherer.overruns
+            pools = self._inventory.pools.objects
             evicting = {it["metadata"]["name"] for it in pools if it["spec"].get("overrunPolicy") == "Evict"}
             for gpu in self._inventory.gpus() if overruns and evicting else ():
                 for overrun in overruns.get(gpu.uuid, ()) if gpu.pool in evicting else ():

@@ -117,13 +117,17 @@ class PoolReconciler:
 
     def _report_on(self, pools: list[Object]) -> None:
         """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
-        reports, now, by_pool, points = self._reports(), datetime.now(UTC), defaultdict(list), list[Point]()
+        reports = self._reports()
+        now = datetime.now(UTC)
+        by_pool = defaultdict(list)
+        points = list[Point]()
         for gpu in self._inventory.gpus():
             by_pool[gpu.pool].append(gpu)
         self._gatherer.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
         figures_are_due = time.monotonic() >= self._figures_due
         for pool in pools:
-            name, stored = pool["metadata"]["name"], pool.get("status", {})
+            name = pool["metadata"]["name"]
+            stored = pool.get("status", {})
             conditions = pool_conditions(pool, reports, timestamp(now))
             figures = pool_figures(by_pool[name], reports.keys(), self._gatherer.readings)
             tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])

@@ -110,14 +110,16 @@ class Steering:
             log.exception("cannot choose a node")
             survey = None
         for pod in pods:
-            facts, is_late = pod["facts"], time.monotonic() > self._waits[pod["metadata"]["uid"]][0]
+            facts = pod["facts"]
+            is_late = time.monotonic() > self._waits[pod["metadata"]["uid"]][0]
             if not facts or (is_late and not survey):
                 self._patch(pod, [])
             elif survey and (is_late or _are_known(facts, survey[0])):
                 self._steer(pod, facts, *survey)
 
     def _survey(self) -> tuple[Floor, dict[Kind, ScoringPolicy]] | None:
-        mirrors, placements = (self._nodes, self._pods, self._claims), self._placements()
+        mirrors = (self._nodes, self._pods, self._claims)
+        placements = self._placements()
         if placements:
             for mirror in mirrors:
                 mirror.start()

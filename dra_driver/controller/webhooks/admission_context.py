@@ -108,7 +108,8 @@ class AdmissionContext:
         return self._rules
 
     def _read_rules(self) -> CapacityRules:
-        inventory, models = self._inventory, self._settings.models
+        inventory = self._inventory
+        models = self._settings.models
         return CapacityRules(
             classes=DeviceClasses.of(inventory.classes.objects, self._driver),
             fleet=fleet_of(inventory.kinds(), inventory.pools.objects, models, has_capacity=self._has_capacity),
@@ -124,7 +125,8 @@ class AdmissionContext:
 
     def _probe(self) -> None:
         """A gate changes only with a restart of the API server, though that of another replica may go unseen."""
-        connections, (probed_at, due) = self._inventory.pools.connections, self._probed
+        connections = self._inventory.pools.connections
+        (probed_at, due) = self._probed
         if connections != probed_at or time.monotonic() >= due:
             self._has_capacity = keeps_capacity(self._api, self._namespace)
             self._charges_extended_resources = parse_version(self._api.get("/version")["gitVersion"]) >= (1, 35, 0)

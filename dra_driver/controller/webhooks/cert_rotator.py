@@ -83,7 +83,8 @@ class CertRotator:
         return bool(wanted == configuration["webhooks"])
 
     def _patch(self, collection: str, seen: Object, change: Object) -> bool:
-        name, version = seen["metadata"]["name"], seen["metadata"]["resourceVersion"]
+        name = seen["metadata"]["name"]
+        version = seen["metadata"]["resourceVersion"]
         try:
             self._api.request("PATCH", f"{collection}/{name}", change | {"metadata": {"resourceVersion": version}})
         except ApiError as error:

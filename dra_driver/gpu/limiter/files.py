@@ -95,7 +95,8 @@ class LimiterFiles:
     def answer(self, name: str, measured: Measurement, began_ns: int) -> None:
         """The time goes last, since processes wait for it to change and then read the rest."""
         data = pack("share_measurement", **asdict(measured), began_at=began_ns)
-        start, split = offset_of("share_limits", "measured"), offset_of("share_measurement", "began_at")
+        start = offset_of("share_limits", "measured")
+        split = offset_of("share_measurement", "began_at")
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data[:split], start)
             os.pwrite(descriptor, data[split:], start + split)

@@ -40,11 +40,13 @@ def activity(path: Path, now_ns: int) -> Activity:
 
 
 def parse_activity(data: bytes, now_ns: int) -> Activity:
-    ledger, tick_ns = unpack("share_ledger", data), constant("SHARE_TICK_NS")
+    ledger = unpack("share_ledger", data)
+    tick_ns = constant("SHARE_TICK_NS")
     held = abs(now_ns - ledger.held_at) < _HELD_LATELY_NS
     if abs(now_ns - ledger.busy_at) > _TICKS * tick_ns:
         return Activity(held=held)
-    ring, end = list(ledger.ticks), now_ns // tick_ns - _UNFINISHED_TICKS
+    ring = list(ledger.ticks)
+    end = now_ns // tick_ns - _UNFINISHED_TICKS
     places = (divmod(tick, len(ring)) for tick in range(end - _TICKS, end))
     entries = [ring[place] if ring[place] >> 20 == lap & 0xFFF else 0 for lap, place in places]
     return Activity(bytes(entry & 0xFF for entry in entries), tuple(entry >> 8 & 0xFFF for entry in entries), held)

@@ -133,7 +133,8 @@ class ControlDaemon:
 
     def _processes(self) -> list[int]:
         """Also a daemon whose supervisor was killed before it could note the process id."""
-        groups, found = set(self._started()), []
+        groups = set(self._started())
+        found = []
         for pid in (
             (int(name) for name in os.listdir("/proc") if name.isdigit()) if groups or self._log.exists() else ()
         ):

@@ -7,10 +7,14 @@ from pydantic.alias_generators import to_camel
 
 from dra_driver.model.api.share_config import DEFAULT_QOS
 
-HEALTHY, UNHEALTHY, STANDING_BY = "Healthy", "Unhealthy", "StandingBy"
+HEALTHY = "Healthy"
+UNHEALTHY = "Unhealthy"
+STANDING_BY = "StandingBy"
 UNKNOWN = "Unknown"
 """Only in views, for a GPU whose plugin has stopped."""
-PASSED, FAILED, NOT_RUN = "Passed", "Failed", "NotRun"
+PASSED = "Passed"
+FAILED = "Failed"
+NOT_RUN = "NotRun"
 MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 
 

@@ -173,9 +173,11 @@ def parse_parameters(data: object) -> Parameters:
     """Raises InvalidError, with paths relative to `data`."""
     config: _Kind = decode_parameters(KINDS[kind_of(data)], data)
     if isinstance(config, GpuConfig | MigDeviceConfig):
-        sharing, path = config.sharing, "sharing"
+        sharing = config.sharing
+        path = "sharing"
     else:
-        sharing, path = config.spec.sharing if config.spec else None, "spec.sharing"
+        sharing = config.spec.sharing if config.spec else None
+        path = "spec.sharing"
     if sharing and sharing.strategy == "MPS":
         return Parameters(mps=sharing.mps_config or decode(MpsConfig, {}), sharing_path=path)
     if isinstance(sharing, GpuSharing):

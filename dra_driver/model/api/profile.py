@@ -75,19 +75,22 @@ class AutoScalingConfig(Strict):
 
     def check(self, resources: ProfileResources) -> None:
         """Raises ValueError."""
-        switches, ranges = (self.auto_set_requests, self.auto_set_limits), resources.ranges()
+        switches = (self.auto_set_requests, self.auto_set_limits)
+        ranges = resources.ranges()
         for switch in (each for each in switches if each.enable):
             if not any(map(switch.sets, ranges)):
                 raise ValueError("resources has no amount that it could set; write those that pods start with")
             if switch.evaluation_period < self.min_history:
                 raise ValueError("an evaluationPeriod is shorter than minHistory, so no advice would ever be given")
         for name in AMOUNTS:
-            least, most = getattr(self.bounds.min, name), getattr(self.bounds.max, name)
+            least = getattr(self.bounds.min, name)
+            most = getattr(self.bounds.max, name)
             if name not in ranges and (least or most):
                 raise ValueError(f"bounds has {name}, and resources has not; use the same measure in both")
             if name not in ranges or not any(each.sets(name) for each in switches):
                 continue
-            written, most = ranges[name], most or ranges[name].limit
+            written = ranges[name]
+            most = most or ranges[name].limit
             if name == "vram" and any(
                 each.unit != "Mi" for each in (written.request, written.limit, most, least or most)
             ):

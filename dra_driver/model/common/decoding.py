@@ -144,10 +144,13 @@ def field_path(location: Sequence[str | int]) -> str:
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> Problem:
-    location, kind = tuple(part for part in error["loc"] if part != "[key]"), error["type"]
-    path, context = field_path(location), error.get("ctx", {})
+    location = tuple(part for part in error["loc"] if part != "[key]")
+    kind = error["type"]
+    path = field_path(location)
+    context = error.get("ctx", {})
     if kind == "extra_forbidden":
-        owner, name = _model_at(model, location[:-1]), str(location[-1])
+        owner = _model_at(model, location[:-1])
+        name = str(location[-1])
         remedy = getattr(owner, "refused_fields", {}).get(name)
         known = (field.alias or "" for field in owner.model_fields.values())
         return Problem(path, remedy or f"unknown field; {suggest(name, known)}", malformed=True)

@@ -35,7 +35,8 @@ class Problem:
 
 def abridged(problems: Iterable[Problem]) -> list[Problem]:
     """Reads no further than it must. No number of warnings hides an error."""
-    kept, counts = [], Counter[bool]()
+    kept = []
+    counts = Counter[bool]()
     for problem in problems:
         counts[problem.warning] += 1
         if counts[problem.warning] <= MOST_PROBLEMS:

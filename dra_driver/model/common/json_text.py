@@ -25,9 +25,12 @@ def load_json(raw: bytes) -> Any:
 
 
 def _pruned(text: str) -> str:
-    kept, start, depth = [], 0, 0
+    kept = []
+    start = 0
+    depth = 0
     for token in _STRING_OR_BRACKETS.finditer(text):
-        before, depth = depth, depth + len(token[1] or "") - len(token[2] or "")
+        before = depth
+        depth = depth + len(token[1] or "") - len(token[2] or "")
         if before <= DEEPEST < depth:
             kept.append(text[start : token.start() + DEEPEST - before] + "[]")
             start = len(text)

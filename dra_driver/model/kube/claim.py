@@ -118,7 +118,9 @@ def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
         for index, config in by_precedence
         if config.opaque and config.opaque.driver == driver
     )
-    classes, seen, results = _classes(claim), Counter[str](), []
+    classes = _classes(claim)
+    seen = Counter[str]()
+    results = []
     for result in (result for result in devices.results if result.driver == driver):
         known = {"device_class": classes.get(result.request, ""), "repeat": seen[result.label]}
         results.append(result.model_copy(update=known))

@@ -80,7 +80,8 @@ class Pools:
         return self.node()["metadata"].get("labels", {}), self._pools
 
     def _note_node(self) -> None:
-        before, self._labels = self._labels, self.labels()
+        before = self._labels
+        self._labels = self.labels()
         if before != self._labels:
             self._on_labels()
         self._on_change()

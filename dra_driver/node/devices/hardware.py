@@ -28,7 +28,9 @@ class Hardware:
         """By UUID, as this process last read or set them."""
 
     def perform(self, step: steps.Step) -> None:
-        gpu, control, ask = step.gpu, self._control, partial(self.gpus.ask, step.gpu.uuid)
+        gpu = step.gpu
+        control = self._control
+        ask = partial(self.gpus.ask, step.gpu.uuid)
         match step.action:
             case steps.StopDaemon(daemon_id):
                 self.mps.remove(daemon_id)

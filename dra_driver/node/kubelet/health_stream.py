@@ -35,7 +35,8 @@ class HealthBoard:
 
 
 def _response(devices: Sequence[DeviceHealth]) -> health_pb2.NodeWatchResourcesResponse:
-    response, now = health_pb2.NodeWatchResourcesResponse(), int(time.time())
+    response = health_pb2.NodeWatchResourcesResponse()
+    now = int(time.time())
     for each in devices:
         response.devices.add(
             device=health_pb2.DeviceIdentifier(pool_name=each.pool, device_name=each.device),

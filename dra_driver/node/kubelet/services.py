@@ -59,7 +59,9 @@ class KubeletServices(ExitStack):
 
     def _start(self) -> None:
         """Registration comes last, since kubelet calls at once. With a second to answer, it has threads to spare."""
-        settings, answers, closing = self._settings, self._answers, threading.Event()
+        settings = self._settings
+        answers = self._answers
+        closing = threading.Event()
         info = registration_pb2.PluginInfo(
             type="DRAPlugin",
             name=settings.driver,
@@ -85,7 +87,8 @@ class KubeletServices(ExitStack):
 
     def _stop(self) -> None:
         self.close()
-        self._sockets_are_ours, self.accepted = [], False
+        self._sockets_are_ours = []
+        self.accepted = False
 
     def _note(
         self, status: registration_pb2.RegistrationStatus, _: rpc.Context

@@ -113,7 +113,8 @@ class PluginMode:
             self.current = self._yield_to_rivals(registered) or away or self._take_gpus()
         except DriverError as error:
             self.current = Standby(self._settings, (str(error),))
-        last, self._last = self._last, self.current
+        last = self._last
+        self._last = self.current
         if self.current == last:
             return before != (self.leave, self.waits_for)
         if isinstance(self.current, Standby):
@@ -124,7 +125,8 @@ class PluginMode:
 
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """A retirement waits for what was allocated. A pause takes on nothing that would hold up the unload."""
-        current, leave = self.current, self.leave
+        current = self.current
+        leave = self.leave
         if (
             leave
             and leave.kind == "Pause"
@@ -136,7 +138,8 @@ class PluginMode:
 
     def _take_leave(self) -> Standby | None:
         """None also while claims keep the plugin at work."""
-        labels, only_labelled = self._pools.labels(), self._settings.only_labelled
+        labels = self._pools.labels()
+        only_labelled = self._settings.only_labelled
         if labels is None and only_labelled and not self._claims:
             return Standby(
                 self._settings, (f"the plugin cannot read its Node {self._settings.node}; its log says why",)
@@ -144,7 +147,8 @@ class PluginMode:
         self.leave = leave = self.leave if labels is None else leave_of(labels, only_labelled=only_labelled)
         if not leave:
             self._departure.call_off()
-            self.waits_for, self.is_retired = (), False
+            self.waits_for = ()
+            self.is_retired = False
             return None
         if self._claims:
             self.waits_for = tuple(self._departure.remaining(leave))
@@ -158,7 +162,8 @@ class PluginMode:
 
     def _yield_to_rivals(self, registered: bool) -> Standby | None:
         signs = self._lookout.signs(self._pools.allocatable(), registered=registered)
-        now, reasons = time.monotonic(), rivals(signs)
+        now = time.monotonic()
+        reasons = rivals(signs)
         later = now + _QUIET_POLLS * self._settings.poll_seconds
         if reasons:
             self._wary_until = later

@@ -29,7 +29,8 @@ class Shutdown:
 
     def remaining(self, leave: ShutdownRequest) -> list[str]:
         """For a plugin that has the GPUs open."""
-        now, poll = time.monotonic(), self._settings.poll_seconds
+        now = time.monotonic()
+        poll = self._settings.poll_seconds
         if holds := self._recorded(leave):
             self._since = now
             return holds

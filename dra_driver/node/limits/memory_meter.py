@@ -71,7 +71,8 @@ class MemoryMeter:
 
     def _listen(self, devices: Mapping[str, str]) -> None:
         """Opens each FIFO anew, since a share may have been made again, and before closing it, so that none is deaf."""
-        before, self._listeners = self._listeners, {}
+        before = self._listeners
+        self._listeners = {}
         for name, device in devices.items():
             with suppress(OSError):  # it is being removed
                 self._listeners[name] = _Listener(device, self._files.open_requests(name))
@@ -96,7 +97,8 @@ class MemoryMeter:
 
     def _answer(self, device: str, names: Iterable[str]) -> None:
         """If NVML fails, they are told at once that they hold nothing, and go by their ledgers."""
-        began, measured = time.monotonic_ns(), {}
+        began = time.monotonic_ns()
+        measured = {}
         try:
             with suppress(DriverError):
                 measured = measurements(self._loads_on(device))

@@ -54,7 +54,8 @@ class Overruns:
         return usage.model_copy(update={"tenants": tenants})
 
     def _lasting(self, holders: Holders, found: Mapping[str, Overrun], sample: Sample) -> dict[str, Overrun]:
-        now, before = time.monotonic(), self._spells.get(holders.gpu, {})
+        now = time.monotonic()
+        before = self._spells.get(holders.gpu, {})
         spells = self._spells[holders.gpu] = {}
         lasting = {}
         for name, overrun in found.items():

@@ -14,7 +14,9 @@ from dra_driver.planning.prepare.cdi import cdi_name
 def usage_of_shares(state_directory: Path) -> list[dict[str, object]]:
     if not state_directory.is_dir():
         raise DriverError(f"{state_directory} does not exist; run this on a GPU node, or give --plugins-dir")
-    files, now, shares = LimiterFiles(state_directory), time.monotonic_ns(), list[dict[str, object]]()
+    files = LimiterFiles(state_directory)
+    now = time.monotonic_ns()
+    shares = list[dict[str, object]]()
     for record in stored_records(state_directory):
         for uid, use in record.uses(released=False):
             holding = record.claims[uid]

@@ -50,7 +50,8 @@ class GarbageCollector:
         """Since when, by claim UID."""
 
     def run(self, stop: threading.Event) -> None:
-        poll, due = self._settings.poll_seconds, 0.0
+        poll = self._settings.poll_seconds
+        due = 0.0
         backoff = Backoff(poll, _SURVEY_POLLS * poll)
         while not stop.is_set():
             claims = self._duty.current
@@ -82,7 +83,8 @@ class GarbageCollector:
                 for uid, holding in claims.repair.mend(gpu).claims.items():
                     if not holding.released:
                         by_claim[uid].append(holding)
-        nearby, vanished = cache(self._nearby), {}
+        nearby = cache(self._nearby)
+        vanished = {}
         with self._failing_alone("cannot clear leftovers"):
             clear_leftovers(claims, self._events, nearby)
         for uid, holdings in by_claim.items():
@@ -108,7 +110,9 @@ class GarbageCollector:
 
         All of its GPUs go together, since one process may have them all and one daemon may serve them.
         """
-        uuids, held, is_idle = claims.records.gpus_with(uid), dict[str, PreparedClaim](), False
+        uuids = claims.records.gpus_with(uid)
+        held = dict[str, PreparedClaim]()
+        is_idle = False
         with self._failing_alone("cannot release a vanished claim"), claims.records.lock_gpus(uuids):
             found = ((uuid, claims.records.load(uuid).claims.get(uid)) for uuid in uuids)
             if not (held := {uuid: holding for uuid, holding in found if holding and not holding.released}):
@@ -131,7 +135,8 @@ class GarbageCollector:
         self, uid: str, holdings: Sequence[PreparedClaim], nearby: Callable[[], Mapping[str, Object]]
     ) -> Object | None:
         """The claim, unless it has lost these devices."""
-        driver, first = self._settings.driver, holdings[0]
+        driver = self._settings.driver
+        first = holdings[0]
         pools = pool_names(self._settings.node, driver)
         found = nearby().get(uid) if first.is_provisional else find_claim(self._api, first.namespace, first.name)
         return found if any(is_allocated(found, uid, holding, driver, pools) for holding in holdings) else None
@@ -140,7 +145,8 @@ class GarbageCollector:
         return {claim["metadata"]["uid"]: claim for claim in claims_near(self._api, self._settings.node)}
 
     def _kubelet_has(self, uid: str, holdings: Sequence[PreparedClaim]) -> bool:
-        kind, in_pods = cdi_kind(self._settings.driver), self._duty.cdi_ids_in_pods
+        kind = cdi_kind(self._settings.driver)
+        in_pods = self._duty.cdi_ids_in_pods
         return any(f"{kind}={cdi_name(uid, use.label)}" in in_pods for each in holdings for use in each.uses)
 
     @contextmanager

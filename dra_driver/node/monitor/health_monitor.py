@@ -61,12 +61,15 @@ class _Minder:
         self.sighting: HealthResult | None = None
 
     def look(self) -> None:
-        claims, gpu = self._claims, self._gpu
+        claims = self._claims
+        gpu = self._gpu
         if not self._has_answered:
             with suppress(DriverError):
                 claims.gpus.discover(gpu.index)
         self._listen()
-        events, clearance, error = self._faults.take_events(), claims.pools.annotation(CLEAR_ANNOTATION), None
+        events = self._faults.take_events()
+        clearance = claims.pools.annotation(CLEAR_ANNOTATION)
+        error = None
         with claims.records.lock_gpus([gpu.uuid]):
             record = self._tend()
             try:
@@ -74,7 +77,8 @@ class _Minder:
                 action = claims.gpus.ask(gpu.uuid, partial(claims.gpus.nvml.recovery_action, gpu.uuid))
                 checkup = Checkup(time.monotonic(), clearance, self._state, action)
             except DriverError as failure:
-                checkup, error = Checkup(time.monotonic(), clearance), failure
+                checkup = Checkup(time.monotonic(), clearance)
+                error = failure
         self._has_answered = error is None
         view = GpuView(self._state or GpuState(gpu), record or claims.records.empty)
         if error and self._state and self.sighting:
@@ -93,7 +97,8 @@ class _Minder:
         )
 
     def _sample(self, view: GpuView) -> Sample:
-        gpus, has_tenants = self._claims.gpus, bool(view.record.claims)
+        gpus = self._claims.gpus
+        has_tenants = bool(view.record.claims)
         with suppress(DriverError):  # the next look finds out why
             return gpus.ask(view.gpu.uuid, partial(nvml_usage.sample, gpus.nvml, view.state, processes=has_tenants))
         return Sample()
@@ -127,7 +132,8 @@ class _Minder:
         return self._load()
 
     def _load(self) -> GpuRecord | None:
-        record, trouble = None, None
+        record = None
+        trouble = None
         try:
             record = self._claims.repair.record_of(self._gpu)
         except (DriverError, OSError) as error:

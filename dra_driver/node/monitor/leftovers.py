@@ -16,7 +16,8 @@ def clear_leftovers(claims: ClaimPreparer, events: NodeEvents, nearby: Callable[
 
     `nearby` gives those by UID. A claim that is allocated may be running, though the node has lost all trace of it.
     """
-    daemons, tenants = claims.mps.paths.daemon_ids(), claims.specs.limited_claims()
+    daemons = claims.mps.paths.daemon_ids()
+    tenants = claims.specs.limited_claims()
     recorded = set[str]()
     for uuid in claims.records.uuids():
         with claims.records.lock_gpus([uuid]):
@@ -25,7 +26,8 @@ def clear_leftovers(claims: ClaimPreparer, events: NodeEvents, nearby: Callable[
         recorded |= record.claims.keys()
     if not (daemons or tenants - recorded):
         return
-    node, driver = claims.settings.node, claims.settings.driver
+    node = claims.settings.node
+    driver = claims.settings.driver
     allocated = {uid: devices_of(claim, driver, pool_names(node, driver)) for uid, claim in nearby().items()}
     unrecorded = {uid: devices for uid, devices in allocated.items() if devices and uid not in recorded}
     doubtful = {gpu_name_of(device) for devices in unrecorded.values() for device in devices}

@@ -56,7 +56,8 @@ class Converger:
 
     def converge(self, uuids: Iterable[str], *, releasing: str = "") -> dict[str, DriverError]:
         """The failures, by claim UID. One claim's failure holds up no other claim's steps, nor one GPU another."""
-        views, failures = [], dict[str, DriverError]()
+        views = []
+        failures = dict[str, DriverError]()
         for uuid in uuids:
             try:
                 view = self.look(uuid)
@@ -71,7 +72,8 @@ class Converger:
         uses_mps = any(use.daemon for view in views for _, use in view.record.uses())
         daemons = self._hardware.mps.paths.daemon_ids() if uses_mps else frozenset[str]()
         failures: dict[str, DriverError] = {}
-        unrestored, taken = set(), set()
+        unrestored = set()
+        taken = set()
         for step in (steps := plan_steps(views, daemons, preparing=preparing)):
             restoring = isinstance(step.action, SetMigMode) and step.action.restoring
             skipped = any(uid in failures for uid in step.claims)
@@ -116,7 +118,8 @@ class Converger:
 
     def _do_without(self, uuid: str, releasing: str) -> Iterable[str]:
         """Stops the daemons of a GPU that is away, since they would block its reset. Gives the claims on it."""
-        record, mps = self._with_releases(self._records.load(uuid), releasing), self._hardware.mps
+        record = self._with_releases(self._records.load(uuid), releasing)
+        mps = self._hardware.mps
         for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
             try:
                 mps.remove(daemon_id)
@@ -130,7 +133,8 @@ class Converger:
         return replace(view, state=replace(view.state, time_slice=length))
 
     def _attempt(self, step: Step) -> DriverError | None:
-        action, uuid = step.action, step.gpu.uuid
+        action = step.action
+        uuid = step.gpu.uuid
         try:
             with self._hardware.gpus.check_lock.changing():
                 self._hardware.perform(step)

@@ -89,7 +89,8 @@ class ClaimPreparer:
 
     def adopt(self, claim: Claim) -> None:
         """Completes the records in which the claim is provisional."""
-        groups, uuids = _groups_of(claim), self._gpus_of(claim)
+        groups = _groups_of(claim)
+        uuids = self._gpus_of(claim)
         with self.records.lock_claim(claim.uid), self.records.lock_gpus(uuids):
             self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
 
@@ -116,7 +117,8 @@ class ClaimPreparer:
         with self.records.lock_claim(uid):
             found = self._fetch(namespace, name, uid)
             claim = parse_claim(found, self.settings.driver)
-            groups, uuids = _groups_of(claim), self._gpus_of(claim)
+            groups = _groups_of(claim)
+            uuids = self._gpus_of(claim)
             with self.records.lock_gpus(uuids):
                 views = self._adopted(claim, groups, self._look(claim.uid, uuids, groups))
                 for view in (view for view in views.values() if view.state.fabric_trouble):

@@ -35,9 +35,11 @@ class Repair:
     def mend(self, gpu: Gpu) -> GpuRecord:
         """Enters each claim that has a CDI spec for the GPU, provisionally."""
         try:
-            record, is_damaged = self.records.load(gpu.uuid), False
+            record = self.records.load(gpu.uuid)
+            is_damaged = False
         except DamagedRecordError:
-            record, is_damaged = self.records.empty, True
+            record = self.records.empty
+            is_damaged = True
         labels = {uid: held_on(gpu.name, self.specs.labels(uid)) for uid in self.specs.uids() - record.claims.keys()}
         if unrecorded := {uid: held for uid, held in labels.items() if held}:
             daemons = {(uid, label): each for uid in unrecorded for label, each in self.specs.daemons(uid).items()}

@@ -189,9 +189,11 @@ class Specs:
         nodes, capabilities = self._nodes_of(view.gpu, use.ref)
         if use.ref.slot and not capabilities:
             raise DriverError(f"{result.device} no longer exists on {view.gpu}; delete the pod and its claim")
-        mps, paths = None, self._hardware.mps.paths
+        mps = None
+        paths = self._hardware.mps.paths
         if use.daemon:
-            client, shm = paths.client_directory(use.daemon.id), paths.shm_directory(use.daemon.id)
+            client = paths.client_directory(use.daemon.id)
+            shm = paths.shm_directory(use.daemon.id)
             mps = MpsMounts(str(client), str(shm), use.client_limits)
         limiter = self._provide_limiter(claim.uid, holding, use)
         return Grant(result, view.gpu, (*nodes, *capabilities), mps, limiter)

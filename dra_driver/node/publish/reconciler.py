@@ -83,7 +83,8 @@ class NodeReconciler:
         attempts = Attempts()
         while not stop.is_set():
             self._looked.clear()
-            current, sightings = self.duty.current, self._sightings
+            current = self.duty.current
+            sightings = self._sightings
             if isinstance(current, Standby):
                 attempts.make("cannot withdraw slices", partial(self._withdraw, current))
                 self._announce(current)
@@ -108,7 +109,9 @@ class NodeReconciler:
             self.wake.set()
 
     def _watch_gpus(self, on_census: Callable[[], object], stop: threading.Event) -> None:
-        rounds, memo, pools = None, Memo(), pool_names(self.settings.node, self.settings.driver)
+        rounds = None
+        memo = Memo()
+        pools = pool_names(self.settings.node, self.settings.driver)
         while not stop.is_set():
             self.wake.clear()
             try:
@@ -136,13 +139,15 @@ class NodeReconciler:
         return NodeObject(self.settings, self.api, self.pools)
 
     def _offers_stand(self) -> bool:
-        standings, sightings = self.census.standings or {}, self._sightings or ()
+        standings = self.census.standings or {}
+        sightings = self._sightings or ()
         is_early = any(each.view.state.fabric_trouble for each in sightings)
         well = (standings.get(each.view.gpu.uuid) for each in sightings if not each.ailments)
         return not is_early and any(standing and standing.offers for standing in well)
 
     def _announce_leave(self) -> None:
-        leave, waits_for = self.duty.leave, self.duty.waits_for
+        leave = self.duty.leave
+        waits_for = self.duty.waits_for
         message = leave and waits_for and f"the node offers nothing, and waits for {some(waits_for)}: {leave.reason}"
         if leave and message and message != self._leaving:
             self.events.report("GPUDriverLeaving", message, warning=False, action=leave.kind)

@@ -66,7 +66,8 @@ class Rollout:
             self._wake()
 
     def _stage(self, view: GpuView) -> Stage:
-        now, quiet_from = time.monotonic(), self._quiet_from.get(view.gpu.uuid)
+        now = time.monotonic()
+        quiet_from = self._quiet_from.get(view.gpu.uuid)
         if view.gpu.name in self._survey.gpus:
             is_due = now >= self._survey.began + self._settings.poll_seconds
         else:
@@ -80,7 +81,8 @@ class Rollout:
         return stage_of(view, quiet_from, self._survey)
 
     def _allocated_gpus(self) -> frozenset[str]:
-        node, driver = self._settings.node, self._settings.driver
+        node = self._settings.node
+        driver = self._settings.driver
         return frozenset(
             gpu_name_of(result["device"])
             for result in allocations_near(self._api, node)

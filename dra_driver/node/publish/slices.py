@@ -58,11 +58,19 @@ class Offering:
         """`closed` is why the node offers nothing, if so."""
         kubelet = kubelet_version(self._pools.node())
         features = replace(features, stated_scheduler=self._settings.scheduler_version, kubelet=kubelet)
-        settings, layout, same = self._settings, layout_for(features), self._memo.of
-        (labels, pools), abilities, held = self._pools.snapshot(), layout.abilities, self._held()
-        offers, reports, generations, standings = [], {}, dict[str, int](), {}
+        settings = self._settings
+        layout = layout_for(features)
+        same = self._memo.of
+        (labels, pools) = self._pools.snapshot()
+        abilities = layout.abilities
+        held = self._held()
+        offers = []
+        reports = {}
+        generations = dict[str, int]()
+        standings = {}
         for sighting in sightings:
-            gpu, switch = sighting.view.gpu, switches.status(sighting.view.gpu.uuid)
+            gpu = sighting.view.gpu
+            switch = switches.status(sighting.view.gpu.uuid)
             policy = same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults)
             check = self._checker.check_of(gpu)
             view = replace(sighting.view, policy=heeding(policy, check), limiter_check=check)
@@ -74,7 +82,8 @@ class Offering:
             hold = HELD if gpu.name in held else None
             offer = offer_despite(offer, sighting.ailments, taints=layout.has_taints)
             offers.append(Offer(gpu) if shut or hold else offer)
-            waits, notes = self._handover.waits(gpu.uuid), same(gpu.uuid, limitations, view, layout, switch)
+            waits = self._handover.waits(gpu.uuid)
+            notes = same(gpu.uuid, limitations, view, layout, switch)
             unhindered = same(gpu.uuid, unhindered_offer, view, abilities, switch)
             withheld = None if waits else same(gpu.uuid, why_withheld, view, unhindered, switch)
             withheld = shut or withheld

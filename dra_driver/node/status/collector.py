@@ -113,22 +113,24 @@ class StatusCollector:
         self.latest = NodeStatus(spending=self.latest.spending.until(time.monotonic(), ()))
 
     def take(self, claims: ClaimPreparer, sightings: Sequence[HealthResult]) -> None:
-        names, subjects, uids, standings = (
-            defaultdict(list),
-            defaultdict[tuple[str, str], set[Subject]](set),
-            {},
-            self.standings,
-        )
+        names = defaultdict(list)
+        subjects = defaultdict[tuple[str, str], set[Subject]](set)
+        uids = {}
+        standings = self.standings
         for pod in self.pods.objects:
-            namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+            namespace = pod["metadata"]["namespace"]
+            name = pod["metadata"]["name"]
             uids[namespace, name] = pod["metadata"]["uid"]
             for claim, whose in pod["claims"].items():
                 names[namespace, claim].append(name)
                 subjects[namespace, claim].update(whose)
-        site, accounts, by_claim = self._site(claims), [], dict[str, Setup]()
+        site = self._site(claims)
+        accounts = []
+        by_claim = dict[str, Setup]()
         by_device = dict[str, Holders]()
         for sighting in sightings:
-            view, standing = sighting.view, (standings or {}).get(sighting.view.gpu.uuid, Standing())
+            view = sighting.view
+            standing = (standings or {}).get(sighting.view.gpu.uuid, Standing())
             if not sighting.is_understood:
                 standing = self._standing_without_offers(view)
             tflops = self._pools.spec_of(standing.policy.pool).tflops
@@ -136,7 +138,8 @@ class StatusCollector:
             status = self._memo.of(view.gpu.uuid, device_status, view, sighting.ailments, standing, site, here, tflops)
             if not sighting.is_understood:
                 status = out_of_service(status, status.message or _UNREADABLE, standing_by=False)
-            ledgers, pool = self._ledgers(view), self._pools.spec_of(status.pool)
+            ledgers = self._ledgers(view)
+            pool = self._pools.spec_of(status.pool)
             usage = self._memo.of(view.gpu.uuid, attribute, view, sighting.sample, status.tenants, uids, ledgers)
             holders = self._memo.of(view.gpu.uuid, holders_of, view, status.tenants, uids)
             by_device |= dict.fromkeys(holders.devices, holders)
@@ -147,13 +150,15 @@ class StatusCollector:
                 by_claim.setdefault(uid, Setup(holding.namespace, holding.name, {})).by_label.update(by_label)
         spending = self.latest.spending.until(time.monotonic(), accounts)
         is_complete = standings is not None and self.pods.synced.is_set()
-        before, self.latest = self.latest, NodeStatus(accounts, by_claim, spending, is_complete, subjects, by_device)
+        before = self.latest
+        self.latest = NodeStatus(accounts, by_claim, spending, is_complete, subjects, by_device)
         if before.holders != by_device:
             self.meter.review()
 
     def _loads_on(self, device: str) -> list[Load]:
         """By what NVML says now, and the pods of the last round."""
-        claims, holders = self._duty.current, self.latest.holders.get(device)
+        claims = self._duty.current
+        holders = self.latest.holders.get(device)
         if not holders or not isinstance(claims, ClaimPreparer):
             return []
         nvml = claims.gpus.nvml

@@ -28,7 +28,8 @@ class NodeMetrics:
         metrics = Metrics(NODE_METRICS, self._points)
         pages = {settings.metrics_path: metrics.page, USAGE_PATH: self._usage}
         self.pages = Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal)
-        labels, registry = ("driver", "operation"), metrics.registry
+        labels = ("driver", "operation")
+        registry = metrics.registry
         self._done = Counter("requests", "Claims that were prepared or unprepared.", labels, _NVIDIA, registry=registry)
         self._busy = Gauge("requests_inflight", "Claims that are being worked on.", labels, _NVIDIA, registry=registry)
         self._seconds = Histogram(
@@ -45,7 +46,8 @@ class NodeMetrics:
     @property
     def usage_address(self) -> str | None:
         """Where the controller can reach it. None if it listens only on another address than the pod's."""
-        pod_ip, port = self._settings.pod_ip, self.pages.port
+        pod_ip = self._settings.pod_ip
+        port = self.pages.port
         if port and self._settings.metrics_address and self._settings.metrics_address[0] in (pod_ip, "0.0.0.0", "::"):
             return host_and_port(pod_ip, port)
         return None
@@ -53,14 +55,16 @@ class NodeMetrics:
     @contextmanager
     def counting(self, verb: str) -> Iterator[None]:
         """As in NVIDIA's driver, only a call that succeeds is timed."""
-        labels, began = (self._settings.driver, verb), time.monotonic()
+        labels = (self._settings.driver, verb)
+        began = time.monotonic()
         with self._busy.labels(*labels).track_inprogress(), self._errors[verb].count_exceptions():
             yield
         self._done.labels(*labels).inc()
         self._seconds.labels(*labels).observe(time.monotonic() - began)
 
     def _points(self) -> Iterator[Point]:
-        node, count = self._settings.node, self._census.latest
+        node = self._settings.node
+        count = self._census.latest
         yield "gpu_dra_standing_by", {"node": node}, int(self._stands_by())
         yield from node_points(node, self._settings.driver, count.accounts, count.spending)
 

@@ -42,7 +42,8 @@ class StatusWriter:
         return self._devices.held()
 
     def _note_change(self) -> None:
-        before, self._held = self._held, self.held()
+        before = self._held
+        self._held = self.held()
         if before != self._held:
             self._on_hold()
         self.due.set()
@@ -52,7 +53,8 @@ class StatusWriter:
         self._devices.mirror.start()
         while not stop.is_set():
             self.due.clear()
-            current, count = self._duty.current, self._census.latest
+            current = self._duty.current
+            count = self._census.latest
             if self._pools.synced and self._devices.mirror.synced.is_set():
                 if isinstance(current, Standby):
                     attempts.make("cannot write GPUDevices", partial(self._stand_by, current))
@@ -69,7 +71,8 @@ class StatusWriter:
 
     def _publish(self, claims: ClaimPreparer, count: NodeStatus) -> None:
         statuses = [account.status for account in count.accounts]
-        seen, silent = {status.name for status in statuses}, claims.gpus.unknown_indices
+        seen = {status.name for status in statuses}
+        silent = claims.gpus.unknown_indices
         unseen = (each for each in self._devices.published() if each.index in silent and each.name not in seen)
         statuses += [out_of_service(each, _UNSEEN, standing_by=False) for each in unseen]
         self._devices.publish(statuses, self._pools.node())

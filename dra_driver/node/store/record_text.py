@@ -46,10 +46,8 @@ class RecordText:
             for uid, holding in record.claims.items()
         }
         found = _canonical(record.found.model_dump(mode="json", exclude_none=True))
-        start, end = (
-            f'{{"boot_id": {json.dumps(record.boot_id)}, "claims": {{',
-            f'}}, "format": {FORMAT}, "found": {found}',
-        )
+        start = f'{{"boot_id": {json.dumps(record.boot_id)}, "claims": {{'
+        end = f'}}, "format": {FORMAT}, "found": {found}'
         checksum = zlib.crc32(f"{start}{', '.join([entries[uid][1] for uid in sorted(entries)])}{end}}}".encode())
         text = f'{start}{", ".join([each for _, each in entries.values()])}{end}, "checksum": {checksum}}}'.encode()
         self._last = text, record

@@ -38,7 +38,9 @@ def with_our_selectors(holder: Object, driver: str) -> Object:
 
 def from_hami(devices: Object, classes: Set[str], driver: str, *, has_capacity: bool) -> tuple[Object, list[Problem]]:
     """`classes` are those that selected its devices."""
-    requests, shared, warnings = [], [], []
+    requests = []
+    shared = []
+    warnings = []
     for index, request in enumerate(devices.get("requests") or ()):
         ways = request.get("firstAvailable") or [request.get("exactly") or {}]
         ours = [_way(way, driver) if way.get("deviceClassName") in classes else way for way in ways]
@@ -72,7 +74,8 @@ def _renamed(value: object, driver: str) -> object:
 
 def _way(way: Object, driver: str) -> Object:
     """What it does not name, it takes all of."""
-    asked, way = (way.get("capacity") or {}).get("requests") or {}, with_our_selectors(way, driver)
+    asked = (way.get("capacity") or {}).get("requests") or {}
+    way = with_our_selectors(way, driver)
     is_own_class = way["deviceClassName"] != HAMI
     if not asked:
         return way if is_own_class else way | {"deviceClassName": names.GPU_CLASS}

@@ -122,7 +122,8 @@ class Converter:
         return found[1] if found and kind in old_parameters.KINDS else None
 
     def _resource(self, header: _Header, manifest: Object) -> Conversion:
-        spec, path = header.spec or {}, "spec"
+        spec = header.spec or {}
+        path = "spec"
         if header.kind == "ResourceClass":
             refuse("kind", "ResourceClass is gone from Kubernetes, and the chart brings the DeviceClasses; remove it")
         if header.kind not in ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate"):
@@ -132,7 +133,8 @@ class Converter:
         try:
             if header.kind == "DeviceClass":
                 check_selectors(spec)
-                new, warnings = with_our_selectors(spec, self.driver), list[Problem]()
+                new = with_our_selectors(spec, self.driver)
+                warnings = list[Problem]()
             elif header.kind == "ResourceClaim":
                 new, warnings = self._claim_spec(header, spec)
             else:
@@ -168,7 +170,8 @@ def _template(metadata: Object, spec: Object) -> Object:
 
 def _profile_spec(theirs: _Header) -> tuple[Object, list[Problem]]:
     """TensorFusion's, less what has no meaning here."""
-    known, spec = {each.alias for each in ProfileSpec.model_fields.values()}, theirs.spec or {}
+    known = {each.alias for each in ProfileSpec.model_fields.values()}
+    spec = theirs.spec or {}
     dropped = {key: "the driver has nothing like it" for key in spec if key not in known}
     if "autoScalingConfig" in spec:
         dropped["autoScalingConfig"] = "converted pods have fixed amounts; kubectl gpu rightsize gives advice"

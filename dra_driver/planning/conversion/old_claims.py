@@ -23,7 +23,8 @@ def from_classic(spec: Object, find: Callable[[str, str], Object | None], driver
         refuse("resourceClassName", f"only claims of the class {names.GPU_CLASS} can be upgraded")
     parameters: Object = {"kind": "GpuClaimParameters"}
     if reference := spec.get("parametersRef"):
-        kind, name = str(reference.get("kind")), str(reference.get("name"))
+        kind = str(reference.get("kind"))
+        name = str(reference.get("name"))
         if reference.get("apiGroup") != GROUP or not (parameters := find(kind, name) or {}):
             refuse(
                 "parametersRef", f"the input has no {quote(kind)} of {GROUP} called {quote(name)}; give its file too"
@@ -52,9 +53,12 @@ def with_exactly(request: Object) -> Object:
 
 def with_parameters_lifted(devices: Object, driver: str) -> tuple[Object, list[Problem]]:
     """Old parameters that were pasted into a config: what they chose goes to the requests that it covers."""
-    requests, configs, warnings = list(devices.get("requests") or ()), [], list[Problem]()
+    requests = list(devices.get("requests") or ())
+    configs = []
+    warnings = list[Problem]()
     for index, config in enumerate(devices.get("config") or ()):
-        opaque, path = config.get("opaque") or {}, f"config[{index}].opaque.parameters"
+        opaque = config.get("opaque") or {}
+        path = f"config[{index}].opaque.parameters"
         old = opaque.get("parameters") or {}
         if not (is_old_parameters(old) and opaque.get("driver") == driver and set(CHOOSING) & _keys(old.get("spec"))):
             configs.append(config)

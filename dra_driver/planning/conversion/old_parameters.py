@@ -89,7 +89,8 @@ def lift(old: Object, driver: str) -> Lifted:
         spec = decode(_Spec, old.get("spec") or {})
     except InvalidError as error:
         raise error.under("spec") from None
-    selectors, is_mig = Selectors(driver), old["kind"] == KINDS[1]
+    selectors = Selectors(driver)
+    is_mig = old["kind"] == KINDS[1]
     expressions = [
         spec.profile and selectors.equals("profile", spec.profile),
         spec.selector and _expression(spec.selector, selectors),
@@ -115,7 +116,8 @@ def _sharing(old: Object) -> Object:
 
 def _expression(selector: _Selector, selectors: Selectors) -> str:
     """A glob matched anywhere in a name. The class already leaves out GPUs that are in MIG mode."""
-    attributes, parts = selectors.attributes, list[str]()
+    attributes = selectors.attributes
+    parts = list[str]()
     parts += (_expression(each, selectors) for each in selector.and_expression or ())
     if selector.or_expression is not None:
         parts.append(f"({' || '.join(_expression(each, selectors) for each in selector.or_expression) or 'false'})")

@@ -52,7 +52,8 @@ class Workload:
         reading = self.context.reading(pod)
         if entries := pod["spec"].get("resourceClaims"):
             pod = pod | {"spec": pod["spec"] | {"resourceClaims": list(map(without_source, entries))}}
-        context, labels = self.context, (self.manifest.get("metadata") or {}).get("labels")
+        context = self.context
+        labels = (self.manifest.get("metadata") or {}).get("labels")
         if is_queued(reading.labels) or (isinstance(labels, dict) and is_queued(labels)):
             context = replace(context, fleet=replace(context.fleet, most_sizes=1))
         translation = translate(mutation.original(pod), context, self._template_name)
@@ -61,7 +62,8 @@ class Workload:
             return pod, [Problem("", f"is left as it is: {it} is off; add --with {it}", warning=True) for it in off]
         self.templates |= translation.templates
         # Or the webhook would translate it once more.
-        taken, pod = translation.reading, translation.pod
+        taken = translation.reading
+        pod = translation.pod
         selector = str((self.manifest.get("spec") or {}).get("selector"))
         for label in (label for label in taken.taken_labels if label in selector):
             refuse(field_path(["metadata", "labels", label]), "must go, but the selector has it; select by another")

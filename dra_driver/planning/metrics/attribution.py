@@ -80,5 +80,6 @@ def _of_processes(processes: Sequence[Process], tells_compute: bool) -> Reading:
 
 def _total(readings: Iterable[Reading]) -> Reading:
     listed = list(readings)
-    memory, compute = _sum(each.memory_mib for each in listed), _sum(each.compute_percent for each in listed)
+    memory = _sum(each.memory_mib for each in listed)
+    compute = _sum(each.compute_percent for each in listed)
     return Reading(memory_mib=None if memory is None else int(memory), compute_percent=compute and min(compute, 100))

@@ -53,9 +53,13 @@ def requested(claim: Object, driver: str) -> tuple[Need, ...]:
 
 
 def _need(way: Object, driver: str) -> Need:
-    name, count, memory = way["deviceClassName"], way.get("count", 1), 0
+    name = way["deviceClassName"]
+    count = way.get("count", 1)
+    memory = 0
     selectors = [each.get("cel", {}).get("expression", "") for each in way.get("selectors", ())]
-    named, amounts, compute = _POOL.search(" ".join(selectors)), way.get("capacity", {}).get("requests", {}), 0
+    named = _POOL.search(" ".join(selectors))
+    amounts = way.get("capacity", {}).get("requests", {})
+    compute = 0
     pool = name.removesuffix(f".pool.{driver}") if name.endswith(f".pool.{driver}") else named[1] if named else ""
     with suppress(ValueError):
         memory = parse_quantity(amounts.get("memory", 0))
@@ -67,10 +71,8 @@ def _need(way: Object, driver: str) -> Need:
 
 def holders_of(claim: Object, driver: str) -> tuple[tuple[str, str], ...]:
     """Pairs of pool and holder: one of its pods, or else itself."""
-    namespace, pools = (
-        claim["metadata"]["namespace"],
-        {it["pool"] for it in results_of(claim) if it["driver"] == driver},
-    )
+    namespace = claim["metadata"]["namespace"]
+    pools = {it["pool"] for it in results_of(claim) if it["driver"] == driver}
     users = [f"{namespace}/{each['name']}" for each in claim.get("status", {}).get("reservedFor", ())]
     return tuple(product(sorted(pools), users or [f"claim {namespace}/{claim['metadata']['name']}"]))
 

@@ -33,7 +33,8 @@ _OVERRIDES = re.compile(rf"{re.escape(API_GROUP)}/(memory|compute|tflops|mig)|te
 def subjects_of(pod: Object) -> dict[str, tuple[Subject, ...]]:
     """By claim. A pod that has amounts of its own says nothing about its profile."""
     metadata = pod["metadata"]
-    namespace, annotations = metadata["namespace"], metadata.get("annotations", {})
+    namespace = metadata["namespace"]
+    annotations = metadata.get("annotations", {})
     named = [] if any(map(_OVERRIDES.fullmatch, annotations)) else [annotations.get(key) for key in _PROFILE_KEYS]
     profiles = [Subject(namespace, PROFILE_KIND, name.strip()[:253]) for name in named if name][:1]
     kind, name = (part[:253] for part in _workload_of(pod))
@@ -42,7 +43,8 @@ def subjects_of(pod: Object) -> dict[str, tuple[Subject, ...]]:
 
 def _workload_of(pod: Object) -> tuple[str, str]:
     """From the pod alone, since a node may not read its owners. So that history outlasts a rollout, and a run."""
-    metadata, owner = pod["metadata"], controller_of(pod)
+    metadata = pod["metadata"]
+    owner = controller_of(pod)
     if not owner or owner["kind"] == PROFILE_KIND:
         return "Pod", metadata["name"]
     stem, _, ending = owner["name"].rpartition("-")
@@ -128,7 +130,8 @@ def merged(ours: History, theirs: Iterable[WorkloadHistory]) -> dict[Subject, Wo
 
 def pruned(history: History, now: int, most: int) -> dict[Subject, WorkloadHistory]:
     """The namespaces take turns, so that none can crowd out another. Each keeps its brief workloads last."""
-    turns, ranked = defaultdict[str, int](int), []
+    turns = defaultdict[str, int](int)
+    ranked = []
     for record in sorted(history.values(), key=_worth):
         if record.seen > now - KEPT_DAYS * DAY:
             days = record.within(KEPT_DAYS * DAY, now)

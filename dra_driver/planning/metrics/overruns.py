@@ -66,7 +66,9 @@ class Holders:
 def holders_of(view: GpuView, tenants: Sequence[Tenancy], pod_uids: Mapping[tuple[str, str], str]) -> Holders:
     """`pod_uids` are by namespace and name."""
     tenancies = {tenant.key: tenant for tenant in tenants}
-    devices, shares, pod_names = set[str](), dict[str, Share](), dict[str, str]()
+    devices = set[str]()
+    shares = dict[str, Share]()
+    pod_names = dict[str, str]()
     of_pods: defaultdict[tuple[str, int | None], frozenset[str]] = defaultdict(frozenset)
     for uid, use in view.record.uses(released=False):
         tenant = tenancies.get(f"{uid}/{use.device}")

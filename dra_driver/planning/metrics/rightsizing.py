@@ -24,7 +24,8 @@ def use_of(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
     days = record.within(recipe.period, now).values()
     knows_memory = sum(day.memory_seconds for day in days) >= recipe.least_history
     knows_compute = sum(day.compute_seconds for day in days) >= recipe.least_history
-    percent, tflops = _sum(day.percent for day in days), _sum(day.tflops for day in days)
+    percent = _sum(day.percent for day in days)
+    tflops = _sum(day.tflops for day in days)
     top = _percentile(percent, recipe) if knows_compute else None
     return UsageSize(
         memory_mib=max(day.peak_mib for day in days) if knows_memory else None,
@@ -45,7 +46,8 @@ def _percentile(buckets: Sequence[int], recipe: Recipe) -> int | None:
 
 def advice_for(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
     """Never nothing, and never more than the GPU."""
-    used, gpu = use_of(record, recipe, now), record.booking.gpu
+    used = use_of(record, recipe, now)
+    gpu = record.booking.gpu
 
     def padded(amount: float | None, step: int, least: int, most: float | None) -> int | None:
         if amount is None:
@@ -67,13 +69,15 @@ def for_limits(requests: Recipe) -> Recipe:
 
 def _advised(spec: ProfileSpec, record: WorkloadHistory, now: float) -> ProfileResources:
     config = spec.auto_scaling_config
-    up, top = config.auto_set_requests, config.auto_set_limits
+    up = config.auto_set_requests
+    top = config.auto_set_limits
     requests = Recipe(up.percentile_for_auto_requests, up.extra_buffer_ratio, up.evaluation_period, config.min_history)
     limits = replace(for_limits(requests), buffer=top.extra_buffer_ratio, period=top.evaluation_period)
     buffer = limits.buffer if top.extra_t_flops_buffer_ratio is None else top.extra_t_flops_buffer_ratio
 
     def amounts(of_memory: Recipe, of_compute: Recipe) -> ProfileAmounts:
-        mib, compute = advice_for(record, of_memory, now).memory_mib, advice_for(record, of_compute, now)
+        mib = advice_for(record, of_memory, now).memory_mib
+        compute = advice_for(record, of_compute, now)
         return ProfileAmounts.model_construct(
             vram=Amount(Fraction(mib), "Mi") if mib else None,
             tflops=Amount(Fraction(compute.tflops), "TFLOPS") if compute.tflops else None,
@@ -87,15 +91,19 @@ def _advised(spec: ProfileSpec, record: WorkloadHistory, now: float) -> ProfileR
 
 def resized(spec: ProfileSpec, advised: ProfileResources) -> ProfileSpec:
     """Only amounts that the profile has and lets be set, within its bounds. An end that is not set stays."""
-    config, requests, limits = spec.auto_scaling_config, dict[str, Amount](), dict[str, Amount]()
+    config = spec.auto_scaling_config
+    requests = dict[str, Amount]()
+    limits = dict[str, Amount]()
     for name, written in spec.resources.ranges().items():
-        least, most = getattr(config.bounds.min, name), getattr(config.bounds.max, name) or written.limit
+        least = getattr(config.bounds.min, name)
+        most = getattr(config.bounds.max, name) or written.limit
         new_request = config.auto_set_requests.sets(name) and getattr(advised.requests, name)
         new_limit = config.auto_set_limits.sets(name) and getattr(advised.limits, name)
         if new_request or new_limit:
             request = _between(new_request, least, most) if new_request else written.request
             limit = _between(_between(new_limit, least, most), request, None) if new_limit else written.limit
-            requests[name], limits[name] = _between(request, None, limit), limit
+            requests[name] = _between(request, None, limit)
+            limits[name] = limit
     old = spec.resources
     new = {"requests": old.requests.model_copy(update=requests), "limits": old.limits.model_copy(update=limits)}
     return spec.model_copy(update={"resources": old.model_copy(update=new)})
@@ -114,7 +122,8 @@ def profile_status(spec: ProfileSpec, stored: Object, record: WorkloadHistory | 
     """Whoever changes `resources` means another workload, so history then starts afresh, with the next day."""
     if not (spec.auto_scaling_config.auto_set_requests.enable or spec.auto_scaling_config.auto_set_limits.enable):
         return {}
-    basis, first_day = basis_of(spec), stored.get("historyFrom")
+    basis = basis_of(spec)
+    first_day = stored.get("historyFrom")
     if stored.get("basis", basis) != basis:
         first_day = datetime.fromtimestamp(now + DAY, UTC).date().isoformat()
     if record and first_day:
@@ -128,7 +137,9 @@ def _recommendation(spec: ProfileSpec, record: WorkloadHistory | None, now: floa
     switches = {"requests": config.auto_set_requests, "limits": config.auto_set_limits}
     wanted = [(end, name) for end in switches for name in spec.resources.ranges() if switches[end].sets(name)]
     advised = _advised(spec, record, now) if record else ProfileResources()
-    resources, recommended, lacking = resized(spec, advised).resources, dict[str, dict[str, str]](), dict[str, None]()
+    resources = resized(spec, advised).resources
+    recommended = dict[str, dict[str, str]]()
+    lacking = dict[str, None]()
     for end, name in wanted:
         if getattr(getattr(advised, end), name):
             recommended.setdefault(end, {})[name] = _spelled(getattr(getattr(resources, end), name))

@@ -28,7 +28,8 @@ class Allocated:
     @cached_property
     def partition(self) -> Partition | None:
         """Raises DriverError if the GPU has no such device."""
-        view, name = self.view, self.result.device
+        view = self.view
+        name = self.result.device
         if name == view.gpu.name or self.share_slot:
             return None
         for partition in (*view.foreign_partitions, *(Partition(view.gpu, slot) for slot in view.gpu.slots)):
@@ -61,12 +62,14 @@ class Allocated:
     @cached_property
     def booking(self) -> Booking | None:
         """None for a device that only one claim can have."""
-        supply, consumed = self.supply, self.result.consumed_capacity
+        supply = self.supply
+        consumed = self.result.consumed_capacity
         if slot := self.share_slot:
             return Booking(memory_mib=slot.memory_mib(supply), compute=slot.compute(supply), tenants=0)
         if not consumed:
             return None
-        memory, compute = -(-consumed.get("memory", 0) // MIB), consumed.get("compute", 0)
+        memory = -(-consumed.get("memory", 0) // MIB)
+        compute = consumed.get("compute", 0)
         exclusive = supply.can_be_exclusive and memory >= supply.physical_mib and not compute
         return Booking(memory_mib=memory, compute=compute, tenants=consumed.get("shares", 0), exclusive=exclusive)
 

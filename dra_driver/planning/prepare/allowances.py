@@ -32,11 +32,13 @@ def demand_of(activity: Activity) -> float:
 
 def _honoured(requests: Mapping[str, float], wants: Mapping[str, float]) -> float:
     """How much of each request can be met: all of it, unless compute is oversold and wanted at once."""
-    left, booked = 1.0, sum(requests.values())
+    left = 1.0
+    booked = sum(requests.values())
     for used, name in sorted((wants[name] / request, name) for name, request in requests.items() if request):
         if min(used, 1) * booked > left:
             return left / booked
-        left, booked = left - min(wants[name], requests[name]), booked - requests[name]
+        left = left - min(wants[name], requests[name])
+        booked = booked - requests[name]
     return 1.0
 
 
@@ -76,7 +78,8 @@ def _turn_of(activity: Activity) -> float:
 
 def _equal_part(due: Mapping[str, float], demands: Mapping[str, float]) -> float:
     """The most that each can have, while those that are due more have that. 1 if there is enough for all."""
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     for _ in range(12):
         part = (low + high) / 2
         used = sum(min(demands[name], max(due[name], part)) for name in due)

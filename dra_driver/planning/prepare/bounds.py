@@ -37,7 +37,8 @@ def _beyond_pool(config: ShareConfig, share: Booking, device: Allocated) -> Iter
     policy = device.view.policy
     slot = device.share_slot
     memory_mib = slot.published_mib(device.supply) if slot else share.memory_mib
-    limits, burst = config.limits, policy.spec.share.burst
+    limits = config.limits
+    burst = policy.spec.share.burst
     where = f"GPUPool {policy.pool}" if policy.pool else "a GPU with no GPUPool"
     for name, limit, booked, percent, unit in (
         ("memory", limits.memory, memory_mib, burst.memory, "Mi"),
@@ -70,7 +71,10 @@ def _sum(amounts: Sequence[int], most: int) -> int | None:
 
 
 def total_of(on_one_device: Sequence[Allocated]) -> Total:
-    memory, requests, limits, levels = [], [], [], []
+    memory = []
+    requests = []
+    limits = []
+    levels = []
     for device in on_one_device:
         if share := device.share:
             config = device.share_config.config if device.share_config else None

@@ -34,7 +34,8 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
     uses: list[PreparedDevice] = []
     for group in groups:
         for result in group.results:
-            device, service = devices[result.label], services.get(result.label)
+            device = devices[result.label]
+            service = services.get(result.label)
             _check_free(device, uses, claim.namespace)
             _check_room(device, uses)
             _check_mode(device)
@@ -78,7 +79,8 @@ def _excludes(use: PreparedDevice, device: Allocated) -> bool:
 
 
 def _check_free(device: Allocated, own: Sequence[PreparedDevice], namespace: str) -> None:
-    view, name = device.view, device.result.device
+    view = device.view
+    name = device.result.device
     for uid, use in view.record.uses():
         if _excludes(use, device):
             holder = view.record.claims[uid]
@@ -110,7 +112,10 @@ def _totals(bookings: Sequence[Booking]) -> tuple[int, int, int]:
 def _check_room(device: Allocated, own: Sequence[PreparedDevice]) -> None:
     if not device.share:
         return
-    view, name, supply, ref = device.view, device.result.device, device.supply, device.ref
+    view = device.view
+    name = device.result.device
+    supply = device.supply
+    ref = device.ref
     mine = [device.share, *(use.booking for use in own if use.booking and use.ref == ref)]
     others = [use.booking for _, use in view.record.uses() if use.booking and use.ref == ref]
     units = ("Mi of memory", "% of compute", " shares")
@@ -166,7 +171,8 @@ def _check_mode(device: Allocated) -> None:
 
 def _found(view: GpuView, uses: Sequence[PreparedDevice]) -> OriginalSettings:
     """Notes each setting that `uses` take over, unless an earlier claim's note is still there."""
-    found, state = view.record.found, view.state
+    found = view.record.found
+    state = view.state
     taken: dict[str, object] = {}
     if any((use.ref.slot is not None) != state.mig_enabled for use in uses):
         taken["mig_enabled"] = state.mig_enabled

@@ -51,7 +51,8 @@ def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -
     won: dict[int | None, list[Result]] = {}
     for result in results:
         won.setdefault(_winner(result, configs, kinds), []).append(result)
-    groups, invalid = [], []
+    groups = []
+    invalid = []
     for index, members in won.items():
         parameters, path = (Parameters(), "") if index is None else (parsed[index], configs[index].path)
         if isinstance(parameters, InvalidError):
@@ -80,7 +81,8 @@ def _winner(result: Result, configs: Sequence[ConfigEntry], kinds: Sequence[str]
     # Whoever asks for a share cannot know that it will be a share of a partition.
     any_kind = device_type == "mig" and bool(result.consumed_capacity) and result.device_class != MIG_CLASS
     for index in reversed(range(len(configs))):
-        config, fits = configs[index], any_kind or device_type_for(kinds[index]) == device_type
+        config = configs[index]
+        fits = any_kind or device_type_for(kinds[index]) == device_type
         named = _names(config, result)
         if named and not fits:
             raise InvalidError([kind_mismatch(kinds[index], result.request, device_type).under(config.path)])

@@ -123,8 +123,11 @@ def time_slice_for(record: GpuRecord) -> TimeSlice | None:
 
 def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     """The compute mode and the time slice can be set only while MIG is off."""
-    record, state, found = view.record, view.state, view.record.found
-    active, everyone = [use for _, use in record.uses(released=False)], frozenset(record.claims)
+    record = view.record
+    state = view.state
+    found = view.record.found
+    active = [use for _, use in record.uses(released=False)]
+    everyone = frozenset(record.claims)
     if any(holding.is_provisional and not holding.released for holding in record.claims.values()):
         return []  # what that claim wants is not known
     steps = []

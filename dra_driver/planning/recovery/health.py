@@ -109,7 +109,8 @@ def offer_despite(offer: Offer, ailments: Sequence[HealthCondition], *, taints: 
 
 def device_health(view: GpuView, ailments: Sequence[HealthCondition], pools: tuple[str, str]) -> list[DeviceHealth]:
     """Of every device that a pod may have, offered or not. `pools` are the driver's own and NVIDIA's."""
-    gpu, (own, nvidias) = view.gpu, pools
+    gpu = view.gpu
+    (own, nvidias) = pools
     partitions = (*(Partition(gpu, slot) for slot in gpu.slots), *view.foreign_partitions)
     devices: dict[tuple[str, str], Slot | None] = {(own, gpu.name): None}
     devices |= {(own, partition.name): partition.slot for partition in partitions}

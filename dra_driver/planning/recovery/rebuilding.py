@@ -34,7 +34,8 @@ def with_provisional(
     Each claim keeps new ones off its devices. At its end only what MPS needed is undone.
     """
     existing = {partition.name for partition in view.foreign_partitions}
-    claims, found = dict(view.record.claims), view.record.found
+    claims = dict(view.record.claims)
+    found = view.record.found
     for uid, labels in prepared.items():
         uses = []
         for label in labels:
@@ -75,7 +76,8 @@ def adopt(
     records = {}
     for name, record in admitted.items():
         if needs_adoption(claim.uid, views[name]):
-            holding, before = record.claims[claim.uid], views[name].record.claims
+            holding = record.claims[claim.uid]
+            before = views[name].record.claims
             ids = {use.label: use.daemon.id for use in before[claim.uid].uses if use.daemon}
             uses = tuple(_as_running(use, ids.get(use.label, ""), running or {}, views) for use in holding.uses)
             claims = before | {claim.uid: holding.model_copy(update={"uses": uses})}

@@ -10,7 +10,8 @@ _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
 def why_excluded(pod: Object, node: Object) -> str | None:
-    spec, labels = pod["spec"], node["metadata"].get("labels", {})
+    spec = pod["spec"]
+    labels = node["metadata"].get("labels", {})
     if not spec.get("nodeSelector", {}).items() <= labels.items():
         return "the pod's nodeSelector rules it out"
     affinity = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
@@ -26,7 +27,8 @@ def why_excluded(pod: Object, node: Object) -> str | None:
 
 
 def selects(selector: Object, node: Object) -> bool:
-    labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
+    labels = node["metadata"].get("labels", {})
+    fields = {"metadata.name": node["metadata"]["name"]}
     return any(
         all(_holds(each, labels) for each in term.get("matchExpressions", ()))
         and all(_holds(each, fields) for each in term.get("matchFields", ()))
@@ -36,7 +38,9 @@ def selects(selector: Object, node: Object) -> bool:
 
 
 def _holds(requirement: Object, labels: Mapping[str, str]) -> bool:
-    value, operator, values = labels.get(requirement["key"]), requirement["operator"], requirement.get("values", ())
+    value = labels.get(requirement["key"])
+    operator = requirement["operator"]
+    values = requirement.get("values", ())
     if operator in ("Gt", "Lt"):
         try:
             return int(value or "") > int(values[0]) if operator == "Gt" else int(value or "") < int(values[0])

@@ -105,7 +105,8 @@ class Quotas:
 
     def _covers(self, limit: Limit, request: Object) -> bool:
         """Whether the request could get a device of the kind that the limit is on."""
-        asked, limited = request["deviceClassName"], limit.device_class
+        asked = request["deviceClassName"]
+        limited = limit.device_class
         if limit.resource.startswith(_CLASS_PREFIX):
             return self.classes.is_ours(limit.resource.removeprefix(_CLASS_PREFIX))
         if asked == names.EXTENDED_CLASS and limited not in (asked, names.GPU_CLASS):

@@ -33,7 +33,8 @@ def _version(text: str, normalize: bool = False) -> Object:
 
 
 def _compare(one: Object, other: Object) -> int:
-    left, right = list(one["ordered"]), list(other["ordered"])
+    left = list(one["ordered"])
+    right = list(other["ordered"])
     return (left > right) - (left < right)
 
 
@@ -50,7 +51,8 @@ def _environment() -> cel.Env:
         overloads = [cel.Overload(f"{name}{n}", result, form, is_member, impl) for n, form in enumerate(forms)]
         return cel.FunctionDecl(name, overloads)
 
-    one, two = [kind.MAP], [kind.MAP, kind.MAP]
+    one = [kind.MAP]
+    two = [kind.MAP, kind.MAP]
     functions = [
         function("quantity", kind.DYN, [kind.STRING], impl=_quantity),
         function("semver", kind.DYN, [kind.STRING], [kind.STRING, kind.BOOL], impl=_version),

@@ -111,7 +111,8 @@ def unpartitioned_devices(offer: Offer, counters: CounterSet | None) -> list[Dev
 
 
 def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
-    gpu, share = offer.gpu, offer.policy.spec.share
+    gpu = offer.gpu
+    share = offer.policy.spec.share
     # NVIDIA's manifests for consumable shares use the class for whole GPUs.
     kind = "gpu" if offer.whole or share.consumable_shares else "share"
     attributes = _attributes(offer, {"type": kind, "uuid": gpu.uuid}, shareable=offer.shares) | _of_all_of(gpu)
@@ -130,7 +131,8 @@ def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
 
 
 def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> Device:
-    gpu, supply = offer.gpu, supply_of(offer.gpu, offer.policy.spec.share)
+    gpu = offer.gpu
+    supply = supply_of(offer.gpu, offer.policy.spec.share)
     amounts = {
         "memory": slot.published_mib(supply) * MIB,
         USABLE_MEMORY: slot.memory_mib(supply) * MIB,
@@ -148,7 +150,8 @@ def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> 
 
 def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_uuid: bool) -> Device:
     """`blank_uuid` keeps a selector on `uuid` from failing on a partition that does not exist yet."""
-    gpu, compute = partition.gpu, partition.compute
+    gpu = partition.gpu
+    compute = partition.compute
     uuid = compute.uuid if compute else "" if blank_uuid else None
     own = {"type": "mig", "uuid": uuid, "parentUUID": gpu.uuid, "profile": partition.profile_name}
     capacity = _capacity(partition.resources)

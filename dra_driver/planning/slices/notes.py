@@ -73,7 +73,8 @@ def _about_shares(view: GpuView, offer: Offer, layout: Layout, why_fixed: str | 
 
 
 def _about_partitions(view: GpuView, offer: Offer, layout: Layout, why_fixed: str | None) -> Iterator[str]:
-    gpu, spec = view.gpu, view.policy.spec
+    gpu = view.gpu
+    spec = view.policy.spec
     asked = spec.lists("MIG") and (gpu.supports_mig or offer.is_empty)
     if not (asked or (spec.allows("MIG") and view.state.mig_enabled)):
         return

@@ -87,7 +87,10 @@ def outlives(view: GpuView, offer: Offer, switch: Switch) -> bool:
 
 def unhindered_offer(view: GpuView, abilities: SchedulerFeatures, switch: Switch) -> Offer:
     """All that the pool allows and the GPU can do, less what the scheduler could not count beside the rest."""
-    gpu, spec, mig_on, switches = view.gpu, view.policy.spec, view.state.mig_enabled, _switches(view, switch)
+    gpu = view.gpu
+    spec = view.policy.spec
+    mig_on = view.state.mig_enabled
+    switches = _switches(view, switch)
     offer = Offer(gpu, view.policy)
     if not view.foreign_instances and (switches or not mig_on):
         offer = _with_mig_off(offer, abilities)
@@ -127,7 +130,8 @@ def _with_mig_off(offer: Offer, abilities: SchedulerFeatures) -> Offer:
 
 
 def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: SchedulerFeatures) -> Offer:
-    gpu, spec = offer.gpu, offer.policy.spec
+    gpu = offer.gpu
+    spec = offer.policy.spec
     taken = [instance.slot for instance in view.foreign_instances]
     layout = fixed_layout(gpu, spec.mig.layout, spec.mig.placement)
     # A fixed layout is then the one way to give such a pool both of its modes.

@@ -36,7 +36,8 @@ def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[st
 def _writes_at(generation: int, wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:
     owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}
     by_name = {each["metadata"]["name"]: each for each in present}
-    create, update = [], []
+    create = []
+    update = []
     for each in wanted:
         spec = each["spec"] | {"pool": each["spec"]["pool"] | {"generation": generation}}
         old = by_name.pop(each["metadata"]["name"], None)
@@ -62,7 +63,8 @@ def _without_nulls(spec: dict[str, Any]) -> dict[str, Any]:
 
 def quota_resource_change(node: dict[str, Any], wanted: bool) -> dict[str, Any] | None:
     """The scheduler places a pod only where each of its resources is listed. Claims set the real limit."""
-    amount, parts = _NEVER_USED_UP if wanted else None, ("capacity", "allocatable")
+    amount = _NEVER_USED_UP if wanted else None
+    parts = ("capacity", "allocatable")
     if all(node.get("status", {}).get(part, {}).get(MEMORY_QUOTA) == amount for part in parts):
         return None
     return {"status": {part: {MEMORY_QUOTA: amount} for part in parts}}

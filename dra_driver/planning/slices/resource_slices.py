@@ -122,7 +122,8 @@ def _partitioning_order(offers: Sequence[Offer]) -> list[Offer]:
     """Compact takes GPUs that can only be partitioned first, and the rest from the last, away from other claims."""
 
     def rank(offer: Offer) -> tuple[bool, int]:
-        placement, has_other_uses = offer.policy.spec.mig.placement, bool(offer.whole or offer.shares or offer.slots)
+        placement = offer.policy.spec.mig.placement
+        has_other_uses = bool(offer.whole or offer.shares or offer.slots)
         from_the_last = placement == "RightToLeft" or (placement == "Compact" and has_other_uses)
         return has_other_uses, -offer.gpu.index if from_the_last else offer.gpu.index
 

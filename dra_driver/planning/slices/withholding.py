@@ -70,11 +70,14 @@ def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> 
         return Withheld(reason="Limiter", message=why_no_shares(view.gpu, view.limiter_check))
     if mode not in modes_of(unhindered_offer(view, _ALL, switch)):
         return _of_the_gpu(mode, view)
-    layout, all_gates = layout_for(features), layout_for(replace(features, gates=frozenset(OPTIONAL_GATES)))
+    layout = layout_for(features)
+    all_gates = layout_for(replace(features, gates=frozenset(OPTIONAL_GATES)))
     if mode in modes_of(unhindered_offer(view, all_gates.abilities, switch)):
-        why, remedy = layout.why_no_counters, "set the pool's mig.layout" if mode == "MIG" else "use two pools"
+        why = layout.why_no_counters
+        remedy = "set the pool's mig.layout" if mode == "MIG" else "use two pools"
         if mode == "Share" and layout.why_no_capacity:
-            why, remedy = layout.why_no_capacity, "set a pool's share.slots"
+            why = layout.why_no_capacity
+            remedy = "set a pool's share.slots"
         return Withheld(reason="GateOff", message=f"{why or layout.why_no_capacity}; turn it on, or {remedy}")
     remedy = "upgrade Kubernetes, or give some GPUs to each mode with two pools"
     if all_gates.why_no_counters:
@@ -86,7 +89,8 @@ def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> 
 
 
 def _of_the_gpu(mode: Mode, view: GpuView) -> Withheld:
-    why_fixed, state = view.why_mode_is_fixed or "its MIG mode could not be switched", view.state
+    why_fixed = view.why_mode_is_fixed or "its MIG mode could not be switched"
+    state = view.state
     if mode != "MIG" and view.foreign_instances:
         return Withheld(reason="Hardware", message="it has MIG instances that the driver did not make")
     if view.policy.mig_is_managed:

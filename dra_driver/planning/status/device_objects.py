@@ -37,8 +37,10 @@ def device_status(
     tflops: int | None,
 ) -> DeviceStatus:
     """`tflops` is its pool's figure, if that has one."""
-    gpu, tflops = view.gpu, tflops or tflops_of(view.gpu.product_name)
-    memory, supply = gpu.memory_bytes and gpu.memory_bytes // MIB, supply_of(gpu, standing.policy.spec.share)
+    gpu = view.gpu
+    tflops = tflops or tflops_of(view.gpu.product_name)
+    memory = gpu.memory_bytes and gpu.memory_bytes // MIB
+    supply = supply_of(gpu, standing.policy.spec.share)
     capacity = amounts(memory, 100, tflops)
     # Tenants outlast the offer, as on a GPU that falls ill.
     is_shared = "Share" in standing.offers or any(use.is_share for _, use in view.record.uses(released=False))
@@ -79,7 +81,8 @@ def device_status(
 
 def out_of_service(status: DeviceStatus, message: str, *, standing_by: bool) -> DeviceStatus:
     """What was last known of a GPU that the plugin cannot see now."""
-    state, message = STANDING_BY if standing_by else UNHEALTHY, one_line(message)
+    state = STANDING_BY if standing_by else UNHEALTHY
+    message = one_line(message)
     changes = {
         "state": state,
         "message": message,
@@ -97,7 +100,8 @@ def plan_device_writes(statuses: Sequence[DeviceStatus], present: Sequence[Objec
     """Nothing if they agree. `node` is the Node's metadata."""
     owners = [{"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}]
     by_name = {each["metadata"]["name"]: each for each in present}
-    create, update = [], []
+    create = []
+    update = []
     for status in statuses:
         name = fitted(node["name"], f"-{status.name}")
         old = by_name.pop(name, None)

@@ -46,7 +46,8 @@ class GpuSummary(NamedTuple):
     @classmethod
     def of(cls, gpu: DeviceStatus) -> "GpuSummary":
         kinds: tuple[Amounts, ...] = (gpu.capacity, gpu.virtual, gpu.booked, gpu.available)
-        memory, tflops = tuple(each.memory_mib for each in kinds), tuple(each.tflops for each in kinds)
+        memory = tuple(each.memory_mib for each in kinds)
+        tflops = tuple(each.tflops for each in kinds)
         is_healthy = gpu.state == HEALTHY
         return cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
 
@@ -72,7 +73,8 @@ def pool_figures(gpus: Sequence[GpuSummary], serving: Set[str], readings: Readin
 
 
 def _amounts(memory_mib: Iterable[int | None], tflops: Iterable[float | None]) -> Object:
-    memory, compute = sum_known(memory_mib), sum_known(tflops)
+    memory = sum_known(memory_mib)
+    compute = sum_known(tflops)
     return {
         "memoryMiB": memory.known,
         "tflops": compute.known and round(compute.known, 1),
@@ -95,7 +97,8 @@ def without_nulls(fields: Object) -> Object:
 
 def to_store(figures: Object, stored: Object, now: datetime) -> Object:
     """`used` follows the load, so it is renewed only rarely, and only if it has moved."""
-    old, new = stored.get("used", {}), figures["used"]
+    old = stored.get("used", {})
+    new = figures["used"]
 
     def has_moved(name: str) -> bool:
         if None in (old.get(name), new[name]):
@@ -113,7 +116,9 @@ def to_store(figures: Object, stored: Object, now: datetime) -> Object:
 
 def pool_points(name: str, is_ready: bool, figures: Object, budget: Budget | None, tainted: int = 0) -> Iterator[Point]:
     """`tainted` GPUs have no fault, and a DeviceTaintRule alone keeps them from counting as healthy."""
-    pool, nodes, gpus = {"pool": name}, figures["nodes"], figures["gpus"]
+    pool = {"pool": name}
+    nodes = figures["nodes"]
+    gpus = figures["gpus"]
     yield "gpu_dra_pool_ready", pool, int(is_ready)
     yield "gpu_dra_pool_nodes", pool | {"state": "ready"}, nodes["ready"]
     yield "gpu_dra_pool_nodes", pool | {"state": "not_ready"}, nodes["notReady"]

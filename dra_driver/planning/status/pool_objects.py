@@ -46,9 +46,12 @@ def keep(wanted: Iterable[Object], present: Iterable[Object], driver: str) -> tu
         return bool(each["metadata"].get("labels", {}).get(KEPT_LABEL) == driver)
 
     by_name = {each["metadata"]["name"]: each for each in present}
-    create, update, taken = [], [], []
+    create = []
+    update = []
+    taken = []
     for each in wanted:
-        name, old = each["metadata"]["name"], by_name.pop(each["metadata"]["name"], None)
+        name = each["metadata"]["name"]
+        old = by_name.pop(each["metadata"]["name"], None)
         owners = {key: value for key, value in each["metadata"].items() if key == "ownerReferences"}
         if old is None:
             create.append(each)

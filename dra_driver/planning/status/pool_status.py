@@ -44,7 +44,11 @@ def present_conditions(pool: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _verdicts(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Verdict]:
     name = pool.metadata.name
-    governed, lost, won, limited, waiting = [], [], [], [], []
+    governed = []
+    lost = []
+    won = []
+    limited = []
+    waiting = []
     for node, report in sorted(reports.items()):
         is_current = report.generations.get(name) == pool.metadata.generation
         for place, gpu in ((f"{node}/{key}", gpu) for key, gpu in report.gpus.items() if name in gpu.pools):

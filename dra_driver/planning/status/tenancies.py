@@ -68,7 +68,8 @@ def _recorded(
         return share
     # The limits hold for all of the claim's slots on the GPU together.
     part = len(uses) / sum(each.ref == use.ref for each in holding.uses)
-    memory, compute_limit = use.bounds.memory_mib, use.bounds.compute_limit
+    memory = use.bounds.memory_mib
+    compute_limit = use.bounds.compute_limit
     limits = {
         "qos": use.bounds.qos,
         "memory_limit_mib": memory and round(memory * part),
@@ -110,13 +111,15 @@ def _share_of(whole: Tenancy, memory_mib: int, percent: float, shares: int = 1) 
 
 def allocated_tenancy(gpu: DeviceStatus, claim: dict[str, Any], results: Sequence[dict[str, Any]]) -> Tenancy:
     """For a claim that the node has not prepared. `results` all name one device of `gpu`."""
-    metadata, device = claim["metadata"], results[0]["device"]
+    metadata = claim["metadata"]
+    device = results[0]["device"]
     pods = sorted(each["name"] for each in claim["status"].get("reservedFor", ()) if each["resource"] == "pods")
     fields = {"namespace": metadata["namespace"], "claim": metadata["name"], "claim_uid": metadata["uid"], "pods": pods}
     extent = _extent(device, gpu.usable_mib or 0, gpu.mig_profiles)
     whole = Tenancy.model_validate(fields | extent | {"prepared": False})
     if slot := ShareSlot.named(device):
-        memory, percent = (gpu.virtual.memory_mib or 0) // slot.of, (gpu.virtual.compute_percent or 100) // slot.of
+        memory = (gpu.virtual.memory_mib or 0) // slot.of
+        percent = (gpu.virtual.compute_percent or 100) // slot.of
         return _share_of(whole, memory, min(percent, 100))
     consumed = [each["consumedCapacity"] for each in results if each.get("consumedCapacity")]
     memory = sum(math.ceil(parse_quantity(each.get("memory", 0)) / MIB) for each in consumed)
@@ -130,7 +133,8 @@ def allocated_tenancy(gpu: DeviceStatus, claim: dict[str, Any], results: Sequenc
 
 def with_tenants(gpu: DeviceStatus, tenants: Sequence[Tenancy], *, mig_enabled: bool) -> DeviceStatus:
     """With all that follows from them."""
-    memory, percent = sum(each.memory_mib for each in tenants), round(sum(each.compute_percent for each in tenants), 2)
+    memory = sum(each.memory_mib for each in tenants)
+    percent = round(sum(each.compute_percent for each in tenants), 2)
     modes = {"MIG" if each.profile else each.mode for each in tenants}
     is_closed = "Whole" in modes or gpu.state != HEALTHY
     free_memory = gpu.virtual.memory_mib and (0 if is_closed else max(0, gpu.virtual.memory_mib - memory))

@@ -34,7 +34,8 @@ def digest(spec: Object) -> str:
 
 def claim_for(ask: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> TranslatedClaim:
     """Raises ValueError."""
-    found, selectors = options_for(ask, fleet, round_up=round_up), Selectors(driver)
+    found = options_for(ask, fleet, round_up=round_up)
+    selectors = Selectors(driver)
     # The scheduler keeps apart only the devices of different requests.
     apart = ask.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
     requests = [f"gpu-{number}" for number in range(ask.count)] if apart else ["gpu"]
@@ -64,7 +65,8 @@ def _size(mib: int) -> str:
 
 
 def _way(ask: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors, count: int) -> Object:
-    size, way = option.size, dict[str, Any](deviceClassName=_CLASSES[found.mode])
+    size = option.size
+    way = dict[str, Any](deviceClassName=_CLASSES[found.mode])
     if (count := size.slots or count) > 1:
         way["count"] = count
     expressions = list(_expressions(ask, found, option, selectors))
@@ -84,7 +86,8 @@ def _on_class(way: Object, pool_class: str, of_mode: str) -> Object:
 
 
 def _expressions(ask: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors) -> Iterator[str]:
-    choice, attributes = ask.choice, selectors.attributes
+    choice = ask.choice
+    attributes = selectors.attributes
     if ask.profile:
         yield selectors.equals("profile", ask.profile)
     if found.mode == "Share" and ask.count > 1:
@@ -121,7 +124,8 @@ def _configs(ask: GpuRequest, found: Alternatives, requests: list[str], driver: 
         kind = "MigDeviceConfig" if found.mode == "MIG" else "GpuConfig"
         yield config("resource.nvidia.com/v1beta1", kind, sharing={"strategy": ask.strategy})
     for number, option in enumerate(found.options if found.mode == "Share" else ()):
-        memory, compute = option.size.memory_limit_mib, option.size.compute_limit
+        memory = option.size.memory_limit_mib
+        compute = option.size.compute_limit
         limits = {name: most for name, most in {"memory": memory and _size(memory), "compute": compute}.items() if most}
         if limits or ask.qos:
             scope = {"requests": [f"{name}/size-{number}" for name in requests]} if len(found.options) > 1 else {}

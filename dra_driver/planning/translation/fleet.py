@@ -82,7 +82,8 @@ class Fleet:
 
 
 def kind_of(gpu: DeviceStatus) -> GpuKind:
-    slots, profiles = None, gpu.offered_profiles or ()
+    slots = None
+    profiles = gpu.offered_profiles or ()
     if gpu.slots:
         memory = min((gpu.virtual.memory_mib or 0) // gpu.slots, gpu.usable_mib or 0)
         slots = Slots(gpu.slots, memory, min(int(gpu.virtual.compute_percent or 0) // gpu.slots, 100))
@@ -110,7 +111,8 @@ def fleet_of(
     slots: int = 0,
 ) -> Fleet:
     """`gpus` has the kind of each, or their counts. `slots` is how many each of the assumed GPUs has."""
-    counted, specs = Counter(gpus), dict(filter(None, map(_decoded, pools)))
+    counted = Counter(gpus)
+    specs = dict(filter(None, map(_decoded, pools)))
     bursts = {name: spec.share.burst for name, spec in specs.items()}
     slots = slots or max((spec.share.slots or 0 for spec in specs.values()), default=0)
     own = {model.name.lower(): model for model in models}

@@ -87,7 +87,8 @@ def warnings_of(pod: Object) -> tuple[str, ...]:
 
 def original(pod: Object) -> Object:
     """As it was before the webhook, for one that comes a second time or is a copy. `pod` has been decoded."""
-    record, entries = _record_of(pod), _own_entries(pod)
+    record = _record_of(pod)
+    entries = _own_entries(pod)
     if not record:
         return pod
 
@@ -110,7 +111,9 @@ def original(pod: Object) -> Object:
 
 def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
     """The pod to store, and warnings. Raises InvalidError."""
-    reading, first, record = context.reading(pod), original(pod), _record_of(pod)
+    reading = context.reading(pod)
+    first = original(pod)
+    record = _record_of(pod)
     translation = translate(first, replace(context, main=record.main if record else None), _template_name)
     if _own_entries(first) or (_own_entries(pod) and not translation):
         remedy = "start from the pod's first manifest, or copy it with its annotations and labels"
@@ -158,19 +161,22 @@ def _recorded(translation: Translation) -> str:
 
 def _charged(container: Object, mib: int) -> Object:
     """All on one container that lasts, since the pod holds its claims for as long as it runs."""
-    resources, charge = container.get("resources") or {}, {MEMORY_QUOTA: format_bytes(mib * MIB)}
+    resources = container.get("resources") or {}
+    charge = {MEMORY_QUOTA: format_bytes(mib * MIB)}
     amounts = {part: (resources.get(part) or {}) | charge for part in ("limits", "requests")}
     return container | {"resources": resources | amounts}
 
 
 def updated(pod: Object, old: Object, context: Context) -> Object:
     """`kubectl apply` puts back what was taken from the pod, which the API server would refuse as a change."""
-    record, reading = _record_of(old), context.reading(pod)
+    record = _record_of(old)
+    reading = context.reading(pod)
     if not record:
         return pod
     spec = dict(pod["spec"])
     for container in reading.containers:
-        (key, index), given = container.place, {**container.requests, **container.limits}
+        (key, index) = container.place
+        given = {**container.requests, **container.limits}
         same = [name for name, value in record.resources.get(container.name, {}).items() if given.get(name) == value]
         if same:
             spec[key] = [*spec[key][:index], with_resources(spec[key][index], same), *spec[key][index + 1 :]]

@@ -43,7 +43,8 @@ def options_for(ask: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alternative
     in_slots = mode == "Share" and not fleet.has_capacity
     allowed = _allowed(ask, fleet.seen) or _allowed(ask, fleet.assumed)
     if in_slots and not any(kind.slots for kind in allowed):
-        mode, in_slots = "Whole", False
+        mode = "Whole"
+        in_slots = False
         warnings.append(_rounded_up(ask, allowed, is_allowed=round_up))
     if in_slots and ask.count > 1:
         raise ValueError(

@@ -70,7 +70,8 @@ def translate(pod: Object, context: Context, name_template: Callable[[Object], s
     template_of = {name: name_template(claim.spec) for name, (_, claim) in claims.items()}
     spec = dict(pod["spec"])
     for container in reading.containers:
-        (key, index), taken = container.place, reading.taken_resources[container]
+        (key, index) = container.place
+        taken = reading.taken_resources[container]
         uses = [{"name": name} for name, (want, _) in claims.items() if container in want.containers]
         if uses or taken:
             spec[key] = [*spec[key][:index], with_resources(spec[key][index], taken, uses), *spec[key][index + 1 :]]

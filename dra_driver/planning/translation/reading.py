@@ -122,8 +122,10 @@ class PodReader:
     def __init__(self, pod: object, surroundings: Surroundings) -> None:
         decoded = decode(_Pod, pod)
         self.surroundings = surroundings
-        self.annotations, self.labels = decoded.metadata.annotations, decoded.metadata.labels
-        self.scheduler, self.node = decoded.spec.scheduler_name, decoded.spec.node_name
+        self.annotations = decoded.metadata.annotations
+        self.labels = decoded.metadata.labels
+        self.scheduler = decoded.spec.scheduler_name
+        self.node = decoded.spec.node_name
         self.claim_names = {each.name for each in decoded.spec.resource_claims}
         self.containers = [
             PodContainer(

@@ -50,7 +50,8 @@ def _percent(amount: Amount, kind: GpuKind) -> int:
 def _memory(wanted: Range | None, whole_mib: int | None) -> tuple[int, int]:
     if not wanted:
         return 0, 0
-    request, limit = _mib(wanted.request, whole_mib), _mib(wanted.limit, whole_mib)
+    request = _mib(wanted.request, whole_mib)
+    limit = _mib(wanted.limit, whole_mib)
     if request > (most := whole_mib or max(request, limit)):
         raise UnfitError
     return request, max(request, min(limit, most))
@@ -88,7 +89,8 @@ def share_size(ask: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
     if count > MOST_GPUS:
         raise UnfitError
     # The limits of a claim's slots add up.
-    memory_limit, compute_limit = memory_limit // count, compute_limit // count
+    memory_limit = memory_limit // count
+    compute_limit = compute_limit // count
     limits = memory_limit * (memory_limit > slots.memory_mib), compute_limit * (compute_limit > slots.compute)
     least = min(-(-memory // count), slots.memory_mib)
     return ShareSize(least, 0, *limits, slots=count, booked_mib=count * slots.memory_mib, raised=raised)

@@ -45,14 +45,16 @@ class CapacityRules:
 
     def _book_usable_memory(self, request: Object) -> None:
         """`memory` has to be a GPU's total, which selectors compare, so a second capacity leaves out the reserve."""
-        amounts, name = _amounts(request), request["deviceClassName"]
+        amounts = _amounts(request)
+        name = request["deviceClassName"]
         is_ours_alone = name == names.SHARE_CLASS or self.classes.pool_of(name) or not self.has_other_plugins
         if "memory" in amounts and name != names.MIG_CLASS and is_ours_alone:
             amounts[USABLE_MEMORY] = amounts["memory"]
 
     def _select_by_amounts(self, request: Object) -> None:
         """The API server is about to drop the amounts, so a selector must find a device that has them."""
-        amounts, name = _amounts(request), request["deviceClassName"]
+        amounts = _amounts(request)
+        name = request["deviceClassName"]
         if not amounts or _dropped_amounts(request):
             return
         checked = check_capacity(amounts, name, self.classes.driver, kept=True)
@@ -103,7 +105,8 @@ class CapacityRules:
 
 def updated(spec: Object, old: Object) -> Object:
     """`kubectl apply` takes out what was added to the spec, which the API server would refuse as a change."""
-    spec, stored = deepcopy(spec), dict(requests_in(old))
+    spec = deepcopy(spec)
+    stored = dict(requests_in(old))
     for path, request in requests_in(spec):
         was = stored.get(path, {})
         if _dropped_amounts(was) and was["selectors"][:-1] == (request.get("selectors") or []):

@@ -50,7 +50,8 @@ def _reviewed(manifest: Object, user: str, context: ClaimContext) -> tuple[Objec
         raise error.under(path) from None
     if not is_template:
         spec = _on_charged_classes(spec, manifest, context.quotas)
-    stored, metadata = _with_spec(manifest, spec), manifest.get("metadata") or {}
+    stored = _with_spec(manifest, spec)
+    metadata = manifest.get("metadata") or {}
     if not context.quotas.limits or (is_template and TRANSLATED_LABEL in (metadata.get("labels") or ())):
         return stored, ()
     if is_template:

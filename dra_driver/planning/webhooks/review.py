@@ -37,7 +37,8 @@ class _Review(Lenient):
 def answer_review(review: object, driver: str) -> Object:
     """Raises InvalidError unless `review` is one. What is already stored can still be labelled, freed and deleted."""
     request = decode(_Review, review).request
-    new, old = request.object, request.old_object
+    new = request.object
+    old = request.old_object
     problems = check_manifest(new, driver) if new and not (old and old.get("spec") == new.get("spec")) else []
     return _answer(request, problems)
 
@@ -45,7 +46,8 @@ def answer_review(review: object, driver: str) -> Object:
 def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> Object:
     """Raises InvalidError unless `review` is one. `context_in` takes a namespace, and its DriverError refuses."""
     request = decode(_Review, review).request
-    pod, old = request.object or {}, request.old_object
+    pod = request.object or {}
+    old = request.old_object
     try:
         context = context_in(request.namespace)
         new, warnings = (mutation.updated(pod, old, context), ()) if old else mutation.created(pod, context)
@@ -59,7 +61,8 @@ def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> O
 def answer_claim_review(review: object, context_in: Callable[[str], ClaimContext]) -> Object:
     """Raises InvalidError unless `review` is one, of a claim or a template. `context_in` may raise DriverError."""
     request = decode(_Review, review).request
-    manifest, old = request.object or {}, request.old_object
+    manifest = request.object or {}
+    old = request.old_object
     try:
         if old:
             return _changing(request, claim_review.updated(manifest, old), ())

@@ -136,9 +136,13 @@ def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
 
 
 def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> list[Problem]:
-    keys, part, path, misplaced = _DEVICES_AT[kind], manifest, "", []
+    keys = _DEVICES_AT[kind]
+    part = manifest
+    path = ""
+    misplaced = []
     for key in keys:
-        part, path = part.get(key) if isinstance(part, dict) else None, f"{path}.{key}".lstrip(".")
+        part = part.get(key) if isinstance(part, dict) else None
+        path = f"{path}.{key}".lstrip(".")
         if not isinstance(part, dict):
             return [Problem(path, "is required" if part is None else f"must be a mapping, not {quote(part)}")]
         # Parameters under a wrong key would otherwise pass unread.

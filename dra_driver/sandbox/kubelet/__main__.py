@@ -18,8 +18,11 @@ def main(directory: str, name: str) -> None:
     stop = stop_on_signal()
     paths = SandboxPaths(Path(directory))
     node = paths.node(name)
-    daemons, plugins = NodeDaemons(paths, node), Plugins(node.registry)
-    api, wake, next_tick = Api(paths.kubeconfig), threading.Event(), 0.0
+    daemons = NodeDaemons(paths, node)
+    plugins = Plugins(node.registry)
+    api = Api(paths.kubeconfig)
+    wake = threading.Event()
+    next_tick = 0.0
     # As the real one does at every start, since it cannot know which drivers will come back.
     api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={name}"})
     try:

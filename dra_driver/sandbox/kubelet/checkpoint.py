@@ -39,7 +39,8 @@ class Checkpoint:
 
     def save(self, held: Held) -> None:
         """A claim with no pod is forgotten."""
-        claim, path = held.claim, self._directory / f"{held.claim.uid}.json"
+        claim = held.claim
+        path = self._directory / f"{held.claim.uid}.json"
         if held.pods:
             reference = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
             replace_file(path, json.dumps({"claim": reference, "results": held.results, "pods": sorted(held.pods)}))

@@ -66,7 +66,9 @@ class ClaimManager:
         return {entry: self._api.get(f"{claims}/{name}") for entry, name in claim_names(pod).items()}
 
     def _hold(self, claim: Object, pod: Object) -> Held:
-        metadata, status, pod_uid = claim["metadata"], claim["status"], pod["metadata"]["uid"]
+        metadata = claim["metadata"]
+        status = claim["status"]
+        pod_uid = pod["metadata"]["uid"]
         if all(user["uid"] != pod_uid for user in status.get("reservedFor", ())):
             raise DriverError(f"the pod is not allowed to use ResourceClaim {metadata['name']}")
         results = status["allocation"]["devices"].get("results", [])

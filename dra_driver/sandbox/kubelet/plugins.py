@@ -15,7 +15,9 @@ from dra_driver.system.serving.rpc import call
 
 log = structlog.get_logger()
 
-_INFO_SECONDS, _NOTIFY_SECONDS, _CALL_SECONDS = 1, 5, 45
+_INFO_SECONDS = 1
+_NOTIFY_SECONDS = 5
+_CALL_SECONDS = 45
 
 
 class Plugins:

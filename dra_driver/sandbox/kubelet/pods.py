@@ -33,7 +33,9 @@ from dra_driver.system.files import replace_file
 
 log = structlog.get_logger()
 
-BOOTED, STARTED, STOPPED = "no pod runs", "pod started", "pod stopped"
+BOOTED = "no pod runs"
+STARTED = "pod started"
+STOPPED = "pod stopped"
 """Lines of the log. A start follows its prepare and a stop precedes its unprepare, so they tell what ran at once."""
 
 _RETRY_SECONDS = 1
@@ -175,7 +177,8 @@ class Pods:
 
     def _failed(self, worker: _Worker, reason: str, error: Exception) -> None:
         worker.retry_at = time.monotonic() + _RETRY_SECONDS
-        message, pod = str(error), worker.pod
+        message = str(error)
+        pod = worker.pod
         if message == worker.last_error:
             return
         worker.last_error = message

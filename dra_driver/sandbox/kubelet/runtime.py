@@ -35,13 +35,15 @@ def resolve_cdi(directory: Path, ids: Iterable[str]) -> dict[str, Any]:
             status = path.stat()
             for device_id in _ids_in(path, (status.st_ino, status.st_ctime_ns, status.st_size)):
                 sources_of.setdefault(device_id, []).append(path)
-    edits, applied = [], set()
+    edits = []
+    applied = set()
     for device_id in ids:
         paths = sources_of.get(device_id, [])
         found = dict(_devices_in(paths[0])).get(device_id) if len(paths) == 1 else None
         if found is None:
             raise DriverError(f"unresolvable CDI device {device_id}")
-        path, (spec, device) = paths[0], found
+        path = paths[0]
+        (spec, device) = found
         if path not in applied:
             applied.add(path)
             edits.append(spec.get("containerEdits", {}))

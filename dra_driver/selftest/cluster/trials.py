@@ -33,7 +33,8 @@ class TrialClaim:
 
 def ranked_nodes(gpus: Iterable[DeviceStatus]) -> list[str]:
     """First those on which most can be tried: by the modes of their idle GPUs, and then of all."""
-    idle, offered = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    idle = defaultdict[str, set[str]](set)
+    offered = defaultdict[str, set[str]](set)
     for gpu in gpus:
         offered[gpu.node_name].update(gpu.offers)
         idle[gpu.node_name].update(() if gpu.tenant_count else gpu.offers)
@@ -42,13 +43,15 @@ def ranked_nodes(gpus: Iterable[DeviceStatus]) -> list[str]:
 
 def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> TrialClaim:
     """`gpus` and `stock` are one node's. Raises SkippedError, or FailedError where the driver is at fault."""
-    noun, offering = MODE_NOUNS[mode], {gpu.name: gpu for gpu in gpus if mode in gpu.offers}
+    noun = MODE_NOUNS[mode]
+    offering = {gpu.name: gpu for gpu in gpus if mode in gpu.offers}
     withheld = [gpu.withheld[mode] for gpu in gpus if mode in gpu.withheld]
     if failed := [each.message for each in withheld if each.reason == "Limiter"]:
         raise FailedError(failed[0])
     if not offering:
         raise SkippedError(f"the node offers no {noun}" + (f": {withheld[0].message}" if withheld else ""))
-    fitter, trials = Fitter(stock, stock.books), []
+    fitter = Fitter(stock, stock.books)
+    trials = []
     devices = [each for each in stock.matching(Ask(_CLASSES[mode])) if each.gpu[1] in offering]
     for device in devices:
         gpu = offering[device.gpu[1]]

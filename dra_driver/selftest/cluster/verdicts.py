@@ -89,7 +89,8 @@ def refusal(name: str, message: str) -> Outcome:
 
 def verdict(name: str, trial: TrialClaim, progress: Progress) -> Outcome | None:
     """None while there is hope."""
-    status, waiting = (progress.pod or {}).get("status", {}), progress.state.get("waiting", {})
+    status = (progress.pod or {}).get("status", {})
+    waiting = progress.state.get("waiting", {})
     if ended := progress.state.get("terminated"):
         return _of_client(name, trial, ended)
     if status.get("phase") == "Failed":
@@ -123,8 +124,10 @@ def _fault_in(report: _Report, trial: TrialClaim) -> str | None:
         return report.error or "the client failed"
     if not ((report.uuid or "").startswith("MIG-") if trial.is_partition else report.uuid == trial.gpu.uuid):
         return f"CUDA gave the container {report.uuid}, which is not its device"
-    total_mib, booked_mib = (report.total_bytes or 0) // MIB, trial.memory_mib
-    free_mib, filled_mib = (report.free_bytes or 0) // MIB, report.filled_bytes // MIB
+    total_mib = (report.total_bytes or 0) // MIB
+    booked_mib = trial.memory_mib
+    free_mib = (report.free_bytes or 0) // MIB
+    filled_mib = report.filled_bytes // MIB
     if trial.is_limited and (total_mib > booked_mib or not report.refused):
         return f"the limiter does not hold it to {booked_mib}Mi: it saw {total_mib}Mi, and took {filled_mib}Mi"
     if trial.is_limited and filled_mib < free_mib - _UNFILLED_MIB:

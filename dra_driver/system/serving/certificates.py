@@ -35,7 +35,8 @@ def new_key() -> tuple[ec.EllipticCurvePrivateKey, bytes]:
 
 def issue(hosts: Sequence[str], now: datetime) -> Credentials:
     """There is no authority, so no key exists that could vouch for any other name."""
-    (key, key_pem), serial = new_key(), x509.random_serial_number()
+    (key, key_pem) = new_key()
+    serial = x509.random_serial_number()
     # Clients look a certificate up by its name, so two that are trusted together must differ in it.
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"gpu-dra-driver {serial:x}")])
     certificate = (

@@ -108,7 +108,8 @@ def _server(
 ) -> ThreadingTCPServer:
     room = threading.Semaphore(most_clients or sys.maxsize)
     # Made for the first caller, so that a start does not wait for it.
-    context, making = cache(partial(self_signed_context, address[0])), threading.Lock()
+    context = cache(partial(self_signed_context, address[0]))
+    making = threading.Lock()
 
     class Server(ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET

@@ -28,7 +28,8 @@ def service_of(descriptor: ServiceDescriptor, methods: Methods, full_name: str |
     def handler(name: str) -> "grpc.RpcMethodHandler[Any, Any]":
         method = descriptor.methods_by_name[name]
         kind = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
-        request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+        request = GetMessageClass(method.input_type)
+        response = GetMessageClass(method.output_type)
         return kind(methods[name], request.FromString, response.SerializeToString)
 
     handlers = {name: handler(name) for name in methods}

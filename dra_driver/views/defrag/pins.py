@@ -28,7 +28,9 @@ def survives_an_eviction(job: Object) -> bool:
 
 def why_pinned(pod: Object, recreators: Set[str]) -> str | None:
     """`recreators` are the UIDs of the controllers that would replace a pod."""
-    spec, owner, annotations = pod["spec"], controller_of(pod), pod["metadata"].get("annotations", {})
+    spec = pod["spec"]
+    owner = controller_of(pod)
+    annotations = pod["metadata"].get("annotations", {})
     if owner.get("uid") not in recreators:
         return "no ReplicaSet, StatefulSet or Job would make it again"
     if annotations.get(SAFE_TO_EVICT) == "false" or annotations.get(_DO_NOT_DISRUPT, "false") != "false":
@@ -49,7 +51,8 @@ def why_pinned(pod: Object, recreators: Set[str]) -> str | None:
 
 def has_unchecked_needs(pod: Object) -> bool:
     """Whether more than its GPUs, CPU, memory, selectors and tolerations decide which node can take it."""
-    spec, affinity = pod["spec"], pod["spec"].get("affinity", {})
+    spec = pod["spec"]
+    affinity = pod["spec"].get("affinity", {})
     containers = [*spec["containers"], *spec.get("initContainers", ())]
     asked = {name for each in containers for name in each.get("resources", {}).get("requests", ())}
     return bool(
@@ -70,7 +73,8 @@ def shunned_by(pod: Object) -> list[Object]:
 def why_over_budget(pods: Sequence[Object], budgets: Iterable[Object]) -> str | None:
     """Each move waits for the last one's replacement to be ready, so a budget need allow only one at a time."""
     for budget in budgets:
-        metadata, selector = budget["metadata"], budget["spec"].get("selector")
+        metadata = budget["metadata"]
+        selector = budget["spec"].get("selector")
         here = [pod for pod in pods if pod["metadata"]["namespace"] == metadata["namespace"]]
         if here and selector is not None and not budget.get("status", {}).get("disruptionsAllowed"):
             for pod in here:

@@ -103,7 +103,8 @@ class Place:
         return self.has_host_room(demand, gone) and self.has_gpu_room(demand, gone, gpus)
 
     def has_host_room(self, demand: Demand, gone: Set[str] = frozenset()) -> bool:
-        (cpu, memory), staying = host_room(self.node), [it for uid, it in self._host_needs.items() if uid not in gone]
+        (cpu, memory) = host_room(self.node)
+        staying = [it for uid, it in self._host_needs.items() if uid not in gone]
         most_pods = self.node.get("status", {}).get("allocatable", {}).get("pods")
         return (
             (not demand.cpu_milli or demand.cpu_milli + sum(each[0] for each in staying) <= cpu)

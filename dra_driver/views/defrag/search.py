@@ -49,7 +49,9 @@ class Search:
 
     def why_stale(self, plan: Plan, done: int) -> str | None:
         """`done` of its moves have been made."""
-        place, goals, moves = self.scene.places.get(plan.node), goals_of(self.scene, plan.goal), plan.moves[done:]
+        place = self.scene.places.get(plan.node)
+        goals = goals_of(self.scene, plan.goal)
+        moves = plan.moves[done:]
         if not goals:
             return f"{plan.goal} waits no longer"
         if not place or not goals[0].suits(place):
@@ -60,7 +62,8 @@ class Search:
             pod = place.pods.get(move.uid)
             if not pod or move.uid in place.leaving or name_of(pod) != str(move):
                 return f"{move} has gone from {plan.node}"
-        moved, gpus = frozenset(move.uid for move in moves), frozenset(plan.gpus)
+        moved = frozenset(move.uid for move in moves)
+        gpus = frozenset(plan.gpus)
         if not (_touched(place, moved) <= gpus and goals[0].is_met(place, moved, gpus)):
             return f"its moves would no longer free {goals[0].noun}"
         try:
@@ -79,7 +82,8 @@ class Search:
     def _plan_for(self, goal: Goal) -> Plan:
         if met := self._already_met(goal):
             return Plan(goal=goal.name, summary=f"Nothing to move: {met.name} can give {goal.noun} as it is.")
-        places, obstacles = self._places_for(goal), dict[str, None]()
+        places = self._places_for(goal)
+        obstacles = dict[str, None]()
         for size in range(1, self.most_moves + 1):
             sets = [(place, moved) for place in places for moved in _sets_to_move(goal, place, size)]
             for place, moved in sorted(sets, key=lambda each: _importance(*each)):
@@ -107,8 +111,11 @@ class Search:
                 raise _ObstacleError(f"{name_of(pod)}: {reason}")
         if reason := why_over_budget(pods, self.scene.budgets):
             raise _ObstacleError(reason)
-        coming, moves, open_gpus = defaultdict[str, list[Demand]](list), [], source.tenants.keys() - held
-        gone, beside_goal = source.leaving | {pod["metadata"]["uid"] for pod in pods}, [goal.demand or Demand([], {})]
+        coming = defaultdict[str, list[Demand]](list)
+        moves = []
+        open_gpus = source.tenants.keys() - held
+        gone = source.leaving | {pod["metadata"]["uid"] for pod in pods}
+        beside_goal = [goal.demand or Demand([], {})]
         for pod in pods:
             if not (demand := self.scene.demand_of_replacement(pod)):
                 raise _ObstacleError(

@@ -99,7 +99,8 @@ def _of_install(facts: Facts) -> Iterator[Finding]:
 
 
 def _of_nodes(facts: Facts) -> Iterator[Finding]:
-    gpus, pods = defaultdict(list), defaultdict(list)
+    gpus = defaultdict(list)
+    pods = defaultdict(list)
     tainted = tainted_gpus(each for each in facts.tainted_slices if each["spec"]["driver"] == facts.driver)
     for gpu in facts.devices or ():
         gpus[gpu.node_name].append(as_tainted(gpu, tainted))
@@ -109,7 +110,8 @@ def _of_nodes(facts: Facts) -> Iterator[Finding]:
     standbys = {event["involvedObject"]["name"]: event for event in in_order}
     seen = False
     for node in facts.nodes:
-        name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+        name = node["metadata"]["name"]
+        labels = node["metadata"].get("labels", {})
         is_labelled = any(_GPU_LABELS.fullmatch(f"{key}={value}") for key, value in labels.items())
         if is_labelled or name in gpus or name in pods or name in standbys:
             seen = True
@@ -190,7 +192,8 @@ def _of_runtime(runtime: str, gpus: Sequence[DeviceStatus]) -> Finding:
     if not match:
         remedy = "Check that it reads CDI specs in /var/run/cdi, as containerd 1.7 and CRI-O 1.28 do."
         return Finding("warn", "Runtime", f"{runtime or 'the runtime'} is not known to support CDI", remedy)
-    version, name = (int(match[2]), int(match[3])), f"{match[1]} {match[2]}.{match[3]}"
+    version = (int(match[2]), int(match[3]))
+    name = f"{match[1]} {match[2]}.{match[3]}"
     if version < ((1, 7) if match[1] == "containerd" else (1, 28)):
         return Finding("fail", "Runtime", f"{name} is too old for CDI", "Use containerd 1.7 or CRI-O 1.28, or later.")
     enabled = gpus[0].host.containerd_enables_cdi if gpus and match[1] == "containerd" else None
@@ -204,7 +207,8 @@ def _of_runtime(runtime: str, gpus: Sequence[DeviceStatus]) -> Finding:
 
 def _of_pools(pools: Sequence[Object]) -> Iterator[Finding]:
     for pool in pools:
-        name, conditions = pool["metadata"]["name"], pool.get("status", {}).get("conditions", ())
+        name = pool["metadata"]["name"]
+        conditions = pool.get("status", {}).get("conditions", ())
         ready = next((each for each in conditions if each["type"] == "Ready"), None)
         if ready and ready["status"] == "True":
             yield Finding("ok", "Pools", f"{name} is ready")

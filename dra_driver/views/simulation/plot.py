@@ -8,12 +8,15 @@ from math import ceil
 from dra_driver.views.simulation.replay import ReplayResult
 
 _COLOURS = ("#0072b2", "#009e73", "#e69f00", "#555555", "#cc79a7", "#d55e00")  # Okabe and Ito's, for the colour-blind
-_WIDTH, _HEIGHT, _MARGIN = 380, 260, 55
+_WIDTH = 380
+_HEIGHT = 260
+_MARGIN = 55
 _TICKS = 5
 
 
 def plot(courses: Mapping[str, Sequence[ReplayResult]]) -> str:
-    width, height = 2 * (_WIDTH + _MARGIN) + _MARGIN, _HEIGHT + 2 * _MARGIN + 25
+    width = 2 * (_WIDTH + _MARGIN) + _MARGIN
+    height = _HEIGHT + 2 * _MARGIN + 25
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" '
         f'font-size="12" text-anchor="middle"><rect width="{width}" height="{height}" fill="white"/>',
@@ -41,11 +44,13 @@ def _panel(measure: str, courses: Mapping[str, Sequence[ReplayResult]], left: in
     def y(value: float) -> str:
         return f"{_MARGIN - 15 + _HEIGHT * (high - value) / (high - low):.0f}"
 
-    middle, bottom = x((first + last) / 2), _MARGIN - 15 + _HEIGHT
+    middle = x((first + last) / 2)
+    bottom = _MARGIN - 15 + _HEIGHT
     yield f'<text x="{middle}" y="22" font-weight="bold">{measure.capitalize()}, in percent of all GPUs</text>'
     yield f'<text x="{middle}" y="{bottom + 38}">What the pods so far asked for, in percent</text>'
     for tick in range(_TICKS + 1):
-        load, value = first + (last - first) * tick / _TICKS, low + (high - low) * tick / _TICKS
+        load = first + (last - first) * tick / _TICKS
+        value = low + (high - low) * tick / _TICKS
         yield f'<path d="M{left} {y(value)}h{_WIDTH}" stroke="#ddd"/>'
         yield f'<text x="{left - 16}" y="{y(value)}" dy="4">{value:g}</text>'
         yield f'<text x="{x(load)}" y="{bottom + 18}">{load:g}</text>'

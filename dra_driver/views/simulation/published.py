@@ -11,7 +11,8 @@ from math import exp
 from dra_driver.planning.scheduling.scoring.policies import Score, ScoringPolicy
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
 
-_LARGEST_CPU_MILLI, _LARGEST_GPU_MILLI = 128_000, 8 * WHOLE
+_LARGEST_CPU_MILLI = 128_000
+_LARGEST_GPU_MILLI = 8 * WHOLE
 _TYPICAL = 0.95
 
 
@@ -27,7 +28,8 @@ class Fragmentation:
     """The free GPU that a typical pod could not use, in thousandths."""
 
     def __init__(self, pods: Iterable[PodRequests]) -> None:
-        counts, typical = Counter(pod._replace(memory_mib=0) for pod in pods), Counter[PodRequests]()
+        counts = Counter(pod._replace(memory_mib=0) for pod in pods)
+        typical = Counter[PodRequests]()
         for shape, count in counts.most_common():
             if typical.total() < _TYPICAL * counts.total():
                 typical[shape] = count

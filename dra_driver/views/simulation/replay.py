@@ -39,7 +39,8 @@ class ReplayResult(NamedTuple):
 
 def arrivals(pods: Sequence[PodRequests], gpu_demand: float, chance: random.Random) -> list[PodRequests]:
     """The pods shuffled, and then cut short or drawn again at random, so that they ask for just that much."""
-    coming, total = chance.sample(pods, len(pods)), sum(pod.gpu_demand for pod in pods)
+    coming = chance.sample(pods, len(pods))
+    total = sum(pod.gpu_demand for pod in pods)
     if total > gpu_demand:
         while total > gpu_demand:
             total -= coming.pop().gpu_demand
@@ -53,7 +54,8 @@ def draw(
     nodes: Sequence[NodeAvailable], pods: Sequence[PodRequests], load: float, seed: int
 ) -> tuple[list[NodeAvailable], list[PodRequests]]:
     """`load` is in percent of all GPUs. With one seed, each policy meets the same pods and the same order of nodes."""
-    chance, capacity = random.Random(seed), sum(sum(node.gpus) for node in nodes)
+    chance = random.Random(seed)
+    capacity = sum(sum(node.gpus) for node in nodes)
     return chance.sample(nodes, len(nodes)), arrivals(pods, capacity * load / 100, chance)
 
 
@@ -61,12 +63,16 @@ def replay(
     nodes: Sequence[NodeAvailable], pods: Sequence[PodRequests], load: float, policy: str, seed: int
 ) -> list[ReplayResult]:
     """At even steps of the load, from none to all of it."""
-    (rooms, coming), capacity = draw(nodes, pods, load, seed), sum(sum(node.gpus) for node in nodes)
-    packer, stranded = Packer(rooms, POLICIES[policy](pods)), cache(Fragmentation(pods).of)
-    course, asked = list[ReplayResult](), 0
+    (rooms, coming) = draw(nodes, pods, load, seed)
+    capacity = sum(sum(node.gpus) for node in nodes)
+    packer = Packer(rooms, POLICIES[policy](pods))
+    stranded = cache(Fragmentation(pods).of)
+    course = list[ReplayResult]()
+    asked = 0
 
     def note() -> None:
-        free, lost = sum(sum(room.gpus) for room in packer.rooms), sum(map(stranded, packer.rooms))
+        free = sum(sum(room.gpus) for room in packer.rooms)
+        lost = sum(map(stranded, packer.rooms))
         course.append(ReplayResult(load * len(course) / _STEPS, 100 * (1 - free / capacity), 100 * lost / capacity))
 
     for pod in coming:

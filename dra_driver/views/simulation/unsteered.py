@@ -17,6 +17,8 @@ class Unsteered(ScoringPolicy):
         if not (left := first_fit(room, shape)):
             return None
         size = self.size or room
-        cpu, memory = left.cpu_milli / (size.cpu_milli or 1), left.memory_mib / (size.memory_mib or 1)
-        least_allocated, balanced = (cpu + memory) / 2, 1 - abs(cpu - memory) / 2
+        cpu = left.cpu_milli / (size.cpu_milli or 1)
+        memory = left.memory_mib / (size.memory_mib or 1)
+        least_allocated = (cpu + memory) / 2
+        balanced = 1 - abs(cpu - memory) / 2
         return Score(-int(100 * least_allocated) - int(100 * balanced), left)

@@ -13,7 +13,8 @@ _CLAIM_SKIPPED = "unable to get claim info for ResourceClaim"
 
 
 def diagnose_bound(case: Case) -> Answer:
-    status, node = case.pod.get("status", {}), case.pod["spec"]["nodeName"]
+    status = case.pod.get("status", {})
+    node = case.pod["spec"]["nodeName"]
     devices = [result["device"] for each in case.own_claims if each.claim for result in results_of(each.claim)]
     held = (f"it has {text.some(devices, 8)}",) if devices else ()
     if status.get("phase") not in (None, "Pending"):

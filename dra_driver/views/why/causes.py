@@ -44,7 +44,8 @@ class Inquiry:
     """On the nodes that the pod may go to, with the scheduler's claims for tenants."""
 
     def answer(self) -> Answer:
-        ask, stock = self.ask, self.fitter.stock
+        ask = self.ask
+        stock = self.fitter.stock
         if ask.device_class not in stock.classes:
             remedy = suggest(ask.device_class, stock.classes) if stock.classes else "install the chart"
             return Answer("NoSuchClass", f"there is no DeviceClass {quote(ask.device_class)}", (), remedy.rstrip("?"))
@@ -79,7 +80,8 @@ class Inquiry:
 
     def _meant_gpus(self) -> list[DeviceStatus]:
         """Those that the request is after, whether or not they offer what it needs."""
-        ask, stock = self.ask, self.fitter.stock
+        ask = self.ask
+        stock = self.fitter.stock
         pool, is_pools, _ = ask.device_class.partition(".pool.")
         gpus = [gpu for gpu in self.gpus if not is_pools or gpu.pool == pool]
         if ask.profile:
@@ -93,7 +95,9 @@ class Inquiry:
         return gpus
 
     def _of_no_match(self) -> Answer:
-        ask, stock, meant = self.ask, self.fitter.stock, self._meant_gpus()
+        ask = self.ask
+        stock = self.fitter.stock
+        meant = self._meant_gpus()
         in_class = stock.matching(replace(ask, selectors=()))
         suspects = meant or ([] if in_class else self.gpus)
         if all(ask.mode in gpu.withheld for gpu in suspects) and (said := self._withholding(suspects)):
@@ -117,7 +121,8 @@ class Inquiry:
         )
 
     def _values_for(self, expression: str, devices: Sequence[Device]) -> Iterator[str]:
-        selector, values = self.fitter.stock.selector(expression), defaultdict(set)
+        selector = self.fitter.stock.selector(expression)
+        values = defaultdict(set)
         for device in devices:
             for name in filter(selector.mentions, device.raw.get("attributes", ())):
                 values[name].add(str(device.attribute(name)))
@@ -154,7 +159,8 @@ class Inquiry:
         return self.ask.mode != "Whole" or max(map(len, nodes.values())) >= (self.ask.count or 1)
 
     def _of_room(self, devices: Sequence[Device]) -> Answer:
-        ask, places = self.ask, {device.gpu for device in devices}
+        ask = self.ask
+        places = {device.gpu for device in devices}
         idle = self._withholding([gpu for gpu in self._meant_gpus() if not gpu.tenants])
         if next(iter(idle), None) in (*_PASSING, "Limiter") and ask.count == 1:
             return self._of_withheld(idle)

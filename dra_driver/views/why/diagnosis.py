@@ -80,7 +80,8 @@ def _with_outlook(case: Case, answer: Answer) -> Answer:
 
 def _untranslated(case: Case) -> Answer | None:
     """One in another system's words that has a node got its GPU from that system."""
-    metadata, dialects = case.pod["metadata"], set(spoken(PodReader(case.pod, Surroundings()))) - {"plain"}
+    metadata = case.pod["metadata"]
+    dialects = set(spoken(PodReader(case.pod, Surroundings()))) - {"plain"}
     if case.pod["spec"].get("nodeName"):
         dialects &= {"annotations"}
     if not dialects or TRANSLATED_LABEL in metadata.get("labels", {}):
@@ -127,7 +128,8 @@ def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
 
 def _open_requests(case: Case) -> list[DeviceRequest]:
     """Those for this driver that are not allocated. A class that is missing could be anyone's."""
-    ours, known = gpu_classes(case.classes, case.driver), {each["metadata"]["name"] for each in case.classes}
+    ours = gpu_classes(case.classes, case.driver)
+    known = {each["metadata"]["name"] for each in case.classes}
     waiting = (each for each in case.own_claims if not (each.claim and results_of(each.claim)))
     requests = [request for each in waiting for request in requests_of(each.entry, each.spec or {})]
     if extended := extended_resource_class(case.classes):
@@ -136,7 +138,8 @@ def _open_requests(case: Case) -> list[DeviceRequest]:
 
 
 def _of_unscheduled(case: Case) -> Answer:
-    requests, exclusions = _open_requests(case), _exclusions(case)
+    requests = _open_requests(case)
+    exclusions = _exclusions(case)
     nodes = {name for name, reason in exclusions.items() if not reason}
     has_gpus = any(it["driver"] == case.driver for each in case.own_claims for it in results_of(each.claim or {}))
     doctor = "run kubectl gpu doctor" if not exclusions or _SILENT in exclusions.values() else ""

@@ -76,7 +76,8 @@ class Fitter:
         return False
 
     def _allows(self, pick: _Pick, made: Sequence[_Pick]) -> bool:
-        device, books = pick.device, self.books
+        device = pick.device
+        books = self.books
         if (self.heeds_taints and device.is_tainted_for(pick.ask)) or not self._meets_constraints(pick, made):
             return False
         same = [other for other in made if other.device is device]

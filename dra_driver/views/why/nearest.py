@@ -16,7 +16,8 @@ _MOST_TRIED = 200
 
 def nearest(ask: Ask, fitter: Fitter, node_for: Callable[[Ask], str | None]) -> tuple[Ask, str] | None:
     """With its node. It keeps the selectors if it can. Then it gives as much as was asked, or else the most."""
-    stock, wanted = fitter.stock, _wanted_mib(ask, fitter)
+    stock = fitter.stock
+    wanted = _wanted_mib(ask, fitter)
     compute = dict(ask.capacity).get("compute", 0)
     ranks: dict[Ask, tuple[float, ...]] = {}
     kept = tuple(each for each in ask.selectors if not stock.selector(each).mentions("profile"))
@@ -70,7 +71,8 @@ def _asks_for(device: Device, ask: Ask, fitter: Fitter) -> Iterator[Ask]:
         and "memory" in device.capacity
         and (ask.mode == "Share" or device.key in fitter.books.consumed)
     ):
-        asked, books = dict(ask.capacity), fitter.books
+        asked = dict(ask.capacity)
+        books = fitter.books
         left = min(
             device.most("memory"), *(books.left_of(device, name) for name in ("memory", device.counting("memory")))
         )

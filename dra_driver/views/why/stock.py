@@ -84,7 +84,9 @@ class Device:
         for name, total in self.capacity.items() if self.is_shared else ():
             policy = self.raw["capacity"][name].get("requestPolicy", {})
             limits = {key: _amount(value) for key, value in policy.get("validRange", {}).items()}
-            amount, least, step = asked.get(name), limits.get("min", 0), limits.get("step", 1)
+            amount = asked.get(name)
+            least = limits.get("min", 0)
+            step = limits.get("step", 1)
             if amount is None:
                 demand[name] = _amount(policy["default"]) if "default" in policy else total
             else:
@@ -136,7 +138,8 @@ class Stock:
         for pool in (spec["pool"] for spec in specs):
             newest[pool["name"]] = max(newest[pool["name"]], pool["generation"])
         for spec in (each for each in specs if each["pool"]["generation"] == newest[each["pool"]["name"]]):
-            pool, offered = spec["pool"]["name"], spec.get("devices") or ()
+            pool = spec["pool"]["name"]
+            offered = spec.get("devices") or ()
             self.devices += [
                 Device(spec["nodeName"], pool, it) for it in offered if not it["name"].startswith(PLACEHOLDER)
             ]
@@ -164,7 +167,8 @@ class Stock:
         )
 
     def books_of(self, claims: Iterable[Object]) -> Books:
-        taken, consumed = set(), defaultdict[tuple[str, str], Counter[str]](Counter)
+        taken = set()
+        consumed = defaultdict[tuple[str, str], Counter[str]](Counter)
         for result in (result for claim in claims for result in results_of(claim)):
             if result["driver"] == self.driver and not result.get("adminAccess"):
                 key = result["pool"], result["device"]

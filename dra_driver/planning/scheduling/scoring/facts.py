@@ -104,7 +104,8 @@ class ClaimFacts(NamedTuple):
 
     @classmethod
     def of(cls, claim: Object, driver: str) -> "ClaimFacts":
-        needs, results = requested(claim, driver), results_of(claim)
+        needs = requested(claim, driver)
+        results = results_of(claim)
         is_ours = all(it.device_class in (GPU_CLASS, MIG_CLASS, SHARE_CLASS) or it.pool for it in needs)
         held = (_allocation(it) for it in results if it["driver"] == driver and not it.get("adminAccess"))
         key = claim["metadata"]["namespace"], claim["metadata"]["name"]
@@ -130,7 +131,10 @@ class PodFacts(NamedTuple):
 
     @classmethod
     def of(cls, pod: Object) -> "PodFacts":
-        metadata, spec, status, names = pod["metadata"], pod["spec"], pod.get("status", {}), claim_names(pod)
+        metadata = pod["metadata"]
+        spec = pod["spec"]
+        status = pod.get("status", {})
+        names = claim_names(pod)
         is_refused = any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ()))
         is_complete = all(entry["name"] in names for entry in spec.get("resourceClaims", ()))
         return cls(

@@ -26,7 +26,8 @@ from dra_driver.planning.slices.resource_slices import pool_names
 def shape_on(kind: Kind, pod: PodFacts, needs: Sequence[Need]) -> PodRequests | None:
     """Requests of several sizes all count as the largest."""
     sizes = [size for need in needs if (size := kind.size_of(need))]
-    gpus, milli = sum(count for count, _ in sizes), max((milli for _, milli in sizes), default=0)
+    gpus = sum(count for count, _ in sizes)
+    milli = max((milli for _, milli in sizes), default=0)
     return PodRequests(pod.cpu_milli, pod.memory_mib, gpus, milli) if len(sizes) == len(needs) else None
 
 
@@ -74,7 +75,8 @@ class Floor:
     def book(self, pod: PodFacts, node: str, policies: Mapping[Kind, ScoringPolicy]) -> None:
         needs = () if self.is_allocated(pod) else pod.needs(self.claims)
         for site in self._sites[node].values() if needs else ():
-            shape, policy = shape_on(site.kind, pod, needs or ()), policies.get(site.kind)
+            shape = shape_on(site.kind, pod, needs or ())
+            policy = policies.get(site.kind)
             if shape and policy and (left := first_fit(room := self._room(site, needs or (), policy), shape)):
                 site.gpus = [
                     (now, _partitions(needs or ())) if now != was else gpu
@@ -148,15 +150,14 @@ def as_trace(
 
     A pod's size is its part of a GPU of its node, or else of the commonest kind that could take it.
     """
-    by_key, on_node = {claim.key: claim for claim in claims}, defaultdict(list)
+    by_key = {claim.key: claim for claim in claims}
+    on_node = defaultdict(list)
     for gpu in (gpu for gpu in gpus if gpu.kind.offers):
         on_node[gpu.node].append(gpu.kind)
     commonest = [kind for kind, _ in Counter(kind for each in on_node.values() for kind in each).most_common()]
     counts = ((node, len(on_node.get(node["metadata"]["name"], ()))) for node in nodes)
-    rooms, shapes = (
-        [NodeAvailable(*host_room(node), (WHOLE,) * count) for node, count in counts if count],
-        list[PodRequests](),
-    )
+    rooms = [NodeAvailable(*host_room(node), (WHOLE,) * count) for node, count in counts if count]
+    shapes = list[PodRequests]()
     for pod in pods:
         if (needs := pod.needs(by_key)) is not None:
             kinds = [*on_node.get(pod.node or "", ()), *(commonest if needs else ())]

@@ -19,7 +19,8 @@ def is_gated(pod: Object) -> bool:
 
 def may_steer(pod: Object) -> bool:
     """Not one that has its node, waits for someone else, or has preferences that ours would outweigh."""
-    spec, owners = pod["spec"], (pod.get("metadata") or {}).get("ownerReferences") or ()
+    spec = pod["spec"]
+    owners = (pod.get("metadata") or {}).get("ownerReferences") or ()
     return not (
         spec.get("nodeName")
         or spec.get("schedulerName", "default-scheduler") != "default-scheduler"

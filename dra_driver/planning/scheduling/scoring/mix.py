@@ -8,7 +8,10 @@ from math import inf, sqrt
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests
 
 # Tuned on seeds 1 and 2 of Alibaba's 2023 trace.
-_FIT, _FED, _FILL, _SPAN = 2, 1, 2, 0.04
+_FIT = 2
+_FED = 1
+_FILL = 2
+_SPAN = 0.04
 _SLACK = 1.3  # a node can take lighter pods beside a shape's own
 _RARE = 0.03  # a hole that only this part of the requests fit is worth half
 _KEPT_SIZES = 2048
@@ -29,7 +32,8 @@ class Mix:
         counts = {shape: count for shape, count in seen.items() if shape.gpu_demand}
         # Small requests count for more, since they are what still fits when the cluster is nearly full.
         weights = {shape: count / sqrt(shape.gpu_demand) for shape, count in counts.items()}
-        total, spans = sum(weights.values()), _spans(counts)
+        total = sum(weights.values())
+        spans = _spans(counts)
         self._by_size = defaultdict[tuple[int, int], list[_Host]](list)
         for shape, weight in weights.items():
             host = shape.cpu_milli, shape.memory_mib, weight / total, spans.get(shape, 0)
@@ -39,7 +43,8 @@ class Mix:
 
     def worth(self, room: NodeAvailable) -> float:
         cpu, memory, gpus = room
-        worth, span = _FILL * sum(self._fill[free] for free in gpus), 0.0
+        worth = _FILL * sum(self._fill[free] for free in gpus)
+        span = 0.0
         for fit, demand, hosts in self._open_to(gpus):
             for its_cpu, its_memory, weight, its_span in hosts:
                 if its_cpu <= cpu and its_memory <= memory:
@@ -72,7 +77,8 @@ def _spans(counts: Mapping[PodRequests, int]) -> dict[PodRequests, float]:
 
 def _expected_fill(counts: Mapping[PodRequests, int]) -> list[float]:
     """By the size of a hole, which takes the next request that fits until none does."""
-    total, chances = sum(counts.values()), defaultdict[int, float](float)
+    total = sum(counts.values())
+    chances = defaultdict[int, float](float)
     for shape, count in counts.items():
         chances[shape.gpu_milli] += count / total
     fill = list[float]()

@@ -29,10 +29,12 @@ def first_fit(room: NodeAvailable, shape: PodRequests) -> NodeAvailable | None:
     """What is left once the scheduler has taken the first devices that fit. None if the pod does not."""
     if shape.cpu_milli > room.cpu_milli or shape.memory_mib > room.memory_mib:
         return None
-    gpus, wanted = list(room.gpus), shape.gpus
+    gpus = list(room.gpus)
+    wanted = shape.gpus
     for index, free in enumerate(gpus):
         if wanted and free >= shape.gpu_milli:
-            gpus[index], wanted = free - shape.gpu_milli, wanted - 1
+            gpus[index] = free - shape.gpu_milli
+            wanted = wanted - 1
     return (
         None
         if wanted

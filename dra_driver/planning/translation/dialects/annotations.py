@@ -37,7 +37,8 @@ def speaks(pod: PodReader) -> bool:
 def read(pod: PodReader) -> list[Want]:
     """A container's nvidia.com/gpu, which many charts cannot leave out, says who gets how many."""
     _check_keys(pod)
-    path, ask = annotation_path(PREFIX + _keys(pod)[0]), _preferring(pod, _amounts(pod))
+    path = annotation_path(PREFIX + _keys(pod)[0])
+    ask = _preferring(pod, _amounts(pod))
     count = pod.annotation(PREFIX + "count", parse_count)
     named = pod.named(PREFIX + "containers", pod.annotation(PREFIX + "containers", parse_list) or ())
     counted = {each: number for each in named or pod.containers if (number := pod.count(each, GPU))}
@@ -86,8 +87,10 @@ def _parse_mig(value: object) -> str:
 def _amounts(pod: PodReader) -> GpuRequest:
     """An annotation takes the place of the profile's request and of its limit."""
     ask = ask_of(pod.profile(PREFIX + "profile"))
-    memory, mig = pod.annotation(PREFIX + "memory", parse_memory), pod.annotation(PREFIX + "mig", _parse_mig)
-    percent, tflops = pod.annotation(PREFIX + "compute", parse_percent), pod.annotation(PREFIX + "tflops", parse_tflops)
+    memory = pod.annotation(PREFIX + "memory", parse_memory)
+    mig = pod.annotation(PREFIX + "mig", _parse_mig)
+    percent = pod.annotation(PREFIX + "compute", parse_percent)
+    tflops = pod.annotation(PREFIX + "tflops", parse_tflops)
     if percent and tflops:
         refuse(annotation_path(PREFIX + "tflops"), f"says the same thing as {PREFIX}compute; keep one")
     ask = replace(ask, memory=Range.of(memory) or ask.memory)

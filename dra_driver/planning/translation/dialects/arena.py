@@ -4,7 +4,9 @@ from dra_driver.model.api.gpu_request import GpuRequest, Range, mebibytes, parse
 from dra_driver.model.common.decoding import field_path
 from dra_driver.planning.translation.reading import PodReader, Want, blaming, refuse
 
-_MEMORY, _CORES, _COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "aliyun.com/gpu-count"
+_MEMORY = "aliyun.com/gpu-mem"
+_CORES = "aliyun.com/gpu-core.percentage"
+_COUNT = "aliyun.com/gpu-count"
 
 
 def speaks(pod: PodReader) -> bool:
@@ -15,10 +17,12 @@ def read(pod: PodReader) -> list[Want]:
     """The memory is the total, of which each GPU gives an equal part."""
     with blaming(field_path(["metadata", "labels", _COUNT])):
         count = parse_count(pod.labels.get(_COUNT, 1))
-    unit_mib, wants = pod.surroundings.units.arena, []
+    unit_mib = pod.surroundings.units.arena
+    wants = []
     for container in pod.containers:
         each = pod.resource(container, _MEMORY, lambda value: mebibytes(-(-parse_whole(value) * unit_mib // count)))
-        memory, compute = Range.of(each), Range.of(pod.resource(container, _CORES, parse_percent))
+        memory = Range.of(each)
+        compute = Range.of(pod.resource(container, _CORES, parse_percent))
         if compute and not memory:
             refuse(container.path_of(_CORES), f"needs {_MEMORY} beside it")
         if memory:

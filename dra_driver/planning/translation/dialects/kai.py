@@ -13,7 +13,9 @@ from dra_driver.model.api.gpu_request import (
 from dra_driver.model.common.errors import quote
 from dra_driver.planning.translation.reading import GPU, PodReader, Want, annotation_path, refuse
 
-_FRACTION, _MEMORY, _CONTAINER = "gpu-fraction", "gpu-memory", "gpu-fraction-container-name"
+_FRACTION = "gpu-fraction"
+_MEMORY = "gpu-memory"
+_CONTAINER = "gpu-fraction-container-name"
 
 
 def speaks(pod: PodReader) -> bool:

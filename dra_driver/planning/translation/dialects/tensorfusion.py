@@ -37,11 +37,9 @@ def read(pod: PodReader) -> list[Want]:
     pod.taken_labels.add(_ENABLED)
     pod.replace_scheduler("tensor-fusion-scheduler")
     _check_possible(pod)
-    path, ask, containers = (
-        field_path(["metadata", "labels", _ENABLED]),
-        _choosing(pod, _amounts(pod)),
-        _containers(pod),
-    )
+    path = field_path(["metadata", "labels", _ENABLED])
+    ask = _choosing(pod, _amounts(pod))
+    containers = _containers(pod)
     counted = max(pod.count(each, GPU) or 0 for each in containers)
     ask = replace(ask, count=pod.annotation(_PREFIX + "gpu-count", parse_count) or counted or ask.count)
     if not (ask.memory or ask.compute or ask.exclusive or ask.profile or counted):
@@ -62,7 +60,8 @@ def _check_possible(pod: PodReader) -> None:
 
 
 def _containers(pod: PodReader) -> tuple[PodContainer, ...]:
-    key, apps = _PREFIX + "inject-container", [each for each in pod.containers if each.is_app]
+    key = _PREFIX + "inject-container"
+    apps = [each for each in pod.containers if each.is_app]
     named = pod.named(key, pod.annotation(key, parse_list) or ())
     if not named and len(apps) > 1 and not pod.surroundings.main:
         refuse(annotation_path(key), "is required, since the pod has several containers")
