@@ -1,4 +1,4 @@
-# A value that NVIDIA's chart also has keeps its name. docs/moving-from-nvidia.md lists those that have no effect.
+# A value that NVIDIA's chart also has keeps its name. docs/getting-started/moving-from-nvidia.md lists those that have no effect.
 
 image:
   # No image is published: build the Dockerfile, push it, and name it here.
@@ -24,7 +24,7 @@ driverName: gpu.nvidia.com
 
 # The version of the cluster's oldest kube-scheduler, such as 1.36.3. Raise it after an upgrade has ended, and lower it
 # before a downgrade. If empty, the scheduler may be a minor version behind the API server, so before Kubernetes 1.38
-# no GPU offers shares beside partitions. docs/devices.md says what else depends on it.
+# no GPU offers shares beside partitions. docs/reference/devices.md says what else depends on it.
 schedulerVersion: ""
 
 deviceClasses:
@@ -38,12 +38,12 @@ deviceClasses:
   # out nodes whose kubelet is too old. true puts it on gpu.nvidia.com: set that only if every kubelet has the gate on.
   extendedResourceOnAllNodes: false
 
-# GPUPools: the spec of each, by its name. docs/pools.md has the fields.
+# GPUPools: the spec of each, by its name. docs/tasks/pools.md has the fields.
 #   inference: {modes: [Whole, Share], share: {strategy: MPS}}
 pools: {}
 
 # Claims for pods that ask by annotation, or in another system's words, in namespaces that are labelled
-# gpu.dra-driver.dev/translate=true. It needs the webhook. See docs/translation.md.
+# gpu.dra-driver.dev/translate=true. It needs the webhook. See docs/tasks/translation.md.
 translate:
   enabled: true
   dialects:

@@ -58,7 +58,7 @@ def test_dcgms_series_get_their_pods_back(cluster, tmp_path):
     dcgm = {series("DCGM_FI_DEV_FB_USED", target | {"UUID": plain}): 100}
     for number, size in sizes.items():
         dcgm[series("DCGM_FI_DEV_FB_USED", target | {"UUID": partitioned, "GPU_I_ID": number})] = size
-    by_pod, by_device = re.findall(r"```promql\n(.*?)```", (REPOSITORY / "docs/fleet.md").read_text(), re.DOTALL)
+    by_pod, by_device = re.findall(r"```promql\n(.*?)```", (REPOSITORY / "docs/tasks/fleet.md").read_text(), re.DOTALL)
     wanted = {"a": 100, "b": 100, "small": 1, "large": 3}
     expected = {series("", {"namespace": "default", "pod": name}): value for name, value in wanted.items()}
     assert_gives(tmp_path, by_pod, ours | dcgm, expected)

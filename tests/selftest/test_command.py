@@ -158,5 +158,5 @@ def test_options_that_name_nothing_are_errors(h100):
 
 
 def test_the_manual_lists_every_check():
-    page = (REPOSITORY / "docs/selftest.md").read_text()
+    page = (REPOSITORY / "docs/tasks/selftest.md").read_text()
     assert [check.name for check in CHECKS if f"`{check.name}`" not in page] == []

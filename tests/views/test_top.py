@@ -298,7 +298,7 @@ def test_the_docs_the_rules_and_the_dashboard_name_metrics_that_exist(busy):
             for name in re.findall(r"\b(?:gpu|nvidia)_dra_\w+[a-z]\b", (REPOSITORY / path).read_text())
         }
 
-    assert named("docs/metrics.md") == ours
+    assert named("docs/reference/metrics.md") == ours
     for file in ("rules.yaml", "dashboard.json"):
         assert set() < named(f"charts/gpu-dra-driver/files/monitoring/{file}") <= ours
 

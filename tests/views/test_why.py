@@ -177,7 +177,7 @@ class TestWithAllGates:
             assert part["nodes"] == [SWITCHED]
 
     def test_the_manuals_commands_take_one_whole_gpu_out_of_service(self, cluster, tmp_path):
-        (script,) = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/device-taints.md").read_text(), re.DOTALL)
+        (script,) = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/tasks/device-taints.md").read_text(), re.DOTALL)
         variables = {"NODE": MIG, "GPU": "gpu-0", "PATH": f"{cluster.paths.kubectl.parent}:{os.environ['PATH']}"}
         with ruled(cluster):
             subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | variables, check=True)

@@ -1,4 +1,4 @@
-"""What tenants have of a GPU, in GPU-hours an hour, and its cost where there is a price. See docs/cost.md."""
+"""What tenants have of a GPU, in GPU-hours an hour, and its cost where there is a price. See docs/tasks/cost.md."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

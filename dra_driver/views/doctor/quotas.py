@@ -26,5 +26,5 @@ def of_quotas(quotas: Sequence[Object]) -> Iterator[Finding]:
     if namespaces:
         where = text.some(namespaces, 8)
         message = f"a quota on {_RESOURCE} cannot count shares or partitions, in {where}"
-        remedy = "The webhook refuses them there until their DeviceClass has a quota too (docs/quota.md)."
+        remedy = "The webhook refuses them there until their DeviceClass has a quota too (docs/tasks/quota.md)."
         yield Finding("warn", "Quotas", message, remedy)

@@ -38,7 +38,9 @@ def of_rules(facts: Facts) -> Iterator[Finding]:
         if tainted.untainted:
             left = text.some(tainted.untainted, 2)
             message = f"only part of {gpu} is tainted, by {rules_named(tainted.rules)}; pods can still get {left}"
-            remedy = "To take the GPU out of service, make a rule for each of its devices (docs/device-taints.md)."
+            remedy = (
+                "To take the GPU out of service, make a rule for each of its devices (docs/tasks/device-taints.md)."
+            )
         else:
             message = f"{gpu} is out of service, by {rules_named(tainted.rules)}"
             remedy = "To put it back, delete what taints it."

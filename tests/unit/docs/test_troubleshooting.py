@@ -6,7 +6,7 @@ import re
 from tests.support import REPOSITORY
 
 PACKAGES = ("node", "gpu", "kube", "planning", "controller")
-PAGE = (REPOSITORY / "docs/troubleshooting.md").read_text()
+PAGE = (REPOSITORY / "docs/tasks/troubleshooting.md").read_text()
 QUOTES = [quote for row in re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE) for quote in re.findall("`([^`]+)`", row)]
 
 

@@ -1,4 +1,4 @@
-"""The limits that docs/claim-parameters.md states."""
+"""The limits that docs/reference/claim-parameters.md states."""
 
 import json
 

@@ -94,5 +94,7 @@ def test_a_remedy_names_no_downgrade():
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: str(bug.number))
 def test_the_manual_lists_each_bug_with_its_fixes(bug):
-    (row,) = (it for it in (REPOSITORY / "docs/kubectl-gpu.md").read_text().splitlines() if str(bug.number) in it)
+    (row,) = (
+        it for it in (REPOSITORY / "docs/reference/kubectl-gpu.md").read_text().splitlines() if str(bug.number) in it
+    )
     assert row.split(" | ")[-2] == (", ".join(map(str, bug.fixed_in)) or "None known")

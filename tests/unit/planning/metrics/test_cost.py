@@ -1,4 +1,4 @@
-"""GPU-hours and dollars, as docs/cost.md defines them."""
+"""GPU-hours and dollars, as docs/tasks/cost.md defines them."""
 
 import re
 
@@ -56,7 +56,7 @@ def served(gpu, pricing):
 
 
 def test_the_example_in_the_docs_is_what_the_command_prints():
-    page = (REPOSITORY / "docs/cost.md").read_text()
+    page = (REPOSITORY / "docs/tasks/cost.md").read_text()
     pricing = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])["spec"]["pricing"]
     view = idle_view("h100", share={"burst": {"memory": 200}})
     used = {}
