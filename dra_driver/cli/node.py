@@ -22,7 +22,7 @@ from dra_driver.model.common.names import DEFAULT_DRIVER, SERVE_LABEL
 from dra_driver.system.imports import lean_imports
 
 if TYPE_CHECKING:
-    from dra_driver.gpu.driver_root import DriverRoots
+    from dra_driver.gpu.driver.root import DriverRoots
 
 Root = Annotated[
     Path | None, typer.Option(envvar="DRIVER_ROOT", help="Where this process sees NVIDIA's driver. Sought if absent.")
@@ -34,7 +34,7 @@ _RootOnHost = Annotated[
 
 
 def driver_roots(seen_at: Path | None, host: Path, on_host: Path | None) -> "DriverRoots":
-    from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
+    from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
 
     if seen_at:
         return DriverRoots((DriverRoot(seen_at.absolute(), (on_host or seen_at).absolute(), host.absolute()),))

@@ -36,7 +36,7 @@ def selftest(
     import structlog
 
     from dra_driver.cli.outcomes import report
-    from dra_driver.selftest.run import RunOptions, run_checks
+    from dra_driver.selftest.runner import RunOptions, run_checks
 
     structlog.configure(
         wrapper_class=structlog.make_filtering_bound_logger("warning"),

@@ -1,1 +1,1 @@
-"""The doors to the hardware: NVML, nvidia-smi, MPS and the driver's files."""
+"""Access to the node's GPUs: NVML, nvidia-smi, MPS, the limiter and the files of NVIDIA's driver."""

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.nvml import is_mps_server
-from dra_driver.gpu.nvml_usage import pod_of
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.reader import is_mps_server
+from dra_driver.gpu.nvml.sampling import pod_of
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.state.health import GpuEvent
 from dra_driver.system.concurrency.waiting import wait_for

@@ -4,7 +4,7 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, TimeSlice
 from dra_driver.model.state.health import GpuAwayError

@@ -10,7 +10,7 @@ import structlog
 
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from dra_driver.gpu.device_nodes import CONTROL_NODES
+from dra_driver.gpu.driver.device_nodes import CONTROL_NODES
 from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.machine import BOOT_ID, DRIVER_VERSION, Machine, pci_bus

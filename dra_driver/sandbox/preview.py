@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.links import Links
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.links import Links
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.hardware.gpu import GpuState
 from dra_driver.model.state.record import GpuRecord

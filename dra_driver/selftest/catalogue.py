@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from dra_driver.selftest.check_run import CheckRun
 from dra_driver.selftest.checks import assumptions, compute, devices, frameworks, memory, mps, settings
-from dra_driver.selftest.trial import Trial
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[[Trial], str]
+    function: Callable[[CheckRun], str]
     seconds: float = 30
     on_every_gpu: bool = False
     """Otherwise it runs on the first idle GPU of each model."""
@@ -23,8 +23,8 @@ class Check:
 
 def _job(name: str, job: str, *modules: str, allocator: str = "") -> Check:
     variables = {"PYTORCH_CUDA_ALLOC_CONF": allocator} if allocator else {}
-    run = partial(frameworks.same_results, job=job, modules=modules, variables=variables)
-    return Check(name, run, seconds=120, side_by_side=True)
+    function = partial(frameworks.same_results, job=job, modules=modules, variables=variables)
+    return Check(name, function, seconds=120, side_by_side=True)
 
 
 def _out_of_reach(name: str, reason: str) -> Check:

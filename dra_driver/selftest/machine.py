@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from dra_driver.gpu import nvml_usage
-from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
+from dra_driver.gpu.nvml import sampling
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.api.device import LimiterCheck
 from dra_driver.model.api.usage import Sample
 from dra_driver.model.common.quantity import MIB
@@ -52,7 +52,7 @@ class MachineUnderTest:
 
     def sample(self, gpu: Gpu) -> Sample:
         state = self.gpus.observe(gpu.uuid)
-        return self.gpus.ask(gpu.uuid, partial(nvml_usage.sample, self.gpus.nvml, state, processes=True))
+        return self.gpus.ask(gpu.uuid, partial(sampling.sample, self.gpus.nvml, state, processes=True))
 
     def used_mib(self, gpu: Gpu) -> int:
         return (self.sample(gpu).memory_bytes or 0) // MIB

@@ -9,13 +9,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from dra_driver.gpu import nvml_usage
-from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.mps.supervisor import Supervisor
+from dra_driver.gpu.nvml import sampling
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
@@ -168,7 +168,7 @@ class Plugin(ExitStack):
         containers = (each for each in self._containers if each.device == device and each.shares)
         shares = {process.pid: container.shares for container in containers for process in container.processes}
         loads = []
-        for process in self._machine.ask(self._gpu, nvml_usage.holders):
+        for process in self._machine.ask(self._gpu, sampling.holders):
             with suppress(KeyError, ProcessLookupError):
                 loads.append(Load(shares[os.getsid(process.pid)], process.memory_bytes or 0))
         return loads

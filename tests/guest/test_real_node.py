@@ -173,7 +173,7 @@ def test_both_controllers_refuse_bad_parameters_and_translate_without_privileges
 def test_the_plugin_can_tell_that_its_dev_is_not_the_hosts(guest, installed):
     (plugin,) = guest.shell("grep -lsz -e ^--registry-dir= /proc/[0-9]*/cmdline", check=False).split()
     program = (
-        "from pathlib import Path; from dra_driver.gpu.driver_root import DriverRoot; "
+        "from pathlib import Path; from dra_driver.gpu.driver.root import DriverRoot; "
         'print(DriverRoot(*[Path("/host")] * 3).is_seen_from_a_container())'
     )
     root = plugin.replace("cmdline", "root")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.hardware.gpu import ComputeMode
 from dra_driver.system.concurrency.waiting import wait_for
 

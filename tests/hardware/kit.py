@@ -18,7 +18,7 @@ from dra_driver.cli.options import PLUGINS
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.selftest.outcome import Outcome
-from dra_driver.selftest.run import RunOptions, run_checks
+from dra_driver.selftest.runner import RunOptions, run_checks
 
 TOP = Path(__file__).parents[2]
 RECORDING, TESTS = "recording", "tests"

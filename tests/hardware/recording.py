@@ -15,9 +15,9 @@ from pathlib import Path
 import pynvml
 
 from dra_driver.gpu.cuda_client import MIB, Cuda, compute
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.installation import Installation
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.reader import Nvml
 
 TOP = Path(__file__).parents[2]
 POOL_RESERVED, POOL_USED, GRAPHS_RESERVED, RELEASE_THRESHOLD = 5, 7, 2, 4

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from dra_driver.gpu.nvml import Nvml
-from dra_driver.gpu.nvml_usage import sample
+from dra_driver.gpu.nvml.reader import Nvml
+from dra_driver.gpu.nvml.sampling import sample
 from tests.hardware.recording import record
 from tests.hardware.replay import replay
 

@@ -13,7 +13,7 @@ import pytest
 
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.hardware.driver_files import DriverFiles
 from dra_driver.node.devices.gpus import Gpus

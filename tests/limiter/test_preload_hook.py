@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.planning.prepare.cdi import (
     LIMITER_DIRECTORY,
     LIMITER_LIBRARY,

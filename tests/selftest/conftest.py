@@ -1,9 +1,9 @@
 import pytest
 
-from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
+from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
-from dra_driver.selftest.run import RunOptions, run_checks
+from dra_driver.selftest.runner import RunOptions, run_checks
 
 
 class Simulated:

@@ -10,14 +10,14 @@ import pytest
 
 from dra_driver.gpu.limiter import files
 from dra_driver.gpu.limiter.layout import built
-from dra_driver.gpu.nvml_control import NvmlControl
+from dra_driver.gpu.nvml.control import NvmlControl
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.node.limits import memory_meter
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.planning.slices.offers import Offer
 from dra_driver.sandbox.machine import DRIVER_VERSION
-from dra_driver.selftest import container, run, scheduling
+from dra_driver.selftest import container, runner, scheduling
 from dra_driver.selftest.catalogue import CHECKS
 from dra_driver.selftest.checks import assumptions, compute, frameworks
 from dra_driver.selftest.machine import MachineUnderTest
@@ -184,7 +184,7 @@ def test_files_that_stay(h100, monkeypatch):
 
 
 def test_a_check_that_is_not_disruptive_cannot_change_a_setting(h100, monkeypatch):
-    monkeypatch.setattr(run, "CHECKS", [replace(check, is_disruptive=False) for check in CHECKS])
+    monkeypatch.setattr(runner, "CHECKS", [replace(check, is_disruptive=False) for check in CHECKS])
     assert "needs --disruptive" in h100.failure("mig")
     with h100.machine.locked() as state:
         assert state.gpus[0].mig_mode_calls == 0
@@ -212,7 +212,7 @@ def test_a_framework(h100, monkeypatch, check, fault, status, words):
 @pytest.mark.usefixtures("framework")
 def test_a_program_that_hangs_is_ended_and_the_next_check_runs(h100, monkeypatch):
     monkeypatch.setenv("FAULT", "hangs")
-    monkeypatch.setattr(run, "CHECKS", [replace(it, seconds=2) if it.name == "jax" else it for it in CHECKS])
+    monkeypatch.setattr(runner, "CHECKS", [replace(it, seconds=2) if it.name == "jax" else it for it in CHECKS])
     outcomes = h100.outcomes("jax", "usable-memory")
     assert "had not answered when the check's 2 s were over" in outcomes["gpu-0/jax"].detail
     assert [outcomes[name].status for name in ("gpu-0/usable-memory", "nothing-left")] == ["passed", "passed"]

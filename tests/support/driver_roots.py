@@ -3,8 +3,8 @@
 import platform
 from pathlib import Path
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.driver.root import DriverRoot
 
 MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
 

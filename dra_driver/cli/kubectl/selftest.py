@@ -21,8 +21,8 @@ from dra_driver.model.kube.claim import results_of
 from dra_driver.planning.scheduling.taints import with_taints
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.selftest.cluster import objects
-from dra_driver.selftest.cluster.trials import TrialClaim, ranked_nodes, trial_of
-from dra_driver.selftest.cluster.verdicts import Progress, node_check, refusal, verdict
+from dra_driver.selftest.cluster.claims import PlannedClaim, plan_claim, ranked_nodes
+from dra_driver.selftest.cluster.results import Progress, node_check, outcome_of, refusal
 from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
 from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.views.fleet import node_state
@@ -102,11 +102,11 @@ class _SelfTest:
             try:
                 if left:
                     raise SkippedError("an earlier claim has not been released")
-                trial = self._plan(mode)
+                claim = self._plan(mode)
             except (SkippedError, FailedError) as error:
                 yield Outcome(name, "skipped" if isinstance(error, SkippedError) else "failed", str(error))
                 continue
-            yield self._run(name, job, trial)
+            yield self._run(name, job, claim)
             has_run = True
             left = self._await_removal(job)
         if left:
@@ -121,7 +121,7 @@ class _SelfTest:
         fields = f"spec.driver={driver},spec.nodeName={self.node['metadata']['name']}"
         return self.cluster.items(SLICES, fieldSelector=fields)
 
-    def _plan(self, mode: str) -> TrialClaim:
+    def _plan(self, mode: str) -> PlannedClaim:
         """By the cluster as it is now. Raises SkippedError."""
         cluster = self.cluster
         node = self.node["metadata"]["name"]
@@ -144,20 +144,20 @@ class _SelfTest:
         for pool in stored:
             with suppress(InvalidError):  # the nodes ignore it too
                 pools[pool["metadata"]["name"]] = decode(GpuPool, pool).spec
-        return trial_of(mode, gpus, Stock(driver, with_taints(slices, rules), classes, claims, {node}), pools)
+        return plan_claim(mode, gpus, Stock(driver, with_taints(slices, rules), classes, claims, {node}), pools)
 
-    def _run(self, name: str, job: str, trial: TrialClaim) -> Outcome:
+    def _run(self, name: str, job: str, claim: PlannedClaim) -> Outcome:
         """The Job owns all the rest, and is deleted however this ends."""
         api = self.cluster.api
         jobs = namespaced(_BATCH, self.namespace, "jobs")
         try:
             try:
-                made = api.request("POST", jobs, objects.job(job, trial, self.node, self.settings, self.seconds))
-                template = objects.claim_template(trial, made["metadata"])
+                made = api.request("POST", jobs, objects.job(job, claim, self.node, self.settings, self.seconds))
+                template = objects.claim_template(claim, made["metadata"])
                 api.request("POST", namespaced(RESOURCE_API, self.namespace, "resourceclaimtemplates"), template)
             except ApiError as error:
                 return refusal(name, str(error))
-            return self._await(name, job, trial)
+            return self._await(name, job, claim)
         finally:
             self._delete(f"{jobs}/{job}")
 
@@ -168,19 +168,19 @@ class _SelfTest:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
                 self.cluster.warn(f"the Job is left to its own deadline: {error}")
 
-    def _await(self, name: str, job: str, trial: TrialClaim) -> Outcome:
+    def _await(self, name: str, job: str, claim: PlannedClaim) -> Outcome:
         deadline = time.monotonic() + self.seconds
-        while not (check := verdict(name, trial, progress := self._progress(job))) and time.monotonic() < deadline:
+        while not (check := outcome_of(name, claim, progress := self._progress(job))) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         if check:
             return check
-        if progress.unschedulable is not None and not self._still_fits(trial):
-            return Outcome(name, "skipped", f"another claim took {trial.gpu.name} first")
-        return Outcome(name, "failed", f"{trial.ask} gave no result in {self.seconds} seconds: {progress.obstacle}")
+        if progress.unschedulable is not None and not self._still_fits(claim):
+            return Outcome(name, "skipped", f"another claim took {claim.gpu.name} first")
+        return Outcome(name, "failed", f"{claim.ask} gave no result in {self.seconds} seconds: {progress.obstacle}")
 
-    def _still_fits(self, trial: TrialClaim) -> bool:
+    def _still_fits(self, claim: PlannedClaim) -> bool:
         with suppress(SkippedError, FailedError):
-            return self._plan(trial.mode).ask == trial.ask
+            return self._plan(claim.mode).ask == claim.ask
         return False
 
     def _progress(self, job: str) -> Progress:

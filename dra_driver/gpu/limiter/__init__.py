@@ -1,1 +1,1 @@
-"""The door to the limiter: the library that shares preload, and the files through which the driver speaks to it."""
+"""The limiter, which is a library that shares preload, and the files through which the plugin controls it."""

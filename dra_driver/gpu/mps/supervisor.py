@@ -11,7 +11,7 @@ from socket import SHUT_RDWR
 
 import structlog
 
-from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError

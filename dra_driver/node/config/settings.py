@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dra_driver.gpu.driver_root import DriverRoots
+from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.model.kube.cluster import Version
 from dra_driver.planning.gpu.policy import Defaults
 from dra_driver.system.serving.pages import Address

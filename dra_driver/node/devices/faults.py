@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from dra_driver.gpu.kernel_log import KernelLog
-from dra_driver.gpu.nvml_events import Subscription
+from dra_driver.gpu.nvml.events import Subscription
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.hardware.xids import APPLICATION_XIDS, MEMORY_XIDS, is_fatal

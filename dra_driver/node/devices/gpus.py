@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.model.state.health import GpuAwayError, GpuLostError

@@ -7,7 +7,7 @@ import structlog
 
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import DaemonSpec
-from dra_driver.gpu.nvml_control import NvmlControl
+from dra_driver.gpu.nvml.control import NvmlControl
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeInstance, Gpu, GpuInstance, TimeSlice

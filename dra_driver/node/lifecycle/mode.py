@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import structlog
 
-from dra_driver.gpu.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.model.common.errors import DriverError

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from dra_driver.gpu import nvml_usage
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml import sampling
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.usage import GpuUsage, Overrun, Sample
 from dra_driver.model.common.quantity import MIB
@@ -39,7 +39,7 @@ class Overruns:
     ) -> GpuUsage:
         """`usage` with each share's excess and lasting overrun. `ledgers` are bytes by the key of each tenancy."""
         processes = sample.processes or ()
-        loads = holders.loads(processes, partial(nvml_usage.mounted_shares, root))
+        loads = holders.loads(processes, partial(sampling.mounted_shares, root))
         lasting = self._lasting(holders, overruns(holders, loads), sample)
         measured = measurements(loads)
         joint = {name for load in loads if len(load.shares) > 1 for name in load.shares}

@@ -9,8 +9,8 @@ from functools import partial
 
 import structlog
 
-from dra_driver.gpu import nvml_usage
-from dra_driver.gpu.links import Links
+from dra_driver.gpu.nvml import sampling
+from dra_driver.gpu.nvml.links import Links
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.usage import Sample
 from dra_driver.model.common.errors import DriverError
@@ -100,7 +100,7 @@ class _Minder:
         gpus = self._claims.gpus
         has_tenants = bool(view.record.claims)
         with suppress(DriverError):  # the next look finds out why
-            return gpus.ask(view.gpu.uuid, partial(nvml_usage.sample, gpus.nvml, view.state, processes=has_tenants))
+            return gpus.ask(view.gpu.uuid, partial(sampling.sample, gpus.nvml, view.state, processes=has_tenants))
         return Sample()
 
     def _listen(self) -> None:

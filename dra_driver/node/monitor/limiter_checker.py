@@ -9,9 +9,9 @@ from pathlib import Path
 
 import structlog
 
-from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.limiter_check import check_limiter
+from dra_driver.gpu.driver.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.limiter.check import check_limiter
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
 from dra_driver.model.common.errors import DriverError, one_line

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import structlog
 
-from dra_driver.gpu.nvml_control import ModePendingError, PlacementTakenError
+from dra_driver.gpu.nvml.control import ModePendingError, PlacementTakenError
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord

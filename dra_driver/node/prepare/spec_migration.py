@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from functools import cache
 
-from dra_driver.gpu.toolkit import find_toolkit
+from dra_driver.gpu.driver.toolkit import find_toolkit
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import Toolkit
 from dra_driver.node.config.settings import Settings

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from dra_driver.gpu import nvml_usage
+from dra_driver.gpu.containerd import containerd_enables_cdi
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
-from dra_driver.gpu.runtime import containerd_enables_cdi
+from dra_driver.gpu.nvml import sampling
 from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.informer import Informer
@@ -162,8 +162,8 @@ class StatusCollector:
         if not holders or not isinstance(claims, ClaimPreparer):
             return []
         nvml = claims.gpus.nvml
-        processes = claims.gpus.ask(holders.gpu, partial(nvml_usage.holders, nvml, holders.gpu))
-        return holders.loads(processes, partial(nvml_usage.mounted_shares, nvml.root))
+        processes = claims.gpus.ask(holders.gpu, partial(sampling.holders, nvml, holders.gpu))
+        return holders.loads(processes, partial(sampling.mounted_shares, nvml.root))
 
     def _standing_without_offers(self, view: GpuView) -> Standing:
         with suppress(DriverError):

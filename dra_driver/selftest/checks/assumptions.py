@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from dra_driver.gpu.nvml_events import Subscription
+from dra_driver.gpu.nvml.events import Subscription
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.quantity import MIB
+from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
-from dra_driver.selftest.trial import SHARE_MIB, Trial
 from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
 
 _ALLOCATION_MIB = 500
@@ -20,71 +20,71 @@ _LOG_SECONDS = 0.5
 _LONGEST_RECORD = 8192
 
 
-def per_thread_streams(trial: Trial) -> str:
-    trial.need_whole_gpu()
-    process = trial.plugin().whole().start_cuda()
+def per_thread_streams(run: CheckRun) -> str:
+    run.need_whole_gpu()
+    process = run.plugin().whole().start_cuda()
     is_seen = process.call("legacy_stream_sees_per_thread_work", round(0.2 * process.call("steps_per_second")))
     figures = f"while a per-thread stream has work, the legacy stream is {'not ready' if is_seen else 'ready'}"
     return require(is_seen, figures, "the limiter would not measure such work")
 
 
-def _reserved(trial: Trial, question: str, owner: str) -> str:
-    trial.need_shares()
-    said_mib, taken_mib = trial.plugin().whole().start_cuda().call(question, _ALLOCATION_MIB)
+def _reserved(run: CheckRun, question: str, owner: str) -> str:
+    run.need_shares()
+    said_mib, taken_mib = run.plugin().whole().start_cuda().call(question, _ALLOCATION_MIB)
     figures = f"{owner} {_ALLOCATION_MIB}Mi reserves {said_mib}Mi by CUDA's word, and takes {taken_mib}Mi of the GPU"
     is_right = said_mib >= _ALLOCATION_MIB and abs(taken_mib - said_mib) <= _SLACK_MIB
     return require(is_right, figures, "the limiter would charge the wrong amount")
 
 
-def pool_memory(trial: Trial) -> str:
-    return _reserved(trial, "pool_memory", "a pool that holds")
+def pool_memory(run: CheckRun) -> str:
+    return _reserved(run, "pool_memory", "a pool that holds")
 
 
-def graph_memory(trial: Trial) -> str:
-    return _reserved(trial, "graph_memory", "the upload of a graph that allocates")
+def graph_memory(run: CheckRun) -> str:
+    return _reserved(run, "graph_memory", "the upload of a graph that allocates")
 
 
-def process_list(trial: Trial) -> str:
+def process_list(run: CheckRun) -> str:
     """The plugin puts memory down to pods by it."""
-    trial.need_shares()
-    report = trial.plugin().whole().run_client(SHARE_MIB // 4)
+    run.need_shares()
+    report = run.plugin().whole().run_client(SHARE_MIB // 4)
     held_mib = (report["total_bytes"] - report["free_bytes"] + report["filled_bytes"]) // MIB
-    listed_mib = trial.need_to_see(report["pid"])
+    listed_mib = run.need_to_see(report["pid"])
     figures = f"NVML lists {listed_mib}Mi for a process that holds {held_mib}Mi"
     return require(abs(listed_mib - held_mib) <= _SLACK_MIB, figures, "its list of processes is wrong")
 
 
-def _subscribe(trial: Trial) -> Subscription:
-    gpus = trial.machine.gpus
+def _subscribe(run: CheckRun) -> Subscription:
+    gpus = run.machine.gpus
     try:
-        return gpus.ask(trial.gpu.uuid, partial(Subscription, gpus.nvml, trial.gpu))
+        return gpus.ask(run.gpu.uuid, partial(Subscription, gpus.nvml, run.gpu))
     except DriverError as error:
         if "Not Supported" in str(error):
             raise SkippedError("NVML has no events for this GPU, so the plugin hears of no XID") from None
         raise
 
 
-def events(trial: Trial) -> str:
-    _subscribe(trial).close()
+def events(run: CheckRun) -> str:
+    _subscribe(run).close()
     return "NVML takes a subscription to the GPU's XID and ECC events"
 
 
-def xid(trial: Trial) -> str:
+def xid(run: CheckRun) -> str:
     """It harms no other process, but whatever watches the node will report it."""
-    trial.need_whole_gpu()
-    if trial.machine.is_simulated:
+    run.need_whole_gpu()
+    if run.machine.is_simulated:
         raise SkippedError("the simulator's kernels raise no XID")
-    process = trial.plugin().whole().start_cuda()
+    process = run.plugin().whole().start_cuda()
     process.call("memory")
-    trial.need_to_see(process.pid)
-    own = trial.machine.root.local("dev/kmsg")
+    run.need_to_see(process.pid)
+    own = run.machine.root.local("dev/kmsg")
     try:
         log = os.open(own if own.exists() else "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         raise SkippedError(f"cannot read the kernel's log: {error.strerror}") from None
-    trial.callback(os.close, log)
+    run.callback(os.close, log)
     os.lseek(log, 0, os.SEEK_END)
-    subscription = _subscribe(trial)
+    subscription = _subscribe(run)
     process.send("fault")
     try:
         event = SerialExecutor(_EVENT_SECONDS).run(subscription.next)
@@ -104,5 +104,5 @@ def _records(log: int) -> Iterator[str]:
             yield record.decode(errors="replace").strip()
 
 
-def out_of_reach(_trial: Trial, reason: str) -> str:
+def out_of_reach(_run: CheckRun, reason: str) -> str:
     raise SkippedError(reason)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dra_driver.model.common.objects import Object
+from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import require
 from dra_driver.selftest.scheduling import gpu_config
-from dra_driver.selftest.trial import SHARE_MIB, Trial
 
 _BOOKINGS = (25, 75)
 _KERNEL_SECONDS = (0.005, 0.0005)
@@ -19,9 +19,9 @@ _TENANT_MIB = SHARE_MIB // 2
 _USUAL_TURN_SECONDS = (0.0005, 0.005)
 
 
-def steps_per_second(trial: Trial) -> float:
+def steps_per_second(run: CheckRun) -> float:
     """Of the spinning kernel, with the GPU to itself."""
-    with trial.plugin() as plugin:
+    with run.plugin() as plugin:
         return float(plugin.whole().start_cuda().call("steps_per_second"))
 
 
@@ -35,13 +35,13 @@ def _percentages(containers: Sequence[Container], rate: float, settling: float, 
     return [100 * each.receive() * length / seconds for each, length in zip(processes, _KERNEL_SECONDS, strict=True)]
 
 
-def _divide(trial: Trial, pool: dict[str, Any], config: Object | None = None) -> str:
+def _divide(run: CheckRun, pool: dict[str, Any], config: Object | None = None) -> str:
     """`config` is the smaller tenant's. A busy host can spoil one measurement, so a miss is measured again."""
-    trial.need_shares()
-    rate = steps_per_second(trial)
+    run.need_shares()
+    rate = steps_per_second(run)
     findings = []
     for _ in range(2):
-        with trial.plugin(**pool) as plugin:
+        with run.plugin(**pool) as plugin:
             if config:
                 plugin.start_mps_supervisor()
             tenants = [plugin.share(_TENANT_MIB, _BOOKINGS[0], config=config), plugin.share(_TENANT_MIB, _BOOKINGS[1])]
@@ -53,17 +53,17 @@ def _divide(trial: Trial, pool: dict[str, Any], config: Object | None = None) ->
     return require(is_fair, figures, f"more than {_POINTS} points off a booking")
 
 
-def compute_by_default(trial: Trial) -> str:
-    return _divide(trial, {})
+def compute_by_default(run: CheckRun) -> str:
+    return _divide(run, {})
 
 
-def compute_enforced(trial: Trial) -> str:
-    return _divide(trial, {"share": {"enforce": ["memory", "compute"]}})
+def compute_enforced(run: CheckRun) -> str:
+    return _divide(run, {"share": {"enforce": ["memory", "compute"]}})
 
 
-def compute_beside_mps(trial: Trial) -> str:
+def compute_beside_mps(run: CheckRun) -> str:
     """The smaller tenant has an MPS daemon of its own, which must gain it nothing."""
-    return _divide(trial, {}, gpu_config("MPS"))
+    return _divide(run, {}, gpu_config("MPS"))
 
 
 def turn_seconds(busy: Container, waiting: Container, rate: float) -> float:
@@ -78,11 +78,11 @@ def turn_seconds(busy: Container, waiting: Container, rate: float) -> float:
     return wait
 
 
-def equal_turns(trial: Trial) -> str:
+def equal_turns(run: CheckRun) -> str:
     """The plugin takes this for granted when it tells a tenant's work from its waiting."""
-    trial.need_shares()
-    rate = steps_per_second(trial)
-    plugin = trial.plugin(share={"enforce": []})
+    run.need_shares()
+    rate = steps_per_second(run)
+    plugin = run.plugin(share={"enforce": []})
     containers = [plugin.share(_TENANT_MIB) for _ in range(2)]
     got = _percentages(containers, rate, settling=0.2, seconds=1)
     turn = turn_seconds(containers[0], containers[1], rate)

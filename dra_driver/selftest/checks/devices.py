@@ -2,15 +2,15 @@
 
 import subprocess
 
-from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.installation import Installation
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.driver.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import names_a_partition
+from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.scheduling import devices_of
-from dra_driver.selftest.trial import SHARE_MIB, Trial
 from dra_driver.system.concurrency.waiting import wait_for
 
 _SMI_SECONDS = 20
@@ -39,37 +39,37 @@ def driver_files(machine: MachineUnderTest) -> str:
     return require("libnvidia-ptxjitcompiler.so.1" in names, figures, "libnvidia-ptxjitcompiler.so.1 is missing")
 
 
-def health(trial: Trial) -> str:
-    if trouble := trial.state.fabric_trouble:
+def health(run: CheckRun) -> str:
+    if trouble := run.state.fabric_trouble:
         raise FailedError(trouble)
-    if action := trial.machine.ask(trial.gpu, Nvml.recovery_action):
+    if action := run.machine.ask(run.gpu, Nvml.recovery_action):
         raise FailedError(f"NVML asks for recovery action {action}; nvidia-smi -q names it")
     return "the GPU answers, and NVML asks for no recovery action"
 
 
-def slices(trial: Trial) -> str:
-    state = trial.state
+def slices(run: CheckRun) -> str:
+    state = run.state
     devices = devices_of(state, [])
     if not devices:
         raise FailedError("with no GPUPool, the plugin would publish no device for it")
     if state.mig_enabled:
         return f"with no GPUPool, the plugin would publish {len(devices)} partitions"
-    memory = devices[trial.gpu.name].get("capacity", {}).get("memory", {}).get("value", "unknown")
+    memory = devices[run.gpu.name].get("capacity", {}).get("memory", {}).get("value", "unknown")
     return f"with no GPUPool, the plugin would publish {', '.join(devices)}, whose memory is {memory}"
 
 
-def whole_gpu(trial: Trial) -> str:
-    trial.need_whole_gpu()
-    container = trial.plugin().whole()
+def whole_gpu(run: CheckRun) -> str:
+    run.need_whole_gpu()
+    container = run.plugin().whole()
     total_mib = container.run_client()["total_bytes"] // MIB
     container.processes[0].finish()
     figures = f"the kernel's result is right, and CUDA shows {total_mib}Mi"
     return require(not container.shares, figures, "a whole GPU was given the limiter")
 
 
-def share(trial: Trial) -> str:
-    trial.need_shares()
-    plugin = trial.plugin()
+def share(run: CheckRun) -> str:
+    run.need_shares()
+    plugin = run.plugin()
     container = plugin.share(SHARE_MIB)
     total_mib = container.run_client()["total_bytes"] // MIB
     counted_mib = plugin.ledger_mib(container)
@@ -79,12 +79,12 @@ def share(trial: Trial) -> str:
     return require(not plugin.ledger_mib(container), figures, "the ledger still counts a process that has ended")
 
 
-def existing_partitions(trial: Trial) -> str:
-    state = trial.state
+def existing_partitions(run: CheckRun) -> str:
+    state = run.state
     uuids = {compute.uuid for instance in state.instances for compute in instance.computes}
     if not uuids:
         raise SkippedError("the GPU has no MIG partition")
-    plugin = trial.plugin()
+    plugin = run.plugin()
     existing = [
         name
         for name, device in plugin.devices.items()

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from typing import Any
 
 from dra_driver.model.common.quantity import MIB
+from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.checks.memory import judge_full_share
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.processes import GpuProgram
-from dra_driver.selftest.trial import SHARE_MIB, Trial
 
 # Compilers tune kernels by timing them, and so may add up in another order.
 _RELATIVE_ERROR = 1e-3
@@ -38,16 +38,16 @@ def _control(process: GpuProgram, job: str, *arguments: object) -> Any:
         raise SkippedError(f"it fails even on a whole GPU with no limiter: {error}") from None
 
 
-def same_results(trial: Trial, job: str, modules: Sequence[str], variables: Mapping[str, str]) -> str:
+def same_results(run: CheckRun, job: str, modules: Sequence[str], variables: Mapping[str, str]) -> str:
     _need(*modules)
-    trial.need_shares()
-    plugins = [trial.plugin(), trial.plugin(share={"enforce": ["memory", "compute"]})]
+    run.need_shares()
+    plugins = [run.plugin(), run.plugin(share={"enforce": ["memory", "compute"]})]
     containers = [plugin.share(SHARE_MIB, 50) for plugin in plugins]
     limited = [container.start_frameworks(variables) for container in containers]
     for process in limited:
         process.send(job)
     # Other checks run on this GPU meanwhile, so JAX may not take three quarters of it.
-    control = trial.plugin().whole().start_frameworks({**variables, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"})
+    control = run.plugin().whole().start_frameworks({**variables, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"})
     expected = _control(control, job)[0]
     findings = []
     for where, plugin, container, process in zip(_WITH, plugins, containers, limited, strict=True):
@@ -67,32 +67,32 @@ def same_results(trial: Trial, job: str, modules: Sequence[str], variables: Mapp
     return "; ".join(findings)
 
 
-def memory_limit(trial: Trial) -> str:
+def memory_limit(run: CheckRun) -> str:
     """cuDNN and cuBLAS have loaded their kernels by then, which no allocation shows."""
     _need("torch")
-    trial.need_shares()
-    idle_mib = trial.machine.used_mib(trial.gpu)
-    plugin = trial.plugin()
+    run.need_shares()
+    idle_mib = run.machine.used_mib(run.gpu)
+    plugin = run.plugin()
     container = plugin.share(SHARE_MIB)
     try:
         allocated_mib = container.start_frameworks({}).call("fill", SHARE_MIB)
     except FailedError:
-        if not trial.limit.has_passed:
-            _control(trial.plugin().whole().start_frameworks({}), "fill", 0)
+        if not run.limit.has_passed:
+            _control(run.plugin().whole().start_frameworks({}), "fill", 0)
         raise
-    return judge_full_share(trial, plugin, container, idle_mib, allocated_mib)
+    return judge_full_share(run, plugin, container, idle_mib, allocated_mib)
 
 
-def cost(trial: Trial) -> str:
+def cost(run: CheckRun) -> str:
     """Processes differ by more than their rounds do, so each case has several, and they take turns in random order."""
     _need("torch")
-    if trial.need_shares() < 3 * _PROCESSES * _TIMED_MIB:
+    if run.need_shares() < 3 * _PROCESSES * _TIMED_MIB:
         raise SkippedError(f"the GPU has too little memory for {3 * _PROCESSES} PyTorch processes")
-    with_neighbour = trial.plugin()
+    with_neighbour = run.plugin()
     with_neighbour.share(_TIMED_MIB, 50).run_client()
     containers = [
-        trial.plugin().whole(),
-        trial.plugin().share(_PROCESSES * _TIMED_MIB),
+        run.plugin().whole(),
+        run.plugin().share(_PROCESSES * _TIMED_MIB),
         with_neighbour.share(_PROCESSES * _TIMED_MIB),
     ]
     cases = [[each.start_frameworks({"PYTHONHASHSEED": "0"}) for _ in range(_PROCESSES)] for each in containers]

@@ -1,12 +1,12 @@
 """Shares' memory, by NVML's count and not by the limiter's own."""
 
-from dra_driver.gpu.limiter_check import check_limiter
+from dra_driver.gpu.limiter.check import check_limiter
 from dra_driver.model.api.device import PASSED
 from dra_driver.model.common.quantity import MIB
+from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import FailedError, require
 from dra_driver.selftest.plugin import Plugin
-from dra_driver.selftest.trial import SHARE_MIB, Trial
 
 _TOLERANCE = 0.03
 _TENANTS = 4
@@ -14,20 +14,20 @@ _MODULE_MIB = 512
 _SLACK_MIB = 32
 
 
-def limiter(trial: Trial) -> str:
+def limiter(run: CheckRun) -> str:
     """As the plugin does on a new node. Later checks' shares are charged the context that this finds."""
-    trial.need_shares()
-    machine = trial.machine
+    run.need_shares()
+    machine = run.machine
     directory = machine.directory / "limiter-check"
-    check = check_limiter(machine.root, trial.gpu.uuid, directory, must_stop=lambda: trial.limit.has_passed)
+    check = check_limiter(machine.root, run.gpu.uuid, directory, must_stop=lambda: run.limit.has_passed)
     if not check or check.result != PASSED:
-        raise FailedError(check.message if check else f"it did not end within {trial.limit.seconds:.0f} s")
-    machine.limiter_checks[trial.gpu.product_name] = check
+        raise FailedError(check.message if check else f"it did not end within {run.limit.seconds:.0f} s")
+    machine.limiter_checks[run.gpu.product_name] = check
     return f"the CUDA client works without the limiter and with it, and its context takes {check.context_mib}Mi"
 
 
-def judge_full_share(trial: Trial, plugin: Plugin, container: Container, idle_mib: int, allocated_mib: int) -> str:
-    used_mib = trial.machine.used_mib(trial.gpu) - idle_mib
+def judge_full_share(run: CheckRun, plugin: Plugin, container: Container, idle_mib: int, allocated_mib: int) -> str:
+    used_mib = run.machine.used_mib(run.gpu) - idle_mib
     figures = (
         f"NVML counts {used_mib}Mi for a full share of {SHARE_MIB}Mi ({used_mib / SHARE_MIB - 1:+.1%}); "
         f"the program allocated {allocated_mib}Mi, and the ledger counts {plugin.ledger_mib(container)}Mi"
@@ -35,37 +35,37 @@ def judge_full_share(trial: Trial, plugin: Plugin, container: Container, idle_mi
     return require(abs(used_mib / SHARE_MIB - 1) <= _TOLERANCE, figures, f"more than {_TOLERANCE:.0%} off its limit")
 
 
-def memory_limit(trial: Trial) -> str:
+def memory_limit(run: CheckRun) -> str:
     """The limit is the claim's, so the second process gets what the first has left."""
-    trial.need_shares()
-    idle_mib = trial.machine.used_mib(trial.gpu)
-    plugin = trial.plugin()
+    run.need_shares()
+    idle_mib = run.machine.used_mib(run.gpu)
+    plugin = run.plugin()
     container = plugin.share(SHARE_MIB)
     filled = sum(container.run_client(mib)["filled_bytes"] for mib in (SHARE_MIB // 4, SHARE_MIB))
-    return judge_full_share(trial, plugin, container, idle_mib, filled // MIB)
+    return judge_full_share(run, plugin, container, idle_mib, filled // MIB)
 
 
-def uncounted_memory(trial: Trial) -> str:
+def uncounted_memory(run: CheckRun) -> str:
     """The limiter sees no module's memory, so the plugin must charge it."""
-    trial.need_shares()
-    idle_mib = trial.machine.used_mib(trial.gpu)
-    plugin = trial.plugin()
+    run.need_shares()
+    idle_mib = run.machine.used_mib(run.gpu)
+    plugin = run.plugin()
     container = plugin.share(SHARE_MIB)
     process = container.start_cuda()
     process.call("load_large_module", _MODULE_MIB)
-    trial.need_to_see(process.pid)
-    figures = judge_full_share(trial, plugin, container, idle_mib, process.call("fill", SHARE_MIB))
+    run.need_to_see(process.pid)
+    figures = judge_full_share(run, plugin, container, idle_mib, process.call("fill", SHARE_MIB))
     return f"beside a module of {_MODULE_MIB}Mi, {figures}"
 
 
-def full_gpu(trial: Trial) -> str:
+def full_gpu(run: CheckRun) -> str:
     """All have their contexts before any fills up, and the last must get as much as the first."""
-    share_mib = trial.need_shares() // _TENANTS
-    plugin = trial.plugin()
+    share_mib = run.need_shares() // _TENANTS
+    plugin = run.plugin()
     processes = [plugin.share(share_mib).start_cuda() for _ in range(_TENANTS)]
     promised = [process.call("memory")[0] // MIB for process in processes]
     got = [process.call("fill", share_mib) for process in processes]
-    used_mib = trial.machine.used_mib(trial.gpu)
+    used_mib = run.machine.used_mib(run.gpu)
     figures = (
         f"{_TENANTS} shares of {share_mib}Mi had {promised}Mi free and allocated {got}Mi; NVML counts {used_mib}Mi"
     )
@@ -73,13 +73,13 @@ def full_gpu(trial: Trial) -> str:
     return require(used_mib >= (1 - _TOLERANCE) * _TENANTS * share_mib, figures, "the shares were stopped early")
 
 
-def usable_memory(trial: Trial) -> str:
-    usable_mib = trial.need_shares()
-    report = trial.plugin().whole().run_client(2 * usable_mib)
+def usable_memory(run: CheckRun) -> str:
+    usable_mib = run.need_shares()
+    report = run.plugin().whole().run_client(2 * usable_mib)
     context_mib = (report["total_bytes"] - report["free_bytes"]) // MIB
     filled_mib = report["filled_bytes"] // MIB
     figures = (
-        f"NVML's total less its reserve of {trial.gpu.reserved_bytes // MIB}Mi is {usable_mib}Mi; "
+        f"NVML's total less its reserve of {run.gpu.reserved_bytes // MIB}Mi is {usable_mib}Mi; "
         f"CUDA shows {report['total_bytes'] // MIB}Mi, and gave {filled_mib}Mi beside a context of {context_mib}Mi"
     )
     is_right = abs(usable_mib - context_mib - filled_mib) <= _SLACK_MIB

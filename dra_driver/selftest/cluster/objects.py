@@ -1,14 +1,14 @@
-"""The Job and the claim template of a trial. Kubernetes removes both by itself, should nobody be left to."""
+"""The Job and the claim template that test one mode. Kubernetes removes both if the command is killed."""
 
 from dra_driver.model.api.selftest_pods import CLIENT_COMMAND, SELFTEST_LABEL, PodSettings
 from dra_driver.model.common.objects import Object
-from dra_driver.selftest.cluster.trials import TrialClaim
+from dra_driver.selftest.cluster.claims import PlannedClaim
 
 _SPARE_SECONDS = 30
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
-def job(name: str, trial: TrialClaim, node: Object, settings: PodSettings, seconds: int) -> Object:
+def job(name: str, claim: PlannedClaim, node: Object, settings: PodSettings, seconds: int) -> Object:
     """It meets the restricted Pod Security Standard. The chart's policy for `helm test` admits no other fields."""
     container = {
         "name": "client",
@@ -16,7 +16,7 @@ def job(name: str, trial: TrialClaim, node: Object, settings: PodSettings, secon
         "imagePullPolicy": settings.image_pull_policy,
         "command": CLIENT_COMMAND,
         # The context is in the share too, so that much cannot be had.
-        "args": [f"--fill={trial.memory_mib if trial.is_limited else 0}"],
+        "args": [f"--fill={claim.memory_mib if claim.is_limited else 0}"],
         "resources": {
             "claims": [{"name": "gpu"}],
             "requests": {"cpu": "10m", "memory": "128Mi"},
@@ -61,11 +61,11 @@ def _tolerations(node: Object) -> list[Object]:
     return [{"key": each["key"], "operator": "Exists", "effect": each["effect"]} for each in chosen]
 
 
-def claim_template(trial: TrialClaim, owner: Object) -> Object:
+def claim_template(claim: PlannedClaim, owner: Object) -> Object:
     """`owner` is the metadata of the Job, once that is stored."""
     reference = {"apiVersion": "batch/v1", "kind": "Job", "name": owner["name"], "uid": owner["uid"]}
     labels = {SELFTEST_LABEL: owner["name"]}
-    devices = {"requests": [{"name": "gpu", "exactly": trial.ask.as_json()}]}
+    devices = {"requests": [{"name": "gpu", "exactly": claim.ask.as_json()}]}
     return {
         "metadata": {"name": owner["name"], "labels": labels, "ownerReferences": [reference]},
         "spec": {"metadata": {"labels": labels}, "spec": {"devices": devices}},

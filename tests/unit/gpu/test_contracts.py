@@ -5,7 +5,7 @@ import sys
 
 from cffi import FFI
 
-from dra_driver.gpu.nvml_control import DECLARATIONS
+from dra_driver.gpu.nvml.control import DECLARATIONS
 from tests.support import REPOSITORY
 from tests.support.limiter import nvidia_directory
 

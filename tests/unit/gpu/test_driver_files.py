@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
-from dra_driver.gpu.installation import Installation
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.driver.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import DeviceNode, File
 from dra_driver.sandbox.driver_root import install_driver

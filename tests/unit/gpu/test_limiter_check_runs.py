@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_driver.gpu import limiter_check
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.limiter import files
+from dra_driver.gpu.limiter.check import check_limiter
 from dra_driver.model.api.device import LimiterCheck
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
@@ -26,7 +26,7 @@ def cuda(tmp_path):
 
     def check(**options):
         before = machine.report()
-        found = limiter_check.check_limiter(DriverRoot(root, root), before[1]["uuid"], tmp_path / "check", **options)
+        found = check_limiter(DriverRoot(root, root), before[1]["uuid"], tmp_path / "check", **options)
         assert (machine.report(), cuda.living(), (tmp_path / "check").exists()) == (before, [], False)
         return found
 
@@ -85,7 +85,7 @@ def test_a_run_that_gives_way_or_is_killed_is_no_verdict(cuda):
 def test_no_run_begins_or_goes_on_near_the_containers_memory_limit(cuda, monkeypatch):
     cuda.plant("plain-hangs")
     for spare, runs in ((lambda: 150 << 20, []), (lambda: (20 if cuda.runs() else 900) << 20, ["plain"])):
-        monkeypatch.setattr(limiter_check, "spare_memory", spare)
+        monkeypatch.setattr("dra_driver.gpu.limiter.check.spare_memory", spare)
         found = cuda.check()
         assert (found.result, cuda.runs()) == ("NotRun", runs)
         assert "the container's memory limit" in found.message

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.gpu.driver_root import DriverRoots
-from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.assets import asset
 from tests.support.driver_roots import MULTIARCH, driver_in, names, root_with

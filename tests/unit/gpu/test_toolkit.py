@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
-from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.driver_root import DriverRoot, DriverRoots
-from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.driver.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.claim import Result
 from dra_driver.planning.prepare.cdi import Grant, cdi_spec
@@ -129,7 +129,7 @@ def test_a_hook_that_was_slow_once_is_asked_again(tmp_path, operator, monkeypatc
     install_hook(tmp_path / OPERATOR_HOOK, "1.20.0")
     installation = Installation(operator)
     with monkeypatch.context() as patch:
-        patch.setattr("dra_driver.gpu.toolkit._TIMEOUT_SECONDS", 0)
+        patch.setattr("dra_driver.gpu.driver.toolkit._TIMEOUT_SECONDS", 0)
         with pytest.raises(DriverError, match="does not tell its version in time"):
             installation.files()
     assert installation.files().toolkit.version == (1, 20, 0)

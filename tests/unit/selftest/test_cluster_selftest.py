@@ -7,9 +7,9 @@ import pytest
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.selftest_pods import PodSettings
+from dra_driver.selftest.cluster.claims import PlannedClaim, plan_claim, would_disturb
 from dra_driver.selftest.cluster.objects import job
-from dra_driver.selftest.cluster.trials import TrialClaim, trial_of, would_disturb
-from dra_driver.selftest.cluster.verdicts import Progress, node_check, verdict
+from dra_driver.selftest.cluster.results import Progress, node_check, outcome_of
 from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.views.requests import Ask
 from dra_driver.views.why.stock import Stock
@@ -17,7 +17,7 @@ from dra_driver.views.why.stock import Stock
 GIB = 1 << 30
 STATUS = {"nodeName": "n", "driver": "d", "name": "gpu-0", "uuid": "GPU-0", "index": 0, "model": "m"}
 GPU = DeviceStatus.model_validate(STATUS)
-SHARE = TrialClaim("Share", GPU, Ask("share.gpu.nvidia.com"), 2048, is_partition=False, is_limited=True)
+SHARE = PlannedClaim("Share", GPU, Ask("share.gpu.nvidia.com"), 2048, is_partition=False, is_limited=True)
 WHOLE = replace(SHARE, mode="Whole", memory_mib=23000, is_limited=False)
 REPORT = {"ok": True, "uuid": "GPU-0", "total_bytes": 2 * GIB, "free_bytes": GIB, "filled_bytes": GIB, "refused": True}
 
@@ -35,7 +35,7 @@ def unschedulable(message):
 
 
 @pytest.mark.parametrize(
-    ("trial", "status", "expected", "words"),
+    ("claim", "status", "expected", "words"),
     [
         (SHARE, reporting(), "passed", "refused beyond 2Gi"),
         (SHARE, reporting(uuid="GPU-1"), "failed", "GPU-1, which is not its device"),
@@ -50,8 +50,8 @@ def unschedulable(message):
         (WHOLE, unschedulable("0/1 nodes are available: 1 Insufficient cpu."), "skipped", "no room for a pod"),
     ],
 )
-def test_verdicts(trial, status, expected, words):
-    outcome = verdict("check", trial, Progress({"status": status}, []))
+def test_outcomes(claim, status, expected, words):
+    outcome = outcome_of("check", claim, Progress({"status": status}, []))
     assert (outcome.status, words in outcome.detail) == (expected, True), outcome
 
 
@@ -65,7 +65,7 @@ def test_verdicts(trial, status, expected, words):
 )
 def test_what_a_pod_that_has_not_ended_waits_for(status, obstacle):
     progress = Progress({"status": status}, [{"reason": "FailedResourceClaimCreation", "message": "x not found"}])
-    assert (verdict("check", WHOLE, progress), progress.obstacle) == (None, obstacle)
+    assert (outcome_of("check", WHOLE, progress), progress.obstacle) == (None, obstacle)
 
 
 def test_a_node_that_is_not_ready_or_has_no_plugin_fails():
@@ -112,4 +112,4 @@ def test_it_joins_no_tenant_that_it_could_harm(gpu, tenant, expected):
 )
 def test_a_mode_that_cannot_be_tried_fails_unless_somebody_chose_that(status, error, message):
     with pytest.raises(error, match=message):
-        trial_of("Share", [DeviceStatus.model_validate(STATUS | status)], Stock("d", [], [], [], {"n"}), {})
+        plan_claim("Share", [DeviceStatus.model_validate(STATUS | status)], Stock("d", [], [], [], {"n"}), {})

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_driver.gpu.device_nodes import DeviceNodes
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.api.device import LimiterCheck
 from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS
 from dra_driver.model.hardware.gpu import ComputeMode

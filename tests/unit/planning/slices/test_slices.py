@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.nvml import Nvml
-from dra_driver.gpu.nvml_control import NvmlControl
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.control import NvmlControl
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.quantity import parse_quantity
 from dra_driver.planning.slices.resource_slices import resource_slices

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pynvml
 
-from dra_driver.gpu.nvml import NO_INSTANCE, Nvml, reading
+from dra_driver.gpu.nvml.reader import NO_INSTANCE, Nvml, reading
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.state.health import GpuEvent
 

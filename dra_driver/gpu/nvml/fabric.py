@@ -10,7 +10,7 @@ from typing import Any
 
 import pynvml
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
 
 _SYSTEM_NOT_READY = 802
 _PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).cuInit(0))"

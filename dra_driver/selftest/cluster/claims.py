@@ -20,7 +20,7 @@ _MULTI_USER_MPS = 570
 
 
 @dataclass(frozen=True)
-class TrialClaim:
+class PlannedClaim:
     mode: str
     gpu: DeviceStatus
     ask: Ask
@@ -41,7 +41,7 @@ def ranked_nodes(gpus: Iterable[DeviceStatus]) -> list[str]:
     return sorted(offered, key=lambda node: (-len(idle[node]), -len(offered[node]), node))
 
 
-def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> TrialClaim:
+def plan_claim(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> PlannedClaim:
     """`gpus` and `stock` are one node's. Raises SkippedError, or FailedError where the driver is at fault."""
     noun = MODE_NOUNS[mode]
     offering = {gpu.name: gpu for gpu in gpus if mode in gpu.offers}
@@ -51,7 +51,7 @@ def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mappi
     if not offering:
         raise SkippedError(f"the node offers no {noun}" + (f": {withheld[0].message}" if withheld else ""))
     fitter = Fitter(stock, stock.books)
-    trials = []
+    candidates = []
     devices = [each for each in stock.matching(Ask(_CLASSES[mode])) if each.gpu[1] in offering]
     for device in devices:
         gpu = offering[device.gpu[1]]
@@ -60,12 +60,12 @@ def trial_of(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mappi
             is_limited = mode == "Share" and "memory" in pools.get(gpu.pool or "", PoolSpec()).share.hard_limits
             # Where no claim is exclusive, one that names no amount books none, and sees all.
             memory_mib = device.memory_mib_for(ask) or device.most("memory") // MIB
-            trials.append(TrialClaim(mode, gpu, ask, memory_mib, device.attribute("type") == "mig", is_limited))
+            candidates.append(PlannedClaim(mode, gpu, ask, memory_mib, device.attribute("type") == "mig", is_limited))
     if not devices:
         raise FailedError(f"the DeviceClass {_CLASSES[mode]} is missing, or selects none of the node's devices")
-    if not trials:
+    if not candidates:
         raise SkippedError(f"the GPUs that offer {noun} are taken, tainted or unhealthy")
-    return min(trials, key=lambda it: (it.is_partition, it.gpu.tenant_count, it.memory_mib, it.gpu.index))
+    return min(candidates, key=lambda it: (it.is_partition, it.gpu.tenant_count, it.memory_mib, it.gpu.index))
 
 
 def _ask_for(mode: str, device: Device, driver: str) -> Ask:

@@ -15,7 +15,7 @@ SHARE_MIB = 4096
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
-class Trial(ExitStack):
+class CheckRun(ExitStack):
     """What it starts and prepares ends with it."""
 
     def __init__(self, machine: MachineUnderTest, gpu: Gpu, limit: TimeLimit) -> None:
@@ -29,7 +29,7 @@ class Trial(ExitStack):
         return self.machine.gpus.observe(self.gpu.uuid)
 
     def plugin(self, *, may_change: bool = False, **pool: Any) -> Plugin:
-        """Several in one trial know nothing of each other's claims."""
+        """Several in one run know nothing of each other's claims."""
         may_change = may_change and self.machine.disruptive
         plugin = self.enter_context(Plugin(self.machine, self.gpu, pool, self.limit, may_change=may_change))
         plugin.start()

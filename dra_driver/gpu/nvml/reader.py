@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import pynvml
 import structlog
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.fabric import Fabric
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.fabric import Fabric
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import (
     ComputeInstance,

@@ -14,16 +14,16 @@ from math import inf
 from pathlib import Path
 from subprocess import SubprocessError
 
-from dra_driver.gpu.driver_root import DriverRoots
-from dra_driver.gpu.limiter_check import why_no_preloading_from
+from dra_driver.gpu.driver.root import DriverRoots
+from dra_driver.gpu.limiter.check import why_no_preloading_from
 from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.selftest.catalogue import CHECKS, Check
+from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.checks import devices
 from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
 from dra_driver.selftest.processes import TimeLimit
-from dra_driver.selftest.trial import SHARE_MIB, Trial
 from dra_driver.system.concurrency.waiting import wait_for
 
 _PROCESSES_OF_A_JOB = 3
@@ -129,9 +129,9 @@ def _run(machine: MachineUnderTest, gpu: Gpu, end: float, check: Check) -> Outco
             raise SkippedError("needs --disruptive")
         if now >= end:
             raise SkippedError(_TIME_IS_OVER)
-        with Trial(machine, gpu, TimeLimit(min(check.seconds, end - now), now, machine.interrupted)) as trial:
+        with CheckRun(machine, gpu, TimeLimit(min(check.seconds, end - now), now, machine.interrupted)) as run:
             try:
-                return check.run(trial)
+                return check.function(run)
             except (FailedError, SkippedError):
                 if time.monotonic() >= end:
                     raise SkippedError(_TIME_IS_OVER) from None

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.nvml import NO_INSTANCE, Nvml, is_mps_server
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.reader import NO_INSTANCE, Nvml, is_mps_server
 from dra_driver.model.api.usage import Process, Sample
 from dra_driver.model.hardware.gpu import GpuState
 from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY

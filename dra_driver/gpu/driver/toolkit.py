@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import structlog
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import Toolkit
 from dra_driver.planning.prepare.cdi import HOOKS

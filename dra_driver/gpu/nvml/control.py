@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot
 from dra_driver.system.declarations import declared

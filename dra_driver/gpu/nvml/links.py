@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 
-from dra_driver.gpu.nvml import Nvml
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.hardware.gpu import GpuState
 from dra_driver.planning.gpu.topology import nvlink_groups
 

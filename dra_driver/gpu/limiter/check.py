@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dra_driver.gpu.driver_root import DriverRoot
-from dra_driver.gpu.installation import Installation
+from dra_driver.gpu.driver.installation import Installation
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
 from dra_driver.model.api.share_config import DEFAULT_QOS
@@ -25,7 +25,7 @@ from dra_driver.model.state.tenant import Tenant
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.system.cgroup import spare_memory
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 _LOOK_SECONDS = 0.01
 _EXIT_SECONDS = 10
 _HOST_MEMORY_MIB = 512

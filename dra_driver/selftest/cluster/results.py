@@ -1,4 +1,4 @@
-"""What a trial's pod, its Events and its client's report mean."""
+"""Turning a test pod's status, its Events and its client's report into an outcome."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from dra_driver.model.api.device import HEALTHY, DeviceStatus
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
-from dra_driver.selftest.cluster.trials import TrialClaim
+from dra_driver.selftest.cluster.claims import PlannedClaim
 from dra_driver.selftest.outcome import Outcome
 from dra_driver.views import text
 from dra_driver.views.fleet import node_state
@@ -82,17 +82,17 @@ def node_check(node: Object, gpus: Sequence[DeviceStatus], *, has_slices: bool) 
 
 
 def refusal(name: str, message: str) -> Outcome:
-    """Of an object of the trial's, by the API server."""
+    """The API server refused the Job, its pod or its claim."""
     is_quota = "exceeded quota" in message or "which cannot be charged" in message
     return Outcome(name, "skipped" if is_quota else "failed", message)
 
 
-def verdict(name: str, trial: TrialClaim, progress: Progress) -> Outcome | None:
+def outcome_of(name: str, claim: PlannedClaim, progress: Progress) -> Outcome | None:
     """None while there is hope."""
     status = (progress.pod or {}).get("status", {})
     waiting = progress.state.get("waiting", {})
     if ended := progress.state.get("terminated"):
-        return _of_client(name, trial, ended)
+        return _of_client(name, claim, ended)
     if status.get("phase") == "Failed":
         return Outcome(name, "failed", f"the pod failed: {status.get('reason', '')} {status.get('message', '')}")
     if waiting.get("reason") in _HOPELESS:
@@ -105,34 +105,34 @@ def verdict(name: str, trial: TrialClaim, progress: Progress) -> Outcome | None:
     return None
 
 
-def _of_client(name: str, trial: TrialClaim, ended: Object) -> Outcome:
+def _of_client(name: str, claim: PlannedClaim, ended: Object) -> Outcome:
     said = ended.get("message", "")
     try:
         report = _Report.model_validate_json(said)
     except ValidationError:
         how = f"{ended.get('reason', 'Error')}, with status {ended.get('exitCode')}"
-        return Outcome(name, "failed", f"the client on {trial.gpu.name} gave no result ({how}): {said[-500:]}")
-    what = f"{trial.ask} on {trial.gpu.name}"
-    if fault := _fault_in(report, trial):
+        return Outcome(name, "failed", f"the client on {claim.gpu.name} gave no result ({how}): {said[-500:]}")
+    what = f"{claim.ask} on {claim.gpu.name}"
+    if fault := _fault_in(report, claim):
         return Outcome(name, "failed", f"{what}: {fault}")
-    limit = f", and was refused beyond {text.memory((report.total_bytes or 0) // MIB)}" if trial.is_limited else ""
+    limit = f", and was refused beyond {text.memory((report.total_bytes or 0) // MIB)}" if claim.is_limited else ""
     return Outcome(name, "passed", f"{what} computed the right result{limit}")
 
 
-def _fault_in(report: _Report, trial: TrialClaim) -> str | None:
+def _fault_in(report: _Report, claim: PlannedClaim) -> str | None:
     if not report.ok:
         return report.error or "the client failed"
-    if not ((report.uuid or "").startswith("MIG-") if trial.is_partition else report.uuid == trial.gpu.uuid):
+    if not ((report.uuid or "").startswith("MIG-") if claim.is_partition else report.uuid == claim.gpu.uuid):
         return f"CUDA gave the container {report.uuid}, which is not its device"
     total_mib = (report.total_bytes or 0) // MIB
-    booked_mib = trial.memory_mib
+    booked_mib = claim.memory_mib
     free_mib = (report.free_bytes or 0) // MIB
     filled_mib = report.filled_bytes // MIB
-    if trial.is_limited and (total_mib > booked_mib or not report.refused):
+    if claim.is_limited and (total_mib > booked_mib or not report.refused):
         return f"the limiter does not hold it to {booked_mib}Mi: it saw {total_mib}Mi, and took {filled_mib}Mi"
-    if trial.is_limited and filled_mib < free_mib - _UNFILLED_MIB:
+    if claim.is_limited and filled_mib < free_mib - _UNFILLED_MIB:
         return f"it was refused after {filled_mib}Mi, with {free_mib}Mi free"
-    has_its_size = booked_mib and (trial.is_limited or trial.mode != "Share")
+    has_its_size = booked_mib and (claim.is_limited or claim.mode != "Share")
     if has_its_size and abs(total_mib - booked_mib) > _SIZE_TOLERANCE * booked_mib:
         return f"CUDA gave the container {total_mib}Mi, and it booked {booked_mib}Mi"
     return None

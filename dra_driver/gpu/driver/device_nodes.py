@@ -6,7 +6,7 @@ import stat
 from dataclasses import replace
 from functools import cached_property
 
-from dra_driver.gpu.driver_root import DriverRoot
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import DeviceNode
 from dra_driver.model.hardware.gpu import Gpu

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from dra_driver.gpu.driver_root import NVML_LIBRARY, DriverRoot
-from dra_driver.gpu.toolkit import find_toolkit
+from dra_driver.gpu.driver.root import NVML_LIBRARY, DriverRoot
+from dra_driver.gpu.driver.toolkit import find_toolkit
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import DriverFiles, File, Library
 from dra_driver.system.scans import Scan

@@ -1,0 +1,1 @@
+"""The files of NVIDIA's installed driver: its root, libraries, device nodes and container toolkit."""

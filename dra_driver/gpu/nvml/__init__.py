@@ -1,0 +1,1 @@
+"""Reading and changing GPUs through NVML."""
