@@ -12,7 +12,7 @@ from dra_driver.controller.webhooks.server import Webhook
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system import heap
 from dra_driver.system.concurrency.waiting import pass_on
-from dra_driver.system.concurrency.workers import Worker, supervise
+from dra_driver.system.concurrency.workers import Work, supervise
 from dra_driver.system.serving.certificates import Credentials
 from dra_driver.system.serving.pages import Address
 from dra_driver.system.serving.probes import Probes
@@ -54,7 +54,7 @@ class Admission:
 
 
 def run_controller(
-    workers: Sequence[Worker],
+    workers: Sequence[Work],
     admission: Admission | None,
     probe_address: Address | None,
     wake: threading.Event,
@@ -66,7 +66,7 @@ def run_controller(
     sys.setswitchinterval(_TURN_SECONDS)
     pass_on(stop, wake)
     for work in workers:
-        supervise(work, stop)
+        supervise(work.__qualname__, work, stop)
     why_not_ready = admission.why_not_ready if admission else lambda: None
     with admission.serving() if admission else nullcontext(), Probes(probe_address, why_not_ready) as probes:
         while not stop.is_set():

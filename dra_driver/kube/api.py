@@ -2,8 +2,9 @@
 
 import json
 import random
-import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from dra_driver.kube.access import find_access, is_on_loopback
-from dra_driver.kube.retries import MOST_RETRIES, pause_after, request_deadline
+from dra_driver.kube.retries import LONGEST_RETRY_SECONDS, MOST_RETRIES, pause_after
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.names import API_GROUP, API_VERSION
 from dra_driver.model.common.objects import Object
+from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 
 NODES = "/api/v1/nodes"
 NAMESPACES = "/api/v1/namespaces"
@@ -38,6 +40,8 @@ _PROTOBUF_PREFIX = b"k8s\0"
 _TIMEOUT_SECONDS = 10
 _WATCH_GRACE_SECONDS = 5
 _IDEMPOTENT = ("GET", "PUT", "DELETE")
+
+_deadline = ContextVar("deadline", default=float("inf"))
 
 
 class ApiError(DriverError):
@@ -65,10 +69,21 @@ def dump_json(value: object) -> bytes:
 
 
 class Api:
-    def __init__(self, kubeconfig: Path | str | None, context: str | None = None) -> None:
+    def __init__(self, kubeconfig: Path | str | None, context: str | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
         """Without a kubeconfig, uses the pod's service account. As text, it may list several files."""
+        self.clock = clock
+        """Also that of whatever is given this client."""
         self._access = find_access(kubeconfig, context)
         self.is_on_loopback = is_on_loopback(self._access.server)
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        """No request of this thread is sent again after that long."""
+        token = _deadline.set(min(_deadline.get(), self.clock.monotonic() + seconds))
+        try:
+            yield
+        finally:
+            _deadline.reset(token)
 
     def get(self, path: str, **query: str) -> Object:
         return self.request("GET", path, query=query)
@@ -155,7 +170,7 @@ class Api:
         stream: bool,
     ) -> Any:
         target = f"{path}?{urlencode(query)}" if query else path
-        deadline = request_deadline()
+        deadline = min(_deadline.get(), self.clock.monotonic() + LONGEST_RETRY_SECONDS)
         retries = 0
         may_reconnect = not stream  # a watch has already waited long, and its caller resumes it
         while True:
@@ -177,17 +192,17 @@ class Api:
                 # The idle connections most likely lead to the same dead server.
                 self._access.forget_connections()
                 is_harmless = method in _IDEMPOTENT or isinstance(error, urllib3.exceptions.ConnectTimeoutError)
-                if not (may_reconnect and is_harmless and time.monotonic() < deadline):
+                if not (may_reconnect and is_harmless and self.clock.monotonic() < deadline):
                     raise ApiError(f"cannot reach the API server at {self._access.server}: {error}") from None
                 may_reconnect = False
                 continue
             pause = pause_after(path, response.status, response.headers.get("Retry-After", ""), body)
-            time_left = deadline - time.monotonic()
+            time_left = deadline - self.clock.monotonic()
             if pause is None or pause > time_left or retries == MOST_RETRIES:
                 raise ApiError(f"the API server refused {method} {path}: {_message(body)}", response.status)
             retries += 1
             # Nodes that were turned away together must not come back together.
-            time.sleep(min(pause * random.uniform(1, 1.25), time_left))
+            self.clock.sleep(min(pause * random.uniform(1, 1.25), time_left))
 
 
 def _message(body: bytes) -> str:

@@ -9,7 +9,6 @@ from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from dra_driver.kube.api import Api, ApiError
-from dra_driver.kube.retries import time_limit
 from dra_driver.model.api.usage import TOKEN_AUDIENCE
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.objects import Object
@@ -63,7 +62,7 @@ class DelegatingAuthorizer:
     def refusal(self, token: str | None, path: str) -> Page | None:
         if not token or len(token) > _LONGEST_TOKEN:
             return _page(HTTPStatus.UNAUTHORIZED, "send a Kubernetes token in the header Authorization: Bearer")
-        with time_limit(_RETRY_SECONDS):
+        with self._api.time_limit(_RETRY_SECONDS):
             return self._review(token, path)
 
     def _review(self, token: str, path: str) -> Page | None:

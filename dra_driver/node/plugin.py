@@ -125,8 +125,8 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         services.follow_duty()
 
     settings.state_directory.mkdir(parents=True, exist_ok=True)
-    supervise(ComputeThrottler(settings.state_directory, called).run, stop)
-    supervise(census.meter.run, stop)
+    supervise("compute throttler", ComputeThrottler(settings.state_directory, called).run, stop)
+    supervise("memory meter", census.meter.run, stop)
     pools.start()
     publisher.mirror.start()
     with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages, services:
@@ -138,7 +138,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
             settings, api, pools, publisher, duty, departure, handover, events, board, wake, census, stirred
         )
         for background in (upkeep, GarbageCollector(settings, api, duty, events, doubt)):
-            supervise(background.run, stop)
+            supervise(type(background).__name__, background.run, stop)
         pass_on(stop, review_due)
         while not duty.must_let_go:
             review_due.wait(settings.poll_seconds)

@@ -2,9 +2,7 @@
 
 import socket
 import threading
-import time
 import uuid
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,9 +11,10 @@ from dra_driver.kube import api as client
 from dra_driver.kube import informer as mirrors
 from dra_driver.kube.api import NAMESPACES, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.retries import MOST_RETRIES, pause_after, time_limit
+from dra_driver.kube.retries import MOST_RETRIES, pause_after
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually
+from tests.support.clock import SkippingClock
 from tests.support.gateway import Gateway
 from tests.support.relay import Relay
 
@@ -46,11 +45,8 @@ def gateway(control_plane, tmp_path):
 
 
 @pytest.fixture
-def pauses(monkeypatch):
-    """Those that the client makes, which take no time."""
-    made = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=made.append, monotonic=time.monotonic))
-    return made
+def clock():
+    return SkippingClock()
 
 
 def names(mirror):
@@ -115,29 +111,29 @@ def test_the_kernel_probes_idle_connections(relay):
     response.close()
 
 
-def test_every_method_is_sent_again_after_the_pause_that_is_asked_for(gateway, secrets, pauses):
-    api, secret = Api(gateway.kubeconfig), {"metadata": {"name": "a"}}
+def test_every_method_is_sent_again_after_the_pause_that_is_asked_for(gateway, secrets, clock):
+    api, secret = Api(gateway.kubeconfig, clock=clock), {"metadata": {"name": "a"}}
     for method, body in (("POST", secret), ("GET", None), ("PATCH", {}), ("PUT", secret), ("DELETE", None)):
         gateway.throttle(MOST_RETRIES, retry_after=4)
         assert api.request(method, secrets if method == "POST" else f"{secrets}/a", body)
-    assert len(pauses) == 5 * MOST_RETRIES
-    assert 4 <= min(pauses) < max(pauses) <= 5
+    assert len(clock.pauses) == 5 * MOST_RETRIES
+    assert 4 <= min(clock.pauses) < max(clock.pauses) <= 5
 
 
-def test_retries_end_with_the_tenth_or_the_callers_time(gateway, pauses):
-    api = Api(gateway.kubeconfig)
+def test_retries_end_with_the_tenth_or_the_callers_time(gateway, clock):
+    api = Api(gateway.kubeconfig, clock=clock)
     gateway.throttle(MOST_RETRIES + 1, retry_after=1)
     with pytest.raises(ApiError, match="too many requests"):
         api.get("/version")
     gateway.throttle(2, retry_after=30)
-    with time_limit(20), time_limit(100), pytest.raises(ApiError, match="too many requests"):
+    with api.time_limit(20), api.time_limit(100), pytest.raises(ApiError, match="too many requests"):
         api.get("/version")
-    assert len(pauses) == MOST_RETRIES
+    assert len(clock.pauses) == MOST_RETRIES
     assert api.get("/version")
 
 
 @pytest.mark.parametrize("is_processed", [True, False])
-def test_an_eviction_outlasts_throttling_and_stops_at_a_budget(control_plane, gateway, namespace, pauses, is_processed):
+def test_an_eviction_outlasts_throttling_and_stops_at_a_budget(control_plane, gateway, namespace, clock, is_processed):
     """The API server sends Retry-After for a budget whose status is behind its spec."""
     admin, pods = control_plane.api, namespaced("/api/v1", namespace, "pods")
     eventually(lambda: admin.get(namespaced("/api/v1", namespace, "serviceaccounts"))["items"])
@@ -155,10 +151,10 @@ def test_an_eviction_outlasts_throttling_and_stops_at_a_budget(control_plane, ga
         gateway.throttle(2, retry_after=1)
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "a"}}
         with pytest.raises(ApiError, match="disruption budget"):
-            Api(gateway.kubeconfig).request("POST", f"{pods}/a/eviction", eviction)
+            Api(gateway.kubeconfig, clock=clock).request("POST", f"{pods}/a/eviction", eviction)
     finally:
         manager.resume()
-    assert (len(pauses), len(gateway.requests)) == (2, 1)
+    assert (len(clock.pauses), len(gateway.requests)) == (2, 1)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class Taints:
         self._deadline = time.monotonic() + _PATIENCE_SECONDS
         for mirror in self._rules:
             mirror.start()
-        supervise(self._run, threading.Event())
+        supervise("taints", self._run, threading.Event(), self._api.clock)
 
     def wake(self) -> None:
         """For a change to a slice or a class."""

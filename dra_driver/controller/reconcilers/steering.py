@@ -71,7 +71,7 @@ class Steering:
 
     def is_ready(self) -> bool:
         """Whether a pod that is gated now will be released, and has a pool to be steered by."""
-        return self._is_running and self._unbound.is_watching and bool(self._placements())
+        return self._is_running and not self._unbound.is_stale and bool(self._placements())
 
     def run(self, stop: threading.Event) -> None:
         self._unbound.start()

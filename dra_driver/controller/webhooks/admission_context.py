@@ -27,6 +27,7 @@ from dra_driver.system.concurrency.attempts import Attempts
 
 _GATHER_SECONDS = 0.1
 _PROBE_SECONDS = 600
+_RETRY_SECONDS = 2  # the API server waits 3 seconds for some webhooks
 _NOT_READY = "the controller has not read the cluster's GPUs and quotas yet; its log says why"
 
 
@@ -138,10 +139,12 @@ class AdmissionContext:
             return spec
         if not may_wait:
             raise NotAtHandError
-        return find_profile(self._api, namespace, name)
+        with self._api.time_limit(_RETRY_SECONDS):
+            return find_profile(self._api, namespace, name)
 
     def _pod(self, namespace: str, may_wait: bool, name: str) -> Object | None:
         if not may_wait:
             raise NotAtHandError
-        found = self._api.get(namespaced("/api/v1", namespace, "pods"), fieldSelector=f"metadata.name={name}")
+        with self._api.time_limit(_RETRY_SECONDS):
+            found = self._api.get(namespaced("/api/v1", namespace, "pods"), fieldSelector=f"metadata.name={name}")
         return next(iter(found["items"]), None)

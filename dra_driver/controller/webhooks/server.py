@@ -10,7 +10,6 @@ from functools import partial
 from aiohttp import web
 
 from dra_driver.controller.webhooks.admission_context import AdmissionContext, NotAtHandError
-from dra_driver.kube.retries import time_limit
 from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.objects import Object
@@ -29,7 +28,6 @@ from dra_driver.system.serving.tls import server_context
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
 _MOST_VALUES = 25_000  # each takes far more memory than its text
 _GRACE_SECONDS = 5
-_RETRY_SECONDS = 2  # the API server waits 3 seconds for some webhooks
 _BODY_SECONDS = 5  # by then the API server has given up
 
 
@@ -100,8 +98,7 @@ async def _at_hand_or_aside(answer: Callable[..., Object], context_in: Callable[
     try:
         return answer(review, partial(context_in, may_wait=False))
     except NotAtHandError:
-        with time_limit(_RETRY_SECONDS):
-            return await asyncio.to_thread(answer, review, partial(context_in, may_wait=True))
+        return await asyncio.to_thread(answer, review, partial(context_in, may_wait=True))
 
 
 async def _check_extended_resource(cluster: AdmissionContext, review: object) -> Object:

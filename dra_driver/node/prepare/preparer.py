@@ -11,7 +11,6 @@ from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import find_claim, pods_using
 from dra_driver.kube.events import NodeEvents
-from dra_driver.kube.retries import time_limit
 from dra_driver.model.api.device import FAILED
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.objects import Object
@@ -73,7 +72,7 @@ class ClaimPreparer:
         last_retry = time.monotonic() + _LONGEST_RETRY_SECONDS
         while True:
             try:
-                with time_limit(last_retry - time.monotonic()):
+                with self.api.time_limit(last_retry - time.monotonic()):
                     return self._prepare(namespace, name, uid)
             except (OccupiedError, ApiError) as error:
                 # After a 429 the client has already tried as often and as soon as the server allows.

@@ -71,12 +71,12 @@ class NodeReconciler:
             for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):
                 threading.Thread(target=work, args=[stop], daemon=True).start()
             if self.settings.check_limiter:
-                supervise(checker.run, stop)
+                supervise("limiter checker", checker.run, stop)
 
             def write(stop: threading.Event) -> None:
                 self._write(offering, stop)
 
-            supervise(write, stop).join()  # by itself, since the threads above must start only once
+            supervise("slice writer", write, stop).join()  # by itself, since the threads above must start only once
 
     def _write(self, offering: Offering, stop: threading.Event) -> None:
         supervisor = SupervisorPod(self.settings, self.api)

@@ -7,6 +7,7 @@ from functools import partial
 import structlog
 
 from dra_driver.model.common.errors import DriverError
+from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.notices import Notices
 
@@ -16,8 +17,8 @@ _PAUSE_SECONDS = (0.5, 30)
 
 
 class Attempts:
-    def __init__(self) -> None:
-        self._backoffs: dict[str, Backoff] = defaultdict(partial(Backoff, *_PAUSE_SECONDS))
+    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._backoffs: dict[str, Backoff] = defaultdict(partial(Backoff, *_PAUSE_SECONDS, clock))
         self._notices = Notices()
 
     @property

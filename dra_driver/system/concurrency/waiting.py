@@ -1,17 +1,18 @@
 """Waiting for something that gives no signal."""
 
 import threading
-import time
 from collections.abc import Callable
 
+from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 
-def wait_for(done: Callable[[], object], seconds: float, *, every: float) -> bool:
+
+def wait_for(done: Callable[[], object], seconds: float, *, every: float, clock: Clock = SYSTEM_CLOCK) -> bool:
     """Whether `done` came true in time."""
-    deadline = time.monotonic() + seconds
+    deadline = clock.monotonic() + seconds
     while not done():
-        if time.monotonic() > deadline:
+        if clock.monotonic() > deadline:
             return False
-        time.sleep(every)
+        clock.sleep(every)
     return True
 
 

@@ -1,37 +1,73 @@
-"""Threads that last as long as the process."""
+"""Threads that last as long as the process, and start again when an exception ends them."""
 
 import threading
-import time
 from collections.abc import Callable
+from math import inf
 
 import structlog
 
+from dra_driver.model.common.errors import DriverError
+from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.backoff import Backoff
 
 log = structlog.get_logger()
 
-Worker = Callable[[threading.Event], None]
+Work = Callable[[threading.Event], object]
 
-_FIRST_PAUSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 30
+_PAUSE_SECONDS = (0.5, 30)
+_RECOVERY_SECONDS = 120  # a run that lasts this long clears the failures before it
+_MOST_CRASHES = 5
 
 
-def supervise(worker: Worker, stop: threading.Event) -> threading.Thread:
-    """Runs it until `stop`, and again whenever an exception ends it."""
+class Worker(threading.Thread):
+    """Runs `work` until it returns or `stop` is set."""
 
-    def run() -> None:
-        backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
-        while not stop.wait(backoff.remaining):
-            began = time.monotonic()
+    def __init__(self, name: str, work: Work, stop: threading.Event, clock: Clock = SYSTEM_CLOCK) -> None:
+        super().__init__(name=name, daemon=True)
+        self._work = work
+        self._stopping = stop
+        self._clock = clock
+        self._crashes = 0
+        self._began = inf
+
+    @property
+    def is_running(self) -> bool:
+        """False before the start, in the pause after a failure, and after the end."""
+        return self._began != inf
+
+    @property
+    def keeps_crashing(self) -> bool:
+        return self._crashes >= _MOST_CRASHES and not self._has_recovered()
+
+    def run(self) -> None:
+        backoff = Backoff(*_PAUSE_SECONDS, self._clock)
+        while not self._clock.wait(self._stopping, backoff.remaining):
+            self._began = self._clock.monotonic()
             try:
-                worker(stop)
+                self._work(self._stopping)
                 return
-            except Exception:
-                log.exception("a worker failed, and starts again", worker=worker.__qualname__)
-            if time.monotonic() > began + _LONGEST_PAUSE_SECONDS:
-                backoff.reset()
-            backoff.failed()
+            except Exception as error:
+                log.exception("a worker failed, and starts again", worker=self.name)
+                if self._has_recovered():
+                    self._crashes = 0
+                    backoff.reset()
+                # A DriverError tells of something outside, such as the API server, which no restart would mend.
+                if not isinstance(error, DriverError):
+                    self._crashes += 1
+                backoff.failed()
+            finally:
+                self._began = inf
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return thread
+    def _has_recovered(self) -> bool:
+        return self._clock.monotonic() > self._began + _RECOVERY_SECONDS
+
+
+def supervise(name: str, work: Work, stop: threading.Event, clock: Clock = SYSTEM_CLOCK) -> Worker:
+    worker = Worker(name, work, stop, clock)
+    worker.start()
+    return worker
+
+
+def crashing_workers() -> list[str]:
+    """The names of this process's workers that keep crashing."""
+    return [each.name for each in threading.enumerate() if isinstance(each, Worker) and each.keeps_crashing]
