@@ -1,5 +1,4 @@
-/* Arrays take the bytes of their elements, with no padding for tiles. */
-#include "memory.h"
+#include "array.h"
 
 struct array {
     struct object object;

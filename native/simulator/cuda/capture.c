@@ -1,5 +1,4 @@
-/* Stream capture, and the calls that spoil it. */
-#include "graph.h"
+#include "capture.h"
 
 static struct capture *captures;
 static __thread CUstreamCaptureMode thread_mode;
@@ -31,13 +30,27 @@ CUresult capture_check_unsafe(void) {
     return status;
 }
 
-CUresult capture_check_stream(const struct stream *stream) {
+static CUresult capture_check_stream(const struct stream *stream) {
     REQUIRE(!stream->capture || !stream->capture->invalidated, STREAM_CAPTURE_INVALIDATED);
     CUresult status = CUDA_SUCCESS;
     FOR_CAPTURES(capture)
         if (entangles(capture, stream))
             status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     return status;
+}
+
+CUresult stream_use(CUstream fallback, CUstream handle, struct stream **stream) {
+    return stream_find(fallback, handle, stream) ?: capture_check_stream(*stream);
+}
+
+CUresult stream_use_queue(CUstream fallback, CUstream handle, struct stream **stream) {
+    for (;;) {
+        TRY(stream_use(fallback, handle, stream));
+        struct mark room = timeline_room((*stream)->object.context->last);
+        if ((*stream)->capture || !timeline_left(room))
+            return CUDA_SUCCESS;
+        wait_for(room);
+    }
 }
 
 CUresult capture_check_context(const struct context *context) {
@@ -68,9 +81,20 @@ static struct graph *detach(struct stream *stream) {
     return graph;
 }
 
-void capture_abandon(struct stream *stream) {
+static void capture_abandon(struct stream *stream) {
     if (stream->capture)
         graph_delete(detach(stream));
+}
+
+void stream_delete(struct stream *stream) {
+    capture_abandon(stream);
+    object_delete(stream);
+}
+
+void streams_drop(const struct context *context) {
+    FOR_EACH(struct stream, stream, STREAM)
+        if (stream->object.context == context)
+            stream_delete(stream);
 }
 
 static CUresult begin(CUstream fallback, CUstream handle, CUstreamCaptureMode mode) {

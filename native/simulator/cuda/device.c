@@ -1,5 +1,4 @@
-/* The devices that a process sees, which are settled at cuInit. */
-#include "driver.h"
+#include "device.h"
 
 #include <fcntl.h>
 #include <limits.h>

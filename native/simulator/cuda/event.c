@@ -1,21 +1,5 @@
 /* A recorded event is work of no length: it too must wait for its context's turn on the device. */
-#include "shared.h"
-#include "stream.h"
-
-struct event {
-    struct object object;
-    bool timed;
-    struct mark mark; /* all zeros until recorded */
-    uint64_t time;    /* 0 while the queue still knows it */
-    uint64_t capture; /* the serial of the capture in which it was last recorded, or 0 */
-};
-
-/* The handle may by now be that of another event, or of a later recording. */
-void event_keep_time(CUevent handle) {
-    struct event *event = object_find(EVENT, handle);
-    if (event && event->mark.count && !event->time && !timeline_left(event->mark))
-        event->time = timeline_time(event->mark);
-}
+#include "memory.h"
 
 CUresult cuEventCreate(CUevent *handle, unsigned flags) {
     ENTER();

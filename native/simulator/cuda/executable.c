@@ -1,5 +1,5 @@
 /* Executable graphs. One is a copy of its graph as it was, and a launch is one piece of work. */
-#include "graph.h"
+#include "memory.h"
 
 struct executable {
     struct object object;
@@ -58,13 +58,48 @@ CUresult cuGraphExecDestroy(CUgraphExec handle) {
     return CUDA_SUCCESS;
 }
 
+/* The graph's own allocations from an earlier launch are part of its footprint. */
+static uint64_t needed(const struct demand *demand, const struct device *device) {
+    uint64_t bytes = demand->footprint[device->ordinal];
+    FOR_RANGES(kept, &demand->kept)
+        if (kept->value == device && allocation_at(kept->start))
+            bytes -= allocation_at(kept->start)->bytes;
+    return bytes;
+}
+
+static CUresult upload_memory(const struct demand *demand) {
+    struct device *device;
+    for (int i = 0; (device = device_at(i)); i++)
+        if (demand->footprint[i] && !graph_memory_grow(device, needed(demand, device))) {
+            pools_give_up(device);
+            REQUIRE(graph_memory_grow(device, needed(demand, device)), OUT_OF_MEMORY);
+        }
+    return CUDA_SUCCESS;
+}
+
+/* After an upload, for the launch that is the last thing in `stream`. */
+static void launch_memory(struct arena *arena, const struct demand *demand, const struct stream *stream) {
+    FOR_RANGES(kept, &demand->kept)
+        allocation_free(kept->start, stream);
+    for (int i = 0; device_at(i); i++)
+        if (demand->footprint[i])
+            graph_memory_use(device_at(i), demand->footprint[i], stream->last);
+    FOR_RANGES(foreign, &demand->foreign)
+        allocation_free(foreign->start, stream);
+    FOR_RANGES(kept, &demand->kept) {
+        struct allocation allocation = {.bytes = kept->size, .arena = arena, .device = kept->value};
+        allocation_add(kept->start, kept->size, allocation);
+        graph_memory_take(arena, allocation.device, kept->size);
+    }
+}
+
 static CUresult upload(CUstream fallback, CUgraphExec handle, CUstream stream_handle) {
     ENTER();
     struct stream *stream;
     TRY(stream_use(fallback, stream_handle, &stream) ?: capture_refuse(stream));
     const struct executable *executable = object_find(EXECUTABLE, handle);
     REQUIRE(executable, INVALID_VALUE);
-    return graph_memory_upload(&executable->demand);
+    return upload_memory(&executable->demand);
 }
 
 static CUresult launch(CUstream fallback, CUgraphExec handle, CUstream stream_handle) {
@@ -78,9 +113,9 @@ static CUresult launch(CUstream fallback, CUgraphExec handle, CUstream stream_ha
         REQUIRE(executable->auto_free || !allocation_at(kept->start), INVALID_VALUE);
     FOR_RANGES(foreign, &demand->foreign)
         REQUIRE(allocation_at(foreign->start) && allocation_at(foreign->start)->arena, INVALID_VALUE);
-    TRY(graph_memory_upload(demand));
+    TRY(upload_memory(demand));
     stream_submit(stream, executable->nanoseconds);
-    graph_memory_launch(executable->arena, demand, stream);
+    launch_memory(executable->arena, demand, stream);
     return CUDA_SUCCESS;
 }
 

@@ -1,6 +1,4 @@
-/* A graph has its addresses from the start, but memory only from its device's cache, at an upload or a launch. */
-#include "graph.h"
-#include "shared.h"
+#include "graph_memory.h"
 
 static struct ranges owners; /* the addresses of all arenas */
 
@@ -65,17 +63,9 @@ void arena_release(struct arena *arena) {
     free(arena);
 }
 
-/* The graph's own allocations from an earlier launch are part of its footprint. */
-static uint64_t needed(const struct demand *demand, const struct device *device) {
-    uint64_t bytes = caches[device->ordinal].live + demand->footprint[device->ordinal];
-    FOR_RANGES(kept, &demand->kept)
-        if (kept->value == device && allocation_at(kept->start))
-            bytes -= allocation_at(kept->start)->bytes;
-    return bytes;
-}
-
-static bool grow(struct device *device, uint64_t bytes) {
+bool graph_memory_grow(struct device *device, uint64_t bytes) {
     struct cache *cache = &caches[device->ordinal];
+    bytes += cache->live;
     if (bytes <= cache->mapped)
         return true;
     if (!device_take(device, round_up(bytes, CACHE_STEP) - round_up(cache->mapped, CACHE_STEP)))
@@ -85,51 +75,31 @@ static bool grow(struct device *device, uint64_t bytes) {
     return true;
 }
 
-CUresult graph_memory_upload(const struct demand *demand) {
-    struct device *device;
-    for (int i = 0; (device = device_at(i)); i++)
-        if (demand->footprint[i] && !grow(device, needed(demand, device))) {
-            pools_give_up(device);
-            REQUIRE(grow(device, needed(demand, device)), OUT_OF_MEMORY);
-        }
-    return CUDA_SUCCESS;
-}
-
-static void keep_busy(struct cache *cache, uint64_t bytes, struct mark until) {
+void graph_memory_use(const struct device *device, uint64_t bytes, struct mark until) {
+    struct cache *cache = &caches[device->ordinal];
+    bytes += cache->live;
     bool still_busy = timeline_left(cache->busy_until);
     cache->busy = still_busy ? MAX(cache->busy, bytes) : bytes;
     if (!still_busy || timeline_left(until) > timeline_left(cache->busy_until))
         cache->busy_until = until;
 }
 
-void graph_memory_launch(struct arena *arena, const struct demand *demand, const struct stream *stream) {
-    FOR_RANGES(kept, &demand->kept)
-        allocation_free(kept->start, stream);
-    for (int i = 0; device_at(i); i++)
-        if (demand->footprint[i])
-            keep_busy(&caches[i], caches[i].live + demand->footprint[i], stream->last);
-    FOR_RANGES(foreign, &demand->foreign)
-        allocation_free(foreign->start, stream);
-    FOR_RANGES(kept, &demand->kept) {
-        struct allocation allocation = {.bytes = kept->size, .arena = arena, .device = kept->value};
-        allocation_add(kept->start, kept->size, allocation);
-        caches[allocation.device->ordinal].live += kept->size;
-        arena->references++;
-    }
+void graph_memory_take(struct arena *arena, const struct device *device, uint64_t bytes) {
+    caches[device->ordinal].live += bytes;
+    arena->references++;
 }
 
-void graph_memory_give(const struct allocation *allocation, const struct stream *stream) {
-    struct cache *cache = &caches[allocation->device->ordinal];
+void graph_memory_give(struct arena *arena, const struct device *device, uint64_t bytes, const struct stream *stream) {
     if (stream)
-        keep_busy(cache, cache->live, stream_end(stream));
-    cache->live -= allocation->bytes;
-    arena_release(allocation->arena);
+        graph_memory_use(device, 0, stream_end(stream));
+    caches[device->ordinal].live -= bytes;
+    arena_release(arena);
 }
 
 void graph_memory_trim(struct device *device) {
     struct cache *cache = &caches[device->ordinal];
     uint64_t kept = MIN(cache->mapped, MAX(cache->live, timeline_left(cache->busy_until) ? cache->busy : 0));
-    memory_give(device, round_up(cache->mapped, CACHE_STEP) - round_up(kept, CACHE_STEP));
+    device_give(device, round_up(cache->mapped, CACHE_STEP) - round_up(kept, CACHE_STEP));
     cache->mapped = kept;
 }
 

@@ -1,5 +1,4 @@
-/* Handles look like heap pointers and, like those, the last one freed is the next one given. */
-#include "driver.h"
+#include "handles.h"
 
 #define FIRST 0x100000000000ull
 enum { KIND_SHIFT = 36, STRIDE = 64 };
@@ -10,12 +9,6 @@ static struct table {
 } tables[KINDS];
 
 static uintptr_t first_of(enum kind kind) { return FIRST + ((uintptr_t)kind << KIND_SHIFT); }
-
-void *must(void *allocated) {
-    if (!allocated)
-        abort();
-    return allocated;
-}
 
 void *object_new(enum kind kind, size_t size, struct context *context) {
     struct table *table = &tables[kind];

@@ -1,8 +1,4 @@
-/* Modules and kernels. A kernel takes as many nanoseconds as its first parameter, a uint64_t, says.
- *
- * One that ptx.c understands also computes, unless it is in a graph.
- */
-#include "graph.h"
+#include "launch.h"
 #include "ptx.h"
 
 struct module {

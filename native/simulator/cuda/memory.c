@@ -1,36 +1,13 @@
-/* Addresses, the table of allocations, and the ordinary ways to allocate. */
-#include "graph.h"
-#include "shared.h"
+/* The table of allocations, and the ordinary ways to allocate. */
+#include "memory.h"
 
-#define FIRST_ADDRESS 0x200000000000ull
-#define ADDRESS_SPACE 0x300000000000ull
-
-static struct ranges space, allocations;
-
-uint64_t address_take(uint64_t size, uint64_t alignment) {
-    if (!space.items)
-        space_give(&space, FIRST_ADDRESS, ADDRESS_SPACE);
-    return space_take(&space, size, alignment);
-}
-
-void address_give(uint64_t start, uint64_t size) { space_give(&space, start, size); }
-
-void caches_give_up(struct device *device) {
-    pools_give_up(device);
-    if (device)
-        graph_memory_trim(device);
-}
+static struct ranges allocations;
 
 bool memory_take(struct device *device, uint64_t bytes) {
-    if (!device || !bytes || device_take(device, bytes))
+    if (!bytes || device_take(device, bytes))
         return true;
     caches_give_up(device);
     return device_take(device, bytes);
-}
-
-void memory_give(struct device *device, uint64_t bytes) {
-    if (device)
-        device_give(device, bytes);
 }
 
 bool context_take(struct context *context, uint64_t bytes) {
@@ -45,12 +22,12 @@ bool context_take(struct context *context, uint64_t bytes) {
 
 void context_give(struct context *context, uint64_t bytes) {
     if (bytes > MIB) {
-        memory_give(context->device, round_up(bytes, PAGE));
+        device_give(context->device, round_up(bytes, PAGE));
         return;
     }
     uint64_t before = context->small_bytes;
     context->small_bytes -= round_up(bytes, alignment_of(bytes));
-    memory_give(context->device, round_up(before, PAGE) - round_up(context->small_bytes, PAGE));
+    device_give(context->device, round_up(before, PAGE) - round_up(context->small_bytes, PAGE));
 }
 
 void allocation_add(CUdeviceptr address, uint64_t size, struct allocation allocation) {
@@ -79,7 +56,7 @@ CUresult allocation_free(CUdeviceptr address, const struct stream *stream) {
     struct allocation *allocation = range->value;
     free(allocation->on_device);
     if (allocation->arena)
-        graph_memory_give(allocation, stream);
+        graph_memory_give(allocation->arena, allocation->device, allocation->bytes, stream);
     else
         address_give(address, range->size);
     if (allocation->pool)

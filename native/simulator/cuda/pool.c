@@ -1,6 +1,4 @@
-/* What a pool reserves, caches and gives back. It counts bytes, so it never fragments. */
-#include "memory.h"
-#include "shared.h"
+#include "pool.h"
 
 /* Until `until`, only the stream that freed these bytes may have them. */
 struct held {
@@ -48,7 +46,7 @@ static bool grow_for(struct pool *pool, uint64_t bytes, const struct stream *str
         return true;
     if (pool->properties.maxSize && needed > round_up(MIN(pool->properties.maxSize, LARGEST), CACHE_STEP))
         return false;
-    if (pool->device && !device_take(pool->device, needed - pool->reserved))
+    if (!device_take(pool->device, needed - pool->reserved))
         return false;
     pool->reserved = needed;
     return true;
@@ -80,13 +78,14 @@ void pool_give(struct pool *pool, uint64_t bytes, const struct stream *stream) {
 void pool_trim(struct pool *pool, uint64_t keep) {
     let_go(pool, NULL, 0);
     uint64_t kept = round_up(MAX(pool->used + pool->held_bytes, MIN(keep, pool->reserved)), CACHE_STEP);
-    memory_give(pool->device, pool->reserved - kept);
+    device_give(pool->device, pool->reserved - kept);
     pool->reserved = kept;
     if (pool->destroyed && !kept)
         object_delete(pool);
 }
 
-void pools_release_excess(void) {
+void synchronize(struct mark mark) {
+    wait_for(mark);
     FOR_EACH(struct pool, pool, POOL)
         pool_trim(pool, pool->destroyed ? 0 : pool->threshold / CACHE_STEP * CACHE_STEP);
 }
@@ -95,4 +94,10 @@ void pools_give_up(const struct device *device) {
     FOR_EACH(struct pool, pool, POOL)
         if (pool->device == device)
             pool_trim(pool, 0);
+}
+
+void caches_give_up(struct device *device) {
+    pools_give_up(device);
+    if (device)
+        graph_memory_trim(device);
 }

@@ -1,5 +1,5 @@
 /* The calls that manage pools, and those that allocate and free in a stream's order. */
-#include "graph.h"
+#include "memory.h"
 
 static struct pool *chosen[SIM_MAX_GPUS]; /* NULL: the default */
 

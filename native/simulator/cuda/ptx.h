@@ -1,7 +1,7 @@
 /* Kernels that compute: PTX without branches, on unsigned integers. */
 #pragma once
 
-#include "driver.h"
+#include "device.h"
 
 /* Of the image's global arrays of bytes. */
 uint64_t ptx_variable_bytes(const char *image);

@@ -74,3 +74,16 @@ void space_give(struct ranges *space, uint64_t start, uint64_t size) {
         ranges_add(space, (struct range){start, size, NULL});
     }
 }
+
+#define FIRST_ADDRESS 0x200000000000ull
+#define ADDRESS_SPACE 0x300000000000ull
+
+static struct ranges addresses; /* the process's free ones */
+
+uint64_t address_take(uint64_t size, uint64_t alignment) {
+    if (!addresses.items)
+        space_give(&addresses, FIRST_ADDRESS, ADDRESS_SPACE);
+    return space_take(&addresses, size, alignment);
+}
+
+void address_give(uint64_t start, uint64_t size) { space_give(&addresses, start, size); }

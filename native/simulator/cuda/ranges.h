@@ -25,3 +25,9 @@ struct ranges ranges_copy(const struct ranges *set);
 /* For a set of free space: the lowest address that fits, or 0. */
 uint64_t space_take(struct ranges *space, uint64_t size, uint64_t alignment);
 void space_give(struct ranges *space, uint64_t start, uint64_t size);
+/* The same for the process's device addresses. */
+uint64_t address_take(uint64_t size, uint64_t alignment);
+void address_give(uint64_t start, uint64_t size);
+
+/* Small allocations are packed; the others have whole pages. */
+static inline uint64_t alignment_of(uint64_t bytes) { return bytes > MIB ? PAGE : 512; }

@@ -1,4 +1,4 @@
-/* Mapping the CUDA state, and counting memory in it. File locks, not PIDs, tell who is alive. */
+/* cuInit, which maps the CUDA state, and counting memory in it. File locks, not PIDs, tell who is alive. */
 #include "shared.h"
 
 #include <errno.h>
@@ -12,7 +12,7 @@ enum { OPENING = SIM_MAX_ACCOUNTS, IN_USE };
 
 struct shared *shared;
 /* A mapping keeps its descriptor's locks alive after it is closed, so locks have a descriptor of their own. */
-static int mapped_fd = -1, lock_fd = -1;
+static int mapped_fd, lock_fd;
 
 static bool lock_byte(unsigned offset, short type, int command) {
     struct flock lock = {.l_type = type, .l_start = offset, .l_len = 1};
@@ -42,22 +42,19 @@ static CUresult map(void) {
     return CUDA_SUCCESS;
 }
 
-CUresult shared_open(void) {
+static CUresult start(void) {
+    TRY(devices_find());
     mapped_fd = open_cuda_state(O_RDWR);
     lock_fd = open_cuda_state(O_RDWR);
     CUresult status = map();
-    if (status)
-        shared_close();
+    if (status && mapped_fd >= 0)
+        close(mapped_fd);
+    if (status && lock_fd >= 0)
+        close(lock_fd);
     return status;
 }
 
-void shared_close(void) {
-    if (mapped_fd >= 0)
-        close(mapped_fd);
-    if (lock_fd >= 0)
-        close(lock_fd);
-    mapped_fd = lock_fd = -1;
-}
+CUresult cuInit(unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : driver_start(start); }
 
 void shared_lock(void) {
     if (pthread_mutex_lock(&shared->mutex) == EOWNERDEAD)
@@ -110,6 +107,8 @@ static uint64_t sum(const struct device *device, bool without_the_dead) {
 }
 
 bool device_take(struct device *device, uint64_t bytes) {
+    if (!device)
+        return true;
     shared_lock();
     bool fits = open_account(device) &&
                 (sum(device, false) + bytes <= device->total || sum(device, true) + bytes <= device->total);
@@ -121,7 +120,7 @@ bool device_take(struct device *device, uint64_t bytes) {
 
 /* Needs no shared lock: only this process writes its account, and less is always safe. */
 void device_give(struct device *device, uint64_t bytes) {
-    if (bytes)
+    if (device && bytes)
         __atomic_store_n(&device->account->bytes, device->account->bytes - bytes, __ATOMIC_RELAXED);
 }
 

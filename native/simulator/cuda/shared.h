@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "driver.h"
+#include "device.h"
 
 #include <pthread.h>
 
-enum { MAX_QUEUES = 256 };
+enum { MAX_QUEUES = 256, QUEUE_LENGTH = 1024 };
 
 /* A context's work. Its counts never go back, not even for the next owner, which keeps every mark meaningful. */
 struct queue {
@@ -39,27 +39,12 @@ struct shared {
     struct queue queues[MAX_QUEUES];
 };
 
-/* shared.c */
 extern struct shared *shared;
-CUresult shared_open(void);
-void shared_close(void);
 void shared_lock(void);
 void shared_unlock(void);
 /* Under the lock. Drops the account's memory and work if its process has died. */
 bool account_survives(unsigned index);
+/* A NULL device is the host, which never runs out. */
 bool device_take(struct device *device, uint64_t bytes);
 void device_give(struct device *device, uint64_t bytes);
 uint64_t device_used(const struct device *device);
-
-/* timeline.c */
-/* For a device of which memory has been taken. */
-bool timeline_open(const struct device *device, struct mark *start);
-void timeline_close(unsigned queue);
-/* What must be reached before more can be submitted after `last`. */
-struct mark timeline_room(struct mark last);
-/* `ranks` is 0 but for a collective. */
-struct mark timeline_submit(unsigned queue, uint64_t nanoseconds, uint64_t ranks);
-/* At least this many nanoseconds remain. 0 once the mark is reached. */
-uint64_t timeline_left(struct mark mark);
-/* When a mark was reached. Known until QUEUE_LENGTH more have been submitted. */
-uint64_t timeline_time(struct mark mark);

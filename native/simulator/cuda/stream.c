@@ -1,5 +1,4 @@
-#include "memory.h"
-#include "shared.h"
+#include "stream.h"
 
 struct stream *stream_new(struct context *context, bool blocking) {
     static uint64_t serial;
@@ -31,7 +30,7 @@ static struct stream *per_thread_stream(struct context *context) {
 }
 
 /* A default stream may have come by the handle of a destroyed stream, but it does not answer to it. */
-static struct stream *created_stream(CUstream handle) {
+struct stream *created_stream(CUstream handle) {
     struct stream *stream = object_find(STREAM, handle);
     return stream && !stream->thread && !is_legacy(stream) ? stream : NULL;
 }
@@ -46,18 +45,11 @@ CUresult stream_find(CUstream fallback, CUstream handle, struct stream **stream)
     return CUDA_SUCCESS;
 }
 
-CUresult stream_use(CUstream fallback, CUstream handle, struct stream **stream) {
-    return stream_find(fallback, handle, stream) ?: capture_check_stream(*stream);
-}
-
-CUresult stream_use_queue(CUstream fallback, CUstream handle, struct stream **stream) {
-    for (;;) {
-        TRY(stream_use(fallback, handle, stream));
-        struct mark room = timeline_room((*stream)->object.context->last);
-        if ((*stream)->capture || !timeline_left(room))
-            return CUDA_SUCCESS;
-        wait_for(room);
-    }
+/* The handle may by now be that of another event, or of a later recording. */
+void event_keep_time(CUevent handle) {
+    struct event *event = object_find(EVENT, handle);
+    if (event && event->mark.count && !event->time && !timeline_left(event->mark))
+        event->time = timeline_time(event->mark);
 }
 
 struct mark stream_submit(struct stream *stream, uint64_t nanoseconds) {
@@ -79,71 +71,3 @@ struct mark stream_submit_collective(struct stream *stream, uint64_t nanoseconds
 struct mark stream_end(const struct stream *stream) {
     return is_legacy(stream) ? stream->object.context->last_blocking : stream->last;
 }
-
-static void stream_delete(struct stream *stream) {
-    capture_abandon(stream);
-    object_delete(stream);
-}
-
-void streams_drop(const struct context *context) {
-    FOR_EACH(struct stream, stream, STREAM)
-        if (stream->object.context == context)
-            stream_delete(stream);
-}
-
-void synchronize(struct mark mark) {
-    wait_for(mark);
-    pools_release_excess();
-}
-
-CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
-    ENTER();
-    struct context *context;
-    TRY(context_current(&context));
-    REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE);
-    *handle = stream_new(context, !flags)->object.handle;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority) {
-    (void)priority;
-    return cuStreamCreate(handle, flags);
-}
-
-/* Its work goes on. */
-CUresult cuStreamDestroy_v2(CUstream handle) {
-    ENTER();
-    REQUIRE(created_stream(handle), INVALID_HANDLE);
-    stream_delete(created_stream(handle));
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamDestroy(CUstream handle) { return cuStreamDestroy_v2(handle); }
-
-static CUresult finish(CUstream fallback, CUstream handle, bool wait) {
-    ENTER();
-    struct stream *stream;
-    TRY(stream_use(fallback, handle, &stream));
-    TRY(capture_refuse(stream) ?: capture_check_unsafe());
-    if (!wait)
-        return timeline_left(stream_end(stream)) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
-    synchronize(stream_end(stream));
-    return CUDA_SUCCESS;
-}
-
-static CUresult get_context(CUstream fallback, CUstream handle, CUcontext *context, CUgreenCtx *green) {
-    ENTER();
-    REQUIRE(context, INVALID_VALUE);
-    struct stream *stream;
-    TRY(stream_find(fallback, handle, &stream));
-    *context = stream->object.context->object.handle;
-    if (green)
-        *green = NULL;
-    return CUDA_SUCCESS;
-}
-
-WITH_PTSZ(cuStreamQuery, (CUstream stream), finish, stream, false)
-WITH_PTSZ(cuStreamSynchronize, (CUstream stream), finish, stream, true)
-WITH_PTSZ(cuStreamGetCtx, (CUstream stream, CUcontext *context), get_context, stream, context, NULL)
-WITH_PTSZ(cuStreamGetCtx_v2, (CUstream stream, CUcontext *context, CUgreenCtx *green),
-          get_context, stream, context, green)

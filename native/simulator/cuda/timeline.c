@@ -1,5 +1,4 @@
-/* Time-slicing. Nothing runs in the background: whoever looks at a device first works out what it has done since. */
-#include "shared.h"
+#include "timeline.h"
 
 #include <stdatomic.h>
 #include <time.h>
@@ -160,4 +159,10 @@ uint64_t timeline_left(struct mark mark) {
 
 uint64_t timeline_time(struct mark mark) {
     return shared->queues[mark.queue].ring[(mark.count - 1) % QUEUE_LENGTH].finished;
+}
+
+void wait_for(struct mark mark) {
+    const uint64_t longest_nap = 100000000; /* the work may be dropped meanwhile */
+    for (uint64_t left; (left = timeline_left(mark));)
+        driver_sleep(MIN(left, longest_nap));
 }

@@ -23,7 +23,7 @@ static struct physical *find(CUmemGenericAllocationHandle handle) {
 static void delete_if_unused(struct physical *physical) {
     if (physical->references || physical->mappings)
         return;
-    memory_give(physical->device, physical->bytes);
+    device_give(physical->device, physical->bytes);
     object_delete(physical);
 }
 
@@ -84,12 +84,12 @@ CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle ha
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *fd,
                                         CUmemAllocationHandleType type) {
     ENTER();
     REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
     struct export export;
-    REQUIRE(handle && pread((intptr_t)shared, &export, sizeof export, 0) == sizeof export, INVALID_VALUE);
+    REQUIRE(handle && pread((intptr_t)fd, &export, sizeof export, 0) == sizeof export, INVALID_VALUE);
     struct physical *physical = export.pid == (uint64_t)getpid() ? find(export.handle) : NULL;
     REQUIRE(physical, NOT_SUPPORTED);
     physical->references++;

@@ -1,10 +1,8 @@
-/* cuInit, the process's lock, and what a fork leaves of them. */
+/* The process's lock, whether cuInit has run, and what a fork leaves of both. */
 #include "driver.h"
 
 #include <pthread.h>
 #include <time.h>
-
-#include "shared.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum { FRESH, STARTING, READY, FORKED } phase;
@@ -20,14 +18,13 @@ static void in_child(void) {
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, in_child); }
 
-CUresult cuInit(unsigned flags) {
-    REQUIRE(!flags, INVALID_VALUE);
+CUresult driver_start(CUresult (*start)(void)) {
     REQUIRE(phase != FORKED, NOT_INITIALIZED);
     CUresult status = CUDA_SUCCESS;
     pthread_mutex_lock(&mutex);
     if (phase == FRESH) {
         phase = STARTING;
-        status = devices_find() ?: shared_open();
+        status = start();
         phase = status ? FRESH : READY;
     }
     pthread_mutex_unlock(&mutex);
@@ -41,17 +38,20 @@ void driver_leave(const bool *entered) {
         pthread_mutex_unlock(&mutex);
 }
 
-void wait_for(struct mark mark) {
-    const uint64_t longest_nap = 100000000; /* the work may be dropped meanwhile */
-    for (uint64_t left; (left = timeline_left(mark));) {
-        pthread_mutex_unlock(&mutex);
-        nanosleep(&(struct timespec){.tv_nsec = MIN(left, longest_nap)}, NULL);
-        pthread_mutex_lock(&mutex);
-    }
+void driver_sleep(uint64_t nanoseconds) {
+    pthread_mutex_unlock(&mutex);
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    pthread_mutex_lock(&mutex);
 }
 
 uint64_t this_thread(void) {
     static uint64_t last;
     static __thread uint64_t mine;
     return mine ?: (mine = ++last);
+}
+
+void *must(void *allocated) {
+    if (!allocated)
+        abort();
+    return allocated;
 }
