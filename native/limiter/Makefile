@@ -1,19 +1,22 @@
 # make OUT=DIRECTORY [SANITIZE=address,undefined]
 CFLAGS ?= -O2 -g
 # Fortified functions and the stack protector could tie it to this machine's glibc, or to its loader.
-FLAGS = -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -fno-stack-protector -fPIC -fvisibility=hidden \
+FLAGS = -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -fno-stack-protector -fPIC -fvisibility=hidden -I. \
 	-Wall -Wextra -Wshadow $(WERROR) $(CFLAGS)
 SANITIZER = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+# Each folder uses only those before it, and the headers here.
+FOLDERS = loader state memory compute calls
+SOURCES = $(wildcard $(FOLDERS:=/*.c))
 # These run before a sanitizer has started, and dlsym ends in a tail call.
-EARLY = loader.c lookup.c objects.c references.c
+EARLY = $(addprefix loader/,loader.c lookup.c objects.c references.c wrappers.c)
 LIBRARY = $(OUT)/libgpu-limiter.so
 
 all: $(LIBRARY) $(OUT)/preload-hook $(OUT)/share.h
 
-$(LIBRARY): $(wildcard *.c *.h) Makefile | $(OUT)
+$(LIBRARY): $(SOURCES) $(wildcard *.h $(FOLDERS:=/*.h)) Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -foptimize-sibling-calls -fno-builtin -nostdlib -r $(EARLY) -o $@.o
 	$(CC) $(FLAGS) $(SANITIZER) -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--as-needed,-z,now,-z,relro \
-		$(filter-out $(EARLY),$(wildcard *.c)) $@.o -o $@
+		$(filter-out $(EARLY),$(SOURCES)) $@.o -o $@
 	rm $@.o
 
 # Static, since it runs on the host, whatever C library that has. A build outside the image may lack libc.a.

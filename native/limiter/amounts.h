@@ -27,6 +27,6 @@ static inline uint64_t now(void) {
     return time.tv_sec * SECOND + time.tv_nsec;
 }
 
-static inline void doze(uint64_t duration) {
+static inline void sleep_for(uint64_t duration) {
     nanosleep(&(struct timespec){duration / SECOND, duration % SECOND}, NULL);
 }

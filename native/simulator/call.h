@@ -49,5 +49,14 @@ static inline bool runs_work(const struct sim_client *client) {
     return client->kind == SIM_WORKLOAD || client->kind == SIM_MPS;
 }
 
-HIDDEN unsigned compute_slices(const struct sim_compute *compute);
-HIDDEN bool instance_in_use(const struct sim_gpu *gpu, const struct sim_instance *instance);
+/* Slices by NVML_COMPUTE_INSTANCE_PROFILE_*. For compute instances the id equals that number. */
+static const unsigned slices_of_kind[] = {1, 2, 3, 4, 7};
+
+static inline unsigned compute_slices(const struct sim_compute *compute) { return slices_of_kind[compute->kind]; }
+
+static inline bool instance_in_use(const struct sim_gpu *gpu, const struct sim_instance *instance) {
+    for (unsigned i = 0; i < SIM_MAX_CLIENTS; i++)
+        if (runs_work(&gpu->clients[i]) && gpu->clients[i].instance == instance - gpu->instances)
+            return true;
+    return false;
+}

@@ -3,11 +3,6 @@
 
 #include "call.h"
 
-/* Slices by NVML_COMPUTE_INSTANCE_PROFILE_*. For compute instances the id equals that number. */
-static const unsigned slices_of_kind[] = {1, 2, 3, 4, 7};
-
-unsigned compute_slices(const struct sim_compute *compute) { return slices_of_kind[compute->kind]; }
-
 static bool offers(const struct call *call, unsigned kind) {
     unsigned all = profile_of(call->gpu, call->instance)->slices;
     return kind < COUNT_OF(slices_of_kind) && slices_of_kind[kind] <= all;

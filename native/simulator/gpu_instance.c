@@ -187,13 +187,6 @@ nvmlReturn_t nvmlDeviceCreateGpuInstanceWithPlacement(nvmlDevice_t device, unsig
     return create(&call, id, placement, created);
 }
 
-bool instance_in_use(const struct sim_gpu *gpu, const struct sim_instance *instance) {
-    for (unsigned i = 0; i < SIM_MAX_CLIENTS; i++)
-        if (runs_work(&gpu->clients[i]) && gpu->clients[i].instance == instance - gpu->instances)
-            return true;
-    return false;
-}
-
 nvmlReturn_t nvmlGpuInstanceDestroy(nvmlGpuInstance_t instance) {
     ENTER(instance, GPU_INSTANCE);
     REQUIRE(call.privileged, NO_PERMISSION);

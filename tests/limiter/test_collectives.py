@@ -11,7 +11,7 @@ from tests.support.limiter import PROGRAMS, SOURCES, compile_c
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    sources = [PROGRAMS / "ranks.c", SOURCES / "steps.c", SOURCES / "gpu_time.c"]
+    sources = [PROGRAMS / "ranks.c", SOURCES / "compute/steps.c", SOURCES / "compute/gpu_time.c"]
     return compile_c(tmp_path_factory.mktemp("ranks") / "ranks", *sources)
 
 

@@ -45,7 +45,7 @@ EXCUSED = {
 
 def test_every_function_has_nvidias_signature():
     command = ["cc", "-fsyntax-only", "-D_GNU_SOURCE", "-Wall", "-Werror", *NVIDIAS]
-    subprocess.run([*command, *SOURCES.glob("*.c")], check=True)
+    subprocess.run([*command, f"-I{SOURCES}", *SOURCES.glob("*/*.c")], check=True)
     wrong = '#include "api.h"\nCUresult cuMemAlloc_v2(CUdeviceptr *, unsigned);'
     control = subprocess.run(
         [*command, f"-I{SOURCES}", "-xc", "-"], input=wrong, text=True, capture_output=True, check=False

@@ -112,7 +112,7 @@ def test_a_libcuda_in_another_namespace_works_and_is_left_to_the_plugins_compari
 @pytest.mark.parametrize("linked_at", ["0", "0xffffffffff700000"])
 def test_a_vdso_is_read_wherever_it_was_linked(tmp_path, linked_at):
     """Its dynamic section is never relocated."""
-    (source := tmp_path / "vdso.c").write_text(f"""#include "objects.h"
+    (source := tmp_path / "vdso.c").write_text(f"""#include "loader/objects.h"
         struct {{ char names[8]; ElfW(Dyn) dynamic[3]; }} vdso = {{
             " vdso", {{{{DT_STRTAB, {{{linked_at}}}}}, {{DT_SONAME, {{1}}}}}}}};
         int main(void) {{
@@ -120,12 +120,12 @@ def test_a_vdso_is_read_wherever_it_was_linked(tmp_path, linked_at):
             read_object(&object, (uintptr_t)&vdso - {linked_at}, "", vdso.dynamic);
             return !same_text(object.soname, "vdso");
         }}""")
-    assert output(compile_c(tmp_path / "vdso", source, SOURCES / "objects.c")) == ""
+    assert output(compile_c(tmp_path / "vdso", source, SOURCES / "loader/objects.c")) == ""
 
 
 def test_a_program_is_read_when_it_is_loaded_low_as_under_valgrind(tmp_path):
     """Its names are at its start, so that adding the base once more would bring them nearer to its dynamic section."""
-    (source := tmp_path / "low.c").write_text("""#include "objects.h"
+    (source := tmp_path / "low.c").write_text("""#include "loader/objects.h"
         struct { char names[1 << 23]; ElfW(Dyn) dynamic[3]; } low;
         int main(void) {
             struct object object;
@@ -133,7 +133,7 @@ def test_a_program_is_read_when_it_is_loaded_low_as_under_valgrind(tmp_path):
             read_object(&object, (uintptr_t)&low, "", low.dynamic);
             return object.names != low.names;
         }""")
-    assert output(compile_c(tmp_path / "low", source, SOURCES / "objects.c", "-no-pie")) == ""
+    assert output(compile_c(tmp_path / "low", source, SOURCES / "loader/objects.c", "-no-pie")) == ""
 
 
 def test_a_program_with_libc_preloaded_still_finds_functions_and_is_limited(rig):

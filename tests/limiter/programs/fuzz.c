@@ -9,8 +9,8 @@
 #include <sys/mman.h>
 
 #include "amounts.h"
-#include "budget.h"
-#include "gpu_time.h"
+#include "compute/gpu_time.h"
+#include "memory/budget.h"
 
 static unsigned opened;
 

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "amounts.h"
-#include "gpu_time.h"
-#include "steps.h"
+#include "compute/gpu_time.h"
+#include "compute/steps.h"
 
 #define START (1000 * SECOND)
 #define WARM_UP (60 * SECOND)
