@@ -16,6 +16,7 @@ from dra_driver.kube.api import DEVICES, NODES, POOLS, RESOURCE_API, namespaced
 from dra_driver.model.api.device import Host
 from dra_driver.model.api.history import Subject
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.metrics.history import observation_of
 from dra_driver.planning.slices.withholding import Standing
 from dra_driver.planning.status.device_objects import Site, device_status, plan_device_writes
@@ -85,9 +86,7 @@ def add_node(api, view, number, claims, port, *, pods=False):
     blank, statuses, usage = device_status(view, (), Standing(offers=("Whole", "Share", "MIG")), site, {}, None), [], {}
     for index in range(GPUS):
         gpu = blank.model_copy(update={"name": f"gpu-{index}", "index": index, "uuid": f"GPU-{uuid.uuid4()}"})
-        held = [
-            allocated_tenancy(gpu, it, it["status"]["allocation"]["devices"]["results"]) for it in made[index::GPUS]
-        ]
+        held = [allocated_tenancy(gpu, it, it.results) for it in map(ResourceClaim.of, made[index::GPUS])]
         statuses.append(with_tenants(gpu, [it.model_copy(update={"prepared": True}) for it in held], mig_enabled=False))
         tenants = {it.key: TenantUsage(memory_mib=4096, compute_percent=7) for it in held}
         workload = [Subject("default", "Deployment", f"app-{number}", "gpu")]

@@ -15,7 +15,7 @@ from dra_driver.kube.features import probe_features
 from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.names import HOSTNAME_LABEL, STEER_LABEL
-from dra_driver.model.kube.claim import results_of
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.scheduling.scoring.order import in_order, next_orders
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE
@@ -59,8 +59,8 @@ class MadeUpNode:
 
     def prepare(self, claim, placements):
         """Gives the number of writes."""
-        for result in results_of(claim):
-            gpu = self.gpus[result["device"]]
+        for result in claim.results:
+            gpu = self.gpus[result.device]
             tenants = [*gpu.tenants, allocated_tenancy(gpu, claim, [result])]
             self.gpus[gpu.name] = with_tenants(gpu, tenants, mig_enabled=False)
         self.orders = next_orders(self.orders, list(self.gpus.values()), placements)
@@ -123,7 +123,7 @@ def run(rooms, pods, policy):
             name = f"pod-{number:05}"
             if (node := schedule(api, name, shape, views[0].gpu.usable_mib)) and shape.gpus:
                 booked += shape.gpu_demand
-                writes.append(nodes[node].prepare(api.get(f"{CLAIMS}/{name}"), placements))
+                writes.append(nodes[node].prepare(ResourceClaim.of(api.get(f"{CLAIMS}/{name}")), placements))
         return 100 * booked / (capacity * WHOLE), statistics.fmean(writes)
 
 

@@ -10,11 +10,11 @@ from dra_driver.model.common.names import API_VERSION, DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import GpuState
 from dra_driver.model.kube.cluster import Features, parse_gates, parse_version
+from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.slices.devices import PLACEHOLDER
 from dra_driver.planning.slices.offers import offer_for
 from dra_driver.planning.slices.resource_slices import pool_name, resource_slices
 

@@ -8,7 +8,7 @@ from dra_driver.model.api.device import HEALTHY, UNKNOWN, DeviceStatus, Tenancy
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
-from dra_driver.model.kube.claim import results_of
+from dra_driver.model.kube.claim import ResourceClaim, Result
 from dra_driver.planning.scheduling.taints import TaintedGpu
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.tenancies import allocated_tenancy, amounts, with_tenants
@@ -30,7 +30,9 @@ class FleetGpu:
         return self.usage.tenants.get(tenant.key, _UNKNOWN_TENANT)
 
 
-def fleet_of(devices: Iterable[DeviceStatus], claims: Iterable[Object], usage: Usage | None = None) -> list[FleetGpu]:
+def fleet_of(
+    devices: Iterable[DeviceStatus], claims: Iterable[ResourceClaim], usage: Usage | None = None
+) -> list[FleetGpu]:
     """A node reports the claims that it has prepared. Those that are only allocated hold their devices too."""
     statuses = sorted(devices, key=lambda each: (each.node_name, each.index))
     prepared = {(each.uuid, tenant.key) for each in statuses for tenant in each.tenants}
@@ -41,7 +43,7 @@ def fleet_of(devices: Iterable[DeviceStatus], claims: Iterable[Object], usage: U
     for claim in claims:
         for (driver, pool, device), results in _by_device(claim):
             gpu = by_place.get((driver, pool, gpu_name_of(device)))
-            if gpu and (gpu.uuid, f"{claim['metadata']['uid']}/{device}") not in prepared:
+            if gpu and (gpu.uuid, f"{claim.uid}/{device}") not in prepared:
                 more[gpu.uuid].append(allocated_tenancy(gpu, claim, results))
     readings = usage.gpus if usage else {}
     return [
@@ -53,11 +55,11 @@ def fleet_of(devices: Iterable[DeviceStatus], claims: Iterable[Object], usage: U
     ]
 
 
-def _by_device(claim: Object) -> Iterable[tuple[tuple[str, str, str], list[Object]]]:
+def _by_device(claim: ResourceClaim) -> Iterable[tuple[tuple[str, str, str], list[Result]]]:
     found = defaultdict(list)
-    for result in results_of(claim):
-        if not result.get("adminAccess"):
-            found[result["driver"], result["pool"], result["device"]].append(result)
+    for result in claim.results:
+        if not result.admin_access:
+            found[result.driver, result.pool, result.device].append(result)
     return found.items()
 
 

@@ -41,7 +41,7 @@ class Tenants:
 
     def prepare(self, uid, booking, *config):
         """The variables of the claim's container, with the daemon's directory where it is outside one."""
-        result = booking.model_copy(update={"device": self.state.gpu.name})
+        result = replace(booking, device=self.state.gpu.name)
         self.view = admitted(self.view, uid, [result], config)
         self.converge(uid)
         (use,) = self.view.record.claims[uid].uses

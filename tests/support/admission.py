@@ -17,17 +17,27 @@ def idle_view(gpu, modes=None, **spec):
 
 def result(device="gpu-0", **fields):
     place = {"request": "gpu", "driver": manifests.DRIVER, "pool": f"node/{manifests.DRIVER}", "device": device}
-    return Result.model_validate(place | fields)
+    return Result.of(place | fields)
 
 
 def share(device="gpu-0", **amounts):
     return result(device, consumedCapacity={"usableMemory": 0, "compute": 0, "shares": 1} | amounts)
 
 
+def as_json(result):
+    place = {"request": result.request, "driver": result.driver, "pool": result.pool, "device": result.device}
+    more = {
+        "adminAccess": result.admin_access,
+        "shareID": result.share_id,
+        "consumedCapacity": result.consumed_capacity,
+    }
+    return place | {name: value for name, value in more.items() if value}
+
+
 def admitted(view, uid, results, config=(), namespace="team"):
     """The view once the claim is in its record."""
     devices = {
-        "results": [each.model_dump(by_alias=True) for each in results],
+        "results": [*map(as_json, results)],
         "config": [each if "opaque" in each else manifests.opaque(each) for each in config],
     }
     metadata = {"uid": uid, "namespace": namespace, "name": uid}

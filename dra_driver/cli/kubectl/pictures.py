@@ -20,6 +20,7 @@ from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError, quote, suggest
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import nodes_with_slices
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
@@ -43,9 +44,9 @@ def top_node(
         nodes = cluster.each(NODES, labelSelector=labels, fieldSelector=name and f"metadata.name={name}")
         return {node["metadata"]["name"]: node_state(node) for node in nodes}
 
-    def allocations() -> list[Object]:
+    def allocations() -> list[ResourceClaim]:
         claims = cluster.each(f"{RESOURCE_API}/resourceclaims")
-        return [_as_allocation(claim) for claim in claims if "allocation" in claim.get("status", ())]
+        return [ResourceClaim.of(claim | {"spec": {}}) for claim in claims if "allocation" in claim.get("status", ())]
 
     def devices_now() -> list[DeviceStatus]:
         found = cluster.devices(name)
@@ -77,14 +78,6 @@ def top_node(
     return Picture(view.as_json, lines, None if fleet else nothing)
 
 
-def _as_allocation(claim: Object) -> Object:
-    metadata = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
-    return {
-        "metadata": metadata,
-        "status": {key: claim["status"].get(key, ()) for key in ("allocation", "reservedFor")},
-    }
-
-
 def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> tuple[list[GpuPod], list[FleetGpu]]:
     def owners(api: str, resource: str) -> list[Object]:
         return cluster.optional(None, partial(cluster.within, api, resource, namespace, metadata_only=True)) or []
@@ -98,7 +91,7 @@ def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> t
         cluster.usage_if_any,
         *(partial(owners, *kind) for kind in OWNER_KINDS.values()),
     )
-    fleet = fleet_of(devices, claims, usage)
+    fleet = fleet_of(devices, map(ResourceClaim.of, claims), usage)
     ours = gpu_classes(classes or (), driver_of(devices))
     return gpu_pods(pods, claims, templates or (), (it for each in parents for it in each), ours, fleet), fleet
 

@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from dra_driver.model.common.errors import quote
 
@@ -40,6 +41,15 @@ def exact_quantity(value: object) -> Fraction:
             f"{quote(value)} is too large for a quantity, which is less than 8Ei; write it like 10Gi or 512Mi"
         )
     return amount
+
+
+@lru_cache(maxsize=1024)
+def stored_quantity(value: str | int) -> Fraction:
+    """The API server stores larger ones than the driver takes, and one tenant's must not spoil everyone's view."""
+    try:
+        return exact_quantity(value)
+    except ValueError:
+        return Fraction(1 << 62)
 
 
 def larger_spelling(value: object) -> str:

@@ -1,15 +1,18 @@
-"""An allocated ResourceClaim, as far as the driver reads it."""
+"""A ResourceClaim, as far as the driver reads it."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from dra_driver.model.common.decoding import Lenient, decode
 from dra_driver.model.common.errors import DriverError, InvalidError, quote
-from dra_driver.model.common.quantity import parse_quantity
+from dra_driver.model.common.objects import Object
+from dra_driver.model.common.quantity import parse_quantity, stored_quantity
+from dra_driver.model.kube.request import DeviceRequest, requests_of
 
 EXTENDED = "(extended resources)"
 """Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
@@ -26,7 +29,8 @@ class DeviceConfig(Lenient):
     opaque: Opaque | None = None
 
 
-class Result(Lenient):
+@dataclass(frozen=True, slots=True)
+class Result:
     """One device that the scheduler chose."""
 
     request: str
@@ -34,13 +38,26 @@ class Result(Lenient):
     pool: str
     device: str
     admin_access: bool = False
-    share_id: str | None = Field(None, alias="shareID")
+    share_id: Annotated[str | None, Field(alias="shareID")] = None
     consumed_capacity: dict[str, Annotated[int, Field(ge=0), BeforeValidator(parse_quantity)]] | None = None
     """Only of a device that several claims can have."""
     device_class: str = ""
     """From the claim's spec."""
     repeat: int = 0
     """How often the claim has had this device before: the scheduler may choose a shared one for several requests."""
+
+    @classmethod
+    def of(cls, result: Object) -> "Result":
+        consumed = result.get("consumedCapacity")
+        return cls(
+            result["request"],
+            result["driver"],
+            result["pool"],
+            result["device"],
+            bool(result.get("adminAccess")),
+            result.get("shareID"),
+            consumed and {name: ceil(stored_quantity(amount)) for name, amount in consumed.items()},
+        )
 
     @property
     def label(self) -> str:
@@ -75,8 +92,48 @@ class ConfigEntry:
     parameters: object
 
 
+class Consumer(NamedTuple):
+    resource: str
+    name: str
+    uid: str
+
+
+class ResourceClaim(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    requests: tuple[DeviceRequest, ...] = ()
+    results: tuple[Result, ...] = ()
+    """Those of every driver. Empty unless it is allocated."""
+    reserved_for: tuple[Consumer, ...] = ()
+    node_selector: Object | None = None
+    """Where its devices can be used."""
+
+    @classmethod
+    def of(cls, claim: Object) -> "ResourceClaim":
+        """Of a ResourceClaimTemplate, a claim with its name and requests."""
+        metadata = claim["metadata"]
+        spec = claim.get("spec", {})
+        status = claim.get("status", {})
+        return cls(
+            metadata["uid"],
+            metadata["namespace"],
+            metadata["name"],
+            requests_of(spec.get("spec", spec)),
+            tuple(map(Result.of, results_of(claim))),
+            tuple(Consumer(each["resource"], each["name"], each["uid"]) for each in status.get("reservedFor", ())),
+            status.get("allocation", {}).get("nodeSelector"),
+        )
+
+    def held(self, driver: str) -> list[Result]:
+        """The results that keep other claims off that driver's devices."""
+        return [each for each in self.results if each.driver == driver and not each.admin_access]
+
+
 @dataclass(frozen=True)
 class Claim:
+    """What the node plugin prepares of an allocated ResourceClaim: its own driver's results, with their parameters."""
+
     uid: str
     namespace: str
     name: str
@@ -94,13 +151,13 @@ def is_uid(text: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", text))
 
 
-def results_of(claim: dict[str, Any]) -> list[dict[str, Any]]:
+def results_of(claim: Object) -> list[Object]:
     """Those of every driver, with bare names for its own capacities. Empty unless it is allocated."""
     results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
     return [_with_bare_capacities(each) for each in results]
 
 
-def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
+def parse_claim(claim: Object, driver: str) -> Claim:
     """Keeps only what is meant for `driver`."""
     metadata = claim["metadata"]
     if not is_uid(metadata["uid"]):
@@ -122,13 +179,12 @@ def parse_claim(claim: dict[str, Any], driver: str) -> Claim:
     seen = Counter[str]()
     results = []
     for result in (result for result in devices.results if result.driver == driver):
-        known = {"device_class": classes.get(result.request, ""), "repeat": seen[result.label]}
-        results.append(result.model_copy(update=known))
+        results.append(replace(result, device_class=classes.get(result.request, ""), repeat=seen[result.label]))
         seen[result.label] += 1
     return Claim(metadata["uid"], metadata["namespace"], metadata["name"], tuple(results), configs)
 
 
-def _classes(claim: dict[str, Any]) -> dict[str, str]:
+def _classes(claim: Object) -> dict[str, str]:
     """By the name of each request and subrequest."""
     classes = {}
     for request in claim.get("spec", {}).get("devices", {}).get("requests") or ():
@@ -139,7 +195,7 @@ def _classes(claim: dict[str, Any]) -> dict[str, str]:
     return classes
 
 
-def _config_path(index: int, config: DeviceConfig, claim: dict[str, Any]) -> str:
+def _config_path(index: int, config: DeviceConfig, claim: Object) -> str:
     """Points at the claim's spec, which its owner wrote, unless the config came from a class."""
     if config.source == "FromClaim" and config.opaque:
         for position, written in enumerate(claim.get("spec", {}).get("devices", {}).get("config", [])):
@@ -149,7 +205,7 @@ def _config_path(index: int, config: DeviceConfig, claim: dict[str, Any]) -> str
     return f"status.allocation.devices.config[{index}]{origin}.opaque.parameters"
 
 
-def claim_names(pod: dict[str, Any]) -> dict[str, str]:
+def claim_names(pod: Object) -> dict[str, str]:
     """By the name that the pod has for each."""
     status = pod.get("status", {})
     entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]

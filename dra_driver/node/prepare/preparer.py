@@ -16,6 +16,7 @@ from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim, is_uid, parse_claim
+from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord, PreparedDevice
@@ -38,7 +39,6 @@ from dra_driver.planning.prepare.conflicts import OccupiedError, admit, is_recor
 from dra_driver.planning.prepare.mps import check_one_daemon_each, claims_beside, daemons_by_request
 from dra_driver.planning.prepare.precedence import Group, group_by_config
 from dra_driver.planning.recovery.rebuilding import adopt, needs_adoption
-from dra_driver.planning.slices.devices import PLACEHOLDER
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.system.concurrency.backoff import Backoff
 

@@ -43,7 +43,7 @@ def with_provisional(
             known = (
                 not names_a_partition(device) or device in existing or device in map(view.gpu.slot_name, view.gpu.slots)
             )
-            result = Result(request="", driver="", pool="", device=device if known else view.gpu.name, shareID=None)
+            result = Result(request="", driver="", pool="", device=device if known else view.gpu.name)
             daemon_id = (daemons or {}).get((uid, label))
             daemon = Daemon(id=daemon_id, devices=(), memory_limits_mib=()) if daemon_id else None
             ref = Allocated(result, view).ref

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
-from dra_driver.planning.slices.devices import PLACEHOLDER
+from dra_driver.model.kube.resource_slice import PLACEHOLDER
 
 RULE = "rule"
 """The field that `with_taints` adds to a taint, with the name of its rule."""

@@ -9,13 +9,12 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.model.hardware.gpu import Gpu, Partition, Resources, Slot
 from dra_driver.model.kube.cluster import Version
+from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.planning.gpu.layout import MAX_ATTRIBUTES_AND_CAPACITIES
 from dra_driver.planning.slices.counters import CounterSet
 from dra_driver.planning.slices.offers import Offer
 
 Device = dict[str, Any]
-
-PLACEHOLDER = "placeholder"
 
 ENGINE_CAPACITIES = ("multiprocessors", "copyEngines", "decoders", "encoders", "jpegEngines", "ofaEngines")
 _LONGEST_ATTRIBUTE = 64

@@ -8,11 +8,11 @@ from typing import Any
 from dra_driver.model.api.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.hardware.gpu import Partition
 from dra_driver.model.kube.cluster import Version
+from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.planning.gpu import layout as limits
 from dra_driver.planning.gpu.layout import Layout
 from dra_driver.planning.slices.counters import CounterSet, counter_set, demand_of
 from dra_driver.planning.slices.devices import (
-    PLACEHOLDER,
     Device,
     finished,
     partition_device,

@@ -9,8 +9,9 @@ from typing import Any
 
 from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus, MigProfile, Tenancy
 from dra_driver.model.api.shares import ShareSlot
-from dra_driver.model.common.quantity import MIB, parse_quantity
+from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu, names_a_partition
+from dra_driver.model.kube.claim import ResourceClaim, Result
 from dra_driver.model.state.record import PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 
@@ -109,22 +110,21 @@ def _share_of(whole: Tenancy, memory_mib: int, percent: float, shares: int = 1) 
     return whole.model_copy(update=changes)
 
 
-def allocated_tenancy(gpu: DeviceStatus, claim: dict[str, Any], results: Sequence[dict[str, Any]]) -> Tenancy:
+def allocated_tenancy(gpu: DeviceStatus, claim: ResourceClaim, results: Sequence[Result]) -> Tenancy:
     """For a claim that the node has not prepared. `results` all name one device of `gpu`."""
-    metadata = claim["metadata"]
-    device = results[0]["device"]
-    pods = sorted(each["name"] for each in claim["status"].get("reservedFor", ()) if each["resource"] == "pods")
-    fields = {"namespace": metadata["namespace"], "claim": metadata["name"], "claim_uid": metadata["uid"], "pods": pods}
+    device = results[0].device
+    pods = sorted(each.name for each in claim.reserved_for if each.resource == "pods")
+    fields = {"namespace": claim.namespace, "claim": claim.name, "claim_uid": claim.uid, "pods": pods}
     extent = _extent(device, gpu.usable_mib or 0, gpu.mig_profiles)
     whole = Tenancy.model_validate(fields | extent | {"prepared": False})
     if slot := ShareSlot.named(device):
         memory = (gpu.virtual.memory_mib or 0) // slot.of
         percent = (gpu.virtual.compute_percent or 100) // slot.of
         return _share_of(whole, memory, min(percent, 100))
-    consumed = [each["consumedCapacity"] for each in results if each.get("consumedCapacity")]
-    memory = sum(math.ceil(parse_quantity(each.get("memory", 0)) / MIB) for each in consumed)
-    percent = sum(parse_quantity(each.get("compute", 0)) for each in consumed)
-    shares = sum(parse_quantity(each.get("shares", 0)) for each in consumed)
+    consumed = [each.consumed_capacity for each in results if each.consumed_capacity]
+    memory = sum(math.ceil(each.get("memory", 0) / MIB) for each in consumed)
+    percent = sum(each.get("compute", 0) for each in consumed)
+    shares = sum(each.get("shares", 0) for each in consumed)
     is_oversold = not whole.profile and gpu.virtual.memory_mib != gpu.usable_mib
     published = whole.memory_mib if whole.profile else gpu.capacity.memory_mib or 0
     is_exclusive = memory >= published and not percent and not is_oversold

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dra_driver.model.common.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS, TRANSLATE_LABEL
-from dra_driver.model.kube.claim import results_of
+from dra_driver.model.kube.claim import ResourceClaim, results_of
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.planning.scheduling.nodes import kubelet_version, selects, why_excluded
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
@@ -231,7 +231,7 @@ def _of_misfit(
     for request in requests:
         if not replace(fitter, constraints={}).node_for([request]):
             unheld = [with_tenants(gpu, (), mig_enabled=False) for gpu in case.devices if gpu.node_name in nodes]
-            gpus = [gpu.status for gpu in fleet_of(unheld, case.claims)]
+            gpus = [gpu.status for gpu in fleet_of(unheld, map(ResourceClaim.of, case.claims))]
             answers = [Inquiry(ask, replace(fitter, constraints={}), gpus).answer() for ask in request.asks]
             # One alternative that comes free is enough.
             return next((each for each in answers if each.cause in _PASSING), answers[0]), request

@@ -10,9 +10,9 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, parse_quantity
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import results_of
+from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.planning.scheduling.selectors import Selector, plain_value
 from dra_driver.planning.scheduling.taints import blocking_taints
-from dra_driver.planning.slices.devices import PLACEHOLDER
 from dra_driver.views.requests import Ask, expressions
 
 _amount = lru_cache(maxsize=4096)(parse_quantity)

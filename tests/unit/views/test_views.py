@@ -9,6 +9,7 @@ from dra_driver.cli.kubectl.main import commands_first
 from dra_driver.controller.cache.usage import is_pod_address
 from dra_driver.model.api.device import Tenancy
 from dra_driver.model.api.usage import GpuUsage, Process, Sample, Sum
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features, Version
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.metrics.attribution import attribute
@@ -95,8 +96,7 @@ def test_the_node_and_the_scheduler_agree_on_what_a_claim_holds(data):
     booked = {"memory": f"{data.draw(st.integers(1, 4000))}Mi", "compute": data.draw(st.integers(0, 100))}
     chosen = share(name, **booked) if "share" in kind else result("gpu-0-slot-1-of-3" if kind == "slot" else name)
     (recorded,) = status_of(admitted(view, "c", [chosen])).tenants
-    claim = {"metadata": {"namespace": "team", "name": "c", "uid": "c"}, "status": {}}
-    allocated = allocated_tenancy(status_of(view), claim, [chosen.model_dump(by_alias=True)])
+    allocated = allocated_tenancy(status_of(view), ResourceClaim("c", "team", "c"), [chosen])
     fields = {"mode", "memory_mib", "compute_percent", "profile", "start", "slices", "device"}
     assert recorded.model_dump(include=fields) == allocated.model_dump(include=fields)
 

@@ -1,5 +1,7 @@
 """From a booking, a ShareConfig and a pool to what the limiter enforces."""
 
+from dataclasses import replace
+
 import pytest
 
 from dra_driver.model.common.errors import InvalidError
@@ -66,7 +68,7 @@ def test_a_share_config_leaves_the_other_kinds_in_force():
 
 
 def test_a_claims_shares_of_one_device_add_up():
-    second = share(memory="1Gi", compute=10).model_copy(update={"request": "second"})
+    second = replace(share(memory="1Gi", compute=10), request="second")
     both = uses([QUARTER, second], opaque(share_config("high", compute=50), "second"), **BOTH)
     assert [use.bounds for use in both] == [bounds(5120, 35, 75, "high")] * 2
 

@@ -1,0 +1,176 @@
+"""A pod, as far as the driver reads it."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from math import ceil
+from types import MappingProxyType
+from typing import NamedTuple
+
+from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
+from dra_driver.model.common.objects import Object
+from dra_driver.model.common.owners import controller_of
+from dra_driver.model.common.quantity import MIB, stored_quantity
+from dra_driver.model.kube.claim import claim_names
+from dra_driver.model.kube.taint import Toleration
+
+_NONE: Mapping[str, str] = MappingProxyType({})
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class OwnerReference(NamedTuple):
+    kind: str
+    name: str
+    uid: str
+
+
+class PodResourceClaim(NamedTuple):
+    name: str
+    """The pod's own name for it."""
+    claim: str | None
+    """None until it has been made from its template."""
+    template: str | None
+
+
+class ContainerClaim(NamedTuple):
+    container: str
+    claim: str
+    """The name of the ResourceClaim."""
+    request: str | None
+
+
+class NodeConstraints(NamedTuple):
+    selector: Mapping[str, str] = _NONE
+    affinity: Object | None = None
+    """The NodeSelector that its node affinity requires."""
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Pod(NamedTuple):
+    uid: str
+    namespace: str
+    name: str = ""
+    created: str = ""
+    labels: Mapping[str, str] = _NONE
+    annotations: Mapping[str, str] = _NONE
+    controller: OwnerReference | None = None
+    node_name: str | None = None
+    phase: str = "Pending"
+    is_terminating: bool = False
+    is_unschedulable: bool = False
+    priority: int = 0
+    gates: tuple[str, ...] = ()
+    cpu_milli: int = 0
+    memory_mib: int = 0
+    gpus: int = 0
+    """Those that it requests as nvidia.com/gpu."""
+    claims: tuple[PodResourceClaim, ...] = ()
+    """Also the one that the scheduler has made for those."""
+    container_claims: tuple[ContainerClaim, ...] = ()
+    node_constraints: NodeConstraints = NodeConstraints()
+    anti_affinity: tuple[Object, ...] = ()
+    """The label selectors of the pods that may not run near it."""
+    has_other_constraints: bool = False
+    """Other pods, ports, volumes or further resources also decide which node can take it."""
+    has_local_storage: bool = False
+
+    @classmethod
+    def of(cls, pod: Object) -> "Pod":
+        metadata = pod["metadata"]
+        spec = pod["spec"]
+        status = pod.get("status", {})
+        owner = controller_of(pod)
+        affinity = spec.get("affinity", {})
+        names = claim_names(pod)
+        templates = {each["name"]: each.get("resourceClaimTemplateName") for each in spec.get("resourceClaims", ())}
+        return cls(
+            uid=metadata["uid"],
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            created=metadata.get("creationTimestamp", ""),
+            labels=metadata.get("labels", _NONE),
+            annotations=metadata.get("annotations", _NONE),
+            controller=OwnerReference(owner["kind"], owner["name"], owner["uid"]) if owner else None,
+            node_name=spec.get("nodeName"),
+            phase=status.get("phase", "Pending"),
+            is_terminating="deletionTimestamp" in metadata,
+            is_unschedulable=any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
+            priority=spec.get("priority", 0),
+            gates=tuple(each["name"] for each in spec.get("schedulingGates", ())),
+            cpu_milli=ceil(1000 * pod_request(spec, "cpu")),
+            memory_mib=ceil(pod_request(spec, "memory") / MIB),
+            gpus=ceil(pod_request(spec, EXTENDED_RESOURCE)),
+            claims=tuple(PodResourceClaim(name, names.get(name), templates.get(name)) for name in templates | names),
+            container_claims=tuple(
+                ContainerClaim(container["name"], names[use["name"]], use.get("request") or None)
+                for container in _containers(spec)
+                for use in container.get("resources", {}).get("claims", ())
+                if use["name"] in names
+            ),
+            node_constraints=NodeConstraints(
+                spec.get("nodeSelector", _NONE),
+                affinity.get("nodeAffinity", {}).get(_REQUIRED),
+                tuple(map(Toleration.of, spec.get("tolerations", ()))),
+            ),
+            anti_affinity=tuple(
+                term["labelSelector"]
+                for term in affinity.get("podAntiAffinity", {}).get(_REQUIRED, ())
+                if "labelSelector" in term
+            ),
+            has_other_constraints=_has_other_constraints(spec),
+            has_local_storage=any(
+                "emptyDir" in each and each["emptyDir"].get("medium") != "Memory" for each in spec.get("volumes", ())
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def claim_names(self) -> dict[str, str]:
+        """Those of the ResourceClaims that exist for it, by its own name for each."""
+        return {each.name: each.claim for each in self.claims if each.claim}
+
+
+def pod_request(spec: Object, resource: str) -> Fraction:
+    """What the scheduler sets aside for the pod: the most that its containers request at any one time.
+
+    Init containers run one after the other, each beside the sidecars that were started before it.
+    """
+    sidecars = Fraction(0)
+    peak = Fraction(0)
+    for container in spec.get("initContainers", ()):
+        own = _request(container, resource)
+        peak = max(peak, sidecars + own)
+        if container.get("restartPolicy") == "Always":
+            sidecars += own
+    running = sidecars + sum(_request(container, resource) for container in spec["containers"])
+    of_pod = spec.get("resources", {}).get("requests", {})
+    total = stored_quantity(of_pod[resource]) if resource in of_pod else max(peak, running)
+    return total + stored_quantity(spec.get("overhead", {}).get(resource, 0))
+
+
+def _request(container: Object, resource: str) -> Fraction:
+    """A limit is also the request, unless there is one."""
+    resources = container.get("resources", {})
+    limit = resources.get("limits", {}).get(resource, 0)
+    return stored_quantity(resources.get("requests", {}).get(resource, limit))
+
+
+def _containers(spec: Object) -> list[Object]:
+    return [*spec.get("initContainers", ()), *spec["containers"]]
+
+
+def _has_other_constraints(spec: Object) -> bool:
+    containers = _containers(spec)
+    requested = {name for each in containers for name in each.get("resources", {}).get("requests", ())}
+    return bool(
+        requested - {"cpu", "memory", EXTENDED_RESOURCE, MEMORY_QUOTA}
+        or any(spec.get("affinity", {}).get(kind, {}).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))
+        or any(each["whenUnsatisfiable"] == "DoNotSchedule" for each in spec.get("topologySpreadConstraints", ()))
+        or any(volume.keys() & {"persistentVolumeClaim", "hostPath"} for volume in spec.get("volumes", ()))
+        or any("hostPort" in port for each in containers for port in each.get("ports", ()))
+    )
