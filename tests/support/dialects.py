@@ -4,7 +4,7 @@ from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.decoding import decode
 from dra_driver.planning.translation.fleet import GpuKind, fleet_of
-from dra_driver.planning.translation.pods import Context
+from dra_driver.planning.translation.pods import TranslationContext
 from tests.support.manifests import DRIVER
 
 PROFILES = ("1g.10gb", "1g.10gb+me", "1g.20gb", "2g.20gb", "3g.40gb", "7g.80gb")
@@ -66,7 +66,7 @@ def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, round_up_s
     settings = decode(TranslationSettings, settings)
     specs = {name: decode(ProfileSpec, spec) for name, spec in (profiles or {}).items()}
     fleet = fleet_of(gpus, pools, settings.models, has_capacity=has_capacity)
-    return Context(DRIVER, settings, fleet, specs.get, round_up_shares=round_up_shares)
+    return TranslationContext(DRIVER, settings, fleet, specs.get, round_up_shares=round_up_shares)
 
 
 # What each gets of an H100, for each of its devices: (MiB, percent), a MIG profile, or all of it.

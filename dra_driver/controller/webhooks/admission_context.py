@@ -20,7 +20,7 @@ from dra_driver.planning.metrics.demand import nodes_of_another_plugin
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
 from dra_driver.planning.translation.fleet import fleet_of
-from dra_driver.planning.translation.pods import Context
+from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.system.concurrency.attempts import Attempts
@@ -72,9 +72,9 @@ class AdmissionContext:
     def why_not_ready(self) -> str | None:
         return None if self._rules and self._limits is not None else _NOT_READY
 
-    def of_pod(self, namespace: str, *, may_wait: bool) -> Context:
+    def of_pod(self, namespace: str, *, may_wait: bool) -> TranslationContext:
         """Raises DriverError until the cluster has been read, as the next two do."""
-        return Context(
+        return TranslationContext(
             self._driver,
             self._settings,
             self._current_rules().fleet,

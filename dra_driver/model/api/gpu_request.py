@@ -1,4 +1,4 @@
-"""What a container asks of GPUs, whichever system's words it used. The parsers raise ValueError."""
+"""What a container asks of GPUs, in whichever dialect it was written. The parsers raise ValueError."""
 
 import re
 from dataclasses import dataclass
@@ -35,7 +35,8 @@ class Range:
     @classmethod
     def of(cls, request: Amount | None, limit: Amount | None = None) -> "Range | None":
         """One that is missing takes the other."""
-        request, limit = request or limit, limit or request
+        request = request or limit
+        limit = limit or request
         if not (request and limit and limit.value):
             return None
         if request.unit == limit.unit and request.value > limit.value:
@@ -150,7 +151,8 @@ def parse_tflops(value: object) -> Amount:
 def parse_memory(value: object) -> Amount:
     """A quantity, or a percentage of the GPU's."""
     if isinstance(value, str) and value.strip().endswith("%"):
-        if not (percent := parse_percent(value)).value:
+        percent = parse_percent(value)
+        if not percent.value:
             raise ValueError("must be more than 0%")
         return percent
     size = parse_quantity(value)

@@ -18,7 +18,7 @@ from dra_driver.model.api.gpu_request import (
 from dra_driver.model.api.rightsizing import AutoSetLimits, AutoSetRequests, Period, Recipe
 from dra_driver.model.api.share_config import Qos
 from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, decode, one_of
-from dra_driver.model.common.errors import InvalidError, quote
+from dra_driver.model.common.errors import errors_under, quote
 from dra_driver.model.common.names import API_VERSION
 
 AMOUNTS = ("vram", "tflops", "compute")
@@ -132,7 +132,5 @@ class WorkloadProfile(Strict):
 
 def parse_profile(name: str, spec: object) -> ProfileSpec:
     """Raises InvalidError, which names the profile, for the author of a pod to read."""
-    try:
+    with errors_under(f"WorkloadProfile {quote(name)}: spec"):
         return decode(ProfileSpec, spec)
-    except InvalidError as error:
-        raise error.under(f"WorkloadProfile {quote(name)}: spec") from None

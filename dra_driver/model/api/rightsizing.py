@@ -1,4 +1,4 @@
-"""How advice is drawn from history. The fields of a profile are those of TensorFusion's."""
+"""The settings for recommending requests and limits from usage history. A profile's fields are TensorFusion's."""
 
 import re
 from dataclasses import dataclass
@@ -32,7 +32,8 @@ LIMIT_PERCENTILE = Fraction(99)
 
 def parse_period(value: object) -> int:
     """In seconds. Raises ValueError."""
-    if not re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", text := str(value).strip()):
+    text = str(value).strip()
+    if not re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", text):
         raise ValueError(f"{quote(value)} is not a length of time; write it like 3d, 12h or 1h30m")
     seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)(.)", text))
     if not 0 < seconds <= KEPT_DAYS * DAY:

@@ -3,8 +3,10 @@
 import difflib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 LONGEST_LINE = 1024  # bytes, as many as an Event takes
 MOST_PROBLEMS = 20
@@ -55,6 +57,19 @@ class InvalidError(DriverError):
 
     def under(self, parent: str) -> "InvalidError":
         return InvalidError(problem.under(parent) for problem in self.problems)
+
+
+def refuse(path: str, message: str) -> NoReturn:
+    raise InvalidError([Problem(path, message)])
+
+
+@contextmanager
+def errors_under(path: str) -> Iterator[None]:
+    """The problems of an InvalidError get `path` in front of their own."""
+    try:
+        yield
+    except InvalidError as error:
+        raise error.under(path) from None
 
 
 def printable(text: str) -> str:

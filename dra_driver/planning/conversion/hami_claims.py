@@ -4,11 +4,11 @@ import re
 from collections.abc import Set
 
 from dra_driver.model.common import names
-from dra_driver.model.common.errors import Problem
+from dra_driver.model.common.errors import Problem, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
+from dra_driver.planning.scheduling.device_classes import amounts_of, requests_in
 from dra_driver.planning.translation.cel import Selectors
-from dra_driver.planning.translation.reading import refuse
 
 HAMI = "hami-core-gpu.project-hami.io"
 """Its driver, and its class."""
@@ -42,17 +42,20 @@ def from_hami(devices: Object, classes: Set[str], driver: str, *, has_capacity: 
     shared = []
     warnings = []
     for index, request in enumerate(devices.get("requests") or ()):
-        ways = request.get("firstAvailable") or [request.get("exactly") or {}]
-        ours = [_way(way, driver) if way.get("deviceClassName") in classes else way for way in ways]
+        subrequests = request.get("firstAvailable") or [request.get("exactly") or {}]
+        ours = [
+            _subrequest(subrequest, driver) if subrequest.get("deviceClassName") in classes else subrequest
+            for subrequest in subrequests
+        ]
         requests.append(request | ({"firstAvailable": ours} if "firstAvailable" in request else {"exactly": ours[0]}))
-        if any(new is not old and "capacity" in new for new, old in zip(ours, ways, strict=True)):
+        if any(new is not old and "capacity" in new for new, old in zip(ours, subrequests, strict=True)):
             shared.append(request.get("name"))
             if not has_capacity:
                 refuse(f"requests[{index}]", f"needs {CONSUMABLE_CAPACITY}; without it, ask by the pod's annotations")
-            if any(way.get("count", 1) != 1 for way in ways):
+            if any(subrequest.get("count", 1) != 1 for subrequest in subrequests):
                 message = "before Kubernetes 1.36 its shares can fall on one GPU; write one request for each"
                 warnings.append(Problem(f"requests[{index}]", message, warning=True))
-    if not any(way.get("deviceClassName") in classes for way in _ways(devices)):
+    if not any(subrequest.get("deviceClassName") in classes for _, subrequest in requests_in({"devices": devices})):
         return devices, []
     changes = {"requests": requests}
     if constraints := devices.get("constraints"):
@@ -63,27 +66,22 @@ def from_hami(devices: Object, classes: Set[str], driver: str, *, has_capacity: 
     return devices | changes, warnings
 
 
-def _ways(devices: Object) -> list[Object]:
-    requests = devices.get("requests") or ()
-    return [way for each in requests for way in each.get("firstAvailable") or [each.get("exactly") or {}]]
-
-
 def _renamed(value: object, driver: str) -> object:
     return value.replace(f"{HAMI}/", f"{driver}/") if isinstance(value, str) else value
 
 
-def _way(way: Object, driver: str) -> Object:
-    """What it does not name, it takes all of."""
-    asked = (way.get("capacity") or {}).get("requests") or {}
-    way = with_our_selectors(way, driver)
-    is_own_class = way["deviceClassName"] != HAMI
+def _subrequest(subrequest: Object, driver: str) -> Object:
+    """HAMi gives a request all of each capacity that it does not name."""
+    asked = amounts_of(subrequest)
+    subrequest = with_our_selectors(subrequest, driver)
+    is_own_class = subrequest["deviceClassName"] != HAMI
     if not asked:
-        return way if is_own_class else way | {"deviceClassName": names.GPU_CLASS}
+        return subrequest if is_own_class else subrequest | {"deviceClassName": names.GPU_CLASS}
     amounts = {"compute" if name == "cores" else name: value for name, value in asked.items()}
     # A percentage of a partition is less than was meant.
     unpartitioned = {"cel": {"expression": f"{Selectors(driver).attributes}.type != 'mig'"}}
-    return way | {
-        "deviceClassName": way["deviceClassName"] if is_own_class else names.SHARE_CLASS,
+    return subrequest | {
+        "deviceClassName": subrequest["deviceClassName"] if is_own_class else names.SHARE_CLASS,
         "capacity": {"requests": amounts | {"compute": amounts.get("compute", 100)}},
-        "selectors": [*(way.get("selectors") or ()), unpartitioned],
+        "selectors": [*(subrequest.get("selectors") or ()), unpartitioned],
     }

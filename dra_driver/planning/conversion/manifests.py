@@ -1,6 +1,7 @@
-"""Which conversion each manifest gets, and what they can learn of each other."""
+"""Chooses the conversion for each manifest, and resolves references between manifests."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,15 +10,14 @@ from dra_driver.model.api.profile import ProfileSpec, parse_profile
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common import names
 from dra_driver.model.common.decoding import Lenient, decode, field_path
-from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.errors import InvalidError, Problem, errors_under, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.conversion import old_claims, old_parameters
+from dra_driver.planning.conversion.claim_schema import AnyClaimSpec, Selecting
 from dra_driver.planning.conversion.hami_claims import HAMI, from_hami, selects_hami, with_our_selectors
-from dra_driver.planning.conversion.shapes import check_claim_spec, check_selectors
 from dra_driver.planning.conversion.workloads import Workload
 from dra_driver.planning.translation.fleet import Fleet
-from dra_driver.planning.translation.pods import Context
-from dra_driver.planning.translation.reading import refuse
+from dra_driver.planning.translation.pods import TranslationContext
 
 _V1 = "resource.k8s.io/v1"
 _PROFILE_GROUPS = (names.API_GROUP, "tensor-fusion.ai")
@@ -51,7 +51,7 @@ class Conversion:
 
 @dataclass
 class Converter:
-    manifests: Sequence[object]
+    manifests: Sequence[Any]
     driver: str
     settings: TranslationSettings
     fleet: Fleet
@@ -63,10 +63,8 @@ class Converter:
 
     def __post_init__(self) -> None:
         for manifest in self.manifests:
-            try:
-                self._known += [(decode(_Header, manifest), manifest)] if isinstance(manifest, dict) else []
-            except InvalidError:
-                continue  # `convert` tells of that
+            with suppress(InvalidError):  # `convert` reports that
+                self._known.append((decode(_Header, manifest), manifest))
 
     def convert(self, manifest: Any) -> Conversion:
         """Raises InvalidError."""
@@ -80,7 +78,9 @@ class Converter:
             return Conversion(manifest | {"apiVersion": names.API_VERSION, "spec": spec}, warnings=dropped)
         namespace = header.metadata.namespace
         profile = partial(self._profile, namespace)
-        context = Context(self.driver, self.settings, self.fleet, profile, round_up_shares=self.round_up_shares)
+        context = TranslationContext(
+            self.driver, self.settings, self.fleet, profile, round_up_shares=self.round_up_shares
+        )
         workload = Workload(manifest, context)
         converted = workload.converted()
         new = {name: spec for name, spec in workload.templates.items() if (namespace, name) not in self._made}
@@ -113,9 +113,9 @@ class Converter:
                 and self._parameters(other, reference.get("kind"), reference.get("name")) is manifest
             ):
                 return Conversion(None)
-        lifted = old_parameters.lift(manifest, self.driver)
-        template = _template(manifest.get("metadata") or {}, old_claims.spec_of(lifted, self.driver))
-        return Conversion(template, warnings=lifted.warnings)
+        converted = old_parameters.convert_parameters(manifest, self.driver)
+        template = _template(manifest.get("metadata") or {}, old_claims.spec_of(converted, self.driver))
+        return Conversion(template, warnings=converted.warnings)
 
     def _parameters(self, claim: _Header, kind: object, name: object) -> Object | None:
         found = self._find([old_parameters.GROUP], claim.metadata.namespace, str(kind), str(name))
@@ -123,30 +123,27 @@ class Converter:
 
     def _resource(self, header: _Header, manifest: Object) -> Conversion:
         spec = header.spec or {}
-        path = "spec"
+        path = "spec.spec" if header.kind == "ResourceClaimTemplate" else "spec"
         if header.kind == "ResourceClass":
             refuse("kind", "ResourceClass is gone from Kubernetes, and the chart brings the DeviceClasses; remove it")
         if header.kind not in ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate"):
             return Conversion(manifest)
         if (header.kind, header.metadata.name) == ("DeviceClass", HAMI):
             return Conversion(None)
-        try:
+        with errors_under(path):
             if header.kind == "DeviceClass":
-                check_selectors(spec)
+                decode(Selecting, spec)
                 new = with_our_selectors(spec, self.driver)
                 warnings = list[Problem]()
             elif header.kind == "ResourceClaim":
                 new, warnings = self._claim_spec(header, spec)
             else:
-                path = "spec.spec"
                 inner, warnings = self._claim_spec(header, spec.get("spec"))
                 new = spec | {"spec": inner}
-        except InvalidError as error:
-            raise error.under(path) from None
         return Conversion(manifest | {"apiVersion": _V1, "spec": new}, warnings=[it.under(path) for it in warnings])
 
     def _claim_spec(self, header: _Header, spec: Any) -> tuple[Object, list[Problem]]:
-        check_claim_spec(spec)
+        decode(AnyClaimSpec, spec)
         if old_claims.is_classic(spec):
             return old_claims.from_classic(spec, partial(self._parameters, header), self.driver)
         if not (devices := spec.get("devices")):
@@ -156,12 +153,10 @@ class Converter:
         classes = {
             it.metadata.name for it, _ in self._known if it.kind == "DeviceClass" and selects_hami(it.spec or {})
         }
-        try:
-            devices, lifting = old_claims.with_parameters_lifted(devices, self.driver)
+        with errors_under("devices"):
+            devices, moving = old_claims.with_parameters_converted(devices, self.driver)
             devices, sharing = from_hami(devices, {HAMI, *classes}, self.driver, has_capacity=self.fleet.has_capacity)
-        except InvalidError as error:
-            raise error.under("devices") from None
-        return spec | {"devices": devices}, [warning.under("devices") for warning in (*lifting, *sharing)]
+        return spec | {"devices": devices}, [warning.under("devices") for warning in (*moving, *sharing)]
 
 
 def _template(metadata: Object, spec: Object) -> Object:

@@ -3,10 +3,15 @@
 from collections.abc import Callable
 
 from dra_driver.model.common import names
-from dra_driver.model.common.errors import InvalidError, Problem, quote
+from dra_driver.model.common.errors import Problem, errors_under, quote, refuse
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.conversion.old_parameters import CHOOSING, GROUP, Lifted, is_old_parameters, lift
-from dra_driver.planning.translation.reading import refuse
+from dra_driver.planning.conversion.old_parameters import (
+    CHOOSING,
+    GROUP,
+    ConvertedParameters,
+    convert_parameters,
+    is_old_parameters,
+)
 
 _OF_THE_REQUEST = ("name", "firstAvailable", "exactly")
 _CLASSIC = ("resourceClassName", "parametersRef", "allocationMode")
@@ -25,22 +30,21 @@ def from_classic(spec: Object, find: Callable[[str, str], Object | None], driver
     if reference := spec.get("parametersRef"):
         kind = str(reference.get("kind"))
         name = str(reference.get("name"))
-        if reference.get("apiGroup") != GROUP or not (parameters := find(kind, name) or {}):
+        parameters = find(kind, name) or {}
+        if reference.get("apiGroup") != GROUP or not parameters:
             refuse(
                 "parametersRef", f"the input has no {quote(kind)} of {GROUP} called {quote(name)}; give its file too"
             )
-    try:
-        lifted = lift(parameters, driver)
-    except InvalidError as error:
-        raise error.under("parametersRef") from None
+    with errors_under("parametersRef"):
+        converted = convert_parameters(parameters, driver)
     rest = {key: value for key, value in spec.items() if key not in _CLASSIC}
-    return rest | spec_of(lifted, driver), [warning.under("parametersRef") for warning in lifted.warnings]
+    return rest | spec_of(converted, driver), [warning.under("parametersRef") for warning in converted.warnings]
 
 
-def spec_of(lifted: Lifted, driver: str) -> Object:
-    request = {"name": "gpu", "exactly": _choosing({"deviceClassName": lifted.device_class}, lifted)}
-    config = [{"opaque": {"driver": driver, "parameters": lifted.parameters}}]
-    return {"devices": {"requests": [request]} | ({"config": config} if lifted.parameters else {})}
+def spec_of(converted: ConvertedParameters, driver: str) -> Object:
+    request = {"name": "gpu", "exactly": _with_selection({"deviceClassName": converted.device_class}, converted)}
+    config = [{"opaque": {"driver": driver, "parameters": converted.parameters}}]
+    return {"devices": {"requests": [request]} | ({"config": config} if converted.parameters else {})}
 
 
 def with_exactly(request: Object) -> Object:
@@ -51,7 +55,7 @@ def with_exactly(request: Object) -> Object:
     return kept | {"exactly": {key: value for key, value in request.items() if key not in kept}}
 
 
-def with_parameters_lifted(devices: Object, driver: str) -> tuple[Object, list[Problem]]:
+def with_parameters_converted(devices: Object, driver: str) -> tuple[Object, list[Problem]]:
     """Old parameters that were pasted into a config: what they chose goes to the requests that it covers."""
     requests = list(devices.get("requests") or ())
     configs = []
@@ -63,18 +67,16 @@ def with_parameters_lifted(devices: Object, driver: str) -> tuple[Object, list[P
         if not (is_old_parameters(old) and opaque.get("driver") == driver and set(CHOOSING) & _keys(old.get("spec"))):
             configs.append(config)
             continue
-        try:
-            lifted = lift(old, driver)
-        except InvalidError as error:
-            raise error.under(path) from None
-        warnings += (warning.under(path) for warning in lifted.warnings)
+        with errors_under(path):
+            converted = convert_parameters(old, driver)
+        warnings += (warning.under(path) for warning in converted.warnings)
         for number, request in enumerate(requests):
             if request.get("name") in (config.get("requests") or [request.get("name")]):
                 if "exactly" not in request:
                     refuse(path, "chooses devices, which cannot be added to a request with firstAvailable")
-                requests[number] = request | {"exactly": _choosing(request["exactly"], lifted)}
-        if lifted.parameters:
-            configs.append(config | {"opaque": opaque | {"parameters": lifted.parameters}})
+                requests[number] = request | {"exactly": _with_selection(request["exactly"], converted)}
+        if converted.parameters:
+            configs.append(config | {"opaque": opaque | {"parameters": converted.parameters}})
     if configs == (devices.get("config") or []):
         return devices, []
     changed = devices | {"requests": requests, "config": configs}
@@ -85,18 +87,19 @@ def _keys(value: object) -> set[str]:
     return set(value) if isinstance(value, dict) else set()
 
 
-def _choosing(exactly: Object, lifted: Lifted) -> Object:
-    """One class once served GPUs and partitions."""
-    changes: Object = {"count": lifted.count} if lifted.count else {}
+def _with_selection(exactly: Object, converted: ConvertedParameters) -> Object:
+    """The request with the count and selectors of the old parameters. Their class served both GPUs and partitions."""
+    changes: Object = {"count": converted.count} if converted.count else {}
     if exactly.get("deviceClassName") == names.GPU_CLASS:
-        changes["deviceClassName"] = lifted.device_class
-    if lifted.selectors:
-        changes["selectors"] = [*(exactly.get("selectors") or ()), *lifted.selectors]
+        changes["deviceClassName"] = converted.device_class
+    if converted.selectors:
+        changes["selectors"] = [*(exactly.get("selectors") or ()), *converted.selectors]
     return exactly | changes
 
 
 def without_source(entry: Object) -> Object:
     """Of a pod's resourceClaims, as they were before 1.31."""
-    if not isinstance(source := entry.get("source"), dict):
+    source = entry.get("source")
+    if not isinstance(source, dict):
         return entry
     return {key: value for key, value in entry.items() if key != "source"} | source

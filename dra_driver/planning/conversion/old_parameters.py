@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 from dra_driver.model.api.gpu_request import MOST_GPUS, literal_pattern, parse_profile_name
 from dra_driver.model.common import names
 from dra_driver.model.common.decoding import UNQUOTED, Strict, decode, one_of
-from dra_driver.model.common.errors import InvalidError, Problem, quote
+from dra_driver.model.common.errors import Problem, errors_under, quote
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import format_bytes, parse_quantity
 from dra_driver.planning.translation.cel import Selectors, text
@@ -70,7 +70,7 @@ class _Spec(Strict):
 
 
 @dataclass(frozen=True)
-class Lifted:
+class ConvertedParameters:
     device_class: str
     count: int | None
     selectors: list[Object]
@@ -83,12 +83,10 @@ def is_old_parameters(data: object) -> bool:
     return isinstance(data, dict) and data.get("kind") in KINDS
 
 
-def lift(old: Object, driver: str) -> Lifted:
+def convert_parameters(old: Object, driver: str) -> ConvertedParameters:
     """Raises InvalidError, with paths relative to `old`."""
-    try:
+    with errors_under("spec"):
         spec = decode(_Spec, old.get("spec") or {})
-    except InvalidError as error:
-        raise error.under("spec") from None
     selectors = Selectors(driver)
     is_mig = old["kind"] == KINDS[1]
     expressions = [
@@ -98,7 +96,7 @@ def lift(old: Object, driver: str) -> Lifted:
     kind = "MigDeviceConfig" if is_mig else "GpuConfig"
     parameters = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": kind, "sharing": _sharing(spec.sharing or {})}
     untied = Problem("spec.gpuClaimName", f"is ignored; to keep partitions on one GPU, {_TIE}", warning=True)
-    return Lifted(
+    return ConvertedParameters(
         device_class=names.MIG_CLASS if is_mig else names.GPU_CLASS,
         count=spec.count,
         selectors=[{"cel": {"expression": each}} for each in expressions if each and each != "true"],

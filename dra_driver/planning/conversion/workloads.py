@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dra_driver.model.common.decoding import field_path
-from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.errors import Problem, errors_under, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.conversion.old_claims import without_source
 from dra_driver.planning.translation import mutation
@@ -13,14 +13,14 @@ from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import switched_off
 from dra_driver.planning.translation.dialects.annotations import PREFIX
 from dra_driver.planning.translation.kueue import is_queued
-from dra_driver.planning.translation.pods import Context, translate, without
-from dra_driver.planning.translation.reading import annotation_path, refuse
+from dra_driver.planning.translation.pods import TranslationContext, translate, without
+from dra_driver.planning.translation.reader import annotation_path
 
 
 @dataclass
 class Workload:
     manifest: Object
-    context: Context
+    context: TranslationContext
     templates: dict[str, Object] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
@@ -41,28 +41,26 @@ class Workload:
             return value
         if not _is_pod(value):
             return {key: self._within(item, (*path, key)) for key, item in value.items()}
-        try:
+        with errors_under(field_path(path)):
             pod, warnings = self._pod(value)
-        except InvalidError as error:
-            raise error.under(field_path(path)) from None
         self.warnings += (warning.under(field_path(path)) for warning in warnings)
         return pod
 
     def _pod(self, pod: Object) -> tuple[Object, list[Problem]]:
-        reading = self.context.reading(pod)
+        reader = self.context.reader(pod)
         if entries := pod["spec"].get("resourceClaims"):
             pod = pod | {"spec": pod["spec"] | {"resourceClaims": list(map(without_source, entries))}}
         context = self.context
         labels = (self.manifest.get("metadata") or {}).get("labels")
-        if is_queued(reading.labels) or (isinstance(labels, dict) and is_queued(labels)):
+        if is_queued(reader.labels) or (isinstance(labels, dict) and is_queued(labels)):
             context = replace(context, fleet=replace(context.fleet, most_sizes=1))
         translation = translate(mutation.original(pod), context, self._template_name)
         if not translation:
-            off = switched_off(reading, self.context.settings.dialects)
+            off = switched_off(reader, self.context.settings.dialects)
             return pod, [Problem("", f"is left as it is: {it} is off; add --with {it}", warning=True) for it in off]
         self.templates |= translation.templates
         # Or the webhook would translate it once more.
-        taken = translation.reading
+        taken = translation.reader
         pod = translation.pod
         selector = str((self.manifest.get("spec") or {}).get("selector"))
         for label in (label for label in taken.taken_labels if label in selector):
@@ -79,7 +77,6 @@ class Workload:
 
 
 def _is_pod(value: Object) -> bool:
-    """Or a template of one. A CRD's schema has a mapping there."""
-    return isinstance(spec := value.get("spec"), dict) and bool(
-        isinstance(spec.get("containers"), list) and spec["containers"]
-    )
+    """Or a pod template. In a CRD's schema, `containers` is a mapping and not a list."""
+    spec = value.get("spec")
+    return isinstance(spec, dict) and isinstance(spec.get("containers"), list) and bool(spec["containers"])

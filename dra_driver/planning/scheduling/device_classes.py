@@ -47,3 +47,8 @@ def requests_in(spec: Object) -> Iterator[tuple[str, Object]]:
             yield f"devices.requests[{index}].exactly", request["exactly"]
         for number, subrequest in enumerate(request.get("firstAvailable") or ()):
             yield f"devices.requests[{index}].firstAvailable[{number}]", subrequest
+
+
+def amounts_of(request: Object) -> Object:
+    """The capacity that a request or a subrequest asks for."""
+    return (request.get("capacity") or {}).get("requests") or {}

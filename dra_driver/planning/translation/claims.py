@@ -1,4 +1,4 @@
-"""The spec of the claim that meets an ask."""
+"""The ResourceClaim spec that serves a GpuRequest."""
 
 import hashlib
 import json
@@ -11,9 +11,9 @@ from dra_driver.model.common import names
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.scheduling.quota import Quotas
+from dra_driver.planning.translation.alternatives import Alternative, Alternatives, alternatives_for
 from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
 from dra_driver.planning.translation.fleet import Fleet
-from dra_driver.planning.translation.options import Alternative, Alternatives, options_for
 
 _CLASSES = {"Whole": names.GPU_CLASS, "Share": names.SHARE_CLASS, "MIG": names.MIG_CLASS}
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
@@ -32,68 +32,75 @@ def digest(spec: Object) -> str:
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def claim_for(ask: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> TranslatedClaim:
+def claim_for(wanted: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> TranslatedClaim:
     """Raises ValueError."""
-    found = options_for(ask, fleet, round_up=round_up)
+    found = alternatives_for(wanted, fleet, round_up=round_up)
     selectors = Selectors(driver)
     # The scheduler keeps apart only the devices of different requests.
-    apart = ask.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
-    requests = [f"gpu-{number}" for number in range(ask.count)] if apart else ["gpu"]
-    ways = [_way(ask, found, option, selectors, 1 if apart else ask.count) for option in found.options]
-    pool_class = ask.choice.pool and names.pool_class_name(ask.choice.pool, driver)
+    apart = wanted.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
+    requests = [f"gpu-{number}" for number in range(wanted.count)] if apart else ["gpu"]
+    subrequests = [
+        _subrequest(wanted, found, option, selectors, 1 if apart else wanted.count) for option in found.options
+    ]
+    pool_class = wanted.choice.pool and names.pool_class_name(wanted.choice.pool, driver)
     if pool_class and quotas.needs_pool_class(pool_class, _CLASSES[found.mode]):
-        ways = [_on_class(way, pool_class, selectors.of_mode(found.mode)) for way in ways]
-    listed = [{"name": f"size-{number}", **way} for number, way in enumerate(ways)]
-    content = {"exactly": ways[0]} if len(ways) == 1 else {"firstAvailable": listed}
+        subrequests = [_on_class(subrequest, pool_class, selectors.of_mode(found.mode)) for subrequest in subrequests]
+    listed = [{"name": f"size-{number}", **subrequest} for number, subrequest in enumerate(subrequests)]
+    content = {"exactly": subrequests[0]} if len(subrequests) == 1 else {"firstAvailable": listed}
     constraints = [
         apart and {"distinctAttribute": f"{driver}/uuid"},
         any(option.size.slots > 1 for option in found.options) and {"matchAttribute": f"{driver}/uuid"},
-        ask.choice.one_numa_node and ask.count > 1 and {"matchAttribute": _NUMA_NODE},
+        wanted.choice.one_numa_node and wanted.count > 1 and {"matchAttribute": _NUMA_NODE},
     ]
     devices = {
         "requests": [{"name": name, **content} for name in requests],
         "constraints": list(filter(None, constraints)),
-        "config": list(_configs(ask, found, requests, driver)),
+        "config": list(_configs(wanted, found, requests, driver)),
     }
-    return TranslatedClaim(
-        {"devices": {k: v for k, v in devices.items() if v}}, found.booked_mib * ask.count, found.warnings
-    )
+    spec = {"devices": {key: value for key, value in devices.items() if value}}
+    return TranslatedClaim(spec, found.booked_mib * wanted.count, found.warnings)
 
 
 def _size(mib: int) -> str:
     return format_bytes(mib * MIB)
 
 
-def _way(ask: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors, count: int) -> Object:
+def _subrequest(
+    wanted: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors, count: int
+) -> Object:
     size = option.size
-    way = dict[str, Any](deviceClassName=_CLASSES[found.mode])
-    if (count := size.slots or count) > 1:
-        way["count"] = count
-    expressions = list(_expressions(ask, found, option, selectors))
+    subrequest = dict[str, Any](deviceClassName=_CLASSES[found.mode])
+    count = size.slots or count
+    if count > 1:
+        subrequest["count"] = count
+    expressions = list(_expressions(wanted, found, option, selectors))
     if any(len(each) > LONGEST_EXPRESSION for each in expressions):
         raise ValueError("lists more GPUs than a selector has room for; list fewer")
     if expressions:
-        way["selectors"] = [{"cel": {"expression": each}} for each in expressions]
+        subrequest["selectors"] = [{"cel": {"expression": each}} for each in expressions]
     amounts = {"memory": size.memory_mib and _size(size.memory_mib), "compute": size.compute and str(size.compute)}
     if found.mode == "Share" and not size.slots and any(amounts.values()):
-        way["capacity"] = {"requests": {name: amount for name, amount in amounts.items() if amount}}
-    return way
+        subrequest["capacity"] = {"requests": {name: amount for name, amount in amounts.items() if amount}}
+    return subrequest
 
 
-def _on_class(way: Object, pool_class: str, of_mode: str) -> Object:
+def _on_class(subrequest: Object, pool_class: str, of_mode: str) -> Object:
     """A pool's class has its devices of every kind."""
-    return way | {"deviceClassName": pool_class, "selectors": [{"cel": {"expression": of_mode}}, *way["selectors"]]}
+    return subrequest | {
+        "deviceClassName": pool_class,
+        "selectors": [{"cel": {"expression": of_mode}}, *subrequest["selectors"]],
+    }
 
 
-def _expressions(ask: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors) -> Iterator[str]:
-    choice = ask.choice
+def _expressions(wanted: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors) -> Iterator[str]:
+    choice = wanted.choice
     attributes = selectors.attributes
-    if ask.profile:
-        yield selectors.equals("profile", ask.profile)
-    if found.mode == "Share" and ask.count > 1:
+    if wanted.profile:
+        yield selectors.equals("profile", wanted.profile)
+    if found.mode == "Share" and wanted.count > 1:
         # Two slots or partitions can be of one GPU.
         yield f"!has({attributes}.parentUUID)"
-    elif found.mode == "Share" and (ask.compute or option.kinds or choice.uuids or choice.other_than_uuids):
+    elif found.mode == "Share" and (wanted.compute or option.kinds or choice.uuids or choice.other_than_uuids):
         # A percentage of a partition is less than was meant, and its UUID is not its GPU's.
         yield f"{attributes}.type != 'mig'"
     if (found.mode != "Share" or option.size.slots) and option.size.memory_mib:
@@ -115,18 +122,18 @@ def _of_kinds(option: Alternative, found: Alternatives, selectors: Selectors) ->
     return " || ".join(parts)
 
 
-def _configs(ask: GpuRequest, found: Alternatives, requests: list[str], driver: str) -> Iterator[Object]:
+def _configs(wanted: GpuRequest, found: Alternatives, requests: list[str], driver: str) -> Iterator[Object]:
     def config(api_version: str, kind: str, **parameters: object) -> Object:
         given = {name: value for name, value in parameters.items() if value}
         return {"opaque": {"driver": driver, "parameters": {"apiVersion": api_version, "kind": kind, **given}}}
 
-    if ask.strategy:
+    if wanted.strategy:
         kind = "MigDeviceConfig" if found.mode == "MIG" else "GpuConfig"
-        yield config("resource.nvidia.com/v1beta1", kind, sharing={"strategy": ask.strategy})
+        yield config("resource.nvidia.com/v1beta1", kind, sharing={"strategy": wanted.strategy})
     for number, option in enumerate(found.options if found.mode == "Share" else ()):
         memory = option.size.memory_limit_mib
         compute = option.size.compute_limit
         limits = {name: most for name, most in {"memory": memory and _size(memory), "compute": compute}.items() if most}
-        if limits or ask.qos:
+        if limits or wanted.qos:
             scope = {"requests": [f"{name}/size-{number}" for name in requests]} if len(found.options) > 1 else {}
-            yield scope | config(names.API_VERSION, "ShareConfig", qos=ask.qos, limits=limits)
+            yield scope | config(names.API_VERSION, "ShareConfig", qos=wanted.qos, limits=limits)

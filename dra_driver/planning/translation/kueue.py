@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 
-from dra_driver.planning.translation.dialects import spoken
-from dra_driver.planning.translation.reading import PodReader, refuse
+from dra_driver.model.common.errors import refuse
+from dra_driver.planning.translation.dialects import dialects_of
+from dra_driver.planning.translation.reader import PodReader
 
-_QUEUE, _POD_SET, _MANAGED = (f"kueue.x-k8s.io/{name}" for name in ("queue-name", "podset", "managed"))
+_POD_SET = "kueue.x-k8s.io/podset"
 _BY_ANNOTATION = {"annotations", "kai", "tensorfusion"}
 
 
 def is_queued(labels: Mapping[str, object]) -> bool:
-    return bool(labels.keys() & {_QUEUE, _POD_SET, _MANAGED})
+    return bool(labels.keys() & {"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/managed", _POD_SET})
 
 
 def check_seen(pod: PodReader) -> None:
     """Raises InvalidError unless Kueue has charged for what the pod asks. It sees a job's resources."""
-    was_charged = _POD_SET in pod.labels and not _BY_ANNOTATION.intersection(spoken(pod))
+    was_charged = _POD_SET in pod.labels and not _BY_ANNOTATION.intersection(dialects_of(pod))
     if is_queued(pod.labels) and not was_charged:
         refuse(
             "metadata.labels",

@@ -9,16 +9,16 @@ from typing import Any
 from pydantic import Field
 
 from dra_driver.model.common.decoding import Lenient, decode
-from dra_driver.model.common.errors import MOST_PROBLEMS, InvalidError, Problem
+from dra_driver.model.common.errors import MOST_PROBLEMS, InvalidError, Problem, refuse
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.names import API_GROUP, MEMORY_QUOTA
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
-from dra_driver.planning.translation.dialects import spoken, switched_off
-from dra_driver.planning.translation.pods import Context, Translation, translate, with_resources, without
-from dra_driver.planning.translation.reading import PodReader, annotation_path, refuse
+from dra_driver.planning.translation.dialects import dialects_of, switched_off
+from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, with_resources, without
+from dra_driver.planning.translation.reader import PodReader, annotation_path
 
 TRANSLATED_LABEL = f"{API_GROUP}/translated"
 """On such pods, and on their templates."""
@@ -29,7 +29,7 @@ _DEFAULT_SCHEDULER = "default-scheduler"
 _CONTAINERS = ("containers", "initContainers")
 
 
-class _Record(Lenient):
+class _TranslationRecord(Lenient):
     """What was taken from the pod, and what it needs. Whoever made the pod may have written it."""
 
     resources: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -44,12 +44,12 @@ def _template_name(spec: Object) -> str:
     return _TEMPLATE_PREFIX + digest(spec)
 
 
-def _record_of(pod: Object) -> _Record | None:
+def _record_of(pod: Object) -> _TranslationRecord | None:
     text = ((pod.get("metadata") or {}).get("annotations") or {}).get(RECORD)
     if text is None:
         return None
     try:
-        return decode(_Record, load_json(str(text).encode(errors="replace")))
+        return decode(_TranslationRecord, load_json(str(text).encode(errors="replace")))
     except (ValueError, InvalidError):
         refuse(
             annotation_path(RECORD), "is the driver's own, and has been changed; start from the pod's first manifest"
@@ -109,9 +109,9 @@ def original(pod: Object) -> Object:
     return pod | {"metadata": metadata, "spec": spec}
 
 
-def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
+def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[Problem]]:
     """The pod to store, and warnings. Raises InvalidError."""
-    reading = context.reading(pod)
+    reader = context.reader(pod)
     first = original(pod)
     record = _record_of(pod)
     translation = translate(first, replace(context, main=record.main if record else None), _template_name)
@@ -119,9 +119,9 @@ def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
         remedy = "start from the pod's first manifest, or copy it with its annotations and labels"
         refuse("spec.resourceClaims", f"names a template of the driver's, but not what that was made for; {remedy}")
     if not translation:
-        return pod, _left_alone(reading, context)
+        return pod, _left_alone(reader, context)
     if translation.templates:
-        kueue.check_seen(translation.reading)
+        kueue.check_seen(translation.reader)
     metadata = translation.pod.get("metadata") or {}
     metadata = metadata | {
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},
@@ -133,26 +133,26 @@ def created(pod: Object, context: Context) -> tuple[Object, Sequence[Problem]]:
     return translation.pod | {"metadata": metadata, "spec": spec}, translation.warnings
 
 
-def _left_alone(reading: PodReader, context: Context) -> list[Problem]:
+def _left_alone(reader: PodReader, context: TranslationContext) -> list[Problem]:
     """Another system may serve its own pods, but none would read this one's annotations."""
-    off = [f"translate.dialects.{name}" for name in switched_off(reading, context.settings.dialects) if name != "plain"]
-    if off and "annotations" in spoken(reading):
+    off = [f"translate.dialects.{name}" for name in switched_off(reader, context.settings.dialects) if name != "plain"]
+    if off and "annotations" in dialects_of(reader):
         refuse("metadata.annotations", f"those of {API_GROUP} would have no effect, since the chart's {off[0]} is off")
     return [Problem("", f"the pod gets no claim, since the chart's {name} is off", warning=True) for name in off]
 
 
 def _recorded(translation: Translation) -> str:
-    reading = translation.reading
+    reader = translation.reader
     resources = {
         container.name: {name: {**container.requests, **container.limits}[name] for name in names}
-        for container, names in reading.taken_resources.items()
+        for container, names in reader.taken_resources.items()
         if names
     }
-    scheduler = reading.scheduler if reading.takes_scheduler else None
+    scheduler = reader.scheduler if reader.takes_scheduler else None
     record = {
         "resources": resources,
         "scheduler": scheduler,
-        "main": reading.main_container.name,
+        "main": reader.main_container.name,
         "templates": translation.templates,
         "warnings": list(map(str, translation.warnings)),
     }
@@ -167,20 +167,20 @@ def _charged(container: Object, mib: int) -> Object:
     return container | {"resources": resources | amounts}
 
 
-def updated(pod: Object, old: Object, context: Context) -> Object:
+def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
     """`kubectl apply` puts back what was taken from the pod, which the API server would refuse as a change."""
     record = _record_of(old)
-    reading = context.reading(pod)
+    reader = context.reader(pod)
     if not record:
         return pod
     spec = dict(pod["spec"])
-    for container in reading.containers:
-        (key, index) = container.place
+    for container in reader.containers:
+        key, index = container.place
         given = {**container.requests, **container.limits}
         same = [name for name, value in record.resources.get(container.name, {}).items() if given.get(name) == value]
         if same:
             spec[key] = [*spec[key][:index], with_resources(spec[key][index], same), *spec[key][index + 1 :]]
-    if reading.scheduler == record.scheduler:
+    if reader.scheduler == record.scheduler:
         spec["schedulerName"] = _DEFAULT_SCHEDULER
     return pod | {"spec": spec}
 

@@ -1,4 +1,4 @@
-"""The one translation: a pod, and the same pod with claims in place of what it asked for."""
+"""Translates a pod: its GPU resources and annotations become resourceClaims. The webhook and `convert` share this."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,19 +7,19 @@ from itertools import count
 from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
-from dra_driver.model.common.errors import Problem, abridged
+from dra_driver.model.common.errors import Problem, abridged, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.claims import TranslatedClaim, claim_for
-from dra_driver.planning.translation.dialects import read_wants
+from dra_driver.planning.translation.dialects import read_requests
 from dra_driver.planning.translation.fleet import Fleet
-from dra_driver.planning.translation.reading import PodReader, Surroundings, Want, blaming, refuse
+from dra_driver.planning.translation.reader import ContainerRequest, PodReader, ReaderSettings, blaming
 
 _MOST_CLAIMS = 32
 
 
 @dataclass(frozen=True)
-class Context:
+class TranslationContext:
     driver: str
     settings: TranslationSettings
     fleet: Fleet
@@ -29,16 +29,16 @@ class Context:
     round_up_shares: bool = False
     quotas: Quotas = field(default_factory=Quotas)
 
-    def claim_for(self, ask: GpuRequest) -> TranslatedClaim:
+    def claim_for(self, wanted: GpuRequest) -> TranslatedClaim:
         """Raises ValueError."""
-        claim = claim_for(ask, self.fleet, self.driver, round_up=self.round_up_shares, quotas=self.quotas)
+        claim = claim_for(wanted, self.fleet, self.driver, round_up=self.round_up_shares, quotas=self.quotas)
         for problem in self.quotas.check_claim(claim.spec, {MEMORY_LIMIT} if self.settings.memory_quota else set()):
             if not problem.warning:
                 raise ValueError(problem.message)
         return claim
 
-    def reading(self, pod: object) -> PodReader:
-        return PodReader(pod, Surroundings(self.settings.memory_units, self.profile, self.main))
+    def reader(self, pod: object) -> PodReader:
+        return PodReader(pod, ReaderSettings(self.settings.memory_units, self.profile, self.main))
 
 
 @dataclass(frozen=True)
@@ -48,48 +48,49 @@ class Translation:
     templates: Mapping[str, Object]
     """The claims' specs, by the name of their template."""
     booked_mib: int
-    reading: PodReader
+    reader: PodReader
     warnings: Sequence[Problem]
 
 
-def translate(pod: Object, context: Context, name_template: Callable[[Object], str]) -> Translation | None:
+def translate(pod: Object, context: TranslationContext, name_template: Callable[[Object], str]) -> Translation | None:
     """None if there is nothing to translate. Raises InvalidError."""
-    reading = context.reading(pod)
-    wants = _reusing(read_wants(reading, context.settings.dialects))
-    if not wants and not any(reading.taken_resources.values()):
+    reader = context.reader(pod)
+    requests = _reusing(read_requests(reader, context.settings.dialects))
+    if not requests and not any(reader.taken_resources.values()):
         return None
-    if wants and reading.node:
+    if requests and reader.node:
         refuse("spec.nodeName", "keeps the pod from the scheduler, which alone allocates GPUs; use a nodeSelector")
-    if len(wants) > _MOST_CLAIMS:
+    if len(requests) > _MOST_CLAIMS:
         refuse("spec.containers", f"more than {_MOST_CLAIMS} of them ask for GPUs of their own")
-    free_names = (name for n in count() if (name := f"gpu-{n}" if n else "gpu") not in reading.claim_names)
-    claims: dict[str, tuple[Want, TranslatedClaim]] = {}
-    for want, name in zip(wants, free_names, strict=False):
-        with blaming(want.path):
-            claims[name] = want, context.claim_for(want.ask)
+    all_names = (f"gpu-{number}" if number else "gpu" for number in count())
+    free_names = (name for name in all_names if name not in reader.claim_names)
+    claims: dict[str, tuple[ContainerRequest, TranslatedClaim]] = {}
+    for request, name in zip(requests, free_names, strict=False):
+        with blaming(request.path):
+            claims[name] = request, context.claim_for(request.wanted)
     template_of = {name: name_template(claim.spec) for name, (_, claim) in claims.items()}
     spec = dict(pod["spec"])
-    for container in reading.containers:
-        (key, index) = container.place
-        taken = reading.taken_resources[container]
-        uses = [{"name": name} for name, (want, _) in claims.items() if container in want.containers]
+    for container in reader.containers:
+        key, index = container.place
+        taken = reader.taken_resources[container]
+        uses = [{"name": name} for name, (request, _) in claims.items() if container in request.containers]
         if uses or taken:
             spec[key] = [*spec[key][:index], with_resources(spec[key][index], taken, uses), *spec[key][index + 1 :]]
     if entries := [{"name": name, "resourceClaimTemplateName": template} for name, template in template_of.items()]:
         spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), *entries]
-    if reading.takes_scheduler:
+    if reader.takes_scheduler:
         del spec["schedulerName"]
-    if reading.node_selector:
-        spec["nodeSelector"] = reading.node_selector | (spec.get("nodeSelector") or {})
+    if reader.node_selector:
+        spec["nodeSelector"] = reader.node_selector | (spec.get("nodeSelector") or {})
     about_claims = (
-        Problem(want.path, text, warning=True) for want, claim in claims.values() for text in claim.warnings
+        Problem(request.path, text, warning=True) for request, claim in claims.values() for text in claim.warnings
     )
     return Translation(
         pod=pod | {"spec": spec},
         templates={template_of[name]: claim.spec for name, (_, claim) in claims.items()},
         booked_mib=sum(claim.booked_mib for _, claim in claims.values()),
-        reading=reading,
-        warnings=abridged([*reading.warnings, *about_claims]),
+        reader=reader,
+        warnings=abridged([*reader.warnings, *about_claims]),
     )
 
 
@@ -122,16 +123,18 @@ def _covers(one: GpuRequest, other: GpuRequest) -> bool:
     )
 
 
-def _reusing(wants: Sequence[Want]) -> list[Want]:
+def _reusing(requests: Sequence[ContainerRequest]) -> list[ContainerRequest]:
     """A claim is held for the pod's life. So an init container borrows one that is idle while it runs, if it can."""
-    lasting = [want for want in wants if not all(each.runs_alone for each in want.containers)]
-    passing = [want for want in wants if want not in lasting]
-    for want in sorted(passing, key=lambda want: -sum(_covers(want.ask, other.ask) for other in passing)):
+    lasting = [request for request in requests if not all(each.runs_alone for each in request.containers)]
+    passing = [request for request in requests if request not in lasting]
+    for request in sorted(
+        passing, key=lambda request: -sum(_covers(request.wanted, other.wanted) for other in passing)
+    ):
         for index, other in enumerate(lasting):
-            is_idle = not any(each.is_sidecar or each in want.containers for each in other.containers)
-            if is_idle and _covers(other.ask, want.ask):
-                lasting[index] = replace(other, containers=(*other.containers, *want.containers))
+            is_idle = not any(each.is_sidecar or each in request.containers for each in other.containers)
+            if is_idle and _covers(other.wanted, request.wanted):
+                lasting[index] = replace(other, containers=(*other.containers, *request.containers))
                 break
         else:
-            lasting.append(want)
+            lasting.append(request)
     return lasting

@@ -1,7 +1,7 @@
-"""What a pod tells the scheduler that it was written for, once kube-scheduler has taken that one's place."""
+"""A pod's labels and annotations for another scheduler, when kube-scheduler places it instead."""
 
 from dra_driver.model.common.decoding import field_path
-from dra_driver.planning.translation.reading import PodReader
+from dra_driver.planning.translation.reader import PodReader
 
 _NO_QUEUES = "kube-scheduler places the pod, and has no queues; use a ResourceQuota"
 _NO_GANGS = "kube-scheduler places each pod by itself, not as a gang"
@@ -23,5 +23,6 @@ def read(pod: PodReader) -> None:
             pod.warn(field_path(["metadata", part, key]), f"is ignored: {_IGNORED[key]}")
     pod.ignore("scheduling.volcano.sh/", "kube-scheduler places the pod, and has no queues or gangs")
     # KAI keeps such a pod to the nodes that have the same label. Those of its default pool have none.
-    if (node_pool := pod.labels.get(_NODE_POOL)) and node_pool != "default":
+    node_pool = pod.labels.get(_NODE_POOL)
+    if node_pool and node_pool != "default":
         pod.node_selector[_NODE_POOL] = str(node_pool)

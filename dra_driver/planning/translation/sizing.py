@@ -1,4 +1,4 @@
-"""What an ask comes to on one kind of GPU."""
+"""The memory and compute that a GpuRequest needs on one kind of GPU."""
 
 import math
 from dataclasses import dataclass, field
@@ -47,18 +47,19 @@ def _percent(amount: Amount, kind: GpuKind) -> int:
     return math.ceil(amount.value * 100 / Fraction(str(kind.tflops)))
 
 
-def _memory(wanted: Range | None, whole_mib: int | None) -> tuple[int, int]:
-    if not wanted:
+def _memory(amounts: Range | None, whole_mib: int | None) -> tuple[int, int]:
+    if not amounts:
         return 0, 0
-    request = _mib(wanted.request, whole_mib)
-    limit = _mib(wanted.limit, whole_mib)
-    if request > (most := whole_mib or max(request, limit)):
+    request = _mib(amounts.request, whole_mib)
+    limit = _mib(amounts.limit, whole_mib)
+    most = whole_mib or max(request, limit)
+    if request > most:
         raise UnfitError
     return request, max(request, min(limit, most))
 
 
-def _compute(wanted: Range | None, kind: GpuKind) -> tuple[int, int]:
-    request, limit = (_percent(wanted.request, kind), _percent(wanted.limit, kind)) if wanted else (0, 0)
+def _compute(amounts: Range | None, kind: GpuKind) -> tuple[int, int]:
+    request, limit = (_percent(amounts.request, kind), _percent(amounts.limit, kind)) if amounts else (0, 0)
     if request > 100:
         raise UnfitError
     return request, max(request, min(limit, 100))
@@ -68,10 +69,10 @@ def _least_booking(request: int, limit: int, burst: int | None) -> int:
     return max(request, -(-limit * 100 // burst)) if request and burst else request
 
 
-def share_size(ask: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
+def share_size(wanted: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
     """Raises UnfitError."""
-    memory, memory_limit = _memory(ask.memory, kind.usable_mib)
-    compute, compute_limit = _compute(ask.compute, kind)
+    memory, memory_limit = _memory(wanted.memory, kind.usable_mib)
+    compute, compute_limit = _compute(wanted.compute, kind)
     requested = memory, compute
     memory = _least_booking(memory, memory_limit, kind.burst.memory)
     compute = _least_booking(compute, compute_limit, kind.burst.compute)
@@ -83,7 +84,7 @@ def share_size(ask: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
     if not slots or (memory and not slots.memory_mib):
         raise UnfitError
     # Half of its slots are half of the GPU, and all are the whole, whatever was lost in rounding them.
-    lost = int(ask.memory is not None and ask.memory.request.unit == "%")
+    lost = int(wanted.memory is not None and wanted.memory.request.unit == "%")
     for_memory = -(-memory // (slots.memory_mib + lost)) if memory else slots.count
     count = min(slots.count, max(for_memory, -(-compute // max(1, slots.compute))))
     if count > MOST_GPUS:
@@ -96,22 +97,22 @@ def share_size(ask: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
     return ShareSize(least, 0, *limits, slots=count, booked_mib=count * slots.memory_mib, raised=raised)
 
 
-def whole_size(ask: GpuRequest, kind: GpuKind) -> ShareSize:
+def whole_size(wanted: GpuRequest, kind: GpuKind) -> ShareSize:
     """Raises UnfitError."""
-    _compute(ask.compute, kind)
-    least = _memory(ask.memory, kind.memory_mib)[0] if ask.memory and ask.memory.request.unit == "Mi" else 0
+    _compute(wanted.compute, kind)
+    least = _memory(wanted.memory, kind.memory_mib)[0] if wanted.memory and wanted.memory.request.unit == "Mi" else 0
     return ShareSize(least, booked_mib=kind.memory_mib or least)
 
 
-def partition_size(ask: GpuRequest, kind: GpuKind) -> ShareSize:
+def partition_size(wanted: GpuRequest, kind: GpuKind) -> ShareSize:
     """Raises UnfitError."""
-    if ask.profile:
-        if kind.profiles and ask.profile not in kind.profiles:
+    if wanted.profile:
+        if kind.profiles and wanted.profile not in kind.profiles:
             raise UnfitError
-        return ShareSize(booked_mib=int(ask.profile.partition("g.")[2].partition("gb")[0]) * 1024)
-    wanted = ask.memory.limit if ask.memory else Amount(Fraction(100), "%")
-    asked = _mib(wanted, kind.memory_mib)
-    least = asked if wanted.unit == "Mi" else math.floor(asked * _USABLE_IN_PARTITIONS)
+        return ShareSize(booked_mib=int(wanted.profile.partition("g.")[2].partition("gb")[0]) * 1024)
+    amounts = wanted.memory.limit if wanted.memory else Amount(Fraction(100), "%")
+    asked = _mib(amounts, kind.memory_mib)
+    least = asked if amounts.unit == "Mi" else math.floor(asked * _USABLE_IN_PARTITIONS)
     fitting = [mib for mib in kind.partitions_mib if mib >= least]
     if (kind.partitions_mib and not fitting) or least > (kind.memory_mib or least):
         raise UnfitError

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common import names
-from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.errors import InvalidError, errors_under, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes, parse_quantity
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
-from dra_driver.planning.scheduling.device_classes import DeviceClasses, requests_in
+from dra_driver.planning.scheduling.device_classes import DeviceClasses, amounts_of, requests_in
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.fleet import Fleet, GpuKind, Slots
 from dra_driver.planning.translation.rounding import why_not_rounded_up
@@ -34,10 +34,8 @@ class CapacityRules:
         spec = deepcopy(spec)
         for path, request in self.classes.requests_in(spec):
             if not self.fleet.has_capacity:
-                try:
+                with errors_under(f"{path}.capacity"):
                     self._select_by_amounts(request)
-                except InvalidError as error:
-                    raise error.under(f"{path}.capacity") from None
             elif not is_template:
                 _restore_amounts(request)
                 self._book_usable_memory(request)
@@ -45,7 +43,7 @@ class CapacityRules:
 
     def _book_usable_memory(self, request: Object) -> None:
         """`memory` has to be a GPU's total, which selectors compare, so a second capacity leaves out the reserve."""
-        amounts = _amounts(request)
+        amounts = amounts_of(request)
         name = request["deviceClassName"]
         is_ours_alone = name == names.SHARE_CLASS or self.classes.pool_of(name) or not self.has_other_plugins
         if "memory" in amounts and name != names.MIG_CLASS and is_ours_alone:
@@ -53,7 +51,7 @@ class CapacityRules:
 
     def _select_by_amounts(self, request: Object) -> None:
         """The API server is about to drop the amounts, so a selector must find a device that has them."""
-        amounts = _amounts(request)
+        amounts = amounts_of(request)
         name = request["deviceClassName"]
         if not amounts or _dropped_amounts(request):
             return
@@ -85,12 +83,12 @@ class CapacityRules:
             # A pool that was applied a moment ago has not cut its GPUs yet.
             slots = [kind.slots for kind in self.fleet.assumed if kind.slots]
         if slots and (pool or device_class == names.SHARE_CLASS):
-            if any(each.memory_mib >= memory_mib and each.compute >= compute for each in slots):
-                return True
-            raise InvalidError([Problem("", _more_than_a_slot(max(slots, key=lambda it: it.memory_mib)))])
-        if self.round_up_shares and device_class != names.SHARE_CLASS:
-            return False
-        raise InvalidError([Problem("", self._no_slot(device_class, memory_mib, kinds))])
+            if not any(each.memory_mib >= memory_mib and each.compute >= compute for each in slots):
+                refuse("", _more_than_a_slot(max(slots, key=lambda it: it.memory_mib)))
+            return True
+        if not self.round_up_shares or device_class == names.SHARE_CLASS:
+            refuse("", self._no_slot(device_class, memory_mib, kinds))
+        return False
 
     def _no_slot(self, device_class: str, memory_mib: int, kinds: list[GpuKind]) -> str:
         pools = sorted({it.pool for it in kinds if it.pool and it.slots and it.slots.memory_mib >= memory_mib})
@@ -111,27 +109,25 @@ def updated(spec: Object, old: Object) -> Object:
         was = stored.get(path, {})
         if _dropped_amounts(was) and was["selectors"][:-1] == (request.get("selectors") or []):
             request["selectors"] = was["selectors"]
-        if "memory" in _amounts(request) and USABLE_MEMORY in _amounts(was):
-            _amounts(request).setdefault(USABLE_MEMORY, _amounts(was)[USABLE_MEMORY])
+        if "memory" in amounts_of(request) and USABLE_MEMORY in amounts_of(was):
+            amounts_of(request).setdefault(USABLE_MEMORY, amounts_of(was)[USABLE_MEMORY])
     return spec
-
-
-def _amounts(request: Object) -> Object:
-    return (request.get("capacity") or {}).get("requests") or {}
 
 
 def _dropped_amounts(request: Object) -> Object | None:
     for selector in (request.get("selectors") or ())[-1:]:
         comment = selector["cel"]["expression"].partition("\n")[0]
         with suppress(ValueError):
-            if comment.startswith(_DROPPED) and isinstance(amounts := json.loads(comment[len(_DROPPED) :]), dict):
+            amounts = comment.startswith(_DROPPED) and json.loads(comment.removeprefix(_DROPPED))
+            if isinstance(amounts, dict):
                 return amounts
     return None
 
 
 def _restore_amounts(request: Object) -> None:
     """For a claim from a template that was stored before the gate came on. It would now book all of a GPU."""
-    if not _amounts(request) and (amounts := _dropped_amounts(request)):
+    amounts = _dropped_amounts(request)
+    if amounts and not amounts_of(request):
         request["capacity"] = {"requests": amounts}
         request["selectors"] = request["selectors"][:-1]
 

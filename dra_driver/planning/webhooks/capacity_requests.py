@@ -1,4 +1,4 @@
-"""What can be said against a request's `capacity` without a cluster."""
+"""The checks of a request's `capacity` that need no cluster."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,16 +1,16 @@
-"""What the webhook does to a ResourceClaim or its template: its amounts must hold, and its namespace's quotas."""
+"""The mutating webhook for ResourceClaims and their templates, which enforces their amounts and ResourceQuotas."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from dra_driver.model.api.shares import USABLE_MEMORY
-from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.errors import InvalidError, Problem, errors_under
 from dra_driver.model.common.names import API_GROUP, EXTENDED_CLASS, GPU_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import controller_of
 from dra_driver.model.common.quantity import parse_quantity
-from dra_driver.planning.scheduling.device_classes import requests_in
+from dra_driver.planning.scheduling.device_classes import amounts_of, requests_in
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, charged_spec
 from dra_driver.planning.webhooks import capacity_mutation
@@ -36,18 +36,15 @@ class ClaimContext:
 
 def created(manifest: Object, user: str, context: ClaimContext) -> tuple[Object, Sequence[Problem]]:
     """The object to store, and warnings. Raises InvalidError."""
-    stored, warnings = _reviewed(manifest, user, context)
     path = "spec.spec" if manifest["kind"] == "ResourceClaimTemplate" else "spec"
-    return stored, [*warnings, *(each.under(path) for each in too_small(_spec_of(stored), context.rules))]
+    with errors_under(path):
+        stored, warnings = _reviewed(manifest, user, context)
+    return stored, [each.under(path) for each in (*warnings, *too_small(_spec_of(stored), context.rules))]
 
 
 def _reviewed(manifest: Object, user: str, context: ClaimContext) -> tuple[Object, Sequence[Problem]]:
     is_template = manifest["kind"] == "ResourceClaimTemplate"
-    path = "spec.spec" if is_template else "spec"
-    try:
-        spec = context.rules.created(_spec_of(manifest), is_template=is_template)
-    except InvalidError as error:
-        raise error.under(path) from None
+    spec = context.rules.created(_spec_of(manifest), is_template=is_template)
     if not is_template:
         spec = _on_charged_classes(spec, manifest, context.quotas)
     stored = _with_spec(manifest, spec)
@@ -56,8 +53,8 @@ def _reviewed(manifest: Object, user: str, context: ClaimContext) -> tuple[Objec
         return stored, ()
     if is_template:
         # A template books nothing, but whoever applies it should learn what its claims will meet.
-        return stored, [replace(it, warning=True).under(path) for it in context.quotas.check_claim(spec, set())]
-    problems = [it.under(path) for it in context.quotas.check_claim(spec, _charged(manifest, user, context))]
+        return stored, [replace(it, warning=True) for it in context.quotas.check_claim(spec, set())]
+    problems = list(context.quotas.check_claim(spec, _charged(manifest, user, context)))
     if errors := [problem for problem in problems if not problem.warning]:
         raise InvalidError(errors)
     if not any(context.quotas.classes.may_be_ours(request["deviceClassName"]) for _, request in requests_in(spec)):
@@ -127,7 +124,7 @@ def _bookings(spec: Object) -> list[Object]:
     """What decides how much a spec books, with the API server's defaults."""
 
     def booking(path: str, request: Object) -> Object:
-        amounts = (request.get("capacity") or {}).get("requests") or {}
+        amounts = amounts_of(request)
         return {
             "path": path,
             "class": GPU_CLASS if request["deviceClassName"] == EXTENDED_CLASS else request["deviceClassName"],

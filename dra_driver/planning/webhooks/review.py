@@ -7,12 +7,12 @@ from http import HTTPStatus
 from typing import Any
 
 from dra_driver.model.common.decoding import Lenient, decode
-from dra_driver.model.common.errors import DriverError, InvalidError, Problem
+from dra_driver.model.common.errors import DriverError, InvalidError, Problem, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.translation import mutation
-from dra_driver.planning.translation.pods import Context
+from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks import claim_review
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.planning.webhooks.validation import check_manifest
@@ -39,11 +39,11 @@ def answer_review(review: object, driver: str) -> Object:
     request = decode(_Review, review).request
     new = request.object
     old = request.old_object
-    problems = check_manifest(new, driver) if new and not (old and old.get("spec") == new.get("spec")) else []
-    return _answer(request, problems)
+    is_changed = new and not (old and old.get("spec") == new.get("spec"))
+    return _answer(request, check_manifest(new, driver) if is_changed else [])
 
 
-def answer_pod_review(review: object, context_in: Callable[[str], Context]) -> Object:
+def answer_pod_review(review: object, context_in: Callable[[str], TranslationContext]) -> Object:
     """Raises InvalidError unless `review` is one. `context_in` takes a namespace, and its DriverError refuses."""
     request = decode(_Review, review).request
     pod = request.object or {}
@@ -71,7 +71,7 @@ def answer_claim_review(review: object, context_in: Callable[[str], ClaimContext
     except InvalidError as error:
         return _answer(request, error.problems, HTTPStatus.FORBIDDEN)
     except (KeyError, TypeError, AttributeError):
-        raise InvalidError([Problem("request.object", "is not a claim or a template")]) from None
+        refuse("request.object", "is not a claim or a template")
 
 
 def answer_extended_resource_review(review: object, quotas_in: Callable[[str], Quotas]) -> Object:
@@ -86,7 +86,7 @@ def answer_steering_review(review: object, *, is_steering: bool) -> Object:
     try:
         return _changing(request, gate.admitted(request.object or {}, is_steering=is_steering), ())
     except (KeyError, TypeError, AttributeError):
-        raise InvalidError([Problem("request.object", "is not a pod")]) from None
+        refuse("request.object", "is not a pod")
 
 
 def _changing(request: _Request, new: Object, warnings: Sequence[Problem]) -> Object:

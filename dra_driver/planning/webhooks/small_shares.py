@@ -7,6 +7,7 @@ from typing import Any
 from dra_driver.model.common.errors import Problem
 from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.common.quantity import MIB, parse_quantity
+from dra_driver.planning.scheduling.device_classes import amounts_of
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 
 
@@ -19,7 +20,7 @@ def too_small(spec: dict[str, Any], rules: CapacityRules) -> Iterator[Problem]:
         pool = rules.classes.pool_of(name)
         kinds = [kind for kind in rules.fleet.seen if "Share" in kind.offers and pool in (None, kind.pool)]
         least = min((kind.context_mib or 0 for kind in kinds), default=0)
-        asked = ((request.get("capacity") or {}).get("requests") or {}).get("memory", 0)
+        asked = amounts_of(request).get("memory", 0)
         with suppress(ValueError):  # the validating webhook says what is wrong with it, as with less than 1Mi
             if name != MIG_CLASS and MIB <= parse_quantity(asked) <= least * MIB:
                 message = (

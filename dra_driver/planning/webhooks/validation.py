@@ -1,4 +1,4 @@
-"""What can be said against a manifest without a cluster."""
+"""The checks of a manifest that need no cluster. `validate` and the validating webhook share them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
@@ -44,7 +44,7 @@ class _Capacity(Lenient):
     requests: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Ask(Lenient):
+class _SubRequest(Lenient):
     name: str = Field(default="", max_length=_LONGEST_NAME)
     device_class_name: str = ""
     allocation_mode: str = "ExactCount"
@@ -61,12 +61,12 @@ class _Ask(Lenient):
         return _CLASS_TYPES.get(self.device_class_name, "gpu") == "gpu" and not is_share
 
 
-class _Request(_Ask):
+class _Request(_SubRequest):
     """v1beta1 has the fields of `exactly` on the request itself."""
 
     name: str = Field(max_length=_LONGEST_NAME)
-    exactly: _Ask | None = None
-    first_available: tuple[_Ask, ...] = Field(default=(), max_length=_MOST_SUBREQUESTS)
+    exactly: _SubRequest | None = None
+    first_available: tuple[_SubRequest, ...] = Field(default=(), max_length=_MOST_SUBREQUESTS)
 
 
 class _Config(DeviceConfig):
@@ -160,38 +160,40 @@ def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> li
     return misplaced + [problem.under(path) for problem in problems]
 
 
-def _asks(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _Ask]]:
+def _subrequests(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _SubRequest]]:
     """The name, the path and the content of each request and subrequest."""
     for index, request in enumerate(requests):
         path = f"requests[{index}]"
-        for number, ask in enumerate(request.first_available):
-            yield f"{request.name}/{ask.name}", f"{path}.firstAvailable[{number}]", ask
+        for number, subrequest in enumerate(request.first_available):
+            yield f"{request.name}/{subrequest.name}", f"{path}.firstAvailable[{number}]", subrequest
         if not request.first_available:
             yield request.name, f"{path}.exactly" if request.exactly else path, request.exactly or request
 
 
 def _check_requests(devices: _Devices, driver: str, gates: Set[str]) -> Iterator[Problem]:
-    for _, path, ask in _asks(devices.requests):
-        if ask.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
+    for _, path, request in _subrequests(devices.requests):
+        if request.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
             yield Problem(f"{path}.deviceClassName", NO_VFIO)
-        if ask.capacity and (
-            ask.device_class_name in (*_CLASS_TYPES, names.SHARE_CLASS)
-            or ask.device_class_name.endswith(f".pool.{driver}")
+        if request.capacity and (
+            request.device_class_name in (*_CLASS_TYPES, names.SHARE_CLASS)
+            or request.device_class_name.endswith(f".pool.{driver}")
         ):
             problems = check_capacity(
-                ask.capacity.requests, ask.device_class_name, driver, kept=CONSUMABLE_CAPACITY in gates
+                request.capacity.requests, request.device_class_name, driver, kept=CONSUMABLE_CAPACITY in gates
             )
             yield from (problem.under(f"{path}.capacity") for problem in problems)
 
 
 def _check_configs(devices: _Devices, driver: str, *, template: bool) -> Iterator[Problem]:
-    asks = {name: ask for name, _, ask in _asks(devices.requests)}
+    requests = {name: request for name, _, request in _subrequests(devices.requests)}
     for index, config in enumerate(devices.config):
-        problems = _check_config(config, asks, driver, template=template)
+        problems = _check_config(config, requests, driver, template=template)
         yield from (problem.under(f"config[{index}]") for problem in problems)
 
 
-def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *, template: bool) -> Iterator[Problem]:
+def _check_config(
+    config: DeviceConfig, requests: Mapping[str, _SubRequest], driver: str, *, template: bool
+) -> Iterator[Problem]:
     if config.opaque is None:
         yield Problem("opaque", "is required")
         return
@@ -201,38 +203,41 @@ def _check_config(config: DeviceConfig, asks: Mapping[str, _Ask], driver: str, *
             message = f"is {quote(config.opaque.driver)}, so the driver {driver} will ignore these parameters"
             yield Problem("opaque.driver", message, warning=True)
         return
-    known = {*asks, *(name.partition("/")[0] for name in asks)}
+    known = {*requests, *(name.partition("/")[0] for name in requests)}
     for index, name in enumerate(config.requests):
         if name not in known:
             yield Problem(f"requests[{index}]", f"there is no request {quote(name)}; {suggest(name, sorted(known))}")
-    named = {name: ask for name, ask in asks.items() if {name, name.partition("/")[0]} & set(config.requests)}
-    covered = list((named or asks).values())
-    countable = covered and all(ask.allocation_mode == "ExactCount" for ask in covered)
-    problems = list(_check_parameters(data, sum(ask.count for ask in covered) if countable else None))
+    named = {
+        name: request for name, request in requests.items() if {name, name.partition("/")[0]} & set(config.requests)
+    }
+    covered = list((named or requests).values())
+    countable = covered and all(request.allocation_mode == "ExactCount" for request in covered)
+    problems = list(_check_parameters(data, sum(request.count for request in covered) if countable else None))
     if is_share_config(data):
         problems = problems or list(_check_share_config(parse_share_config(data), covered))
     elif not any(problem.malformed for problem in problems):
-        problems += _check_kind(kind_of(data), named, asks)
+        problems += _check_kind(kind_of(data), named, requests)
         if template and all(problem.warning for problem in problems):
             problems += _check_template(data, covered)
     yield from (problem.under("opaque.parameters") for problem in problems)
 
 
-def _check_share_config(config: ShareConfig, covered: Sequence[_Ask]) -> Iterator[Problem]:
+def _check_share_config(config: ShareConfig, covered: Sequence[_SubRequest]) -> Iterator[Problem]:
     """Only warnings: a later config may take its place, and what a pool allows is not known here."""
-    if covered and all(ask.device_class_name in _CLASS_TYPES and not ask.amounts for ask in covered):
+    if covered and all(request.device_class_name in _CLASS_TYPES and not request.amounts for request in covered):
         message = f"ShareConfig applies only to shares; use class {names.SHARE_CLASS} with a capacity request"
         yield Problem("kind", message, warning=True)
-    for ask in covered:
+    for request in covered:
         with suppress(ValueError):  # _check_requests tells of that
-            memory, compute = (parse_quantity(ask.amounts.get(name, 0)) for name in ("memory", "compute"))
+            memory = parse_quantity(request.amounts.get("memory", 0))
+            compute = parse_quantity(request.amounts.get("compute", 0))
             yield from (replace(each, warning=True) for each in below_request(config, -(-memory // MIB), compute))
 
 
-def _check_template(data: object, covered: Sequence[_Ask]) -> Iterator[Problem]:
+def _check_template(data: object, covered: Sequence[_SubRequest]) -> Iterator[Problem]:
     parameters = parse_parameters(data)
     strategy = "MPS" if parameters.mps else "TimeSlicing" if parameters.time_slice is not None else None
-    whole = any(ask.is_for_a_whole_gpu for ask in covered)
+    whole = any(request.is_for_a_whole_gpu for request in covered)
     if strategy and whole and device_type_for(kind_of(data)) == "gpu":
         message = (
             f"a template gives each pod a GPU of its own, which {strategy} shares only among that pod's processes; "
@@ -241,14 +246,14 @@ def _check_template(data: object, covered: Sequence[_Ask]) -> Iterator[Problem]:
         yield Problem(f"{parameters.sharing_path}.strategy", message, warning=True)
 
 
-def _check_kind(kind: str, named: Mapping[str, _Ask], asks: Mapping[str, _Ask]) -> Iterator[Problem]:
-    for name, ask in (named or asks).items():
-        device_type = _CLASS_TYPES.get(ask.device_class_name, device_type_for(kind))
+def _check_kind(kind: str, named: Mapping[str, _SubRequest], requests: Mapping[str, _SubRequest]) -> Iterator[Problem]:
+    for name, request in (named or requests).items():
+        device_type = _CLASS_TYPES.get(request.device_class_name, device_type_for(kind))
         if named and device_type != device_type_for(kind):
             yield kind_mismatch(kind, name, device_type)
         elif not named and device_type == device_type_for(kind):
             return
-    if asks and not named:
+    if requests and not named:
         yield Problem("kind", f"{kind} applies to none of the claim's requests and has no effect", warning=True)
 
 

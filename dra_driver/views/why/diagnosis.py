@@ -12,9 +12,9 @@ from dra_driver.planning.scheduling.nodes import kubelet_version, selects, why_e
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 from dra_driver.planning.scheduling.taints import with_taints
 from dra_driver.planning.status.tenancies import with_tenants
-from dra_driver.planning.translation.dialects import spoken
+from dra_driver.planning.translation.dialects import dialects_of
 from dra_driver.planning.translation.mutation import TRANSLATED_LABEL
-from dra_driver.planning.translation.reading import PodReader, Surroundings
+from dra_driver.planning.translation.reader import PodReader, ReaderSettings
 from dra_driver.views import autoscaling, known_bugs, text
 from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import Ask, DeviceRequest, extended_resource_class, gpu_classes, on_class, requests_of
@@ -81,7 +81,7 @@ def _with_outlook(case: Case, answer: Answer) -> Answer:
 def _untranslated(case: Case) -> Answer | None:
     """One in another system's words that has a node got its GPU from that system."""
     metadata = case.pod["metadata"]
-    dialects = set(spoken(PodReader(case.pod, Surroundings()))) - {"plain"}
+    dialects = set(dialects_of(PodReader(case.pod, ReaderSettings()))) - {"plain"}
     if case.pod["spec"].get("nodeName"):
         dialects &= {"annotations"}
     if not dialects or TRANSLATED_LABEL in metadata.get("labels", {}):

@@ -2,23 +2,24 @@
 
 from dra_driver.model.api.gpu_request import GpuRequest, Range, mebibytes, parse_count, parse_percent, parse_whole
 from dra_driver.model.common.decoding import field_path
-from dra_driver.planning.translation.reading import PodReader, Want, blaming, refuse
+from dra_driver.model.common.errors import refuse
+from dra_driver.planning.translation.reader import ContainerRequest, PodReader, blaming
 
 _MEMORY = "aliyun.com/gpu-mem"
 _CORES = "aliyun.com/gpu-core.percentage"
 _COUNT = "aliyun.com/gpu-count"
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     return pod.has_resource(_MEMORY, _CORES)
 
 
-def read(pod: PodReader) -> list[Want]:
+def read(pod: PodReader) -> list[ContainerRequest]:
     """The memory is the total, of which each GPU gives an equal part."""
     with blaming(field_path(["metadata", "labels", _COUNT])):
         count = parse_count(pod.labels.get(_COUNT, 1))
-    unit_mib = pod.surroundings.units.arena
-    wants = []
+    unit_mib = pod.settings.units.arena
+    requests = []
     for container in pod.containers:
         each = pod.resource(container, _MEMORY, lambda value: mebibytes(-(-parse_whole(value) * unit_mib // count)))
         memory = Range.of(each)
@@ -26,11 +27,6 @@ def read(pod: PodReader) -> list[Want]:
         if compute and not memory:
             refuse(container.path_of(_CORES), f"needs {_MEMORY} beside it")
         if memory:
-            wants.append(
-                Want(
-                    (container,),
-                    GpuRequest(count, memory, compute, compute_is_enforced=True),
-                    container.path_of(_MEMORY),
-                )
-            )
-    return wants
+            wanted = GpuRequest(count, memory, compute, compute_is_enforced=True)
+            requests.append(ContainerRequest((container,), wanted, container.path_of(_MEMORY)))
+    return requests

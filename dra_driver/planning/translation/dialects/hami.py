@@ -16,10 +16,10 @@ from dra_driver.model.api.gpu_request import (
     parse_whole,
     parse_word,
 )
-from dra_driver.planning.translation.reading import GPU, PodContainer, PodReader, Want
+from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodContainer, PodReader
 
 
-class Names(NamedTuple):
+class ResourceNames(NamedTuple):
     number: str
     memory: str
     memory_percent: str
@@ -28,39 +28,39 @@ class Names(NamedTuple):
     """An annotation. The others are resources."""
 
 
-_NAMES = Names(GPU, f"{GPU}mem", f"{GPU}mem-percentage", f"{GPU}cores", "nvidia.com/vgpu-mode")
+_NAMES = ResourceNames(GPU, f"{GPU}mem", f"{GPU}mem-percentage", f"{GPU}cores", "nvidia.com/vgpu-mode")
 _TYPE_PREFIX = "NVIDIA-"
 _PRIORITY = "nvidia.com/priority"
 _GPU_POLICY = "hami.io/gpu-scheduler-policy"
 _ANNOTATIONS = ("nvidia.com/use-gpu", "nvidia.com/nouse-gpu", "nvidia.com/numa-bind", _NAMES.mode, "hami.io/")
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     has_annotation = any(key.startswith(_ANNOTATIONS) for key in pod.annotations)
     has_count = any(GPU in each.resources for each in pod.containers)
     return pod.has_resource(_NAMES.memory, _NAMES.cores, _PRIORITY) or (has_annotation and has_count)
 
 
-def read(pod: PodReader) -> list[Want]:
+def read(pod: PodReader) -> list[ContainerRequest]:
     pod.replace_scheduler("hami-scheduler", "volcano")
-    wants = read_as(pod, _NAMES, pod.surroundings.units.hami)
+    requests = read_as(pod, _NAMES, pod.settings.units.hami)
     if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
-        wants = [replace(want, ask=replace(want.ask, exclusive=True)) for want in wants]
+        requests = [replace(request, wanted=replace(request.wanted, exclusive=True)) for request in requests]
     urgent = [each for each in pod.containers if pod.resource(each, _PRIORITY, partial(parse_whole, most=1)) == 0]
     pod.ignore("hami.io/", "kube-scheduler chooses the node, and shares fill one GPU before the next")
-    return [replace(it, ask=replace(it.ask, qos="high")) if it.containers[0] in urgent else it for it in wants]
+    return [replace(it, wanted=replace(it.wanted, qos="high")) if it.containers[0] in urgent else it for it in requests]
 
 
-def read_as(pod: PodReader, names: Names, unit_mib: int) -> list[Want]:
+def read_as(pod: PodReader, names: ResourceNames, unit_mib: int) -> list[ContainerRequest]:
     mode = pod.annotation(names.mode, partial(parse_word, choices=("hami-core", "mig", "mps")))
     common = GpuRequest(compute_is_enforced=True, partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
-    wants = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
-    return [want for want in wants if want]
+    requests = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
+    return [request for request in requests if request]
 
 
 def _read_container(
-    pod: PodReader, container: PodContainer, names: Names, unit_mib: int, common: GpuRequest
-) -> Want | None:
+    pod: PodReader, container: PodContainer, names: ResourceNames, unit_mib: int, common: GpuRequest
+) -> ContainerRequest | None:
     given = [name for name in names if name in pod.untaken(container)]
     count = pod.count(container, names.number)
     size = pod.resource(container, names.memory, lambda value: mebibytes(parse_whole(value) * unit_mib))
@@ -70,8 +70,10 @@ def _read_container(
     if count == 0 or not (count or memory or compute):
         return None
     exclusive = bool(compute and compute.request.value == 100)
-    ask = replace(common, count=count or 1, memory=memory, compute=None if exclusive else compute, exclusive=exclusive)
-    return Want((container,), ask, container.path_of(given[0]))
+    wanted = replace(
+        common, count=count or 1, memory=memory, compute=None if exclusive else compute, exclusive=exclusive
+    )
+    return ContainerRequest((container,), wanted, container.path_of(given[0]))
 
 
 def _parse_names(value: object) -> tuple[str, ...]:
@@ -93,14 +95,14 @@ def _models_of_type(text: str) -> Iterator[Model]:
             yield Model(text[len(ending) :], whole_words=False, at_start=True)
 
 
-def restricted(pod: PodReader, want: Want) -> Want:
+def restricted(pod: PodReader, request: ContainerRequest) -> ContainerRequest:
     """To the GPUs that HAMi's annotations allow, in whichever dialect the pod gave its amounts."""
     choice = replace(
-        want.ask.choice,
+        request.wanted.choice,
         also_models=pod.annotation("nvidia.com/use-gputype", _parse_types) or (),
         other_than_models=pod.annotation("nvidia.com/nouse-gputype", _parse_types) or (),
         uuids=pod.annotation("nvidia.com/use-gpuuuid", _parse_names) or (),
         other_than_uuids=pod.annotation("nvidia.com/nouse-gpuuuid", _parse_names) or (),
         one_numa_node=bool(pod.annotation("nvidia.com/numa-bind", parse_switch)),
     )
-    return replace(want, ask=replace(want.ask, choice=choice))
+    return replace(request, wanted=replace(request.wanted, choice=choice))

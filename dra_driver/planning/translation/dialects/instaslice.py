@@ -3,24 +3,29 @@
 import re
 
 from dra_driver.model.api.gpu_request import GpuRequest, parse_profile_name
-from dra_driver.planning.translation.reading import PodReader, Want, blaming
+from dra_driver.planning.translation.reader import ContainerRequest, PodReader, blaming
 
 _PREFIXES = ("nvidia.com/mig-", "mig.das.com/")
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     return pod.has_resource(*_PREFIXES)
 
 
-def read(pod: PodReader) -> list[Want]:
+def read(pod: PodReader) -> list[ContainerRequest]:
     pod.replace_scheduler("das-scheduler")
-    wants = []
+    requests = []
     for container in pod.containers:
-        for name in container.resources:
-            if name.startswith(_PREFIXES) and (count := pod.count(container, name)):
-                with blaming(path := container.path_of(name)):
-                    wants.append(Want((container,), GpuRequest(count, partition=True, profile=_profile_in(name)), path))
-    return wants
+        for name in (name for name in container.resources if name.startswith(_PREFIXES)):
+            if count := pod.count(container, name):
+                path = container.path_of(name)
+                with blaming(path):
+                    requests.append(
+                        ContainerRequest(
+                            (container,), GpuRequest(count, partition=True, profile=_profile_in(name)), path
+                        )
+                    )
+    return requests
 
 
 def _profile_in(resource: str) -> str:

@@ -10,19 +10,19 @@ from dra_driver.model.api.gpu_request import (
     parse_switch,
     parse_whole,
 )
-from dra_driver.model.common.errors import quote
-from dra_driver.planning.translation.reading import GPU, PodReader, Want, annotation_path, refuse
+from dra_driver.model.common.errors import quote, refuse
+from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodReader, annotation_path
 
 _FRACTION = "gpu-fraction"
 _MEMORY = "gpu-memory"
 _CONTAINER = "gpu-fraction-container-name"
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     return _FRACTION in pod.annotations or _MEMORY in pod.annotations
 
 
-def read(pod: PodReader) -> list[Want]:
+def read(pod: PodReader) -> list[ContainerRequest]:
     """A fraction is one of the memory. KAI books no compute."""
     fraction = pod.annotation(_FRACTION, _parse_fraction)
     size = pod.annotation(_MEMORY, _parse_size)
@@ -32,13 +32,13 @@ def read(pod: PodReader) -> list[Want]:
     if any(pod.count(each, GPU) for each in pod.containers):
         refuse(path, f"asks for part of a GPU, and {GPU} for whole ones; keep one")
     name = pod.annotation(_CONTAINER, str)
-    ask = GpuRequest(
+    wanted = GpuRequest(
         count=pod.annotation("gpu-fraction-num-devices", parse_count) or 1,
         memory=Range.of(fraction or size),
         strategy="MPS" if pod.annotation("mps", parse_switch) else None,
     )
     pod.replace_scheduler("kai-scheduler")
-    return [Want(pod.named(_CONTAINER, [name]) if name else (pod.main_container,), ask, path)]
+    return [ContainerRequest(pod.named(_CONTAINER, [name]) if name else (pod.main_container,), wanted, path)]
 
 
 def _parse_fraction(value: object) -> Amount:

@@ -3,22 +3,24 @@
 import re
 
 from dra_driver.model.api.gpu_request import GpuRequest, Range, mebibytes
-from dra_driver.planning.translation.reading import PodReader, Want, refuse
+from dra_driver.model.common.errors import refuse
+from dra_driver.planning.translation.reader import ContainerRequest, PodReader
 
 _SIZE = re.compile(r"nvidia\.com/gpu-([1-9][0-9]{0,3})gb")
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     return any(_SIZE.fullmatch(name) for each in pod.containers for name in each.resources)
 
 
-def read(pod: PodReader) -> list[Want]:
-    wants = []
+def read(pod: PodReader) -> list[ContainerRequest]:
+    requests = []
     for container in pod.containers:
-        for name in container.resources:
-            if (size := _SIZE.fullmatch(name)) and (count := pod.count(container, name)):
+        for size in filter(None, map(_SIZE.fullmatch, container.resources)):
+            name = size[0]
+            if count := pod.count(container, name):
                 if count > 1:
                     refuse(container.path_of(name), "under nos a container has one slice; ask for 1 of a larger size")
-                ask = GpuRequest(memory=Range.of(mebibytes(int(size[1]) * 1024)), strategy="MPS")
-                wants.append(Want((container,), ask, container.path_of(name)))
-    return wants
+                wanted = GpuRequest(memory=Range.of(mebibytes(int(size[1]) * 1024)), strategy="MPS")
+                requests.append(ContainerRequest((container,), wanted, container.path_of(name)))
+    return requests

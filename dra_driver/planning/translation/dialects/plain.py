@@ -1,16 +1,13 @@
 """NVIDIA's device plugin: nvidia.com/gpu."""
 
 from dra_driver.model.api.gpu_request import GpuRequest
-from dra_driver.planning.translation.reading import GPU, PodReader, Want
+from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodReader
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     return any(GPU in each.resources for each in pod.containers)
 
 
-def read(pod: PodReader) -> list[Want]:
-    return [
-        Want((each,), GpuRequest(count), each.path_of(GPU))
-        for each in pod.containers
-        if (count := pod.count(each, GPU))
-    ]
+def read(pod: PodReader) -> list[ContainerRequest]:
+    counts = {each: pod.count(each, GPU) for each in pod.containers}
+    return [ContainerRequest((each,), GpuRequest(count), each.path_of(GPU)) for each, count in counts.items() if count]

@@ -22,36 +22,46 @@ from dra_driver.model.api.gpu_request import (
     parse_word,
 )
 from dra_driver.model.common.decoding import field_path
-from dra_driver.planning.translation.dialects.annotations import ask_of
-from dra_driver.planning.translation.reading import GPU, PodContainer, PodReader, Want, annotation_path, blaming, refuse
+from dra_driver.model.common.errors import refuse
+from dra_driver.planning.translation.dialects.annotations import request_of
+from dra_driver.planning.translation.reader import (
+    GPU,
+    ContainerRequest,
+    PodContainer,
+    PodReader,
+    annotation_path,
+    blaming,
+)
 
 _PREFIX = "tensor-fusion.ai/"
 _ENABLED = _PREFIX + "enabled"
 
 
-def speaks(pod: PodReader) -> bool:
+def is_used_by(pod: PodReader) -> bool:
     return str(pod.labels.get(_ENABLED)).lower() == "true"
 
 
-def read(pod: PodReader) -> list[Want]:
+def read(pod: PodReader) -> list[ContainerRequest]:
     pod.taken_labels.add(_ENABLED)
     pod.replace_scheduler("tensor-fusion-scheduler")
     _check_possible(pod)
     path = field_path(["metadata", "labels", _ENABLED])
-    ask = _choosing(pod, _amounts(pod))
+    wanted = _with_selection(pod, _amounts(pod))
     containers = _containers(pod)
     counted = max(pod.count(each, GPU) or 0 for each in containers)
-    ask = replace(ask, count=pod.annotation(_PREFIX + "gpu-count", parse_count) or counted or ask.count)
-    if not (ask.memory or ask.compute or ask.exclusive or ask.profile or counted):
+    wanted = replace(wanted, count=pod.annotation(_PREFIX + "gpu-count", parse_count) or counted or wanted.count)
+    if not (wanted.memory or wanted.compute or wanted.exclusive or wanted.profile or counted):
         refuse(path, f"the pod asks for no amount; add {_PREFIX}vram-request, or a workload-profile")
     pod.ignore(_PREFIX, "the driver has nothing like it")
-    return [Want(containers, ask, path)]
+    return [ContainerRequest(containers, wanted, path)]
 
 
 def _check_possible(pod: PodReader) -> None:
-    if pod.annotation(key := _PREFIX + "is-local-gpu", parse_switch) is False:
+    key = _PREFIX + "is-local-gpu"
+    if pod.annotation(key, parse_switch) is False:
         refuse(annotation_path(key), "the driver has no remote GPUs; remove it, and the pod runs on its GPU's node")
-    if (pod.annotation(key := _PREFIX + "vendor", str) or "NVIDIA").upper() != "NVIDIA":
+    key = _PREFIX + "vendor"
+    if (pod.annotation(key, str) or "NVIDIA").upper() != "NVIDIA":
         refuse(annotation_path(key), "the driver has only NVIDIA's GPUs")
     is_gang = pod.annotation(_PREFIX + "gang-enabled", parse_switch)
     if (pod.annotation(_PREFIX + "gang-min-members", parse_whole) or 0) > 1 or is_gang:
@@ -63,7 +73,7 @@ def _containers(pod: PodReader) -> tuple[PodContainer, ...]:
     key = _PREFIX + "inject-container"
     apps = [each for each in pod.containers if each.is_app]
     named = pod.named(key, pod.annotation(key, parse_list) or ())
-    if not named and len(apps) > 1 and not pod.surroundings.main:
+    if not named and len(apps) > 1 and not pod.settings.main:
         refuse(annotation_path(key), "is required, since the pod has several containers")
     return named or (pod.main_container,)
 
@@ -79,29 +89,30 @@ def _range(pod: PodReader, parsers: dict[str, Callable[[object], Amount]], profi
 
 
 def _amounts(pod: PodReader) -> GpuRequest:
-    ask = ask_of(pod.profile(_PREFIX + "workload-profile"))
+    wanted = request_of(pod.profile(_PREFIX + "workload-profile"))
     isolations = ("soft", "hard", "partitioned", "shared")
     isolation = pod.annotation(_PREFIX + "isolation", partial(parse_word, choices=isolations))
     if isolation == "hard":
         weaker = "becomes MPS, whose limits hold for each process by itself; for a hard boundary use partitioned"
         pod.warn(annotation_path(_PREFIX + "isolation"), weaker)
-    ask = replace(
-        ask,
-        memory=_range(pod, {"vram": parse_memory}, ask.memory),
-        compute=_range(pod, {"tflops": parse_tflops, "compute-percent": parse_percent}, ask.compute),
+    wanted = replace(
+        wanted,
+        memory=_range(pod, {"vram": parse_memory}, wanted.memory),
+        compute=_range(pod, {"tflops": parse_tflops, "compute-percent": parse_percent}, wanted.compute),
         compute_is_enforced=True,
         exclusive=bool(pod.annotation(_PREFIX + "dedicated-gpu", parse_switch)) or isolation == "shared",
         partition=isolation == "partitioned",
         strategy="MPS" if isolation == "hard" else None,
-        qos=pod.annotation(_PREFIX + "qos", parse_qos) or ask.qos,
+        qos=pod.annotation(_PREFIX + "qos", parse_qos) or wanted.qos,
     )
-    if ask.partition and (profile := pod.annotation(_PREFIX + "partition-id", parse_profile_name)):
-        return replace(ask, profile=profile, memory=None, compute=None)
-    return ask
+    profile = pod.annotation(_PREFIX + "partition-id", parse_profile_name) if wanted.partition else None
+    return replace(wanted, profile=profile, memory=None, compute=None) if profile else wanted
 
 
-def _choosing(pod: PodReader, ask: GpuRequest) -> GpuRequest:
+def _with_selection(pod: PodReader, wanted: GpuRequest) -> GpuRequest:
     pool = pod.annotation(_PREFIX + "gpupool", lambda value: parse_object_name(value) if value else None)
     indices = pod.annotation(_PREFIX + "gpu-indices", lambda value: tuple(map(parse_whole, parse_list(str(value)))))
-    models = pod.annotation(_PREFIX + "gpu-model", parse_models) or ask.choice.models
-    return replace(ask, choice=replace(ask.choice, models=models, indices=indices or (), pool=pool or ask.choice.pool))
+    models = pod.annotation(_PREFIX + "gpu-model", parse_models) or wanted.choice.models
+    return replace(
+        wanted, choice=replace(wanted.choice, models=models, indices=indices or (), pool=pool or wanted.choice.pool)
+    )

@@ -1,10 +1,10 @@
-"""As much of the shape of a claim, of any version, as its conversion relies on. The checks raise InvalidError."""
+"""The fields of a claim, of any API version, whose types its conversion relies on."""
 
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from dra_driver.model.common.decoding import Lenient, decode
+from dra_driver.model.common.decoding import Lenient
 
 
 class _Cel(Lenient):
@@ -15,7 +15,7 @@ class _Selector(Lenient):
     cel: _Cel
 
 
-class _Selecting(Lenient):
+class Selecting(Lenient):
     selectors: tuple[_Selector, ...] = ()
 
 
@@ -23,15 +23,15 @@ class _Capacity(Lenient):
     requests: dict[str, Any] | None = None
 
 
-class _Way(_Selecting):
+class _SubRequest(Selecting):
     device_class_name: str = ""
     capacity: _Capacity | None = None
 
 
-class _Request(_Way):
+class _Request(_SubRequest):
     name: str
-    exactly: _Way | None = None
-    first_available: Annotated[tuple[_Way, ...], Field(min_length=1)] | None = None
+    exactly: _SubRequest | None = None
+    first_available: Annotated[tuple[_SubRequest, ...], Field(min_length=1)] | None = None
 
 
 class _Opaque(Lenient):
@@ -49,14 +49,6 @@ class _Devices(Lenient):
     config: tuple[_Config, ...] = ()
 
 
-class _Spec(Lenient):
+class AnyClaimSpec(Lenient):
     devices: _Devices | None = None
     parameters_ref: dict[str, Any] | None = None
-
-
-def check_claim_spec(spec: object) -> None:
-    decode(_Spec, spec)
-
-
-def check_selectors(holder: object) -> None:
-    decode(_Selecting, holder)

@@ -1,4 +1,4 @@
-"""The ways in which a cluster can meet an ask: a mode, and a size for each group of GPUs."""
+"""How a cluster can serve a GpuRequest: a mode, and a size for each group of GPUs, which become subrequests."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -36,29 +36,29 @@ class Alternatives:
     warnings: tuple[str, ...]
 
 
-def options_for(ask: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alternatives:
+def alternatives_for(wanted: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alternatives:
     """Raises ValueError if nothing can meet it."""
-    mode = "MIG" if ask.partition else "Share" if ask.is_share else "Whole"
-    warnings = list(_unused(ask, mode, fleet))
+    mode = "MIG" if wanted.partition else "Share" if wanted.is_share else "Whole"
+    warnings = list(_unused(wanted, mode, fleet))
     in_slots = mode == "Share" and not fleet.has_capacity
-    allowed = _allowed(ask, fleet.seen) or _allowed(ask, fleet.assumed)
+    allowed = _allowed(wanted, fleet.seen) or _allowed(wanted, fleet.assumed)
     if in_slots and not any(kind.slots for kind in allowed):
         mode = "Whole"
         in_slots = False
-        warnings.append(_rounded_up(ask, allowed, is_allowed=round_up))
-    if in_slots and ask.count > 1:
+        warnings.append(_rounded_up(wanted, allowed, is_allowed=round_up))
+    if in_slots and wanted.count > 1:
         raise ValueError(
-            f"asks for shares of {ask.count} different GPUs, which a cluster without {CONSUMABLE_CAPACITY} cannot "
+            f"asks for shares of {wanted.count} different GPUs, which a cluster without {CONSUMABLE_CAPACITY} cannot "
             "promise; turn that gate on, or ask for whole GPUs"
         )
     sizers: dict[str, Callable[[GpuRequest, GpuKind], ShareSize]] = {"MIG": partition_size, "Whole": whole_size}
-    size_on = partial(sizers.get(mode, partial(share_size, in_slots=in_slots)), ask)
-    is_relative = in_slots or _depends_on_the_model(ask, mode)
-    sizes = _sizes(ask, mode, fleet.seen, size_on)
+    size_on = partial(sizers.get(mode, partial(share_size, in_slots=in_slots)), wanted)
+    is_relative = in_slots or _depends_on_the_model(wanted, mode)
+    sizes = _sizes(wanted, mode, fleet.seen, size_on)
     if not sizes:
         if fleet.seen:
             warnings.append(f"no GPU in the cluster now offers {MODE_NOUNS[mode]} like this, so the pod will wait")
-        sizes = _sizes(ask, mode, fleet.assumed, size_on) or ({} if is_relative else {_ANY_GPU: size_on(_ANY_GPU)})
+        sizes = _sizes(wanted, mode, fleet.assumed, size_on) or ({} if is_relative else {_ANY_GPU: size_on(_ANY_GPU)})
     if not sizes:
         raise ValueError(
             "no known GPU that it allows is large enough; ask for less, or add the model with its memory and TFLOPS "
@@ -66,8 +66,9 @@ def options_for(ask: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alternative
         )
     if any(size.raised for size in sizes.values()):
         warnings.append("books more than its request, so as to reach its limit; a GPUPool's share.burst allows less")
-    options = _grouped(sizes, is_relative)
-    options, left_out = options[: fleet.most_sizes], options[fleet.most_sizes :]
+    groups = _grouped(sizes, is_relative)
+    options = groups[: fleet.most_sizes]
+    left_out = groups[fleet.most_sizes :]
     if any(kind.pool is None for kind in options[0].kinds):
         remedy = "for others, name the model, add it to translate.models, or convert with --cluster"
         warnings.append(f"is worked out for {_models(options)}, and runs only on those; {remedy}")
@@ -76,54 +77,55 @@ def options_for(ask: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alternative
             f"will not run on {_models(left_out)}: its request has room for no more sizes than {fleet.most_sizes}"
         )
     kept = [kind for option in options for kind in option.kinds] or list(sizes)
-    warnings += _weakened(ask, mode, kept, fleet)
+    warnings += _weakened(wanted, mode, kept, fleet)
     largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
     return Alternatives(
         mode=mode,
         options=tuple(options),
         booked_mib=max(sizes[kind].booked_mib or largest for kind in kept),
-        is_capped=mode == "MIG" and not ask.profile and all(kind.partitions_mib for kind in kept),
+        is_capped=mode == "MIG" and not wanted.profile and all(kind.partitions_mib for kind in kept),
         may_coincide=mode == "Share" or not all(kind.exclusive for kind in kept),
         warnings=tuple(warnings),
     )
 
 
-def _allowed(ask: GpuRequest, kinds: Sequence[GpuKind]) -> list[GpuKind]:
-    return [kind for kind in kinds if ask.choice.allows(kind.model, kind.pool)]
+def _allowed(wanted: GpuRequest, kinds: Sequence[GpuKind]) -> list[GpuKind]:
+    return [kind for kind in kinds if wanted.choice.allows(kind.model, kind.pool)]
 
 
-def _weakened(ask: GpuRequest, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:
-    is_held = all((kind.pool or ask.choice.pool) in fleet.holding_compute for kind in kinds)
-    if ask.compute and ask.compute_is_enforced and mode == "Share" and not is_held:
+def _weakened(wanted: GpuRequest, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:
+    is_held = all((kind.pool or wanted.choice.pool) in fleet.holding_compute for kind in kinds)
+    if wanted.compute and wanted.compute_is_enforced and mode == "Share" and not is_held:
         yield "it may use more than its compute; to cap it, use a GPUPool with compute in share.enforce, or with MPS"
 
 
-def _rounded_up(ask: GpuRequest, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
+def _rounded_up(wanted: GpuRequest, kinds: Sequence[GpuKind], *, is_allowed: bool) -> str:
     """The warning. Raises ValueError unless that is allowed, or the share would book all of the memory anyway."""
-    if ask.memory and not is_allowed:
-        request = ask.memory.request
+    if wanted.memory and not is_allowed:
+        request = wanted.memory.request
         size = (kinds[0].usable_mib or 0) if kinds else 0
         raise ValueError(why_not_rounded_up(int(request.value * (size / 100 if request.unit == "%" else 1)), kinds))
     return f"gets whole GPUs, since {CONSUMABLE_CAPACITY} is off and no GPUPool cuts them into share.slots"
 
 
-def _depends_on_the_model(ask: GpuRequest, mode: str) -> bool:
+def _depends_on_the_model(wanted: GpuRequest, mode: str) -> bool:
     if mode == "MIG":
-        return not (ask.profile or (ask.memory and ask.memory.limit.unit == "Mi"))
+        return not (wanted.profile or (wanted.memory and wanted.memory.limit.unit == "Mi"))
     if mode == "Whole":  # all of any GPU covers any part of it
-        return bool(ask.compute and ask.compute.request.unit == "TFLOPS")
-    ranges = ((ask.memory, "Mi"), (ask.compute, "%"))
+        return bool(wanted.compute and wanted.compute.request.unit == "TFLOPS")
+    ranges = ((wanted.memory, "Mi"), (wanted.compute, "%"))
     return any(each and {each.request.unit, each.limit.unit} != {unit} for each, unit in ranges)
 
 
-def _unused(ask: GpuRequest, mode: str, fleet: Fleet) -> Iterator[str]:
-    if ask.qos and mode != "Share":
+def _unused(wanted: GpuRequest, mode: str, fleet: Fleet) -> Iterator[str]:
+    if wanted.qos and mode != "Share":
         yield f"its QoS is ignored: it gets {MODE_NOUNS[mode]}, which it shares with nobody"
-    if ask.compute and mode == "MIG":
+    if wanted.compute and mode == "MIG":
         yield "its compute is ignored: a partition is chosen by its memory"
-    if mode == "Share" and not ask.memory:
+    if mode == "Share" and not wanted.memory:
         yield "names no memory, so it books all of a GPU's"
-    if (pool := ask.choice.pool) and fleet.seen and pool not in fleet.pools:
+    pool = wanted.choice.pool
+    if pool and fleet.seen and pool not in fleet.pools:
         yield f"there is no GPUPool {quote(pool)}; {suggest(pool, sorted(fleet.pools)) if fleet.pools else 'create it'}"
 
 
@@ -132,11 +134,11 @@ def _models(options: Sequence[Alternative]) -> str:
 
 
 def _sizes(
-    ask: GpuRequest, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], ShareSize]
+    wanted: GpuRequest, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], ShareSize]
 ) -> dict[GpuKind, ShareSize]:
     sizes = {}
     for kind in kinds:
-        if mode in kind.offers and ask.choice.allows(kind.model, kind.pool):
+        if mode in kind.offers and wanted.choice.allows(kind.model, kind.pool):
             with suppress(UnfitError):
                 sizes[kind] = size_on(kind)
     return sizes

@@ -1,9 +1,9 @@
-"""A pod as the dialects read it, with a note of all that they took from it."""
+"""Reads a pod for the dialects, and notes each resource, label and annotation that one of them has taken."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from dra_driver.model.api.gpu_request import MOST_GPUS, GpuRequest, parse_object
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import MemoryUnits
 from dra_driver.model.common.decoding import Lenient, decode, field_path
-from dra_driver.model.common.errors import InvalidError, Problem, quote, suggest
+from dra_driver.model.common.errors import Problem, quote, refuse, suggest
 
 GPU = "nvidia.com/gpu"
 
@@ -81,17 +81,17 @@ class PodContainer:
 
 
 @dataclass(frozen=True)
-class Want:
-    """Devices that these containers have in common."""
+class ContainerRequest:
+    """The GPUs that these containers share."""
 
     containers: tuple[PodContainer, ...]
-    ask: GpuRequest
+    wanted: GpuRequest
     path: str
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What a pod's words can refer to."""
+class ReaderSettings:
+    """What a pod's resources and annotations can refer to."""
 
     units: MemoryUnits = field(default_factory=MemoryUnits)
     profile: Callable[[str], ProfileSpec | None] = field(default=lambda _name: None)
@@ -104,12 +104,9 @@ def annotation_path(key: str) -> str:
     return field_path(["metadata", "annotations", key])
 
 
-def refuse(path: str, message: str) -> NoReturn:
-    raise InvalidError([Problem(path, message)])
-
-
 @contextmanager
 def blaming(path: str) -> Iterator[None]:
+    """A parser's ValueError becomes a problem of that field."""
     try:
         yield
     except ValueError as error:
@@ -117,25 +114,21 @@ def blaming(path: str) -> Iterator[None]:
 
 
 class PodReader:
-    """Raises InvalidError wherever the pod's words make no sense."""
+    """Raises InvalidError for a value that cannot be parsed."""
 
-    def __init__(self, pod: object, surroundings: Surroundings) -> None:
+    def __init__(self, pod: object, settings: ReaderSettings) -> None:
         decoded = decode(_Pod, pod)
-        self.surroundings = surroundings
+        self.settings = settings
         self.annotations = decoded.metadata.annotations
         self.labels = decoded.metadata.labels
         self.scheduler = decoded.spec.scheduler_name
         self.node = decoded.spec.node_name
         self.claim_names = {each.name for each in decoded.spec.resource_claims}
+        lists = {"containers": decoded.spec.containers, "initContainers": decoded.spec.init_containers}
         self.containers = [
-            PodContainer(
-                it.name, (key, index), it.restart_policy == "Always", it.resources.limits, it.resources.requests
-            )
-            for key, listed in (
-                ("containers", decoded.spec.containers),
-                ("initContainers", decoded.spec.init_containers),
-            )
-            for index, it in enumerate(listed)
+            PodContainer(it.name, (key, i), it.restart_policy == "Always", it.resources.limits, it.resources.requests)
+            for key, listed in lists.items()
+            for i, it in enumerate(listed)
         ]
         self.taken_resources: dict[PodContainer, set[str]] = {each: set() for each in self.containers}
         self.taken_annotations: set[str] = set()
@@ -181,7 +174,7 @@ class PodReader:
     @property
     def main_container(self) -> PodContainer:
         """As kubectl chooses it. An injector that puts its own container first says which was."""
-        name = self.surroundings.main or self.annotations.get(_DEFAULT_CONTAINER)
+        name = self.settings.main or self.annotations.get(_DEFAULT_CONTAINER)
         return next((each for each in self.containers if each.name == name), self.containers[0])
 
     def profile(self, key: str) -> ProfileSpec:
@@ -189,7 +182,7 @@ class PodReader:
         name = self.annotation(key, parse_object_name)
         if name is None:
             return ProfileSpec()
-        if (found := self.surroundings.profile(name)) is None:
+        if not (found := self.settings.profile(name)):
             refuse(annotation_path(key), f"there is no WorkloadProfile {quote(name)} in the pod's namespace; create it")
         return found
 
