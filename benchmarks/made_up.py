@@ -18,8 +18,8 @@ from dra_driver.model.api.history import Subject
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.metrics.history import observation_of
-from dra_driver.planning.slices.withholding import Standing
-from dra_driver.planning.status.device_objects import Site, device_status, plan_device_writes
+from dra_driver.planning.slices.withholding import OfferedModes
+from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get, free_port
@@ -76,14 +76,18 @@ def add_node(api, view, number, claims, port, *, pods=False):
     node = api.request("POST", NODES, {"metadata": {"name": name}, "status": status})
     made, site = (
         [add_claim(api, name, each) for each in range(claims)],
-        Site(name, manifests.DRIVER, host=Host(usage_address=address)),
+        NodeFacts(name, manifests.DRIVER, host=Host(usage_address=address)),
     )
     for claim in made if pods else ():
         spec = manifests.workload("", node=name)[1]["spec"] | {"nodeName": name}
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim["metadata"]["name"]}]
         metadata = {"name": claim["status"]["reservedFor"][0]["name"]}
         api.request("POST", namespaced("/api/v1", "default", "pods"), {"metadata": metadata, "spec": spec})
-    blank, statuses, usage = device_status(view, (), Standing(offers=("Whole", "Share", "MIG")), site, {}, None), [], {}
+    blank, statuses, usage = (
+        device_status(view, (), OfferedModes(offers=("Whole", "Share", "MIG")), site, {}, None),
+        [],
+        {},
+    )
     for index in range(GPUS):
         gpu = blank.model_copy(update={"name": f"gpu-{index}", "index": index, "uuid": f"GPU-{uuid.uuid4()}"})
         held = [allocated_tenancy(gpu, it, it.results) for it in map(ResourceClaim.of, made[index::GPUS])]

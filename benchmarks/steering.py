@@ -22,8 +22,8 @@ from dra_driver.planning.scheduling.scoring.rooms import WHOLE
 from dra_driver.planning.slices.offers import offer_for
 from dra_driver.planning.slices.publishing import plan_writes
 from dra_driver.planning.slices.resource_slices import resource_slices
-from dra_driver.planning.slices.withholding import Standing, modes_of
-from dra_driver.planning.status.device_objects import Site, device_status, plan_device_writes
+from dra_driver.planning.slices.withholding import OfferedModes, modes_of
+from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.sandbox import objects
 from dra_driver.sandbox.control_plane import can_get
@@ -46,10 +46,10 @@ class MadeUpNode:
         node = {"metadata": {"name": name, "labels": {HOSTNAME_LABEL: name}}, "status": {"allocatable": size}}
         self.api, self.metadata = api, api.request("POST", NODES, node)["metadata"]
         api.request("PATCH", f"{NODES}/{name}", {"spec": {"taints": None}})
-        offers, site = [offer_for(view, layout.abilities) for view in views], Site(name, manifests.DRIVER)
+        offers, site = [offer_for(view, layout.abilities) for view in views], NodeFacts(name, manifests.DRIVER)
         self.wanted = resource_slices(offers, layout, driver=manifests.DRIVER, node=name)
         self.gpus = {
-            view.gpu.name: device_status(view, (), Standing(view.policy, modes_of(offer)), site, {}, None)
+            view.gpu.name: device_status(view, (), OfferedModes(view.policy, modes_of(offer)), site, {}, None)
             for view, offer in zip(views, offers, strict=True)
         }
         for each in plan_device_writes(list(self.gpus.values()), [], self.metadata).create:

@@ -15,13 +15,13 @@ from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.check_lock import CheckLock
 from dra_driver.node.devices.gpus import Gpus, within_limit
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
-from dra_driver.node.kubelet.health_stream import HealthBoard
+from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.kubelet.services import KubeletServices
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.lifecycle.shutdown import Shutdown
@@ -29,14 +29,14 @@ from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.prepare.repair import Repair
+from dra_driver.node.prepare.repair import RecordRebuilder
 from dra_driver.node.prepare.spec_migration import migrate_specs
-from dra_driver.node.prepare.specs import Specs
+from dra_driver.node.prepare.specs import CdiSpecs
 from dra_driver.node.publish.reconciler import NodeReconciler
 from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.metrics import NodeMetrics
-from dra_driver.node.store.records import Records
+from dra_driver.node.store.records import RecordStore
 from dra_driver.system import heap
 from dra_driver.system.concurrency.serial_executor import SerialExecutor
 from dra_driver.system.concurrency.thread_pool import finish_all_work
@@ -58,11 +58,11 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     sys.setswitchinterval(_TURN_SECONDS)
     wake, doubt, stirred, review_due, called = (threading.Event() for _ in range(5))
     api = Api(settings.kubeconfig)
-    pools = Pools(api, settings.node, wake.set, review_due.set)
+    pools = NodeCache(api, settings.node, wake.set, review_due.set)
     publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
     handover = Rollout(settings, api, wake.set)
     events = NodeEvents(api, wake.set)
-    board = HealthBoard()
+    board = HealthStream()
     switches = MigSwitches(wake.set)
     starting = SerialExecutor(settings.hang_seconds)
 
@@ -75,10 +75,10 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
         mps = MpsClient(MpsPaths(settings.state_directory))
         hardware = Hardware(gpus, NvidiaSmi(root, gpus.is_any_away), mps)
         boot_id = settings.driver_roots.boot_id()
-        records = Records(settings.state_directory, boot_id, settings.spare_directory, events.report)
-        specs = Specs(settings, root, hardware)
+        records = RecordStore(settings.state_directory, boot_id, settings.spare_directory, events.report)
+        specs = CdiSpecs(settings, root, hardware)
         converger = Converger(hardware, records, specs, switches)
-        repair = Repair(gpus, records, specs, events, doubt.set)
+        repair = RecordRebuilder(gpus, records, specs, events, doubt.set)
         return ClaimPreparer(
             settings,
             api,
@@ -114,7 +114,7 @@ def run_plugin(settings: Settings, stop: threading.Event) -> bool:
     def why_not_ready() -> str | None:
         if isinstance(current := duty.current, Standby):
             # A fleet in which some nodes are another driver's must not fail every rollout.
-            return None if current.for_rival or current.leave else str(current)
+            return None if current.for_other_driver or current.leave else str(current)
         if not (pools.synced and publisher.mirror.synced.is_set()):
             return "waiting for the API server"
         return None if services.accepted else "waiting for kubelet to register the plugin"

@@ -25,7 +25,7 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
@@ -33,12 +33,12 @@ from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.prepare.repair import Repair
-from dra_driver.node.prepare.specs import Specs
-from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
-from dra_driver.node.store.records import Records
+from dra_driver.node.prepare.repair import RecordRebuilder
+from dra_driver.node.prepare.specs import CdiSpecs
+from dra_driver.node.store.limiter_verdicts import LimiterCheckStore
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.limiter_check import as_run_on
-from dra_driver.planning.metrics.overruns import Load
+from dra_driver.planning.metrics.overruns import ProcessMemory
 from dra_driver.planning.prepare import steps
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
@@ -62,7 +62,7 @@ class _Api(Api):
         return self.claims[path.rpartition("/")[2]]
 
 
-class _Pools(Pools):
+class _Pools(NodeCache):
     def __init__(self, pools: list[GpuPool]) -> None:
         self._pools = pools
 
@@ -103,7 +103,7 @@ class Plugin(ExitStack):
             cap_ledgers=False,
         )
         if check := machine.limiter_checks.get(gpu.product_name):
-            LimiterVerdicts(self._settings).save(gpu, as_run_on(gpu, check))
+            LimiterCheckStore(self._settings).save(gpu, as_run_on(gpu, check))
         self._api = _Api()
         self._mps = MpsPaths(self._directory)
         self._limiter = LimiterFiles(self._directory)
@@ -163,14 +163,14 @@ class Plugin(ExitStack):
     def ledger_mib(self, container: Container) -> int:
         return sum(ledger.memory_used(self._limiter.ledger(name)) for name in container.shares) // MIB
 
-    def _loads_on(self, device: str) -> list[Load]:
+    def _loads_on(self, device: str) -> list[ProcessMemory]:
         """A process's session stands for its pod."""
         containers = (each for each in self._containers if each.device == device and each.shares)
         shares = {process.pid: container.shares for container in containers for process in container.processes}
         loads = []
         for process in self._machine.ask(self._gpu, sampling.holders):
             with suppress(KeyError, ProcessLookupError):
-                loads.append(Load(shares[os.getsid(process.pid)], process.memory_bytes or 0))
+                loads.append(ProcessMemory(shares[os.getsid(process.pid)], process.memory_bytes or 0))
         return loads
 
     def _put_together(self, pools: list[GpuPool]) -> ClaimPreparer:
@@ -178,8 +178,8 @@ class Plugin(ExitStack):
         gpus = self._machine.gpus
         events = NodeEvents(self._api, _nothing)
         switches = MigSwitches(_nothing)
-        records = Records(self._directory, settings.driver_roots.boot_id(), settings.spare_directory)
-        specs = Specs(settings, self._machine.root, self._hardware)
+        records = RecordStore(self._directory, settings.driver_roots.boot_id(), settings.spare_directory)
+        specs = CdiSpecs(settings, self._machine.root, self._hardware)
         return ClaimPreparer(
             settings=settings,
             api=self._api,
@@ -187,7 +187,7 @@ class Plugin(ExitStack):
             mps=self._hardware.mps,
             pools=_Pools(pools),
             records=records,
-            repair=Repair(gpus, records, specs, events, _nothing),
+            repair=RecordRebuilder(gpus, records, specs, events, _nothing),
             converger=Converger(self._hardware, records, specs, switches),
             specs=specs,
             switches=switches,

@@ -23,7 +23,7 @@ from dra_driver.kube.api import (
 )
 from dra_driver.model.common.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
 from dra_driver.model.kube.cluster import Features, Version
-from dra_driver.node.status.claim_statuses import ClaimStatuses, Setup
+from dra_driver.node.status.claim_statuses import ClaimSetup, ClaimStatuses
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.slices.resource_slices import fitted, resource_slices
@@ -155,7 +155,7 @@ def test_a_node_writes_a_claims_status_however_it_is_spelt_and_changes_no_other_
         cluster.api.request("PUT", f"{claims}/{name}/status", made | {"status": status})
 
     statuses = ClaimStatuses(SimpleNamespace(node="one", driver=DRIVER), nodes["one"])
-    statuses.update({made["metadata"]["uid"]: Setup("default", name, {"gpu-0": {"mode": "Whole"}})})
+    statuses.update({made["metadata"]["uid"]: ClaimSetup("default", name, {"gpu-0": {"mode": "Whole"}})})
     assert cluster.api.get(f"{claims}/{name}")["status"]["devices"][1]["data"] == {"mode": "Whole"}
     statuses.update({})
     assert len(cluster.api.get(f"{claims}/{name}")["status"]["devices"]) == 1

@@ -19,7 +19,7 @@ from dra_driver.model.hardware.driver_files import DriverFiles
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.planning.prepare import steps
-from dra_driver.planning.prepare.cdi import Grant, MpsMounts, cdi_spec
+from dra_driver.planning.prepare.cdi import ContainerDevice, MpsMounts, cdi_spec
 from tests.support import eventually
 from tests.support.admission import admitted, idle_view, share
 from tests.support.manifests import DRIVER, mps
@@ -47,7 +47,7 @@ class Tenants:
         (use,) = self.view.record.claims[uid].uses
         if not use.daemon:
             return {}
-        grant = Grant(result, self.state.gpu, (), MpsMounts("", "", use.client_limits))
+        grant = ContainerDevice(result, self.state.gpu, (), MpsMounts("", "", use.client_limits))
         (device,) = cdi_spec(DRIVER, uid, [grant], [], DriverFiles("", "", (), (), (), None))["devices"]
         variables = dict(each.split("=", 1) for each in device["containerEdits"]["env"])
         return variables | {"CUDA_MPS_PIPE_DIRECTORY": str(self.paths.client_directory(use.daemon.id))}

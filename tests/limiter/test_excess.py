@@ -9,7 +9,7 @@ import pytest
 from dra_driver.gpu.limiter.layout import constant
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.limits.memory_meter import MemoryMeter
-from dra_driver.planning.metrics.overruns import Load
+from dra_driver.planning.metrics.overruns import ProcessMemory
 from tests.support import eventually
 from tests.support.limiter import OUT_OF_MEMORY
 
@@ -21,7 +21,7 @@ def start_meter(rig, *shares, before=lambda: None):
 
     def loads_on(device):
         before()
-        return [Load(frozenset(shares), rig.taken_mib() << 20)] if device == rig.uuids[0] else []
+        return [ProcessMemory(frozenset(shares), rig.taken_mib() << 20)] if device == rig.uuids[0] else []
 
     meter, stop = MemoryMeter(rig.directory, loads_on), threading.Event()
     thread = threading.Thread(target=meter.run, args=[stop])

@@ -170,7 +170,7 @@ class GpuRecord(Stored):
 
     @property
     def has_cleanup_due(self) -> bool:
-        return any(holding.released for holding in self.claims.values()) or not (self.claims or self.is_empty)
+        return any(prepared.released for prepared in self.claims.values()) or not (self.claims or self.is_empty)
 
     @property
     def owned_slots(self) -> frozenset[Slot]:
@@ -184,19 +184,19 @@ class GpuRecord(Stored):
     def release(self, uid: str) -> "GpuRecord":
         if uid not in self.claims:
             return self
-        holding = self.claims[uid].model_copy(update={"released": True})
-        return self.model_copy(update={"claims": self.claims | {uid: holding}})
+        prepared = self.claims[uid].model_copy(update={"released": True})
+        return self.model_copy(update={"claims": self.claims | {uid: prepared}})
 
     def disown(self, slots: Set[Slot]) -> "GpuRecord":
         """The instances in `slots` are not the driver's after all."""
         if not slots:
             return self
         claims = {}
-        for uid, holding in self.claims.items():
+        for uid, prepared in self.claims.items():
             uses = (
-                use.model_copy(update={"on_demand": False}) if use.ref.slot in slots else use for use in holding.uses
+                use.model_copy(update={"on_demand": False}) if use.ref.slot in slots else use for use in prepared.uses
             )
-            claims[uid] = holding.model_copy(update={"uses": tuple(uses)})
+            claims[uid] = prepared.model_copy(update={"uses": tuple(uses)})
         return self.model_copy(update={"claims": claims})
 
     def in_boot(self, boot_id: str) -> "GpuRecord":
@@ -207,7 +207,7 @@ class GpuRecord(Stored):
         if boot_id == self.boot_id:
             return self
         claims = self.disown(self.owned_slots).claims
-        released = {uid: holding.model_copy(update={"released": True}) for uid, holding in claims.items()}
+        released = {uid: prepared.model_copy(update={"released": True}) for uid, prepared in claims.items()}
         return GpuRecord(boot_id=boot_id, claims=released)
 
 

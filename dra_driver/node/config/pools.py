@@ -24,7 +24,7 @@ def _without_status(pool: Object) -> Object:
     return {key: value for key, value in pool.items() if key != "status"} | {"metadata": metadata}
 
 
-class Pools:
+class NodeCache:
     def __init__(self, api: Api, node: str, on_change: Callable[[], object], on_labels: Callable[[], object]) -> None:
         self._name = node
         self._on_change = on_change

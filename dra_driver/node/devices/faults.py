@@ -17,7 +17,7 @@ from dra_driver.model.hardware.xids import APPLICATION_XIDS, MEMORY_XIDS, is_fat
 from dra_driver.model.state.health import Fault, Faults, GpuEvent
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
-from dra_driver.planning.recovery.health import Checkup, standing_faults
+from dra_driver.planning.recovery.health import HealthObservation, active_faults
 from dra_driver.system.files import remove_file, replace_file
 
 log = structlog.get_logger()
@@ -58,9 +58,9 @@ class FaultLog:
         """Those that are no fault of the GPU's, and that someone should be told of."""
         return [self._harmless.popleft() for _ in range(len(self._harmless))]
 
-    def review(self, events: list[GpuEvent], checkup: Checkup) -> tuple[Fault, ...]:
+    def review(self, events: list[GpuEvent], checkup: HealthObservation) -> tuple[Fault, ...]:
         quiet_seconds = _QUIET_POLLS * self._settings.poll_seconds
-        self._faults = standing_faults(self._faults, events, checkup, quiet_seconds=quiet_seconds)
+        self._faults = active_faults(self._faults, events, checkup, quiet_seconds=quiet_seconds)
         if self._faults != self._stored:
             with suppress(OSError):  # tried again at the next review
                 self._store()

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from dra_driver.planning.slices.offers import Switch
+from dra_driver.planning.slices.offers import MigSwitchStatus
 
 RETRY_SECONDS = 300
 
@@ -16,14 +16,14 @@ class MigSwitches:
         self._lock = threading.Lock()
         self._failures: dict[str, tuple[float, frozenset[str]]] = {}
 
-    def status(self, uuid: str) -> Switch:
+    def status(self, uuid: str) -> MigSwitchStatus:
         """Only a try shows whether the obstacle is gone, so the offers come back after a while."""
         if not (failure := self._failures.get(uuid)):
-            return Switch.WORKS
+            return MigSwitchStatus.WORKS
         when, waiting = failure
         if waiting:
-            return Switch.FAILED_WITH_CLAIM_WAITING
-        return Switch.FAILED if self._clock() < when + RETRY_SECONDS else Switch.WORKS
+            return MigSwitchStatus.FAILED_WITH_CLAIM_WAITING
+        return MigSwitchStatus.FAILED if self._clock() < when + RETRY_SECONDS else MigSwitchStatus.WORKS
 
     def failed(self, uuid: str, waiting: Iterable[str]) -> None:
         with self._lock:

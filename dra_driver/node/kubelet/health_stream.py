@@ -10,7 +10,7 @@ from dra_driver.node.protocol import health_pb2
 _REPEAT_SECONDS = 10  # kubelet forgets a device after 30
 
 
-class HealthBoard:
+class HealthStream:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._devices: Sequence[DeviceHealth] = ()

@@ -8,7 +8,7 @@ import structlog
 
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.kubelet.dra_service import Around, DraService
-from dra_driver.node.kubelet.health_stream import HealthBoard
+from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.protocol import dra_pb2, health_pb2, registration_pb2
 from dra_driver.system.concurrency.thread_pool import ThreadPool
@@ -29,7 +29,7 @@ _DRA_THREADS = 512
 class KubeletServices(ExitStack):
     """Served even on standby, or pods that hold GPUs could never end."""
 
-    def __init__(self, settings: Settings, duty: PluginMode, board: HealthBoard, around: Around) -> None:
+    def __init__(self, settings: Settings, duty: PluginMode, board: HealthStream, around: Around) -> None:
         super().__init__()
         self._settings = settings
         self._duty = duty

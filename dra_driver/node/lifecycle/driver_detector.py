@@ -10,7 +10,7 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.prepare.specs import nvidia_claims
 from dra_driver.node.protocol import pod_resources_pb2
-from dra_driver.planning.recovery.other_drivers import PodDevices, Signs, is_gpu_plugin_socket
+from dra_driver.planning.recovery.other_drivers import OtherDriverSigns, PodDevices, is_gpu_plugin_socket
 from dra_driver.system.serving import rpc
 from dra_driver.system.serving.sockets import is_listening
 
@@ -27,7 +27,7 @@ class DriverDetector:
         self.kubelet_error: str | None = None
         """Set for as long as there is a kubelet to ask and it has never answered."""
 
-    def signs(self, allocatable: Mapping[str, str], *, registered: bool) -> Signs:
+    def signs(self, allocatable: Mapping[str, str], *, registered: bool) -> OtherDriverSigns:
         """`registered`: the file at this plugin's registration path is its own."""
         # In this order, or a successor that registers just now would be taken for a stranger.
         others = set(self._settings.registry_directory.glob("*.sock"))
@@ -35,7 +35,7 @@ class DriverDetector:
         nvidia_mps = self._plugins.glob(f"{DEFAULT_DRIVER}/mps/*-*/pipe/control")
         device_plugins = (s for s in self._kubelet.glob("device-plugins/*.sock") if is_gpu_plugin_socket(s.name))
         self._ask_kubelet()
-        return Signs(
+        return OtherDriverSigns(
             dra_plugins=frozenset(name for name in self._gpu_drivers() if _serves(name, others)),
             device_plugin_sockets=frozenset(socket.name for socket in device_plugins if is_listening(socket)),
             allocatable=allocatable,

@@ -14,16 +14,16 @@ from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import IN_USE_LABEL
 from dra_driver.model.kube.claim import Claim, is_uid
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.driver_detector import DriverDetector
 from dra_driver.node.lifecycle.shutdown import Shutdown
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.specs import remove_spec
-from dra_driver.node.store.records import Records
-from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, leave_of
+from dra_driver.node.store.records import RecordStore
+from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, requested_shutdown
 from dra_driver.planning.prepare.steps import daemons_to_stop
-from dra_driver.planning.recovery.other_drivers import rivals, without_pods
+from dra_driver.planning.recovery.other_drivers import reasons_to_yield, without_pods
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ class Standby:
 
     settings: Settings
     reasons: tuple[str, ...]
-    for_rival: bool = False
+    for_other_driver: bool = False
     """The node is another driver's, which is no fault of this plugin's."""
     name_taken: bool = False
     """Another plugin serves under this driver's name, so kubelet's calls and the other slices are for that one."""
@@ -58,7 +58,7 @@ class Standby:
         if not is_uid(uid):
             return
         settings = self.settings
-        records = Records(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
+        records = RecordStore(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
         with records.lock_claim(uid):
             uuids = records.gpus_with(uid)
             with records.lock_gpus(uuids):
@@ -66,7 +66,7 @@ class Standby:
                 records.release(uid, uuids)
                 self._stop_daemons(records, uuids)
 
-    def _stop_daemons(self, records: Records, uuids: list[str]) -> None:
+    def _stop_daemons(self, records: RecordStore, uuids: list[str]) -> None:
         """They would block an unload of the kernel module, or be started again after one."""
         mps = MpsClient(MpsPaths(self.settings.state_directory))
         for uuid in uuids:
@@ -77,7 +77,7 @@ class Standby:
 
 class PluginMode:
     def __init__(
-        self, settings: Settings, pools: Pools, departure: Shutdown, open_gpus: Callable[[], ClaimPreparer]
+        self, settings: Settings, pools: NodeCache, departure: Shutdown, open_gpus: Callable[[], ClaimPreparer]
     ) -> None:
         """`open_gpus` raises DriverError for as long as NVIDIA's driver is not there."""
         self._settings = settings
@@ -144,7 +144,7 @@ class PluginMode:
             return Standby(
                 self._settings, (f"the plugin cannot read its Node {self._settings.node}; its log says why",)
             )
-        self.leave = leave = self.leave if labels is None else leave_of(labels, only_labelled=only_labelled)
+        self.leave = leave = self.leave if labels is None else requested_shutdown(labels, only_labelled=only_labelled)
         if not leave:
             self._departure.call_off()
             self.waits_for = ()
@@ -163,7 +163,7 @@ class PluginMode:
     def _yield_to_rivals(self, registered: bool) -> Standby | None:
         signs = self._lookout.signs(self._pools.allocatable(), registered=registered)
         now = time.monotonic()
-        reasons = rivals(signs)
+        reasons = reasons_to_yield(signs)
         later = now + _QUIET_POLLS * self._settings.poll_seconds
         if reasons:
             self._wary_until = later
@@ -175,7 +175,7 @@ class PluginMode:
             self._rival_seen.unlink(missing_ok=True)
             return None
         return Standby(
-            self._settings, reasons or (_MAY_RETURN,), for_rival=True, name_taken=now < self._name_taken_until
+            self._settings, reasons or (_MAY_RETURN,), for_other_driver=True, name_taken=now < self._name_taken_until
         )
 
     def _take_gpus(self) -> ClaimPreparer:

@@ -7,8 +7,8 @@ from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import allocations_near
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.store.records import Records
-from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, what_holds
+from dra_driver.node.store.records import RecordStore
+from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, shutdown_blockers
 from dra_driver.planning.slices.resource_slices import pool_name
 
 
@@ -45,11 +45,13 @@ class Shutdown:
 
     def _recorded(self, leave: ShutdownRequest) -> list[str]:
         settings = self._settings
-        records = Records(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
+        records = RecordStore(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory)
         try:
             with records.lock_gpus(uuids := records.uuids()):
                 loaded = {uuid: records.load(uuid) for uuid in uuids}
-                return what_holds(leave, loaded, has_daemons=bool(MpsPaths(settings.state_directory).daemon_ids()))
+                return shutdown_blockers(
+                    leave, loaded, has_daemons=bool(MpsPaths(settings.state_directory).daemon_ids())
+                )
         except (DriverError, OSError):
             return ["a record that cannot be read"]
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.tenant import Measurement
-from dra_driver.planning.metrics.overruns import Load, measurements
+from dra_driver.planning.metrics.overruns import ProcessMemory, measurements
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.threads import run_aside
 
@@ -31,7 +31,7 @@ class _Listener(NamedTuple):
 
 
 class MemoryMeter:
-    def __init__(self, state_directory: Path, loads_on: Callable[[str], Iterable[Load]]) -> None:
+    def __init__(self, state_directory: Path, loads_on: Callable[[str], Iterable[ProcessMemory]]) -> None:
         """`loads_on` is given the UUID of a GPU or MIG device. It may raise DriverError, and hang for that device."""
         self._files = LimiterFiles(state_directory)
         self._locks = Locks(state_directory / "locks")

@@ -13,29 +13,29 @@ from dra_driver.model.api.usage import GpuUsage, Overrun, Sample
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.state.tenant import Measurement
 from dra_driver.node.config.settings import Settings
-from dra_driver.planning.metrics.overruns import Holders, Share, measurements, overruns
+from dra_driver.planning.metrics.overruns import GpuTenants, LimitedShare, measurements, overruns
 
 _LASTING_POLLS = 3
 _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
 @dataclass
-class _Spell:
+class _OngoingOverrun:
     since: float
     first_sample: Sample
     """A GPU whose NVML hangs keeps showing its last one, which proves nothing lasting."""
     told_at: float = -math.inf
 
 
-class Overruns:
+class OverrunDetector:
     def __init__(self, settings: Settings, events: NodeEvents) -> None:
         self._lasting_seconds = _LASTING_POLLS * settings.poll_seconds
         self._events = events
-        self._spells: dict[str, dict[str, _Spell]] = {}
+        self._spells: dict[str, dict[str, _OngoingOverrun]] = {}
         """By GPU and share."""
 
     def mark(
-        self, usage: GpuUsage, holders: Holders, sample: Sample, ledgers: Mapping[str, int], root: DriverRoot
+        self, usage: GpuUsage, holders: GpuTenants, sample: Sample, ledgers: Mapping[str, int], root: DriverRoot
     ) -> GpuUsage:
         """`usage` with each share's excess and lasting overrun. `ledgers` are bytes by the key of each tenancy."""
         processes = sample.processes or ()
@@ -53,13 +53,13 @@ class Overruns:
             tenants[key] = tenants[key].model_copy(update=marks)
         return usage.model_copy(update={"tenants": tenants})
 
-    def _lasting(self, holders: Holders, found: Mapping[str, Overrun], sample: Sample) -> dict[str, Overrun]:
+    def _lasting(self, holders: GpuTenants, found: Mapping[str, Overrun], sample: Sample) -> dict[str, Overrun]:
         now = time.monotonic()
         before = self._spells.get(holders.gpu, {})
         spells = self._spells[holders.gpu] = {}
         lasting = {}
         for name, overrun in found.items():
-            spell = spells[name] = before.get(name) or _Spell(now, sample)
+            spell = spells[name] = before.get(name) or _OngoingOverrun(now, sample)
             if now >= spell.since + self._lasting_seconds and sample is not spell.first_sample:
                 lasting[name] = overrun
                 if now >= spell.told_at + _REMINDER_SECONDS:
@@ -67,7 +67,7 @@ class Overruns:
                     self._tell(holders.shares[name], overrun)
         return lasting
 
-    def _tell(self, share: Share, overrun: Overrun) -> None:
+    def _tell(self, share: LimitedShare, overrun: Overrun) -> None:
         tenancy = share.tenancy
         message = (
             f"claim {tenancy.claim} is {overrun.memory_mib}Mi over its memory limit of {share.limit_mib}Mi on "

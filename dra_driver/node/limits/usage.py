@@ -19,15 +19,15 @@ def usage_of_shares(state_directory: Path) -> list[dict[str, object]]:
     shares = list[dict[str, object]]()
     for record in stored_records(state_directory):
         for uid, use in record.uses(released=False):
-            holding = record.claims[uid]
-            if not use.bounds or use.label != holding.account_of(use):
+            prepared = record.claims[uid]
+            if not use.bounds or use.label != prepared.account_of(use):
                 continue
             path = files.ledger(cdi_name(uid, use.label))
             busy = ledger.activity(path, now).busy
             unseen = 0 if use.bounds.compute_limit else None  # one that only yields is not always measured
             share: dict[str, object] = {
-                "namespace": holding.namespace,
-                "claim": holding.name,
+                "namespace": prepared.namespace,
+                "claim": prepared.name,
                 "device": use.device,
                 "memoryUsedMiB": -(-ledger.memory_used(path) // MIB),
                 "memoryLimitMiB": use.bounds.memory_mib,

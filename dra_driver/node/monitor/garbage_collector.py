@@ -80,18 +80,18 @@ class GarbageCollector:
         by_claim: defaultdict[str, list[PreparedClaim]] = defaultdict(list)
         for gpu in claims.gpus.known:
             with suppress(DriverError), claims.records.lock_gpus([gpu.uuid]):  # upkeep reports it
-                for uid, holding in claims.repair.mend(gpu).claims.items():
-                    if not holding.released:
-                        by_claim[uid].append(holding)
+                for uid, prepared in claims.repair.mend(gpu).claims.items():
+                    if not prepared.released:
+                        by_claim[uid].append(prepared)
         nearby = cache(self._nearby)
         vanished = {}
         with self._failing_alone("cannot clear leftovers"):
             clear_leftovers(claims, self._events, nearby)
-        for uid, holdings in by_claim.items():
-            is_provisional = any(holding.is_provisional for holding in holdings)
-            if self._kubelet_has(uid, holdings) and not is_provisional:
+        for uid, prepared_claims in by_claim.items():
+            is_provisional = any(prepared.is_provisional for prepared in prepared_claims)
+            if self._kubelet_has(uid, prepared_claims) and not is_provisional:
                 continue
-            if not (found := self._allocated(uid, holdings, nearby)):
+            if not (found := self._allocated(uid, prepared_claims, nearby)):
                 vanished[uid] = self._vanished.get(uid, time.monotonic())
             elif is_provisional:
                 with self._failing_alone("cannot complete a rebuilt record"):
@@ -115,39 +115,39 @@ class GarbageCollector:
         is_idle = False
         with self._failing_alone("cannot release a vanished claim"), claims.records.lock_gpus(uuids):
             found = ((uuid, claims.records.load(uuid).claims.get(uid)) for uuid in uuids)
-            if not (held := {uuid: holding for uuid, holding in found if holding and not holding.released}):
+            if not (held := {uuid: prepared for uuid, prepared in found if prepared and not prepared.released}):
                 return True
-            is_idle = not any(_has_processes(claims, uid, uuid, holding) for uuid, holding in held.items())
-        holdings = list(held.values())
-        if not is_idle or self._kubelet_has(uid, holdings):
+            is_idle = not any(_has_processes(claims, uid, uuid, prepared) for uuid, prepared in held.items())
+        prepared_claims = list(held.values())
+        if not is_idle or self._kubelet_has(uid, prepared_claims):
             return False
-        if self._allocated(uid, holdings, self._nearby):
+        if self._allocated(uid, prepared_claims, self._nearby):
             return True
         with claims.records.lock_gpus(uuids):
             claims.converger.release(uid, uuids)  # what fails is left to upkeep
-        devices = ", ".join(use.device for holding in holdings for use in holding.uses)
-        log.info("released a vanished claim", claim=str(holdings[0]), uid=uid)
+        devices = ", ".join(use.device for prepared in prepared_claims for use in prepared.uses)
+        log.info("released a vanished claim", claim=str(prepared_claims[0]), uid=uid)
         self._events.report("GPUClaimReleased", f"released {devices}: claim {uid} is gone, and no process uses it")
         claims.on_release()
         return True
 
     def _allocated(
-        self, uid: str, holdings: Sequence[PreparedClaim], nearby: Callable[[], Mapping[str, Object]]
+        self, uid: str, prepared_claims: Sequence[PreparedClaim], nearby: Callable[[], Mapping[str, Object]]
     ) -> Object | None:
         """The claim, unless it has lost these devices."""
         driver = self._settings.driver
-        first = holdings[0]
+        first = prepared_claims[0]
         pools = pool_names(self._settings.node, driver)
         found = nearby().get(uid) if first.is_provisional else find_claim(self._api, first.namespace, first.name)
-        return found if any(is_allocated(found, uid, holding, driver, pools) for holding in holdings) else None
+        return found if any(is_allocated(found, uid, prepared, driver, pools) for prepared in prepared_claims) else None
 
     def _nearby(self) -> dict[str, Object]:
         return {claim["metadata"]["uid"]: claim for claim in claims_near(self._api, self._settings.node)}
 
-    def _kubelet_has(self, uid: str, holdings: Sequence[PreparedClaim]) -> bool:
+    def _kubelet_has(self, uid: str, prepared_claims: Sequence[PreparedClaim]) -> bool:
         kind = cdi_kind(self._settings.driver)
         in_pods = self._duty.cdi_ids_in_pods
-        return any(f"{kind}={cdi_name(uid, use.label)}" in in_pods for each in holdings for use in each.uses)
+        return any(f"{kind}={cdi_name(uid, use.label)}" in in_pods for each in prepared_claims for use in each.uses)
 
     @contextmanager
     def _failing_alone(self, failure: str) -> Iterator[None]:
@@ -157,9 +157,9 @@ class GarbageCollector:
             self._notices.say(failure, (str(error),))
 
 
-def _has_processes(claims: ClaimPreparer, uid: str, uuid: str, holding: PreparedClaim) -> bool:
+def _has_processes(claims: ClaimPreparer, uid: str, uuid: str, prepared: PreparedClaim) -> bool:
     try:
         busy = claims.gpus.ask(uuid, partial(claims.gpus.nvml.busy_instances, uuid))
     except GpuLostError:
         return False
-    return is_in_use(uid, claims.converger.look(uuid), busy, claims.specs.idle_ledgers(uid, holding))
+    return is_in_use(uid, claims.converger.look(uuid), busy, claims.specs.idle_ledgers(uid, prepared))

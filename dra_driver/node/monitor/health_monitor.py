@@ -20,7 +20,7 @@ from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.devices.faults import FaultLog
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.recovery.health import Checkup, ailments_of
+from dra_driver.planning.recovery.health import HealthObservation, conditions_of
 from dra_driver.planning.recovery.xid_events import XidEvent, xid_events
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.thread_pool import ThreadPool
@@ -37,7 +37,7 @@ _REPEAT_SECONDS = 600  # a tenant can cause XIDs at any rate
 class HealthResult:
     view: GpuView
     """With the last state that was seen, if the GPU does not answer now."""
-    ailments: tuple[HealthCondition, ...]
+    conditions: tuple[HealthCondition, ...]
     is_understood: bool
     """Its record can be read and its state has been seen. Otherwise `view` is a blank, and it offers nothing."""
     sample: Sample = field(default_factory=Sample)
@@ -75,25 +75,25 @@ class _Minder:
             try:
                 self._state = claims.gpus.observe(gpu.uuid)
                 action = claims.gpus.ask(gpu.uuid, partial(claims.gpus.nvml.recovery_action, gpu.uuid))
-                checkup = Checkup(time.monotonic(), clearance, self._state, action)
+                checkup = HealthObservation(time.monotonic(), clearance, self._state, action)
             except DriverError as failure:
-                checkup = Checkup(time.monotonic(), clearance)
+                checkup = HealthObservation(time.monotonic(), clearance)
                 error = failure
         self._has_answered = error is None
         view = GpuView(self._state or GpuState(gpu), record or claims.records.empty)
         if error and self._state and self.sighting:
             view = view.without_instances_in(self.sighting.view.record.owned_slots - view.record.owned_slots)
             self._state = view.state
-        ailments = ailments_of(view.gpu, self._faults.review(events, checkup), checkup, error)
-        if self.sighting and set(self.sighting.ailments) - set(ailments):
+        conditions = conditions_of(view.gpu, self._faults.review(events, checkup), checkup, error)
+        if self.sighting and set(self.sighting.conditions) - set(conditions):
             self._is_converged = False  # a reset takes partitions and settings with it
-        self._report(self.sighting.ailments if self.sighting else (), ailments)
+        self._report(self.sighting.conditions if self.sighting else (), conditions)
         self._report_harmless_xids(view)
         trouble = view.state.fabric_trouble
         if trouble and trouble != (self.sighting and self.sighting.view.state.fabric_trouble):
             self._events.report("GPUFabricNotReady", f"{gpu} offers nothing: {trouble}")
         self.sighting = HealthResult(
-            view, ailments, bool(self._state and record), Sample() if error else self._sample(view)
+            view, conditions, bool(self._state and record), Sample() if error else self._sample(view)
         )
 
     def _sample(self, view: GpuView) -> Sample:
@@ -145,9 +145,9 @@ class _Minder:
 
     def _report(self, before: Iterable[HealthCondition], now: tuple[HealthCondition, ...]) -> None:
         known = {(each.kind, each.value, each.slot) for each in before}
-        for ailment in now:
-            if (ailment.kind, ailment.value, ailment.slot) not in known:
-                self._events.report("GPUUnhealthy", ailment.message)
+        for condition in now:
+            if (condition.kind, condition.value, condition.slot) not in known:
+                self._events.report("GPUUnhealthy", condition.message)
         if known and not now:
             self._events.report("GPURecovered", f"{self._gpu} is healthy again", warning=False)
 
@@ -189,7 +189,7 @@ class HealthMonitor:
         return self._with_links([minder.sighting for minder in jobs if minder.sighting])
 
     def _with_links(self, sightings: list[HealthResult]) -> list[HealthResult]:
-        if pairs := self._links.unknown(it.view.state for it in sightings if it.is_understood and not it.ailments):
+        if pairs := self._links.unknown(it.view.state for it in sightings if it.is_understood and not it.conditions):
             with suppress(DriverError):  # asked again in the next round
                 self._claims.gpus.about_several(partial(self._links.learn, pairs))
         states = self._links.grouped([each.view.state for each in sightings])

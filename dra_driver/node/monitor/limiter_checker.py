@@ -20,7 +20,7 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import PluginMode
 from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
+from dra_driver.node.store.limiter_verdicts import LimiterCheckStore
 from dra_driver.planning.gpu.limiter_check import as_run_on, gpu_of, places_to_check, why_no_shares
 from dra_driver.system.concurrency.backoff import Backoff
 
@@ -44,7 +44,7 @@ class LimiterChecker:
         self._duty = duty
         self._events = events
         self._on_change = on_change
-        self._checks = LimiterVerdicts(settings)
+        self._checks = LimiterCheckStore(settings)
         self._due = threading.Event()
         self._sightings: Sequence[HealthResult] = ()
         self._retries: dict[str, Backoff] = {}
@@ -76,7 +76,7 @@ class LimiterChecker:
         known = self._checks.of(gpu)
         if (known.result == PASSED and not known.profile) or self._retry_of(gpu, known).remaining:
             return
-        places = places_to_check(each.view for each in sightings if each.is_understood and not each.ailments)
+        places = places_to_check(each.view for each in sightings if each.is_understood and not each.conditions)
         # After a pass on a partition, only a whole GPU has more to tell.
         places = [each for each in places if known.result != PASSED or isinstance(each, Gpu)]
         place = next((each for each in places if _is_idle(claims, gpu_of(each))), None)

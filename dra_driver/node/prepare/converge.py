@@ -12,8 +12,8 @@ from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
-from dra_driver.node.prepare.specs import Specs
-from dra_driver.node.store.records import Records
+from dra_driver.node.prepare.specs import CdiSpecs
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.steps import (
     CreateInstance,
@@ -24,13 +24,13 @@ from dra_driver.planning.prepare.steps import (
     settle,
     time_slice_for,
 )
-from dra_driver.planning.slices.offers import Switch
+from dra_driver.planning.slices.offers import MigSwitchStatus
 
 log = structlog.get_logger()
 
 
 class Converger:
-    def __init__(self, hardware: Hardware, records: Records, specs: Specs, switches: MigSwitches) -> None:
+    def __init__(self, hardware: Hardware, records: RecordStore, specs: CdiSpecs, switches: MigSwitches) -> None:
         self._specs = specs
         self._hardware = hardware
         self._records = records
@@ -140,7 +140,7 @@ class Converger:
                 self._hardware.perform(step)
         except DriverError as error:
             # A mode that cannot be restored is tried again and again; once in the log is enough.
-            repeated = isinstance(error, ModePendingError) and self._switches.status(uuid) is not Switch.WORKS
+            repeated = isinstance(error, ModePendingError) and self._switches.status(uuid) is not MigSwitchStatus.WORKS
             if isinstance(action, SetMigMode):
                 self._switches.failed(uuid, () if action.restoring else step.claims)
             (log.debug if repeated else log.warning)("step failed", gpu=step.gpu.name, reason=str(error))

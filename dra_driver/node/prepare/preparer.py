@@ -20,16 +20,16 @@ from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord, PreparedDevice
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.prepare.converge import Converger
-from dra_driver.node.prepare.repair import Repair
-from dra_driver.node.prepare.specs import Specs, remove_spec
+from dra_driver.node.prepare.repair import RecordRebuilder
+from dra_driver.node.prepare.specs import CdiSpecs, remove_spec
 from dra_driver.node.store.applied_configs import AppliedConfigStore
-from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
-from dra_driver.node.store.records import Records
+from dra_driver.node.store.limiter_verdicts import LimiterCheckStore
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.contexts import why_too_small
 from dra_driver.planning.gpu.limiter_check import has_started, why_no_shares
 from dra_driver.planning.gpu.policy import policy_for
@@ -37,7 +37,7 @@ from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN
 from dra_driver.planning.prepare.conflicts import OccupiedError, admit, is_recorded
 from dra_driver.planning.prepare.mps import check_one_daemon_each, claims_beside, daemons_by_request
-from dra_driver.planning.prepare.precedence import Group, group_by_config
+from dra_driver.planning.prepare.precedence import ConfigGroup, group_by_config
 from dra_driver.planning.recovery.rebuilding import adopt, needs_adoption
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.system.concurrency.backoff import Backoff
@@ -54,11 +54,11 @@ class ClaimPreparer:
     api: Api
     gpus: Gpus
     mps: MpsClient
-    pools: Pools
-    records: Records
-    repair: Repair
+    pools: NodeCache
+    records: RecordStore
+    repair: RecordRebuilder
     converger: Converger
-    specs: Specs
+    specs: CdiSpecs
     switches: MigSwitches
     on_release: Callable[[], object]
     on_doubt: Callable[[], object]
@@ -154,7 +154,7 @@ class ClaimPreparer:
             return set()
         return daemons_by_request(parse_claim(found, self.settings.driver), by_label)
 
-    def _adopted(self, claim: Claim, groups: Sequence[Group], views: dict[str, GpuView]) -> dict[str, GpuView]:
+    def _adopted(self, claim: Claim, groups: Sequence[ConfigGroup], views: dict[str, GpuView]) -> dict[str, GpuView]:
         if not any(needs_adoption(claim.uid, view) for view in views.values()):
             return views
         specs = {each: self.mps.paths.confirmed_spec(each) for each in self.specs.daemons(claim.uid).values()}
@@ -194,14 +194,14 @@ class ClaimPreparer:
                 )
         return sorted({by_name[gpu_name_of(result.device)] for result in claim.results})
 
-    def _look(self, uid: str, uuids: Sequence[str], groups: Sequence[Group]) -> dict[str, GpuView]:
+    def _look(self, uid: str, uuids: Sequence[str], groups: Sequence[ConfigGroup]) -> dict[str, GpuView]:
         sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
         gpus = [gpu for gpu in self.gpus.known if gpu.uuid in uuids]
         views = (
             self.converger.look_for(uid, gpu.uuid, self.repair.record_of(gpu), time_slice=gpu.name in sliced)
             for gpu in gpus
         )
-        checks = LimiterVerdicts(self.settings)
+        checks = LimiterCheckStore(self.settings)
         return {it.gpu.name: replace(it, policy=self._policy(it.gpu), limiter_check=checks.of(it.gpu)) for it in views}
 
     def _policy(self, gpu: Gpu) -> PoolPolicy:
@@ -210,13 +210,13 @@ class ClaimPreparer:
         return terms.policy if terms else policy_for(gpu, *self.pools.snapshot(), self.settings.defaults)
 
     def _prepare_anew(
-        self, claim: Claim, found: Object, groups: Sequence[Group], views: dict[str, GpuView]
+        self, claim: Claim, found: Object, groups: Sequence[ConfigGroup], views: dict[str, GpuView]
     ) -> list[GpuRecord]:
         uuids = [view.gpu.uuid for view in views.values()]
         leftovers = [
             view.gpu.uuid
             for view in views.values()
-            if claim.uid in view.record.claims or any(holding.released for holding in view.record.claims.values())
+            if claim.uid in view.record.claims or any(prepared.released for prepared in view.record.claims.values())
         ]
         if leftovers:
             if error := self.converger.release(claim.uid, leftovers):
@@ -263,5 +263,5 @@ class ClaimPreparer:
             log.error("cannot undo a failed prepare yet", reason=str(error))
 
 
-def _groups_of(claim: Claim) -> list[Group]:
+def _groups_of(claim: Claim) -> list[ConfigGroup]:
     return group_by_config([result for result in claim.results if not result.admin_access], claim.configs)

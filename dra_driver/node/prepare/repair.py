@@ -8,19 +8,19 @@ from dra_driver.kube.events import NodeEvents
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.devices.gpus import Gpus
-from dra_driver.node.prepare.specs import Specs
-from dra_driver.node.store.records import DamagedRecordError, Records
+from dra_driver.node.prepare.specs import CdiSpecs
+from dra_driver.node.store.records import DamagedRecordError, RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.rebuilding import held_on, with_provisional
 
 
 @dataclass(frozen=True)
-class Repair:
+class RecordRebuilder:
     """Needs the GPU's lock, and no API server."""
 
     gpus: Gpus
-    records: Records
-    specs: Specs
+    records: RecordStore
+    specs: CdiSpecs
     events: NodeEvents
     on_rebuilt: Callable[[], object]
 

@@ -23,10 +23,10 @@ from dra_driver.model.state.tenant import Tenant
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.prepare.allocated import Allocated
+from dra_driver.planning.prepare.allocated import AllocatedDevice
 from dra_driver.planning.prepare.cdi import (
     MPS_PIPE_DIRECTORY,
-    Grant,
+    ContainerDevice,
     LimiterMounts,
     MpsMounts,
     cdi_kind,
@@ -58,7 +58,7 @@ def remove_spec(settings: Settings, uid: str) -> None:
         remove_file(_path(settings, uid, form))
 
 
-class Specs:
+class CdiSpecs:
     def __init__(self, settings: Settings, root: DriverRoot, hardware: Hardware) -> None:
         self._settings = settings
         self._installation = Installation(root, settings.cdi_hook)
@@ -70,8 +70,8 @@ class Specs:
 
     def write(self, claim: Claim, views: Mapping[str, GpuView]) -> None:
         """Call once the hardware is ready. `views` are by GPU name, and their records hold the claim."""
-        grants = [self._grant(claim, result, views[gpu_name_of(result.device)]) for result in claim.results]
-        spec = cdi_spec(self._settings.driver, claim.uid, grants, self._nodes.control(), self._installation.files())
+        devices = [self._container_device(claim, result, views[gpu_name_of(result.device)]) for result in claim.results]
+        spec = cdi_spec(self._settings.driver, claim.uid, devices, self._nodes.control(), self._installation.files())
         if not os.path.isdir(self._settings.cdi_directory):
             self._settings.cdi_directory.mkdir(parents=True, exist_ok=True)
         with self._locks.hold([f"spec/{claim.uid}"]):
@@ -137,18 +137,18 @@ class Specs:
         """The UIDs that the limiter has files for."""
         return frozenset(name.partition("-gpu-")[0] for name in self._limiter.names())
 
-    def idle_ledgers(self, uid: str, holding: PreparedClaim) -> set[str]:
+    def idle_ledgers(self, uid: str, prepared: PreparedClaim) -> set[str]:
         """The labels of those that count memory, and have no live process."""
-        counted = (use.label for use in holding.uses if use.bounds and use.bounds.memory_mib)
+        counted = (use.label for use in prepared.uses if use.bounds and use.bounds.memory_mib)
         return {label for label in counted if not ledger.memory_used(self._limiter.ledger(cdi_name(uid, label)))}
 
-    def forget(self, uid: str, holding: PreparedClaim) -> None:
+    def forget(self, uid: str, prepared: PreparedClaim) -> None:
         """A spec stays only if the claim has since been prepared on other devices."""
         with self._locks.hold([f"spec/{uid}"]):
             discard_draft(_path(self._settings, uid))
-            if {use.label for use in holding.uses}.intersection(self.labels(uid)):
+            if {use.label for use in prepared.uses}.intersection(self.labels(uid)):
                 remove_spec(self._settings, uid)
-        for use in holding.uses:
+        for use in prepared.uses:
             if use.bounds:
                 self._limiter.remove(cdi_name(uid, use.label))
 
@@ -164,10 +164,10 @@ class Specs:
             return {device["name"].removeprefix(cdi_name(uid, "")): device["containerEdits"] for device in devices}
         return {}
 
-    def _provide_limiter(self, uid: str, holding: PreparedClaim, use: PreparedDevice) -> LimiterMounts | None:
+    def _provide_limiter(self, uid: str, prepared: PreparedClaim, use: PreparedDevice) -> LimiterMounts | None:
         if not use.bounds:
             return None
-        tenant = Tenant(cdi_name(uid, holding.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
+        tenant = Tenant(cdi_name(uid, prepared.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
         self._limiter.provide(tenant)
         return LimiterMounts(str(self._limiter.directory), tenant.name, str(self._limiter.ledger(tenant.name)))
 
@@ -177,15 +177,15 @@ class Specs:
         found = self._hardware.find_partition(ref)
         return self._nodes.of_gpu(gpu), self._nodes.of_partition(gpu, found[0].id, found[1].id) if found else []
 
-    def _grant(self, claim: Claim, result: Result, view: GpuView) -> Grant:
+    def _container_device(self, claim: Claim, result: Result, view: GpuView) -> ContainerDevice:
         if result.admin_access:
             # It may name a partition that does not exist, which is not made for an onlooker.
-            ref = Allocated(result, view).ref
+            ref = AllocatedDevice(result, view).ref
             nodes, capabilities = self._nodes_of(view.gpu, ref)
             monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []
-            return Grant(result, view.gpu, (*nodes, *monitor, *capabilities))
-        holding = view.record.claims[claim.uid]
-        use = next(use for use in holding.uses if use.label == result.label)
+            return ContainerDevice(result, view.gpu, (*nodes, *monitor, *capabilities))
+        prepared = view.record.claims[claim.uid]
+        use = next(use for use in prepared.uses if use.label == result.label)
         nodes, capabilities = self._nodes_of(view.gpu, use.ref)
         if use.ref.slot and not capabilities:
             raise DriverError(f"{result.device} no longer exists on {view.gpu}; delete the pod and its claim")
@@ -195,5 +195,5 @@ class Specs:
             client = paths.client_directory(use.daemon.id)
             shm = paths.shm_directory(use.daemon.id)
             mps = MpsMounts(str(client), str(shm), use.client_limits)
-        limiter = self._provide_limiter(claim.uid, holding, use)
-        return Grant(result, view.gpu, (*nodes, *capabilities), mps, limiter)
+        limiter = self._provide_limiter(claim.uid, prepared, use)
+        return ContainerDevice(result, view.gpu, (*nodes, *capabilities), mps, limiter)

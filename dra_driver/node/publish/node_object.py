@@ -1,7 +1,7 @@
 """What the plugin writes to its own Node."""
 
 from dra_driver.kube.api import NODES, Api
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.planning.gpu.shutdown_request import in_use_change
 from dra_driver.planning.slices.publishing import quota_resource_change
@@ -10,7 +10,7 @@ from dra_driver.planning.slices.publishing import quota_resource_change
 class NodeObject:
     """Each method makes no request while the Node is right."""
 
-    def __init__(self, settings: Settings, api: Api, pools: Pools) -> None:
+    def __init__(self, settings: Settings, api: Api, pools: NodeCache) -> None:
         self._settings = settings
         self._api = api
         self._pools = pools

@@ -11,9 +11,9 @@ import structlog
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.kubelet.health_stream import HealthBoard
+from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.lifecycle.shutdown import Shutdown
 from dra_driver.node.lifecycle.supervisor_pod import SupervisorPod
@@ -22,7 +22,7 @@ from dra_driver.node.monitor.limiter_checker import LimiterChecker
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.publish.node_object import NodeObject
 from dra_driver.node.publish.rollout import Rollout
-from dra_driver.node.publish.slices import Offering
+from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.writer import StatusWriter
 from dra_driver.planning.gpu.shutdown_request import in_use_change
@@ -44,13 +44,13 @@ _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 class NodeReconciler:
     settings: Settings
     api: Api
-    pools: Pools
+    pools: NodeCache
     publisher: Publisher
     duty: PluginMode
     departure: Shutdown
     handover: Rollout
     events: NodeEvents
-    board: HealthBoard
+    board: HealthStream
     wake: threading.Event
     census: StatusCollector
     stirred: threading.Event
@@ -65,7 +65,7 @@ class NodeReconciler:
         """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
         bulletin = StatusWriter(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set)
         checker = LimiterChecker(self.settings, self.duty, self.events, self.wake.set)
-        offering = Offering(self.settings, self.pools, self.handover, self.census, checker, bulletin.held)
+        offering = SliceBuilder(self.settings, self.pools, self.handover, self.census, checker, bulletin.held)
         with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
             self.census.pods.start()
             for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):
@@ -78,7 +78,7 @@ class NodeReconciler:
 
             supervise("slice writer", write, stop).join()  # by itself, since the threads above must start only once
 
-    def _write(self, offering: Offering, stop: threading.Event) -> None:
+    def _write(self, offering: SliceBuilder, stop: threading.Event) -> None:
         supervisor = SupervisorPod(self.settings, self.api)
         attempts = Attempts()
         while not stop.is_set():
@@ -122,7 +122,7 @@ class NodeReconciler:
                     rounds = rounds or HealthMonitor(current, self.events, self.wake.set)
                     self._sightings = rounds.make()
                 seen = self._sightings or ()
-                health = (memo.of(it.view.gpu.uuid, device_health, it.view, it.ailments, pools) for it in seen)
+                health = (memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in seen)
                 self.board.post([device for each in health for device in each])
                 if isinstance(current, ClaimPreparer):
                     self.census.take(current, seen)
@@ -142,7 +142,7 @@ class NodeReconciler:
         standings = self.census.standings or {}
         sightings = self._sightings or ()
         is_early = any(each.view.state.fabric_trouble for each in sightings)
-        well = (standings.get(each.view.gpu.uuid) for each in sightings if not each.ailments)
+        well = (standings.get(each.view.gpu.uuid) for each in sightings if not each.conditions)
         return not is_early and any(standing and standing.offers for standing in well)
 
     def _announce_leave(self) -> None:
@@ -165,11 +165,11 @@ class NodeReconciler:
     def _announce(self, standby: Standby) -> None:
         last, when = self._announced
         if standby != last or time.monotonic() > when + _REMINDER_SECONDS:
-            action = standby.leave.kind if standby.leave else "Yield" if standby.for_rival else "Wait"
+            action = standby.leave.kind if standby.leave else "Yield" if standby.for_other_driver else "Wait"
             self.events.report("GPUDriverStandingBy", str(standby), warning=not standby.leave, action=action)
             self._announced = (standby, time.monotonic())
 
-    def _publish(self, claims: ClaimPreparer, offering: Offering, sightings: Sequence[HealthResult]) -> None:
+    def _publish(self, claims: ClaimPreparer, offering: SliceBuilder, sightings: Sequence[HealthResult]) -> None:
         # The label comes before the first offers, or a retirement could bring the other driver back too soon.
         is_early = in_use_change(self.pools.labels() or {}, is_ours=True) and not self.publisher.mirror.objects
         if self.pools.synced and self.publisher.mirror.synced.is_set() and not is_early:

@@ -12,9 +12,9 @@ from dra_driver.model.state.applied_config import AppliedConfig, SchedulerFeatur
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.slices.offers import Offer, Switch
+from dra_driver.planning.slices.offers import MigSwitchStatus, Offer
 from dra_driver.planning.slices.resource_slices import pool_names
-from dra_driver.planning.slices.rollout import Stage, Survey, changes_no_booking, offer_under, stage_of
+from dra_driver.planning.slices.rollout import AllocatedGpus, RolloutStage, changes_no_booking, offer_under, stage_of
 from dra_driver.system.memo import Memo
 
 log = structlog.get_logger()
@@ -28,27 +28,27 @@ class Rollout:
         self._api = api
         self._wake = wake
         self._store = AppliedConfigStore(settings.state_directory)
-        self._survey = Survey()
+        self._survey = AllocatedGpus()
         self._memo = Memo()
-        self._stages: dict[str, Stage] = {}
+        self._stages: dict[str, RolloutStage] = {}
         self._quiet_from: dict[str, float] = {}
 
-    def offer(self, view: GpuView, abilities: SchedulerFeatures, switch: Switch) -> Offer:
+    def offer(self, view: GpuView, abilities: SchedulerFeatures, switch: MigSwitchStatus) -> Offer:
         """`view` has the policy that is wanted."""
         gpu = view.gpu
         wanted = self._memo.of(gpu.uuid, AppliedConfig, policy=view.policy, abilities=abilities)
         held = self._store.load(gpu.uuid)
         is_harmless = held is None or self._memo.of(gpu.uuid, changes_no_booking, held, wanted, view, switch)
-        stage = Stage.READY if is_harmless else self._stage(view)
-        if stage is Stage.READY and held != wanted and not self._store.save(gpu.uuid, wanted):
-            stage = Stage.BUSY
-        if stage is not Stage.CLOSING:
+        stage = RolloutStage.READY if is_harmless else self._stage(view)
+        if stage is RolloutStage.READY and held != wanted and not self._store.save(gpu.uuid, wanted):
+            stage = RolloutStage.BUSY
+        if stage is not RolloutStage.CLOSING:
             self._quiet_from.pop(gpu.uuid, None)
-        if stage is Stage.READY or held is None:
+        if stage is RolloutStage.READY or held is None:
             self._stages.pop(gpu.uuid, None)
             return self._memo.of(gpu.uuid, offer_under, wanted, view, switch)
         self._stages[gpu.uuid] = stage
-        still_counted = stage is Stage.BUSY and abilities.covers(held.abilities)
+        still_counted = stage is RolloutStage.BUSY and abilities.covers(held.abilities)
         return offer_under(held, view, switch) if still_counted else Offer(gpu)
 
     def waits(self, uuid: str) -> bool:
@@ -57,7 +57,7 @@ class Rollout:
     def published(self) -> None:
         """The last offers now stand in the API server, so the pause of those that were withdrawn begins."""
         for uuid, stage in self._stages.items():
-            if stage is Stage.CLOSING:
+            if stage is RolloutStage.CLOSING:
                 self._quiet_from.setdefault(uuid, time.monotonic() + self._settings.poll_seconds)
 
     def hurry(self) -> None:
@@ -65,7 +65,7 @@ class Rollout:
         if self._stages:
             self._wake()
 
-    def _stage(self, view: GpuView) -> Stage:
+    def _stage(self, view: GpuView) -> RolloutStage:
         now = time.monotonic()
         quiet_from = self._quiet_from.get(view.gpu.uuid)
         if view.gpu.name in self._survey.gpus:
@@ -74,10 +74,10 @@ class Rollout:
             is_due = quiet_from is not None and self._survey.began < quiet_from <= now
         if is_due and not view.record.claims:
             try:
-                self._survey = Survey(now, self._allocated_gpus())
+                self._survey = AllocatedGpus(now, self._allocated_gpus())
             except ApiError as error:
                 log.warning("cannot tell whether a GPU is idle", gpu=view.gpu.name, reason=str(error))
-                self._survey = Survey(self._survey.began, self._survey.gpus | {view.gpu.name})
+                self._survey = AllocatedGpus(self._survey.began, self._survey.gpus | {view.gpu.name})
         return stage_of(view, quiet_from, self._survey)
 
     def _allocated_gpus(self) -> frozenset[str]:

@@ -7,7 +7,7 @@ from dra_driver.model.api.hold import HELD
 from dra_driver.model.api.report import GpuReport, NodeReport
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.monitor.health_monitor import HealthResult
@@ -15,7 +15,7 @@ from dra_driver.node.monitor.limiter_checker import LimiterChecker
 from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.gpu.layout import layout_for
-from dra_driver.planning.gpu.limiter_check import heeding
+from dra_driver.planning.gpu.limiter_check import with_limiter_check
 from dra_driver.planning.gpu.policy import policy_for, pools_selecting
 from dra_driver.planning.recovery.health import offer_despite
 from dra_driver.planning.scheduling.nodes import kubelet_version
@@ -23,18 +23,18 @@ from dra_driver.planning.scheduling.scoring.order import Orders, in_order, next_
 from dra_driver.planning.slices.notes import limitations, why_withheld
 from dra_driver.planning.slices.offers import Offer, unhindered_offer
 from dra_driver.planning.slices.resource_slices import resource_slices
-from dra_driver.planning.slices.withholding import Standing, standing_of
+from dra_driver.planning.slices.withholding import OfferedModes, offered_modes
 from dra_driver.system.memo import Memo
 from dra_driver.system.notices import Notices
 
 _LIMITED = "offers are limited"
 
 
-class Offering:
+class SliceBuilder:
     def __init__(
         self,
         settings: Settings,
-        pools: Pools,
+        pools: NodeCache,
         handover: Rollout,
         census: StatusCollector,
         checker: LimiterChecker,
@@ -49,7 +49,7 @@ class Offering:
         self._notices = Notices()
         self._orders: Orders = {}
         self._memo = Memo()
-        self.standings: dict[str, Standing] = {}
+        self.standings: dict[str, OfferedModes] = {}
         """By UUID, as of the last slices."""
 
     def slices(
@@ -73,14 +73,14 @@ class Offering:
             switch = switches.status(sighting.view.gpu.uuid)
             policy = same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults)
             check = self._checker.check_of(gpu)
-            view = replace(sighting.view, policy=heeding(policy, check), limiter_check=check)
+            view = replace(sighting.view, policy=with_limiter_check(policy, check), limiter_check=check)
             offer = self._handover.offer(view, abilities, switch)
             # Its earlier terms last until it is idle, and until then only all of its offers can be withdrawn.
-            if offer.is_shared and heeding(offer.policy, check).limiter_fails:
+            if offer.is_shared and with_limiter_check(offer.policy, check).limiter_fails:
                 offer = Offer(gpu)
             shut = closed or view.state.fabric_trouble
             hold = HELD if gpu.name in held else None
-            offer = offer_despite(offer, sighting.ailments, taints=layout.has_taints)
+            offer = offer_despite(offer, sighting.conditions, taints=layout.has_taints)
             offers.append(Offer(gpu) if shut or hold else offer)
             waits = self._handover.waits(gpu.uuid)
             notes = same(gpu.uuid, limitations, view, layout, switch)
@@ -89,7 +89,7 @@ class Offering:
             withheld = shut or withheld
             notes = (withheld,) if withheld else notes
             standings[gpu.uuid] = same(
-                gpu.uuid, standing_of, view, offers[-1], features, switch, sighting.ailments, withheld or hold
+                gpu.uuid, offered_modes, view, offers[-1], features, switch, sighting.conditions, withheld or hold
             )
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
             if selecting:

@@ -15,7 +15,7 @@ from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.claim_status import device_entries
 
 
-class Setup(NamedTuple):
+class ClaimSetup(NamedTuple):
     namespace: str
     name: str
     by_label: dict[str, Object]
@@ -26,9 +26,9 @@ class ClaimStatuses:
         self._driver = settings.driver
         self._pools = pool_names(settings.node, settings.driver)
         self._api = api
-        self._told: dict[str, Setup] = {}
+        self._told: dict[str, ClaimSetup] = {}
 
-    def update(self, setups: Mapping[str, Setup]) -> None:
+    def update(self, setups: Mapping[str, ClaimSetup]) -> None:
         """`setups` are by claim UID. Makes no request for a claim that has been told, and raises the last failure."""
         ended = {uid: told._replace(by_label={}) for uid, told in self._told.items() if uid not in setups}
         failure = None
@@ -46,7 +46,7 @@ class ClaimStatuses:
         if failure:
             raise failure
 
-    def _tell(self, uid: str, setup: Setup) -> bool:
+    def _tell(self, uid: str, setup: ClaimSetup) -> bool:
         """False if someone else wrote the claim meanwhile."""
         stored = find_stored_claim(self._api, setup.namespace, setup.name)
         if not stored:

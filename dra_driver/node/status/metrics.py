@@ -66,7 +66,7 @@ class NodeMetrics:
         node = self._settings.node
         count = self._census.latest
         yield "gpu_dra_standing_by", {"node": node}, int(self._stands_by())
-        yield from node_points(node, self._settings.driver, count.accounts, count.spending)
+        yield from node_points(node, self._settings.driver, count.accounts, count.costs)
 
     def _usage(self) -> Page:
         text = self._census.latest.usage.model_dump_json(by_alias=True, exclude_defaults=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 from dra_driver.kube.api import Api
 from dra_driver.kube.devices import DeviceWriter
-from dra_driver.node.config.pools import Pools
+from dra_driver.node.config.pools import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.prepare.preparer import ClaimPreparer
@@ -23,7 +23,7 @@ class StatusWriter:
         self,
         settings: Settings,
         api: Api,
-        pools: Pools,
+        pools: NodeCache,
         duty: PluginMode,
         census: StatusCollector,
         on_hold: Callable[[], object],
@@ -65,7 +65,7 @@ class StatusWriter:
 
     def _stand_by(self, standby: Standby) -> None:
         """GPUs that are another driver's are not this one's to count."""
-        is_theirs = standby.for_rival or (standby.leave and standby.leave.kind == "Retire")
+        is_theirs = standby.for_other_driver or (standby.leave and standby.leave.kind == "Retire")
         known = () if is_theirs else self._devices.published()
         self._devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self._pools.node())
 

@@ -25,7 +25,7 @@ def _limiter_digest() -> str:
     return hashlib.sha256(built(LIMITER_LIBRARY).read_bytes()).hexdigest()
 
 
-class LimiterVerdicts:
+class LimiterCheckStore:
     """Of two plugins that overlap, the one that writes the slices saves, and both read."""
 
     def __init__(self, settings: Settings) -> None:

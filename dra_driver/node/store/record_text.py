@@ -42,8 +42,8 @@ class RecordText:
         """The checksum is of the canonical JSON. In the text, claims keep their order."""
         before = self._entries
         self._entries = entries = {
-            uid: entry if (entry := before.get(uid)) and entry[0] is holding else _entry(uid, holding)
-            for uid, holding in record.claims.items()
+            uid: entry if (entry := before.get(uid)) and entry[0] is prepared else _entry(uid, prepared)
+            for uid, prepared in record.claims.items()
         }
         found = _canonical(record.found.model_dump(mode="json", exclude_none=True))
         start = f'{{"boot_id": {json.dumps(record.boot_id)}, "claims": {{'
@@ -54,5 +54,5 @@ class RecordText:
         return text
 
 
-def _entry(uid: str, holding: PreparedClaim) -> tuple[PreparedClaim, str]:
-    return holding, f"{json.dumps(uid)}: {_canonical(holding.model_dump(mode='json', exclude_none=True))}"
+def _entry(uid: str, prepared: PreparedClaim) -> tuple[PreparedClaim, str]:
+    return prepared, f"{json.dumps(uid)}: {_canonical(prepared.model_dump(mode='json', exclude_none=True))}"

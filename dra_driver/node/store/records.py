@@ -47,7 +47,7 @@ def stored_records(state_directory: Path) -> list[GpuRecord]:
     return list(filter(None, (_read(str(path), RecordText()) for path in state_directory.glob("gpus/*.json"))))
 
 
-class Records:
+class RecordStore:
     """Loading and saving need the GPU's lock."""
 
     def __init__(

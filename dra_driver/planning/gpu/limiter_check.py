@@ -32,7 +32,7 @@ def as_run_on(place: Gpu | Partition, check: LimiterCheck) -> LimiterCheck:
     return check.model_copy(update={"context_mib": check.context_mib if is_sound else None, "profile": profile})
 
 
-def heeding(policy: PoolPolicy, check: LimiterCheck | None) -> PoolPolicy:
+def with_limiter_check(policy: PoolPolicy, check: LimiterCheck | None) -> PoolPolicy:
     is_barred = check and check.result == FAILED and policy.uses_limiter
     return policy.model_copy(update={"limiter_fails": True}) if is_barred else policy
 

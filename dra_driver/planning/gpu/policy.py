@@ -10,7 +10,7 @@ from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.planning.gpu.shutdown_request import mig_manager_rules
 
 # A change to these moves no offer, and so waits for no GPU to be idle.
-_NOT_TERMS = ("node_selector", "gpus", "placement", "pricing", "budget", "tflops", "overrun_policy")
+_NOT_APPLIED = ("node_selector", "gpus", "placement", "pricing", "budget", "tflops", "overrun_policy")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,6 @@ def policy_for(
 ) -> PoolPolicy:
     policy = PoolPolicy(spec=(defaults or Defaults()).spec_for(gpu))
     for pool in pools_selecting(gpu, node_labels, pools)[:1]:
-        policy = PoolPolicy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_TERMS)))
+        policy = PoolPolicy(pool=pool.metadata.name, spec=pool.spec.model_copy(update=dict.fromkeys(_NOT_APPLIED)))
     is_managed = gpu.supports_mig and mig_manager_rules(node_labels)
     return policy.model_copy(update={"mig_is_managed": True}) if is_managed else policy

@@ -21,7 +21,7 @@ class ShutdownRequest:
     """With its remedy."""
 
 
-def leave_of(labels: Mapping[str, str], *, only_labelled: bool) -> ShutdownRequest | None:
+def requested_shutdown(labels: Mapping[str, str], *, only_labelled: bool) -> ShutdownRequest | None:
     """A value that is neither true nor false retires too: a slip of the pen must not put two drivers on a GPU."""
     value = labels.get(SERVE_LABEL)
     if value != "true" and (only_labelled or value is not None):
@@ -43,15 +43,15 @@ def leave_of(labels: Mapping[str, str], *, only_labelled: bool) -> ShutdownReque
     return None
 
 
-def what_holds(leave: ShutdownRequest, records: Mapping[str, GpuRecord], *, has_daemons: bool) -> list[str]:
+def shutdown_blockers(request: ShutdownRequest, records: Mapping[str, GpuRecord], *, has_daemons: bool) -> list[str]:
     """What the plugin must stay for. An unload wipes the GPUs, so a pause waits only for claims."""
     holds = set()
     for uuid, record in records.items():
-        held = (use.device for holding in record.claims.values() if not holding.released for use in holding.uses)
+        held = (use.device for prepared in record.claims.values() if not prepared.released for use in prepared.uses)
         holds |= {f"a claim that has {device}" for device in held}
         # After a reboot nothing is left to undo, so a GPU that has been taken out holds nothing up.
         is_changed = has_daemons or record.owned_slots or record.found != OriginalSettings()
-        if leave.kind == "Retire" and record.has_cleanup_due and is_changed:
+        if request.kind == "Retire" and record.has_cleanup_due and is_changed:
             holds.add(f"{uuid} to be restored, or else a reboot")
     return sorted(holds)
 

@@ -44,7 +44,7 @@ class GpuView:
 
     @property
     def has_uncounted_claims(self) -> bool:
-        return any(holding.uncounted and not holding.released for holding in self.record.claims.values())
+        return any(prepared.uncounted and not prepared.released for prepared in self.record.claims.values())
 
     @property
     def may_make_partitions(self) -> bool:

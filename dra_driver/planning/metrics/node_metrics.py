@@ -48,7 +48,7 @@ _KEPT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Account:
+class GpuReadings:
     """Of one GPU."""
 
     status: DeviceStatus
@@ -60,7 +60,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class _Meter:
+class _Counter:
     last_wanted: float
     gpu_seconds: float = 0
     dollars: float = 0
@@ -68,20 +68,20 @@ class _Meter:
     is_priced: bool = False
     """Whether `dollars` leaves out nothing that runs now."""
 
-    def after(self, seconds: float) -> "_Meter":
+    def after(self, seconds: float) -> "_Counter":
         gpu_seconds = self.gpu_seconds + seconds * sum(each.gpus for each in self.charges)
         dollars = self.dollars + seconds / 3600 * sum(each.dollars for each in self.charges if each.dollars)
         return replace(self, gpu_seconds=gpu_seconds, dollars=dollars, charges=())
 
 
 @dataclass(frozen=True)
-class Spending:
+class CostCounters:
     """By pool and namespace, with None for all of a pool's."""
 
     at: float = 0
-    meters: Mapping[tuple[str, str | None], _Meter] = field(default_factory=dict)
+    meters: Mapping[tuple[str, str | None], _Counter] = field(default_factory=dict)
 
-    def until(self, now: float, accounts: Sequence[Account]) -> "Spending":
+    def until(self, now: float, accounts: Sequence[GpuReadings]) -> "CostCounters":
         """The old rates held until `now`. A pool's counter is there from 0, or Prometheus would miss its first rise."""
         charges: dict[tuple[str, str | None], list[Charge]] = defaultdict(list)
         for account in accounts:
@@ -97,15 +97,15 @@ class Spending:
         }
         for key, own in charges.items():
             is_priced = key[0] in priced and all(each.dollars is not None for each in own)
-            meters[key] = replace(meters.get(key, _Meter(now)), last_wanted=now, charges=own, is_priced=is_priced)
-        return Spending(now, meters)
+            meters[key] = replace(meters.get(key, _Counter(now)), last_wanted=now, charges=own, is_priced=is_priced)
+        return CostCounters(now, meters)
 
 
-def node_points(node: str, driver: str, accounts: Sequence[Account], spending: Spending) -> Iterator[Point]:
+def node_points(node: str, driver: str, accounts: Sequence[GpuReadings], costs: CostCounters) -> Iterator[Point]:
     kinds = Counter("mig" if tenant.profile else "gpu" for each in accounts for tenant in each.status.tenants)
     for kind in ("gpu", "mig"):
         yield "nvidia_dra_prepared_devices", {"node": node, "driver": driver, "device_type": kind}, kinds[kind]
-    for (pool, namespace), meter in spending.meters.items():
+    for (pool, namespace), meter in costs.meters.items():
         scope = "pool" if namespace is None else "namespace"
         labels = {"node": node, "pool": pool} | ({} if namespace is None else {"namespace": namespace})
         yield f"gpu_dra_{scope}_gpu_seconds_total", labels, meter.gpu_seconds
@@ -137,7 +137,7 @@ def _used(prefix: str, labels: Mapping[str, str], reading: Reading) -> Iterator[
     yield f"{prefix}_compute_used_ratio", labels, _ratio(reading.compute_percent)
 
 
-def _of_gpu(account: Account, labels: dict[str, str]) -> Iterator[Point]:
+def _of_gpu(account: GpuReadings, labels: dict[str, str]) -> Iterator[Point]:
     gpu = account.status
     description = {"model": gpu.model, "mode": gpu.mode, "driver_version": gpu.host.driver_version}
     yield "gpu_dra_gpu_info", labels | description, 1
@@ -151,7 +151,7 @@ def _of_gpu(account: Account, labels: dict[str, str]) -> Iterator[Point]:
     yield from _used("gpu_dra_gpu", labels, account.usage)
 
 
-def _of_tenant(account: Account, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
+def _of_tenant(account: GpuReadings, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
     used = account.usage.tenants.get(tenant.key, TenantUsage())
     # A claim that was deleted by force and made again can be on one GPU twice.
     labels = place | {"namespace": tenant.namespace, "claim": tenant.claim, "claim_uid": tenant.claim_uid}

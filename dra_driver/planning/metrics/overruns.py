@@ -22,7 +22,7 @@ _TOLERATED_PART = 0.03
 _TOLERATED_MIB = 64
 
 
-class Load(NamedTuple):
+class ProcessMemory(NamedTuple):
     """One process's memory on a device."""
 
     shares: frozenset[str]
@@ -31,27 +31,27 @@ class Load(NamedTuple):
     pod_uid: str = ""
 
 
-class Share(NamedTuple):
+class LimitedShare(NamedTuple):
     tenancy: Tenancy
     """The one that its ledger is put down to. A claim's slots of one GPU are one share."""
     limit_mib: int
 
 
 @dataclass(frozen=True)
-class Holders:
+class GpuTenants:
     """Of one GPU."""
 
     gpu: str
     devices: Set[str]
     """The UUIDs of the GPU, or of its MIG devices, that `shares` are of."""
-    shares: Mapping[str, Share]
+    shares: Mapping[str, LimitedShare]
     """By name, those that have a memory limit."""
     of_pods: Mapping[tuple[str, int | None], frozenset[str]]
     """By a pod's UID and a GPU instance's id, the names of all that it has there, limited or not."""
     pod_names: Mapping[str, str]
     """By UID."""
 
-    def loads(self, processes: Iterable[Process], mounted: Callable[[int], Set[str]]) -> list[Load]:
+    def loads(self, processes: Iterable[Process], mounted: Callable[[int], Set[str]]) -> list[ProcessMemory]:
         """`mounted` gives the shares of a process's container. It can lie, so it only chooses among its pod's."""
         loads = []
         for process in processes:
@@ -59,15 +59,15 @@ class Holders:
             names = self.of_pods.get((pod_uid, process.instance_id), frozenset())
             if names and names <= self.shares.keys() and process.memory_bytes:
                 own = names.intersection(mounted(process.pid)) if len(names) > 1 else names
-                loads.append(Load(own or names, process.memory_bytes, pod_uid))
+                loads.append(ProcessMemory(own or names, process.memory_bytes, pod_uid))
         return loads
 
 
-def holders_of(view: GpuView, tenants: Sequence[Tenancy], pod_uids: Mapping[tuple[str, str], str]) -> Holders:
+def tenants_of(view: GpuView, tenants: Sequence[Tenancy], pod_uids: Mapping[tuple[str, str], str]) -> GpuTenants:
     """`pod_uids` are by namespace and name."""
     tenancies = {tenant.key: tenant for tenant in tenants}
     devices = set[str]()
-    shares = dict[str, Share]()
+    shares = dict[str, LimitedShare]()
     pod_names = dict[str, str]()
     of_pods: defaultdict[tuple[str, int | None], frozenset[str]] = defaultdict(frozenset)
     for uid, use in view.record.uses(released=False):
@@ -77,16 +77,16 @@ def holders_of(view: GpuView, tenants: Sequence[Tenancy], pod_uids: Mapping[tupl
             continue
         name = cdi_name(uid, use.label)
         if use.bounds and use.bounds.memory_mib:
-            shares[name] = Share(tenant, use.bounds.memory_mib)
+            shares[name] = LimitedShare(tenant, use.bounds.memory_mib)
             devices.update([each.uuid for each in instance.computes] if instance else [view.gpu.uuid])
         for pod in tenant.pods:
             if pod_uid := pod_uids.get((tenant.namespace, pod)):
                 of_pods[pod_uid, instance.id if instance else None] |= {name}
                 pod_names[pod_uid] = pod
-    return Holders(view.gpu.uuid, devices, shares, dict(of_pods), pod_names)
+    return GpuTenants(view.gpu.uuid, devices, shares, dict(of_pods), pod_names)
 
 
-def measurements(loads: Iterable[Load]) -> dict[str, Measurement]:
+def measurements(loads: Iterable[ProcessMemory]) -> dict[str, Measurement]:
     """By name, for the shares that hold anything."""
     totals = Counter[frozenset[str]]()
     for load in loads:
@@ -101,7 +101,7 @@ def measurements(loads: Iterable[Load]) -> dict[str, Measurement]:
     return measured
 
 
-def overruns(holders: Holders, loads: Sequence[Load]) -> dict[str, Overrun]:
+def overruns(holders: GpuTenants, loads: Sequence[ProcessMemory]) -> dict[str, Overrun]:
     """By name. Shares that a process has together are held to the sum of their limits."""
     found = {}
     for shares in sorted({load.shares for load in loads}, key=len, reverse=True):

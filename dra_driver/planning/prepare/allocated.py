@@ -16,7 +16,7 @@ CHOOSE_AGAIN = "delete the pod and its claim, so that the scheduler chooses agai
 
 
 @dataclass(frozen=True)
-class Allocated:
+class AllocatedDevice:
     result: Result
     view: GpuView
     share_config: ChosenShareConfig | None = None

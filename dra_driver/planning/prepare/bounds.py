@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from dra_driver.model.api.share_config import DEFAULT_QOS, QOS_LEVELS, QosName, ShareConfig
 from dra_driver.model.common.errors import InvalidError, Problem
 from dra_driver.model.state.record import Booking, ShareBounds
-from dra_driver.planning.prepare.allocated import Allocated
+from dra_driver.planning.prepare.allocated import AllocatedDevice
 
 
 @dataclass(frozen=True)
-class Total:
+class ShareTotal:
     """A claim's shares of one device. They add up, since one container may use them all. None: no limit."""
 
     memory_limit_mib: int | None
@@ -32,7 +32,7 @@ def below_request(config: ShareConfig, memory_mib: int, compute: int) -> Iterato
             yield Problem(f"limits.{name}", message)
 
 
-def _beyond_pool(config: ShareConfig, share: Booking, device: Allocated) -> Iterator[Problem]:
+def _beyond_pool(config: ShareConfig, share: Booking, device: AllocatedDevice) -> Iterator[Problem]:
     """A limit may go by the memory that a slot publishes. It is then lowered to what the slot has."""
     policy = device.view.policy
     slot = device.share_slot
@@ -54,7 +54,7 @@ def _beyond_pool(config: ShareConfig, share: Booking, device: Allocated) -> Iter
         yield Problem("qos", f"{where} allows at most {burst.max_qos}, by its share.burst.maxQos")
 
 
-def check_limits(device: Allocated) -> None:
+def check_limits(device: AllocatedDevice) -> None:
     """Raises InvalidError."""
     if (chosen := device.share_config) and (share := device.share):
         problems = [
@@ -70,7 +70,7 @@ def _sum(amounts: Sequence[int], most: int) -> int | None:
     return min(sum(amounts), most or sum(amounts)) or None if all(amounts) else None
 
 
-def total_of(on_one_device: Sequence[Allocated]) -> Total:
+def total_of(on_one_device: Sequence[AllocatedDevice]) -> ShareTotal:
     memory = []
     requests = []
     limits = []
@@ -85,7 +85,7 @@ def total_of(on_one_device: Sequence[Allocated]) -> Total:
             levels.append((config and config.qos) or DEFAULT_QOS)
     first = on_one_device[0]
     highest = max(levels, key=QOS_LEVELS.index, default=DEFAULT_QOS)
-    return Total(
+    return ShareTotal(
         memory_limit_mib=_sum(memory, first.supply.usable_mib),
         compute_request=min(sum(requests), 100),
         compute_limit=_sum(limits, 100),
@@ -94,7 +94,7 @@ def total_of(on_one_device: Sequence[Allocated]) -> Total:
     )
 
 
-def bounds_of(on_one_device: Sequence[Allocated], *, under_mps: bool, context_mib: int) -> ShareBounds | None:
+def bounds_of(on_one_device: Sequence[AllocatedDevice], *, under_mps: bool, context_mib: int) -> ShareBounds | None:
     """None if its containers get no limiter."""
     settings = on_one_device[0].view.policy.spec.share
     if not (on_one_device[0].share and settings.hard_limits):

@@ -50,7 +50,7 @@ class LimiterMounts:
 
 
 @dataclass(frozen=True)
-class Grant:
+class ContainerDevice:
     """What a container gets with one device."""
 
     result: Result
@@ -69,11 +69,15 @@ def cdi_name(claim_uid: str, label: str) -> str:
 
 
 def cdi_spec(
-    driver: str, claim_uid: str, grants: Sequence[Grant], control_nodes: Sequence[DeviceNode], files: DriverFiles
+    driver: str,
+    claim_uid: str,
+    devices: Sequence[ContainerDevice],
+    control_nodes: Sequence[DeviceNode],
+    files: DriverFiles,
 ) -> dict[str, Any]:
     """No variable lists devices: the last claim's value would win in a container that uses several."""
-    edits = {cdi_name(claim_uid, grant.result.label): _device_edits(grant, files.shell) for grant in grants}
-    cuda_compat = all(grant.gpu.supports_forward_compatibility for grant in grants)
+    edits = {cdi_name(claim_uid, device.result.label): _device_edits(device, files.shell) for device in devices}
+    cuda_compat = all(device.gpu.supports_forward_compatibility for device in devices)
     return {
         "cdiVersion": CDI_VERSION,
         "kind": cdi_kind(driver),
@@ -90,18 +94,18 @@ def with_device_nodes(spec: dict[str, Any], claim_uid: str, label: str, nodes: S
     return spec | {"devices": [corrected(entry) if entry["name"] == name else entry for entry in spec["devices"]]}
 
 
-def _device_edits(grant: Grant, shell: str | None) -> dict[str, Any]:
-    edits: dict[str, Any] = {"deviceNodes": [_node(node) for node in grant.nodes]}
-    if grant.mps:
-        edits["env"] = [f"CUDA_MPS_PIPE_DIRECTORY={MPS_PIPE_DIRECTORY}", *_limit_variables(grant.mps.client_limits)]
+def _device_edits(device: ContainerDevice, shell: str | None) -> dict[str, Any]:
+    edits: dict[str, Any] = {"deviceNodes": [_node(node) for node in device.nodes]}
+    if device.mps:
+        edits["env"] = [f"CUDA_MPS_PIPE_DIRECTORY={MPS_PIPE_DIRECTORY}", *_limit_variables(device.mps.client_limits)]
         edits["mounts"] = [
-            _mount(grant.mps.client_directory, MPS_PIPE_DIRECTORY, _READ_ONLY),
-            _mount(grant.mps.shm_directory, "/dev/shm", _WRITABLE),
+            _mount(device.mps.client_directory, MPS_PIPE_DIRECTORY, _READ_ONLY),
+            _mount(device.mps.shm_directory, "/dev/shm", _WRITABLE),
         ]
-    if grant.limiter:
-        edits["mounts"] = [*edits.get("mounts", ()), *_limiter_mounts(grant.limiter)]
-    if grant.limiter and shell:
-        edits["hooks"] = [preload_hook(grant.limiter.directory, shell)]
+    if device.limiter:
+        edits["mounts"] = [*edits.get("mounts", ()), *_limiter_mounts(device.limiter)]
+    if device.limiter and shell:
+        edits["hooks"] = [preload_hook(device.limiter.directory, shell)]
     return edits
 
 

@@ -9,10 +9,10 @@ from dra_driver.model.kube.claim import Claim
 from dra_driver.model.state.record import Booking, GpuRecord, OriginalSettings, PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.contexts import context_mib
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN, Allocated
+from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN, AllocatedDevice
 from dra_driver.planning.prepare.bounds import bounds_of, check_limits
-from dra_driver.planning.prepare.mps import Service, plan_mps
-from dra_driver.planning.prepare.precedence import Group, share_configs
+from dra_driver.planning.prepare.mps import MpsService, plan_mps
+from dra_driver.planning.prepare.precedence import ConfigGroup, share_configs
 
 
 class OccupiedError(DriverError):
@@ -25,11 +25,11 @@ def is_recorded(claim: Claim, views: Mapping[str, GpuView]) -> bool:
     return recorded == {result.label for result in claim.results if not result.admin_access}
 
 
-def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -> dict[str, GpuRecord]:
+def admit(claim: Claim, groups: Sequence[ConfigGroup], views: Mapping[str, GpuView]) -> dict[str, GpuRecord]:
     """The new records, by GPU name as `views` is. Raises DriverError whatever the scheduler thought would fit."""
     results = [result for group in groups for result in group.results]
     configs = share_configs(results, claim.configs)
-    devices = {r.label: Allocated(r, views[gpu_name_of(r.device)], configs.get(r.label)) for r in results}
+    devices = {r.label: AllocatedDevice(r, views[gpu_name_of(r.device)], configs.get(r.label)) for r in results}
     services = plan_mps(claim.uid, groups, devices)
     uses: list[PreparedDevice] = []
     for group in groups:
@@ -61,24 +61,24 @@ def admit(claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView]) -
     uncounted = any("/" not in result.pool for result in claim.results)
     for name, view in views.items():
         if here := tuple(use for use in uses if use.ref.gpu == view.gpu.uuid):
-            holding = PreparedClaim(namespace=claim.namespace, name=claim.name, uses=here, uncounted=uncounted or None)
-            changes = {"claims": view.record.claims | {claim.uid: holding}, "found": _found(view, here)}
+            prepared = PreparedClaim(namespace=claim.namespace, name=claim.name, uses=here, uncounted=uncounted or None)
+            changes = {"claims": view.record.claims | {claim.uid: prepared}, "found": _found(view, here)}
             records[name] = view.record.model_copy(update=changes)
     return records
 
 
-def _context_mib(device: Allocated, service: Service | None) -> int:
+def _context_mib(device: AllocatedDevice, service: MpsService | None) -> int:
     threads = (service.client_limits or service.daemon).thread_percentage if service else None
     return context_mib(device.view, device.partition, threads)
 
 
-def _excludes(use: PreparedDevice, device: Allocated) -> bool:
+def _excludes(use: PreparedDevice, device: AllocatedDevice) -> bool:
     if use.is_share and device.share and use.ref == device.ref:
         return device.share_slot is not None and use.device == device.result.device
     return use.ref.conflicts_with(device.ref)
 
 
-def _check_free(device: Allocated, own: Sequence[PreparedDevice], namespace: str) -> None:
+def _check_free(device: AllocatedDevice, own: Sequence[PreparedDevice], namespace: str) -> None:
     view = device.view
     name = device.result.device
     for uid, use in view.record.uses():
@@ -109,7 +109,7 @@ def _totals(bookings: Sequence[Booking]) -> tuple[int, int, int]:
     return sum(b.memory_mib for b in bookings), sum(b.compute for b in bookings), sum(b.tenants for b in bookings)
 
 
-def _check_room(device: Allocated, own: Sequence[PreparedDevice]) -> None:
+def _check_room(device: AllocatedDevice, own: Sequence[PreparedDevice]) -> None:
     if not device.share:
         return
     view = device.view
@@ -138,7 +138,7 @@ def _check_room(device: Allocated, own: Sequence[PreparedDevice]) -> None:
             )
 
 
-def _check_usable_memory(device: Allocated, mine: Sequence[Booking], others: Sequence[Booking]) -> None:
+def _check_usable_memory(device: AllocatedDevice, mine: Sequence[Booking], others: Sequence[Booking]) -> None:
     """The scheduler has not counted a claim that requests `memory` alone."""
     view = device.view
     name = device.result.device
@@ -159,7 +159,7 @@ def _check_usable_memory(device: Allocated, mine: Sequence[Booking], others: Seq
         )
 
 
-def _check_mode(device: Allocated) -> None:
+def _check_mode(device: AllocatedDevice) -> None:
     view = device.view
     needs_mig = device.partition is not None
     if needs_mig != view.state.mig_enabled and (why := view.why_mode_is_fixed):

@@ -9,20 +9,20 @@ from dra_driver.model.api.parameters import MpsConfig, memory_limits
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem
 from dra_driver.model.kube.claim import Claim, claim_names
 from dra_driver.model.state.record import Daemon, Limits
-from dra_driver.planning.prepare.allocated import Allocated
+from dra_driver.planning.prepare.allocated import AllocatedDevice
 from dra_driver.planning.prepare.bounds import total_of
-from dra_driver.planning.prepare.precedence import Group
+from dra_driver.planning.prepare.precedence import ConfigGroup
 
 _MULTI_USER_COMPUTE_CAPABILITY = (7, 0)
 
 
 @dataclass(frozen=True)
-class Service:
+class MpsService:
     daemon: Daemon
     client_limits: Limits | None = None
 
 
-def plan_mps(uid: str, groups: Sequence[Group], devices: Mapping[str, Allocated]) -> dict[str, Service]:
+def plan_mps(uid: str, groups: Sequence[ConfigGroup], devices: Mapping[str, AllocatedDevice]) -> dict[str, MpsService]:
     """By label, as `devices` is, for those that use MPS. An mpsConfig can only lower a share's limits."""
     tenancies = [device for device in devices.values() if _joins_pool_daemon(device)]
     _check_one_pool_daemon(tenancies)
@@ -38,7 +38,7 @@ def plan_mps(uid: str, groups: Sequence[Group], devices: Mapping[str, Allocated]
             raise error.under(f"{group.path}.{group.parameters.sharing_path}") from None
         for member in filter(_joins_pool_daemon, members):
             limits = _limits(tenancies, memory.get(member.key), config)
-            services[member.result.label] = Service(_pool_daemon(member), limits)
+            services[member.result.label] = MpsService(_pool_daemon(member), limits)
         if config:
             services |= _own_daemons(uid, [m for m in members if not _joins_pool_daemon(m)], config, memory)
     return services
@@ -89,11 +89,11 @@ def _uses_by_container(pod: dict[str, Any]) -> dict[str, list[tuple[str, str | N
     }
 
 
-def _joins_pool_daemon(device: Allocated) -> bool:
+def _joins_pool_daemon(device: AllocatedDevice) -> bool:
     return device.share is not None and device.view.policy.spec.share.strategy == "MPS"
 
 
-def _check_one_pool_daemon(tenancies: Iterable[Allocated]) -> None:
+def _check_one_pool_daemon(tenancies: Iterable[AllocatedDevice]) -> None:
     places = sorted({each.partition.name if each.partition else each.view.gpu.name for each in tenancies})
     if len(places) > 1:
         raise DriverError(
@@ -107,7 +107,7 @@ def _least(amounts: Iterable[int | None]) -> int | None:
     return min(filter(None, amounts), default=None)
 
 
-def _limits(on_one_device: Sequence[Allocated], memory_mib: int | None, config: MpsConfig | None) -> Limits:
+def _limits(on_one_device: Sequence[AllocatedDevice], memory_mib: int | None, config: MpsConfig | None) -> Limits:
     total = total_of(on_one_device)
     configured = memory_mib and _least([memory_mib, on_one_device[0].supply.usable_mib])
     # One that is held to its part of the time needs all of the threads to get what it booked.
@@ -122,7 +122,7 @@ def _daemon_id(*names: str) -> str:
     return hashlib.sha256(" ".join(names).encode()).hexdigest()[:16]
 
 
-def _pool_daemon(device: Allocated) -> Daemon:
+def _pool_daemon(device: AllocatedDevice) -> Daemon:
     """The same for every tenant. In single-user mode, a tenant with another user ID would wait for all others."""
     return Daemon(
         id=_daemon_id("pool", device.view.gpu.uuid, device.partition.name if device.partition else ""),
@@ -134,14 +134,14 @@ def _pool_daemon(device: Allocated) -> Daemon:
 
 
 def _own_daemons(
-    uid: str, devices: Sequence[Allocated], config: MpsConfig, memory: Mapping[str, int]
-) -> dict[str, Service]:
+    uid: str, devices: Sequence[AllocatedDevice], config: MpsConfig, memory: Mapping[str, int]
+) -> dict[str, MpsService]:
     """A config's GPUs share one daemon. Partitions get one per request, as CUDA uses only one."""
-    served: dict[str, dict[str, list[Allocated]]] = {}
+    served: dict[str, dict[str, list[AllocatedDevice]]] = {}
     for device in sorted(devices, key=lambda device: device.key):
         request = device.result.parent_request if device.partition else ""
         served.setdefault(request, {}).setdefault(device.key, []).append(device)
-    services: dict[str, Service] = {}
+    services: dict[str, MpsService] = {}
     for by_key in served.values():
         labels = [device.result.label for same in by_key.values() for device in same]
         limits = [_limits(same, memory.get(key), config) for key, same in by_key.items()]
@@ -152,11 +152,11 @@ def _own_daemons(
             thread_percentage=_least(each.thread_percentage for each in limits),
             multi_user=config.multi_user,
         )
-        services |= dict.fromkeys(labels, Service(daemon))
+        services |= dict.fromkeys(labels, MpsService(daemon))
     return services
 
 
-def _check_multi_user(devices: Iterable[Allocated]) -> None:
+def _check_multi_user(devices: Iterable[AllocatedDevice]) -> None:
     for gpu in (device.view.gpu for device in devices):
         if gpu.compute_capability < _MULTI_USER_COMPUTE_CAPABILITY:
             major, minor = gpu.compute_capability

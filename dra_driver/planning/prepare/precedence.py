@@ -12,7 +12,7 @@ from dra_driver.model.kube.claim import ConfigEntry, Result
 
 
 @dataclass(frozen=True)
-class Group:
+class ConfigGroup:
     """The devices that one config won."""
 
     results: tuple[Result, ...]
@@ -42,7 +42,7 @@ def _names(config: ConfigEntry, result: Result) -> bool:
     return result.request in config.requests or result.parent_request in config.requests
 
 
-def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[Group]:
+def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[ConfigGroup]:
     """The last config that applies wins whole; nothing merges. All must decode, but only winners must be valid."""
     configs = [config for config in configs if not is_share_config(config.parameters)]
     parsed = [_parse(config) for config in configs]
@@ -58,7 +58,7 @@ def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -
         if isinstance(parameters, InvalidError):
             invalid.append(parameters)
         else:
-            groups.append(Group(tuple(members), parameters, path))
+            groups.append(ConfigGroup(tuple(members), parameters, path))
     _raise(invalid)
     return groups
 

@@ -128,7 +128,7 @@ def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     found = view.record.found
     active = [use for _, use in record.uses(released=False)]
     everyone = frozenset(record.claims)
-    if any(holding.is_provisional and not holding.released for holding in record.claims.values()):
+    if any(prepared.is_provisional and not prepared.released for prepared in record.claims.values()):
         return []  # what that claim wants is not known
     steps = []
     if found.compute_mode is not None:
@@ -162,12 +162,12 @@ def _make(view: GpuView, preparing: str | None) -> Iterator[Step]:
 def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> GpuRecord:
     """The record once its steps have run: it forgets whatever has been undone."""
     unfinished = set(failed)
-    claims = {uid: holding for uid, holding in record.claims.items() if not holding.released or uid in unfinished}
+    claims = {uid: prepared for uid, prepared in record.claims.items() if not prepared.released or uid in unfinished}
     found = (
         record.found if claims else OriginalSettings(mig_enabled=None if mode_restored else record.found.mig_enabled)
     )
     if all(
-        use.time_slice is None and not holding.is_provisional for holding in claims.values() for use in holding.uses
+        use.time_slice is None and not prepared.is_provisional for prepared in claims.values() for use in prepared.uses
     ):
         found = found.model_copy(update={"time_slice": None})
     return record.model_copy(update={"claims": claims, "found": found})

@@ -14,12 +14,12 @@ def devices_of(claim: dict[str, Any], driver: str, pools: Collection[str]) -> se
 
 
 def is_allocated(
-    claim: dict[str, Any] | None, uid: str, holding: PreparedClaim, driver: str, pools: Collection[str]
+    claim: dict[str, Any] | None, uid: str, prepared: PreparedClaim, driver: str, pools: Collection[str]
 ) -> bool:
     """Whether `claim` is the one that was prepared, and still has any of those devices. `pools` are the node's."""
     if claim is None or claim["metadata"]["uid"] != uid:
         return False
-    return not devices_of(claim, driver, pools).isdisjoint(use.device for use in holding.uses)
+    return not devices_of(claim, driver, pools).isdisjoint(use.device for use in prepared.uses)
 
 
 def is_in_use(uid: str, view: GpuView, busy_instances: Set[int | None], idle_ledgers: Set[str]) -> bool:
@@ -27,14 +27,14 @@ def is_in_use(uid: str, view: GpuView, busy_instances: Set[int | None], idle_led
 
     `idle_ledgers` are the labels of the claim's ledgers that count memory, and have no live process.
     """
-    holding = view.record.claims[uid]
-    for use in holding.uses:
+    prepared = view.record.claims[uid]
+    for use in prepared.uses:
         if use.ref.slot:
             instance = view.state.instance_at(use.ref.slot)
             is_busy = instance is not None and bool({instance.id, None} & busy_instances)
         else:
             is_busy = bool(busy_instances)
         has_neighbour = any(other != uid and each.ref == use.ref for other, each in view.record.uses(released=False))
-        if is_busy and not (has_neighbour and holding.account_of(use) in idle_ledgers):
+        if is_busy and not (has_neighbour and prepared.account_of(use) in idle_ledgers):
             return True
     return False

@@ -16,7 +16,7 @@ _RECOVERIES = {1: "gpu-reset", 2: "node-reboot", 3: "drain-p2p", 4: "drain-and-r
 
 
 @dataclass(frozen=True)
-class Checkup:
+class HealthObservation:
     """What is known of a GPU at one moment."""
 
     now: float
@@ -32,21 +32,21 @@ class Checkup:
         return self.recovery_action not in (None, *_NO_RECOVERY)
 
 
-def standing_faults(
-    faults: Iterable[Fault], events: Iterable[GpuEvent], checkup: Checkup, *, quiet_seconds: float
+def active_faults(
+    faults: Iterable[Fault], events: Iterable[GpuEvent], observation: HealthObservation, *, quiet_seconds: float
 ) -> tuple[Fault, ...]:
     """The first stays first, however many follow it.
 
     NVML may ask for a recovery a little after the event, or never. So one that it has not asked for stands for
     `quiet_seconds`.
     """
-    by_kind = {(fault.xid, fault.slot): fault for fault in faults if not _has_passed(fault, checkup, quiet_seconds)}
+    by_kind = {(fault.xid, fault.slot): fault for fault in faults if not _has_passed(fault, observation, quiet_seconds)}
     for event in events:
-        for slot in place_of(event, checkup.state):
-            fault = Fault(xid=event.xid, slot=slot, seen=checkup.now, clearance=checkup.clearance)
+        for slot in place_of(event, observation.state):
+            fault = Fault(xid=event.xid, slot=slot, seen=observation.now, clearance=observation.clearance)
             by_kind[event.xid, slot] = fault
-    noted = {"needed_recovery": True} if checkup.needs_recovery else {}
-    first_sight = noted | {"clearance": checkup.clearance}
+    noted = {"needed_recovery": True} if observation.needs_recovery else {}
+    first_sight = noted | {"clearance": observation.clearance}
     return tuple(
         fault.model_copy(update=first_sight if fault.clearance is None else noted) for fault in by_kind.values()
     )
@@ -59,17 +59,17 @@ def place_of(event: GpuEvent, state: GpuState | None) -> list[Slot | None]:
     return [instance.slot for instance in state.instances if instance.id == event.instance_id]
 
 
-def _has_passed(fault: Fault, checkup: Checkup, quiet_seconds: float) -> bool:
-    if checkup.clearance and fault.clearance not in (None, checkup.clearance):
+def _has_passed(fault: Fault, observation: HealthObservation, quiet_seconds: float) -> bool:
+    if observation.clearance and fault.clearance not in (None, observation.clearance):
         return True
-    if checkup.state and fault.slot and not checkup.state.instance_at(fault.slot):
+    if observation.state and fault.slot and not observation.state.instance_at(fault.slot):
         return True
-    is_well = checkup.recovery_action in _NO_RECOVERY
-    return is_well and (fault.needed_recovery or checkup.now >= fault.seen + quiet_seconds)
+    is_well = observation.recovery_action in _NO_RECOVERY
+    return is_well and (fault.needed_recovery or observation.now >= fault.seen + quiet_seconds)
 
 
-def ailments_of(
-    gpu: Gpu, faults: Sequence[Fault], checkup: Checkup, error: DriverError | None
+def conditions_of(
+    gpu: Gpu, faults: Sequence[Fault], observation: HealthObservation, error: DriverError | None
 ) -> tuple[HealthCondition, ...]:
     """`error` is why the GPU did not answer."""
     found = []
@@ -83,18 +83,18 @@ def ailments_of(
             )
         else:
             found.append(HealthCondition("xid", f"{where} reported XID {fault.xid}", str(fault.xid), fault.slot))
-    if checkup.needs_recovery:
-        action = _RECOVERIES.get(checkup.recovery_action or 0, str(checkup.recovery_action))
+    if observation.needs_recovery:
+        action = _RECOVERIES.get(observation.recovery_action or 0, str(observation.recovery_action))
         found.append(HealthCondition("recovery-action", f"NVML asks for the recovery action {action} on {gpu}", action))
     return tuple(found)
 
 
-def offer_despite(offer: Offer, ailments: Sequence[HealthCondition], *, taints: bool) -> Offer:
+def offer_despite(offer: Offer, conditions: Sequence[HealthCondition], *, taints: bool) -> Offer:
     """Withdrawing a partition frees its counters, so all that it would have kept out goes with it."""
-    if taints or not ailments:
-        return replace(offer, ailments=tuple(ailments))
-    sick = {ailment.slot for ailment in ailments if ailment.slot}
-    if any(ailment.slot is None for ailment in ailments):
+    if taints or not conditions:
+        return replace(offer, conditions=tuple(conditions))
+    sick = {condition.slot for condition in conditions if condition.slot}
+    if any(condition.slot is None for condition in conditions):
         return Offer(offer.gpu)
     return replace(
         offer,
@@ -107,7 +107,7 @@ def offer_despite(offer: Offer, ailments: Sequence[HealthCondition], *, taints: 
     )
 
 
-def device_health(view: GpuView, ailments: Sequence[HealthCondition], pools: tuple[str, str]) -> list[DeviceHealth]:
+def device_health(view: GpuView, conditions: Sequence[HealthCondition], pools: tuple[str, str]) -> list[DeviceHealth]:
     """Of every device that a pod may have, offered or not. `pools` are the driver's own and NVIDIA's."""
     gpu = view.gpu
     (own, nvidias) = pools
@@ -117,6 +117,6 @@ def device_health(view: GpuView, ailments: Sequence[HealthCondition], pools: tup
     for uid, use in view.record.uses():
         devices[nvidias if view.record.claims[uid].uncounted else own, use.device] = use.ref.slot
     return [
-        DeviceHealth(pool, device, "; ".join(each.message for each in ailments if each.affects(slot)) or None)
+        DeviceHealth(pool, device, "; ".join(each.message for each in conditions if each.affects(slot)) or None)
         for (pool, device), slot in devices.items()
     ]

@@ -24,7 +24,7 @@ class PodDevices:
 
 
 @dataclass(frozen=True)
-class Signs:
+class OtherDriverSigns:
     """What can be seen of other drivers on a node."""
 
     dra_plugins: frozenset[str] = frozenset()
@@ -38,9 +38,9 @@ class Signs:
     """None where there is no kubelet to ask, or it has never answered."""
 
 
-def rivals(signs: Signs) -> tuple[str, ...]:
+def reasons_to_yield(signs: OtherDriverSigns) -> tuple[str, ...]:
     """Each reason to keep off the GPUs, with its remedy."""
-    return (*_serving(signs), *_holding(signs))
+    return (*_serving(signs), *_pods_with_gpus(signs))
 
 
 def without_pods(reason: str) -> str:
@@ -52,7 +52,7 @@ def is_gpu_plugin_socket(name: str) -> bool:
     return bool(_GPU_PLUGIN_SOCKET.match(name))
 
 
-def _serving(signs: Signs) -> Iterator[str]:
+def _serving(signs: OtherDriverSigns) -> Iterator[str]:
     for name in sorted(signs.dra_plugins):
         who = "NVIDIA's DRA plugin" if name == DEFAULT_DRIVER else "another DRA plugin"
         yield f"{who} serves this node as {name}; remove it from the node"
@@ -66,7 +66,7 @@ def _serving(signs: Signs) -> Iterator[str]:
         )
 
 
-def _holding(signs: Signs) -> Iterator[str]:
+def _pods_with_gpus(signs: OtherDriverSigns) -> Iterator[str]:
     remedy = "let them end, or delete them"
     if signs.pods is None:
         if signs.nvidia_claims:

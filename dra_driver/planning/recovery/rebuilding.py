@@ -11,9 +11,9 @@ from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice, gpu_name_of, n
 from dra_driver.model.kube.claim import Claim, Result
 from dra_driver.model.state.record import Daemon, DeviceRef, GpuRecord, PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.prepare.allocated import Allocated
+from dra_driver.planning.prepare.allocated import AllocatedDevice
 from dra_driver.planning.prepare.conflicts import admit
-from dra_driver.planning.prepare.precedence import Group
+from dra_driver.planning.prepare.precedence import ConfigGroup
 
 Served = Mapping[str, int | None]
 """A daemon's memory limits in MiB, by the UUIDs of its devices and in their order."""
@@ -46,7 +46,7 @@ def with_provisional(
             result = Result(request="", driver="", pool="", device=device if known else view.gpu.name)
             daemon_id = (daemons or {}).get((uid, label))
             daemon = Daemon(id=daemon_id, devices=(), memory_limits_mib=()) if daemon_id else None
-            ref = Allocated(result, view).ref
+            ref = AllocatedDevice(result, view).ref
             uses.append(PreparedDevice(device=device, ref=ref, daemon=daemon, repeat=int(repeat) if repeat else None))
             if uses[-1].compute_mode == view.state.compute_mode and found.compute_mode is None:
                 found = found.model_copy(update={"compute_mode": ComputeMode.DEFAULT})
@@ -55,12 +55,15 @@ def with_provisional(
 
 
 def needs_adoption(uid: str, view: GpuView) -> bool:
-    holding = view.record.claims.get(uid)
-    return holding is not None and holding.is_provisional and not holding.released
+    prepared = view.record.claims.get(uid)
+    return prepared is not None and prepared.is_provisional and not prepared.released
 
 
 def adopt(
-    claim: Claim, groups: Sequence[Group], views: Mapping[str, GpuView], running: Mapping[str, Served] | None = None
+    claim: Claim,
+    groups: Sequence[ConfigGroup],
+    views: Mapping[str, GpuView],
+    running: Mapping[str, Served] | None = None,
 ) -> dict[str, GpuRecord]:
     """The records in which the claim was provisional, with all that is known of it. By GPU name, as `views` is.
 
@@ -76,11 +79,11 @@ def adopt(
     records = {}
     for name, record in admitted.items():
         if needs_adoption(claim.uid, views[name]):
-            holding = record.claims[claim.uid]
+            prepared = record.claims[claim.uid]
             before = views[name].record.claims
             ids = {use.label: use.daemon.id for use in before[claim.uid].uses if use.daemon}
-            uses = tuple(_as_running(use, ids.get(use.label, ""), running or {}, views) for use in holding.uses)
-            claims = before | {claim.uid: holding.model_copy(update={"uses": uses})}
+            uses = tuple(_as_running(use, ids.get(use.label, ""), running or {}, views) for use in prepared.uses)
+            claims = before | {claim.uid: prepared.model_copy(update={"uses": uses})}
             records[name] = record.model_copy(update={"claims": claims})
     return records
 

@@ -29,8 +29,10 @@ def xid_events(event: GpuEvent, view: GpuView) -> list[XidEvent]:
     if event.xid not in APPLICATION_XIDS:
         return events
     is_everywhere = None in slots
-    holdings = [view.record.claims[uid] for uid, use in view.record.uses() if is_everywhere or use.ref.slot in slots]
-    claims = sorted({(holding.namespace, holding.name) for holding in holdings})
+    prepared_claims = [
+        view.record.claims[uid] for uid, use in view.record.uses() if is_everywhere or use.ref.slot in slots
+    ]
+    claims = sorted({(prepared.namespace, prepared.name) for prepared in prepared_claims})
     whose = "a process of this pod" if event.pod_uids else "a process on this pod's device, which may be another pod's"
     message = f"{said}, and ended the GPU work of {whose}; restart the application if it failed"
     return events + [XidEvent(message, claim, event.pod_uids) for claim in claims]

@@ -95,9 +95,9 @@ def _shared(device: Device, supply: Supply, default_mib: int | None = None) -> D
 def _taints(offer: Offer, slot: Slot | None) -> Device:
     """Of each kind the first, which keeps them within the four that 1.34 allows."""
     values: dict[str, str] = {}
-    for ailment in offer.ailments:
-        if ailment.affects(slot):
-            values.setdefault(f"{DEFAULT_DRIVER}/{ailment.kind}", ailment.value)
+    for condition in offer.conditions:
+        if condition.affects(slot):
+            values.setdefault(f"{DEFAULT_DRIVER}/{condition.kind}", condition.value)
     taints = [{"key": key, "effect": "NoSchedule"} | ({"value": v} if v else {}) for key, v in values.items()]
     return {"taints": taints} if taints else {}
 

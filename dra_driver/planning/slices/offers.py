@@ -13,7 +13,7 @@ from dra_driver.planning.gpu.placement import fits_beside, fixed_layout, placeme
 from dra_driver.planning.gpu.view import GpuView
 
 
-class Switch(Enum):
+class MigSwitchStatus(Enum):
     """How the last switch of MIG mode went."""
 
     WORKS = auto()
@@ -37,7 +37,7 @@ class Offer:
     shares_partitions: bool = False
     """Those that exist, and the fixed ones."""
     shares_on_demand: bool = False
-    ailments: tuple[HealthCondition, ...] = ()
+    conditions: tuple[HealthCondition, ...] = ()
     """They become taints."""
 
     @property
@@ -70,14 +70,14 @@ class Offer:
         return offered and (self.shares_partitions or not booked)
 
 
-def offer_for(view: GpuView, abilities: SchedulerFeatures, switch: Switch = Switch.WORKS) -> Offer:
+def offer_for(view: GpuView, abilities: SchedulerFeatures, switch: MigSwitchStatus = MigSwitchStatus.WORKS) -> Offer:
     """Withdrawing an allocated device would free all that overlaps it, so then the GPU offers nothing."""
     offer = unhindered_offer(view, abilities, switch)
-    waits = switch is Switch.FAILED_WITH_CLAIM_WAITING or view.has_uncounted_claims
+    waits = switch is MigSwitchStatus.FAILED_WITH_CLAIM_WAITING or view.has_uncounted_claims
     return Offer(view.gpu) if waits or outlives(view, offer, switch) else offer
 
 
-def outlives(view: GpuView, offer: Offer, switch: Switch) -> bool:
+def outlives(view: GpuView, offer: Offer, switch: MigSwitchStatus) -> bool:
     """Whether the GPU's claims hold something that `offer` does not account for."""
     mode_is_borrowed = view.found_in_mig_mode != view.state.mig_enabled and bool(view.record.claims)
     if mode_is_borrowed and not _switches(view, switch):
@@ -85,7 +85,7 @@ def outlives(view: GpuView, offer: Offer, switch: Switch) -> bool:
     return not all(offer.counts(use) for _, use in view.record.uses(released=False))
 
 
-def unhindered_offer(view: GpuView, abilities: SchedulerFeatures, switch: Switch) -> Offer:
+def unhindered_offer(view: GpuView, abilities: SchedulerFeatures, switch: MigSwitchStatus) -> Offer:
     """All that the pool allows and the GPU can do, less what the scheduler could not count beside the rest."""
     gpu = view.gpu
     spec = view.policy.spec
@@ -109,8 +109,8 @@ def unhindered_offer(view: GpuView, abilities: SchedulerFeatures, switch: Switch
     )
 
 
-def _switches(view: GpuView, switch: Switch) -> bool:
-    return not view.why_mode_is_fixed and switch is Switch.WORKS
+def _switches(view: GpuView, switch: MigSwitchStatus) -> bool:
+    return not view.why_mode_is_fixed and switch is MigSwitchStatus.WORKS
 
 
 def _lists_mig_first(spec: PoolSpec) -> bool:

@@ -13,13 +13,13 @@ from dra_driver.planning.gpu.contexts import context_mib
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.limiter_check import why_no_shares
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.slices.offers import Offer, Switch, unhindered_offer
+from dra_driver.planning.slices.offers import MigSwitchStatus, Offer, unhindered_offer
 
 _ALL = SchedulerFeatures.model_validate({"counters": True, "capacity": True, "bothAtOnce": True})
 
 
 @dataclass(frozen=True)
-class Standing:
+class OfferedModes:
     policy: PoolPolicy = field(default_factory=PoolPolicy)
     offers: tuple[str, ...] = ()
     withheld: dict[str, Withheld] = field(default_factory=dict)
@@ -34,14 +34,14 @@ def modes_of(offer: Offer) -> tuple[Mode, ...]:
     return tuple(mode for mode in get_args(Mode) if offered[mode])
 
 
-def standing_of(
+def offered_modes(
     view: GpuView,
     offer: Offer,
     features: Features,
-    switch: Switch,
-    ailments: Sequence[HealthCondition],
+    switch: MigSwitchStatus,
+    conditions: Sequence[HealthCondition],
     hindrance: str | None,
-) -> Standing:
+) -> OfferedModes:
     """`offer` is what is published, and `hindrance` says why that is less than the GPU's policy gives."""
     offered = modes_of(offer)
     missing = [mode for mode in get_args(Mode) if mode not in offered]
@@ -49,8 +49,8 @@ def standing_of(
     for_now = Withheld(reason="Updating", message=hindrance or "its offers change once it is idle")
     if hindrance and hindrance == view.state.fabric_trouble:
         for_now = Withheld(reason="Fabric", message=hindrance)
-    if ailments and not hindrance:
-        for_now = Withheld(reason="Unhealthy", message=ailments[0].message)
+    if conditions and not hindrance:
+        for_now = Withheld(reason="Unhealthy", message=conditions[0].message)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}
     profiles = {each.profile_name for each in offer.existing}
     profiles |= {view.gpu.profile(slot).name for slot in (*offer.fixed, *offer.on_demand)}
@@ -58,10 +58,10 @@ def standing_of(
     check = view.limiter_check if policy.uses_limiter else None
     limits_memory = "Share" in offered and "memory" in policy.spec.share.hard_limits
     context = context_mib(replace(view, policy=policy)) if limits_memory else None
-    return Standing(policy, offered, withheld, offer.slots, tuple(sorted(profiles)), check, context)
+    return OfferedModes(policy, offered, withheld, offer.slots, tuple(sorted(profiles)), check, context)
 
 
-def _obstacle(mode: Mode, view: GpuView, features: Features, switch: Switch) -> Withheld:
+def _obstacle(mode: Mode, view: GpuView, features: Features, switch: MigSwitchStatus) -> Withheld:
     """Found by asking what would be offered without it."""
     if not view.policy.spec.allows(mode):
         owner = f"GPUPool {view.policy.pool}" if view.policy.pool else "a GPU with no GPUPool"

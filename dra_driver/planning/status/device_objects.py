@@ -14,12 +14,12 @@ from dra_driver.model.state.health import HealthCondition
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.publishing import Writes
 from dra_driver.planning.slices.resource_slices import fitted
-from dra_driver.planning.slices.withholding import Standing
+from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.tenancies import PodNames, amounts, mig_profiles, recorded_tenancies, with_tenants
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeFacts:
     """What a node's GPUs have in common."""
 
     node: str
@@ -30,9 +30,9 @@ class Site:
 
 def device_status(
     view: GpuView,
-    ailments: Sequence[HealthCondition],
-    standing: Standing,
-    site: Site,
+    conditions: Sequence[HealthCondition],
+    modes: OfferedModes,
+    facts: NodeFacts,
     pods: PodNames,
     tflops: int | None,
 ) -> DeviceStatus:
@@ -40,17 +40,17 @@ def device_status(
     gpu = view.gpu
     tflops = tflops or tflops_of(view.gpu.product_name)
     memory = gpu.memory_bytes and gpu.memory_bytes // MIB
-    supply = supply_of(gpu, standing.policy.spec.share)
+    supply = supply_of(gpu, modes.policy.spec.share)
     capacity = amounts(memory, 100, tflops)
     # Tenants outlast the offer, as on a GPU that falls ill.
-    is_shared = "Share" in standing.offers or any(use.is_share for _, use in view.record.uses(released=False))
+    is_shared = "Share" in modes.offers or any(use.is_share for _, use in view.record.uses(released=False))
     is_oversold = is_shared and not view.state.mig_enabled
     usable = amounts(gpu.usable_mib, 100, tflops)
     most_partitions = max((len(profile.slots) for profile in gpu.profiles), default=1)
     status = DeviceStatus(
-        node_name=site.node,
-        internal_ip=site.internal_ip,
-        driver=site.driver,
+        node_name=facts.node,
+        internal_ip=facts.internal_ip,
+        driver=facts.driver,
         name=gpu.name,
         uuid=gpu.uuid,
         index=gpu.index,
@@ -59,22 +59,22 @@ def device_status(
         numa_node=gpu.numa_node,
         pcie_root=gpu.pcie_root,
         nvlink_group=gpu.nvlink_group,
-        pool=standing.policy.pool,
-        state=UNHEALTHY if ailments else HEALTHY,
-        message=one_line("; ".join(ailment.message for ailment in ailments)) or None,
-        offers=standing.offers,
-        withheld=standing.withheld,
-        max_tenants=supply.tenants if is_shared else most_partitions if "MIG" in standing.offers else 1,
-        slots=standing.slots or None,
-        offered_profiles=standing.profiles or None,
-        exclusive=False if is_oversold and not (standing.slots or supply.can_be_exclusive) else None,
+        pool=modes.policy.pool,
+        state=UNHEALTHY if conditions else HEALTHY,
+        message=one_line("; ".join(condition.message for condition in conditions)) or None,
+        offers=modes.offers,
+        withheld=modes.withheld,
+        max_tenants=supply.tenants if is_shared else most_partitions if "MIG" in modes.offers else 1,
+        slots=modes.slots or None,
+        offered_profiles=modes.profiles or None,
+        exclusive=False if is_oversold and not (modes.slots or supply.can_be_exclusive) else None,
         capacity=capacity,
         reserved_memory_mib=memory and memory - supply.usable_mib,
-        limiter_check=standing.limiter_check,
-        context_mib=standing.context_mib,
+        limiter_check=modes.limiter_check,
+        context_mib=modes.context_mib,
         virtual=amounts(memory and supply.virtual_mib, supply.compute, tflops) if is_oversold else usable,
         mig_profiles=mig_profiles(gpu),
-        host=(site.host or Host()).model_copy(update={"driver_version": gpu.driver_version}),
+        host=(facts.host or Host()).model_copy(update={"driver_version": gpu.driver_version}),
     )
     return with_tenants(status, recorded_tenancies(view, pods), mig_enabled=view.state.mig_enabled)
 

@@ -37,12 +37,12 @@ def mig_profiles(gpu: Gpu) -> tuple[MigProfile, ...]:
 
 def recorded_tenancies(view: GpuView, pods: PodNames) -> list[Tenancy]:
     tenancies = []
-    for uid, holding in view.record.claims.items():
+    for uid, prepared in view.record.claims.items():
         by_device = defaultdict(list)
-        for use in () if holding.released else holding.uses:
+        for use in () if prepared.released else prepared.uses:
             by_device[use.device].append(use)
-        names = tuple(sorted(pods.get((holding.namespace, holding.name), ())))
-        tenancies += [_recorded(view, uid, holding, uses, names) for uses in by_device.values()]
+        names = tuple(sorted(pods.get((prepared.namespace, prepared.name), ())))
+        tenancies += [_recorded(view, uid, prepared, uses, names) for uses in by_device.values()]
     return tenancies
 
 
@@ -51,10 +51,10 @@ def strategy_of(use: PreparedDevice) -> str | None:
 
 
 def _recorded(
-    view: GpuView, uid: str, holding: PreparedClaim, uses: Sequence[PreparedDevice], pods: tuple[str, ...]
+    view: GpuView, uid: str, prepared: PreparedClaim, uses: Sequence[PreparedDevice], pods: tuple[str, ...]
 ) -> Tenancy:
     use = uses[0]
-    fields = {"namespace": holding.namespace, "claim": holding.name, "claim_uid": uid, "pods": pods}
+    fields = {"namespace": prepared.namespace, "claim": prepared.name, "claim_uid": uid, "pods": pods}
     fields |= _extent(use.device, view.gpu.usable_mib or 0, mig_profiles(view.gpu))
     instance = view.state.instance_at(use.ref.slot) if use.ref.slot else None
     for compute in (each for each in instance.computes if each.id == use.ref.compute_id) if instance else ():
@@ -68,7 +68,7 @@ def _recorded(
     if not use.bounds:
         return share
     # The limits hold for all of the claim's slots on the GPU together.
-    part = len(uses) / sum(each.ref == use.ref for each in holding.uses)
+    part = len(uses) / sum(each.ref == use.ref for each in prepared.uses)
     memory = use.bounds.memory_mib
     compute_limit = use.bounds.compute_limit
     limits = {

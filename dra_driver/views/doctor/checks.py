@@ -11,7 +11,7 @@ from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLAS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import DEVICE_TAINTS, parse_version
 from dra_driver.planning.gpu.layout import layout_for
-from dra_driver.planning.gpu.shutdown_request import leave_of
+from dra_driver.planning.gpu.shutdown_request import requested_shutdown
 from dra_driver.planning.scheduling.taints import tainted_gpus
 from dra_driver.views.doctor import limiter, neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
@@ -130,7 +130,7 @@ def _of_node(
     is_by_label = any("--only-labelled" in pod["spec"]["containers"][0].get("args", ()) for pod in pods)
     if node_state(node).startswith("NotReady"):
         yield Finding("fail", "Plugins", "the node is not ready", "kubectl describe node shows why.")
-    elif leave := leave_of(node["metadata"].get("labels", {}), only_labelled=is_by_label):
+    elif leave := requested_shutdown(node["metadata"].get("labels", {}), only_labelled=is_by_label):
         yield neighbours.of_leave(leave, node, gpus)
         return
     elif serves:

@@ -14,7 +14,7 @@ from dra_driver.gpu.driver.installation import Installation
 from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.claim import Result
-from dra_driver.planning.prepare.cdi import Grant, cdi_spec
+from dra_driver.planning.prepare.cdi import ContainerDevice, cdi_spec
 from dra_driver.sandbox.driver_root import install_on_node
 from dra_driver.sandbox.machine import DRIVER_VERSION
 from dra_driver.sandbox.models import parse_gpus
@@ -48,7 +48,7 @@ FILES = {
 
 def spec_of(root, *, brand="Nvidia", hook=None, control=(), nodes=()):
     gpu = replace(states("l4")[0].gpu, brand=brand)
-    grant = Grant(Result(request="r", driver="gpu.nvidia.com", pool="p", device="gpu-0"), gpu, tuple(nodes))
+    grant = ContainerDevice(Result(request="r", driver="gpu.nvidia.com", pool="p", device="gpu-0"), gpu, tuple(nodes))
     return cdi_spec("gpu.nvidia.com", "uid", [grant], control, Installation(root, hook).files())
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeInstance, ComputeMode, GpuInstance, Slot, TimeSlice
 from dra_driver.node.store.applied_configs import AppliedConfigStore
-from dra_driver.node.store.records import Records
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.prepare import steps
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.gpus import states
@@ -44,7 +44,7 @@ FORMAT_3 = FORMAT_1 | {
 
 @pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_3 | {"format": 4}])
 def test_each_format_opens_whole(tmp_path, stored):
-    records, path = Records(tmp_path, "boot"), tmp_path / "gpus/GPU-a.json"
+    records, path = RecordStore(tmp_path, "boot"), tmp_path / "gpus/GPU-a.json"
     path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
@@ -73,9 +73,9 @@ TERMS_1 = {
 
 
 def terms_2(**share):
-    terms = json.loads(json.dumps(TERMS_1)) | {"format": 2}
-    terms["policy"]["spec"]["share"] |= share
-    return terms
+    config = json.loads(json.dumps(TERMS_1)) | {"format": 2}
+    config["policy"]["spec"]["share"] |= share
+    return config
 
 
 TERMS_2 = terms_2(enforce=["compute"], contextMiB=512, burst={"memory": 150, "compute": 200, "maxQos": "high"})

@@ -14,11 +14,11 @@ from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features, Version
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.metrics.attribution import attribute
 from dra_driver.planning.metrics.cost import Charge
-from dra_driver.planning.metrics.node_metrics import Account, Spending
-from dra_driver.planning.slices.offers import Switch, offer_for
+from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings
+from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for
 from dra_driver.planning.slices.resource_slices import resource_slices
-from dra_driver.planning.slices.withholding import Standing, standing_of
-from dra_driver.planning.status.device_objects import Site, device_status
+from dra_driver.planning.slices.withholding import OfferedModes, offered_modes
+from dra_driver.planning.status.device_objects import NodeFacts, device_status
 from dra_driver.planning.status.pool_figures import GpuSummary, pool_figures, to_store, without_nulls
 from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.views import text
@@ -42,7 +42,7 @@ FAILED = "FailedPrepareDynamicResources"
 
 
 def status_of(view):
-    return device_status(view, (), Standing(view.policy, ("Whole", "Share")), Site("node", DRIVER), PODS, None)
+    return device_status(view, (), OfferedModes(view.policy, ("Whole", "Share")), NodeFacts("node", DRIVER), PODS, None)
 
 
 def two_shares():
@@ -143,9 +143,9 @@ def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
 
 def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgotten():
     charges = {"a/gpu-0": Charge(0.25, 2, None, None), "b/gpu-0": Charge(0.5, 4, None, None)}
-    busy = Account(status_of(two_shares()), GpuUsage(), charges, has_price=True)
-    idle = Account(status_of(idle_view("l4")), GpuUsage(), {}, has_price=True)
-    spending = Spending().until(100, [idle]).until(200, [busy]).until(2000, [idle]).until(3000, [idle])
+    busy = GpuReadings(status_of(two_shares()), GpuUsage(), charges, has_price=True)
+    idle = GpuReadings(status_of(idle_view("l4")), GpuUsage(), {}, has_price=True)
+    spending = CostCounters().until(100, [idle]).until(200, [busy]).until(2000, [idle]).until(3000, [idle])
     assert {key: meter.dollars for key, meter in spending.meters.items()} == {("", None): 3, ("", "team"): 3}
     assert [meter.gpu_seconds for meter in spending.meters.values()] == [1350, 1350]
     assert {key: meter.dollars for key, meter in spending.until(9000, [idle]).meters.items()} == {("", None): 3}
@@ -191,7 +191,9 @@ def test_a_node_without_a_plugin_has_nothing_available():
 )
 def test_each_mode_that_is_withheld_has_its_reason(gpu, modes, version, gates, expected):
     view, features = idle_view(gpu, modes), Features(Version(*version), gates)
-    standing = standing_of(view, offer_for(view, layout_for(features).abilities), features, Switch.WORKS, (), None)
+    standing = offered_modes(
+        view, offer_for(view, layout_for(features).abilities), features, MigSwitchStatus.WORKS, (), None
+    )
     assert {mode: each.reason for mode, each in standing.withheld.items()} == expected
 
 

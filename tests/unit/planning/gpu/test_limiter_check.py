@@ -15,8 +15,8 @@ from dra_driver.model.api.device import LimiterCheck
 from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS
 from dra_driver.model.hardware.gpu import ComputeMode
 from dra_driver.node.monitor.limiter_checker import _make_missing_nodes
-from dra_driver.node.store.limiter_verdicts import LimiterVerdicts
-from dra_driver.planning.gpu.limiter_check import as_run_on, heeding, places_to_check
+from dra_driver.node.store.limiter_verdicts import LimiterCheckStore
+from dra_driver.planning.gpu.limiter_check import as_run_on, places_to_check, with_limiter_check
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.slices.notes import limitations
 from dra_driver.planning.slices.offers import offer_for
@@ -77,7 +77,7 @@ def test_what_a_context_costs(gpu, check, device, compute, settings, expected):
 )
 def test_a_failure_takes_only_enforced_shares(modes, settings, gates, expected):
     view, cluster = idle_view("h100", modes, share=settings), layout(gates=gates)
-    view = replace(view, policy=heeding(view.policy, FAILED), limiter_check=FAILED)
+    view = replace(view, policy=with_limiter_check(view.policy, FAILED), limiter_check=FAILED)
     assert modes_of(offer_for(view, cluster.abilities)) == expected
     if modes:
         assert "fails under the limiter (it crashed)" in " ".join(limitations(view, cluster))
@@ -102,13 +102,13 @@ def test_the_hosts_memory_in_use_is_not_taken_for_a_context():
 
 
 def test_a_stored_verdict_holds_for_one_driver_and_its_context_for_any(tmp_path):
-    checks = LimiterVerdicts(SimpleNamespace(state_directory=tmp_path, check_limiter=True))
+    checks = LimiterCheckStore(SimpleNamespace(state_directory=tmp_path, check_limiter=True))
     gpu, path = states("l4")[0].gpu, tmp_path / "limiter-checks.json"
     path.write_text("{")
     assert checks.of(gpu).result == "NotRun"
     checks.save(gpu, failed := FAILED.model_copy(update={"context_mib": 208}))
     assert checks.of(gpu) == failed
-    assert LimiterVerdicts(SimpleNamespace(state_directory=tmp_path, check_limiter=False)).of(gpu).result == "NotRun"
+    assert LimiterCheckStore(SimpleNamespace(state_directory=tmp_path, check_limiter=False)).of(gpu).result == "NotRun"
     upgraded = checks.of(replace(gpu, driver_version="590.1"))
     assert (upgraded.result, upgraded.context_mib) == ("NotRun", 208)
     stored = json.loads(path.read_text())

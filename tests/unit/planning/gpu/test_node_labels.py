@@ -12,9 +12,9 @@ from dra_driver.planning.gpu.shutdown_request import (
     MIG_MANAGER_LABEL,
     ShutdownRequest,
     in_use_change,
-    leave_of,
     mig_manager_rules,
-    what_holds,
+    requested_shutdown,
+    shutdown_blockers,
 )
 from dra_driver.planning.gpu.topology import nvlink_groups
 from tests.support.gpus import states
@@ -35,8 +35,8 @@ PAUSED = {"nvidia.com/gpu.deploy.device-plugin": "false_paused-for-driver-upgrad
     ],
 )
 def test_labels_ask_for_a_leave(labels, by_default, if_only_labelled):
-    leaves = (leave_of(labels, only_labelled=only) for only in (False, True))
-    assert [leave and leave.kind for leave in leaves] == [by_default, if_only_labelled]
+    leaves = (requested_shutdown(labels, only_labelled=only) for only in (False, True))
+    assert [request and request.kind for request in leaves] == [by_default, if_only_labelled]
 
 
 def test_the_in_use_label_outlasts_the_one_that_called_for_it():
@@ -69,8 +69,11 @@ def test_a_group_is_fully_linked_and_a_separate_set_of_linked_gpus_is_one_group(
 
 def test_a_retirement_waits_for_what_is_left_on_a_gpu_and_a_pause_does_not():
     records = {"GPU-a": GpuRecord(boot_id="1", found=OriginalSettings(mig_enabled=False))}
-    assert what_holds(ShutdownRequest("Retire", ""), records, has_daemons=False) == [
+    assert shutdown_blockers(ShutdownRequest("Retire", ""), records, has_daemons=False) == [
         "GPU-a to be restored, or else a reboot"
     ]
-    assert what_holds(ShutdownRequest("Pause", ""), records, has_daemons=False) == []
-    assert what_holds(ShutdownRequest("Retire", ""), {"GPU-a": records["GPU-a"].in_boot("2")}, has_daemons=False) == []
+    assert shutdown_blockers(ShutdownRequest("Pause", ""), records, has_daemons=False) == []
+    assert (
+        shutdown_blockers(ShutdownRequest("Retire", ""), {"GPU-a": records["GPU-a"].in_boot("2")}, has_daemons=False)
+        == []
+    )

@@ -12,8 +12,8 @@ from dra_driver.planning.metrics.demand import Need
 from dra_driver.planning.metrics.history import observation_of
 from dra_driver.planning.prepare.conflicts import OccupiedError
 from dra_driver.planning.scheduling.scoring.facts import GpuFacts
-from dra_driver.planning.slices.withholding import Standing
-from dra_driver.planning.status.device_objects import Site, device_status
+from dra_driver.planning.slices.withholding import OfferedModes
+from dra_driver.planning.status.device_objects import NodeFacts, device_status
 from dra_driver.planning.translation.fleet import fleet_of, kind_of
 from dra_driver.planning.translation.sizing import UnfitError, share_size, whole_size
 from dra_driver.planning.webhooks.validation import check_manifest
@@ -38,7 +38,7 @@ OVERSOLD = {"oversubscription": {"memory": 200}}
 
 def status_of(view, slots=0):
     return device_status(
-        view, (), Standing(view.policy, ("Whole", "Share"), slots=slots), Site("node", DRIVER), {}, None
+        view, (), OfferedModes(view.policy, ("Whole", "Share"), slots=slots), NodeFacts("node", DRIVER), {}, None
     )
 
 

@@ -12,9 +12,9 @@ from dra_driver.model.api.usage import GpuUsage, TenantUsage
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.quantity import MIB, parse_quantity
 from dra_driver.node.status.collector import _account
-from dra_driver.planning.metrics.node_metrics import Spending, node_points
-from dra_driver.planning.slices.withholding import Standing
-from dra_driver.planning.status.device_objects import Site, device_status
+from dra_driver.planning.metrics.node_metrics import CostCounters, node_points
+from dra_driver.planning.slices.withholding import OfferedModes
+from dra_driver.planning.status.device_objects import NodeFacts, device_status
 from dra_driver.planning.status.pool_figures import GpuSummary, pool_figures, pool_points
 from dra_driver.views.cost import Bill
 from dra_driver.views.fleet import FleetGpu
@@ -26,14 +26,14 @@ BOTH_RATES = [{"requests": {"perFP16TFlopsPerHour": "0.002", "perGBOfVRAMPerHour
 H100_DOLLARS = 989 * 0.002 + 81559 / 1024 * 0.025
 
 
-def holding(view, *results):
+def prepared(view, *results):
     for number, each in enumerate(results):
         view = admitted(view, f"c{number}", [each])
     return view
 
 
 def gpu_of(view, *, pods=None, used=None, offers=("Whole", "Share")):
-    status = device_status(view, (), Standing(view.policy, offers), Site("node", DRIVER), pods or {}, None)
+    status = device_status(view, (), OfferedModes(view.policy, offers), NodeFacts("node", DRIVER), pods or {}, None)
     return FleetGpu(status, GpuUsage(tenants=used or {tenant.key: TenantUsage() for tenant in status.tenants}))
 
 
@@ -51,7 +51,7 @@ def totals(gpu, pricing=None):
 
 def served(gpu, pricing):
     accounts = [_account(gpu.status, gpu.usage, spec_with(pricing))]
-    points = node_points("node", DRIVER, accounts, Spending().until(0, accounts).until(3600, accounts))
+    points = node_points("node", DRIVER, accounts, CostCounters().until(0, accounts).until(3600, accounts))
     return {name: value for name, _, value in points if value is not None}
 
 
@@ -70,7 +70,7 @@ def test_the_example_in_the_docs_is_what_the_command_prints():
 
 @pytest.mark.parametrize("pricing", [None, [{"limitsOverRequests": 1}], [BOTH_RATES[0] | {"qos": "low"}]])
 def test_with_no_price_there_are_gpu_hours_and_no_dollars(pricing):
-    gpu = gpu_of(holding(idle_view("h100"), result()))
+    gpu = gpu_of(prepared(idle_view("h100"), result()))
     assert {value for name, value in totals(gpu, pricing).items() if "ollars" in name} == {None}
     assert "$" not in "".join(bill(gpu, pricing).lines(wide=True))
     metrics = served(gpu, pricing)
@@ -79,7 +79,7 @@ def test_with_no_price_there_are_gpu_hours_and_no_dollars(pricing):
 
 
 def test_four_shares_of_memory_alone_that_fill_a_gpu_pay_for_it():
-    gpu = gpu_of(holding(idle_view("h100"), *[share(memory="20260Mi")] * 4))
+    gpu = gpu_of(prepared(idle_view("h100"), *[share(memory="20260Mi")] * 4))
     assert totals(gpu, BOTH_RATES)["dollarsPerHour"] == pytest.approx(H100_DOLLARS, rel=1e-4)
     assert served(gpu, BOTH_RATES)["gpu_dra_pool_cost_dollars_total"] == pytest.approx(H100_DOLLARS, rel=1e-4)
 
@@ -104,7 +104,7 @@ def test_four_shares_of_memory_alone_that_fill_a_gpu_pay_for_it():
 def test_a_claim_has_the_part_that_it_keeps_from_others_also_once_its_gpu_is_withdrawn(
     model, spec, chosen, part, offers
 ):
-    gpu = gpu_of(holding(idle_view(model, ["Share", "MIG"], share=spec), chosen), offers=offers)
+    gpu = gpu_of(prepared(idle_view(model, ["Share", "MIG"], share=spec), chosen), offers=offers)
     assert totals(gpu)["gpuHoursPerHour"] == pytest.approx(part, abs=1e-4)
 
 
@@ -123,12 +123,12 @@ def test_no_more_is_saved_than_the_gpus_that_sharing_spares(shares):
 
 def test_claims_that_have_a_pod_in_common_would_need_only_one_gpu():
     pods = {("team", "c0"): ["a"], ("team", "c1"): ["b"], ("team", "c2"): ["a", "b"], ("team", "c3"): ["c"]}
-    gpu = gpu_of(holding(idle_view("h100"), *[share(memory="4Gi")] * 4), pods=pods)
+    gpu = gpu_of(prepared(idle_view("h100"), *[share(memory="4Gi")] * 4), pods=pods)
     assert totals(gpu)["savedGPUHoursPerHour"] == pytest.approx(1)
 
 
 def test_unknown_tflops_leave_the_price_unknown_unless_only_memory_has_a_rate():
-    gpu = gpu_of(holding(idle_view("p4"), result()))
+    gpu = gpu_of(prepared(idle_view("p4"), result()))
     shown = bill(gpu, BOTH_RATES).as_json()
     assert (shown["totals"]["dollarsPerHour"], shown["unpricedModels"]) == (None, ["Tesla P4"])
     assert [name for name in served(gpu, BOTH_RATES) if "dollars" in name] == []

@@ -8,8 +8,15 @@ from hypothesis import strategies as st
 
 from dra_driver.model.api.device import Tenancy
 from dra_driver.model.api.usage import GpuUsage, Overrun, Process, Sample, TenantUsage
-from dra_driver.node.limits.overruns import Overruns
-from dra_driver.planning.metrics.overruns import Holders, Load, Share, is_nodes_own, measurements, overruns
+from dra_driver.node.limits.overruns import OverrunDetector
+from dra_driver.planning.metrics.overruns import (
+    GpuTenants,
+    LimitedShare,
+    ProcessMemory,
+    is_nodes_own,
+    measurements,
+    overruns,
+)
 
 MIB = 1 << 20
 LIMIT = 4096
@@ -17,10 +24,10 @@ LIMIT = 4096
 
 def share(name):
     fields = {"namespace": "n", "claim": name, "claim_uid": name, "device": "gpu-0", "mode": "Share"}
-    return Share(Tenancy(**fields, memory_mib=LIMIT, compute_percent=0), LIMIT)
+    return LimitedShare(Tenancy(**fields, memory_mib=LIMIT, compute_percent=0), LIMIT)
 
 
-HOLDERS = Holders(
+HOLDERS = GpuTenants(
     "GPU-0",
     {"GPU-0"},
     {name: share(name) for name in "abc"},
@@ -52,13 +59,13 @@ def test_shares_that_keep_to_their_limits_never_overrun_however_processes_spread
     for wish in wishes:
         taken = {name: min(mib, left[name]) for name, mib in wish.items()}
         left |= {name: left[name] - mib for name, mib in taken.items()}
-        loads.append(Load(frozenset(taken), sum(taken.values()) * MIB, "one"))
+        loads.append(ProcessMemory(frozenset(taken), sum(taken.values()) * MIB, "one"))
     assert overruns(HOLDERS, loads) == {}
     assert all(each.bytes <= (LIMIT - left[name]) * MIB for name, each in measurements(loads).items())
 
 
 def test_shares_that_cannot_be_told_apart_overrun_together():
-    loads = [Load(frozenset("bc"), 6000 * MIB, "two"), Load(frozenset("b"), 3192 * MIB, "one")]
+    loads = [ProcessMemory(frozenset("bc"), 6000 * MIB, "two"), ProcessMemory(frozenset("b"), 3192 * MIB, "one")]
     overrun = Overrun(memory_mib=1000, namespace="n", pod="two", pod_uid="two")
     assert overruns(HOLDERS, loads) == {"b": overrun, "c": overrun}
 
@@ -66,7 +73,9 @@ def test_shares_that_cannot_be_told_apart_overrun_together():
 def test_only_an_overrun_that_lasts_is_told_and_only_once(monkeypatch):
     told, clock = [], SimpleNamespace(now=0)
     monkeypatch.setattr("dra_driver.node.limits.overruns.time", SimpleNamespace(monotonic=lambda: clock.now))
-    watch = Overruns(SimpleNamespace(poll_seconds=10), SimpleNamespace(report_to_pods=lambda *it: told.append(it)))
+    watch = OverrunDetector(
+        SimpleNamespace(poll_seconds=10), SimpleNamespace(report_to_pods=lambda *it: told.append(it))
+    )
     usage = GpuUsage(tenants={f"{name}/gpu-0": TenantUsage() for name in "abc"})
 
     def is_marked(mib):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.health import Fault, Faults, GpuEvent, GpuLostError, HealthCondition
-from dra_driver.planning.recovery.health import Checkup, ailments_of, offer_despite, standing_faults
+from dra_driver.planning.recovery.health import HealthObservation, active_faults, conditions_of, offer_despite
 from dra_driver.planning.slices.offers import offer_for
 from dra_driver.planning.slices.resource_slices import resource_slices
 from tests.support import gpus
@@ -19,11 +19,11 @@ def state():
     return gpus.with_instances(gpus.states("h100+mig")[0], ("4g.40gb", 0), ("1g.10gb", 6))
 
 
-def standing(*reviews):
+def modes(*reviews):
     """Each review is a list of events and a checkup."""
     faults = ()
-    for events, checkup in reviews:
-        faults = standing_faults(faults, events, checkup, quiet_seconds=QUIET)
+    for events, observation in reviews:
+        faults = active_faults(faults, events, observation, quiet_seconds=QUIET)
     return [fault.xid for fault in faults]
 
 
@@ -40,30 +40,33 @@ def standing(*reviews):
     ],
 )
 def test_a_fault_lifts_on_recovery_or_when_none_was_ever_asked_for(state, actions, seconds, stands):
-    first, later = Checkup(0, "", state, actions[0]), Checkup(seconds, "", state, actions[1])
-    assert standing(([GpuEvent(119)], first), ([], later)) == [119] * stands
+    first, later = HealthObservation(0, "", state, actions[0]), HealthObservation(seconds, "", state, actions[1])
+    assert modes(([GpuEvent(119)], first), ([], later)) == [119] * stands
 
 
 @pytest.mark.parametrize(
     ("then", "now", "stands"), [("", "a", False), ("a", "a", True), ("a", "", True), ("a", None, True)]
 )
 def test_only_a_new_value_of_the_annotation_dismisses_a_fault(state, then, now, stands):
-    assert standing(([GpuEvent(119)], Checkup(0, then, state)), ([], Checkup(1, now, state))) == [119] * stands
+    assert (
+        modes(([GpuEvent(119)], HealthObservation(0, then, state)), ([], HealthObservation(1, now, state)))
+        == [119] * stands
+    )
 
 
 def test_an_old_annotation_dismisses_no_fault_that_came_while_the_node_was_unknown(state):
-    history = [([GpuEvent(119)], Checkup(0, None, state)), *(([], Checkup(1, "old", state)),) * 2]
-    assert (standing(*history), standing(*history, ([], Checkup(2, "new", state)))) == ([119], [])
+    history = [([GpuEvent(119)], HealthObservation(0, None, state)), *(([], HealthObservation(1, "old", state)),) * 2]
+    assert (modes(*history), modes(*history, ([], HealthObservation(2, "new", state)))) == ([119], [])
 
 
 def test_a_fault_that_recurs_keeps_its_place_and_begins_its_quiet_time_again(state):
-    at = [Checkup(now, "", state, NONE) for now in (0, QUIET - 1, QUIET)]
+    at = [HealthObservation(now, "", state, NONE) for now in (0, QUIET - 1, QUIET)]
     history = ([GpuEvent(63), GpuEvent(64)], at[0]), ([GpuEvent(63)], at[1])
-    assert (standing(*history), standing(*history, ([], at[2]))) == ([63, 64], [63])
+    assert (modes(*history), modes(*history, ([], at[2]))) == ([63, 64], [63])
 
 
 def test_an_event_of_an_instance_that_is_gone_harms_nothing(state):
-    assert standing(([GpuEvent(94, instance_id=9)], Checkup(0, "", state))) == []
+    assert modes(([GpuEvent(94, instance_id=9)], HealthObservation(0, "", state))) == []
 
 
 def test_faults_of_format_1_open_whole():
@@ -83,8 +86,8 @@ def published(offer, gates):
 def test_no_device_has_more_taints_than_kubernetes_takes(xids, error):
     view = idle_view("h100", ["Whole", "MIG"])
     faults = [Fault(xid=xid, seen=0) for xid in xids]
-    ailments = ailments_of(view.gpu, faults, Checkup(0, "", recovery_action=RESET), error("away"))
-    devices = published(offer_despite(offer_for(view, gpus.layout().abilities), ailments, taints=True), "all")
+    conditions = conditions_of(view.gpu, faults, HealthObservation(0, "", recovery_action=RESET), error("away"))
+    devices = published(offer_despite(offer_for(view, gpus.layout().abilities), conditions, taints=True), "all")
     assert all(2 <= len(device["taints"]) <= 4 for device in devices.values())
 
 

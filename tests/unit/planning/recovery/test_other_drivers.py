@@ -1,6 +1,11 @@
 import pytest
 
-from dra_driver.planning.recovery.other_drivers import PodDevices, Signs, is_gpu_plugin_socket, rivals
+from dra_driver.planning.recovery.other_drivers import (
+    OtherDriverSigns,
+    PodDevices,
+    is_gpu_plugin_socket,
+    reasons_to_yield,
+)
 
 
 @pytest.mark.parametrize(
@@ -12,9 +17,9 @@ from dra_driver.planning.recovery.other_drivers import PodDevices, Signs, is_gpu
     ],
 )
 def test_only_nvidia_gpus_count(resource, is_gpu):
-    assert bool(rivals(Signs(allocatable={resource: "1k"}))) == is_gpu
-    assert bool(rivals(Signs(pods=(PodDevices("a/b", frozenset([resource])),)))) == is_gpu
-    assert not rivals(Signs(allocatable={resource: "0"}))
+    assert bool(reasons_to_yield(OtherDriverSigns(allocatable={resource: "1k"}))) == is_gpu
+    assert bool(reasons_to_yield(OtherDriverSigns(pods=(PodDevices("a/b", frozenset([resource])),)))) == is_gpu
+    assert not reasons_to_yield(OtherDriverSigns(allocatable={resource: "0"}))
 
 
 def test_knows_the_sockets_of_nvidias_and_gkes_device_plugins():
@@ -23,10 +28,10 @@ def test_knows_the_sockets_of_nvidias_and_gkes_device_plugins():
 
 
 def test_names_the_pods_that_nvidias_plugin_prepared_and_not_those_that_this_one_did():
-    def holding(uid):
+    def prepared(uid):
         return PodDevices(f"ns/pod-{uid}", cdi_ids=frozenset([f"k8s.gpu.nvidia.com/claim={uid}-gpu-0"]))
 
-    pods = tuple(map(holding, ["a", "b", "c", "d", "e", "ab"]))
-    assert not rivals(Signs(pods=pods))
-    (reason,) = rivals(Signs(pods=pods, nvidia_claims=frozenset("abcde")))
+    pods = tuple(map(prepared, ["a", "b", "c", "d", "e", "ab"]))
+    assert not reasons_to_yield(OtherDriverSigns(pods=pods))
+    (reason,) = reasons_to_yield(OtherDriverSigns(pods=pods, nvidia_claims=frozenset("abcde")))
     assert "(ns/pod-a, ns/pod-b, ns/pod-c and 2 more)" in reason

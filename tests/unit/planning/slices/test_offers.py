@@ -13,7 +13,7 @@ from dra_driver.node.devices.mig_switches import RETRY_SECONDS, MigSwitches
 from dra_driver.planning.gpu.placement import fits_beside, fixed_layout
 from dra_driver.planning.gpu.policy import Defaults, policy_for, pools_selecting
 from dra_driver.planning.slices.notes import limitations, why_withheld
-from dra_driver.planning.slices.offers import Switch, offer_for, unhindered_offer
+from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for, unhindered_offer
 from tests.support import manifests
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.gpus import MIG_MODELS, layout, slot, states, with_instances
@@ -24,7 +24,7 @@ IDLE = GpuRecord(boot_id="b")
 SLOTS, LAYOUT = {"share": {"slots": 2}}, {"mig": {"layout": {"1g.10gb": 3, "4g.40gb": 1}}}
 
 
-def offer(state, modes=None, *, gates="all", version="1.36.3", record=IDLE, switch=Switch.WORKS, **spec):
+def offer(state, modes=None, *, gates="all", version="1.36.3", record=IDLE, switch=MigSwitchStatus.WORKS, **spec):
     return offer_for(replace(idle_view(state, modes, **spec), record=record), layout(version, gates).abilities, switch)
 
 
@@ -44,7 +44,7 @@ def summary(made):
     return ", ".join(name for name, offered in parts.items() if offered)
 
 
-def holding(gpu, where=None, **found):
+def prepared(gpu, where=None, **found):
     use = PreparedDevice(device="d", ref=DeviceRef(gpu=gpu.uuid, slot=where), on_demand=where is not None)
     return GpuRecord(
         boot_id="b", claims={"u": PreparedClaim(namespace="n", name="c", uses=(use,))}, found=OriginalSettings(**found)
@@ -178,7 +178,7 @@ def test_a_vgpu_guest_offers_only_what_exists():
 
 def test_the_drivers_own_partitions_change_no_offer():
     state = with_instances(states("h100")[0], ("2g.20gb", 4))
-    record = holding(state.gpu, slot(state.gpu, "2g.20gb", 4), mig_enabled=False)
+    record = prepared(state.gpu, slot(state.gpu, "2g.20gb", 4), mig_enabled=False)
     assert offer(state, BOTH, record=record) == offer("h100", BOTH)
 
 
@@ -186,9 +186,9 @@ def test_a_held_device_that_is_withdrawn_takes_all_that_overlaps_it_along():
     idle = states("h100")[0]
     partitioned = with_instances(idle, ("2g.20gb", 4))
     for made in (
-        offer(idle, ["MIG"], record=holding(idle.gpu)),
-        offer(partitioned, None, record=holding(idle.gpu, slot(idle.gpu, "2g.20gb", 4), mig_enabled=False)),
-        offer(idle, BOTH, switch=Switch.FAILED_WITH_CLAIM_WAITING),
+        offer(idle, ["MIG"], record=prepared(idle.gpu)),
+        offer(partitioned, None, record=prepared(idle.gpu, slot(idle.gpu, "2g.20gb", 4), mig_enabled=False)),
+        offer(idle, BOTH, switch=MigSwitchStatus.FAILED_WITH_CLAIM_WAITING),
     ):
         assert made.is_empty
 
@@ -210,8 +210,8 @@ def test_a_claim_that_the_scheduler_would_no_longer_count_stops_all_offers(held,
     assert offer("h100", record=record, **first) == offer("h100", **first)
     assert offer("h100", record=record, **then).is_empty
     view = replace(idle_view("h100", then.get("modes"), share=then.get("share"), mig=then.get("mig")), record=record)
-    wanted = unhindered_offer(view, layout(gates=then.get("gates", "all")).abilities, Switch.WORKS)
-    assert "until its claims end" in why_withheld(view, wanted, Switch.WORKS)
+    wanted = unhindered_offer(view, layout(gates=then.get("gates", "all")).abilities, MigSwitchStatus.WORKS)
+    assert "until its claims end" in why_withheld(view, wanted, MigSwitchStatus.WORKS)
 
 
 @pytest.mark.parametrize(
@@ -261,11 +261,11 @@ def test_offers_come_back_a_while_after_a_failed_switch():
     now = 0
     switches = MigSwitches(lambda: None, lambda: now)
     switches.failed("gpu", ["claim"])
-    assert switches.status("gpu") is Switch.FAILED_WITH_CLAIM_WAITING
+    assert switches.status("gpu") is MigSwitchStatus.FAILED_WITH_CLAIM_WAITING
     switches.stop_waiting("claim")
-    assert switches.status("gpu") is Switch.FAILED
+    assert switches.status("gpu") is MigSwitchStatus.FAILED
     now = RETRY_SECONDS
-    assert switches.status("gpu") is Switch.WORKS
+    assert switches.status("gpu") is MigSwitchStatus.WORKS
 
 
 def test_someone_elses_pending_switch_is_left_alone():

@@ -6,8 +6,8 @@ import pytest
 
 from dra_driver.model.api.report import NodeReport
 from dra_driver.model.state.applied_config import AppliedConfig
-from dra_driver.planning.slices.offers import Switch
-from dra_driver.planning.slices.rollout import Stage, Survey, changes_no_booking, stage_of
+from dra_driver.planning.slices.offers import MigSwitchStatus
+from dra_driver.planning.slices.rollout import AllocatedGpus, RolloutStage, changes_no_booking, stage_of
 from dra_driver.planning.status.pool_status import pool_conditions
 from tests.support.admission import admitted, idle_view, share
 from tests.support.gpus import layout
@@ -16,7 +16,7 @@ from tests.support.manifests import pool
 BOTH = ["Whole", "MIG"]
 
 
-def terms(gpu, gates="all", **spec):
+def config(gpu, gates="all", **spec):
     return AppliedConfig(policy=idle_view(gpu, **spec).policy, abilities=layout(gates=gates).abilities)
 
 
@@ -34,17 +34,17 @@ def terms(gpu, gates="all", **spec):
     ],
 )
 def test_only_a_change_that_touches_no_booking_holds_at_once(gpu, old, new, at_once):
-    assert changes_no_booking(terms(gpu, **old), terms(gpu, **new), idle_view(gpu), Switch.WORKS) == at_once
+    assert changes_no_booking(config(gpu, **old), config(gpu, **new), idle_view(gpu), MigSwitchStatus.WORKS) == at_once
 
 
 def test_only_a_survey_after_the_pause_shows_a_gpu_to_be_idle():
     view = idle_view("l4")
-    assert stage_of(view, None, Survey(20)) is Stage.CLOSING
-    assert stage_of(view, 10, Survey(9)) is Stage.CLOSING
-    assert stage_of(view, 10, Survey(10, frozenset(["gpu-1"]))) is Stage.READY
-    assert stage_of(view, 10, Survey(10, frozenset(["gpu-0"]))) is Stage.BUSY
+    assert stage_of(view, None, AllocatedGpus(20)) is RolloutStage.CLOSING
+    assert stage_of(view, 10, AllocatedGpus(9)) is RolloutStage.CLOSING
+    assert stage_of(view, 10, AllocatedGpus(10, frozenset(["gpu-1"]))) is RolloutStage.READY
+    assert stage_of(view, 10, AllocatedGpus(10, frozenset(["gpu-0"]))) is RolloutStage.BUSY
     held = admitted(view, "a", [share(memory="1Gi")])
-    assert stage_of(replace(held, record=held.record.release("a")), 10, Survey(10)) is Stage.BUSY
+    assert stage_of(replace(held, record=held.record.release("a")), 10, AllocatedGpus(10)) is RolloutStage.BUSY
 
 
 STORED = pool(name="p") | {"metadata": {"name": "p", "generation": 2}}
@@ -56,7 +56,7 @@ def report(generation=2, count=1, **gpu):
 
 
 @pytest.mark.parametrize(
-    ("reports", "holding", "reason", "message"),
+    ("reports", "true_conditions", "reason", "message"),
     [
         ({"n": report(count=6)}, {"Ready"}, "Offered", "offers n/gpu-0, n/gpu-1, n/gpu-2, n/gpu-3 and 2 more"),
         ({"n": report(pools=["q"])}, set(), "NoGPUs", "selects no GPU"),
@@ -72,9 +72,9 @@ def report(generation=2, count=1, **gpu):
         ({"n": report(1, limitations=["old"])}, {"Updating"}, "Updating", "not yet seen"),
     ],
 )
-def test_a_pools_conditions(reports, holding, reason, message):
+def test_a_pools_conditions(reports, true_conditions, reason, message):
     conditions = pool_conditions(STORED, reports, "now")
-    assert {each["type"] for each in conditions if each["status"] == "True"} == holding
+    assert {each["type"] for each in conditions if each["status"] == "True"} == true_conditions
     assert (conditions[0]["reason"], message in conditions[0]["message"]) == (reason, True)
 
 

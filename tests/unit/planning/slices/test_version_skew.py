@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from dra_driver.model.kube.claim import parse_claim, results_of
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features, Version, min_compatibility_of, parse_version
 from dra_driver.planning.gpu.layout import layout_for
-from dra_driver.planning.slices.offers import Switch, offer_for
-from dra_driver.planning.slices.withholding import standing_of
+from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for
+from dra_driver.planning.slices.withholding import offered_modes
 from dra_driver.sandbox.preview import idle_views
 from tests.support import gpus
 from tests.support.manifests import DRIVER
@@ -65,8 +65,10 @@ def test_no_scheduler_that_the_skew_policy_allows_gets_what_it_would_overbook(se
 def test_a_mode_that_is_withheld_for_an_unknown_scheduler_names_the_value():
     (view,) = idle_views(gpus.states("h100"), {}, gpus.pools(["Whole", "Share", "MIG"]))
     cluster = features("1.36.3", "1.36.3")
-    standing = standing_of(view, offer_for(view, layout_for(cluster).abilities), cluster, Switch.WORKS, (), None)
-    assert standing.withheld["MIG"].message == (
+    modes = offered_modes(
+        view, offer_for(view, layout_for(cluster).abilities), cluster, MigSwitchStatus.WORKS, (), None
+    )
+    assert modes.withheld["MIG"].message == (
         "the chart's schedulerVersion does not rule out a scheduler before 1.36.3, which miscounts shares beside "
         "partitions; once every scheduler is 1.36.3 or later, set that value to it"
     )
