@@ -1,5 +1,5 @@
 # For a node with six H100s. The first four have no pool, so they are offered whole and in time-sliced shares.
-# The fifth is shared under one MPS daemon. On a cluster without consumable capacity it is cut into four slots.
+# The fifth is shared under one MPS daemon. Without DRAConsumableCapacity it is split into four slots.
 apiVersion: gpu.dra-driver.dev/v1alpha1
 kind: GPUPool
 metadata:
@@ -9,8 +9,8 @@ spec:
   modes: [Share]
   share: {strategy: MPS, slots: 4}
 ---
-# The sixth is partitioned on demand, for which the driver switches its MIG mode. The layout is for clusters without
-# counters; others can have any profile.
+# The sixth is partitioned on demand, so the node plugin may switch its MIG mode. The fixed layout applies only
+# on clusters that cannot offer every MIG profile on demand.
 apiVersion: gpu.dra-driver.dev/v1alpha1
 kind: GPUPool
 metadata:

@@ -1,4 +1,4 @@
-# The smallest partition of an H100, made when the pod starts and removed when it goes.
+# The smallest partition of an H100, created when the pod starts and destroyed when it ends.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -1,4 +1,4 @@
-# Two containers run side by side in a partition of an H100 that is made for them.
+# Two containers run concurrently under MPS, in a partition of an H100 that is created for them.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

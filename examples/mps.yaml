@@ -1,5 +1,5 @@
-# Two containers run side by side on one GPU. Each process may use half of its threads and 10Gi.
-# Any other pod that names this claim joins them.
+# Two containers run concurrently on one GPU, under MPS. Each process may use half of its threads and 10Gi.
+# Any other pod that references this claim uses the same GPU and MPS daemon.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata:

@@ -1,5 +1,5 @@
-# A pod that books a quarter of a GPU, and may use all of its compute while the other tenants are idle.
-# Compute is held to this only in a GPUPool with share.enforce: [memory, compute].
+# A pod that requests a quarter of a GPU, and may use all of its compute while the other tenants are idle.
+# The compute limit and QoS take effect only in a GPUPool with share.enforce: [memory, compute].
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -1,4 +1,4 @@
-# Each pod books 20Gi and a quarter of the compute in the pool of gpu-pool.yaml, whose MPS daemon holds it to that.
+# Each pod gets 20Gi and a quarter of the compute of a GPU in the MPS pool of gpu-pool.yaml. MPS enforces both.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

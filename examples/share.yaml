@@ -1,4 +1,4 @@
-# Each pod books 10Gi of a GPU, which it shares with any other pod in the cluster.
+# Each pod gets 10Gi of a GPU that other pods, from any namespace, can use too.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -1,5 +1,5 @@
-# Two containers take turns on one GPU, in long slices.
-# Any other pod that names this claim joins them.
+# Two containers take turns on one GPU, in long time slices.
+# Any other pod that references this claim uses the same GPU.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata:

@@ -1,5 +1,5 @@
-# Each holder needs a GPU node to itself and has no claim, so any autoscaler brings a node for it, also from zero.
-# Label the node group example.com/node-group=h100, and give its GPUs the GPUPool h100.
+# Each holder pod needs its own GPU node and has no claim, so any autoscaler adds a node for it, even from zero.
+# Label the node group example.com/node-group=h100, and put its GPUs in a GPUPool named h100.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -42,7 +42,7 @@ spec:
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         threshold: "1"
-        # The nodes in use, and more while a pod waits: an eighth more, since an HPA ignores a step of a tenth.
+        # The nodes in use, plus an eighth while a pod is Pending. An HPA would ignore a change of 10% or less.
         query: |
           ceil(
             (count(count by (node) (gpu_dra_gpu_tenants{pool="h100"} > 0)) or vector(0))

@@ -8,7 +8,7 @@ resources:
     - name: gpu.dra-driver.dev/memory
       deviceClassNames: [gpu.nvidia.com, share.gpu.nvidia.com, mig.nvidia.com, extended-resource.gpu.nvidia.com]
       sources:
-        # The capacity, and not the counter: every partition has that, on every Kubernetes version.
+        # Charge by capacity, not by counter: every partition has this capacity on every Kubernetes version.
         - capacity:
             name: memory
             driver: gpu.nvidia.com

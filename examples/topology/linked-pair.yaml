@@ -1,4 +1,4 @@
-# Two GPUs that NVLink joins.
+# Two GPUs that are connected by NVLink.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

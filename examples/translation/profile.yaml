@@ -1,4 +1,4 @@
-# Each pod books 8Gi and 100 TFLOPS of whichever model it lands on. The namespace must be labelled, as for annotations.
+# Each pod gets 8Gi and 100 TFLOPS of any GPU model. First label the namespace, as in annotations.yaml.
 apiVersion: gpu.dra-driver.dev/v1alpha1
 kind: WorkloadProfile
 metadata:
