@@ -1,7 +1,7 @@
 """What the webhook does to a pod. It makes nothing: the pod carries its templates, for the controller to create."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -183,20 +183,3 @@ def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
     if reader.scheduler == record.scheduler:
         spec["schedulerName"] = _DEFAULT_SCHEDULER
     return pod | {"spec": spec}
-
-
-def json_patch(old: object, new: object, path: str = "") -> Iterator[Object]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in {**old, **new}:
-            inner = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
-            if key not in new:
-                yield {"op": "remove", "path": inner}
-            elif key not in old:
-                yield {"op": "add", "path": inner, "value": new[key]}
-            elif old[key] is not new[key]:
-                yield from json_patch(old[key], new[key], inner)
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from json_patch(*pair, f"{path}/{index}")
-    elif old != new:
-        yield {"op": "replace", "path": path, "value": new}

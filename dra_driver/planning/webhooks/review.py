@@ -1,10 +1,11 @@
 """The answers to AdmissionReviews."""
 
-import json
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import Any
+
+import jsonpatch
 
 from dra_driver.model.common.decoding import Lenient, decode
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem, refuse
@@ -91,8 +92,8 @@ def answer_steering_review(review: object, *, is_steering: bool) -> Object:
 
 def _changing(request: _Request, new: Object, warnings: Sequence[Problem]) -> Object:
     answer = _answer(request, warnings)
-    if patch := list(mutation.json_patch(request.object or {}, new)):
-        answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()}
+    if patch := jsonpatch.make_patch(request.object or {}, new):
+        answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(patch.to_string().encode()).decode()}
     return answer
 
 
