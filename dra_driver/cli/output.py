@@ -16,8 +16,7 @@ def as_text(output: str, data: object) -> str:
     import yaml
 
     # By way of JSON, or a value that is used twice would be printed as an alias.
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return str(yaml.dump(json.loads(json.dumps(data)), Dumper=dumper, sort_keys=False))
+    return yaml.dump(json.loads(json.dumps(data)), Dumper=yaml.CSafeDumper, sort_keys=False)
 
 
 def show(output: Format, data: object, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -92,7 +92,9 @@ def _rows(items: list[dict[str, Any]]) -> Iterator[list[str]]:
     for item in items:
         for device in item["spec"].get("devices", ()):
             attributes = device["attributes"]
-            kind, profile, pool = (attributes.get(name, {}).get("string", "") for name in ("type", "profile", "pool"))
+            kind = attributes["type"]["string"]
+            profile = attributes.get("profile", {}).get("string", "")
+            pool = attributes.get("pool", {}).get("string", "")
             shareable = "yes" if attributes["shareable"]["bool"] else ""
             memory = device.get("capacity", {}).get("memory", {}).get("value", "")
             if kind != "placeholder":

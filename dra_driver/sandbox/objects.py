@@ -16,7 +16,7 @@ from dra_driver.kube.api import (
     namespaced,
 )
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION
-from dra_driver.model.api.usage import USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION
+from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, USAGE_READER_ANNOTATION
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
@@ -65,7 +65,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
             if DEVICE_CRD.endswith(f"/{manifest['metadata']['name']}"):
                 # The API server's proxy refuses loopback addresses.
                 manifest["metadata"]["annotations"] = {
-                    USAGE_ANNOTATION: f"https://{LOOPBACK}:{metrics_port}{USAGE_PATH}",
+                    CONTROLLER_ANNOTATION: f"https://{LOOPBACK}:{metrics_port}",
                     USAGE_READER_ANNOTATION: f"{_NAMESPACE}/{_USAGE_READER}",
                     SELFTEST_ANNOTATION: json.dumps({"image": _NAME}),
                 }

@@ -36,9 +36,10 @@ def bar(gpu: DeviceStatus, width: int, style: Style) -> str:
     cells = []
     drawn = 0
     for segment in (*_segments(gpu), _Segment(1, ())):
-        if (size := min(inner, round(segment.end * inner)) - drawn) > 0:
+        size = min(inner, round(segment.end * inner)) - drawn
+        if size > 0:
             body = _label([(number, gpu.tenants[number]) for number in segment.tenants], size - 1)
-            colour = colour_of(segment.tenants[0]) if segment.tenants else "faint"
+            colour = colour_of(segment.tenants[0]) if segment.tenants else "dim"
             cells.append(("|" if drawn else "[") + style(body, colour))
             drawn += size
     return "".join(cells) + "]"

@@ -1,4 +1,4 @@
-"""`cost`."""
+"""`kubectl gpu cost`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -62,7 +62,8 @@ _AMOUNTS = (
 
 
 def _total(figure: _Figure, items: Sequence[_Item]) -> Sum:
-    return sum_known((amount := figure.of(it)) and amount * it.part for it in items)
+    amounts = ((figure.of(item), item.part) for item in items)
+    return sum_known(amount and amount * part for amount, part in amounts)
 
 
 @dataclass(frozen=True)

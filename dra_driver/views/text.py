@@ -1,8 +1,7 @@
 """Figures and tables for people."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from dra_driver.model.api.usage import Sum
@@ -12,18 +11,8 @@ WIDTH = 80
 UNKNOWN = "unknown"
 PARTIAL = "+ means at least that much: the rest is unknown."
 
-_CODES = {"bold": "1", "faint": "2", "red": "31", "green": "32", "yellow": "33"}
-_CODES |= {"blue": "34", "magenta": "35", "cyan": "36"}
-
-
-@dataclass(frozen=True)
-class Style:
-    """Colour never says anything that the words do not."""
-
-    has_colour: bool = False
-
-    def __call__(self, text: str, name: str | None) -> str:
-        return f"\x1b[{_CODES[name]}m{text}\x1b[0m" if self.has_colour and name else text
+Style = Callable[[str, str], str]
+"""Gives a text one of rich's styles, by its name. Colour never says anything that the words do not."""
 
 
 def _figure(amount: float | Sum | None) -> tuple[float | None, str]:

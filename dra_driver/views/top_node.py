@@ -1,4 +1,4 @@
-"""`top node`."""
+"""`kubectl gpu top node`."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -78,9 +78,9 @@ class Totals(NamedTuple):
 
 def _usable_mib(gpu: DeviceStatus) -> int | None:
     """Partitions together have what the largest has."""
-    return (
-        max(each.memory_mib for each in gpu.mig_profiles) if gpu.mode == "MIG" and gpu.mig_profiles else gpu.usable_mib
-    )
+    if gpu.mode == "MIG" and gpu.mig_profiles:
+        return max(each.memory_mib for each in gpu.mig_profiles)
+    return gpu.usable_mib
 
 
 def _cells(*figures: float | Sum | None) -> tuple[str, ...]:
@@ -139,21 +139,8 @@ class TopNode:
 
         totals = Totals.of(self.fleet)
         tenants = sum(gpu.status.tenant_count for gpu in self.fleet)
-        last = (
-            "TOTAL",
-            "",
-            totals.gpus,
-            "",
-            "",
-            "",
-            f"{totals.healthy}/{totals.gpus}",
-            tenants,
-            *totals.cells(totals.memory),
-            "",
-            "",
-            "",
-            text.memory(totals.memory_usable),
-        )
+        counts = ("TOTAL", "", totals.gpus, "", "", "", f"{totals.healthy}/{totals.gpus}", tenants)
+        last = (*counts, *totals.cells(totals.memory), "", "", "", text.memory(totals.memory_usable))
         return text.table((*_WIDE, *_WIDE_MORE), [*map(row, self.fleet), last])
 
     def lines(self, style: Style, *, details: bool) -> Iterator[str]:
@@ -163,12 +150,11 @@ class TopNode:
         for name, gpus in nodes:
             models = Counter(gpu.status.model.removeprefix("NVIDIA ") for gpu in gpus)
             about = [self.states.get(name), *(f"{count} x {model}" for model, count in models.items())]
-            yield from (
-                style(line, "bold") for line in text.wrapped(f"{name}: {', '.join(filter(None, about))}", "", "  ")
-            )
+            for line in text.wrapped(f"{name}: {', '.join(filter(None, about))}", "", "  "):
+                yield style(line, "bold")
             for gpu in gpus:
                 state = gpu.status.state
-                health = style(printable(state).ljust(_HEALTH_WIDTH), None if state == HEALTHY else "red")
+                health = style(printable(state).ljust(_HEALTH_WIDTH), "none" if state == HEALTHY else "red")
                 cells = [*_cells_of(gpu, _usable_mib(gpu.status))]
                 cells[1] += OVERRUN_MARK if gpu.usage.overruns else ""
                 yield _ROW.format(f"  {printable(gpu.status.name)}", printable(gpu.status.mode), health, *cells)
@@ -179,7 +165,7 @@ class TopNode:
         totals = Totals.of(self.fleet)
         yield style(_total_row("TOTAL", totals), "bold")
         if any(cell.endswith("+") for cell in totals.cells(totals.memory_usable)):
-            yield style(text.PARTIAL, "faint")
+            yield style(text.PARTIAL, "dim")
         if any(gpu.usage.overruns for gpu in self.fleet):
             yield style(OVERRUN_NOTE, "red")
 
@@ -202,7 +188,8 @@ class TopNode:
             memory = cells[1] + (OVERRUN_MARK if used.overrun else "")
             figures = f"{cells[0]:>7} {memory:>8} {'':7} {cells[3]:>7} {cells[4]:>8}"
             key = f"    {style(key_of(number), colour_of(number))} "
-            if len(both := f"{name} {printable(note)}".rstrip()) <= 23:
+            both = f"{name} {printable(note)}".rstrip()
+            if len(both) <= 23:
                 yield f"{key}{both:<23} {figures}"
             else:
                 yield key + name

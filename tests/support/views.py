@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from dra_driver.cli.kubectl.main import app, commands_first
 from dra_driver.kube.api import DEVICE_CRD, DEVICES
-from dra_driver.model.api.usage import USAGE_ANNOTATION
+from dra_driver.model.api.usage import CONTROLLER_ANNOTATION
 from dra_driver.sandbox.binaries import cache_directory
 
 
@@ -45,7 +45,7 @@ def scrape(cluster, node=None):
     if node:
         url = f"https://{device(cluster, f'{node}-gpu-0')['host']['usageAddress']}/metrics"
     else:
-        url = cluster.api.get(DEVICE_CRD)["metadata"]["annotations"][USAGE_ANNOTATION].replace("/usage", "/metrics")
+        url = cluster.api.get(DEVICE_CRD)["metadata"]["annotations"][CONTROLLER_ANNOTATION] + "/metrics"
     return fetch(url, json.loads(cluster.paths.kubeconfig.read_text())["users"][0]["user"]["token"]).data.decode()
 
 
@@ -64,3 +64,7 @@ def findings(cluster, topic):
     """Those of `doctor`, each as one line."""
     found = gpu_json(cluster, "doctor")["findings"]
     return [f"{it['level']} {it['message']} {' '.join(it['nodes'])}".strip() for it in found if it["topic"] == topic]
+
+
+def unstyled(text, _style):
+    return text

@@ -4,7 +4,7 @@ import pytest
 
 from dra_driver.kube.api import DEVICE_CRD, NODES
 from dra_driver.kube.tokens import request_token
-from dra_driver.model.api.usage import USAGE_ANNOTATION
+from dra_driver.model.api.usage import CONTROLLER_ANNOTATION
 from tests.support import eventually
 from tests.support.cluster import Sandbox, refusal
 from tests.support.views import device, fetch
@@ -21,7 +21,7 @@ def sandbox(tmp_path_factory):
 @pytest.fixture(scope="module")
 def urls(sandbox):
     plugin = f"https://{device(sandbox, 'node-0-gpu-0')['host']['usageAddress']}"
-    controller = sandbox.api.get(DEVICE_CRD)["metadata"]["annotations"][USAGE_ANNOTATION].removesuffix("/usage")
+    controller = sandbox.api.get(DEVICE_CRD)["metadata"]["annotations"][CONTROLLER_ANNOTATION]
     return [
         f"{plugin}/metrics",
         f"{controller}/metrics",

@@ -29,7 +29,7 @@ metadata:
     {{- $pods := dict "imagePullSecrets" (.Values.imagePullSecrets | default list) "priorityClassName" (printf "%s-selftest" (include "gpu-dra-driver.fullname" .)) }}
     gpu.dra-driver.dev/selftest: {{ include "gpu-dra-driver.image" . | fromYaml | merge $pods | toJson | quote }}
   {{- if include "gpu-dra-driver.isReachable" .Values.controller.metrics }}
-    gpu.dra-driver.dev/usage: {{ printf "/api/v1/namespaces/%s/services/https:%s-controller:metrics/proxy/usage" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
+    gpu.dra-driver.dev/controller: {{ printf "/api/v1/namespaces/%s/services/https:%s-controller:metrics/proxy" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
     gpu.dra-driver.dev/usage-reader: {{ printf "%s/%s" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.account" (list . "usage-reader")) | quote }}
   {{- end }}
 spec:

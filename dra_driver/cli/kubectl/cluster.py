@@ -19,7 +19,7 @@ from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, namespaced
 from dra_driver.kube.tokens import request_token
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.history import HISTORY_PATH, WorkloadHistory, unpacked
-from dra_driver.model.api.usage import TOKEN_HEADER, USAGE_ANNOTATION, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
+from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, TOKEN_HEADER, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
 from dra_driver.model.common.errors import DriverError, printable, quote, suggest
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
@@ -136,12 +136,10 @@ class Cluster:
     def _from_controller(self, page: str, parse: Callable[[bytes], _T]) -> _T:
         annotations = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {})
         try:
-            if not (place := annotations.get(USAGE_ANNOTATION)):
-                raise DriverError("the chart has controller.metrics off, or on a loopback address")
-            if not (reader := annotations.get(USAGE_READER_ANNOTATION)):
-                raise DriverError("the chart is older than this program; upgrade it")
-            place = place.removesuffix(USAGE_PATH) + page
-            headers = {TOKEN_HEADER: f"Bearer {self._token_of(reader)}"}
+            if not {CONTROLLER_ANNOTATION, USAGE_READER_ANNOTATION} <= annotations.keys():
+                raise DriverError("the chart has controller.metrics off or on a loopback address, or needs an upgrade")
+            place = annotations[CONTROLLER_ANNOTATION] + page
+            headers = {TOKEN_HEADER: f"Bearer {self._token_of(annotations[USAGE_READER_ANNOTATION])}"}
             if place.startswith("/"):
                 return parse(self.api.read(place, headers, _USAGE_SECONDS))
             # A sandbox's. No other cluster can send this program anywhere but to itself.

@@ -45,7 +45,8 @@ def kueue_settings(cluster: Cluster) -> Object | None:
         return None
     for each in _found(cluster, _CONFIG_MAPS, fieldSelector="metadata.name=kueue-manager-config"):
         with suppress(yaml.YAMLError, KeyError):
-            if isinstance(settings := yaml.safe_load(each["data"]["controller_manager_config.yaml"]), dict):
+            settings = yaml.safe_load(each["data"]["controller_manager_config.yaml"])
+            if isinstance(settings, dict):
                 return settings
     return {}
 

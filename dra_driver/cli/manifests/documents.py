@@ -15,7 +15,7 @@ _MOST_REPEATED = 4 << 20
 _LONGEST_NUMBER = 100
 _TOO_DEEP = f"is nested too deeply to be a manifest: more than {DEEPEST} levels"
 _TAG = "tag:yaml.org,2002:"
-_JSON_SPACE = re.compile(r"[ \t\r\n]*")
+_NOT_JSON_SPACE = re.compile(r"[^ \t\r\n]")
 _PASTING_HINTS = {
     "\N{NO-BREAK SPACE}": "replace the no-break space on this line or the one before with a plain space",
     "\t": "indent with spaces, not tabs",
@@ -39,7 +39,8 @@ class _Loader(yaml.SafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         """Counts what each alias stands for, before anything is built from it."""
-        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        before = self._size
         self._depth += 1
         if self._depth > DEEPEST:
             raise DriverError(_TOO_DEEP)
@@ -71,9 +72,8 @@ class _Loader(yaml.SafeLoader):
                 if key.tag == f"{_TAG}merge":
                     continue
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{quote(key.value)} is given twice", problem_mark=key.start_mark
-                    )
+                    problem = f"{quote(key.value)} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         super().flatten_mapping(node)
 
@@ -133,18 +133,19 @@ def _json_documents(text: str) -> Iterator[object]:
     """One after another, as jq prints them."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique)
     position = 0
-    while (space := _JSON_SPACE.match(text, position)) and space.end() < len(text):
-        if text[space.end()] != "{":
-            raise json.JSONDecodeError("Expecting an object", text, space.end())
+    while start := _NOT_JSON_SPACE.search(text, position):
+        if start[0] != "{":
+            raise json.JSONDecodeError("Expecting an object", text, start.start())
         try:
-            document, position = decoder.raw_decode(text, space.end())
+            document, position = decoder.raw_decode(text, start.start())
         except RecursionError:
             raise DriverError(_TOO_DEEP) from None
         yield document
 
 
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    if len(mapping := dict(pairs)) < len(pairs):
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise DriverError(f"not valid JSON: {quote(key)} is given twice")
     return mapping
@@ -166,8 +167,9 @@ def _place(mark: Any) -> str:
 
 
 def _explain(error: yaml.YAMLError, text: str) -> str:
-    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark or error.context_mark):
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return f"not valid YAML: {' '.join(str(error).split())}"
+    mark = error.problem_mark
     # Pasted text brings characters that cannot be seen, and the parser may stumble only a line later.
     nearby = "\n".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
     hint = next((f"; {hint}" for culprit, hint in _PASTING_HINTS.items() if culprit in nearby), "")

@@ -54,7 +54,8 @@ def _read_text(path: Path) -> str:
 
 def objects_in(document: object) -> Iterator[object]:
     """The items of a typed list, such as a ResourceClaimList, may leave their kind to it."""
-    if isinstance(document, dict) and (kind := str(document.get("kind"))).endswith("List") and "items" in document:
+    if isinstance(document, dict) and str(document.get("kind")).endswith("List") and "items" in document:
+        kind = document["kind"]
         items = document["items"] or []
         implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
         for item in items if isinstance(items, list) else [items]:
@@ -66,9 +67,7 @@ def objects_in(document: object) -> Iterator[object]:
 
 def describe(manifest: object, number: int) -> str:
     """`Kind/name`, or else its place in the file."""
-    if isinstance(manifest, dict) and isinstance(metadata := manifest.get("metadata"), dict):
-        kind = manifest.get("kind")
-        name = metadata.get("name")
-        if isinstance(kind, str) and isinstance(name, str):
+    match manifest:
+        case {"kind": str(kind), "metadata": {"name": str(name)}}:
             return quote(f"{kind}/{name}").strip('"')
     return f"object {number}"

@@ -97,7 +97,8 @@ class _Editor:
                 node = stack.pop()
                 node.end = end if node.event.flow_style else node.children[-1].end
             elif isinstance(event, yaml.NodeEvent):
-                stack[-1].children.append(node := _Node(event, start + len(text[start:end].rstrip())))
+                node = _Node(event, start + len(text[start:end].rstrip()))
+                stack[-1].children.append(node)
                 if isinstance(event, yaml.CollectionStartEvent):
                     stack.append(node)
                 else:

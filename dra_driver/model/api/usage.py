@@ -11,7 +11,7 @@ from dra_driver.model.api.history import BookedSize, Subject
 from dra_driver.model.common.names import API_GROUP
 
 USAGE_PATH = "/usage"
-USAGE_ANNOTATION = f"{API_GROUP}/usage"
+CONTROLLER_ANNOTATION = f"{API_GROUP}/controller"
 """On the GPUDevice CRD: a path of the API server that leads to the controller, or in a sandbox a loopback URL."""
 USAGE_READER_ANNOTATION = f"{API_GROUP}/usage-reader"
 """Beside it: the namespace and name of the service account whose tokens the controller takes."""

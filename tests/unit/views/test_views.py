@@ -33,6 +33,7 @@ from dra_driver.views.why.stock import Stock
 from tests.support import gpus
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.manifests import DRIVER
+from tests.support.views import unstyled
 
 ALL = frozenset(OPTIONAL_GATES)
 PODS = {("team", "a"): ["a-0"], ("team", "b"): ["b-0"]}
@@ -68,14 +69,14 @@ def crowded(draw):
 
 @given(crowded(), st.integers(20, 120))
 def test_a_bar_is_as_wide_as_asked_and_holds_no_control_character(gpu, width):
-    drawn = bar(gpu, width, text.Style())
+    drawn = bar(gpu, width, unstyled)
     assert (len(drawn), drawn[0], drawn[-1], drawn.isprintable()) == (width, "[", "]", True)
 
 
 @given(crowded(), st.integers(1, 3))
 def test_top_node_fits_80_columns(gpu, count):
     fleet = [FleetGpu(gpu.model_copy(update={"node_name": "n" * 63}), GpuUsage(memory_mib=1 << 24))] * count
-    lines = list(TopNode(fleet, {"n" * 63: "NotReady,SchedulingDisabled"}).lines(text.Style(), details=True))
+    lines = list(TopNode(fleet, {"n" * 63: "NotReady,SchedulingDisabled"}).lines(unstyled, details=True))
     assert [line for line in lines if len(line) > 80 or not line.isprintable()] == []
 
 

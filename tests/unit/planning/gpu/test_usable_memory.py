@@ -18,7 +18,7 @@ from dra_driver.planning.translation.fleet import fleet_of, kind_of
 from dra_driver.planning.translation.sizing import UnfitError, share_size, whole_size
 from dra_driver.planning.webhooks.validation import check_manifest
 from dra_driver.sandbox.models import models
-from dra_driver.views import requests, text
+from dra_driver.views import requests
 from dra_driver.views.fleet import FleetGpu
 from dra_driver.views.top_node import TopNode
 from dra_driver.views.why.causes import Inquiry
@@ -29,6 +29,7 @@ from tests.support import manifests
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.gpus import devices, slices, states
 from tests.support.manifests import DRIVER, mps, share_config
+from tests.support.views import unstyled
 
 TOTAL = 81559
 USABLE = 81043
@@ -121,7 +122,7 @@ def test_validate_takes_the_copy_and_tells_a_fault_once(size, problems):
 def test_the_views_steering_and_rightsizing_go_by_usable_memory():
     gpu = status_of(admitted(idle_view("h100"), "a", [share(memory=f"{TOTAL}Mi")]))
     assert (gpu.mode, gpu.capacity.memory_mib, gpu.virtual.memory_mib) == ("Whole", TOTAL, USABLE)
-    *_, row = TopNode([FleetGpu(gpu, GpuUsage())], {}).lines(text.Style(), details=False)
+    *_, row = TopNode([FleetGpu(gpu, GpuUsage())], {}).lines(unstyled, details=False)
     assert row.split()[2:5] == ["79.1Gi", "unknown", "79.1Gi"]
     assert observation_of(gpu, gpu.tenants[0], Reading(), ()).booking.gpu.memory_mib == USABLE
     sizes = [GpuFacts.of(gpu).kind.size_of(Need(SHARE_CLASS, "", 1, n * MIB)) for n in (TOTAL // 2, USABLE + 1)]
