@@ -12,11 +12,10 @@ from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import find_claim, pods_using
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.device import FAILED
-from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
-from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
+from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.kube.claim import Claim, is_uid, parse_claim
-from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord, PreparedDevice
@@ -35,8 +34,9 @@ from dra_driver.planning.gpu.limiter_check import has_started, why_no_shares
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN
-from dra_driver.planning.prepare.conflicts import OccupiedError, admit, is_recorded
+from dra_driver.planning.prepare.conflicts import OccupiedError, gpus_of
 from dra_driver.planning.prepare.mps import check_one_daemon_each, claims_beside, daemons_by_request
+from dra_driver.planning.prepare.plan import is_recorded, plan_prepare
 from dra_driver.planning.prepare.precedence import ConfigGroup, group_by_config
 from dra_driver.planning.recovery.rebuilding import adopt, needs_adoption
 from dra_driver.planning.slices.resource_slices import pool_names
@@ -173,26 +173,11 @@ class ClaimPreparer:
         return found
 
     def _gpus_of(self, claim: Claim) -> list[str]:
-        by_name = {gpu.name: gpu.uuid for gpu in self.gpus.known}
-        pools = pool_names(self.settings.node, self.settings.driver)
-        for result in claim.results:
-            if result.device.startswith(PLACEHOLDER):
-                raise DriverError(
-                    f"DeviceClass {quote(result.device_class)} matched {quote(result.device)}, which is no GPU; add "
-                    f"device.attributes['{self.settings.driver}'].type != '{PLACEHOLDER}' to its selectors, "
-                    f"and {CHOOSE_AGAIN}"
-                )
-            if result.pool in pools and gpu_name_of(result.device) not in by_name and self.gpus.unknown_indices:
-                raise DriverError(
-                    f"device {quote(result.device)} is not on a GPU that answers; check it with nvidia-smi, "
-                    f"or {CHOOSE_AGAIN}"
-                )
-            if result.pool not in pools or gpu_name_of(result.device) not in by_name:
-                raise DriverError(
-                    f"device {quote(result.device)} of pool {quote(result.pool)} is not on node {self.settings.node}; "
-                    f"{CHOOSE_AGAIN}"
-                )
-        return sorted({by_name[gpu_name_of(result.device)] for result in claim.results})
+        node = self.settings.node
+        pools = pool_names(node, self.settings.driver)
+        return [
+            gpu.uuid for gpu in gpus_of(claim, self.gpus.known, pools, node, all_answer=not self.gpus.unknown_indices)
+        ]
 
     def _look(self, uid: str, uuids: Sequence[str], groups: Sequence[ConfigGroup]) -> dict[str, GpuView]:
         sliced = {r.device for group in groups if group.parameters.time_slice is not None for r in group.results}
@@ -222,7 +207,7 @@ class ClaimPreparer:
             if error := self.converger.release(claim.uid, leftovers):
                 raise error
             views = self._look(claim.uid, uuids, groups)
-        records = admit(claim, groups, views)
+        records = plan_prepare(claim, groups, views)
         for name, record in records.items():
             if any(use.bounds for use in record.claims[claim.uid].uses):
                 self._check_limiter(views[name], found)

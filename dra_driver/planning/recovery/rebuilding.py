@@ -12,7 +12,7 @@ from dra_driver.model.kube.claim import Claim, Result
 from dra_driver.model.state.record import Daemon, DeviceRef, GpuRecord, PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import AllocatedDevice
-from dra_driver.planning.prepare.conflicts import admit
+from dra_driver.planning.prepare.plan import plan_prepare
 from dra_driver.planning.prepare.precedence import ConfigGroup
 
 Served = Mapping[str, int | None]
@@ -75,9 +75,9 @@ def adopt(
         state = replace(view.state, compute_mode=ComputeMode.DEFAULT, time_slice=TimeSlice.DEFAULT)
         return replace(view, state=state, record=view.record.model_copy(update={"claims": others}))
 
-    admitted = admit(claim, groups, {name: as_before(view) for name, view in views.items()})
+    planned = plan_prepare(claim, groups, {name: as_before(view) for name, view in views.items()})
     records = {}
-    for name, record in admitted.items():
+    for name, record in planned.items():
         if needs_adoption(claim.uid, views[name]):
             prepared = record.claims[claim.uid]
             before = views[name].record.claims

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus, MigProfile, Tenancy
+from dra_driver.model.api.device import Amounts, DeviceStatus, MigProfile, Tenancy
 from dra_driver.model.api.shares import ShareSlot
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu, names_a_partition
 from dra_driver.model.kube.claim import ResourceClaim, Result
 from dra_driver.model.state.record import PreparedClaim, PreparedDevice
+from dra_driver.planning.gpu.allocations import GpuAllocations
 from dra_driver.planning.gpu.view import GpuView
 
 PodNames = Mapping[tuple[str, str], Sequence[str]]
@@ -132,19 +133,17 @@ def allocated_tenancy(gpu: DeviceStatus, claim: ResourceClaim, results: Sequence
 
 
 def with_tenants(gpu: DeviceStatus, tenants: Sequence[Tenancy], *, mig_enabled: bool) -> DeviceStatus:
-    """With all that follows from them."""
-    memory = sum(each.memory_mib for each in tenants)
-    percent = round(sum(each.compute_percent for each in tenants), 2)
+    """The status with these tenants, and with the mode and the amounts that follow from them."""
+    allocations = GpuAllocations.of_tenants(gpu.uuid, tenants)
+    booked = allocations.consumed
+    free = allocations.available(gpu)
     modes = {"MIG" if each.profile else each.mode for each in tenants}
-    is_closed = "Whole" in modes or gpu.state != HEALTHY
-    free_memory = gpu.virtual.memory_mib and (0 if is_closed else max(0, gpu.virtual.memory_mib - memory))
-    free_percent = 0 if is_closed else max(0, round((gpu.virtual.compute_percent or 100) - percent, 2))
     changes = {
         "tenants": tuple(sorted(tenants, key=lambda each: (each.start or 0, each.namespace, each.claim, each.device))),
         "tenant_count": len(tenants),
         "mode": min(modes, default="MIG" if mig_enabled else "Idle"),
-        "booked": amounts(memory, percent, gpu.capacity.tflops),
-        "available": amounts(free_memory, free_percent, gpu.capacity.tflops),
+        "booked": amounts(booked.memory_mib, round(booked.compute, 2), gpu.capacity.tflops),
+        "available": amounts(gpu.virtual.memory_mib and free.memory_mib, free.compute, gpu.capacity.tflops),
     }
     return gpu.model_copy(update=changes)
 

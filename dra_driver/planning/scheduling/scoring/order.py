@@ -7,18 +7,11 @@ from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import Packing
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of, names_a_partition
+from dra_driver.planning.gpu.allocations import free_for_shares
 from dra_driver.planning.scheduling.scoring.rooms import WHOLE
 
 Orders = Mapping[str, tuple[str, ...]]
 """The names of a node's GPUs, for each pool that has a placement."""
-
-
-def free_for_shares(gpu: DeviceStatus) -> int:
-    """In thousandths, of memory or of compute, whichever is scarcer."""
-    if gpu.mode in ("Whole", "MIG") or gpu.tenant_count >= gpu.max_tenants:
-        return 0
-    memory = (gpu.available.memory_mib or 0) / gpu.virtual.memory_mib if gpu.virtual.memory_mib else 1
-    return int(WHOLE * min(memory, (gpu.available.compute_percent or 0) / (gpu.virtual.compute_percent or 100)))
 
 
 def next_order(before: Sequence[str], free: Mapping[str, int], placement: Packing) -> tuple[str, ...]:
@@ -33,7 +26,7 @@ def next_orders(before: Orders, gpus: Sequence[DeviceStatus], placements: Mappin
     free = defaultdict[str, dict[str, int]](dict)
     for gpu in sorted(gpus, key=lambda gpu: gpu.index):
         if gpu.pool and gpu.pool in placements:
-            free[gpu.pool][gpu.name] = free_for_shares(gpu)
+            free[gpu.pool][gpu.name] = int(WHOLE * free_for_shares(gpu))
     return {pool: next_order(before.get(pool, ()), each, placements[pool]) for pool, each in free.items()}
 
 
