@@ -10,7 +10,7 @@ _parsed = lru_cache(16)(tomllib.loads)
 
 
 def containerd_enables_cdi(host: Path) -> bool | None:
-    """None unless its usual configuration says. `host` is where this process sees the host's root."""
+    """None if config.toml and its imports do not say. `host` is where this process sees the host's root."""
     enabled = None
     with suppress(OSError, ValueError, TypeError, AttributeError, NotImplementedError):
         main = _parsed((host / _CONFIG).read_text())

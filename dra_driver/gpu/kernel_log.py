@@ -25,13 +25,36 @@ class _Line(NamedTuple):
     written: float
     """In seconds of the log's own clock."""
     read: float
+    """On the monotonic clock."""
     instance_id: int | None
     xid: int
     pod_uid: str | None
 
 
+def open_log(root: DriverRoot) -> int:
+    """A descriptor at the end of the kernel's log. Raises OSError."""
+    own = root.local("dev/kmsg")
+    descriptor = os.open(own if own.exists() else "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+    with suppress(OSError):
+        os.lseek(descriptor, 0, os.SEEK_END)
+    return descriptor
+
+
+def new_records(descriptor: int) -> Iterator[str]:
+    while True:
+        try:
+            record = os.read(descriptor, _LONGEST_RECORD)
+        except BrokenPipeError:  # older records were overwritten
+            continue
+        except OSError:
+            return
+        if not record:
+            return
+        yield record.decode(errors="replace")
+
+
 class KernelLog:
-    """Has one GPU's lines from its making on. It knows of no pod if the log cannot be read."""
+    """Reads the XID lines of one GPU that are written after it is created. An unreadable log names no pod."""
 
     def __init__(self, root: DriverRoot, gpu: Gpu) -> None:
         self._root = root
@@ -45,14 +68,13 @@ class KernelLog:
         self._lines: list[_Line] = []
         self._may_wait_from = 0.0
         self._descriptor: int | None = None
-        own = root.local("dev/kmsg")
         with suppress(OSError):
-            self._descriptor = os.open(own if own.exists() else "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
-            os.lseek(self._descriptor, 0, os.SEEK_END)
+            self._descriptor = open_log(root)
 
     def faulting_pods(self, event: GpuEvent) -> frozenset[str]:
         """Their UIDs. Call it as soon as the event comes, while the process is still there."""
-        if time.monotonic() >= self._may_wait_from:  # not for each of a flood, behind which a fatal XID may come
+        # In a flood of XIDs, a wait for each would delay a fatal one behind them.
+        if time.monotonic() >= self._may_wait_from:
             self._may_wait_from = time.monotonic() + _FAULT_SECONDS
             wait_for(lambda: self._named_for(event), _WAIT_SECONDS, every=0.02)
         return self._named_for(event)
@@ -74,7 +96,8 @@ class KernelLog:
         return pods(event.xid) or pods(_CHANNEL_STOPPED)
 
     def _new_lines(self) -> Iterator[_Line]:
-        for match in (each for record in self._new_records() for each in self._pattern.finditer(record)):
+        records = () if self._descriptor is None else new_records(self._descriptor)
+        for match in (each for record in records for each in self._pattern.finditer(record)):
             # An MPS server works for all of its clients.
             is_named = match["pid"] and not is_mps_server(int(match["pid"]))
             yield _Line(
@@ -84,15 +107,3 @@ class KernelLog:
                 xid=int(match["xid"]),
                 pod_uid=pod_of(self._root, int(match["pid"])) if is_named else None,
             )
-
-    def _new_records(self) -> Iterator[str]:
-        while self._descriptor is not None:
-            try:
-                record = os.read(self._descriptor, _LONGEST_RECORD)
-            except BrokenPipeError:  # older records were overwritten
-                continue
-            except OSError:
-                return
-            if not record:
-                return
-            yield record.decode(errors="replace")

@@ -40,7 +40,10 @@ class NvidiaSmi:
             raise _failure(action, result)
 
     def _compute_policy(self, gpu: Gpu, *arguments: str) -> _Result:
-        """To find a UUID nvidia-smi opens every GPU, and so fails or hangs with any. An index may have shifted."""
+        """To find a UUID, nvidia-smi opens every GPU, and so fails or hangs if any of them does.
+
+        The GPU is then named by its index, once nvidia-smi has confirmed that the index has not shifted.
+        """
         if not self._is_any_gpu_away():
             result = self._run(gpu, "compute-policy", "-i", gpu.uuid, *arguments)
             if result.returncode != _OTHER_ERROR:

@@ -18,9 +18,9 @@ CONTROL_NODES = (("nvidiactl", "nvidia", 255), ("nvidia-uvm", "nvidia-uvm", 0), 
 class DeviceNodes:
     def __init__(self, root: DriverRoot) -> None:
         self._root = root
-        self._own = str(root.local("dev"))
-        self._own_on_host = root.on_host("dev")
-        self._hosts = str(root.host / "dev")
+        self._root_dev = str(root.local("dev"))
+        self._root_dev_on_host = root.on_host("dev")
+        self._host_dev = str(root.host / "dev")
 
     def control(self) -> list[DeviceNode]:
         return [*(self._needed(*node) for node in CONTROL_NODES), *filter(None, [self._existing("nvidia-modeset")])]
@@ -60,7 +60,7 @@ class DeviceNodes:
         return nodes
 
     def make_missing(self, *, partitions: bool) -> None:
-        """Those of `of_every_gpu`, in the root's own /dev."""
+        """Makes the nodes of `of_every_gpu` that the driver root's /dev lacks."""
         for name, numbers in self.of_every_gpu(partitions=partitions).items():
             path = self._root.local(f"dev/{name}")
             if not path.exists():
@@ -79,12 +79,11 @@ class DeviceNodes:
 
     def _existing(self, name: str) -> DeviceNode | None:
         path = f"/dev/{name}"
-        if os.access(f"{self._own}/nvidiactl", os.F_OK):
-            return (
-                DeviceNode(path, f"{self._own_on_host}/{name}") if os.access(f"{self._own}/{name}", os.F_OK) else None
-            )
+        if os.access(f"{self._root_dev}/nvidiactl", os.F_OK):
+            exists = os.access(f"{self._root_dev}/{name}", os.F_OK)
+            return DeviceNode(path, f"{self._root_dev_on_host}/{name}") if exists else None
         # The host's, since NVML makes nodes in a container's own /dev that the runtime would not find.
-        return DeviceNode(path, path) if os.access(f"{self._hosts}/{name}", os.F_OK) else None
+        return DeviceNode(path, path) if os.access(f"{self._host_dev}/{name}", os.F_OK) else None
 
     def _needed(self, name: str, major: str, minor: int) -> DeviceNode:
         """The driver makes some nodes only on first use, so a missing one is given by its numbers."""

@@ -72,7 +72,7 @@ class Installation:
         self._files = Scan(lambda note: Installation(replace(root, note=note), hook)._find_files())
 
     def files(self) -> DriverFiles:
-        """Sought again whenever a directory that they are or could be in has changed."""
+        """Cached until a directory that holds or could hold one of them changes."""
         return self._files.result()
 
     def libraries(self) -> tuple[tuple[PurePosixPath, tuple[str, ...]], ...]:
@@ -87,7 +87,7 @@ class Installation:
         return tuple((path, tuple(sorted(names))) for path, names in sorted(found.items()))
 
     def link_libraries(self, directory: Path) -> None:
-        """Makes it anew, with the driver's libraries alone. Their own would also give a process the host's libc."""
+        """Recreates `directory` with links to the driver's libraries only. Their real directory also has libc."""
         shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir()
         links = {name: path for path, names in self.libraries() for name in names if "/" not in name}
@@ -129,7 +129,7 @@ class Installation:
         )
 
     def _shell(self) -> str | None:
-        """Only one that is known to run any script: a hardened host may have a restricted one under that name."""
+        """/bin/sh, if it is known to run any script: on a hardened host it may be a restricted shell."""
         program = self._root.of_host().resolve("/bin/sh")
         return "/bin/sh" if program and program.name in ("bash", "dash", "busybox") else None
 

@@ -32,7 +32,7 @@ _USUAL_ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/")
 
 @dataclass(frozen=True)
 class DriverRoot:
-    """Paths "inside" are absolute, as a process with this directory for its root would write them."""
+    """An `inside` path is absolute, as seen by a process that has this directory as its root."""
 
     path: Path
     """Where this process sees it."""
@@ -41,7 +41,7 @@ class DriverRoot:
     host: Path = Path("/")
     """Where this process sees the host's own root."""
     note: Note = field(default=lambda _directory: None, compare=False, repr=False)
-    """Is told of each directory in which a name is looked up."""
+    """Called with each directory in which a name is looked up, so that a cache can watch it."""
 
     def local(self, inside: PurePosixPath | str) -> Path:
         return self.path / str(inside).lstrip("/")
@@ -82,9 +82,10 @@ class DriverRoot:
 
     def library_directory(self) -> PurePosixPath:
         for directory in self._library_directories():
-            if self.find(NVML_LIBRARY, [directory]) and (resolved := self.resolve(directory)):
+            resolved = self.find(NVML_LIBRARY, [directory]) and self.resolve(directory)
+            if resolved:
                 return resolved
-        raise self._missing(NVML_LIBRARY)
+        raise _not_under(NVML_LIBRARY, self)
 
     def find_nvml_library(self) -> PurePosixPath | None:
         return self.find(NVML_LIBRARY, self._library_directories())
@@ -92,18 +93,19 @@ class DriverRoot:
     def nvml_library(self) -> PurePosixPath:
         if found := self.find_nvml_library():
             return found
-        raise self._missing(NVML_LIBRARY)
+        raise _not_under(NVML_LIBRARY, self)
 
     def _library_directories(self) -> Iterator[str]:
         """The usual ones, and then those in which the root's loader cache has a 64-bit NVML."""
         yield from _LIBRARY_DIRECTORIES
         cache = self.resolve("/etc/ld.so.cache")
         # In every format, the cache keeps its paths as C strings.
-        for entry in self.local(cache).read_bytes().split(b"\0") if cache else ():
-            if entry.endswith(f"/{NVML_LIBRARY}".encode()) and (library := self.resolve(os.fsdecode(entry))):
+        entries = self.local(cache).read_bytes().split(b"\0") if cache else []
+        for path in (os.fsdecode(entry) for entry in entries if entry.endswith(f"/{NVML_LIBRARY}".encode())):
+            if library := self.resolve(path):
                 with self.local(library).open("rb") as file:
                     if file.read(len(_ELF_64)) == _ELF_64:
-                        yield os.path.dirname(os.fsdecode(entry))
+                        yield os.path.dirname(path)
 
     def find_program(self, name: str) -> PurePosixPath | None:
         return self.find(name, _PROGRAM_DIRECTORIES)
@@ -111,7 +113,7 @@ class DriverRoot:
     def program(self, name: str) -> Path:
         if found := self.find_program(name):
             return self.local(found)
-        raise self._missing(name)
+        raise _not_under(name, self)
 
     def kernel_file(self, inside: str) -> Path:
         """A file of /proc or /sys: the root's own if it has those mounted, or else this process's."""
@@ -132,9 +134,6 @@ class DriverRoot:
     def boot_id(self) -> str:
         return self.kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
 
-    def _missing(self, name: str) -> DriverError:
-        return _not_under(name, [self.host_path])
-
 
 @dataclass(frozen=True)
 class DriverRoots:
@@ -153,15 +152,16 @@ class DriverRoots:
         for root in self.candidates:
             if root.find_nvml_library():
                 return root
-        raise _not_under(NVML_LIBRARY, [root.host_path for root in self.candidates])
+        raise _not_under(NVML_LIBRARY, *self.candidates)
 
     def boot_id(self) -> str:
-        """From the last, so that it is the same before and after the driver is installed."""
+        """Read under the last candidate, so that it is the same before and after the driver is installed."""
         return self.candidates[-1].boot_id()
 
 
-def _not_under(name: str, roots: Iterable[Path]) -> DriverError:
+def _not_under(name: str, *roots: DriverRoot) -> DriverError:
+    places = " or ".join(str(root.host_path) for root in roots)
     return DriverError(
-        f"{name} is not under the driver root {' or '.join(map(str, roots))}; install it with the NVIDIA driver, "
+        f"{name} is not under the driver root {places}; install it with the NVIDIA driver, "
         "or say where the driver is with the chart's nvidiaDriverRoot or with --driver-root"
     )

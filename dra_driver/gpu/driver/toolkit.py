@@ -21,7 +21,7 @@ _TIMEOUT_SECONDS = 5
 
 
 def find_toolkit(root: DriverRoot, hook: str | None = None) -> Toolkit | None:
-    """The one whose hook has that path on the host, or else the newest under the driver root and on the host."""
+    """The toolkit whose hook is at `hook` on the host. By default, the newest under the driver root or on the host."""
     host = root.of_host()
     usual = (f"{directory}/{program}" for program in _PROGRAMS for directory in _DIRECTORIES)
     places = [(host, hook)] if hook else [(where, path) for path in usual for where in (root, host)]
@@ -30,7 +30,8 @@ def find_toolkit(root: DriverRoot, hook: str | None = None) -> Toolkit | None:
     found = []
     for where, path in places:
         program = where.resolve(path)
-        if program and (version := _version(where, program)):
+        version = _version(where, program) if program else None
+        if program and version:
             found.append(Toolkit(where.on_host(program), version, str(ldconfig) if ldconfig else None))
         elif hook and not program:
             log.warning("cannot use NVIDIA's CDI hook", hook=hook, reason="the host has no such file")
@@ -47,6 +48,7 @@ def _version(root: DriverRoot, program: PurePosixPath) -> tuple[int, ...] | None
 
 @lru_cache(16)
 def _ask_version(program: Path, *_identity: int) -> tuple[int, ...] | None:
+    """`_identity` is part of the cache's key, so a program that was replaced is asked again."""
     try:
         command = [str(program), "--version"]
         output = subprocess.check_output(command, env={}, text=True, errors="replace", timeout=_TIMEOUT_SECONDS)

@@ -1,4 +1,4 @@
-"""Running the CUDA client on an idle device without the limiter and with it. It changes no setting."""
+"""Checks the limiter by running the CUDA client on an idle device, without it and with it. No setting changes."""
 
 import json
 import os
@@ -26,28 +26,24 @@ from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.system.cgroup import spare_memory
 
 _PACKAGE = Path(__file__).parents[2]
-_LOOK_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 _EXIT_SECONDS = 10
 _HOST_MEMORY_MIB = 512
 """What the client needs of the host's memory, with room to spare."""
 _LAST_HOST_MEMORY_MIB = 64
 _CONTEXT_STEP_MIB = 16
-_ROOM_MIB = 128
-"""What the client's share has beside its context."""
+_FREE_MIB = 128
+"""What the client's share has free beside its context."""
 _FILL_SLACK_MIB = 8
 _LONGEST_REASON = 300
 
 
-class _NoVerdict(Exception):  # noqa: N818
-    """The run says nothing about the limiter."""
-
-
-class _GaveWay(Exception):  # noqa: N818
-    pass
+class _StoppedError(Exception):
+    """The caller asked the check to stop."""
 
 
 def why_no_preloading_from(directory: Path) -> str | None:
-    """A container has its own mount of the limiter, and so has neither trouble."""
+    """Neither cause affects containers, which have their own mount of the limiter."""
     if os.statvfs(directory).f_flag & os.ST_NOEXEC:
         return f"the limiter cannot be loaded from {directory}, which is mounted noexec"
     if {" ", ":"} & set(str(directory.absolute())):
@@ -60,21 +56,21 @@ def check_limiter(
 ) -> LimiterCheck | None:
     """`uuid` is that of a GPU or a MIG device, and each run may take `seconds`. `directory` is made and removed.
 
-    None if `must_stop`, which is asked a hundred times a second, came true. No process outlasts the call.
+    Returns None as soon as `must_stop` is true; it is polled every 10 ms. No process outlasts the call.
     """
     shutil.rmtree(directory, ignore_errors=True)
     try:
         directory.mkdir(mode=0o700, parents=True)
         if why := why_no_preloading_from(directory):
-            raise _NoVerdict(why)
+            raise DriverError(why)
         Installation(root).link_libraries(directory / "lib")
         client = _Client(uuid, directory.absolute(), must_stop, seconds)
         # One failure may be chance, so it counts only if both runs go the same way again.
         first = _compare(client)
         return _compare(client) if first.result == FAILED else first
-    except _GaveWay:
+    except _StoppedError:
         return None
-    except (_NoVerdict, DriverError, OSError) as error:
+    except (DriverError, OSError) as error:  # neither says anything about the limiter
         return LimiterCheck(result=NOT_RUN, message=one_line(str(error)))
     finally:
         shutil.rmtree(directory, ignore_errors=True)
@@ -83,18 +79,18 @@ def check_limiter(
 def _compare(client: "_Client") -> LimiterCheck:
     plain = client.run()
     if plain["error"]:
-        raise _NoVerdict(f"CUDA fails even without the limiter: {plain['error']}")
+        raise DriverError(f"CUDA fails even without the limiter: {plain['error']}")
     taken = plain["total_bytes"] - plain["free_bytes"]
     context_mib = -(-taken // (_CONTEXT_STEP_MIB * MIB)) * _CONTEXT_STEP_MIB
-    if plain["free_bytes"] < 2 * _ROOM_MIB * MIB:
-        raise _NoVerdict("the GPU has too little free memory")
-    limit_mib = context_mib + _ROOM_MIB
+    if plain["free_bytes"] < 2 * _FREE_MIB * MIB:
+        raise DriverError("the GPU has too little free memory")
+    limit_mib = context_mib + _FREE_MIB
     bounds = ShareBounds(
         memory_mib=limit_mib, context_mib=context_mib, compute_request=50, compute_limit=50, qos=DEFAULT_QOS
     )
     files = LimiterFiles(client.directory)
     files.provide(Tenant("check", client.uuid, bounds))
-    limited = client.run(f"--fill={2 * _ROOM_MIB}", preload=files.directory / LIMITER_LIBRARY)
+    limited = client.run(f"--fill={2 * _FREE_MIB}", preload=files.directory / LIMITER_LIBRARY)
     fault = _fault_in(limited, limit_mib)
     return LimiterCheck(result=FAILED if fault else PASSED, message=fault, context_mib=context_mib)
 
@@ -103,8 +99,8 @@ def _fault_in(report: dict[str, Any], limit_mib: int) -> str | None:
     if report["error"]:
         return one_line(report["error"])[:_LONGEST_REASON]
     filled_mib = report["filled_bytes"] // MIB
-    if not _ROOM_MIB - _FILL_SLACK_MIB <= filled_mib <= _ROOM_MIB:
-        return f"it could allocate {filled_mib}Mi in a share that had room for {_ROOM_MIB}Mi"
+    if not _FREE_MIB - _FILL_SLACK_MIB <= filled_mib <= _FREE_MIB:
+        return f"it could allocate {filled_mib}Mi in a share that had room for {_FREE_MIB}Mi"
     if report["total_bytes"] != limit_mib * MIB:
         return f"CUDA gave {report['total_bytes'] // MIB}Mi as the size of a share of {limit_mib}Mi"
     return None
@@ -118,7 +114,7 @@ class _Client:
     seconds: float
 
     def run(self, *arguments: str, preload: Path | None = None) -> dict[str, Any]:
-        """Its report. Of one that crashed or hung, only the `error`."""
+        """The client's report. If it crashed or hung, the report has only `error`."""
         self._check_may_run(_HOST_MEMORY_MIB)
         libraries = [str(self.directory / "lib"), os.environ.get("LD_LIBRARY_PATH")]
         environment = {
@@ -138,7 +134,7 @@ class _Client:
         if status is None:
             return {"error": f"it did not end within {self.seconds:g} s"}
         if status == -signal.SIGKILL:
-            raise _NoVerdict("its process was killed, perhaps for want of memory")
+            raise DriverError("its process was killed, perhaps for want of memory")
         return _report_in(output.read_text(errors="replace").splitlines(), status)
 
     def _wait_for(self, process: subprocess.Popen[bytes]) -> int | None:
@@ -147,7 +143,7 @@ class _Client:
         try:
             while process.poll() is None and time.monotonic() < deadline:
                 self._check_may_run(_LAST_HOST_MEMORY_MIB)
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_POLL_SECONDS)
             return process.returncode
         finally:
             process.kill()
@@ -157,10 +153,10 @@ class _Client:
     def _check_may_run(self, needed_mib: int) -> None:
         """Under cgroup v2, kubelet has all of a container's processes killed when one of them passes its limit."""
         if self.must_stop():
-            raise _GaveWay
+            raise _StoppedError
         spare = spare_memory()
         if spare is not None and spare < needed_mib * MIB:
-            raise _NoVerdict(
+            raise DriverError(
                 f"the container's memory limit leaves less than the {_HOST_MEMORY_MIB}Mi that a CUDA process needs; "
                 "raise or remove the limit in the chart's kubeletPlugin.containers.gpus.resources"
             )
@@ -174,5 +170,5 @@ def _report_in(lines: list[str], status: int) -> dict[str, Any]:
             if isinstance(report, dict) and report.get("ok") == (status == 0):
                 return report
     ending = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-    last_words = [line for line in lines if line.strip() and not line.startswith("{")][-1:]
-    return {"error": ": ".join([f"it {ending}", *last_words])[:_LONGEST_REASON]}
+    last_line = [line for line in lines if line.strip() and not line.startswith("{")][-1:]
+    return {"error": ": ".join([f"it {ending}", *last_line])[:_LONGEST_REASON]}

@@ -36,7 +36,7 @@ class LimiterFiles:
         self._installed = False
 
     def ledger(self, name: str) -> Path:
-        """The one that the share's containers have."""
+        """The path of the ledger that the share's containers have mounted."""
         capped = self._ledgers / name
         return (capped if capped.exists() else self.shares / name) / "ledger"
 
@@ -64,7 +64,7 @@ class LimiterFiles:
             shutil.rmtree(self._ledgers / name)
 
     def names(self) -> list[str]:
-        """Also of shares that are half made or half removed."""
+        """Includes shares that are half made or half removed."""
         names: set[str] = set()
         for directory in (self.shares, self._ledgers):
             with suppress(FileNotFoundError):
@@ -81,7 +81,8 @@ class LimiterFiles:
         """None withdraws it. A tenant whose file cannot be written goes on as it would without the plugin."""
         data = pack("share_allowance")
         if allowance:
-            part, speed = (max(1, round(1000 * amount)) for amount in (allowance.part, allowance.speed))
+            part = max(1, round(1000 * allowance.part))
+            speed = max(1, round(1000 * allowance.speed))
             data = pack("share_allowance", permille=part, speed_permille=speed, until=until_ns)
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data, offset_of("share_limits", "allowance"))
@@ -115,7 +116,7 @@ class LimiterFiles:
         open_to_containers(directory / "ledger")
 
     def _install(self) -> None:
-        """By renaming, so that running containers keep the library that they have."""
+        """Files are replaced by a rename, so running containers keep the library that they have."""
         wanted = {
             LIMITER_LIBRARY: built(LIMITER_LIBRARY).read_bytes(),
             PRELOAD_HOOK: built(PRELOAD_HOOK).read_bytes(),

@@ -1,4 +1,4 @@
-"""The bytes of a share's files, by the limiter's own share.h."""
+"""Packing and unpacking a share's files, by the structs in the limiter's share.h."""
 
 from functools import cache
 from pathlib import Path

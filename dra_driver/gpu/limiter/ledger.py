@@ -53,7 +53,7 @@ def parse_activity(data: bytes, now_ns: int) -> Activity:
 
 
 def trim(path: Path) -> None:
-    """One that was made without a cap lies on the node's disk, outside the pod's quota."""
+    """Cuts a grown ledger back. One without a tmpfs lies on the node's disk, outside the pod's quota."""
     size = size_of("share_ledger")
     with suppress(OSError):
         status = path.stat()

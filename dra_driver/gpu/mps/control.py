@@ -12,7 +12,7 @@ _TIMEOUT_SECONDS = 5
 
 
 def reachable(pipe: Path) -> str:
-    """A name for `pipe` that any user's process can follow, if that is its working directory.
+    """A path to `pipe` that works for any user's process, provided that `pipe` is its working directory.
 
     The daemon takes only short paths, and runs each server as its clients' user, whom kubelet's directories keep out.
     """

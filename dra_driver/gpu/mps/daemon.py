@@ -10,7 +10,7 @@ from pathlib import Path
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.driver.installation import Installation
 from dra_driver.gpu.driver.root import DriverRoot, DriverRoots
-from dra_driver.gpu.mps import logs, shm
+from dra_driver.gpu.mps import filesystems
 from dra_driver.gpu.mps.control import Control, reachable
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.model.common.errors import DriverError, quote
@@ -24,18 +24,16 @@ _QUIT_SECONDS = 5
 _POLL_SECONDS = 0.002
 
 
-def _has(pid: int, link: str, path: Path) -> bool:
-    try:
+def _points_to(pid: int, link: str, path: Path) -> bool:
+    with suppress(OSError):
         return Path(f"/proc/{pid}/{link}").samefile(path)
-    except OSError:
-        return False
+    return False
 
 
 def _group_of(pid: int) -> int | None:
-    try:
+    with suppress(ProcessLookupError):
         return os.getpgid(pid)
-    except ProcessLookupError:
-        return None
+    return None
 
 
 def _kill(pids: list[int]) -> None:
@@ -64,7 +62,7 @@ class ControlDaemon:
         return self._paths.confirmed_spec(self._id)
 
     def is_running(self) -> bool:
-        return self._child.poll() is None if self._child else any(map(self._works_here, self._started()[-1:]))
+        return self._child.poll() is None if self._child else any(map(self._is_ours, self._started()[-1:]))
 
     def ensure(self, spec: DaemonSpec) -> None:
         """Clients can connect only once the limits hold. The directories stay, since containers have them mounted."""
@@ -113,44 +111,44 @@ class ControlDaemon:
         self.stop()
         if self._directory.exists():
             self._paths.spec_file(self._id).unlink(missing_ok=True)
-            shm.unmount_shm(self._shm)
-            logs.unmount(self._log.parent)
+            filesystems.unmount(self._shm, self._log.parent)
             shutil.rmtree(self._directory)
 
     def trim_logs(self) -> None:
-        logs.trim(self._log.parent)
+        filesystems.trim_logs(self._log.parent)
 
     def _started(self) -> list[int]:
-        """Each daemon that was started here, the latest last. Each leads a process group."""
+        """The process ids of the daemons that were started here, the latest last. Each leads a process group."""
         try:
             return [int(pid) for pid in (self._directory / "pids").read_text().split()]
         except (FileNotFoundError, ValueError):  # a loss of power can leave it damaged
             return []
 
-    def _works_here(self, pid: int) -> bool:
+    def _is_ours(self, pid: int) -> bool:
         """Process ids are reused, so one counts only while it has the working directory that it was given."""
-        return _has(pid, "cwd", self._pipe)
+        return _points_to(pid, "cwd", self._pipe)
 
     def _processes(self) -> list[int]:
-        """Also a daemon whose supervisor was killed before it could note the process id."""
+        """The daemons and their servers, with any daemon whose supervisor was killed before it recorded the id."""
         groups = set(self._started())
+        if not groups and not self._log.exists():
+            return []
         found = []
-        for pid in (
-            (int(name) for name in os.listdir("/proc") if name.isdigit()) if groups or self._log.exists() else ()
-        ):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             group = _group_of(pid)
-            if (group in groups or (group == pid and _has(pid, "fd/1", self._log))) and self._works_here(pid):
+            is_candidate = group in groups or (group == pid and _points_to(pid, "fd/1", self._log))
+            if is_candidate and self._is_ours(pid):
                 found.append(pid)
         return found
 
-    def _end_unnoted(self) -> None:
+    def _end_unrecorded(self) -> None:
         """No client can have reached such a daemon, and it would keep a new one from starting."""
 
-        def unnoted() -> list[int]:
+        def unrecorded() -> list[int]:
             return [pid for pid in self._processes() if _group_of(pid) not in self._started()]
 
-        _kill(unnoted())
-        wait_for(lambda: not unnoted(), _QUIT_SECONDS, every=_POLL_SECONDS)
+        _kill(unrecorded())
+        wait_for(lambda: not unrecorded(), _QUIT_SECONDS, every=_POLL_SECONDS)
 
     def _start(self, root: DriverRoot, spec: DaemonSpec, control: Control) -> None:
         program = root.program(_CONTROL)
@@ -182,16 +180,17 @@ class ControlDaemon:
                 )
 
         if self._private_shm:
-            shm.mount_shm(self._shm)
+            filesystems.mount_shm(self._shm)
         self._shm.chmod(0o1777)
-        self._end_unnoted()
+        self._end_unrecorded()
         (self._pipe / "control").unlink(missing_ok=True)
         if self._private_shm:
-            logs.mount(self._log.parent)
+            filesystems.mount_logs(self._log.parent)
             nodes = DeviceNodes(root).of_every_gpu(partitions=any(uuid.startswith("MIG-") for uuid in spec.uuids))
-            self._child = child = shm.with_own_dev(self._shm, nodes, spawn)
+            child = filesystems.with_own_dev(self._shm, nodes, spawn)
         else:
-            self._child = child = spawn()
+            child = spawn()
+        self._child = child
         earlier = self._started() if self._processes() else []
         replace_file(self._directory / "pids", " ".join(map(str, [*earlier, child.pid])))
 
@@ -204,8 +203,8 @@ class ControlDaemon:
             raise self._start_failure(spec, child.poll())
 
     def _start_failure(self, spec: DaemonSpec, status: int | None) -> DriverError:
-        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-        cause = f"it exited with {status}, saying {quote(last_words)}" if status is not None else "it does not answer"
+        last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        cause = f"it exited with {status}, saying {quote(last_line)}" if status is not None else "it does not answer"
         if spec.multi_user:
             return DriverError(
                 f"the MPS daemon did not start in multi-user mode: {cause}; "

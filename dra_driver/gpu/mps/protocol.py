@@ -43,7 +43,7 @@ class _Message(BaseModel):
 
     @model_serializer
     def _serialize(self) -> dict[str, Any]:
-        """Without defaults, so that a field that is not in use troubles no supervisor."""
+        """Leaves out fields at their defaults, so that an older supervisor sees only those in use."""
         fields = self._in_use()
         required = self.required_fields()
         return fields | {"required": required} if required else fields
@@ -80,7 +80,7 @@ class DaemonSpec(_Message):
 
 
 class MpsRequest(_Message):
-    """Have this daemon running with `spec`, or with none, gone."""
+    """Asks for the daemon to run with `spec`. Without a spec, asks for its removal."""
 
     FIRST_FIELDS = frozenset({"id", "spec"})
 

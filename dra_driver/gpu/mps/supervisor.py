@@ -38,17 +38,17 @@ class Supervisor:
         """At the end the daemons stop, as they would with their container. The next supervisor starts them again."""
         os.umask(0o022)
         self._paths.daemons.mkdir(parents=True, exist_ok=True)
-        with self._alone(), self._serving(), Probes(probe_address, lambda: None) as probes:
+        with self._only_supervisor(), self._serving(), Probes(probe_address, lambda: None) as probes:
             log.info("supervising MPS daemons", socket=str(self._paths.socket))
-            self._revive()
+            self._restart_dead_daemons()
             while not stop.wait(_CHECK_SECONDS):
-                self._revive()
+                self._restart_dead_daemons()
                 probes.beat()
             for daemon_id in self._paths.daemon_ids():
                 with self._daemon(daemon_id) as daemon:
                     daemon.stop()
 
-    def handle(self, line: bytes, is_awaited: Callable[[], bool] = lambda: True) -> MpsReply:
+    def handle(self, line: bytes, is_awaited: Callable[[], bool]) -> MpsReply:
         """A removal that the plugin has given up on is dropped: the daemon may have a new client by now."""
         try:
             request = MpsRequest.model_validate_json(line)
@@ -64,16 +64,16 @@ class Supervisor:
                     log.info("dropped a late removal", daemon=request.id)
         except (DriverError, OSError, ValueError) as error:
             log.error("MPS request failed", reason=str(error))
-            return MpsReply(
-                error=str(error) if isinstance(error, DriverError) else f"the MPS supervisor failed: {error}"
-            )
+            prefix = "" if isinstance(error, DriverError) else "the MPS supervisor failed: "
+            return MpsReply(error=f"{prefix}{error}")
         return MpsReply()
 
-    def _revive(self) -> None:
+    def _restart_dead_daemons(self) -> None:
         for daemon_id in self._paths.daemon_ids():
             with self._daemon(daemon_id) as daemon:
                 daemon.trim_logs()
-                if not daemon.is_running() and (spec := daemon.spec):
+                spec = None if daemon.is_running() else daemon.spec
+                if spec:
                     try:
                         daemon.ensure(spec)
                         log.warning("restarted MPS daemon", daemon=daemon_id)
@@ -91,7 +91,7 @@ class Supervisor:
                     del self._daemons[daemon_id]
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _only_supervisor(self) -> Iterator[None]:
         directory = os.open(self._paths.daemons, os.O_RDONLY)
         try:
             try:

@@ -1,7 +1,10 @@
 """The NVML calls that change a GPU."""
 
+import ctypes
 from functools import cached_property
 from typing import Any
+
+import pynvml
 
 from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
@@ -43,9 +46,9 @@ nvmlReturn_t nvmlComputeInstanceDestroy(nvmlComputeInstance_t);
 _COMPUTE_PROFILE_NUMBERS = range(16)
 _SHARED_ENGINES = 0
 _REMEDIES = {
-    "NVML_ERROR_NO_PERMISSION": "run the plugin as root in a privileged container",
-    "NVML_ERROR_IN_USE": "it is tried again once the processes that use it have ended",
-    "NVML_ERROR_INSUFFICIENT_RESOURCES": "other partitions hold what it needs: see nvidia-smi mig -lgi",
+    pynvml.NVML_ERROR_NO_PERMISSION: "run the plugin as root in a privileged container",
+    pynvml.NVML_ERROR_IN_USE: "it is tried again once the processes that use it have ended",
+    pynvml.NVML_ERROR_INSUFFICIENT_RESOURCES: "other partitions hold what it needs: see nvidia-smi mig -lgi",
 }
 
 
@@ -54,7 +57,7 @@ class ModePendingError(DriverError):
 
 
 class PlacementTakenError(DriverError):
-    """Someone else made an instance in this very slot, between the driver's look and its call."""
+    """Someone else made an instance in this very slot, after the plugin last read the GPU."""
 
     def __init__(self, message: str, slot: Slot) -> None:
         super().__init__(message)
@@ -96,7 +99,7 @@ class NvmlControl:
         self._check(status, action)
 
     def create_instance(self, gpu: Gpu, slot: Slot, existing: GpuInstance | None) -> None:
-        """A GPU instance, unless it is `existing`, and one compute instance that fills it."""
+        """Creates a GPU instance, unless one is `existing`, and a compute instance that fills it."""
         lib = self._lib
         ffi = self._ffi
         profile = gpu.profile(slot)
@@ -113,7 +116,7 @@ class NvmlControl:
                 )
         self._check(status, f"create the GPU instance {name}")
 
-        filling: dict[int, int] = {}
+        filling: dict[int, int] = {}  # profile IDs by their number of multiprocessors
         info: Any = ffi.new("nvmlComputeInstanceProfileInfo_t *")
         for number in _COMPUTE_PROFILE_NUMBERS:
             status = lib.nvmlGpuInstanceGetComputeInstanceProfileInfo(instance[0], number, _SHARED_ENGINES, info)
@@ -141,11 +144,10 @@ class NvmlControl:
         self._check(lib.nvmlGpuInstanceDestroy(handle[0]), action)
 
     def _device(self, gpu: Gpu) -> object:
-        return self._ffi.cast("nvmlDevice_t", self._nvml.handle_address(gpu.uuid))
+        return self._ffi.cast("nvmlDevice_t", ctypes.cast(self._nvml.handle(gpu.uuid), ctypes.c_void_p).value or 0)
 
     def _text(self, status: int) -> str:
-        text = self._ffi.string(self._lib.nvmlErrorString(status))
-        return text.decode() if isinstance(text, bytes) else text
+        return str(self._ffi.string(self._lib.nvmlErrorString(status)), "utf-8")
 
     def _found(self, status: int, action: str) -> bool:
         if status == self._lib.NVML_ERROR_NOT_FOUND:
@@ -155,6 +157,5 @@ class NvmlControl:
 
     def _check(self, status: int, action: str) -> None:
         if status != self._lib.NVML_SUCCESS:
-            remedies = {getattr(self._lib, name): remedy for name, remedy in _REMEDIES.items()}
-            remedy = remedies.get(status, "if this lasts, check the GPU with nvidia-smi and the kernel's log")
+            remedy = _REMEDIES.get(status, "if this lasts, check the GPU with nvidia-smi and the kernel's log")
             raise DriverError(f"cannot {action}: NVML says {self._text(status)}; {remedy}")

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pynvml
 
-from dra_driver.gpu.nvml.reader import NO_INSTANCE, Nvml, reading
+from dra_driver.gpu.nvml.reader import Nvml, instance_id, reading
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.state.health import GpuEvent
 
@@ -13,7 +13,7 @@ _WAIT_MILLISECONDS = 60_000
 
 
 class Subscription:
-    """Has the events from its making on. Raises DriverError, also for a GPU that has none."""
+    """Receives the events that occur after it is created. Raises DriverError, also for a GPU without events."""
 
     def __init__(self, nvml: Nvml, gpu: Gpu) -> None:
         self._gpu = gpu
@@ -33,8 +33,7 @@ class Subscription:
                 with suppress(pynvml.NVMLError_Timeout):
                     event = pynvml.nvmlEventSetWait_v2(self._set, _WAIT_MILLISECONDS)
                     if event.eventType == pynvml.nvmlEventTypeXidCriticalError:
-                        instance_id = None if event.gpuInstanceId == NO_INSTANCE else event.gpuInstanceId
-                        return GpuEvent(event.eventData, instance_id)
+                        return GpuEvent(event.eventData, instance_id(event.gpuInstanceId))
                     if event.eventType == pynvml.nvmlEventTypeDoubleBitEccError:
                         return GpuEvent(None)
 

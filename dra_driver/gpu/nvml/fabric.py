@@ -28,7 +28,7 @@ class Fabric:
         self._probe_due = 0.0
 
     def trouble(self, handle: Any, *, mig_enabled: bool) -> str | None:
-        """With its remedy. Raises NVMLError."""
+        """Why CUDA cannot use the GPU yet, with the remedy. Raises NVMLError."""
         info = pynvml.c_nvmlGpuFabricInfo_t()
         with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_NoPermission):
             pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
@@ -50,11 +50,10 @@ class Fabric:
             return self._cuda_is_ready
 
     def _cuda_init(self) -> str:
-        """Its result. It waits for a fabric that is being set up, so no answer counts as not ready."""
+        """The result of cuInit, which blocks while the fabric is set up. So no answer counts as not ready."""
         library = self._root.find("libcuda.so.1", [str(self._root.library_directory())])
         command = [sys.executable, "-I", "-S", "-c", _PROBE, str(self._root.local(library or ""))]
         with suppress(subprocess.TimeoutExpired):
-            return subprocess.run(
-                command, capture_output=True, text=True, timeout=_PROBE_SECONDS, check=False
-            ).stdout.strip()
+            result = subprocess.run(command, capture_output=True, text=True, timeout=_PROBE_SECONDS, check=False)
+            return result.stdout.strip()
         return str(_SYSTEM_NOT_READY)

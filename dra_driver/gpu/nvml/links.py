@@ -10,7 +10,7 @@ from dra_driver.planning.gpu.topology import nvlink_groups
 
 
 class Links:
-    """NVML denies a link under MIG and before the fabric is ready. So each pair is asked once, when neither holds."""
+    """NVML reports no link in MIG mode or before the fabric is ready. So each pair is asked once, outside both."""
 
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml

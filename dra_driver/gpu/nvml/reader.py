@@ -41,7 +41,7 @@ _BRANDS = {
     15: "GeForceRTX", 16: "TitanRTX",
 }  # fmt: skip
 _ADDRESSING_MODES = {0: "None", 1: "HMM", 2: "ATS"}
-NO_INSTANCE = 0xFFFFFFFF
+_NO_INSTANCE = 0xFFFFFFFF
 _PROFILE_NUMBERS = range(64)  # a newer driver may know more than the bindings do
 _MOST_INSTANCES = 64
 _NO_PERMISSION = pynvml.NVML_ERROR_NO_PERMISSION
@@ -52,7 +52,7 @@ class Nvml:
     """One at a time in a process, since pynvml keeps its library in a global."""
 
     def __init__(self, root: DriverRoot, *, discover: bool = True, heed_fabric: bool = True) -> None:
-        """Without `discover` it knows no GPU yet, and the caller finds each at its own risk."""
+        """Without `discover`, the caller discovers each GPU itself, so that one which hangs holds up no other."""
         self.root = root
         self.library_path = root.local(root.nvml_library())
         library = None
@@ -98,9 +98,6 @@ class Nvml:
         """Handles are kept, since looking one up by UUID can take seconds."""
         return self._handles[uuid]
 
-    def handle_address(self, uuid: str) -> int:
-        return ctypes.cast(self._handles[uuid], ctypes.c_void_p).value or 0
-
     def current_minor(self, uuid: str) -> int:
         """A switch of MIG mode may change it. `Gpu.minor` stays as it was found, since names follow from it."""
         with reading(str(self._gpus[uuid])):
@@ -134,7 +131,7 @@ class Nvml:
 
     def are_linked(self, one: str, other: str) -> bool:
         with reading(f"the links of {self._gpus[one]}"):
-            handles = self._handles[one], self._handles[other]
+            handles = (self._handles[one], self._handles[other])
             status = _optional(pynvml.nvmlDeviceGetP2PStatus, *handles, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
         return bool(status == pynvml.NVML_P2P_STATUS_OK)
 
@@ -155,8 +152,7 @@ class Nvml:
                 *(_optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()),
                 *(_optional(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or ()),
             ]
-        instances = {process.gpuInstanceId for process in processes if not is_mps_server(process.pid)}
-        return frozenset(None if each == NO_INSTANCE else each for each in instances)
+        return frozenset(instance_id(each.gpuInstanceId) for each in processes if not is_mps_server(each.pid))
 
     def _describe(self, handle: Any) -> Gpu:
         pci = pynvml.nvmlDeviceGetPciInfo(handle)
@@ -170,7 +166,7 @@ class Nvml:
         addressing_mode = _informational(pynvml.nvmlDeviceGetAddressingMode, handle)
         pcie_root, numa_node = self._topology(bus_id)
         profiles = tuple(_profiles(handle)) if supports_mig else ()
-        # In MIG mode only its profiles tell.
+        # In MIG mode, only the profiles show whether there is an encoder.
         encoder = _informational(pynvml.nvmlDeviceGetEncoderCapacity, handle, pynvml.NVML_ENCODER_QUERY_H264)
         return Gpu(
             uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -213,8 +209,13 @@ def reading(gpu: str) -> Iterator[None]:
         raise kind(f"cannot read {gpu}: NVML says {error}; check it with nvidia-smi") from None
 
 
+def instance_id(number: int) -> int | None:
+    """None for NVML's number that stands for no GPU instance."""
+    return None if number == _NO_INSTANCE else number
+
+
 def is_mps_server(pid: int) -> bool:
-    """It stays on the GPU after its last client."""
+    """An MPS server stays on the GPU after its last client has gone."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/comm").read_bytes().startswith(b"nvidia-cuda-mps")
     return False
@@ -230,7 +231,7 @@ def _optional(function: Callable[..., _T], *arguments: object, also: tuple[int, 
 
 
 def _informational(function: Callable[..., _T], *arguments: object) -> _T | None:
-    """A GPU is of use without the answer, so only its loss is an error."""
+    """For a query that a GPU is usable without: only the loss of the GPU is an error."""
     try:
         return _optional(function, *arguments, also=(_NO_PERMISSION,))
     except pynvml.NVMLError as error:
@@ -265,7 +266,7 @@ def _profiles(handle: Any) -> Iterator[Profile]:
 
 
 def _slots(handle: Any, profile_id: int) -> tuple[Slot, ...]:
-    """Where NVML will not say where a profile may lie, as in a vGPU guest, those in which it does lie."""
+    """The profile's possible placements. If NVML withholds them, as in a vGPU guest, those of its instances."""
     places = (pynvml.c_nvmlGpuInstancePlacement_t * _MOST_INSTANCES)()
     count = ctypes.c_uint(_MOST_INSTANCES)
     placements = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import pynvml
 
 from dra_driver.gpu.driver.root import DriverRoot
-from dra_driver.gpu.nvml.reader import NO_INSTANCE, Nvml, is_mps_server
+from dra_driver.gpu.nvml.reader import Nvml, instance_id, is_mps_server
 from dra_driver.model.api.usage import Process, Sample
 from dra_driver.model.hardware.gpu import GpuState
 from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
@@ -33,7 +33,8 @@ def sample(nvml: Nvml, state: GpuState, *, processes: bool) -> Sample:
     for index in range(_maybe(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0) if state.instances else ():
         device = _maybe(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
         uuid = None if device is None else _maybe(pynvml.nvmlDeviceGetUUID, device)
-        if uuid and (used := _memory_used(device)) is not None:
+        used = _memory_used(device) if uuid else None
+        if uuid and used is not None:
             partitions[uuid] = used
     return Sample(
         memory_bytes=_memory_used(handle),
@@ -61,7 +62,8 @@ def _memory_used(handle: Any) -> int | None:
 
 
 def _processes(root: DriverRoot, handle: Any, *, has_rates: bool) -> tuple[Process, ...] | None:
-    if (computing := _maybe(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)) is None:
+    computing = _maybe(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    if computing is None:
         return None
     drawing = _maybe(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()
     under_mps = _maybe(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or ()
@@ -70,7 +72,7 @@ def _processes(root: DriverRoot, handle: Any, *, has_rates: bool) -> tuple[Proce
     return tuple(
         Process(
             pod_uid=pod_of(root, pid),
-            instance_id=None if instance == NO_INSTANCE else instance,
+            instance_id=instance_id(instance),
             memory_bytes=each.usedGpuMemory,
             compute_percent=None if busy is None else busy.get(pid, 0),
             pid=pid,
@@ -93,13 +95,13 @@ def _busy_percent(handle: Any) -> dict[int, float] | None:
 
 
 def pod_of(root: DriverRoot, pid: int) -> str | None:
-    """The outermost, since a container may name cgroups of its own as it likes."""
+    """The UID in the outermost pod cgroup, since a container may name cgroups of its own as it likes."""
     match = _POD.search(_about_process(root, pid, "cgroup"))
     return match[1].replace("_", "-") if match else None
 
 
 def mounted_shares(root: DriverRoot, pid: int) -> frozenset[str]:
-    """The names of those that its container has. A process with a user namespace can make them up."""
+    """The names of the shares mounted in the process's container. One with a user namespace can forge them."""
     return frozenset(_SHARE_MOUNT.findall(_about_process(root, pid, "mountinfo")))
 
 

@@ -64,13 +64,13 @@ def test_a_limiter_that_limits_nothing_fails(cuda, tmp_path, monkeypatch):
     assert (found.result, found.message) == ("Failed", "it could allocate 256Mi in a share that had room for 128Mi")
 
 
-def test_a_directory_from_which_no_library_may_run_is_no_verdict(cuda, monkeypatch):
+def test_a_directory_from_which_no_library_may_run_gives_no_result(cuda, monkeypatch):
     monkeypatch.setattr(os, "statvfs", lambda _path: SimpleNamespace(f_flag=os.ST_NOEXEC))
     found = cuda.check()
     assert (found.result, found.message.endswith("mounted noexec"), cuda.runs()) == ("NotRun", True, [])
 
 
-def test_a_run_that_gives_way_or_is_killed_is_no_verdict(cuda):
+def test_a_run_that_is_stopped_or_is_killed_gives_no_result(cuda):
     cuda.plant("limited-hangs")
     assert cuda.check(must_stop=lambda: "limited" in cuda.runs()) is None
 

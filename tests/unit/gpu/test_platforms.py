@@ -11,9 +11,11 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox.assets import asset
 from tests.support.driver_roots import MULTIARCH, driver_in, names, root_with
 
-OPERATOR, GKE = "run/nvidia/driver", "home/kubernetes/bin/nvidia"
+OPERATOR = "run/nvidia/driver"
+GKE = "home/kubernetes/bin/nvidia"
 SYS_ROOT = "x86_64-bottlerocket-linux-gnu/sys-root"
-ICD, FIRMWARE = "vulkan/icd.d/nvidia_icd.json", "firmware/nvidia/570.1.02/gsp_ga10x.bin"
+ICD = "vulkan/icd.d/nvidia_icd.json"
+FIRMWARE = "firmware/nvidia/570.1.02/gsp_ga10x.bin"
 # The driver root, and on the host: the libraries' directory, the programs', Vulkan's file, the firmware, and links.
 PLATFORMS = {
     "GPU Operator": (

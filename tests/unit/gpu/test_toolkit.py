@@ -22,8 +22,10 @@ from tests.support.driver_roots import MULTIARCH, driver_in, install_hook, root_
 from tests.support.gpus import states
 
 OPERATOR_HOOK = "usr/local/nvidia/toolkit/nvidia-cdi-hook"
-COMPAT, CACHE = "enable-cuda-compat", "update-ldcache"
-PARAMS, PROFILE = "disable-device-node-modification", "update-application-profile"
+COMPAT = "enable-cuda-compat"
+CACHE = "update-ldcache"
+PARAMS = "disable-device-node-modification"
+PROFILE = "update-application-profile"
 # What a full installation has beside the libraries, and where each goes in a container.
 FILES = {
     **{

@@ -31,7 +31,8 @@ def record(xid, pid="'<unknown>'", *, place="10:00", seconds=9, priority=4):
     )
 
 
-ON_7, ON_8 = "10:00 GPU-I:07 GPU-CI:00", "10:00 GPU-I:08"
+ON_7 = "10:00 GPU-I:07 GPU-CI:00"
+ON_8 = "10:00 GPU-I:08"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A daemon's own /dev, with a /dev/shm that it shares with its clients and with nobody else."""
+"""A daemon's own file systems: its /dev, a /dev/shm that only its clients share, and a bounded log directory."""
 
 import os
 import stat
@@ -15,10 +15,12 @@ from dra_driver.system.selinux import open_to_containers
 _T = TypeVar("_T")
 
 _BASIC_NODES = {"null": (1, 3), "zero": (1, 5), "random": (1, 8), "urandom": (1, 9)}
+# The logs grow with every client that a tenant connects.
+_LONGEST_LOG = 256 << 10
 
 
 @contextmanager
-def explained(action: str) -> Iterator[None]:
+def _explained(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -28,14 +30,30 @@ def explained(action: str) -> Iterator[None]:
 
 
 def mount_shm(directory: Path) -> None:
-    with explained("mount shared memory"):
+    with _explained("mount shared memory"):
         mounts.mount_tmpfs(directory, "shm", "mode=1777,size=50%")
     open_to_containers(directory)
 
 
-def unmount_shm(directory: Path) -> None:
-    with explained("unmount shared memory"):
-        mounts.unmount(directory)
+def mount_logs(directory: Path) -> None:
+    """It has room for the daemon's log and its servers'. Beyond that, lines are lost until `trim_logs` runs."""
+    with _explained("mount the log directory"):
+        mounts.mount_tmpfs(directory, "mps-log", f"mode=755,size={4 * _LONGEST_LOG},nr_inodes=16")
+
+
+def trim_logs(directory: Path) -> None:
+    """Empties the logs that have grown long, so that the latest lines find room."""
+    for path in directory.glob("*.log"):
+        with suppress(OSError):
+            if path.lstat().st_blocks * 512 > _LONGEST_LOG:
+                os.truncate(path, 0)
+
+
+def unmount(shm: Path, logs: Path) -> None:
+    with _explained("unmount shared memory"):
+        mounts.unmount(shm)
+    with _explained("unmount the log directory"):
+        mounts.unmount(logs)
 
 
 def with_own_dev(shm: Path, nodes: Mapping[str, tuple[int, int]], start: Callable[[], _T]) -> _T:
@@ -45,7 +63,7 @@ def with_own_dev(shm: Path, nodes: Mapping[str, tuple[int, int]], start: Callabl
     """
 
     def in_own_namespace() -> _T:
-        with explained("mount /dev/shm"):
+        with _explained("mount /dev/shm"):
             mounts.enter_own_namespace()
             # In a user namespace no node can be made, and the supervisor's must do.
             with suppress(PermissionError):
