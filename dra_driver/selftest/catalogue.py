@@ -27,8 +27,8 @@ def _job(name: str, job: str, *modules: str, allocator: str = "") -> Check:
     return Check(name, function, seconds=120, side_by_side=True)
 
 
-def _out_of_reach(name: str, reason: str) -> Check:
-    return Check(name, partial(assumptions.out_of_reach, reason=reason), uses_gpu=False)
+def _skipped(name: str, reason: str) -> Check:
+    return Check(name, partial(assumptions.skip, reason=reason), uses_gpu=False)
 
 
 CHECKS = (
@@ -71,13 +71,11 @@ CHECKS = (
     Check("time-slices", settings.time_slices, seconds=60, is_disruptive=True),
     Check("mig", settings.mig, seconds=120, is_disruptive=True),
     Check("mps-on-mig", settings.mps_on_mig, seconds=120, is_disruptive=True),
-    _out_of_reach(
-        "mps-in-container", "an MPS daemon's own /dev and /dev/shm need containers; use kubectl gpu selftest"
-    ),
-    _out_of_reach("forward-compatibility", "needs an image with NVIDIA's forward-compatibility libraries"),
-    _out_of_reach("links", "needs several GPUs, whose nvlinkGroup is then compared with nvidia-smi topo -m"),
-    _out_of_reach("fabric", "needs an NVSwitch machine whose fabric manager is stopped"),
-    _out_of_reach("vgpu-guest", "needs a MIG-backed vGPU, where existing-partitions settles it"),
-    _out_of_reach("beside-lost-gpu", "needs a GPU that has fallen off the bus"),
-    _out_of_reach("module-unload", "would take NVIDIA's kernel module from every GPU"),
+    _skipped("mps-in-container", "an MPS daemon's own /dev and /dev/shm need containers; use kubectl gpu selftest"),
+    _skipped("forward-compatibility", "needs an image with NVIDIA's forward-compatibility libraries"),
+    _skipped("links", "needs several GPUs, whose nvlinkGroup is then compared with nvidia-smi topo -m"),
+    _skipped("fabric", "needs an NVSwitch machine whose fabric manager is stopped"),
+    _skipped("vgpu-guest", "needs a MIG-backed vGPU, where existing-partitions settles it"),
+    _skipped("beside-lost-gpu", "needs a GPU that has fallen off the bus"),
+    _skipped("module-unload", "would take NVIDIA's kernel module from every GPU"),
 )

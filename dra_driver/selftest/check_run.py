@@ -16,7 +16,7 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 class CheckRun(ExitStack):
-    """What it starts and prepares ends with it."""
+    """The plugins, claims and processes that a check starts through it end with it."""
 
     def __init__(self, machine: MachineUnderTest, gpu: Gpu, limit: TimeLimit) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class CheckRun(ExitStack):
         return self.machine.gpus.observe(self.gpu.uuid)
 
     def plugin(self, *, may_change: bool = False, **pool: Any) -> Plugin:
-        """Several in one run know nothing of each other's claims."""
+        """Starts a node plugin with that GPUPool spec. Plugins of one run do not see each other's claims."""
         may_change = may_change and self.machine.disruptive
         plugin = self.enter_context(Plugin(self.machine, self.gpu, pool, self.limit, may_change=may_change))
         plugin.start()
@@ -43,9 +43,10 @@ class CheckRun(ExitStack):
             raise SkippedError("the GPU's compute mode is PROHIBITED")
 
     def need_shares(self) -> int:
-        """Gives the MiB that they can book."""
+        """Returns the MiB that shares can book."""
         self.need_whole_gpu()
-        if (mode := self.state.compute_mode) is not ComputeMode.DEFAULT:
+        mode = self.state.compute_mode
+        if mode is not ComputeMode.DEFAULT:
             raise SkippedError(f"the GPU's compute mode is {mode.name}, which a share would change")
         if not self.gpu.usable_mib:
             raise SkippedError("NVML does not report the GPU's memory")
@@ -60,8 +61,9 @@ class CheckRun(ExitStack):
             return None
         return sum(each.memory_bytes or 0 for each in listed) // MIB
 
-    def need_to_see(self, pid: int) -> int:
-        """Gives the MiB that NVML lists for it."""
-        if (mib := self.listed_mib(pid)) is None:
+    def need_listed(self, pid: int) -> int:
+        """Returns the MiB that NVML lists for the process."""
+        mib = self.listed_mib(pid)
+        if mib is None:
             raise SkippedError("NVML does not list the self-test's processes; run it in the host's PID namespace")
         return mib

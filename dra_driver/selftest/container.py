@@ -40,7 +40,7 @@ class Container(ExitStack):
         self.shares = frozenset(path.name for path in Path(f"{directory}{LIMITER_DIRECTORY}").glob("shares/*"))
 
     def run_client(self, fill_mib: int = 0) -> dict[str, Any]:
-        """The report of a CUDA client, which then keeps its memory."""
+        """Runs the CUDA client and returns its report. The client keeps its memory afterwards."""
         process = self._start(["-I", "-S", cuda_client.__file__, "--hold", f"--fill={fill_mib}"], {})
         report: dict[str, Any] = process.receive()
         if not report["ok"]:
@@ -50,11 +50,11 @@ class Container(ExitStack):
         return report
 
     def start_cuda(self) -> GpuProgram:
-        """programs/cuda.py"""
+        """Starts programs/cuda.py."""
         return self._start(["-S", "-P", "-m", "dra_driver.selftest.programs.cuda"], {"PYTHONPATH": str(_PACKAGES)})
 
     def start_frameworks(self, variables: Mapping[str, str]) -> GpuProgram:
-        """programs/frameworks.py, with the packages that this Python has by itself."""
+        """Starts programs/frameworks.py, with the packages that are installed for this Python."""
         return self._start(["-P", str(_PROGRAMS / "frameworks.py")], variables)
 
     def _start(self, arguments: list[str], variables: Mapping[str, str]) -> GpuProgram:

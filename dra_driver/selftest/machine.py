@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 
 _HANG_SECONDS = 20
 _IDLE_MIB = 64
-"""More than NVML shows as used of a GPU or a partition that has no context."""
+"""NVML shows less than this as used on a GPU that has no context."""
 
 
 class MachineUnderTest:
@@ -37,7 +37,7 @@ class MachineUnderTest:
         self.gpus = Gpus(nvml, directory, _HANG_SECONDS)
         self.gpus.discover_all()
         self.interrupted = threading.Event()
-        self.found: dict[str, GpuState] = {}
+        self.original_states: dict[str, GpuState] = {}
         """By UUID, each GPU that a check has used, as it was before."""
         self.limiter_checks: dict[str, LimiterCheck] = {}
         """By model."""

@@ -22,7 +22,7 @@ class SkippedError(Exception):
 
 
 def require(condition: object, figures: str, fault: str) -> str:
-    """Gives the figures, so that a check reports them whichever way it ends."""
+    """Returns the figures, so that a check reports them whichever way it ends."""
     if not condition:
         raise FailedError(f"{fault}: {figures}")
     return figures

@@ -16,9 +16,9 @@ from typing import Any
 
 from dra_driver.selftest.outcome import FailedError
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _EXIT_SECONDS = 15
-_LAST_WORDS = 1500
+_STDERR_TAIL_BYTES = 1500
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class GpuProgram:
 
     def send(self, function: str, *arguments: object) -> None:
         assert self._child.stdin
-        with suppress(BrokenPipeError):  # the answer says why
+        with suppress(BrokenPipeError):  # `receive` reports why
             self._child.stdin.write(json.dumps([function, *arguments]).encode() + b"\n")
 
     def receive(self) -> Any:
@@ -62,7 +62,7 @@ class GpuProgram:
         while b"\n" not in self._unread:
             if self._limit.has_passed:
                 raise self._failure(f"had not answered when the check's {self._limit.seconds:.0f} s were over")
-            if select.select([self._child.stdout], [], [], _LOOK_SECONDS)[0]:
+            if select.select([self._child.stdout], [], [], _POLL_SECONDS)[0]:
                 if not (data := self._child.stdout.read(1 << 16)):
                     raise self._failure(self._ending())
                 self._unread += data
@@ -82,7 +82,7 @@ class GpuProgram:
             raise self._failure(ending)
 
     def kill(self) -> None:
-        # Once it has been waited for, its number may be another's.
+        # Once it has been waited for, its process id may be reused.
         if self._child.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
@@ -99,8 +99,7 @@ class GpuProgram:
         return f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
 
     def _failure(self, what: str) -> FailedError:
-        size = os.fstat(self._errors.fileno()).st_size
-        words = (
-            os.pread(self._errors.fileno(), _LAST_WORDS, max(0, size - _LAST_WORDS)).decode(errors="replace").strip()
-        )
-        return FailedError(f"the program {what}" + (f": {words}" if words else ""))
+        descriptor = self._errors.fileno()
+        start = max(0, os.fstat(descriptor).st_size - _STDERR_TAIL_BYTES)
+        tail = os.pread(descriptor, _STDERR_TAIL_BYTES, start).decode(errors="replace").strip()
+        return FailedError(f"the program {what}" + (f": {tail}" if tail else ""))

@@ -36,7 +36,7 @@ class RunOptions:
     roots: DriverRoots
     plugin_state: Path
     only: Sequence[str] = ()
-    """Checks' names, or how they begin."""
+    """Names of checks, or prefixes of names."""
     gpus: Sequence[int] = ()
     """By index. Empty: all."""
     disruptive: bool = False
@@ -50,13 +50,12 @@ def run_checks(options: RunOptions) -> Generator[Outcome, None, None]:
     """
     checks = _chosen(options.only)
     end = time.monotonic() + options.seconds
-    with tempfile.TemporaryDirectory(prefix="selftest-") as directory:
-        if why := why_no_preloading_from(Path(directory).parent):
+    with tempfile.TemporaryDirectory(prefix="selftest-") as name:
+        directory = Path(name)
+        if why := why_no_preloading_from(directory.parent):
             raise DriverError(f"{why}; set TMPDIR to another directory")
         try:
-            machine = MachineUnderTest(
-                options.roots, Path(directory), options.plugin_state, disruptive=options.disruptive
-            )
+            machine = MachineUnderTest(options.roots, directory, options.plugin_state, disruptive=options.disruptive)
         except (DriverError, OSError) as error:
             yield Outcome("discovery", "failed", str(error))
             return
@@ -84,7 +83,7 @@ def _chosen(only: Sequence[str]) -> list[Check]:
 
 
 def _one_of_each_model(machine: MachineUnderTest, gpus: Sequence[Gpu]) -> list[Gpu]:
-    def hindrances(gpu: Gpu) -> tuple[bool, ...]:
+    def obstacles(gpu: Gpu) -> tuple[bool, ...]:
         try:
             state = machine.gpus.observe(gpu.uuid)
             return False, bool(machine.why_busy(gpu)), state.mig_enabled, bool(state.compute_mode)
@@ -92,14 +91,15 @@ def _one_of_each_model(machine: MachineUnderTest, gpus: Sequence[Gpu]) -> list[G
             return (True,)
 
     best: dict[str, Gpu] = {}
-    for gpu in sorted(gpus, key=hindrances):
+    for gpu in sorted(gpus, key=obstacles):
         best.setdefault(gpu.product_name, gpu)
     return [gpu for gpu in gpus if gpu in best.values()]
 
 
 def _run_together(machine: MachineUnderTest, gpu: Gpu, checks: Sequence[Check], end: float) -> Iterator[Outcome]:
-    if checks[0].uses_gpu and (hindered := _outcome("", partial(_take, machine, gpu))).status != "passed":
-        yield from (Outcome(f"{gpu.name}/{check.name}", hindered.status, hindered.detail) for check in checks)
+    idle = _outcome("", partial(_require_idle, machine, gpu)) if checks[0].uses_gpu else None
+    if idle and idle.status != "passed":
+        yield from (Outcome(f"{gpu.name}/{check.name}", idle.status, idle.detail) for check in checks)
         return
     by_memory = (gpu.usable_mib or 0) // (_PROCESSES_OF_A_JOB * SHARE_MIB)
     by_cores = len(os.sched_getaffinity(0)) // _PROCESSES_OF_A_JOB
@@ -112,13 +112,13 @@ def _run_together(machine: MachineUnderTest, gpu: Gpu, checks: Sequence[Check], 
             raise
 
 
-def _take(machine: MachineUnderTest, gpu: Gpu) -> str:
+def _require_idle(machine: MachineUnderTest, gpu: Gpu) -> str:
     """Before each check, since a job may have come meanwhile. The last check's memory takes a moment to return."""
-    if gpu.uuid in machine.found:
+    if gpu.uuid in machine.original_states:
         wait_for(lambda: not machine.why_busy(gpu), _RETURN_SECONDS, every=0.05)
     if why := machine.why_busy(gpu):
         raise SkippedError(f"the GPU is busy: {why}")
-    machine.found.setdefault(gpu.uuid, machine.gpus.observe(gpu.uuid))
+    machine.original_states.setdefault(gpu.uuid, machine.gpus.observe(gpu.uuid))
     return "idle"
 
 

@@ -4,10 +4,14 @@ import ctypes
 import json
 import sys
 
-CHUNK_MIB, MOST_MIB, MULTIPROCESSOR_COUNT = 64, 8192, 16
+CHUNK_MIB = 64
+MOST_MIB = 8192
+MULTIPROCESSOR_COUNT = 16
 
 cuda = ctypes.CDLL(sys.argv[1])
-context, pointer, multiprocessors = ctypes.c_void_p(), ctypes.c_uint64(), ctypes.c_int()
+context = ctypes.c_void_p()
+pointer = ctypes.c_uint64()
+multiprocessors = ctypes.c_int()
 error = cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or cuda.cuCtxSetCurrent(context)
 cuda.cuDeviceGetAttribute(ctypes.byref(multiprocessors), MULTIPROCESSOR_COUNT, 0)
 taken = 0

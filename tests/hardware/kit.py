@@ -21,16 +21,20 @@ from dra_driver.selftest.outcome import Outcome
 from dra_driver.selftest.runner import RunOptions, run_checks
 
 TOP = Path(__file__).parents[2]
-RECORDING, TESTS = "recording", "tests"
+RECORDING = "recording"
+TESTS = "tests"
 RECORDING_SECONDS = 30
-LAST_WORDS = 1500
+TAIL_CHARACTERS = 1500
 
 
 class Report:
     """Written after each check, so that a run which is cut short leaves what it has."""
 
     def __init__(self, directory, log):
-        self.path, self.log, self.outcomes, self.began = directory / "report.json", log, [], time.monotonic()
+        self.path = directory / "report.json"
+        self.log = log
+        self.outcomes = []
+        self.began = time.monotonic()
 
     def add(self, outcome):
         self.outcomes.append(outcome)
@@ -117,7 +121,7 @@ def run_tests(_directory, environment, seconds, log):
     for case in ElementTree.parse(results).iter("testcase") if results.exists() else ():
         name = f"{TESTS}/{case.get('name')}"
         if troubles := [*case.iter("failure"), *case.iter("error")]:
-            yield Outcome(name, "failed", (troubles[0].text or "")[-LAST_WORDS:])
+            yield Outcome(name, "failed", (troubles[0].text or "")[-TAIL_CHARACTERS:])
         elif skips := list(case.iter("skipped")):
             yield Outcome(name, "skipped", skips[0].get("message"))
         elif case.get("name"):

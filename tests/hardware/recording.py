@@ -20,7 +20,10 @@ from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.nvml.reader import Nvml
 
 TOP = Path(__file__).parents[2]
-POOL_RESERVED, POOL_USED, GRAPHS_RESERVED, RELEASE_THRESHOLD = 5, 7, 2, 4
+POOL_RESERVED = 5
+POOL_USED = 7
+GRAPHS_RESERVED = 2
+RELEASE_THRESHOLD = 4
 # By which amounts may differ. The reserve and a context move with the version of NVIDIA's driver.
 SLACK_MIB = {"reserved": 64, "context": 64, "total": 64}
 USUAL_SLACK_MIB = 2
@@ -57,7 +60,9 @@ class Script:
     """`results` are CUDA's return codes. `amounts` are MiB, mostly of what a step took of the GPU."""
 
     def __init__(self, handle):
-        self.handle, self.results, self.amounts = handle, {}, {}
+        self.handle = handle
+        self.results = {}
+        self.amounts = {}
         idle = self.used()
         self.cuda = Cuda()
         compute(self.cuda)
@@ -86,7 +91,8 @@ class Script:
         self.amounts[name] = value.value // MIB
 
     def allocations(self):
-        address, pitch = c_uint64(), c_size_t()
+        address = c_uint64()
+        pitch = c_size_t()
         for size in (1, MIB, MIB + 1, 101 * MIB):
             self.step(f"allocate {size} bytes", "cuMemAlloc_v2", byref(address), c_size_t(size))
             self.step(f"free {size} bytes", "cuMemFree_v2", address)
@@ -99,7 +105,8 @@ class Script:
         self.results["pitch of 1000 bytes"] = pitch.value
 
     def pools(self):
-        address, cuda = c_uint64(), self.cuda
+        address = c_uint64()
+        cuda = self.cuda
         pool = cuda.get(c_void_p, "cuDeviceGetDefaultMemPool", cuda.device)
         for threshold in (0, 1 << 40):
             cuda.call("cuMemPoolSetAttribute", pool, RELEASE_THRESHOLD, byref(c_uint64(threshold)))
@@ -112,7 +119,9 @@ class Script:
         self.step("trim a pool", "cuMemPoolTrimTo", pool, c_size_t(0))
 
     def graphs(self):
-        cuda, graph, executable = self.cuda, c_void_p(), c_void_p()
+        cuda = self.cuda
+        graph = c_void_p()
+        executable = c_void_p()
         cuda.call("cuStreamBeginCapture_v2", self.stream, 0)
         address = cuda.get(c_uint64, "cuMemAllocAsync", c_size_t(100 * MIB), self.stream)
         cuda.call("cuMemFreeAsync", address, self.stream)
@@ -126,7 +135,8 @@ class Script:
 
     def captures(self):
         """What the limiter must not do while a program captures."""
-        cuda, other = self.cuda, self.cuda.get(c_void_p, "cuStreamCreate", 1)
+        cuda = self.cuda
+        other = self.cuda.get(c_void_p, "cuStreamCreate", 1)
         event = cuda.get(c_void_p, "cuEventCreate", 0)
         cuda.call("cuEventRecord", event, other)
         calls = {
@@ -146,7 +156,8 @@ class Script:
                 )
 
     def contexts(self):
-        cuda, context = self.cuda, c_void_p()
+        cuda = self.cuda
+        context = c_void_p()
         self.ask("a device that is not there", "cuDeviceGet", byref(c_int()), 1)
         before = self.used()
         cuda.call("cuCtxCreate_v2", byref(context), 0, cuda.device)
@@ -182,9 +193,7 @@ def record_here(root, name):
 def record(root_path, name):
     root = DriverRoot(root_path, root_path)
     with tempfile.TemporaryDirectory() as directory:
-        links = {name: path for path, names in Installation(root).libraries() for name in names if "/" not in name}
-        for link, path in links.items():
-            Path(directory, link).symlink_to(root.local(path))
+        Installation(root).link_libraries(Path(directory))
         variables = {"LD_LIBRARY_PATH": directory, "CUDA_MPS_PIPE_DIRECTORY": directory, "PYTHONPATH": str(TOP)}
         command = [sys.executable, "-m", "tests.hardware.recording", "--here", root_path, name]
         return json.loads(subprocess.check_output(command, env=os.environ | variables).splitlines()[-1])

@@ -32,7 +32,9 @@ CLIENT = (Path(__file__).parent / "cuda_client.py").read_text()
 
 class Tenants:
     def __init__(self, root, state, hardware, stack):
-        self.root, self.hardware, self.stack = root, hardware, stack
+        self.root = root
+        self.hardware = hardware
+        self.stack = stack
         self.state = state
         self.paths = hardware.mps.paths
 

@@ -36,7 +36,8 @@ def with_status(checks, status):
 
 def test_passes_on_the_simulator_and_sets_nothing_and_leaves_nothing(h100, workspace):
     before = h100.machine.report()
-    (scratch := workspace / "tmp").mkdir()
+    scratch = workspace / "tmp"
+    scratch.mkdir()
     status, checks = run(h100.root, TMPDIR=str(scratch))
     assert (status, [check for check in checks if check["status"] == "failed"]) == (0, [])
     assert with_status(checks, "passed") >= {
@@ -144,7 +145,8 @@ def test_only_takes_the_names_that_the_report_shows(h100):
 
 
 def test_a_temporary_directory_that_cannot_hold_the_limiter_is_named(h100, workspace):
-    (directory := workspace / "with space").mkdir()
+    directory = workspace / "with space"
+    directory.mkdir()
     process = start(h100.root, TMPDIR=str(directory))
     assert "set TMPDIR to another" in process.communicate()[1]
     assert process.returncode == 1

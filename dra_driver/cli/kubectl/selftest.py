@@ -1,7 +1,6 @@
 """`kubectl gpu selftest`: one short Job for each mode of a node, one after the other."""
 
 import secrets
-import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -98,7 +97,7 @@ class _SelfTest:
         left = None
         for mode in MODE_NOUNS:
             name = mode.lower()
-            job = f"gpu-selftest-{mode.lower()}-{secrets.token_hex(3)}"
+            job = f"gpu-selftest-{name}-{secrets.token_hex(3)}"
             try:
                 if left:
                     raise SkippedError("an earlier claim has not been released")
@@ -169,11 +168,15 @@ class _SelfTest:
                 self.cluster.warn(f"the Job is left to its own deadline: {error}")
 
     def _await(self, name: str, job: str, claim: PlannedClaim) -> Outcome:
-        deadline = time.monotonic() + self.seconds
-        while not (check := outcome_of(name, claim, progress := self._progress(job))) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        if check:
-            return check
+        clock = self.cluster.api.clock
+        deadline = clock.monotonic() + self.seconds
+        while True:
+            progress = self._progress(job)
+            if outcome := outcome_of(name, claim, progress):
+                return outcome
+            if clock.monotonic() >= deadline:
+                break
+            clock.sleep(_POLL_SECONDS)
         if progress.unschedulable is not None and not self._still_fits(claim):
             return Outcome(name, "skipped", f"another claim took {claim.gpu.name} first")
         return Outcome(name, "failed", f"{claim.ask} gave no result in {self.seconds} seconds: {progress.obstacle}")
@@ -192,7 +195,7 @@ class _SelfTest:
         return self.cluster.within(api, resource, self.namespace, labelSelector=f"{SELFTEST_LABEL}={job}")
 
     def _await_removal(self, job: str) -> str | None:
-        """What is left of it."""
+        """Returns what is still left of the Job when the time is over."""
         is_gone = wait_for(lambda: not self._left_of(job), self.seconds, every=_POLL_SECONDS)
         return None if is_gone else self._left_of(job)
 

@@ -2,10 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
+from dra_driver.gpu import kernel_log
 from dra_driver.gpu.nvml.events import Subscription
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.quantity import MIB
@@ -17,7 +16,6 @@ _ALLOCATION_MIB = 500
 _SLACK_MIB = 34
 _EVENT_SECONDS = 10
 _LOG_SECONDS = 0.5
-_LONGEST_RECORD = 8192
 
 
 def per_thread_streams(run: CheckRun) -> str:
@@ -28,9 +26,9 @@ def per_thread_streams(run: CheckRun) -> str:
     return require(is_seen, figures, "the limiter would not measure such work")
 
 
-def _reserved(run: CheckRun, question: str, owner: str) -> str:
+def _reserved(run: CheckRun, function: str, owner: str) -> str:
     run.need_shares()
-    said_mib, taken_mib = run.plugin().whole().start_cuda().call(question, _ALLOCATION_MIB)
+    said_mib, taken_mib = run.plugin().whole().start_cuda().call(function, _ALLOCATION_MIB)
     figures = f"{owner} {_ALLOCATION_MIB}Mi reserves {said_mib}Mi by CUDA's word, and takes {taken_mib}Mi of the GPU"
     is_right = said_mib >= _ALLOCATION_MIB and abs(taken_mib - said_mib) <= _SLACK_MIB
     return require(is_right, figures, "the limiter would charge the wrong amount")
@@ -45,11 +43,11 @@ def graph_memory(run: CheckRun) -> str:
 
 
 def process_list(run: CheckRun) -> str:
-    """The plugin puts memory down to pods by it."""
+    """The plugin attributes memory to pods by NVML's list of processes."""
     run.need_shares()
     report = run.plugin().whole().run_client(SHARE_MIB // 4)
     held_mib = (report["total_bytes"] - report["free_bytes"] + report["filled_bytes"]) // MIB
-    listed_mib = run.need_to_see(report["pid"])
+    listed_mib = run.need_listed(report["pid"])
     figures = f"NVML lists {listed_mib}Mi for a process that holds {held_mib}Mi"
     return require(abs(listed_mib - held_mib) <= _SLACK_MIB, figures, "its list of processes is wrong")
 
@@ -76,14 +74,12 @@ def xid(run: CheckRun) -> str:
         raise SkippedError("the simulator's kernels raise no XID")
     process = run.plugin().whole().start_cuda()
     process.call("memory")
-    run.need_to_see(process.pid)
-    own = run.machine.root.local("dev/kmsg")
+    run.need_listed(process.pid)
     try:
-        log = os.open(own if own.exists() else "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        log = kernel_log.open_log(run.machine.root)
     except OSError as error:
         raise SkippedError(f"cannot read the kernel's log: {error.strerror}") from None
     run.callback(os.close, log)
-    os.lseek(log, 0, os.SEEK_END)
     subscription = _subscribe(run)
     process.send("fault")
     try:
@@ -92,17 +88,11 @@ def xid(run: CheckRun) -> str:
         raise FailedError(f"NVML sent no event within {_EVENT_SECONDS} s of a kernel's bad address") from None
     subscription.close()
     time.sleep(_LOG_SECONDS)
-    lines = [line for line in _records(log) if "NVRM: Xid" in line]
+    lines = [line.strip() for line in kernel_log.new_records(log) if "NVRM: Xid" in line]
     is_named = any(f"pid={process.pid}," in line for line in lines)
     figures = f"NVML sent XID {event.xid} for a kernel's bad address, and the kernel's log has {lines}"
     return require(is_named, figures, f"the log does not name process {process.pid} within {_LOG_SECONDS} s")
 
 
-def _records(log: int) -> Iterator[str]:
-    with suppress(BlockingIOError):
-        while record := os.read(log, _LONGEST_RECORD):
-            yield record.decode(errors="replace").strip()
-
-
-def out_of_reach(_run: CheckRun, reason: str) -> str:
+def skip(_run: CheckRun, reason: str) -> str:
     raise SkippedError(reason)

@@ -20,7 +20,7 @@ _USUAL_TURN_SECONDS = (0.0005, 0.005)
 
 
 def steps_per_second(run: CheckRun) -> float:
-    """Of the spinning kernel, with the GPU to itself."""
+    """The speed of the spinning kernel when it has the GPU to itself."""
     with run.plugin() as plugin:
         return float(plugin.whole().start_cuda().call("steps_per_second"))
 
@@ -47,7 +47,8 @@ def _divide(run: CheckRun, pool: dict[str, Any], config: Object | None = None) -
             tenants = [plugin.share(_TENANT_MIB, _BOOKINGS[0], config=config), plugin.share(_TENANT_MIB, _BOOKINGS[1])]
             got = _percentages(tenants, rate, _SETTLING_SECONDS, _MEASURED_SECONDS)
         findings.append(f"{got[0]:.1f}% and {got[1]:.1f}%")
-        if is_fair := all(abs(part - booked) <= _POINTS for part, booked in zip(got, _BOOKINGS, strict=True)):
+        is_fair = all(abs(part - booked) <= _POINTS for part, booked in zip(got, _BOOKINGS, strict=True))
+        if is_fair:
             break
     figures = f"tenants that booked {_BOOKINGS[0]}% and {_BOOKINGS[1]}% got {', and then '.join(findings)}"
     return require(is_fair, figures, f"more than {_POINTS} points off a booking")

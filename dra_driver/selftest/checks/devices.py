@@ -98,16 +98,16 @@ def existing_partitions(run: CheckRun) -> str:
 
 def nothing_left(machine: MachineUnderTest) -> str:
     left = list(dict.fromkeys(machine.leftovers))
-    for found in machine.found.values():
-        gpu = found.gpu
+    for before in machine.original_states.values():
+        gpu = before.gpu
         now = machine.gpus.observe(gpu.uuid)
         for setting in ("mig_enabled", "mig_pending", "compute_mode", "instances"):
-            if getattr(now, setting) != getattr(found, setting):
-                left.append(f"{setting} of {gpu.name} is {getattr(now, setting)}, and was {getattr(found, setting)}")
+            if getattr(now, setting) != getattr(before, setting):
+                left.append(f"{setting} of {gpu.name} is {getattr(now, setting)}, and was {getattr(before, setting)}")
         if not wait_for(lambda: not machine.why_busy(gpu), _RETURN_SECONDS, every=0.05):  # noqa: B023
             left.append(f"{gpu.name} is not idle: {machine.why_busy(gpu)}")
     if left:
         raise FailedError("; ".join(left))
-    if not machine.found:
+    if not machine.original_states:
         raise SkippedError("no GPU was used")
     return "no spec, record, ledger, daemon or process is left, and each GPU's settings are as they were"

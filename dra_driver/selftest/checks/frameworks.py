@@ -9,7 +9,7 @@ from typing import Any
 
 from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
-from dra_driver.selftest.checks.memory import judge_full_share
+from dra_driver.selftest.checks.memory import FullShare
 from dra_driver.selftest.outcome import FailedError, SkippedError, require
 from dra_driver.selftest.processes import GpuProgram
 
@@ -30,7 +30,7 @@ def _need(*modules: str) -> None:
             raise SkippedError(f"{module} is not installed")
 
 
-def _control(process: GpuProgram, job: str, *arguments: object) -> Any:
+def _call_without_limiter(process: GpuProgram, job: str, *arguments: object) -> Any:
     """A framework that has no CUDA, or is too new for NVIDIA's driver, says nothing about the limiter."""
     try:
         return process.call(job, *arguments)
@@ -48,7 +48,7 @@ def same_results(run: CheckRun, job: str, modules: Sequence[str], variables: Map
         process.send(job)
     # Other checks run on this GPU meanwhile, so JAX may not take three quarters of it.
     control = run.plugin().whole().start_frameworks({**variables, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"})
-    expected = _control(control, job)[0]
+    expected = _call_without_limiter(control, job)[0]
     findings = []
     for where, plugin, container, process in zip(_WITH, plugins, containers, limited, strict=True):
         try:
@@ -70,17 +70,14 @@ def same_results(run: CheckRun, job: str, modules: Sequence[str], variables: Map
 def memory_limit(run: CheckRun) -> str:
     """cuDNN and cuBLAS have loaded their kernels by then, which no allocation shows."""
     _need("torch")
-    run.need_shares()
-    idle_mib = run.machine.used_mib(run.gpu)
-    plugin = run.plugin()
-    container = plugin.share(SHARE_MIB)
+    share = FullShare(run)
     try:
-        allocated_mib = container.start_frameworks({}).call("fill", SHARE_MIB)
+        allocated_mib = share.container.start_frameworks({}).call("fill", SHARE_MIB)
     except FailedError:
         if not run.limit.has_passed:
-            _control(run.plugin().whole().start_frameworks({}), "fill", 0)
+            _call_without_limiter(run.plugin().whole().start_frameworks({}), "fill", 0)
         raise
-    return judge_full_share(run, plugin, container, idle_mib, allocated_mib)
+    return share.require_at_limit(allocated_mib)
 
 
 def cost(run: CheckRun) -> str:
@@ -99,7 +96,7 @@ def cost(run: CheckRun) -> str:
     everyone = [process for case in cases for process in case]
     for process in everyone[1:]:
         process.send("compute_bound", 1)
-    _control(everyone[0], "compute_bound", 1)
+    _call_without_limiter(everyone[0], "compute_bound", 1)
     for process in everyone[1:]:
         process.receive()
     findings = []
@@ -115,7 +112,7 @@ def cost(run: CheckRun) -> str:
 
 
 def _median_seconds(cases: Sequence[Sequence[GpuProgram]], job: str) -> list[list[float]]:
-    """Of one kernel, for each process of each case."""
+    """The time of one kernel, for each process of each case."""
     seconds: dict[GpuProgram, list[float]] = {process: [] for case in cases for process in case}
     for process in seconds:
         process.call(job, 50)
@@ -128,7 +125,7 @@ def _median_seconds(cases: Sequence[Sequence[GpuProgram]], job: str) -> list[lis
 
 
 def extra_time(control: Sequence[float], other: Sequence[float]) -> tuple[float, float]:
-    """As a part of the control's, and twice its standard error."""
+    """The extra time as a fraction of the control's, and twice its standard error."""
     base = statistics.mean(control)
     error = math.sqrt(sum(statistics.variance(each) / len(each) for each in (control, other)))
     return statistics.mean(other) / base - 1, 2 * error / base

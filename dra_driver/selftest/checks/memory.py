@@ -4,9 +4,7 @@ from dra_driver.gpu.limiter.check import check_limiter
 from dra_driver.model.api.device import PASSED
 from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
-from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import FailedError, require
-from dra_driver.selftest.plugin import Plugin
 
 _TOLERANCE = 0.03
 _TENANTS = 4
@@ -26,35 +24,41 @@ def limiter(run: CheckRun) -> str:
     return f"the CUDA client works without the limiter and with it, and its context takes {check.context_mib}Mi"
 
 
-def judge_full_share(run: CheckRun, plugin: Plugin, container: Container, idle_mib: int, allocated_mib: int) -> str:
-    used_mib = run.machine.used_mib(run.gpu) - idle_mib
-    figures = (
-        f"NVML counts {used_mib}Mi for a full share of {SHARE_MIB}Mi ({used_mib / SHARE_MIB - 1:+.1%}); "
-        f"the program allocated {allocated_mib}Mi, and the ledger counts {plugin.ledger_mib(container)}Mi"
-    )
-    return require(abs(used_mib / SHARE_MIB - 1) <= _TOLERANCE, figures, f"more than {_TOLERANCE:.0%} off its limit")
+class FullShare:
+    """A share for a check to fill, whose use is then compared with its limit."""
+
+    def __init__(self, run: CheckRun) -> None:
+        run.need_shares()
+        self._run = run
+        self._idle_mib = run.machine.used_mib(run.gpu)
+        self._plugin = run.plugin()
+        self.container = self._plugin.share(SHARE_MIB)
+
+    def require_at_limit(self, allocated_mib: int) -> str:
+        used_mib = self._run.machine.used_mib(self._run.gpu) - self._idle_mib
+        excess = used_mib / SHARE_MIB - 1
+        counted_mib = self._plugin.ledger_mib(self.container)
+        figures = (
+            f"NVML counts {used_mib}Mi for a full share of {SHARE_MIB}Mi ({excess:+.1%}); "
+            f"the program allocated {allocated_mib}Mi, and the ledger counts {counted_mib}Mi"
+        )
+        return require(abs(excess) <= _TOLERANCE, figures, f"more than {_TOLERANCE:.0%} off its limit")
 
 
 def memory_limit(run: CheckRun) -> str:
     """The limit is the claim's, so the second process gets what the first has left."""
-    run.need_shares()
-    idle_mib = run.machine.used_mib(run.gpu)
-    plugin = run.plugin()
-    container = plugin.share(SHARE_MIB)
-    filled = sum(container.run_client(mib)["filled_bytes"] for mib in (SHARE_MIB // 4, SHARE_MIB))
-    return judge_full_share(run, plugin, container, idle_mib, filled // MIB)
+    share = FullShare(run)
+    filled = sum(share.container.run_client(mib)["filled_bytes"] for mib in (SHARE_MIB // 4, SHARE_MIB))
+    return share.require_at_limit(filled // MIB)
 
 
 def uncounted_memory(run: CheckRun) -> str:
     """The limiter sees no module's memory, so the plugin must charge it."""
-    run.need_shares()
-    idle_mib = run.machine.used_mib(run.gpu)
-    plugin = run.plugin()
-    container = plugin.share(SHARE_MIB)
-    process = container.start_cuda()
+    share = FullShare(run)
+    process = share.container.start_cuda()
     process.call("load_large_module", _MODULE_MIB)
-    run.need_to_see(process.pid)
-    figures = judge_full_share(run, plugin, container, idle_mib, process.call("fill", SHARE_MIB))
+    run.need_listed(process.pid)
+    figures = share.require_at_limit(process.call("fill", SHARE_MIB))
     return f"beside a module of {_MODULE_MIB}Mi, {figures}"
 
 

@@ -15,7 +15,8 @@ def _held_to(run: CheckRun, container: Container, percent_of_threads: int) -> st
     total_mib = process.call("memory")[1] // MIB
     figures = f"a share of {SHARE_MIB}Mi sees {total_mib}Mi and allocated {filled_mib}Mi"
     require(SHARE_MIB - _LARGEST_CONTEXT_MIB <= filled_mib <= SHARE_MIB, figures, "its memory limit does not hold")
-    if (listed_mib := run.listed_mib(process.pid)) is not None:
+    listed_mib = run.listed_mib(process.pid)
+    if listed_mib is not None:
         figures += f", and NVML lists {listed_mib}Mi for its process"
         require(listed_mib >= filled_mib, figures, "the plugin would not see an overrun")
     if run.machine.is_simulated:

@@ -11,8 +11,7 @@ from dra_driver.selftest.scheduling import gpu_config
 
 
 def _require_restored(run: CheckRun, before: GpuState) -> None:
-    now = run.state
-    settings = [(it.mig_enabled, it.mig_pending, it.compute_mode, it.instances) for it in (before, now)]
+    settings = [(it.mig_enabled, it.mig_pending, it.compute_mode, it.instances) for it in (before, run.state)]
     figures = f"MIG mode, its pending value, compute mode and instances were {settings[0]}, and are {settings[1]}"
     require(settings[0] == settings[1], figures, "the GPU was not restored")
 
@@ -73,14 +72,16 @@ def compute_mode(run: CheckRun) -> str:
 def time_slices(run: CheckRun) -> str:
     run.need_shares()
     smi = NvidiaSmi(run.machine.root)
-    if (before := smi.time_slice(run.gpu)) is None:
+    before = smi.time_slice(run.gpu)
+    if before is None:
         raise SkippedError("the GPU has no setting for its time slice")
     rate = steps_per_second(run)
     turns = {}
     for length in (TimeSlice.SHORT, TimeSlice.DEFAULT, TimeSlice.MEDIUM):
         config = gpu_config("TimeSlicing", timeSlicingConfig={"interval": length.label})
         with run.plugin(may_change=True, share={"enforce": []}) as plugin:
-            busy, waiting = (plugin.share(SHARE_MIB // 2, config=config) for _ in range(2))
+            busy = plugin.share(SHARE_MIB // 2, config=config)
+            waiting = plugin.share(SHARE_MIB // 2, config=config)
             found = smi.time_slice(run.gpu)
             require(found is length, f"it is {found!r}", f"the time slice was not set to {length.label}")
             turns[length.label] = round(1000 * turn_seconds(busy, waiting, rate), 2)

@@ -13,7 +13,7 @@ from dra_driver.selftest.outcome import Outcome
 from dra_driver.views import text
 from dra_driver.views.fleet import node_state
 
-_HOPELESS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
+_FATAL_WAITING_REASONS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 _NODE_IS_FULL = ("Insufficient cpu", "Insufficient memory", "Too many pods")
 _NO_CLAIM = "FailedResourceClaimCreation"
 _SIZE_TOLERANCE = 0.1  # CUDA and NVML differ by what the driver keeps
@@ -56,7 +56,7 @@ class Progress:
 
     @property
     def obstacle(self) -> str:
-        """The best that is known of why it has not ended."""
+        """The most likely reason why the pod has not ended."""
         if "running" in self.state:
             return "the client hangs"
         if self.unschedulable:
@@ -74,8 +74,8 @@ def node_check(node: Object, gpus: Sequence[DeviceStatus], *, has_slices: bool) 
         return Outcome("node", "failed", f"{name} is not ready")
     if not gpus:
         return Outcome("node", "failed", f"{name} reports no GPU; kubectl gpu doctor says why")
-    if sick := [f"{gpu.name} is {gpu.state}: {gpu.message}" for gpu in gpus if gpu.state != HEALTHY]:
-        return Outcome("node", "failed", f"on {name}, {'; '.join(sick)}")
+    if unhealthy := [f"{gpu.name} is {gpu.state}: {gpu.message}" for gpu in gpus if gpu.state != HEALTHY]:
+        return Outcome("node", "failed", f"on {name}, {'; '.join(unhealthy)}")
     if not has_slices:
         return Outcome("node", "failed", f"{name} has no ResourceSlice; kubectl gpu doctor says why")
     return Outcome("node", "passed", f"{name} has {text.counted(len(gpus), 'healthy GPU')}")
@@ -88,14 +88,14 @@ def refusal(name: str, message: str) -> Outcome:
 
 
 def outcome_of(name: str, claim: PlannedClaim, progress: Progress) -> Outcome | None:
-    """None while there is hope."""
+    """None while the pod may still give a result."""
     status = (progress.pod or {}).get("status", {})
     waiting = progress.state.get("waiting", {})
     if ended := progress.state.get("terminated"):
-        return _of_client(name, claim, ended)
+        return _outcome_of_client(name, claim, ended)
     if status.get("phase") == "Failed":
         return Outcome(name, "failed", f"the pod failed: {status.get('reason', '')} {status.get('message', '')}")
-    if waiting.get("reason") in _HOPELESS:
+    if waiting.get("reason") in _FATAL_WAITING_REASONS:
         return Outcome(name, "failed", f"the pod cannot start: {waiting['reason']}: {waiting.get('message', '')}")
     if any(words in (progress.unschedulable or "") for words in _NODE_IS_FULL):
         return Outcome(name, "skipped", f"the node has no room for a pod: {progress.unschedulable}")
@@ -105,13 +105,13 @@ def outcome_of(name: str, claim: PlannedClaim, progress: Progress) -> Outcome | 
     return None
 
 
-def _of_client(name: str, claim: PlannedClaim, ended: Object) -> Outcome:
-    said = ended.get("message", "")
+def _outcome_of_client(name: str, claim: PlannedClaim, ended: Object) -> Outcome:
+    message = ended.get("message", "")
     try:
-        report = _Report.model_validate_json(said)
+        report = _Report.model_validate_json(message)
     except ValidationError:
         how = f"{ended.get('reason', 'Error')}, with status {ended.get('exitCode')}"
-        return Outcome(name, "failed", f"the client on {claim.gpu.name} gave no result ({how}): {said[-500:]}")
+        return Outcome(name, "failed", f"the client on {claim.gpu.name} gave no result ({how}): {message[-500:]}")
     what = f"{claim.ask} on {claim.gpu.name}"
     if fault := _fault_in(report, claim):
         return Outcome(name, "failed", f"{what}: {fault}")

@@ -69,7 +69,7 @@ class Work:
         return steps / min(self._run(steps) for _ in range(5))
 
     def keep_busy(self, steps: int, kernel_seconds: float, start: float, end: float) -> int:
-        """Has work queued until `end` on the monotonic clock. Gives how many kernels ended after `start`."""
+        """Has work queued until `end` on the monotonic clock. Returns how many kernels ended after `start`."""
         batch = max(1, round(_BATCH_SECONDS / kernel_seconds))
         events = [self._cuda.get(ctypes.c_void_p, "cuEventCreate", 0) for _ in range(3)]
         done = 0

@@ -77,7 +77,9 @@ def graphs() -> Result:
     """A whole training step is captured."""
     torch = _torch()
     model = _model()
-    inputs, targets = (each.to(GPU) for each in _examples(64))
+    inputs, targets = _examples(64)
+    inputs = inputs.to(GPU)
+    targets = targets.to(GPU)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 
     def step() -> Any:
