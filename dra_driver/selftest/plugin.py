@@ -47,6 +47,7 @@ from dra_driver.selftest.machine import MachineUnderTest
 from dra_driver.selftest.outcome import FailedError, SkippedError
 from dra_driver.selftest.processes import TimeLimit
 from dra_driver.selftest.scheduling import NODE, allocated_claim, devices_of, pools_of
+from dra_driver.system.clock import SYSTEM_CLOCK
 from dra_driver.system.concurrency.waiting import wait_for
 
 _START_SECONDS = 10
@@ -56,6 +57,7 @@ class _Api(Api):
     """Has claims and nothing else."""
 
     def __init__(self) -> None:
+        self.clock = SYSTEM_CLOCK
         self.claims: dict[str, Object] = {}
 
     def get(self, path: str, **query: str) -> Object:
