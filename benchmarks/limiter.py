@@ -75,7 +75,7 @@ def tenants_rig():
     with tempfile.TemporaryDirectory() as directory, SimulatedRig(Path(directory), "h100:2") as rig:
         source = Path(__file__).with_name("tenant.c")
         rig.program = compile_c(rig.directory / "tenant", source, "-O2", rig.libraries / "libcuda.so.1")
-        rig.start_arbiter()
+        rig.start_throttler()
         yield rig
 
 

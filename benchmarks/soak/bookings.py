@@ -10,14 +10,16 @@ from dra_driver.kube.api import RESOURCE_API, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.objects import Object
 from dra_driver.sandbox.kubelet.pods import BOOTED, STARTED, STOPPED
-from tests.support.audit import Books, Device
+from tests.support.allocations import Device, NodeAllocations
 
 
 def conflicts(new: list[Object], others: Iterable[Object]) -> list[str]:
     """What is overbooked on the GPUs of `new`. Both are allocation results of one node."""
     gpus = {Device(result["device"]).gpu for result in new}
     results = [*new, *(result for result in others if Device(result["device"]).gpu in gpus)]
-    return Books([{"status": {"allocation": {"devices": {"results": results}}}}], MODELS).overbooked(MOST_TENANTS)
+    return NodeAllocations([{"status": {"allocation": {"devices": {"results": results}}}}], MODELS).overbooked(
+        MOST_TENANTS
+    )
 
 
 class Journal:

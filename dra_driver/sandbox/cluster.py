@@ -25,7 +25,7 @@ _NODE_SIZE = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods"
 
 
 def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[str], binaries: Path) -> None:
-    """Returns once every node's slices stand and pods can be made."""
+    """Returns once every node has published its ResourceSlices and pods can be made."""
     with starting(paths) as processes:
         api = start_control_plane(paths, processes, binaries, gates)
         objects.install(api, paths, processes)
@@ -35,7 +35,7 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
         for number, gpus in enumerate(nodes):
             node = paths.node(f"node-{number}")
             install_driver(node.driver_root, gpus, seed=node.name)
-            _register(api, node)
+            register_node(api, node)
             start_kubelet(paths, processes, node)
         for node in paths.nodes():
             wait_until_serving(api, processes, node)
@@ -48,7 +48,7 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
 def starting(paths: SandboxPaths) -> Iterator[Processes]:
     """An empty sandbox to start processes in. A failure leaves the logs and no process."""
     processes = Processes(paths)
-    _make_room(paths, processes)
+    _prepare_directory(paths, processes)
     try:
         yield processes
     except BaseException:
@@ -90,7 +90,7 @@ def wait_until_serving(api: Api, processes: Processes, node: NodePaths, *, stale
     processes.wait_until(serves, node.name, log=f"{node.name}-plugin")
 
 
-def _make_room(paths: SandboxPaths, processes: Processes) -> None:
+def _prepare_directory(paths: SandboxPaths, processes: Processes) -> None:
     present = [entry for entry in paths.entries if entry.exists() or entry.is_symlink()]
     if present and not paths.marker.exists():
         raise DriverError(f"{present[0]} exists and is not a sandbox's; choose another directory")
@@ -109,7 +109,7 @@ def _make_room(paths: SandboxPaths, processes: Processes) -> None:
     paths.processes.mkdir()
 
 
-def _register(api: Api, node: NodePaths) -> None:
+def register_node(api: Api, node: NodePaths) -> None:
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
     labels = {HOSTNAME_LABEL: node.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
     ready = {"type": "Ready", "status": "True", "reason": "StandIn", "message": "a stand-in kubelet runs no containers"}

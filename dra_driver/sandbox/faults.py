@@ -1,4 +1,4 @@
-"""Mishaps for a node of a running sandbox. Each checks its arguments first, and says in one line what it did."""
+"""Faults for a node of a running sandbox. Each checks its arguments first, and says in one line what it did."""
 
 import re
 import shutil
@@ -48,7 +48,7 @@ class NodeFaults:
         return min(found, key=lambda process: process.create_time(), default=None)
 
     def kill_driver(self) -> str:
-        with self._alone():
+        with self._fault_lock():
             wait_for(lambda: self.process("node"), _RESTART_SECONDS, every=_POLL_SECONDS)
             if not (plugin := self.process("node")):
                 raise DriverError(f"no plugin runs on {self.node.name}; see {self._paths.logs}, or reboot the node")
@@ -61,7 +61,7 @@ class NodeFaults:
         """Returns once the node serves again. Its pods may not be prepared yet."""
         api = Api(self._paths.kubeconfig)
         node = self.node
-        with self._alone():
+        with self._fault_lock():
             self._processes.kill(node.kubelet)
             forget_containers(node)
             if node.run.exists():
@@ -76,7 +76,8 @@ class NodeFaults:
         index = self._index(gpu)
         place = self._name(index)
         if instance is not None:
-            if instance not in (ids := self.machine.instance_ids(index)):
+            ids = self.machine.instance_ids(index)
+            if instance not in ids:
                 raise DriverError(
                     f"{place} has no GPU instance {instance}; it has {', '.join(map(str, ids)) or 'none'}"
                 )
@@ -85,11 +86,13 @@ class NodeFaults:
         return f"Raised XID {number} on {place}. The GPU's health is {self.machine.report()[index]['health']}."
 
     def lose(self, gpu: str) -> str:
-        self.machine.lose(index := self._index(gpu))
+        index = self._index(gpu)
+        self.machine.lose(index)
         return f"{self._name(index)} is lost."
 
     def recover(self, gpu: str) -> str:
-        self.machine.recover(index := self._index(gpu))
+        index = self._index(gpu)
+        self.machine.recover(index)
         return f"{self._name(index)} has recovered."
 
     def fabric(self, state: str) -> str:
@@ -124,6 +127,6 @@ class NodeFaults:
     def _name(self, index: int) -> str:
         return f"GPU {index} of {self.node.name}"
 
-    def _alone(self) -> AbstractContextManager[None]:
+    def _fault_lock(self) -> AbstractContextManager[None]:
         """Two reboots at once could start two kubelets, or each take the other's for one that failed."""
         return Locks(self._paths.marker).hold(["fault"])

@@ -1,4 +1,4 @@
-"""A simulated machine's state, read and changed behind NVML's back."""
+"""A simulated machine's state, read and changed in its file and not through NVML."""
 
 import ctypes
 import fcntl

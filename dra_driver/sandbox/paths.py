@@ -1,103 +1,37 @@
 """Where a sandbox keeps things."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
 
 
-@dataclass(frozen=True)
 class NodePaths:
-    root: Path
-
-    @property
-    def name(self) -> str:
-        return self.root.name
-
-    @property
-    def kubelet(self) -> str:
-        """The name of its kubelet among the sandbox's processes."""
-        return f"{self.name}-kubelet"
-
-    @property
-    def driver_root(self) -> Path:
-        return self.root / "driver"
-
-    @property
-    def run(self) -> Path:
-        """A tmpfs on a real node."""
-        return self.root / "var/run"
-
-    @property
-    def cdi(self) -> Path:
-        return self.run / "cdi"
-
-    @property
-    def plugins(self) -> Path:
-        return self.root / "var/lib/kubelet/plugins"
-
-    @property
-    def state(self) -> Path:
-        return self.plugins / DEFAULT_DRIVER
-
-    @property
-    def registry(self) -> Path:
-        return self.root / "var/lib/kubelet/plugins_registry"
-
-    @property
-    def pods(self) -> Path:
-        return self.root / "var/lib/kubelet/pods"
-
-    @property
-    def checkpoint(self) -> Path:
-        """The claims that kubelet holds."""
-        return self.root / "var/lib/kubelet/claims"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.name = root.name
+        self.kubelet = f"{root.name}-kubelet"  # its name among the sandbox's processes
+        self.driver_root = root / "driver"
+        self.run = root / "var/run"  # a tmpfs on a real node
+        self.cdi = self.run / "cdi"
+        self.plugins = root / "var/lib/kubelet/plugins"
+        self.state = self.plugins / DEFAULT_DRIVER
+        self.registry = root / "var/lib/kubelet/plugins_registry"
+        self.pods = root / "var/lib/kubelet/pods"
+        self.checkpoint = root / "var/lib/kubelet/claims"
 
 
-@dataclass(frozen=True)
 class SandboxPaths:
-    root: Path
-
-    @property
-    def marker(self) -> Path:
-        """Shows that the entries below are a sandbox's to replace."""
-        return self.root / ".gpu-dra-sandbox"
-
-    @property
-    def entries(self) -> list[Path]:
-        return [
-            self.kubeconfig,
-            self.kubectl.parent,
-            self.control_plane,
-            self.logs,
-            self.processes,
-            self.root / "nodes",
-        ]
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self.root / "kubeconfig"
-
-    @property
-    def plugin_kubeconfig(self) -> Path:
-        return self.control_plane / "plugin.kubeconfig"
-
-    @property
-    def kubectl(self) -> Path:
-        return self.root / "bin/kubectl"
-
-    @property
-    def control_plane(self) -> Path:
-        return self.root / "control-plane"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def processes(self) -> Path:
-        return self.root / "processes"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.kubeconfig = root / "kubeconfig"
+        self.kubectl = root / "bin/kubectl"
+        self.control_plane = root / "control-plane"
+        self.plugin_kubeconfig = self.control_plane / "plugin.kubeconfig"
+        self.logs = root / "logs"
+        self.processes = root / "processes"
+        self.entries = [self.kubeconfig, root / "bin", self.control_plane, self.logs, self.processes, root / "nodes"]
+        self.marker = root / ".gpu-dra-sandbox"  # shows that those entries are a sandbox's to replace
 
     def node(self, name: str) -> NodePaths:
         return NodePaths(self.root / "nodes" / name)

@@ -62,14 +62,14 @@ class Processes:
                 return True
             for name in self.names():
                 if not self.pid(name):
-                    raise DriverError(f"{name} ended while starting. {self._last_words(name)}")
+                    raise DriverError(f"{name} ended while starting. {self._log_tail(name)}")
             return False
 
         if not wait_for(is_ready, _START_SECONDS, every=_POLL_SECONDS):
-            raise DriverError(f"{what} was not ready within {_START_SECONDS} s. {self._last_words(log)}")
+            raise DriverError(f"{what} was not ready within {_START_SECONDS} s. {self._log_tail(log)}")
 
     def stop(self, *, gently: Callable[[str], bool]) -> None:
-        """Those chosen get time to end what they started. The rest hold nothing worth saving."""
+        """Those that `gently` selects get SIGTERM first, to end what they started. The rest keep no state."""
         chosen = [name for name in self.names() if gently(name)]
         for pid in filter(None, map(self.pid, chosen)):
             with suppress(ProcessLookupError):
@@ -88,7 +88,7 @@ class Processes:
             time.sleep(_POLL_SECONDS)
 
     def members(self, *names: str) -> list[psutil.Process]:
-        """Of their sessions. Once a session's leader is gone, only those that work inside the sandbox."""
+        """The processes of their sessions. Of a session whose leader is gone, only those that work in the sandbox."""
         led = set(filter(None, map(self.pid, names)))
         sessions = {int((self._paths.processes / name).read_text().split()[0]) for name in names}
         found = []
@@ -100,7 +100,7 @@ class Processes:
                     found.append(process)
         return found
 
-    def _last_words(self, name: str) -> str:
+    def _log_tail(self, name: str) -> str:
         log = self.log(name)
         lines = log.read_text(errors="replace").splitlines()[-5:] if log.exists() else []
         return "\n".join([f"The end of {log}:", *lines])

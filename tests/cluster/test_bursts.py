@@ -13,7 +13,7 @@ from dra_driver.kube.api import POOLS, RESOURCE_API, namespaced
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, parse_version
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually
-from tests.support.audit import Books, Device
+from tests.support.allocations import Device, NodeAllocations
 from tests.support.cluster import Sandbox, refusal
 from tests.support.manifests import mps, opaque, pool, request, share, time_slicing, workload
 
@@ -79,34 +79,38 @@ def refusals(cluster):
 
 def books_once_settled(cluster):
     """Overbooking fails at once. All else gets the time that the scheduler and the node need."""
-    unsettled = books = None
+    unsettled = allocations = None
 
     def is_settled():
-        nonlocal unsettled, books
-        failed = refusals(cluster)  # before the books, which then show any overbooking that caused them
+        nonlocal unsettled, allocations
+        failed = refusals(cluster)  # before the allocations, which then show any overbooking that caused them
         pods, claims = cluster.pods(), cluster.api.get(f"{RESOURCE_API}/resourceclaims")["items"]
-        books = Books(claims, MODELS)
-        if faults := books.overbooked(TENANTS):
+        allocations = NodeAllocations(claims, MODELS)
+        if faults := allocations.overbooked(TENANTS):
             raise OverbookedError(faults)
         assert failed == []
         running = [
             pod for pod in pods if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
         ]
-        if len(claims) != len(pods) or len(running) != len(claims) - len(books.waiting):
-            unsettled = f"{len(pods)} pods, {len(running)} running; {len(claims)} claims, {len(books.waiting)} waiting"
+        if len(claims) != len(pods) or len(running) != len(claims) - len(allocations.waiting):
+            unsettled = (
+                f"{len(pods)} pods, {len(running)} running; {len(claims)} claims, {len(allocations.waiting)} waiting"
+            )
         else:
-            unsettled = books.stranded(cluster.offered("node-0")) or books.unlike(cluster.hardware())
+            unsettled = allocations.stranded(cluster.offered("node-0")) or allocations.wrong_partitions(
+                cluster.hardware()
+            )
         return not unsettled
 
     try:
         eventually(is_settled, every=0.3)
     finally:
         print(unsettled)
-    return books
+    return allocations
 
 
 def run_bursts(cluster, seed):
-    """The books after each."""
+    """The allocations after each."""
     cluster.api.request("DELETE", namespaced("/api/v1", "default", "events"))
     chance, api, alive, seen = random.Random(f"{seed} {cluster.gates}"), cluster.api, [], []
     for burst in range(ROUNDS):
@@ -144,12 +148,12 @@ def test_nothing_is_overbooked_fails_or_waits_needlessly(cluster, seed):
         seen = run_bursts(cluster, seed)
     assert Processes(cluster.paths).pid("kube-scheduler")
 
-    # The run must have put the books to the test.
-    devices = [Device(name) for books in seen for name in books.booked]
-    assert any(books.waiting for books in seen)
+    # The run must have put the allocations to the test.
+    devices = [Device(name) for allocations in seen for name in allocations.booked]
+    assert any(allocations.waiting for allocations in seen)
     assert {device.profile is None for device in devices} == {True, False}
     if cluster.gates in ("all", CONSUMABLE_CAPACITY):
-        assert max(len(bookings) for books in seen for bookings in books.booked.values()) > 2
+        assert max(len(bookings) for allocations in seen for bookings in allocations.booked.values()) > 2
     else:
         assert any(device.slots for device in devices)
 
@@ -157,7 +161,7 @@ def test_nothing_is_overbooked_fails_or_waits_needlessly(cluster, seed):
 def allocated(*devices, waiting=()):
     results = [{"device": name} | ({"consumedCapacity": used} if used else {}) for name, used in devices]
     claims = [{"status": {"allocation": {"devices": {"results": [result]}}}} for result in results]
-    return Books([*claims, *waiting], MODELS)
+    return NodeAllocations([*claims, *waiting], MODELS)
 
 
 HALF = {"memory": "40Gi", "compute": "0", "shares": "1"}

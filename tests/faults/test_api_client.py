@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from dra_driver.kube import api as client
-from dra_driver.kube import informer as mirrors
+from dra_driver.kube import informer as informers
 from dra_driver.kube.api import NAMESPACES, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.retries import MOST_RETRIES, pause_after
@@ -49,8 +49,8 @@ def clock():
     return SkippingClock()
 
 
-def names(mirror):
-    return {each["metadata"]["name"] for each in mirror.objects}
+def names(informer):
+    return {each["metadata"]["name"] for each in informer.objects}
 
 
 def open_idle_connections(api, path, count):
@@ -60,28 +60,28 @@ def open_idle_connections(api, path, count):
 
 
 def test_the_longest_silence_of_a_watch_is_under_a_minute():
-    assert max(mirrors._WATCH_SECONDS) + client._WATCH_GRACE_SECONDS < 60
+    assert max(informers._WATCH_SECONDS) + client._WATCH_GRACE_SECONDS < 60
 
 
 def test_a_watch_that_goes_silent_resumes_without_a_list(control_plane, relay, secrets, monkeypatch):
-    monkeypatch.setattr(mirrors, "_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(informers, "_WATCH_SECONDS", (1, 1))
     monkeypatch.setattr(client, "_WATCH_GRACE_SECONDS", 0.5)
     api, lists = Api(relay.kubeconfig), []
     pages = api.pages
     api.pages = lambda *given, **options: lists.append(given) or pages(*given, **options)
-    mirror = Informer(api, secrets, lambda: None)
-    mirror.start()
-    mirror.synced.wait()
+    informer = Informer(api, secrets, lambda: None)
+    informer.start()
+    informer.synced.wait()
     control_plane.api.request("POST", secrets, {"metadata": {"name": "before"}})
-    eventually(lambda: names(mirror) == {"before"})
-    connections = mirror.connections
+    eventually(lambda: names(informer) == {"before"})
+    connections = informer.connections
     relay.fail_over()
     control_plane.api.request("DELETE", f"{secrets}/before")
     control_plane.api.request("POST", secrets, {"metadata": {"name": "after"}})
-    eventually(lambda: names(mirror) == {"after"})
-    api.watch = lambda *_, **__: threading.Event().wait()  # a mirror has no end
+    eventually(lambda: names(informer) == {"after"})
+    api.watch = lambda *_, **__: threading.Event().wait()  # an informer has no end
     assert len(lists) == 1
-    assert mirror.connections > connections
+    assert informer.connections > connections
 
 
 def test_dead_idle_connections_cost_one_timeout_in_all(relay, secrets, monkeypatch):

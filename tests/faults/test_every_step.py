@@ -9,9 +9,9 @@ import pytest
 from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox import reports
 from tests.support import eventually
+from tests.support.fault_injector import FaultInjector
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked
-from tests.support.saboteur import Saboteur
 
 SMALL, LARGE = "gpu-0-mig-1g10gb-19-6", "gpu-0-mig-4g40gb-5-0"
 
@@ -49,7 +49,7 @@ CASES = {
 class Bench:
     def __init__(self, make_node, case):
         self.node = node = make_node(case.gpus, start=False, **case.pool)
-        self.saboteur = Saboteur(node)
+        self.injector = FaultInjector(node)
         if case.administrator:
             node.smi(case.administrator)
         node.start_supervisor()
@@ -88,7 +88,7 @@ class Bench:
                 shutil.rmtree(directory, ignore_errors=True)
         if verb == "unprepare":
             self.prepare()
-        with self.saboteur.trap(program, step, how) as reached:
+        with self.injector.trap(program, step, how) as reached:
             try:
                 error = node.try_prepare(self.claim).error if verb == "prepare" else node.try_unprepare(self.claim)
             except DriverError as failure:

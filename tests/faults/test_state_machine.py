@@ -20,9 +20,9 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox import reports
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from tests.support import eventually
+from tests.support.fault_injector import FaultInjector
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import Node, booked
-from tests.support.saboteur import Saboteur
 
 GPUS, MEMORY_GIB = "h100:1,h100+mig:1,l4:1", (79, 79, 22)
 ADMINISTRATOR = ["mig -i 1 -cgi 1g.10gb:6 -C", "-i 2 -c EXCLUSIVE_PROCESS", "compute-policy -i 2 --set-timeslice 2"]
@@ -97,7 +97,7 @@ class OneNode(RuleBasedStateMachine):
         super().__init__()
         self.stack, self.seen = ExitStack(), seen
         self.node = node = self.stack.enter_context(Node(control_plane, workspace, GPUS))
-        self.saboteur = Saboteur(node)
+        self.injector = FaultInjector(node)
         self.claims, self.ended, self.plugins = [], [], {}
         self.has_had_errors = self.has_changed_pool = False
         self.administer()
@@ -123,7 +123,7 @@ class OneNode(RuleBasedStateMachine):
         process, kubelet = self.plugins[name]
         with ExitStack() as stack:
             if kill is not None:
-                stack.enter_context(self.saboteur.trap("plugin", kill, "kill"))
+                stack.enter_context(self.injector.trap("plugin", kill, "kill"))
             try:
                 return getattr(kubelet, verb)(self.node.driver, [claim.message]).claims[claim.message.uid]
             except DriverError:
@@ -139,7 +139,7 @@ class OneNode(RuleBasedStateMachine):
             self.seen["refusal"] += 1
         elif answer and not claim.cdi_ids:
             claim.cdi_ids = [each for device in answer.devices for each in device.cdi_device_ids]
-            claim.sees = self.sight(claim)
+            claim.sees = self.view_of(claim)
             self.seen["start"] += 1
 
     def excuses(self, claim, error):
@@ -153,7 +153,7 @@ class OneNode(RuleBasedStateMachine):
             not claim.cdi_ids and re.search("is not free|has no room", error) and any(map(claim.want.overlaps, others))
         )
 
-    def sight(self, claim):
+    def view_of(self, claim):
         """All that the claim's containers depend on."""
         want, container = claim.want, resolve_cdi(self.node.paths.cdi, claim.cdi_ids)
         gpus = [gpu for gpu in self.node.machine.report() if gpu["index"] in want.gpus]
@@ -265,7 +265,7 @@ class OneNode(RuleBasedStateMachine):
     @invariant()
     def no_running_claim_is_disturbed(self):
         for claim in self.running:
-            assert self.sight(claim) == claim.sees
+            assert self.view_of(claim) == claim.sees
 
     @invariant()
     def the_administrators_settings_are_kept(self):

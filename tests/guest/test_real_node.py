@@ -61,11 +61,11 @@ def slice_versions(cluster):
 
 def test_waits_for_other_drivers_and_for_their_pods(guest, release):
     cluster = guest.cluster
-    rival = pod("rival", command=["/opt/gpu-dra-driver/bin/python", "/tools/rival.py"])
+    other = pod("other", command=["/opt/gpu-dra-driver/bin/python", "/tools/other_driver.py"])
     for name, path in {"kubelet": "/var/lib/kubelet", "cdi": "/var/run/cdi"}.items():
-        rival["spec"]["volumes"].append({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
-        rival["spec"]["containers"][0]["volumeMounts"].append({"name": name, "mountPath": path})
-    release.run(rival)
+        other["spec"]["volumes"].append({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
+        other["spec"]["containers"][0]["volumeMounts"].append({"name": name, "mountPath": path})
+    release.run(other)
     eventually(lambda: cluster.api.get(f"{NODES}/{NODE}")["status"]["allocatable"].get("nvidia.com/gpu"), PATIENCE)
     pool = {"name": NODE, "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": DRIVER, "nodeName": NODE, "pool": pool, "devices": [{"name": "gpu-0"}]}
@@ -76,7 +76,7 @@ def test_waits_for_other_drivers_and_for_their_pods(guest, release):
         pod("by-claim", "theirs"),
         pod("by-resource", resources={"limits": {"nvidia.com/gpu": 1}}),
     )
-    assert guest.inside(held["by-claim"], "echo $PREPARED_BY") == "rival"
+    assert guest.inside(held["by-claim"], "echo $PREPARED_BY") == "other"
     theirs = slice_versions(cluster)
 
     release.install()
@@ -85,7 +85,7 @@ def test_waits_for_other_drivers_and_for_their_pods(guest, release):
     assert slice_versions(cluster) == theirs
     assert guest.shell("ls /var/lib/kubelet/plugins_registry") == "gpu.nvidia.com-reg.sock"
 
-    cluster.kubectl("delete", "pod", "rival")
+    cluster.kubectl("delete", "pod", "other")
     said = release.standing_by("stands by: pods hold GPUs that NVIDIA's DRA plugin prepared")
     assert "pods hold GPUs that a device plugin gave them" in said
     assert "default/" not in said
@@ -479,7 +479,7 @@ def test_uninstall_leaves_no_slices(guest, release):
     helm.helm("uninstall", helm.NAME, cluster=guest.cluster)
     eventually(lambda: not guest.cluster.pods() and not guest.cluster.slices(NODE), PATIENCE)
     sockets = guest.shell("find /var/lib/kubelet/plugins /var/lib/kubelet/plugins_registry -type s -printf '%f '")
-    assert set(sockets.split()) <= {"dra.sock", "gpu.nvidia.com-reg.sock"}  # left by the rival
+    assert set(sockets.split()) <= {"dra.sock", "gpu.nvidia.com-reg.sock"}  # left by the other driver
 
 
 def test_the_notes_lead_to_a_first_pod_on_simulated_gpus(guest, release):

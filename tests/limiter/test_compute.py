@@ -95,7 +95,7 @@ def test_idle_compute_is_lent_by_qos_and_returns_to_its_owner(rig, millisecond):
         "high": rig.share(request=10, limit=100, qos="high"),
     }
     clients = {name: rig.client(share) for name, share in shares.items()}
-    rig.start_arbiter()
+    rig.start_throttler()
 
     def allowed(**expected):
         eventually(lambda: all(abs((allowance(rig, shares[name]) or 0) - part) < 1 for name, part in expected.items()))
@@ -113,23 +113,23 @@ def test_idle_compute_is_lent_by_qos_and_returns_to_its_owner(rig, millisecond):
 def test_by_default_a_share_is_not_even_measured_until_a_neighbour_books_compute(rig, millisecond):
     shares = [rig.share(yields=True) for _ in range(2)]
     client = rig.client(shares[0])
-    arbiter = ComputeThrottler(rig.directory)
-    arbiter.round()
+    throttler = ComputeThrottler(rig.directory)
+    throttler.round()
     client.run(millisecond, 3)
     assert "gpu-limiter" not in client.threads()
     owner = rig.share(request=50, yields=True)
-    arbiter.round()
+    throttler.round()
     client.run(millisecond, 3)
     eventually(lambda: "gpu-limiter" in client.threads())
     rig.files.remove(owner)
-    arbiter.round()
+    throttler.round()
     assert allowance(rig, shares[0]) is None
 
 
 def test_by_default_a_share_yields_only_while_a_neighbour_is_short(rig, millisecond):
     owner, other = rig.share(request=90, yields=True), rig.share(yields=True)
     clients = {share: rig.client(share) for share in (owner, other)}
-    rig.start_arbiter()
+    rig.start_throttler()
     clients[other].keep_busy(millisecond)
     eventually(lambda: clients[other].kernels_done() > 1000)
     assert (allowance(rig, other), was_held(rig, other)) == (100, False)
@@ -143,7 +143,7 @@ def test_by_default_a_share_yields_only_while_a_neighbour_is_short(rig, millisec
 def test_by_default_the_bookings_of_a_containers_claims_add_up(rig, millisecond):
     own = [rig.share(request=request, yields=True) for request in (45, 0, 45)]
     other = rig.share(yields=True)
-    rig.start_arbiter()
+    rig.start_throttler()
     for client in (rig.client(*own), rig.client(other)):
         client.keep_busy(millisecond)
     eventually(lambda: was_held(rig, other) and allowance(rig, other) < 20)

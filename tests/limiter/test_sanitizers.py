@@ -12,7 +12,7 @@ def test_threads_and_processes_at_once(rig, sanitizers):
     subprocess.run(["make", "-s", "-C", SOURCES, f"OUT={out}", f"SANITIZE={sanitizers}", "CFLAGS=-O1 -g"], check=True)
     shares = [rig.share(1024, request=40, limit=40) for _ in range(2)]
     environment = rig.container(*shares, library=out / LIMITER_LIBRARY)
-    rig.start_arbiter()
+    rig.start_throttler()
     cuda = rig.libraries / "libcuda.so.1"
     stress, routes = (compile_c(out / name, PROGRAMS / f"{name}.c", cuda, *flags) for name in ("stress", "routes"))
 

@@ -21,7 +21,9 @@ class Sandbox:
     def __init__(self, directory, nodes, gates="all", aliases=()):
         """Without nodes it is a bare control plane, with nothing of the driver's in it."""
         self.paths = SandboxPaths(directory)
-        self._nodes, self.gates, self._aliases = nodes, gates, aliases
+        self._nodes = nodes
+        self.gates = gates
+        self._aliases = aliases
 
     def __enter__(self):
         if self._nodes:

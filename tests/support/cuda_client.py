@@ -29,7 +29,8 @@ again:
   ret;
 }
 \0"""
-state, undo = {}, []
+state = {}
+undo = []
 
 
 class RefusedError(Exception):
@@ -50,7 +51,8 @@ def start(device=0):
 
 
 def _located(properties, kind=cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE):
-    properties.location.type, properties.location.id = kind, state["device"]
+    properties.location.type = kind
+    properties.location.id = state["device"]
     return properties
 
 
@@ -61,7 +63,9 @@ def _pool_properties():
 
 
 def _shape(shape, width, height, **more):
-    shape.Width, shape.Height, shape.NumChannels = width, height, 4
+    shape.Width = width
+    shape.Height = height
+    shape.NumChannels = 4
     shape.Format = cu.CUarray_format.CU_AD_FORMAT_FLOAT
     for name, value in more.items():
         setattr(shape, name, value)
@@ -113,7 +117,8 @@ def _imported(size):
     """The exporter's handle is released at once."""
     kind = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
     properties = _located(cu.CUmemAllocationProp())
-    properties.type, properties.requestedHandleTypes = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED, kind
+    properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.requestedHandleTypes = kind
     exported = ok(cu.cuMemCreate(size, properties, 0))
     descriptor = int(ok(cu.cuMemExportToShareableHandle(exported, kind, 0)))
     imported = ok(cu.cuMemImportFromShareableHandle(descriptor, kind))
@@ -130,12 +135,15 @@ def _retained(size):
 
 
 def _node(size, *, upload=False):
-    graph, node = ok(cu.cuGraphCreate(0)), cu.CUDA_MEM_ALLOC_NODE_PARAMS()
-    node.poolProps, node.bytesize = _pool_properties(), size
+    graph = ok(cu.cuGraphCreate(0))
+    node = cu.CUDA_MEM_ALLOC_NODE_PARAMS()
+    node.poolProps = _pool_properties()
+    node.bytesize = size
     ok(cu.cuGraphAddMemAllocNode(graph, [], 0, node))
     if upload:
         how = cu.CUDA_GRAPH_INSTANTIATE_PARAMS()
-        how.flags, how.hUploadStream = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD, state["stream"]
+        how.flags = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD
+        how.hUploadStream = state["stream"]
         return ok(cu.cuGraphInstantiateWithParams(graph, how))
     ok(cu.cuGraphLaunch(ok(cu.cuGraphInstantiate(graph, 0)), state["stream"]))
     return int(node.dptr)  # older bindings give a view of the node
@@ -208,8 +216,11 @@ def free():
 
 def bring_to_device(mib, way):
     """The last allocation, which is managed."""
-    pointer, size, device = int(undo[-1][1]), mib * MIB, cu.CUmemLocation()
-    device.type, device.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, state["device"]
+    pointer = int(undo[-1][1])
+    size = mib * MIB
+    device = cu.CUmemLocation()
+    device.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    device.id = state["device"]
     if way == "prefetch":
         ok(cu.cuMemPrefetchAsync(pointer, size, device, 0, state["stream"]))
     elif way == "batch":
@@ -336,7 +347,10 @@ def _kernel():
 
 
 def launch(steps, count=1, way="kernel"):
-    kernel, stream, parameters, grid = _kernel(), state["stream"], ((int(steps),), (ctypes.c_uint64,)), [1] * 6
+    kernel = _kernel()
+    stream = state["stream"]
+    parameters = ((int(steps),), (ctypes.c_uint64,))
+    grid = [1] * 6
     config = cu.CUlaunchConfig()
     config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimX = config.blockDimY = config.blockDimZ = 1
     config.hStream = stream
@@ -345,7 +359,8 @@ def launch(steps, count=1, way="kernel"):
         return cu.cuLaunchKernel(kernel, *grid, 0, on, parameters, 0)
 
     def on_passing_stream():
-        ok(plain(passing := ok(cu.cuStreamCreate(1))))
+        passing = ok(cu.cuStreamCreate(1))
+        ok(plain(passing))
         ok(cu.cuStreamDestroy(passing))
         return cu.cuCtxSynchronize()
 
@@ -356,13 +371,15 @@ def launch(steps, count=1, way="kernel"):
         return cu.cuCtxSynchronize()
 
     def after_abandoned_capture():
-        ok(cu.cuStreamBeginCapture(passing := ok(cu.cuStreamCreate(1)), RELAXED))
+        passing = ok(cu.cuStreamCreate(1))
+        ok(cu.cuStreamBeginCapture(passing, RELAXED))
         ok(cu.cuStreamDestroy(passing))
         return plain()
 
     def before_slow_capture():
         ok(plain())
-        ok(cu.cuStreamBeginCapture(other := ok(cu.cuStreamCreate(1)), RELAXED))
+        other = ok(cu.cuStreamCreate(1))
+        ok(cu.cuStreamBeginCapture(other, RELAXED))
         ok(cu.cuStreamSynchronize(stream))
         return cu.cuStreamEndCapture(other)
 
@@ -447,7 +464,9 @@ def capture_while_busy(steps):
 
 def keep_busy(steps):
     """In the background, until `rest`."""
-    context, state["resting"], state["done"] = ok(cu.cuCtxGetCurrent()), threading.Event(), 0
+    context = ok(cu.cuCtxGetCurrent())
+    state["resting"] = threading.Event()
+    state["done"] = 0
 
     def work(resting):
         ok(cu.cuCtxSetCurrent(context))

@@ -49,7 +49,8 @@ def _digest(paths):
     names = subprocess.check_output(command, cwd=REPOSITORY, text=True).split("\0")
     digest = hashlib.sha256()
     for name in sorted(names):
-        if (path := REPOSITORY / name).is_file():
+        path = REPOSITORY / name
+        if path.is_file():
             digest.update(repr((name, path.stat().st_mode, path.read_bytes())).encode())
     return digest.hexdigest()
 

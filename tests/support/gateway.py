@@ -88,7 +88,8 @@ class Gateway(socketserver.ThreadingTCPServer):
 
     def _relay(self, client, start, weather):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
         with context.wrap_socket(socket.create_connection((self._server.hostname, self._server.port))) as server:
             server.sendall(start)
             server.settimeout(0.05)

@@ -16,7 +16,8 @@ def results(cluster, pod):
 
 def grants(cluster, pod):
     """For each device: a MIG profile, "whole", or a share's MiB and percent."""
-    offered, found = cluster.offered(pod["spec"]["nodeName"]), []
+    offered = cluster.offered(pod["spec"]["nodeName"])
+    found = []
     for result in results(cluster, pod):
         device = offered[result["device"]]
         has = {name: parse_quantity(each["value"]) for name, each in device["capacity"].items()}
@@ -41,7 +42,8 @@ def run(cluster, text, count):
 
     for _ in range(2):
         cluster.kubectl("apply", "-f", "-", input=text)
-        if (said := eventually(outcome)) is True:
+        said = eventually(outcome)
+        if said is True:
             return cluster.running(count)
         assert "has no room" in said or "is not free" in said, said
         warnings.warn(f"applying it again, after {said}", stacklevel=2)

@@ -21,7 +21,9 @@ from tests.support import eventually, images, qemu
 from tests.support.nvidia import find_nvidia_tools
 from tests.support.qemu import SOURCES
 
-NODE, API_ADDRESS, API_PORT = "guest", "10.0.2.100", "6443"
+NODE = "guest"
+API_ADDRESS = "10.0.2.100"
+API_PORT = "6443"
 PATIENCE = 300
 
 
@@ -44,10 +46,13 @@ class Guest:
         `built` is from `qemu.build`, and `write_image` puts the driver's image at the path that it is given.
         """
         self.cluster = cluster
-        self._directory, self._roots = directory, roots
+        self._directory = directory
+        self._roots = roots
         self._root = "driver"
-        self._built, self._write_image = built, write_image
-        self._shell_port, self._route_port = free_port(), free_port()
+        self._built = built
+        self._write_image = write_image
+        self._shell_port = free_port()
+        self._route_port = free_port()
 
     def __enter__(self):
         qemu.pack(self._fill(self._directory / "disk"))
@@ -84,13 +89,14 @@ class Guest:
         node = conda_packages(f"kubelet-{KUBERNETES_VERSION}", [f"kubernetes-node=={KUBERNETES_VERSION}"])
         for source in (node / "bin/kubelet", SOURCES / "init.sh", SOURCES / "boot.sh"):
             shutil.copy(source, disk)
-        for source in (self._built / "busybox", SOURCES / "rival.py", SOURCES / "get.py"):
+        for source in (self._built / "busybox", SOURCES / "other_driver.py", SOURCES / "get.py"):
             shutil.copy(source, disk / "tools")
         if hook := shutil.which("nvidia-cdi-hook"):
             shutil.copy(hook, disk / "tools")
         subprocess.run(["cc", "-Wall", "-Werror", SOURCES / "probe.c", "-o", disk / "tools/probe"], check=True)
 
-        config, trusted = self._kubeconfig(), (self.cluster.paths.control_plane / "server.crt").read_bytes()
+        config = self._kubeconfig()
+        trusted = (self.cluster.paths.control_plane / "server.crt").read_bytes()
         config["clusters"][0]["cluster"] = {
             "server": f"https://{API_ADDRESS}:{API_PORT}",
             "certificate-authority-data": b64encode(trusted).decode(),
@@ -192,7 +198,8 @@ class Guest:
     @contextmanager
     def routing(self, service, pod):
         """In kube-proxy's place. A Service's address is on this machine's loopback."""
-        address, (port,) = service["spec"]["clusterIP"], service["spec"]["ports"]
+        address = service["spec"]["clusterIP"]
+        (port,) = service["spec"]["ports"]
         assert address.startswith("127.")
         target = f"TCP:{pod['status']['podIP']}:{port['targetPort']}"
         self.shell(f"setsid socat TCP-LISTEN:443,fork,reuseaddr {target} >/dev/null 2>&1 & echo $! >/run/route.pid")

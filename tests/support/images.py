@@ -13,7 +13,9 @@ from pathlib import Path
 from dra_driver.sandbox.binaries import conda_packages
 from tests.support import REPOSITORY
 
-DRIVER, RED_HAT, PAUSE = "test.invalid/gpu-dra-driver", "test.invalid/red-hat:1", "test.invalid/pause:1"
+DRIVER = "test.invalid/gpu-dra-driver"
+RED_HAT = "test.invalid/red-hat:1"
+PAUSE = "test.invalid/pause:1"
 DEBIAN = f"{DRIVER}:1"
 PRELOADING = "test.invalid/preloading:1"  # the Red Hat image with OWN_LIBRARY in its /etc/ld.so.preload
 OWN_LIBRARY = "/usr/lib64/libown.so"

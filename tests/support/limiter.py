@@ -64,7 +64,10 @@ class Rig(ExitStack):
 
     def __init__(self, directory, libraries, uuids, *, context_mib):
         super().__init__()
-        self.directory, self.libraries, self.uuids, self.context_mib = directory, libraries, uuids, context_mib
+        self.directory = directory
+        self.libraries = libraries
+        self.uuids = uuids
+        self.context_mib = context_mib
         self.files = LimiterFiles(directory)
         self._numbers = count()
 
@@ -105,7 +108,7 @@ class Rig(ExitStack):
         """As the driver reads it."""
         return ledger.memory_used(self.files.ledger(share)) >> 20
 
-    def start_arbiter(self):
+    def start_throttler(self):
         stop = threading.Event()
         thread = threading.Thread(target=ComputeThrottler(self.directory).run, args=[stop])
         thread.start()

@@ -57,7 +57,9 @@ class _OneSocket(NamedTuple):
 
 class Node:
     def __init__(self, sandbox, workspace, gpus, *, quiet=False):
-        self.sandbox, self.api, self._quiet = sandbox, sandbox.api, quiet
+        self.sandbox = sandbox
+        self.api = sandbox.api
+        self._quiet = quiet
         self.name = f"n{uuid.uuid4().hex[:8]}"
         self.paths = NodePaths(workspace / self.name)
         self.machine = install_driver(self.paths.driver_root, parse_gpus(gpus), seed="node")

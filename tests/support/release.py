@@ -77,7 +77,9 @@ def _refuse_shared_claim_before_another(new, existing):
 
 class Release:
     def __init__(self, guest):
-        self.guest, self.cluster, self.api = guest, guest.cluster, guest.cluster.api
+        self.guest = guest
+        self.cluster = guest.cluster
+        self.api = guest.cluster.api
 
     def install(self, *arguments, tag="1", labelled=True, controller=False):
         """Each Python process takes a long time to start in the guest, so the controller runs only when asked for."""
@@ -144,7 +146,8 @@ class Release:
         """Of a new account that has the chart's role for reading metrics."""
         name = f"reader-{uuid.uuid4().hex[:8]}"
         self.cluster.kubectl("create", "serviceaccount", name)
-        role, account = f"--clusterrole={helm.NAME}-metrics-reader", f"--serviceaccount=default:{name}"
+        role = f"--clusterrole={helm.NAME}-metrics-reader"
+        account = f"--serviceaccount=default:{name}"
         self.cluster.kubectl("create", "clusterrolebinding", name, role, account)
         return self.cluster.kubectl("create", "token", name).stdout.strip()
 

@@ -52,5 +52,6 @@ def saved(draw, manifests):
         between = st.sampled_from(["---\n", "---\n---\n", "--- # next\n# nothing\n\n---\n", "\N{BYTE ORDER MARK}---\n"])
         text = "# saved\n" + "".join(draw(between) + draw(st.sampled_from(_YAML))(each) for each in manifests)
         text += draw(st.sampled_from(["", "---", "\n\n"]))
-    newline, encoding = draw(st.sampled_from(["\n", "\r\n"])), draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+    newline = draw(st.sampled_from(["\n", "\r\n"]))
+    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
     return text.replace("\n", newline).encode(encoding)

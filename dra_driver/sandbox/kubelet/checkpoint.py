@@ -10,7 +10,7 @@ from dra_driver.system.files import replace_file
 
 
 @dataclass
-class Held:
+class ClaimInfo:
     claim: dra_pb2.Claim
     results: list[Object]
     """Of the claim's allocation."""
@@ -30,19 +30,19 @@ class Checkpoint:
         self._directory = directory
         directory.mkdir(parents=True, exist_ok=True)
 
-    def load(self) -> dict[str, Held]:
+    def load(self) -> dict[str, ClaimInfo]:
         for draft in self._directory.glob(".*"):
             draft.unlink()
         saved = (json.loads(path.read_text()) for path in self._directory.glob("*.json"))
-        held = (Held(dra_pb2.Claim(**each["claim"]), each["results"], set(each["pods"])) for each in saved)
-        return {each.claim.uid: each for each in held}
+        infos = (ClaimInfo(dra_pb2.Claim(**each["claim"]), each["results"], set(each["pods"])) for each in saved)
+        return {each.claim.uid: each for each in infos}
 
-    def save(self, held: Held) -> None:
+    def save(self, info: ClaimInfo) -> None:
         """A claim with no pod is forgotten."""
-        claim = held.claim
-        path = self._directory / f"{held.claim.uid}.json"
-        if held.pods:
+        claim = info.claim
+        path = self._directory / f"{claim.uid}.json"
+        if info.pods:
             reference = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
-            replace_file(path, json.dumps({"claim": reference, "results": held.results, "pods": sorted(held.pods)}))
+            replace_file(path, json.dumps({"claim": reference, "results": info.results, "pods": sorted(info.pods)}))
         else:
             path.unlink(missing_ok=True)

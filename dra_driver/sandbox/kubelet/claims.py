@@ -7,7 +7,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, Held
+from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, ClaimInfo
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.system.concurrency.locks import Locks
 
@@ -18,21 +18,21 @@ class ClaimManager:
         self._plugins = plugins
         self._locks = locks
         self._checkpoint = checkpoint
-        self._held = checkpoint.load()
+        self._claims = checkpoint.load()
 
     def pods(self) -> set[str]:
         """The UIDs of those that hold a claim."""
-        return {uid for each in list(self._held.values()) for uid in list(each.pods)}
+        return {uid for each in list(self._claims.values()) for uid in list(each.pods)}
 
     def allocated_to(self, pod_uid: str) -> list[Object]:
-        return [result for each in list(self._held.values()) if pod_uid in each.pods for result in each.results]
+        return [result for each in list(self._claims.values()) if pod_uid in each.pods for result in each.results]
 
     def prepare(self, pod: Object) -> dict[str, list[dra_pb2.Device]]:
         """The devices, by the name that the pod has for each claim."""
         claims = self._claims_of(pod)
         with self._locks.hold(claim["metadata"]["uid"] for claim in claims.values()):
-            held = {name: self._hold(claim, pod) for name, claim in claims.items()}
-            waiting = {each.claim.uid: each for each in held.values() if each.devices is None}
+            infos = {name: self._add_pod(claim, pod) for name, claim in claims.items()}
+            waiting = {each.claim.uid: each for each in infos.values() if each.devices is None}
             devices: dict[str, list[dra_pb2.Device]] = {uid: [] for uid in waiting}
             for driver, batch in _by_driver(waiting).items():
                 for uid, answer in self._plugins.prepare(driver, batch).claims.items():
@@ -42,13 +42,13 @@ class ClaimManager:
                     devices[uid] += answer.devices
             for uid, each in waiting.items():
                 each.devices = devices[uid]
-            return {name: each.devices or [] for name, each in held.items()}
+            return {name: each.devices or [] for name, each in infos.items()}
 
     def unprepare(self, pod_uid: str) -> None:
         """Also follows a prepare that failed."""
-        uids = [uid for uid, each in list(self._held.items()) if pod_uid in each.pods]
+        uids = [uid for uid, each in list(self._claims.items()) if pod_uid in each.pods]
         with self._locks.hold(uids):
-            last = {uid: self._held[uid] for uid in uids if self._held[uid].pods == {pod_uid}}
+            last = {uid: self._claims[uid] for uid in uids if self._claims[uid].pods == {pod_uid}}
             for each in last.values():
                 each.devices = None
             for driver, batch in _by_driver(last).items():
@@ -56,16 +56,16 @@ class ClaimManager:
                     if answer.error:
                         raise DriverError(f"unprepare of ResourceClaim {last[uid].claim.name}: {answer.error}")
             for uid in uids:
-                self._held[uid].pods.discard(pod_uid)
-                self._checkpoint.save(self._held[uid])
+                self._claims[uid].pods.discard(pod_uid)
+                self._checkpoint.save(self._claims[uid])
                 if uid in last:
-                    del self._held[uid]
+                    del self._claims[uid]
 
     def _claims_of(self, pod: Object) -> dict[str, Object]:
         claims = namespaced(RESOURCE_API, pod["metadata"]["namespace"], "resourceclaims")
         return {entry: self._api.get(f"{claims}/{name}") for entry, name in claim_names(pod).items()}
 
-    def _hold(self, claim: Object, pod: Object) -> Held:
+    def _add_pod(self, claim: Object, pod: Object) -> ClaimInfo:
         metadata = claim["metadata"]
         status = claim["status"]
         pod_uid = pod["metadata"]["uid"]
@@ -76,12 +76,12 @@ class ClaimManager:
             if not self._plugins.has(driver):
                 raise DriverError(f"DRA driver {driver} is not registered")
         reference = dra_pb2.Claim(namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
-        held = self._held.setdefault(metadata["uid"], Held(reference, results))
-        held.pods.add(pod_uid)
-        self._checkpoint.save(held)  # before the plugin hears of it
-        return held
+        info = self._claims.setdefault(metadata["uid"], ClaimInfo(reference, results))
+        info.pods.add(pod_uid)
+        self._checkpoint.save(info)  # before the plugin hears of it
+        return info
 
 
-def _by_driver(held: Mapping[str, Held]) -> dict[str, list[dra_pb2.Claim]]:
-    drivers = {driver for each in held.values() for driver in each.drivers}
-    return {driver: [each.claim for each in held.values() if driver in each.drivers] for driver in drivers}
+def _by_driver(infos: Mapping[str, ClaimInfo]) -> dict[str, list[dra_pb2.Claim]]:
+    drivers = {driver for each in infos.values() for driver in each.drivers}
+    return {driver: [each.claim for each in infos.values() if driver in each.drivers] for driver in drivers}

@@ -3,16 +3,17 @@
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
-from dra_driver.sandbox.paths import NodePaths, SandboxPaths
+from dra_driver.sandbox.paths import NodePaths
 
 _RESTART_SECONDS = 1
 
 
 def plugin_command(node: NodePaths, kubeconfig: str) -> list[str]:
-    """Without root, it can mount nothing."""
+    """The plugin runs without root, and so cannot mount a tmpfs for a ledger."""
     return [
         *_command("node", node),
         f"--node-name={node.name}",
@@ -42,22 +43,22 @@ def _command(name: str, node: NodePaths) -> list[str]:
 
 
 class NodeDaemons:
-    def __init__(self, paths: SandboxPaths, node: NodePaths) -> None:
-        self._commands = {
-            paths.logs / f"{node.name}-plugin.log": plugin_command(node, str(paths.plugin_kubeconfig)),
-            paths.logs / f"{node.name}-mps-supervisor.log": supervisor_command(node),
-        }
-        self._running: dict[object, tuple[subprocess.Popen[bytes], float]] = {}
+    def __init__(self, commands: Mapping[Path, Sequence[str]]) -> None:
+        """`commands` has each one's command line by the path of its log."""
+        self._commands = commands
+        self._children: dict[Path, subprocess.Popen[bytes]] = {}
+        self._restart_at = dict.fromkeys(commands, 0.0)
 
     def keep_running(self) -> None:
         for log, command in self._commands.items():
-            child, started = self._running.get(log, (None, 0))
-            if child is None or (child.poll() is not None and time.monotonic() > started + _RESTART_SECONDS):
+            is_running = log in self._children and self._children[log].poll() is None
+            if not is_running and time.monotonic() > self._restart_at[log]:
+                self._restart_at[log] = time.monotonic() + _RESTART_SECONDS
                 with log.open("ab") as output:
-                    self._running[log] = subprocess.Popen(command, stdout=output, stderr=output), time.monotonic()
+                    self._children[log] = subprocess.Popen(command, stdout=output, stderr=output)
 
     def stop(self) -> None:
-        for child, _ in self._running.values():
+        for child in self._children.values():
             child.terminate()
-        for child, _ in self._running.values():
+        for child in self._children.values():
             child.wait()

@@ -1,4 +1,4 @@
-"""A pod's life on a node that runs nothing: Running once its devices resolve, until it is deleted.
+"""The pods of a node that runs no containers. Each is Running from when its CDI devices resolve until it is deleted.
 
 Only the self-test's CUDA client is run, and its pod then ends.
 """
@@ -43,7 +43,7 @@ _NO_CONTAINERS = "The sandbox's stand-in kubelet prepared this pod's devices. It
 
 
 @dataclass
-class _Worker:
+class _PodWorker:
     uid: str
     pod: Object | None = None
     """None for one that went while kubelet was down."""
@@ -60,7 +60,7 @@ class _Worker:
 
 
 def forget_containers(node: NodePaths) -> None:
-    """None outlives a reboot."""
+    """Removes the reports of containers, since none outlives a reboot."""
     for report in node.pods.glob("*.json*"):
         report.unlink()
 
@@ -75,17 +75,17 @@ class Pods:
         forget_containers(node)
         log.info(BOOTED)
         self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"), Checkpoint(node.checkpoint))
-        self._workers = {uid: _Worker(uid, holds_claims=True) for uid in self._claims.pods()}
+        self._workers = {uid: _PodWorker(uid, holds_claims=True) for uid in self._claims.pods()}
         self._threads = ThreadPoolExecutor(32)
-        self._mirror = Informer(api, "/api/v1/pods", wake, fields=f"spec.nodeName={node.name}")
-        self._mirror.start()
+        self._informer = Informer(api, "/api/v1/pods", wake, fields=f"spec.nodeName={node.name}")
+        self._informer.start()
 
     def sync(self) -> None:
-        if not self._mirror.synced.is_set():
+        if not self._informer.synced.is_set():
             return  # every pod of the checkpoint would seem gone
-        present = {pod["metadata"]["uid"]: pod for pod in self._mirror.objects}
+        present = {pod["metadata"]["uid"]: pod for pod in self._informer.objects}
         for uid, pod in present.items():
-            self._workers.setdefault(uid, _Worker(uid)).pod = pod
+            self._workers.setdefault(uid, _PodWorker(uid)).pod = pod
         for uid, worker in list(self._workers.items()):
             if worker.job and not worker.job.done():
                 continue
@@ -95,7 +95,7 @@ class Pods:
                 worker.job = self._threads.submit(job)
                 worker.job.add_done_callback(lambda _: self._wake())
 
-    def _next_job(self, worker: _Worker, pod: Object | None) -> Callable[[], None] | None:
+    def _next_job(self, worker: _PodWorker, pod: Object | None) -> Callable[[], None] | None:
         deleted = pod is None or "deletionTimestamp" in pod["metadata"]
         due = time.monotonic() >= worker.retry_at
         if pod and not deleted and not worker.final_phase and pod["status"].get("phase") not in ("Succeeded", "Failed"):
@@ -105,7 +105,7 @@ class Pods:
             return partial(self._end, worker, deleted=deleted)
         return None
 
-    def _start(self, worker: _Worker, pod: Object) -> None:
+    def _start(self, worker: _PodWorker, pod: Object) -> None:
         reason = "FailedPrepareDynamicResources"
         try:
             worker.holds_claims = True
@@ -125,7 +125,7 @@ class Pods:
         except Exception as error:
             self._failed(worker, reason, error)
 
-    def _end(self, worker: _Worker, *, deleted: bool) -> None:
+    def _end(self, worker: _PodWorker, *, deleted: bool) -> None:
         worker.ending = True
         try:
             if worker.has_containers:
@@ -175,7 +175,7 @@ class Pods:
         patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
         self._api.request("PATCH", f"{_path(pod)}/status", patch)
 
-    def _failed(self, worker: _Worker, reason: str, error: Exception) -> None:
+    def _failed(self, worker: _PodWorker, reason: str, error: Exception) -> None:
         worker.retry_at = time.monotonic() + _RETRY_SECONDS
         message = str(error)
         pod = worker.pod

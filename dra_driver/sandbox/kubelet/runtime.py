@@ -42,10 +42,9 @@ def resolve_cdi(directory: Path, ids: Iterable[str]) -> dict[str, Any]:
         found = dict(_devices_in(paths[0])).get(device_id) if len(paths) == 1 else None
         if found is None:
             raise DriverError(f"unresolvable CDI device {device_id}")
-        path = paths[0]
-        (spec, device) = found
-        if path not in applied:
-            applied.add(path)
+        spec, device = found
+        if paths[0] not in applied:
+            applied.add(paths[0])
             edits.append(spec.get("containerEdits", {}))
         edits.append(device["containerEdits"])
 

@@ -4,27 +4,27 @@ from collections import Counter
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support import eventually
+from tests.support.fault_injector import FaultInjector
 from tests.support.gateway import Gateway
 from tests.support.manifests import time_slicing
 from tests.support.node import booked
-from tests.support.saboteur import Saboteur
 
 
-def traced(saboteur, node, claim):
-    with saboteur.trap("plugin") as steps:
+def traced(injector, node, claim):
+    with injector.trap("plugin") as steps:
         node.prepare(claim)
     return Counter(step.verb for step in steps)
 
 
 def test_a_prepare_syncs_one_file_and_does_no_more_on_a_full_node(make_node):
     node = make_node("h100:3", start=False)
-    saboteur = Saboteur(node)
+    injector = FaultInjector(node)
     node.start()
 
     def costs():
         found = []
         for device in ("gpu-1", booked("gpu-0", memory="1Gi")):
-            found.append(traced(saboteur, node, claim := node.allocate(device)))
+            found.append(traced(injector, node, claim := node.allocate(device)))
             node.unprepare(claim)
         return found
 
@@ -43,13 +43,13 @@ def test_a_prepare_syncs_one_file_and_does_no_more_on_a_full_node(make_node):
 
 def test_a_time_slice_that_is_set_already_takes_no_run_and_is_checked_afterwards(make_node):
     node = make_node("l4:1", start=False)
-    saboteur = Saboteur(node)
+    injector = FaultInjector(node)
     node.start()
     node.offered()
     first, second = (node.allocate(booked("gpu-0", memory="1Gi"), config=[time_slicing("Long")]) for _ in range(2))
-    assert traced(saboteur, node, first)["run"] == 2  # to note what was found, and to set it
+    assert traced(injector, node, first)["run"] == 2  # to note what was found, and to set it
     node.smi("compute-policy -i 0 --set-timeslice 1")
-    assert traced(saboteur, node, second)["run"] == 0
+    assert traced(injector, node, second)["run"] == 0
     eventually(lambda: node.hardware()[0]["timeSlice"] == "Long")
 
 

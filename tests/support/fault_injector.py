@@ -60,7 +60,7 @@ class Step(NamedTuple):
         return self.verb in _NEED_SPACE
 
 
-class Saboteur:
+class FaultInjector:
     """Takes over the starting of a node's processes."""
 
     def __init__(self, node):
@@ -74,7 +74,8 @@ class Saboteur:
         `step` may be a number, which counts the steps that do more than read. `how` is "kill", "error", or
         "full disk", which also fails each later step that needs space.
         """
-        plan, trace = (self._node.paths.root / f"{program}.{kind}" for kind in ("plan", "trace"))
+        plan = self._node.paths.root / f"{program}.plan"
+        trace = self._node.paths.root / f"{program}.trace"
         trace.write_text("")
         plan.write_text(json.dumps([step, how]))
         reached = []
@@ -91,7 +92,9 @@ class _Forked:
     def __init__(self, root, command, log):
         self._process = _FORKS.Process(target=_run, args=[root, command[command.index("dra_driver") + 1 :], log])
         self._process.start()
-        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
+        self.pid = self._process.pid
+        self.kill = self._process.kill
+        self.terminate = self._process.terminate
 
     def poll(self):
         return self._process.exitcode
@@ -146,8 +149,8 @@ def _pass_file(verb, file):
         return
     if not path.is_absolute():  # in a directory that is being removed
         _pass(verb, str(path))
-    elif path.is_relative_to(root := _call.get().root):
-        _pass(verb, str(path.relative_to(root)))
+    elif path.is_relative_to(_call.get().root):
+        _pass(verb, str(path.relative_to(_call.get().root)))
 
 
 def _audit(event, arguments):
@@ -216,7 +219,8 @@ def _run(root, arguments, log):
     _before(os, "fsync", partial(_pass_file, "sync"))
     for name in ("connect", "sendall", "makefile"):
         _before(socket.socket, name, lambda it, *_, name=name: it.family == socket.AF_UNIX and _pass("socket", name))
-    find, load = pynvml._nvmlGetFunctionPointer, cffi.FFI.dlopen
+    find = pynvml._nvmlGetFunctionPointer
+    load = cffi.FFI.dlopen
     pynvml._nvmlGetFunctionPointer = lambda name: _nvml(name, find(name))
     cffi.FFI.dlopen = lambda ffi, path: _Library(load(ffi, path)) if path else load(ffi, path)
     for owner, name in [(DraService, "_prepare"), (DraService, "_unprepare"), (Supervisor, "handle")]:

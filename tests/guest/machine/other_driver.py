@@ -26,7 +26,7 @@ def list_and_watch(*_):
 def prepare(request, _):
     response = dra_pb2.NodePrepareResourcesResponse()
     for claim in request.claims:
-        device = {"name": f"{claim.uid}-gpu-0", "containerEdits": {"env": ["PREPARED_BY=rival"]}}
+        device = {"name": f"{claim.uid}-gpu-0", "containerEdits": {"env": ["PREPARED_BY=other"]}}
         spec = {"cdiVersion": "0.5.0", "kind": "k8s.gpu.nvidia.com/claim", "devices": [device]}
         Path(f"/var/run/cdi/k8s.gpu.nvidia.com-claim_{claim.uid}.yaml").write_text(json.dumps(spec))
         ids = [f"{spec['kind']}={device['name']}"]

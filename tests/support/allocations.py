@@ -1,4 +1,4 @@
-"""An audit of one node's bookings. It imports nothing of the driver's, and reads no counter: what overlaps follows
+"""A check of one node's allocations. It imports nothing of the driver's, and reads no counter: what overlaps follows
 from the devices' names and NVIDIA's tables.
 """
 
@@ -39,7 +39,7 @@ class Device:
         return bool(self.memory_slices() & other.memory_slices()) or self.profile == other.profile == WITH_MEDIA_ENGINE
 
 
-class Books:
+class NodeAllocations:
     def __init__(self, claims, models):
         self.models = models
         self.waiting = [claim for claim in claims if "allocation" not in claim["status"]]
@@ -76,8 +76,8 @@ class Books:
             and self._has_room(request["exactly"], entry)
         ]
 
-    def unlike(self, hardware):
-        """Where the partitions on the GPUs are not the ones that are booked."""
+    def wrong_partitions(self, hardware):
+        """The partitions that are allocated but not on their GPU, or the other way round."""
         wanted = {(d.gpu, d.start, len(d.memory_slices())) for d in map(Device, self.booked) if d.profile is not None}
         return wanted ^ {(gpu["index"], each["start"], each["size"]) for gpu in hardware for each in gpu["partitions"]}
 
@@ -86,7 +86,8 @@ class Books:
 
     def _has_room(self, request, entry):
         asked = {name: amount(value) for name, value in request.get("capacity", {}).get("requests", {}).items()}
-        bookings, capacities = self.booked.get(entry["name"], []), entry["capacity"]
+        bookings = self.booked.get(entry["name"], [])
+        capacities = entry["capacity"]
         if self._in_the_way(Device(entry["name"])) or not asked.keys() <= capacities.keys():
             return False
         if not entry.get("allowMultipleAllocations"):
