@@ -23,15 +23,20 @@ _WEBHOOK_PORT = free_port()
 _POOL = pool(["Share"], gpus={"models": ["*L4"], "indices": [3]}, share={"strategy": "MPS"})
 
 
-def of_first_release(command, directory):
-    """The same `python -m dra_driver` command, run from that release's package as git has it."""
-    archive = subprocess.run(
-        ["git", "-C", REPOSITORY, "archive", FIRST_RELEASE, "dra_driver"], capture_output=True, check=False
-    )
+def unpack_first_release(directory, *paths):
+    """Those of its files, or all, as git has them."""
+    command = ["git", "-C", REPOSITORY, "archive", FIRST_RELEASE, *paths]
+    archive = subprocess.run(command, capture_output=True, check=False)
     if archive.returncode:
         pytest.skip("needs the project's git history")
-    directory.mkdir()
+    directory.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
+    return directory
+
+
+def of_first_release(command, directory):
+    """The same `python -m dra_driver` command, run from that release's package."""
+    unpack_first_release(directory, "dra_driver")
     return ["env", f"--chdir={directory}", *command]
 
 
