@@ -1,9 +1,7 @@
 """`dra-driver controller`"""
 
 import json
-import threading
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -21,14 +19,11 @@ from dra_driver.cli.options import (
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import DEFAULT_DRIVER
 
-if TYPE_CHECKING:
-    from dra_driver.model.api.translation import TranslationSettings
-
 
 def controller(
     *,
     namespace: Annotated[
-        str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret, the ConfigMaps and the account.")
+        str, typer.Option(envvar="POD_NAMESPACE", help="That of the Secret, the ConfigMaps, the Lease and the account.")
     ],
     secret: Annotated[
         str | None, typer.Option(help="The Secret that holds the webhook's certificate. No webhook if absent.")
@@ -41,6 +36,7 @@ def controller(
     ] = None,
     pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
     history: Annotated[str | None, typer.Option(help="A ConfigMap in which to store what workloads use.")] = None,
+    lease: Annotated[str, typer.Option(help="The Lease that elects the replica which evicts.")] = "gpu-dra-driver",
     usage_reader: Annotated[
         str, typer.Option(help="The service account with whose tokens it asks the plugins for usage.")
     ] = "gpu-dra-driver-usage-reader",
@@ -59,70 +55,31 @@ def controller(
     log_format: LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
-    from dra_driver.controller.cache.demand import DemandCache
-    from dra_driver.controller.cache.history import HistoryStore
-    from dra_driver.controller.cache.inventory import Inventory
-    from dra_driver.controller.cache.profiles import Profiles
-    from dra_driver.controller.cache.usage import UsageScraper
-    from dra_driver.controller.manager import Admission, run_controller
-    from dra_driver.controller.reconcilers.evictions import Evictions
-    from dra_driver.controller.reconcilers.pools import PoolReconciler
-    from dra_driver.controller.reconcilers.steering import Steering
-    from dra_driver.controller.reconcilers.templates import TemplateReconciler
-    from dra_driver.controller.reconcilers.translation_events import TranslationEvents
-    from dra_driver.controller.webhooks.admission_context import AdmissionContext
-    from dra_driver.controller.webhooks.cert_rotator import CertRotator
-    from dra_driver.controller.webhooks.server import Webhook
-    from dra_driver.kube.api import Api
-    from dra_driver.kube.authorizer import DelegatingAuthorizer
-    from dra_driver.kube.tokens import request_token
-    from dra_driver.model.api.history import HISTORY_PATH
-    from dra_driver.model.api.usage import USAGE_PATH
-    from dra_driver.system.service import configure_logging, stop_on_signal
-    from dra_driver.system.serving.pages import Pages
-
-    configure_logging(log_format)
-    api = Api(kubeconfig)
-    wake = threading.Event()
-    admission = None
-    inventory = Inventory(api, driver_name)
-    demand = DemandCache(api, inventory, driver_name)
-    historian = HistoryStore(api, (namespace, history) if history else None)
-    gatherer = UsageScraper(inventory.gpus, historian.observe, partial(request_token, api, namespace, usage_reader))
-    pool_keeper = PoolReconciler(api, inventory, demand, gatherer, driver_name, (namespace, pools) if pools else None)
-    steering = Steering(api, inventory, driver_name)
-    workers = [pool_keeper.run, gatherer.run, historian.run, steering.run, Evictions(api, inventory, gatherer).run]
-    if secret:
-        profiles = Profiles(api, historian)
-        context = AdmissionContext(
-            api,
-            inventory,
-            profiles,
-            _settings(translate or "{}"),
-            driver=driver_name,
-            namespace=namespace,
-            round_up_shares=round_up_shares,
-        )
-        workers.append(context.run)
-        if translate:
-            workers += [profiles.run, TemplateReconciler(api).run, TranslationEvents(api).run]
-        names = {"namespace": namespace, "secret": secret}
-        keeper = CertRotator(api, wake.set, **names, configuration=webhook_configuration)
-        admission = Admission(keeper, Webhook(driver_name, context, demand.holders, steering.is_ready), (address, port))
-    inventory.start()
-    demand.start()
-    pages = {metrics_path: pool_keeper.metrics().page, USAGE_PATH: gatherer.page, HISTORY_PATH: historian.page}
-    metrics_address = None if metrics_port is None else (metrics_host or address, metrics_port)
-    with Pages(metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal):
-        run_controller(workers, admission, (address, probe_port) if probe_port else None, wake, stop_on_signal())
-    historian.try_to_store()
-
-
-def _settings(text: str) -> "TranslationSettings":
+    from dra_driver.controller.manager import ControllerSettings, run_controller
     from dra_driver.model.api.translation import TranslationSettings
     from dra_driver.model.common.decoding import decode
+    from dra_driver.system.service import configure_logging, stop_on_signal
 
     try:
-        return decode(TranslationSettings, json.loads(text))
+        translation = decode(TranslationSettings, json.loads(translate)) if translate else None
     except (ValueError, InvalidError) as error:
         raise typer.BadParameter(str(error), param_hint="--translate") from None
+    settings = ControllerSettings(
+        namespace=namespace,
+        driver=driver_name,
+        kubeconfig=kubeconfig,
+        secret=secret,
+        webhook_configuration=webhook_configuration,
+        pools=pools,
+        history=history,
+        lease=lease,
+        usage_reader=usage_reader,
+        translate=translation,
+        round_up_shares=round_up_shares,
+        webhook_address=(address, port),
+        probe_address=(address, probe_port) if probe_port else None,
+        metrics_address=None if metrics_port is None else (metrics_host or address, metrics_port),
+        metrics_path=metrics_path,
+    )
+    configure_logging(log_format)
+    run_controller(settings, stop_on_signal())

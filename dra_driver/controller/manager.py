@@ -2,19 +2,36 @@
 
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import structlog
 
+from dra_driver.controller.cache.demand import DemandCache
+from dra_driver.controller.cache.history import HistoryStore
+from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.controller.cache.profiles import ProfileCache
+from dra_driver.controller.cache.usage import UsageScraper
+from dra_driver.controller.reconcilers.evictions import OverrunEvictor
+from dra_driver.controller.reconcilers.pools import PoolReconciler
+from dra_driver.controller.reconcilers.steering import Steering
+from dra_driver.controller.reconcilers.templates import TemplateReconciler
+from dra_driver.controller.reconcilers.translation_events import TranslationEvents
+from dra_driver.controller.webhooks.admission_context import AdmissionContext
 from dra_driver.controller.webhooks.cert_rotator import CertRotator
-from dra_driver.controller.webhooks.server import Webhook
-from dra_driver.model.common.errors import DriverError
+from dra_driver.controller.webhooks.server import WebhookServer
+from dra_driver.kube.api import Api
+from dra_driver.kube.authorizer import DelegatingAuthorizer
+from dra_driver.kube.leader import LeaderElector
+from dra_driver.kube.tokens import request_token
+from dra_driver.model.api.history import HISTORY_PATH
+from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.api.usage import USAGE_PATH
 from dra_driver.system import heap
-from dra_driver.system.concurrency.waiting import pass_on
-from dra_driver.system.concurrency.workers import Work, supervise
-from dra_driver.system.serving.certificates import Credentials
-from dra_driver.system.serving.pages import Address
+from dra_driver.system.concurrency.workers import supervise
+from dra_driver.system.serving.pages import Address, Pages
 from dra_driver.system.serving.probes import Probes
 
 log = structlog.get_logger()
@@ -23,57 +40,91 @@ _CHECK_SECONDS = 10
 _TURN_SECONDS = 0.0002  # after each read and write, the webhook waits this long for a thread that is busy
 
 
-class Admission:
-    """The webhook, with its certificate."""
+@dataclass(frozen=True)
+class ControllerSettings:
+    """cli/controller.py describes each."""
 
-    def __init__(self, keeper: CertRotator, webhook: Webhook, address: Address) -> None:
-        self._keeper = keeper
-        self._webhook = webhook
-        self._address = address
-        self._served: Credentials | None = None
-        self._problem: str | None = None
-
-    def serving(self) -> AbstractContextManager[None]:
-        self._keeper.start()
-        return self._webhook.serving(self._address)
-
-    def why_not_ready(self) -> str | None:
-        return self._webhook.why_not_ready() if self._served else self._problem or "waiting for a certificate"
-
-    def tend(self) -> None:
-        try:
-            if (credentials := self._keeper.tend()) and credentials != self._served:
-                self._webhook.use(credentials)
-                self._served = credentials
-                log.info("serving a new certificate")
-            self._problem = None
-        except DriverError as error:
-            if str(error) != self._problem:
-                log.warning("cannot keep the certificate", reason=str(error))
-            self._problem = str(error)
+    namespace: str
+    driver: str
+    kubeconfig: Path | None
+    secret: str | None
+    webhook_configuration: str | None
+    pools: str | None
+    history: str | None
+    lease: str
+    usage_reader: str
+    translate: TranslationSettings | None
+    round_up_shares: bool
+    webhook_address: Address
+    probe_address: Address | None
+    metrics_address: Address | None
+    metrics_path: str
 
 
-def run_controller(
-    workers: Sequence[Work],
-    admission: Admission | None,
-    probe_address: Address | None,
-    wake: threading.Event,
-    stop: threading.Event,
-) -> None:
-    """Each of `workers` runs until `stop`. The certificate's keeper sets `wake` when what it watches has changed."""
-
+def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     heap.use_one_arena()
     sys.setswitchinterval(_TURN_SECONDS)
-    pass_on(stop, wake)
-    for work in workers:
-        supervise(work.__qualname__, work, stop)
-    why_not_ready = admission.why_not_ready if admission else lambda: None
-    with admission.serving() if admission else nullcontext(), Probes(probe_address, why_not_ready) as probes:
-        while not stop.is_set():
-            if admission:
-                admission.tend()
+    api = Api(settings.kubeconfig)
+    namespace = settings.namespace
+    driver = settings.driver
+    start = partial(supervise, stop=stop, clock=api.clock)
+
+    inventory = Inventory(api, driver)
+    demand = DemandCache(api, inventory, driver)
+    history = HistoryStore(api, namespace, settings.history)
+    new_token = partial(request_token, api, namespace, settings.usage_reader)
+    scraper = UsageScraper(inventory.gpus, history.observe, new_token, api.clock)
+    pools = PoolReconciler(api, inventory, demand, scraper, driver, namespace, settings.pools)
+    evictor = OverrunEvictor(api, inventory, scraper)
+    elector = LeaderElector(api, namespace, settings.lease, evictor.is_enabled)
+    steering = Steering(api, inventory, driver)
+
+    inventory.start()
+    demand.start()
+    start("history store", history.run)
+    start("usage scraper", scraper.run)
+    start("pool reconciler", pools.run)
+    start("leader elector", elector.run)
+    start("overrun evictor", partial(evictor.run, elector))
+    steering_worker = start("steering", steering.run)
+
+    webhooks: AbstractContextManager[None] = nullcontext()
+    readiness = []
+    if settings.secret:
+        profiles = ProfileCache(api, history)
+        context = AdmissionContext(
+            api,
+            inventory,
+            profiles,
+            settings.translate or TranslationSettings(),
+            driver=driver,
+            namespace=namespace,
+            round_up_shares=settings.round_up_shares,
+        )
+        server = WebhookServer(
+            driver, context, demand.holders, lambda: steering_worker.is_running and steering.is_ready()
+        )
+        rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
+        start("admission context", context.run)
+        start("certificate rotator", rotator.run)
+        if settings.translate:
+            start("profile cache", profiles.run)
+            start("template reconciler", TemplateReconciler(api).run)
+            start("translation events", TranslationEvents(api).run)
+        webhooks = server.serving(settings.webhook_address)
+        readiness = [rotator.why_not_ready, context.why_not_ready]
+
+    def why_not_ready() -> str | None:
+        return next(filter(None, (check() for check in readiness)), None)
+
+    pages = {settings.metrics_path: pools.metrics.page, USAGE_PATH: scraper.page, HISTORY_PATH: history.page}
+    with (
+        Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal),
+        webhooks,
+        Probes(settings.probe_address, why_not_ready, api.clock) as probes,
+    ):
+        while not api.clock.wait(stop, _CHECK_SECONDS):
             heap.return_free_pages()
             probes.beat()
-            wake.wait(_CHECK_SECONDS)
-            wake.clear()
     log.info("stopped")
+    history.try_to_store()

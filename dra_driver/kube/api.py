@@ -59,6 +59,16 @@ class ApiError(DriverError):
         )
 
 
+@contextmanager
+def ignoring(*statuses: HTTPStatus) -> Iterator[None]:
+    """Leaves the block if the API server refuses a request with one of these."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 def namespaced(api: str, namespace: str, resource: str, name: str = "") -> str:
     return f"{api}/namespaces/{quote(namespace, safe='')}/{resource}/{quote(name, safe='')}".rstrip("/")
 
@@ -87,6 +97,15 @@ class Api:
 
     def get(self, path: str, **query: str) -> Object:
         return self.request("GET", path, query=query)
+
+    def find(self, path: str) -> Object | None:
+        with ignoring(HTTPStatus.NOT_FOUND):
+            return self.get(path)
+        return None
+
+    def find_in(self, collection: str, name: str) -> Object | None:
+        """Needs only the right to list."""
+        return next(iter(self.get(collection, fieldSelector=f"metadata.name={name}")["items"]), None)
 
     def read(self, path: str, headers: dict[str, str], seconds: int) -> bytes:
         return bytes(self._send("GET", path, None, {}, headers, seconds, stream=False).data)

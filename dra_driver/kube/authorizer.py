@@ -3,7 +3,6 @@
 import hashlib
 import json
 import threading
-import time
 from collections.abc import Callable, Hashable
 from http import HTTPStatus
 from typing import Generic, TypeVar
@@ -12,6 +11,7 @@ from dra_driver.kube.api import Api, ApiError
 from dra_driver.model.api.usage import TOKEN_AUDIENCE
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.objects import Object
+from dra_driver.system.clock import Clock
 from dra_driver.system.serving.pages import Page
 
 _T = TypeVar("_T")
@@ -29,7 +29,8 @@ _LONGEST_TOKEN = 16 << 10
 class _Reviews(Generic[_T]):
     """Those that passed are kept for a while. The others take turns, so that no caller can flood the API server."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, clock: Clock) -> None:
+        self._clock = clock
         self._seconds = seconds
         self._passed: dict[Hashable, tuple[float, _T]] = {}
         self._turn = threading.Lock()
@@ -43,36 +44,33 @@ class _Reviews(Generic[_T]):
             if found := review():
                 newest = list(self._passed.items())[-_MOST_KEPT:]
                 self._passed = {name: it for name, it in newest if name != key}
-                self._passed[key] = time.monotonic() + self._seconds, found
+                self._passed[key] = self._clock.monotonic() + self._seconds, found
             else:
-                time.sleep(_PAUSE_SECONDS)
+                self._clock.sleep(_PAUSE_SECONDS)
             return found
 
     def _kept(self, key: Hashable) -> _T | None:
         until, found = self._passed.get(key, (0, None))
-        return found if time.monotonic() < until else None
+        return found if self._clock.monotonic() < until else None
 
 
 class DelegatingAuthorizer:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._users = _Reviews[Object](_TOKEN_SECONDS)
-        self._rights = _Reviews[bool](_ACCESS_SECONDS)
+        self._users = _Reviews[Object](_TOKEN_SECONDS, api.clock)
+        self._rights = _Reviews[bool](_ACCESS_SECONDS, api.clock)
 
     def refusal(self, token: str | None, path: str) -> Page | None:
         if not token or len(token) > _LONGEST_TOKEN:
             return _page(HTTPStatus.UNAUTHORIZED, "send a Kubernetes token in the header Authorization: Bearer")
-        with self._api.time_limit(_RETRY_SECONDS):
-            return self._review(token, path)
-
-    def _review(self, token: str, path: str) -> Page | None:
         try:
-            user = self._users.outcome(hashlib.sha256(token.encode()).digest(), lambda: self._user_of(token))
-            if not user:
-                return _page(HTTPStatus.UNAUTHORIZED, "the API server does not know this token, or it has expired")
-            if not self._rights.outcome((json.dumps(user), path), lambda: self._may_get(user, path)):
-                remedy = "an administrator can bind it to the chart's ClusterRole that ends in -metrics-reader"
-                return _page(HTTPStatus.FORBIDDEN, f"{user.get('username')} may not get {path}; {remedy}")
+            with self._api.time_limit(_RETRY_SECONDS):
+                user = self._users.outcome(hashlib.sha256(token.encode()).digest(), lambda: self._user_of(token))
+                if not user:
+                    return _page(HTTPStatus.UNAUTHORIZED, "the API server does not know this token, or it has expired")
+                if not self._rights.outcome((json.dumps(user), path), lambda: self._may_get(user, path)):
+                    remedy = "an administrator can bind it to the chart's ClusterRole that ends in -metrics-reader"
+                    return _page(HTTPStatus.FORBIDDEN, f"{user.get('username')} may not get {path}; {remedy}")
         except ApiError as error:
             return _page(HTTPStatus.SERVICE_UNAVAILABLE, f"cannot check the token: {error}")
         return None

@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from dra_driver.kube.api import RESOURCE_API, Api, ApiError, dump_json, namespaced
+from dra_driver.kube.api import RESOURCE_API, Api, dump_json, ignoring, namespaced
 from dra_driver.kube.protocol.resource_claim_pb2 import AllocatedDeviceStatus, ResourceClaim, Unknown
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.objects import Object
@@ -42,11 +42,8 @@ class StoredClaim:
 
 
 def find_stored_claim(api: Api, namespace: str, name: str) -> StoredClaim | None:
-    try:
+    with ignoring(HTTPStatus.NOT_FOUND):
         return StoredClaim(api, namespaced(RESOURCE_API, namespace, "resourceclaims", name))
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
     return None
 
 

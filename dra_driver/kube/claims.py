@@ -2,9 +2,8 @@
 
 import threading
 from collections.abc import Iterator
-from http import HTTPStatus
 
-from dra_driver.kube.api import PODS, RESOURCE_API, Api, ApiError, namespaced
+from dra_driver.kube.api import PODS, RESOURCE_API, Api, namespaced
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import claim_names, results_of
 
@@ -17,14 +16,10 @@ _LONGEST_TURN_SECONDS = 0.5
 def find_claim(api: Api, namespace: str, name: str) -> Object | None:
     has_turn = _turns.acquire(timeout=_LONGEST_TURN_SECONDS)
     try:
-        return api.get(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
+        return api.find(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
     finally:
         if has_turn:
             _turns.release()
-    return None
 
 
 def pods_using(api: Api, claim: Object, node: str) -> list[Object]:

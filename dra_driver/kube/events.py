@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Set
-from datetime import UTC, datetime
 from functools import partial
 
 import structlog
@@ -19,8 +18,8 @@ _MOST_WAITING = 100
 _COMPONENT = "gpu-dra-driver"
 
 
-def _event(reason: str, message: str, *, warning: bool) -> Object:
-    now = timestamp(datetime.now(UTC))
+def _event(api: Api, reason: str, message: str, *, warning: bool) -> Object:
+    now = timestamp(api.clock.now())
     event = {"type": "Warning" if warning else "Normal", "reason": reason, "message": one_line(message)}
     return event | {
         "metadata": {"generateName": f"{_COMPONENT}-"},
@@ -45,7 +44,7 @@ def warn_about_pod(
     api: Api, pod: Object, reason: str, message: str, source: Object | None = None, *, name: str | None = None
 ) -> bool:
     """`pod` is its metadata. An Event with a `name` is made only once. False if it is worth another try."""
-    event = _event(reason, message, warning=True)
+    event = _event(api, reason, message, warning=True)
     if name:
         event["metadata"] = {"name": name}
     try:
@@ -69,14 +68,16 @@ class NodeEvents:
         """Also logs it. `message` must name no tenant, since whoever may view the namespace `default` reads it."""
         (log.warning if warning else log.info)(reason, message=message)
         self._about_node.append(
-            partial(self._post_about_node, _event(reason, message, warning=warning) | {"action": action})
+            partial(self._post_about_node, _event(self._api, reason, message, warning=warning) | {"action": action})
         )
         self._on_report()
 
     def report_to_pods(self, reason: str, message: str, claim: tuple[str, str], only: Set[str]) -> None:
         """A warning on the pods of the claim with that namespace and name, or on those whose UIDs are in `only`."""
         log.warning(reason, message=message, claim="/".join(claim))
-        self._about_pods.append(partial(self._post_about_pods, _event(reason, message, warning=True), claim, only))
+        self._about_pods.append(
+            partial(self._post_about_pods, _event(self._api, reason, message, warning=True), claim, only)
+        )
         self._on_report()
 
     def send(self, node: Object) -> None:

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import SLICES, Api, ApiError
+from dra_driver.kube.api import SLICES, Api, ignoring
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.objects import Object
@@ -58,11 +58,8 @@ class Publisher:
     def _write(self, writes: Writes) -> None:
         # Deletions go first: until then, a slice of the old layout could be counted beside the new ones.
         for name in writes.delete:
-            try:
+            with ignoring(HTTPStatus.NOT_FOUND):
                 self._api.request("DELETE", f"{SLICES}/{name}")
-            except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
         for each in writes.update:
             self._send("PUT", f"{SLICES}/{each['metadata']['name']}", each)
         for each in writes.create:

@@ -6,7 +6,7 @@ import ssl
 import subprocess
 import sys
 from base64 import b64decode, b64encode
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -275,6 +275,31 @@ def test_the_pools_of_the_values_are_made_changed_and_removed_with_their_classes
         helm.install(release.cluster, release.values)
         release.cluster.kubectl("delete", "gpupool", "mine")
         eventually(lambda: not specs() and not classes())
+
+
+def test_two_replicas_elect_one_leader_with_rights_to_no_other_lease(release):
+    api, leases = release.cluster.api, namespaced("/apis/coordination.k8s.io/v1", NAMESPACE, "leases")
+    lease, values = f"{leases}/{NAME}-controller", {"webhook": {"enabled": False}}
+
+    def elections():
+        return release.log.read_text().count("became the leader")
+
+    release.cluster.apply(pool(name="evicting", overrunPolicy="Evict"))
+    with ExitStack() as first:
+        first.enter_context(release.controller(values=values))
+        holder = eventually(lambda: api.find(lease))["spec"]["holderIdentity"]
+        with release.controller(values=values):
+            renewals = set()
+            eventually(lambda: renewals.add(api.get(lease)["spec"]["renewTime"]) or len(renewals) > 3)
+            assert (api.get(lease)["spec"]["holderIdentity"], elections()) == (holder, 1)
+            first.close()
+            api.request("PATCH", lease, {"spec": {"leaseDurationSeconds": 1}})
+            eventually(lambda: api.get(lease)["spec"]["holderIdentity"] != holder and elections() == 2)
+            release.cluster.kubectl("delete", "gpupool", "evicting")
+            eventually(lambda: "evicting" not in str(api.get(CLASSES)))
+    controller, other = Api(release.kubeconfig), {"metadata": {"name": "other"}}
+    for attempt in [("POST", leases, other), ("PUT", f"{leases}/other", other), ("DELETE", lease), ("GET", leases)]:
+        assert "forbidden" in refusal(controller, *attempt)
 
 
 def test_serves_and_follows_a_certificate_that_someone_else_issues(release):

@@ -11,12 +11,12 @@ import psutil
 import pytest
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.controller.manager import run_controller
 from dra_driver.controller.reconcilers.steering import Steering
 from dra_driver.kube.api import DEVICES, POOLS, Api
 from dra_driver.model.common.names import STEER_LABEL
 from dra_driver.planning.scheduling.scoring.gate import GATE, is_gated, preferred_node
 from dra_driver.sandbox.processes import Processes
+from dra_driver.system.concurrency.workers import supervise
 from tests.support import dra_driver, eventually
 from tests.support.cluster import Sandbox
 from tests.support.grants import results
@@ -174,8 +174,7 @@ def fail_and_recover(cluster):
         raise RuntimeError
 
     inventory.start()
-    arguments = [[steering.run], None, None, threading.Event(), threading.Event()]
-    threading.Thread(target=run_controller, args=arguments, daemon=True).start()
+    supervise("steering", steering.run, threading.Event())
     eventually(steering.is_ready)
     with patch.object(steering, "_release_due", fail):
         place(cluster, "waker", share("1Gi"))

@@ -38,6 +38,7 @@ spec:
             - {{ print "--driver-name=" .Values.driverName | quote }}
             - {{ printf "--pools=%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}
             - {{ printf "--history=%s-history" (include "gpu-dra-driver.fullname" .) | quote }}
+            - {{ printf "--lease=%s-controller" (include "gpu-dra-driver.fullname" .) | quote }}
             - {{ print "--usage-reader=" (include "gpu-dra-driver.account" (list . "usage-reader")) | quote }}
             {{- if .Values.webhook.enabled }}
             - {{ print "--secret=" (include "gpu-dra-driver.tlsSecret" .) | quote }}

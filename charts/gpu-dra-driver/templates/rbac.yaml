@@ -60,6 +60,11 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ printf "%s-history" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get, patch]
+  # To elect the replica that evicts. It creates the Lease by an update, so this one name is enough.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ printf "%s-controller" (include "gpu-dra-driver.fullname" .) | quote }}]
+    verbs: [get, create, update]
   # To ask the plugins for usage, without showing a node its own token.
   - apiGroups: [""]
     resources: [serviceaccounts/token]

@@ -1,12 +1,11 @@
 """Keeping the history of use, which all replicas share through one ConfigMap."""
 
 import threading
-import time
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from http import HTTPStatus
 
-from dra_driver.kube.api import Api, ApiError, namespaced
+from dra_driver.kube.api import Api, ignoring, namespaced
 from dra_driver.model.api.history import FORMAT, Subject, WorkloadHistory, packed, unpacked
 from dra_driver.model.api.usage import GpuUsage
 from dra_driver.planning.metrics.history import merged, observed, pruned
@@ -20,21 +19,21 @@ _STORE_SECONDS = 600
 
 
 class HistoryStore:
-    def __init__(self, api: Api, store: tuple[str, str] | None) -> None:
-        """`store` is the namespace and name of the ConfigMap. Without one, a restart forgets all."""
+    def __init__(self, api: Api, namespace: str, config_map: str | None) -> None:
+        """Without `config_map`, a restart forgets all."""
         self._api = api
-        self._path = store and namespaced("/api/v1", store[0], "configmaps", store[1])
+        self._path = config_map and namespaced("/api/v1", namespace, "configmaps", config_map)
         self._lock = threading.Lock()
-        self._attempts = Attempts()
-        self._observed_at = int(time.time())
+        self._attempts = Attempts(api.clock)
+        self._observed_at = int(self._api.clock.time())
         self._page: Page | None = None
         self.records: dict[Subject, WorkloadHistory] = {}
         """Replaced, and never changed."""
-        self.is_loaded = not store
+        self.is_loaded = not config_map
 
     def observe(self, gpus: Iterable[GpuUsage]) -> None:
         """A reading stands for the time since the last."""
-        now = int(time.time())
+        now = int(self._api.clock.time())
         seconds = max(0, min(now - self._observed_at, _LONGEST_GAP_SECONDS))
         self._observed_at = now
         with self._lock:
@@ -49,7 +48,7 @@ class HistoryStore:
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self.try_to_store()
-            stop.wait(self._attempts.next_due or _STORE_SECONDS)
+            self._api.clock.wait(stop, self._attempts.next_due or _STORE_SECONDS)
 
     def try_to_store(self) -> None:
         self._attempts.make("cannot store the history of use", self._store)
@@ -65,17 +64,16 @@ class HistoryStore:
             self._set(merged(self.records, theirs))
         self.is_loaded = True
         records = list(self.records.values())
-        while len(data := packed(records)) > _MOST_BYTES:
+        data = packed(records)
+        while len(data) > _MOST_BYTES:
             del records[len(records) * 3 // 4 :]
+            data = packed(records)
         if records != theirs:
             version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-            try:
-                change = {"metadata": version, "binaryData": {FORMAT: b64encode(data).decode()}}
+            change = {"metadata": version, "binaryData": {FORMAT: b64encode(data).decode()}}
+            with ignoring(HTTPStatus.CONFLICT):  # another replica has just stored much the same
                 self._api.request("PATCH", self._path, change)
-            except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT:  # another replica has just stored much the same
-                    raise
 
     def _set(self, records: dict[Subject, WorkloadHistory]) -> None:
-        self.records = pruned(records, int(time.time()), _MOST_RECORDS)
+        self.records = pruned(records, int(self._api.clock.time()), _MOST_RECORDS)
         self._page = None

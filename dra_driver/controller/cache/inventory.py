@@ -40,6 +40,10 @@ class Inventory:
     def synced(self) -> bool:
         return all(mirror.synced.is_set() for mirror in (self.pools, self.classes, self.slices, self._devices))
 
+    @property
+    def is_stale(self) -> bool:
+        return any(informer.is_stale for informer in (self.pools, self.classes, self.slices, self._devices))
+
     def pause(self, least: float) -> float:
         """Between rounds over all GPUs. More GPUs also change more often, so at a fixed pace the work would square."""
         return least * max(1, len(self._devices.objects) / _FEW_GPUS)

@@ -1,7 +1,6 @@
 """The cluster's WorkloadProfiles, with advice in the status of those that ask for it."""
 
 import threading
-import time
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -17,17 +16,12 @@ from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.rightsizing import basis_of, is_near, profile_status, resized
 from dra_driver.system.notices import Notices
 
-_ROUND_SECONDS = 5
+_INTERVAL_SECONDS = 5
 
 
 def _trimmed(profile: Object) -> Object:
-    metadata = profile["metadata"]
-    return {
-        "key": (metadata["namespace"], metadata["name"]),
-        "version": metadata["resourceVersion"],
-        "spec": profile["spec"],
-        "status": profile.get("status", {}),
-    }
+    metadata = {key: profile["metadata"][key] for key in ("namespace", "name", "resourceVersion")}
+    return {"metadata": metadata, "spec": profile["spec"], "status": profile.get("status", {})}
 
 
 def _recommended(status: Object) -> ProfileResources:
@@ -36,51 +30,46 @@ def _recommended(status: Object) -> ProfileResources:
     return ProfileResources()
 
 
-class Profiles:
-    def __init__(self, api: Api, historian: HistoryStore) -> None:
+class ProfileCache:
+    def __init__(self, api: Api, history: HistoryStore) -> None:
         self._api = api
-        self._historian = historian
-        self._mirror = Informer(api, PROFILES, self._index, trim=_trimmed)
+        self._history = history
+        self._informer = Informer(api, PROFILES, self._index, trim=_trimmed)
         self._by_key: dict[tuple[str, str], Object] = {}
         self._notices = Notices()
 
     def for_next_pod(self, namespace: str, name: str) -> ProfileSpec | None:
-        """Raises InvalidError. Its present bounds hold, however old its status is."""
+        """Raises InvalidError. The spec's bounds apply even if the recommendation in the status is old."""
         if not (found := self._by_key.get((namespace, name))):
             return None
         spec = parse_profile(name, found["spec"])
         return resized(spec, _recommended(found["status"])) if found["status"].get("basis") == basis_of(spec) else spec
 
     def run(self, stop: threading.Event) -> None:
-        self._mirror.start()
-        while not stop.wait(_ROUND_SECONDS):
-            if self._historian.is_loaded:
-                asking = (it for it in self._mirror.objects if it["status"] or "autoScalingConfig" in it["spec"])
+        self._informer.start()
+        while not self._api.clock.wait(stop, _INTERVAL_SECONDS):
+            if self._history.is_loaded:
+                asking = (it for it in self._informer.objects if it["status"] or "autoScalingConfig" in it["spec"])
                 self._notices.say("cannot write a profile's status", tuple(filter(None, map(self._advise, asking))))
 
     def _index(self) -> None:
-        self._by_key = {each["key"]: each for each in self._mirror.objects}
+        self._by_key = {(it["metadata"]["namespace"], it["metadata"]["name"]): it for it in self._informer.objects}
 
     def _advise(self, profile: Object) -> str | None:
-        """Gives what went wrong."""
-        (namespace, name) = profile["key"]
+        """Writes its recommended size into its status. Returns the error, if there is one."""
+        namespace = profile["metadata"]["namespace"]
+        name = profile["metadata"]["name"]
         stored = profile["status"]
-        record = self._historian.records.get(Subject(namespace, PROFILE_KIND, name))
+        record = self._history.records.get(Subject(namespace, PROFILE_KIND, name))
         try:
-            status = profile_status(parse_profile(name, profile["spec"]), stored, record, time.time())
+            status = profile_status(parse_profile(name, profile["spec"]), stored, record, self._api.clock.time())
         except InvalidError as error:
             status = stored | {"recommended": {}, "message": str(error)}
         is_same = status | {"recommended": None} == stored | {"recommended": None}
         if is_same and is_near(_recommended(status), _recommended(stored)):
             return None
         # A merge patch would keep the amounts that have lapsed.
-        whole = {
-            "apiVersion": API_VERSION,
-            "kind": PROFILE_KIND,
-            "metadata": {"name": name, "resourceVersion": profile["version"]},
-            "spec": profile["spec"],
-            "status": status,
-        }
+        whole = profile | {"apiVersion": API_VERSION, "kind": PROFILE_KIND, "status": status}
         try:
             self._api.request("PUT", f"{namespaced(OWN_API, namespace, 'workloadprofiles', name)}/status", whole)
         except ApiError as error:

@@ -1,27 +1,24 @@
-"""Gathering live usage from every plugin, so that `kubectl gpu` needs one request and etcd sees none of it."""
+"""Scraping live usage from every plugin, so that `kubectl gpu` needs one request and etcd sees none of it."""
 
 import asyncio
 import ipaddress
 import threading
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 
 import aiohttp
-import structlog
 
 from dra_driver.kube.tokens import TOKEN_SECONDS
 from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Usage
 from dra_driver.model.common.errors import DriverError
 from dra_driver.planning.status.pool_figures import GpuSummary
+from dra_driver.system.clock import Clock
 from dra_driver.system.notices import Notices
 from dra_driver.system.serving.pages import Page
 
-log = structlog.get_logger()
-
 _FAILED = "cannot gather usage"
-_ROUND_SECONDS = 30
+_INTERVAL_SECONDS = 30
 _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
 _NODE_SECONDS = 3
@@ -35,10 +32,12 @@ class UsageScraper:
         gpus: Callable[[], Iterable[GpuSummary]],
         observe: Callable[[Iterable[GpuUsage]], None],
         new_token: Callable[[], str],
+        clock: Clock,
     ) -> None:
         self._new_token = new_token
-        self._token = ("", float("-inf"))
-        """With when it was made."""
+        self._token = ""
+        self._token_due = float("-inf")
+        self._clock = clock
         self._notices = Notices()
         self._gpus = gpus
         self._observe = observe
@@ -46,7 +45,7 @@ class UsageScraper:
         self._wanted = threading.Event()
         self._renewed = threading.Condition()
         self._addresses: Set[str | None] = frozenset()
-        self._at = float("-inf")
+        self.scraped_at = float("-inf")
         self._page = _page_of({})
         self.readings: Mapping[str, tuple[int | None, float | None]] = {}
         """Memory in MiB and compute in percent, by UUID."""
@@ -56,33 +55,35 @@ class UsageScraper:
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self._wanted.clear()
-            try:
-                usage = asyncio.run(_gather(self._gpus(), self._current_token()))
-                self._observe(usage.values())
-                self._notices.say(_FAILED, ())
-            except DriverError as error:
-                self._notices.say(_FAILED, (str(error),))
-                usage = {}
-            except Exception:
-                log.exception(_FAILED)
-                usage = {}
+            self._scrape()
+            self._clock.wait(stop, _FRESH_SECONDS)
+            self._clock.wait(self._wanted, _INTERVAL_SECONDS)
+
+    def _scrape(self) -> None:
+        """If it fails, usage is unknown, so that old readings never pass for current."""
+        usage = {}
+        try:
+            usage = asyncio.run(_ask_plugins(self._gpus(), self._current_token()))
+            self._observe(usage.values())
+            self._notices.say(_FAILED, ())
+        except DriverError as error:
+            self._notices.say(_FAILED, (str(error),))
+        finally:
             page = _page_of(usage)
             with self._renewed:
                 self._page = page
-                self._at = time.monotonic()
                 self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
-                self.overruns = {uuid: found for uuid, each in usage.items() if (found := each.overruns)}
+                self.overruns = {uuid: each.overruns for uuid, each in usage.items() if each.overruns}
+                self.scraped_at = self._clock.monotonic()
                 self._renewed.notify_all()
-            del usage
-            for listener in self.listeners:
-                listener()
-            stop.wait(_FRESH_SECONDS)
-            self._wanted.wait(_ROUND_SECONDS)
+        for listener in self.listeners:
+            listener()
 
     def _current_token(self) -> str:
-        if time.monotonic() > self._token[1] + TOKEN_SECONDS / 2:
-            self._token = self._new_token(), time.monotonic()
-        return self._token[0]
+        if self._clock.monotonic() > self._token_due:
+            self._token = self._new_token()
+            self._token_due = self._clock.monotonic() + TOKEN_SECONDS / 2
+        return self._token
 
     def follow(self, addresses: Set[str | None]) -> None:
         """A plugin that is new is asked soon."""
@@ -91,9 +92,9 @@ class UsageScraper:
         self._addresses = addresses
 
     def page(self) -> Page:
-        """Where a round takes long, the last one's is served."""
+        """Asks for a new scrape. If that takes long, the last one is served."""
         with self._renewed:
-            if time.monotonic() > self._at + _FRESH_SECONDS:
+            if self._clock.monotonic() > self.scraped_at + _FRESH_SECONDS:
                 self._wanted.set()
                 self._renewed.wait(_PATIENCE_SECONDS)
             return self._page
@@ -116,7 +117,7 @@ def is_pod_address(address: str) -> bool:
     return False
 
 
-async def _gather(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]:
+async def _ask_plugins(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]:
     """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
     listed = list(gpus)
     by_address = defaultdict(set)
@@ -124,7 +125,7 @@ async def _gather(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]
     for gpu in listed:
         if gpu.usage_address and reporters[gpu.uuid] == 1:
             by_address[gpu.usage_address].add(gpu.uuid)
-    room = asyncio.Semaphore(_AT_ONCE)
+    semaphore = asyncio.Semaphore(_AT_ONCE)
     # A plugin signs its own certificate. The token is good for nothing but reading usage, for a few minutes.
     connector = aiohttp.TCPConnector(limit=0, force_close=True, ssl=False)
     headers = {"Authorization": f"Bearer {token}"}
@@ -135,7 +136,7 @@ async def _gather(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]
 
         async def ask(address: str) -> dict[str, GpuUsage]:
             with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-                async with room, session.get(f"https://{address}{USAGE_PATH}", allow_redirects=False) as answer:
+                async with semaphore, session.get(f"https://{address}{USAGE_PATH}", allow_redirects=False) as answer:
                     if answer.ok and 0 < (answer.content_length or 0) <= _LONGEST_ANSWER:
                         said = Usage.model_validate_json(await answer.read()).gpus
                         return {uuid: each for uuid, each in said.items() if uuid in by_address[address]}

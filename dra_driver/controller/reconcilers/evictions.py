@@ -1,4 +1,4 @@
-"""Evicting the pods that overrun their shares, in pools that ask for it. Replicas need no leader."""
+"""Evicting the pods that overrun their shares, in pools that ask for it. Only the leader does."""
 
 import threading
 from http import HTTPStatus
@@ -7,9 +7,10 @@ import structlog
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
-from dra_driver.kube.api import Api, ApiError, namespaced
+from dra_driver.kube.api import POOLS, Api, ApiError, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.evictions import evict
+from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.usage import Overrun
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.overruns import is_nodes_own
@@ -18,32 +19,52 @@ from dra_driver.planning.status.pool_figures import GpuSummary
 log = structlog.get_logger()
 
 _REASON = "GPUOverrunEviction"
+_FRESH_SECONDS = 30  # of a scrape
 
 
-class Evictions:
-    def __init__(self, api: Api, inventory: Inventory, gatherer: UsageScraper) -> None:
+def _evicts(pool: Object | None) -> bool:
+    return bool(pool and pool["spec"].get("overrunPolicy") == "Evict")
+
+
+class OverrunEvictor:
+    def __init__(self, api: Api, inventory: Inventory, scraper: UsageScraper) -> None:
         self._api = api
         self._inventory = inventory
-        self._gatherer = gatherer
-        self._gathered = threading.Event()
-        gatherer.listeners.append(self._gathered.set)
+        self._scraper = scraper
+        self._scraped = threading.Event()
+        scraper.listeners.append(self._scraped.set)
 
-    def run(self, stop: threading.Event) -> None:
-        while self._gathered.wait() and not stop.is_set():
-            self._gathered.clear()
-            overruns = self._gatherer.overruns
-            pools = self._inventory.pools.objects
-            evicting = {it["metadata"]["name"] for it in pools if it["spec"].get("overrunPolicy") == "Evict"}
-            for gpu in self._inventory.gpus() if overruns and evicting else ():
-                for overrun in overruns.get(gpu.uuid, ()) if gpu.pool in evicting else ():
-                    try:
-                        self._evict(gpu, overrun)
-                    except ApiError as error:
-                        log.warning("cannot evict", pod=f"{overrun.namespace}/{overrun.pod}", reason=str(error))
+    def is_enabled(self) -> bool:
+        return any(map(_evicts, self._inventory.pools.objects))
 
-    def _evict(self, gpu: GpuSummary, overrun: Overrun) -> None:
-        if not (pod := self._pod_of(gpu, overrun)):
-            return
+    def run(self, elector: LeaderElector, stop: threading.Event) -> None:
+        while self._scraped.wait() and not stop.is_set():
+            self._scraped.clear()
+            self.reconcile(elector)
+
+    def reconcile(self, elector: LeaderElector) -> None:
+        fresh_until = self._scraper.scraped_at + _FRESH_SECONDS
+        overruns = self._scraper.overruns
+        evicting = {pool["metadata"]["name"] for pool in self._inventory.pools.objects if _evicts(pool)}
+        for gpu in self._inventory.gpus() if overruns and evicting and elector.seconds_left else ():
+            for overrun in overruns.get(gpu.uuid, ()) if gpu.pool in evicting else ():
+                try:
+                    pod = self._pod_to_evict(gpu, overrun)
+                    seconds = min(elector.seconds_left, fresh_until - self._api.clock.monotonic())
+                    if pod and seconds > 0 and not self._inventory.is_stale:
+                        with self._api.time_limit(seconds):
+                            self._evict(pod, gpu, overrun)
+                except ApiError as error:
+                    log.warning("cannot evict", pod=f"{overrun.namespace}/{overrun.pod}", reason=str(error))
+
+    def _pod_to_evict(self, gpu: GpuSummary, overrun: Overrun) -> Object | None:
+        """Its metadata. The pool is read again, since a watch can be silent for a minute before that is noticed."""
+        pod = self._api.find_in(namespaced("/api/v1", overrun.namespace, "pods"), overrun.pod)
+        if not (pod and is_nodes_own(pod, overrun, gpu.node)) or "deletionTimestamp" in pod["metadata"]:
+            return None
+        return pod["metadata"] if gpu.pool and _evicts(self._api.find_in(POOLS, gpu.pool)) else None
+
+    def _evict(self, pod: Object, gpu: GpuSummary, overrun: Overrun) -> None:
         cause = (
             f"its share of {gpu.name} is {overrun.memory_mib}Mi over its memory limit, "
             f"and GPUPool {gpu.pool} has overrunPolicy: Evict"
@@ -57,10 +78,3 @@ class Evictions:
             raise
         log.info("evicted a pod", pod=f"{overrun.namespace}/{overrun.pod}", reason=cause)
         warn_about_pod(self._api, pod, _REASON, f"the pod is evicted, since {cause}", name=f"{pod['uid']}.eviction")
-
-    def _pod_of(self, gpu: GpuSummary, overrun: Overrun) -> Object | None:
-        """Its metadata, unless it is on its way out."""
-        path = namespaced("/api/v1", overrun.namespace, "pods")
-        pods = self._api.get(path, fieldSelector=f"metadata.name={overrun.pod}")["items"]
-        own = (pod["metadata"] for pod in pods if is_nodes_own(pod, overrun, gpu.node))
-        return next((each for each in own if "deletionTimestamp" not in each), None)

@@ -1,13 +1,9 @@
-"""Keeping each pool's status and DeviceClass, and the pools in the chart's values."""
+"""Reconciling each pool's status and DeviceClass, and the pools in the chart's values."""
 
 import threading
-import time
 from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
-
-import structlog
 
 from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.inventory import Inventory
@@ -36,11 +32,9 @@ from dra_driver.planning.status.pool_status import pool_conditions, present_cond
 from dra_driver.system.notices import Notices
 from dra_driver.system.serving.metrics import Metrics
 
-log = structlog.get_logger()
-
 _RETRY_SECONDS = 10
 _NODES_A_SECOND = 50
-_GATHER_SECONDS = 0.25  # so that a change on many nodes is a few writes
+_BATCH_SECONDS = 0.25  # so that a change on many nodes is a few writes
 
 
 def _budget_of(pool: Object) -> Budget | None:
@@ -57,12 +51,14 @@ class PoolReconciler:
         api: Api,
         inventory: Inventory,
         demand: DemandCache,
-        gatherer: UsageScraper,
+        scraper: UsageScraper,
         driver: str,
-        values: tuple[str, str] | None,
+        namespace: str,
+        config_map: str | None,
     ) -> None:
-        """`values` are the namespace and name of the ConfigMap that has the chart's pools."""
+        """`config_map` has the pools of the chart's values."""
         self._api = api
+        self._clock = api.clock
         self._driver = driver
         self._wake = threading.Event()
         self._notices = Notices()
@@ -70,17 +66,15 @@ class PoolReconciler:
         self._inventory = inventory
         self._demand = demand
         inventory.listeners.append(self._wake.set)
-        self._gatherer = gatherer
-        gatherer.listeners.append(self._wake.set)
+        self._scraper = scraper
+        scraper.listeners.append(self._wake.set)
         self._points: list[Point] = []
         self._figures_due = 0.0
         self._values = None
-        if values:
-            path = namespaced("/api/v1", values[0], "configmaps")
-            self._values = Informer(api, path, self._wake.set, fields=f"metadata.name={values[1]}")
-
-    def metrics(self) -> Metrics:
-        return Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
+        if config_map:
+            path = namespaced("/api/v1", namespace, "configmaps")
+            self._values = Informer(api, path, self._wake.set, fields=f"metadata.name={config_map}")
+        self.metrics = Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
 
     def _all_points(self) -> list[Point]:
         classes = DeviceClasses.of(self._inventory.classes.objects, self._driver).ours.keys()
@@ -90,46 +84,44 @@ class PoolReconciler:
         ]
 
     def run(self, stop: threading.Event) -> None:
-        mirrors = [self._values] if self._values else []
-        for mirror in mirrors:
-            mirror.start()
-        while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
+        if self._values:
+            self._values.start()
+        while not self._clock.wait(stop, self._inventory.pause(_BATCH_SECONDS)):
             self._wake.clear()
             is_known = self._inventory.synced and self._inventory.taints.is_settled
-            if is_known and all(mirror.synced.is_set() for mirror in mirrors):
+            if is_known and (not self._values or self._values.synced.is_set()):
                 self._failures = []
                 try:
-                    self._tend()
+                    self._reconcile()
                 except DriverError as error:
                     self._failures.append(str(error))
-                except Exception:
-                    log.exception("cannot keep the pools")
                 self._notices.say("cannot keep the pools", tuple(self._failures))
-            self._wake.wait(min(_RETRY_SECONDS, max(0, self._figures_due - time.monotonic()) or _RETRY_SECONDS))
+            until_figures = self._figures_due - self._clock.monotonic()
+            self._clock.wait(self._wake, until_figures if 0 < until_figures < _RETRY_SECONDS else _RETRY_SECONDS)
 
-    def _tend(self) -> None:
+    def _reconcile(self) -> None:
         pools = self._inventory.pools.objects
-        self._keep(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._inventory.classes.objects)
-        self._report_on(pools)
+        self._apply(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._inventory.classes.objects)
+        self._write_statuses(pools)
         # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
         for values in self._values.objects if self._values else ():
-            self._keep(POOLS, pools_of_values(values.get("data", {}), self._driver), pools)
+            self._apply(POOLS, pools_of_values(values.get("data", {}), self._driver), pools)
 
-    def _report_on(self, pools: list[Object]) -> None:
+    def _write_statuses(self, pools: list[Object]) -> None:
         """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
         reports = self._reports()
-        now = datetime.now(UTC)
+        now = self._clock.now()
         by_pool = defaultdict(list)
         points = list[Point]()
         for gpu in self._inventory.gpus():
             by_pool[gpu.pool].append(gpu)
-        self._gatherer.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
-        figures_are_due = time.monotonic() >= self._figures_due
+        self._scraper.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
+        figures_are_due = self._clock.monotonic() >= self._figures_due
         for pool in pools:
             name = pool["metadata"]["name"]
             stored = pool.get("status", {})
             conditions = pool_conditions(pool, reports, timestamp(now))
-            figures = pool_figures(by_pool[name], reports.keys(), self._gatherer.readings)
+            figures = pool_figures(by_pool[name], reports.keys(), self._scraper.readings)
             tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
             points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
             status = {
@@ -140,7 +132,7 @@ class PoolReconciler:
             if conditions != present_conditions(pool) or (figures_are_due and without_nulls(status) != stored):
                 change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
-                self._figures_due = time.monotonic() + max(1, len(reports) / _NODES_A_SECOND)
+                self._figures_due = self._clock.monotonic() + max(1, len(reports) / _NODES_A_SECOND)
         self._points = points
 
     def _reports(self) -> dict[str, NodeReport]:
@@ -152,7 +144,7 @@ class PoolReconciler:
                     reports[owner["name"]] = NodeReport.model_validate_json(text)
         return reports
 
-    def _keep(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
+    def _apply(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
         writes, taken = keep(wanted, present, self._driver)
         self._failures += [f"{collection}/{name} is someone else's, and is left as it is" for name in taken]
         for each in writes.create:

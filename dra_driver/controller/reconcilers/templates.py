@@ -38,33 +38,35 @@ class TemplateReconciler:
         watch = partial(Informer, api, on_change=self._wake.set)
         self._pods = watch(PODS, labels=TRANSLATED_LABEL, fields="spec.nodeName=", trim=_waiting)
         self._templates = watch(f"{RESOURCE_API}/{_KIND}", labels=TRANSLATED_LABEL, metadata_only=True, trim=_identity)
-        # Elsewhere the webhook has not seen the pod, and its record could say anything.
+        # Elsewhere the webhook has not seen the pod, and its annotations could say anything.
         self._namespaces = watch(NAMESPACES, labels=f"{TRANSLATE_LABEL}=true", metadata_only=True, trim=_identity)
         self._backoffs: dict[tuple[str, str], Backoff] = {}
-        """Of each template by itself, so that one namespace's quota holds up no other."""
-        self._told: set[str] = set()
+        """One for each template, so that one namespace's quota holds up no other."""
+        self._warned: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
-        mirrors = (self._pods, self._templates, self._namespaces)
-        for mirror in mirrors:
-            mirror.start()
+        informers = (self._pods, self._templates, self._namespaces)
+        for informer in informers:
+            informer.start()
         while not stop.is_set():
             self._wake.clear()
-            if all(mirror.synced.is_set() for mirror in mirrors):
+            if all(informer.synced.is_set() for informer in informers):
                 self._make_missing()
-            self._wake.wait(min((each.remaining for each in self._backoffs.values()), default=None))
+            self._api.clock.wait(self._wake, min((each.remaining for each in self._backoffs.values()), default=None))
 
     def _make_missing(self) -> None:
         namespaces = {each["name"] for each in self._namespaces.objects}
         present = {(each["namespace"], each["name"]) for each in self._templates.objects}
         pods = [pod for pod in self._pods.objects if pod["namespace"] in namespaces]
         wanted = {(pod["namespace"], name): pod for pod in pods for name in pod["templates"]}
-        self._told &= {pod["uid"] for pod in pods}
-        self._backoffs = {key: self._backoffs.get(key) or Backoff(*_PAUSE_SECONDS) for key in wanted.keys() - present}
+        self._warned &= {pod["uid"] for pod in pods}
+        self._backoffs = {
+            key: self._backoffs.get(key) or Backoff(*_PAUSE_SECONDS, self._api.clock) for key in wanted.keys() - present
+        }
         for key, backoff in self._backoffs.items():
             if not backoff.remaining:
                 self._make(wanted[key], key[1])
-                backoff.failed()  # until the mirror has it
+                backoff.failed()  # until the informer has it
 
     def _make(self, pod: Object, name: str) -> None:
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod["name"], "uid": pod["uid"]}
@@ -73,7 +75,7 @@ class TemplateReconciler:
         try:
             self._api.request("POST", namespaced(RESOURCE_API, pod["namespace"], _KIND), template)
         except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT and pod["uid"] not in self._told:
-                self._told.add(pod["uid"])
+            if error.status != HTTPStatus.CONFLICT and pod["uid"] not in self._warned:
+                self._warned.add(pod["uid"])
                 log.warning("cannot make a template", pod=f"{pod['namespace']}/{pod['name']}", reason=str(error))
                 warn_about_pod(self._api, pod, "FailedGPUTemplateCreation", str(error))

@@ -1,7 +1,7 @@
 """An Event for each warning of a pod's translation, since nobody sees those of a pod that a controller makes."""
 
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import warn_about_pod
@@ -14,15 +14,6 @@ _EVENT_LIFETIME = timedelta(hours=1)  # the API server's default
 _RETRY_SECONDS = 5
 
 
-def _if_new_and_warned(pod: Object) -> Object:
-    """An older pod's Events have expired, and a restart must not make them again."""
-    metadata = pod["metadata"]
-    if datetime.fromisoformat(metadata["creationTimestamp"]) + _EVENT_LIFETIME < datetime.now(UTC):
-        return {}
-    warnings = warnings_of(pod)
-    return {key: metadata[key] for key in ("namespace", "name", "uid")} | {"warnings": warnings} if warnings else {}
-
-
 class TranslationEvents:
     """Replicas need no leader: they give an Event the same name."""
 
@@ -30,19 +21,28 @@ class TranslationEvents:
         self._api = api
         self._wake = threading.Event()
         self._pods = Informer(
-            api, PODS, self._wake.set, labels=TRANSLATED_LABEL, metadata_only=True, trim=_if_new_and_warned
+            api, PODS, self._wake.set, labels=TRANSLATED_LABEL, metadata_only=True, trim=self._trimmed
         )
 
     def run(self, stop: threading.Event) -> None:
         self._pods.start()
-        told = set[str]()
+        reported = set[str]()
         while not stop.is_set():
             self._wake.clear()
-            pods = {pod["uid"]: pod for pod in self._pods.objects if pod}
-            told = {uid for uid, pod in pods.items() if uid in told or self._tell(pod)}
-            self._wake.wait(None if told == pods.keys() else _RETRY_SECONDS)
+            pods = {pod["uid"]: pod for pod in self._pods.objects}
+            reported = {uid for uid, pod in pods.items() if uid in reported or self._post_events(pod)}
+            self._api.clock.wait(self._wake, None if reported == pods.keys() else _RETRY_SECONDS)
 
-    def _tell(self, pod: Object) -> bool:
+    def _trimmed(self, pod: Object) -> Object | None:
+        """An older pod's Events have expired, and a restart must not make them again."""
+        metadata = pod["metadata"]
+        is_new = self._api.clock.now() <= datetime.fromisoformat(metadata["creationTimestamp"]) + _EVENT_LIFETIME
+        warnings = is_new and warnings_of(pod)
+        return (
+            {key: metadata[key] for key in ("namespace", "name", "uid")} | {"warnings": warnings} if warnings else None
+        )
+
+    def _post_events(self, pod: Object) -> bool:
         return all(
             warn_about_pod(self._api, pod, _REASON, warning, name=f"{pod['uid']}.{number}")
             for number, warning in enumerate(pod["warnings"])

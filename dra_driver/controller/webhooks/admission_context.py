@@ -1,12 +1,11 @@
-"""What the webhooks must know of the cluster, kept at hand so that admission waits for no request."""
+"""What the webhooks must know of the cluster, cached so that admission waits for no request."""
 
 import threading
-import time
 from collections import defaultdict
 from functools import partial
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.controller.cache.profiles import Profiles
+from dra_driver.controller.cache.profiles import ProfileCache
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.kube.features import keeps_capacity
 from dra_driver.kube.informer import Informer
@@ -25,13 +24,13 @@ from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.system.concurrency.attempts import Attempts
 
-_GATHER_SECONDS = 0.1
+_BATCH_SECONDS = 0.1
 _PROBE_SECONDS = 600
 _RETRY_SECONDS = 2  # the API server waits 3 seconds for some webhooks
 _NOT_READY = "the controller has not read the cluster's GPUs and quotas yet; its log says why"
 
 
-class NotAtHandError(Exception):
+class CacheMissError(Exception):
     """Only the API server can tell, so the caller must ask again where it may wait."""
 
 
@@ -44,7 +43,7 @@ class AdmissionContext:
         self,
         api: Api,
         inventory: Inventory,
-        profiles: Profiles,
+        profiles: ProfileCache,
         settings: TranslationSettings,
         *,
         driver: str,
@@ -67,7 +66,8 @@ class AdmissionContext:
         self._rules: CapacityRules | None = None
         self._has_capacity = False
         self._charges_extended_resources = False
-        self._probed = (-1, 0.0)
+        self._probed_at_connection: int | None = None
+        self._probe_due = 0.0
 
     def why_not_ready(self) -> str | None:
         return None if self._rules and self._limits is not None else _NOT_READY
@@ -94,14 +94,14 @@ class AdmissionContext:
 
     def run(self, stop: threading.Event) -> None:
         self._quotas.start()
-        attempts = Attempts()
-        while not stop.wait(self._inventory.pause(_GATHER_SECONDS)):
+        attempts = Attempts(self._api.clock)
+        while not self._api.clock.wait(stop, self._inventory.pause(_BATCH_SECONDS)):
             self._wake.clear()
             if self._inventory.synced:
                 attempts.make("cannot tell whether the cluster has consumable capacity", self._probe)
-                if self._probed[0] >= 0:
+                if self._probed_at_connection is not None:
                     self._rules = self._read_rules()
-            self._wake.wait(attempts.next_due or _PROBE_SECONDS)
+            self._api.clock.wait(self._wake, attempts.next_due or _PROBE_SECONDS)
 
     def _current_rules(self) -> CapacityRules:
         if not self._rules:
@@ -127,24 +127,23 @@ class AdmissionContext:
     def _probe(self) -> None:
         """A gate changes only with a restart of the API server, though that of another replica may go unseen."""
         connections = self._inventory.pools.connections
-        (probed_at, due) = self._probed
-        if connections != probed_at or time.monotonic() >= due:
+        if connections != self._probed_at_connection or self._api.clock.monotonic() >= self._probe_due:
             self._has_capacity = keeps_capacity(self._api, self._namespace)
             self._charges_extended_resources = parse_version(self._api.get("/version")["gitVersion"]) >= (1, 35, 0)
-            self._probed = connections, time.monotonic() + _PROBE_SECONDS
+            self._probed_at_connection = connections
+            self._probe_due = self._api.clock.monotonic() + _PROBE_SECONDS
 
     def _profile(self, namespace: str, may_wait: bool, name: str) -> ProfileSpec | None:
-        """One that was applied together with its pod may not have reached the mirror."""
+        """One that was applied together with its pod may not have reached the informer."""
         if spec := self._profiles.for_next_pod(namespace, name):
             return spec
         if not may_wait:
-            raise NotAtHandError
+            raise CacheMissError
         with self._api.time_limit(_RETRY_SECONDS):
             return find_profile(self._api, namespace, name)
 
     def _pod(self, namespace: str, may_wait: bool, name: str) -> Object | None:
         if not may_wait:
-            raise NotAtHandError
+            raise CacheMissError
         with self._api.time_limit(_RETRY_SECONDS):
-            found = self._api.get(namespaced("/api/v1", namespace, "pods"), fieldSelector=f"metadata.name={name}")
-        return next(iter(found["items"]), None)
+            return self._api.find_in(namespaced("/api/v1", namespace, "pods"), name)

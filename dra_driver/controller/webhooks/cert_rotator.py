@@ -1,14 +1,14 @@
-"""Keeping the webhook's certificate, which all replicas share through one Secret."""
+"""Issuing and renewing the webhook's certificate, which all replicas share through one Secret."""
 
+import threading
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from datetime import UTC, datetime
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import structlog
 
-from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ApiError, namespaced
+from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ignoring, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
@@ -17,38 +17,54 @@ from dra_driver.system.serving.certificates import Credentials, renewed
 log = structlog.get_logger()
 
 _KEYS = ("tls.crt", "tls.key", "ca.crt")
+_CHECK_SECONDS = 10
 
 
 class CertRotator:
     """Replicas need no leader: each write is refused if another replica's came first."""
 
     def __init__(
-        self,
-        api: Api,
-        on_change: Callable[[], object],
-        *,
-        namespace: str,
-        secret: str,
-        configuration: str | None,
+        self, api: Api, serve: Callable[[Credentials], None], namespace: str, secret: str, configuration: str | None
     ) -> None:
         """Without `configuration`, the name of the webhook's configurations, someone else fills the Secret."""
         self._api = api
+        self._serve = serve
+        self._served: Credentials | None = None
+        self._problem: str | None = None
+        self._wake = threading.Event()
         self._name = f"{namespace}/{secret}"
         self._secrets = namespaced("/api/v1", namespace, "secrets")
-        self._secret = Informer(api, self._secrets, on_change, fields=f"metadata.name={secret}")
+        self._secret = Informer(api, self._secrets, self._wake.set, fields=f"metadata.name={secret}")
         paths = [WEBHOOKS, MUTATING_WEBHOOKS] if configuration else []
         self._configurations = {
-            it: Informer(api, it, on_change, fields=f"metadata.name={configuration}") for it in paths
+            it: Informer(api, it, self._wake.set, fields=f"metadata.name={configuration}") for it in paths
         }
-        self._mirrors = [self._secret, *self._configurations.values()]
+        self._informers = [self._secret, *self._configurations.values()]
 
-    def start(self) -> None:
-        for mirror in self._mirrors:
-            mirror.start()
+    def why_not_ready(self) -> str | None:
+        return None if self._served else self._problem or "waiting for a certificate"
 
-    def tend(self) -> Credentials | None:
+    def run(self, stop: threading.Event) -> None:
+        for informer in self._informers:
+            informer.start()
+        while not stop.is_set():
+            self._wake.clear()
+            try:
+                credentials = self._reconcile()
+                if credentials and credentials != self._served:
+                    self._serve(credentials)
+                    self._served = credentials
+                    log.info("serving a new certificate")
+                self._problem = None
+            except DriverError as error:
+                if str(error) != self._problem:
+                    log.warning("cannot keep the certificate", reason=str(error))
+                self._problem = str(error)
+            self._api.clock.wait(self._wake, _CHECK_SECONDS)
+
+    def _reconcile(self) -> Credentials | None:
         """What to serve, or None while a change is under way. A certificate is trusted before it is served."""
-        if not all(mirror.synced.is_set() for mirror in self._mirrors):
+        if not all(informer.synced.is_set() for informer in self._informers):
             return None
         secret = next(iter(self._secret.objects), None)
         if not secret:
@@ -59,7 +75,7 @@ class CertRotator:
                 raise DriverError(f"the Secret {self._name} has no tls.crt and tls.key yet")
             return stored
         # The mutating one may have been deleted to let pods through, and then the other must still be served.
-        found = {path: each for path, mirror in self._configurations.items() for each in mirror.objects}
+        found = {path: each for path, informer in self._configurations.items() for each in informer.objects}
         if WEBHOOKS not in found:
             raise DriverError("the ValidatingWebhookConfiguration does not exist; apply the chart again")
         if not self._is_fresh(secret, stored, found[WEBHOOKS]):
@@ -69,7 +85,7 @@ class CertRotator:
 
     def _is_fresh(self, secret: Object, stored: Credentials, configuration: Object) -> bool:
         hosts = [_host(webhook["clientConfig"]) for webhook in configuration["webhooks"]]
-        wanted = renewed(stored, hosts, datetime.now(UTC))
+        wanted = renewed(stored, hosts, self._api.clock.now())
         values = (b64encode(value).decode() for value in (wanted.certificate, wanted.key, wanted.trusted))
         if wanted != stored and self._patch(self._secrets, secret, {"data": dict(zip(_KEYS, values, strict=True))}):
             log.info("issued a certificate", hosts=hosts)
@@ -85,13 +101,10 @@ class CertRotator:
     def _patch(self, collection: str, seen: Object, change: Object) -> bool:
         name = seen["metadata"]["name"]
         version = seen["metadata"]["resourceVersion"]
-        try:
+        with ignoring(HTTPStatus.CONFLICT):
             self._api.request("PATCH", f"{collection}/{name}", change | {"metadata": {"resourceVersion": version}})
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-            return False
-        return True
+            return True
+        return False
 
 
 def _host(client: Object) -> str:

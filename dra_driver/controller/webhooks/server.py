@@ -9,7 +9,7 @@ from functools import partial
 
 from aiohttp import web
 
-from dra_driver.controller.webhooks.admission_context import AdmissionContext, NotAtHandError
+from dra_driver.controller.webhooks.admission_context import AdmissionContext, CacheMissError
 from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.objects import Object
@@ -21,6 +21,7 @@ from dra_driver.planning.webhooks.review import (
     answer_steering_review,
     answer_uninstall_review,
 )
+from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.serving.certificates import Credentials
 from dra_driver.system.serving.pages import Address
 from dra_driver.system.serving.tls import server_context
@@ -31,13 +32,9 @@ _GRACE_SECONDS = 5
 _BODY_SECONDS = 5  # by then the API server has given up
 
 
-class Webhook:
+class WebhookServer:
     def __init__(
-        self,
-        driver: str,
-        cluster: AdmissionContext | None = None,
-        holders: Callable[[], list[str]] = list,
-        is_steering: Callable[[], bool] = bool,
+        self, driver: str, cluster: AdmissionContext, holders: Callable[[], list[str]], is_steering: Callable[[], bool]
     ) -> None:
         """`holders` gives the pods that have GPUs."""
         self._holders = holders
@@ -47,9 +44,6 @@ class Webhook:
         self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._context.sni_callback = self._choose_certificate
         self._current: ssl.SSLContext | None = None
-
-    def why_not_ready(self) -> str | None:
-        return self._cluster.why_not_ready() if self._cluster else None
 
     def use(self, credentials: Credentials) -> None:
         """For new connections. If the credentials are no good, the last stay."""
@@ -64,21 +58,20 @@ class Webhook:
     @contextmanager
     def serving(self, address: Address) -> Iterator[None]:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
-        application.router.add_post("/validate", partial(_respond, self._validate))
-        application.router.add_post("/uninstall", partial(_respond, self._uninstall))
-        application.router.add_post("/steer", partial(_respond, self._steer))
-        if cluster := self._cluster:
-            answers = {
-                "/translate": partial(_at_hand_or_aside, answer_pod_review, cluster.of_pod),
-                "/claims": partial(_at_hand_or_aside, answer_claim_review, cluster.of_claim),
-                "/extended-resource": partial(_check_extended_resource, cluster),
-            }
-            application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in answers.items())
+        answers: dict[str, Callable[[object], Awaitable[Object]]] = {
+            "/validate": self._validate,
+            "/uninstall": self._uninstall,
+            "/steer": self._steer,
+            "/extended-resource": self._check_extended_resource,
+            "/translate": partial(_from_cache_or_thread, answer_pod_review, self._cluster.of_pod),
+            "/claims": partial(_from_cache_or_thread, answer_claim_review, self._cluster.of_claim),
+        }
+        application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in answers.items())
         runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
         loop = asyncio.new_event_loop()
         loop.run_until_complete(runner.setup())
         loop.run_until_complete(web.TCPSite(runner, *address, ssl_context=self._context).start())
-        threading.Thread(target=loop.run_forever, name="webhook", daemon=True).start()
+        supervise("webhook server", lambda _: loop.run_forever(), threading.Event())
         try:
             yield
         finally:
@@ -93,16 +86,17 @@ class Webhook:
     async def _uninstall(self, review: object) -> Object:
         return answer_uninstall_review(review, self._holders)
 
+    async def _check_extended_resource(self, review: object) -> Object:
+        return answer_extended_resource_review(review, self._cluster.quotas_in)
 
-async def _at_hand_or_aside(answer: Callable[..., Object], context_in: Callable[..., object], review: object) -> Object:
+
+async def _from_cache_or_thread(
+    answer: Callable[..., Object], context_in: Callable[..., object], review: object
+) -> Object:
     try:
         return answer(review, partial(context_in, may_wait=False))
-    except NotAtHandError:
+    except CacheMissError:
         return await asyncio.to_thread(answer, review, partial(context_in, may_wait=True))
-
-
-async def _check_extended_resource(cluster: AdmissionContext, review: object) -> Object:
-    return answer_extended_resource_review(review, cluster.quotas_in)
 
 
 async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.Request) -> web.Response:
@@ -117,7 +111,8 @@ async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.R
 
 async def _body(request: web.Request) -> bytes:
     """One that announces too much is refused unread, and aiohttp stops one that does not at the same limit."""
-    if (announced := request.content_length or 0) > _LARGEST_REVIEW:
+    announced = request.content_length or 0
+    if announced > _LARGEST_REVIEW:
         raise web.HTTPRequestEntityTooLarge(_LARGEST_REVIEW, announced)
     try:
         body = await asyncio.wait_for(request.read(), _BODY_SECONDS)

@@ -32,7 +32,8 @@ class SerialExecutor:
         outcome: SimpleQueue[tuple[_T] | Exception] = SimpleQueue()
         with self._changed:
             while self._due is not None:
-                if (left := self._due - time.monotonic()) <= 0:
+                left = self._due - time.monotonic()
+                if left <= 0:
                     raise StuckError
                 self._changed.wait(left)
             due = time.monotonic() + self._seconds

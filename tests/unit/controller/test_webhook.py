@@ -5,11 +5,12 @@ import json
 import socket
 import ssl
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 import urllib3
 
-from dra_driver.controller.webhooks.server import Webhook
+from dra_driver.controller.webhooks.server import WebhookServer
 from dra_driver.system.serving.certificates import issue
 from tests.support.manifests import DRIVER, claim, mps, opaque, request
 
@@ -20,7 +21,7 @@ HOST = "127.0.0.1"
 def post():
     with socket.create_server((HOST, 0)) as free:
         address = free.getsockname()
-    webhook, credentials = Webhook(DRIVER), issue([HOST], datetime.now(UTC))
+    webhook, credentials = WebhookServer(DRIVER, Mock(), list, bool), issue([HOST], datetime.now(UTC))
     webhook.use(credentials)
     context = ssl.create_default_context(cadata=credentials.trusted.decode())
 
