@@ -57,10 +57,6 @@ class ControlDaemon:
         self._log = self._directory / "log" / "control.log"
         self._child: subprocess.Popen[bytes] | None = None
 
-    @property
-    def spec(self) -> DaemonSpec | None:
-        return self._paths.confirmed_spec(self._id)
-
     def is_running(self) -> bool:
         return self._child.poll() is None if self._child else any(map(self._is_ours, self._started()[-1:]))
 
@@ -75,7 +71,7 @@ class ControlDaemon:
         # The socket takes the label of the directory in which it is made.
         for directory in (self._pipe, self._client):
             open_to_containers(directory)
-        if self.spec != spec:
+        if self._paths.confirmed_spec(self._id) != spec:
             self.stop()
         if self.is_running():
             control.configure(spec)

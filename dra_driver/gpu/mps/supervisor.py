@@ -72,7 +72,7 @@ class Supervisor:
         for daemon_id in self._paths.daemon_ids():
             with self._daemon(daemon_id) as daemon:
                 daemon.trim_logs()
-                spec = None if daemon.is_running() else daemon.spec
+                spec = None if daemon.is_running() else self._paths.confirmed_spec(daemon_id)
                 if spec:
                     try:
                         daemon.ensure(spec)

@@ -42,6 +42,7 @@ nvmlReturn_t nvmlGpuInstanceCreateComputeInstance(nvmlGpuInstance_t, unsigned in
 nvmlReturn_t nvmlGpuInstanceGetComputeInstanceById(nvmlGpuInstance_t, unsigned int, nvmlComputeInstance_t *);
 nvmlReturn_t nvmlComputeInstanceDestroy(nvmlComputeInstance_t);
 """
+_ffi = declared(DECLARATIONS)
 
 _COMPUTE_PROFILE_NUMBERS = range(16)
 _SHARED_ENGINES = 0
@@ -68,13 +69,9 @@ class NvmlControl:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
 
-    @property
-    def _ffi(self) -> Any:
-        return declared(DECLARATIONS)
-
     @cached_property
     def _lib(self) -> Any:
-        return self._ffi.dlopen(str(self._nvml.library_path))
+        return _ffi.dlopen(str(self._nvml.library_path))
 
     def set_compute_mode(self, gpu: Gpu, mode: ComputeMode) -> None:
         status = self._lib.nvmlDeviceSetComputeMode(self._device(gpu), mode)
@@ -85,8 +82,8 @@ class NvmlControl:
         lib = self._lib
         device = self._device(gpu)
         action = f"switch MIG mode {'on' if enabled else 'off'} for {gpu}"
-        activation = self._ffi.new("nvmlReturn_t *")
-        modes = self._ffi.new("unsigned int[2]")
+        activation = _ffi.new("nvmlReturn_t *")
+        modes = _ffi.new("unsigned int[2]")
         status = lib.nvmlDeviceSetMigMode(device, enabled, activation) or activation[0]
         self._check(lib.nvmlDeviceGetMigMode(device, modes, modes + 1), action)
         current, pending = modes
@@ -101,14 +98,13 @@ class NvmlControl:
     def create_instance(self, gpu: Gpu, slot: Slot, existing: GpuInstance | None) -> None:
         """Creates a GPU instance, unless one is `existing`, and a compute instance that fills it."""
         lib = self._lib
-        ffi = self._ffi
         profile = gpu.profile(slot)
         name = f"{profile.name} at memory slice {slot.start} of {gpu}"
-        instance = ffi.new("nvmlGpuInstance_t *")
+        instance = _ffi.new("nvmlGpuInstance_t *")
         if existing:
             status = lib.nvmlDeviceGetGpuInstanceById(self._device(gpu), existing.id, instance)
         else:
-            placement = ffi.new("nvmlGpuInstancePlacement_t *", [slot.start, slot.size])
+            placement = _ffi.new("nvmlGpuInstancePlacement_t *", [slot.start, slot.size])
             status = lib.nvmlDeviceCreateGpuInstanceWithPlacement(self._device(gpu), profile.id, placement, instance)
             if status != lib.NVML_SUCCESS and self._nvml.observe(gpu.uuid).instance_at(slot):
                 raise PlacementTakenError(
@@ -117,7 +113,7 @@ class NvmlControl:
         self._check(status, f"create the GPU instance {name}")
 
         filling: dict[int, int] = {}  # profile IDs by their number of multiprocessors
-        info: Any = ffi.new("nvmlComputeInstanceProfileInfo_t *")
+        info = _ffi.new("nvmlComputeInstanceProfileInfo_t *")
         for number in _COMPUTE_PROFILE_NUMBERS:
             status = lib.nvmlGpuInstanceGetComputeInstanceProfileInfo(instance[0], number, _SHARED_ENGINES, info)
             if status not in (lib.NVML_ERROR_NOT_SUPPORTED, lib.NVML_ERROR_INVALID_ARGUMENT):
@@ -126,7 +122,7 @@ class NvmlControl:
                     filling.setdefault(info.multiprocessorCount, info.id)
         status = lib.NVML_ERROR_NOT_SUPPORTED
         if filling:
-            compute = ffi.new("nvmlComputeInstance_t *")
+            compute = _ffi.new("nvmlComputeInstance_t *")
             status = lib.nvmlGpuInstanceCreateComputeInstance(instance[0], filling[max(filling)], compute)
         self._check(status, f"create the compute instance in {name}")
 
@@ -134,8 +130,8 @@ class NvmlControl:
         """What is already gone counts as destroyed."""
         lib = self._lib
         action = f"destroy {gpu.profile(instance.slot).name} at memory slice {instance.slot.start} of {gpu}"
-        handle = self._ffi.new("nvmlGpuInstance_t *")
-        compute_handle = self._ffi.new("nvmlComputeInstance_t *")
+        handle = _ffi.new("nvmlGpuInstance_t *")
+        compute_handle = _ffi.new("nvmlComputeInstance_t *")
         if not self._found(lib.nvmlDeviceGetGpuInstanceById(self._device(gpu), instance.id, handle), action):
             return
         for compute in instance.computes:
@@ -144,10 +140,10 @@ class NvmlControl:
         self._check(lib.nvmlGpuInstanceDestroy(handle[0]), action)
 
     def _device(self, gpu: Gpu) -> object:
-        return self._ffi.cast("nvmlDevice_t", ctypes.cast(self._nvml.handle(gpu.uuid), ctypes.c_void_p).value or 0)
+        return _ffi.cast("nvmlDevice_t", ctypes.cast(self._nvml.handle(gpu.uuid), ctypes.c_void_p).value or 0)
 
     def _text(self, status: int) -> str:
-        return str(self._ffi.string(self._lib.nvmlErrorString(status)), "utf-8")
+        return str(_ffi.string(self._lib.nvmlErrorString(status)), "utf-8")
 
     def _found(self, status: int, action: str) -> bool:
         if status == self._lib.NVML_ERROR_NOT_FOUND:

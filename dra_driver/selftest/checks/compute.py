@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from dra_driver.model.common.objects import Object
 from dra_driver.selftest.check_run import SHARE_MIB, CheckRun
 from dra_driver.selftest.container import Container
 from dra_driver.selftest.outcome import require
@@ -35,12 +34,13 @@ def _percentages(containers: Sequence[Container], rate: float, settling: float, 
     return [100 * each.receive() * length / seconds for each, length in zip(processes, _KERNEL_SECONDS, strict=True)]
 
 
-def _divide(run: CheckRun, pool: dict[str, Any], config: Object | None = None) -> str:
-    """`config` is the smaller tenant's. A busy host can spoil one measurement, so a miss is measured again."""
+def division(run: CheckRun, *, with_mps: bool = False, **pool: Any) -> str:
+    """`with_mps` gives the smaller tenant an MPS daemon of its own, which must gain it nothing."""
     run.need_shares()
     rate = steps_per_second(run)
+    config = gpu_config("MPS") if with_mps else None
     findings = []
-    for _ in range(2):
+    for _ in range(2):  # a busy host can spoil one measurement
         with run.plugin(**pool) as plugin:
             if config:
                 plugin.start_mps_supervisor()
@@ -52,19 +52,6 @@ def _divide(run: CheckRun, pool: dict[str, Any], config: Object | None = None) -
             break
     figures = f"tenants that booked {_BOOKINGS[0]}% and {_BOOKINGS[1]}% got {', and then '.join(findings)}"
     return require(is_fair, figures, f"more than {_POINTS} points off a booking")
-
-
-def compute_by_default(run: CheckRun) -> str:
-    return _divide(run, {})
-
-
-def compute_enforced(run: CheckRun) -> str:
-    return _divide(run, {"share": {"enforce": ["memory", "compute"]}})
-
-
-def compute_beside_mps(run: CheckRun) -> str:
-    """The smaller tenant has an MPS daemon of its own, which must gain it nothing."""
-    return _divide(run, {}, gpu_config("MPS"))
 
 
 def turn_seconds(busy: Container, waiting: Container, rate: float) -> float:
