@@ -143,7 +143,7 @@ def node(
     with lean_imports():
         from dra_driver.model.kube.cluster import parse_version
         from dra_driver.node.config.settings import Settings
-        from dra_driver.node.plugin import run_plugin
+        from dra_driver.node.plugin import NodePlugin
         from dra_driver.planning.gpu.policy import Defaults
         from dra_driver.system.service import configure_logging, start_afresh, stop_on_signal
 
@@ -176,7 +176,7 @@ def node(
         startup_taint=startup_taint,
         supervisor=supervisor,
     )
-    if run_plugin(settings, stop_on_signal()):
+    if NodePlugin(settings, stop_on_signal()).run():
         start_afresh()
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from dra_driver.kube.api import PODS, RESOURCE_API, Api, namespaced
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.claim import claim_names, results_of
+from dra_driver.model.kube.claim import Result, claim_names, results_of
+from dra_driver.model.kube.pod import Pod
 
 _PAGE = 100  # a tenant can make each claim 640 KiB
 # In a rush of pods, a new connection for each would cost more than a wait for one that is open.
@@ -22,15 +23,14 @@ def find_claim(api: Api, namespace: str, name: str) -> Object | None:
             _turns.release()
 
 
-def pods_using(api: Api, claim: Object, node: str) -> list[Object]:
+def pods_using(api: Api, claim: Object, node: str) -> list[Pod]:
     """Those on that node for which the claim is reserved."""
     uids = {consumer["uid"] for consumer in claim["status"].get("reservedFor", ())}
     if not uids:
         return []
     path = namespaced("/api/v1", claim["metadata"]["namespace"], "pods")
-    return [
-        pod for pod in api.get(path, fieldSelector=f"spec.nodeName={node}")["items"] if pod["metadata"]["uid"] in uids
-    ]
+    pods = api.get(path, fieldSelector=f"spec.nodeName={node}")["items"]
+    return [Pod.of(pod) for pod in pods if pod["metadata"]["uid"] in uids]
 
 
 def claims_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
@@ -43,8 +43,10 @@ def claims_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
     return [*listed["items"], *(_claims_of_pods(api, node) if listed["metadata"].get("continue") else ())]
 
 
-def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
-    return [result for claim in claims_near(api, node, page) for result in results_of(claim)]
+def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Result]:
+    """Without those for admin access, which keep no other claim off their devices."""
+    results = (Result.of(result) for claim in claims_near(api, node, page) for result in results_of(claim))
+    return [result for result in results if not result.admin_access]
 
 
 def _claims_of_pods(api: Api, node: str) -> Iterator[Object]:

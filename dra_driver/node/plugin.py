@@ -1,9 +1,10 @@
-"""`dra-driver node`: the plugin's parts, put together."""
+"""`dra-driver node`: all of the plugin's parts and threads, put together."""
 
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
@@ -15,145 +16,249 @@ from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.node.config.pools import NodeCache
+from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.check_lock import CheckLock
 from dra_driver.node.devices.gpus import Gpus, within_limit
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
+from dra_driver.node.kubelet.dra_service import DraService
 from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.kubelet.services import KubeletServices
-from dra_driver.node.lifecycle.mode import PluginMode, Standby
+from dra_driver.node.lifecycle.driver_detector import DriverDetector
+from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.lifecycle.shutdown import Shutdown
 from dra_driver.node.limits.compute_throttler import ComputeThrottler
+from dra_driver.node.limits.memory_meter import MemoryMeter
+from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
+from dra_driver.node.monitor.health_monitor import HealthMonitor
+from dra_driver.node.monitor.limiter_checker import LimiterChecker
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.prepare.repair import RecordRebuilder
-from dra_driver.node.prepare.spec_migration import migrate_specs
-from dra_driver.node.prepare.specs import CdiSpecs
+from dra_driver.node.prepare.rebuilder import RecordRebuilder
+from dra_driver.node.prepare.specs import CdiSpecs, migrate_specs
 from dra_driver.node.publish.reconciler import NodeReconciler
 from dra_driver.node.publish.rollout import Rollout
+from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.metrics import NodeMetrics
-from dra_driver.node.store.records import RecordStore
+from dra_driver.node.status.writer import StatusWriter
+from dra_driver.node.store.records import open_records
+from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.system import heap
+from dra_driver.system.clock import SYSTEM_CLOCK, Clock
+from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.serial_executor import SerialExecutor
 from dra_driver.system.concurrency.thread_pool import finish_all_work
 from dra_driver.system.concurrency.waiting import pass_on
-from dra_driver.system.concurrency.workers import supervise
+from dra_driver.system.concurrency.workers import Work, Worker, supervise
 from dra_driver.system.serving.probes import Probes
 
 log = structlog.get_logger()
 
 _TURN_SECONDS = 0.0005  # after each system call, a prepare waits this long for a thread that is busy
+_SETTLE_SECONDS = 1
 
 
-def run_plugin(settings: Settings, stop: threading.Event) -> bool:
-    """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap.
+@dataclass(frozen=True)
+class Triggers:
+    """Each has a thread do its work before its next poll."""
 
-    True if the process must start afresh. Only that surely lets go of NVML, in which threads wait for events.
-    """
-    heap.use_one_arena()
-    sys.setswitchinterval(_TURN_SECONDS)
-    wake, doubt, stirred, review_due, called = (threading.Event() for _ in range(5))
-    api = Api(settings.kubeconfig)
-    pools = NodeCache(api, settings.node, wake.set, review_due.set)
-    publisher = Publisher(api, wake.set, driver=settings.driver, node=settings.node)
-    handover = Rollout(settings, api, wake.set)
-    events = NodeEvents(api, wake.set)
-    board = HealthStream()
-    switches = MigSwitches(wake.set)
-    starting = SerialExecutor(settings.hang_seconds)
+    reconcile: threading.Event = field(default_factory=threading.Event)
+    reconcile_soon: threading.Event = field(default_factory=threading.Event)
+    """For a change to the node's claims or pods, which is less urgent."""
+    review_mode: threading.Event = field(default_factory=threading.Event)
+    collect_garbage: threading.Event = field(default_factory=threading.Event)
+    throttle: threading.Event = field(default_factory=threading.Event)
 
-    def open_gpus() -> ClaimPreparer:
+
+class NodePlugin:
+    def __init__(self, settings: Settings, stop: threading.Event, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._settings = settings
+        self._stop = stop
+        self._clock = clock
+        self._triggers = triggers = Triggers()
+        wake = triggers.reconcile.set
+        self._api = api = Api(settings.kubeconfig, clock=clock)
+        self._cache = cache = NodeCache(api, settings.node, wake, triggers.review_mode.set)
+        self._events = NodeEvents(api, wake)
+        self._publisher = Publisher(api, wake, driver=settings.driver, node=settings.node)
+        self._rollout = Rollout(settings, api, wake)
+        self._switches = MigSwitches(wake, clock)
+        self._nvml_opener = SerialExecutor(settings.hang_seconds)
+        self._detector = DriverDetector(settings)
+        self._mode = mode = PluginMode(settings, cache, self._detector, Shutdown(settings, api), self._activate, clock)
+        self._meter = MemoryMeter(settings.state_directory, self._memory_on, clock)
+        overruns = OverrunDetector(settings, self._events, clock)
+        self._collector = StatusCollector(
+            settings, api, cache, mode, overruns, on_pods=triggers.reconcile_soon.set, on_shares=self._meter.review
+        )
+        self._metrics = NodeMetrics(settings, api, self._collector, mode)
+        self._health = HealthStream(clock)
+        self._services = KubeletServices(settings, mode, self._health, DraService(settings.driver, mode, self._track))
+
+    def run(self) -> bool:
+        """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap.
+
+        True if the process must start afresh. Only that surely closes NVML, in which threads wait for events.
+        """
+        settings = self._settings
+        review_due = self._triggers.review_mode
+        heap.use_one_arena()
+        sys.setswitchinterval(_TURN_SECONDS)
+        settings.state_directory.mkdir(parents=True, exist_ok=True)
+        throttler = ComputeThrottler(settings.state_directory, self._triggers.throttle, self._clock)
+        self._start("compute throttler", throttler.run)
+        self._start("memory meter", self._meter.run)
+        self._cache.start()
+        self._publisher.mirror.start()
+        probes = Probes(settings.probe_address, self._why_not_ready, self._clock)
+        with probes, self._metrics.pages, self._services:
+            self._collector.usage_address = self._metrics.usage_address
+            self._cache.wait_for_node()
+            self._review_mode()  # before the reconciler, which would withdraw the slices of a plugin that is starting
+            migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then
+            self._start("publisher", self._publish)
+            self._start("garbage collector", self._collect_garbage)
+            pass_on(self._stop, review_due)
+            while not self._mode.must_close_nvml:
+                self._clock.wait(review_due, settings.poll_seconds)
+                review_due.clear()
+                if self._stop.is_set():
+                    break
+                self._review_mode()
+                heap.return_free_pages()
+                probes.beat()
+        with CheckLock(settings.state_directory).changing():  # its process too would keep NVIDIA's driver loaded
+            is_for_good = self._stop.is_set()
+            if is_for_good:
+                finish_all_work()
+            log.info("stopped" if is_for_good else "letting go of NVIDIA's driver")
+            return not is_for_good
+
+    def _activate(self) -> Active:
+        settings = self._settings
+        triggers = self._triggers
+        events = self._events
+        wake = triggers.reconcile.set
         root = settings.driver_roots.find()
-        nvml = within_limit(starting, "NVML", partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric))
-        gpus = Gpus(nvml, settings.state_directory, settings.hang_seconds)
+        open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric)
+        gpus = Gpus(within_limit(self._nvml_opener, "NVML", open_nvml), settings.state_directory, settings.hang_seconds)
         gpus.discover_all()
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
         mps = MpsClient(MpsPaths(settings.state_directory))
         hardware = Hardware(gpus, NvidiaSmi(root, gpus.is_any_away), mps)
-        boot_id = settings.driver_roots.boot_id()
-        records = RecordStore(settings.state_directory, boot_id, settings.spare_directory, events.report)
+        records = open_records(settings, events.report)
         specs = CdiSpecs(settings, root, hardware)
-        converger = Converger(hardware, records, specs, switches)
-        repair = RecordRebuilder(gpus, records, specs, events, doubt.set)
-        return ClaimPreparer(
+        converger = Converger(hardware, records, specs, self._switches)
+        rebuilder = RecordRebuilder(gpus, records, specs, mps.paths, events, triggers.collect_garbage.set)
+        preparer = ClaimPreparer(
             settings,
-            api,
+            self._api,
+            self._cache,
             gpus,
-            mps,
-            pools,
             records,
-            repair,
+            rebuilder,
             converger,
             specs,
-            switches,
-            handover.hurry,
-            doubt.set,
+            self._switches,
             events,
+            on_release=self._rollout.on_release,
+            on_occupied=triggers.collect_garbage.set,
         )
+        garbage_collector = GarbageCollector(
+            settings,
+            self._api,
+            gpus,
+            mps,
+            records,
+            rebuilder,
+            converger,
+            specs,
+            events,
+            cdi_ids_in_pods=self._detector.cdi_ids_in_pods,
+            adopt=preparer.adopt,
+            on_release=self._rollout.on_release,
+            scan_due=triggers.collect_garbage,
+        )
+        monitor = HealthMonitor(settings, self._cache, gpus, records, rebuilder, converger, events, wake, self._clock)
+        checker = LimiterChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock)
+        if settings.check_limiter:
+            self._start("limiter checker", checker.run)
+        return Active(gpus, records, preparer, monitor, garbage_collector, checker)
 
-    departure = Shutdown(settings, api)
-    duty = PluginMode(settings, pools, departure, open_gpus)
-    census = StatusCollector(settings, api, pools, duty, events, stirred.set)
-    metrics = NodeMetrics(settings, api, census, lambda: isinstance(duty.current, Standby) and not duty.is_retired)
+    def _publish(self, _stop: threading.Event) -> None:
+        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
+        settings = self._settings
+        due = self._triggers.reconcile
+        writer = StatusWriter(settings, self._api, self._cache, self._mode, self._collector, due.set)
+        builder = SliceBuilder(settings, self._cache, self._rollout, self._switches, self._collector, writer.held)
+        reconciler = NodeReconciler(
+            settings,
+            self._api,
+            self._cache,
+            self._mode,
+            builder,
+            self._publisher,
+            self._rollout,
+            self._events,
+            self._health,
+            self._collector,
+            due,
+            on_checked=writer.due.set,
+        )
+        with Locks(settings.state_directory / "locks").hold(["upkeep"]):  # earlier releases take it by this name
+            self._collector.pods.start()
+            self._start("health monitor", reconciler.check_gpus)
+            self._start("reconcile delay", self._reconcile_soon)
+            self._start("status writer", writer.run)
+            self._start("slice writer", reconciler.write).join()
+
+    def _start(self, name: str, work: Work) -> Worker:
+        return supervise(name, work, self._stop, self._clock)
+
+    def _review_mode(self) -> None:
+        if self._mode.review(registered=self._services.in_place):
+            self._triggers.reconcile.set()
+        self._services.follow_mode()
+
+    def _collect_garbage(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            current = self._mode.current
+            if isinstance(current, Active):
+                current.garbage_collector.collect()
+            else:
+                self._triggers.collect_garbage.set()  # another driver may get kubelet's calls meanwhile
+            self._clock.wait(stop, self._settings.poll_seconds)
+
+    def _reconcile_soon(self, stop: threading.Event) -> None:
+        """A little later, so that a rush of claims costs few health checks, and none holds up the first claim."""
+        delay = min(_SETTLE_SECONDS, self._settings.poll_seconds)
+        while self._triggers.reconcile_soon.wait() and not self._clock.wait(stop, delay):
+            self._triggers.reconcile_soon.clear()
+            self._triggers.reconcile.set()
 
     @contextmanager
-    def around_call(verb: str) -> Iterator[None]:
-        with metrics.counting(verb):
+    def _track(self, verb: str) -> Iterator[None]:
+        with self._metrics.counting(verb):
             yield
-        stirred.set()
-        called.set()
-        if duty.leave:
-            review_due.set()
+        self._triggers.reconcile_soon.set()
+        self._triggers.throttle.set()
+        if self._mode.request:
+            self._triggers.review_mode.set()
 
-    services = KubeletServices(settings, duty, board, around_call)
+    def _memory_on(self, device: str) -> list[ProcessMemory]:
+        return self._collector.memory_on(device)
 
-    def why_not_ready() -> str | None:
-        if isinstance(current := duty.current, Standby):
+    def _may_check_limiter(self) -> bool:
+        return isinstance(self._mode.current, Active) and not self._mode.request
+
+    def _why_not_ready(self) -> str | None:
+        current = self._mode.current
+        if isinstance(current, Standby):
             # A fleet in which some nodes are another driver's must not fail every rollout.
-            return None if current.for_other_driver or current.leave else str(current)
-        if not (pools.synced and publisher.mirror.synced.is_set()):
+            return None if current.for_other_driver or current.request else str(current)
+        if not (self._cache.synced and self._publisher.mirror.synced.is_set()):
             return "waiting for the API server"
-        return None if services.accepted else "waiting for kubelet to register the plugin"
-
-    def review() -> None:
-        if duty.review(registered=services.in_place):
-            wake.set()
-        services.follow_duty()
-
-    settings.state_directory.mkdir(parents=True, exist_ok=True)
-    supervise("compute throttler", ComputeThrottler(settings.state_directory, called).run, stop)
-    supervise("memory meter", census.meter.run, stop)
-    pools.start()
-    publisher.mirror.start()
-    with Probes(settings.probe_address, why_not_ready) as probes, metrics.pages, services:
-        census.usage_address = metrics.usage_address
-        pools.wait_for_node()
-        review()  # before upkeep, which would withdraw the slices of a plugin that is only starting
-        migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then
-        upkeep = NodeReconciler(
-            settings, api, pools, publisher, duty, departure, handover, events, board, wake, census, stirred
-        )
-        for background in (upkeep, GarbageCollector(settings, api, duty, events, doubt)):
-            supervise(type(background).__name__, background.run, stop)
-        pass_on(stop, review_due)
-        while not duty.must_let_go:
-            review_due.wait(settings.poll_seconds)
-            review_due.clear()
-            if stop.is_set():
-                break
-            review()
-            heap.return_free_pages()
-            probes.beat()
-    with CheckLock(settings.state_directory).changing():  # its process too would keep NVIDIA's driver loaded
-        return _end(is_for_good=stop.is_set())
-
-
-def _end(*, is_for_good: bool) -> bool:
-    if is_for_good:
-        finish_all_work()
-    log.info("stopped" if is_for_good else "letting go of NVIDIA's driver")
-    return not is_for_good
+        return None if self._services.accepted else "waiting for kubelet to register the plugin"

@@ -25,7 +25,7 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu
-from dra_driver.node.config.pools import NodeCache
+from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
@@ -33,12 +33,12 @@ from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.prepare.repair import RecordRebuilder
+from dra_driver.node.prepare.rebuilder import RecordRebuilder
 from dra_driver.node.prepare.specs import CdiSpecs
-from dra_driver.node.store.limiter_verdicts import LimiterCheckStore
-from dra_driver.node.store.records import RecordStore
+from dra_driver.node.store.limiter_checks import LimiterCheckStore
+from dra_driver.node.store.records import open_records
 from dra_driver.planning.gpu.limiter_check import as_run_on
-from dra_driver.planning.metrics.overruns import ProcessMemory
+from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.planning.prepare import steps
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
@@ -64,7 +64,7 @@ class _Api(Api):
         return self.claims[path.rpartition("/")[2]]
 
 
-class _Pools(NodeCache):
+class _NodeCache(NodeCache):
     def __init__(self, pools: list[GpuPool]) -> None:
         self._pools = pools
 
@@ -112,12 +112,12 @@ class Plugin(ExitStack):
         kind = Hardware if may_change else _UnchangedHardware
         self._hardware = kind(machine.gpus, NvidiaSmi(machine.root, machine.gpus.is_any_away), MpsClient(self._mps))
         pools = pools_of(pool)
-        self._claims = self._put_together(pools)
+        self._preparer = self._put_together(pools)
         self.devices = devices_of(machine.gpus.observe(gpu.uuid), pools)
         """Those that it would publish, by name."""
         self._containers: list[Container] = []
         self._called = threading.Event()
-        self._meter = MemoryMeter(self._directory, self._loads_on)
+        self._meter = MemoryMeter(self._directory, self._memory_on)
 
     def start(self) -> None:
         self.callback(self._note_leftovers)
@@ -148,15 +148,16 @@ class Plugin(ExitStack):
         devices = [self.devices[name] for name in names]
         self._api.claims[uid] = allocated_claim(uid, devices, memory_mib, compute, config)
         self.callback(self._unprepare, uid)
-        claim = self._claims.prepare(NODE, uid, uid)
+        claim = self._preparer.prepare(NODE, uid, uid)
         self._called.set()
         self._meter.review()
         label = claim.results[0].label
         edits = resolve_cdi(self._settings.cdi_directory, [f"{cdi_kind(DEFAULT_DRIVER)}={cdi_name(uid, label)}"])
-        if (node := f"/dev/nvidia{self._hardware.current_minor(self._gpu)}") not in edits["deviceNodes"]:
+        node = f"/dev/nvidia{self._hardware.current_minor(self._gpu)}"
+        if node not in edits["deviceNodes"]:
             raise FailedError(f"the CDI spec of {label} does not give {node}")
-        with self._claims.records.lock_gpus([self._gpu.uuid]):
-            uses = self._claims.records.load(self._gpu.uuid).claims[uid].uses
+        with self._preparer.records.lock_gpus([self._gpu.uuid]):
+            uses = self._preparer.records.load(self._gpu.uuid).claims[uid].uses
         device = next(self._hardware.uuid_of(use.ref) for use in uses if use.label == label)
         directory = Path(tempfile.mkdtemp(dir=self._directory, prefix=""))
         self._containers.append(self.enter_context(Container(directory, edits, device, self._limit)))
@@ -165,37 +166,28 @@ class Plugin(ExitStack):
     def ledger_mib(self, container: Container) -> int:
         return sum(ledger.memory_used(self._limiter.ledger(name)) for name in container.shares) // MIB
 
-    def _loads_on(self, device: str) -> list[ProcessMemory]:
+    def _memory_on(self, device: str) -> list[ProcessMemory]:
         """A process's session stands for its pod."""
         containers = (each for each in self._containers if each.device == device and each.shares)
         shares = {process.pid: container.shares for container in containers for process in container.processes}
-        loads = []
+        memory = []
         for process in self._machine.ask(self._gpu, sampling.holders):
             with suppress(KeyError, ProcessLookupError):
-                loads.append(ProcessMemory(shares[os.getsid(process.pid)], process.memory_bytes or 0))
-        return loads
+                memory.append(ProcessMemory(shares[os.getsid(process.pid)], process.memory_bytes or 0))
+        return memory
 
     def _put_together(self, pools: list[GpuPool]) -> ClaimPreparer:
         settings = self._settings
         gpus = self._machine.gpus
         events = NodeEvents(self._api, _nothing)
-        switches = MigSwitches(_nothing)
-        records = RecordStore(self._directory, settings.driver_roots.boot_id(), settings.spare_directory)
+        switches = MigSwitches(_nothing, SYSTEM_CLOCK)
+        records = open_records(settings)
         specs = CdiSpecs(settings, self._machine.root, self._hardware)
+        rebuilder = RecordRebuilder(gpus, records, specs, self._mps, events, _nothing)
+        converger = Converger(self._hardware, records, specs, switches)
+        cache = _NodeCache(pools)
         return ClaimPreparer(
-            settings=settings,
-            api=self._api,
-            gpus=gpus,
-            mps=self._hardware.mps,
-            pools=_Pools(pools),
-            records=records,
-            repair=RecordRebuilder(gpus, records, specs, events, _nothing),
-            converger=Converger(self._hardware, records, specs, switches),
-            specs=specs,
-            switches=switches,
-            on_release=_nothing,
-            on_doubt=_nothing,
-            events=events,
+            settings, self._api, cache, gpus, records, rebuilder, converger, specs, switches, events, _nothing, _nothing
         )
 
     def _run(self, work: Callable[[threading.Event], None], wake: Callable[[], object]) -> None:
@@ -208,14 +200,14 @@ class Plugin(ExitStack):
 
     def _unprepare(self, uid: str) -> None:
         try:
-            self._claims.unprepare(uid)
+            self._preparer.unprepare(uid)
         except (DriverError, OSError) as error:
             self._machine.leftovers.append(f"a claim that could not be unprepared ({error})")
 
     def _note_leftovers(self) -> None:
         kinds = {
-            "CDI specs": self._claims.specs.uids(),
-            "a record": self._claims.records.uuids(),
+            "CDI specs": self._preparer.specs.uids(),
+            "a record": self._preparer.records.uuids(),
             "the limiter's files": self._limiter.names(),
             "an MPS daemon": self._mps.daemon_ids(),
         }

@@ -16,6 +16,9 @@ class Clock:
     def monotonic(self) -> float:
         return time.monotonic()
 
+    def monotonic_ns(self) -> int:
+        return round(self.monotonic() * 1e9)
+
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 

@@ -114,15 +114,15 @@ def test_by_default_a_share_is_not_even_measured_until_a_neighbour_books_compute
     shares = [rig.share(yields=True) for _ in range(2)]
     client = rig.client(shares[0])
     throttler = ComputeThrottler(rig.directory)
-    throttler.round()
+    throttler.renew()
     client.run(millisecond, 3)
     assert "gpu-limiter" not in client.threads()
     owner = rig.share(request=50, yields=True)
-    throttler.round()
+    throttler.renew()
     client.run(millisecond, 3)
     eventually(lambda: "gpu-limiter" in client.threads())
     rig.files.remove(owner)
-    throttler.round()
+    throttler.renew()
     assert allowance(rig, shares[0]) is None
 
 

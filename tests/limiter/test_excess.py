@@ -9,7 +9,7 @@ import pytest
 from dra_driver.gpu.limiter.layout import constant
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.limits.memory_meter import MemoryMeter
-from dra_driver.planning.metrics.overruns import ProcessMemory
+from dra_driver.planning.metrics.attribution import ProcessMemory
 from tests.support import eventually
 from tests.support.limiter import OUT_OF_MEMORY
 

@@ -13,6 +13,7 @@ from dra_driver.kube.evictions import evict
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.usage import Overrun
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics.overruns import is_nodes_own
 from dra_driver.planning.status.pool_figures import GpuSummary
 
@@ -60,7 +61,7 @@ class OverrunEvictor:
     def _pod_to_evict(self, gpu: GpuSummary, overrun: Overrun) -> Object | None:
         """Its metadata. The pool is read again, since a watch can be silent for a minute before that is noticed."""
         pod = self._api.find_in(namespaced("/api/v1", overrun.namespace, "pods"), overrun.pod)
-        if not (pod and is_nodes_own(pod, overrun, gpu.node)) or "deletionTimestamp" in pod["metadata"]:
+        if not (pod and is_nodes_own(Pod.of(pod), overrun, gpu.node)) or "deletionTimestamp" in pod["metadata"]:
             return None
         return pod["metadata"] if gpu.pool and _evicts(self._api.find_in(POOLS, gpu.pool)) else None
 

@@ -55,6 +55,8 @@ class Pod(NamedTuple):
     controller: OwnerReference | None = None
     node_name: str | None = None
     phase: str = "Pending"
+    has_started: bool = False
+    """kubelet has made one of its containers, which it does only once its claims are prepared."""
     is_terminating: bool = False
     is_unschedulable: bool = False
     priority: int = 0
@@ -92,6 +94,7 @@ class Pod(NamedTuple):
             controller=OwnerReference(owner["kind"], owner["name"], owner["uid"]) if owner else None,
             node_name=spec.get("nodeName"),
             phase=status.get("phase", "Pending"),
+            has_started=_has_started(status),
             is_terminating="deletionTimestamp" in metadata,
             is_unschedulable=any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
             priority=spec.get("priority", 0),
@@ -162,6 +165,11 @@ def _request(container: Object, resource: str) -> Fraction:
 
 def _containers(spec: Object) -> list[Object]:
     return [*spec.get("initContainers", ()), *spec["containers"]]
+
+
+def _has_started(status: Object) -> bool:
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return any(each.get("containerID") or each.get("lastState") or each.get("restartCount") for each in containers)
 
 
 def _has_other_constraints(spec: Object) -> bool:

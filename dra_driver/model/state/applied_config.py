@@ -1,4 +1,4 @@
-"""The terms under which a GPU is offered. They change only while it is idle, so that its claims stay counted.
+"""The config under which a GPU is offered. It changes only while it is idle, so that its claims stay counted.
 
 Users' nodes store these, so every change of shape needs a new `format` and a migration.
 """

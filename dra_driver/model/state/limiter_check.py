@@ -19,4 +19,4 @@ class StoredCheck(Stored):
 class StoredChecks(Stored):
     format: Literal[1] = 1
     models: dict[str, StoredCheck]
-    """The last verdict on each, by its product name."""
+    """The last result on each, by its product name."""

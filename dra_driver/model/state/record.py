@@ -176,6 +176,10 @@ class GpuRecord(Stored):
     def owned_slots(self) -> frozenset[Slot]:
         return frozenset(use.ref.slot for _, use in self.uses() if use.on_demand and use.ref.slot)
 
+    @property
+    def daemon_ids(self) -> frozenset[str]:
+        return frozenset(use.daemon.id for _, use in self.uses() if use.daemon)
+
     def uses(self, *, released: bool | None = None) -> list[tuple[str, PreparedDevice]]:
         """Pairs of claim UID and use."""
         chosen = self.claims.items()

@@ -7,6 +7,7 @@ from pathlib import Path
 from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.model.kube.cluster import Version
 from dra_driver.planning.gpu.policy import Defaults
+from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.system.serving.pages import Address
 
 
@@ -51,6 +52,11 @@ class Settings:
     @property
     def _suffix(self) -> str:
         return f"-{hashlib.sha256(self.instance.encode()).hexdigest()[:8]}" if self.instance else ""
+
+    @property
+    def pool_names(self) -> tuple[str, str]:
+        """Those that claims on this node can have: this driver's own, and that of NVIDIA's."""
+        return pool_names(self.node, self.driver)
 
     @property
     def spare_directory(self) -> Path:

@@ -1,8 +1,8 @@
-"""Each GPU's faults: heard as events, and kept on disk for the rest of the boot."""
+"""Each GPU's faults: read from NVML's events, and kept on disk for the rest of the boot."""
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,12 +18,21 @@ from dra_driver.model.state.health import Fault, Faults, GpuEvent
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.planning.recovery.health import HealthObservation, active_faults
+from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.files import remove_file, replace_file
 
 log = structlog.get_logger()
 
 _QUIET_POLLS = 30
 _MOST_UNREAD = 256
+
+
+def _events_of(subscription: Subscription, kernel_log: KernelLog) -> Iterator[GpuEvent]:
+    """Ends with the first error, which the next health check then finds too."""
+    with closing(subscription), closing(kernel_log), suppress(DriverError):
+        while True:
+            event = subscription.next()
+            yield replace(event, pod_uids=kernel_log.faulting_pods(event)) if event.xid in APPLICATION_XIDS else event
 
 
 class FaultLog:
@@ -47,8 +56,8 @@ class FaultLog:
         if not (self._listener and self._listener.is_alive()):
             subscription = self._gpus.ask(self._gpu.uuid, partial(Subscription, self._gpus.nvml, self._gpu))
             kernel_log = KernelLog(self._gpus.nvml.root, self._gpu)
-            self._listener = threading.Thread(target=self._follow, args=[subscription, kernel_log], daemon=True)
-            self._listener.start()
+            follow = partial(self._follow, _events_of(subscription, kernel_log))
+            self._listener = supervise(f"events of {self._gpu.name}", follow, threading.Event())
 
     def take_events(self) -> list[GpuEvent]:
         """Take them before looking at the GPU, so that the look is no older than they are."""
@@ -58,27 +67,22 @@ class FaultLog:
         """Those that are no fault of the GPU's, and that someone should be told of."""
         return [self._harmless.popleft() for _ in range(len(self._harmless))]
 
-    def review(self, events: list[GpuEvent], checkup: HealthObservation) -> tuple[Fault, ...]:
+    def review(self, events: list[GpuEvent], observation: HealthObservation) -> tuple[Fault, ...]:
         quiet_seconds = _QUIET_POLLS * self._settings.poll_seconds
-        self._faults = active_faults(self._faults, events, checkup, quiet_seconds=quiet_seconds)
+        self._faults = active_faults(self._faults, events, observation, quiet_seconds=quiet_seconds)
         if self._faults != self._stored:
             with suppress(OSError):  # tried again at the next review
                 self._store()
         return self._faults
 
-    def _follow(self, subscription: Subscription, kernel_log: KernelLog) -> None:
-        """Ends with the first error, which the next look at the GPU then finds too."""
-        with closing(subscription), closing(kernel_log), suppress(DriverError):
-            while True:
-                event = subscription.next()
-                if event.xid in APPLICATION_XIDS:
-                    event = replace(event, pod_uids=kernel_log.faulting_pods(event))
-                if self._is_fault(event.xid):
-                    self._note(event, self._unread)
-                elif event.xid in APPLICATION_XIDS.union(MEMORY_XIDS) - self._settings.ignored_xids:
-                    self._note(event, self._harmless)
-                else:
-                    log.debug("ignoring an XID", gpu=self._gpu.name, xid=event.xid)
+    def _follow(self, events: Iterator[GpuEvent], _stop: threading.Event) -> None:
+        for event in events:
+            if self._is_fault(event.xid):
+                self._note(event, self._unread)
+            elif event.xid in APPLICATION_XIDS.union(MEMORY_XIDS) - self._settings.ignored_xids:
+                self._note(event, self._harmless)
+            else:
+                log.debug("ignoring an XID", gpu=self._gpu.name, xid=event.xid)
 
     def _is_fault(self, xid: int | None) -> bool:
         return xid is None or (is_fatal(xid, self._gpu.driver_version) and xid not in self._settings.ignored_xids)

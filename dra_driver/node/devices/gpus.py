@@ -1,8 +1,9 @@
 """The node's GPUs, reached so that a call which hangs holds up only its own."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -18,9 +19,9 @@ from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckE
 _T = TypeVar("_T")
 
 
-def within_limit(lane: SerialExecutor, subject: object, call: Callable[[], _T]) -> _T:
+def within_limit(executor: SerialExecutor, subject: object, call: Callable[[], _T]) -> _T:
     try:
-        return lane.run(call)
+        return executor.run(call)
     except StuckError:
         raise GpuAwayError(
             f"{subject} does not answer: a call to NVIDIA's driver hangs; "
@@ -34,8 +35,8 @@ class Gpus:
         self._seconds = hang_seconds
         self._locks = Locks(state_directory / "locks")
         self.check_lock = CheckLock(state_directory)
-        self._lanes: dict[str, SerialExecutor] = {}
-        self._new_lane = threading.Lock()
+        self._executors: dict[str, SerialExecutor] = {}
+        self._executors_lock = threading.Lock()
         self._away: set[str] = set()
 
     @property
@@ -54,21 +55,21 @@ class Gpus:
         """What fails is left to later tries."""
         with ThreadPoolExecutor(self.nvml.count or 1) as threads:
             for attempt in [threads.submit(self.discover, index) for index in self.unknown_indices]:
-                if (error := attempt.exception()) and not isinstance(error, DriverError):
-                    raise error
+                with suppress(DriverError):
+                    attempt.result()
 
     def discover(self, index: int) -> Gpu:
-        return within_limit(self._lane(f"index-{index}"), f"GPU {index}", partial(self.nvml.discover, index))
+        return within_limit(self._executor(f"index-{index}"), f"GPU {index}", partial(self.nvml.discover, index))
 
     def about_several(self, call: Callable[[], _T]) -> _T:
-        """Apart, so that one GPU which hangs makes no other seem to."""
-        return within_limit(self._lane("several"), "one of the GPUs", call)
+        """On an executor of its own, so that one GPU which hangs makes no other seem to."""
+        return within_limit(self._executor("several"), "one of the GPUs", call)
 
     def ask(self, uuid: str, call: Callable[[], _T]) -> _T:
         """Raises GpuAwayError for a call that hangs, and at once for all later ones until it returns."""
         for gpu in self.known:
             if gpu.uuid == uuid:
-                return within_limit(self._lane(uuid), gpu, call)
+                return within_limit(self._executor(uuid), gpu, call)
         raise GpuLostError(f"NVML does not show {uuid}; check it with nvidia-smi")
 
     def observe(self, uuid: str) -> GpuState:
@@ -81,9 +82,12 @@ class Gpus:
         self._away.discard(uuid)
         return state
 
-    def _lane(self, name: str) -> SerialExecutor:
+    def busy_instances(self, uuid: str) -> Set[int | None]:
+        return self.ask(uuid, partial(self.nvml.busy_instances, uuid))
+
+    def _executor(self, name: str) -> SerialExecutor:
         """A change that was given up on may still happen, so no other plugin may judge the GPU until it has ended."""
-        with self._new_lane:
-            if name not in self._lanes:
-                self._lanes[name] = SerialExecutor(self._seconds, partial(self._locks.hold, [f"nvml/{name}"]))
-            return self._lanes[name]
+        with self._executors_lock:
+            if name not in self._executors:
+                self._executors[name] = SerialExecutor(self._seconds, partial(self._locks.hold, [f"nvml/{name}"]))
+            return self._executors[name]

@@ -1,4 +1,4 @@
-"""Carrying out one step, through the door that it belongs to."""
+"""Carrying out one step with NVML, nvidia-smi or the MPS supervisor."""
 
 from functools import partial
 from typing import assert_never
@@ -62,7 +62,8 @@ class Hardware:
 
     def current_minor(self, gpu: Gpu) -> int:
         """For a caller that has looked at the GPU since it took its lock."""
-        if (minor := self.gpus.nvml.minors.get(gpu.uuid)) is not None:
+        minor = self.gpus.nvml.minors.get(gpu.uuid)
+        if minor is not None:
             return minor
         return self.gpus.ask(gpu.uuid, partial(self.gpus.nvml.current_minor, gpu.uuid))
 
@@ -83,7 +84,8 @@ class Hardware:
     def _start(self, daemon: Daemon) -> None:
         """A pool's daemon is multi-user if the driver can do that. It stays as it began: a change would restart it."""
         spec = self._spec(daemon)
-        if daemon.pooled and (confirmed := self.mps.paths.confirmed_spec(daemon.id)):
+        confirmed = self.mps.paths.confirmed_spec(daemon.id) if daemon.pooled else None
+        if confirmed:
             spec = spec.model_copy(update={"multi_user": confirmed.multi_user})
         elif daemon.pooled and spec.multi_user:
             try:

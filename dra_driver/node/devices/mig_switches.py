@@ -1,35 +1,43 @@
 """Which GPUs lately failed to switch MIG mode."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from dra_driver.planning.slices.offers import MigSwitchStatus
+from dra_driver.system.clock import Clock
 
 RETRY_SECONDS = 300
 
 
+class _Failure(NamedTuple):
+    time: float
+    waiting: frozenset[str]
+    """The UIDs of the claims that need the switch."""
+
+
 class MigSwitches:
-    def __init__(self, on_change: Callable[[], object], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, on_change: Callable[[], object], clock: Clock) -> None:
         self._on_change = on_change
         self._clock = clock
         self._lock = threading.Lock()
-        self._failures: dict[str, tuple[float, frozenset[str]]] = {}
+        self._failures: dict[str, _Failure] = {}
 
     def status(self, uuid: str) -> MigSwitchStatus:
         """Only a try shows whether the obstacle is gone, so the offers come back after a while."""
         if not (failure := self._failures.get(uuid)):
             return MigSwitchStatus.WORKS
-        when, waiting = failure
-        if waiting:
+        if failure.waiting:
             return MigSwitchStatus.FAILED_WITH_CLAIM_WAITING
-        return MigSwitchStatus.FAILED if self._clock() < when + RETRY_SECONDS else MigSwitchStatus.WORKS
+        return (
+            MigSwitchStatus.FAILED if self._clock.monotonic() < failure.time + RETRY_SECONDS else MigSwitchStatus.WORKS
+        )
 
     def failed(self, uuid: str, waiting: Iterable[str]) -> None:
         with self._lock:
             before = self.status(uuid)
-            _, earlier = self._failures.get(uuid, (0, frozenset[str]()))
-            self._failures[uuid] = (self._clock(), earlier.union(waiting))
+            earlier = self._failures.get(uuid, _Failure(0, frozenset())).waiting
+            self._failures[uuid] = _Failure(self._clock.monotonic(), earlier.union(waiting))
         if self.status(uuid) != before:
             self._on_change()
 
@@ -43,5 +51,5 @@ class MigSwitches:
         with self._lock:
             for uuid, (when, waiting) in self._failures.items():
                 if uid in waiting:
-                    self._failures[uuid] = (when, waiting - {uid})
+                    self._failures[uuid] = _Failure(when, waiting - {uid})
                     self._on_change()

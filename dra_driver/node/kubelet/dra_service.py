@@ -1,7 +1,7 @@
-"""Answering kubelet's calls: for each claim by itself, and in time whatever hangs."""
+"""NodePrepareResources and NodeUnprepareResources. Each claim has a thread, and the answer is never late."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, wait
+from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -11,15 +11,18 @@ from dra_driver.model.common.errors import DriverError, one_line
 from dra_driver.node.lifecycle.mode import PluginMode
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.serving import rpc
 
 log = structlog.get_logger()
 
 _Answer = TypeVar("_Answer", dra_pb2.NodePrepareResourceResponse, dra_pb2.NodeUnprepareResourceResponse)
 
-Around = Callable[[str], AbstractContextManager[None]]
-"""What the work on each claim is done within. It is given the verb."""
+Tracker = Callable[[str], AbstractContextManager[None]]
+"""Wraps the work on each claim. It is given the verb."""
 
+# More than a node has pods, so that those which wait for one GPU keep none from another.
+DRA_THREADS = 512
 _LONGEST_SECONDS = 40  # kubelet waits for 45
 _PART_OF_DEADLINE = 0.9
 _LATE = (
@@ -29,11 +32,11 @@ _LATE = (
 
 
 class DraService:
-    def __init__(self, driver: str, duty: PluginMode, threads: Executor, around: Around) -> None:
-        self._around = around
+    def __init__(self, driver: str, mode: PluginMode, track: Tracker) -> None:
+        self._track = track
         self._kind = cdi_kind(driver)
-        self._duty = duty
-        self._threads = threads
+        self._mode = mode
+        self._threads = ThreadPool(DRA_THREADS)
 
     def prepare(
         self, request: dra_pb2.NodePrepareResourcesRequest, context: rpc.Context
@@ -50,7 +53,7 @@ class DraService:
         return dra_pb2.NodeUnprepareResourcesResponse(claims=answers)
 
     def _prepare(self, wanted: dra_pb2.Claim) -> dra_pb2.NodePrepareResourceResponse:
-        claim = self._duty.prepare(wanted.namespace, wanted.name, wanted.uid)
+        claim = self._mode.preparer_for(wanted.uid).prepare(wanted.namespace, wanted.name, wanted.uid)
         answer = dra_pb2.NodePrepareResourceResponse()
         for result in claim.results:
             answer.devices.add(
@@ -64,7 +67,7 @@ class DraService:
         return answer
 
     def _unprepare(self, wanted: dra_pb2.Claim) -> dra_pb2.NodeUnprepareResourceResponse:
-        self._duty.current.unprepare(wanted.uid)
+        self._mode.unprepare(wanted.uid)
         log.info("unprepared claim")
         return dra_pb2.NodeUnprepareResourceResponse()
 
@@ -81,7 +84,7 @@ class DraService:
         def alone(claim: dra_pb2.Claim) -> _Answer:
             with structlog.contextvars.bound_contextvars(claim=f"{claim.namespace}/{claim.name}", uid=claim.uid):
                 try:
-                    with self._around(verb):
+                    with self._track(verb):
                         return work(claim)
                 except Exception as error:
                     return answer_type(error=_explain(verb, error))

@@ -7,11 +7,10 @@ from contextlib import ExitStack
 import structlog
 
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.kubelet.dra_service import Around, DraService
+from dra_driver.node.kubelet.dra_service import DRA_THREADS, DraService
 from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.protocol import dra_pb2, health_pb2, registration_pb2
-from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.serving import rpc
 from dra_driver.system.serving.sockets import is_listening
 
@@ -22,19 +21,17 @@ REGISTRATION = registration_pb2.DESCRIPTOR.services_by_name["Registration"]
 HEALTH = health_pb2.DESCRIPTOR.services_by_name["DRAResourceHealth"]
 
 _HEALTH_VERSIONS = (HEALTH.full_name, "v1.DRAResourceHealth")
-# More than a node has pods, so that those which wait for one GPU keep none from another.
-_DRA_THREADS = 512
 
 
 class KubeletServices(ExitStack):
     """Served even on standby, or pods that hold GPUs could never end."""
 
-    def __init__(self, settings: Settings, duty: PluginMode, board: HealthStream, around: Around) -> None:
+    def __init__(self, settings: Settings, mode: PluginMode, health: HealthStream, dra: DraService) -> None:
         super().__init__()
         self._settings = settings
-        self._duty = duty
-        self._board = board
-        self._answers = DraService(settings.driver, duty, ThreadPool(_DRA_THREADS), around)
+        self._mode = mode
+        self._health = health
+        self._dra = dra
         self._sockets_are_ours: list[Callable[[], bool]] = []
         self.accepted = False
         """kubelet has said that it uses this plugin."""
@@ -44,9 +41,9 @@ class KubeletServices(ExitStack):
         """The registration socket is this plugin's."""
         return bool(self._sockets_are_ours) and self._sockets_are_ours[-1]()
 
-    def follow_duty(self) -> None:
+    def follow_mode(self) -> None:
         """kubelet calls the plugin that registered last, so one on standby never gets in front of another."""
-        standby = self._duty.current if isinstance(self._duty.current, Standby) else None
+        standby = self._mode.current if isinstance(self._mode.current, Standby) else None
         if standby and standby.name_taken:
             self._stop()
         elif not (self.in_place and self._sockets_are_ours[0]()):
@@ -60,7 +57,7 @@ class KubeletServices(ExitStack):
     def _start(self) -> None:
         """Registration comes last, since kubelet calls at once. With a second to answer, it has threads to spare."""
         settings = self._settings
-        answers = self._answers
+        dra = self._dra
         closing = threading.Event()
         info = registration_pb2.PluginInfo(
             type="DRAPlugin",
@@ -70,19 +67,19 @@ class KubeletServices(ExitStack):
         )
 
         def watch(_: object, context: rpc.Context) -> object:
-            return self._board.stream(lambda: context.is_active() and not closing.is_set())
+            return self._health.stream(lambda: context.is_active() and not closing.is_set())
 
         services = [
-            rpc.service_of(DRA, {"NodePrepareResources": answers.prepare, "NodeUnprepareResources": answers.unprepare}),
+            rpc.service_of(DRA, {"NodePrepareResources": dra.prepare, "NodeUnprepareResources": dra.unprepare}),
             *(rpc.service_of(HEALTH, {"NodeWatchResources": watch}, name) for name in _HEALTH_VERSIONS),
         ]
         registration = rpc.service_of(
             REGISTRATION, {"GetInfo": lambda *_: info, "NotifyRegistrationStatus": self._note}
         )
         sockets = settings.dra_socket, settings.registration_socket
-        self._sockets_are_ours = self.enter_context(rpc.serve(sockets, [*services, registration], 2 * _DRA_THREADS))
+        self._sockets_are_ours = self.enter_context(rpc.serve(sockets, [*services, registration], 2 * DRA_THREADS))
         # A server waits for its calls to end, and a stream never does by itself.
-        self.callback(self._board.nudge)
+        self.callback(self._health.wake)
         self.callback(closing.set)
 
     def _stop(self) -> None:

@@ -1,4 +1,4 @@
-"""Looking around the node for other drivers of its GPUs."""
+"""Detecting other drivers of the node's GPUs."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class DriverDetector:
 
     def signs(self, allocatable: Mapping[str, str], *, registered: bool) -> OtherDriverSigns:
         """`registered`: the file at this plugin's registration path is its own."""
-        # In this order, or a successor that registers just now would be taken for a stranger.
+        # In this order, or a successor that registers just now would be taken for another driver.
         others = set(self._settings.registry_directory.glob("*.sock"))
         others -= {*self._settings.instance_sockets(), *([self._settings.registration_socket] if registered else [])}
         nvidia_mps = self._plugins.glob(f"{DEFAULT_DRIVER}/mps/*-*/pipe/control")

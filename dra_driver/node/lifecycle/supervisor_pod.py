@@ -6,7 +6,8 @@ from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.prepare.preparer import ClaimPreparer
+from dra_driver.node.devices.gpus import Gpus
+from dra_driver.node.store.records import RecordStore
 from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.system.serving.sockets import is_listening
 
@@ -28,7 +29,7 @@ class SupervisorPod:
         """Daemons end with their supervisor's container, so one that does not run at all has none."""
         return bool(self._paths.daemon_ids()) and is_listening(self._paths.socket)
 
-    def renew_if_idle(self, claims: ClaimPreparer) -> None:
+    def renew_if_idle(self, gpus: Gpus, records: RecordStore) -> None:
         """Asks the API server nothing while a daemon runs, or once the wanted revision has been seen."""
         if self._is_done or not self._settings.supervisor or self._is_busy():
             return
@@ -44,7 +45,7 @@ class SupervisorPod:
                 self._is_done = True
             else:
                 # No daemon starts without its GPU's lock, so none can start in a pod that is about to end.
-                with claims.records.lock_gpus(gpu.uuid for gpu in claims.gpus.known):
+                with records.lock_gpus(gpu.uuid for gpu in gpus.known):
                     if self._is_busy():
                         return
                     self._api.request("DELETE", f"{path}/{metadata['name']}")

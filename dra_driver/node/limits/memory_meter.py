@@ -3,7 +3,6 @@
 import os
 import select
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -14,7 +13,9 @@ from typing import NamedTuple
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.tenant import Measurement
-from dra_driver.planning.metrics.overruns import ProcessMemory, measurements
+from dra_driver.planning.metrics.attribution import ProcessMemory
+from dra_driver.planning.metrics.overruns import measurements
+from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.threads import run_aside
 
@@ -31,11 +32,14 @@ class _Listener(NamedTuple):
 
 
 class MemoryMeter:
-    def __init__(self, state_directory: Path, loads_on: Callable[[str], Iterable[ProcessMemory]]) -> None:
-        """`loads_on` is given the UUID of a GPU or MIG device. It may raise DriverError, and hang for that device."""
+    def __init__(
+        self, state_directory: Path, memory_on: Callable[[str], Iterable[ProcessMemory]], clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        """`memory_on` is given the UUID of a GPU or MIG device. It may raise DriverError, and hang for that device."""
         self._files = LimiterFiles(state_directory)
         self._locks = Locks(state_directory / "locks")
-        self._loads_on = loads_on
+        self._clock = clock
+        self._memory_on = memory_on
         self._listeners: dict[str, _Listener] = {}
         self._busy: set[str] = set()
         self._rested_at: defaultdict[str, float] = defaultdict(float)
@@ -56,8 +60,8 @@ class MemoryMeter:
             try:
                 self._review_due = 0
                 while not stop.is_set():
-                    if time.monotonic() >= self._review_due:
-                        self._review_due = time.monotonic() + _REVIEW_SECONDS
+                    if self._clock.monotonic() >= self._review_due:
+                        self._review_due = self._clock.monotonic() + _REVIEW_SECONDS
                         self._listen(self._devices_of_shares())
                     for device, names in self._wait_for_requests().items():
                         self._busy.add(device)
@@ -70,7 +74,7 @@ class MemoryMeter:
         return {tenant.name: tenant.device for tenant in tenants}
 
     def _listen(self, devices: Mapping[str, str]) -> None:
-        """Opens each FIFO anew, since a share may have been made again, and before closing it, so that none is deaf."""
+        """A share may have been made again, so each FIFO is opened anew. It always has a reader meanwhile."""
         before = self._listeners
         self._listeners = {}
         for name, device in devices.items():
@@ -88,7 +92,7 @@ class MemoryMeter:
         for descriptor in (self._wake, *names):
             poll.register(descriptor, select.POLLIN)
         asking = defaultdict(list)
-        for descriptor, _ in poll.poll(1000 * max(0, self._review_due - time.monotonic())):
+        for descriptor, _ in poll.poll(1000 * max(0, self._review_due - self._clock.monotonic())):
             with suppress(BlockingIOError):  # the tenant has read it itself
                 os.read(descriptor, _PIPE_BYTES)
             if name := names.get(descriptor):
@@ -97,11 +101,11 @@ class MemoryMeter:
 
     def _answer(self, device: str, names: Iterable[str]) -> None:
         """If NVML fails, they are told at once that they hold nothing, and go by their ledgers."""
-        began = time.monotonic_ns()
+        began = self._clock.monotonic_ns()
         measured = {}
         try:
             with suppress(DriverError):
-                measured = measurements(self._loads_on(device))
+                measured = measurements(self._memory_on(device))
             for name in names:
                 self._files.answer(name, measured.get(name, Measurement()), began)
             self._rest(device)
@@ -110,6 +114,6 @@ class MemoryMeter:
             os.eventfd_write(self._wake, 1)
 
     def _rest(self, device: str) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._rested_at[device] = max(self._rested_at[device], now - _BURST * _PAUSE_SECONDS) + _PAUSE_SECONDS
-        time.sleep(max(0, self._rested_at[device] - now))
+        self._clock.sleep(max(0, self._rested_at[device] - now))

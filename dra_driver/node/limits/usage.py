@@ -1,6 +1,5 @@
 """What the node's shares use, from their ledgers."""
 
-import time
 from pathlib import Path
 
 from dra_driver.gpu.limiter import ledger
@@ -9,13 +8,14 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.quantity import MIB
 from dra_driver.node.store.records import stored_records
 from dra_driver.planning.prepare.cdi import cdi_name
+from dra_driver.system.clock import SYSTEM_CLOCK
 
 
 def usage_of_shares(state_directory: Path) -> list[dict[str, object]]:
     if not state_directory.is_dir():
         raise DriverError(f"{state_directory} does not exist; run this on a GPU node, or give --plugins-dir")
     files = LimiterFiles(state_directory)
-    now = time.monotonic_ns()
+    now = SYSTEM_CLOCK.monotonic_ns()
     shares = list[dict[str, object]]()
     for record in stored_records(state_directory):
         for uid, use in record.uses(released=False):

@@ -1,6 +1,5 @@
-"""Looking after each GPU: finishing what could not be undone at once, and judging its health."""
+"""Checking each GPU's health, and finishing what could not be undone on it at once."""
 
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -17,11 +16,17 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.model.state.health import CLEAR_ANNOTATION, HealthCondition
 from dra_driver.model.state.record import GpuRecord
+from dra_driver.node.config.cache import NodeCache
+from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.faults import FaultLog
-from dra_driver.node.prepare.preparer import ClaimPreparer
+from dra_driver.node.devices.gpus import Gpus
+from dra_driver.node.prepare.converge import Converger
+from dra_driver.node.prepare.rebuilder import RecordRebuilder
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.health import HealthObservation, conditions_of
 from dra_driver.planning.recovery.xid_events import XidEvent, xid_events
+from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.notices import Notices
@@ -38,68 +43,129 @@ class HealthResult:
     view: GpuView
     """With the last state that was seen, if the GPU does not answer now."""
     conditions: tuple[HealthCondition, ...]
-    is_understood: bool
+    is_known: bool
     """Its record can be read and its state has been seen. Otherwise `view` is a blank, and it offers nothing."""
     sample: Sample = field(default_factory=Sample)
 
 
-class _Minder:
-    """Of one GPU."""
+@dataclass
+class HealthMonitor:
+    """Checks all GPUs at once. One that is slow is not waited for, unless it has never been seen."""
 
-    def __init__(self, claims: ClaimPreparer, gpu: Gpu, events: NodeEvents, wake: Callable[[], object]) -> None:
-        self._claims = claims
+    settings: Settings
+    cache: NodeCache
+    gpus: Gpus
+    records: RecordStore
+    rebuilder: RecordRebuilder
+    converger: Converger
+    events: NodeEvents
+    on_event: Callable[[], object]
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._threads = ThreadPool(self.gpus.nvml.count + 1)
+        self._monitors: dict[str, _GpuMonitor] = {}
+        self._jobs: dict[str | int, Future[None]] = {}
+        self._left_out: set[int] = set()
+        self._links = Links(self.gpus.nvml)
+
+    def check(self) -> list[HealthResult]:
+        gpus = self.gpus
+        wait([self._begin(index, partial(self._discover, index)) for index in gpus.unknown_indices], _PATIENCE_SECONDS)
+        for gpu in gpus.known:
+            if gpu.uuid not in self._monitors:
+                self._monitors[gpu.uuid] = _GpuMonitor(self, gpu)
+        jobs = {monitor: self._begin(uuid, monitor.check) for uuid, monitor in self._monitors.items()}
+        wait(job for monitor, job in jobs.items() if not monitor.result)
+        wait(jobs.values(), _PATIENCE_SECONDS)
+        return self._with_links([monitor.result for monitor in jobs if monitor.result])
+
+    def _with_links(self, results: list[HealthResult]) -> list[HealthResult]:
+        if pairs := self._links.unknown(it.view.state for it in results if it.is_known and not it.conditions):
+            with suppress(DriverError):  # asked again at the next check
+                self.gpus.about_several(partial(self._links.learn, pairs))
+        states = self._links.grouped([each.view.state for each in results])
+        return [replace(it, view=replace(it.view, state=state)) for it, state in zip(results, states, strict=True)]
+
+    def _begin(self, name: str | int, work: Callable[[], None]) -> Future[None]:
+        def logging_failure() -> None:
+            try:
+                work()
+            except Exception:
+                log.exception("cannot check a GPU", gpu=name)
+
+        if name not in self._jobs or self._jobs[name].done():
+            self._jobs[name] = self._threads.submit(logging_failure)
+        return self._jobs[name]
+
+    def _discover(self, index: int) -> None:
+        try:
+            gpu = self.gpus.discover(index)
+        except DriverError as error:
+            if index not in self._left_out:
+                self.events.report("GPUUnhealthy", f"GPU {index} is left out: {error}")
+                self._left_out.add(index)
+        else:
+            if index in self._left_out:
+                self.events.report("GPURecovered", f"{gpu} is healthy again", warning=False)
+                self._left_out.remove(index)
+
+
+class _GpuMonitor:
+    def __init__(self, node: HealthMonitor, gpu: Gpu) -> None:
+        self._node = node
         self._gpu = gpu
-        self._events = events
-        self._faults = FaultLog(claims.settings, claims.gpus, gpu, wake)
-        self._cleanup = Backoff(claims.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS)
+        self._events = node.events
+        self._faults = FaultLog(node.settings, node.gpus, gpu, node.on_event)
+        self._cleanup = Backoff(node.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS, node.clock)
         self._notices = Notices()
         self._has_answered = True
         self._is_converged = False
         self._state: GpuState | None = None
         self._record_trouble: str | None = None
-        self._told: dict[XidEvent, float] = {}
-        self.sighting: HealthResult | None = None
+        self._reported_xids: dict[XidEvent, float] = {}
+        self.result: HealthResult | None = None
 
-    def look(self) -> None:
-        claims = self._claims
+    def check(self) -> None:
+        node = self._node
         gpu = self._gpu
+        last = self.result
         if not self._has_answered:
             with suppress(DriverError):
-                claims.gpus.discover(gpu.index)
+                node.gpus.discover(gpu.index)
         self._listen()
         events = self._faults.take_events()
-        clearance = claims.pools.annotation(CLEAR_ANNOTATION)
+        clearance = node.cache.annotation(CLEAR_ANNOTATION)
         error = None
-        with claims.records.lock_gpus([gpu.uuid]):
-            record = self._tend()
+        with node.records.lock_gpus([gpu.uuid]):
+            record = self._converge_if_due()
             try:
-                self._state = claims.gpus.observe(gpu.uuid)
-                action = claims.gpus.ask(gpu.uuid, partial(claims.gpus.nvml.recovery_action, gpu.uuid))
-                checkup = HealthObservation(time.monotonic(), clearance, self._state, action)
+                self._state = node.gpus.observe(gpu.uuid)
+                action = node.gpus.ask(gpu.uuid, partial(node.gpus.nvml.recovery_action, gpu.uuid))
+                observation = HealthObservation(node.clock.monotonic(), clearance, self._state, action)
             except DriverError as failure:
-                checkup = HealthObservation(time.monotonic(), clearance)
+                observation = HealthObservation(node.clock.monotonic(), clearance)
                 error = failure
         self._has_answered = error is None
-        view = GpuView(self._state or GpuState(gpu), record or claims.records.empty)
-        if error and self._state and self.sighting:
-            view = view.without_instances_in(self.sighting.view.record.owned_slots - view.record.owned_slots)
+        view = GpuView(self._state or GpuState(gpu), record or node.records.empty)
+        if error and self._state and last:
+            view = view.without_instances_in(last.view.record.owned_slots - view.record.owned_slots)
             self._state = view.state
-        conditions = conditions_of(view.gpu, self._faults.review(events, checkup), checkup, error)
-        if self.sighting and set(self.sighting.conditions) - set(conditions):
+        conditions = conditions_of(view.gpu, self._faults.review(events, observation), observation, error)
+        if last and set(last.conditions) - set(conditions):
             self._is_converged = False  # a reset takes partitions and settings with it
-        self._report(self.sighting.conditions if self.sighting else (), conditions)
+        self._report(last.conditions if last else (), conditions)
         self._report_harmless_xids(view)
         trouble = view.state.fabric_trouble
-        if trouble and trouble != (self.sighting and self.sighting.view.state.fabric_trouble):
+        if trouble and trouble != (last and last.view.state.fabric_trouble):
             self._events.report("GPUFabricNotReady", f"{gpu} offers nothing: {trouble}")
-        self.sighting = HealthResult(
-            view, conditions, bool(self._state and record), Sample() if error else self._sample(view)
-        )
+        sample = Sample() if error else self._sample(view)
+        self.result = HealthResult(view, conditions, bool(self._state and record), sample)
 
     def _sample(self, view: GpuView) -> Sample:
-        gpus = self._claims.gpus
+        gpus = self._node.gpus
         has_tenants = bool(view.record.claims)
-        with suppress(DriverError):  # the next look finds out why
+        with suppress(DriverError):  # the next check finds out why
             return gpus.ask(view.gpu.uuid, partial(sampling.sample, gpus.nvml, view.state, processes=has_tenants))
         return Sample()
 
@@ -110,14 +176,14 @@ class _Minder:
         except DriverError as error:
             self._notices.say("cannot hear of XID and ECC errors", (str(error),))
 
-    def _tend(self) -> GpuRecord | None:
+    def _converge_if_due(self) -> GpuRecord | None:
         """Converges at the start, after a recovery, and with growing pauses while something is left to undo."""
         if not (record := self._load()):
             return None
         with suppress(OSError):
-            self._claims.records.tidy(self._gpu.uuid, record)
-        if self._gpu.uuid in (unchecked := self._claims.converger.unchecked):
-            unchecked.remove(self._gpu.uuid)
+            self._node.records.tidy(self._gpu.uuid, record)
+        if self._gpu.uuid in self._node.converger.unchecked:
+            self._node.converger.unchecked.remove(self._gpu.uuid)
             self._is_converged = False
         if self._is_converged and not record.has_cleanup_due:
             self._cleanup.reset()
@@ -126,7 +192,7 @@ class _Minder:
             return record
         self._cleanup.failed()
         try:
-            self._is_converged = not self._claims.converger.converge([self._gpu.uuid])
+            self._is_converged = not self._node.converger.converge([self._gpu.uuid])
         except (DriverError, OSError) as error:
             log.warning("cannot converge", gpu=self._gpu.name, reason=str(error))
         return self._load()
@@ -135,7 +201,7 @@ class _Minder:
         record = None
         trouble = None
         try:
-            record = self._claims.repair.record_of(self._gpu)
+            record = self._node.rebuilder.record_of(self._gpu)
         except (DriverError, OSError) as error:
             trouble = f"{self._gpu} offers nothing: {error}"
         if trouble and trouble != self._record_trouble:
@@ -152,68 +218,13 @@ class _Minder:
             self._events.report("GPURecovered", f"{self._gpu} is healthy again", warning=False)
 
     def _report_harmless_xids(self, view: GpuView) -> None:
-        now = time.monotonic()
-        self._told = {event: when for event, when in self._told.items() if now < when + _REPEAT_SECONDS}
+        now = self._node.clock.monotonic()
+        self._reported_xids = {it: when for it, when in self._reported_xids.items() if now < when + _REPEAT_SECONDS}
         for event in (each for xid in self._faults.take_harmless_events() for each in xid_events(xid, view)):
-            if event in self._told:
+            if event in self._reported_xids:
                 continue
-            self._told[event] = now
+            self._reported_xids[event] = now
             if event.claim:
                 self._events.report_to_pods("GPUApplicationError", event.message, event.claim, event.pod_uids)
             else:
                 self._events.report("GPUMemoryError", event.message)
-
-
-class HealthMonitor:
-    """All GPUs at once. One that is slow is not waited for, unless it has never been seen."""
-
-    def __init__(self, claims: ClaimPreparer, events: NodeEvents, wake: Callable[[], object]) -> None:
-        self._claims = claims
-        self._events = events
-        self._wake = wake
-        self._threads = ThreadPool(claims.gpus.nvml.count + 1)
-        self._minders: dict[str, _Minder] = {}
-        self._jobs: dict[str | int, Future[None]] = {}
-        self._left_out: set[int] = set()
-        self._links = Links(claims.gpus.nvml)
-
-    def make(self) -> list[HealthResult]:
-        gpus = self._claims.gpus
-        wait([self._begin(index, partial(self._discover, index)) for index in gpus.unknown_indices], _PATIENCE_SECONDS)
-        for gpu in gpus.known:
-            if gpu.uuid not in self._minders:
-                self._minders[gpu.uuid] = _Minder(self._claims, gpu, self._events, self._wake)
-        jobs = {minder: self._begin(uuid, minder.look) for uuid, minder in self._minders.items()}
-        wait(job for minder, job in jobs.items() if not minder.sighting)
-        wait(jobs.values(), _PATIENCE_SECONDS)
-        return self._with_links([minder.sighting for minder in jobs if minder.sighting])
-
-    def _with_links(self, sightings: list[HealthResult]) -> list[HealthResult]:
-        if pairs := self._links.unknown(it.view.state for it in sightings if it.is_understood and not it.conditions):
-            with suppress(DriverError):  # asked again in the next round
-                self._claims.gpus.about_several(partial(self._links.learn, pairs))
-        states = self._links.grouped([each.view.state for each in sightings])
-        return [replace(it, view=replace(it.view, state=state)) for it, state in zip(sightings, states, strict=True)]
-
-    def _begin(self, name: str | int, work: Callable[[], None]) -> Future[None]:
-        def carefully() -> None:
-            try:
-                work()
-            except Exception:
-                log.exception("cannot look after a GPU", gpu=name)
-
-        if name not in self._jobs or self._jobs[name].done():
-            self._jobs[name] = self._threads.submit(carefully)
-        return self._jobs[name]
-
-    def _discover(self, index: int) -> None:
-        try:
-            gpu = self._claims.gpus.discover(index)
-        except DriverError as error:
-            if index not in self._left_out:
-                self._events.report("GPUUnhealthy", f"GPU {index} is left out: {error}")
-                self._left_out.add(index)
-        else:
-            if index in self._left_out:
-                self._events.report("GPURecovered", f"{gpu} is healthy again", warning=False)
-                self._left_out.remove(index)

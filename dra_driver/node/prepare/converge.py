@@ -40,11 +40,8 @@ class Converger:
         self.unchecked: set[str] = set()
         """GPUs whose time slice a prepare took on trust."""
 
-    def look(self, uuid: str) -> GpuView:
-        return GpuView(self._hardware.gpus.observe(uuid), self._records.load(uuid))
-
     def look_for(self, uid: str, uuid: str, record: GpuRecord, *, time_slice: bool) -> GpuView:
-        """A time slice that this process has seen to for other claims is checked only later, by the next round."""
+        """A time slice that this process has set for other claims is read only at the next health check."""
         view = GpuView(self._hardware.gpus.observe(uuid), record)
         if not time_slice:
             return view
@@ -60,8 +57,8 @@ class Converger:
         failures = dict[str, DriverError]()
         for uuid in uuids:
             try:
-                view = self.look(uuid)
-                view = replace(view, record=self._with_releases(view.record, releasing))
+                state = self._hardware.gpus.observe(uuid)
+                view = GpuView(state, self._with_releases(self._records.load(uuid), releasing))
                 views.append(view if view.record.found.time_slice is None else self._with_time_slice(view))
             except GpuAwayError as error:
                 failures |= dict.fromkeys(self._do_without(uuid, releasing), error)
@@ -74,7 +71,8 @@ class Converger:
         failures: dict[str, DriverError] = {}
         unrestored = set()
         taken = set()
-        for step in (steps := plan_steps(views, daemons, preparing=preparing)):
+        steps = plan_steps(views, daemons, preparing=preparing)
+        for step in steps:
             restoring = isinstance(step.action, SetMigMode) and step.action.restoring
             skipped = any(uid in failures for uid in step.claims)
             error = None if skipped else self._attempt(step)
@@ -110,7 +108,10 @@ class Converger:
         return error
 
     def _with_releases(self, record: GpuRecord, releasing: str) -> GpuRecord:
-        """Or two claims that end on a full disk would each bring the other back. One with a spec is wanted again."""
+        """With the releases that a full disk did not store, or two claims that end would each bring the other back.
+
+        A claim that has a CDI spec has been prepared again since.
+        """
         for uid in record.claims:
             if uid == releasing or (uid in self._unstored and not self._specs.labels(uid)):
                 record = record.release(uid)

@@ -5,17 +5,19 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.driver.installation import Installation
 from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.driver.toolkit import find_toolkit
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
-from dra_driver.model.hardware.driver_files import DeviceNode
+from dra_driver.model.hardware.driver_files import DeviceNode, Toolkit
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim, Result
 from dra_driver.model.state.record import DeviceRef, PreparedClaim, PreparedDevice
@@ -33,6 +35,8 @@ from dra_driver.planning.prepare.cdi import (
     cdi_name,
     cdi_spec,
     with_device_nodes,
+    with_hook_env,
+    without_flawed_hooks,
 )
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
@@ -56,6 +60,29 @@ def remove_spec(settings: Settings, uid: str) -> None:
     """Whoever wrote it: once NVIDIA's plugin is gone, kubelet brings the claims that it prepared to this one."""
     for form in ("json", "yaml"):
         remove_file(_path(settings, uid, form))
+
+
+def migrate_specs(settings: Settings) -> None:
+    """Those of an earlier release, which the runtime reads for each new container. It needs no GPU."""
+
+    @cache
+    def toolkit_of(hook: str) -> Toolkit | None:
+        with suppress(DriverError):  # the next start asks again
+            return find_toolkit(settings.driver_roots.candidates[-1].of_host(), hook)
+        return None
+
+    prefix = _prefix(settings.driver)
+    locks = Locks(settings.state_directory / "locks")
+    for path in settings.cdi_directory.glob(f"{prefix}*.json"):
+        # No runtime uses a spec that is gone or damaged.
+        with locks.hold([f"spec/{path.stem.removeprefix(prefix)}"]), suppress(FileNotFoundError, ValueError, KeyError):
+            stored = json.loads(path.read_bytes())
+            migrated = with_hook_env(stored)
+            hooks = migrated["containerEdits"].get("hooks")
+            if toolkit := toolkit_of(hooks[0]["path"]) if hooks else None:
+                migrated = without_flawed_hooks(migrated, toolkit)
+            if migrated != stored:
+                replace_file(path, json.dumps(migrated))
 
 
 class CdiSpecs:
@@ -100,7 +127,7 @@ class CdiSpecs:
         return frozenset(uid for uid, _ in self._files())
 
     def all_labels(self) -> set[str]:
-        """A spec is only ever replaced, so one with the same inode is not read again. The audit does read each."""
+        """A spec is only ever replaced, so one with the same inode is not read again. `labels` always reads it."""
         known = self._labels
         self._labels = labels = {each: known.get(each) or self.labels(each[0]) for each in self._files()}
         return {label for each in labels.values() for label in each}
@@ -179,7 +206,7 @@ class CdiSpecs:
 
     def _container_device(self, claim: Claim, result: Result, view: GpuView) -> ContainerDevice:
         if result.admin_access:
-            # It may name a partition that does not exist, which is not made for an onlooker.
+            # It may name a partition that does not exist, and none is made for admin access.
             ref = AllocatedDevice(result, view).ref
             nodes, capabilities = self._nodes_of(view.gpu, ref)
             monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []

@@ -1,42 +1,37 @@
-"""The plugin's background work. The GPUs and the API server each have a thread, so neither waits for the other."""
+"""Keeping the node's slices, Events and Node in step with its GPUs.
+
+One thread checks the GPUs and another writes to the API server, so that neither waits for the other.
+"""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
-from dra_driver.node.config.pools import NodeCache
+from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.kubelet.health_stream import HealthStream
-from dra_driver.node.lifecycle.mode import PluginMode, Standby
-from dra_driver.node.lifecycle.shutdown import Shutdown
+from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.lifecycle.supervisor_pod import SupervisorPod
-from dra_driver.node.monitor.health_monitor import HealthMonitor, HealthResult
-from dra_driver.node.monitor.limiter_checker import LimiterChecker
-from dra_driver.node.prepare.preparer import ClaimPreparer
+from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.publish.node_object import NodeObject
 from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
-from dra_driver.node.status.writer import StatusWriter
 from dra_driver.planning.gpu.shutdown_request import in_use_change
 from dra_driver.planning.recovery.health import device_health
 from dra_driver.planning.recovery.other_drivers import some
-from dra_driver.planning.slices.resource_slices import pool_name, pool_names
+from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.system.concurrency.attempts import Attempts
-from dra_driver.system.concurrency.locks import Locks
-from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.memo import Memo
 
 log = structlog.get_logger()
 
-_SETTLE_SECONDS = 1
 _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
@@ -44,140 +39,133 @@ _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 class NodeReconciler:
     settings: Settings
     api: Api
-    pools: NodeCache
+    cache: NodeCache
+    mode: PluginMode
+    builder: SliceBuilder
     publisher: Publisher
-    duty: PluginMode
-    departure: Shutdown
-    handover: Rollout
+    rollout: Rollout
     events: NodeEvents
-    board: HealthStream
-    wake: threading.Event
-    census: StatusCollector
-    stirred: threading.Event
-    """Set when the node's claims or pods change, which is less urgent than `wake`."""
-    _looked: threading.Event = field(default_factory=threading.Event)
-    _sightings: Sequence[HealthResult] | None = None
-    """None until the GPUs have been seen, and on standby."""
-    _announced: tuple[Standby | None, float] = (None, 0)
-    _leaving: str | None = None
+    health: HealthStream
+    collector: StatusCollector
+    due: threading.Event
+    on_checked: Callable[[], object]
 
-    def run(self, stop: threading.Event) -> None:
-        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
-        bulletin = StatusWriter(self.settings, self.api, self.pools, self.duty, self.census, self.wake.set)
-        checker = LimiterChecker(self.settings, self.duty, self.events, self.wake.set)
-        offering = SliceBuilder(self.settings, self.pools, self.handover, self.census, checker, bulletin.held)
-        with Locks(self.settings.state_directory / "locks").hold(["upkeep"]):
-            self.census.pods.start()
-            for work in (partial(self._watch_gpus, bulletin.due.set), self._wake_when_stirred, bulletin.run):
-                threading.Thread(target=work, args=[stop], daemon=True).start()
-            if self.settings.check_limiter:
-                supervise("limiter checker", checker.run, stop)
+    def __post_init__(self) -> None:
+        self._clock = self.api.clock
+        self._node = NodeObject(self.settings, self.api, self.cache)
+        self._supervisor = SupervisorPod(self.settings, self.api)
+        self._memo = Memo()
+        self._checked = threading.Event()
+        self._results: Sequence[HealthResult] | None = None
+        """None until the GPUs have been seen, and on standby."""
+        self._announced: Standby | None = None
+        self._announced_at = 0.0
+        self._announced_shutdown: str | None = None
 
-            def write(stop: threading.Event) -> None:
-                self._write(offering, stop)
-
-            supervise("slice writer", write, stop).join()  # by itself, since the threads above must start only once
-
-    def _write(self, offering: SliceBuilder, stop: threading.Event) -> None:
-        supervisor = SupervisorPod(self.settings, self.api)
-        attempts = Attempts()
+    def check_gpus(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            self._looked.clear()
-            current = self.duty.current
-            sightings = self._sightings
-            if isinstance(current, Standby):
-                attempts.make("cannot withdraw slices", partial(self._withdraw, current))
-                self._announce(current)
-                if self.duty.is_retired:
-                    attempts.make("cannot update the Node", partial(self._node.mark, is_ours=False))
-            elif sightings is not None:
-                self._announced = (None, 0)
-                self._announce_leave()
-                attempts.make("cannot update the Node", partial(self._node.mark, is_ours=True))
-                attempts.make("cannot publish slices", partial(self._publish, current, offering, sightings))
-                if self.settings.startup_taint and self._offers_stand():
-                    attempts.make("cannot remove the start-up taint", self._node.remove_startup_taint)
-                attempts.make("cannot upgrade the MPS supervisor", partial(supervisor.renew_if_idle, current))
-            if self.pools.synced:
-                attempts.make("cannot write an Event", lambda: self.events.send(self.pools.node()))
-            self._looked.wait(attempts.next_due)
-
-    def _wake_when_stirred(self, stop: threading.Event) -> None:
-        """A little later, so that a rush of claims costs few rounds and the first of them is not held up by one."""
-        while self.stirred.wait() and not stop.wait(min(_SETTLE_SECONDS, self.settings.poll_seconds)):
-            self.stirred.clear()
-            self.wake.set()
-
-    def _watch_gpus(self, on_census: Callable[[], object], stop: threading.Event) -> None:
-        rounds = None
-        memo = Memo()
-        pools = pool_names(self.settings.node, self.settings.driver)
-        while not stop.is_set():
-            self.wake.clear()
+            self.due.clear()
             try:
-                if isinstance(current := self.duty.current, Standby):
-                    self._sightings = None
-                    self.census.stand_by()
-                else:
-                    rounds = rounds or HealthMonitor(current, self.events, self.wake.set)
-                    self._sightings = rounds.make()
-                seen = self._sightings or ()
-                health = (memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in seen)
-                self.board.post([device for each in health for device in each])
-                if isinstance(current, ClaimPreparer):
-                    self.census.take(current, seen)
-            except Exception:
-                if not stop.is_set():
-                    log.exception("cannot look at the GPUs")
-            self._looked.set()
-            on_census()
+                self._check_gpus()
+            finally:
+                self._checked.set()
+                self.on_checked()
             # NVML reports no change of layout, so the GPUs are also polled.
-            self.wake.wait(self.settings.poll_seconds)
+            self._clock.wait(self.due, self.settings.poll_seconds)
 
-    @cached_property
-    def _node(self) -> NodeObject:
-        return NodeObject(self.settings, self.api, self.pools)
+    def _check_gpus(self) -> None:
+        current = self.mode.current
+        if isinstance(current, Standby):
+            self._results = None
+            self.collector.stand_by()
+            self.health.post([])
+            return
+        results = current.health_monitor.check()
+        self._results = results
+        pools = self.settings.pool_names
+        health = (self._memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in results)
+        self.health.post([device for each in health for device in each])
+        try:
+            self.collector.collect(current.gpus.nvml.root, results)
+        except Exception:  # it reads files that tenants write, and they must not be able to fail the liveness probe
+            log.exception("cannot collect the GPUs' status")
 
-    def _offers_stand(self) -> bool:
-        standings = self.census.standings or {}
-        sightings = self._sightings or ()
-        is_early = any(each.view.state.fabric_trouble for each in sightings)
-        well = (standings.get(each.view.gpu.uuid) for each in sightings if not each.conditions)
-        return not is_early and any(standing and standing.offers for standing in well)
+    def write(self, stop: threading.Event) -> None:
+        attempts = Attempts(self._clock)
+        while not stop.is_set():
+            self._checked.clear()
+            current = self.mode.current
+            results = self._results
+            if isinstance(current, Standby):
+                attempts.make("cannot withdraw slices", partial(self.withdraw, current))
+                self._announce(current)
+                if self.mode.is_retired:
+                    attempts.make("cannot update the Node", partial(self._node.mark, is_ours=False))
+            elif results is not None:
+                self._announced = None
+                self._announce_shutdown()
+                attempts.make("cannot update the Node", partial(self._node.mark, is_ours=True))
+                attempts.make("cannot publish slices", partial(self.publish, current, results))
+                if self.settings.startup_taint and self._has_offers():
+                    attempts.make("cannot remove the start-up taint", self._node.remove_startup_taint)
+                renew = partial(self._supervisor.renew_if_idle, current.gpus, current.records)
+                attempts.make("cannot upgrade the MPS supervisor", renew)
+            if self.cache.synced:
+                attempts.make("cannot write an Event", lambda: self.events.send(self.cache.node()))
+            self._clock.wait(self._checked, attempts.next_due)
 
-    def _announce_leave(self) -> None:
-        leave = self.duty.leave
-        waits_for = self.duty.waits_for
-        message = leave and waits_for and f"the node offers nothing, and waits for {some(waits_for)}: {leave.reason}"
-        if leave and message and message != self._leaving:
-            self.events.report("GPUDriverLeaving", message, warning=False, action=leave.kind)
-        self._leaving = message or None
+    def publish(self, active: Active, results: Sequence[HealthResult]) -> None:
+        slices = self.publisher.mirror
+        # The label comes before the first offers, or a retirement could bring the other driver back too soon.
+        is_early = in_use_change(self.cache.labels() or {}, is_ours=True) and not slices.objects
+        if is_early or not (self.cache.synced and slices.synced.is_set()):
+            return
+        known = [each for each in results if each.is_known]
+        request = self.mode.request
+        build = partial(self.builder.slices, known, active.limiter_checker, request.reason if request else None)
+        self.publisher.publish(build, self.cache.node())
+        self._note_withdrawal(bool(request))
+        if not slices.is_stale:
+            self.rollout.published()
+        if self.collector.offered != self.builder.offered:
+            self.collector.offered = self.builder.offered
+            self.due.set()
 
-    def _withdraw(self, standby: Standby) -> None:
+    def withdraw(self, standby: Standby) -> None:
         """Also what a departed plugin left, which kubelet does not clear while this one is registered."""
-        may_be_anothers = standby.name_taken or standby.leave or self.pools.labels() is None
+        # Labels that are unknown or out of date may have given the node to another driver.
+        may_be_anothers = standby.name_taken or standby.request or self.cache.labels() is None or self.cache.is_stale
         self.publisher.withdraw(pool_name(self.settings.node, self.settings.driver) if may_be_anothers else None)
-        self._note_withdrawal(bool(self.duty.leave))
+        self._note_withdrawal(bool(self.mode.request))
 
-    def _note_withdrawal(self, is_for_leave: bool) -> None:
-        self.departure.withdrawn_at = (self.departure.withdrawn_at or time.monotonic()) if is_for_leave else None
+    def _note_withdrawal(self, is_for_shutdown: bool) -> None:
+        """A stale informer may show no offers while the scheduler still sees some."""
+        shutdown = self.mode.shutdown
+        if not is_for_shutdown:
+            shutdown.withdrawn_at = None
+        elif shutdown.withdrawn_at is None and not self.publisher.mirror.is_stale:
+            shutdown.withdrawn_at = self._clock.monotonic()
+
+    def _has_offers(self) -> bool:
+        offered = self.collector.offered or {}
+        results = self._results or ()
+        is_early = any(each.view.state.fabric_trouble for each in results)
+        healthy = (offered.get(each.view.gpu.uuid) for each in results if not each.conditions)
+        return not is_early and any(modes and modes.offers for modes in healthy)
+
+    def _announce_shutdown(self) -> None:
+        request = self.mode.request
+        waits_for = self.mode.waits_for
+        message = None
+        if request and waits_for:
+            message = f"the node offers nothing, and waits for {some(waits_for)}: {request.reason}"
+            if message != self._announced_shutdown:
+                self.events.report("GPUDriverLeaving", message, warning=False, action=request.kind)
+        self._announced_shutdown = message
 
     def _announce(self, standby: Standby) -> None:
-        last, when = self._announced
-        if standby != last or time.monotonic() > when + _REMINDER_SECONDS:
-            action = standby.leave.kind if standby.leave else "Yield" if standby.for_other_driver else "Wait"
-            self.events.report("GPUDriverStandingBy", str(standby), warning=not standby.leave, action=action)
-            self._announced = (standby, time.monotonic())
-
-    def _publish(self, claims: ClaimPreparer, offering: SliceBuilder, sightings: Sequence[HealthResult]) -> None:
-        # The label comes before the first offers, or a retirement could bring the other driver back too soon.
-        is_early = in_use_change(self.pools.labels() or {}, is_ours=True) and not self.publisher.mirror.objects
-        if self.pools.synced and self.publisher.mirror.synced.is_set() and not is_early:
-            understood = [each for each in sightings if each.is_understood]
-            closed = leave.reason if (leave := self.duty.leave) else None
-            self.publisher.publish(partial(offering.slices, understood, claims.switches, closed), self.pools.node())
-            self._note_withdrawal(bool(closed))
-            self.handover.published()
-            if self.census.standings != offering.standings:
-                self.census.standings = offering.standings
-                self.wake.set()
+        if standby != self._announced or self._clock.monotonic() > self._announced_at + _REMINDER_SECONDS:
+            action = standby.request.kind if standby.request else "Yield" if standby.for_other_driver else "Wait"
+            self.events.report("GPUDriverStandingBy", str(standby), warning=not standby.request, action=action)
+            self._announced = standby
+            self._announced_at = self._clock.monotonic()

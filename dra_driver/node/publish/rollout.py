@@ -1,6 +1,5 @@
-"""Bringing each GPU to the terms that its pool wants, as it falls idle."""
+"""Rolling a change of config out to each GPU as it falls idle."""
 
-import time
 from collections.abc import Callable
 
 import structlog
@@ -13,7 +12,6 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.offers import MigSwitchStatus, Offer
-from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.slices.rollout import AllocatedGpus, RolloutStage, changes_no_booking, offer_under, stage_of
 from dra_driver.system.memo import Memo
 
@@ -21,14 +19,14 @@ log = structlog.get_logger()
 
 
 class Rollout:
-    """Only the plugin that writes the slices may use it, and from one thread; `hurry` is for any."""
+    """For the one thread that writes the slices. Any thread may call `on_release`."""
 
     def __init__(self, settings: Settings, api: Api, wake: Callable[[], object]) -> None:
         self._settings = settings
         self._api = api
         self._wake = wake
         self._store = AppliedConfigStore(settings.state_directory)
-        self._survey = AllocatedGpus()
+        self._allocated = AllocatedGpus()
         self._memo = Memo()
         self._stages: dict[str, RolloutStage] = {}
         self._quiet_from: dict[str, float] = {}
@@ -37,19 +35,19 @@ class Rollout:
         """`view` has the policy that is wanted."""
         gpu = view.gpu
         wanted = self._memo.of(gpu.uuid, AppliedConfig, policy=view.policy, abilities=abilities)
-        held = self._store.load(gpu.uuid)
-        is_harmless = held is None or self._memo.of(gpu.uuid, changes_no_booking, held, wanted, view, switch)
+        applied = self._store.load(gpu.uuid)
+        is_harmless = applied is None or self._memo.of(gpu.uuid, changes_no_booking, applied, wanted, view, switch)
         stage = RolloutStage.READY if is_harmless else self._stage(view)
-        if stage is RolloutStage.READY and held != wanted and not self._store.save(gpu.uuid, wanted):
+        if stage is RolloutStage.READY and applied != wanted and not self._store.save(gpu.uuid, wanted):
             stage = RolloutStage.BUSY
         if stage is not RolloutStage.CLOSING:
             self._quiet_from.pop(gpu.uuid, None)
-        if stage is RolloutStage.READY or held is None:
+        if stage is RolloutStage.READY or applied is None:
             self._stages.pop(gpu.uuid, None)
             return self._memo.of(gpu.uuid, offer_under, wanted, view, switch)
         self._stages[gpu.uuid] = stage
-        still_counted = stage is RolloutStage.BUSY and abilities.covers(held.abilities)
-        return offer_under(held, view, switch) if still_counted else Offer(gpu)
+        still_counted = stage is RolloutStage.BUSY and abilities.covers(applied.abilities)
+        return offer_under(applied, view, switch) if still_counted else Offer(gpu)
 
     def waits(self, uuid: str) -> bool:
         return uuid in self._stages
@@ -58,35 +56,29 @@ class Rollout:
         """The last offers now stand in the API server, so the pause of those that were withdrawn begins."""
         for uuid, stage in self._stages.items():
             if stage is RolloutStage.CLOSING:
-                self._quiet_from.setdefault(uuid, time.monotonic() + self._settings.poll_seconds)
+                self._quiet_from.setdefault(uuid, self._api.clock.monotonic() + self._settings.poll_seconds)
 
-    def hurry(self) -> None:
+    def on_release(self) -> None:
         """A claim has ended. Its GPU may be idle for only a moment."""
         if self._stages:
             self._wake()
 
     def _stage(self, view: GpuView) -> RolloutStage:
-        now = time.monotonic()
+        now = self._api.clock.monotonic()
         quiet_from = self._quiet_from.get(view.gpu.uuid)
-        if view.gpu.name in self._survey.gpus:
-            is_due = now >= self._survey.began + self._settings.poll_seconds
+        if view.gpu.name in self._allocated.gpus:
+            is_due = now >= self._allocated.began + self._settings.poll_seconds
         else:
-            is_due = quiet_from is not None and self._survey.began < quiet_from <= now
+            is_due = quiet_from is not None and self._allocated.began < quiet_from <= now
         if is_due and not view.record.claims:
             try:
-                self._survey = AllocatedGpus(now, self._allocated_gpus())
+                self._allocated = AllocatedGpus(now, self._allocated_gpus())
             except ApiError as error:
                 log.warning("cannot tell whether a GPU is idle", gpu=view.gpu.name, reason=str(error))
-                self._survey = AllocatedGpus(self._survey.began, self._survey.gpus | {view.gpu.name})
-        return stage_of(view, quiet_from, self._survey)
+                self._allocated = AllocatedGpus(self._allocated.began, self._allocated.gpus | {view.gpu.name})
+        return stage_of(view, quiet_from, self._allocated)
 
     def _allocated_gpus(self) -> frozenset[str]:
-        node = self._settings.node
-        driver = self._settings.driver
-        return frozenset(
-            gpu_name_of(result["device"])
-            for result in allocations_near(self._api, node)
-            if result["driver"] == driver
-            and result["pool"] in pool_names(node, driver)
-            and not result.get("adminAccess")
-        )
+        settings = self._settings
+        results = (each for each in allocations_near(self._api, settings.node) if each.driver == settings.driver)
+        return frozenset(gpu_name_of(each.device) for each in results if each.pool in settings.pool_names)

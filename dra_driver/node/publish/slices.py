@@ -1,13 +1,13 @@
 """From the node's GPUs and pools to its slices."""
 
 from collections.abc import Callable, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dra_driver.model.api.hold import HELD
 from dra_driver.model.api.report import GpuReport, NodeReport
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
-from dra_driver.node.config.pools import NodeCache
+from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.monitor.health_monitor import HealthResult
@@ -30,66 +30,61 @@ from dra_driver.system.notices import Notices
 _LIMITED = "offers are limited"
 
 
+@dataclass
 class SliceBuilder:
-    def __init__(
-        self,
-        settings: Settings,
-        pools: NodeCache,
-        handover: Rollout,
-        census: StatusCollector,
-        checker: LimiterChecker,
-        held: Callable[[], Set[str]],
-    ) -> None:
-        self._checker = checker
-        self._settings = settings
-        self._pools = pools
-        self._handover = handover
-        self._census = census
-        self._held = held
+    settings: Settings
+    cache: NodeCache
+    rollout: Rollout
+    switches: MigSwitches
+    collector: StatusCollector
+    held: Callable[[], Set[str]]
+    """The names of the GPUs that are to offer nothing for now."""
+
+    def __post_init__(self) -> None:
         self._notices = Notices()
         self._orders: Orders = {}
         self._memo = Memo()
-        self.standings: dict[str, OfferedModes] = {}
+        self.offered: dict[str, OfferedModes] = {}
         """By UUID, as of the last slices."""
 
     def slices(
-        self, sightings: Sequence[HealthResult], switches: MigSwitches, closed: str | None, features: Features
+        self, results: Sequence[HealthResult], checker: LimiterChecker, closed: str | None, features: Features
     ) -> list[Object]:
         """`closed` is why the node offers nothing, if so."""
-        kubelet = kubelet_version(self._pools.node())
-        features = replace(features, stated_scheduler=self._settings.scheduler_version, kubelet=kubelet)
-        settings = self._settings
+        kubelet = kubelet_version(self.cache.node())
+        features = replace(features, stated_scheduler=self.settings.scheduler_version, kubelet=kubelet)
+        settings = self.settings
         layout = layout_for(features)
-        same = self._memo.of
-        (labels, pools) = self._pools.snapshot()
+        memo = self._memo.of
+        labels, pools = self.cache.snapshot()
         abilities = layout.abilities
-        held = self._held()
+        held = self.held()
         offers = []
         reports = {}
         generations = dict[str, int]()
-        standings = {}
-        for sighting in sightings:
-            gpu = sighting.view.gpu
-            switch = switches.status(sighting.view.gpu.uuid)
-            policy = same(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults)
-            check = self._checker.check_of(gpu)
-            view = replace(sighting.view, policy=with_limiter_check(policy, check), limiter_check=check)
-            offer = self._handover.offer(view, abilities, switch)
-            # Its earlier terms last until it is idle, and until then only all of its offers can be withdrawn.
+        offered = {}
+        for result in results:
+            gpu = result.view.gpu
+            switch = self.switches.status(result.view.gpu.uuid)
+            policy = memo(gpu.uuid, policy_for, gpu, labels, pools, settings.defaults)
+            check = checker.check_of(gpu)
+            view = replace(result.view, policy=with_limiter_check(policy, check), limiter_check=check)
+            offer = self.rollout.offer(view, abilities, switch)
+            # Its applied config lasts until it is idle, and until then only all of its offers can be withdrawn.
             if offer.is_shared and with_limiter_check(offer.policy, check).limiter_fails:
                 offer = Offer(gpu)
             shut = closed or view.state.fabric_trouble
             hold = HELD if gpu.name in held else None
-            offer = offer_despite(offer, sighting.conditions, taints=layout.has_taints)
+            offer = offer_despite(offer, result.conditions, taints=layout.has_taints)
             offers.append(Offer(gpu) if shut or hold else offer)
-            waits = self._handover.waits(gpu.uuid)
-            notes = same(gpu.uuid, limitations, view, layout, switch)
-            unhindered = same(gpu.uuid, unhindered_offer, view, abilities, switch)
-            withheld = None if waits else same(gpu.uuid, why_withheld, view, unhindered, switch)
+            waits = self.rollout.waits(gpu.uuid)
+            notes = memo(gpu.uuid, limitations, view, layout, switch)
+            unhindered = memo(gpu.uuid, unhindered_offer, view, abilities, switch)
+            withheld = None if waits else memo(gpu.uuid, why_withheld, view, unhindered, switch)
             withheld = shut or withheld
             notes = (withheld,) if withheld else notes
-            standings[gpu.uuid] = same(
-                gpu.uuid, offered_modes, view, offers[-1], features, switch, sighting.conditions, withheld or hold
+            offered[gpu.uuid] = memo(
+                gpu.uuid, offered_modes, view, offers[-1], features, switch, result.conditions, withheld or hold
             )
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
             if selecting:
@@ -99,12 +94,12 @@ class SliceBuilder:
             self._notices.say(_LIMITED, (*notes, *overruled), subject=gpu.name)
             waiting = ("its pool or the cluster has changed",) if waits else ()
             self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
-        self.standings = standings
-        limited = {it.view.gpu.product_name for it in sightings if standings[it.view.gpu.uuid].limiter_check}
-        self._checker.offer([each for each in sightings if each.view.gpu.product_name in limited])
+        self.offered = offered
+        limited = {it.view.gpu.product_name for it in results if offered[it.view.gpu.uuid].limiter_check}
+        checker.offer([each for each in results if each.view.gpu.product_name in limited])
         report = NodeReport(generations=generations, gpus=reports)
         node = settings.node
-        slices = same(
+        slices = memo(
             node,
             resource_slices,
             offers,
@@ -116,5 +111,5 @@ class SliceBuilder:
             report=report,
         )
         placements = {pool.metadata.name: pool.spec.placement for pool in pools if pool.spec.placement}
-        self._orders = next_orders(self._orders, [each.status for each in self._census.latest.accounts], placements)
+        self._orders = next_orders(self._orders, [each.status for each in self.collector.latest.gpus], placements)
         return [in_order(each, self._orders) for each in slices]

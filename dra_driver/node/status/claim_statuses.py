@@ -1,7 +1,6 @@
 """Telling each prepared claim what was set up for it."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -54,7 +53,7 @@ class ClaimStatuses:
         claim = stored.as_json()
         if claim["metadata"]["uid"] != uid:
             return True
-        now = timestamp(datetime.now(UTC))
+        now = timestamp(self._api.clock.now())
         entries = device_entries(claim, self._driver, self._pools, setup.by_label, now)
         if entries == claim["status"]["devices"]:
             return True

@@ -1,45 +1,40 @@
-"""The node's GPUs with their tenants, use and cost, as of the last round."""
+"""The node's GPUs with their tenants, use and cost, as of the last health check."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from dra_driver.gpu.containerd import containerd_enables_cdi
+from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.nvml import sampling
 from dra_driver.kube.api import PODS, Api
-from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus, Host
 from dra_driver.model.api.history import Subject
-from dra_driver.model.api.pool import PoolSpec
-from dra_driver.model.api.share_config import QOS_LEVELS
 from dra_driver.model.api.usage import GpuUsage, Usage
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
-from dra_driver.node.config.pools import NodeCache
+from dra_driver.model.kube.pod import Pod
+from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.lifecycle.mode import PluginMode
-from dra_driver.node.limits.memory_meter import MemoryMeter
+from dra_driver.node.lifecycle.mode import Active, PluginMode
 from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.health_monitor import HealthResult
-from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.status.claim_statuses import ClaimSetup
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.metrics.attribution import attribute
-from dra_driver.planning.metrics.cost import charge_for, hourly_price
+from dra_driver.planning.metrics.attribution import GpuTenants, ProcessMemory, attribute, tenants_of
 from dra_driver.planning.metrics.history import observation_of, subjects_of
-from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings
-from dra_driver.planning.metrics.overruns import GpuTenants, ProcessMemory, tenants_of
-from dra_driver.planning.prepare.cdi import cdi_name
+from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings, readings_of
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.claim_status import setups
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, out_of_service
+from dra_driver.planning.status.tenancies import PodNames
 from dra_driver.system.memo import Memo
 
 _UNREADABLE = "its record cannot be read, so it offers nothing; the Node's Events say why"
@@ -47,7 +42,7 @@ _UNREADABLE = "its record cannot be read, so it offers nothing; the Node's Event
 
 @dataclass(frozen=True)
 class NodeStatus:
-    accounts: Sequence[GpuReadings] = ()
+    gpus: Sequence[GpuReadings] = ()
     setups: Mapping[str, ClaimSetup] = field(default_factory=dict)
     """By claim UID."""
     costs: CostCounters = field(default_factory=CostCounters)
@@ -55,139 +50,133 @@ class NodeStatus:
     """The GPUs' offers and the node's pods are known."""
     subjects: Mapping[tuple[str, str], Set[Subject]] = field(default_factory=dict)
     """By the claim's namespace and name."""
-    holders: Mapping[str, GpuTenants] = field(default_factory=dict)
+    tenants: Mapping[str, GpuTenants] = field(default_factory=dict)
     """By the UUID of each GPU and MIG device that has a share with a memory limit."""
 
     @property
     def usage(self) -> Usage:
-        return Usage(gpus={each.status.uuid: self._with_observations(each) for each in self.accounts})
+        return Usage(gpus={each.status.uuid: self._with_observations(each) for each in self.gpus})
 
-    def _with_observations(self, account: GpuReadings) -> GpuUsage:
+    def _with_observations(self, gpu: GpuReadings) -> GpuUsage:
         observations = (
-            observation_of(account.status, tenant, account.usage.tenants[tenant.key], subjects)
-            for tenant in account.status.tenants
-            if (subjects := self.subjects.get((tenant.namespace, tenant.claim)))
+            observation_of(gpu.status, it, gpu.usage.tenants[it.key], self.subjects[it.namespace, it.claim])
+            for it in gpu.status.tenants
+            if (it.namespace, it.claim) in self.subjects
         )
-        return account.usage.model_copy(update={"observations": tuple(observations)})
+        return gpu.usage.model_copy(update={"observations": tuple(observations)})
 
 
-def _trimmed(pod: Object) -> Object:
-    has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    metadata = {key: pod["metadata"][key] for key in ("uid", "namespace", "name")}
-    return {"metadata": metadata, "claims": {} if has_ended else subjects_of(pod)}
+class _NodePod(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    subjects: Mapping[str, Sequence[Subject]]
+    """By the name of each of its claims."""
+
+    @classmethod
+    def of(cls, manifest: Object) -> "_NodePod":
+        pod = Pod.of(manifest)
+        return cls(pod.uid, pod.namespace, pod.name, {} if pod.has_ended else subjects_of(pod))
 
 
-def _account(status: DeviceStatus, usage: GpuUsage, pool: PoolSpec) -> GpuReadings:
-    charges = {it.key: charge_for(status, it, pool.pricing, usage.tenants[it.key]) for it in status.tenants}
-    has_price = any(hourly_price(status, pool.pricing, qos) is not None for qos in QOS_LEVELS)
-    return GpuReadings(status, usage, charges, has_price)
-
-
+@dataclass
 class StatusCollector:
-    """One thread takes it, and any may read `latest`."""
+    """One thread calls `collect`, and any may read `latest`."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        api: Api,
-        pools: NodeCache,
-        duty: PluginMode,
-        events: NodeEvents,
-        on_pods: Callable[[], object],
-    ) -> None:
-        self._settings = settings
-        self._pools = pools
-        self._limiter = LimiterFiles(settings.state_directory)
-        self.pods = Informer(api, PODS, on_pods, fields=f"spec.nodeName={settings.node}", trim=_trimmed)
+    settings: Settings
+    api: Api
+    cache: NodeCache
+    mode: PluginMode
+    overruns: OverrunDetector
+    on_pods: Callable[[], object]
+    on_shares: Callable[[], object]
+
+    def __post_init__(self) -> None:
+        self._limiter = LimiterFiles(self.settings.state_directory)
+        self._memo = Memo()
+        self.pods = Informer(
+            self.api, PODS, self.on_pods, fields=f"spec.nodeName={self.settings.node}", trim=_NodePod.of
+        )
         self.usage_address: str | None = None
-        self.standings: Mapping[str, OfferedModes] | None = None
+        self.offered: Mapping[str, OfferedModes] | None = None
         """By UUID, as last published."""
         self.latest = NodeStatus()
-        self._memo = Memo()
-        self._overruns = OverrunDetector(settings, events)
-        self._duty = duty
-        self.meter = MemoryMeter(settings.state_directory, self._loads_on)
 
     def stand_by(self) -> None:
-        self.standings = None
-        self.latest = NodeStatus(costs=self.latest.costs.until(time.monotonic(), ()))
+        self.offered = None
+        self.latest = NodeStatus(costs=self.latest.costs.until(self.api.clock.monotonic(), ()))
 
-    def take(self, claims: ClaimPreparer, sightings: Sequence[HealthResult]) -> None:
+    def collect(self, root: DriverRoot, results: Sequence[HealthResult]) -> None:
         names = defaultdict(list)
         subjects = defaultdict[tuple[str, str], set[Subject]](set)
         uids = {}
-        standings = self.standings
         for pod in self.pods.objects:
-            namespace = pod["metadata"]["namespace"]
-            name = pod["metadata"]["name"]
-            uids[namespace, name] = pod["metadata"]["uid"]
-            for claim, whose in pod["claims"].items():
-                names[namespace, claim].append(name)
-                subjects[namespace, claim].update(whose)
-        site = self._site(claims)
-        accounts = []
+            uids[pod.namespace, pod.name] = pod.uid
+            for claim, whose in pod.subjects.items():
+                names[pod.namespace, claim].append(pod.name)
+                subjects[pod.namespace, claim].update(whose)
+        offered = self.offered
+        facts = self._node_facts(root)
+        gpus = []
         by_claim = dict[str, ClaimSetup]()
         by_device = dict[str, GpuTenants]()
-        for sighting in sightings:
-            view = sighting.view
-            standing = (standings or {}).get(sighting.view.gpu.uuid, OfferedModes())
-            if not sighting.is_understood:
-                standing = self._standing_without_offers(view)
-            tflops = self._pools.spec_of(standing.policy.pool).tflops
-            here = {key: names[key] for it in view.record.claims.values() if (key := (it.namespace, it.name)) in names}
-            status = self._memo.of(
-                view.gpu.uuid, device_status, view, sighting.conditions, standing, site, here, tflops
-            )
-            if not sighting.is_understood:
-                status = out_of_service(status, status.message or _UNREADABLE, standing_by=False)
-            ledgers = self._ledgers(view)
-            pool = self._pools.spec_of(status.pool)
-            usage = self._memo.of(view.gpu.uuid, attribute, view, sighting.sample, status.tenants, uids, ledgers)
-            holders = self._memo.of(view.gpu.uuid, tenants_of, view, status.tenants, uids)
-            by_device |= dict.fromkeys(holders.devices, holders)
-            usage = self._overruns.mark(usage, holders, sighting.sample, ledgers, claims.gpus.nvml.root)
-            accounts.append(self._memo.of(view.gpu.uuid, _account, status, usage, pool))
-            for uid, by_label in self._memo.of(view.gpu.uuid, setups, view).items():
+        for result in results:
+            view = result.view
+            uuid = view.gpu.uuid
+            status = self._status(result, (offered or {}).get(uuid, OfferedModes()), facts, names)
+            tenants = self._memo.of(uuid, tenants_of, view, status.tenants, uids)
+            by_device |= dict.fromkeys(tenants.limited_devices, tenants)
+            ledgers = self._ledgers(tenants)
+            usage = self._memo.of(uuid, attribute, tenants, result.sample, ledgers)
+            usage = self.overruns.mark(usage, tenants, result.sample, ledgers, root)
+            gpus.append(self._memo.of(uuid, readings_of, status, usage, self.cache.spec_of(status.pool)))
+            for uid, by_label in self._memo.of(uuid, setups, view).items():
                 prepared = view.record.claims[uid]
                 by_claim.setdefault(uid, ClaimSetup(prepared.namespace, prepared.name, {})).by_label.update(by_label)
-        costs = self.latest.costs.until(time.monotonic(), accounts)
-        is_complete = standings is not None and self.pods.synced.is_set()
         before = self.latest
-        self.latest = NodeStatus(accounts, by_claim, costs, is_complete, subjects, by_device)
-        if before.holders != by_device:
-            self.meter.review()
+        costs = before.costs.until(self.api.clock.monotonic(), gpus)
+        is_complete = offered is not None and self.pods.synced.is_set()
+        self.latest = NodeStatus(gpus, by_claim, costs, is_complete, subjects, by_device)
+        if before.tenants != by_device:
+            self.on_shares()
 
-    def _loads_on(self, device: str) -> list[ProcessMemory]:
-        """By what NVML says now, and the pods of the last round."""
-        claims = self._duty.current
-        holders = self.latest.holders.get(device)
-        if not holders or not isinstance(claims, ClaimPreparer):
+    def memory_on(self, device: str) -> list[ProcessMemory]:
+        """By what NVML says now, and the pods of the last collection."""
+        current = self.mode.current
+        tenants = self.latest.tenants.get(device)
+        if not tenants or not isinstance(current, Active):
             return []
-        nvml = claims.gpus.nvml
-        processes = claims.gpus.ask(holders.gpu, partial(sampling.holders, nvml, holders.gpu))
-        return holders.loads(processes, partial(sampling.mounted_shares, nvml.root))
+        nvml = current.gpus.nvml
+        processes = current.gpus.ask(tenants.gpu, partial(sampling.holders, nvml, tenants.gpu))
+        return tenants.memory_of(processes, partial(sampling.mounted_shares, nvml.root))
 
-    def _standing_without_offers(self, view: GpuView) -> OfferedModes:
+    def _status(self, result: HealthResult, modes: OfferedModes, facts: NodeFacts, names: PodNames) -> DeviceStatus:
+        view = result.view
+        if not result.is_known:
+            modes = self._without_offers(view)
+        tflops = self.cache.spec_of(modes.policy.pool).tflops
+        claims = ((each.namespace, each.name) for each in view.record.claims.values())
+        here = {claim: names[claim] for claim in claims if claim in names}
+        status = self._memo.of(view.gpu.uuid, device_status, view, result.conditions, modes, facts, here, tflops)
+        return status if result.is_known else out_of_service(status, status.message or _UNREADABLE, standing_by=False)
+
+    def _without_offers(self, view: GpuView) -> OfferedModes:
         with suppress(DriverError):
-            if self._pools.synced:
-                return OfferedModes(policy_for(view.gpu, *self._pools.snapshot()))
+            if self.cache.synced:
+                return OfferedModes(policy_for(view.gpu, *self.cache.snapshot()))
         return OfferedModes()
 
-    def _site(self, claims: ClaimPreparer) -> NodeFacts:
-        root = claims.gpus.nvml.root
+    def _node_facts(self, root: DriverRoot) -> NodeFacts:
         host = Host(
             driver_root=str(root.host_path),
             containerd_enables_cdi=containerd_enables_cdi(root.host),
             usage_address=self.usage_address,
         )
-        return NodeFacts(self._settings.node, self._settings.driver, self._pools.internal_ip(), host)
+        return NodeFacts(self.settings.node, self.settings.driver, self.cache.internal_ip(), host)
 
-    def _ledgers(self, view: GpuView) -> dict[str, int]:
-        """A claim's slots of one GPU have one ledger, which is put down to the first."""
-        used: dict[str, int] = defaultdict(int)
-        for uid, use in view.record.uses(released=False):
-            if use.bounds and use.bounds.memory_mib:
-                is_first = use.label == view.record.claims[uid].account_of(use)
-                path = self._limiter.ledger(cdi_name(uid, use.label))
-                used[f"{uid}/{use.device}"] += ledger.memory_used(path) if is_first else 0
+    def _ledgers(self, gpu: GpuTenants) -> dict[str, int]:
+        """Bytes, by the key of each tenancy. A claim's slots of one GPU have one ledger, which counts for the first."""
+        used = {each.tenancy.key: 0 for each in gpu.tenants if each.limit_mib}
+        for name, tenant in gpu.limited.items():
+            used[tenant.tenancy.key] = ledger.memory_used(self._limiter.ledger(name))
         return used

@@ -1,7 +1,6 @@
 """The plugin's metrics. Those of kubelet's calls have the names, labels and buckets of NVIDIA's driver."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -10,6 +9,7 @@ from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import DelegatingAuthorizer
 from dra_driver.model.api.usage import USAGE_PATH
 from dra_driver.node.config.settings import Settings
+from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.metrics.node_metrics import NODE_METRICS, Point, node_points
 from dra_driver.system.serving.metrics import Metrics
@@ -21,10 +21,11 @@ _NVIDIA = "nvidia_dra"
 
 
 class NodeMetrics:
-    def __init__(self, settings: Settings, api: Api, census: StatusCollector, stands_by: Callable[[], bool]) -> None:
+    def __init__(self, settings: Settings, api: Api, collector: StatusCollector, mode: PluginMode) -> None:
         self._settings = settings
-        self._census = census
-        self._stands_by = stands_by
+        self._clock = api.clock
+        self._collector = collector
+        self._mode = mode
         metrics = Metrics(NODE_METRICS, self._points)
         pages = {settings.metrics_path: metrics.page, USAGE_PATH: self._usage}
         self.pages = Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal)
@@ -56,18 +57,22 @@ class NodeMetrics:
     def counting(self, verb: str) -> Iterator[None]:
         """As in NVIDIA's driver, only a call that succeeds is timed."""
         labels = (self._settings.driver, verb)
-        began = time.monotonic()
+        began = self._clock.monotonic()
         with self._busy.labels(*labels).track_inprogress(), self._errors[verb].count_exceptions():
             yield
         self._done.labels(*labels).inc()
-        self._seconds.labels(*labels).observe(time.monotonic() - began)
+        self._seconds.labels(*labels).observe(self._clock.monotonic() - began)
 
     def _points(self) -> Iterator[Point]:
         node = self._settings.node
-        count = self._census.latest
-        yield "gpu_dra_standing_by", {"node": node}, int(self._stands_by())
-        yield from node_points(node, self._settings.driver, count.accounts, count.costs)
+        status = self._collector.latest
+        yield (
+            "gpu_dra_standing_by",
+            {"node": node},
+            int(isinstance(self._mode.current, Standby) and not self._mode.is_retired),
+        )
+        yield from node_points(node, self._settings.driver, status.gpus, status.costs)
 
     def _usage(self) -> Page:
-        text = self._census.latest.usage.model_dump_json(by_alias=True, exclude_defaults=True)
+        text = self._collector.latest.usage.model_dump_json(by_alias=True, exclude_defaults=True)
         return Page(text.encode(), "application/json")

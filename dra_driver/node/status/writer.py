@@ -1,4 +1,4 @@
-"""Writing the census to the API server, on a thread that nothing else waits for."""
+"""Writing GPUDevices and claims' status, on a thread that nothing else waits for."""
 
 import threading
 from collections.abc import Callable
@@ -6,10 +6,10 @@ from functools import partial
 
 from dra_driver.kube.api import Api
 from dra_driver.kube.devices import DeviceWriter
-from dra_driver.node.config.pools import NodeCache
+from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
+from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
-from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.status.claim_statuses import ClaimStatuses
 from dra_driver.node.status.collector import NodeStatus, StatusCollector
 from dra_driver.planning.status.device_objects import out_of_service
@@ -23,14 +23,15 @@ class StatusWriter:
         self,
         settings: Settings,
         api: Api,
-        pools: NodeCache,
-        duty: PluginMode,
-        census: StatusCollector,
+        cache: NodeCache,
+        mode: PluginMode,
+        collector: StatusCollector,
         on_hold: Callable[[], object],
     ) -> None:
-        self._pools = pools
-        self._duty = duty
-        self._census = census
+        self._clock = api.clock
+        self._cache = cache
+        self._mode = mode
+        self._collector = collector
         self.due = threading.Event()
         self._on_hold = on_hold
         self._held: set[str] = set()
@@ -49,30 +50,30 @@ class StatusWriter:
         self.due.set()
 
     def run(self, stop: threading.Event) -> None:
-        attempts = Attempts()
+        attempts = Attempts(self._clock)
         self._devices.mirror.start()
         while not stop.is_set():
             self.due.clear()
-            current = self._duty.current
-            count = self._census.latest
-            if self._pools.synced and self._devices.mirror.synced.is_set():
+            current = self._mode.current
+            status = self._collector.latest
+            if self._cache.synced and self._devices.mirror.synced.is_set():
                 if isinstance(current, Standby):
                     attempts.make("cannot write GPUDevices", partial(self._stand_by, current))
-                elif count.is_complete:
-                    attempts.make("cannot write GPUDevices", partial(self._publish, current, count))
-                    attempts.make("cannot write a claim's status", partial(self._claims.update, count.setups))
-            self.due.wait(attempts.next_due)
+                elif status.is_complete:
+                    attempts.make("cannot write GPUDevices", partial(self._publish, current.gpus, status))
+                    attempts.make("cannot write a claim's status", partial(self._claims.update, status.setups))
+            self._clock.wait(self.due, attempts.next_due)
 
     def _stand_by(self, standby: Standby) -> None:
         """GPUs that are another driver's are not this one's to count."""
-        is_theirs = standby.for_other_driver or (standby.leave and standby.leave.kind == "Retire")
+        is_theirs = standby.for_other_driver or (standby.request and standby.request.kind == "Retire")
         known = () if is_theirs else self._devices.published()
-        self._devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self._pools.node())
+        self._devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self._cache.node())
 
-    def _publish(self, claims: ClaimPreparer, count: NodeStatus) -> None:
-        statuses = [account.status for account in count.accounts]
+    def _publish(self, gpus: Gpus, node: NodeStatus) -> None:
+        statuses = [each.status for each in node.gpus]
         seen = {status.name for status in statuses}
-        silent = claims.gpus.unknown_indices
+        silent = gpus.unknown_indices
         unseen = (each for each in self._devices.published() if each.index in silent and each.name not in seen)
         statuses += [out_of_service(each, _UNSEEN, standing_by=False) for each in unseen]
-        self._devices.publish(statuses, self._pools.node())
+        self._devices.publish(statuses, self._cache.node())

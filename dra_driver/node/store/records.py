@@ -14,6 +14,7 @@ import structlog
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.record import GpuRecord
+from dra_driver.node.config.settings import Settings
 from dra_driver.node.store.record_text import NewerFormatError, RecordText
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
@@ -22,9 +23,15 @@ log = structlog.get_logger()
 
 _CORRUPTION = (errno.EIO, errno.EBADMSG, errno.EUCLEAN)
 
+_Report = Callable[[str, str], object]
+
 
 class DamagedRecordError(DriverError):
     pass
+
+
+def _log_warning(reason: str, message: str) -> None:
+    log.warning(reason, message=message)
 
 
 def _read(path: str, text: RecordText) -> GpuRecord | None:
@@ -43,7 +50,7 @@ def _read(path: str, text: RecordText) -> GpuRecord | None:
 
 
 def stored_records(state_directory: Path) -> list[GpuRecord]:
-    """For an onlooker, who takes no lock and changes nothing."""
+    """Takes no lock and changes nothing."""
     return list(filter(None, (_read(str(path), RecordText()) for path in state_directory.glob("gpus/*.json"))))
 
 
@@ -51,11 +58,7 @@ class RecordStore:
     """Loading and saving need the GPU's lock."""
 
     def __init__(
-        self,
-        state_directory: Path,
-        boot_id: str,
-        spare_directory: Path | None = None,
-        report: Callable[[str, str], object] = lambda reason, message: log.warning(reason, message=message),
+        self, state_directory: Path, boot_id: str, spare_directory: Path | None = None, report: _Report = _log_warning
     ) -> None:
         self._directory = state_directory / "gpus"
         self._directory.mkdir(parents=True, exist_ok=True)
@@ -104,12 +107,13 @@ class RecordStore:
         if record and record.boot_id != self.empty.boot_id:
             record = record.in_boot(self.empty.boot_id)
             # A spare of this boot shows that the record is a copy from a backup, and that there was no reboot.
-            if (spare := self._spare(uuid)) and spare.boot_id == record.boot_id and spare != record:
+            spare = self._spare(uuid)
+            if spare and spare.boot_id == record.boot_id and spare != record:
                 record = self._restore(uuid, "out of date")
         return record or self.empty
 
     def save(self, uuid: str, record: GpuRecord) -> None:
-        """In an order by which a spare without a record always means a loss."""
+        """The spare is written last and removed first, so a spare without a record means that the record was lost."""
         path, *spares = self._paths(uuid)
         if record.is_empty:
             for each in (*spares, path):
@@ -129,8 +133,8 @@ class RecordStore:
     def release(self, uid: str, uuids: Iterable[str]) -> None:
         for uuid in uuids:
             record = self.load(uuid)
-            if (released := record.release(uid)) != record:
-                self.save(uuid, released)
+            if uid in record.claims and not record.claims[uid].released:
+                self.save(uuid, record.release(uid))
 
     def tidy(self, uuid: str, record: GpuRecord) -> None:
         """Makes up for a save that a kill or an error cut short. `record` has just been loaded."""
@@ -142,14 +146,14 @@ class RecordStore:
             self._keep_spare(uuid, self._texts[uuid].of(record))
 
     def _keep_spare(self, uuid: str, text: bytes) -> None:
-        """None is better than an old one."""
+        """A spare that cannot be renewed is removed, since an old one would be restored."""
         for spare in self._paths(uuid)[1:]:
             with suppress(OSError):
                 if read_file(spare) == text:
                     continue
             try:
-                if not os.path.isdir(directory := os.path.dirname(spare)):
-                    Path(directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not os.path.isdir(os.path.dirname(spare)):
+                    Path(spare).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 replace_file(spare, text, mode=0o600)
             except OSError:
                 remove_file(spare)
@@ -170,3 +174,7 @@ class RecordStore:
 
     def _paths(self, uuid: str) -> list[str]:
         return [f"{directory}/{uuid}.json" for directory in (self._directory, *self._spares)]
+
+
+def open_records(settings: Settings, report: _Report = _log_warning) -> RecordStore:
+    return RecordStore(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory, report)

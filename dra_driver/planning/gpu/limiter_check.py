@@ -1,7 +1,6 @@
 """Where the limiter is checked, and what a failure does to a GPU's policy."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from dra_driver.model.api.device import FAILED, LimiterCheck
 from dra_driver.model.api.pool import MOST_CONTEXT_MIB
@@ -43,10 +42,3 @@ def why_no_shares(gpu: Gpu, check: LimiterCheck | None) -> str:
         f"a CUDA program that works on {gpu.product_name} with NVIDIA's driver {gpu.driver_version} fails under the "
         f"limiter ({check and check.message}); use whole GPUs, or a GPUPool with share.enforce: []"
     )
-
-
-def has_started(pod: dict[str, Any]) -> bool:
-    """Whether kubelet has ever made one of its containers, which it does only once its claims are prepared."""
-    status = pod.get("status", {})
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    return any(each.get("containerID") or each.get("lastState") or each.get("restartCount") for each in containers)

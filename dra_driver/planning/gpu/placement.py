@@ -52,7 +52,8 @@ def _place(gpu: Gpu, choices: Sequence[tuple[list[Slot], int]], placed: tuple[Sl
         return placed
     for more in combinations(*choices[0]):
         fits = all(fits_beside(gpu, slot, placed + more[:index]) for index, slot in enumerate(more))
-        if fits and (found := _place(gpu, choices[1:], placed + more)):
+        found = _place(gpu, choices[1:], placed + more) if fits else None
+        if found:
             return found
     return None
 

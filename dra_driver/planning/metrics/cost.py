@@ -86,7 +86,8 @@ def charge_for(gpu: DeviceStatus, tenant: Tenancy, pricing: Sequence[Price] | No
     compute = billed(tenant.compute_percent, tenant.compute_limit_percent)
     part = booked_part(gpu, tenant)
     idle = _idle_part(gpu, tenant, used)
-    if (price := hourly_price(gpu, pricing, tenant.qos)) is None:
+    price = hourly_price(gpu, pricing, tenant.qos)
+    if price is None:
         return Charge(part, None, idle, None)
     return Charge(part, price * max(part, _part(gpu, tenant, memory, compute)), idle, idle and idle * price)
 

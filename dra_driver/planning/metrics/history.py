@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from dra_driver.model.api.device import DeviceStatus, Tenancy
 from dra_driver.model.api.history import (
@@ -19,9 +20,7 @@ from dra_driver.model.api.history import (
 )
 from dra_driver.model.api.usage import Observation, Reading
 from dra_driver.model.common.names import API_GROUP
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.owners import controller_of
-from dra_driver.model.kube.claim import claim_names
+from dra_driver.model.kube.pod import Pod
 
 History = Mapping[Subject, WorkloadHistory]
 
@@ -30,30 +29,27 @@ _PROFILE_KEYS = (f"{API_GROUP}/profile", "tensor-fusion.ai/workload-profile")
 _OVERRIDES = re.compile(rf"{re.escape(API_GROUP)}/(memory|compute|tflops|mig)|tensor-fusion\.ai/.*-(request|limit)")
 
 
-def subjects_of(pod: Object) -> dict[str, tuple[Subject, ...]]:
+def subjects_of(pod: Pod) -> dict[str, tuple[Subject, ...]]:
     """By claim. A pod that has amounts of its own says nothing about its profile."""
-    metadata = pod["metadata"]
-    namespace = metadata["namespace"]
-    annotations = metadata.get("annotations", {})
-    named = [] if any(map(_OVERRIDES.fullmatch, annotations)) else [annotations.get(key) for key in _PROFILE_KEYS]
-    profiles = [Subject(namespace, PROFILE_KIND, name.strip()[:253]) for name in named if name][:1]
-    kind, name = (part[:253] for part in _workload_of(pod))
-    return {claim: (Subject(namespace, kind, name, entry), *profiles) for entry, claim in claim_names(pod).items()}
+    named = [] if any(map(_OVERRIDES.fullmatch, pod.annotations)) else [*map(pod.annotations.get, _PROFILE_KEYS)]
+    profiles = [Subject(pod.namespace, PROFILE_KIND, name.strip()[:253]) for name in named if name][:1]
+    kind, name = _workload_of(pod)
+    workload = partial(Subject, pod.namespace, kind[:253], name[:253])
+    return {claim: (workload(entry), *profiles) for entry, claim in pod.claim_names.items()}
 
 
-def _workload_of(pod: Object) -> tuple[str, str]:
-    """From the pod alone, since a node may not read its owners. So that history outlasts a rollout, and a run."""
-    metadata = pod["metadata"]
-    owner = controller_of(pod)
-    if not owner or owner["kind"] == PROFILE_KIND:
-        return "Pod", metadata["name"]
-    stem, _, ending = owner["name"].rpartition("-")
-    if owner["kind"] == "ReplicaSet" and ending == metadata.get("labels", {}).get("pod-template-hash"):
+def _workload_of(pod: Pod) -> tuple[str, str]:
+    """Its kind and name, which outlast a rollout or a run. From the pod alone, since a node may not read its owners."""
+    owner = pod.controller
+    if not owner or owner.kind == PROFILE_KIND:
+        return "Pod", pod.name
+    stem, _, ending = owner.name.rpartition("-")
+    if owner.kind == "ReplicaSet" and ending == pod.labels.get("pod-template-hash"):
         return "Deployment", stem
     # Its Jobs end in the minutes since 1970, which no date of this century looks like.
-    if owner["kind"] == "Job" and re.fullmatch(r"(2[5-9]|[3-9][0-9])[0-9]{6}", ending):
+    if owner.kind == "Job" and re.fullmatch(r"(2[5-9]|[3-9][0-9])[0-9]{6}", ending):
         return "CronJob", stem
-    return owner["kind"], owner["name"]
+    return owner.kind, owner.name
 
 
 def observation_of(gpu: DeviceStatus, tenant: Tenancy, reading: Reading, subjects: Iterable[Subject]) -> Observation:

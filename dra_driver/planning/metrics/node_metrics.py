@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dra_driver.model.api.device import HEALTHY, DeviceStatus, Tenancy
+from dra_driver.model.api.pool import PoolSpec
+from dra_driver.model.api.share_config import QOS_LEVELS
 from dra_driver.model.api.usage import GpuUsage, Reading, TenantUsage
 from dra_driver.model.common.quantity import MIB
-from dra_driver.planning.metrics.cost import Charge
+from dra_driver.planning.metrics.cost import Charge, charge_for, hourly_price
 
 Point = tuple[str, Mapping[str, str], float | None]
 """A metric's name, its labels, and its value. One whose value is unknown is left out."""
@@ -59,6 +61,12 @@ class GpuReadings:
     """For some QoS."""
 
 
+def readings_of(status: DeviceStatus, usage: GpuUsage, pool: PoolSpec) -> GpuReadings:
+    charges = {it.key: charge_for(status, it, pool.pricing, usage.tenants[it.key]) for it in status.tenants}
+    has_price = any(hourly_price(status, pool.pricing, qos) is not None for qos in QOS_LEVELS)
+    return GpuReadings(status, usage, charges, has_price)
+
+
 @dataclass(frozen=True)
 class _Counter:
     last_wanted: float
@@ -79,43 +87,43 @@ class CostCounters:
     """By pool and namespace, with None for all of a pool's."""
 
     at: float = 0
-    meters: Mapping[tuple[str, str | None], _Counter] = field(default_factory=dict)
+    counters: Mapping[tuple[str, str | None], _Counter] = field(default_factory=dict)
 
-    def until(self, now: float, accounts: Sequence[GpuReadings]) -> "CostCounters":
+    def until(self, now: float, gpus: Sequence[GpuReadings]) -> "CostCounters":
         """The old rates held until `now`. A pool's counter is there from 0, or Prometheus would miss its first rise."""
         charges: dict[tuple[str, str | None], list[Charge]] = defaultdict(list)
-        for account in accounts:
-            pool = account.status.pool or ""
-            charges[pool, None] += account.charges.values()
-            for tenant in account.status.tenants:
-                charges[pool, tenant.namespace].append(account.charges[tenant.key])
-        priced = {account.status.pool or "" for account in accounts if account.has_price}
-        meters = {
-            key: meter.after(now - self.at)
-            for key, meter in self.meters.items()
-            if key in charges or meter.last_wanted > now - _KEPT_SECONDS
+        for readings in gpus:
+            pool = readings.status.pool or ""
+            charges[pool, None] += readings.charges.values()
+            for tenant in readings.status.tenants:
+                charges[pool, tenant.namespace].append(readings.charges[tenant.key])
+        priced = {readings.status.pool or "" for readings in gpus if readings.has_price}
+        counters = {
+            key: counter.after(now - self.at)
+            for key, counter in self.counters.items()
+            if key in charges or counter.last_wanted > now - _KEPT_SECONDS
         }
         for key, own in charges.items():
             is_priced = key[0] in priced and all(each.dollars is not None for each in own)
-            meters[key] = replace(meters.get(key, _Counter(now)), last_wanted=now, charges=own, is_priced=is_priced)
-        return CostCounters(now, meters)
+            counters[key] = replace(counters.get(key, _Counter(now)), last_wanted=now, charges=own, is_priced=is_priced)
+        return CostCounters(now, counters)
 
 
-def node_points(node: str, driver: str, accounts: Sequence[GpuReadings], costs: CostCounters) -> Iterator[Point]:
-    kinds = Counter("mig" if tenant.profile else "gpu" for each in accounts for tenant in each.status.tenants)
+def node_points(node: str, driver: str, gpus: Sequence[GpuReadings], costs: CostCounters) -> Iterator[Point]:
+    kinds = Counter("mig" if tenant.profile else "gpu" for each in gpus for tenant in each.status.tenants)
     for kind in ("gpu", "mig"):
         yield "nvidia_dra_prepared_devices", {"node": node, "driver": driver, "device_type": kind}, kinds[kind]
-    for (pool, namespace), meter in costs.meters.items():
+    for (pool, namespace), counter in costs.counters.items():
         scope = "pool" if namespace is None else "namespace"
         labels = {"node": node, "pool": pool} | ({} if namespace is None else {"namespace": namespace})
-        yield f"gpu_dra_{scope}_gpu_seconds_total", labels, meter.gpu_seconds
-        yield f"gpu_dra_{scope}_cost_dollars_total", labels, meter.dollars if meter.is_priced else None
-    for account in accounts:
-        gpu = account.status
+        yield f"gpu_dra_{scope}_gpu_seconds_total", labels, counter.gpu_seconds
+        yield f"gpu_dra_{scope}_cost_dollars_total", labels, counter.dollars if counter.is_priced else None
+    for readings in gpus:
+        gpu = readings.status
         labels = {"node": node, "gpu": gpu.name, "pool": gpu.pool or ""}
-        yield from _of_gpu(account, labels | {"uuid": gpu.uuid})
+        yield from _of_gpu(readings, labels | {"uuid": gpu.uuid})
         for tenant in gpu.tenants:
-            yield from _of_tenant(account, tenant, labels)
+            yield from _of_tenant(readings, tenant, labels)
         # Once for each pod, however many claims it has there, or a join would count the device twice.
         for namespace, pod, instance in {
             (it.namespace, pod, it.gpu_instance_id) for it in gpu.tenants for pod in it.pods
@@ -137,8 +145,8 @@ def _used(prefix: str, labels: Mapping[str, str], reading: Reading) -> Iterator[
     yield f"{prefix}_compute_used_ratio", labels, _ratio(reading.compute_percent)
 
 
-def _of_gpu(account: GpuReadings, labels: dict[str, str]) -> Iterator[Point]:
-    gpu = account.status
+def _of_gpu(readings: GpuReadings, labels: dict[str, str]) -> Iterator[Point]:
+    gpu = readings.status
     description = {"model": gpu.model, "mode": gpu.mode, "driver_version": gpu.host.driver_version}
     yield "gpu_dra_gpu_info", labels | description, 1
     yield "gpu_dra_gpu_healthy", labels, int(gpu.state == HEALTHY)
@@ -148,19 +156,19 @@ def _of_gpu(account: GpuReadings, labels: dict[str, str]) -> Iterator[Point]:
     yield "gpu_dra_gpu_memory_usable_bytes", labels, _bytes(gpu.usable_mib)
     yield "gpu_dra_gpu_memory_booked_bytes", labels, _bytes(gpu.booked.memory_mib)
     yield "gpu_dra_gpu_compute_booked_ratio", labels, _ratio(gpu.booked.compute_percent)
-    yield from _used("gpu_dra_gpu", labels, account.usage)
+    yield from _used("gpu_dra_gpu", labels, readings.usage)
 
 
-def _of_tenant(account: GpuReadings, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
-    used = account.usage.tenants.get(tenant.key, TenantUsage())
+def _of_tenant(readings: GpuReadings, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
+    used = readings.usage.tenants.get(tenant.key, TenantUsage())
     # A claim that was deleted by force and made again can be on one GPU twice.
     labels = place | {"namespace": tenant.namespace, "claim": tenant.claim, "claim_uid": tenant.claim_uid}
     labels |= {"device": tenant.device, "mode": tenant.mode}
     yield "gpu_dra_claim_memory_booked_bytes", labels, _bytes(tenant.memory_mib)
     yield "gpu_dra_claim_memory_limit_bytes", labels, _bytes(tenant.memory_limit_mib)
     yield "gpu_dra_claim_compute_booked_ratio", labels, _ratio(tenant.compute_percent)
-    yield "gpu_dra_claim_gpus", labels | {"qos": tenant.qos}, account.charges[tenant.key].gpus
-    yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, account.charges[tenant.key].dollars
+    yield "gpu_dra_claim_gpus", labels | {"qos": tenant.qos}, readings.charges[tenant.key].gpus
+    yield "gpu_dra_claim_hourly_cost_dollars", labels | {"qos": tenant.qos}, readings.charges[tenant.key].dollars
     yield from _used("gpu_dra_claim", labels, used)
     yield "gpu_dra_claim_memory_excess_bytes", labels, _bytes(used.excess_mib)
     if used.overrun or used.excess_mib is not None:

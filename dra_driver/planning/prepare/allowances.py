@@ -56,7 +56,7 @@ def divide(tenants: Mapping[str, ShareBounds], demands: Mapping[str, float]) -> 
             loan = min(lack, idle / (len(peers) - served))
             parts[name] += loan
             idle -= loan
-    # An owner need not wait for a round to get its own back, nor anyone to take what nobody wants.
+    # An owner need not wait for a renewal to get its own back, nor anyone to take what nobody wants.
     return {
         name: min(limit, max(parts[name] + idle, honoured * requests[name], LEAST_PART))
         for name, limit in limits.items()

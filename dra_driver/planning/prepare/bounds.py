@@ -44,7 +44,8 @@ def _beyond_pool(config: ShareConfig, share: Booking, device: AllocatedDevice) -
         ("memory", limits.memory, memory_mib, burst.memory, "Mi"),
         ("compute", limits.compute, share.compute, burst.compute, "%"),
     ):
-        if limit and booked and percent and limit > (most := booked * percent // 100):
+        most = booked * (percent or 0) // 100
+        if limit and booked and percent and limit > most:
             yield Problem(
                 f"limits.{name}",
                 f"{limit}{unit} is more than the {most}{unit} that {where} allows a share of {booked}{unit}; "
@@ -56,7 +57,9 @@ def _beyond_pool(config: ShareConfig, share: Booking, device: AllocatedDevice) -
 
 def check_limits(device: AllocatedDevice) -> None:
     """Raises InvalidError."""
-    if (chosen := device.share_config) and (share := device.share):
+    chosen = device.share_config
+    share = device.share
+    if chosen and share:
         problems = [
             *below_request(chosen.config, min(share.memory_mib, device.supply.usable_mib), share.compute),
             *_beyond_pool(chosen.config, share, device),

@@ -155,7 +155,7 @@ def _common_edits(control_nodes: tuple[DeviceNode, ...], files: DriverFiles, cud
         "deviceNodes": [_node(node) for node in control_nodes],
         "mounts": list(_common_mounts(files, directories)),
     }
-    if files.toolkit and (hooks := _hooks(files.toolkit, directories, files.version if cuda_compat else None)):
+    if hooks := files.toolkit and _hooks(files.toolkit, directories, files.version if cuda_compat else None):
         edits["hooks"] = hooks
     return edits
 

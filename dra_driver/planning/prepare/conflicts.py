@@ -1,14 +1,18 @@
 """Why a claim cannot have a device that the scheduler chose for it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
+from dra_driver.model.api.device import FAILED
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim
+from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import PLACEHOLDER
-from dra_driver.model.state.record import PreparedDevice
+from dra_driver.model.state.record import PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.allocations import Consumed, DeviceAllocation, GpuAllocations
+from dra_driver.planning.gpu.limiter_check import why_no_shares
+from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN, AllocatedDevice
 
 
@@ -36,6 +40,22 @@ def gpus_of(claim: Claim, gpus: Sequence[Gpu], pools: Collection[str], node: str
             )
     names = {gpu_name_of(result.device) for result in claim.results}
     return [gpu for gpu in gpus if gpu.name in names]
+
+
+def check_fabric(views: Iterable[GpuView]) -> None:
+    for view in views:
+        if view.state.fabric_trouble:
+            raise DriverError(f"{view.gpu} cannot be used yet: {view.state.fabric_trouble}")
+
+
+def check_limiter_works(view: GpuView, prepared: PreparedClaim, pods: Callable[[], Iterable[Pod]]) -> None:
+    """For a share that was allocated before the check failed. One that has run, as before a reboot, goes on."""
+    check = view.limiter_check
+    has_failed = check and check.result == FAILED and any(use.bounds for use in prepared.uses)
+    if has_failed and not any(pod.has_started for pod in pods()):
+        raise DriverError(
+            f"{view.gpu.name} takes no new enforced shares: {why_no_shares(view.gpu, check)}; {CHOOSE_AGAIN}"
+        )
 
 
 def check_conflicts(claim: Claim, device: AllocatedDevice, earlier: Sequence[PreparedDevice]) -> None:

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dra_driver.model.api.parameters import MpsConfig, memory_limits
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem
-from dra_driver.model.kube.claim import Claim, claim_names
+from dra_driver.model.kube.claim import Claim
+from dra_driver.model.kube.pod import Pod
 from dra_driver.model.state.record import Daemon, Limits
 from dra_driver.planning.prepare.allocated import AllocatedDevice
 from dra_driver.planning.prepare.bounds import total_of
@@ -44,10 +44,10 @@ def plan_mps(uid: str, groups: Sequence[ConfigGroup], devices: Mapping[str, Allo
     return services
 
 
-def claims_beside(pod: dict[str, Any], name: str) -> set[str]:
+def claims_beside(pod: Pod, name: str) -> set[str]:
     """The names of the other claims of those of its containers that use this claim."""
-    together = ({claim for claim, _ in uses} for uses in _uses_by_container(pod).values())
-    return {other for claims in together if name in claims for other in claims} - {name}
+    containers = {each.container for each in pod.container_claims if each.claim == name}
+    return {each.claim for each in pod.container_claims if each.container in containers} - {name}
 
 
 def daemons_by_request(claim: Claim, by_label: Mapping[str, str]) -> set[tuple[str, str]]:
@@ -55,38 +55,25 @@ def daemons_by_request(claim: Claim, by_label: Mapping[str, str]) -> set[tuple[s
     return {(result.parent_request, by_label[result.label]) for result in claim.results if result.label in by_label}
 
 
-def check_one_daemon_each(pod: dict[str, Any], name: str, daemons: Mapping[str, set[tuple[str, str]]]) -> None:
+def check_one_daemon_each(pod: Pod, name: str, daemons: Mapping[str, set[tuple[str, str]]]) -> None:
     """Of the containers that use the claim `name`. `daemons` has `daemons_by_request` for each claim's name.
 
     The runtime keeps only the last socket and the last limits, also of two claims under one pool's daemon.
     """
-    for container, uses in _uses_by_container(pod).items():
+    for container in dict.fromkeys(each.container for each in pod.container_claims):
         given = {
-            (claim, daemon)
-            for claim, wanted in uses
-            for request, daemon in daemons.get(claim, ())
-            if wanted in (None, request)
+            (each.claim, daemon)
+            for each in pod.container_claims
+            for request, daemon in daemons.get(each.claim, ())
+            if each.container == container and each.request in (None, request)
         }
         claims = sorted({claim for claim, _ in given})
         if len(given) > 1 and name in claims:
             raise DriverError(
-                f"container {container} of pod {pod['metadata']['name']} would get MPS {len(given)} times, from "
+                f"container {container} of pod {pod.name} would get MPS {len(given)} times, from "
                 f"{' and '.join(claims)}, but a process can reach only one daemon, with one set of limits; "
                 "ask for its devices in one request of one claim, or name one request in its resources.claims"
             )
-
-
-def _uses_by_container(pod: dict[str, Any]) -> dict[str, list[tuple[str, str | None]]]:
-    """Pairs of a claim's name and the request that the container names, if it names one."""
-    names = claim_names(pod)
-    return {
-        container["name"]: [
-            (names[use["name"]], use.get("request") or None)
-            for use in container.get("resources", {}).get("claims", ())
-            if use["name"] in names
-        ]
-        for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
-    }
 
 
 def _joins_pool_daemon(device: AllocatedDevice) -> bool:

@@ -8,7 +8,7 @@ from dra_driver.model.api.share_config import ShareConfig, is_share_config, pars
 from dra_driver.model.common.errors import InvalidError, Problem
 from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.hardware.gpu import names_a_partition
-from dra_driver.model.kube.claim import ConfigEntry, Result
+from dra_driver.model.kube.claim import Claim, ConfigEntry, Result
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ def share_configs(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> 
 
 def _names(config: ConfigEntry, result: Result) -> bool:
     return result.request in config.requests or result.parent_request in config.requests
+
+
+def config_groups(claim: Claim) -> list[ConfigGroup]:
+    """Without the devices for admin access, which are never configured."""
+    return group_by_config([result for result in claim.results if not result.admin_access], claim.configs)
 
 
 def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[ConfigGroup]:

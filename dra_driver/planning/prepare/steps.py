@@ -5,6 +5,7 @@ Prepare, unprepare, a restart and the undoing of a failure are all this one plan
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot, TimeSlice
 from dra_driver.model.state.record import Daemon, GpuRecord, OriginalSettings
@@ -65,17 +66,23 @@ class Step:
     """The claims that fail if this does. It is skipped if one of them already has."""
 
 
+class _DaemonClients(NamedTuple):
+    gpu: Gpu
+    daemon: Daemon
+    uids: set[str]
+
+
 def plan_steps(views: Sequence[GpuView], daemons: Set[str], *, preparing: str | None = None) -> list[Step]:
     """`daemons` are the ids that the supervisor has. Those of the claim `preparing` are checked even so."""
     steps = [
         step for view in views for step in (*_undo(view, daemons), *_settings(view, preparing), *_make(view, preparing))
     ]
     changing = {preparing, *(uid for step in steps for uid in step.claims)}
-    clients: dict[str, tuple[Gpu, Daemon, set[str]]] = {}
+    clients: dict[str, _DaemonClients] = {}
     for view in views:
         for uid, use in view.record.uses(released=False):
             if use.daemon and not use.daemon.is_provisional and (uid in changing or use.daemon.id not in daemons):
-                clients.setdefault(use.daemon.id, (view.gpu, use.daemon, set()))[2].add(uid)
+                clients.setdefault(use.daemon.id, _DaemonClients(view.gpu, use.daemon, set())).uids.add(uid)
     starts = [Step(gpu, StartDaemon(daemon), _waiting(uids, preparing)) for gpu, daemon, uids in clients.values()]
     # A daemon may span GPUs, so it stops before any of them changes and starts after all have.
     stops = {step.action.id: step for step in steps if isinstance(step.action, StopDaemon)}
@@ -111,7 +118,8 @@ def _undo(view: GpuView, daemons: Set[str]) -> Iterator[Step]:
         yield Step(view.gpu, StopDaemon(daemon_id), frozenset(uids))
     wanted = _users_of_partitions(view, released=False)
     for slot, uids in _users_of_partitions(view, released=True).items():
-        if slot not in wanted and (instance := view.state.instance_at(slot)):
+        instance = view.state.instance_at(slot)
+        if instance and slot not in wanted:
             yield Step(view.gpu, DestroyInstance(instance), frozenset(uids))
 
 
@@ -139,7 +147,8 @@ def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     askers = frozenset(uid for uid, use in record.uses() if use.time_slice is not None) or everyone
     must_restore = any(use.time_slice is not None for _, use in record.uses(released=True))
     if found.time_slice is not None and (must_restore or preparing in (None, *askers)):
-        length = found.time_slice if (asked := time_slice_for(record)) is None else asked
+        asked = time_slice_for(record)
+        length = found.time_slice if asked is None else asked
         if length != state.time_slice:
             steps.append(Step(view.gpu, SetTimeSlice(length), askers))
     if found.mig_enabled is not None:

@@ -1,25 +1,20 @@
 """Whether a claim that kubelet never unprepared is gone, and whether anything still runs on its devices."""
 
 from collections.abc import Collection, Set
-from typing import Any
 
-from dra_driver.model.kube.claim import results_of
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.state.record import PreparedClaim
 from dra_driver.planning.gpu.view import GpuView
 
 
-def devices_of(claim: dict[str, Any], driver: str, pools: Collection[str]) -> set[str]:
+def devices_of(claim: ResourceClaim, driver: str, pools: Collection[str]) -> set[str]:
     """Those that it has in `pools`."""
-    return {each["device"] for each in results_of(claim) if each["driver"] == driver and each["pool"] in pools}
+    return {each.device for each in claim.results if each.driver == driver and each.pool in pools}
 
 
-def is_allocated(
-    claim: dict[str, Any] | None, uid: str, prepared: PreparedClaim, driver: str, pools: Collection[str]
-) -> bool:
+def is_allocated(claim: ResourceClaim, uid: str, prepared: PreparedClaim, driver: str, pools: Collection[str]) -> bool:
     """Whether `claim` is the one that was prepared, and still has any of those devices. `pools` are the node's."""
-    if claim is None or claim["metadata"]["uid"] != uid:
-        return False
-    return not devices_of(claim, driver, pools).isdisjoint(use.device for use in prepared.uses)
+    return claim.uid == uid and not devices_of(claim, driver, pools).isdisjoint(use.device for use in prepared.uses)
 
 
 def is_in_use(uid: str, view: GpuView, busy_instances: Set[int | None], idle_ledgers: Set[str]) -> bool:

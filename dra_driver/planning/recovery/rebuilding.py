@@ -27,16 +27,16 @@ def held_on(gpu_name: str, labels: Iterable[str]) -> list[str]:
 
 
 def with_provisional(
-    view: GpuView, prepared: Mapping[str, Sequence[str]], daemons: Mapping[tuple[str, str], str] | None = None
+    view: GpuView, labels_by_uid: Mapping[str, Sequence[str]], daemons: Mapping[tuple[str, str], str] | None = None
 ) -> GpuRecord:
-    """`prepared` has labels by claim UID, and `daemons` the ids of MPS daemons by UID and label.
+    """`daemons` has the ids of MPS daemons by UID and label.
 
     Each claim keeps new ones off its devices. At its end only what MPS needed is undone.
     """
     existing = {partition.name for partition in view.foreign_partitions}
     claims = dict(view.record.claims)
     found = view.record.found
-    for uid, labels in prepared.items():
+    for uid, labels in labels_by_uid.items():
         uses = []
         for label in labels:
             device, _, repeat = label.partition(".")
@@ -92,7 +92,8 @@ def _as_running(
     use: PreparedDevice, daemon_id: str, running: Mapping[str, Served], views: Mapping[str, GpuView]
 ) -> PreparedDevice:
     """A daemon's partitions are ordered by name until they exist, and then by UUID. Any change would restart it."""
-    if not (use.daemon and (served := running.get(daemon_id))):
+    served = running.get(daemon_id)
+    if not (use.daemon and served):
         return use
     refs: dict[str, DeviceRef] = {}
     for view in views.values():

@@ -1,7 +1,7 @@
-"""When a GPU may pass from the terms that it has to new ones.
+"""When a GPU may pass from its applied config to a new one.
 
 The scheduler counts claims by the devices that are offered now, so new offers could be booked on top of old claims. A
-GPU therefore keeps its terms while it has claims. Once it seems idle its offers are withdrawn, so that no more can
+GPU therefore keeps its config while it has claims. Once it seems idle its offers are withdrawn, so that no more can
 come; after a pause for those under way it is looked at again; and only then does it change.
 """
 

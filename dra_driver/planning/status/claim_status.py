@@ -16,7 +16,8 @@ def setups(view: GpuView) -> dict[str, dict[str, Object]]:
     """By claim UID and label, for the claims whose devices are there."""
     found: dict[str, dict[str, Object]] = {}
     for uid, use in view.record.uses(released=False):
-        if not view.record.claims[uid].is_provisional and (setup := _setup(view, use)):
+        setup = None if view.record.claims[uid].is_provisional else _setup(view, use)
+        if setup:
             found.setdefault(uid, {})[use.label] = setup
     return found
 
@@ -38,9 +39,9 @@ def _setup(view: GpuView, use: PreparedDevice) -> Object | None:
             return None
         identity = {"uuid": uuids[0], "parentUUID": view.gpu.uuid, "profile": view.gpu.profile(use.ref.slot).name}
     mps = None
-    if (daemon := use.daemon) and (client := use.client_limits):
-        mps = {"daemon": "pool", **_limits(client.memory_mib, client.thread_percentage)}
-    elif daemon:
+    if use.daemon and use.client_limits:
+        mps = {"daemon": "pool", **_limits(use.client_limits.memory_mib, use.client_limits.thread_percentage)}
+    elif daemon := use.daemon:
         memory = daemon.memory_limits_mib[daemon.devices.index(use.ref)]
         mps = {"daemon": "own", **_limits(memory, daemon.thread_percentage)}
     time_slice = None if use.time_slice is None else time_slice_for(view.record)

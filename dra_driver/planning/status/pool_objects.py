@@ -51,12 +51,13 @@ def keep(wanted: Iterable[Object], present: Iterable[Object], driver: str) -> tu
     taken = []
     for each in wanted:
         name = each["metadata"]["name"]
-        old = by_name.pop(each["metadata"]["name"], None)
+        old = by_name.pop(name, None)
         owners = {key: value for key, value in each["metadata"].items() if key == "ownerReferences"}
         if old is None:
             create.append(each)
         elif not is_ours(old):
             taken.append(name)
-        elif (new := old | {"metadata": old["metadata"] | owners, "spec": each["spec"]}) != old:
+        elif (old["metadata"] | owners, each["spec"]) != (old["metadata"], old.get("spec")):
+            new = old | {"metadata": old["metadata"] | owners, "spec": each["spec"]}
             update.append({"apiVersion": each["apiVersion"], "kind": each["kind"]} | new)
     return Writes(tuple(create), tuple(update), tuple(name for name, old in by_name.items() if is_ours(old))), taken

@@ -12,7 +12,7 @@ _MOST_NAMED = 4
 _LONGEST_MESSAGE = 4096
 
 
-class _Verdict(NamedTuple):
+class _Condition(NamedTuple):
     holds: bool
     reason: str
     message: str = ""
@@ -21,20 +21,20 @@ class _Verdict(NamedTuple):
 def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now: str) -> list[dict[str, Any]]:
     """`reports` are by node. A condition keeps its time for as long as it keeps its status."""
     try:
-        verdicts = _verdicts(decode(GpuPool, pool), reports)
+        conditions = _conditions(decode(GpuPool, pool), reports)
     except InvalidError as error:
-        verdicts = {"Ready": _Verdict(False, "Invalid", f"the nodes ignore this pool: {error}")}
+        conditions = {"Ready": _Condition(False, "Invalid", f"the nodes ignore this pool: {error}")}
     times = {(each["type"], each["status"]): each["lastTransitionTime"] for each in present_conditions(pool)}
     return [
         {
             "type": kind,
-            "status": str(verdict.holds),
-            "reason": verdict.reason,
-            "message": verdict.message[:_LONGEST_MESSAGE],
+            "status": str(condition.holds),
+            "reason": condition.reason,
+            "message": condition.message[:_LONGEST_MESSAGE],
             "observedGeneration": pool["metadata"]["generation"],
-            "lastTransitionTime": times.get((kind, str(verdict.holds)), now),
+            "lastTransitionTime": times.get((kind, str(condition.holds)), now),
         }
-        for kind, verdict in verdicts.items()
+        for kind, condition in conditions.items()
     ]
 
 
@@ -42,7 +42,7 @@ def present_conditions(pool: dict[str, Any]) -> list[dict[str, Any]]:
     return list(pool.get("status", {}).get("conditions", ()))
 
 
-def _verdicts(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Verdict]:
+def _conditions(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Condition]:
     name = pool.metadata.name
     governed = []
     lost = []
@@ -62,19 +62,19 @@ def _verdicts(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Ve
                 why = "the earlier offers stay until the GPU is idle" if is_current else "not yet seen by the node"
                 waiting.append((place, why))
     faults = {"Conflict": lost, "Limited": limited, "Updating": waiting}
-    ready = _Verdict(True, "Offered", f"offers {_named(governed)}")
+    ready = _Condition(True, "Offered", f"offers {_named(governed)}")
     if not governed:
-        ready = _Verdict(False, "NoGPUs", "selects no GPU on any node whose plugin runs; check nodeSelector and gpus")
+        ready = _Condition(False, "NoGPUs", "selects no GPU on any node whose plugin runs; check nodeSelector and gpus")
     return {
-        "Ready": next((_Verdict(False, kind, _told(found)) for kind, found in faults.items() if found), ready),
+        "Ready": next((_Condition(False, kind, _told(found)) for kind, found in faults.items() if found), ready),
         "Conflict": _whether(lost + won, "SelectedTwice", "SelectedOnce"),
         "Limited": _whether(limited, "ModesWithheld", "AllModesOffered"),
         "Updating": _whether(waiting, "WaitingForGPUs", "UpToDate"),
     }
 
 
-def _whether(findings: Sequence[tuple[str, str]], if_any: str, if_none: str) -> _Verdict:
-    return _Verdict(bool(findings), if_any if findings else if_none, _told(findings))
+def _whether(findings: Sequence[tuple[str, str]], if_any: str, if_none: str) -> _Condition:
+    return _Condition(bool(findings), if_any if findings else if_none, _told(findings))
 
 
 def _told(findings: Iterable[tuple[str, str]]) -> str:

@@ -123,15 +123,15 @@ def test_a_claim_whose_parameters_have_spaces_gets_its_status_and_loses_it_at_it
 
 FAILING_ONCE = """
 from dra_driver.cli.main import app
-from dra_driver.node.publish.reconciler import Upkeep
+from dra_driver.node.publish.reconciler import NodeReconciler
 
-method = Upkeep._announce_leave
+method = NodeReconciler._announce_shutdown
 
 def fail(_):
-    Upkeep._announce_leave = method
+    NodeReconciler._announce_shutdown = method
     raise RuntimeError("planted")
 
-Upkeep._announce_leave = fail
+NodeReconciler._announce_shutdown = fail
 app()
 """
 
@@ -150,10 +150,10 @@ def test_admin_access_neither_configures_nor_tears_down(make_node):
     owned = node.prepare(node.allocate("gpu-0", "gpu-1-mig-1g10gb-19-6", config=[time_slicing("Short")]))
     before = node.hardware(), node.leftovers()
     devices = ("gpu-0", "gpu-1-mig-1g10gb-19-6", "gpu-1-mig-4g40gb-5-0")
-    onlooker = node.allocate(*devices, config=[time_slicing("Long")], admin=True)
-    assert set(node.prepare(onlooker)["deviceNodes"]) == {*owned["deviceNodes"], "/dev/nvidia-caps/nvidia-cap2"}
+    admin = node.allocate(*devices, config=[time_slicing("Long")], admin=True)
+    assert set(node.prepare(admin)["deviceNodes"]) == {*owned["deviceNodes"], "/dev/nvidia-caps/nvidia-cap2"}
     assert node.hardware() == before[0]
-    node.unprepare(onlooker)
+    node.unprepare(admin)
     assert (node.hardware(), node.leftovers()) == before
 
 

@@ -85,21 +85,21 @@ def test_gives_way_to_nvidias_plugin_when_that_comes_later_and_takes_its_socket(
 
 
 @pytest.mark.parametrize("sign", ["socket", "resource", "nvidia under another name"])
-def test_changes_nothing_beside_a_rival_and_catches_up_afterwards(make_node, sign):
+def test_changes_nothing_beside_another_driver_and_catches_up_afterwards(make_node, sign):
     node = make_node("h100:2", modes=["Whole", "MIG"], start=False)
     if sign == "nvidia under another name":
         node.driver = "gpu.example.com"
     node.start(QUICKLY, f"--driver-name={node.driver}")
     found, ours, offered = node.hardware(), node.allocate(PARTITION), node.offered()
     node.prepare(ours)
-    with ExitStack() as rival:
+    with ExitStack() as other_driver:
         if sign == "socket":
-            rival.enter_context(listening(node.paths.plugins.parent / "device-plugins/nvidia-gpu.sock"))
+            other_driver.enter_context(listening(node.paths.plugins.parent / "device-plugins/nvidia-gpu.sock"))
         elif sign == "resource":
             advertise(node, {"nvidia.com/mig-1g.10gb": "7"})
-            rival.callback(advertise, node, {"nvidia.com/mig-1g.10gb": "0"})
+            other_driver.callback(advertise, node, {"nvidia.com/mig-1g.10gb": "0"})
         else:
-            rival.enter_context(listening(node.paths.registry / "gpu.nvidia.com-reg.sock"))
+            other_driver.enter_context(listening(node.paths.registry / "gpu.nvidia.com-reg.sock"))
         eventually(lambda: not pools(node))
         assert "serves this node" in node.refuse(node.allocate("gpu-1", config=[time_slicing("Long")]))
         node.unprepare(ours)
@@ -108,7 +108,7 @@ def test_changes_nothing_beside_a_rival_and_catches_up_afterwards(make_node, sig
     eventually(lambda: (node.hardware(), node.leftovers()) == (found, {}))
 
 
-def test_after_a_reboot_a_rival_that_was_there_gets_time_to_return(make_node):
+def test_after_a_reboot_another_driver_that_was_there_gets_time_to_return(make_node):
     node = make_node("l4:1", start=False)
     with listening(node.paths.plugins.parent / "device-plugins/nvidia-gpu.sock"):
         node.start()
@@ -140,7 +140,7 @@ def test_an_mps_daemon_that_nvidias_plugin_left_still_has_the_gpu(make_node, too
     assert list(node.offered()) == ["gpu-0"]
 
 
-def test_other_plugins_and_dead_ones_are_no_rivals(make_node):
+def test_other_plugins_and_dead_ones_cause_no_standby(make_node):
     node = make_node("l4:1", start=False)
     advertise(node, {"nvidia.com/hostdev": "8", "nvidia.com/gpu": "0"})
     kubelet = node.paths.plugins.parent

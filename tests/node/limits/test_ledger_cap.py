@@ -132,7 +132,7 @@ def test_a_share_that_began_without_a_cap_keeps_its_ledger_until_a_reboot(node, 
     assert len(host.mounts()) == 2
 
 
-def test_the_audit_unmounts_a_ledger_that_no_claim_has(node, host):
+def test_the_garbage_collector_unmounts_a_ledger_that_no_claim_has(node, host):
     node.start(CAPPED)
     claim = share(node)
     host.prepare(claim)

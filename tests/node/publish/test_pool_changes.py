@@ -1,4 +1,4 @@
-"""A GPU keeps its terms for as long as any claim has it, prepared or not."""
+"""A GPU keeps its applied config for as long as any claim has it, prepared or not."""
 
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.kube.claims import allocations_near
@@ -32,7 +32,7 @@ def test_each_gpu_changes_as_it_falls_idle_even_across_a_restart(make_node):
     eventually(lambda: kinds(node) == waiting)
     assert all(node.offered()[name] == old[name] for name in ("gpu-0", "gpu-1"))
 
-    # Only the old terms have room for both.
+    # Only the old config has room for both.
     for claim in unprepared:
         node.prepare(claim)
     for claim in unprepared:
@@ -55,7 +55,7 @@ def test_a_claim_that_is_allocated_while_the_offers_are_withdrawn_brings_them_ba
     node.prepare(claim)
 
 
-def test_terms_that_are_lost_still_let_nothing_be_booked_on_top_of_a_running_claim(make_node):
+def test_a_lost_applied_config_still_lets_nothing_be_booked_on_top_of_a_running_claim(make_node):
     node = make_node("h100:2")
     claim = node.allocate(booked("gpu-0", memory="1Gi"))
     node.offered()
@@ -82,7 +82,7 @@ def test_in_a_large_cluster_the_nodes_claims_are_found_through_its_pods(make_nod
     plugin = Api(node.sandbox.paths.plugin_kubeconfig)
 
     def found(**page):
-        return {each["device"] for each in allocations_near(plugin, node.name, **page) if node.name in each["pool"]}
+        return {each.device for each in allocations_near(plugin, node.name, **page) if node.name in each.pool}
 
     assert len(found()) == 3
     on_the_first_page = found(page=1)

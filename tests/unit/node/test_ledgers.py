@@ -88,7 +88,7 @@ def test_memory_counts_only_while_its_entry_is_locked(files):
 
 
 @pytest.mark.parametrize("deed", ["noise", "empty", "huge", "reserved", "gone", "leased", "locked"])
-def test_the_arbiter_serves_the_others_whatever_one_tenant_does(files, deed):
+def test_the_throttler_serves_the_others_whatever_one_tenant_does(files, deed):
     path = files.ledger("hostile")
     files.ledger("honest").write_bytes(pack("share_ledger", held_at=time.monotonic_ns() + 400_000_000))
     previous = signal.signal(signal.SIGIO, signal.SIG_IGN)
@@ -105,7 +105,7 @@ def test_the_arbiter_serves_the_others_whatever_one_tenant_does(files, deed):
             ],
             "locked": lambda: fcntl.lockf(file, fcntl.LOCK_EX) or fcntl.flock(limits, fcntl.LOCK_EX),
         }[deed]()
-        assert ComputeThrottler(files.directory.parent).round()
+        assert ComputeThrottler(files.directory.parent).renew()
         assert ledger.memory_used(path) == 0
         assert os.fstat(file.fileno()).st_size <= size_of("share_ledger")
     signal.signal(signal.SIGIO, previous)

@@ -52,7 +52,7 @@ def test_each_format_opens_whole(tmp_path, stored):
     assert json.loads(path.read_text()) == stored | {"format": 5, "checksum": ANY}
 
 
-TERMS_1 = {
+CONFIG_1 = {
     "format": 1,
     "policy": {
         "pool": "p",
@@ -72,19 +72,21 @@ TERMS_1 = {
 }
 
 
-def terms_2(**share):
-    config = json.loads(json.dumps(TERMS_1)) | {"format": 2}
+def config_2(**share):
+    config = json.loads(json.dumps(CONFIG_1)) | {"format": 2}
     config["policy"]["spec"]["share"] |= share
     return config
 
 
-TERMS_2 = terms_2(enforce=["compute"], contextMiB=512, burst={"memory": 150, "compute": 200, "maxQos": "high"})
-TERMS_3 = TERMS_2 | {"format": 3, "policy": TERMS_2["policy"] | {"migIsManaged": True}}
-TERMS_1_MIGRATED = terms_2(burst={"memory": 100, "maxQos": "critical"})
+CONFIG_2 = config_2(enforce=["compute"], contextMiB=512, burst={"memory": 150, "compute": 200, "maxQos": "high"})
+CONFIG_3 = CONFIG_2 | {"format": 3, "policy": CONFIG_2["policy"] | {"migIsManaged": True}}
+CONFIG_1_MIGRATED = config_2(burst={"memory": 100, "maxQos": "critical"})
 
 
-@pytest.mark.parametrize(("stored", "saved"), [(TERMS_1, TERMS_1_MIGRATED), (TERMS_2, TERMS_2), (TERMS_3, TERMS_3)])
-def test_stored_terms_open_whole(tmp_path, stored, saved):
+@pytest.mark.parametrize(
+    ("stored", "saved"), [(CONFIG_1, CONFIG_1_MIGRATED), (CONFIG_2, CONFIG_2), (CONFIG_3, CONFIG_3)]
+)
+def test_a_stored_applied_config_opens_whole(tmp_path, stored, saved):
     store, path = AppliedConfigStore(tmp_path), tmp_path / "terms/GPU-a.json"
     path.parent.mkdir()
     path.write_text(json.dumps(stored))

@@ -12,7 +12,7 @@ from dra_driver.model.api.usage import GpuUsage, Process, Sample, Sum
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features, Version
 from dra_driver.planning.gpu.layout import layout_for
-from dra_driver.planning.metrics.attribution import attribute
+from dra_driver.planning.metrics.attribution import attribute, tenants_of
 from dra_driver.planning.metrics.cost import Charge
 from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings
 from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for
@@ -118,14 +118,14 @@ def test_what_cannot_be_put_down_to_a_share_is_unknown(processes, ledgers, expec
         two_shares(),
         processes and tuple(Process(uid, None, mib * MIB, busy) for uid, mib, busy in processes),
     )
-    usage = attribute(view, Sample(0, 40, processes=listed), status_of(view).tenants, UIDS, ledgers)
+    usage = attribute(tenants_of(view, status_of(view).tenants, UIDS), Sample(0, 40, processes=listed), ledgers)
     assert [(each.memory_mib, each.compute_percent) for each in usage.tenants.values()] == expected
 
 
 def test_a_pods_processes_are_not_counted_for_both_of_its_shares():
     tenants = [each.model_copy(update={"pods": ("a-0",)}) for each in status_of(two_shares()).tenants]
     sample, ledgers = Sample(0, 40, processes=(Process("uid-a", None, 30 * MIB, 40),)), {"a/gpu-0": 20 * MIB}
-    usage = attribute(two_shares(), sample, tenants, UIDS, ledgers)
+    usage = attribute(tenants_of(two_shares(), tenants, UIDS), sample, ledgers)
     assert [(each.memory_mib, each.compute_percent) for each in usage.tenants.values()] == [(20, None), (None, None)]
 
 
@@ -147,9 +147,9 @@ def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgott
     busy = GpuReadings(status_of(two_shares()), GpuUsage(), charges, has_price=True)
     idle = GpuReadings(status_of(idle_view("l4")), GpuUsage(), {}, has_price=True)
     spending = CostCounters().until(100, [idle]).until(200, [busy]).until(2000, [idle]).until(3000, [idle])
-    assert {key: meter.dollars for key, meter in spending.meters.items()} == {("", None): 3, ("", "team"): 3}
-    assert [meter.gpu_seconds for meter in spending.meters.values()] == [1350, 1350]
-    assert {key: meter.dollars for key, meter in spending.until(9000, [idle]).meters.items()} == {("", None): 3}
+    assert {key: meter.dollars for key, meter in spending.counters.items()} == {("", None): 3, ("", "team"): 3}
+    assert [meter.gpu_seconds for meter in spending.counters.values()] == [1350, 1350]
+    assert {key: meter.dollars for key, meter in spending.until(9000, [idle]).counters.items()} == {("", None): 3}
 
 
 @pytest.mark.parametrize(("minutes", "memory", "stored"), [(1, 9000, 100), (6, 1000, 100), (6, 9000, 9000)])

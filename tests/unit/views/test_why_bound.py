@@ -71,7 +71,7 @@ def test_a_claim_of_another_namespace_goes_unnamed_and_a_double_booking_is_still
 
 def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant():
     held = PodDevices("secret/job", frozenset(["nvidia.com/gpu"]), frozenset([f"k8s.{DRIVER}/claim=1234-gpu-0"]))
-    standby = Standby(None, reasons_to_yield(OtherDriverSigns(pods=(held,), nvidia_claims=frozenset(["1234"]))))
+    standby = Standby(reasons_to_yield(OtherDriverSigns(pods=(held,), nvidia_claims=frozenset(["1234"]))))
     assert "".join(standby.reasons).count("secret/job") == 2
     with pytest.raises(DriverError, match=r"a device plugin gave them \(the plugin's log names them\)") as refusal:
         standby.prepare("team", "mine", "5678")

@@ -15,7 +15,7 @@ from dra_driver.model.api.device import LimiterCheck
 from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS
 from dra_driver.model.hardware.gpu import ComputeMode
 from dra_driver.node.monitor.limiter_checker import _make_missing_nodes
-from dra_driver.node.store.limiter_verdicts import LimiterCheckStore
+from dra_driver.node.store.limiter_checks import LimiterCheckStore
 from dra_driver.planning.gpu.limiter_check import as_run_on, places_to_check, with_limiter_check
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.slices.notes import limitations
@@ -101,7 +101,7 @@ def test_the_hosts_memory_in_use_is_not_taken_for_a_context():
     assert as_run_on(replace(gpu, memory_bytes=None), passed(528)) == as_run_on(gpu, passed(9000)) == passed(None)
 
 
-def test_a_stored_verdict_holds_for_one_driver_and_its_context_for_any(tmp_path):
+def test_a_stored_result_holds_for_one_driver_and_its_context_for_any(tmp_path):
     checks = LimiterCheckStore(SimpleNamespace(state_directory=tmp_path, check_limiter=True))
     gpu, path = states("l4")[0].gpu, tmp_path / "limiter-checks.json"
     path.write_text("{")

@@ -34,7 +34,7 @@ PAUSED = {"nvidia.com/gpu.deploy.device-plugin": "false_paused-for-driver-upgrad
         ({SERVE_LABEL: "true", "example.com/state": "paused-for-lunch", MIG_MANAGER_LABEL: "false"}, None, None),
     ],
 )
-def test_labels_ask_for_a_leave(labels, by_default, if_only_labelled):
+def test_labels_ask_for_a_shutdown(labels, by_default, if_only_labelled):
     leaves = (requested_shutdown(labels, only_labelled=only) for only in (False, True))
     assert [request and request.kind for request in leaves] == [by_default, if_only_labelled]
 

@@ -11,8 +11,7 @@ from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.api.usage import GpuUsage, TenantUsage
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.quantity import MIB, parse_quantity
-from dra_driver.node.status.collector import _account
-from dra_driver.planning.metrics.node_metrics import CostCounters, node_points
+from dra_driver.planning.metrics.node_metrics import CostCounters, node_points, readings_of
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.device_objects import NodeFacts, device_status
 from dra_driver.planning.status.pool_figures import GpuSummary, pool_figures, pool_points
@@ -50,8 +49,8 @@ def totals(gpu, pricing=None):
 
 
 def served(gpu, pricing):
-    accounts = [_account(gpu.status, gpu.usage, spec_with(pricing))]
-    points = node_points("node", DRIVER, accounts, CostCounters().until(0, accounts).until(3600, accounts))
+    readings = [readings_of(gpu.status, gpu.usage, spec_with(pricing))]
+    points = node_points("node", DRIVER, readings, CostCounters().until(0, readings).until(3600, readings))
     return {name: value for name, _, value in points if value is not None}
 
 

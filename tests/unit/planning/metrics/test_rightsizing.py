@@ -14,6 +14,7 @@ from dra_driver.model.api.rightsizing import Recipe, parse_period
 from dra_driver.model.api.usage import Observation
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import InvalidError
+from dra_driver.model.kube.pod import OwnerReference, Pod, PodResourceClaim
 from dra_driver.planning.metrics.history import merged, observed, pruned, subjects_of
 from dra_driver.planning.metrics.rightsizing import advice_for, for_limits, profile_status, resized, use_of
 
@@ -105,10 +106,9 @@ def test_the_first_stored_format_opens():
     ],
 )
 def test_a_pod_adds_to_the_history_of_its_workload_and_profile(owner, annotations, expected):
-    owners = [{"kind": owner[0], "name": owner[1], "controller": True}] if owner else []
-    metadata = {"namespace": "n", "name": "p", "labels": {"pod-template-hash": "5d8f"}, "ownerReferences": owners}
-    spec = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "c"}]}
-    found = subjects_of({"metadata": metadata | {"annotations": annotations}, "spec": spec})
+    controller = owner and OwnerReference(*owner, uid="o")
+    pod = Pod("u", "n", "p", labels={"pod-template-hash": "5d8f"}, annotations=annotations, controller=controller)
+    found = subjects_of(pod._replace(claims=(PodResourceClaim("gpu", "c", None),)))
     assert [f"{each.kind}/{each.name}" for each in found["c"]] == expected
 
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_driver.model.kube.claim import ResourceClaim, Result
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.planning.prepare.conflicts import OccupiedError
 from dra_driver.planning.prepare.steps import plan_steps
@@ -52,10 +53,10 @@ def test_a_rebuilt_record_keeps_overlapping_claims_out_and_never_leads_to_a_chan
 )
 def test_a_claim_has_vanished_unless_it_still_has_that_device_on_this_node(change, expected):
     fields = {"uid": "small", "driver": DRIVER, "pool": "node", "device": SMALL} | change
-    claim = {"metadata": {"uid": fields.pop("uid")}, "status": {"allocation": {"devices": {"results": [fields]}}}}
+    claim = ResourceClaim(fields.pop("uid"), "team", "small", results=(Result("gpu", **fields),))
     prepared = partitioned().record.claims["small"]
     assert is_allocated(claim, "small", prepared, DRIVER, ["node"]) is expected
-    assert not is_allocated(claim | {"status": {}}, "small", prepared, DRIVER, ["node"])
+    assert not is_allocated(claim._replace(results=()), "small", prepared, DRIVER, ["node"])
 
 
 @pytest.mark.parametrize(("busy", "expected"), [(set(), False), ({0}, False), ({1}, True), ({None}, True)])

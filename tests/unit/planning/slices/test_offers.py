@@ -16,6 +16,7 @@ from dra_driver.planning.slices.notes import limitations, why_withheld
 from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for, unhindered_offer
 from tests.support import manifests
 from tests.support.admission import admitted, idle_view, result, share
+from tests.support.clock import FakeClock
 from tests.support.gpus import MIG_MODELS, layout, slot, states, with_instances
 
 BOTH, ALL = ["Whole", "MIG"], ["Whole", "Share", "MIG"]
@@ -258,13 +259,13 @@ def test_nvidias_values_hold_where_no_pool_does(gpu, defaults, expected):
 
 
 def test_offers_come_back_a_while_after_a_failed_switch():
-    now = 0
-    switches = MigSwitches(lambda: None, lambda: now)
+    clock = FakeClock()
+    switches = MigSwitches(lambda: None, clock)
     switches.failed("gpu", ["claim"])
     assert switches.status("gpu") is MigSwitchStatus.FAILED_WITH_CLAIM_WAITING
     switches.stop_waiting("claim")
     assert switches.status("gpu") is MigSwitchStatus.FAILED
-    now = RETRY_SECONDS
+    clock.advance(RETRY_SECONDS)
     assert switches.status("gpu") is MigSwitchStatus.WORKS
 
 

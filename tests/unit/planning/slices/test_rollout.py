@@ -1,4 +1,4 @@
-"""When a GPU's terms may change, and what its pool's conditions then say."""
+"""When a GPU's applied config may change, and what its pool's conditions then say."""
 
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ def test_only_a_change_that_touches_no_booking_holds_at_once(gpu, old, new, at_o
     assert changes_no_booking(config(gpu, **old), config(gpu, **new), idle_view(gpu), MigSwitchStatus.WORKS) == at_once
 
 
-def test_only_a_survey_after_the_pause_shows_a_gpu_to_be_idle():
+def test_only_a_list_of_claims_after_the_pause_shows_a_gpu_to_be_idle():
     view = idle_view("l4")
     assert stage_of(view, None, AllocatedGpus(20)) is RolloutStage.CLOSING
     assert stage_of(view, 10, AllocatedGpus(9)) is RolloutStage.CLOSING

@@ -1,4 +1,4 @@
-"""The verdicts on the limiter, on disk so that a restart repeats no check."""
+"""The results of the limiter's check, on disk so that a restart repeats no check."""
 
 import hashlib
 from functools import cache, lru_cache
@@ -33,7 +33,7 @@ class LimiterCheckStore:
         self._is_on = settings.check_limiter
 
     def of(self, gpu: Gpu) -> LimiterCheck:
-        """Under another NVIDIA driver or limiter a verdict lapses, but its context is still better than a guess."""
+        """Under another NVIDIA driver or limiter a result lapses, but its context is still better than a guess."""
         if not self._is_on:
             return _TURNED_OFF
         stored = self._load().get(gpu.product_name)

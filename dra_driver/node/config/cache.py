@@ -1,4 +1,4 @@
-"""This node's object and the cluster's GPUPools."""
+"""This node's Node and the cluster's GPUPools, kept current by informers."""
 
 import threading
 from collections.abc import Callable
@@ -31,17 +31,22 @@ class NodeCache:
         self._on_labels = on_labels
         self._labels: dict[str, str] | None = None
         self._node = Informer(api, NODES, self._note_node, fields=f"metadata.name={node}")
-        self._mirror = Informer(api, POOLS, self._decode, trim=_without_status)
+        self._pool_informer = Informer(api, POOLS, self._decode, trim=_without_status)
         self._pools: list[GpuPool] = []
         self._decoded = threading.Event()
 
     def start(self) -> None:
         self._node.start()
-        self._mirror.start()
+        self._pool_informer.start()
 
     @property
     def synced(self) -> bool:
         return self._node.synced.is_set() and self._decoded.is_set()
+
+    @property
+    def is_stale(self) -> bool:
+        """The Node's labels may have changed unseen."""
+        return self._node.is_stale
 
     def wait_for_node(self) -> bool:
         return self._node.synced.wait(_SYNC_SECONDS)
@@ -88,7 +93,7 @@ class NodeCache:
 
     def _decode(self) -> None:
         pools = []
-        for each in self._mirror.objects:
+        for each in self._pool_informer.objects:
             try:
                 pools.append(decode(GpuPool, each))
             except InvalidError as error:

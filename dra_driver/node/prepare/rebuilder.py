@@ -1,17 +1,24 @@
-"""Making a record again that was lost together with its spare."""
+"""Rebuilding a record that was lost together with its spare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import structlog
+
+from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.hardware.gpu import Gpu
+from dra_driver.model.kube.claim import Claim
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.prepare.specs import CdiSpecs
 from dra_driver.node.store.records import DamagedRecordError, RecordStore
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.recovery.rebuilding import held_on, with_provisional
+from dra_driver.planning.prepare.precedence import ConfigGroup
+from dra_driver.planning.recovery.rebuilding import adopt, held_on, needs_adoption, with_provisional
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class RecordRebuilder:
     gpus: Gpus
     records: RecordStore
     specs: CdiSpecs
+    mps: MpsPaths
     events: NodeEvents
     on_rebuilt: Callable[[], object]
 
@@ -30,9 +38,9 @@ class RecordRebuilder:
             record = self.records.load(gpu.uuid)
             if record.claims or not held_on(gpu.name, self.specs.all_labels()):
                 return record
-        return self.mend(gpu)
+        return self.rebuild(gpu)
 
-    def mend(self, gpu: Gpu) -> GpuRecord:
+    def rebuild(self, gpu: Gpu) -> GpuRecord:
         """Enters each claim that has a CDI spec for the GPU, provisionally."""
         try:
             record = self.records.load(gpu.uuid)
@@ -53,3 +61,15 @@ class RecordRebuilder:
             )
             self.on_rebuilt()
         return record
+
+    def adopt(self, claim: Claim, groups: Sequence[ConfigGroup], views: dict[str, GpuView]) -> dict[str, GpuView]:
+        """Completes the records in which the claim is provisional, and gives `views` with those."""
+        if not any(needs_adoption(claim.uid, view) for view in views.values()):
+            return views
+        specs = {each: self.mps.confirmed_spec(each) for each in self.specs.daemons(claim.uid).values()}
+        running = {key: dict(zip(it.uuids, it.memory_limits_mib, strict=True)) for key, it in specs.items() if it}
+        records = adopt(claim, groups, views, running)
+        for name, record in records.items():
+            self.records.save(views[name].gpu.uuid, record)
+            log.info("completed a rebuilt record", gpu=name, claim=f"{claim.namespace}/{claim.name}")
+        return views | {name: replace(views[name], record=record) for name, record in records.items()}

@@ -1,0 +1,65 @@
+"""What cannot be taken back is never decided by an informer that may have missed changes."""
+
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from dra_driver.model.common.names import IN_USE_LABEL
+from dra_driver.node.lifecycle.mode import Standby
+from dra_driver.node.publish.node_object import NodeObject
+from dra_driver.node.publish.reconciler import NodeReconciler
+from dra_driver.planning.gpu.shutdown_request import ShutdownRequest
+from tests.support.clock import FakeClock
+from tests.support.manifests import DRIVER
+
+SETTINGS = SimpleNamespace(node="node", driver=DRIVER, memory_quota=False, state_directory=Path("unused"))
+RETIRE = ShutdownRequest("Retire", "the node is retired")
+
+
+def cache_of(labels, *, is_stale):
+    node = {"metadata": {"labels": labels}}
+    return SimpleNamespace(synced=True, is_stale=is_stale, labels=lambda: labels, node=lambda: node)
+
+
+def reconciler_with(*, stale_node=False, stale_slices=False, request=None):
+    publisher = Mock()
+    publisher.mirror.is_stale = stale_slices
+    return NodeReconciler(
+        settings=SETTINGS,
+        api=SimpleNamespace(clock=FakeClock()),
+        cache=cache_of({}, is_stale=stale_node),
+        mode=SimpleNamespace(request=request, shutdown=SimpleNamespace(withdrawn_at=None)),
+        builder=Mock(),
+        publisher=publisher,
+        rollout=Mock(),
+        events=Mock(),
+        health=Mock(),
+        collector=Mock(),
+        due=threading.Event(),
+        on_checked=Mock(),
+    )
+
+
+@pytest.mark.parametrize(("is_stale", "pool"), [(False, None), (True, f"node/{DRIVER}")])
+def test_by_stale_labels_a_plugin_on_standby_deletes_only_its_own_slices(is_stale, pool):
+    reconciler = reconciler_with(stale_node=is_stale)
+    reconciler.withdraw(Standby(("NVML is missing",)))
+    reconciler.publisher.withdraw.assert_called_once_with(pool)
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_offers_count_as_withdrawn_only_by_current_slices(is_stale):
+    reconciler = reconciler_with(stale_slices=is_stale, request=RETIRE)
+    reconciler.publish(Mock(), [])
+    assert (reconciler.mode.shutdown.withdrawn_at is None) == is_stale
+    assert reconciler.rollout.published.called != is_stale
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_node_is_given_up_to_another_driver_only_by_current_labels(is_stale):
+    api = Mock()
+    NodeObject(SETTINGS, api, cache_of({IN_USE_LABEL: "true"}, is_stale=is_stale)).mark(is_ours=False)
+    assert api.request.called != is_stale
