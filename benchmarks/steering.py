@@ -18,7 +18,7 @@ from dra_driver.model.common.names import HOSTNAME_LABEL, STEER_LABEL
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.scheduling.scoring.order import in_order, next_orders
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE
+from dra_driver.planning.scheduling.scoring.resources import WHOLE
 from dra_driver.planning.slices.offers import offer_for
 from dra_driver.planning.slices.publishing import plan_writes
 from dra_driver.planning.slices.resource_slices import resource_slices
@@ -96,7 +96,7 @@ def schedule(api, name, shape, gpu_mib):
     return seen["spec"].get("nodeName")
 
 
-def run(rooms, pods, policy):
+def run(available, pods, policy):
     """The allocation in percent, and how often slices were written for each pod that got GPUs."""
     placements = {} if policy == "Unsteered" else {"pool": policy}
     with tempfile.TemporaryDirectory() as directory, Sandbox(Path(directory), []) as cluster:
@@ -109,14 +109,14 @@ def run(rooms, pods, policy):
         layout = layout_for(probe_features(api, driver=manifests.DRIVER, node="probe"))
         views = idle_views(discover(parse_gpus("l4:8"), "node"), {}, [decode(GpuPool, pool)])
         nodes = {}
-        for number, room in enumerate(rooms):
+        for number, room in enumerate(available):
             name = f"node-{number:04}"
             own = [
                 replace(it, state=replace(it.state, gpu=replace(it.gpu, uuid=f"GPU-{name}-{it.gpu.index}")))
                 for it in views
             ]
             nodes[name] = MadeUpNode(api, name, room, own[: len(room.gpus)], layout)
-        capacity = sum(len(room.gpus) for room in rooms)
+        capacity = sum(len(room.gpus) for room in available)
         eventually(lambda: api.get(f"{POOLS}/pool").get("status", {}).get("gpus", {}).get("total") == capacity)
         booked, writes = 0, []
         for number, shape in enumerate(pods):
@@ -141,8 +141,8 @@ def main():
     for seed in options.seeds:
         sample = random.Random(seed).sample(nodes, options.sample)
         for policy in options.policies:
-            rooms, coming = draw(sample, pods, options.load, seed)
-            real, writes = run(rooms, coming, policy)
+            available, coming = draw(sample, pods, options.load, seed)
+            real, writes = run(available, coming, policy)
             simulated = replay(sample, pods, options.load, policy, seed)[-1].allocation
             print(
                 f"{policy:20} {seed:<6} {len(coming):<6} {simulated:.2f}%      {real:.2f}%   {writes:.2f}", flush=True

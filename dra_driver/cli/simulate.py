@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -14,7 +15,7 @@ from dra_driver.cli.output import show
 from dra_driver.model.common.errors import DriverError, quote, suggest
 
 if TYPE_CHECKING:
-    from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests
+    from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests
 
 _T = TypeVar("_T")
 
@@ -53,11 +54,11 @@ def simulate(
     if plot and plot.suffix.lower() != ".svg":
         raise DriverError(f"the plot is an SVG picture, so {plot} must end in .svg")
     chosen = _parse_seeds(seeds)
-    rooms, shapes = _snapshot(kubeconfig, context) if live else ([], [])
-    trace = _read(nodes, read_nodes) if nodes else rooms, _read(pods, read_pods) if pods else shapes
+    available, requests = _live_trace(kubeconfig, context) if live else ([], [])
+    trace = _read(nodes, read_nodes) if nodes else available, _read(pods, read_pods) if pods else requests
     if not trace[0]:
         raise DriverError("no node of the cluster offers GPUs; kubectl gpu doctor says why")
-    if not any(shape.gpus for shape in trace[1]):
+    if not any(pod.gpus for pod in trace[1]):
         raise DriverError("no pod of the cluster asks for GPUs; give some with --pods")
     with ProcessPoolExecutor() as workers:
         started = {name: workers.map(partial(replay, *trace, load, name), chosen) for name in policy or POLICIES}
@@ -78,22 +79,19 @@ def simulate(
         plot.write_text(plotting.plot(means))
 
 
-def _snapshot(kubeconfig: str | None, context: str | None) -> "tuple[list[NodeAvailable], list[PodRequests]]":
+def _live_trace(kubeconfig: str | None, context: str | None) -> "tuple[list[NodeAvailable], list[PodRequests]]":
     from dra_driver.cli.kubectl.cluster import Cluster, driver_of
-    from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED
-    from dra_driver.planning.scheduling.scoring.facts import ClaimFacts, GpuFacts, PodFacts
-    from dra_driver.planning.scheduling.scoring.floor import as_trace
+    from dra_driver.cli.kubectl.snapshots import read_pods, read_snapshot
+    from dra_driver.views.simulation.trace import of_cluster
 
     cluster = Cluster(kubeconfig, context)
-    driver = driver_of(devices := cluster.devices())
-    pods = map(PodFacts.of, cluster.each(PODS, fieldSelector=UNFINISHED))
-    claims = (ClaimFacts.of(claim, driver) for claim in cluster.each(f"{RESOURCE_API}/resourceclaims"))
-    return as_trace(cluster.items(NODES), [GpuFacts.of(each) for each in devices], pods, claims)
+    return of_cluster(replace(read_snapshot(cluster, driver_of(cluster.devices())), pods=read_pods(cluster)))
 
 
 def _parse_seeds(text: str) -> range:
     found = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", text)
-    if not found or not 0 < len(seeds := range(int(found[1]), int(found[2] or found[1]) + 1)) <= 1000:
+    seeds = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+    if not 0 < len(seeds) <= 1000:
         raise DriverError(
             f"cannot read {quote(text)} as seeds; write one number, or a range of up to 1000 such as 42-51"
         )

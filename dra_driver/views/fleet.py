@@ -9,6 +9,7 @@ from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import ResourceClaim, Result
+from dra_driver.planning.scheduling.nodes import is_ready
 from dra_driver.planning.scheduling.taints import TaintedGpu
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.tenancies import allocated_tenancy, amounts, with_tenants
@@ -103,8 +104,5 @@ def holder_of(tenant: Tenancy) -> str:
 
 def node_state(node: Object) -> str:
     """As kubectl shows it."""
-    conditions = node.get("status", {}).get("conditions", ())
-    is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-    return ("Ready" if is_ready else "NotReady") + ",SchedulingDisabled" * bool(
-        node.get("spec", {}).get("unschedulable")
-    )
+    is_cordoned = bool(node.get("spec", {}).get("unschedulable"))
+    return ("Ready" if is_ready(node) else "NotReady") + ",SchedulingDisabled" * is_cordoned

@@ -8,8 +8,9 @@ from itertools import groupby
 
 from dra_driver.model.api.usage import Reading, Sum, sum_known
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.request import ExactRequest
 from dra_driver.views import text
-from dra_driver.views.requests import Ask
+from dra_driver.views.requests import as_exactly, brief
 from dra_driver.views.top_node import OVERRUN_MARK, OVERRUN_NOTE
 from dra_driver.views.workloads import GpuPod, Hold
 
@@ -20,7 +21,7 @@ _PHASES = ("Running", "Pending", "Terminating", "Failed", "Unknown", "Succeeded"
 class Figures:
     """Of some pods. A claim that they have in common counts once."""
 
-    asks: Sequence[Ask]
+    requests: Sequence[ExactRequest]
     holds: Sequence[Hold]
     memory_used: Sum
     compute_used: Sum
@@ -28,7 +29,7 @@ class Figures:
 
     @classmethod
     def of(cls, pods: Sequence[GpuPod]) -> "Figures":
-        asks = {key: each for pod in pods for key, each in pod.asks.items()}
+        requests = {key: each for pod in pods for key, each in pod.requests.items()}
         holds = {(hold.gpu.status.uuid, hold.tenant.key): hold for pod in pods for hold in pod.holds}
         names = {(pod.owner.namespace, pod.name) for pod in pods}
         readings: list[Reading] = []
@@ -40,7 +41,13 @@ class Figures:
         compute = sum_known(it.compute_percent for it in readings)
         overruns = {(gpu.status.uuid, gpu.usage_of(tenant).overrun) for gpu, tenant in holds.values()}
         overrun_mib = sum(overrun.memory_mib for _, overrun in overruns if overrun)
-        return cls([ask for each in asks.values() for ask in each], list(holds.values()), memory, compute, overrun_mib)
+        return cls(
+            [request for each in requests.values() for request in each],
+            list(holds.values()),
+            memory,
+            compute,
+            overrun_mib,
+        )
 
     @property
     def allocated(self) -> tuple[int, float]:
@@ -48,7 +55,7 @@ class Figures:
         return sum(each.memory_mib for each in tenants), round(sum(each.compute_percent for each in tenants), 2)
 
     def cells(self) -> tuple[str, str, str]:
-        times = Counter(ask.brief() for ask in self.asks)
+        times = Counter(brief(request) for request in self.requests)
         requested = "+".join(what if count == 1 else f"{count}x({what})" for what, count in times.items())
         if not self.holds:
             return requested, "", ""
@@ -63,7 +70,7 @@ class Figures:
         memory = self.memory_used
         compute = self.compute_used
         return {
-            "requested": [ask.as_json() for ask in self.asks],
+            "requested": [as_exactly(request) for request in self.requests],
             "allocated": {
                 "memoryMiB": self.allocated[0],
                 "computePercent": self.allocated[1],

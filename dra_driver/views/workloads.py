@@ -1,14 +1,16 @@
 """Pods that ask for GPUs, with their owners and what they hold."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from dra_driver.model.api.device import Tenancy
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.request import ExactRequest
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.views.fleet import FleetGpu, tenancies
-from dra_driver.views.requests import Ask, by_name, claims_of, requests_of
 
 OWNER_KINDS = {
     "ReplicaSet": ("/apis/apps/v1", "replicasets"),
@@ -43,7 +45,7 @@ class GpuPod:
     created: str
     owner_created: str | None
     node: str | None
-    asks: Mapping[str, Sequence[Ask]]
+    requests: Mapping[str, Sequence[ExactRequest]]
     """The first choice of each request, by a key that pods with one claim have in common."""
     holds: Sequence[Hold]
 
@@ -66,36 +68,26 @@ def _owner_of(pod: Object, owners: Mapping[str, Object]) -> tuple[Owner, str | N
 
 
 def gpu_pods(
-    pods: Iterable[Object],
-    claims: Iterable[Object],
-    templates: Iterable[Object],
-    owners: Iterable[Object],
-    classes: Set[str],
-    fleet: Sequence[FleetGpu],
+    pods: Iterable[Object], snapshot: Snapshot, owners: Iterable[Object], fleet: Sequence[FleetGpu]
 ) -> list[GpuPod]:
     holds = defaultdict(list)
     for gpu, tenant in tenancies(fleet):
         holds[tenant.claim_uid].append(Hold(gpu, tenant))
-    named = by_name(claims)
-    sources = by_name(templates)
     by_uid = {each["metadata"]["uid"]: each for each in owners}
     found = []
-    for pod in pods:
-        metadata = pod["metadata"]
-        phase = pod.get("status", {}).get("phase", "Pending")
-        asks = {}
+    for manifest in pods:
+        pod = Pod.of(manifest)
+        requests = {}
         held = list[Hold]()
-        for each in claims_of(pod, named, sources):
-            key = each.claim["metadata"]["uid"] if each.claim else f"{metadata['uid']}/{each.entry}"
-            first = [request.asks[0] for request in requests_of(each.entry, each.spec or {})]
-            if ours := [ask for ask in first if ask.device_class in classes or key in holds]:
-                asks[key] = ours
-            if pod["spec"].get("nodeName") and phase not in ("Succeeded", "Failed"):
+        for each in snapshot.claims_of(pod):
+            key = each.claim.uid if each.claim else f"{pod.uid}/{each.entry}"
+            first = [request.alternatives[0] for request in each.requests]
+            if ours := [request for request in first if request.device_class in snapshot.gpu_classes or key in holds]:
+                requests[key] = ours
+            if pod.node_name and not pod.has_ended:
                 held += holds.get(key, ())
-        if asks:
-            owner, since = _owner_of(pod, by_uid)
-            phase = "Terminating" if "deletionTimestamp" in metadata else phase
-            created = metadata["creationTimestamp"]
-            node = pod["spec"].get("nodeName")
-            found.append(GpuPod(metadata["name"], owner, phase, created, since, node, asks, held))
+        if requests:
+            owner, since = _owner_of(manifest, by_uid)
+            phase = "Terminating" if pod.is_terminating else pod.phase
+            found.append(GpuPod(pod.name, owner, phase, pod.created, since, pod.node_name, requests, held))
     return sorted(found, key=lambda pod: (pod.owner, pod.name))

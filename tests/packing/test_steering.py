@@ -88,13 +88,13 @@ def test_a_burst_fills_node_after_node(cluster):
     assert sorted(Counter(each["spec"]["nodeName"] for each in cluster.pods()).values()) == [2, 2]
 
 
-def test_a_wrong_preference_costs_only_packing(cluster):
-    """Only the scheduler reads selectors."""
+@pytest.mark.parametrize(("expression", "preferred"), [("{} == {}", "node-2"), ("[{}].all(it, it == {})", "node-0")])
+def test_a_selector_with_a_loop_is_left_to_the_scheduler_and_costs_only_packing(cluster, expression, preferred):
     steer(cluster, "CompactFirst")
     uuid = cluster.offered("node-2")["gpu-1"]["attributes"]["uuid"]["string"]
-    selectors = [{"cel": {"expression": f"device.attributes['{DRIVER}'].uuid == '{uuid}'"}}]
+    selectors = [{"cel": {"expression": expression.format(f"device.attributes['{DRIVER}'].uuid", repr(uuid))}}]
     assert place(cluster, "choosy", request(selectors=selectors)) == ("node-2", "gpu-1")
-    assert preferred_node(named(cluster, "choosy")) == "node-0"
+    assert preferred_node(named(cluster, "choosy")) == preferred
 
 
 def test_gpus_that_a_rule_taints_leave_the_pools_figures_and_draw_no_pod(cluster):

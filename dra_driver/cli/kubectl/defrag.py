@@ -13,22 +13,19 @@ from pathlib import Path
 import yaml
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
-from dra_driver.cli.kubectl.taints import read_rules
-from dra_driver.kube.api import CLASSES, DEVICES, NODES, PODS, RESOURCE_API, SLICES, UNFINISHED, ApiError
+from dra_driver.cli.kubectl.snapshots import read_claims, read_pods, read_rules, read_slices, read_snapshot
+from dra_driver.kube.api import DEVICES, NODES, ApiError
 from dra_driver.kube.evictions import evict
 from dra_driver.model.api.hold import HOLD_ANNOTATION, is_held
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, printable
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.owners import controller_of
 from dra_driver.model.common.timestamps import timestamp
-from dra_driver.model.hardware.gpu import gpu_name_of
+from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, survives_an_eviction
+from dra_driver.planning.scheduling.eviction.search import Search
 from dra_driver.planning.slices.resource_slices import fitted
 from dra_driver.system.concurrency.waiting import wait_for
-from dra_driver.views.defrag.pins import survives_an_eviction
-from dra_driver.views.defrag.plan import Move, Plan
-from dra_driver.views.defrag.scene import Scene
-from dra_driver.views.defrag.search import Search
+from dra_driver.views.defrag import Move, Plan, why_stale
 from dra_driver.views.text import counted
 
 _POLL_SECONDS = 1
@@ -36,24 +33,21 @@ _WITHDRAWAL_SECONDS = 30
 _SPARE_SECONDS = 120  # for reading the cluster again
 
 
-def read_scene(cluster: Cluster) -> Scene:
+def read_search(cluster: Cluster, most_moves: int, nodes: set[str] | None, namespace: str | None) -> Search:
     driver = driver_of(cluster.devices())
-    nodes, pods, claims, slices, classes, budgets, templates, jobs, *sets = together(
-        partial(cluster.items, NODES),
-        partial(cluster.items, PODS, fieldSelector=UNFINISHED),
-        partial(cluster.items, f"{RESOURCE_API}/resourceclaims"),
-        partial(cluster.items, SLICES, fieldSelector=f"spec.driver={driver}"),
-        partial(cluster.items, CLASSES),
+    snapshot, pods, templates, budgets, jobs, *sets = together(
+        partial(read_snapshot, cluster, driver),
+        partial(read_pods, cluster),
+        partial(read_claims, cluster, None, "resourceclaimtemplates"),
         partial(cluster.items, "/apis/policy/v1/poddisruptionbudgets"),
-        partial(cluster.items, f"{RESOURCE_API}/resourceclaimtemplates"),
         partial(cluster.items, "/apis/batch/v1/jobs"),
         *(partial(cluster.items, f"/apis/apps/v1/{it}", metadata_only=True) for it in ("replicasets", "statefulsets")),
     )
     owners = chain(filter(survives_an_eviction, jobs), *sets)
     living = {each["metadata"]["uid"] for each in owners if "deletionTimestamp" not in each["metadata"]}
     # Last, so that they are as new as can be at an eviction. A user who may not list them gets no plan.
-    rules = read_rules(cluster, driver)
-    return Scene(driver, nodes, pods, claims, slices, classes, budgets, living, templates, rules)
+    snapshot = replace(snapshot, pods=pods, templates=templates, rules=read_rules(cluster, driver))
+    return Search(snapshot, EvictionRules(living, budgets, namespace), most_moves, nodes)
 
 
 def other_hold(cluster: Cluster) -> str | None:
@@ -82,7 +76,7 @@ class Mover:
     """One move at a time, each checked against the cluster as it is then."""
 
     cluster: Cluster
-    search_in: Callable[[Scene], Search]
+    read: Callable[[], Search]
     plan: Plan
     pause: float
     timeout: float
@@ -103,29 +97,31 @@ class Mover:
     def _run(self) -> None:
         if hold := other_hold(self.cluster):
             raise DriverError(hold)
-        before = read_scene(self.cluster)
+        before = self.read()
         self._check(before)
         for move in self.plan.moves:
             self._evict(move, dry_run=True)
         # A GPU that is held is not in the slices, so those from before tell what it could give.
-        own = [each for each in before.slices if each["spec"].get("nodeName") == self.plan.node]
+        own = [each for each in before.snapshot.slices if each.node == self.plan.node]
         try:
             for move in self.plan.moves:
                 self._hold(self.pause + self.timeout + _WITHDRAWAL_SECONDS + _SPARE_SECONDS)
                 time.sleep(self.pause if self._done else 0)
-                if not wait_for(partial(self._are_withdrawn, before.driver), _WITHDRAWAL_SECONDS, every=_POLL_SECONDS):
+                if not wait_for(
+                    partial(self._are_withdrawn, before.snapshot.driver), _WITHDRAWAL_SECONDS, every=_POLL_SECONDS
+                ):
                     raise DriverError(
                         f"the plugin on {self.plan.node} did not withdraw the GPUs; see kubectl gpu doctor"
                     )
-                scene = read_scene(self.cluster)
-                others = [each for each in scene.slices if each["spec"].get("nodeName") != self.plan.node]
-                self._check(replace(scene, slices=[*others, *own]))
-                self._move(move, scene.pods)
+                search = self.read()
+                others = [each for each in search.snapshot.slices if each.node != self.plan.node]
+                self._check(replace(search, snapshot=replace(search.snapshot, slices=[*others, *own])))
+                self._move(move, search.snapshot.pods)
         finally:
             self._hold(None)
 
-    def _check(self, scene: Scene) -> None:
-        if reason := self.search_in(scene).why_stale(self.plan, self._done):
+    def _check(self, search: Search) -> None:
+        if reason := why_stale(search, self.plan, self._done):
             raise DriverError(f"the plan is stale: {reason}")
 
     def _hold(self, seconds: float | None) -> None:
@@ -135,10 +131,8 @@ class Mover:
             self.cluster.api.request("PATCH", f"{DEVICES}/{fitted(self.plan.node, f'-{gpu}')}", change)
 
     def _are_withdrawn(self, driver: str) -> bool:
-        slices = self.cluster.each(SLICES, fieldSelector=f"spec.driver={driver},spec.nodeName={self.plan.node}")
-        return not any(
-            gpu_name_of(it["name"]) in self.plan.gpus for each in slices for it in each["spec"].get("devices") or ()
-        )
+        slices = read_slices(self.cluster, driver, self.plan.node)
+        return not any(device.gpu in self.plan.gpus for each in slices for device in each.devices)
 
     def _evict(self, move: Move, *, dry_run: bool) -> None:
         try:
@@ -146,21 +140,19 @@ class Mover:
         except ApiError as error:
             raise DriverError(f"cannot evict {move}: {error}") from None
 
-    def _move(self, move: Move, pods: Sequence[Object]) -> None:
+    def _move(self, move: Move, pods: Sequence[Pod]) -> None:
         """The last one need only have a node: its GPU is then safe from it, and others are waiting for that."""
-        owner = next(controller_of(pod)["uid"] for pod in pods if pod["metadata"]["uid"] == move.uid)
-        known = {pod["metadata"]["uid"] for pod in pods}
+        owner = next(pod.controller for pod in pods if pod.uid == move.uid)
+        known = {pod.uid for pod in pods}
         self._evict(move, dry_run=False)
         self._done += 1
         _say(f"Evicted {move}.")
         is_last = self._done == len(self.plan.moves)
 
         def is_replaced() -> bool:
-            for pod in self.cluster.within("/api/v1", "pods", move.namespace):
-                holding = {it["type"] for it in pod["status"].get("conditions", ()) if it["status"] == "True"}
-                is_new = pod["metadata"]["uid"] not in known and controller_of(pod).get("uid") == owner
-                if is_new and ("PodScheduled" if is_last else "Ready") in holding:
-                    _say(f"{pod['metadata']['name']} takes its place, on {pod['spec']['nodeName']}.")
+            for pod in map(Pod.of, self.cluster.within("/api/v1", "pods", move.namespace)):
+                if pod.uid not in known and pod.controller == owner and (pod.node_name if is_last else pod.is_ready):
+                    _say(f"{pod.name} takes its place, on {pod.node_name}.")
                     return True
             return False
 

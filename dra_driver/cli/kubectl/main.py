@@ -233,8 +233,8 @@ def defrag(
 ) -> None:
     """The fewest moves that make room for a waiting pod, or free a GPU, a MIG profile or a node."""
     from dra_driver.cli.kubectl import cluster, screen
-    from dra_driver.cli.kubectl.defrag import Mover, nodes_with, other_hold, read_plan, read_scene
-    from dra_driver.views.defrag.search import Search
+    from dra_driver.cli.kubectl.defrag import Mover, nodes_with, other_hold, read_plan, read_search
+    from dra_driver.views.defrag import plan_for
 
     if plan and (free or not apply):
         raise DriverError("--plan goes with --apply, and names its own goal in place of --free")
@@ -243,15 +243,15 @@ def defrag(
     scope = None if all_namespaces else namespace
     if hold := other_hold(found):
         found.warn(hold)
-    search_in = partial(Search, most_moves=max_moves, nodes=nodes, namespace=scope)
-    chosen = read_plan(plan) if plan else search_in(read_scene(found)).plan(free)
+    read = partial(read_search, found, max_moves, nodes, scope)
+    chosen = read_plan(plan) if plan else plan_for(read(), free)
     if len(chosen.moves) > max_moves:
         raise DriverError(f"the plan has {len(chosen.moves)} moves; raise --max-moves")
     hint = ["", "Add --apply to evict them."] if chosen.moves and not apply else []
     screen.show(output, lambda: screen.Picture(chosen.as_json, lambda _: [*chosen.lines(), *hint]))
     if apply and chosen.moves:
         gc.enable()  # it reads the cluster again for each move
-        Mover(found, search_in, chosen, pause, timeout).run()
+        Mover(found, read, chosen, pause, timeout).run()
 
 
 def commands_first(arguments: Sequence[str]) -> list[str]:

@@ -7,29 +7,30 @@ from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 
-from dra_driver.cli.kubectl import neighbours, taints
+from dra_driver.cli.kubectl import neighbours
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Picture
+from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, read_snapshot, tainted_slices
 from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, namespaced
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.taint_rules import taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
-from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.api.rightsizing import Recipe
-from dra_driver.model.common.decoding import decode
-from dra_driver.model.common.errors import DriverError, InvalidError, quote, suggest
+from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import nodes_with_slices
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
+from dra_driver.model.kube.resource_slice import ResourceSlice
 from dra_driver.planning.scheduling.nodes import kubelet_version
-from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
+from dra_driver.planning.scheduling.snapshot import Snapshot
+from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus, with_taints
 from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.findings import lines as findings_lines
 from dra_driver.views.fleet import FleetGpu, as_of_now, as_tainted, fleet_of, node_state
-from dra_driver.views.requests import by_name, claims_of, extended_resource_class, gpu_classes
 from dra_driver.views.rightsize import Advice
 from dra_driver.views.rightsize import lines as advice_lines
 from dra_driver.views.top_node import TopNode
@@ -51,11 +52,12 @@ def top_node(
     def devices_now() -> list[DeviceStatus]:
         found = cluster.devices(name)
         loss = "a GPU that a DeviceTaintRule taints shows as healthy"
-        tainted = tainted_gpus(cluster.optional(loss, partial(taints.tainted_slices, cluster, found)) or ())
+        tainted = tainted_gpus(cluster.optional(loss, partial(tainted_slices, cluster, found)) or ())
         found = [as_tainted(each, tainted) for each in found]
         fields = f"spec.driver={driver_of(found)}" + (f",spec.nodeName={name}" if name else "")
         read = partial(cluster.items, SLICES, metadata_only=True, fieldSelector=fields)
-        if (slices := cluster.optional("a GPU whose plugin has stopped shows as it last was", read)) is None:
+        slices = cluster.optional("a GPU whose plugin has stopped shows as it last was", read)
+        if slices is None:
             return found
         serving = nodes_with_slices(slices)
         return [as_of_now(each, serving) for each in found]
@@ -84,16 +86,16 @@ def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> t
 
     pods, claims, templates, classes, devices, usage, *parents = together(
         partial(cluster.within, "/api/v1", "pods", namespace, labelSelector=labels),
-        partial(cluster.within, RESOURCE_API, "resourceclaims", namespace),
-        partial(cluster.optional, None, partial(cluster.within, RESOURCE_API, "resourceclaimtemplates", namespace)),
+        partial(read_claims, cluster, namespace),
+        partial(cluster.optional, None, partial(read_claims, cluster, namespace, "resourceclaimtemplates")),
         partial(cluster.optional, None, partial(cluster.items, CLASSES)),
         cluster.devices,
         cluster.usage_if_any,
         *(partial(owners, *kind) for kind in OWNER_KINDS.values()),
     )
-    fleet = fleet_of(devices, map(ResourceClaim.of, claims), usage)
-    ours = gpu_classes(classes or (), driver_of(devices))
-    return gpu_pods(pods, claims, templates or (), (it for each in parents for it in each), ours, fleet), fleet
+    fleet = fleet_of(devices, claims, usage)
+    snapshot = Snapshot(driver_of(devices), classes=classes or (), claims=claims, templates=templates or ())
+    return gpu_pods(pods, snapshot, (it for each in parents for it in each), fleet), fleet
 
 
 def _nothing(what: str, namespace: str | None) -> str:
@@ -120,10 +122,7 @@ def top_pods(
 
 def cost(cluster: Cluster, labels: str | None, namespace: str | None, *, wide: bool) -> Picture:
     (pods, fleet), pools = together(partial(_workloads, cluster, namespace, labels), partial(cluster.items, POOLS))
-    pricing = {}
-    for pool in pools:
-        with suppress(InvalidError):  # the nodes ignore it too
-            pricing[pool["metadata"]["name"]] = decode(GpuPool, pool).spec.pricing
+    pricing = {pool.metadata.name: pool.spec.pricing for pool in valid_pools(pools)}
     bill = Bill.of(fleet, pods, pricing, namespace, only_pods=bool(labels))
     return Picture(
         bill.as_json, lambda _: bill.lines(wide=wide), None if bill.items else _nothing("GPUs in use", namespace)
@@ -158,40 +157,33 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
         raise DriverError(f"there is no pod {quote(name)} in the namespace {namespace}") from None
     about = f"involvedObject.uid={pod['metadata']['uid']}"
     claims, templates, events, version = together(
-        partial(cluster.within, RESOURCE_API, "resourceclaims", namespace),
-        partial(cluster.within, RESOURCE_API, "resourceclaimtemplates", namespace),
+        partial(read_claims, cluster, namespace),
+        partial(read_claims, cluster, namespace, "resourceclaimtemplates"),
         partial(cluster.within, "/api/v1", "events", namespace, fieldSelector=about),
         lambda: parse_version(cluster.api.get("/version")["gitVersion"]),
     )
-    case = Case(pod, claims_of(pod, by_name(claims), by_name(templates)), events, version, "", claims)
-    every_claim = partial(cluster.within, RESOURCE_API, "resourceclaims", None)
-    if not pod["spec"].get("nodeName"):
-        driver = driver_of(devices := cluster.devices())
-        claims, rules, slices, classes, nodes, quotas = together(
-            every_claim,
-            partial(cluster.optional, None, partial(taints.read_rules, cluster, driver)),
-            partial(cluster.items, SLICES, fieldSelector=f"spec.driver={driver}"),
-            partial(cluster.items, CLASSES),
-            partial(cluster.items, NODES),
-            partial(
-                cluster.optional, "quotas are left out", partial(cluster.within, "/api/v1", "resourcequotas", namespace)
-            ),
+    case = Case(pod, events, version, Snapshot("", claims=claims, templates=templates))
+    if not case.pod.node_name:
+        devices = cluster.devices()
+        driver = driver_of(devices)
+        read_quotas = partial(cluster.within, "/api/v1", "resourcequotas", namespace)
+        snapshot, rules, quotas = together(
+            partial(read_snapshot, cluster, driver),
+            partial(cluster.optional, None, partial(read_rules, cluster, driver)),
+            partial(cluster.optional, "quotas are left out", read_quotas),
         )
         case = replace(
             case,
-            driver=driver,
-            claims=claims,
-            slices=slices,
-            rules=rules,
-            classes=classes,
-            nodes=nodes,
+            snapshot=replace(snapshot, rules=rules or (), templates=templates),
+            knows_rules=rules is not None,
             devices=devices,
             quotas=quotas or (),
             autoscalers=neighbours.autoscalers(cluster),
         )
-    elif pod.get("status", {}).get("phase") == "Pending":
-        node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{pod['spec']['nodeName']}"))
-        case = replace(case, claims=cluster.optional(None, every_claim) or claims, kubelet=kubelet_version(node or {}))
+    elif case.pod.phase == "Pending":
+        node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{case.pod.node_name}"))
+        snapshot = replace(case.snapshot, claims=cluster.optional(None, partial(read_claims, cluster)) or claims)
+        case = replace(case, snapshot=snapshot, kubelet=kubelet_version(node or {}))
     answer = diagnose(case)
     whole_name = f"{namespace}/{name}"
     return Picture(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
@@ -225,12 +217,11 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
     def maybe(path: str, loss: str | None = None, **query: str) -> partial[list[Object] | None]:
         return partial(cluster.optional, loss, partial(cluster.items, path, metadata_only=path == SLICES, **query))
 
-    def rules_and_slices() -> tuple[tuple[TaintRule, ...], list[Object]]:
-        rules = taints.read_rules(cluster, driver)
-        return rules, taints.slices_for(cluster, rules, driver)
-
-    def claim_specs() -> list[Object]:
-        return [claim["spec"] for claim in cluster.each(f"{RESOURCE_API}/resourceclaims")]
+    def rules_and_slices() -> tuple[tuple[TaintRule, ...], list[ResourceSlice]]:
+        """Other drivers' slices too if a rule names no driver, since it may be meant for one of them."""
+        rules = read_rules(cluster, driver)
+        slices = read_slices(cluster, driver if all(rule.driver for rule in rules) else None) if rules else []
+        return rules, with_taints(slices, rules)
 
     standbys = namespaced("/api/v1", "default", "events")
     on, (answering, why_not), nodes, classes, pools, pods, slices, events = together(
@@ -245,23 +236,24 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
     )
     readers = (neighbours.autoscalers, neighbours.waiting_pods, neighbours.kueue_settings, neighbours.dcgm_nodes)
     autoscalers, waiting, kueue, dcgm_nodes = together(*(partial(read, cluster) for read in readers))
-    rule_path, tainting, specs, quotas = together(
+    rule_path, tainting, claims, quotas = together(
         partial(taint_rule_path, cluster.api),
         partial(cluster.optional, None, rules_and_slices),
-        partial(cluster.optional, "claims are left out", claim_specs),
+        partial(cluster.optional, "claims are left out", partial(read_claims, cluster)),
         maybe("/api/v1/resourcequotas"),
     )
-    rules, tainted_slices = tainting or (None, [])
+    rules, tainted = tainting or (None, [])
+    snapshot = Snapshot(driver, classes=classes or ())
     facts = Facts(
         version=info["gitVersion"],
         min_compatibility=min_compatibility,
-        extended_class=extended_resource_class(classes or ()),
+        extended_class=snapshot.extended_class,
         driver=driver,
         serves_rules=bool(rule_path),
         rules=rules,
-        tainted_slices=tainted_slices,
-        claim_specs=specs or (),
-        gpu_classes=gpu_classes(classes or (), driver),
+        tainted_slices=tainted,
+        requests=[request for claim in claims or () for request in claim.requests],
+        gpu_classes=snapshot.gpu_classes,
         quotas=quotas or (),
         gates=on,
         devices=devices,

@@ -3,29 +3,25 @@
 import secrets
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
-from dra_driver.cli.kubectl.taints import read_rules
-from dra_driver.kube.api import CLASSES, DEVICE_CRD, NODES, POOLS, RESOURCE_API, SLICES, ApiError, namespaced
+from dra_driver.cli.kubectl.snapshots import read_rules, read_slices, read_snapshot
+from dra_driver.kube.api import DEVICE_CRD, NODES, POOLS, RESOURCE_API, ApiError, namespaced
 from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
-from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, PodSettings
-from dra_driver.model.common.decoding import decode
-from dra_driver.model.common.errors import DriverError, InvalidError, quote
+from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.claim import results_of
-from dra_driver.planning.scheduling.taints import with_taints
-from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.selftest.cluster import objects
 from dra_driver.selftest.cluster.claims import PlannedClaim, plan_claim, ranked_nodes
 from dra_driver.selftest.cluster.results import Progress, node_check, outcome_of, refusal
 from dra_driver.selftest.outcome import FailedError, Outcome, SkippedError
 from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.views.fleet import node_state
-from dra_driver.views.why.stock import Stock
+from dra_driver.views.requests import described
 
 _POLL_SECONDS = 0.25
 _FIRST_OFFERS_SECONDS = 20  # just after an install
@@ -89,7 +85,7 @@ class _SelfTest:
 
     def checks(self) -> Iterator[Outcome]:
         gpus = self._gpus()
-        slices = self._slices(driver_of(gpus))
+        slices = read_slices(self.cluster, driver_of(gpus), self.node["metadata"]["name"])
         yield node_check(self.node, gpus, has_slices=bool(slices))
         if not slices or node_state(self.node).startswith("NotReady"):
             return
@@ -116,34 +112,17 @@ class _SelfTest:
     def _gpus(self) -> list[DeviceStatus]:
         return self.cluster.devices(self.node["metadata"]["name"])
 
-    def _slices(self, driver: str) -> list[Object]:
-        fields = f"spec.driver={driver},spec.nodeName={self.node['metadata']['name']}"
-        return self.cluster.items(SLICES, fieldSelector=fields)
-
     def _plan(self, mode: str) -> PlannedClaim:
         """By the cluster as it is now. Raises SkippedError."""
-        cluster = self.cluster
-        node = self.node["metadata"]["name"]
         gpus = self._gpus()
         driver = driver_of(gpus)
-
-        def claims_here() -> list[Object]:
-            claims = cluster.each(f"{RESOURCE_API}/resourceclaims")
-            here = pool_names(node, driver)
-            return [claim for claim in claims if any(each["pool"] in here for each in results_of(claim))]
-
-        slices, rules, classes, claims, stored = together(
-            partial(self._slices, driver),
-            partial(read_rules, cluster, driver),
-            partial(cluster.items, CLASSES),
-            claims_here,
-            partial(cluster.items, POOLS),
+        snapshot, rules, stored = together(
+            partial(read_snapshot, self.cluster, driver, self.node["metadata"]["name"]),
+            partial(read_rules, self.cluster, driver),
+            partial(self.cluster.items, POOLS),
         )
-        pools = {}
-        for pool in stored:
-            with suppress(InvalidError):  # the nodes ignore it too
-                pools[pool["metadata"]["name"]] = decode(GpuPool, pool).spec
-        return plan_claim(mode, gpus, Stock(driver, with_taints(slices, rules), classes, claims, {node}), pools)
+        pools = {pool.metadata.name: pool.spec for pool in valid_pools(stored)}
+        return plan_claim(mode, gpus, replace(snapshot, rules=rules), pools)
 
     def _run(self, name: str, job: str, claim: PlannedClaim) -> Outcome:
         """The Job owns all the rest, and is deleted however this ends."""
@@ -179,11 +158,12 @@ class _SelfTest:
             clock.sleep(_POLL_SECONDS)
         if progress.unschedulable is not None and not self._still_fits(claim):
             return Outcome(name, "skipped", f"another claim took {claim.gpu.name} first")
-        return Outcome(name, "failed", f"{claim.ask} gave no result in {self.seconds} seconds: {progress.obstacle}")
+        what = described(claim.request)
+        return Outcome(name, "failed", f"{what} gave no result in {self.seconds} seconds: {progress.obstacle}")
 
     def _still_fits(self, claim: PlannedClaim) -> bool:
         with suppress(SkippedError, FailedError):
-            return self._plan(claim.mode).ask == claim.ask
+            return self._plan(claim.mode).request == claim.request
         return False
 
     def _progress(self, job: str) -> Progress:

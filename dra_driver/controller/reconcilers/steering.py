@@ -1,9 +1,10 @@
 """Releasing the pods that the webhook gated, each with the nodes to prefer if those can be told in time."""
 
 import threading
-import time
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache
 from http import HTTPStatus
+from typing import NamedTuple
 
 import structlog
 
@@ -11,10 +12,14 @@ from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim import ResourceClaim
+from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.scheduling.scoring import gate
-from dra_driver.planning.scheduling.scoring.facts import ClaimFacts, Kind, PodFacts
-from dra_driver.planning.scheduling.scoring.floor import Floor, Policies
-from dra_driver.planning.scheduling.scoring.policies import POLICIES, ScoringPolicy
+from dra_driver.planning.scheduling.scoring.policies import POLICIES
+from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
+from dra_driver.planning.scheduling.selectors import is_cheap
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.notices import Notices
 
@@ -24,18 +29,63 @@ _PATIENCE_SECONDS = 5
 _GATHER_SECONDS = 0.02
 _PAUSE_SECONDS = (0.5, 30)
 _PAGE = 100  # a tenant can make each claim 640 KiB
-_KEPT = ("nodeName", "schedulerName", "schedulingGates", "nodeSelector", "affinity", "tolerations")
+_LONGEST_SELECTORS = 2048  # characters in one claim
 
 
-def _if_gated(pod: Object) -> Object:
-    if not gate.is_gated(pod):
-        return {}
-    names = ("uid", "namespace", "name", "resourceVersion", "creationTimestamp")
-    return {
-        "metadata": {name: pod["metadata"][name] for name in names},
-        "spec": {name: pod["spec"][name] for name in _KEPT if name in pod["spec"]},
-        "facts": PodFacts.of(pod) if gate.may_steer(pod) else None,
-    }
+class _GatedPod(NamedTuple):
+    pod: Pod
+    resource_version: str
+    may_steer: bool
+
+
+class _Wait(NamedTuple):
+    deadline: float
+    backoff: Backoff
+    """Each pod has its own, so that none holds up another."""
+
+
+class _SentPod(NamedTuple):
+    pod: Pod
+    deadline: float
+
+
+def _if_gated(pod: Object) -> _GatedPod | None:
+    return (
+        _GatedPod(Pod.of(pod), pod["metadata"]["resourceVersion"], gate.may_steer(pod)) if gate.is_gated(pod) else None
+    )
+
+
+def _trimmed_pod(whole: Object) -> Pod:
+    """Its node is where it is, or where it was steered to and has not been refused."""
+    pod = Pod.of(whole)
+    return Pod(
+        pod.uid,
+        pod.namespace,
+        node_name=pod.node_name or (None if pod.is_unschedulable else gate.preferred_node(whole)),
+        cpu_milli=pod.cpu_milli,
+        memory_mib=pod.memory_mib,
+        gpus=pod.gpus,
+        claims=pod.claims,
+    )
+
+
+def _trimmed_claim(whole: Object) -> ResourceClaim:
+    """Selectors that would be dear to keep or to evaluate are left to the scheduler."""
+    claim = ResourceClaim.of(whole)
+    requests = claim.requests
+    selectors = [it for request in requests for each in request.alternatives for it in each.selectors]
+    if sum(map(len, selectors)) > _LONGEST_SELECTORS or not all(map(is_cheap, selectors)):
+        requests = tuple(
+            request._replace(alternatives=tuple(replace(each, selectors=()) for each in request.alternatives))
+            for request in requests
+        )
+    return ResourceClaim("", claim.namespace, claim.name, _shared(requests), claim.results)
+
+
+@lru_cache(maxsize=256)
+def _shared(requests: tuple[DeviceRequest, ...]) -> tuple[DeviceRequest, ...]:
+    """One copy for all the claims of a template."""
+    return requests
 
 
 def _trimmed_node(node: Object) -> Object:
@@ -50,120 +100,122 @@ class Steering:
 
     def __init__(self, api: Api, inventory: Inventory, driver: str) -> None:
         self._api = api
+        self._clock = api.clock
         self._inventory = inventory
         self._driver = driver
         self._wake = threading.Event()
-        watch = partial(Informer, api, on_change=self._wake.set)
-        self._unbound = watch(PODS, fields="spec.nodeName=", trim=_if_gated)
-        # These three are dear, and so begin only when the first pod is to be steered.
-        self._nodes = watch(NODES, trim=_trimmed_node)
-        self._pods = watch(PODS, fields=UNFINISHED, trim=lambda pod: {"facts": PodFacts.of(pod)})
-        self._claims = watch(
-            f"{RESOURCE_API}/resourceclaims", trim=lambda claim: {"facts": ClaimFacts.of(claim, driver)}, page=_PAGE
-        )
+        self._gated = Informer(api, PODS, self._wake.set, fields="spec.nodeName=", trim=_if_gated)
+        self._nodes = Informer(api, NODES, self._wake.set, trim=_trimmed_node)
+        self._pods = Informer(api, PODS, self._wake.set, fields=UNFINISHED, trim=_trimmed_pod)
+        self._claims = Informer(api, f"{RESOURCE_API}/resourceclaims", self._wake.set, trim=_trimmed_claim, page=_PAGE)
+        self._dear = (self._nodes, self._pods, self._claims, inventory.whole_slices)
+        """These begin only when the first pod is to be steered."""
         self._is_running = False
-        self._policies = Policies()
+        self._policies = PolicyCache()
         self._notices = Notices()
-        self._waits: dict[str, tuple[float, Backoff]] = {}
-        """By each gated pod's UID: when its patience ends, and its own pause, so that no pod holds up another."""
-        self._sent: dict[str, tuple[float, PodFacts]] = {}
-        """Until the mirror surely has them."""
+        self._waits: dict[str, _Wait] = {}
+        """By the UID of each gated pod."""
+        self._sent: dict[str, _SentPod] = {}
+        """Until the informer surely has them."""
 
     def is_ready(self) -> bool:
-        """Whether a pod that is gated now will be released, and has a pool to be steered by."""
-        return self._is_running and not self._unbound.is_stale and bool(self._placements())
+        """Whether a pod that is gated now will be released, and has a pool and current objects to be steered by."""
+        begun = (informer for informer in self._dear if informer.synced.is_set())
+        is_stale = self._gated.is_stale or self._inventory.is_stale or any(informer.is_stale for informer in begun)
+        return self._is_running and not is_stale and bool(self._placements())
 
     def run(self, stop: threading.Event) -> None:
-        self._unbound.start()
+        self._gated.start()
         try:
-            while not stop.wait(_GATHER_SECONDS):
+            while not self._clock.wait(stop, _GATHER_SECONDS):
                 self._wake.clear()
-                gated = [pod for pod in self._unbound.objects if pod]
+                gated = self._gated.objects
                 self._release_due(gated)
                 self._is_running = True
-                self._wake.wait(_PAUSE_SECONDS[0] if gated else None)
+                self._clock.wait(self._wake, _PAUSE_SECONDS[0] if gated else None)
         finally:
             self._is_running = False
 
-    def _release_due(self, gated: list[Object]) -> None:
-        now = time.monotonic()
+    def _release_due(self, gated: list[_GatedPod]) -> None:
+        now = self._clock.monotonic()
         self._waits = {
-            uid: self._waits.get(uid) or (now + _PATIENCE_SECONDS, Backoff(*_PAUSE_SECONDS))
-            for uid in (pod["metadata"]["uid"] for pod in gated)
+            uid: self._waits.get(uid) or _Wait(now + _PATIENCE_SECONDS, Backoff(*_PAUSE_SECONDS, self._clock))
+            for uid in (each.pod.uid for each in gated)
         }
-        due = {uid: pod for pod in gated if not self._waits[uid := pod["metadata"]["uid"]][1].remaining}
-        self._sent = {uid: sent for uid, sent in self._sent.items() if now < sent[0] and uid not in due}
+        due = {each.pod.uid: each for each in gated if not self._waits[each.pod.uid].backoff.remaining}
+        self._sent = {uid: sent for uid, sent in self._sent.items() if now < sent.deadline and uid not in due}
         if due:
-            self._release(
-                sorted(due.values(), key=lambda it: (it["metadata"]["creationTimestamp"], it["metadata"]["name"]))
-            )
+            self._release(sorted(due.values(), key=lambda each: (each.pod.created, each.pod.name)))
 
     def _placements(self) -> dict[str, str]:
         named = {pool["metadata"]["name"]: pool["spec"].get("placement") for pool in self._inventory.pools.objects}
         return {name: placement for name, placement in named.items() if placement in POLICIES}
 
-    def _release(self, pods: list[Object]) -> None:
+    def _release(self, due: list[_GatedPod]) -> None:
         """Whatever goes wrong with the preference, the gate comes off."""
         try:
-            survey = self._survey()
+            scorer = self._scorer()
         except Exception:
             log.exception("cannot choose a node")
-            survey = None
-        for pod in pods:
-            facts = pod["facts"]
-            is_late = time.monotonic() > self._waits[pod["metadata"]["uid"]][0]
-            if not facts or (is_late and not survey):
-                self._patch(pod, [])
-            elif survey and (is_late or _are_known(facts, survey[0])):
-                self._steer(pod, facts, *survey)
+            scorer = None
+        for gated in due:
+            is_late = self._clock.monotonic() > self._waits[gated.pod.uid].deadline
+            if not gated.may_steer or (is_late and not scorer):
+                self._patch(gated, [])
+            elif scorer and (is_late or not any(each.missing for each in scorer.snapshot.claims_of(gated.pod))):
+                self._steer(gated, scorer)
 
-    def _survey(self) -> tuple[Floor, dict[Kind, ScoringPolicy]] | None:
-        mirrors = (self._nodes, self._pods, self._claims)
+    def _scorer(self) -> Scorer | None:
+        """None while the cluster is not known."""
+        inventory = self._inventory
         placements = self._placements()
-        if placements:
-            for mirror in mirrors:
-                mirror.start()
-        is_known = self._inventory.synced and self._inventory.taints.is_settled
-        if not (is_known and all(mirror.synced.is_set() for mirror in mirrors)):
+        for informer in self._dear if placements else ():
+            informer.start()
+        if inventory.is_stale or not inventory.taints.is_settled or any(each.is_stale for each in self._dear):
             return None
-        pods = {uid: facts for uid, (_, facts) in self._sent.items()}
-        for facts in (each["facts"] for each in self._pods.objects):
-            if facts.node or facts.uid not in pods:
-                pods[facts.uid] = facts
-            if facts.node:
-                self._sent.pop(facts.uid, None)
-        claims = (each["facts"] for each in self._claims.objects)
-        floor = Floor(self._driver, self._nodes.objects, self._inventory.facts(), pods.values(), claims)
-        floor.count_pods(policies := self._policies.on(floor, placements))
-        return floor, policies
+        pods = {uid: sent.pod for uid, sent in self._sent.items()}
+        for pod in self._pods.objects:
+            if pod.node_name or pod.uid not in pods:
+                pods[pod.uid] = pod
+            if pod.node_name:
+                self._sent.pop(pod.uid, None)
+        snapshot = Snapshot(
+            self._driver,
+            self._nodes.objects,
+            inventory.whole_slices.objects,
+            inventory.classes.objects,
+            self._claims.objects,
+            list(pods.values()),
+            inventory.taints.rules,
+        )
+        return Scorer(snapshot, placements, self._policies)
 
-    def _steer(self, pod: Object, facts: PodFacts, floor: Floor, policies: dict[Kind, ScoringPolicy]) -> None:
+    def _steer(self, gated: _GatedPod, scorer: Scorer) -> None:
+        pod = gated.pod
         try:
-            nodes = floor.best_nodes(pod, facts, policies)
+            nodes = scorer.best_nodes(pod)
         except Exception:
             log.exception("cannot choose a node")
             nodes = []
-        if self._patch(pod, nodes) and nodes:
-            self._sent[facts.uid] = time.monotonic() + _PATIENCE_SECONDS, facts._replace(node=nodes[0])
-            floor.book(facts, nodes[0], policies)
+        if self._patch(gated, nodes) and nodes:
+            self._sent[pod.uid] = _SentPod(
+                pod._replace(node_name=nodes[0]), self._clock.monotonic() + _PATIENCE_SECONDS
+            )
+            scorer.assume(pod, nodes[0])
 
-    def _patch(self, pod: Object, nodes: list[str]) -> bool:
+    def _patch(self, gated: _GatedPod, nodes: list[str]) -> bool:
         """Whether it may be on its way to them: after a conflict, another replica has most likely sent it there."""
-        metadata = pod["metadata"]
-        path = namespaced("/api/v1", metadata["namespace"], "pods", metadata["name"])
-        self._waits[metadata["uid"]][1].failed()  # until the mirror has it
+        pod = gated.pod
+        path = namespaced("/api/v1", pod.namespace, "pods", pod.name)
+        self._waits[pod.uid].backoff.failed()  # until the informer has it
         try:
-            self._api.request("PATCH", path, gate.release(pod, nodes))
+            self._api.request("PATCH", path, gate.release(pod, gated.resource_version, nodes))
         except ApiError as error:
             if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 return error.status == HTTPStatus.CONFLICT
             self._notices.say("cannot release a pod", (str(error),))
             # An admission policy may forbid only the affinity.
             if nodes and not error.is_passing:
-                self._patch(pod, [])
+                self._patch(gated, [])
             return False
         return True
-
-
-def _are_known(pod: PodFacts, floor: Floor) -> bool:
-    return pod.claims is not None and all(key in floor.claims for key in pod.claims)

@@ -9,9 +9,9 @@ import structlog
 from dra_driver.kube.api import NAMESPACES, PODS, RESOURCE_API, Api, ApiError, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
-from dra_driver.model.common.names import TRANSLATE_LABEL
+from dra_driver.model.common.names import TRANSLATE_LABEL, TRANSLATED_LABEL
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, templates_of
+from dra_driver.planning.translation.mutation import templates_of
 from dra_driver.system.concurrency.backoff import Backoff
 
 log = structlog.get_logger()

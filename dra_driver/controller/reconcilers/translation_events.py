@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
+from dra_driver.model.common.names import TRANSLATED_LABEL
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, warnings_of
+from dra_driver.planning.translation.mutation import warnings_of
 
 _REASON = "GPUTranslationWarning"
 _EVENT_LIFETIME = timedelta(hours=1)  # the API server's default

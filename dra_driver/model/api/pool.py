@@ -1,7 +1,8 @@
 """GPUPool: which GPUs are offered in which modes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -10,8 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from dra_driver.model.api.parameters import Strategy
 from dra_driver.model.api.pricing import Budget, Price
 from dra_driver.model.api.share_config import Qos
-from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, one_of
-from dra_driver.model.common.errors import quote
+from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, decode, one_of
+from dra_driver.model.common.errors import InvalidError, quote
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.hardware.gpu import Gpu
 
@@ -217,3 +218,12 @@ class GpuPool(Strict):
 
     def selects_gpu(self, gpu: Gpu) -> bool:
         return self.spec.gpus is None or self.spec.gpus.matches(gpu)
+
+
+def valid_pools(stored: Iterable[object]) -> list[GpuPool]:
+    """The nodes ignore the others."""
+    pools = []
+    for each in stored:
+        with suppress(InvalidError):
+            pools.append(decode(GpuPool, each))
+    return pools

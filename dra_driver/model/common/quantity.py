@@ -9,6 +9,8 @@ from dra_driver.model.common.errors import quote
 
 MIB = 1 << 20
 GIB = 1 << 30
+TOO_LARGE = 1 << 62
+"""Stands for a stored quantity that cannot be parsed."""
 
 _BINARY = {"Ki": 1 << 10, "Mi": MIB, "Gi": GIB, "Ti": 1 << 40, "Pi": 1 << 50, "Ei": 1 << 60}
 _DECIMAL_EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
@@ -49,7 +51,7 @@ def stored_quantity(value: str | int) -> Fraction:
     try:
         return exact_quantity(value)
     except ValueError:
-        return Fraction(1 << 62)
+        return Fraction(TOO_LARGE)
 
 
 def larger_spelling(value: object) -> str:

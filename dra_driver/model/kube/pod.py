@@ -59,6 +59,7 @@ class Pod(NamedTuple):
     """kubelet has made one of its containers, which it does only once its claims are prepared."""
     is_terminating: bool = False
     is_unschedulable: bool = False
+    is_ready: bool = False
     priority: int = 0
     gates: tuple[str, ...] = ()
     cpu_milli: int = 0
@@ -80,6 +81,7 @@ class Pod(NamedTuple):
         metadata = pod["metadata"]
         spec = pod["spec"]
         status = pod.get("status", {})
+        conditions = status.get("conditions", ())
         owner = controller_of(pod)
         affinity = spec.get("affinity", {})
         names = claim_names(pod)
@@ -96,7 +98,8 @@ class Pod(NamedTuple):
             phase=status.get("phase", "Pending"),
             has_started=_has_started(status),
             is_terminating="deletionTimestamp" in metadata,
-            is_unschedulable=any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
+            is_unschedulable=any(each.get("reason") == "Unschedulable" for each in conditions),
+            is_ready=any((each["type"], each["status"]) == ("Ready", "True") for each in conditions),
             priority=spec.get("priority", 0),
             gates=tuple(each["name"] for each in spec.get("schedulingGates", ())),
             cpu_milli=ceil(1000 * pod_request(spec, "cpu")),

@@ -1,6 +1,7 @@
 """What a ResourceClaim requests."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
@@ -57,8 +58,8 @@ class ExactRequest:
             return "MIG"
         return "Share" if self.capacity else "Whole"
 
-    def tolerates(self, taint: Taint) -> bool:
-        return not taint.is_blocking or any(each.tolerates(taint) for each in self.tolerations)
+    def untolerated(self, taints: Iterable[Taint]) -> list[Taint]:
+        return [it for it in taints if it.is_blocking and not any(each.tolerates(it) for each in self.tolerations)]
 
 
 class DeviceConstraint(NamedTuple):

@@ -13,11 +13,10 @@ from dra_driver.model.kube.taint import Taint
 
 PLACEHOLDER = "placeholder"
 """Begins the name of an entry that no claim can get."""
-
-_IDENTIFIERS = ("uuid", "parentUUID", "resource.kubernetes.io/pciBusID")
+IDENTIFIERS = ("uuid", "parentUUID", "resource.kubernetes.io/pciBusID")
+"""The attributes of a device that differ from node to node."""
 
 Identifiers = tuple[tuple[str, str], ...]
-"""The attributes of a device that differ from node to node, as names and values."""
 
 
 class VersionAttribute(NamedTuple):
@@ -57,6 +56,10 @@ class Device:
     is_shared: bool
     taints: tuple[Taint, ...]
 
+    @property
+    def is_tainted(self) -> bool:
+        return any(taint.is_blocking for taint in self.taints)
+
 
 class ResourceSlice(NamedTuple):
     driver: str
@@ -87,7 +90,7 @@ class ResourceSlice(NamedTuple):
 
 def parse_device(device: Object) -> tuple[Device, Identifiers]:
     attributes = dict(device.get("attributes", {}))
-    names = [name for name in _IDENTIFIERS if "string" in attributes.get(name, ())]
+    names = [name for name in IDENTIFIERS if "string" in attributes.get(name, ())]
     identifiers = tuple((name, attributes.pop(name)["string"]) for name in names)
     return _shared_device(json.dumps(device | {"attributes": attributes})), identifiers
 

@@ -5,25 +5,29 @@ from collections.abc import Mapping
 
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
+from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.taint import Taint
 
-_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
-def why_excluded(pod: Object, node: Object) -> str | None:
-    spec = pod["spec"]
-    labels = node["metadata"].get("labels", {})
-    if not spec.get("nodeSelector", {}).items() <= labels.items():
+def why_excluded(pod: Pod, node: Object) -> str | None:
+    selector, affinity, tolerations = pod.node_constraints
+    if not selector.items() <= node["metadata"].get("labels", {}).items():
         return "the pod's nodeSelector rules it out"
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
     if affinity and not selects(affinity, node):
         return "the pod's node affinity rules it out"
-    state = node.get("spec", {})
-    for taint in (*([_CORDON] if state.get("unschedulable") else []), *state.get("taints", ())):
-        if taint["effect"] != "PreferNoSchedule" and not any(
-            tolerates(it, taint) for it in spec.get("tolerations", ())
-        ):
-            return "it is cordoned" if taint is _CORDON else f"the pod does not tolerate its taint {taint['key']}"
+    spec = node.get("spec", {})
+    for taint in (*([_CORDON] if spec.get("unschedulable") else []), *map(Taint.of, spec.get("taints", ()))):
+        if taint.is_blocking and not any(each.tolerates(taint) for each in tolerations):
+            return "it is cordoned" if taint is _CORDON else f"the pod does not tolerate its taint {taint.key}"
     return None
+
+
+def is_ready(node: Object) -> bool:
+    return any(
+        (each["type"], each["status"]) == ("Ready", "True") for each in node.get("status", {}).get("conditions", ())
+    )
 
 
 def selects(selector: Object, node: Object) -> bool:
@@ -55,9 +59,3 @@ def kubelet_version(node: Object) -> Version | None:
     said = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
     match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})", said)
     return Version(*map(int, match.groups())) if match else None
-
-
-def tolerates(toleration: Object, taint: Object) -> bool:
-    """Of a node or of a device."""
-    takes_value = toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
-    return takes_value and all(toleration.get(name) in (None, "", taint[name]) for name in ("key", "effect"))

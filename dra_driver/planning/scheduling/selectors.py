@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
-
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import parse_quantity
+from dra_driver.model.kube.resource_slice import IDENTIFIERS, Device, Identifiers, VersionAttribute
 
 _DOMAIN = re.compile(r"""(?:attributes|capacity)\[\s*['"]([^'"]+)['"]\s*\]""")
 _READS_ALL = re.compile(r"\b(all|exists|exists_one|existsOne|filter|map|size)\b|\+")
+
+_Values = tuple[tuple[str, object], ...]
 
 
 class UnreadableSelectorError(DriverError):
@@ -43,7 +43,11 @@ def _amount(value: Object | int) -> int:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment() -> Any:
+    # Only here, so that the controller loads CEL only once it has a selector to evaluate.
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+
     kind = cel.Type
 
     def function(name: str, result: cel.Type, *forms: list[cel.Type], impl: Callable[..., Any]) -> cel.FunctionDecl:
@@ -72,8 +76,9 @@ def _environment() -> cel.Env:
     return cel.NewEnv(variables={"device": kind.DYN}, extensions=extensions)
 
 
-def plain_value(attribute: Object) -> Any:
-    return next(iter(attribute.values()))
+def is_cheap(expression: str) -> bool:
+    """Without loops or concatenation, the time that it takes follows its length."""
+    return not _READS_ALL.search(expression) and "bind" not in expression
 
 
 class Selector:
@@ -81,7 +86,6 @@ class Selector:
 
     def __init__(self, expression: str) -> None:
         """Raises UnreadableSelectorError."""
-        self.expression = expression
         try:
             self._program = _environment().compile(expression)
         except RuntimeError as error:
@@ -90,27 +94,34 @@ class Selector:
         self._reads_all = bool(_READS_ALL.search(expression))
         self._words = set(re.findall(r"\w+", expression))
         self._domains = _DOMAIN.findall(expression)
-        self._verdicts: dict[object, bool] = {}
+        self.reads_identifiers = any(map(self._reads, IDENTIFIERS))
 
     def mentions(self, name: str) -> bool:
         return name.rpartition("/")[2] in self._words
 
-    def matches(self, driver: str, device: Object) -> bool:
+    def _reads(self, name: str) -> bool:
+        return self._reads_all or self.mentions(name)
+
+    def matches(self, driver: str, device: Device, identifiers: Identifiers = ()) -> bool:
         """False also where it fails, as it does on an attribute that the device lacks."""
-        attributes = {k: v for k, v in device.get("attributes", {}).items() if self._reads_all or self.mentions(k)}
-        capacity = {k: v["value"] for k, v in device.get("capacity", {}).items() if self._reads_all or self.mentions(k)}
-        is_shared = bool(device.get("allowMultipleAllocations"))
-        key = (driver, is_shared, *capacity.items(), *((name, plain_value(it)) for name, it in attributes.items()))
-        if key not in self._verdicts:
-            values = {k: _version(v["version"]) if "version" in v else plain_value(v) for k, v in attributes.items()}
-            data = {
-                "driver": driver,
-                "allowMultipleAllocations": is_shared,
-                "attributes": self._by_domain(driver, values),
-                "capacity": self._by_domain(driver, {name: _quantity(value) for name, value in capacity.items()}),
-            }
-            self._verdicts[key] = self._program.eval(data={"device": data}).value() is True
-        return self._verdicts[key]
+        return self._matches(driver, device, identifiers if self.reads_identifiers else ())
+
+    @lru_cache(maxsize=8192)  # noqa: B019 - one bound for all selectors
+    def _matches(self, driver: str, device: Device, identifiers: Identifiers) -> bool:
+        attributes = tuple(each for each in (*device.attributes.items(), *identifiers) if self._reads(each[0]))
+        capacity = tuple((name, each.value) for name, each in device.capacity.items() if self._reads(name))
+        return self._evaluate(driver, attributes, capacity, is_shared=device.is_shared)
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def _evaluate(self, driver: str, attributes: _Values, capacity: _Values, *, is_shared: bool) -> bool:
+        values = {name: _version(it.text) if isinstance(it, VersionAttribute) else it for name, it in attributes}
+        data = {
+            "driver": driver,
+            "allowMultipleAllocations": is_shared,
+            "attributes": self._by_domain(driver, values),
+            "capacity": self._by_domain(driver, {name: _quantity(value) for name, value in capacity}),
+        }
+        return self._program.eval(data={"device": data}).value() is True
 
     def _by_domain(self, driver: str, values: Object) -> Object:
         """To the scheduler, a domain that the device lacks is empty."""
@@ -119,3 +130,6 @@ class Selector:
             domain, _, name = qualified.rpartition("/")
             domains.setdefault(domain or driver, {})[name] = value
         return domains
+
+
+compiled = lru_cache(maxsize=256)(Selector)

@@ -2,14 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from dra_driver.model.api.device import DeviceStatus
-from dra_driver.model.api.pool import Burst, GpuPool, PoolSpec
+from dra_driver.model.api.pool import Burst, valid_pools
 from dra_driver.model.api.translation import GpuModel
-from dra_driver.model.common.decoding import decode
-from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.hardware.tflops import tflops_of
 
 # MiB as NVML reports them, the commonest first.
@@ -112,7 +109,7 @@ def fleet_of(
 ) -> Fleet:
     """`gpus` has the kind of each, or their counts. `slots` is how many each of the assumed GPUs has."""
     counted = Counter(gpus)
-    specs = dict(filter(None, map(_decoded, pools)))
+    specs = {pool.metadata.name: pool.spec for pool in valid_pools(pools)}
     bursts = {name: spec.share.burst for name, spec in specs.items()}
     slots = slots or max((spec.share.slots or 0 for spec in specs.values()), default=0)
     own = {model.name.lower(): model for model in models}
@@ -127,13 +124,6 @@ def fleet_of(
     return Fleet(
         has_capacity, tuple(map(amended, seen)), tuple(map(amended, assumed)), frozenset(bursts), frozenset(holding)
     )
-
-
-def _decoded(pool: object) -> tuple[str, PoolSpec] | None:
-    with suppress(InvalidError):
-        found = decode(GpuPool, pool)
-        return found.metadata.name, found.spec
-    return None
 
 
 def _assumed(models: Sequence[GpuModel], slots: int) -> Iterable[GpuKind]:

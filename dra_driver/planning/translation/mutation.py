@@ -11,7 +11,7 @@ from pydantic import Field
 from dra_driver.model.common.decoding import Lenient, decode
 from dra_driver.model.common.errors import MOST_PROBLEMS, InvalidError, Problem, refuse
 from dra_driver.model.common.json_text import load_json
-from dra_driver.model.common.names import API_GROUP, MEMORY_QUOTA
+from dra_driver.model.common.names import API_GROUP, MEMORY_QUOTA, TRANSLATED_LABEL
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import kueue
@@ -20,7 +20,6 @@ from dra_driver.planning.translation.dialects import dialects_of, switched_off
 from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, with_resources, without
 from dra_driver.planning.translation.reader import PodReader, annotation_path
 
-TRANSLATED_LABEL = f"{API_GROUP}/translated"
 """On such pods, and on their templates."""
 RECORD = f"translated.{API_GROUP}/record"
 

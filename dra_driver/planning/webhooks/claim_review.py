@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import InvalidError, Problem, errors_under
-from dra_driver.model.common.names import API_GROUP, EXTENDED_CLASS, GPU_CLASS
+from dra_driver.model.common.names import API_GROUP, EXTENDED_CLASS, GPU_CLASS, TRANSLATED_LABEL
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.owners import controller_of
 from dra_driver.model.common.quantity import parse_quantity
 from dra_driver.planning.scheduling.device_classes import amounts_of, requests_in
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
-from dra_driver.planning.translation.mutation import TRANSLATED_LABEL, charged_spec
+from dra_driver.planning.translation.mutation import charged_spec
 from dra_driver.planning.webhooks import capacity_mutation
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.small_shares import too_small

@@ -9,10 +9,12 @@ from dra_driver.model.api.device import HEALTHY, MODE_NOUNS, DeviceStatus
 from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.quantity import MIB
+from dra_driver.model.kube.request import ExactRequest
+from dra_driver.model.kube.resource_slice import Device
+from dra_driver.planning.scheduling.allocator import Allocator
+from dra_driver.planning.scheduling.capacity import memory_mib_for, most
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.selftest.outcome import FailedError, SkippedError
-from dra_driver.views.requests import Ask
-from dra_driver.views.why.fitting import Fitter
-from dra_driver.views.why.stock import Device, Stock
 
 _SHARE_MIB = 2048  # room for a context on any GPU
 _CLASSES = {"Whole": GPU_CLASS, "Share": SHARE_CLASS, "MIG": MIG_CLASS}
@@ -23,7 +25,7 @@ _MULTI_USER_MPS = 570
 class PlannedClaim:
     mode: str
     gpu: DeviceStatus
-    ask: Ask
+    request: ExactRequest
     memory_mib: int
     """What the claim books. 0 if the GPU's memory is unknown."""
     is_partition: bool
@@ -41,8 +43,10 @@ def ranked_nodes(gpus: Iterable[DeviceStatus]) -> list[str]:
     return sorted(offered, key=lambda node: (-len(idle[node]), -len(offered[node]), node))
 
 
-def plan_claim(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Mapping[str, PoolSpec]) -> PlannedClaim:
-    """`gpus` and `stock` are one node's. Raises SkippedError, or FailedError where the driver is at fault."""
+def plan_claim(
+    mode: str, gpus: Sequence[DeviceStatus], snapshot: Snapshot, pools: Mapping[str, PoolSpec]
+) -> PlannedClaim:
+    """`gpus` and `snapshot` are one node's. Raises SkippedError, or FailedError where the driver is at fault."""
     noun = MODE_NOUNS[mode]
     offering = {gpu.name: gpu for gpu in gpus if mode in gpu.offers}
     withheld = [gpu.withheld[mode] for gpu in gpus if mode in gpu.withheld]
@@ -50,17 +54,18 @@ def plan_claim(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Map
         raise FailedError(failed[0])
     if not offering:
         raise SkippedError(f"the node offers no {noun}" + (f": {withheld[0].message}" if withheld else ""))
-    fitter = Fitter(stock, stock.books)
+    allocator = Allocator(snapshot)
     candidates = []
-    devices = [each for each in stock.matching(Ask(_CLASSES[mode])) if each.gpu[1] in offering]
-    for device in devices:
-        gpu = offering[device.gpu[1]]
-        ask = _ask_for(mode, device, stock.driver)
-        if gpu.state == HEALTHY and fitter.has_room(ask, device) and not would_disturb(gpu):
+    devices = [(node, it) for node, it in allocator.all_matching(ExactRequest(_CLASSES[mode])) if it.gpu in offering]
+    for node, device in devices:
+        gpu = offering[device.gpu]
+        request = _request_for(mode, device, snapshot.driver)
+        if gpu.state == HEALTHY and allocator.has_room(node, request, device) and not would_disturb(gpu):
             is_limited = mode == "Share" and "memory" in pools.get(gpu.pool or "", PoolSpec()).share.hard_limits
             # Where no claim is exclusive, one that names no amount books none, and sees all.
-            memory_mib = device.memory_mib_for(ask) or device.most("memory") // MIB
-            candidates.append(PlannedClaim(mode, gpu, ask, memory_mib, device.attribute("type") == "mig", is_limited))
+            memory_mib = memory_mib_for(device, request) or most(device, "memory") // MIB
+            is_partition = device.attributes.get("type") == "mig"
+            candidates.append(PlannedClaim(mode, gpu, request, memory_mib, is_partition, is_limited))
     if not devices:
         raise FailedError(f"the DeviceClass {_CLASSES[mode]} is missing, or selects none of the node's devices")
     if not candidates:
@@ -68,13 +73,13 @@ def plan_claim(mode: str, gpus: Sequence[DeviceStatus], stock: Stock, pools: Map
     return min(candidates, key=lambda it: (it.is_partition, it.gpu.tenant_count, it.memory_mib, it.gpu.index))
 
 
-def _ask_for(mode: str, device: Device, driver: str) -> Ask:
+def _request_for(mode: str, device: Device, driver: str) -> ExactRequest:
     """Any device of that kind on that GPU, so that the scheduler places a partition as it always does."""
     attributes = f"device.attributes[{json.dumps(driver)}]"
-    wanted = {name: device.attribute(name) for name in ("index", "type", "profile")}
+    wanted = {name: device.attributes.get(name) for name in ("index", "type", "profile")}
     selectors = (f"{attributes}.{name} == {json.dumps(value)}" for name, value in wanted.items() if value is not None)
     capacity = (("memory", _SHARE_MIB * MIB),) if mode == "Share" and device.is_shared else ()
-    return Ask(_CLASSES[mode], (" && ".join(selectors),), capacity=capacity)
+    return ExactRequest(_CLASSES[mode], (" && ".join(selectors),), capacity=capacity)
 
 
 def would_disturb(gpu: DeviceStatus) -> bool:

@@ -3,6 +3,7 @@
 from dra_driver.model.api.selftest_pods import CLIENT_COMMAND, SELFTEST_LABEL, PodSettings
 from dra_driver.model.common.objects import Object
 from dra_driver.selftest.cluster.claims import PlannedClaim
+from dra_driver.views.requests import as_exactly
 
 _SPARE_SECONDS = 30
 _CORDON = "node.kubernetes.io/unschedulable"
@@ -65,7 +66,7 @@ def claim_template(claim: PlannedClaim, owner: Object) -> Object:
     """`owner` is the metadata of the Job, once that is stored."""
     reference = {"apiVersion": "batch/v1", "kind": "Job", "name": owner["name"], "uid": owner["uid"]}
     labels = {SELFTEST_LABEL: owner["name"]}
-    devices = {"requests": [{"name": "gpu", "exactly": claim.ask.as_json()}]}
+    devices = {"requests": [{"name": "gpu", "exactly": as_exactly(claim.request)}]}
     return {
         "metadata": {"name": owner["name"], "labels": labels, "ownerReferences": [reference]},
         "spec": {"metadata": {"labels": labels}, "spec": {"devices": devices}},

@@ -12,6 +12,7 @@ from dra_driver.selftest.cluster.claims import PlannedClaim
 from dra_driver.selftest.outcome import Outcome
 from dra_driver.views import text
 from dra_driver.views.fleet import node_state
+from dra_driver.views.requests import described
 
 _FATAL_WAITING_REASONS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 _NODE_IS_FULL = ("Insufficient cpu", "Insufficient memory", "Too many pods")
@@ -112,7 +113,7 @@ def _outcome_of_client(name: str, claim: PlannedClaim, ended: Object) -> Outcome
     except ValidationError:
         how = f"{ended.get('reason', 'Error')}, with status {ended.get('exitCode')}"
         return Outcome(name, "failed", f"the client on {claim.gpu.name} gave no result ({how}): {message[-500:]}")
-    what = f"{claim.ask} on {claim.gpu.name}"
+    what = f"{described(claim.request)} on {claim.gpu.name}"
     if fault := _fault_in(report, claim):
         return Outcome(name, "failed", f"{what}: {fault}")
     limit = f", and was refused beyond {text.memory((report.total_bytes or 0) // MIB)}" if claim.is_limited else ""

@@ -101,7 +101,7 @@ def _of_install(facts: Facts) -> Iterator[Finding]:
 def _of_nodes(facts: Facts) -> Iterator[Finding]:
     gpus = defaultdict(list)
     pods = defaultdict(list)
-    tainted = tainted_gpus(each for each in facts.tainted_slices if each["spec"]["driver"] == facts.driver)
+    tainted = tainted_gpus(each for each in facts.tainted_slices if each.driver == facts.driver)
     for gpu in facts.devices or ():
         gpus[gpu.node_name].append(as_tainted(gpu, tainted))
     for pod in facts.plugin_pods or ():

@@ -8,6 +8,8 @@ from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
+from dra_driver.model.kube.request import DeviceRequest
+from dra_driver.model.kube.resource_slice import ResourceSlice
 from dra_driver.planning.scheduling.taints import TaintRule
 from dra_driver.views import text
 from dra_driver.views.autoscaling import Autoscalers
@@ -55,12 +57,12 @@ class Facts:
     extended_class: Object | None = None
     """The one that stands for nvidia.com/gpu."""
     min_compatibility: Version | None = None
-    claim_specs: Sequence[Object] = ()
+    requests: Sequence[DeviceRequest] = ()
     quotas: Sequence[Object] = ()
     serves_rules: bool = False
     """Whether the API server has the kind DeviceTaintRule."""
     rules: Sequence[TaintRule] | None = ()
-    tainted_slices: Sequence[Object] = ()
+    tainted_slices: Sequence[ResourceSlice] = ()
     """With the taints of `rules`. Some may be another driver's."""
 
 

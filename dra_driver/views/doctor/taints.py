@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dra_driver.model.common.errors import quote
 from dra_driver.model.kube.cluster import DEVICE_TAINTS
-from dra_driver.planning.scheduling.taints import RULE, TaintRule, offered_devices, tainted_gpus
+from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
 from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.views import text
 from dra_driver.views.doctor.findings import Facts, Finding
@@ -19,12 +19,11 @@ def of_rules(facts: Facts) -> Iterator[Finding]:
         remedy = "Run this with the right to list DeviceTaintRules, DeviceClasses and ResourceSlices."
         yield Finding("warn", _TOPIC, "unknown", remedy)
         return
-    ours = [each for each in facts.tainted_slices if each["spec"]["driver"] == facts.driver]
+    ours = [each for each in facts.tainted_slices if each.driver == facts.driver]
     if ours and facts.gates is not None and DEVICE_TAINTS not in facts.gates:
         message = f"the scheduler heeds no DeviceTaintRule: the cluster's {DEVICE_TAINTS} feature gate is off"
         yield Finding("warn", _TOPIC, message, "Turn it on, or delete the rules.")
-    taints = (taint for _, device in offered_devices(facts.tainted_slices) for taint in device.get("taints", ()))
-    matching = {taint.get(RULE) for taint in taints}
+    matching = {taint.rule for each in facts.tainted_slices for device in each.devices for taint in device.taints}
     for rule in facts.rules:
         if not rule.is_readable:
             message = f"DeviceTaintRule {rule.name} has a selector that this tool cannot evaluate, and takes as met"
@@ -73,8 +72,8 @@ def _remedy(rule: TaintRule, facts: Facts) -> str:
         return f"Write pool: {pools[rule.pool]}, which is that node's pool."
     if rule.pool is not None and rule.pool not in pools.values():
         return f"Its pool must be that of a node's ResourceSlices, NODE/{facts.driver}, and is never a GPUPool."
-    devices = offered_devices(each for each in facts.tainted_slices if each["spec"]["driver"] == facts.driver)
-    names = dict.fromkeys(it["name"] for spec, it in devices if rule.covers_pool(facts.driver, spec["pool"]["name"]))
+    ours = (each for each in facts.tainted_slices if each.driver == facts.driver)
+    names = dict.fromkeys(it.name for each in ours if rule.covers_pool(facts.driver, each.pool) for it in each.devices)
     if not names:
         return "No device is on offer there now. Delete the rule, or keep it for when one is."
     return f"Correct its selector, or delete it. On offer there: {text.some(names, 4)}."

@@ -9,12 +9,11 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import EXTENDED_RESOURCE
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import PARTITIONABLE_DEVICES, Features, Version, parse_version
+from dra_driver.model.kube.request import expressions
 from dra_driver.planning.scheduling.nodes import kubelet_version
-from dra_driver.planning.scheduling.taints import RULE, offered_devices
 from dra_driver.views import known_bugs
 from dra_driver.views.doctor.findings import Facts, Finding, Level
 from dra_driver.views.known_bugs import KnownBug
-from dra_driver.views.requests import expressions, gpu_requests
 
 _STATED_SCHEDULER = "--scheduler-version="
 _OLDEST_KUBELET = re.compile(r"kubeletVersion.compareTo\(semver\(.([0-9]+)\.([0-9]+)")
@@ -43,29 +42,23 @@ def of_scheduler(facts: Facts, version: Version) -> Iterator[Finding]:
     yield Finding("ok", "Kubernetes", f"version {version}")
     has_gate = facts.gates is None or PARTITIONABLE_DEVICES in facts.gates
     has_counters = has_gate and any("MIG" in gpu.offers for gpu in facts.devices or ())
-    claims = [(spec, gpu_requests(spec, facts.gpu_classes)) for spec in facts.claim_specs]
-    asks = [ask for _, requests in claims for request in requests for ask in request.asks]
-    kept_apart = [
-        ask for spec, requests in claims if _is_distinct(spec) for request in requests for ask in request.asks
-    ]
-    devices = (device for spec, device in offered_devices(facts.tainted_slices) if spec["driver"] == facts.driver)
-    effects = {taint["effect"] for device in devices for taint in device.get("taints", ()) if RULE in taint}
+    ours = [it for it in facts.requests if any(each.device_class in facts.gpu_classes for each in it.alternatives)]
+    is_admin = any(each.admin_access for request in ours for each in request.alternatives)
+    kept_apart = [each for it in ours if any(tie.is_distinct for tie in it.constraints) for each in it.alternatives]
+    devices = (device for each in facts.tainted_slices if each.driver == facts.driver for device in each.devices)
+    effects = {taint.effect for device in devices for taint in device.taints if taint.rule}
     at_risk = {
         known_bugs.DOUBLE_BOOKING: True,
         known_bugs.LEAKED_COUNTERS: has_counters,
-        known_bugs.ADMIN_ACCESS_COUNTERS: has_counters and any(ask.admin_access for ask in asks),
+        known_bugs.ADMIN_ACCESS_COUNTERS: has_counters and is_admin,
         known_bugs.DISTINCT_DEVICES: bool(kept_apart),
-        known_bugs.DISTINCT_COUNT: any(ask.count != 1 for ask in kept_apart),
+        known_bugs.DISTINCT_COUNT: any(each.count != 1 for each in kept_apart),
         known_bugs.LOST_TOLERATION: "NoExecute" in effects,
         known_bugs.TAINT_RULE_CRASH: facts.serves_rules,
     }
     for bug in (bug for bug, applies in at_risk.items() if applies and bug.affects(version)):
         is_grave = bug is known_bugs.TAINT_RULE_CRASH and facts.rules
         yield _finding("fail" if is_grave else "warn", "Kubernetes", bug, version)
-
-
-def _is_distinct(spec: Object) -> bool:
-    return any("distinctAttribute" in each for each in spec.get("devices", {}).get("constraints") or ())
 
 
 def of_kubelet(node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:

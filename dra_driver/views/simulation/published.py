@@ -9,7 +9,7 @@ from functools import cache
 from math import exp
 
 from dra_driver.planning.scheduling.scoring.policies import Score, ScoringPolicy
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
+from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
 
 _LARGEST_CPU_MILLI = 128_000
 _LARGEST_GPU_MILLI = 8 * WHOLE
@@ -17,8 +17,8 @@ _TYPICAL = 0.95
 
 
 class BestFit(ScoringPolicy):
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
-        if not (left := first_fit(room, shape)):
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        if not (left := first_fit(node, pod)):
             return None
         spare = (left.cpu_milli / _LARGEST_CPU_MILLI + sum(left.gpus) / _LARGEST_GPU_MILLI) / 2
         return Score(-int(100 * (1 - spare)), reordered(left, fullest_first=True))
@@ -30,38 +30,35 @@ class Fragmentation:
     def __init__(self, pods: Iterable[PodRequests]) -> None:
         counts = Counter(pod._replace(memory_mib=0) for pod in pods)
         typical = Counter[PodRequests]()
-        for shape, count in counts.most_common():
+        for pod, count in counts.most_common():
             if typical.total() < _TYPICAL * counts.total():
-                typical[shape] = count
-        self._chances = [(shape, count / typical.total()) for shape, count in typical.items() if shape.gpus]
+                typical[pod] = count
+        self._chances = [(pod, count / typical.total()) for pod, count in typical.items() if pod.gpus]
         self._usable = cache(self._usable_by_cpu)
 
-    def of(self, room: NodeAvailable) -> float:
-        return sum(room.gpus) - sum(usable for cpu, usable in self._usable(room.gpus) if cpu <= room.cpu_milli)
+    def of(self, node: NodeAvailable) -> float:
+        return sum(node.gpus) - sum(usable for cpu, usable in self._usable(node.gpus) if cpu <= node.cpu_milli)
 
     def _usable_by_cpu(self, gpus: tuple[int, ...]) -> list[tuple[int, float]]:
-        return [
-            (shape.cpu_milli, chance * sum(large))
-            for shape, chance in self._chances
-            if len(large := [free for free in gpus if free >= shape.gpu_milli]) >= shape.gpus
-        ]
+        fitting = ((pod, chance, [free for free in gpus if free >= pod.gpu_milli]) for pod, chance in self._chances)
+        return [(pod.cpu_milli, chance * sum(large)) for pod, chance, large in fitting if len(large) >= pod.gpus]
 
 
 class FragmentationGradientDescent(ScoringPolicy):
     def __init__(self, pods: Iterable[PodRequests]) -> None:
         self._fragmentation = cache(Fragmentation(pods).of)
 
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
-        if not (left := first_fit(room, shape)):
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        if not (left := first_fit(node, pod)):
             return None
         ways = [left]
-        if shape.gpus == 1:
-            fitting = (index for index, free in enumerate(room.gpus) if free >= shape.gpu_milli)
-            ways = [left._replace(gpus=_less(room.gpus, index, shape.gpu_milli)) for index in fitting]
-        return min((Score(-self._score(room, way), way) for way in ways), key=lambda bid: bid.cost)
+        if pod.gpus == 1:
+            fitting = (index for index, free in enumerate(node.gpus) if free >= pod.gpu_milli)
+            ways = [left._replace(gpus=_less(node.gpus, index, pod.gpu_milli)) for index in fitting]
+        return min((Score(-self._score(node, way), way) for way in ways), key=lambda score: score.cost)
 
-    def _score(self, room: NodeAvailable, left: NodeAvailable) -> int:
-        return int(100 / (1 + exp((self._fragmentation(left) - self._fragmentation(room)) / WHOLE)))
+    def _score(self, node: NodeAvailable, left: NodeAvailable) -> int:
+        return int(100 / (1 + exp((self._fragmentation(left) - self._fragmentation(node)) / WHOLE)))
 
 
 def _less(gpus: tuple[int, ...], index: int, milli: int) -> tuple[int, ...]:

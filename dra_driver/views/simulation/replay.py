@@ -13,7 +13,7 @@ from dra_driver.planning.scheduling.scoring.policies import (
     LowLoadFirst,
     ScoringPolicy,
 )
-from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests
+from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests
 from dra_driver.views.simulation.published import BestFit, Fragmentation, FragmentationGradientDescent
 from dra_driver.views.simulation.unsteered import Unsteered
 
@@ -45,9 +45,12 @@ def arrivals(pods: Sequence[PodRequests], gpu_demand: float, chance: random.Rand
         while total > gpu_demand:
             total -= coming.pop().gpu_demand
         return coming
-    while (total := total + (pod := chance.choice(pods)).gpu_demand) <= gpu_demand:
+    while True:
+        pod = chance.choice(pods)
+        total += pod.gpu_demand
+        if total > gpu_demand:
+            return coming
         coming.append(pod)
-    return coming
 
 
 def draw(
@@ -63,16 +66,16 @@ def replay(
     nodes: Sequence[NodeAvailable], pods: Sequence[PodRequests], load: float, policy: str, seed: int
 ) -> list[ReplayResult]:
     """At even steps of the load, from none to all of it."""
-    (rooms, coming) = draw(nodes, pods, load, seed)
+    available, coming = draw(nodes, pods, load, seed)
     capacity = sum(sum(node.gpus) for node in nodes)
-    packer = Packer(rooms, POLICIES[policy](pods))
+    packer = Packer(available, POLICIES[policy](pods))
     stranded = cache(Fragmentation(pods).of)
     course = list[ReplayResult]()
     asked = 0
 
     def note() -> None:
-        free = sum(sum(room.gpus) for room in packer.rooms)
-        lost = sum(map(stranded, packer.rooms))
+        free = sum(sum(node.gpus) for node in packer.available)
+        lost = sum(map(stranded, packer.available))
         course.append(ReplayResult(load * len(course) / _STEPS, 100 * (1 - free / capacity), 100 * lost / capacity))
 
     for pod in coming:

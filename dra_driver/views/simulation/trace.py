@@ -1,12 +1,15 @@
-"""Nodes and pods in the CSV format of Alibaba's 2023 GPU trace."""
+"""Nodes and pods in the CSV format of Alibaba's 2023 GPU trace, or from a cluster."""
 
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from dra_driver.model.common.errors import DriverError, quote
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests
+from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests
+from dra_driver.planning.scheduling.scoring.thousandths import GpuType, RequestSizes, available_gpus
+from dra_driver.planning.scheduling.snapshot import Snapshot
 
 _MOST_GPUS = 64
 _MOST = 10**12
@@ -25,12 +28,36 @@ def read_pods(text: str) -> list[PodRequests]:
     for line, numbers in _rows(
         text, {"cpu_milli": _MOST, "memory_mib": _MOST, "num_gpu": _MOST_GPUS, "gpu_milli": WHOLE}
     ):
-        pods.append(pod := PodRequests(*numbers))
+        pod = PodRequests(*numbers)
+        pods.append(pod)
         if pod.gpus and not pod.gpu_milli:
             raise DriverError(f"line {line}: gpu_milli is 0, though num_gpu is not; a whole GPU is {WHOLE}")
     if not any(pod.gpus for pod in pods):
         raise DriverError("no pod asks for a GPU")
     return pods
+
+
+def of_cluster(snapshot: Snapshot) -> tuple[list[NodeAvailable], list[PodRequests]]:
+    """The GPU nodes, emptied, and the pods that are on them or wait for GPUs.
+
+    A pod's size is its part of a GPU of its node, or else of the commonest type that could take it.
+    """
+    nodes = []
+    types = dict[str | None, Counter[GpuType]]()
+    for name, node in snapshot.nodes.items():
+        types[name] = Counter({gpu_type: len(gpus) for gpu_type, gpus in available_gpus(node).items()})
+        if types[name]:
+            empty = node.without(node.pods.keys())
+            nodes.append(NodeAvailable(empty.free_cpu_milli, empty.free_memory_mib, (WHOLE,) * types[name].total()))
+    commonest = [gpu_type for gpu_type, _ in sum(types.values(), Counter[GpuType]()).most_common()]
+    sizes = RequestSizes(snapshot)
+    pods = []
+    for pod in snapshot.pods:
+        requests = snapshot.requests_of(pod)
+        tried = () if requests is None else (*types.get(pod.node_name, ()), *(commonest if requests else ()))
+        if size := next(filter(None, (sizes.of(gpu_type, requests or ()) for gpu_type in tried)), None):
+            pods.append(PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli))
+    return nodes, pods
 
 
 def _rows(text: str, columns: Mapping[str, int]) -> Iterator[tuple[int, list[int]]]:

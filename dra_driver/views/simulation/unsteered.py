@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dra_driver.planning.scheduling.scoring.policies import Score, ScoringPolicy
-from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests, first_fit
+from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests, first_fit
 
 
 @dataclass(frozen=True)
@@ -13,10 +13,10 @@ class Unsteered(ScoringPolicy):
     def on(self, node: NodeAvailable) -> ScoringPolicy:
         return Unsteered(node)
 
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
-        if not (left := first_fit(room, shape)):
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        if not (left := first_fit(node, pod)):
             return None
-        size = self.size or room
+        size = self.size or node
         cpu = left.cpu_milli / (size.cpu_milli or 1)
         memory = left.memory_mib / (size.memory_mib or 1)
         least_allocated = (cpu + memory) / 2

@@ -2,9 +2,8 @@
 
 import re
 
-from dra_driver.model.kube.claim import results_of
+from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.views import known_bugs, text
-from dra_driver.views.requests import by_name
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.case import Case
 
@@ -13,12 +12,12 @@ _CLAIM_SKIPPED = "unable to get claim info for ResourceClaim"
 
 
 def diagnose_bound(case: Case) -> Answer:
-    status = case.pod.get("status", {})
-    node = case.pod["spec"]["nodeName"]
-    devices = [result["device"] for each in case.own_claims if each.claim for result in results_of(each.claim)]
+    status = case.manifest.get("status", {})
+    node = case.pod.node_name
+    devices = [result.device for each in case.own_claims if each.claim for result in each.claim.results]
     held = (f"it has {text.some(devices, 8)}",) if devices else ()
-    if status.get("phase") not in (None, "Pending"):
-        return Answer("NotWaiting", f"it does not wait: it is {status['phase']} on {node}", held)
+    if case.pod.phase != "Pending":
+        return Answer("NotWaiting", f"it does not wait: it is {case.pod.phase} on {node}", held)
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     states = [each.get("state", {}) for each in containers]
     reasons = {state.get("waiting", {}).get("reason", "running") for state in states}
@@ -52,7 +51,7 @@ def diagnose_bound(case: Case) -> Answer:
 def _may_skip_a_claim(case: Case) -> bool:
     """Where the user may not read the Node, the message must do."""
     is_affected = not case.kubelet or known_bugs.SKIPPED_CLAIM.affects(case.kubelet)
-    return is_affected and len(case.pod["spec"].get("resourceClaims", ())) > 1
+    return is_affected and sum(each.name != EXTENDED for each in case.pod.claims) > 1
 
 
 def _is_double_booked(case: Case, said: str) -> bool:
@@ -60,7 +59,5 @@ def _is_double_booked(case: Case, said: str) -> bool:
     if not (match := re.search(r"(\S+) is in use by (?:claim|the claim with UID) ([^;\s]+)", said)):
         return False
     device, holder = match.groups()
-    holders = (
-        claim for key, claim in by_name(case.claims).items() if holder in ("/".join(key), claim["metadata"]["uid"])
-    )
-    return any(result["device"] == device for claim in holders for result in results_of(claim))
+    holders = (claim for claim in case.snapshot.claims if holder in (f"{claim.namespace}/{claim.name}", claim.uid))
+    return any(result.device == device for claim in holders for result in claim.results)

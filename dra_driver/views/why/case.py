@@ -3,39 +3,44 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
-from dra_driver.planning.scheduling.taints import TaintRule
+from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.scheduling.snapshot import PodClaim, Snapshot
 from dra_driver.views.autoscaling import Autoscalers
-from dra_driver.views.requests import PodClaim
 
 
 @dataclass(frozen=True)
 class Case:
-    pod: Object
-    own_claims: Sequence[PodClaim]
+    manifest: Object
+    """The pod as it is stored, for the dialects that translation reads and for its containers' states."""
     events: Sequence[Object]
     version: Version
-    driver: str
-    claims: Sequence[Object] = ()
+    snapshot: Snapshot
+    """For a pod that has its node, only claims and templates."""
     kubelet: Version | None = None
     """That of its node."""
-    slices: Sequence[Object] = ()
-    """This and the rest are needed only for a pod that has no node."""
-    rules: Sequence[TaintRule] | None = ()
-    """None if the user may not list them."""
-    classes: Sequence[Object] = ()
-    nodes: Sequence[Object] = ()
+    knows_rules: bool = True
+    """False if the user may not list DeviceTaintRules."""
     devices: Sequence[DeviceStatus] = ()
     quotas: Sequence[Object] = ()
     autoscalers: Autoscalers = field(default_factory=Autoscalers)
 
+    @cached_property
+    def pod(self) -> Pod:
+        return Pod.of(self.manifest)
+
+    @cached_property
+    def own_claims(self) -> list[PodClaim]:
+        return self.snapshot.claims_of(self.pod)
+
     @property
     def verdict(self) -> str:
         """The scheduler's."""
-        conditions = self.pod.get("status", {}).get("conditions", ())
+        conditions = self.manifest.get("status", {}).get("conditions", ())
         said = next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
         return re.split(r" (?:preemption:|still not schedulable|no new claims)", said)[0]
 

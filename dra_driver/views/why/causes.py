@@ -8,13 +8,15 @@ from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.api.shares import MEMORY_CAPACITIES
 from dra_driver.model.common.errors import quote, suggest
 from dra_driver.model.common.quantity import format_bytes
-from dra_driver.planning.scheduling.taints import RULE
+from dra_driver.model.kube.request import DeviceRequest, ExactRequest
+from dra_driver.model.kube.resource_slice import Device
+from dra_driver.planning.scheduling.allocator import Allocator
+from dra_driver.planning.scheduling.capacity import consumption, memory_mib_for, most
+from dra_driver.planning.scheduling.node_info import NodeInfo
+from dra_driver.planning.scheduling.selectors import compiled
 from dra_driver.views import text
 from dra_driver.views.fleet import holder_of, rules_named
-from dra_driver.views.requests import Ask, DeviceRequest
 from dra_driver.views.why.answer import Answer
-from dra_driver.views.why.fitting import Fitter
-from dra_driver.views.why.stock import Books, Device, Stock
 
 # By why a GPU withholds a mode. What is likeliest to be put right comes first.
 _WITHHELD = {
@@ -31,42 +33,52 @@ _WITHHELD = {
 _PASSING = ("Unhealthy", "Updating")
 _MOST_DETAILS = 4
 
+_Matches = Sequence[tuple[NodeInfo, Device]]
+
 
 def _place(gpu: DeviceStatus) -> str:
     return f"{gpu.node_name}/{gpu.name}"
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    ask: Ask
-    fitter: Fitter
+class UnmetRequest:
+    request: ExactRequest
+    allocator: Allocator
     gpus: Sequence[DeviceStatus]
     """On the nodes that the pod may go to, with the scheduler's claims for tenants."""
 
     def answer(self) -> Answer:
-        ask = self.ask
-        stock = self.fitter.stock
-        if ask.device_class not in stock.classes:
-            remedy = suggest(ask.device_class, stock.classes) if stock.classes else "install the chart"
-            return Answer("NoSuchClass", f"there is no DeviceClass {quote(ask.device_class)}", (), remedy.rstrip("?"))
-        if not (devices := stock.matching(ask)):
+        request = self.request
+        allocator = self.allocator
+        classes = allocator.snapshot.class_selectors
+        if request.device_class not in classes:
+            remedy = suggest(request.device_class, classes) if classes else "install the chart"
+            return Answer(
+                "NoSuchClass", f"there is no DeviceClass {quote(request.device_class)}", (), remedy.rstrip("?")
+            )
+        if not (matches := allocator.all_matching(request)):
             return self._of_no_match()
-        if not self._fits(replace(self.fitter, books=Books(), heeds_taints=False)):
-            return self._of_size(devices)
-        if self._fits(replace(self.fitter, heeds_taints=False)) or not self._fits(replace(self.fitter, books=Books())):
-            return of_taints([ask], stock, self.gpus)
+        if not self._fits(heeds_claims=False, heeds_taints=False):
+            return self._of_size([device for _, device in matches])
+        if self._fits(heeds_claims=True, heeds_taints=False) or not self._fits(heeds_claims=False, heeds_taints=True):
+            return of_taints([request], allocator, self.gpus)
         return self._of_room(
-            [each for each in devices if each.demand(ask) is not None and not each.is_tainted_for(ask)]
+            [
+                (node, it)
+                for node, it in matches
+                if consumption(it, request) is not None and not request.untolerated(it.taints)
+            ]
         )
 
-    def _fits(self, fitter: Fitter) -> bool:
-        return bool(fitter.node_for([DeviceRequest("", "", (self.ask,))]))
+    def _fits(self, *, heeds_claims: bool, heeds_taints: bool) -> bool:
+        allocator = replace(self.allocator, heeds_claims=heeds_claims, heeds_taints=heeds_taints)
+        return bool(allocator.node_for([DeviceRequest("", "", (self.request,))]))
 
     def _withholding(self, gpus: Sequence[DeviceStatus]) -> dict[str, list[str]]:
         """What those that withhold the mode say, by reason."""
         places = defaultdict(list)
         for gpu in gpus:
-            if withheld := gpu.withheld.get(self.ask.mode):
+            if withheld := gpu.withheld.get(self.request.mode):
                 places[withheld.reason, withheld.message].append(_place(gpu))
         said = defaultdict(list)
         for (reason, message), names in places.items():
@@ -76,18 +88,18 @@ class Inquiry:
     def _of_withheld(self, said: dict[str, list[str]]) -> Answer:
         cause, summary = _WITHHELD[next(iter(said))]
         details = [line for lines in said.values() for line in lines][:_MOST_DETAILS]
-        return Answer(cause, summary.format(MODE_NOUNS[self.ask.mode]), tuple(details))
+        return Answer(cause, summary.format(MODE_NOUNS[self.request.mode]), tuple(details))
 
     def _meant_gpus(self) -> list[DeviceStatus]:
         """Those that the request is after, whether or not they offer what it needs."""
-        ask = self.ask
-        stock = self.fitter.stock
-        pool, is_pools, _ = ask.device_class.partition(".pool.")
+        request = self.request
+        pool, is_pools, _ = request.device_class.partition(".pool.")
         gpus = [gpu for gpu in self.gpus if not is_pools or gpu.pool == pool]
-        if ask.profile:
-            gpus = [gpu for gpu in gpus if any(each.name == ask.profile for each in gpu.mig_profiles)]
-        if others := [each for each in ask.selectors if not stock.selector(each).mentions("profile")]:
-            selected = {device.gpu for device in stock.selected(others)}
+        if request.profile:
+            gpus = [gpu for gpu in gpus if any(each.name == request.profile for each in gpu.mig_profiles)]
+        if others := tuple(each for each in request.selectors if not compiled(each).mentions("profile")):
+            nodes = self.allocator.snapshot.nodes.values()
+            selected = {(node.name, device.gpu) for node in nodes for device in node.pool.selected(others)}
             # One that is withdrawn has no device to try a selector on.
             named = (gpu for gpu in gpus if not gpu.offers and any(it in others[0] for it in (gpu.uuid, gpu.model)))
             selected |= {(gpu.node_name, gpu.name) for gpu in named}
@@ -95,55 +107,56 @@ class Inquiry:
         return gpus
 
     def _of_no_match(self) -> Answer:
-        ask = self.ask
-        stock = self.fitter.stock
+        request = self.request
+        matching = self.allocator.all_matching
         meant = self._meant_gpus()
-        in_class = stock.matching(replace(ask, selectors=()))
+        in_class = matching(replace(request, selectors=()))
         suspects = meant or ([] if in_class else self.gpus)
-        if all(ask.mode in gpu.withheld for gpu in suspects) and (said := self._withholding(suspects)):
+        if all(request.mode in gpu.withheld for gpu in suspects) and (said := self._withholding(suspects)):
             return self._of_withheld(said)
         if not in_class:
-            return Answer("SelectorMatchesNothing", f"DeviceClass {ask.device_class} matches no device here")
+            return Answer("SelectorMatchesNothing", f"DeviceClass {request.device_class} matches no device here")
         culprit = next(
-            ask.selectors[count - 1]
-            for count in range(1, len(ask.selectors) + 1)
-            if not stock.matching(replace(ask, selectors=ask.selectors[:count]))
+            request.selectors[count - 1]
+            for count in range(1, len(request.selectors) + 1)
+            if not matching(replace(request, selectors=request.selectors[:count]))
         )
         on_offer = self._values_for(
-            culprit, stock.matching(replace(ask, selectors=ask.selectors[: ask.selectors.index(culprit)]))
+            culprit, matching(replace(request, selectors=request.selectors[: request.selectors.index(culprit)]))
         )
-        if ask.profile and ask.profile in culprit and all(it.attribute("profile") != ask.profile for it in in_class):
+        profiles = {device.attributes.get("profile") for _, device in in_class}
+        if request.profile and request.profile in culprit and request.profile not in profiles:
             owners = f"{text.some(map(_place, meant), 3)} could have it, but for a pool's mig.profiles or mig.layout"
             details = (*on_offer, *([owners] if meant else []))
-            return Answer("NoSuchProfile", f"there is no MIG profile {ask.profile} here", details)
+            return Answer("NoSuchProfile", f"there is no MIG profile {request.profile} here", details)
         return Answer(
             "SelectorMatchesNothing", "a selector matches no device", (f"the selector is {culprit}", *on_offer)
         )
 
-    def _values_for(self, expression: str, devices: Sequence[Device]) -> Iterator[str]:
-        selector = self.fitter.stock.selector(expression)
+    def _values_for(self, expression: str, matches: _Matches) -> Iterator[str]:
+        selector = compiled(expression)
         values = defaultdict(set)
-        for device in devices:
-            for name in filter(selector.mentions, device.raw.get("attributes", ())):
-                values[name].add(str(device.attribute(name)))
-            for name in filter(selector.mentions, device.capacity):
-                values[name].add(device.raw["capacity"][name]["value"])
+        for node, device in matches:
+            amounts = {name: format_bytes(each.value) for name, each in device.capacity.items()}
+            for name, value in (node.pool.attributes(device) | amounts).items():
+                if selector.mentions(name):
+                    values[name].add(str(value))
         for name, found in values.items():
             yield f"on offer, {name} is {text.some(sorted(found), 12)}"
 
     def _of_size(self, devices: Sequence[Device]) -> Answer:
-        ask = self.ask
+        request = self.request
         said = self._withholding(self._meant_gpus())
         # A GPU that is offered only whole has no compute to book.
-        if "Limiter" in said and not all(name in it.capacity for it in devices for name, _ in ask.capacity):
+        if "Limiter" in said and not all(name in it.capacity for it in devices for name, _ in request.capacity):
             return self._of_withheld({"Limiter": said["Limiter"]})
-        for name, amount in ask.capacity:
-            most = max(device.most(name) for device in devices)
+        for name, amount in request.capacity:
+            limit = max(most(device, name) for device in devices)
             if not any(name in device.capacity for device in devices):
                 remedy = suggest(name, sorted({each for device in devices for each in device.capacity}))
                 return Answer("TooLarge", f"no matching device has the capacity {quote(name)}", (), remedy.rstrip("?"))
-            if amount > most:
-                largest = format_bytes(most) if name in MEMORY_CAPACITIES else most
+            if amount > limit:
+                largest = format_bytes(limit) if name in MEMORY_CAPACITIES else limit
                 return Answer(
                     "TooLarge", "it asks for more than any one device has", (f"the most {name} is {largest}",)
                 )
@@ -156,61 +169,60 @@ class Inquiry:
         nodes = defaultdict(list)
         for gpu in self._meant_gpus():
             nodes[gpu.node_name].append(gpu)
-        return self.ask.mode != "Whole" or max(map(len, nodes.values())) >= (self.ask.count or 1)
+        return self.request.mode != "Whole" or max(map(len, nodes.values())) >= (self.request.count or 1)
 
-    def _of_room(self, devices: Sequence[Device]) -> Answer:
-        ask = self.ask
-        places = {device.gpu for device in devices}
+    def _of_room(self, matches: _Matches) -> Answer:
+        request = self.request
+        places = {(node.name, device.gpu) for node, device in matches}
         idle = self._withholding([gpu for gpu in self._meant_gpus() if not gpu.tenants])
-        if next(iter(idle), None) in (*_PASSING, "Limiter") and ask.count == 1:
+        if next(iter(idle), None) in (*_PASSING, "Limiter") and request.count == 1:
             return self._of_withheld(idle)
         gpus = [gpu for gpu in self.gpus if (gpu.node_name, gpu.name) in places]
         gpus.sort(key=lambda gpu: -(gpu.available.memory_mib or 0))
         free = [gpu.available.memory_mib or 0 for gpu in gpus]
         # A GPU that cannot be shared publishes its reserve too.
         usable = {(gpu.node_name, gpu.name): gpu.usable_mib or 0 for gpu in gpus}
-        each = min((min(it.memory_mib_for(ask), usable[it.gpu]) for it in devices if it.gpu in usable), default=0)
+        sizes = (((node.name, device.gpu), memory_mib_for(device, request)) for node, device in matches)
+        each = min((min(size, usable[gpu]) for gpu, size in sizes if gpu in usable), default=0)
         details = [*map(_state_of, gpus[: _MOST_DETAILS - 1]), *(f"idle, but {it[0]}" for it in idle.values())][
             : _MOST_DETAILS + 1
         ]
         remedy = "wait for a holder to end, or ask for less"
-        if other := self._other_shortage(devices):
+        if other := self._other_shortage(matches):
             return Answer("Full", f"memory is free, but not enough {other}", tuple(details), remedy)
-        if each and sum(free) >= each * (ask.count or 1):
+        if each and sum(free) >= each * (request.count or 1):
             spread = f"{text.memory(sum(free))} is free over {text.counted(sum(map(bool, free)), 'GPU')}"
             how = (
                 "on one node"
-                if ask.count != 1
+                if request.count != 1
                 else "in slices where that profile can lie"
-                if ask.mode == "MIG"
+                if request.mode == "MIG"
                 else "on one GPU"
             )
             return Answer("Scattered", "memory is free, but scattered", (f"{spread}, but not {how}", *details), remedy)
         return Answer("Full", "the GPUs that would do are taken", tuple(details), remedy)
 
-    def _other_shortage(self, devices: Sequence[Device]) -> str | None:
+    def _other_shortage(self, matches: _Matches) -> str | None:
         """What keeps it off a shared device that has the memory."""
-        books = self.fitter.books
-        for device in devices if self.ask.count == 1 else ():
-            short = [
-                name for name, amount in (device.demand(self.ask) or {}).items() if amount > books.left_of(device, name)
-            ]
+        for node, device in matches if self.request.count == 1 else ():
+            consumed = consumption(device, self.request) or {}
+            short = [name for name, amount in consumed.items() if amount > node.allocated.left_of(device, name)]
             if short and not set(short) & set(MEMORY_CAPACITIES):
                 return "places for tenants" if short[0] == "shares" else short[0]
         return None
 
 
-def of_taints(asks: Sequence[Ask], stock: Stock, gpus: Sequence[DeviceStatus]) -> Answer:
+def of_taints(requests: Sequence[ExactRequest], allocator: Allocator, gpus: Sequence[DeviceStatus]) -> Answer:
     """A GPU's own taints are for its faults, and the others come from rules."""
     rules = defaultdict[tuple[str, str], set[str]](set)
     faults = {}
-    for ask in asks:
-        for device in stock.matching(ask):
-            for taint in device.taints_against(ask):
-                if RULE in taint:
-                    rules[device.gpu].add(taint[RULE])
+    for request in requests:
+        for node, device in allocator.all_matching(request):
+            for taint in request.untolerated(device.taints):
+                if taint.rule:
+                    rules[node.name, device.gpu].add(taint.rule)
                 else:
-                    faults[device.gpu] = f"it has the taint {taint['key']}"
+                    faults[node.name, device.gpu] = f"it has the taint {taint.key}"
     messages = {(gpu.node_name, gpu.name): gpu.message for gpu in gpus}
     details = [f"{'/'.join(gpu)}: tainted by {rules_named(sorted(names))}" for gpu, names in rules.items()]
     details += [f"{'/'.join(gpu)}: {messages.get(gpu) or fault}" for gpu, fault in faults.items()]

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 from dra_driver.cli.main import app
 from dra_driver.cli.manifests.documents import parse_documents
 from dra_driver.cli.manifests.splicing import Change, splice
-from dra_driver.planning.scheduling.selectors import Selector
 from tests.support import dra_driver
 from tests.support.dialects import SAMPLES, deployment, hami, ours, pod, profile, tensorfusion
-from tests.support.manifests import DRIVER, claim, opaque, request
+from tests.support.manifests import claim, opaque, request
+from tests.support.snapshots import selects
 
 HAMI = "hami-core-gpu.project-hami.io"
 OLD = "gpu.resource.nvidia.com"
@@ -233,11 +233,11 @@ def test_an_old_selector_chooses_what_it_did():
     recent = {"cudaComputeCapability": {"value": "8.0", "operator": "GreaterThanOrEqualTo"}}
     either = {"orExpression": [{"productName": "*t4*"}, {"andExpression": [large, recent]}]}
     (made,) = convert(old_parameters(selector={"andExpression": [{"migEnabled": False}, either]})).objects
-    selector = Selector(made["spec"]["spec"]["devices"]["requests"][0]["exactly"]["selectors"][0]["cel"]["expression"])
+    expression = made["spec"]["spec"]["devices"]["requests"][0]["exactly"]["selectors"][0]["cel"]["expression"]
 
     def chooses(name, memory, capability):
         attributes = {"productName": {"string": name}, "cudaComputeCapability": {"version": capability}}
-        return selector.matches(DRIVER, {"attributes": attributes, "capacity": {"memory": {"value": memory}}})
+        return selects(expression, {"attributes": attributes, "capacity": {"memory": {"value": memory}}})
 
     gpus = [
         ("Tesla T4", "15Gi", "7.5.0"),

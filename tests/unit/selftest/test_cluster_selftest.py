@@ -7,17 +7,17 @@ import pytest
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.selftest_pods import PodSettings
+from dra_driver.model.kube.request import ExactRequest
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.selftest.cluster.claims import PlannedClaim, plan_claim, would_disturb
 from dra_driver.selftest.cluster.objects import job
 from dra_driver.selftest.cluster.results import Progress, node_check, outcome_of
 from dra_driver.selftest.outcome import FailedError, SkippedError
-from dra_driver.views.requests import Ask
-from dra_driver.views.why.stock import Stock
 
 GIB = 1 << 30
 STATUS = {"nodeName": "n", "driver": "d", "name": "gpu-0", "uuid": "GPU-0", "index": 0, "model": "m"}
 GPU = DeviceStatus.model_validate(STATUS)
-SHARE = PlannedClaim("Share", GPU, Ask("share.gpu.nvidia.com"), 2048, is_partition=False, is_limited=True)
+SHARE = PlannedClaim("Share", GPU, ExactRequest("share.gpu.nvidia.com"), 2048, is_partition=False, is_limited=True)
 WHOLE = replace(SHARE, mode="Whole", memory_mib=23000, is_limited=False)
 REPORT = {"ok": True, "uuid": "GPU-0", "total_bytes": 2 * GIB, "free_bytes": GIB, "filled_bytes": GIB, "refused": True}
 
@@ -112,4 +112,4 @@ def test_it_joins_no_tenant_that_it_could_harm(gpu, tenant, expected):
 )
 def test_a_mode_that_cannot_be_tried_fails_unless_somebody_chose_that(status, error, message):
     with pytest.raises(error, match=message):
-        plan_claim("Share", [DeviceStatus.model_validate(STATUS | status)], Stock("d", [], [], [], {"n"}), {})
+        plan_claim("Share", [DeviceStatus.model_validate(STATUS | status)], Snapshot("d"), {})

@@ -6,12 +6,14 @@ import pytest
 
 from dra_driver.model.api.device import DeviceStatus, Tenancy
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, parse_version
+from dra_driver.model.kube.request import requests_of
 from dra_driver.planning.scheduling.taints import taint_rules, with_taints
 from dra_driver.views import known_bugs
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from tests.support import REPOSITORY, gpus
 from tests.support.manifests import DRIVER, claim, request
+from tests.support.snapshots import parsed
 from tests.support.taints import rule
 
 BUGS = [each for each in vars(known_bugs).values() if isinstance(each, known_bugs.KnownBug)]
@@ -32,10 +34,10 @@ def examined(version, kubelet, *, is_busy):
         [gpu],
         [{"metadata": {"name": "node"}, "spec": {}, "status": status}],
         gpu_classes={DRIVER} if is_busy else {"the claim is another driver's"},
-        claim_specs=[spec],
+        requests=requests_of(spec),
         serves_rules=is_busy,
         rules=rules,
-        tainted_slices=with_taints(gpus.slices("l4"), rules),
+        tainted_slices=with_taints(parsed(gpus.slices("l4")), rules),
     )
     return examine(facts)
 

@@ -3,18 +3,23 @@
 import pytest
 
 from dra_driver.model.common.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Version
-from dra_driver.planning.metrics.demand import requested
-from dra_driver.views.defrag.scene import Scene
+from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.request import requests_of
+from dra_driver.planning.metrics.demand import pending_requests
+from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules
+from dra_driver.planning.scheduling.eviction.search import Goal, Search
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.views.doctor.checks import examine
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.neighbours import of_kueue
 from dra_driver.views.doctor.versions import of_extended_resource
-from dra_driver.views.requests import claims_of, extended_resource_class
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
 from tests.support import gpus, helm
 from tests.support.manifests import DRIVER, claim, request
+from tests.support.snapshots import MadeUpCluster, parsed
 
 POD = {
     "metadata": {"namespace": "n", "name": "p", "uid": "p"},
@@ -42,27 +47,35 @@ def node_with(kubelet):
 @pytest.mark.parametrize(("kubelet", "serves"), [("1.35.6", False), ("1.36.0", True)])
 def test_no_view_counts_on_a_kubelet_that_the_class_leaves_out(classes, kubelet, serves):
     node, slices = node_with(kubelet)
-    case = Case(
-        POD, claims_of(POD, {}, {}), (), Version(1, 36, 3), DRIVER, slices=slices, classes=classes, nodes=[node]
-    )
-    answer = diagnose(case)
+    snapshot = Snapshot(DRIVER, [node], parsed(slices), classes)
+    answer = diagnose(Case(POD, (), Version(1, 36, 3), snapshot))
     assert answer.cause == ("NotYetTried" if serves else "GateOff")
     assert (f"node: its kubelet is {kubelet}" in answer.details) != serves
-    scene = Scene(DRIVER, [node], [], [], slices, classes, [], set(), [], ())
-    assert scene.places["node"].takes(scene.demand_of_replacement(POD)) == serves
-    facts = Facts("1.36.3", None, [], extended_class=extended_resource_class(classes))
+    goal = Goal(snapshot.requests_of(Pod.of(POD)))
+    assert Search(snapshot, EvictionRules(set()), 1).is_met(goal, snapshot.nodes["node"]) == serves
+    facts = Facts("1.36.3", None, [], extended_class=snapshot.extended_class)
     assert ["do not go to" in each.message for each in of_extended_resource(facts, node)] == [True] * (not serves)
 
 
+@pytest.mark.parametrize(("count", "cause"), [(1, "TooLarge"), (2, "NotYetTried")])
+def test_why_counts_a_sidecars_gpu_beside_a_containers(count, cause):
+    sidecar = POD["spec"]["containers"][0] | {"restartPolicy": "Always"}
+    pod = POD | {"spec": POD["spec"] | {"initContainers": [sidecar]}}
+    snapshot = MadeUpCluster().add_node("node", f"l4:{count}").snapshot()
+    assert diagnose(Case(pod, (), Version(1, 36, 3), snapshot)).cause == cause
+
+
 def test_the_doctor_warns_where_nothing_keeps_such_pods_from_an_old_kubelet():
-    facts = Facts("1.36.3", None, [], extended_class=extended_resource_class(rendered(extendedResourceOnAllNodes=True)))
+    snapshot = Snapshot(DRIVER, classes=rendered(extendedResourceOnAllNodes=True))
+    facts = Facts("1.36.3", None, [], extended_class=snapshot.extended_class)
     (finding,) = of_extended_resource(facts, node_with("1.35.6")[0])
     assert "start with no GPU" in finding.message
 
 
 def test_the_schedulers_claim_is_demand_for_whole_gpus():
-    (need,) = requested(claim("c", [request(deviceClassName=EXTENDED_CLASS)]), DRIVER)
-    assert need.device_class == GPU_CLASS
+    requests = requests_of(claim("c", [request(deviceClassName=EXTENDED_CLASS)])["spec"])
+    (pending,) = pending_requests(ResourceClaim("c", "n", "c", requests), DRIVER)
+    assert pending.device_class == GPU_CLASS
 
 
 @pytest.mark.parametrize(("arguments", "warnings"), [([], 2), (["--scheduler-version=1.37.0"], 0)])

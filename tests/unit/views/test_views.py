@@ -11,10 +11,13 @@ from dra_driver.model.api.device import Tenancy
 from dra_driver.model.api.usage import GpuUsage, Process, Sample, Sum
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features, Version
+from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.metrics.attribution import attribute, tenants_of
 from dra_driver.planning.metrics.cost import Charge
 from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings
+from dra_driver.planning.scheduling.allocator import Allocator
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for
 from dra_driver.planning.slices.resource_slices import resource_slices
 from dra_driver.planning.slices.withholding import OfferedModes, offered_modes
@@ -24,15 +27,13 @@ from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.views import text
 from dra_driver.views.bar import bar
 from dra_driver.views.fleet import FleetGpu
-from dra_driver.views.requests import Ask, DeviceRequest
 from dra_driver.views.top_node import TopNode
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
-from dra_driver.views.why.fitting import Fitter
-from dra_driver.views.why.stock import Stock
 from tests.support import gpus
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.manifests import DRIVER
+from tests.support.snapshots import parsed
 from tests.support.views import unstyled
 
 ALL = frozenset(OPTIONAL_GATES)
@@ -135,11 +136,11 @@ def test_a_pods_processes_are_not_counted_for_both_of_its_shares():
 def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
     events = [{"reason": it, "message": it, "metadata": {"resourceVersion": str(n)}} for n, it in enumerate(reasons)]
     pod = {
-        "metadata": {"name": "p"},
+        "metadata": {"namespace": "n", "name": "p", "uid": "p"},
         "spec": {"nodeName": "n", "containers": [{"name": "c"}]},
         "status": {"phase": "Pending"},
     }
-    assert diagnose(Case(pod, (), events, Version(1, 36, 3), DRIVER)).cause == cause
+    assert diagnose(Case(pod, events, Version(1, 36, 3), Snapshot(DRIVER))).cause == cause
 
 
 def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgotten():
@@ -211,13 +212,14 @@ def test_why_finds_a_fit_for_partitions_exactly_where_the_hardware_has_one(data)
     taken = []
     for slot in data.draw(st.lists(st.sampled_from([slot for each in plain for slot in each.slots]), max_size=4)):
         taken += [] if any(slot.overlaps(other) for other in taken) else [slot]
-    results = [{"driver": DRIVER, "pool": f"n/{DRIVER}", "device": view.gpu.slot_name(slot)} for slot in taken]
-    claims = [{"status": {"allocation": {"devices": {"results": results}}}}]
-    stock = Stock(DRIVER, slices, [{"metadata": {"name": "any"}, "spec": {}}], claims, {"n"})
+    results = tuple(result(view.gpu.slot_name(slot), pool=f"n/{DRIVER}") for slot in taken)
+    classes = [{"metadata": {"name": "any"}, "spec": {}}]
+    claims = [ResourceClaim("c", "n", "c", results=results)]
+    snapshot = Snapshot(DRIVER, [{"metadata": {"name": "n"}}], parsed(slices), classes, claims)
     profile, count = data.draw(st.sampled_from(plain)), data.draw(st.integers(1, 3))
-    ask = Ask("any", (f"device.attributes['{DRIVER}'].?profile.orValue('') == '{profile.name}'",), count)
+    request = ExactRequest("any", (f"device.attributes['{DRIVER}'].?profile.orValue('') == '{profile.name}'",), count)
     free = Counter(not any(slot.overlaps(other) for other in taken) for slot in profile.slots)[True]
-    assert (Fitter(stock, stock.books).node_for([DeviceRequest("c", "r", (ask,))]) == "n") == (free >= count)
+    assert (Allocator(snapshot).node_for([DeviceRequest("c", "r", (request,))]) == "n") == (free >= count)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@
 import pytest
 
 from dra_driver.model.common.errors import DriverError
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import Version
 from dra_driver.node.lifecycle.mode import Standby
 from dra_driver.planning.recovery.other_drivers import OtherDriverSigns, PodDevices, reasons_to_yield
-from dra_driver.views.requests import PodClaim
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
 from tests.support.admission import admitted, idle_view, result
@@ -19,7 +20,11 @@ def bound_pod(*claims, **status):
         "containers": [{"name": "c"}],
         "resourceClaims": [{"name": each, "resourceClaimName": each} for each in claims],
     }
-    return {"metadata": {"name": "p"}, "spec": spec, "status": {"phase": "Pending", **status}}
+    return {
+        "metadata": {"namespace": "n", "name": "p", "uid": "p"},
+        "spec": spec,
+        "status": {"phase": "Pending", **status},
+    }
 
 
 @pytest.mark.parametrize("statuses", ["containerStatuses", "initContainerStatuses"])
@@ -27,28 +32,31 @@ def bound_pod(*claims, **status):
 def test_a_claim_that_kubelet_skipped_is_put_down_to_its_bug(statuses, api_server):
     message = "internal error: unable to get claim info for ResourceClaim part"
     waiting = {"state": {"waiting": {"reason": "CreateContainerConfigError", "message": message}}}
-    answer = diagnose(Case(bound_pod("shared", "part", **{statuses: [waiting]}), (), (), api_server, DRIVER))
+    answer = diagnose(Case(bound_pod("shared", "part", **{statuses: [waiting]}), (), api_server, Snapshot(DRIVER)))
     assert answer.cause == "KubeletBug"
     assert message in answer.details
     assert "shared claim last" in answer.remedy
     assert "1.34.4 or 1.35.1" in answer.remedy
-    assert diagnose(Case(bound_pod("part", **{statuses: [waiting]}), (), (), api_server, DRIVER)).cause != "KubeletBug"
+    assert (
+        diagnose(Case(bound_pod("part", **{statuses: [waiting]}), (), api_server, Snapshot(DRIVER))).cause
+        != "KubeletBug"
+    )
 
 
 def test_a_kubelet_that_has_the_fix_is_not_blamed():
     waiting = {"state": {"waiting": {"reason": "Error", "message": "unable to get claim info for ResourceClaim b"}}}
     pod = bound_pod("a", "b", containerStatuses=[waiting])
     for kubelet, cause in {Version(1, 35, 0): "KubeletBug", Version(1, 35, 1): "NotWaiting"}.items():
-        assert diagnose(Case(pod, (), (), Version(1, 36, 3), DRIVER, kubelet=kubelet)).cause == cause
+        assert diagnose(Case(pod, (), Version(1, 36, 3), Snapshot(DRIVER), kubelet=kubelet)).cause == cause
 
 
 @pytest.mark.parametrize(
     ("patch", "reasons", "cause"), [(1, [], "KubeletBug"), (2, [], "NotWaiting"), (1, ["Pulling"], "NotWaiting")]
 )
 def test_a_pod_that_an_early_kubelet_never_prepares_is_put_down_to_its_deadlock(patch, reasons, cause):
-    claim = PodClaim("a", {"status": {"allocation": {"devices": {"results": [{"device": "gpu-0"}]}}}}, {})
+    snapshot = Snapshot(DRIVER, claims=[ResourceClaim("a", "n", "a", results=(result(),))])
     events = [{"reason": it, "message": it, "metadata": {"resourceVersion": "1"}} for it in reasons]
-    answer = diagnose(Case(bound_pod("a"), [claim], events, Version(1, 36, 3), DRIVER, kubelet=Version(1, 34, patch)))
+    answer = diagnose(Case(bound_pod("a"), events, Version(1, 36, 3), snapshot, kubelet=Version(1, 34, patch)))
     assert (answer.cause, "kubelet to 1.34.2" in answer.remedy) == (cause, cause == "KubeletBug")
 
 
@@ -62,11 +70,8 @@ def test_a_claim_of_another_namespace_goes_unnamed_and_a_double_booking_is_still
         {"reason": "FailedPrepareDynamicResources", "message": str(refusal.value), "metadata": {"resourceVersion": "1"}}
     ]
     for uid, cause in {"1234": "SchedulerBug", "5678": "PrepareFailed"}.items():
-        holder = {
-            "metadata": {"namespace": "secret", "name": "theirs", "uid": uid},
-            "status": {"allocation": {"devices": {"results": [{"device": "gpu-0"}]}}},
-        }
-        assert diagnose(Case(bound_pod(), (), events, Version(1, 34, 3), DRIVER, [holder])).cause == cause
+        snapshot = Snapshot(DRIVER, claims=[ResourceClaim(uid, "secret", "theirs", results=(result(),))])
+        assert diagnose(Case(bound_pod(), events, Version(1, 34, 3), snapshot)).cause == cause
 
 
 def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant():

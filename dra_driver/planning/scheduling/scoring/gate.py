@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.pod import Pod
 
 GATE = f"{API_GROUP}/steering"
 # The scheduler scales these so that the best node which fits has 100. It then leads the next by more than its other
@@ -39,18 +40,19 @@ def admitted(pod: Object, *, is_steering: bool) -> Object:
     return pod | {"spec": pod["spec"] | {"schedulingGates": _other_gates(pod) + [{"name": GATE}] * wanted}}
 
 
-def release(pod: Object, nodes: Sequence[str]) -> Object:
+def release(pod: Pod, resource_version: str, nodes: Sequence[str]) -> Object:
     """A merge patch, which fails if the pod has changed. `nodes` are the preferred ones, the best first."""
-    spec: Object = {"schedulingGates": _other_gates(pod) or None}
+    spec: Object = {"schedulingGates": [{"name": name} for name in pod.gates if name != GATE] or None}
     if terms := [{"weight": weight, "preference": _term(node)} for weight, node in zip(WEIGHTS, nodes, strict=False)]:
         spec["affinity"] = {"nodeAffinity": {_PREFERRED: terms}}
-    return {"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "spec": spec}
+    return {"metadata": {"resourceVersion": resource_version}, "spec": spec}
 
 
 def preferred_node(pod: Object) -> str | None:
     for term in pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_PREFERRED, ())[:1]:
         for field in term["preference"].get("matchFields", ()):
-            if term["weight"] == WEIGHTS[0] and term["preference"] == _term(node := field["values"][0]):
+            node = field["values"][0]
+            if term["weight"] == WEIGHTS[0] and term["preference"] == _term(node):
                 return str(node)
     return None
 

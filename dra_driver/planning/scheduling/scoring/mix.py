@@ -1,48 +1,48 @@
-"""What a node's free room is worth to the mix of requests that a cluster sees."""
+"""What a node's free resources are worth to the mix of requests that a cluster sees."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from math import inf, sqrt
 
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests
+from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests
 
 # Tuned on seeds 1 and 2 of Alibaba's 2023 trace.
 _FIT = 2
 _FED = 1
 _FILL = 2
 _SPAN = 0.04
-_SLACK = 1.3  # a node can take lighter pods beside a shape's own
+_SLACK = 1.3  # a node can take lighter pods beside those of one size
 _RARE = 0.03  # a hole that only this part of the requests fit is worth half
 _KEPT_SIZES = 2048
 
 _Host = tuple[int, int, float, float]
-"""A shape's CPU, memory, weight and span."""
+"""The CPU, memory, weight and span of pods of one size."""
 
 
 class Mix:
     """Four measures of GPU, added up.
 
-    *Fit* is what one more pod of a shape could be given. *Fed* is what of that the node's CPU and memory could serve,
-    were all its pods of that shape. *Fill* is how much of each GPU's hole a run of requests can be expected to take.
+    *Fit* is what one more pod of some size could be given. *Fed* is what of that the node's CPU and memory could serve,
+    were all its pods of that size. *Fill* is how much of each GPU's hole a run of requests can be expected to take.
     *Span* is the size of the largest pod of several GPUs that fits. It keeps large nodes free for those, however rare.
     """
 
     def __init__(self, seen: Mapping[PodRequests, int]) -> None:
-        counts = {shape: count for shape, count in seen.items() if shape.gpu_demand}
+        counts = {pod: count for pod, count in seen.items() if pod.gpu_demand}
         # Small requests count for more, since they are what still fits when the cluster is nearly full.
-        weights = {shape: count / sqrt(shape.gpu_demand) for shape, count in counts.items()}
+        weights = {pod: count / sqrt(pod.gpu_demand) for pod, count in counts.items()}
         total = sum(weights.values())
         spans = _spans(counts)
         self._by_size = defaultdict[tuple[int, int], list[_Host]](list)
-        for shape, weight in weights.items():
-            host = shape.cpu_milli, shape.memory_mib, weight / total, spans.get(shape, 0)
-            self._by_size[shape.gpus, shape.gpu_milli].append(host)
+        for pod, weight in weights.items():
+            host = pod.cpu_milli, pod.memory_mib, weight / total, spans.get(pod, 0)
+            self._by_size[pod.gpus, pod.gpu_milli].append(host)
         self._fill = _expected_fill(counts)
         self._open_to = lru_cache(_KEPT_SIZES)(self._sizes_that_fit)
 
-    def worth(self, room: NodeAvailable) -> float:
-        cpu, memory, gpus = room
+    def worth(self, node: NodeAvailable) -> float:
+        cpu, memory, gpus = node
         worth = _FILL * sum(self._fill[free] for free in gpus)
         span = 0.0
         for fit, demand, hosts in self._open_to(gpus):
@@ -54,24 +54,25 @@ class Mix:
         return worth + _SPAN * span
 
     def _sizes_that_fit(self, gpus: tuple[int, ...]) -> list[tuple[int, int, list[_Host]]]:
-        return [
-            (sum(large), count * milli, hosts)
-            for (count, milli), hosts in self._by_size.items()
-            if len(large := [free for free in gpus if free >= milli]) >= count
-        ]
+        fitting = []
+        for (count, milli), hosts in self._by_size.items():
+            large = [free for free in gpus if free >= milli]
+            if len(large) >= count:
+                fitting.append((sum(large), count * milli, hosts))
+        return fitting
 
 
 def _spans(counts: Mapping[PodRequests, int]) -> dict[PodRequests, float]:
     """Beyond one GPU. CPU and memory count as the GPUs that they would serve on average, if those are more."""
 
-    def amounts(shape: PodRequests) -> tuple[int, int, int]:
-        return shape.gpu_demand, shape.cpu_milli, shape.memory_mib
+    def amounts(pod: PodRequests) -> tuple[int, int, int]:
+        return pod.gpu_demand, pod.cpu_milli, pod.memory_mib
 
-    totals = [sum(amounts(shape)[kind] * count for shape, count in counts.items()) for kind in range(3)]
+    totals = [sum(amounts(pod)[kind] * count for pod, count in counts.items()) for kind in range(3)]
     return {
-        shape: totals[0] * max(own / total for own, total in zip(amounts(shape), totals, strict=True) if own) - WHOLE
-        for shape in counts
-        if shape.gpu_demand > WHOLE
+        pod: totals[0] * max(own / total for own, total in zip(amounts(pod), totals, strict=True) if own) - WHOLE
+        for pod in counts
+        if pod.gpu_demand > WHOLE
     }
 
 
@@ -79,8 +80,8 @@ def _expected_fill(counts: Mapping[PodRequests, int]) -> list[float]:
     """By the size of a hole, which takes the next request that fits until none does."""
     total = sum(counts.values())
     chances = defaultdict[int, float](float)
-    for shape, count in counts.items():
-        chances[shape.gpu_milli] += count / total
+    for pod, count in counts.items():
+        chances[pod.gpu_milli] += count / total
     fill = list[float]()
     for hole in range(WHOLE + 1):
         fitting = [(size, chance) for size, chance in chances.items() if size <= hole]

@@ -8,7 +8,7 @@ from dra_driver.model.api.pool import Packing
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of, names_a_partition
 from dra_driver.planning.gpu.allocations import free_for_shares
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE
+from dra_driver.planning.scheduling.scoring.resources import WHOLE
 
 Orders = Mapping[str, tuple[str, ...]]
 """The names of a node's GPUs, for each pool that has a placement."""

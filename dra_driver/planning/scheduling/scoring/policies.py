@@ -1,15 +1,15 @@
-"""The placement policies. Each prices a pod on a node, and the cheapest node is the one to prefer."""
+"""The placement policies. Each scores a pod on a node, and the node with the least cost is the one to prefer."""
 
 from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 from dra_driver.planning.scheduling.scoring.mix import Mix
-from dra_driver.planning.scheduling.scoring.rooms import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
+from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
 
 _TIE = 0.1 / WHOLE  # of nodes that lose alike, the fuller
 _LONGEST_MEMORY = 1 << 15  # pods
-_MOST_SHAPES = 512
+_MOST_SIZES = 512
 _KEPT_WORTHS = 1 << 15
 
 
@@ -22,7 +22,7 @@ class ScoringPolicy:
     fullest_first = True
     """The order of a node's GPUs."""
 
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
         """None if the pod does not fit."""
         raise NotImplementedError
 
@@ -30,16 +30,16 @@ class ScoringPolicy:
         """For one that must know the node's size."""
         return self
 
-    def learn(self, shape: PodRequests) -> bool:
-        """Of a pod that has just come. True if earlier bids no longer hold."""
+    def learn(self, pod: PodRequests) -> bool:
+        """Of a pod that has just come. True if earlier scores no longer hold."""
         return False
 
 
 class CompactFirst(ScoringPolicy):
     """The node with the least GPU free, and on it the fullest GPU."""
 
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
-        left = first_fit(room, shape)
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        left = first_fit(node, pod)
         return left and Score(sum(left.gpus), reordered(left, fullest_first=True))
 
 
@@ -48,35 +48,35 @@ class LowLoadFirst(ScoringPolicy):
 
     fullest_first = False
 
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
-        left = first_fit(room, shape)
-        return left and Score(-sum(room.gpus) / (len(room.gpus) or 1), reordered(left, fullest_first=False))
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        left = first_fit(node, pod)
+        return left and Score(-sum(node.gpus) / (len(node.gpus) or 1), reordered(left, fullest_first=False))
 
 
 class LeastFragmentation(ScoringPolicy):
-    """The node whose worth to the pods seen so far falls least, and on it the fullest GPU."""
+    """The node where the pod strands the least, judged by the pod sizes seen so far, and on it the fullest GPU."""
 
     def __init__(self) -> None:
         self._seen = Counter[PodRequests]()
         self._due = 1
         self._worth = lru_cache(_KEPT_WORTHS)(Mix({}).worth)
 
-    def bid(self, room: NodeAvailable, shape: PodRequests) -> Score | None:
-        if not (left := first_fit(room, shape)):
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        if not (left := first_fit(node, pod)):
             return None
         left = reordered(left, fullest_first=True)
-        return Score(self._worth(room) - self._worth(left) + _TIE * sum(left.gpus), left)
+        return Score(self._worth(node) - self._worth(left) + _TIE * sum(left.gpus), left)
 
-    def learn(self, shape: PodRequests) -> bool:
+    def learn(self, pod: PodRequests) -> bool:
         """The mix is drawn up anew whenever the pods have doubled. Once they are many, the older count for half."""
-        self._seen[shape] += 1
+        self._seen[pod] += 1
         if self._seen.total() < self._due:
             return False
-        self._worth = lru_cache(_KEPT_WORTHS)(Mix(dict(self._seen.most_common(_MOST_SHAPES))).worth)
+        self._worth = lru_cache(_KEPT_WORTHS)(Mix(dict(self._seen.most_common(_MOST_SIZES))).worth)
         if self._due < _LONGEST_MEMORY:
             self._due *= 2
         else:
-            self._seen = +Counter({shape: count // 2 for shape, count in self._seen.items()})
+            self._seen = +Counter({pod: count // 2 for pod, count in self._seen.items()})
         return True
 
 

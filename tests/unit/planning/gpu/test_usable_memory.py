@@ -8,27 +8,27 @@ from dra_driver.model.api.gpu_request import Amount, GpuRequest, Range
 from dra_driver.model.api.usage import GpuUsage, Reading
 from dra_driver.model.common.errors import DriverError, InvalidError
 from dra_driver.model.common.quantity import MIB, parse_quantity
-from dra_driver.planning.metrics.demand import Need
+from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.metrics.history import observation_of
 from dra_driver.planning.prepare.conflicts import OccupiedError
-from dra_driver.planning.scheduling.scoring.facts import GpuFacts
+from dra_driver.planning.scheduling.allocator import Allocator
+from dra_driver.planning.scheduling.scoring.thousandths import RequestSizes
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.device_objects import NodeFacts, device_status
 from dra_driver.planning.translation.fleet import fleet_of, kind_of
 from dra_driver.planning.translation.sizing import UnfitError, share_size, whole_size
 from dra_driver.planning.webhooks.validation import check_manifest
 from dra_driver.sandbox.models import models
-from dra_driver.views import requests
 from dra_driver.views.fleet import FleetGpu
+from dra_driver.views.requests import as_exactly
 from dra_driver.views.top_node import TopNode
-from dra_driver.views.why.causes import Inquiry
-from dra_driver.views.why.fitting import Fitter
+from dra_driver.views.why.causes import UnmetRequest
 from dra_driver.views.why.nearest import nearest
-from dra_driver.views.why.stock import Stock
 from tests.support import manifests
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.gpus import devices, slices, states
 from tests.support.manifests import DRIVER, mps, share_config
+from tests.support.snapshots import MadeUpCluster
 from tests.support.views import unstyled
 
 TOTAL = 81559
@@ -125,30 +125,31 @@ def test_the_views_steering_and_rightsizing_go_by_usable_memory():
     *_, row = TopNode([FleetGpu(gpu, GpuUsage())], {}).lines(unstyled, details=False)
     assert row.split()[2:5] == ["79.1Gi", "unknown", "79.1Gi"]
     assert observation_of(gpu, gpu.tenants[0], Reading(), ()).booking.gpu.memory_mib == USABLE
-    sizes = [GpuFacts.of(gpu).kind.size_of(Need(SHARE_CLASS, "", 1, n * MIB)) for n in (TOTAL // 2, USABLE + 1)]
-    assert sizes == [(1, 504), None]
+    sizes = RequestSizes(MadeUpCluster().add_node("node", "h100").snapshot())
+    (gpu_type,) = sizes.types
+    half, more = (ExactRequest(SHARE_CLASS, capacity=(("memory", n * MIB),)) for n in (TOTAL // 2, USABLE + 1))
+    assert sizes.of(gpu_type, [DeviceRequest("", "", (half,))])[:2] == (1, 504)
+    assert sizes.of(gpu_type, [DeviceRequest("", "", (more,))]) is None
 
 
 @pytest.mark.parametrize("counted", [{"usableMemory": "60000Mi"}, {"usableMemory": "0"}, {}])
 @pytest.mark.parametrize("names", [["memory"], ["memory", "usableMemory"]])
 def test_why_counts_usable_memory_whether_or_not_claims_name_it(counted, names):
-    held = {"consumedCapacity": {"memory": "60000Mi", "shares": "1"} | counted, "shareID": "1"}
-    results = [{"driver": DRIVER, "pool": f"node/{DRIVER}", "device": "gpu-0"} | held]
-    claims = [{"status": {"allocation": {"devices": {"results": results}}}}]
-    stock = Stock(DRIVER, slices("h100"), [{"metadata": {"name": SHARE_CLASS}, "spec": {}}], claims, {"node"})
-    fitter = Fitter(stock, stock.books)
+    cluster = MadeUpCluster().add_node("node", "h100")
+    cluster.add_pod("held", node="node", device="gpu-0", consumed={"memory": "60000Mi"} | counted)
+    allocator = Allocator(cluster.snapshot())
     gpus = [status_of(admitted(idle_view("h100"), "a", [share(memory="60000Mi")]))]
 
     def ask(size):
-        return requests.Ask(SHARE_CLASS, capacity=tuple((name, size * MIB) for name in names))
+        return ExactRequest(SHARE_CLASS, capacity=tuple((name, size * MIB) for name in names))
 
     def node_for(tried):
-        return fitter.node_for([requests.DeviceRequest("", "", (tried,))])
+        return allocator.node_for([DeviceRequest("", "", (tried,))])
 
     assert [node_for(ask(USABLE - 60000 + more)) for more in (0, 1)] == ["node", None]
-    assert Inquiry(ask(21 * 1024), fitter, gpus).answer().summary == "the GPUs that would do are taken"
-    assert Inquiry(ask(USABLE + 1), fitter, gpus).answer().details == (f"the most memory is {USABLE}Mi",)
-    assert nearest(ask(21 * 1024), fitter, node_for)[0].as_json()["capacity"] == {"requests": {"memory": "20Gi"}}
+    assert UnmetRequest(ask(21 * 1024), allocator, gpus).answer().summary == "the GPUs that would do are taken"
+    assert UnmetRequest(ask(USABLE + 1), allocator, gpus).answer().details == (f"the most memory is {USABLE}Mi",)
+    assert as_exactly(nearest(ask(21 * 1024), allocator, node_for)[0])["capacity"] == {"requests": {"memory": "20Gi"}}
 
 
 def asking(value, unit):

@@ -11,7 +11,7 @@ from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.order import next_order
 from dra_driver.planning.scheduling.scoring.packer import Packer
 from dra_driver.planning.scheduling.scoring.policies import POLICIES as DRIVERS
-from dra_driver.planning.scheduling.scoring.rooms import NodeAvailable, PodRequests, first_fit
+from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests, first_fit
 from dra_driver.views.simulation.replay import POLICIES, arrivals
 from tests.support import dra_driver
 
@@ -34,15 +34,17 @@ def test_each_pod_goes_to_the_cheapest_node_and_is_dropped_only_if_it_fits_nowhe
     nodes, pods = random_trace(seed)
     packer, twin = Packer(nodes, POLICIES[name](pods)), POLICIES[name](pods)
     for pod in pods:
-        before = list(packer.rooms)
+        before = list(packer.available)
         twin.learn(pod)
         costs = [
-            (twin.on(nodes[node]).bid(room, pod).cost, node) for node, room in enumerate(before) if first_fit(room, pod)
+            (twin.on(nodes[node]).score(room, pod).cost, node)
+            for node, room in enumerate(before)
+            if first_fit(room, pod)
         ]
         node = packer.place(pod)
         assert node == (min(costs)[1] if costs else None)
         if costs:
-            was, now = before[node], packer.rooms[node]
+            was, now = before[node], packer.available[node]
             taken = was.cpu_milli - now.cpu_milli, was.memory_mib - now.memory_mib, sum(was.gpus) - sum(now.gpus)
             assert taken == (pod.cpu_milli, pod.memory_mib, pod.gpu_demand)
             assert min(now.cpu_milli, now.memory_mib, *now.gpus) >= 0
@@ -57,7 +59,7 @@ def test_one_policy_packs_and_the_other_spreads(name, left):
     packer = Packer([NodeAvailable(9, 9, (1000, 1000))] * 2, POLICIES[name]([]))
     for _ in range(3):
         packer.place(PodRequests(1, 1, 1, 300))
-    assert sorted(room.gpus for room in packer.rooms) == sorted(left)
+    assert sorted(room.gpus for room in packer.available) == sorted(left)
 
 
 def test_least_fragmentation_keeps_the_cpu_that_a_free_gpu_needs():

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_driver.model.kube.request import ExactRequest
 from dra_driver.planning.scheduling.taints import taint_rules, tainted_gpus, with_taints
 from dra_driver.views.doctor.findings import Facts
 from dra_driver.views.doctor.taints import of_rules
-from dra_driver.views.requests import Ask
-from dra_driver.views.why.stock import Stock
+from dra_driver.views.requests import as_exactly
 from tests.support import gpus
 from tests.support.manifests import DRIVER
+from tests.support.snapshots import parsed
 from tests.support.taints import KEY, rule
 
 
@@ -22,7 +23,7 @@ CLASSES = [{"metadata": {"name": "second"}, "spec": {"selectors": cel("$.index =
 
 
 def merged(slices, *rules):
-    return with_taints(slices, taint_rules(rules, CLASSES, DRIVER))
+    return with_taints(parsed(slices), taint_rules(rules, CLASSES, DRIVER))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def merged(slices, *rules):
 def test_a_rule_taints_what_all_parts_of_its_selector_match(it, expected):
     slices = gpus.slices("l4:2", "1.34.3")
     assert sorted(tainted_gpus(merged(slices, it))) == [("node", f"gpu-{each}") for each in expected]
-    assert slices == gpus.slices("l4:2", "1.34.3")
+    assert not tainted_gpus(parsed(slices))
 
 
 @given(st.data())
@@ -74,19 +75,21 @@ def test_a_gpu_is_out_of_service_only_once_each_of_its_devices_has_a_rule(data):
     ],
 )
 def test_a_toleration_holds_for_its_own_effect(toleration, tolerated):
-    ask = Ask.of("gpu", {"deviceClassName": "any", "tolerations": [toleration]})
-    assert ask.as_json()["tolerations"] == [toleration]
+    request = ExactRequest.of("gpu", {"deviceClassName": "any", "tolerations": [toleration]})
+    assert as_exactly(request)["tolerations"] == [toleration]
     for effect in ("NoSchedule", "NoExecute"):
-        (device,) = Stock(DRIVER, merged(gpus.slices("l4"), rule(effect=effect)), (), (), {"node"}).devices
-        assert device.is_tainted_for(ask) == (effect not in tolerated)
+        (device,) = merged(gpus.slices("l4"), rule(effect=effect))[0].devices
+        assert bool(request.untolerated(device.taints)) == (effect not in tolerated)
 
 
 def test_the_doctor_leaves_a_rule_alone_that_matches_another_drivers_device():
-    nic = {"spec": {"driver": "nic.example.com", "pool": {"name": "node"}, "devices": [{"name": "gpu-7"}]}}
+    nic = {
+        "spec": {"driver": "nic.example.com", "pool": {"name": "node", "generation": 1}, "devices": [{"name": "gpu-7"}]}
+    }
     rules = taint_rules([rule(device="gpu-7")], (), DRIVER)
 
     def said(*slices):
-        facts = Facts("1.37.0", None, [], rules=rules, tainted_slices=with_taints(slices, rules))
+        facts = Facts("1.37.0", None, [], rules=rules, tainted_slices=with_taints(parsed(slices), rules))
         return [each.message for each in of_rules(facts)]
 
     assert said(*gpus.slices("l4"), nic) == []

@@ -11,13 +11,13 @@ from dra_driver.model.api.gpu_request import Model
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import MEMORY_QUOTA
 from dra_driver.model.common.quantity import MIB, parse_quantity
-from dra_driver.planning.scheduling.selectors import Selector
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.fleet import Slots
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support.dialects import H100, L4, SAMPLES, container, context, hami, ours, pod, tensorfusion, volcano
 from tests.support.manifests import DRIVER, pool
+from tests.support.snapshots import selects
 
 GPU = "nvidia.com/gpu"
 SLOTTED = replace(H100, offers=("Share",), slots=Slots(4, 20389, 25), pool="slots")
@@ -59,9 +59,7 @@ class Admitted:
             key: {"int" if isinstance(it, int) else "string": it} for key, it in ({"type": "gpu"} | attributes).items()
         }
         device = {"attributes": typed, "capacity": {"memory": {"value": memory}}}
-        return all(
-            Selector(it["cel"]["expression"]).matches(DRIVER, device) for it in self.ways[way].get("selectors", ())
-        )
+        return all(selects(it["cel"]["expression"], device) for it in self.ways[way].get("selectors", ()))
 
 
 def refusal(manifest, **cluster):
@@ -167,7 +165,7 @@ def test_uuids_are_those_of_the_gpu_also_for_partitions():
 @given(st.text(st.sampled_from("a'\"\\ )(|&.*[]{}$^?+\n\t\0é\U0001f600") | st.characters(codec="utf-8"), max_size=20))
 def test_any_text_in_a_selector_stays_text(text):
     def matches(expression, value):
-        return Selector(expression).matches(DRIVER, {"attributes": {"uuid": {"string": value}}})
+        return selects(expression, {"attributes": {"uuid": {"string": value}}})
 
     assume("\0" not in text)  # which the evaluator's bindings cut at
     equals = Selectors(DRIVER).equals("uuid", text)

@@ -25,22 +25,20 @@ class NodeAvailable(NamedTuple):
     """What is free of each, in the order of the node's slices."""
 
 
-def first_fit(room: NodeAvailable, shape: PodRequests) -> NodeAvailable | None:
+def first_fit(node: NodeAvailable, pod: PodRequests) -> NodeAvailable | None:
     """What is left once the scheduler has taken the first devices that fit. None if the pod does not."""
-    if shape.cpu_milli > room.cpu_milli or shape.memory_mib > room.memory_mib:
+    if pod.cpu_milli > node.cpu_milli or pod.memory_mib > node.memory_mib:
         return None
-    gpus = list(room.gpus)
-    wanted = shape.gpus
+    gpus = list(node.gpus)
+    wanted = pod.gpus
     for index, free in enumerate(gpus):
-        if wanted and free >= shape.gpu_milli:
-            gpus[index] = free - shape.gpu_milli
-            wanted = wanted - 1
-    return (
-        None
-        if wanted
-        else NodeAvailable(room.cpu_milli - shape.cpu_milli, room.memory_mib - shape.memory_mib, tuple(gpus))
-    )
+        if wanted and free >= pod.gpu_milli:
+            gpus[index] = free - pod.gpu_milli
+            wanted -= 1
+    if wanted:
+        return None
+    return NodeAvailable(node.cpu_milli - pod.cpu_milli, node.memory_mib - pod.memory_mib, tuple(gpus))
 
 
-def reordered(room: NodeAvailable, *, fullest_first: bool) -> NodeAvailable:
-    return NodeAvailable(room.cpu_milli, room.memory_mib, tuple(sorted(room.gpus, reverse=not fullest_first)))
+def reordered(node: NodeAvailable, *, fullest_first: bool) -> NodeAvailable:
+    return NodeAvailable(node.cpu_milli, node.memory_mib, tuple(sorted(node.gpus, reverse=not fullest_first)))

@@ -1,0 +1,1 @@
+"""Which pods to evict so that GPUs come free."""

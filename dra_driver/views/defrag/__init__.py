@@ -1,1 +1,0 @@
-"""`kubectl gpu defrag`: the fewest moves that make room."""
