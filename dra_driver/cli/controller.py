@@ -18,6 +18,7 @@ from dra_driver.cli.options import (
 )
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.system.imports import lean_imports
 
 
 def controller(
@@ -55,10 +56,11 @@ def controller(
     log_format: LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
-    from dra_driver.controller.manager import ControllerSettings, run_controller
-    from dra_driver.model.api.translation import TranslationSettings
-    from dra_driver.model.common.decoding import decode
-    from dra_driver.system.service import configure_logging, stop_on_signal
+    with lean_imports():
+        from dra_driver.controller.manager import ControllerSettings, run_controller
+        from dra_driver.model.api.translation import TranslationSettings
+        from dra_driver.model.common.decoding import decode
+        from dra_driver.system.service import configure_logging, stop_on_signal
 
     try:
         translation = decode(TranslationSettings, json.loads(translate)) if translate else None

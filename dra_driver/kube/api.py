@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from dra_driver.kube.access import find_access, is_on_loopback
+from dra_driver.kube.access import Access
 from dra_driver.kube.retries import LONGEST_RETRY_SECONDS, MOST_RETRIES, pause_after
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.json_text import load_json
@@ -83,8 +83,8 @@ class Api:
         """Without a kubeconfig, uses the pod's service account. As text, it may list several files."""
         self.clock = clock
         """Also that of whatever is given this client."""
-        self._access = find_access(kubeconfig, context)
-        self.is_on_loopback = is_on_loopback(self._access.server)
+        self._access = Access(kubeconfig, context)
+        self.is_on_loopback = self._access.is_on_loopback
 
     @contextmanager
     def time_limit(self, seconds: float) -> Iterator[None]:
@@ -114,8 +114,7 @@ class Api:
         self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None
     ) -> Object:
         """PATCH is a JSON merge patch."""
-        result: Object = load_json(self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False).data)
-        return result
+        return self._parsed(self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False))
 
     def request_protobuf(self, method: str, path: str, body: bytes | None = None) -> bytes:
         """The body and the answer are each a serialised `runtime.Unknown`."""
@@ -129,7 +128,7 @@ class Api:
         form = "PartialObjectMetadataList" if metadata_only else None
         query = {**query, "limit": str(size)}
         while True:
-            page = load_json(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form).data)
+            page = self._parsed(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form))
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -145,6 +144,13 @@ class Api:
         response = self._open("GET", path, None, query, seconds + _WATCH_GRACE_SECONDS, stream=True, form=form)
         return self._events(path, response)
 
+    def _parsed(self, response: Any) -> Object:
+        try:
+            result: Object = load_json(response.data)
+        except ValueError:  # such as the page of a proxy
+            raise ApiError(f"cannot reach the API server at {self._access.server}: the answer is not JSON") from None
+        return result
+
     def _events(self, path: str, response: Any) -> Iterator[Object]:
         try:
             for event in (load_json(line) for line in response if line.strip()):
@@ -154,7 +160,7 @@ class Api:
                     )
                 yield event
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            self._access.forget_connections()
+            self._access.connections.clear()
             raise ApiError(f"the watch of {path} broke: {error}") from None
         finally:
             response.close()
@@ -194,9 +200,9 @@ class Api:
         may_reconnect = not stream  # a watch has already waited long, and its caller resumes it
         while True:
             try:
-                response = self._access.urlopen(
+                response = self._access.connections.urlopen(
                     method,
-                    target,
+                    self._access.server + target,
                     body=content,
                     headers=headers | {"User-Agent": "gpu-dra-driver"} | self._access.credentials(),
                     timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
@@ -209,7 +215,7 @@ class Api:
                 body = response.data
             except urllib3.exceptions.HTTPError as error:
                 # The idle connections most likely lead to the same dead server.
-                self._access.forget_connections()
+                self._access.connections.clear()
                 is_harmless = method in _IDEMPOTENT or isinstance(error, urllib3.exceptions.ConnectTimeoutError)
                 if not (may_reconnect and is_harmless and self.clock.monotonic() < deadline):
                     raise ApiError(f"cannot reach the API server at {self._access.server}: {error}") from None

@@ -27,18 +27,18 @@ _LONGEST_TOKEN = 16 << 10
 
 
 class _Reviews(Generic[_T]):
-    """Those that passed are kept for a while. The others take turns, so that no caller can flood the API server."""
+    """Caches the reviews that passed. The others run one at a time, so that no caller can flood the API server."""
 
     def __init__(self, seconds: float, clock: Clock) -> None:
         self._clock = clock
         self._seconds = seconds
         self._passed: dict[Hashable, tuple[float, _T]] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def outcome(self, key: Hashable, review: Callable[[], _T | None]) -> _T | None:
         if found := self._kept(key):
             return found
-        with self._turn:
+        with self._lock:
             if found := self._kept(key):
                 return found
             if found := review():

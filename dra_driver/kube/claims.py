@@ -10,17 +10,17 @@ from dra_driver.model.kube.pod import Pod
 
 _PAGE = 100  # a tenant can make each claim 640 KiB
 # In a rush of pods, a new connection for each would cost more than a wait for one that is open.
-_turns = threading.Semaphore(4)
-_LONGEST_TURN_SECONDS = 0.5
+_requests = threading.Semaphore(4)
+_LONGEST_WAIT_SECONDS = 0.5
 
 
 def find_claim(api: Api, namespace: str, name: str) -> Object | None:
-    has_turn = _turns.acquire(timeout=_LONGEST_TURN_SECONDS)
+    is_acquired = _requests.acquire(timeout=_LONGEST_WAIT_SECONDS)
     try:
         return api.find(namespaced(RESOURCE_API, namespace, "resourceclaims", name))
     finally:
-        if has_turn:
-            _turns.release()
+        if is_acquired:
+            _requests.release()
 
 
 def pods_using(api: Api, claim: Object, node: str) -> list[Pod]:

@@ -36,7 +36,7 @@ def _post(api: Api, event: Object, kind: str, metadata: Object, source: Object) 
     api.request("POST", path, event | {"involvedObject": involved, "source": source})
 
 
-def _source_on(node: Object) -> Object:
+def _node_source(node: Object) -> Object:
     return {"component": _COMPONENT, "host": node["name"]}
 
 
@@ -93,11 +93,11 @@ class NodeEvents:
                     raise
 
     def _post_about_node(self, event: Object, node: Object) -> None:
-        _post(self._api, event, "Node", node, _source_on(node))
+        _post(self._api, event, "Node", node, _node_source(node))
 
     def _post_about_pods(self, event: Object, claim: tuple[str, str], only: Set[str], node: Object) -> None:
         namespace, name = claim
         found = find_claim(self._api, namespace, name) or {}
         for each in found.get("status", {}).get("reservedFor", ()):
             if each["resource"] == "pods" and (not only or each["uid"] in only):
-                _post(self._api, event, "Pod", each | {"namespace": namespace}, _source_on(node))
+                _post(self._api, event, "Pod", each | {"namespace": namespace}, _node_source(node))

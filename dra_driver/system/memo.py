@@ -1,4 +1,4 @@
-"""Not working out again what has not changed."""
+"""Caching a function's last result, for as long as its arguments stay the same."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar

@@ -1,18 +1,11 @@
 """Mounting file systems, which needs CAP_SYS_ADMIN. Each function raises OSError."""
 
+import ctypes
 import os
 from pathlib import Path
-from typing import Any
 
-from cffi import FFI
-
-_ffi = FFI()
-_ffi.cdef("""
-int unshare(int flags);
-int mount(const char *source, const char *target, const char *type, unsigned long flags, const char *data);
-int umount2(const char *target, int flags);
-""")
-_libc: Any = _ffi.dlopen(None)
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mount.argtypes = [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p]
 
 _CLONE_NEWNS = 0x20000
 _MS_NOSUID_NOEXEC = 2 | 8
@@ -25,7 +18,7 @@ _MNT_DETACH = 2
 
 def _check(result: int) -> None:
     if result != 0:
-        raise OSError(_ffi.errno, os.strerror(_ffi.errno))
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def mount_tmpfs(directory: Path, name: str, options: str, *, devices: bool = False) -> None:
@@ -42,10 +35,10 @@ def unmount(directory: Path) -> None:
 
 
 def bind(source: Path, target: Path) -> None:
-    _check(_libc.mount(bytes(source), bytes(target), _ffi.NULL, _MS_BIND, _ffi.NULL))
+    _check(_libc.mount(bytes(source), bytes(target), None, _MS_BIND, None))
 
 
 def enter_own_namespace() -> None:
     """For the calling thread alone. What it mounts from then on, only its children see."""
     _check(_libc.unshare(_CLONE_NEWNS))
-    _check(_libc.mount(_ffi.NULL, b"/", _ffi.NULL, _MS_REC | _MS_SLAVE, _ffi.NULL))
+    _check(_libc.mount(None, b"/", None, _MS_REC | _MS_SLAVE, None))

@@ -1,4 +1,4 @@
-"""Warnings about conditions that are found again at each poll."""
+"""Logging a warning once for a condition that is found again at each poll."""
 
 import structlog
 

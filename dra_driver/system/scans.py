@@ -1,4 +1,4 @@
-"""What was found in some directories, kept for as long as none of them changes."""
+"""Caching the result of a search of some directories, for as long as none of them changes."""
 
 import os
 import threading

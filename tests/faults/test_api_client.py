@@ -32,9 +32,9 @@ def secrets(namespace):
     return namespaced("/api/v1", namespace, "secrets")
 
 
-@pytest.fixture(params=[{}, {"username": "unused"}], ids=["plain token", "kubernetes package"])
-def relay(request, control_plane, tmp_path):
-    with Relay(control_plane.paths.kubeconfig, tmp_path, **request.param) as relay:
+@pytest.fixture
+def relay(control_plane, tmp_path):
+    with Relay(control_plane.paths.kubeconfig, tmp_path) as relay:
         yield relay
 
 
@@ -101,7 +101,8 @@ def test_dead_idle_connections_cost_one_timeout_in_all(relay, secrets, monkeypat
 
 
 def test_the_kernel_probes_idle_connections(relay):
-    response = Api(relay.kubeconfig)._access.urlopen("GET", "/version", preload_content=False)
+    access = Api(relay.kubeconfig)._access
+    response = access.connections.urlopen("GET", f"{access.server}/version", preload_content=False)
     option = response.connection.sock.getsockopt
     idle, interval, count = (
         option(socket.IPPROTO_TCP, it) for it in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)

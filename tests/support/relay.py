@@ -12,14 +12,12 @@ from urllib.parse import urlsplit
 class Relay(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, kubeconfig, directory, **user):
-        """`user` are more fields for the kubeconfig's."""
+    def __init__(self, kubeconfig, directory):
         super().__init__(("127.0.0.1", 0), None)
         config = json.loads(kubeconfig.read_text())
         cluster = config["clusters"][0]["cluster"]
         self._server = urlsplit(cluster["server"])
         cluster["server"] = f"https://127.0.0.1:{self.server_address[1]}"
-        config["users"][0]["user"] |= user
         self.kubeconfig = directory / "relay.kubeconfig"
         self.kubeconfig.write_text(json.dumps(config))
         self._ended = threading.Event()

@@ -14,7 +14,6 @@ import urllib3
 import yaml
 from kubernetes import config
 
-from dra_driver.kube.access import ACCOUNT
 from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, namespaced
 from dra_driver.kube.tokens import request_token
 from dra_driver.model.api.device import DeviceStatus
@@ -28,7 +27,7 @@ _T = TypeVar("_T")
 
 _PAGE = 2000
 _USAGE_SECONDS = 5
-_OWN_NAMESPACE = ACCOUNT / "namespace"
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
 
 

@@ -42,7 +42,6 @@ nvmlReturn_t nvmlGpuInstanceCreateComputeInstance(nvmlGpuInstance_t, unsigned in
 nvmlReturn_t nvmlGpuInstanceGetComputeInstanceById(nvmlGpuInstance_t, unsigned int, nvmlComputeInstance_t *);
 nvmlReturn_t nvmlComputeInstanceDestroy(nvmlComputeInstance_t);
 """
-_ffi = declared(DECLARATIONS)
 
 _COMPUTE_PROFILE_NUMBERS = range(16)
 _SHARED_ENGINES = 0
@@ -70,8 +69,13 @@ class NvmlControl:
         self._nvml = nvml
 
     @cached_property
+    def _ffi(self) -> Any:
+        """Not at start-up, which it would slow by 30 ms."""
+        return declared(DECLARATIONS)
+
+    @cached_property
     def _lib(self) -> Any:
-        return _ffi.dlopen(str(self._nvml.library_path))
+        return self._ffi.dlopen(str(self._nvml.library_path))
 
     def set_compute_mode(self, gpu: Gpu, mode: ComputeMode) -> None:
         status = self._lib.nvmlDeviceSetComputeMode(self._device(gpu), mode)
@@ -82,8 +86,8 @@ class NvmlControl:
         lib = self._lib
         device = self._device(gpu)
         action = f"switch MIG mode {'on' if enabled else 'off'} for {gpu}"
-        activation = _ffi.new("nvmlReturn_t *")
-        modes = _ffi.new("unsigned int[2]")
+        activation = self._ffi.new("nvmlReturn_t *")
+        modes = self._ffi.new("unsigned int[2]")
         status = lib.nvmlDeviceSetMigMode(device, enabled, activation) or activation[0]
         self._check(lib.nvmlDeviceGetMigMode(device, modes, modes + 1), action)
         current, pending = modes
@@ -100,11 +104,11 @@ class NvmlControl:
         lib = self._lib
         profile = gpu.profile(slot)
         name = f"{profile.name} at memory slice {slot.start} of {gpu}"
-        instance = _ffi.new("nvmlGpuInstance_t *")
+        instance = self._ffi.new("nvmlGpuInstance_t *")
         if existing:
             status = lib.nvmlDeviceGetGpuInstanceById(self._device(gpu), existing.id, instance)
         else:
-            placement = _ffi.new("nvmlGpuInstancePlacement_t *", [slot.start, slot.size])
+            placement = self._ffi.new("nvmlGpuInstancePlacement_t *", [slot.start, slot.size])
             status = lib.nvmlDeviceCreateGpuInstanceWithPlacement(self._device(gpu), profile.id, placement, instance)
             if status != lib.NVML_SUCCESS and self._nvml.observe(gpu.uuid).instance_at(slot):
                 raise PlacementTakenError(
@@ -113,7 +117,7 @@ class NvmlControl:
         self._check(status, f"create the GPU instance {name}")
 
         filling: dict[int, int] = {}  # profile IDs by their number of multiprocessors
-        info = _ffi.new("nvmlComputeInstanceProfileInfo_t *")
+        info = self._ffi.new("nvmlComputeInstanceProfileInfo_t *")
         for number in _COMPUTE_PROFILE_NUMBERS:
             status = lib.nvmlGpuInstanceGetComputeInstanceProfileInfo(instance[0], number, _SHARED_ENGINES, info)
             if status not in (lib.NVML_ERROR_NOT_SUPPORTED, lib.NVML_ERROR_INVALID_ARGUMENT):
@@ -122,7 +126,7 @@ class NvmlControl:
                     filling.setdefault(info.multiprocessorCount, info.id)
         status = lib.NVML_ERROR_NOT_SUPPORTED
         if filling:
-            compute = _ffi.new("nvmlComputeInstance_t *")
+            compute = self._ffi.new("nvmlComputeInstance_t *")
             status = lib.nvmlGpuInstanceCreateComputeInstance(instance[0], filling[max(filling)], compute)
         self._check(status, f"create the compute instance in {name}")
 
@@ -130,8 +134,8 @@ class NvmlControl:
         """What is already gone counts as destroyed."""
         lib = self._lib
         action = f"destroy {gpu.profile(instance.slot).name} at memory slice {instance.slot.start} of {gpu}"
-        handle = _ffi.new("nvmlGpuInstance_t *")
-        compute_handle = _ffi.new("nvmlComputeInstance_t *")
+        handle = self._ffi.new("nvmlGpuInstance_t *")
+        compute_handle = self._ffi.new("nvmlComputeInstance_t *")
         if not self._found(lib.nvmlDeviceGetGpuInstanceById(self._device(gpu), instance.id, handle), action):
             return
         for compute in instance.computes:
@@ -140,10 +144,10 @@ class NvmlControl:
         self._check(lib.nvmlGpuInstanceDestroy(handle[0]), action)
 
     def _device(self, gpu: Gpu) -> object:
-        return _ffi.cast("nvmlDevice_t", ctypes.cast(self._nvml.handle(gpu.uuid), ctypes.c_void_p).value or 0)
+        return self._ffi.cast("nvmlDevice_t", ctypes.cast(self._nvml.handle(gpu.uuid), ctypes.c_void_p).value or 0)
 
     def _text(self, status: int) -> str:
-        return str(_ffi.string(self._lib.nvmlErrorString(status)), "utf-8")
+        return str(self._ffi.string(self._lib.nvmlErrorString(status)), "utf-8")
 
     def _found(self, status: int, action: str) -> bool:
         if status == self._lib.NVML_ERROR_NOT_FOUND:

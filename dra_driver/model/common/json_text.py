@@ -1,4 +1,8 @@
-"""Reading JSON that holds tenants' parameters, which the API server stores as they were sent."""
+"""Reading JSON that holds tenants' parameters, which the API server stores as they were sent.
+
+Neither parser does alone. pydantic's refuses lone surrogates and deep nesting. The standard one is safe only after
+`_pruned`, and with that it takes 12 times as long.
+"""
 
 import json
 import re

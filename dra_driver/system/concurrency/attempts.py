@@ -1,4 +1,4 @@
-"""Work that comes up again and again, and pauses for longer each time that it fails."""
+"""Backoff for recurring work: after a failure it is skipped, for longer each time."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Calls that may never return, and cannot be interrupted."""
+"""Making calls that may never return and cannot be interrupted, such as those into NVML."""
 
 import contextvars
 import threading
@@ -37,7 +37,7 @@ class SerialExecutor:
                     raise StuckError
                 self._changed.wait(left)
             due = time.monotonic() + self._seconds
-            run_aside(partial(contextvars.copy_context().run, self._carry_out, call, due, outcome.put))
+            run_aside(partial(contextvars.copy_context().run, self._call, call, due, outcome.put))
             self._due = due
         try:
             result = outcome.get(timeout=self._seconds)
@@ -47,7 +47,7 @@ class SerialExecutor:
             raise result
         return result[0]
 
-    def _carry_out(self, call: Callable[[], _T], due: float, tell: Callable[[tuple[_T] | Exception], None]) -> None:
+    def _call(self, call: Callable[[], _T], due: float, tell: Callable[[tuple[_T] | Exception], None]) -> None:
         """One that has been given up on while it waited for the guard is not begun."""
         result: tuple[_T] | Exception = StuckError()
         try:

@@ -1,4 +1,4 @@
-"""An executor whose threads go back when there is no work."""
+"""An executor whose threads end when there is no work."""
 
 import threading
 from collections import deque
@@ -17,25 +17,25 @@ _T = TypeVar("_T")
 
 
 class ThreadPool(Executor):
-    """Unlike ThreadPoolExecutor, it does not keep the threads of its busiest moment, and their memory, for ever."""
+    """ThreadPoolExecutor keeps its threads for good: 110 prepares at once left the plugin 100 more, and 5 MiB."""
 
     def __init__(self, most_threads: int) -> None:
-        self._most_threads = self._vacancies = most_threads
+        self._most_threads = self._unused_threads = most_threads
         self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._lock = threading.Lock()
-        _crews.add(self)
+        _pools.add(self)
 
     def submit(self, work: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         outcome: Future[_T] = Future()
         with self._lock:
-            if self._vacancies:
+            if self._unused_threads:
                 run_aside(self._work)
-                self._vacancies -= 1
+                self._unused_threads -= 1
             self._waiting.append((outcome, partial(work, *args, **kwargs)))
         return outcome
 
     def is_idle(self) -> bool:
-        return self._vacancies == self._most_threads
+        return self._unused_threads == self._most_threads
 
     def _work(self) -> None:
         while job := self._next():
@@ -50,13 +50,13 @@ class ThreadPool(Executor):
         with self._lock:
             if self._waiting:
                 return self._waiting.popleft()
-            self._vacancies += 1
+            self._unused_threads += 1
             return None
 
 
-_crews = WeakSet[ThreadPool]()
+_pools = WeakSet[ThreadPool]()
 
 
 def finish_all_work() -> None:
-    """Before the process ends, which waits for none of these threads."""
-    wait_for(lambda: all(crew.is_idle() for crew in _crews), inf, every=0.01)
+    """Call before the process ends, since it does not wait for these threads by itself."""
+    wait_for(lambda: all(pool.is_idle() for pool in _pools), inf, every=0.01)

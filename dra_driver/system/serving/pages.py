@@ -1,4 +1,7 @@
-"""A small server for pages that are made when they are asked for."""
+"""The HTTP server of probes, metrics and usage.
+
+It is the standard library's: aiohttp adds 10 MiB and 130 ms of start-up to the plugin and the MPS supervisor.
+"""
 
 import socket
 import sys
@@ -14,6 +17,7 @@ import structlog
 
 from dra_driver.model.api.usage import TOKEN_HEADER
 from dra_driver.model.common.errors import DriverError
+from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.serving.tls import self_signed_context
 
 log = structlog.get_logger()
@@ -61,7 +65,8 @@ class Pages:
                 self._server = _server(self._address, self._answer, self._most_clients, is_https=bool(self._authorize))
             except OSError as error:
                 raise DriverError(f"cannot listen on {self._address[0]}, port {self._address[1]}: {error}") from None
-            threading.Thread(target=self._server.serve_forever, args=[None], name="pages", daemon=True).start()
+            serve = partial(self._server.serve_forever, None)  # type: ignore[arg-type]
+            supervise(f"HTTP server on {self.port}", lambda _: serve(), threading.Event())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -106,7 +111,7 @@ def _handler(answer: Callable[[str, str | None], Page]) -> type[BaseHTTPRequestH
 def _server(
     address: Address, answer: Callable[[str, str | None], Page], most_clients: int | None, *, is_https: bool
 ) -> ThreadingTCPServer:
-    room = threading.Semaphore(most_clients or sys.maxsize)
+    free_slots = threading.Semaphore(most_clients or sys.maxsize)
     # Made for the first caller, so that a start does not wait for it.
     context = cache(partial(self_signed_context, address[0]))
     making = threading.Lock()
@@ -117,7 +122,7 @@ def _server(
 
         def verify_request(self, *_: object) -> bool:
             """Anyone on the pod network can connect, and each connection takes a thread."""
-            return room.acquire(blocking=False)
+            return free_slots.acquire(blocking=False)
 
         def finish_request(self, request: socket.socket, client: Address) -> None:  # type: ignore[override]
             try:
@@ -133,7 +138,7 @@ def _server(
                     with made.wrap_socket(request, server_side=True) as secured:
                         super().finish_request(secured, client)
             finally:
-                room.release()
+                free_slots.release()
 
         def handle_error(self, *_: object) -> None:
             """A client that hangs up is nothing to report."""

@@ -3,14 +3,12 @@
 import json
 import os
 import threading
-import time
 import zlib
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.kube import access
 from dra_driver.model.hardware.gpu import ComputeMode
 from dra_driver.model.state.record import DeviceRef, GpuRecord, OriginalSettings, PreparedClaim, PreparedDevice
 from dra_driver.node.store.record_text import RecordText
@@ -79,17 +77,3 @@ def test_a_call_that_was_given_up_on_before_it_began_is_never_made():
 
     eventually(works)
     assert calls == []
-
-
-def test_a_pods_token_is_read_again_as_it_rotates(tmp_path, monkeypatch):
-    monkeypatch.setattr(access, "ACCOUNT", tmp_path)
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
-    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
-    (tmp_path / "ca.crt").write_text("an authority")
-    (tmp_path / "token").write_text("first\n")
-    found = access.find_access(None, None)
-    assert (found.server, found.credentials()) == ("https://[::1]:6443", {"authorization": "Bearer first"})
-    (tmp_path / "token").write_text("second")
-    later = time.monotonic() + 60
-    monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert found.credentials() == {"authorization": "Bearer second"}

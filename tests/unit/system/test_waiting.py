@@ -24,26 +24,26 @@ def test_a_success_ends_the_pause_and_its_growth():
     assert (backoff.remaining, backoff.failed() <= 100) == (0, True)
 
 
-def test_a_lane_gives_results_and_errors_as_a_call_does():
-    lane = SerialExecutor(60)
+def test_a_serial_executor_gives_results_and_errors_as_a_call_does():
+    executor = SerialExecutor(60)
     with pytest.raises(ZeroDivisionError):
-        lane.run(lambda: 1 / 0)
-    assert lane.run(lambda: 7) == 7
+        executor.run(lambda: 1 / 0)
+    assert executor.run(lambda: 7) == 7
 
 
-def works(lane):
+def works(executor):
     with suppress(StuckError):
-        return lane.run(lambda: True)
+        return executor.run(lambda: True)
     return False
 
 
 def test_while_a_call_hangs_no_other_begins():
-    lane, release, begun = SerialExecutor(0.2), threading.Event(), []
+    executor, release, begun = SerialExecutor(0.2), threading.Event(), []
     for call in (release.wait, lambda: begun.append(1)):
         with pytest.raises(StuckError):
-            lane.run(call)
+            executor.run(call)
     release.set()
-    eventually(lambda: works(lane))
+    eventually(lambda: works(executor))
     assert not begun
 
 
@@ -55,35 +55,35 @@ def test_a_call_that_was_given_up_on_before_it_began_never_does():
         release.wait()
         yield
 
-    lane = SerialExecutor(0.2, guard)
+    executor = SerialExecutor(0.2, guard)
     with pytest.raises(StuckError):
-        lane.run(lambda: begun.append(1))
+        executor.run(lambda: begun.append(1))
     release.set()
-    eventually(lambda: works(lane))
+    eventually(lambda: works(executor))
     assert not begun
 
 
-def test_a_crew_is_no_larger_than_allowed_and_idle_when_its_work_is_done():
-    crew, release, threads = ThreadPool(3), threading.Event(), set()
+def test_a_pool_is_no_larger_than_allowed_and_idle_when_its_work_is_done():
+    pool, release, threads = ThreadPool(3), threading.Event(), set()
 
     def work(number):
         threads.add(threading.current_thread())
         release.wait()
         return 6 // number
 
-    failing, *jobs, cancelled = [crew.submit(work, number) for number in range(8)]
+    failing, *jobs, cancelled = [pool.submit(work, number) for number in range(8)]
     eventually(lambda: len(threads) == 3)
     assert cancelled.cancel()
     release.set()
     assert [job.result() for job in jobs] == [6, 3, 2, 1, 1, 1]
     assert isinstance(failing.exception(), ZeroDivisionError)
     assert len(threads) == 3
-    eventually(crew.is_idle)
-    assert crew.submit(work, 6).result() == 1
+    eventually(pool.is_idle)
+    assert pool.submit(work, 6).result() == 1
 
 
 def test_a_rush_leaves_only_a_few_threads():
-    crew, together = ThreadPool(100), threading.Barrier(100)
-    jobs = [crew.submit(lambda: (together.wait(), threading.current_thread())[1]) for _ in range(100)]
+    pool, together = ThreadPool(100), threading.Barrier(100)
+    jobs = [pool.submit(lambda: (together.wait(), threading.current_thread())[1]) for _ in range(100)]
     threads = {job.result() for job in jobs}
     eventually(lambda: sum(thread.is_alive() for thread in threads) < 20)
