@@ -15,13 +15,18 @@ unexport PYTHONDONTWRITEBYTECODE
 COMPILE = $(BIN)/python -c 'import dra_driver.cli.main, dra_driver.controller.manager, dra_driver.node.plugin, dra_driver.sandbox.cluster'
 PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hashes --no-annotate --no-header \
 	--python-version 3.11 --python-platform linux
+# More workers than cores, since the tests spend much of their time waiting. tests/conftest.py makes the groups.
+WORKERS ?= 4
+PARALLEL_PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup
+# The suites that `make test` leaves out. Faults come last, since their many short tests even out the workers' ends.
+SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing benchmarks kit faults)
 GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min=5
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo gpu-kit test-kit readme-picture test test-cluster test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -40,37 +45,46 @@ gpu-kit: $(BIN)/uv
 
 ## The linters, and every test that has no target of its own below.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope $(addprefix --ignore tests/,cluster chart faults views translation fleet packing benchmarks kit) $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) $(addprefix --ignore ,$(SUITES)) $(PYTEST_ARGS)
+
+## All that the targets from test-cluster to test-kit run, and bench-briefly, in one run.
+test-suites: $(VENV)/.installed-dev
+	scripts/fetch-promtool.sh
+	$(PARALLEL_PYTEST) --durations=20 $(SUITES) $(PYTEST_ARGS)
 
 ## Sandboxes with the real scheduler, installs of the package, and the chart under helm.
 test-cluster: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadscope tests/cluster tests/chart --ignore tests/cluster/test_bursts.py $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/cluster tests/chart --ignore tests/cluster/test_bursts.py $(PYTEST_ARGS)
+
+## An upgrade in place from the first release, and all that its users were offered. Needs the git history.
+test-upgrade: $(VENV)/.installed-dev
+	$(PARALLEL_PYTEST) tests/upgrade $(PYTEST_ARGS)
 
 ## Seeded bursts of pods through the real scheduler, under each set of gates.
 test-bursts: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 tests/cluster/test_bursts.py $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/cluster/test_bursts.py $(PYTEST_ARGS)
 
 ## Kills, errors, reboots and sick GPUs. RUNS and SEED give the state machine more and other histories.
 test-faults: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal tests/faults $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/faults $(PYTEST_ARGS)
 
 ## `kubectl gpu`, the objects and the metrics, on sandboxes with the real scheduler and promtool.
 test-views: $(VENV)/.installed-dev
 	scripts/fetch-promtool.sh
-	$(BIN)/pytest -n 2 --dist loadscope tests/views $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/views $(PYTEST_ARGS)
 
 ## Pods in each dialect, through the webhook and through `convert`, on sandboxes with and without the gates.
 test-translation: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadscope tests/translation $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/translation $(PYTEST_ARGS)
 
 ## Handovers, driver upgrades, topology, and the metrics and manifests that other tools build on.
 test-fleet: $(VENV)/.installed-dev
 	scripts/fetch-promtool.sh
-	$(BIN)/pytest -n 2 --dist loadscope tests/fleet $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/fleet $(PYTEST_ARGS)
 
 ## Steering, `defrag` and `rightsize`, on sandboxes with the real scheduler.
 test-packing: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadscope tests/packing $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/packing $(PYTEST_ARGS)
 
 ## The kit, built and run from its archive against the simulator.
 test-kit: $(VENV)/.installed-dev
@@ -104,7 +118,7 @@ bench-growth: $(VENV)/.installed-dev
 
 ## Each benchmark for a moment, to keep it working. The times mean nothing.
 bench-briefly: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 tests/benchmarks $(PYTEST_ARGS)
+	$(PARALLEL_PYTEST) tests/benchmarks $(PYTEST_ARGS)
 
 ## What the limiter costs, and how well it keeps shares, on the simulated GPU. For a machine that is otherwise idle.
 bench-limiter: $(VENV)/.installed-dev

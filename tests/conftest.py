@@ -2,17 +2,44 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.support import REPOSITORY
 from tests.support.cluster import Sandbox
 from tests.support.node import Node
 from tests.support.nvidia import NvidiaTools, find_nvidia_tools
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
+
+
+def suite_of(path):
+    return path.relative_to(REPOSITORY / "tests").parts[0]
+
+
+def worker_group(item):
+    """Names the fixtures of its module or class that a test shares with others, or is None."""
+    if suite_of(item.path) == "faults":  # long modules, whose tests need no order
+        return None
+    definitions = [each[-1] for each in item._fixtureinfo.name2fixturedefs.values()]
+    shared = [each for each in definitions if each.scope in ("module", "class")]
+    owner = [item.cls.__name__] if item.cls else []
+    values = [str(item.callspec.indices[each.argname]) for each in shared if each.params]
+    return "-".join([item.module.__name__, *owner, *values]) if shared else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """For `--dist loadgroup`: a group runs on one worker, in order, and any other test on whichever is free."""
+    for item in items:
+        if group := worker_group(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    # The longest test must not start last, with the other workers idle.
+    items.sort(key=lambda item: item.path.name != "test_state_machine.py")
 
 
 @pytest.fixture
@@ -39,11 +66,24 @@ def tools(request):
 
 
 @pytest.fixture(scope="session")
-def control_plane(tmp_path_factory):
-    with Sandbox(tmp_path_factory.mktemp("control-plane"), ["l4:1"]) as sandbox:
-        # So that bad parameters get as far as the plugin, as they do when the controller is down.
-        sandbox.kubectl("delete", "validatingwebhookconfiguration", "gpu-dra-driver")
-        yield sandbox
+def control_plane_of(tmp_path_factory):
+    """One at a time. A suite gets its own, so that it meets no objects that another has left."""
+    with ExitStack() as stack:
+
+        @lru_cache(maxsize=1)
+        def start(suite):
+            stack.close()
+            sandbox = stack.enter_context(Sandbox(tmp_path_factory.mktemp("control-plane"), ["l4:1"]))
+            # So that bad parameters get as far as the plugin, as they do when the controller is down.
+            sandbox.kubectl("delete", "validatingwebhookconfiguration", "gpu-dra-driver")
+            return sandbox
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def control_plane(control_plane_of, request):
+    return control_plane_of(suite_of(request.path))
 
 
 @pytest.fixture

@@ -100,9 +100,17 @@ def start_control_plane(
 
 
 def free_port() -> int:
-    """From below the ports that Linux gives to outgoing connections, one of which could take it before it is bound."""
+    """From below the ports that Linux gives to outgoing connections, one of which could take it before it is bound.
+
+    It is left in TIME_WAIT. For a minute no other call of this function gets it, but a server with SO_REUSEADDR does.
+    """
     for port in secrets.SystemRandom().sample(_PORTS, 100):
-        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+        with suppress(OSError), socket.socket() as server:
+            server.bind((LOOPBACK, port))
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            server.listen()
+            with socket.create_connection((LOOPBACK, port)):
+                server.accept()[0].close()
             return port
     raise DriverError(f"cannot listen on any port of {LOOPBACK} from {_PORTS[0]} to {_PORTS[-1]}")
 

@@ -14,12 +14,15 @@ from dra_driver.sandbox.paths import NodePaths, SandboxPaths
 def mps_daemons(node: NodePaths) -> dict[int, set[str]]:
     """The devices of each control daemon that runs on the node, by process id."""
     daemons = {}
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError), open(f"/proc/{pid}/comm", "rb", buffering=0) as name:
+            if not name.read(16).startswith(b"nvidia-cuda-mps"):  # many times quicker than a command line
+                continue
+            process = psutil.Process(pid)
             command = process.cmdline()
             is_daemon = command and command[0].endswith("nvidia-cuda-mps-control") and {"-f", "-d"} & set(command)
             if is_daemon and any(Path(path).is_relative_to(node.root) for path in (command[0], process.cwd())):
-                daemons[process.pid] = set(process.environ().get("CUDA_VISIBLE_DEVICES", "").split(","))
+                daemons[pid] = set(process.environ().get("CUDA_VISIBLE_DEVICES", "").split(","))
     return daemons
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import psutil
 import pytest
 
 from dra_driver.kube.api import Api
+from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.cluster import parse_gates, parse_version
 from dra_driver.sandbox.binaries import PROGRAMS, control_plane_binaries
+from dra_driver.sandbox.control_plane import free_port
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.feature_gates import gate_flags
 from dra_driver.sandbox.machine import BOOT_ID
@@ -82,6 +85,14 @@ def test_a_sandbox_in_an_awkward_directory_beside_another(tmp_path, control_plan
 
     with Sandbox(directory, ["t4"], "none") as sandbox:
         assert (sandbox.pods(), [gpu["model"] for gpu in sandbox.hardware()]) == ([], ["t4"])
+
+
+def test_a_free_port_is_not_given_twice_before_its_server_starts(monkeypatch):
+    port = free_port()
+    monkeypatch.setattr("dra_driver.sandbox.control_plane._PORTS", [port] * 100)
+    with pytest.raises(DriverError, match="cannot listen on any port"):
+        free_port()
+    socket.create_server(("127.0.0.1", port)).close()
 
 
 def test_up_replaces_no_file_of_the_users(tmp_path):

@@ -20,14 +20,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cffi
+import pydantic
 import pynvml
+import typer
 
 from dra_driver.cli.main import app
+from dra_driver.gpu.limiter import layout
 from dra_driver.gpu.mps.supervisor import Supervisor
 from dra_driver.node.kubelet.dra_service import DraService
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "dra_driver.node.plugin"])
+_FORKS.set_forkserver_preload(["dra_driver.node.plugin", __name__])
 
 # By Python's audit event: a verb, and which argument is the path.
 _FILE_EVENTS = {
@@ -43,6 +46,19 @@ _FILE_EVENTS = {
 }
 _NEED_SPACE = ("write", "mkdir", "link", "sync")
 _IDS = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{16}\b")
+
+
+def _build_models(base):
+    for model in base.__subclasses__():
+        if model.__module__.startswith("dra_driver"):
+            model.model_rebuild()
+        _build_models(model)
+
+
+# Once, and not after each fork.
+_COMMAND = typer.main.get_command(app)
+_build_models(pydantic.BaseModel)
+layout.ffi()
 
 
 class Step(NamedTuple):
@@ -90,7 +106,9 @@ class _Forked:
     """As much of Popen as a node needs."""
 
     def __init__(self, root, command, log):
-        self._process = _FORKS.Process(target=_run, args=[root, command[command.index("dra_driver") + 1 :], log])
+        # Metrics would have each start run another Python, for their certificate.
+        arguments = [each for each in command[command.index("dra_driver") + 1 :] if each != "--metrics-port=0"]
+        self._process = _FORKS.Process(target=_run, args=[root, arguments, log])
         self._process.start()
         self.pid = self._process.pid
         self.kill = self._process.kill
@@ -225,4 +243,4 @@ def _run(root, arguments, log):
     cffi.FFI.dlopen = lambda ffi, path: _Library(load(ffi, path)) if path else load(ffi, path)
     for owner, name in [(DraService, "_prepare"), (DraService, "_unprepare"), (Supervisor, "handle")]:
         _trap_within(owner, name, root, "supervisor" if owner is Supervisor else "plugin")
-    app(arguments)
+    _COMMAND(arguments)
