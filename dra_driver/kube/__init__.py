@@ -1,1 +1,1 @@
-"""The door to the API server."""
+"""The client of the API server, and what reads and writes each kind of object."""

@@ -35,6 +35,9 @@ DEVICES = f"{OWN_API}/gpudevices"
 PROFILES = f"{OWN_API}/workloadprofiles"
 DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevices.{API_GROUP}"
 
+_JSON = "application/json"
+_METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _PROTOBUF_PREFIX = b"k8s\0"
 _TIMEOUT_SECONDS = 10
@@ -83,7 +86,10 @@ class Api:
         """Without a kubeconfig, uses the pod's service account. As text, it may list several files."""
         self.clock = clock
         """Also that of whatever is given this client."""
-        self._access = Access(kubeconfig, context)
+        try:
+            self._access = Access(kubeconfig, context)
+        except urllib3.exceptions.LocationValueError as error:
+            raise DriverError(f"cannot find the API server: its address is not a URL: {error}") from None
         self.is_on_loopback = self._access.is_on_loopback
 
     @contextmanager
@@ -108,27 +114,29 @@ class Api:
         return next(iter(self.get(collection, fieldSelector=f"metadata.name={name}")["items"]), None)
 
     def read(self, path: str, headers: dict[str, str], seconds: int) -> bytes:
-        return bytes(self._send("GET", path, None, {}, headers, seconds, stream=False).data)
+        return bytes(self._send("GET", path, headers, seconds=seconds).data)
 
     def request(
         self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None
     ) -> Object:
         """PATCH is a JSON merge patch."""
-        return self._parsed(self._open(method, path, body, query or {}, _TIMEOUT_SECONDS, stream=False))
+        media_type = "application/merge-patch+json" if method == "PATCH" else _JSON
+        content = None if body is None else dump_json(body)
+        return self._parsed(self._send(method, path, {"Accept": _JSON, "Content-Type": media_type}, content, query))
 
     def request_protobuf(self, method: str, path: str, body: bytes | None = None) -> bytes:
         """The body and the answer are each a serialised `runtime.Unknown`."""
         content = None if body is None else _PROTOBUF_PREFIX + body
         headers = {"Accept": _PROTOBUF, "Content-Type": _PROTOBUF}
-        response = self._send(method, path, content, {}, headers, _TIMEOUT_SECONDS, stream=False)
+        response = self._send(method, path, headers, content)
         return bytes(response.data).removeprefix(_PROTOBUF_PREFIX)
 
     def pages(self, path: str, query: Mapping[str, str], size: int, *, metadata_only: bool = False) -> Iterator[Object]:
         """A list, in parts that are all of one version."""
-        form = "PartialObjectMetadataList" if metadata_only else None
+        headers = {"Accept": _METADATA_LIST if metadata_only else _JSON}
         query = {**query, "limit": str(size)}
         while True:
-            page = self._parsed(self._open("GET", path, None, query, _TIMEOUT_SECONDS, stream=False, form=form))
+            page = self._parsed(self._send("GET", path, headers, query=query))
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -140,8 +148,8 @@ class Api:
         It is open once this returns.
         """
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        form = "PartialObjectMetadata" if metadata_only else None
-        response = self._open("GET", path, None, query, seconds + _WATCH_GRACE_SECONDS, stream=True, form=form)
+        headers = {"Accept": _METADATA if metadata_only else _JSON}
+        response = self._send("GET", path, headers, query=query, seconds=seconds + _WATCH_GRACE_SECONDS, stream=True)
         return self._events(path, response)
 
     def _parsed(self, response: Any) -> Object:
@@ -160,39 +168,22 @@ class Api:
                     )
                 yield event
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            self._access.connections.clear()
+            self._access.forget_connections()
             raise ApiError(f"the watch of {path} broke: {error}") from None
         finally:
             response.close()
             response.release_conn()
 
-    def _open(
-        self,
-        method: str,
-        path: str,
-        body: Object | None,
-        query: Mapping[str, str],
-        seconds: int,
-        *,
-        stream: bool,
-        form: str | None = None,
-    ) -> Any:
-        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        accept = f"application/json;as={form};g=meta.k8s.io;v=v1" if form else "application/json"
-        headers = {"Accept": accept, "Content-Type": media_type}
-        content = None if body is None else dump_json(body)
-        return self._send(method, path, content, query, headers, seconds, stream=stream)
-
     def _send(
         self,
         method: str,
         path: str,
-        content: bytes | None,
-        query: Mapping[str, str],
         headers: dict[str, str],
-        seconds: int,
+        content: bytes | None = None,
+        query: Mapping[str, str] | None = None,
         *,
-        stream: bool,
+        seconds: float | None = None,
+        stream: bool = False,
     ) -> Any:
         target = f"{path}?{urlencode(query)}" if query else path
         deadline = min(_deadline.get(), self.clock.monotonic() + LONGEST_RETRY_SECONDS)
@@ -200,12 +191,12 @@ class Api:
         may_reconnect = not stream  # a watch has already waited long, and its caller resumes it
         while True:
             try:
-                response = self._access.connections.urlopen(
+                response = self._access.urlopen(
                     method,
-                    self._access.server + target,
+                    target,
                     body=content,
                     headers=headers | {"User-Agent": "gpu-dra-driver"} | self._access.credentials(),
-                    timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds),
+                    timeout=urllib3.Timeout(connect=_TIMEOUT_SECONDS, read=seconds or _TIMEOUT_SECONDS),
                     retries=False,
                     redirect=False,
                     preload_content=not stream,
@@ -215,7 +206,7 @@ class Api:
                 body = response.data
             except urllib3.exceptions.HTTPError as error:
                 # The idle connections most likely lead to the same dead server.
-                self._access.connections.clear()
+                self._access.forget_connections()
                 is_harmless = method in _IDEMPOTENT or isinstance(error, urllib3.exceptions.ConnectTimeoutError)
                 if not (may_reconnect and is_harmless and self.clock.monotonic() < deadline):
                     raise ApiError(f"cannot reach the API server at {self._access.server}: {error}") from None

@@ -16,23 +16,23 @@ from dra_driver.system.memo import Memo
 class DeviceWriter:
     def __init__(self, api: Api, on_change: Callable[[], object], *, driver: str, node: str) -> None:
         self._api = api
-        self.mirror = Informer(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
+        self.informer = Informer(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
         self._memo = Memo()
 
     def published(self) -> list[DeviceStatus]:
         statuses = []
-        for each in self.mirror.objects:
+        for each in self.informer.objects:
             with suppress(ValueError):
                 statuses.append(DeviceStatus.model_validate(each["status"]))
         return statuses
 
     def held(self) -> set[str]:
         """The names of the GPUs that an administrator has put on hold."""
-        return {each["status"]["name"] for each in self.mirror.objects if is_held(each, self._api.clock.now())}
+        return {each["status"]["name"] for each in self.informer.objects if is_held(each, self._api.clock.now())}
 
     def publish(self, statuses: Sequence[DeviceStatus], node: Object) -> None:
         """Makes no request while they are right."""
-        writes = self._memo.of(None, plan_device_writes, statuses, self.mirror.objects, node["metadata"])
+        writes = self._memo.of(None, plan_device_writes, statuses, self.informer.objects, node["metadata"])
         # These refusals mean that the informer is behind. It calls again when it has caught up.
         for name in writes.delete:
             with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):

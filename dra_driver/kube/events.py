@@ -11,6 +11,7 @@ from dra_driver.kube.claims import find_claim
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.kube.pod import Pod
 
 log = structlog.get_logger()
 
@@ -41,14 +42,20 @@ def _node_source(node: Object) -> Object:
 
 
 def warn_about_pod(
-    api: Api, pod: Object, reason: str, message: str, source: Object | None = None, *, name: str | None = None
+    api: Api, pod: Pod, reason: str, message: str, source: Object | None = None, *, name: str | None = None
 ) -> bool:
-    """`pod` is its metadata. An Event with a `name` is made only once. False if it is worth another try."""
+    """An Event with a `name` is made only once. False if it is worth another try."""
     event = _event(api, reason, message, warning=True)
     if name:
         event["metadata"] = {"name": name}
     try:
-        _post(api, event, "Pod", pod, source or {"component": _COMPONENT})
+        _post(
+            api,
+            event,
+            "Pod",
+            {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+            source or {"component": _COMPONENT},
+        )
     except ApiError as error:
         return not error.is_passing
     return True

@@ -21,15 +21,15 @@ class Publisher:
         self._driver = driver
         self._node = node
         self._fields = f"spec.driver={driver},spec.nodeName={node}"
-        self.mirror = Informer(api, SLICES, on_change, fields=self._fields)
+        self.informer = Informer(api, SLICES, on_change, fields=self._fields)
         self._features: Features | None = None
         self._probed_at_connection = 0
         self._last_writes: dict[str, tuple[Object, Object]] = {}
 
     def publish(self, slices_for: Callable[[Features], list[Object]], node: Object) -> None:
         """Makes no request while the slices are right and the API server has stayed up."""
-        features = self._features if self._probed_at_connection == self.mirror.connections else None
-        if features and not plan_writes(slices_for(features), self._as_sent(self.mirror.objects), node["metadata"]):
+        features = self._features if self._probed_at_connection == self.informer.connections else None
+        if features and not plan_writes(slices_for(features), self._as_sent(self.informer.objects), node["metadata"]):
             return
         # Ask again before any write: partitions whose counters were dropped would be allocated on top of each other.
         wanted = slices_for(self._probe())
@@ -41,13 +41,13 @@ class Publisher:
 
     def withdraw(self, pool: str | None) -> None:
         """Deletes the slices of `pool`, or with None all that the node has under the driver's name."""
-        chosen = (each for each in self.mirror.objects if pool in (None, each["spec"]["pool"]["name"]))
+        chosen = (each for each in self.informer.objects if pool in (None, each["spec"]["pool"]["name"]))
         if names := tuple(each["metadata"]["name"] for each in chosen):
             self._write(Writes(delete=names))
             log.info("withdrew slices", slices=len(names))
 
     def _probe(self) -> Features:
-        connection = self.mirror.connections
+        connection = self.informer.connections
         features = probe_features(self._api, driver=self._driver, node=self._node)
         if features != self._features:
             log.info("detected cluster features", version=str(features.version), gates=sorted(features.gates))

@@ -112,7 +112,7 @@ class NodePlugin:
         self._start("compute throttler", throttler.run)
         self._start("memory meter", self._meter.run)
         self._cache.start()
-        self._publisher.mirror.start()
+        self._publisher.informer.start()
         probes = Probes(settings.probe_address, self._why_not_ready, self._clock)
         with probes, self._metrics.pages, self._services:
             self._collector.usage_address = self._metrics.usage_address
@@ -259,6 +259,6 @@ class NodePlugin:
         if isinstance(current, Standby):
             # A fleet in which some nodes are another driver's must not fail every rollout.
             return None if current.for_other_driver or current.request else str(current)
-        if not (self._cache.synced and self._publisher.mirror.synced.is_set()):
+        if not (self._cache.synced and self._publisher.informer.synced.is_set()):
             return "waiting for the API server"
         return None if self._services.accepted else "waiting for kubelet to register the plugin"

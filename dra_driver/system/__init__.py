@@ -1,1 +1,1 @@
-"""Small services of the operating system that every door uses."""
+"""What the plugin and the controller need of the operating system: time, files, threads and servers."""

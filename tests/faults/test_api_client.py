@@ -101,8 +101,7 @@ def test_dead_idle_connections_cost_one_timeout_in_all(relay, secrets, monkeypat
 
 
 def test_the_kernel_probes_idle_connections(relay):
-    access = Api(relay.kubeconfig)._access
-    response = access.connections.urlopen("GET", f"{access.server}/version", preload_content=False)
+    response = Api(relay.kubeconfig)._access.urlopen("GET", "/version", preload_content=False)
     option = response.connection.sock.getsockopt
     idle, interval, count = (
         option(socket.IPPROTO_TCP, it) for it in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)

@@ -58,14 +58,15 @@ class OverrunEvictor:
                 except ApiError as error:
                     log.warning("cannot evict", pod=f"{overrun.namespace}/{overrun.pod}", reason=str(error))
 
-    def _pod_to_evict(self, gpu: GpuSummary, overrun: Overrun) -> Object | None:
-        """Its metadata. The pool is read again, since a watch can be silent for a minute before that is noticed."""
-        pod = self._api.find_in(namespaced("/api/v1", overrun.namespace, "pods"), overrun.pod)
-        if not (pod and is_nodes_own(Pod.of(pod), overrun, gpu.node)) or "deletionTimestamp" in pod["metadata"]:
+    def _pod_to_evict(self, gpu: GpuSummary, overrun: Overrun) -> Pod | None:
+        """The pool is read again, since a watch can be silent for a minute before that is noticed."""
+        found = self._api.find_in(namespaced("/api/v1", overrun.namespace, "pods"), overrun.pod)
+        pod = Pod.of(found) if found else None
+        if not pod or pod.is_terminating or not is_nodes_own(pod, overrun, gpu.node):
             return None
-        return pod["metadata"] if gpu.pool and _evicts(self._api.find_in(POOLS, gpu.pool)) else None
+        return pod if gpu.pool and _evicts(self._api.find_in(POOLS, gpu.pool)) else None
 
-    def _evict(self, pod: Object, gpu: GpuSummary, overrun: Overrun) -> None:
+    def _evict(self, pod: Pod, gpu: GpuSummary, overrun: Overrun) -> None:
         cause = (
             f"its share of {gpu.name} is {overrun.memory_mib}Mi over its memory limit, "
             f"and GPUPool {gpu.pool} has overrunPolicy: Evict"
@@ -75,7 +76,7 @@ class OverrunEvictor:
         except ApiError as error:
             remedy = "; set the chart's controller.mayEvict" if error.status == HTTPStatus.FORBIDDEN else ""
             message = f"the pod is to be evicted, since {cause}, but {error}{remedy}"
-            warn_about_pod(self._api, pod, _REASON, message, name=f"{pod['uid']}.eviction-refused")
+            warn_about_pod(self._api, pod, _REASON, message, name=f"{pod.uid}.eviction-refused")
             raise
-        log.info("evicted a pod", pod=f"{overrun.namespace}/{overrun.pod}", reason=cause)
-        warn_about_pod(self._api, pod, _REASON, f"the pod is evicted, since {cause}", name=f"{pod['uid']}.eviction")
+        log.info("evicted a pod", pod=str(pod), reason=cause)
+        warn_about_pod(self._api, pod, _REASON, f"the pod is evicted, since {cause}", name=f"{pod.uid}.eviction")

@@ -1,18 +1,26 @@
 """An Event for each warning of a pod's translation, since nobody sees those of a pod that a controller makes."""
 
 import threading
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.names import TRANSLATED_LABEL
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.translation.mutation import warnings_of
 
 _REASON = "GPUTranslationWarning"
 _EVENT_LIFETIME = timedelta(hours=1)  # the API server's default
 _RETRY_SECONDS = 5
+
+
+class _WarnedPod(NamedTuple):
+    pod: Pod
+    warnings: Sequence[str]
 
 
 class TranslationEvents:
@@ -30,21 +38,19 @@ class TranslationEvents:
         reported = set[str]()
         while not stop.is_set():
             self._wake.clear()
-            pods = {pod["uid"]: pod for pod in self._pods.objects}
-            reported = {uid for uid, pod in pods.items() if uid in reported or self._post_events(pod)}
-            self._api.clock.wait(self._wake, None if reported == pods.keys() else _RETRY_SECONDS)
+            warned = self._pods.objects
+            reported = {pod.uid for pod, warnings in warned if pod.uid in reported or self._post_events(pod, warnings)}
+            self._api.clock.wait(self._wake, None if len(reported) == len(warned) else _RETRY_SECONDS)
 
-    def _trimmed(self, pod: Object) -> Object | None:
+    def _trimmed(self, manifest: Object) -> _WarnedPod | None:
         """An older pod's Events have expired, and a restart must not make them again."""
-        metadata = pod["metadata"]
+        metadata = manifest["metadata"]
         is_new = self._api.clock.now() <= datetime.fromisoformat(metadata["creationTimestamp"]) + _EVENT_LIFETIME
-        warnings = is_new and warnings_of(pod)
-        return (
-            {key: metadata[key] for key in ("namespace", "name", "uid")} | {"warnings": warnings} if warnings else None
-        )
+        warnings = warnings_of(manifest) if is_new else []
+        return _WarnedPod(Pod(metadata["uid"], metadata["namespace"], metadata["name"]), warnings) if warnings else None
 
-    def _post_events(self, pod: Object) -> bool:
+    def _post_events(self, pod: Pod, warnings: Sequence[str]) -> bool:
         return all(
-            warn_about_pod(self._api, pod, _REASON, warning, name=f"{pod['uid']}.{number}")
-            for number, warning in enumerate(pod["warnings"])
+            warn_about_pod(self._api, pod, _REASON, warning, name=f"{pod.uid}.{number}")
+            for number, warning in enumerate(warnings)
         )

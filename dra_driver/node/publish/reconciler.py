@@ -115,7 +115,7 @@ class NodeReconciler:
             self._clock.wait(self._checked, attempts.next_due)
 
     def publish(self, active: Active, results: Sequence[HealthResult]) -> None:
-        slices = self.publisher.mirror
+        slices = self.publisher.informer
         # The label comes before the first offers, or a retirement could bring the other driver back too soon.
         is_early = in_use_change(self.cache.labels() or {}, is_ours=True) and not slices.objects
         if is_early or not (self.cache.synced and slices.synced.is_set()):
@@ -143,7 +143,7 @@ class NodeReconciler:
         shutdown = self.mode.shutdown
         if not is_for_shutdown:
             shutdown.withdrawn_at = None
-        elif shutdown.withdrawn_at is None and not self.publisher.mirror.is_stale:
+        elif shutdown.withdrawn_at is None and not self.publisher.informer.is_stale:
             shutdown.withdrawn_at = self._clock.monotonic()
 
     def _has_offers(self) -> bool:

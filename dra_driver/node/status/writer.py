@@ -51,12 +51,12 @@ class StatusWriter:
 
     def run(self, stop: threading.Event) -> None:
         attempts = Attempts(self._clock)
-        self._devices.mirror.start()
+        self._devices.informer.start()
         while not stop.is_set():
             self.due.clear()
             current = self._mode.current
             status = self._collector.latest
-            if self._cache.synced and self._devices.mirror.synced.is_set():
+            if self._cache.synced and self._devices.informer.synced.is_set():
                 if isinstance(current, Standby):
                     attempts.make("cannot write GPUDevices", partial(self._stand_by, current))
                 elif status.is_complete:

@@ -21,6 +21,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.timestamps import timestamp
 from dra_driver.model.kube.claim import EXTENDED
+from dra_driver.model.kube.pod import Pod
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.sandbox.kubelet.checkpoint import Checkpoint
 from dra_driver.sandbox.kubelet.claims import ClaimManager
@@ -186,7 +187,7 @@ class Pods:
         log.warning(reason, pod=_name(pod) if pod else worker.uid, reason=message, exc_info=unexpected)
         if pod:
             source = {"component": "stand-in-kubelet", "host": self._node.name}
-            warn_about_pod(self._api, pod["metadata"], reason, message, source)
+            warn_about_pod(self._api, Pod.of(pod), reason, message, source)
 
 
 def _name(pod: Object) -> str:

@@ -13,6 +13,7 @@ from kubernetes.config import incluster_config
 
 from dra_driver.kube.access import Access
 from dra_driver.kube.api import Api, ApiError
+from dra_driver.model.common.errors import DriverError
 
 EXEC_PLUGIN = """
 import json, pathlib, sys
@@ -100,6 +101,12 @@ def test_a_proxy_is_used_but_not_for_loopback(tmp_path, server, monkeypatch):
     alias = server.replace("127.0.0.1", "127.1")  # the same server, by a name that is not taken for loopback
     assert Api(kubeconfig(tmp_path, alias)).get("/version")["path"] == f"{alias}/version"
     assert Api(kubeconfig(tmp_path, server)).get("/version")["path"] == "/version"
+
+
+@pytest.mark.parametrize("address", ["", "ftp://127.0.0.1", "https://127.0.0.1:99999"])
+def test_an_address_that_is_no_url_is_named_as_the_cause(tmp_path, address):
+    with pytest.raises(DriverError, match="its address is not a URL"):
+        Api(kubeconfig(tmp_path, address))
 
 
 def test_an_answer_that_is_not_json_counts_as_an_outage(tmp_path, server):

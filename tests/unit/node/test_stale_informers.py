@@ -26,7 +26,7 @@ def cache_of(labels, *, is_stale):
 
 def reconciler_with(*, stale_node=False, stale_slices=False, request=None):
     publisher = Mock()
-    publisher.mirror.is_stale = stale_slices
+    publisher.informer.is_stale = stale_slices
     return NodeReconciler(
         settings=SETTINGS,
         api=SimpleNamespace(clock=FakeClock()),

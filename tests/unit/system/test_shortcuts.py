@@ -65,13 +65,13 @@ def test_a_memo_keeps_the_last_result_of_each_subject():
 
 def test_a_call_that_was_given_up_on_before_it_began_is_never_made():
     guard, calls = threading.Lock(), []
-    lane = SerialExecutor(0.05, lambda: guard)
+    executor = SerialExecutor(0.05, lambda: guard)
     with guard, pytest.raises(StuckError):
-        lane.run(lambda: calls.append("late"))
+        executor.run(lambda: calls.append("late"))
 
     def works():
         try:
-            return lane.run(lambda: True)
+            return executor.run(lambda: True)
         except StuckError:
             return False
 
