@@ -16,12 +16,16 @@ def outside_data(name):
     return path
 
 
-def eventually(check, seconds=60, every=0.05):
-    """The first true result of `check`. The limit only ends a test that has failed."""
-    deadline = time.monotonic() + seconds
+def eventually(check, seconds=60, every=None):
+    """The first true result of `check`. The limit only ends a test that has failed.
+
+    A long wait looks less often, since each look takes the processor from what it waits for.
+    """
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r}"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still {result!r}"
+        time.sleep(every or min(max(0.05, waited / 20), 0.25))
     return result
 
 

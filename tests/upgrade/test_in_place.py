@@ -25,6 +25,7 @@ from dra_driver.sandbox.kubelet.daemons import plugin_command, supervisor_comman
 from dra_driver.sandbox.kubelet.runtime import environment_for
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.processes import Processes
+from dra_driver.system.concurrency.waiting import wait_for
 from tests.support import REPOSITORY, eventually, helm, nvidia, views
 from tests.support.cluster import Sandbox
 from tests.support.limiter import OUT_OF_MEMORY, Client
@@ -298,7 +299,8 @@ def test_every_metric_of_the_first_releases_docs_is_served(upgraded, released):
     upgraded.cluster.apply(*workload("waiting", share("20Gi", deviceClassName=f"enforced.pool.{DRIVER}")))
     uid = upgraded.pods()["share"]["metadata"]["uid"]
     with upgraded.machine.client(2, "workload", memory_mib=100, busy_percent=10, pod_uid=uid):
-        eventually(lambda: not documented - upgraded.metric_names(), every=0.5)
+        wait_for(lambda: documented <= upgraded.metric_names(), 60, every=0.5)
+        assert documented - upgraded.metric_names() == set()
 
 
 def test_the_api_server_takes_the_first_releases_examples(upgraded, released):
