@@ -23,6 +23,7 @@ from dra_driver.kube.api import (
 )
 from dra_driver.model.common.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
 from dra_driver.model.kube.cluster import Features, Version
+from dra_driver.model.kube.pod import Pod
 from dra_driver.node.status.claim_statuses import ClaimSetup, ClaimStatuses
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.scheduling.scoring import gate
@@ -233,7 +234,8 @@ def test_the_controller_only_swaps_its_own_gate_for_a_preference(cluster, nodes)
         spec = {"containers": [{"name": "c", "image": "none"}], "schedulingGates": [{"name": it} for it in gates]}
         spec["automountServiceAccountToken"] = False
         pod = cluster.api.request("POST", pods, {"metadata": {"generateName": "gated-"}, "spec": spec})
-        return refusal(api, "PATCH", f"{pods}/{pod['metadata']['name']}", change or gate.release(pod, ["one", "two"]))
+        release = gate.release(Pod.of(pod), pod["metadata"]["resourceVersion"], ["one", "two"])
+        return refusal(api, "PATCH", f"{pods}/{pod['metadata']['name']}", change or release)
 
     assert patch(None, gate.GATE) is None
     assert patch(None, gate.GATE, "example.com/other") is None
@@ -272,6 +274,7 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     }
     assert rights(f"{NAME}-controller") - everyone == reviews | {
         f"serviceaccounts/token {NAME}-usage-reader create",
+        f"leases {NAME}-controller get create update",
         *("gpupools list watch create update delete", "gpupools/status patch"),
         "resourceslices devicetaintrules list watch",
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
