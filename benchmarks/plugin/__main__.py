@@ -40,7 +40,9 @@ def main():
     with ExitStack() as stack:
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace.chmod(0o755)
-        fetched, tools, peer = cache_directory() / "nvidia-tools", None, None
+        fetched = cache_directory() / "nvidia-tools"
+        tools = None
+        peer = None
         if fetched.exists():
             tools = NvidiaTools(shutil.copytree(fetched, workspace / "tools"))
         sandbox = stack.enter_context(control_plane())

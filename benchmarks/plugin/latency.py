@@ -15,7 +15,8 @@ SETTLE_SECONDS = 2  # for the work that follows a change, which is not what is m
 
 def _in_turn(subject, claims, floor, pause):
     """The floor's turns lie between the prepares, so that both meet the same noise."""
-    own, floors = [], []
+    own = []
+    floors = []
     for claim in claims:
         time.sleep(pause)
         floors.append(floor.seconds())
@@ -55,7 +56,9 @@ def back_to_back(subject, floor, count, settle):
 
 def _rows(subject, floor, scale, loads):
     """`scale` is 1 for a full run."""
-    few, many, settle = max(2, round(30 * scale)), max(2, round(200 * scale)), SETTLE_SECONDS * scale
+    few = max(2, round(30 * scale))
+    many = max(2, round(200 * scale))
+    settle = SETTLE_SECONDS * scale
     one_by_one(subject, floor, len(subject.gpus))  # to warm up
     yield "paced", partial(one_by_one, subject, floor, few, PACE_SECONDS)
     yield "backToBack", partial(back_to_back, subject, floor, many, settle)

@@ -53,8 +53,10 @@ def partitions(sandbox, workspace, scale):
         for call in ("nvmlDeviceCreateGpuInstanceWithPlacement", "nvmlGpuInstanceCreateComputeInstance"):
             node.machine.inject(call, delay_ms=round(STEP_MS * scale), times=10_000)
         names = [name for name in node.offered() if "-mig-1g10gb-19-" in name]
-        first, runs = [name for name in names if name.startswith("gpu-0-")], max(1, round(3 * scale))
-        alone, together = (at_once(subject, each, runs, SETTLE_SECONDS * scale)["ms"] for each in (first, names))
+        first = [name for name in names if name.startswith("gpu-0-")]
+        runs = max(1, round(3 * scale))
+        alone = at_once(subject, first, runs, SETTLE_SECONDS * scale)["ms"]
+        together = at_once(subject, names, runs, SETTLE_SECONDS * scale)["ms"]
         return {"ms": together, "oneGpuMs": alone, "partitions": len(names)}
 
 
@@ -97,7 +99,9 @@ def idle_and_requests(sandbox, workspace, scale):
                 time.sleep(SETTLE_SECONDS)
             in_a_life = Counter(line.split()[0] for line in gateway.requests[before:])
         time.sleep(SETTLE_SECONDS + 10 * scale)
-        plugin, seconds, before = psutil.Process(node.plugin.pid), 120 * scale, len(gateway.requests)
+        plugin = psutil.Process(node.plugin.pid)
+        seconds = 120 * scale
+        before = len(gateway.requests)
         used = cpu_seconds(plugin)
         time.sleep(seconds)
         return {
@@ -113,7 +117,8 @@ def idle_and_requests(sandbox, workspace, scale):
 @contextmanager
 def counting_smi(node):
     """Gives a function that tells how often nvidia-smi has run."""
-    program, tally = node.paths.driver_root / "usr/bin/nvidia-smi", node.paths.root / "smi-runs"
+    program = node.paths.driver_root / "usr/bin/nvidia-smi"
+    tally = node.paths.root / "smi-runs"
     real = program.rename(program.with_name("counted-smi"))
     tally.write_text("")
     program.write_text(f'#!/bin/sh\necho >> {tally}\nexec {real} "$@"\n')

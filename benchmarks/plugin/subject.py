@@ -30,7 +30,8 @@ class Subject(ExitStack):
 
     def __init__(self, api, socket, node, driver=manifests.DRIVER):
         super().__init__()
-        self.api, self.driver = api, driver
+        self.api = api
+        self.driver = driver
         selector = f"spec.nodeName={node},spec.driver={driver}"
         slices = eventually(lambda: api.get(SLICES, fieldSelector=selector)["items"])
         self._pool = slices[0]["spec"]["pool"]["name"]
@@ -42,12 +43,11 @@ class Subject(ExitStack):
         channel = self.enter_context(
             grpc.insecure_channel(f"unix:{address}", [("grpc.default_authority", "localhost")])
         )
-        self._prepare, self._unprepare = (
-            channel.unary_unary(f"/{DRA.full_name}/{name}", None, answer.FromString)
-            for name, answer in (
-                ("NodePrepareResources", dra_pb2.NodePrepareResourcesResponse),
-                ("NodeUnprepareResources", dra_pb2.NodeUnprepareResourcesResponse),
-            )
+        self._prepare = channel.unary_unary(
+            f"/{DRA.full_name}/NodePrepareResources", None, dra_pb2.NodePrepareResourcesResponse.FromString
+        )
+        self._unprepare = channel.unary_unary(
+            f"/{DRA.full_name}/NodeUnprepareResources", None, dra_pb2.NodeUnprepareResourcesResponse.FromString
         )
 
     def gpu(self, number):
@@ -70,7 +70,8 @@ class Subject(ExitStack):
         request = manifests.share("1Gi") if share else manifests.request()
         claim = self.api.request("POST", CLAIMS, manifests.claim(f"bench-{uuid.uuid4().hex[:8]}", [request], configs))
         result = {"request": "gpu", "driver": self.driver, "pool": self._pool, "device": device}
-        if (offered := self.gpus.get(device, {})).get("allowMultipleAllocations"):
+        offered = self.gpus.get(device, {})
+        if offered.get("allowMultipleAllocations"):
             usual = {
                 name: it.get("requestPolicy", {}).get("default", it["value"])
                 for name, it in offered["capacity"].items()
@@ -114,7 +115,9 @@ class Floor:
         trust = ssl.create_default_context(cafile=sandbox.paths.control_plane / "server.crt")
         self._connection = http.client.HTTPSConnection(urlsplit(cluster["server"]).netloc, context=trust)
         self._headers = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
-        self._subject, self._path, self._file = subject, f"{CLAIMS}/{claim.name}", directory / "floor"
+        self._subject = subject
+        self._path = f"{CLAIMS}/{claim.name}"
+        self._file = directory / "floor"
 
     def seconds(self):
         """One after the other, as a prepare has them."""

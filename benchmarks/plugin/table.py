@@ -25,7 +25,10 @@ def rows(own):
         ("alreadySet", "the same", 0),
     ):
         yield "", f"  runs of nvidia-smi: {title}", runs[key], "", most, runs[key] <= most
-    mps, burst, mig, idle = (own[key] for key in ("mps", "concurrent", "mig", "idle"))
+    mps = own["mps"]
+    burst = own["concurrent"]
+    mig = own["mig"]
+    idle = own["idle"]
     yield "mps", f"With MPS ({own['tools']})", f"{mps['ms']:.1f} ms", "", "100 ms", mps["ms"] <= 100
     measured, floors, _, is_met = _against(burst["ms"], 64 * floor_apart, 2.5)
     yield "concurrent", "64 concurrent shares", measured, floors, "2.5 x", is_met

@@ -139,9 +139,12 @@ class NodePlugin:
 
     def _activate(self) -> Active:
         settings = self._settings
-        triggers = self._triggers
+        api = self._api
+        cache = self._cache
         events = self._events
-        wake = triggers.reconcile.set
+        switches = self._switches
+        wake = self._triggers.reconcile.set
+        collect = self._triggers.collect_garbage
         root = settings.driver_roots.find()
         open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric)
         gpus = Gpus(within_limit(self._nvml_opener, "NVML", open_nvml), settings.state_directory, settings.hang_seconds)
@@ -151,25 +154,15 @@ class NodePlugin:
         hardware = Hardware(gpus, NvidiaSmi(root, gpus.is_any_away), mps)
         records = open_records(settings, events.report)
         specs = CdiSpecs(settings, root, hardware)
-        converger = Converger(hardware, records, specs, self._switches)
-        rebuilder = RecordRebuilder(gpus, records, specs, mps.paths, events, triggers.collect_garbage.set)
+        converger = Converger(hardware, records, specs, switches)
+        rebuilder = RecordRebuilder(gpus, records, specs, mps.paths, events, collect.set)
+        on_release = self._rollout.on_release
         preparer = ClaimPreparer(
-            settings,
-            self._api,
-            self._cache,
-            gpus,
-            records,
-            rebuilder,
-            converger,
-            specs,
-            self._switches,
-            events,
-            on_release=self._rollout.on_release,
-            on_occupied=triggers.collect_garbage.set,
+            settings, api, cache, gpus, records, rebuilder, converger, specs, switches, events, on_release, collect.set
         )
         garbage_collector = GarbageCollector(
             settings,
-            self._api,
+            api,
             gpus,
             mps,
             records,
@@ -179,10 +172,10 @@ class NodePlugin:
             events,
             cdi_ids_in_pods=self._detector.cdi_ids_in_pods,
             adopt=preparer.adopt,
-            on_release=self._rollout.on_release,
-            scan_due=triggers.collect_garbage,
+            on_release=on_release,
+            scan_due=collect,
         )
-        monitor = HealthMonitor(settings, self._cache, gpus, records, rebuilder, converger, events, wake, self._clock)
+        monitor = HealthMonitor(settings, cache, gpus, records, rebuilder, converger, events, wake, self._clock)
         checker = LimiterChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock)
         if settings.check_limiter:
             self._start("limiter checker", checker.run)

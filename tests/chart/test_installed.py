@@ -24,10 +24,11 @@ from dra_driver.kube.api import (
 from dra_driver.model.common.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
 from dra_driver.model.kube.cluster import Features, Version
 from dra_driver.model.kube.pod import Pod
-from dra_driver.node.status.claim_statuses import ClaimSetup, ClaimStatuses
+from dra_driver.node.status.writer import ClaimStatuses
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.slices.resource_slices import fitted, resource_slices
+from dra_driver.planning.status.claim_status import ClaimSetup
 from dra_driver.planning.status.pool_objects import pool_class, pools_of_values
 from tests.support import eventually, helm
 from tests.support.cluster import refusal

@@ -24,8 +24,7 @@ from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.rebuilder import RecordRebuilder
 from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.recovery.health import HealthObservation, conditions_of
-from dra_driver.planning.recovery.xid_events import XidEvent, xid_events
+from dra_driver.planning.recovery.health import HealthObservation, XidEvent, conditions_of, xid_events
 from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.thread_pool import ThreadPool

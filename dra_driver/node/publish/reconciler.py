@@ -10,7 +10,7 @@ from functools import partial
 
 import structlog
 
-from dra_driver.kube.api import Api
+from dra_driver.kube.api import NODES, Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.config.cache import NodeCache
@@ -19,13 +19,13 @@ from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.lifecycle.supervisor_pod import SupervisorPod
 from dra_driver.node.monitor.health_monitor import HealthResult
-from dra_driver.node.publish.node_object import NodeObject
 from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.gpu.shutdown_request import in_use_change
 from dra_driver.planning.recovery.health import device_health
 from dra_driver.planning.recovery.other_drivers import some
+from dra_driver.planning.slices.publishing import quota_resource_change
 from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.system.concurrency.attempts import Attempts
 from dra_driver.system.memo import Memo
@@ -52,7 +52,6 @@ class NodeReconciler:
 
     def __post_init__(self) -> None:
         self._clock = self.api.clock
-        self._node = NodeObject(self.settings, self.api, self.cache)
         self._supervisor = SupervisorPod(self.settings, self.api)
         self._memo = Memo()
         self._checked = threading.Event()
@@ -100,14 +99,14 @@ class NodeReconciler:
                 attempts.make("cannot withdraw slices", partial(self.withdraw, current))
                 self._announce(current)
                 if self.mode.is_retired:
-                    attempts.make("cannot update the Node", partial(self._node.mark, is_ours=False))
+                    attempts.make("cannot update the Node", partial(self.mark_node, is_ours=False))
             elif results is not None:
                 self._announced = None
                 self._announce_shutdown()
-                attempts.make("cannot update the Node", partial(self._node.mark, is_ours=True))
+                attempts.make("cannot update the Node", partial(self.mark_node, is_ours=True))
                 attempts.make("cannot publish slices", partial(self.publish, current, results))
                 if self.settings.startup_taint and self._has_offers():
-                    attempts.make("cannot remove the start-up taint", self._node.remove_startup_taint)
+                    attempts.make("cannot remove the start-up taint", self._remove_startup_taint)
                 renew = partial(self._supervisor.renew_if_idle, current.gpus, current.records)
                 attempts.make("cannot upgrade the MPS supervisor", renew)
             if self.cache.synced:
@@ -145,6 +144,29 @@ class NodeReconciler:
             shutdown.withdrawn_at = None
         elif shutdown.withdrawn_at is None and not self.publisher.informer.is_stale:
             shutdown.withdrawn_at = self._clock.monotonic()
+
+    def mark_node(self, *, is_ours: bool) -> None:
+        """Only a retired node is not ours: on standby for any other reason, its pods may still run.
+
+        Giving it up lets another driver in, so that is never done by labels that may be out of date.
+        """
+        if not self.cache.synced or (self.cache.is_stale and not is_ours):
+            return
+        node = self.cache.node()
+        change = quota_resource_change(node, self.settings.memory_quota and is_ours)
+        if labels := in_use_change(node["metadata"].get("labels", {}), is_ours=is_ours):
+            change = (change or {}) | {"metadata": {"labels": labels}}
+        if change:
+            self.api.request("PATCH", f"{NODES}/{self.settings.node}/status", change)
+
+    def _remove_startup_taint(self) -> None:
+        node = self.cache.node()
+        taints = node["spec"].get("taints", [])
+        kept = [each for each in taints if each["key"] != self.settings.startup_taint]
+        if kept != taints:
+            version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            change = {"metadata": version, "spec": {"taints": kept or None}}
+            self.api.request("PATCH", f"{NODES}/{self.settings.node}", change)
 
     def _has_offers(self) -> bool:
         offered = self.collector.offered or {}

@@ -25,14 +25,13 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import Active, PluginMode
 from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.health_monitor import HealthResult
-from dra_driver.node.status.claim_statuses import ClaimSetup
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.metrics.attribution import GpuTenants, ProcessMemory, attribute, tenants_of
 from dra_driver.planning.metrics.history import observation_of, subjects_of
 from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings, readings_of
 from dra_driver.planning.slices.withholding import OfferedModes
-from dra_driver.planning.status.claim_status import setups
+from dra_driver.planning.status.claim_status import ClaimSetup, setups
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, out_of_service
 from dra_driver.planning.status.tenancies import PodNames
 from dra_driver.system.memo import Memo

@@ -1,6 +1,7 @@
 """A claim's `status.devices`: what was set up for it."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.common.objects import Object
@@ -10,6 +11,12 @@ from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.steps import time_slice_for
 from dra_driver.planning.status.tenancies import strategy_of
+
+
+class ClaimSetup(NamedTuple):
+    namespace: str
+    name: str
+    by_label: dict[str, Object]
 
 
 def setups(view: GpuView) -> dict[str, dict[str, Object]]:

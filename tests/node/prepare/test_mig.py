@@ -9,6 +9,7 @@ import pytest
 from dra_driver.model.state.record import FORMAT
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.models import models
+from dra_driver.system.files import replace_file
 from tests.support import eventually
 from tests.support.gpus import MIG_MODELS
 from tests.support.manifests import time_slicing
@@ -182,7 +183,7 @@ def test_a_claim_in_a_newer_record_is_not_reported_as_unprepared(make_node):
     claim = node.allocate(SMALL)
     node.prepare(claim)
     (record,) = node.paths.state.glob("gpus/*")
-    record.write_text(record.read_text().replace(f'"format": {FORMAT}', '"format": 99'))
+    replace_file(record, record.read_text().replace(f'"format": {FORMAT}', '"format": 99'))
     assert "newer release" in node.try_unprepare(claim)
 
 

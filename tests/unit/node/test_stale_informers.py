@@ -9,7 +9,6 @@ import pytest
 
 from dra_driver.model.common.names import IN_USE_LABEL
 from dra_driver.node.lifecycle.mode import Standby
-from dra_driver.node.publish.node_object import NodeObject
 from dra_driver.node.publish.reconciler import NodeReconciler
 from dra_driver.planning.gpu.shutdown_request import ShutdownRequest
 from tests.support.clock import FakeClock
@@ -19,18 +18,15 @@ SETTINGS = SimpleNamespace(node="node", driver=DRIVER, memory_quota=False, state
 RETIRE = ShutdownRequest("Retire", "the node is retired")
 
 
-def cache_of(labels, *, is_stale):
-    node = {"metadata": {"labels": labels}}
-    return SimpleNamespace(synced=True, is_stale=is_stale, labels=lambda: labels, node=lambda: node)
-
-
 def reconciler_with(*, stale_node=False, stale_slices=False, request=None):
     publisher = Mock()
     publisher.informer.is_stale = stale_slices
+    labels = {IN_USE_LABEL: "true"}
+    node = {"metadata": {"labels": labels}}
     return NodeReconciler(
         settings=SETTINGS,
-        api=SimpleNamespace(clock=FakeClock()),
-        cache=cache_of({}, is_stale=stale_node),
+        api=Mock(clock=FakeClock()),
+        cache=SimpleNamespace(synced=True, is_stale=stale_node, labels=lambda: labels, node=lambda: node),
         mode=SimpleNamespace(request=request, shutdown=SimpleNamespace(withdrawn_at=None)),
         builder=Mock(),
         publisher=publisher,
@@ -60,6 +56,6 @@ def test_offers_count_as_withdrawn_only_by_current_slices(is_stale):
 
 @pytest.mark.parametrize("is_stale", [False, True])
 def test_a_node_is_given_up_to_another_driver_only_by_current_labels(is_stale):
-    api = Mock()
-    NodeObject(SETTINGS, api, cache_of({IN_USE_LABEL: "true"}, is_stale=is_stale)).mark(is_ours=False)
-    assert api.request.called != is_stale
+    reconciler = reconciler_with(stale_node=is_stale)
+    reconciler.mark_node(is_ours=False)
+    assert reconciler.api.request.called != is_stale
