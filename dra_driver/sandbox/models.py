@@ -23,7 +23,7 @@ class SimulatedGpu:
 
 @cache
 def models() -> dict[str, dict[str, Any]]:
-    known: dict[str, dict[str, Any]] = yaml.safe_load(asset("models.yaml").read_text())
+    known: dict[str, dict[str, Any]] = yaml.load(asset("models.yaml").read_text(), yaml.CSafeLoader)
     return known
 
 

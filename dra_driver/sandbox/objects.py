@@ -57,7 +57,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
     port = free_port()
     metrics_port = free_port()
     for path in sorted(asset("manifests").glob("*.yaml")):
-        for manifest in yaml.safe_load_all(path.read_text()):
+        for manifest in yaml.load_all(path.read_text(), yaml.CSafeLoader):
             for webhook in manifest.get("webhooks", ()):
                 webhook["clientConfig"] = {
                     "url": f"https://{LOOPBACK}:{port}{webhook['clientConfig']['service']['path']}"

@@ -1,14 +1,13 @@
 """A kill, an error or a full disk at each step of prepare and unprepare. The steps are found by watching a run."""
 
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pytest
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.sandbox import reports
-from tests.support import eventually
+from dra_driver.system.concurrency.waiting import wait_for
 from tests.support.fault_injector import FaultInjector
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked
@@ -76,9 +75,8 @@ class Bench:
 
     def unprepare(self):
         self.node.unprepare(self.claim)
-        with suppress(AssertionError):
-            eventually(lambda: self.state() == self.idle, every=0.01)
-        assert self.state() == self.idle
+        if not wait_for(lambda: self.state() == self.idle, 60, every=0.01):
+            assert self.state() == self.idle
 
     def attempt(self, verb, program, step=None, how=None):
         """The steps that it reached, and its error."""

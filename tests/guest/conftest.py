@@ -1,6 +1,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -35,18 +36,22 @@ def built_image(request, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def guest(request, tmp_path_factory):
-    if request.config.getoption("dockerfile"):
-        write_image = partial(shutil.copy, request.getfixturevalue("built_image"))
-        built = dockerfile.guest_with_buildah()
-    else:
-        with ThreadPoolExecutor() as pool:
+    """The driver's image is assembled while all else is made ready. The guest boots only after that."""
+    with ExitStack() as stack:
+        if request.config.getoption("dockerfile"):
+            write_image = partial(shutil.copy, request.getfixturevalue("built_image"))
+            built = dockerfile.guest_with_buildah()
+        else:
+            pool = stack.enter_context(ThreadPoolExecutor())
             root = pool.submit(images.assemble_driver, cache_directory() / "image")
+
+            def write_image(path):
+                images.write_assembled(root.result(), path)
+
             built = qemu.build("guest")
-        write_image = partial(images.write_assembled, root.result())
-    with Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]) as cluster:
+        cluster = stack.enter_context(Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]))
         cluster.restart_api_server("ResourceHealthStatus", True)
-        with Guest(cluster, tmp_path_factory.mktemp("guest"), ROOTS, built, write_image) as guest:
-            yield guest
+        yield stack.enter_context(Guest(cluster, tmp_path_factory.mktemp("guest"), ROOTS, built, write_image))
 
 
 @pytest.fixture

@@ -85,7 +85,6 @@ class Guest:
     def _fill(self, disk):
         (disk / "tools").mkdir(parents=True)
         images.write_images(disk / "images", self._built / "busybox")
-        self._write_image(disk / "images/driver.tar")
         node = conda_packages(f"kubelet-{KUBERNETES_VERSION}", [f"kubernetes-node=={KUBERNETES_VERSION}"])
         for source in (node / "bin/kubelet", SOURCES / "init.sh", SOURCES / "boot.sh"):
             shutil.copy(source, disk)
@@ -112,6 +111,7 @@ class Guest:
             shutil.copy(root / "usr/lib64/libcuda.so.1", disk / "simulated-libcuda")
             shutil.copy(tools / "libcuda.so.1", root / f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
         self.uuids = [gpu["uuid"] for gpu in Machine(disk / "driver").report()]
+        self._write_image(disk / "images/driver.tar")
         return disk
 
     def _is_ready(self):
