@@ -18,6 +18,7 @@ from dra_driver.planning.scheduling.scoring.gate import GATE, is_gated, preferre
 from dra_driver.sandbox.processes import Processes
 from dra_driver.system.concurrency.workers import supervise
 from tests.support import dra_driver, eventually
+from tests.support.clock import FakeClock
 from tests.support.cluster import Sandbox
 from tests.support.grants import results
 from tests.support.manifests import DRIVER, pool, request, share, workload
@@ -154,7 +155,7 @@ def test_a_live_cluster_is_replayed_and_drawn(cluster, tmp_path):
     assert all(each["policy"] in labels for each in reports)
 
 
-def test_steering_that_fails_gates_nothing_until_it_has_started_again(cluster):
+def test_steering_gates_nothing_while_it_fails_or_its_informers_are_stale(cluster):
     steer(cluster, "CompactFirst")
     # A watch lasts as long as its process, and would log into the output of later tests.
     controller = multiprocessing.get_context("fork").Process(target=fail_and_recover, args=[cluster])
@@ -165,7 +166,8 @@ def test_steering_that_fails_gates_nothing_until_it_has_started_again(cluster):
 
 def fail_and_recover(cluster):
     cluster.api = Api(cluster.paths.kubeconfig)  # the parent keeps its connections
-    inventory = Inventory(cluster.api, DRIVER)
+    clock = FakeClock()
+    inventory = Inventory(Api(cluster.paths.kubeconfig, clock=clock), DRIVER)
     steering = Steering(cluster.api, inventory, DRIVER)
     failures = []
 
@@ -181,3 +183,5 @@ def fail_and_recover(cluster):
         eventually(lambda: len(failures) >= 2)
         assert (failures[:2], steering.is_ready()) == ([True, False], False)
     eventually(steering.is_ready)
+    clock.advance(120)  # the inventory's watches are overdue
+    assert not steering.is_ready()
