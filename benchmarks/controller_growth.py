@@ -15,10 +15,12 @@ CHANGES_A_NODE_A_SECOND = 1 / 60
 
 def measure(cluster, nodes, seconds):
     """MiB, and parts of a core: when idle, and while each node's GPUDevices change once a minute."""
-    controller, parts = process_of(cluster, "controller"), []
+    controller = process_of(cluster, "controller")
+    parts = []
     eventually(lambda: len(gpu_json(cluster, "rightsize -A")["workloads"]) == nodes, 300, every=1)
     for changes in (0, ceil(nodes * seconds * CHANGES_A_NODE_A_SECOND)):
-        began, used = time.monotonic(), cpu_seconds(controller)
+        began = time.monotonic()
+        used = cpu_seconds(controller)
         for number in range(changes):
             change = {"status": {"booked": {"memoryMiB": nodes + number}}}
             cluster.api.request("PATCH", f"{DEVICES}/node-{number % nodes:04}-gpu-0", change)
@@ -32,7 +34,8 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.controller_growth", description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--seconds", type=float, default=64, help="Two of its rounds of gathering usage.")
-    options, present = parser.parse_args(), 0
+    options = parser.parse_args()
+    present = 0
     print("NODES   GPUS    CLAIMS   MEMORY     IDLE CPU   BUSY CPU")
     with control_plane() as cluster:
         cluster.apply(manifests.pool())

@@ -40,16 +40,16 @@ IMAGES = [
 
 def add_claim(api, node, number):
     """Shares and partitions in turn, each with the status that the scheduler and the plugin would give it."""
-    gpu, path = f"gpu-{number % GPUS}", namespaced(RESOURCE_API, "default", "resourceclaims")
+    gpu = f"gpu-{number % GPUS}"
+    path = namespaced(RESOURCE_API, "default", "resourceclaims")
     place = {"driver": manifests.DRIVER, "pool": f"{node}/{manifests.DRIVER}"}
     if number % 2:
-        request, more = manifests.request("1g.10gb"), {}
+        request = manifests.request("1g.10gb")
+        more = {}
         place["device"] = f"{gpu}-mig-1g10gb-19-{number // GPUS % 7}"
     else:
-        request, more = (
-            manifests.share("10Gi", 10),
-            {"consumedCapacity": {"memory": "10Gi", "compute": "10", "shares": "1"}},
-        )
+        request = manifests.share("10Gi", 10)
+        more = {"consumedCapacity": {"memory": "10Gi", "compute": "10", "shares": "1"}}
         place |= {"device": gpu, "shareID": str(uuid.uuid4())}
     name = f"{node}-worker-{number}"
     claim = api.request("POST", path, manifests.claim(f"{name}-gpu", [request]))
@@ -71,23 +71,20 @@ def add_claim(api, node, number):
 
 def add_node(api, view, number, claims, port, *, pods=False):
     """Gives its address, and the usage that its plugin would serve there."""
-    name, address = f"node-{number:04}", f"127.1.{number // 250}.{number % 250 + 1}:{port}"
+    name = f"node-{number:04}"
+    address = f"127.1.{number // 250}.{number % 250 + 1}:{port}"
     status = {"conditions": [{"type": "Ready", "status": "True"}], "images": IMAGES}
     node = api.request("POST", NODES, {"metadata": {"name": name}, "status": status})
-    made, site = (
-        [add_claim(api, name, each) for each in range(claims)],
-        NodeFacts(name, manifests.DRIVER, host=Host(usage_address=address)),
-    )
+    made = [add_claim(api, name, each) for each in range(claims)]
+    site = NodeFacts(name, manifests.DRIVER, host=Host(usage_address=address))
     for claim in made if pods else ():
         spec = manifests.workload("", node=name)[1]["spec"] | {"nodeName": name}
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim["metadata"]["name"]}]
         metadata = {"name": claim["status"]["reservedFor"][0]["name"]}
         api.request("POST", namespaced("/api/v1", "default", "pods"), {"metadata": metadata, "spec": spec})
-    blank, statuses, usage = (
-        device_status(view, (), OfferedModes(offers=("Whole", "Share", "MIG")), site, {}, None),
-        [],
-        {},
-    )
+    blank = device_status(view, (), OfferedModes(offers=("Whole", "Share", "MIG")), site, {}, None)
+    statuses = []
+    usage = {}
     for index in range(GPUS):
         gpu = blank.model_copy(update={"name": f"gpu-{index}", "index": index, "uuid": f"GPU-{uuid.uuid4()}"})
         held = [allocated_tenancy(gpu, it, it.results) for it in map(ResourceClaim.of, made[index::GPUS])]
@@ -107,7 +104,8 @@ def play_plugins(pages, port):
 
     async def serve():
         context = self_signed_context("127.0.0.1")
-        await (runner := web.ServerRunner(web.Server(answer, access_log=None))).setup()
+        runner = web.ServerRunner(web.Server(answer, access_log=None))
+        await runner.setup()
         for address in pages:
             await web.TCPSite(runner, address.partition(":")[0], port, ssl_context=context).start()
         await asyncio.Event().wait()
@@ -140,6 +138,7 @@ def cpu_seconds(process):
 
 def add_fleet(api, numbers, claims, *, pods=False):
     """With plugins that answer the controller for as long as this process lasts."""
-    port, view = free_port(), idle_view("h100")
+    port = free_port()
+    view = idle_view("h100")
     with ThreadPoolExecutor(4) as threads:
         play_plugins(dict(threads.map(lambda it: add_node(api, view, it, claims, port, pods=pods), numbers)), port)

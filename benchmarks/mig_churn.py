@@ -69,14 +69,18 @@ def repacked(places):
 
 def admitted(choose, sizes, gpus, weights, seed, claims):
     """The part of the memory slices asked for. On average the claims ask for just what the GPUs have."""
-    chance, rate = random.Random(seed), 8 * gpus / fmean([sizes[each] for each in PROFILES], weights)
-    used, running, ends, now, asked, got = Counter(), Counter(), [], 0, 0, 0
+    chance = random.Random(seed)
+    rate = 8 * gpus / fmean([sizes[each] for each in PROFILES], weights)
+    used = Counter()
+    running = Counter()
+    ends = []
+    now = 0
+    asked = 0
+    got = 0
     for _ in range(claims):
-        now, (profile,), lasts = (
-            now + chance.expovariate(rate),
-            chance.choices(PROFILES, weights),
-            chance.expovariate(1),
-        )
+        now = now + chance.expovariate(rate)
+        (profile,) = chance.choices(PROFILES, weights)
+        lasts = chance.expovariate(1)
         while ends and ends[0][0] <= now:
             _, gpu, bits, ended = heapq.heappop(ends)
             used[gpu] &= ~bits
@@ -97,7 +101,8 @@ def main():
     print("H100s   MIX     FirstFit   Compact   BEST PLACE   REPACKED")
     for gpus in (1, 8):
         states = discover(parse_gpus(f"h100:{gpus}"), "node")
-        plain, compact = places_in_order(states, "FirstFit"), places_in_order(states, "Compact")
+        plain = places_in_order(states, "FirstFit")
+        compact = places_in_order(states, "Compact")
         sizes = {profile: places[0][1].bit_count() for profile, places in plain.items()}
         ways = partial(first_fit, plain), partial(first_fit, compact), best_place(compact), repacked(compact)
         for mix, weights in MIXES.items():

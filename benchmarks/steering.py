@@ -41,12 +41,14 @@ CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
 
 
 class MadeUpNode:
-    def __init__(self, api, name, room, views, layout):
-        size = {"cpu": f"{room.cpu_milli}m", "memory": f"{room.memory_mib}Mi", "pods": "1000"}
+    def __init__(self, api, name, empty, views, layout):
+        size = {"cpu": f"{empty.cpu_milli}m", "memory": f"{empty.memory_mib}Mi", "pods": "1000"}
         node = {"metadata": {"name": name, "labels": {HOSTNAME_LABEL: name}}, "status": {"allocatable": size}}
-        self.api, self.metadata = api, api.request("POST", NODES, node)["metadata"]
+        self.api = api
+        self.metadata = api.request("POST", NODES, node)["metadata"]
         api.request("PATCH", f"{NODES}/{name}", {"spec": {"taints": None}})
-        offers, site = [offer_for(view, layout.abilities) for view in views], NodeFacts(name, manifests.DRIVER)
+        offers = [offer_for(view, layout.abilities) for view in views]
+        site = NodeFacts(name, manifests.DRIVER)
         self.wanted = resource_slices(offers, layout, driver=manifests.DRIVER, node=name)
         self.gpus = {
             view.gpu.name: device_status(view, (), OfferedModes(view.policy, modes_of(offer)), site, {}, None)
@@ -72,13 +74,13 @@ class MadeUpNode:
         return len(writes)
 
 
-def schedule(api, name, shape, gpu_mib):
+def schedule(api, name, pod, gpu_mib):
     """Its node, or None. A pod that fits nowhere is dropped, as in the simulation."""
-    resources = {"requests": {"cpu": f"{shape.cpu_milli}m", "memory": f"{shape.memory_mib}Mi"}}
+    resources = {"requests": {"cpu": f"{pod.cpu_milli}m", "memory": f"{pod.memory_mib}Mi"}}
     spec = {"containers": [{"name": "main", "image": "none", "resources": resources}]}
-    if shape.gpus:
-        share = manifests.share(f"{gpu_mib * shape.gpu_milli // WHOLE}Mi")
-        request = manifests.request(count=shape.gpus) if shape.gpu_milli == WHOLE else share
+    if pod.gpus:
+        share = manifests.share(f"{gpu_mib * pod.gpu_milli // WHOLE}Mi")
+        request = manifests.request(count=pod.gpus) if pod.gpu_milli == WHOLE else share
         api.request("POST", CLAIMS, manifests.claim(name, [request]))
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": name}]
     api.request("POST", PODS, {"metadata": {"name": name}, "spec": spec})
@@ -109,20 +111,22 @@ def run(available, pods, policy):
         layout = layout_for(probe_features(api, driver=manifests.DRIVER, node="probe"))
         views = idle_views(discover(parse_gpus("l4:8"), "node"), {}, [decode(GpuPool, pool)])
         nodes = {}
-        for number, room in enumerate(available):
+        for number, empty in enumerate(available):
             name = f"node-{number:04}"
             own = [
                 replace(it, state=replace(it.state, gpu=replace(it.gpu, uuid=f"GPU-{name}-{it.gpu.index}")))
                 for it in views
             ]
-            nodes[name] = MadeUpNode(api, name, room, own[: len(room.gpus)], layout)
-        capacity = sum(len(room.gpus) for room in available)
+            nodes[name] = MadeUpNode(api, name, empty, own[: len(empty.gpus)], layout)
+        capacity = sum(len(empty.gpus) for empty in available)
         eventually(lambda: api.get(f"{POOLS}/pool").get("status", {}).get("gpus", {}).get("total") == capacity)
-        booked, writes = 0, []
-        for number, shape in enumerate(pods):
+        booked = 0
+        writes = []
+        for number, pod in enumerate(pods):
             name = f"pod-{number:05}"
-            if (node := schedule(api, name, shape, views[0].gpu.usable_mib)) and shape.gpus:
-                booked += shape.gpu_demand
+            node = schedule(api, name, pod, views[0].gpu.usable_mib)
+            if node and pod.gpus:
+                booked += pod.gpu_demand
                 writes.append(nodes[node].prepare(ResourceClaim.of(api.get(f"{CLAIMS}/{name}")), placements))
         return 100 * booked / (capacity * WHOLE), statistics.fmean(writes)
 
@@ -136,7 +140,8 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[42, 43, 44])
     parser.add_argument("--policies", nargs="+", default=["LeastFragmentation", "Unsteered"])
     options = parser.parse_args()
-    nodes, pods = read_nodes(options.nodes.read_text()), read_pods(options.pods.read_text())
+    nodes = read_nodes(options.nodes.read_text())
+    pods = read_pods(options.pods.read_text())
     print(f"{'POLICY':20} SEED   PODS   SIMULATED   REAL     SLICE WRITES A POD")
     for seed in options.seeds:
         sample = random.Random(seed).sample(nodes, options.sample)

@@ -59,7 +59,7 @@ class Taints:
         """Rules that cannot be read hold up nothing else for long."""
         has_rules = all(informer.synced.is_set() for informer in self._rules)
         has_slices = self._slices.synced.is_set() or not self.rules
-        return (has_rules and has_slices) or self._clock.monotonic() > self._deadline
+        return (has_rules or self._clock.monotonic() > self._deadline) and has_slices
 
     def _rules_changed(self) -> None:
         if self.rules:

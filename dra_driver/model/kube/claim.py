@@ -1,8 +1,11 @@
 """A ResourceClaim, as far as the driver reads it."""
 
 import re
+import sys
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import ceil
 from typing import Annotated, Any, NamedTuple
 
@@ -39,7 +42,7 @@ class Result:
     device: str
     admin_access: bool = False
     share_id: Annotated[str | None, Field(alias="shareID")] = None
-    consumed_capacity: dict[str, Annotated[int, Field(ge=0), BeforeValidator(parse_quantity)]] | None = None
+    consumed_capacity: Mapping[str, Annotated[int, Field(ge=0), BeforeValidator(parse_quantity)]] | None = None
     """Only of a device that several claims can have."""
     device_class: str = ""
     """From the claim's spec."""
@@ -48,15 +51,16 @@ class Result:
 
     @classmethod
     def of(cls, result: Object) -> "Result":
+        """Texts and amounts that recur are shared, since the controller holds every claim."""
         consumed = result.get("consumedCapacity")
         return cls(
-            result["request"],
-            result["driver"],
-            result["pool"],
-            result["device"],
+            sys.intern(result["request"]),
+            sys.intern(result["driver"]),
+            sys.intern(result["pool"]),
+            sys.intern(result["device"]),
             bool(result.get("adminAccess")),
             result.get("shareID"),
-            consumed and {name: ceil(stored_quantity(amount)) for name, amount in consumed.items()},
+            consumed and _amounts(tuple(consumed.items())),
         )
 
     @property
@@ -68,6 +72,11 @@ class Result:
     def parent_request(self) -> str:
         """The name by which containers know it: `gpu` for the subrequest `gpu/large`."""
         return self.request.partition("/")[0]
+
+
+@lru_cache(maxsize=256)
+def _amounts(quantities: tuple[tuple[str, str], ...]) -> Mapping[str, int]:
+    return {name: ceil(stored_quantity(quantity)) for name, quantity in quantities}
 
 
 def _with_bare_capacities(result: Any) -> Any:
@@ -211,4 +220,4 @@ def claim_names(pod: Object) -> dict[str, str]:
     entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]
     if extended := status.get("extendedResourceClaimStatus"):
         entries.append({"name": EXTENDED, **extended})
-    return {entry["name"]: name for entry in entries if (name := entry.get("resourceClaimName"))}
+    return {entry["name"]: entry["resourceClaimName"] for entry in entries if entry.get("resourceClaimName")}

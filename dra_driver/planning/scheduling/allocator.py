@@ -44,7 +44,7 @@ class Allocator:
         """The first on which they all fit."""
         return next((name for name, node in self.snapshot.nodes.items() if self.allocate(node, requests)), None)
 
-    def has_room(self, node: NodeInfo, request: ExactRequest, device: Device) -> bool:
+    def fits_on(self, node: NodeInfo, request: ExactRequest, device: Device) -> bool:
         consumed = consumption(device, request)
         return consumed is not None and self._is_free(node, node.allocated, request, AllocatedDevice(device, consumed))
 

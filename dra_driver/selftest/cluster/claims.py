@@ -60,7 +60,7 @@ def plan_claim(
     for node, device in devices:
         gpu = offering[device.gpu]
         request = _request_for(mode, device, snapshot.driver)
-        if gpu.state == HEALTHY and allocator.has_room(node, request, device) and not would_disturb(gpu):
+        if gpu.state == HEALTHY and allocator.fits_on(node, request, device) and not would_disturb(gpu):
             is_limited = mode == "Share" and "memory" in pools.get(gpu.pool or "", PoolSpec()).share.hard_limits
             # Where no claim is exclusive, one that names no amount books none, and sees all.
             memory_mib = memory_mib_for(device, request) or most(device, "memory") // MIB

@@ -1,1 +1,1 @@
-"""Why a pod waits. It does the scheduler's sums again, and then asks what would have to differ."""
+"""Why a pod waits: whether the allocator finds it devices, and if not, what would have to differ."""

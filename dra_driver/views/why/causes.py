@@ -62,7 +62,7 @@ class UnmetRequest:
             return self._of_size([device for _, device in matches])
         if self._fits(heeds_claims=True, heeds_taints=False) or not self._fits(heeds_claims=False, heeds_taints=True):
             return of_taints([request], allocator, self.gpus)
-        return self._of_room(
+        return self._of_shortage(
             [
                 (node, it)
                 for node, it in matches
@@ -80,14 +80,14 @@ class UnmetRequest:
         for gpu in gpus:
             if withheld := gpu.withheld.get(self.request.mode):
                 places[withheld.reason, withheld.message].append(_place(gpu))
-        said = defaultdict(list)
+        reasons = defaultdict(list)
         for (reason, message), names in places.items():
-            said[reason].append(f"{text.some(names, 3)}: {message}")
-        return {reason: said[reason] for reason in _WITHHELD if reason in said}
+            reasons[reason].append(f"{text.some(names, 3)}: {message}")
+        return {reason: reasons[reason] for reason in _WITHHELD if reason in reasons}
 
-    def _of_withheld(self, said: dict[str, list[str]]) -> Answer:
-        cause, summary = _WITHHELD[next(iter(said))]
-        details = [line for lines in said.values() for line in lines][:_MOST_DETAILS]
+    def _of_withheld(self, reasons: dict[str, list[str]]) -> Answer:
+        cause, summary = _WITHHELD[next(iter(reasons))]
+        details = [line for lines in reasons.values() for line in lines][:_MOST_DETAILS]
         return Answer(cause, summary.format(MODE_NOUNS[self.request.mode]), tuple(details))
 
     def _meant_gpus(self) -> list[DeviceStatus]:
@@ -112,8 +112,9 @@ class UnmetRequest:
         meant = self._meant_gpus()
         in_class = matching(replace(request, selectors=()))
         suspects = meant or ([] if in_class else self.gpus)
-        if all(request.mode in gpu.withheld for gpu in suspects) and (said := self._withholding(suspects)):
-            return self._of_withheld(said)
+        reasons = self._withholding(suspects)
+        if reasons and all(request.mode in gpu.withheld for gpu in suspects):
+            return self._of_withheld(reasons)
         if not in_class:
             return Answer("SelectorMatchesNothing", f"DeviceClass {request.device_class} matches no device here")
         culprit = next(
@@ -146,10 +147,10 @@ class UnmetRequest:
 
     def _of_size(self, devices: Sequence[Device]) -> Answer:
         request = self.request
-        said = self._withholding(self._meant_gpus())
+        reasons = self._withholding(self._meant_gpus())
         # A GPU that is offered only whole has no compute to book.
-        if "Limiter" in said and not all(name in it.capacity for it in devices for name, _ in request.capacity):
-            return self._of_withheld({"Limiter": said["Limiter"]})
+        if "Limiter" in reasons and not all(name in it.capacity for it in devices for name, _ in request.capacity):
+            return self._of_withheld({"Limiter": reasons["Limiter"]})
         for name, amount in request.capacity:
             limit = max(most(device, name) for device in devices)
             if not any(name in device.capacity for device in devices):
@@ -160,9 +161,9 @@ class UnmetRequest:
                 return Answer(
                     "TooLarge", "it asks for more than any one device has", (f"the most {name} is {largest}",)
                 )
-        if next(iter(said), None) in _PASSING and self._could_do_with_withheld():
-            return self._of_withheld(said)
-        details = tuple(line for lines in said.values() for line in lines)[:_MOST_DETAILS]
+        if next(iter(reasons), None) in _PASSING and self._could_do_with_withheld():
+            return self._of_withheld(reasons)
+        details = tuple(line for lines in reasons.values() for line in lines)[:_MOST_DETAILS]
         return Answer("TooLarge", "no node has that many such devices, even when it is empty", details)
 
     def _could_do_with_withheld(self) -> bool:
@@ -171,7 +172,7 @@ class UnmetRequest:
             nodes[gpu.node_name].append(gpu)
         return self.request.mode != "Whole" or max(map(len, nodes.values())) >= (self.request.count or 1)
 
-    def _of_room(self, matches: _Matches) -> Answer:
+    def _of_shortage(self, matches: _Matches) -> Answer:
         request = self.request
         places = {(node.name, device.gpu) for node, device in matches}
         idle = self._withholding([gpu for gpu in self._meant_gpus() if not gpu.tenants])

@@ -196,7 +196,8 @@ def _obstacle(
         )
         remedy = "end another workload in the namespace, or have the quota raised"
         return Answer("Quota", f"ResourceQuota {over.quota} forbids its claim", (detail,), remedy), culprit
-    if to_make and (said := case.last_event("FailedResourceClaimCreation")) and "exceeded quota" not in said:
+    said = case.last_event("FailedResourceClaimCreation")
+    if to_make and said and "exceeded quota" not in said:
         return Answer("ClaimRefused", "its claim cannot be made", (said,)), None
     if largest := _oversized(requests):
         return Answer(

@@ -29,7 +29,7 @@ def nearest(
     for selectors in dict.fromkeys((kept, ())):
         for node, device in ((each, it) for each in snapshot.nodes.values() for it in each.pool.selected(selectors)):
             for other in _requests_for(node, device, replace(request, selectors=selectors)):
-                if other.device_class in snapshot.class_selectors and allocator.has_room(node, other, device):
+                if other.device_class in snapshot.class_selectors and allocator.fits_on(node, other, device):
                     for count in range(1, min(request.count or 1, MAX_DEVICES_IN_CLAIM) + 1):
                         short = wanted * (request.count or 1) - count * memory_mib_for(device, other)
                         less = compute - dict(other.capacity).get("compute", compute)

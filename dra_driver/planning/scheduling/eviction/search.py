@@ -57,7 +57,7 @@ class Search:
     most_moves: int
     nodes: Set[str] | None = None
     """The only ones on which to make room."""
-    _with_room: dict[tuple[DeviceRequest, ...], list[NodeInfo]] = field(default_factory=dict, init=False)
+    _fitting_nodes: dict[tuple[DeviceRequest, ...], list[NodeInfo]] = field(default_factory=dict, init=False)
 
     def waiting(self) -> list[Goal]:
         """For the pods that wait for GPUs alone, the most urgent first."""
@@ -145,9 +145,9 @@ class Search:
 
     def _others_for(self, requests: Sequence[DeviceRequest], source: NodeInfo) -> Iterator[NodeInfo]:
         key = tuple(requests)
-        if key not in self._with_room:
-            self._with_room[key] = [node for node in self.snapshot.nodes.values() if self._fits(node, requests)]
-        return (node for node in self._with_room[key] if node is not source)
+        if key not in self._fitting_nodes:
+            self._fitting_nodes[key] = [node for node in self.snapshot.nodes.values() if self._fits(node, requests)]
+        return (node for node in self._fitting_nodes[key] if node is not source)
 
     @cached_property
     def _anti_affinity(self) -> list[LabelSelector]:

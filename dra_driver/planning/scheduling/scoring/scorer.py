@@ -41,7 +41,7 @@ class PolicyCache:
                 requests = _requests_of(snapshot, pod)
                 if requests is not None:
                     seen.add(pod.uid)
-                if requests and (size := sizes.of(gpu_type, requests)):
+                if size := requests and sizes.of(gpu_type, requests):
                     policy.learn(PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli))
         return {gpu_type: policy for (gpu_type, _), (policy, _) in self._policies.items()}
 

@@ -51,7 +51,7 @@ def test_the_allocator_finds_room_on_a_device_exactly_where_prepare_does(model, 
             request = random_request(chance, device)
             consumed = consumption(device, request)
             chosen = result(device.name, **({"shareID": uid, "consumedCapacity": consumed} if consumed else {}))
-            fits = Allocator(snapshot).has_room(node, request, device)
+            fits = Allocator(snapshot).fits_on(node, request, device)
             try:
                 view = admitted(view, uid, [chosen])
                 claims = [*claims, ResourceClaim(uid, "team", uid, results=(chosen,))]
