@@ -54,6 +54,10 @@ def stored_quantity(value: str | int) -> Fraction:
         return Fraction(TOO_LARGE)
 
 
+def stored_amount(value: str | int) -> int:
+    return math.ceil(stored_quantity(value))
+
+
 def larger_spelling(value: object) -> str:
     """The remedy for an amount of memory that is too small. To Kubernetes, 512m is about half a byte."""
     return _remedy(str(value) if str(value).endswith("m") else "")

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import ceil
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -14,7 +13,7 @@ from pydantic import BeforeValidator, Field
 from dra_driver.model.common.decoding import Lenient, decode
 from dra_driver.model.common.errors import DriverError, InvalidError, quote
 from dra_driver.model.common.objects import Object
-from dra_driver.model.common.quantity import parse_quantity, stored_quantity
+from dra_driver.model.common.quantity import parse_quantity, stored_amount
 from dra_driver.model.kube.request import DeviceRequest, requests_of
 
 EXTENDED = "(extended resources)"
@@ -76,7 +75,7 @@ class Result:
 
 @lru_cache(maxsize=256)
 def _amounts(quantities: tuple[tuple[str, str], ...]) -> Mapping[str, int]:
-    return {name: ceil(stored_quantity(quantity)) for name, quantity in quantities}
+    return {name: stored_amount(quantity) for name, quantity in quantities}
 
 
 def _with_bare_capacities(result: Any) -> Any:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import ceil
 from typing import NamedTuple
 
 from dra_driver.model.common.names import MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
-from dra_driver.model.common.quantity import MIB, stored_quantity
+from dra_driver.model.common.quantity import MIB, stored_amount
 from dra_driver.model.kube.taint import Taint, Toleration
 
 _PROFILE = re.compile(r"""profile['"\]]*(?:\.orValue\([^)]*\))?\s*==\s*['"]([^'"]+)['"]""")
@@ -34,7 +33,7 @@ class ExactRequest:
             fields["deviceClassName"],
             expressions(fields),
             None if fields.get("allocationMode") == "All" else fields.get("count", 1),
-            tuple((key, ceil(stored_quantity(value))) for key, value in amounts.items()),
+            tuple((key, stored_amount(value)) for key, value in amounts.items()),
             tuple(map(Toleration.of, fields.get("tolerations", ()))),
             bool(fields.get("adminAccess")),
             name,

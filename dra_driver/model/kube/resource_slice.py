@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from dra_driver.model.common.objects import Object
-from dra_driver.model.common.quantity import parse_quantity
+from dra_driver.model.common.quantity import stored_amount
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.taint import Taint
 
@@ -40,7 +40,7 @@ class Capacity(NamedTuple):
         bounds = policy.get("validRange", {})
         value = capacity["value"]
         amounts = value, policy.get("default", value), bounds.get("min", 0), bounds.get("max", value)
-        return cls._make(map(parse_quantity, (*amounts, bounds.get("step", 1))))
+        return cls._make(map(stored_amount, (*amounts, bounds.get("step", 1))))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -116,7 +116,7 @@ def _shared_counters(text: str) -> Mapping[tuple[str, str], int]:
 
 def _counters(sets: list[Object], name_field: str) -> dict[tuple[str, str], int]:
     return {
-        (each[name_field], name): parse_quantity(counter["value"])
+        (each[name_field], name): stored_amount(counter["value"])
         for each in sets
         for name, counter in each["counters"].items()
     }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS
 from dra_driver.model.common.objects import Object
-from dra_driver.model.common.quantity import stored_quantity
+from dra_driver.model.common.quantity import stored_amount
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 
@@ -35,7 +35,7 @@ def excess(quotas: Iterable[Object], requests: Sequence[DeviceRequest]) -> Exces
     for quota in quotas:
         used = quota.get("status", {}).get("used", {})
         for resource, hard in quota["spec"].get("hard", {}).items():
-            amounts = (int(stored_quantity(amount)) for amount in (used.get(resource, 0), hard))
+            amounts = (stored_amount(amount) for amount in (used.get(resource, 0), hard))
             found = Excess(quota["metadata"]["name"], resource, asked[resource], *amounts)
             if found.asked and found.asked + found.used > found.most:
                 return found

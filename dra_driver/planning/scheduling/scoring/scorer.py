@@ -92,9 +92,8 @@ class Scorer:
                 free = (0 if requests and gpu.devices.isdisjoint(size.devices) else gpu.free for gpu in gpus)
                 in_order = tuple(sorted(free, reverse=not policy.fullest_first))
                 available = NodeAvailable(node.free_cpu_milli, node.free_memory_mib, in_order)
-                if score := policy.score(
-                    available, PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli)
-                ):
+                requested = PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli)
+                if score := policy.score(available, requested):
                     scores[gpu_type].append((type(policy).__name__, score.cost, name))
         ranks = zip_longest(*map(sorted, scores.values()))
         return list(dict.fromkeys(name for rank in ranks for _, _, name in sorted(filter(None, rank))))
