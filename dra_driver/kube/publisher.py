@@ -24,13 +24,20 @@ class Publisher:
         self.informer = Informer(api, SLICES, on_change, fields=self._fields)
         self._features: Features | None = None
         self._probed_at_connection = 0
+        self._published: list[Object] | None = None
         self._last_writes: dict[str, tuple[Object, Object]] = {}
 
     def publish(self, slices_for: Callable[[Features], list[Object]], node: Object) -> None:
-        """Makes no request while the slices are right and the API server has stayed up."""
+        """Makes no request while the slices are right and the API server has stayed up.
+
+        Once it returns, the API server has these slices. The informer alone does not show that, since it may be stale.
+        """
         features = self._features if self._probed_at_connection == self.informer.connections else None
-        if features and not plan_writes(slices_for(features), self._as_sent(self.informer.objects), node["metadata"]):
+        wanted = slices_for(features) if features else []
+        cached = self._as_sent(self.informer.objects)
+        if wanted == self._published and not plan_writes(wanted, cached, node["metadata"]):
             return
+        self._published = None
         # Ask again before any write: partitions whose counters were dropped would be allocated on top of each other.
         wanted = slices_for(self._probe())
         present = self._as_sent(self._api.get(SLICES, fieldSelector=self._fields)["items"])
@@ -38,6 +45,7 @@ class Publisher:
             self._write(writes)
             devices = sum(len(each["spec"].get("devices", ())) for each in wanted)
             log.info("published slices", slices=len(wanted), devices=devices, writes=len(writes))
+        self._published = wanted
 
     def withdraw(self, pool: str | None) -> None:
         """Deletes the slices of `pool`, or with None all that the node has under the driver's name."""

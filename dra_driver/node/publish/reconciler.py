@@ -124,8 +124,7 @@ class NodeReconciler:
         build = partial(self.builder.slices, known, active.limiter_checker, request.reason if request else None)
         self.publisher.publish(build, self.cache.node())
         self._note_withdrawal(bool(request))
-        if not slices.is_stale:
-            self.rollout.published()
+        self.rollout.published()
         if self.collector.offered != self.builder.offered:
             self.collector.offered = self.builder.offered
             self.due.set()
@@ -135,15 +134,12 @@ class NodeReconciler:
         # Labels that are unknown or out of date may have given the node to another driver.
         may_be_anothers = standby.name_taken or standby.request or self.cache.labels() is None or self.cache.is_stale
         self.publisher.withdraw(pool_name(self.settings.node, self.settings.driver) if may_be_anothers else None)
-        self._note_withdrawal(bool(self.mode.request))
+        # A stale informer may have missed slices that the scheduler still sees.
+        self._note_withdrawal(bool(self.mode.request) and not self.publisher.informer.is_stale)
 
     def _note_withdrawal(self, is_for_shutdown: bool) -> None:
-        """A stale informer may show no offers while the scheduler still sees some."""
         shutdown = self.mode.shutdown
-        if not is_for_shutdown:
-            shutdown.withdrawn_at = None
-        elif shutdown.withdrawn_at is None and not self.publisher.informer.is_stale:
-            shutdown.withdrawn_at = self._clock.monotonic()
+        shutdown.withdrawn_at = (shutdown.withdrawn_at or self._clock.monotonic()) if is_for_shutdown else None
 
     def mark_node(self, *, is_ours: bool) -> None:
         """Only a retired node is not ours: on standby for any other reason, its pods may still run.

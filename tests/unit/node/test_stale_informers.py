@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from dra_driver.kube.publisher import Publisher
 from dra_driver.model.common.names import IN_USE_LABEL
 from dra_driver.node.lifecycle.mode import Standby
 from dra_driver.node.publish.reconciler import NodeReconciler
@@ -49,9 +50,8 @@ def test_by_stale_labels_a_plugin_on_standby_deletes_only_its_own_slices(is_stal
 @pytest.mark.parametrize("is_stale", [False, True])
 def test_offers_count_as_withdrawn_only_by_current_slices(is_stale):
     reconciler = reconciler_with(stale_slices=is_stale, request=RETIRE)
-    reconciler.publish(Mock(), [])
+    reconciler.withdraw(Standby(("another driver is there",), for_other_driver=True))
     assert (reconciler.mode.shutdown.withdrawn_at is None) == is_stale
-    assert reconciler.rollout.published.called != is_stale
 
 
 @pytest.mark.parametrize("is_stale", [False, True])
@@ -59,3 +59,26 @@ def test_a_node_is_given_up_to_another_driver_only_by_current_labels(is_stale):
     reconciler = reconciler_with(stale_node=is_stale)
     reconciler.mark_node(is_ours=False)
     assert reconciler.api.request.called != is_stale
+
+
+def test_offers_are_withdrawn_though_the_informer_has_not_seen_them_published(monkeypatch):
+    stored = {}
+
+    def write(_method, _path, body):
+        stored["slice"] = body
+        return body
+
+    api = Mock(request=Mock(side_effect=write), get=lambda *_, **__: {"items": list(stored.values())})
+    monkeypatch.setattr("dra_driver.kube.publisher.probe_features", Mock(return_value=Mock(gates=())))
+    publisher = Publisher(api, Mock(), driver=DRIVER, node="node")
+
+    def publish(*devices):
+        spec = {"pool": {"generation": 1}, "devices": list(devices)}
+        node = {"metadata": {"name": "node", "uid": "u"}}
+        publisher.publish(lambda _: [{"metadata": {"name": "slice"}, "spec": spec}], node)
+        return stored["slice"]["spec"]["devices"]
+
+    publish()
+    publisher.informer = SimpleNamespace(objects=[stored["slice"]], connections=0)
+    assert publish("gpu-0") == ["gpu-0"]
+    assert publish() == []
