@@ -9,8 +9,14 @@ from types import ModuleType
 
 # Taken up if they are installed: by structlog for coloured tracebacks, and by grpc to compile .proto files.
 _OPTIONAL = ("rich", "grpc_tools")
-# The kubernetes package imports these, which costs 40 ms and 6 MiB. It calls the first two to renew an OIDC token.
-_DEFERRED = ("requests_oauthlib", "oauthlib.oauth2", "kubernetes.dynamic", "kubernetes.stream")
+# The kubernetes package imports these, at 50 ms and 7 MiB. Only the renewal of an OIDC token calls any of them.
+_DEFERRED = (
+    "requests_oauthlib",
+    "oauthlib.oauth2",
+    "kubernetes.dynamic",
+    "kubernetes.stream",
+    "kubernetes.client.api_client",
+)
 
 
 class _DeferredModule(ModuleType):

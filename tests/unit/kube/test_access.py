@@ -28,6 +28,7 @@ with lean_imports():
 assert not {"requests", "websocket", "aiohttp", "pycparser"} & sys.modules.keys()
 from kubernetes.config import kube_config
 assert kube_config.OAuth2Session(client_id="a").client_id == "a"
+assert kube_config.ApiClient().configuration
 assert issubclass(kube_config.oauthlib.oauth2.rfc6749.errors.InvalidClientIdError, Exception)
 """
 
