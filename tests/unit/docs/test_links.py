@@ -81,3 +81,10 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
     )
     broken = [link for link in links_in(page) if not resolves(link, page)]
     assert broken == ["#comment", "gone.md", "gone.svg", "page.md#twice-2"]
+
+
+def test_the_architecture_names_only_source_that_exists():
+    page = (REPOSITORY / "docs/concepts/architecture.md").read_text()
+    paths = re.findall(r"`((?:cli|controller|gpu|kube|model|node|planning|system|views)/[\w/.]*)`", page)
+    assert len(paths) > 20
+    assert [path for path in paths if not (REPOSITORY / "dra_driver" / path).exists()] == []
