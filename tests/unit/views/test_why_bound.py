@@ -1,11 +1,13 @@
 """What a pod that has its node is told, by its events and by `why`."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import Version
-from dra_driver.node.lifecycle.mode import Standby
+from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.planning.recovery.other_drivers import OtherDriverSigns, PodDevices, reasons_to_yield
 from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.views.why.case import Case
@@ -74,10 +76,12 @@ def test_a_claim_of_another_namespace_goes_unnamed_and_a_double_booking_is_still
         assert diagnose(Case(bound_pod(), events, Version(1, 34, 3), snapshot)).cause == cause
 
 
-def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant():
+def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant(tmp_path):
     held = PodDevices("secret/job", frozenset(["nvidia.com/gpu"]), frozenset([f"k8s.{DRIVER}/claim=1234-gpu-0"]))
     standby = Standby(reasons_to_yield(OtherDriverSigns(pods=(held,), nvidia_claims=frozenset(["1234"]))))
     assert "".join(standby.reasons).count("secret/job") == 2
+    mode = PluginMode(SimpleNamespace(state_directory=tmp_path), None, None, None, None, None)
+    mode.current = standby
     with pytest.raises(DriverError, match=r"a device plugin gave them \(the plugin's log names them\)") as refusal:
-        standby.prepare("team", "mine", "5678")
+        mode.preparer_for("5678")
     assert "secret" not in str(refusal.value) + str(standby)
