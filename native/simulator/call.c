@@ -11,8 +11,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
+
+enum { POLL_MS = 20 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* flock does not part the threads of one process */
 static struct sim_machine *machine;
@@ -52,8 +53,9 @@ static nvmlReturn_t map_state(void) {
     return status;
 }
 
-static bool lock(void) {
+static bool lock(struct call *call) {
     pthread_mutex_lock(&mutex);
+    call->machine = machine;
     if (!machine) {
         pthread_mutex_unlock(&mutex);
         return false;
@@ -64,19 +66,18 @@ static bool lock(void) {
 }
 
 void call_leave(struct call *call) {
-    if (call->locked) {
+    if (call->machine) {
         flock(state_fd, LOCK_UN);
         pthread_mutex_unlock(&mutex);
-        call->locked = false;
+        call->machine = NULL;
     }
 }
 
-bool call_pause(struct call *call, unsigned milliseconds) {
+/* Lets go of the machine for that long. False, and not locked, if NVML was shut down meanwhile. */
+static bool call_pause(struct call *call, unsigned milliseconds) {
     call_leave(call);
     nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000L}, NULL);
-    call->locked = lock();
-    call->machine = call->locked ? machine : NULL;
-    return call->locked;
+    return lock(call);
 }
 
 bool call_await_change(struct call *call, unsigned milliseconds) {
@@ -84,9 +85,7 @@ bool call_await_change(struct call *call, unsigned milliseconds) {
     call_leave(call);
     struct timespec longest = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
     syscall(SYS_futex, word, FUTEX_WAIT, seen, &longest);
-    call->locked = lock();
-    call->machine = call->locked ? machine : NULL;
-    return call->locked;
+    return lock(call);
 }
 
 void call_wake_waiters(void) { syscall(SYS_futex, &machine->changes, FUTEX_WAKE, INT_MAX); }
@@ -99,8 +98,8 @@ bool call_outlast_hang(struct call *call, int gpu) {
 }
 
 static void outlast_machine_hang(void) {
-    struct call call = {.locked = lock()};
-    if (call.locked)
+    struct call call = {0};
+    if (lock(&call))
         call_outlast_hang(&call, -1);
     call_leave(&call);
 }
@@ -159,6 +158,7 @@ static nvmlReturn_t resolve(struct call *call, union handle handle, unsigned kin
     if (handle.kind == GPU)
         return NVML_SUCCESS;
     call->instance = &call->gpu->instances[handle.instance];
+    call->profile = profile_of(call->gpu, call->instance);
     if (handle.kind != GPU_INSTANCE)
         call->compute = &call->instance->computes[handle.compute];
     REQUIRE(handle.serial == (call->compute ? call->compute->serial : call->instance->serial), INVALID_ARGUMENT);
@@ -180,12 +180,11 @@ struct call call_enter(const char *function, const void *pointer, unsigned kinds
     struct call call = {.status = NVML_ERROR_UNINITIALIZED};
     union handle handle = {.pointer = pointer};
     int gpu = kinds ? handle.gpu : -1;
-    if (!(call.locked = lock()) || !call_outlast_hang(&call, gpu))
+    if (!lock(&call) || !call_outlast_hang(&call, gpu))
         return call;
     struct sim_fault fault = take_fault(function, gpu);
     if (fault.delay_ms && !call_pause(&call, fault.delay_ms))
         return call;
-    call.machine = machine;
     call.privileged = writable;
     call.status = fault.code ? fault.code : kinds ? resolve(&call, handle, kinds) : NVML_SUCCESS;
     return call;

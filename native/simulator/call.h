@@ -8,24 +8,21 @@
 
 enum handle_kind { NO_HANDLE = 0, GPU = 1, MIG_DEVICE = 2, GPU_INSTANCE = 4, COMPUTE_INSTANCE = 8 };
 
-enum { POLL_MS = 20 };
-
 struct call {
     nvmlReturn_t status;
-    bool locked, privileged;
-    struct sim_machine *machine;
+    bool privileged;
+    struct sim_machine *machine; /* NULL while the call does not hold its lock */
     struct sim_gpu *gpu;
     struct sim_instance *instance; /* NULL for a GPU */
+    struct sim_profile *profile;   /* of that instance */
     struct sim_compute *compute;   /* NULL for a GPU or a GPU instance */
 };
 
 HIDDEN struct call call_enter(const char *function, const void *handle, unsigned kinds);
 HIDDEN void call_leave(struct call *call);
-/* Lets go of the machine for that long. False, and not locked, if NVML was shut down meanwhile. */
-HIDDEN bool call_pause(struct call *call, unsigned milliseconds);
-/* Pauses for as long as the machine hangs, or the GPU with that index unless it is -1. Fails as `call_pause` does. */
-HIDDEN bool call_outlast_hang(struct call *call, int gpu);
-HIDDEN bool call_await_change(struct call *call, unsigned milliseconds); /* as call_pause, but may end sooner */
+/* Both let go of the machine while they wait. False, and not locked, if NVML was shut down meanwhile. */
+HIDDEN bool call_outlast_hang(struct call *call, int gpu); /* the machine's, and that GPU's unless it is -1 */
+HIDDEN bool call_await_change(struct call *call, unsigned milliseconds); /* or for that long */
 HIDDEN void call_wake_waiters(void);
 HIDDEN void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
                        const struct sim_instance *instance, const struct sim_compute *compute);
@@ -41,12 +38,24 @@ HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);
     if (!(condition))             \
     return NVML_ERROR_##error
 
+#define GETTER(function, kinds, type, value)                \
+    nvmlReturn_t function(nvmlDevice_t device, type *out) { \
+        ENTER(device, kinds);                               \
+        REQUIRE(out, INVALID_ARGUMENT);                     \
+        *out = value;                                       \
+        return NVML_SUCCESS;                                \
+    }
+
 static inline struct sim_profile *profile_of(struct sim_gpu *gpu, const struct sim_instance *instance) {
     return &gpu->profiles[instance->profile];
 }
 
-static inline bool runs_work(const struct sim_client *client) {
-    return client->kind == SIM_WORKLOAD || client->kind == SIM_MPS;
+static inline const struct sim_profile *largest_profile(const struct sim_gpu *gpu) {
+    const struct sim_profile *largest = gpu->profiles;
+    for (unsigned i = 1; i < gpu->profile_count; i++)
+        if (gpu->profiles[i].slices > largest->slices)
+            largest = &gpu->profiles[i];
+    return largest;
 }
 
 /* Slices by NVML_COMPUTE_INSTANCE_PROFILE_*. For compute instances the id equals that number. */
@@ -55,8 +64,8 @@ static const unsigned slices_of_kind[] = {1, 2, 3, 4, 7};
 static inline unsigned compute_slices(const struct sim_compute *compute) { return slices_of_kind[compute->kind]; }
 
 static inline bool instance_in_use(const struct sim_gpu *gpu, const struct sim_instance *instance) {
-    for (unsigned i = 0; i < SIM_MAX_CLIENTS; i++)
-        if (runs_work(&gpu->clients[i]) && gpu->clients[i].instance == instance - gpu->instances)
+    for (const struct sim_client *client = gpu->clients; client < gpu->clients + SIM_MAX_CLIENTS; client++)
+        if ((client->kind == SIM_WORKLOAD || client->kind == SIM_MPS) && client->instance == instance - gpu->instances)
             return true;
     return false;
 }

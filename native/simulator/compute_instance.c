@@ -1,11 +1,11 @@
 /* Compute instances, and the MIG device that each of them is. */
 #include <stdio.h>
+#include <string.h>
 
 #include "call.h"
 
 static bool offers(const struct call *call, unsigned kind) {
-    unsigned all = profile_of(call->gpu, call->instance)->slices;
-    return kind < COUNT_OF(slices_of_kind) && slices_of_kind[kind] <= all;
+    return kind < COUNT_OF(slices_of_kind) && slices_of_kind[kind] <= call->profile->slices;
 }
 
 static unsigned multiprocessors(const struct sim_profile *profile, unsigned slices) {
@@ -19,24 +19,23 @@ nvmlReturn_t nvmlGpuInstanceGetComputeInstanceProfileInfoV(nvmlGpuInstance_t ins
     REQUIRE(engines == NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED, INVALID_ARGUMENT);
     REQUIRE(info->version == nvmlComputeInstanceProfileInfo_v2, ARGUMENT_VERSION_MISMATCH);
     REQUIRE(offers(&call, kind), NOT_SUPPORTED);
-    const struct sim_profile *profile = profile_of(call.gpu, call.instance);
     unsigned slices = slices_of_kind[kind];
     *info = (nvmlComputeInstanceProfileInfo_v2_t){
         .version = info->version,
         .id = kind,
         .sliceCount = slices,
-        .instanceCount = profile->slices / slices,
-        .multiprocessorCount = multiprocessors(profile, slices),
-        .sharedCopyEngineCount = profile->engines.copy,
-        .sharedDecoderCount = profile->engines.decoders,
-        .sharedEncoderCount = profile->engines.encoders,
-        .sharedJpegCount = profile->engines.jpeg,
-        .sharedOfaCount = profile->engines.ofa,
+        .instanceCount = call.profile->slices / slices,
+        .multiprocessorCount = multiprocessors(call.profile, slices),
+        .sharedCopyEngineCount = call.profile->engines.copy,
+        .sharedDecoderCount = call.profile->engines.decoders,
+        .sharedEncoderCount = call.profile->engines.encoders,
+        .sharedJpegCount = call.profile->engines.jpeg,
+        .sharedOfaCount = call.profile->engines.ofa,
     };
-    if (slices == profile->slices)
-        snprintf(info->name, sizeof info->name, "MIG %s", profile->name);
+    if (slices == call.profile->slices)
+        snprintf(info->name, sizeof info->name, "MIG %s", call.profile->name);
     else
-        snprintf(info->name, sizeof info->name, "MIG %uc.%s", slices, profile->name);
+        snprintf(info->name, sizeof info->name, "MIG %uc.%s", slices, call.profile->name);
     return NVML_SUCCESS;
 }
 
@@ -45,17 +44,7 @@ nvmlReturn_t nvmlGpuInstanceGetComputeInstanceProfileInfo(nvmlGpuInstance_t inst
     REQUIRE(info, INVALID_ARGUMENT);
     nvmlComputeInstanceProfileInfo_v2_t v2 = {.version = nvmlComputeInstanceProfileInfo_v2};
     nvmlReturn_t status = nvmlGpuInstanceGetComputeInstanceProfileInfoV(instance, kind, engines, &v2);
-    *info = (nvmlComputeInstanceProfileInfo_t){
-        v2.id,
-        v2.sliceCount,
-        v2.instanceCount,
-        v2.multiprocessorCount,
-        v2.sharedCopyEngineCount,
-        v2.sharedDecoderCount,
-        v2.sharedEncoderCount,
-        v2.sharedJpegCount,
-        v2.sharedOfaCount,
-    };
+    memcpy(info, &v2.id, sizeof *info); /* the same fields, between a version and a name */
     return status;
 }
 
@@ -86,7 +75,7 @@ nvmlReturn_t nvmlGpuInstanceCreateComputeInstance(nvmlGpuInstance_t instance, un
     REQUIRE(offers(&call, id), NOT_SUPPORTED);
     REQUIRE(call.privileged, NO_PERMISSION);
     unsigned slices = slices_of_kind[id];
-    for (unsigned start = 0; start + slices <= profile_of(call.gpu, call.instance)->slices; start++) {
+    for (unsigned start = 0; start + slices <= call.profile->slices; start++) {
         if (!is_free(call.instance, start, slices))
             continue;
         struct sim_compute *compute = call.instance->computes;
@@ -143,26 +132,13 @@ nvmlReturn_t nvmlComputeInstanceGetInfo_v2(nvmlComputeInstance_t compute, nvmlCo
     return NVML_SUCCESS;
 }
 
-static unsigned most_mig_devices(const struct sim_gpu *gpu) {
-    unsigned most = 0;
-    for (unsigned i = 0; i < gpu->profile_count; i++)
-        if (gpu->profiles[i].slices > most)
-            most = gpu->profiles[i].slices;
-    return most;
-}
-
-nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
-    ENTER(device, GPU);
-    REQUIRE(count, INVALID_ARGUMENT);
-    *count = call.gpu->mig_mode ? most_mig_devices(call.gpu) : 0;
-    return NVML_SUCCESS;
-}
+GETTER(nvmlDeviceGetMaxMigDeviceCount, GPU, unsigned, call.gpu->mig_mode ? largest_profile(call.gpu)->slices : 0)
 
 nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *found) {
     ENTER(device, GPU);
     REQUIRE(call.gpu->profile_count, NOT_SUPPORTED);
     REQUIRE(call.gpu->mig_mode, NOT_FOUND);
-    REQUIRE(found && index < most_mig_devices(call.gpu), INVALID_ARGUMENT);
+    REQUIRE(found && index < largest_profile(call.gpu)->slices, INVALID_ARGUMENT);
     for (unsigned i = 0; i < SIM_MAX_INSTANCES; i++) {
         const struct sim_instance *instance = &call.gpu->instances[i];
         for (unsigned c = 0; c < SIM_MAX_COMPUTES; c++)
@@ -178,17 +154,16 @@ nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttribute
     ENTER(device, GPU | MIG_DEVICE);
     REQUIRE(attributes, INVALID_ARGUMENT);
     REQUIRE(call.compute, NOT_SUPPORTED);
-    const struct sim_profile *profile = profile_of(call.gpu, call.instance);
     *attributes = (nvmlDeviceAttributes_t){
-        .multiprocessorCount = multiprocessors(profile, compute_slices(call.compute)),
-        .sharedCopyEngineCount = profile->engines.copy,
-        .sharedDecoderCount = profile->engines.decoders,
-        .sharedEncoderCount = profile->engines.encoders,
-        .sharedJpegCount = profile->engines.jpeg,
-        .sharedOfaCount = profile->engines.ofa,
-        .gpuInstanceSliceCount = profile->slices,
+        .multiprocessorCount = multiprocessors(call.profile, compute_slices(call.compute)),
+        .sharedCopyEngineCount = call.profile->engines.copy,
+        .sharedDecoderCount = call.profile->engines.decoders,
+        .sharedEncoderCount = call.profile->engines.encoders,
+        .sharedJpegCount = call.profile->engines.jpeg,
+        .sharedOfaCount = call.profile->engines.ofa,
+        .gpuInstanceSliceCount = call.profile->slices,
         .computeInstanceSliceCount = compute_slices(call.compute),
-        .memorySizeMB = profile->memory_mib,
+        .memorySizeMB = call.profile->memory_mib,
     };
     return NVML_SUCCESS;
 }

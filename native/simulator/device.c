@@ -1,17 +1,8 @@
 /* GPUs: what they are, how they fare, and their compute mode. */
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "call.h"
-
-#define GETTER(function, kinds, type, value)                \
-    nvmlReturn_t function(nvmlDevice_t device, type *out) { \
-        ENTER(device, kinds);                               \
-        REQUIRE(out, INVALID_ARGUMENT);                     \
-        *out = value;                                       \
-        return NVML_SUCCESS;                                \
-    }
 
 GETTER(nvmlDeviceGetMinorNumber, GPU, unsigned, call.gpu->minor)
 GETTER(nvmlDeviceGetBrand, GPU, nvmlBrandType_t, call.gpu->brand)
@@ -96,11 +87,10 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
     ENTER(device, GPU | MIG_DEVICE);
     if (!call.compute)
         return copy_text(name, length, call.gpu->name);
-    const struct sim_profile *profile = profile_of(call.gpu, call.instance);
     char full[128], part[16] = "";
-    if (compute_slices(call.compute) < profile->slices)
+    if (compute_slices(call.compute) < call.profile->slices)
         snprintf(part, sizeof part, "%uc.", compute_slices(call.compute));
-    snprintf(full, sizeof full, "%s MIG %s%s", call.gpu->name, part, profile->name);
+    snprintf(full, sizeof full, "%s MIG %s%s", call.gpu->name, part, call.profile->name);
     return copy_text(name, length, full);
 }
 
@@ -158,10 +148,13 @@ nvmlReturn_t nvmlDeviceGetAddressingMode(nvmlDevice_t device, nvmlDeviceAddressi
 
 static nvmlMemory_v2_t memory_of(const struct call *call) {
     struct sim_gpu *gpu = call->gpu;
-    uint64_t total = (uint64_t)(call->instance ? profile_of(gpu, call->instance)->memory_mib : gpu->memory_mib) << 20;
+    uint64_t total = (uint64_t)(call->instance ? call->profile->memory_mib : gpu->memory_mib) << 20;
     uint64_t reserved = call->instance ? 0 : (uint64_t)gpu->reserved_mib << 20;
     int instance = call->instance ? call->instance - gpu->instances : -1;
-    uint64_t used = memory_used(gpu - call->machine->gpus, instance);
+    struct sim_account accounts[SIM_MAX_ACCOUNTS];
+    uint64_t used = 0;
+    for (unsigned i = read_accounts(gpu - call->machine->gpus, instance, accounts); i--;)
+        used += accounts[i].bytes;
     for (const struct sim_client *client = gpu->clients; client < gpu->clients + SIM_MAX_CLIENTS; client++)
         if (client->kind && (instance < 0 || client->instance == instance))
             used += (uint64_t)client->memory_mib << 20;
@@ -210,12 +203,11 @@ nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, nvmlComputeMode_t mod
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
     ENTER(device, GPU | MIG_DEVICE);
     REQUIRE(values && count >= 0, INVALID_ARGUMENT);
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t now = clock_ns(CLOCK_REALTIME) / 1000;
     for (nvmlFieldValue_t *field = values; field < values + count; field++) {
         bool known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && call.gpu->has_recovery_action;
         field->nvmlReturn = known && !call.compute ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
-        field->timestamp = now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+        field->timestamp = now;
         field->latencyUsec = 0;
         field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
         if (field->nvmlReturn == NVML_SUCCESS)

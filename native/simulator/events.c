@@ -1,6 +1,5 @@
 /* Event sets. The machine has one ring of events, and each set, private to its process, is a reader of it. */
 #include <stdlib.h>
-#include <time.h>
 
 #include "call.h"
 
@@ -44,12 +43,7 @@ nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long *types) {
-    ENTER(device, GPU);
-    REQUIRE(types, INVALID_ARGUMENT);
-    *types = call.gpu->has_events ? SUPPORTED : nvmlEventTypeNone;
-    return NVML_SUCCESS;
-}
+GETTER(nvmlDeviceGetSupportedEventTypes, GPU, unsigned long long, call.gpu->has_events ? SUPPORTED : nvmlEventTypeNone)
 
 nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
     ENTER(device, GPU | MIG_DEVICE);
@@ -79,11 +73,7 @@ static const struct sim_event *take_event(const struct call *call, nvmlEventSet_
     return NULL;
 }
 
-static uint64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
-}
+static uint64_t now_ms(void) { return clock_ns(CLOCK_MONOTONIC) / 1000000; }
 
 enum { LONGEST_WAIT_MS = 10000 }; /* a wake from within this process can be missed */
 

@@ -1,6 +1,5 @@
 /* MIG mode and GPU instances. */
 #include <stdio.h>
-#include <string.h>
 
 #include "call.h"
 
@@ -104,14 +103,6 @@ nvmlReturn_t nvmlDeviceGetGpuInstancePossiblePlacements_v2(nvmlDevice_t device, 
     return NVML_SUCCESS;
 }
 
-static const struct sim_engines *all_engines(const struct sim_gpu *gpu) {
-    const struct sim_profile *largest = gpu->profiles;
-    for (unsigned i = 1; i < gpu->profile_count; i++)
-        if (gpu->profiles[i].slices > largest->slices)
-            largest = &gpu->profiles[i];
-    return &largest->engines;
-}
-
 static bool fits(struct sim_gpu *gpu, const struct sim_profile *profile, unsigned start) {
     struct sim_engines used = profile->engines;
     unsigned siblings = 0;
@@ -125,7 +116,7 @@ static bool fits(struct sim_gpu *gpu, const struct sim_profile *profile, unsigne
         used.jpeg += other->engines.jpeg;
         used.ofa += other->engines.ofa;
     }
-    const struct sim_engines *all = all_engines(gpu);
+    const struct sim_engines *all = &largest_profile(gpu)->engines;
     return siblings < profile->max_instances && used.decoders <= all->decoders && used.encoders <= all->encoders &&
            used.jpeg <= all->jpeg && used.ofa <= all->ofa;
 }
@@ -222,12 +213,11 @@ nvmlReturn_t nvmlDeviceGetGpuInstanceById(nvmlDevice_t device, unsigned id, nvml
 nvmlReturn_t nvmlGpuInstanceGetInfo(nvmlGpuInstance_t instance, nvmlGpuInstanceInfo_t *info) {
     ENTER(instance, GPU_INSTANCE);
     REQUIRE(info, INVALID_ARGUMENT);
-    const struct sim_profile *profile = profile_of(call.gpu, call.instance);
     *info = (nvmlGpuInstanceInfo_t){
         .device = handle_of(&call, GPU, call.gpu, NULL, NULL),
         .id = call.instance - call.gpu->instances,
-        .profileId = profile->id,
-        .placement = {call.instance->start, profile->size},
+        .profileId = call.profile->id,
+        .placement = {call.instance->start, call.profile->size},
     };
     return NVML_SUCCESS;
 }

@@ -1,6 +1,4 @@
 /* Who uses a GPU. */
-#include <time.h>
-
 #include "call.h"
 
 static nvmlProcessInfo_t info_of(unsigned pid, uint64_t bytes, int instance) {
@@ -61,9 +59,7 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
     ENTER(device, GPU | MIG_DEVICE);
     REQUIRE(count, INVALID_ARGUMENT);
     REQUIRE(!call.gpu->mig_mode, NOT_SUPPORTED);
-    struct timespec clock;
-    clock_gettime(CLOCK_REALTIME, &clock);
-    unsigned long long now = clock.tv_sec * 1000000ULL + clock.tv_nsec / 1000;
+    uint64_t now = clock_ns(CLOCK_REALTIME) / 1000;
     unsigned room = samples ? *count : 0;
     *count = 0;
     for (const struct sim_client *client = call.gpu->clients; client < call.gpu->clients + SIM_MAX_CLIENTS; client++) {

@@ -90,11 +90,3 @@ unsigned read_accounts(unsigned gpu, int instance, struct sim_account accounts[S
 }
 
 unsigned host_pid(void) { return confined ? 0 : getpid(); }
-
-uint64_t memory_used(unsigned gpu, int instance) {
-    struct sim_account accounts[SIM_MAX_ACCOUNTS];
-    uint64_t used = 0;
-    for (unsigned i = read_accounts(gpu, instance, accounts); i--;)
-        used += accounts[i].bytes;
-    return used;
-}

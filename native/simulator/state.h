@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 #include "machine.h"
 
@@ -21,9 +22,13 @@ HIDDEN bool byte_is_locked(int fd, unsigned offset);
 HIDDEN unsigned read_accounts(unsigned gpu, int instance, struct sim_account accounts[SIM_MAX_ACCOUNTS]);
 /* As NVML's caller knows this process, or 0. */
 HIDDEN unsigned host_pid(void);
-/* By live processes, in one GPU instance or, given -1, in the whole GPU. */
-HIDDEN uint64_t memory_used(unsigned gpu, int instance);
 
 static inline bool awaits_fabric(const struct sim_machine *machine, const struct sim_gpu *gpu) {
     return gpu->on_fabric && machine->fabric != SIM_FABRIC_READY;
+}
+
+static inline uint64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
 }

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 
 import pynvml as nvml
 import pytest
@@ -234,3 +235,17 @@ def test_an_mps_client_has_its_own_list_and_holds_its_instance(start, workspace)
         assert nvml.nvmlDeviceGetGraphicsRunningProcesses(gpu(0)) == []
         assert smi(workspace, "mig -i 0 -dci", check=False).returncode == nvml.NVML_ERROR_IN_USE
     assert nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu(0)) == []
+
+
+def test_both_versions_of_a_profile_agree(start):
+    start("h100+mig")
+    instance = nvml.nvmlDeviceCreateGpuInstance(gpu(0), 9)
+    for read in (
+        partial(nvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu(0), nvml.NVML_GPU_INSTANCE_PROFILE_3_SLICE),
+        partial(nvml.nvmlGpuInstanceGetComputeInstanceProfileInfo, instance, 2, 0),
+    ):
+        first = read(version=1)
+        second = read(version=2)
+        assert first.sliceCount == 3
+        for name, _ in first._fields_:
+            assert getattr(first, name) == getattr(second, name), name

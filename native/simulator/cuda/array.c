@@ -1,4 +1,5 @@
-#include "array.h"
+/* Arrays take the bytes of their elements, with no padding for tiles. */
+#include "memory.h"
 
 struct array {
     struct object object;
@@ -7,21 +8,12 @@ struct array {
 
 /* 0 for the video and block-compressed formats, which are not simulated. */
 static unsigned channel_bytes(CUarray_format format) {
-    switch (format) {
-    case CU_AD_FORMAT_UNSIGNED_INT8:
-    case CU_AD_FORMAT_SIGNED_INT8:
-        return 1;
-    case CU_AD_FORMAT_UNSIGNED_INT16:
-    case CU_AD_FORMAT_SIGNED_INT16:
-    case CU_AD_FORMAT_HALF:
-        return 2;
-    case CU_AD_FORMAT_UNSIGNED_INT32:
-    case CU_AD_FORMAT_SIGNED_INT32:
-    case CU_AD_FORMAT_FLOAT:
-        return 4;
-    default:
-        return 0;
-    }
+    static const unsigned bytes[] = {
+        [CU_AD_FORMAT_UNSIGNED_INT8] = 1,  [CU_AD_FORMAT_SIGNED_INT8] = 1,
+        [CU_AD_FORMAT_UNSIGNED_INT16] = 2, [CU_AD_FORMAT_SIGNED_INT16] = 2, [CU_AD_FORMAT_HALF] = 2,
+        [CU_AD_FORMAT_UNSIGNED_INT32] = 4, [CU_AD_FORMAT_SIGNED_INT32] = 4, [CU_AD_FORMAT_FLOAT] = 4,
+    };
+    return format < COUNT_OF(bytes) ? bytes[format] : 0;
 }
 
 static uint64_t elements(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
@@ -33,10 +25,15 @@ static uint64_t elements(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) 
     return count;
 }
 
+static void release(void *object) {
+    struct array *array = object;
+    context_give(array->object.context, array->bytes);
+}
+
 static CUresult create(enum kind kind, void *out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     REQUIRE(out && shape && shape->Width && channel_bytes(shape->Format), INVALID_VALUE);
     REQUIRE(shape->NumChannels == 1 || shape->NumChannels == 2 || shape->NumChannels == 4, INVALID_VALUE);
     REQUIRE(shape->Width <= 1 << 17 && shape->Height <= 1 << 16 && shape->Depth <= 1 << 15, INVALID_VALUE);
@@ -45,14 +42,10 @@ static CUresult create(enum kind kind, void *out, const CUDA_ARRAY3D_DESCRIPTOR 
     uint64_t bytes = backed ? elements(shape, levels) * shape->NumChannels * channel_bytes(shape->Format) : 0;
     REQUIRE(context_take(context, bytes), OUT_OF_MEMORY);
     struct array *array = object_new(kind, sizeof *array, context);
+    array->object.release = release;
     array->bytes = bytes;
     memcpy(out, &array->object.handle, sizeof(void *));
     return CUDA_SUCCESS;
-}
-
-static void array_delete(struct array *array) {
-    context_give(array->object.context, array->bytes);
-    object_delete(array);
 }
 
 static CUresult destroy(enum kind kind, const void *handle) {
@@ -60,16 +53,8 @@ static CUresult destroy(enum kind kind, const void *handle) {
     struct array *array = object_find(kind, handle);
     REQUIRE(array, INVALID_HANDLE);
     TRY(capture_check_unsafe());
-    array_delete(array);
+    object_delete(array);
     return CUDA_SUCCESS;
-}
-
-void arrays_drop(const struct context *context) {
-    for (enum kind kind = ARRAY; kind <= MIPMAP; kind++) {
-        FOR_EACH(struct array, array, kind)
-            if (array->object.context == context)
-                array_delete(array);
-    }
 }
 
 CUresult cuArrayCreate_v2(CUarray *handle, const CUDA_ARRAY_DESCRIPTOR *flat) {

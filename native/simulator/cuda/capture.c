@@ -1,9 +1,6 @@
 #include "capture.h"
 
-static struct capture *captures;
 static __thread CUstreamCaptureMode thread_mode;
-
-#define FOR_CAPTURES(name) for (struct capture *name = captures; name; name = name->next)
 
 static bool forbids(const struct capture *capture) {
     if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED)
@@ -24,23 +21,20 @@ static CUresult spoil(struct capture *capture, CUresult status) {
 
 CUresult capture_check_unsafe(void) {
     CUresult status = CUDA_SUCCESS;
-    FOR_CAPTURES(capture)
+    FOR_EACH(struct capture, capture, CAPTURE)
         if (forbids(capture))
             status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return status;
 }
 
-static CUresult capture_check_stream(const struct stream *stream) {
-    REQUIRE(!stream->capture || !stream->capture->invalidated, STREAM_CAPTURE_INVALIDATED);
+CUresult stream_use(CUstream fallback, CUstream handle, struct stream **stream) {
+    TRY(stream_find(fallback, handle, stream));
+    REQUIRE(!(*stream)->capture || !(*stream)->capture->invalidated, STREAM_CAPTURE_INVALIDATED);
     CUresult status = CUDA_SUCCESS;
-    FOR_CAPTURES(capture)
-        if (entangles(capture, stream))
+    FOR_EACH(struct capture, capture, CAPTURE)
+        if (entangles(capture, *stream))
             status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     return status;
-}
-
-CUresult stream_use(CUstream fallback, CUstream handle, struct stream **stream) {
-    return stream_find(fallback, handle, stream) ?: capture_check_stream(*stream);
 }
 
 CUresult stream_use_queue(CUstream fallback, CUstream handle, struct stream **stream) {
@@ -55,7 +49,7 @@ CUresult stream_use_queue(CUstream fallback, CUstream handle, struct stream **st
 
 CUresult capture_check_context(const struct context *context) {
     CUresult status = CUDA_SUCCESS;
-    FOR_CAPTURES(capture)
+    FOR_EACH(struct capture, capture, CAPTURE)
         if (capture->stream->object.context == context)
             status = spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return status;
@@ -66,35 +60,19 @@ CUresult capture_refuse(const struct stream *stream) {
 }
 
 void capture_invalidate(uint64_t serial) {
-    FOR_CAPTURES(capture)
+    FOR_EACH(struct capture, capture, CAPTURE)
         capture->invalidated |= capture->serial == serial;
 }
 
-static struct graph *detach(struct stream *stream) {
-    struct capture **link = &captures;
-    while (*link != stream->capture)
-        link = &(*link)->next;
-    *link = stream->capture->next;
-    struct graph *graph = stream->capture->graph;
-    free(stream->capture);
+/* Ends the stream's capture, if it has one. Its graph goes too, unless it has been handed out. */
+static void end_capture(void *object) {
+    struct stream *stream = object;
+    if (!stream->capture)
+        return;
+    if (stream->capture->graph->is_owned)
+        graph_delete(stream->capture->graph);
+    object_delete(stream->capture);
     stream->capture = NULL;
-    return graph;
-}
-
-static void capture_abandon(struct stream *stream) {
-    if (stream->capture)
-        graph_delete(detach(stream));
-}
-
-void stream_delete(struct stream *stream) {
-    capture_abandon(stream);
-    object_delete(stream);
-}
-
-void streams_drop(const struct context *context) {
-    FOR_EACH(struct stream, stream, STREAM)
-        if (stream->object.context == context)
-            stream_delete(stream);
 }
 
 static CUresult begin(CUstream fallback, CUstream handle, CUstreamCaptureMode mode) {
@@ -105,10 +83,11 @@ static CUresult begin(CUstream fallback, CUstream handle, CUstreamCaptureMode mo
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
     REQUIRE(stream != stream->object.context->legacy, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
-    stream->capture = must(malloc(sizeof *stream->capture));
-    *stream->capture = (struct capture){captures, stream, graph_new(), ++serial, this_thread(), mode, false};
-    stream->capture->graph->is_owned = true;
-    captures = stream->capture;
+    struct capture *capture = object_new(CAPTURE, sizeof *capture, NULL);
+    *capture = (struct capture){capture->object, stream, graph_new(), ++serial, this_thread(), mode, false};
+    capture->graph->is_owned = true;
+    stream->capture = capture;
+    stream->object.release = end_capture;
     return CUDA_SUCCESS;
 }
 
@@ -123,13 +102,12 @@ static CUresult end(CUstream fallback, CUstream handle, CUgraph *out) {
     bool may_end = capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == this_thread();
     REQUIRE(may_end, STREAM_CAPTURE_WRONG_THREAD);
     CUresult status = capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
-    if (status || !out) {
-        capture_abandon(stream);
-        return status;
+    if (out && !status) {
+        capture->graph->is_owned = false;
+        *out = capture->graph->object.handle;
     }
-    capture->graph->is_owned = false;
-    *out = detach(stream)->object.handle;
-    return CUDA_SUCCESS;
+    end_capture(stream);
+    return status;
 }
 
 /* The one use of the legacy stream that fails without harm to the capture. */
@@ -138,7 +116,7 @@ static CUresult is_capturing(CUstream fallback, CUstream handle, CUstreamCapture
     REQUIRE(status, INVALID_VALUE);
     struct stream *stream;
     TRY(stream_find(fallback, handle, &stream));
-    FOR_CAPTURES(capture)
+    FOR_EACH(struct capture, capture, CAPTURE)
         REQUIRE(!entangles(capture, stream), STREAM_CAPTURE_IMPLICIT);
     *status = !stream->capture               ? CU_STREAM_CAPTURE_STATUS_NONE
               : stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "graph.h"
-#include "stream.h"
+#include "context.h"
 
 struct capture {
-    struct capture *next;
+    struct object object;
     struct stream *stream;
     struct graph *graph;
     uint64_t serial, thread;
@@ -22,6 +22,3 @@ CUresult capture_check_context(const struct context *context);
 /* For what cannot be captured. */
 CUresult capture_refuse(const struct stream *stream);
 void capture_invalidate(uint64_t serial);
-/* With its capture. */
-void stream_delete(struct stream *stream);
-void streams_drop(const struct context *context);

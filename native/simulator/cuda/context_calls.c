@@ -1,16 +1,7 @@
 /* The calls on contexts. All that belongs to a context ends with it. */
-#include "array.h"
-#include "launch.h"
+#include "memory.h"
 
 static struct context *primaries[SIM_MAX_GPUS];
-
-static CUresult given_or_current(CUcontext handle, struct context **context) {
-    if (!handle)
-        return context_current(context);
-    REQUIRE(*context = object_find(CONTEXT, handle), INVALID_CONTEXT);
-    REQUIRE((*context)->active, CONTEXT_IS_DESTROYED);
-    return CUDA_SUCCESS;
-}
 
 static struct context *context_new(struct device *device) {
     struct context *context = object_new(CONTEXT, sizeof *context, NULL);
@@ -34,10 +25,7 @@ static void deactivate(struct context *context) {
     if (!context->active)
         return;
     timeline_close(context->last.queue);
-    streams_drop(context);
-    objects_delete(EVENT, context);
-    modules_drop(context);
-    arrays_drop(context);
+    objects_delete(context);
     allocations_drop(context);
     device_give(context->device, context->device->context_bytes);
     context->active = false;
@@ -124,7 +112,7 @@ CUresult cuCtxGetDevice_v2(CUdevice *ordinal, CUcontext handle) {
     ENTER();
     REQUIRE(ordinal, INVALID_VALUE);
     struct context *context;
-    TRY(given_or_current(handle, &context));
+    TRY(context_find(handle, &context));
     *ordinal = context->device->ordinal;
     return CUDA_SUCCESS;
 }
@@ -132,7 +120,7 @@ CUresult cuCtxGetDevice_v2(CUdevice *ordinal, CUcontext handle) {
 CUresult cuCtxSynchronize_v2(CUcontext handle) {
     ENTER();
     struct context *context;
-    TRY(given_or_current(handle, &context));
+    TRY(context_find(handle, &context));
     TRY(capture_check_context(context) ?: capture_check_unsafe());
     synchronize(context->last);
     return CUDA_SUCCESS;

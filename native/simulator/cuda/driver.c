@@ -2,7 +2,6 @@
 #include "driver.h"
 
 #include <pthread.h>
-#include <time.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum { FRESH, STARTING, READY, FORKED } phase;

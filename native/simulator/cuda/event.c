@@ -4,7 +4,7 @@
 CUresult cuEventCreate(CUevent *handle, unsigned flags) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     REQUIRE(handle, INVALID_VALUE);
     REQUIRE(!(flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)), INVALID_VALUE);
     struct event *event = object_new(EVENT, sizeof *event, context);
@@ -28,7 +28,7 @@ static CUresult record(CUstream fallback, CUevent handle, CUstream stream_handle
     REQUIRE(event && event->object.context == stream->object.context, INVALID_HANDLE);
     event->capture = stream->capture ? stream->capture->serial : 0;
     if (!event->capture) {
-        event->mark = stream_submit(stream, 0);
+        event->mark = stream_submit(stream, 0, 0);
         event->time = 0;
         event->object.context->recorded[event->mark.count % QUEUE_LENGTH] = handle;
     }

@@ -12,7 +12,7 @@ struct executable {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph graph_handle, unsigned long long flags) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     const struct graph *graph = object_find(GRAPH, graph_handle);
     REQUIRE(handle && graph && !(flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD), INVALID_VALUE);
     struct arena *arena = graph->arena;
@@ -114,7 +114,7 @@ static CUresult launch(CUstream fallback, CUgraphExec handle, CUstream stream_ha
     FOR_RANGES(foreign, &demand->foreign)
         REQUIRE(allocation_at(foreign->start) && allocation_at(foreign->start)->arena, INVALID_VALUE);
     TRY(upload_memory(demand));
-    stream_submit(stream, executable->nanoseconds);
+    stream_submit(stream, executable->nanoseconds, 0);
     launch_memory(executable->arena, demand, stream);
     return CUDA_SUCCESS;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ranges.h"
-#include "stream.h"
+#include "context.h"
 
 #define CACHE_STEP (32 * MIB) /* by which pools and the graphs' cache grow and shrink */
 

@@ -19,7 +19,7 @@ void *object_new(enum kind kind, size_t size, struct context *context) {
     }
     size_t index = table->spare_count ? table->spare[--table->spare_count] : table->count++;
     struct object *object = table->objects[index] = must(calloc(1, size));
-    *object = (struct object){(void *)(first_of(kind) + index * STRIDE), context};
+    *object = (struct object){(void *)(first_of(kind) + index * STRIDE), context, NULL};
     return object;
 }
 
@@ -35,17 +35,21 @@ void *object_next(enum kind kind, size_t *cursor) {
     return NULL;
 }
 
-void object_delete(void *object) {
-    uintptr_t handle = (uintptr_t)((struct object *)object)->handle;
-    enum kind kind = (handle - FIRST) >> KIND_SHIFT;
-    size_t index = (handle - first_of(kind)) / STRIDE;
+void object_delete(void *any) {
+    struct object *object = any;
+    if (object->release)
+        object->release(object);
+    enum kind kind = ((uintptr_t)object->handle - FIRST) >> KIND_SHIFT;
+    size_t index = ((uintptr_t)object->handle - first_of(kind)) / STRIDE;
     tables[kind].objects[index] = NULL;
     tables[kind].spare[tables[kind].spare_count++] = index;
     free(object);
 }
 
-void objects_delete(enum kind kind, const struct context *context) {
-    FOR_EACH(struct object, object, kind)
-        if (object->context == context)
-            object_delete(object);
+void objects_delete(const struct context *context) {
+    for (enum kind kind = 0; kind < KINDS; kind++) {
+        FOR_EACH(struct object, object, kind)
+            if (object->context == context)
+                object_delete(object);
+    }
 }

@@ -3,12 +3,15 @@
 
 #include "driver.h"
 
-enum kind { CONTEXT, STREAM, EVENT, MODULE, FUNCTION, ARRAY, MIPMAP, PHYSICAL, POOL, GRAPH, NODE, EXECUTABLE, KINDS };
+enum kind {
+    CONTEXT, STREAM, EVENT, MODULE, FUNCTION, ARRAY, MIPMAP, PHYSICAL, POOL, GRAPH, NODE, EXECUTABLE, CAPTURE, KINDS
+};
 
 /* The first member of all that has a handle. */
 struct object {
     void *handle;
-    struct context *context; /* with which it goes, or NULL */
+    struct context *context;       /* with which it goes, or NULL */
+    void (*release)(void *object); /* gives back what it holds when it is deleted, or NULL */
 };
 
 void *object_new(enum kind kind, size_t size, struct context *context);
@@ -16,7 +19,7 @@ void *object_find(enum kind kind, const void *handle);
 /* Walks a kind from `*cursor` = 0 until NULL. Objects may be deleted on the way. */
 void *object_next(enum kind kind, size_t *cursor);
 void object_delete(void *object);
-void objects_delete(enum kind kind, const struct context *context);
+void objects_delete(const struct context *context);
 
 #define FOR_EACH(type, name, kind) \
     size_t name##_cursor = 0;      \

@@ -1,4 +1,8 @@
-#include "launch.h"
+/* Modules and kernels. A kernel takes as many nanoseconds as its first parameter, a uint64_t, says.
+ *
+ * One that ptx.c understands also computes, unless it is in a graph.
+ */
+#include "memory.h"
 #include "ptx.h"
 
 struct module {
@@ -14,15 +18,26 @@ struct function {
     char name[];
 };
 
+static void release(void *object) {
+    struct module *module = object;
+    FOR_EACH(struct function, function, FUNCTION)
+        if (function->module == module->object.handle) {
+            free(function->program);
+            object_delete(function);
+        }
+    context_give(module->object.context, module->bytes);
+}
+
 CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     REQUIRE(handle && image, INVALID_VALUE);
     const char *ptx = strncmp(image, ".version", strlen(".version")) == 0 ? image : "";
     uint64_t bytes = ptx_variable_bytes(ptx);
     REQUIRE(bytes <= LARGEST && context_take(context, bytes), OUT_OF_MEMORY);
     struct module *module = object_new(MODULE, sizeof *module + strlen(ptx) + 1, context);
+    module->object.release = release;
     module->bytes = bytes;
     strcpy(module->ptx, ptx);
     *handle = module->object.handle;
@@ -47,22 +62,6 @@ CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const c
     return CUDA_SUCCESS;
 }
 
-static void module_delete(struct module *module) {
-    FOR_EACH(struct function, function, FUNCTION)
-        if (function->module == module->object.handle) {
-            free(function->program);
-            object_delete(function);
-        }
-    context_give(module->object.context, module->bytes);
-    object_delete(module);
-}
-
-void modules_drop(const struct context *context) {
-    FOR_EACH(struct module, module, MODULE)
-        if (module->object.context == context)
-            module_delete(module);
-}
-
 CUresult cuFuncGetName(const char **name, CUfunction handle) {
     ENTER();
     const struct function *function = object_find(FUNCTION, handle);
@@ -74,7 +73,7 @@ CUresult cuFuncGetName(const char **name, CUfunction handle) {
 CUresult cuModuleUnload(CUmodule handle) {
     ENTER();
     REQUIRE(object_find(MODULE, handle), INVALID_HANDLE);
-    module_delete(object_find(MODULE, handle));
+    object_delete(object_find(MODULE, handle));
     return CUDA_SUCCESS;
 }
 
@@ -102,12 +101,11 @@ static CUresult launch(CUstream fallback, const CUlaunchConfig *shape, CUfunctio
     REQUIRE(shape->blockDimX && shape->blockDimY && shape->blockDimZ, INVALID_VALUE);
     if (function->program && parameters && !stream->capture)
         REQUIRE(ptx_run(function->program, shape, parameters, stream->object.context->device), ILLEGAL_ADDRESS);
+    bool is_collective = parameters && (strstr(function->name, "AllReduce") || strstr(function->name, "SendRecv"));
     if (stream->capture)
         graph_add(stream->capture->graph, CU_GRAPH_NODE_TYPE_KERNEL)->nanoseconds = duration(parameters, extra);
-    else if (parameters && (strstr(function->name, "AllReduce") || strstr(function->name, "SendRecv")))
-        stream_submit_collective(stream, duration(parameters, extra), *(const uint64_t *)parameters[1]);
     else
-        stream_submit(stream, duration(parameters, extra));
+        stream_submit(stream, duration(parameters, extra), is_collective ? *(const uint64_t *)parameters[1] : 0);
     return CUDA_SUCCESS;
 }
 

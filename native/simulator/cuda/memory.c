@@ -42,7 +42,7 @@ const struct allocation *allocation_at(CUdeviceptr address) {
 }
 
 void *contents_at(CUdeviceptr address, uint64_t bytes) {
-    const struct range *range = ranges_overlapping(&allocations, address, 1);
+    const struct range *range = allocation_around(address);
     if (!range || bytes > range->start + range->size - address)
         return NULL;
     struct allocation *allocation = range->value;
@@ -81,7 +81,7 @@ const struct range *allocation_around(CUdeviceptr address) { return ranges_overl
 static CUresult allocate(CUdeviceptr *out, uint64_t bytes, bool managed) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     REQUIRE(out && bytes, INVALID_VALUE);
     TRY(capture_check_unsafe());
     REQUIRE(bytes <= LARGEST, OUT_OF_MEMORY);
@@ -121,7 +121,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     const struct allocation *allocation = allocation_at(address);
     if (!allocation) {
         struct context *context;
-        TRY(context_current(&context));
+        TRY(context_find(NULL, &context));
     }
     TRY(capture_check_unsafe());
     if (allocation && allocation->context)
@@ -132,7 +132,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     if (available)
         *available = context->device->total - device_used(context->device);
     if (total)

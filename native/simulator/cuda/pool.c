@@ -7,13 +7,6 @@ struct held {
     struct mark until;
 };
 
-struct pool *pool_new(const CUmemPoolProps *properties, struct device *device) {
-    struct pool *pool = object_new(POOL, sizeof *pool, NULL);
-    pool->properties = *properties;
-    pool->device = device;
-    return pool;
-}
-
 /* Lets go of what need be held no longer, and of up to `wanted` bytes that `stream` holds. */
 static void let_go(struct pool *pool, const struct stream *stream, uint64_t wanted) {
     for (struct held **link = &pool->held, *held; (held = *link);) {

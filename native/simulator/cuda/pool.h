@@ -13,7 +13,6 @@ struct pool {
     struct held *held; /* freed on streams that had work left */
 };
 
-struct pool *pool_new(const CUmemPoolProps *properties, struct device *device);
 bool pool_take(struct pool *pool, uint64_t bytes, const struct stream *stream);
 void pool_give(struct pool *pool, uint64_t bytes, const struct stream *stream);
 /* Deletes a destroyed pool once it holds nothing. */

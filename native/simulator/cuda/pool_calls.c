@@ -8,6 +8,13 @@ static struct pool *find(CUmemoryPool handle) {
     return pool && !pool->destroyed ? pool : NULL;
 }
 
+static struct pool *pool_new(const CUmemPoolProps *properties, struct device *device) {
+    struct pool *pool = object_new(POOL, sizeof *pool, NULL);
+    pool->properties = *properties;
+    pool->device = device;
+    return pool;
+}
+
 static struct pool *default_pool(struct device *device, CUmemAllocationType type) {
     static struct pool *defaults[1 + SIM_MAX_GPUS][2]; /* the host's come first */
     struct pool **pool = &defaults[device ? 1 + device->ordinal : 0][type == CU_MEM_ALLOCATION_TYPE_MANAGED];

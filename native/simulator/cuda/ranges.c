@@ -47,16 +47,13 @@ uint64_t space_take(struct ranges *space, uint64_t size, uint64_t alignment) {
         uint64_t start = (hole->start + alignment - 1) & -alignment, end = hole->start + hole->size;
         if (start + size > end)
             continue;
-        struct range rest = {start + size, end - start - size, NULL};
-        if (start > hole->start) {
-            hole->size = start - hole->start;
-            if (rest.size)
-                ranges_add(space, rest);
-        } else if (rest.size) {
-            *hole = rest;
-        } else {
-            ranges_remove(space, hole);
-        }
+        struct range before = {hole->start, start - hole->start, NULL};
+        struct range after = {start + size, end - start - size, NULL};
+        ranges_remove(space, hole);
+        if (before.size)
+            ranges_add(space, before);
+        if (after.size)
+            ranges_add(space, after);
         return start;
     }
     return 0;

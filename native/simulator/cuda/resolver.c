@@ -42,8 +42,8 @@ static CUdriverProcAddressQueryResult resolve(const char *name, unsigned version
                           : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }
 
-static CUresult get(const char *name, void **function, int version, cuuint64_t flags,
-                    CUdriverProcAddressQueryResult *status) {
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *status) {
     const cuuint64_t per_thread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     REQUIRE(name && function && !(flags & ~(per_thread | CU_GET_PROC_ADDRESS_LEGACY_STREAM)), INVALID_VALUE);
     CUdriverProcAddressQueryResult result = resolve(name, version, flags & per_thread, function);
@@ -52,15 +52,10 @@ static CUresult get(const char *name, void **function, int version, cuuint64_t f
     return CUDA_SUCCESS;
 }
 
-CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
-                             CUdriverProcAddressQueryResult *status) {
-    return get(name, function, version, flags, status);
-}
-
 /* Having no status to give, this one fails when it finds nothing, and leaves `*function` as it was. */
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags) {
     void *found;
-    TRY(get(name, function ? &found : NULL, version, flags, NULL));
+    TRY(cuGetProcAddress_v2(name, function ? &found : NULL, version, flags, NULL));
     REQUIRE(found, NOT_FOUND);
     *function = found;
     return CUDA_SUCCESS;

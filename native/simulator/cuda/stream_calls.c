@@ -4,7 +4,7 @@
 CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
     ENTER();
     struct context *context;
-    TRY(context_current(&context));
+    TRY(context_find(NULL, &context));
     REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE);
     *handle = stream_new(context, !flags)->object.handle;
     return CUDA_SUCCESS;
@@ -19,7 +19,7 @@ CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priori
 CUresult cuStreamDestroy_v2(CUstream handle) {
     ENTER();
     REQUIRE(created_stream(handle), INVALID_HANDLE);
-    stream_delete(created_stream(handle));
+    object_delete(created_stream(handle));
     return CUDA_SUCCESS;
 }
 

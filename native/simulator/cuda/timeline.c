@@ -1,7 +1,6 @@
 #include "timeline.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
 enum { SLICE_NS = 2000000, STRIDE_NS = 10000 };
 #define LONGEST_NS (1ull << 50)
@@ -81,9 +80,7 @@ static uint64_t clock_of_ranks(void) {
 
 /* Ranks' devices go on side by side, since each may be waiting for another. */
 static void advance(unsigned index) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    uint64_t now = time.tv_sec * 1000000000ull + time.tv_nsec;
+    uint64_t now = clock_ns(CLOCK_MONOTONIC);
     for (uint64_t clock; (clock = clock_of_ranks()) < now;)
         for (const struct queue *queue = shared->queues; queue < shared->queues + shared->queue_count; queue++)
             if (queue->is_rank)

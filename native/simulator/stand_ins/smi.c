@@ -98,15 +98,10 @@ static void set_time_slice(nvmlDevice_t gpu, unsigned index) {
     printf("Successfully set timeslice policy with value %s for GPU %u\n", TIME_SLICES[policy.value], index);
 }
 
-static bool read_profile(nvmlDevice_t gpu, unsigned kind, nvmlGpuInstanceProfileInfo_v2_t *profile) {
-    profile->version = nvmlGpuInstanceProfileInfo_v2;
-    return nvmlDeviceGetGpuInstanceProfileInfoV(gpu, kind, profile) == NVML_SUCCESS;
-}
-
 static nvmlGpuInstanceProfileInfo_v2_t find_profile(nvmlDevice_t gpu, const char *name_or_id) {
     for (unsigned kind = 0; kind < NVML_GPU_INSTANCE_PROFILE_COUNT; kind++) {
-        nvmlGpuInstanceProfileInfo_v2_t profile;
-        if (!read_profile(gpu, kind, &profile))
+        nvmlGpuInstanceProfileInfo_v2_t profile = {.version = nvmlGpuInstanceProfileInfo_v2};
+        if (nvmlDeviceGetGpuInstanceProfileInfoV(gpu, kind, &profile) != NVML_SUCCESS)
             continue;
         char id[16];
         snprintf(id, sizeof id, "%u", profile.id);
