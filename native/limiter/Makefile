@@ -13,7 +13,7 @@ LIBRARY = $(OUT)/libgpu-limiter.so
 
 all: $(LIBRARY) $(OUT)/preload-hook $(OUT)/share.h
 
-$(LIBRARY): $(SOURCES) $(wildcard *.h $(FOLDERS:=/*.h)) Makefile | $(OUT)
+$(LIBRARY): $(SOURCES) $(wildcard ../*.h *.h $(FOLDERS:=/*.h)) Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -foptimize-sibling-calls -fno-builtin -nostdlib -r $(EARLY) -o $@.o
 	$(CC) $(FLAGS) $(SANITIZER) -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--as-needed,-z,now,-z,relro \
 		$(filter-out $(EARLY),$(SOURCES)) $@.o -o $@

@@ -1,7 +1,7 @@
 /* The functions that the limiter wraps, and those that it only calls. */
 #pragma once
 
-#include "api.h"
+#include "../nvidia_types.h"
 
 #define GRID_PARAMETERS                                                                                       \
     CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, \

@@ -24,7 +24,7 @@ $(NVML): $(wildcard *.c) $(HEADERS) | $(OUT)/lib
 	rm $@.o
 
 # Needs no cuda.h. As in NVIDIA's, -Bsymbolic keeps a preloaded library out of its own calls and its resolver's answers.
-$(CUDA): $(wildcard cuda/*) state.c $(HEADERS) | $(OUT)/lib
+$(CUDA): $(wildcard cuda/*) state.c ../nvidia_types.h $(HEADERS) | $(OUT)/lib
 	$(CC) $(FLAGS) -shared -fPIC -Wl,-soname,$(@F) -Wl,-Bsymbolic -Wl,--version-script=cuda/exports.map -Wl,-z,defs \
 		$(filter %.c,$^) -o $@ -ldl -pthread
 

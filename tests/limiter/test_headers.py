@@ -7,6 +7,7 @@ from dra_driver.gpu.limiter.layout import built
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from tests.support.limiter import SOURCES, compile_c, nvidia_directory
 
+TYPES = SOURCES.parent / "nvidia_types.h"
 NVIDIAS = ["-DNVIDIA_HEADERS", "-isystem", nvidia_directory("include")]
 
 # Whatever by its name might take or free memory, tell its size, make a context, begin a capture or run work.
@@ -46,7 +47,7 @@ EXCUSED = {
 def test_every_function_has_nvidias_signature():
     command = ["cc", "-fsyntax-only", "-D_GNU_SOURCE", "-Wall", "-Werror", *NVIDIAS]
     subprocess.run([*command, f"-I{SOURCES}", *SOURCES.glob("*/*.c")], check=True)
-    wrong = '#include "api.h"\nCUresult cuMemAlloc_v2(CUdeviceptr *, unsigned);'
+    wrong = f'#include "{TYPES}"\nCUresult cuMemAlloc_v2(CUdeviceptr *, unsigned);'
     control = subprocess.run(
         [*command, f"-I{SOURCES}", "-xc", "-"], input=wrong, text=True, capture_output=True, check=False
     )
@@ -54,23 +55,27 @@ def test_every_function_has_nvidias_signature():
 
 
 def test_every_constant_and_layout_is_nvidias(tmp_path):
-    text = (SOURCES / "api.h").read_text().partition("#else")[2]
-    facts = [*re.findall(r"(\w+) = \d+", text), *re.findall(r"#define (\w+)", text)]
-    for names in re.findall(r"^typedef (?!struct|void \w)(?:unsigned long long|\w+) (.*);", text, re.MULTILINE):
-        facts += [f"sizeof({name})" for name in re.findall(r"\w+", names)]
+    whole = TYPES.read_text()
+    text = whole.partition("#else")[2]
+    facts = {*re.findall(r"\b(?:CU|CUDA|NVML)_[A-Z0-9_]+\b(?=[ ,])", text)}
+    facts |= {f"CUDA_{name}" for name in re.findall(r"X\((\w+), \d", whole)}
+    scalars = r"^typedef (?!struct|void \w)(?:enum \{[^}]*\}|unsigned long long|\w+) ([^;]*);"
+    for names in re.findall(scalars, text, re.MULTILINE):
+        facts |= {f"sizeof({name})" for name in re.findall(r"\w+", names)}
     for body, struct in re.findall(r"^typedef struct \{(.*?)^\} (\w+);", text, re.DOTALL | re.MULTILINE):
+        facts.add(f"sizeof({struct})")
         members = re.findall(r"(\w+)(?:\[\d+\])?[,;]", body.replace("deviceId, localityDomainId;", ""))
-        facts += [f"offsetof({struct}, {each})" for each in members if not each.startswith("unread")]
-        facts.append(f"sizeof({struct})")
-    assert len(facts) > 90
-    lines = "".join(f'printf("{fact} %zu\\n", (size_t){fact});' for fact in facts)
-    (source := tmp_path / "facts.c").write_text(f'#include <stdio.h>\n#include "api.h"\nint main(void) {{ {lines} }}')
+        for member in set(members) - {"unread"}:
+            facts |= {f"offsetof({struct}, {member})", f"sizeof((({struct} *)0)->{member})"}
+    assert len(facts) > 220
+    lines = "".join(f'printf("{fact} %zu\\n", (size_t){fact});' for fact in sorted(facts))
+    (source := tmp_path / "facts.c").write_text(f'#include <stdio.h>\n#include "{TYPES}"\nint main(void) {{ {lines} }}')
     ours, theirs = (subprocess.check_output(compile_c(tmp_path / "facts", source, *flags)) for flags in ([], NVIDIAS))
     assert ours.splitlines() == theirs.splitlines()
 
 
 def test_each_allocation_and_launch_is_wrapped_or_excused_by_name():
-    header = subprocess.check_output(["cc", "-E", *NVIDIAS, SOURCES / "api.h"], text=True)
+    header = subprocess.check_output(["cc", "-E", *NVIDIAS, TYPES], text=True)
     declared = set(re.findall(r"\b(?:CUresult|nvmlReturn_t)\s+((?:cu|nvml)\w+)\s*\(", header))
     exported = subprocess.check_output(["nm", "-D", "--defined-only", built(LIMITER_LIBRARY)], text=True)
     wrapped = set(re.findall(r" T (\w+)", exported)) - {"dlsym", "__asan_default_options", "__gmon_start__"}

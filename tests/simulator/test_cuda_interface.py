@@ -14,7 +14,7 @@ from tests.support.nvidia import unprivileged
 
 SOURCES = REPOSITORY / "native/simulator/cuda"
 INCLUDE = nvidia_directory("include")
-WITH_NVIDIAS = ["-DWITH_NVIDIAS_HEADER", "-D__CUDA_API_VERSION_INTERNAL", "-isystem", INCLUDE]
+WITH_NVIDIAS = ["-DNVIDIA_HEADERS", "-isystem", INCLUDE]
 LIBRARY = asset("lib") / "libcuda.so.1"
 PER_THREAD = 2
 ENDINGS = {"PER_THREAD": "_ptsz", "PTDS": "_ptds"}
@@ -84,25 +84,6 @@ def test_every_definition_has_the_type_that_nvidia_gives_its_version():
     for path, lines in checks.items():
         text = f'#include "{path}"\n#include <cudaTypedefs.h>\n{lines}'
         output("cc", "-fsyntax-only", "-Werror", *WITH_NVIDIAS, "-x", "c", "-", text=text)
-
-
-def test_constants_and_layouts_are_nvidias(tmp_path):
-    header = (SOURCES / "types.h").read_text()
-    facts = {*re.findall(r"\bCU(?:DA)?_[A-Z0-9_]+\b(?=[ ,])", header)}
-    facts |= {f"CUDA_{name}" for name in re.findall(r"X\((\w+), \d", header)}
-    for body, struct in re.findall(r"typedef struct \{(.*?)\} (\w+);", header, re.S):
-        facts.add(f"sizeof({struct})")
-        for field in set(re.findall(r"(\w+)(?:\[\d+\])?[,;]", body)) - {"unread"}:
-            facts |= {f"offsetof({struct}, {field})", f"sizeof((({struct} *)0)->{field})"}
-    lines = "".join(f'printf("{fact} %ld\\n", (long)({fact}));\n' for fact in sorted(facts))
-    text = f'#include <stdio.h>\n#include "{SOURCES}/types.h"\nint main(void) {{ {lines} }}'
-
-    def values(*options):
-        output("cc", *options, "-x", "c", "-", "-o", tmp_path / "facts", text=text)
-        return output(tmp_path / "facts").splitlines()
-
-    assert len(facts) > 150
-    assert values() == values(*WITH_NVIDIAS)
 
 
 def test_exports_just_what_it_resolves_and_needs_no_new_glibc():

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-#include "api.h"
+#include "../nvidia_types.h"
 
 enum { REMEMBERED_STEPS = 4, CACHED_STREAMS = 64 };
 

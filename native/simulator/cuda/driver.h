@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "../../nvidia_types.h"
 #include "../state.h"
-#include "types.h"
 
 #define MIB (1ull << 20)
 #define PAGE (2 * MIB)

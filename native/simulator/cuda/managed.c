@@ -26,7 +26,7 @@ static CUresult move(CUdeviceptr address, uint64_t bytes, bool to_device) {
 }
 
 static CUmemLocation location_of(CUdevice device) {
-    CUmemLocationType type = device == -1 ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE;
+    CUmemLocationType type = device == CU_DEVICE_CPU ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE;
     return (CUmemLocation){.type = type, .id = device};
 }
 

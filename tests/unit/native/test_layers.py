@@ -47,6 +47,7 @@ def test_no_units_form_a_circle(library):
 
 def test_each_folder_of_the_limiter_uses_only_those_before_it():
     folders = [
+        "native",
         "limiter",
         *re.search(r"^FOLDERS = (.*)", (NATIVE / "limiter/Makefile").read_text(), re.MULTILINE)[1].split(),
     ]

@@ -1,4 +1,7 @@
-/* As much of the driver API's binary interface as the simulator needs. The tests hold it against NVIDIA's header. */
+/* As much of CUDA's and NVML's binary interface as the limiter and the simulated libcuda need.
+ *
+ * The tests define NVIDIA_HEADERS to hold it against NVIDIA's own.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -15,28 +18,34 @@
     X(ERROR_STREAM_CAPTURE_IMPLICIT, 906) X(ERROR_CAPTURED_EVENT, 907)                              \
     X(ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) X(ERROR_UNKNOWN, 999)
 
-#ifdef WITH_NVIDIAS_HEADER
+#ifdef NVIDIA_HEADERS
+#define __CUDA_API_VERSION_INTERNAL
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <cuda.h>
+#include <nvml.h>
 #else
 
 #define RESULT(name, number) CUDA_##name = number,
 typedef enum { RESULTS(RESULT) } CUresult;
 #undef RESULT
 
-typedef int CUdevice;
+typedef int CUdevice, nvmlReturn_t;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef void *CUcontext, *CUgreenCtx, *CUstream, *CUevent, *CUmodule, *CUfunction, *CUarray, *CUmipmappedArray,
-    *CUmemoryPool, *CUgraph, *CUgraphNode, *CUgraphExec;
-typedef void CUctxCreateParams, CUexecAffinityParam, CUlaunchAttribute, CUmemAccessDesc;
+    *CUmemoryPool, *CUgraph, *CUgraphNode, *CUgraphExec, *CUgraphRecaptureCallback, *CUkernel, *nvmlDevice_t;
+typedef void CUctxCreateParams, CUexecAffinityParam, CUlaunchAttribute, CUmemAccessDesc, CUgraphEdgeData,
+    CUstreamCigCaptureParams;
 
+#define CU_DEVICE_CPU ((CUdevice)-1)
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
 #define CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
 
+enum { NVML_SUCCESS = 0 };
 enum { CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
 enum { CU_STREAM_NON_BLOCKING = 1 };
-enum { CU_EVENT_BLOCKING_SYNC = 1, CU_EVENT_DISABLE_TIMING = 2, CU_EVENT_INTERPROCESS = 4 };
+enum { CU_EVENT_DEFAULT = 0, CU_EVENT_BLOCKING_SYNC = 1, CU_EVENT_DISABLE_TIMING = 2, CU_EVENT_INTERPROCESS = 4 };
 enum { CU_MEM_ATTACH_GLOBAL = 1, CU_MEM_ATTACH_HOST = 2 };
 enum { CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH = 1, CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2 };
 enum {
@@ -69,6 +78,7 @@ typedef enum {
     CU_MEM_LOCATION_TYPE_HOST,
     CU_MEM_LOCATION_TYPE_HOST_NUMA,
     CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT,
+    CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN = 6,
 } CUmemLocationType;
 
 typedef enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1, CU_MEM_ALLOCATION_TYPE_MANAGED } CUmemAllocationType;
@@ -78,6 +88,7 @@ typedef enum {
     CU_MEM_ADVISE_SET_READ_MOSTLY = 1,
     CU_MEM_ADVISE_SET_PREFERRED_LOCATION = 3,
     CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION,
+    CU_MEM_ADVISE_SET_ACCESSED_BY,
 } CUmem_advise;
 
 typedef enum {
@@ -132,7 +143,12 @@ typedef struct {
 
 typedef struct {
     CUmemLocationType type;
-    int id;
+    union {
+        int id;
+        struct {
+            unsigned char deviceId, localityDomainId;
+        } localized;
+    };
 } CUmemLocation;
 
 typedef enum { CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 } CUmemAllocationHandleType;
@@ -173,5 +189,14 @@ typedef struct {
     CUlaunchAttribute *attrs;
     unsigned numAttrs;
 } CUlaunchConfig;
+
+typedef struct {
+    unsigned long long total, free, used;
+} nvmlMemory_t;
+
+typedef struct {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} nvmlMemory_v2_t;
 
 #endif
