@@ -3,7 +3,6 @@
 import re
 import shlex
 import signal
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +11,12 @@ import typer
 from dra_driver.cli.options import Gates, Nodes, Output
 from dra_driver.cli.output import show
 from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.sandbox.paths import SandboxPaths
 
 app = typer.Typer(no_args_is_help=True, help="A local cluster with simulated GPUs. Needs no GPU, Docker or root.")
 
 _Dir = Annotated[Path, typer.Option("--dir", resolve_path=True, file_okay=False, help="The sandbox's directory.")]
+# Each is a method of NodeFaults, with these arguments.
 _FAULTS = {
     "kill-driver": [],
     "reboot": [],
@@ -45,7 +46,6 @@ def up(
     from dra_driver.sandbox import cluster
     from dra_driver.sandbox.binaries import control_plane_binaries
     from dra_driver.sandbox.models import parse_gpus
-    from dra_driver.sandbox.paths import SandboxPaths
 
     paths = SandboxPaths(directory)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a start that is cut short cleans up
@@ -59,7 +59,6 @@ def up(
 def down(*, directory: _Dir) -> None:
     """Stop a sandbox. Its logs stay."""
     from dra_driver.sandbox import cluster
-    from dra_driver.sandbox.paths import SandboxPaths
 
     cluster.down(SandboxPaths(directory))
     print("The sandbox has stopped.")
@@ -69,7 +68,6 @@ def down(*, directory: _Dir) -> None:
 def hardware(*, directory: _Dir, output: Output = "table") -> None:
     """Show the simulated GPUs as they are, whatever the driver believes."""
     from dra_driver.sandbox import reports
-    from dra_driver.sandbox.paths import SandboxPaths
 
     gpus = reports.hardware(SandboxPaths(directory))
     rows = [
@@ -89,7 +87,6 @@ def hardware(*, directory: _Dir, output: Output = "table") -> None:
 def pods(*, directory: _Dir, output: Output = "table") -> None:
     """Show what each container of a running pod was given."""
     from dra_driver.sandbox import reports
-    from dra_driver.sandbox.paths import SandboxPaths
 
     containers = reports.containers(SandboxPaths(directory))
     rows = [
@@ -116,7 +113,6 @@ def fault(
 ) -> None:
     """Kill a node's plugin, reboot the node, replace NVIDIA's driver, or make a GPU or the fabric fail or recover."""
     from dra_driver.sandbox.faults import NodeFaults
-    from dra_driver.sandbox.paths import SandboxPaths
 
     verb, *arguments = words
     if verb not in _FAULTS:
@@ -129,17 +125,10 @@ def fault(
     if verb == "xid" and not re.fullmatch(r"[1-9][0-9]{0,2}", arguments[1]):
         raise DriverError(f"an XID is a number from 1 to 999, not {quote(arguments[1])}")
     faults = NodeFaults(SandboxPaths(directory), node)
-    actions: dict[str, Callable[..., str]] = {
-        "kill-driver": faults.kill_driver,
-        "reboot": faults.reboot,
-        "xid": lambda gpu, number: faults.xid(gpu, int(number), instance),
-        "lose": faults.lose,
-        "recover": faults.recover,
-        "fabric": faults.fabric,
-        "unload": faults.unload,
-        "load": faults.load,
-    }
-    print(actions[verb](*arguments))
+    if verb == "xid":
+        print(faults.xid(arguments[0], int(arguments[1]), instance))
+    else:
+        print(getattr(faults, verb.replace("-", "_"))(*arguments))
 
 
 def _mps(env: dict[str, str]) -> str:

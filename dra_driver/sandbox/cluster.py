@@ -59,7 +59,7 @@ def starting(paths: SandboxPaths) -> Iterator[Processes]:
 def down(paths: SandboxPaths) -> None:
     """Keeps the files, so that logs and hardware can still be read."""
     paths.require()
-    Processes(paths).stop(gently=lambda name: name.endswith("-kubelet"))
+    Processes(paths).stop()
 
 
 def start_kubelet(paths: SandboxPaths, processes: Processes, node: NodePaths) -> None:

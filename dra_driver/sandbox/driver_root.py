@@ -11,9 +11,9 @@ from pathlib import Path
 
 from dra_driver.gpu.driver.device_nodes import CONTROL_NODES
 from dra_driver.model.common.errors import DriverError
-from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.machine import BOOT_ID, DRIVER_VERSION, Machine, pci_bus
 from dra_driver.sandbox.models import MOST_GPUS, SimulatedGpu
+from dra_driver.sandbox.paths import asset
 
 _DEVICES = "Character devices:\n195 nvidia\n195 nvidia-modeset\n195 nvidiactl\n509 nvidia-uvm\n511 nvidia-caps\n"
 # From the range kept for local use, so that on a node with real GPUs these nodes lead to none of them.

@@ -19,8 +19,8 @@ import pynvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice
 from dra_driver.model.hardware.xids import is_fatal
-from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.models import SimulatedGpu, models
+from dra_driver.sandbox.paths import asset
 from dra_driver.system.concurrency.locks import is_locked
 from dra_driver.system.declarations import declared
 from dra_driver.system.files import replace_file

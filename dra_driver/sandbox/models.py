@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from dra_driver.model.common.errors import DriverError, quote, suggest
-from dra_driver.sandbox.assets import asset
+from dra_driver.sandbox.paths import asset
 
 MOST_GPUS = 16
 

@@ -20,9 +20,8 @@ from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, USAGE_READER_ANNOT
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
-from dra_driver.sandbox.assets import asset
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
-from dra_driver.sandbox.paths import SandboxPaths
+from dra_driver.sandbox.paths import SandboxPaths, asset
 from dra_driver.sandbox.processes import Processes
 
 _NAME = "gpu-dra-driver"

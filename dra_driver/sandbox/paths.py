@@ -4,6 +4,12 @@ from pathlib import Path
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.system.built import built_beside
+
+
+def asset(name: str) -> Path:
+    """What the package's build puts beside the sandbox: the compiled simulator and the driver's manifests."""
+    return built_beside(__file__, name)
 
 
 class NodePaths:

@@ -68,13 +68,13 @@ class Processes:
         if not wait_for(is_ready, _START_SECONDS, every=_POLL_SECONDS):
             raise DriverError(f"{what} was not ready within {_START_SECONDS} s. {self._log_tail(log)}")
 
-    def stop(self, *, gently: Callable[[str], bool]) -> None:
-        """Those that `gently` selects get SIGTERM first, to end what they started. The rest keep no state."""
-        chosen = [name for name in self.names() if gently(name)]
-        for pid in filter(None, map(self.pid, chosen)):
+    def stop(self) -> None:
+        """The kubelets get SIGTERM first, to end what they started. The rest keep no state."""
+        kubelets = [name for name in self.names() if name.endswith("-kubelet")]
+        for pid in filter(None, map(self.pid, kubelets)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
-        wait_for(lambda: not any(map(self.pid, chosen)), _STOP_SECONDS, every=_POLL_SECONDS)
+        wait_for(lambda: not any(map(self.pid, kubelets)), _STOP_SECONDS, every=_POLL_SECONDS)
         self.kill(*self.names())
         for name in self.names():
             (self._paths.processes / name).unlink()

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from dra_driver.sandbox.assets import asset
+from dra_driver.sandbox.paths import asset
 from tests.support import REPOSITORY
 from tests.support.limiter import nvidia_directory
 from tests.support.nvidia import unprivileged

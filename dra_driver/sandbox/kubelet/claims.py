@@ -1,24 +1,42 @@
 """Having a pod's claims prepared for the first pod that uses them, and unprepared after the last."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from dra_driver.kube.api import RESOURCE_API, Api, namespaced
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.sandbox.kubelet.checkpoint import Checkpoint, ClaimInfo
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.system.concurrency.locks import Locks
+from dra_driver.system.files import replace_file
+
+
+@dataclass
+class ClaimInfo:
+    claim: dra_pb2.Claim
+    results: list[Object]
+    """Of the claim's allocation."""
+    pods: set[str] = field(default_factory=set)
+    devices: list[dra_pb2.Device] | None = None
+    """None until it is prepared. Like the real kubelet, a new one does not take a claim for prepared."""
+
+    @property
+    def drivers(self) -> set[str]:
+        return {result["driver"] for result in self.results}
 
 
 class ClaimManager:
-    def __init__(self, api: Api, plugins: Plugins, locks: Locks, checkpoint: Checkpoint) -> None:
+    def __init__(self, api: Api, plugins: Plugins, locks: Locks, checkpoint: Path) -> None:
+        """`checkpoint` has a file for each claim, to unprepare those whose pods went while kubelet was down."""
         self._api = api
         self._plugins = plugins
         self._locks = locks
         self._checkpoint = checkpoint
-        self._claims = checkpoint.load()
+        self._claims = _load(checkpoint)
 
     def pods(self) -> set[str]:
         """The UIDs of those that hold a claim."""
@@ -57,7 +75,7 @@ class ClaimManager:
                         raise DriverError(f"unprepare of ResourceClaim {last[uid].claim.name}: {answer.error}")
             for uid in uids:
                 self._claims[uid].pods.discard(pod_uid)
-                self._checkpoint.save(self._claims[uid])
+                self._save(self._claims[uid])
                 if uid in last:
                     del self._claims[uid]
 
@@ -78,8 +96,27 @@ class ClaimManager:
         reference = dra_pb2.Claim(namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
         info = self._claims.setdefault(metadata["uid"], ClaimInfo(reference, results))
         info.pods.add(pod_uid)
-        self._checkpoint.save(info)  # before the plugin hears of it
+        self._save(info)  # before the plugin hears of it
         return info
+
+    def _save(self, info: ClaimInfo) -> None:
+        """A claim with no pod is forgotten. The caller holds the claim's lock."""
+        claim = info.claim
+        path = self._checkpoint / f"{claim.uid}.json"
+        if info.pods:
+            reference = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
+            replace_file(path, json.dumps({"claim": reference, "results": info.results, "pods": sorted(info.pods)}))
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _load(checkpoint: Path) -> dict[str, ClaimInfo]:
+    checkpoint.mkdir(parents=True, exist_ok=True)
+    for draft in checkpoint.glob(".*"):
+        draft.unlink()
+    saved = (json.loads(path.read_text()) for path in checkpoint.glob("*.json"))
+    infos = (ClaimInfo(dra_pb2.Claim(**each["claim"]), each["results"], set(each["pods"])) for each in saved)
+    return {each.claim.uid: each for each in infos}
 
 
 def _by_driver(infos: Mapping[str, ClaimInfo]) -> dict[str, list[dra_pb2.Claim]]:

@@ -14,7 +14,7 @@ from http import HTTPStatus
 
 import structlog
 
-from dra_driver.kube.api import Api, ApiError, namespaced
+from dra_driver.kube.api import Api, ignoring, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
@@ -23,7 +23,6 @@ from dra_driver.model.common.timestamps import timestamp
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import Pod
 from dra_driver.node.protocol import dra_pb2
-from dra_driver.sandbox.kubelet.checkpoint import Checkpoint
 from dra_driver.sandbox.kubelet.claims import ClaimManager
 from dra_driver.sandbox.kubelet.client import run_client
 from dra_driver.sandbox.kubelet.plugins import Plugins
@@ -75,7 +74,7 @@ class Pods:
         node.pods.mkdir(parents=True, exist_ok=True)
         forget_containers(node)
         log.info(BOOTED)
-        self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"), Checkpoint(node.checkpoint))
+        self._claims = ClaimManager(api, plugins, Locks(node.pods / ".locks"), node.checkpoint)
         self._workers = {uid: _PodWorker(uid, holds_claims=True) for uid in self._claims.pods()}
         self._threads = ThreadPoolExecutor(32)
         self._informer = Informer(api, "/api/v1/pods", wake, fields=f"spec.nodeName={node.name}")
@@ -144,14 +143,11 @@ class Pods:
             self._failed(worker, "FailedUnprepareDynamicResources", error)
 
     def _delete(self, pod: Object) -> None:
-        try:
+        with ignoring(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
             if pod["metadata"].get("finalizers") and pod["status"].get("phase") != "Succeeded":
                 self._set_status(pod, {"phase": "Failed"})  # a Job lets go of a pod only once it has ended
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
             self._api.request("DELETE", _path(pod), options)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                raise
 
     def _container(self, pod: Object, container: Object, devices: Mapping[str, Sequence[dra_pb2.Device]]) -> Object:
         mappings = pod["status"].get("extendedResourceClaimStatus", {}).get("requestMappings", ())

@@ -8,7 +8,7 @@ import pytest
 from dra_driver.gpu.driver.installation import Installation
 from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.model.common.errors import DriverError
-from dra_driver.sandbox.assets import asset
+from dra_driver.sandbox.paths import asset
 from tests.support.driver_roots import MULTIARCH, driver_in, names, root_with
 
 OPERATOR = "run/nvidia/driver"
