@@ -17,7 +17,7 @@ from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.planning.metrics.overruns import measurements
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.locks import Locks
-from dra_driver.system.concurrency.threads import run_aside
+from dra_driver.system.concurrency.serial_executor import run_aside
 
 _REVIEW_SECONDS = 10
 # A tenant can ask at any rate. A device is measured this many times in a row, and then with pauses.

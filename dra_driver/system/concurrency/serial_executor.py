@@ -9,9 +9,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from dra_driver.system.concurrency.threads import run_aside
-
 _T = TypeVar("_T")
+_MOST_SPARE = 12  # idle threads are kept, since starting one takes longer than most calls do
+_spare: list[SimpleQueue[Callable[[], object]]] = []
 
 
 class StuckError(Exception):
@@ -61,3 +61,21 @@ class SerialExecutor:
                 self._due = None
                 self._changed.notify_all()
             tell(result)
+
+
+def run_aside(work: Callable[[], object]) -> None:
+    """At once, in an empty context, and on a thread that does not keep the process from ending."""
+    try:
+        inbox = _spare.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], daemon=True).start()
+    inbox.put(work)
+
+
+def _serve(inbox: SimpleQueue[Callable[[], object]]) -> None:
+    while True:
+        contextvars.Context().run(inbox.get())
+        if len(_spare) >= _MOST_SPARE:
+            return
+        _spare.append(inbox)
