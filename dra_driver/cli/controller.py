@@ -60,7 +60,8 @@ def controller(
         from dra_driver.controller.manager import ControllerSettings, run_controller
         from dra_driver.model.api.translation import TranslationSettings
         from dra_driver.model.common.decoding import decode
-        from dra_driver.system.service import configure_logging, stop_on_signal
+        from dra_driver.system.logs import configure_logging
+        from dra_driver.system.service import stop_on_signal
 
     try:
         translation = decode(TranslationSettings, json.loads(translate)) if translate else None

@@ -145,7 +145,8 @@ def node(
         from dra_driver.node.config.settings import Settings
         from dra_driver.node.plugin import NodePlugin
         from dra_driver.planning.gpu.policy import Defaults
-        from dra_driver.system.service import configure_logging, start_afresh, stop_on_signal
+        from dra_driver.system.logs import configure_logging
+        from dra_driver.system.service import start_afresh, stop_on_signal
 
     configure_logging(log_format, verbose=verbose)
     settings = Settings(
@@ -198,7 +199,8 @@ def mps_supervisor(
     with lean_imports():
         from dra_driver.gpu.mps.protocol import MpsPaths
         from dra_driver.gpu.mps.supervisor import Supervisor
-        from dra_driver.system.service import configure_logging, stop_on_signal
+        from dra_driver.system.logs import configure_logging
+        from dra_driver.system.service import stop_on_signal
 
     configure_logging(log_format)
     roots = driver_roots(driver_root, host_root, host_driver_root)

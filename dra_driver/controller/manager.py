@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import structlog
-
 from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.history import HistoryStore
 from dra_driver.controller.cache.inventory import Inventory
@@ -23,18 +21,16 @@ from dra_driver.controller.webhooks.admission_context import AdmissionContext
 from dra_driver.controller.webhooks.cert_rotator import CertRotator
 from dra_driver.controller.webhooks.server import WebhookServer
 from dra_driver.kube.api import Api
-from dra_driver.kube.authorizer import DelegatingAuthorizer
+from dra_driver.kube.authorizer import DelegatingAuthorizer, request_token
 from dra_driver.kube.leader import LeaderElector
-from dra_driver.kube.tokens import request_token
 from dra_driver.model.api.history import HISTORY_PATH
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.api.usage import USAGE_PATH
 from dra_driver.system import heap
 from dra_driver.system.concurrency.workers import supervise
+from dra_driver.system.logs import log
 from dra_driver.system.serving.pages import Address, Pages
 from dra_driver.system.serving.probes import Probes
-
-log = structlog.get_logger()
 
 _CHECK_SECONDS = 10
 _TURN_SECONDS = 0.0002  # after each read and write, the webhook waits this long for a thread that is busy

@@ -1,4 +1,4 @@
-"""Asking the API server who a caller is, and whether it may get a path, as kubelet does."""
+"""Tokens for reading live usage: requesting one, and asking the API server what its bearer may get, as kubelet does."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
-from dra_driver.kube.api import Api, ApiError
+from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.model.api.usage import TOKEN_AUDIENCE
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.objects import Object
@@ -24,6 +24,7 @@ _MOST_KEPT = 256
 _PAUSE_SECONDS = 0.1
 _RETRY_SECONDS = 3  # Prometheus waits 10 for a scrape
 _LONGEST_TOKEN = 16 << 10
+TOKEN_SECONDS = 600  # the least that the API server allows
 
 
 class _Reviews(Generic[_T]):
@@ -92,3 +93,10 @@ class DelegatingAuthorizer:
 
 def _page(status: HTTPStatus, message: str) -> Page:
     return Page(f"{one_line(message)}\n".encode(), status=status)
+
+
+def request_token(api: Api, namespace: str, account: str) -> str:
+    """Raises ApiError. Whoever is shown it can do nothing with it at the API server."""
+    wanted = {"spec": {"audiences": [TOKEN_AUDIENCE], "expirationSeconds": TOKEN_SECONDS}}
+    made = api.request("POST", namespaced("/api/v1", namespace, "serviceaccounts", account) + "/token", wanted)
+    return str(made["status"]["token"])

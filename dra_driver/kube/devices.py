@@ -6,11 +6,10 @@ from http import HTTPStatus
 
 from dra_driver.kube.api import DEVICES, Api, ignoring
 from dra_driver.kube.informer import Informer
-from dra_driver.model.api.device import DeviceStatus
-from dra_driver.model.api.hold import is_held
+from dra_driver.model.api.device import DeviceStatus, is_held
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.status.device_objects import plan_device_writes
-from dra_driver.system.memo import Memo
+from dra_driver.system.caches import Memo
 
 
 class DeviceWriter:

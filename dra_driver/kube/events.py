@@ -4,16 +4,12 @@ from collections import deque
 from collections.abc import Callable, Set
 from functools import partial
 
-import structlog
-
 from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.kube.claims import find_claim
 from dra_driver.model.common.errors import one_line
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.model.kube.pod import Pod
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _MOST_WAITING = 100
 _COMPONENT = "gpu-dra-driver"

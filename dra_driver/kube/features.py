@@ -1,6 +1,8 @@
 """Finding out what the cluster can do."""
 
-from dra_driver.kube.api import RESOURCE_API, SLICES, Api, namespaced
+from http import HTTPStatus
+
+from dra_driver.kube.api import RESOURCE_API, SLICES, Api, ApiError, namespaced
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import (
     CONSUMABLE_CAPACITY,
@@ -10,6 +12,12 @@ from dra_driver.model.kube.cluster import (
     min_compatibility_of,
     parse_version,
 )
+
+_RESOURCE = "devicetaintrules"
+# Of Kubernetes 1.37, of 1.36, and of 1.34 and 1.35.
+_APIS = tuple(f"/apis/resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1alpha3"))
+
+TAINT_RULE_PATHS = tuple(f"{api}/{_RESOURCE}" for api in _APIS)
 
 
 def probe_features(api: Api, *, driver: str, node: str) -> Features:
@@ -46,3 +54,17 @@ def keeps_capacity(api: Api, namespace: str) -> bool:
     probe = {"metadata": {"generateName": "probe-"}, "spec": {"spec": {"devices": {"requests": [request]}}}}
     kept = api.request("POST", namespaced(RESOURCE_API, namespace, "resourceclaimtemplates"), probe, {"dryRun": "All"})
     return "capacity" in kept["spec"]["spec"]["devices"]["requests"][0]["exactly"]
+
+
+def taint_rule_path(api: Api) -> str | None:
+    """None if no version is served. By discovery, since a user who may not list them gets a 403 either way."""
+    for group_version in _APIS:
+        try:
+            resources = api.get(group_version)["resources"]
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            continue
+        if any(each["name"] == _RESOURCE for each in resources):
+            return f"{group_version}/{_RESOURCE}"
+    return None

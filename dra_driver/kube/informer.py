@@ -7,15 +7,13 @@ from http import HTTPStatus
 from math import inf
 from typing import Generic
 
-import structlog
 from typing_extensions import TypeVar
 
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.model.common.objects import Object
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.workers import Worker
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _T = TypeVar("_T", default=Object)
 

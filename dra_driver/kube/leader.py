@@ -11,12 +11,9 @@ from collections.abc import Callable
 from http import HTTPStatus
 from math import inf
 
-import structlog
-
 from dra_driver.kube.api import Api, ignoring, namespaced
-from dra_driver.system.concurrency.attempts import Attempts
-
-log = structlog.get_logger()
+from dra_driver.system.concurrency.backoff import Attempts
+from dra_driver.system.logs import log
 
 _RENEW_SECONDS = 2
 _LEAD_SECONDS = 10

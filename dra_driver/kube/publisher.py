@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from http import HTTPStatus
 
-import structlog
-
 from dra_driver.kube.api import SLICES, Api, ignoring
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
 from dra_driver.planning.slices.publishing import Writes, plan_writes
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 
 class Publisher:

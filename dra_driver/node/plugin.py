@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-import structlog
-
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.nvml.reader import Nvml
@@ -52,9 +50,8 @@ from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.serial_executor import SerialExecutor
 from dra_driver.system.concurrency.waiting import pass_on
 from dra_driver.system.concurrency.workers import Work, Worker, supervise
+from dra_driver.system.logs import log
 from dra_driver.system.serving.probes import Probes
-
-log = structlog.get_logger()
 
 _TURN_SECONDS = 0.0005  # after each system call, a prepare waits this long for a thread that is busy
 _SETTLE_SECONDS = 1

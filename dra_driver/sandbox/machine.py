@@ -22,8 +22,8 @@ from dra_driver.model.hardware.xids import is_fatal
 from dra_driver.sandbox.models import SimulatedGpu, models
 from dra_driver.sandbox.paths import asset
 from dra_driver.system.concurrency.locks import is_locked
-from dra_driver.system.declarations import declared
 from dra_driver.system.files import replace_file
+from dra_driver.system.native import declared
 
 DRIVER_VERSION = "580.95.05"
 BOOT_ID = "proc/sys/kernel/random/boot_id"

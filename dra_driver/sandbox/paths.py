@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import DEFAULT_DRIVER
-from dra_driver.system.built import built_beside
+from dra_driver.system.native import built_beside
 
 
 def asset(name: str) -> Path:

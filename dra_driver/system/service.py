@@ -1,62 +1,11 @@
-"""What each long-running command needs: logs, and an orderly end."""
+"""Ending and restarting a long-running command."""
 
-import logging
 import os
 import signal
 import sys
 import threading
-import traceback
 from contextlib import suppress
-from typing import Literal, NoReturn, TextIO
-
-import structlog
-from structlog.typing import EventDict, ExcInfo, Processor
-
-from dra_driver.model.common.errors import printable
-
-LogFormat = Literal["auto", "json", "console"]
-
-log = structlog.get_logger()
-
-
-def configure_logging(log_format: LogFormat = "auto", *, verbose: bool = False) -> None:
-    """`auto` is readable on a terminal and JSON anywhere else. Either way a value cannot start a line of its own.
-
-    That holds for libraries' warnings and for a thread's last exception too.
-    """
-    renderers: list[Processor]
-    if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
-        console = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=_indented_traceback)
-        renderers = [_escape, console]
-    else:
-        renderers = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    processors: list[Processor] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        *renderers,
-    ]
-    structlog.configure(
-        processors=processors,
-        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if verbose else logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
-    handler = logging.StreamHandler(sys.stderr)
-    formatter = structlog.stdlib.ProcessorFormatter
-    handler.setFormatter(formatter(processors=[formatter.remove_processors_meta, *processors]))
-    logging.basicConfig(handlers=[handler], force=True)
-    threading.excepthook = lambda ended: log.error("a thread ended", exc_info=ended.exc_value)
-
-
-def _escape(_logger: object, _method: str, entry: EventDict) -> EventDict:
-    return {key: printable(value) if isinstance(value, str) else value for key, value in entry.items()}
-
-
-def _indented_traceback(output: TextIO, exception: ExcInfo) -> None:
-    """An exception's message may hold anything, so no line of it starts where an entry does."""
-    for line in "".join(traceback.format_exception(*exception)).splitlines():
-        output.write(f"\n  | {printable(line)}")
+from typing import NoReturn
 
 
 def stop_on_signal() -> threading.Event:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dra_driver.kube.api import CLASSES, NODES, RESOURCE_API, SLICES, namespaced
-from dra_driver.kube.taint_rules import taint_rule_path
+from dra_driver.kube.features import taint_rule_path
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import parse_version
 from dra_driver.planning.scheduling.allocator import Allocator

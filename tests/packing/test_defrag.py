@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from dra_driver.kube.api import DEVICES, POOLS, RESOURCE_API
-from dra_driver.model.api.hold import HOLD_ANNOTATION
+from dra_driver.model.api.device import HOLD_ANNOTATION
 from dra_driver.model.common.errors import DriverError
-from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.common.objects import timestamp
 from dra_driver.model.kube.claim import results_of
 from tests.support import eventually, helm
 from tests.support.cluster import Sandbox, refusal

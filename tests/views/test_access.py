@@ -3,7 +3,7 @@
 import pytest
 
 from dra_driver.kube.api import DEVICE_CRD, NODES
-from dra_driver.kube.tokens import request_token
+from dra_driver.kube.authorizer import request_token
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION
 from tests.support import eventually
 from tests.support.cluster import Sandbox, refusal

@@ -15,7 +15,7 @@ import yaml
 from kubernetes import config
 
 from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, namespaced
-from dra_driver.kube.tokens import request_token
+from dra_driver.kube.authorizer import request_token
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.history import HISTORY_PATH, WorkloadHistory, unpacked
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, TOKEN_HEADER, USAGE_PATH, USAGE_READER_ANNOTATION, Usage

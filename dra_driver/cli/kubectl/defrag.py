@@ -16,10 +16,10 @@ from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.snapshots import read_claims, read_pods, read_rules, read_slices, read_snapshot
 from dra_driver.kube.api import DEVICES, NODES, ApiError
 from dra_driver.kube.evictions import evict
-from dra_driver.model.api.hold import HOLD_ANNOTATION, is_held
+from dra_driver.model.api.device import HOLD_ANNOTATION, is_held
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, printable
-from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.common.objects import timestamp
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, survives_an_eviction
 from dra_driver.planning.scheduling.eviction.search import Search

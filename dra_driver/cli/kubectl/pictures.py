@@ -12,14 +12,12 @@ from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Picture
 from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, read_snapshot, tainted_slices
 from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, namespaced
-from dra_driver.kube.features import probe_features
-from dra_driver.kube.taint_rules import taint_rule_path
+from dra_driver.kube.features import probe_features, taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.api.rightsizing import Recipe
 from dra_driver.model.common.errors import DriverError, quote, suggest
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.owners import nodes_with_slices
+from dra_driver.model.common.objects import Object, nodes_with_slices
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
 from dra_driver.model.kube.resource_slice import ResourceSlice

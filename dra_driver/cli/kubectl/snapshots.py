@@ -5,7 +5,7 @@ from functools import partial
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.kube.api import CLASSES, NODES, PODS, RESOURCE_API, SLICES, UNFINISHED
-from dra_driver.kube.taint_rules import taint_rule_path
+from dra_driver.kube.features import taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod

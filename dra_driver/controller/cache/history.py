@@ -9,7 +9,7 @@ from dra_driver.kube.api import Api, ignoring, namespaced
 from dra_driver.model.api.history import FORMAT, Subject, WorkloadHistory, packed, unpacked
 from dra_driver.model.api.usage import GpuUsage
 from dra_driver.planning.metrics.history import merged, observed, pruned
-from dra_driver.system.concurrency.attempts import Attempts
+from dra_driver.system.concurrency.backoff import Attempts
 from dra_driver.system.serving.pages import Page
 
 _MOST_RECORDS = 2000

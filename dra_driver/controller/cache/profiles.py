@@ -14,7 +14,7 @@ from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.rightsizing import basis_of, is_near, profile_status, resized
-from dra_driver.system.notices import Notices
+from dra_driver.system.logs import Notices
 
 _INTERVAL_SECONDS = 5
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from math import inf
 
 from dra_driver.kube.api import Api
+from dra_driver.kube.features import TAINT_RULE_PATHS
 from dra_driver.kube.informer import Informer
-from dra_driver.kube.taint_rules import TAINT_RULE_PATHS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.resource_slice import ResourceSlice
 from dra_driver.planning.scheduling.taints import TaintRule, taint_rules, tainted_gpus, with_taints
-from dra_driver.system.memo import Memo
+from dra_driver.system.caches import Memo
 
 _PATIENCE_SECONDS = 5
 

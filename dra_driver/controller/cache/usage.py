@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import aiohttp
 
-from dra_driver.kube.tokens import TOKEN_SECONDS
+from dra_driver.kube.authorizer import TOKEN_SECONDS
 from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Usage
 from dra_driver.model.common.errors import DriverError
 from dra_driver.planning.status.pool_figures import GpuSummary
 from dra_driver.system.clock import Clock
-from dra_driver.system.notices import Notices
+from dra_driver.system.logs import Notices
 from dra_driver.system.serving.pages import Page
 
 _FAILED = "cannot gather usage"

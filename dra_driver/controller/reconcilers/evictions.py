@@ -3,8 +3,6 @@
 import threading
 from http import HTTPStatus
 
-import structlog
-
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.kube.api import POOLS, Api, ApiError, namespaced
@@ -16,8 +14,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics.overruns import is_nodes_own
 from dra_driver.planning.status.pool_figures import GpuSummary
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _REASON = "GPUOverrunEviction"
 _FRESH_SECONDS = 30  # of a scrape

@@ -10,12 +10,11 @@ from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
+from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.api.pricing import Budget
-from dra_driver.model.api.report import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.planning.metrics.demand import DEMAND_METRICS
 from dra_driver.planning.metrics.node_metrics import Point
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
@@ -29,7 +28,7 @@ from dra_driver.planning.status.pool_figures import (
 )
 from dra_driver.planning.status.pool_objects import keep, pool_class, pools_of_values
 from dra_driver.planning.status.pool_status import pool_conditions, present_conditions
-from dra_driver.system.notices import Notices
+from dra_driver.system.logs import Notices
 from dra_driver.system.serving.metrics import Metrics
 
 _RETRY_SECONDS = 10

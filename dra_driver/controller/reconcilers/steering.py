@@ -6,8 +6,6 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import NamedTuple
 
-import structlog
-
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
@@ -21,9 +19,7 @@ from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
 from dra_driver.planning.scheduling.selectors import is_cheap
 from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.system.concurrency.backoff import Backoff
-from dra_driver.system.notices import Notices
-
-log = structlog.get_logger()
+from dra_driver.system.logs import Notices, log
 
 _PATIENCE_SECONDS = 5
 _GATHER_SECONDS = 0.02

@@ -4,8 +4,6 @@ import threading
 from http import HTTPStatus
 from typing import NamedTuple
 
-import structlog
-
 from dra_driver.kube.api import NAMESPACES, PODS, RESOURCE_API, Api, ApiError, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
@@ -14,8 +12,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.translation.mutation import templates_of
 from dra_driver.system.concurrency.backoff import Backoff
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _KIND = "resourceclaimtemplates"
 _PAUSE_SECONDS = (0.5, 30)

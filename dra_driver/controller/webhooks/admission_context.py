@@ -22,7 +22,7 @@ from dra_driver.planning.translation.fleet import fleet_of
 from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.claim_review import ClaimContext
-from dra_driver.system.concurrency.attempts import Attempts
+from dra_driver.system.concurrency.backoff import Attempts
 
 _BATCH_SECONDS = 0.1
 _PROBE_SECONDS = 600

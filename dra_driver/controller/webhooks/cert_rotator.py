@@ -6,15 +6,12 @@ from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-import structlog
-
 from dra_driver.kube.api import MUTATING_WEBHOOKS, WEBHOOKS, Api, ignoring, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
+from dra_driver.system.logs import log
 from dra_driver.system.serving.certificates import Credentials, renewed
-
-log = structlog.get_logger()
 
 _KEYS = ("tls.crt", "tls.key", "ca.crt")
 _CHECK_SECONDS = 10

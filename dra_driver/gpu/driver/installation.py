@@ -12,7 +12,7 @@ from dra_driver.gpu.driver.root import NVML_LIBRARY, DriverRoot
 from dra_driver.gpu.driver.toolkit import find_toolkit
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import DriverFiles, File, Library
-from dra_driver.system.scans import Scan
+from dra_driver.system.caches import Scan
 
 _PROGRAMS = (
     "nvidia-smi",

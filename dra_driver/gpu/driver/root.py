@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from dra_driver.model.common.errors import DriverError
-from dra_driver.system.scans import Note
+from dra_driver.system.caches import Note
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
 

@@ -6,14 +6,11 @@ import subprocess
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-import structlog
-
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.driver_files import Toolkit
 from dra_driver.planning.prepare.cdi import HOOKS
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _PROGRAMS = ("nvidia-cdi-hook", "nvidia-ctk")
 _DIRECTORIES = ("/usr/local/nvidia/toolkit", "/usr/bin", "/usr/local/bin", "/bin")  # the first is the GPU Operator's

@@ -8,8 +8,7 @@ from dra_driver.model.api.share_config import QOS_LEVELS
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.state.record import ShareBounds
 from dra_driver.model.state.tenant import Tenant
-from dra_driver.system.built import built_beside
-from dra_driver.system.declarations import declared
+from dra_driver.system.native import built_beside, declared
 
 
 def built(name: str) -> Path:

@@ -9,18 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from socket import SHUT_RDWR
 
-import structlog
-
 from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.concurrency.locks import Locks
+from dra_driver.system.logs import log
 from dra_driver.system.serving.pages import Address
 from dra_driver.system.serving.probes import Probes
 from dra_driver.system.serving.sockets import socket_address
-
-log = structlog.get_logger()
 
 _CHECK_SECONDS = 1
 _LONGEST_REQUEST = 1 << 16

@@ -9,7 +9,7 @@ import pynvml
 from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot
-from dra_driver.system.declarations import declared
+from dra_driver.system.native import declared
 
 # A test compiles these against NVIDIA's nvml.h.
 DECLARATIONS = """

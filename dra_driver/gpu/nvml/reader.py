@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
-import structlog
 
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.nvml.fabric import Fabric
@@ -25,8 +24,7 @@ from dra_driver.model.hardware.gpu import (
     Slot,
 )
 from dra_driver.model.state.health import GpuLostError
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _T = TypeVar("_T")
 

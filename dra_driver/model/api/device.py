@@ -1,11 +1,14 @@
 """GPUDevice: what a node says of one GPU. Nothing in it follows the GPU's load, so an idle node writes nothing."""
 
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from dra_driver.model.api.share_config import DEFAULT_QOS
+from dra_driver.model.common.names import API_GROUP
 
 HEALTHY = "Healthy"
 UNHEALTHY = "Unhealthy"
@@ -16,6 +19,11 @@ PASSED = "Passed"
 FAILED = "Failed"
 NOT_RUN = "NotRun"
 MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
+# A hold keeps new claims off a GPU while pods are moved from it. It expires, so none is ever left behind.
+HOLD_ANNOTATION = f"{API_GROUP}/held-until"
+"""On a GPUDevice."""
+HELD = "it is held while kubectl gpu defrag moves pods from it"
+LONGEST_HOLD = timedelta(hours=1)
 
 
 def _spelling(name: str) -> str:
@@ -159,3 +167,10 @@ class DeviceStatus(Published):
     @property
     def usable_mib(self) -> int | None:
         return self.capacity.memory_mib and self.capacity.memory_mib - (self.reserved_memory_mib or 0)
+
+
+def is_held(device: dict[str, Any], now: datetime) -> bool:
+    with suppress(ValueError, TypeError):
+        until = datetime.fromisoformat(device["metadata"].get("annotations", {}).get(HOLD_ANNOTATION, ""))
+        return now < until <= now + LONGEST_HOLD
+    return False

@@ -13,7 +13,7 @@ from dra_driver.model.api.pricing import Budget, Price
 from dra_driver.model.api.share_config import Qos
 from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, decode, one_of
 from dra_driver.model.common.errors import InvalidError, quote
-from dra_driver.model.common.names import API_VERSION
+from dra_driver.model.common.names import API_GROUP, API_VERSION
 from dra_driver.model.hardware.gpu import Gpu
 
 Mode = Literal["Whole", "Share", "MIG"]
@@ -26,6 +26,8 @@ MOST_TENANTS = 1000
 MOST_SLOTS = 64  # with its partitions, a GPU must fit in one slice
 MOST_CONTEXT_MIB = 4096
 _LONGEST_NAME = 63  # it is an attribute of each device
+# On the first slice of a node: its NodeReport.
+REPORT_ANNOTATION = f"{API_GROUP}/pools"
 
 
 class Requirement(Strict):
@@ -227,3 +229,17 @@ def valid_pools(stored: Iterable[object]) -> list[GpuPool]:
         with suppress(InvalidError):
             pools.append(decode(GpuPool, each))
     return pools
+
+
+class GpuReport(Lenient):
+    pools: tuple[str, ...]
+    """All that select it. The first governs."""
+    limitations: tuple[str, ...] = ()
+    waits: bool = False
+    """It is not idle yet, and so still has its earlier config."""
+
+
+class NodeReport(Lenient):
+    generations: dict[str, int] = Field(default_factory=dict)
+    """Of the pools, as the node has seen them."""
+    gpus: dict[str, GpuReport] = Field(default_factory=dict)

@@ -1,10 +1,11 @@
 """Decoding users' objects with pydantic, and saying what is wrong in their terms."""
 
+import json
 import re
 import typing
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -21,7 +22,6 @@ from pydantic_core import ErrorDetails
 
 from dra_driver.model.common import quantity
 from dra_driver.model.common.errors import InvalidError, Problem, abridged, quote, suggest
-from dra_driver.model.common.sizes import check_size
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -35,6 +35,10 @@ _EXPECTED = {
     "int_type": "a whole number",
 }
 _COUNTED = {"too_long": "entries", "string_too_long": "characters"}
+LARGEST_PARAMETERS = 10 << 10  # the API server's own limit
+DEEPEST_PARAMETERS = 32
+
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 class Lenient(BaseModel):
@@ -193,3 +197,20 @@ def _model_in(annotation: object) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+
+
+def check_size(parameters: object) -> None:
+    """Raises InvalidError, without reading beyond either limit."""
+    size = depth = 0
+    for piece in _COMPACT.iterencode(parameters):
+        size += len(piece.encode(errors="replace"))
+        brackets = piece.partition('"')[0]  # text, if a piece has any, comes last
+        depth += sum(map(brackets.count, "[{")) - sum(map(brackets.count, "]}"))
+        if depth > DEEPEST_PARAMETERS:
+            _refuse(f"is nested more than {DEEPEST_PARAMETERS} levels deep")
+        if size > LARGEST_PARAMETERS:
+            _refuse(f"is more than {LARGEST_PARAMETERS >> 10} KiB of JSON")
+
+
+def _refuse(cause: str) -> NoReturn:
+    raise InvalidError([Problem("", f"{cause}; remove what the driver does not read", malformed=True)])

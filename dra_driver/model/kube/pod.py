@@ -7,8 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.owners import controller_of
+from dra_driver.model.common.objects import Object, controller_of
 from dra_driver.model.common.quantity import MIB, stored_quantity
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.model.kube.taint import Toleration

@@ -3,16 +3,13 @@
 import threading
 from collections.abc import Callable
 
-import structlog
-
 from dra_driver.kube.api import NODES, POOLS, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.pool import GpuPool, PoolSpec
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
 from dra_driver.model.common.objects import Object
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _SYNC_SECONDS = 10
 _DEFAULTS = PoolSpec()

@@ -7,8 +7,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-import structlog
-
 from dra_driver.gpu.kernel_log import KernelLog
 from dra_driver.gpu.nvml.events import Subscription
 from dra_driver.model.common.errors import DriverError
@@ -20,8 +18,7 @@ from dra_driver.node.devices.gpus import Gpus
 from dra_driver.planning.recovery.health import HealthObservation, active_faults
 from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.files import remove_file, replace_file
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _QUIET_POLLS = 30
 _MOST_UNREAD = 256

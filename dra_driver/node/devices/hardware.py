@@ -3,8 +3,6 @@
 from functools import partial
 from typing import assert_never
 
-import structlog
-
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import DaemonSpec
 from dra_driver.gpu.nvml.control import NvmlControl
@@ -14,8 +12,7 @@ from dra_driver.model.hardware.gpu import ComputeInstance, Gpu, GpuInstance, Tim
 from dra_driver.model.state.record import Daemon, DeviceRef
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.planning.prepare import steps
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 
 class Hardware:

@@ -11,9 +11,8 @@ from dra_driver.model.common.errors import DriverError, one_line
 from dra_driver.node.lifecycle.mode import PluginMode
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
+from dra_driver.system.logs import log
 from dra_driver.system.serving import rpc
-
-log = structlog.get_logger()
 
 _Answer = TypeVar("_Answer", dra_pb2.NodePrepareResourceResponse, dra_pb2.NodeUnprepareResourceResponse)
 

@@ -4,17 +4,14 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
-import structlog
-
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.kubelet.dra_service import DRA_THREADS, DraService
 from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.protocol import dra_pb2, health_pb2, registration_pb2
+from dra_driver.system.logs import log
 from dra_driver.system.serving import rpc
 from dra_driver.system.serving.sockets import is_listening
-
-log = structlog.get_logger()
 
 DRA = dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"]
 REGISTRATION = registration_pb2.DESCRIPTOR.services_by_name["Registration"]

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-import structlog
-
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
@@ -28,8 +26,7 @@ from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, requested_
 from dra_driver.planning.prepare.steps import daemons_to_stop
 from dra_driver.planning.recovery.other_drivers import reasons_to_yield, without_pods
 from dra_driver.system.clock import Clock
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 # Another driver that restarts, or whose kubelet does, is out of sight for a while.
 _QUIET_POLLS = 3

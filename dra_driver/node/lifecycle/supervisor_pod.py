@@ -1,7 +1,5 @@
 """Upgrading this node's MPS supervisor, whose DaemonSet replaces no pod by itself."""
 
-import structlog
-
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.model.common.names import API_GROUP
@@ -9,9 +7,8 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.store.records import RecordStore
 from dra_driver.system.concurrency.waiting import wait_for
+from dra_driver.system.logs import log
 from dra_driver.system.serving.sockets import is_listening
-
-log = structlog.get_logger()
 
 _REVISION = f"{API_GROUP}/supervisor-revision"
 _STOP_SECONDS = 20

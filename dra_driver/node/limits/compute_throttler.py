@@ -4,8 +4,6 @@ import threading
 from collections import defaultdict
 from pathlib import Path
 
-import structlog
-
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.model.state.record import ShareBounds
@@ -13,8 +11,7 @@ from dra_driver.model.state.tenant import Tenant
 from dra_driver.planning.prepare.allowances import allowances, measured
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.locks import Locks
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _BUSY_SECONDS = 0.2
 _IDLE_SECONDS = 1

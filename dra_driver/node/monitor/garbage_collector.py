@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
-import structlog
-
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.kube.api import Api
 from dra_driver.kube.claims import claims_near, find_claim
@@ -29,9 +27,7 @@ from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.planning.recovery.deleted_claims import devices_of, is_allocated, is_in_use
 from dra_driver.system.concurrency.backoff import Backoff
-from dra_driver.system.notices import Notices
-
-log = structlog.get_logger()
+from dra_driver.system.logs import Notices, log
 
 _SCAN_POLLS = 30
 # The containers of a pod that was deleted by force get time to end, and kubelet then unprepares its claims itself.

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import structlog
-
 from dra_driver.gpu.nvml import sampling
 from dra_driver.gpu.nvml.links import Links
 from dra_driver.kube.events import NodeEvents
@@ -27,9 +25,7 @@ from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.health import HealthObservation, XidEvent, conditions_of, xid_events
 from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
-from dra_driver.system.notices import Notices
-
-log = structlog.get_logger()
+from dra_driver.system.logs import Notices, log
 
 _PATIENCE_SECONDS = 1
 _LONGEST_CLEANUP_PAUSE_SECONDS = 120

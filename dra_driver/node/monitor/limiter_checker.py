@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.limiter.check import check_limiter
@@ -24,8 +22,7 @@ from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.limiter_check import as_run_on, gpu_of, places_to_check, why_no_shares
 from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _FIRST_RETRY_POLLS = 30
 _LONGEST_RETRY_SECONDS = 6 * 3600

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import structlog
-
 from dra_driver.gpu.nvml.control import ModePendingError, PlacementTakenError
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.health import GpuAwayError
@@ -25,8 +23,7 @@ from dra_driver.planning.prepare.steps import (
     time_slice_for,
 )
 from dra_driver.planning.slices.offers import MigSwitchStatus
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 
 class Converger:

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
 
-import structlog
-
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import find_claim, pods_using
 from dra_driver.kube.events import NodeEvents
@@ -40,8 +38,7 @@ from dra_driver.planning.prepare.mps import check_one_daemon_each, claims_beside
 from dra_driver.planning.prepare.plan import is_recorded, plan_prepare
 from dra_driver.planning.prepare.precedence import ConfigGroup, config_groups
 from dra_driver.system.concurrency.backoff import Backoff
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _LONGEST_WAIT_SECONDS = 10
 _LONGEST_RETRY_SECONDS = 25  # leaves time for the last request and the GPU, of the 45 seconds that kubelet waits

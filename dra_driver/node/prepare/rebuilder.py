@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import structlog
-
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.hardware.gpu import Gpu
@@ -17,8 +15,7 @@ from dra_driver.node.store.records import DamagedRecordError, RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.precedence import ConfigGroup
 from dra_driver.planning.recovery.rebuilding import adopt, held_on, needs_adoption, with_provisional
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 
 @dataclass(frozen=True)

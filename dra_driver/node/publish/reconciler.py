@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import structlog
-
 from dra_driver.kube.api import NODES, Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
@@ -27,10 +25,9 @@ from dra_driver.planning.recovery.health import device_health
 from dra_driver.planning.recovery.other_drivers import some
 from dra_driver.planning.slices.publishing import quota_resource_change
 from dra_driver.planning.slices.resource_slices import pool_name
-from dra_driver.system.concurrency.attempts import Attempts
-from dra_driver.system.memo import Memo
-
-log = structlog.get_logger()
+from dra_driver.system.caches import Memo
+from dra_driver.system.concurrency.backoff import Attempts
+from dra_driver.system.logs import log
 
 _REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import structlog
-
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import allocations_near
 from dra_driver.model.hardware.gpu import gpu_name_of
@@ -13,9 +11,8 @@ from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.offers import MigSwitchStatus, Offer
 from dra_driver.planning.slices.rollout import AllocatedGpus, RolloutStage, changes_no_booking, offer_under, stage_of
-from dra_driver.system.memo import Memo
-
-log = structlog.get_logger()
+from dra_driver.system.caches import Memo
+from dra_driver.system.logs import log
 
 
 class Rollout:

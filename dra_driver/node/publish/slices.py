@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from dra_driver.model.api.hold import HELD
-from dra_driver.model.api.report import GpuReport, NodeReport
+from dra_driver.model.api.device import HELD
+from dra_driver.model.api.pool import GpuReport, NodeReport
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
 from dra_driver.node.config.cache import NodeCache
@@ -24,8 +24,8 @@ from dra_driver.planning.slices.notes import limitations, why_withheld
 from dra_driver.planning.slices.offers import Offer, unhindered_offer
 from dra_driver.planning.slices.resource_slices import resource_slices
 from dra_driver.planning.slices.withholding import OfferedModes, offered_modes
-from dra_driver.system.memo import Memo
-from dra_driver.system.notices import Notices
+from dra_driver.system.caches import Memo
+from dra_driver.system.logs import Notices
 
 _LIMITED = "offers are limited"
 

@@ -34,7 +34,7 @@ from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.claim_status import ClaimSetup, setups
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, out_of_service
 from dra_driver.planning.status.tenancies import PodNames
-from dra_driver.system.memo import Memo
+from dra_driver.system.caches import Memo
 
 _UNREADABLE = "its record cannot be read, so it offers nothing; the Node's Events say why"
 

@@ -10,7 +10,7 @@ from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claim_status import find_stored_claim
 from dra_driver.kube.devices import DeviceWriter
 from dra_driver.model.common.errors import DriverError
-from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.common.objects import timestamp
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
@@ -19,7 +19,7 @@ from dra_driver.node.status.collector import NodeStatus, StatusCollector
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.claim_status import ClaimSetup, device_entries
 from dra_driver.planning.status.device_objects import out_of_service
-from dra_driver.system.concurrency.attempts import Attempts
+from dra_driver.system.concurrency.backoff import Attempts
 
 _UNSEEN = "it has not answered since the plugin started; check it with nvidia-smi"
 

@@ -3,12 +3,9 @@
 from functools import lru_cache
 from pathlib import Path
 
-import structlog
-
 from dra_driver.model.state.applied_config import AppliedConfig
 from dra_driver.system.files import read_file, replace_file
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 
 @lru_cache(32)

@@ -10,16 +10,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import structlog
-
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.store.record_text import NewerFormatError, RecordText
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 _CORRUPTION = (errno.EIO, errno.EBADMSG, errno.EUCLEAN)
 

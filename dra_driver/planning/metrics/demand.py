@@ -7,8 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, MIG_CLASS, SHARE_CLASS, pool_of_class
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.owners import nodes_with_slices
+from dra_driver.model.common.objects import Object, nodes_with_slices
 from dra_driver.model.common.quantity import TOO_LARGE
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.request import ExactRequest

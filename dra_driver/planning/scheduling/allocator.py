@@ -8,14 +8,14 @@ from typing import NamedTuple
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.model.kube.resource_slice import Device
 from dra_driver.planning.scheduling.capacity import consumption
-from dra_driver.planning.scheduling.node_info import AllocatedDevice, AllocatedState, NodeInfo
+from dra_driver.planning.scheduling.node_info import AllocatedState, ConsumedDevice, NodeInfo
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
 
 class _Choice(NamedTuple):
     request: DeviceRequest
     alternative: ExactRequest
-    allocated: AllocatedDevice
+    allocated: ConsumedDevice
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ class Allocator:
 
     def fits_on(self, node: NodeInfo, request: ExactRequest, device: Device) -> bool:
         consumed = consumption(device, request)
-        return consumed is not None and self._is_free(node, node.allocated, request, AllocatedDevice(device, consumed))
+        return consumed is not None and self._is_free(node, node.allocated, request, ConsumedDevice(device, consumed))
 
     def allocate(
         self, node: NodeInfo, requests: Sequence[DeviceRequest], gpus: Set[str] | None = None
-    ) -> list[AllocatedDevice] | None:
+    ) -> list[ConsumedDevice] | None:
         """The first devices that meet all requests, on `gpus` alone if those are given. None if there are none."""
         steps = count()
 
@@ -93,9 +93,9 @@ class Allocator:
 
     def _choices(self, node: NodeInfo, request: DeviceRequest, alternative: ExactRequest) -> list[_Choice]:
         amounts = ((device, consumption(device, alternative)) for device in self.matching(node, alternative))
-        return [_Choice(request, alternative, AllocatedDevice(device, it)) for device, it in amounts if it is not None]
+        return [_Choice(request, alternative, ConsumedDevice(device, it)) for device, it in amounts if it is not None]
 
-    def _is_free(self, node: NodeInfo, state: AllocatedState, request: ExactRequest, wanted: AllocatedDevice) -> bool:
+    def _is_free(self, node: NodeInfo, state: AllocatedState, request: ExactRequest, wanted: ConsumedDevice) -> bool:
         device = wanted.device
         if self.heeds_taints and request.untolerated(device.taints):
             return False

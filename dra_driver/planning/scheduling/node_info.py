@@ -16,7 +16,7 @@ from dra_driver.planning.scheduling.capacity import with_usable_memory
 from dra_driver.planning.scheduling.selectors import compiled
 
 
-class AllocatedDevice(NamedTuple):
+class ConsumedDevice(NamedTuple):
     device: Device
     consumed: Mapping[str, int]
     """Empty if the claim has the device to itself."""
@@ -30,7 +30,7 @@ class AllocatedState:
     consumed: Mapping[Device, Counter[str]] = field(default_factory=dict)
     counters: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def plus(self, allocated: Iterable[AllocatedDevice]) -> "AllocatedState":
+    def plus(self, allocated: Iterable[ConsumedDevice]) -> "AllocatedState":
         exclusive = set(self.exclusive)
         consumed = dict(self.consumed)
         counters = self.counters.copy()
@@ -91,7 +91,7 @@ class NodeInfo:
     pods: Mapping[str, Pod]
     """By UID."""
     claims: Sequence[ResourceClaim]
-    assumed: tuple[AllocatedDevice, ...] = ()
+    assumed: tuple[ConsumedDevice, ...] = ()
     """What the scheduler is expected to allocate next."""
 
     @property
@@ -103,7 +103,7 @@ class NodeInfo:
         pods = {uid: pod for uid, pod in self.pods.items() if uid not in uids}
         return replace(self, pods=pods, claims=[claim for claim in self.claims if users_of(claim) - uids])
 
-    def assuming(self, pod: Pod, allocated: Iterable[AllocatedDevice]) -> "NodeInfo":
+    def assuming(self, pod: Pod, allocated: Iterable[ConsumedDevice]) -> "NodeInfo":
         return replace(self, pods={**self.pods, pod.uid: pod}, assumed=(*self.assumed, *allocated))
 
     @cached_property
@@ -114,7 +114,7 @@ class NodeInfo:
             device = self.pool.devices.get(result.device)
             if device and result.pool == self.pool.name:
                 amounts = with_usable_memory(device, result.consumed_capacity or {}) if result.share_id else {}
-                held.append(AllocatedDevice(device, amounts))
+                held.append(ConsumedDevice(device, amounts))
         return AllocatedState().plus([*held, *self.assumed])
 
     @cached_property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.model.api.report import REPORT_ANNOTATION
+from dra_driver.model.api.pool import REPORT_ANNOTATION
 from dra_driver.model.common.names import MEMORY_QUOTA
 
 Slice = dict[str, Any]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dra_driver.model.api.report import REPORT_ANNOTATION, NodeReport
+from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.hardware.gpu import Partition
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.resource_slice import PLACEHOLDER

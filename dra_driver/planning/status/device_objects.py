@@ -9,7 +9,7 @@ from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.hardware.tflops import tflops_of
+from dra_driver.model.hardware.gpu import tflops_of
 from dra_driver.model.state.health import HealthCondition
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.slices.publishing import Writes

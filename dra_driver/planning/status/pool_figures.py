@@ -7,9 +7,8 @@ from typing import NamedTuple
 from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus
 from dra_driver.model.api.pricing import Budget
 from dra_driver.model.api.usage import sum_known
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.common.timestamps import timestamp
 from dra_driver.planning.metrics.node_metrics import Point
 
 Readings = Mapping[str, tuple[int | None, float | None]]

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dra_driver.model.api.pool import GpuPool
-from dra_driver.model.api.report import NodeReport
+from dra_driver.model.api.pool import GpuPool, NodeReport
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import InvalidError
 

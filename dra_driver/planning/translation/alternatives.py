@@ -9,8 +9,7 @@ from dra_driver.model.api.device import MODE_NOUNS
 from dra_driver.model.api.gpu_request import GpuRequest
 from dra_driver.model.common.errors import quote, suggest
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
-from dra_driver.planning.translation.fleet import Fleet, GpuKind
-from dra_driver.planning.translation.rounding import why_not_rounded_up
+from dra_driver.planning.translation.fleet import Fleet, GpuKind, why_not_rounded_up
 from dra_driver.planning.translation.sizing import ShareSize, UnfitError, partition_size, share_size, whole_size
 
 _ANY_GPU = GpuKind("")

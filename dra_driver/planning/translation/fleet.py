@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import Burst, valid_pools
 from dra_driver.model.api.translation import GpuModel
-from dra_driver.model.hardware.tflops import tflops_of
+from dra_driver.model.hardware.gpu import tflops_of
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 
 # MiB as NVML reports them, the commonest first.
 _COMMON_MODELS = {
@@ -27,6 +28,7 @@ _COMMON_MODELS = {
 }
 # Only a GPU can tell its reserve, which moves with the driver's version. Published ones are up to 2.6% of the memory.
 _ASSUMED_RESERVE_PERCENT = 3
+_USUAL_SLOTS = 8
 
 
 @dataclass(frozen=True)
@@ -131,3 +133,16 @@ def _assumed(models: Sequence[GpuModel], slots: int) -> Iterable[GpuKind]:
     for name, mib in (sizes | {name: mib for name, mib in _COMMON_MODELS.items() if name not in sizes}).items():
         kind = GpuKind(name, mib, tflops_of(name), reserved_mib=(mib or 0) * _ASSUMED_RESERVE_PERCENT // 100)
         yield replace(kind, slots=Slots(slots, (kind.usable_mib or 0) // slots, 100 // slots)) if slots else kind
+
+
+def why_not_rounded_up(memory_mib: int, kinds: Iterable[GpuKind]) -> str:
+    """Refuses a share that only a whole GPU could serve. `kinds` are those that it allows, the commonest first."""
+    kind = next((each for each in kinds if (each.usable_mib or 0) >= max(memory_mib, 1)), None)
+    fitting = (kind.usable_mib or 0) // memory_mib if kind and memory_mib else 0
+    slots = fitting if 1 < fitting < _USUAL_SLOTS else _USUAL_SLOTS
+    models = f"gpus: {{models: [{kind.model}]}}, " if kind and kind.pool is not None else ""
+    return (
+        f"would book a whole GPU, since the cluster has {CONSUMABLE_CAPACITY} off; a GPUPool with the spec "
+        f"{{{models}modes: [Share], share: {{slots: {slots}}}}} would serve it. Or ask for a whole GPU, or have an "
+        "administrator set the chart's roundUpShares"
+    )

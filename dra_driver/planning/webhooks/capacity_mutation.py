@@ -1,20 +1,22 @@
 """What the webhook does to a request's `capacity`, so that the scheduler books what was asked for and no more."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common import names
-from dra_driver.model.common.errors import InvalidError, errors_under, refuse
+from dra_driver.model.common.errors import InvalidError, Problem, errors_under, refuse
+from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes, parse_quantity
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
 from dra_driver.planning.scheduling.device_classes import DeviceClasses, amounts_of, requests_in
 from dra_driver.planning.translation.cel import Selectors
-from dra_driver.planning.translation.fleet import Fleet, GpuKind, Slots
-from dra_driver.planning.translation.rounding import why_not_rounded_up
+from dra_driver.planning.translation.fleet import Fleet, GpuKind, Slots, why_not_rounded_up
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
 
 # A selector that stands for dropped amounts starts with this comment, and then has them in JSON.
@@ -138,3 +140,22 @@ def _more_than_a_slot(largest: Slots) -> str:
         f"{format_bytes(largest.memory_mib * MIB)} and {largest.compute}% of the compute; write one request for each "
         "slot, or ask by the pod's annotations"
     )
+
+
+def too_small(spec: dict[str, Any], rules: CapacityRules) -> Iterator[Problem]:
+    """Warns of a share that is too small for CUDA on every GPU, unless it has a config, which may raise its limit."""
+    if not rules.fleet.has_capacity or (spec.get("devices") or {}).get("config"):
+        return
+    for path, request in rules.classes.requests_in(spec):
+        name = request["deviceClassName"]
+        pool = rules.classes.pool_of(name)
+        kinds = [kind for kind in rules.fleet.seen if "Share" in kind.offers and pool in (None, kind.pool)]
+        least = min((kind.context_mib or 0 for kind in kinds), default=0)
+        asked = amounts_of(request).get("memory", 0)
+        with suppress(ValueError):  # the validating webhook says what is wrong with it, as with less than 1Mi
+            if name != MIG_CLASS and MIB <= parse_quantity(asked) <= least * MIB:
+                message = (
+                    f"is too little for CUDA: each process needs {least}Mi for its context alone, or somewhat less "
+                    "under MPS or on a MIG partition; ask for that much more than the program allocates"
+                )
+                yield Problem(f"{path}.capacity.requests.memory", message, warning=True)

@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import InvalidError, Problem, errors_under
 from dra_driver.model.common.names import API_GROUP, EXTENDED_CLASS, GPU_CLASS, TRANSLATED_LABEL
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.owners import controller_of
+from dra_driver.model.common.objects import Object, controller_of
 from dra_driver.model.common.quantity import parse_quantity
 from dra_driver.planning.scheduling.device_classes import amounts_of, requests_in
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.mutation import charged_spec
 from dra_driver.planning.webhooks import capacity_mutation
-from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
-from dra_driver.planning.webhooks.small_shares import too_small
+from dra_driver.planning.webhooks.capacity_mutation import CapacityRules, too_small
 
 QUOTA_CHECKED = f"quota.{API_GROUP}/checked"
 """An admission policy wants this annotation on a claim under a quota, so that none passes while the webhook is down."""

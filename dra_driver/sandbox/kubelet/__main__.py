@@ -8,7 +8,8 @@ from dra_driver.sandbox.kubelet.daemons import NodeDaemons, plugin_command, supe
 from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.pods import Pods
 from dra_driver.sandbox.paths import NodePaths, SandboxPaths
-from dra_driver.system.service import configure_logging, stop_on_signal
+from dra_driver.system.logs import configure_logging
+from dra_driver.system.service import stop_on_signal
 
 _TICK_SECONDS = 0.1
 

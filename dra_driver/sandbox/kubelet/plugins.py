@@ -5,15 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import structlog
 from google.protobuf.message import Message
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.kubelet.services import DRA, REGISTRATION
 from dra_driver.node.protocol import dra_pb2, registration_pb2
+from dra_driver.system.logs import log
 from dra_driver.system.serving.rpc import call
-
-log = structlog.get_logger()
 
 _INFO_SECONDS = 1
 _NOTIFY_SECONDS = 5

@@ -12,14 +12,11 @@ from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
-import structlog
-
 from dra_driver.kube.api import Api, ignoring, namespaced
 from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
-from dra_driver.model.common.objects import Object
-from dra_driver.model.common.timestamps import timestamp
+from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import Pod
 from dra_driver.node.protocol import dra_pb2
@@ -30,8 +27,7 @@ from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.paths import NodePaths
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import replace_file
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 BOOTED = "no pod runs"
 STARTED = "pod started"

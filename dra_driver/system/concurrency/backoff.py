@@ -1,8 +1,15 @@
 """Growing pauses between tries."""
 
 import random
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
+from dra_driver.model.common.errors import DriverError
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
+from dra_driver.system.logs import Notices, log
+
+_PAUSE_SECONDS = (0.5, 30)
 
 
 class Backoff:
@@ -29,3 +36,33 @@ class Backoff:
     def remaining(self) -> float:
         """0 once the next try is due."""
         return max(0.0, self._due - self._clock.monotonic())
+
+
+class Attempts:
+    """For recurring work: after a failure it is skipped, for longer each time."""
+
+    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._backoffs: dict[str, Backoff] = defaultdict(partial(Backoff, *_PAUSE_SECONDS, clock))
+        self._notices = Notices()
+
+    @property
+    def next_due(self) -> float | None:
+        """Seconds until the first pause ends, if there is one."""
+        return min(filter(None, (backoff.remaining for backoff in self._backoffs.values())), default=None)
+
+    def make(self, failure: str, work: Callable[[], None]) -> None:
+        """`failure` is what the log says, and tells one kind of work from another."""
+        backoff = self._backoffs[failure]
+        if backoff.remaining:
+            return
+        try:
+            work()
+        except DriverError as error:
+            self._notices.say(failure, (str(error),))
+            backoff.failed()
+        except Exception:
+            log.exception(failure)
+            backoff.failed()
+        else:
+            self._notices.say(failure, ())
+            backoff.reset()

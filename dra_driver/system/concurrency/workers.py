@@ -4,13 +4,10 @@ import threading
 from collections.abc import Callable
 from math import inf
 
-import structlog
-
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.backoff import Backoff
-
-log = structlog.get_logger()
+from dra_driver.system.logs import log
 
 Work = Callable[[threading.Event], object]
 

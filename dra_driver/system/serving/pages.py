@@ -13,14 +13,11 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import NamedTuple, Self
 
-import structlog
-
 from dra_driver.model.api.usage import TOKEN_HEADER
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.concurrency.workers import supervise
+from dra_driver.system.logs import log
 from dra_driver.system.serving.tls import self_signed_context
-
-log = structlog.get_logger()
 
 Address = tuple[str, int]
 

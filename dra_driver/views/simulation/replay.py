@@ -14,8 +14,7 @@ from dra_driver.planning.scheduling.scoring.policies import (
     ScoringPolicy,
 )
 from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests
-from dra_driver.views.simulation.published import BestFit, Fragmentation, FragmentationGradientDescent
-from dra_driver.views.simulation.unsteered import Unsteered
+from dra_driver.views.simulation.baselines import BestFit, Fragmentation, FragmentationGradientDescent, Unsteered
 
 _STEPS = 52
 

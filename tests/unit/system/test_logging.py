@@ -5,7 +5,7 @@ import sys
 FORGERY = "a\nforged\r\x1b[2J\u2028forged"
 PROGRAM = f"""
 import logging, sys, threading, structlog
-from dra_driver.system.service import configure_logging
+from dra_driver.system.logs import configure_logging
 
 configure_logging(sys.argv[1])
 text = {FORGERY!r}

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from dra_driver.model.hardware.gpu import ComputeMode
 from dra_driver.model.state.record import DeviceRef, GpuRecord, OriginalSettings, PreparedClaim, PreparedDevice
 from dra_driver.node.store.record_text import RecordText
+from dra_driver.system.caches import Memo, Scan
 from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
-from dra_driver.system.memo import Memo
-from dra_driver.system.scans import Scan
 from tests.support import eventually
 
 HOLDINGS = st.builds(

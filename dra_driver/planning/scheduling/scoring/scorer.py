@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.scheduling.allocator import Allocator
-from dra_driver.planning.scheduling.node_info import AllocatedDevice
+from dra_driver.planning.scheduling.node_info import ConsumedDevice
 from dra_driver.planning.scheduling.nodes import why_excluded
 from dra_driver.planning.scheduling.scoring.gate import WEIGHTS
 from dra_driver.planning.scheduling.scoring.policies import POLICIES, ScoringPolicy
@@ -98,7 +98,7 @@ class Scorer:
         ranks = zip_longest(*map(sorted, scores.values()))
         return list(dict.fromkeys(name for rank in ranks for _, _, name in sorted(filter(None, rank))))
 
-    def _allocate(self, name: str, requests: Sequence[DeviceRequest]) -> list[AllocatedDevice] | None:
+    def _allocate(self, name: str, requests: Sequence[DeviceRequest]) -> list[ConsumedDevice] | None:
         with suppress(UnreadableSelectorError):
             return self._allocator.allocate(self._nodes[name], requests)
         return None

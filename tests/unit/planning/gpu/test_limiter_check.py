@@ -22,8 +22,7 @@ from dra_driver.planning.slices.notes import limitations
 from dra_driver.planning.slices.offers import offer_for
 from dra_driver.planning.slices.withholding import modes_of
 from dra_driver.planning.translation.fleet import fleet_of
-from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
-from dra_driver.planning.webhooks.small_shares import too_small
+from dra_driver.planning.webhooks.capacity_mutation import CapacityRules, too_small
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
 from tests.support import manifests

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dra_driver.model.api.report import NodeReport
+from dra_driver.model.api.pool import NodeReport
 from dra_driver.model.state.applied_config import AppliedConfig
 from dra_driver.planning.slices.offers import MigSwitchStatus
 from dra_driver.planning.slices.rollout import AllocatedGpus, RolloutStage, changes_no_booking, stage_of

@@ -1,10 +1,13 @@
-"""Two policies of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023), to check the replay and to compare with.
+"""The policies that the driver's are compared with.
 
-They are schedulers: FGD picks a GPU for each pod, and knows all pods in advance. Their scores are whole numbers.
+`Unsteered` is kube-scheduler by itself: its default scores for CPU and memory, and the first GPU that fits. The others
+are those of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023), which also check the replay. They are schedulers:
+FGD picks a GPU for each pod, and knows all pods in advance. Their scores are whole numbers.
 """
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from math import exp
 
@@ -14,6 +17,24 @@ from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailabl
 _LARGEST_CPU_MILLI = 128_000
 _LARGEST_GPU_MILLI = 8 * WHOLE
 _TYPICAL = 0.95
+
+
+@dataclass(frozen=True)
+class Unsteered(ScoringPolicy):
+    size: NodeAvailable | None = None
+
+    def on(self, node: NodeAvailable) -> ScoringPolicy:
+        return Unsteered(node)
+
+    def score(self, node: NodeAvailable, pod: PodRequests) -> Score | None:
+        if not (left := first_fit(node, pod)):
+            return None
+        size = self.size or node
+        cpu = left.cpu_milli / (size.cpu_milli or 1)
+        memory = left.memory_mib / (size.memory_mib or 1)
+        least_allocated = (cpu + memory) / 2
+        balanced = 1 - abs(cpu - memory) / 2
+        return Score(-int(100 * least_allocated) - int(100 * balanced), left)
 
 
 class BestFit(ScoringPolicy):

@@ -1,10 +1,10 @@
-"""Caching the result of a search of some directories, for as long as none of them changes."""
+"""Caching a result for as long as its arguments, or the directories that it was found in, stay the same."""
 
 import os
 import threading
 import time
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, ParamSpec, TypeVar
 
 _T = TypeVar("_T")
 _Stamp = tuple[int, int, int] | None
@@ -12,6 +12,22 @@ _Stamp = tuple[int, int, int] | None
 Note = Callable[[str], object]
 
 _TICK_NS = 20_000_000  # a second change within one tick of the kernel's clock leaves the same time
+_P = ParamSpec("_P")
+
+
+class Memo:
+    """Unlike functools.cache it hashes no argument, and keeps one result for each function and subject."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, tuple[object, Any]] = {}
+
+    def of(self, subject: Hashable, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """`function` must be pure, and neither its arguments nor its result may be changed later."""
+        given = (args, kwargs)
+        last = self._last.get((subject, function))
+        result: _T = last[1] if last and last[0] == given else function(*args, **kwargs)
+        self._last[subject, function] = given, result
+        return result
 
 
 def _stamp(directory: str) -> _Stamp:
