@@ -5,17 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dra_driver.cli.options import (
-    Address,
-    DriverName,
-    Kubeconfig,
-    LogFormat,
-    MetricsHost,
-    MetricsPath,
-    MetricsPort,
-    ProbePort,
-    RoundUpShares,
-)
+from dra_driver.cli import options
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.system.imports import lean_imports
@@ -44,16 +34,16 @@ def controller(
     translate: Annotated[
         str | None, typer.Option(metavar="JSON", help="Translate pods, with these of the chart's `translate` values.")
     ] = None,
-    round_up_shares: RoundUpShares = False,
-    driver_name: DriverName = DEFAULT_DRIVER,
-    kubeconfig: Kubeconfig = None,
-    address: Address = "127.0.0.1",
+    round_up_shares: options.RoundUpShares = False,
+    driver_name: options.DriverName = DEFAULT_DRIVER,
+    kubeconfig: options.Kubeconfig = None,
+    address: options.Address = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The webhook's port.")] = 9443,
-    probe_port: ProbePort = None,
-    metrics_port: MetricsPort = None,
-    metrics_host: MetricsHost = None,
-    metrics_path: MetricsPath = "/metrics",
-    log_format: LogFormat = "auto",
+    probe_port: options.ProbePort = None,
+    metrics_port: options.MetricsPort = None,
+    metrics_host: options.MetricsHost = None,
+    metrics_path: options.MetricsPath = "/metrics",
+    log_format: options.LogFormat = "auto",
 ) -> None:
     """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
     with lean_imports():

@@ -6,18 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dra_driver.cli.options import (
-    PLUGINS,
-    Address,
-    DriverName,
-    Kubeconfig,
-    LogFormat,
-    MetricsHost,
-    MetricsPath,
-    MetricsPort,
-    PluginsDir,
-    ProbePort,
-)
+from dra_driver.cli import options
 from dra_driver.model.common.names import DEFAULT_DRIVER, SERVE_LABEL
 from dra_driver.system.imports import lean_imports
 
@@ -66,11 +55,11 @@ def _xids(text: str) -> frozenset[int]:
 def node(
     *,
     node_name: Annotated[str, typer.Option(envvar="NODE_NAME", help="The name of this Node.")],
-    driver_name: DriverName = DEFAULT_DRIVER,
+    driver_name: options.DriverName = DEFAULT_DRIVER,
     driver_root: Root = None,
     host_root: HostRoot = Path("/"),
     host_driver_root: _RootOnHost = None,
-    plugins_dir: PluginsDir = PLUGINS,
+    plugins_dir: options.PluginsDir = options.PLUGINS,
     registry_dir: Annotated[Path, typer.Option(help="Where kubelet looks for plugins.")] = Path(
         "/var/lib/kubelet/plugins_registry"
     ),
@@ -78,7 +67,7 @@ def node(
     cdi_hook: Annotated[
         str | None, typer.Option(help="The host's nvidia-cdi-hook, if it is in no usual place.")
     ] = None,
-    kubeconfig: Kubeconfig = None,
+    kubeconfig: options.Kubeconfig = None,
     instance: Annotated[
         str | None, typer.Option(envvar="POD_UID", help="A unique name, so that two plugins can overlap in an upgrade.")
     ] = None,
@@ -131,12 +120,12 @@ def node(
             metavar="NAMESPACE REVISION", help="Once it is idle, delete a supervisor's pod of another revision."
         ),
     ] = None,
-    address: Address = "127.0.0.1",
-    probe_port: ProbePort = None,
-    metrics_port: MetricsPort = None,
-    metrics_host: MetricsHost = None,
-    metrics_path: MetricsPath = "/metrics",
-    log_format: LogFormat = "auto",
+    address: options.Address = "127.0.0.1",
+    probe_port: options.ProbePort = None,
+    metrics_port: options.MetricsPort = None,
+    metrics_host: options.MetricsHost = None,
+    metrics_path: options.MetricsPath = "/metrics",
+    log_format: options.LogFormat = "auto",
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log debugging detail too.")] = False,
 ) -> None:
     """Run the kubelet plugin: publish this node's GPUs and prepare claims on them."""
@@ -183,17 +172,17 @@ def node(
 
 def mps_supervisor(
     *,
-    driver_name: DriverName = DEFAULT_DRIVER,
+    driver_name: options.DriverName = DEFAULT_DRIVER,
     driver_root: Root = None,
     host_root: HostRoot = Path("/"),
     host_driver_root: _RootOnHost = None,
-    plugins_dir: PluginsDir = PLUGINS,
+    plugins_dir: options.PluginsDir = options.PLUGINS,
     private_shm: Annotated[
         bool, typer.Option(help="Give each daemon and its clients a /dev/shm of their own. Needs root; GPUs need it.")
     ] = True,
-    address: Address = "127.0.0.1",
-    probe_port: ProbePort = None,
-    log_format: LogFormat = "auto",
+    address: options.Address = "127.0.0.1",
+    probe_port: options.ProbePort = None,
+    log_format: options.LogFormat = "auto",
 ) -> None:
     """Run the MPS daemons of this node's claims, so that they outlive the plugin."""
     with lean_imports():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from dra_driver.model.api.gpu_request import parse_profile_name
+from dra_driver.model.api import parse
 from dra_driver.model.common.decoding import Strict, decode
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.names import MIG_CLASS
@@ -126,7 +126,7 @@ def _goals_named(search: Search, name: str) -> list[_NamedGoal]:
         goals = (_NamedGoal(f"pod/{goal.pod}", f"room for {goal.pod}", goal) for goal in search.waiting())
         return [each for each in goals if name in (_WAITING, each.name)]
     try:
-        profile = parse_profile_name(name)
+        profile = parse.mig_profile(name)
     except ValueError:
         raise DriverError(
             f"cannot free {quote(name)}; write waiting, gpu, node, pod/NAMESPACE/NAME or a MIG profile such as 4g.40gb"

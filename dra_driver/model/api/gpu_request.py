@@ -1,19 +1,13 @@
-"""What a container asks of GPUs, in whichever dialect it was written. The parsers raise ValueError."""
+"""What a container asks of GPUs, in whichever dialect it was written."""
 
 import re
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, TypeVar
+from typing import Literal
 
-from dra_driver.model.api.share_config import QOS_LEVELS, QosName
-from dra_driver.model.common.errors import quote, suggest
-from dra_driver.model.common.quantity import MIB, exact_quantity, larger_spelling, parse_quantity
+from dra_driver.model.api.share_config import QosName
 
 MOST_GPUS = 32  # as many devices as a claim can have
-_MOST_LISTED = 64
-_LARGEST_MIB = 16 << 20
-
-_Word = TypeVar("_Word", bound=str)
 
 
 @dataclass(frozen=True)
@@ -112,106 +106,3 @@ class GpuRequest:
 def literal_pattern(text: str) -> str:
     """A regular expression that matches just `text`. RE2 refuses some of what `re.escape` writes."""
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
-
-
-def parse_number(value: object, least: int, most: int, what: str = "a number") -> Fraction:
-    """As a quantity, since the API server turns 3000 into 3k."""
-    try:
-        number = exact_quantity(value)
-    except ValueError:
-        raise ValueError(f"{quote(value)} is not {what}") from None
-    if not least <= number <= most:
-        raise ValueError(f"must be from {least} to {most}, not {quote(value)}")
-    return number
-
-
-def parse_whole(value: object, least: int = 0, most: int = _LARGEST_MIB) -> int:
-    number = parse_number(value, least, most, "a whole number")
-    if number.denominator != 1:
-        raise ValueError(f"{quote(value)} is not a whole number")
-    return int(number)
-
-
-def parse_count(value: object) -> int:
-    return parse_whole(value, 1, MOST_GPUS)
-
-
-def parse_percent(value: object) -> Amount:
-    text = value.strip().removesuffix("%") if isinstance(value, str) else value
-    percent = parse_number(text, 0, 100, "a percentage, such as 25")
-    if 0 < percent < 1:
-        raise ValueError(f"is in percent, so {quote(value)} is less than 1%; a quarter is 25")
-    return Amount(percent, "%")
-
-
-def parse_tflops(value: object) -> Amount:
-    return Amount(parse_number(value, 0, 1_000_000, "a number of TFLOPS, such as 100"), "TFLOPS")
-
-
-def parse_memory(value: object) -> Amount:
-    """A quantity, or a percentage of the GPU's."""
-    if isinstance(value, str) and value.strip().endswith("%"):
-        percent = parse_percent(value)
-        if not percent.value:
-            raise ValueError("must be more than 0%")
-        return percent
-    size = parse_quantity(value)
-    if size < MIB:
-        raise ValueError(f"is in bytes, so {quote(value)} is less than 1Mi; {larger_spelling(value)}")
-    return mebibytes(-(-size // MIB))
-
-
-def mebibytes(count: int) -> Amount:
-    if count > _LARGEST_MIB:
-        raise ValueError(f"{count}Mi is more than any GPU has")
-    return Amount(Fraction(count), "Mi")
-
-
-def parse_list(value: object) -> tuple[str, ...]:
-    """With commas between."""
-    if not isinstance(value, str):
-        raise ValueError(f"must be text, not {quote(value)}")
-    items = tuple(dict.fromkeys(filter(None, map(str.strip, value.split(",")))))
-    if not 1 <= len(items) <= _MOST_LISTED:
-        raise ValueError(f"must list from 1 to {_MOST_LISTED} names, with commas between")
-    for item in items:
-        if not (item.isascii() and item.isprintable() and len(item) <= 64):
-            raise ValueError(f"{quote(item)} is not a name, which is at most 64 printable ASCII characters")
-    return items
-
-
-def parse_models(value: object) -> tuple[Model, ...]:
-    """Whole words, so that A10 is no A100. `*A10*` is any name with that in it."""
-    models = tuple(Model(item.strip("*"), whole_words="*" not in item) for item in parse_list(value))
-    if any("*" in model.text for model in models):
-        raise ValueError("* can stand only at the start and the end; give words of the product name, such as H100")
-    return models
-
-
-def parse_word(value: object, choices: tuple[_Word, ...]) -> _Word:
-    for choice in choices:
-        if str(value).strip().lower() == choice.lower():
-            return choice
-    raise ValueError(f"unknown value {quote(value)}; {suggest(value, choices)}")
-
-
-def parse_object_name(value: object) -> str:
-    name = str(value).strip()
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
-        raise ValueError(f"{quote(value)} is not the name of an object, which has lower-case letters, digits, - and .")
-    return name
-
-
-def parse_qos(value: object) -> QosName:
-    return parse_word(value, QOS_LEVELS)
-
-
-def parse_switch(value: object) -> bool:
-    return parse_word(value, ("true", "false")) == "true"
-
-
-def parse_profile_name(value: object) -> str:
-    name = str(value).strip().lower()
-    if not re.fullmatch(r"([0-9]c\.)?[0-9]{1,2}g\.[0-9]{1,4}gb([+-][a-z.]{1,10})?", name):
-        raise ValueError(f"{quote(value)} is not the name of a MIG profile; write it like 1g.10gb")
-    return name

@@ -4,17 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from dra_driver.model.api.gpu_request import (
-    MOST_GPUS,
-    Amount,
-    Model,
-    Range,
-    parse_memory,
-    parse_models,
-    parse_object_name,
-    parse_percent,
-    parse_tflops,
-)
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import MOST_GPUS, Amount, Model, Range
 from dra_driver.model.api.rightsizing import AutoSetLimits, AutoSetRequests, Period, Recipe
 from dra_driver.model.api.share_config import Qos
 from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, decode, one_of
@@ -27,9 +18,9 @@ AMOUNTS = ("vram", "tflops", "compute")
 class ProfileAmounts(Strict):
     """Of each GPU."""
 
-    vram: Annotated[Amount, BeforeValidator(parse_memory)] | None = None
-    tflops: Annotated[Amount, BeforeValidator(parse_tflops)] | None = None
-    compute: Annotated[Amount, BeforeValidator(parse_percent)] | None = None
+    vram: Annotated[Amount, BeforeValidator(parse.memory)] | None = None
+    tflops: Annotated[Amount, BeforeValidator(parse.tflops)] | None = None
+    compute: Annotated[Amount, BeforeValidator(parse.percent)] | None = None
 
     @model_validator(mode="after")
     def _one_measure_of_compute(self) -> Self:
@@ -104,9 +95,9 @@ class AutoScalingConfig(Strict):
 class ProfileSpec(Strict):
     resources: ProfileResources = Field(default_factory=ProfileResources)
     qos: Qos | None = None
-    gpu_model: Annotated[tuple[Model, ...], BeforeValidator(parse_models)] = ()
+    gpu_model: Annotated[tuple[Model, ...], BeforeValidator(parse.models)] = ()
     gpu_count: Annotated[int, Field(strict=True, ge=1, le=MOST_GPUS), UNQUOTED] | None = None
-    pool_name: Annotated[str, BeforeValidator(parse_object_name)] | None = None
+    pool_name: Annotated[str, BeforeValidator(parse.object_name)] | None = None
     auto_scaling_config: AutoScalingConfig = Field(default_factory=AutoScalingConfig)
 
     @field_validator("auto_scaling_config")

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from dra_driver.model.api.gpu_request import parse_number
+from dra_driver.model.api import parse
 from dra_driver.model.api.history import DAY, KEPT_DAYS
 from dra_driver.model.common.decoding import Strict
 from dra_driver.model.common.errors import quote
@@ -42,9 +42,9 @@ def parse_period(value: object) -> int:
 
 
 Period = Annotated[int, BeforeValidator(parse_period)]
-_Ratio = Annotated[Fraction, BeforeValidator(partial(parse_number, least=0, most=2, what='a ratio, such as "0.15"'))]
+_Ratio = Annotated[Fraction, BeforeValidator(partial(parse.number, least=0, most=2, what='a ratio, such as "0.15"'))]
 _Percentile = Annotated[
-    Fraction, BeforeValidator(partial(parse_number, least=50, most=100, what="a percentile, such as 95"))
+    Fraction, BeforeValidator(partial(parse.number, least=50, most=100, what="a percentile, such as 95"))
 ]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StrictBool
 
-from dra_driver.model.api.gpu_request import parse_tflops
+from dra_driver.model.api import parse
 from dra_driver.model.common.decoding import MemoryLimit, Strict
 
 
@@ -33,7 +33,7 @@ class GpuModel(Strict):
     name: str = Field(max_length=64)
     """The whole product name."""
     memory: MemoryLimit | None = None
-    tflops: Annotated[float, BeforeValidator(lambda value: float(parse_tflops(value).value))] | None = None
+    tflops: Annotated[float, BeforeValidator(lambda value: float(parse.tflops(value).value))] | None = None
 
 
 class TranslationSettings(Strict):

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from dra_driver.model.api.gpu_request import MOST_GPUS, literal_pattern, parse_profile_name
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import MOST_GPUS, literal_pattern
 from dra_driver.model.common import names
 from dra_driver.model.common.decoding import UNQUOTED, Strict, decode, one_of
 from dra_driver.model.common.errors import Problem, errors_under, quote
@@ -64,7 +65,7 @@ class _Selector(Strict):
 class _Spec(Strict):
     count: Annotated[int, Field(strict=True, ge=1, le=MOST_GPUS), UNQUOTED] | None = None
     selector: _Selector | None = None
-    profile: Annotated[str, BeforeValidator(parse_profile_name)] | None = None
+    profile: Annotated[str, BeforeValidator(parse.mig_profile)] | None = None
     gpu_claim_name: str | None = None
     sharing: dict[str, Any] | None = None
 

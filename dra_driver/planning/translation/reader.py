@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from dra_driver.model.api.gpu_request import MOST_GPUS, GpuRequest, parse_object_name, parse_whole
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import MOST_GPUS, GpuRequest
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import MemoryUnits
 from dra_driver.model.common.decoding import Lenient, decode, field_path
@@ -144,24 +145,24 @@ class PodReader:
     def untaken(self, container: PodContainer) -> list[str]:
         return [name for name in container.resources if name not in self.taken_resources[container]]
 
-    def resource(self, container: PodContainer, name: str, parse: Callable[[object], _T]) -> _T | None:
+    def resource(self, container: PodContainer, name: str, parser: Callable[[object], _T]) -> _T | None:
         """The limit, or else the request."""
         if name not in self.untaken(container):
             return None
         self.taken_resources[container].add(name)
         with blaming(container.path_of(name)):
-            return parse(container.limits.get(name, container.requests.get(name)))
+            return parser(container.limits.get(name, container.requests.get(name)))
 
     def count(self, container: PodContainer, name: str) -> int | None:
         """Of devices. Charts write 0 for none."""
-        return self.resource(container, name, lambda value: parse_whole(value, 0, MOST_GPUS))
+        return self.resource(container, name, lambda value: parse.whole_number(value, 0, MOST_GPUS))
 
-    def annotation(self, key: str, parse: Callable[[object], _T]) -> _T | None:
+    def annotation(self, key: str, parser: Callable[[object], _T]) -> _T | None:
         if key not in self.annotations:
             return None
         self.taken_annotations.add(key)
         with blaming(annotation_path(key)):
-            return parse(self.annotations[key])
+            return parser(self.annotations[key])
 
     def named(self, key: str, names: Iterable[str]) -> tuple[PodContainer, ...]:
         """The containers that an annotation lists."""
@@ -179,7 +180,7 @@ class PodReader:
 
     def profile(self, key: str) -> ProfileSpec:
         """The one that this annotation names, or an empty one."""
-        name = self.annotation(key, parse_object_name)
+        name = self.annotation(key, parse.object_name)
         if name is None:
             return ProfileSpec()
         if not (found := self.settings.profile(name)):

@@ -3,21 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from dra_driver.model.api.gpu_request import (
-    Choice,
-    GpuRequest,
-    Range,
-    parse_count,
-    parse_list,
-    parse_memory,
-    parse_models,
-    parse_object_name,
-    parse_percent,
-    parse_profile_name,
-    parse_qos,
-    parse_tflops,
-    parse_word,
-)
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import Choice, GpuRequest, Range
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.common.errors import refuse, suggest
 from dra_driver.model.common.names import API_GROUP
@@ -39,8 +26,8 @@ def read(pod: PodReader) -> list[ContainerRequest]:
     _check_keys(pod)
     path = annotation_path(PREFIX + _keys(pod)[0])
     wanted = _preferring(pod, _amounts(pod))
-    count = pod.annotation(PREFIX + "count", parse_count)
-    named = pod.named(PREFIX + "containers", pod.annotation(PREFIX + "containers", parse_list) or ())
+    count = pod.annotation(PREFIX + "count", parse.gpu_count)
+    named = pod.named(PREFIX + "containers", pod.annotation(PREFIX + "containers", parse.names) or ())
     counts = {each: pod.count(each, GPU) or 0 for each in named or pod.containers}
     groups = [named] if named else [(each,) for each in counts if counts[each]] or [(pod.main_container,)]
     return [
@@ -82,16 +69,16 @@ def _check_keys(pod: PodReader) -> None:
 
 
 def _parse_mig(value: object) -> str:
-    return _BY_MEMORY if str(value).strip().lower() in (_BY_MEMORY, "true") else parse_profile_name(value)
+    return _BY_MEMORY if str(value).strip().lower() in (_BY_MEMORY, "true") else parse.mig_profile(value)
 
 
 def _amounts(pod: PodReader) -> GpuRequest:
     """An annotation takes the place of the profile's request and of its limit."""
     wanted = request_of(pod.profile(PREFIX + "profile"))
-    memory = pod.annotation(PREFIX + "memory", parse_memory)
+    memory = pod.annotation(PREFIX + "memory", parse.memory)
     mig = pod.annotation(PREFIX + "mig", _parse_mig)
-    percent = pod.annotation(PREFIX + "compute", parse_percent)
-    tflops = pod.annotation(PREFIX + "tflops", parse_tflops)
+    percent = pod.annotation(PREFIX + "compute", parse.percent)
+    tflops = pod.annotation(PREFIX + "tflops", parse.tflops)
     if percent and tflops:
         refuse(annotation_path(PREFIX + "tflops"), f"says the same thing as {PREFIX}compute; keep one")
     wanted = replace(wanted, memory=Range.of(memory) or wanted.memory)
@@ -110,9 +97,9 @@ def _amounts(pod: PodReader) -> GpuRequest:
 def _preferring(pod: PodReader, wanted: GpuRequest) -> GpuRequest:
     choice = replace(
         wanted.choice,
-        models=pod.annotation(PREFIX + "model", parse_models) or wanted.choice.models,
-        pool=pod.annotation(PREFIX + "pool", parse_object_name) or wanted.choice.pool,
+        models=pod.annotation(PREFIX + "model", parse.models) or wanted.choice.models,
+        pool=pod.annotation(PREFIX + "pool", parse.object_name) or wanted.choice.pool,
     )
-    strategy = pod.annotation(PREFIX + "strategy", partial(parse_word, choices=("TimeSlicing", "MPS")))
-    qos = pod.annotation(PREFIX + "qos", parse_qos)
+    strategy = pod.annotation(PREFIX + "strategy", partial(parse.word, choices=("TimeSlicing", "MPS")))
+    qos = pod.annotation(PREFIX + "qos", parse.qos)
     return replace(wanted, choice=choice, strategy=strategy or wanted.strategy, qos=qos or wanted.qos)

@@ -1,6 +1,7 @@
 """Arena and Alibaba Cloud's GPU sharing: aliyun.com/gpu-mem."""
 
-from dra_driver.model.api.gpu_request import GpuRequest, Range, mebibytes, parse_count, parse_percent, parse_whole
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import refuse
 from dra_driver.planning.translation.reader import ContainerRequest, PodReader, blaming
@@ -17,13 +18,15 @@ def is_used_by(pod: PodReader) -> bool:
 def read(pod: PodReader) -> list[ContainerRequest]:
     """The memory is the total, of which each GPU gives an equal part."""
     with blaming(field_path(["metadata", "labels", _COUNT])):
-        count = parse_count(pod.labels.get(_COUNT, 1))
+        count = parse.gpu_count(pod.labels.get(_COUNT, 1))
     unit_mib = pod.settings.units.arena
     requests = []
     for container in pod.containers:
-        each = pod.resource(container, _MEMORY, lambda value: mebibytes(-(-parse_whole(value) * unit_mib // count)))
+        each = pod.resource(
+            container, _MEMORY, lambda value: parse.mebibytes(-(-parse.whole_number(value) * unit_mib // count))
+        )
         memory = Range.of(each)
-        compute = Range.of(pod.resource(container, _CORES, parse_percent))
+        compute = Range.of(pod.resource(container, _CORES, parse.percent))
         if compute and not memory:
             refuse(container.path_of(_CORES), f"needs {_MEMORY} beside it")
         if memory:

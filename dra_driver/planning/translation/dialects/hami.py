@@ -5,17 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from dra_driver.model.api.gpu_request import (
-    GpuRequest,
-    Model,
-    Range,
-    mebibytes,
-    parse_list,
-    parse_percent,
-    parse_switch,
-    parse_whole,
-    parse_word,
-)
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import GpuRequest, Model, Range
 from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodContainer, PodReader
 
 
@@ -46,13 +37,15 @@ def read(pod: PodReader) -> list[ContainerRequest]:
     requests = read_as(pod, _NAMES, pod.settings.units.hami)
     if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
         requests = [replace(request, wanted=replace(request.wanted, exclusive=True)) for request in requests]
-    urgent = [each for each in pod.containers if pod.resource(each, _PRIORITY, partial(parse_whole, most=1)) == 0]
+    urgent = [
+        each for each in pod.containers if pod.resource(each, _PRIORITY, partial(parse.whole_number, most=1)) == 0
+    ]
     pod.ignore("hami.io/", "kube-scheduler chooses the node, and shares fill one GPU before the next")
     return [replace(it, wanted=replace(it.wanted, qos="high")) if it.containers[0] in urgent else it for it in requests]
 
 
 def read_as(pod: PodReader, names: ResourceNames, unit_mib: int) -> list[ContainerRequest]:
-    mode = pod.annotation(names.mode, partial(parse_word, choices=("hami-core", "mig", "mps")))
+    mode = pod.annotation(names.mode, partial(parse.word, choices=("hami-core", "mig", "mps")))
     common = GpuRequest(compute_is_enforced=True, partition=mode == "mig", strategy="MPS" if mode == "mps" else None)
     requests = (_read_container(pod, each, names, unit_mib, common) for each in pod.containers)
     return [request for request in requests if request]
@@ -63,9 +56,9 @@ def _read_container(
 ) -> ContainerRequest | None:
     given = [name for name in names if name in pod.untaken(container)]
     count = pod.count(container, names.number)
-    size = pod.resource(container, names.memory, lambda value: mebibytes(parse_whole(value) * unit_mib))
-    percent = pod.resource(container, names.memory_percent, parse_percent)
-    compute = Range.of(pod.resource(container, names.cores, parse_percent))
+    size = pod.resource(container, names.memory, lambda value: parse.mebibytes(parse.whole_number(value) * unit_mib))
+    percent = pod.resource(container, names.memory_percent, parse.percent)
+    compute = Range.of(pod.resource(container, names.cores, parse.percent))
     memory = Range.of(size) or Range.of(percent)
     if count == 0 or not (count or memory or compute):
         return None
@@ -78,7 +71,7 @@ def _read_container(
 
 def _parse_names(value: object) -> tuple[str, ...]:
     """Charts write an empty one for none."""
-    return parse_list(value) if str(value).strip() else ()
+    return parse.names(value) if str(value).strip() else ()
 
 
 def _parse_types(value: object) -> tuple[Model, ...]:
@@ -103,6 +96,6 @@ def restricted(pod: PodReader, request: ContainerRequest) -> ContainerRequest:
         other_than_models=pod.annotation("nvidia.com/nouse-gputype", _parse_types) or (),
         uuids=pod.annotation("nvidia.com/use-gpuuuid", _parse_names) or (),
         other_than_uuids=pod.annotation("nvidia.com/nouse-gpuuuid", _parse_names) or (),
-        one_numa_node=bool(pod.annotation("nvidia.com/numa-bind", parse_switch)),
+        one_numa_node=bool(pod.annotation("nvidia.com/numa-bind", parse.boolean)),
     )
     return replace(request, wanted=replace(request.wanted, choice=choice))

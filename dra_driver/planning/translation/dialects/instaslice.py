@@ -2,7 +2,8 @@
 
 import re
 
-from dra_driver.model.api.gpu_request import GpuRequest, parse_profile_name
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import GpuRequest
 from dra_driver.planning.translation.reader import ContainerRequest, PodReader, blaming
 
 _PREFIXES = ("nvidia.com/mig-", "mig.das.com/")
@@ -31,4 +32,4 @@ def read(pod: PodReader) -> list[ContainerRequest]:
 def _profile_in(resource: str) -> str:
     """A resource's name cannot hold a plus sign."""
     spelt = resource.partition("/")[2].removeprefix("mig-")
-    return parse_profile_name(re.sub(r"gb(\.|-plus-)", "gb+", spelt))
+    return parse.mig_profile(re.sub(r"gb(\.|-plus-)", "gb+", spelt))

@@ -1,15 +1,7 @@
 """KAI Scheduler: the annotations gpu-fraction and gpu-memory."""
 
-from dra_driver.model.api.gpu_request import (
-    Amount,
-    GpuRequest,
-    Range,
-    mebibytes,
-    parse_count,
-    parse_number,
-    parse_switch,
-    parse_whole,
-)
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import Amount, GpuRequest, Range
 from dra_driver.model.common.errors import quote, refuse
 from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodReader, annotation_path
 
@@ -33,16 +25,16 @@ def read(pod: PodReader) -> list[ContainerRequest]:
         refuse(path, f"asks for part of a GPU, and {GPU} for whole ones; keep one")
     name = pod.annotation(_CONTAINER, str)
     wanted = GpuRequest(
-        count=pod.annotation("gpu-fraction-num-devices", parse_count) or 1,
+        count=pod.annotation("gpu-fraction-num-devices", parse.gpu_count) or 1,
         memory=Range.of(fraction or size),
-        strategy="MPS" if pod.annotation("mps", parse_switch) else None,
+        strategy="MPS" if pod.annotation("mps", parse.boolean) else None,
     )
     pod.replace_scheduler("kai-scheduler")
     return [ContainerRequest(pod.named(_CONTAINER, [name]) if name else (pod.main_container,), wanted, path)]
 
 
 def _parse_fraction(value: object) -> Amount:
-    fraction = parse_number(value, 0, 1, "a fraction, such as 0.5")
+    fraction = parse.number(value, 0, 1, "a fraction, such as 0.5")
     if fraction in (0, 1):
         raise ValueError(f"must lie between 0 and 1, not {quote(value)}; for a whole GPU ask for {GPU}")
     return Amount(fraction * 100, "%")
@@ -51,4 +43,4 @@ def _parse_fraction(value: object) -> Amount:
 def _parse_size(value: object) -> Amount:
     if not str(value).strip().isdecimal():
         raise ValueError(f"{quote(value)} is not a whole number of MiB, such as 2000")
-    return mebibytes(parse_whole(value, 1))
+    return parse.mebibytes(parse.whole_number(value, 1))

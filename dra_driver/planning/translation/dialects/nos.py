@@ -2,7 +2,8 @@
 
 import re
 
-from dra_driver.model.api.gpu_request import GpuRequest, Range, mebibytes
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.common.errors import refuse
 from dra_driver.planning.translation.reader import ContainerRequest, PodReader
 
@@ -21,6 +22,6 @@ def read(pod: PodReader) -> list[ContainerRequest]:
             if count := pod.count(container, name):
                 if count > 1:
                     refuse(container.path_of(name), "under nos a container has one slice; ask for 1 of a larger size")
-                wanted = GpuRequest(memory=Range.of(mebibytes(int(size[1]) * 1024)), strategy="MPS")
+                wanted = GpuRequest(memory=Range.of(parse.mebibytes(int(size[1]) * 1024)), strategy="MPS")
                 requests.append(ContainerRequest((container,), wanted, container.path_of(name)))
     return requests

@@ -4,23 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dra_driver.model.api.gpu_request import (
-    Amount,
-    GpuRequest,
-    Range,
-    parse_count,
-    parse_list,
-    parse_memory,
-    parse_models,
-    parse_object_name,
-    parse_percent,
-    parse_profile_name,
-    parse_qos,
-    parse_switch,
-    parse_tflops,
-    parse_whole,
-    parse_word,
-)
+from dra_driver.model.api import parse
+from dra_driver.model.api.gpu_request import Amount, GpuRequest, Range
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import refuse
 from dra_driver.planning.translation.dialects.annotations import request_of
@@ -49,7 +34,7 @@ def read(pod: PodReader) -> list[ContainerRequest]:
     wanted = _with_selection(pod, _amounts(pod))
     containers = _containers(pod)
     counted = max(pod.count(each, GPU) or 0 for each in containers)
-    wanted = replace(wanted, count=pod.annotation(_PREFIX + "gpu-count", parse_count) or counted or wanted.count)
+    wanted = replace(wanted, count=pod.annotation(_PREFIX + "gpu-count", parse.gpu_count) or counted or wanted.count)
     if not (wanted.memory or wanted.compute or wanted.exclusive or wanted.profile or counted):
         refuse(path, f"the pod asks for no amount; add {_PREFIX}vram-request, or a workload-profile")
     pod.ignore(_PREFIX, "the driver has nothing like it")
@@ -58,13 +43,13 @@ def read(pod: PodReader) -> list[ContainerRequest]:
 
 def _check_possible(pod: PodReader) -> None:
     key = _PREFIX + "is-local-gpu"
-    if pod.annotation(key, parse_switch) is False:
+    if pod.annotation(key, parse.boolean) is False:
         refuse(annotation_path(key), "the driver has no remote GPUs; remove it, and the pod runs on its GPU's node")
     key = _PREFIX + "vendor"
     if (pod.annotation(key, str) or "NVIDIA").upper() != "NVIDIA":
         refuse(annotation_path(key), "the driver has only NVIDIA's GPUs")
-    is_gang = pod.annotation(_PREFIX + "gang-enabled", parse_switch)
-    if (pod.annotation(_PREFIX + "gang-min-members", parse_whole) or 0) > 1 or is_gang:
+    is_gang = pod.annotation(_PREFIX + "gang-enabled", parse.boolean)
+    if (pod.annotation(_PREFIX + "gang-min-members", parse.whole_number) or 0) > 1 or is_gang:
         key = _PREFIX + ("gang-enabled" if is_gang else "gang-min-members")
         refuse(annotation_path(key), "kube-scheduler may start only some of a gang; remove it, or use Kueue")
 
@@ -72,7 +57,7 @@ def _check_possible(pod: PodReader) -> None:
 def _containers(pod: PodReader) -> tuple[PodContainer, ...]:
     key = _PREFIX + "inject-container"
     apps = [each for each in pod.containers if each.is_app]
-    named = pod.named(key, pod.annotation(key, parse_list) or ())
+    named = pod.named(key, pod.annotation(key, parse.names) or ())
     if not named and len(apps) > 1 and not pod.settings.main:
         refuse(annotation_path(key), "is required, since the pod has several containers")
     return named or (pod.main_container,)
@@ -81,7 +66,7 @@ def _containers(pod: PodReader) -> tuple[PodContainer, ...]:
 def _range(pod: PodReader, parsers: dict[str, Callable[[object], Amount]], profile: Range | None) -> Range | None:
     ends = []
     for end in ("request", "limit"):
-        given = {name: pod.annotation(f"{_PREFIX}{name}-{end}", parse) for name, parse in parsers.items()}
+        given = {name: pod.annotation(f"{_PREFIX}{name}-{end}", parser) for name, parser in parsers.items()}
         ends.append(next((amount for amount in given.values() if amount), None))
     request, limit = ends
     with blaming(annotation_path(f"{_PREFIX}{next(iter(parsers))}-limit")):
@@ -91,28 +76,30 @@ def _range(pod: PodReader, parsers: dict[str, Callable[[object], Amount]], profi
 def _amounts(pod: PodReader) -> GpuRequest:
     wanted = request_of(pod.profile(_PREFIX + "workload-profile"))
     isolations = ("soft", "hard", "partitioned", "shared")
-    isolation = pod.annotation(_PREFIX + "isolation", partial(parse_word, choices=isolations))
+    isolation = pod.annotation(_PREFIX + "isolation", partial(parse.word, choices=isolations))
     if isolation == "hard":
         weaker = "becomes MPS, whose limits hold for each process by itself; for a hard boundary use partitioned"
         pod.warn(annotation_path(_PREFIX + "isolation"), weaker)
     wanted = replace(
         wanted,
-        memory=_range(pod, {"vram": parse_memory}, wanted.memory),
-        compute=_range(pod, {"tflops": parse_tflops, "compute-percent": parse_percent}, wanted.compute),
+        memory=_range(pod, {"vram": parse.memory}, wanted.memory),
+        compute=_range(pod, {"tflops": parse.tflops, "compute-percent": parse.percent}, wanted.compute),
         compute_is_enforced=True,
-        exclusive=bool(pod.annotation(_PREFIX + "dedicated-gpu", parse_switch)) or isolation == "shared",
+        exclusive=bool(pod.annotation(_PREFIX + "dedicated-gpu", parse.boolean)) or isolation == "shared",
         partition=isolation == "partitioned",
         strategy="MPS" if isolation == "hard" else None,
-        qos=pod.annotation(_PREFIX + "qos", parse_qos) or wanted.qos,
+        qos=pod.annotation(_PREFIX + "qos", parse.qos) or wanted.qos,
     )
-    profile = pod.annotation(_PREFIX + "partition-id", parse_profile_name) if wanted.partition else None
+    profile = pod.annotation(_PREFIX + "partition-id", parse.mig_profile) if wanted.partition else None
     return replace(wanted, profile=profile, memory=None, compute=None) if profile else wanted
 
 
 def _with_selection(pod: PodReader, wanted: GpuRequest) -> GpuRequest:
-    pool = pod.annotation(_PREFIX + "gpupool", lambda value: parse_object_name(value) if value else None)
-    indices = pod.annotation(_PREFIX + "gpu-indices", lambda value: tuple(map(parse_whole, parse_list(str(value)))))
-    models = pod.annotation(_PREFIX + "gpu-model", parse_models) or wanted.choice.models
+    pool = pod.annotation(_PREFIX + "gpupool", lambda value: parse.object_name(value) if value else None)
+    indices = pod.annotation(
+        _PREFIX + "gpu-indices", lambda value: tuple(map(parse.whole_number, parse.names(str(value))))
+    )
+    models = pod.annotation(_PREFIX + "gpu-model", parse.models) or wanted.choice.models
     return replace(
         wanted, choice=replace(wanted.choice, models=models, indices=indices or (), pool=pool or wanted.choice.pool)
     )
