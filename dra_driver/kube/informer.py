@@ -51,6 +51,7 @@ class Informer(Generic[_T]):
         self._fresh_until = -inf
         self._is_unserved = False
         self._worker = Worker(f"watch {path}", self._run, threading.Event(), api.clock)
+        self._started = threading.Lock()
         self.synced = threading.Event()
         """Set by the first list. It stays set in an outage, so that the process stays ready."""
         self.connections = 0
@@ -67,8 +68,8 @@ class Informer(Generic[_T]):
         return not self._is_unserved and self._clock.monotonic() > self._fresh_until
 
     def start(self) -> None:
-        """Does nothing the second time."""
-        if not self._worker.ident:
+        """Does nothing the second time, from whichever thread."""
+        if self._started.acquire(blocking=False):
             self._worker.start()
 
     def _run(self, _stop: threading.Event) -> None:

@@ -1,11 +1,13 @@
 """What an informer knows of its own staleness, against a real API server."""
 
+import threading
 import uuid
 
 import pytest
 
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.kube.informer import Informer
+from dra_driver.system.concurrency.workers import Worker
 from tests.support import eventually
 from tests.support.clock import FakeClock
 from tests.support.gateway import Gateway
@@ -80,3 +82,20 @@ def test_an_object_that_is_unwanted_or_unreadable_is_left_out(control_plane, gat
     for name, text in zip(names, ("x", "0", "3"), strict=True):
         control_plane.api.request("PATCH", f"{MAPS}/{name}", {"data": {"number": text}})
     eventually(lambda: informer.objects == [3])
+
+
+def test_it_starts_once_though_two_threads_start_it_together(api, monkeypatch):
+    informer = Informer(api, MAPS)
+    starts = []
+
+    def start(worker):
+        """Another thread comes before the worker has begun to run."""
+        starts.append(worker)
+        if len(starts) == 1:
+            other = threading.Thread(target=informer.start)
+            other.start()
+            other.join()
+
+    monkeypatch.setattr(Worker, "start", start)
+    informer.start()
+    assert len(starts) == 1

@@ -12,7 +12,7 @@ from dra_driver.kube.informer import Informer
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
-from dra_driver.model.kube.request import DeviceRequest
+from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.policies import POLICIES
 from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
@@ -26,6 +26,8 @@ _GATHER_SECONDS = 0.02
 _PAUSE_SECONDS = (0.5, 30)
 _PAGE = 100  # a tenant can make each claim 640 KiB
 _LONGEST_SELECTORS = 2048  # characters in one claim
+_LONGEST_REQUESTS = 16384
+_NOT_STEERED = (DeviceRequest("", "", (ExactRequest(device_class=""),)),)  # like a request for another driver
 
 
 class _GatedPod(NamedTuple):
@@ -66,7 +68,7 @@ def _trimmed_pod(whole: Object) -> Pod:
 
 
 def _trimmed_claim(whole: Object) -> ResourceClaim:
-    """Selectors that would be dear to keep or to evaluate are left to the scheduler."""
+    """Selectors and requests that would be dear to keep or to evaluate are left to the scheduler."""
     claim = ResourceClaim.of(whole)
     requests = claim.requests
     selectors = [it for request in requests for each in request.alternatives for it in each.selectors]
@@ -75,6 +77,8 @@ def _trimmed_claim(whole: Object) -> ResourceClaim:
             request._replace(alternatives=tuple(replace(each, selectors=()) for each in request.alternatives))
             for request in requests
         )
+    if len(repr(requests)) > _LONGEST_REQUESTS:
+        requests = _NOT_STEERED
     return ResourceClaim("", claim.namespace, claim.name, _shared(requests), claim.results)
 
 

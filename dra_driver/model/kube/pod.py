@@ -95,15 +95,15 @@ class Pod(NamedTuple):
             controller=OwnerReference(owner["kind"], owner["name"], owner["uid"]) if owner else None,
             node_name=spec.get("nodeName"),
             phase=status.get("phase", "Pending"),
-            has_started=_has_started(status),
+            has_started=any(map(_has_started, container_statuses(status))),
             is_terminating="deletionTimestamp" in metadata,
             is_unschedulable=any(each.get("reason") == "Unschedulable" for each in conditions),
             is_ready=any((each["type"], each["status"]) == ("Ready", "True") for each in conditions),
             priority=spec.get("priority", 0),
             gates=tuple(each["name"] for each in spec.get("schedulingGates", ())),
-            cpu_milli=ceil(1000 * pod_request(spec, "cpu")),
-            memory_mib=ceil(pod_request(spec, "memory") / MIB),
-            gpus=ceil(pod_request(spec, EXTENDED_RESOURCE)),
+            cpu_milli=ceil(1000 * _pod_request(spec, status, "cpu")),
+            memory_mib=ceil(_pod_request(spec, status, "memory") / MIB),
+            gpus=ceil(_pod_request(spec, status, EXTENDED_RESOURCE)),
             claims=tuple(PodResourceClaim(name, names.get(name), templates.get(name)) for name in templates | names),
             container_claims=tuple(
                 ContainerClaim(container["name"], names[use["name"]], use.get("request") or None)
@@ -140,19 +140,28 @@ class Pod(NamedTuple):
         return {each.name: each.claim for each in self.claims if each.claim}
 
 
-def pod_request(spec: Object, resource: str) -> Fraction:
+def _pod_request(spec: Object, status: Object, resource: str) -> Fraction:
     """What the scheduler sets aside for the pod: the most that its containers request at any one time.
 
     Init containers run one after the other, each beside the sidecars that were started before it.
     """
+    statuses = {each.get("name"): each for each in container_statuses(status)}
+    is_infeasible = any(each.get("reason") == "Infeasible" for each in status.get("conditions", ()))
+
+    def request_of(container: Object) -> Fraction:
+        """Until a resize is done it has the larger size, unless its node has refused the new one."""
+        now = statuses.get(container.get("name"), {})
+        held = max(_request(now, resource), stored_quantity(now.get("allocatedResources", {}).get(resource, 0)))
+        return held if is_infeasible and now else max(held, _request(container, resource))
+
     sidecars = Fraction(0)
     peak = Fraction(0)
     for container in spec.get("initContainers", ()):
-        own = _request(container, resource)
+        own = request_of(container)
         peak = max(peak, sidecars + own)
         if container.get("restartPolicy") == "Always":
             sidecars += own
-    running = sidecars + sum(_request(container, resource) for container in spec["containers"])
+    running = sidecars + sum(map(request_of, spec["containers"]))
     of_pod = spec.get("resources", {}).get("requests", {})
     total = stored_quantity(of_pod[resource]) if resource in of_pod else max(peak, running)
     return total + stored_quantity(spec.get("overhead", {}).get(resource, 0))
@@ -169,9 +178,12 @@ def _containers(spec: Object) -> list[Object]:
     return [*spec.get("initContainers", ()), *spec["containers"]]
 
 
-def _has_started(status: Object) -> bool:
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    return any(each.get("containerID") or each.get("lastState") or each.get("restartCount") for each in containers)
+def container_statuses(status: Object) -> list[Object]:
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _has_started(container: Object) -> bool:
+    return bool(container.get("containerID") or container.get("lastState") or container.get("restartCount"))
 
 
 def _has_other_constraints(spec: Object) -> bool:

@@ -123,4 +123,5 @@ def _counters(sets: list[Object], name_field: str) -> dict[tuple[str, str], int]
 
 
 def _value(attribute: Object) -> object:
-    return VersionAttribute(attribute["version"]) if "version" in attribute else next(iter(attribute.values()))
+    value = VersionAttribute(attribute["version"]) if "version" in attribute else next(iter(attribute.values()))
+    return tuple(value) if isinstance(value, list) else value

@@ -29,8 +29,8 @@ class Allocator:
     """One request may get a shared device several times, as it can before 1.36."""
     charges_admin_access: bool = True
     """With counters, as the scheduler does."""
-    most_steps: int = 20_000
-    """On one node. The scheduler gives up too, after ten seconds."""
+    most_steps: int = 100_000
+    """The most devices to try on one node. The scheduler gives up too, after ten seconds."""
 
     def matching(self, node: NodeInfo, request: ExactRequest) -> list[Device]:
         """By class and selectors."""
@@ -56,7 +56,8 @@ class Allocator:
 
         def allows(choice: _Choice, made: Sequence[_Choice], state: AllocatedState) -> bool:
             return (
-                (gpus is None or choice.allocated.device.gpu in gpus)
+                next(steps) < self.most_steps
+                and (gpus is None or choice.allocated.device.gpu in gpus)
                 and self._is_free(node, state, choice.alternative, choice.allocated)
                 and _meets_constraints(node, choice, made)
             )
@@ -68,8 +69,9 @@ class Allocator:
                 return
             for alternative in requests[first].alternatives:
                 choices = self._choices(node, requests[first], alternative)
-                free = [choice for choice in choices if allows(choice, made, state)]
-                if free and next(steps) <= self.most_steps:
+                # For several devices, knowing how many are free saves trying their combinations.
+                free = choices if alternative.count == 1 else [it for it in choices if allows(it, made, state)]
+                if free:
                     for more, after in for_devices(free, alternative.count or len(choices), made, state):
                         yield from for_requests(first + 1, more, after)
 
@@ -83,7 +85,7 @@ class Allocator:
             for place, choice in enumerate(choices):
                 may_repeat = self.repeats_devices and choice.allocated.device.is_shared and choice.alternative.count
                 rest = choices[place if may_repeat else place + 1 :]
-                if next(steps) > self.most_steps or (len(rest) < wanted - 1 and not (rest and self.repeats_devices)):
+                if len(rest) < wanted - 1 and not (rest and self.repeats_devices):
                     return
                 if allows(choice, made, state):
                     yield from for_devices(rest, wanted - 1, [*made, choice], state.plus([choice.allocated]))

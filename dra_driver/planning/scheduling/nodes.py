@@ -41,6 +41,12 @@ def selects(selector: Object, node: Object) -> bool:
     )
 
 
+def matches_labels(selector: Object, labels: Mapping[str, str]) -> bool:
+    """`selector` is a LabelSelector."""
+    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
+    return has_labels and all(_holds(each, labels) for each in selector.get("matchExpressions", ()))
+
+
 def _holds(requirement: Object, labels: Mapping[str, str]) -> bool:
     value = labels.get(requirement["key"])
     operator = requirement["operator"]

@@ -12,6 +12,8 @@ from dra_driver.model.kube.resource_slice import IDENTIFIERS, Device, Identifier
 
 _DOMAIN = re.compile(r"""(?:attributes|capacity)\[\s*['"]([^'"]+)['"]\s*\]""")
 _READS_ALL = re.compile(r"\b(all|exists|exists_one|existsOne|filter|map|size)\b|\+")
+_MULTIPLIES = re.compile(r"\b(bind|optMap|optFlatMap|sortBy|range|replace|split|join|format)\b")
+_PROFILE_EXTRA = re.compile(r"(?<=[0-9]gb)\+(me\.all|me|gfx)(?=['\"])")  # as in '1g.10gb+me', which is no sum
 
 _Values = tuple[tuple[str, object], ...]
 
@@ -30,6 +32,12 @@ def _version(text: str, normalize: bool = False) -> Object:
     if len(numbers) != 3 and not normalize:
         raise ValueError(f"{text} is not a semantic version")
     return {"ordered": [*numbers, 0, 0][:3]}
+
+
+def _attribute(value: object) -> object:
+    if isinstance(value, VersionAttribute):
+        return _version(value.text)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _compare(one: Object, other: Object) -> int:
@@ -76,9 +84,13 @@ def _environment() -> Any:
     return cel.NewEnv(variables={"device": kind.DYN}, extensions=extensions)
 
 
+def _reads_all(expression: str) -> bool:
+    return bool(_READS_ALL.search(_PROFILE_EXTRA.sub("", expression)))
+
+
 def is_cheap(expression: str) -> bool:
-    """Without loops or concatenation, the time that it takes follows its length."""
-    return not _READS_ALL.search(expression) and "bind" not in expression
+    """Without loops, and without making long lists or texts, the time that it takes follows its length."""
+    return not (_reads_all(expression) or _MULTIPLIES.search(expression))
 
 
 class Selector:
@@ -91,7 +103,7 @@ class Selector:
         except RuntimeError as error:
             reason = str(error).splitlines()[0].rpartition(": ")[2]
             raise UnreadableSelectorError(reason) from None
-        self._reads_all = bool(_READS_ALL.search(expression))
+        self._reads_all = _reads_all(expression)
         self._words = set(re.findall(r"\w+", expression))
         self._domains = _DOMAIN.findall(expression)
         self.reads_identifiers = any(map(self._reads, IDENTIFIERS))
@@ -114,11 +126,10 @@ class Selector:
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def _evaluate(self, driver: str, attributes: _Values, capacity: _Values, *, is_shared: bool) -> bool:
-        values = {name: _version(it.text) if isinstance(it, VersionAttribute) else it for name, it in attributes}
         data = {
             "driver": driver,
             "allowMultipleAllocations": is_shared,
-            "attributes": self._by_domain(driver, values),
+            "attributes": self._by_domain(driver, {name: _attribute(value) for name, value in attributes}),
             "capacity": self._by_domain(driver, {name: _quantity(value) for name, value in capacity}),
         }
         return self._program.eval(data={"device": data}).value() is True

@@ -47,4 +47,4 @@ class Case:
     def last_event(self, *reasons: str) -> str | None:
         events = [each for each in self.events if each.get("reason") in reasons]
         events.sort(key=lambda each: (each.get("lastTimestamp") or "", int(each["metadata"]["resourceVersion"])))
-        return events[-1]["message"] if events else None
+        return events[-1].get("message") if events else None

@@ -64,3 +64,21 @@ def test_claims_are_named_once_they_exist():
     assert found.claim_names == {"made": "p-made", "own": "mine", EXTENDED: "p-extended"}
     assert ("unmade", None, "t") in found.claims
     assert found.container_claims == (("c", "p-made", "r"), ("c", "mine", None))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "allocated", "running", "reason", "cpus"),
+    [
+        (1, 4, 4, "Deferred", 4),
+        (1, 1, 4, "", 4),
+        (1, 5, 4, "", 5),
+        (8, 2, 2, "Deferred", 8),
+        (99, 2, 2, "Infeasible", 2),
+    ],
+)
+def test_a_pod_that_is_being_resized_has_the_larger_size(wanted, allocated, running, reason, cpus):
+    status = {
+        "containerStatuses": [container(running) | {"allocatedResources": {"cpu": str(allocated)}}],
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}] if reason else [],
+    }
+    assert pod(status, containers=[container(wanted)]).cpu_milli == 1000 * cpus

@@ -85,3 +85,8 @@ def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant(tmp_p
     with pytest.raises(DriverError, match=r"a device plugin gave them \(the plugin's log names them\)") as refusal:
         mode.preparer_for("5678")
     assert "secret" not in str(refusal.value) + str(standby)
+
+
+def test_an_event_may_lack_its_message():
+    events = [{"reason": "FailedPrepareDynamicResources", "metadata": {"resourceVersion": "1"}}]
+    assert diagnose(Case(bound_pod(), events, Version(1, 36, 3), Snapshot(DRIVER))).cause == "NotWaiting"

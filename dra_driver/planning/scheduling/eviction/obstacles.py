@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dra_driver.model.api.pool import LabelSelector
-from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.scheduling.nodes import matches_labels
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
@@ -44,7 +43,7 @@ class EvictionRules:
             selector = budget["spec"].get("selector")
             if selector is not None and not budget.get("status", {}).get("disruptionsAllowed"):
                 for pod in (pod for pod in pods if pod.namespace == budget["metadata"]["namespace"]):
-                    if decode(LabelSelector, selector).matches(pod.labels):
+                    if matches_labels(selector, pod.labels):
                         yield Obstacle("Budget", str(pod), budget["metadata"]["name"])
 
     def _why_pinned(self, pod: Pod) -> _OfPod | None:

@@ -7,15 +7,14 @@ from functools import cached_property
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from dra_driver.model.api.pool import LabelSelector
-from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.names import TRANSLATED_LABEL
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.scheduling.allocator import Allocator
 from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, Obstacle
 from dra_driver.planning.scheduling.node_info import NodeInfo, users_of
-from dra_driver.planning.scheduling.nodes import is_ready, why_excluded
+from dra_driver.planning.scheduling.nodes import is_ready, matches_labels, why_excluded
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
@@ -68,7 +67,7 @@ class Search:
 
     def is_tied(self, pod: Pod) -> bool:
         """Whether constraints that are not checked here, its own or another pod's, may keep it off a node."""
-        return pod.has_other_constraints or any(selector.matches(pod.labels) for selector in self._anti_affinity)
+        return pod.has_other_constraints or any(matches_labels(each, pod.labels) for each in self._anti_affinity)
 
     def node_that_meets(self, goal: Goal) -> NodeInfo | None:
         """With no eviction."""
@@ -150,9 +149,9 @@ class Search:
         return (node for node in self._fitting_nodes[key] if node is not source)
 
     @cached_property
-    def _anti_affinity(self) -> list[LabelSelector]:
+    def _anti_affinity(self) -> list[Object]:
         selectors = {repr(each): each for pod in self.snapshot.pods if pod.node_name for each in pod.anti_affinity}
-        return [decode(LabelSelector, each) for each in selectors.values()]
+        return list(selectors.values())
 
 
 def gpus_of(node: NodeInfo, uids: Set[str]) -> frozenset[str]:

@@ -20,7 +20,7 @@ from dra_driver.planning.scheduling.snapshot import Snapshot
 # These keep one tenant's requests from holding up everyone's pods.
 _MOST_NODES_TRIED = 32
 _MOST_ALTERNATIVES = 16
-_MOST_STEPS = 500
+_MOST_STEPS = 2000
 
 
 class PolicyCache:

@@ -143,3 +143,16 @@ def test_a_job_must_be_able_to_take_the_failure(limit, failed, action, survives)
     rules = [{"action": action, "onPodConditions": [{"type": "DisruptionTarget"}]}] if action else []
     job = {"spec": {"backoffLimit": limit, "podFailurePolicy": {"rules": rules}}, "status": {"failed": failed}}
     assert survives_an_eviction(job) == survives
+
+
+@pytest.mark.parametrize("is_met", [True, False])
+def test_a_label_selector_may_have_any_number_of_expressions(is_met):
+    cluster = cluster_of([(0, 5), (1, 5), (2, 5)], ROOM)
+    operator = "DoesNotExist" if is_met else "Exists"
+    selector = {"matchExpressions": [{"key": f"k{number}", "operator": operator} for number in range(65)]}
+    budget = {"metadata": {"namespace": "n", "name": "b"}, "spec": {"selector": selector}}
+    search = Search(cluster.snapshot(), EvictionRules({"ReplicaSet"}, [budget]), 4)
+    assert bool(plan_for(search, None).moves) != is_met
+    terms = {"requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": selector}]}
+    cluster.pods[0]["spec"]["affinity"] = {"podAntiAffinity": terms}
+    assert search_in(cluster).is_tied(Pod.of(cluster.pods[1])) == is_met

@@ -3,9 +3,10 @@
 import pytest
 
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.scheduling import allocator
 from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
 from tests.support.manifests import DRIVER, ask, request, share
-from tests.support.snapshots import MadeUpCluster, parsed
+from tests.support.snapshots import MadeUpCluster, parsed, selects
 from tests.support.taints import rule
 
 LARGE = "gpu-0-mig-3g40gb-9-4"
@@ -94,3 +95,20 @@ def test_nodes_with_the_same_gpus_share_their_devices_and_keep_their_own_uuids()
     first, second = (next(each for each in slices if each.node == name and each.devices) for name in "ab")
     assert [*map(id, first.devices)] == [*map(id, second.devices)]
     assert set(first.identifiers).isdisjoint(second.identifiers)
+
+
+@pytest.mark.parametrize(("attribute", "nodes"), [("productName", []), ("parentUUID", ["a", "b"])])
+def test_a_constraint_that_nothing_meets_is_given_up_soon(monkeypatch, attribute, nodes):
+    cluster = two_nodes("h100+mig:8", ["MIG"])
+    pod = cluster.add_pod("new", *(request(name=name, deviceClassName="mig.nvidia.com") for name in "xy"))
+    cluster.claims[-1]["spec"]["devices"]["constraints"] = [{"distinctAttribute": f"{DRIVER}/{attribute}"}]
+    tried = []
+    meets = allocator._meets_constraints
+    monkeypatch.setattr(allocator, "_meets_constraints", lambda *given: tried.append(1) or meets(*given))
+    assert Scorer(cluster.snapshot(), {"pool": "CompactFirst"}, PolicyCache()).best_nodes(Pod.of(pod)) == nodes
+    assert len(tried) < 5000
+
+
+def test_a_selector_can_read_an_attribute_that_is_a_list():
+    device = {"attributes": {"numaNodes": {"ints": [0, 1]}}}
+    assert [selects(f"{it} in device.attributes['{DRIVER}'].numaNodes", device) for it in (1, 2)] == [True, False]
