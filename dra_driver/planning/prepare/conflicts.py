@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dra_driver.model.api.device import FAILED
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import DriverError, quote
-from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
+from dra_driver.model.hardware.gpu import Gpu, Slot, gpu_name_of
 from dra_driver.model.kube.claim import Claim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.model.state.record import PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.allocations import Consumed, DeviceAllocation, GpuAllocations
 from dra_driver.planning.gpu.limiter_check import why_no_shares
+from dra_driver.planning.gpu.placement import fits_beside
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN, AllocatedDevice
 
@@ -64,6 +65,8 @@ def check_conflicts(claim: Claim, device: AllocatedDevice, earlier: Sequence[Pre
     own = [DeviceAllocation.of(claim.uid, use.device, use.ref, use.booking) for use in earlier]
     others = GpuAllocations.of_record(device.view.record)
     _check_free(device, others.blocking(wanted), GpuAllocations(own).blocking(wanted), claim.namespace)
+    if device.on_demand and wanted.ref.slot:
+        _check_engines(device, wanted.ref.slot, earlier)
     if wanted.is_share:
         _check_capacity(device, GpuAllocations([*own, wanted]).on(device.ref), others.on(device.ref))
     _check_mode(device)
@@ -93,6 +96,21 @@ def _check_free(
                     f"{name} is not free on {view.gpu}: GPU instance {instance.id} is in the way, and the driver did "
                     f"not make it; destroy it with nvidia-smi mig -dgi, or {CHOOSE_AGAIN}"
                 )
+
+
+def _check_engines(device: AllocatedDevice, slot: Slot, earlier: Sequence[PreparedDevice]) -> None:
+    """Partitions that do not overlap can still need the same engines, as two with `+me` do."""
+    view = device.view
+    lasting = {each.slot for each in view.foreign_instances}
+    lasting |= {use.ref.slot for use in earlier if use.ref.slot and use.ref.gpu == view.gpu.uuid}
+    name = device.result.device
+    if not fits_beside(view.gpu, slot, lasting - {slot}):
+        raise DriverError(f"{name} is not free on {view.gpu}: other partitions hold its engines; {CHOOSE_AGAIN}")
+    if not fits_beside(view.gpu, slot, (lasting | view.record.owned_slots) - {slot}):
+        raise OccupiedError(
+            f"{name} is not free on {view.gpu}: other claims' partitions hold its engines; "
+            "the pod starts once their pods and processes have ended"
+        )
 
 
 def _check_capacity(device: AllocatedDevice, own: GpuAllocations, others: GpuAllocations) -> None:

@@ -8,6 +8,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice
 from dra_driver.model.state.record import Limits
 from dra_driver.planning.prepare import steps
+from dra_driver.planning.prepare.conflicts import OccupiedError
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.manifests import mps, time_slicing
 
@@ -113,3 +114,13 @@ def test_the_shortest_time_slice_holds_and_is_no_concern_of_a_tenant_that_asks_f
     (step,) = steps.plan_steps([view], set())
     assert (step.action, step.claims) == (steps.SetTimeSlice(TimeSlice[shortest]), set(intervals))
     assert not steps.plan_steps([view], set(), preparing="plain")
+
+
+def test_a_gpu_has_media_engines_for_one_partition():
+    first, second = (result(f"gpu-0-mig-1g10gb-me-20-{start}") for start in (0, 6))
+    idle = idle_view("h100+mig", ["MIG"])
+    with pytest.raises(OccupiedError, match="other claims' partitions hold its engines"):
+        admitted(admitted(idle, "a", [first]), "b", [second])
+    with pytest.raises(DriverError, match="scheduler chooses again") as refusal:
+        admitted(idle, "a", [first, second])
+    assert not isinstance(refusal.value, OccupiedError)

@@ -44,10 +44,8 @@ def test_the_allocator_finds_room_on_a_device_exactly_where_prepare_does(model, 
         for uid in map(str, range(10)):
             snapshot = Snapshot(DRIVER, [{"metadata": {"name": "node"}}], slices, claims=claims)
             node = snapshot.nodes["node"]
-            # A GPU has media engines for one such partition. Its counters say so, and on the node only NVML does.
-            devices = [each for each in node.pool.devices.values() if "-me-" not in each.name]
             # Those in use come up more often, so that their last room is tried.
-            device = chance.choice([*devices, *[*node.allocated.consumed] * 9])
+            device = chance.choice([*node.pool.devices.values(), *[*node.allocated.consumed] * 9])
             request = random_request(chance, device)
             consumed = consumption(device, request)
             chosen = result(device.name, **({"shareID": uid, "consumedCapacity": consumed} if consumed else {}))
