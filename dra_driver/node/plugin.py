@@ -116,7 +116,7 @@ class NodePlugin:
             self._cache.wait_for_node()
             self._review_mode()  # before the reconciler, which would withdraw the slices of a plugin that is starting
             migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then
-            self._start("publisher", self._publish)
+            self._start("publisher", partial(self._publish, self._publishing_workers()))
             self._start("garbage collector", self._collect_garbage)
             pass_on(self._stop, review_due)
             while not self._mode.must_close_nvml:
@@ -178,8 +178,7 @@ class NodePlugin:
             self._start("limiter checker", checker.run)
         return Active(gpus, records, preparer, monitor, garbage_collector, checker)
 
-    def _publish(self, _stop: threading.Event) -> None:
-        """Of two plugins that overlap in an upgrade, the second begins when the first has ended."""
+    def _publishing_workers(self) -> list[Worker]:
         settings = self._settings
         due = self._triggers.reconcile
         writer = StatusWriter(settings, self._api, self._cache, self._mode, self._collector, due.set)
@@ -198,12 +197,21 @@ class NodePlugin:
             due,
             on_checked=writer.due.set,
         )
-        with Locks(settings.state_directory / "locks").hold(["upkeep"]):  # earlier releases take it by this name
+        works: dict[str, Work] = {
+            "health monitor": reconciler.check_gpus,
+            "reconcile delay": self._reconcile_soon,
+            "status writer": writer.run,
+            "slice writer": reconciler.write,
+        }
+        return [Worker(name, work, self._stop, self._clock) for name, work in works.items()]
+
+    def _publish(self, workers: list[Worker], _stop: threading.Event) -> None:
+        """Of two plugins that overlap in an upgrade, the second begins when the first has written its last slice."""
+        with Locks(self._settings.state_directory / "locks").hold(["upkeep"]):  # earlier releases take it by this name
             self._collector.pods.start()
-            self._start("health monitor", reconciler.check_gpus)
-            self._start("reconcile delay", self._reconcile_soon)
-            self._start("status writer", writer.run)
-            self._start("slice writer", reconciler.write).join()
+            for worker in (each for each in workers if not each.ident):  # a failed run may have started some
+                worker.start()
+            workers[-1].join()
 
     def _start(self, name: str, work: Work) -> Worker:
         return supervise(name, work, self._stop, self._clock)

@@ -69,3 +69,39 @@ def test_an_outage_of_the_api_server_fails_no_liveness_probe(make_node, process)
         with gateway.weather("away"):
             eventually(lambda: sum(SLICES in line for _, line in gateway.turned_away) > 20)
             assert probe("/livez") == (200, "ok\n")
+
+
+READ_ONLY_DISK = """
+import errno
+from dra_driver.system.concurrency.locks import Locks
+hold = Locks.hold
+def hold_or_fail(self, names, **options):
+    if names == ["meter"]:
+        raise OSError(errno.EROFS, "Read-only file system")
+    return hold(self, names, **options)
+Locks.hold = hold_or_fail
+"""
+NO_THREAD_ONCE = """
+import itertools, sys
+start, tries = workers.Worker.start, itertools.count()
+def start_or_fail(self):
+    if self.name == "status writer" and not next(tries):
+        raise RuntimeError("can't start new thread")
+    print(f"started {self.name}", file=sys.stderr, flush=True)
+    start(self)
+workers.Worker.start = start_or_fail
+"""
+
+
+def test_a_failing_disk_fails_no_liveness_probe(make_node):
+    node = make_node("l4:1", start=False)
+    probe = start(node, "plugin", node.sandbox.paths.kubeconfig, READ_ONLY_DISK)
+    eventually(lambda: probe("/livez")[0] and node.log.count('"worker": "memory meter"') > 6)
+    assert probe("/livez") == (200, "ok\n")
+
+
+def test_a_worker_that_starts_again_starts_no_other_twice(make_node):
+    node = make_node("l4:1", start=False)
+    start(node, "plugin", node.sandbox.paths.kubeconfig, NO_THREAD_ONCE)
+    eventually(lambda: "started slice writer" in node.log)
+    assert node.log.count("started health monitor") == 1

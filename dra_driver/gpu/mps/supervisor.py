@@ -14,6 +14,7 @@ from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.concurrency.locks import Locks
+from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.logs import log
 from dra_driver.system.serving.pages import Address
 from dra_driver.system.serving.probes import Probes
@@ -120,7 +121,7 @@ class Supervisor:
         with socket_address(socket) as address, socketserver.ThreadingUnixStreamServer(address, Handler) as server:
             socket.chmod(0o600)
             server.socket.listen(256)
-            threading.Thread(target=server.serve_forever, args=[_CHECK_SECONDS], daemon=True).start()
+            supervise("socket server", lambda _: server.serve_forever(_CHECK_SECONDS), threading.Event())
             try:
                 yield
             finally:

@@ -1,5 +1,6 @@
 """Threads that last as long as the process, and start again when an exception ends them."""
 
+import errno
 import threading
 from collections.abc import Callable
 from math import inf
@@ -14,6 +15,11 @@ Work = Callable[[threading.Event], object]
 _PAUSE_SECONDS = (0.5, 30)
 _RECOVERY_SECONDS = 120  # a run that lasts this long clears the failures before it
 _MOST_CRASHES = 5
+
+
+def _is_from_outside(error: Exception) -> bool:
+    """No restart mends the API server or the disk. It does mend a leak of descriptors."""
+    return isinstance(error, DriverError) or (isinstance(error, OSError) and error.errno != errno.EMFILE)
 
 
 class Worker(threading.Thread):
@@ -48,8 +54,7 @@ class Worker(threading.Thread):
                 if self._has_recovered():
                     self._crashes = 0
                     backoff.reset()
-                # A DriverError tells of something outside, such as the API server, which no restart would mend.
-                if not isinstance(error, DriverError):
+                if not _is_from_outside(error):
                     self._crashes += 1
                 backoff.failed()
             finally:

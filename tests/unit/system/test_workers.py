@@ -1,3 +1,4 @@
+import errno
 import threading
 
 import pytest
@@ -67,8 +68,18 @@ def test_rare_crashes_do_not_add_up(stop):
     assert crashing_workers() == []
 
 
-def test_an_outage_is_no_crash(stop):
+@pytest.mark.parametrize(
+    ("error", "crashing"),
+    [
+        (DriverError("cannot reach the API server"), []),
+        (OSError(errno.ENOSPC, "the disk is full"), []),
+        (OSError(errno.EMFILE, "the process has leaked its descriptors"), ["a"]),
+    ],
+)
+def test_only_what_a_restart_may_mend_is_a_crash(stop, error, crashing):
     lasts = threading.Event()
-    supervise("a", failing([DriverError("cannot reach the API server")] * 50, lasts), stop, SkippingClock())
+    worker = supervise("a", failing([error] * 5, lasts), stop, SkippingClock())
     lasts.wait()
-    assert crashing_workers() == []
+    assert crashing_workers() == crashing
+    stop.set()
+    worker.join()
