@@ -12,12 +12,12 @@ from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.cost import Charge, Saving, charge_for, savings_on, unused
 from dra_driver.views import text
 from dra_driver.views.fleet import FleetGpu
-from dra_driver.views.workloads import GpuPod, Hold, Owner
+from dra_driver.views.workloads import GpuPod, GpuTenant, Owner
 
 
 class _Item(NamedTuple):
     owner: Owner
-    hold: Hold
+    hold: GpuTenant
     charge: Charge
     saving: Saving
     part: float
@@ -97,7 +97,7 @@ class Bill:
                 if not (owners or only_pods):
                     owners = [Owner(tenant.namespace, "ResourceClaim", tenant.claim)]
                 sharers = max(len(owners), len(tenant.pods)) if only_pods else len(owners)
-                hold = Hold(gpu, tenant)
+                hold = GpuTenant(gpu, tenant)
                 items += [_Item(owner, hold, charge, savings[tenant.key], 1 / sharers, has_rates) for owner in owners]
         return cls(sorted(items, key=lambda item: item.owner))
 

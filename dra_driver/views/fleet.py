@@ -1,7 +1,7 @@
 """The cluster's GPUs, with who holds them and what they use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from dra_driver.model.api.device import HEALTHY, UNKNOWN, DeviceStatus, Tenancy
@@ -64,9 +64,9 @@ def _by_device(claim: ResourceClaim) -> Iterable[tuple[tuple[str, str, str], lis
     return found.items()
 
 
-def as_of_now(gpu: DeviceStatus, serving: Set[str]) -> DeviceStatus:
+def as_of_now(gpu: DeviceStatus, serving: Set[str] | None) -> DeviceStatus:
     """When a plugin stops, kubelet deletes its slices, but its GPUDevices stay as they were."""
-    if gpu.state != HEALTHY or gpu.node_name in serving:
+    if gpu.state != HEALTHY or serving is None or gpu.node_name in serving:
         return gpu
     message = "its node has no ResourceSlice, so its plugin has stopped; kubectl gpu doctor says why"
     return gpu.model_copy(update={"state": UNKNOWN, "message": message, "offers": ()})
@@ -90,10 +90,6 @@ def as_tainted(gpu: DeviceStatus, tainted: Mapping[tuple[str, str], TaintedGpu])
 
 def rules_named(names: Sequence[str]) -> str:
     return f"DeviceTaintRule{'s' * (len(names) > 1)} {text.some(names, 2)}"
-
-
-def tenancies(fleet: Sequence[FleetGpu]) -> Iterator[tuple[FleetGpu, Tenancy]]:
-    return ((gpu, tenant) for gpu in fleet for tenant in gpu.status.tenants)
 
 
 def holder_of(tenant: Tenancy) -> str:

@@ -12,7 +12,7 @@ from dra_driver.model.kube.request import ExactRequest
 from dra_driver.views import text
 from dra_driver.views.requests import as_exactly, brief
 from dra_driver.views.top_node import OVERRUN_MARK, OVERRUN_NOTE
-from dra_driver.views.workloads import GpuPod, Hold
+from dra_driver.views.workloads import GpuPod, GpuTenant
 
 _PHASES = ("Running", "Pending", "Terminating", "Failed", "Unknown", "Succeeded")
 
@@ -22,7 +22,7 @@ class Figures:
     """Of some pods. A claim that they have in common counts once."""
 
     requests: Sequence[ExactRequest]
-    holds: Sequence[Hold]
+    holds: Sequence[GpuTenant]
     memory_used: Sum
     compute_used: Sum
     overrun_mib: int
@@ -41,13 +41,8 @@ class Figures:
         compute = sum_known(it.compute_percent for it in readings)
         overruns = {(gpu.status.uuid, gpu.usage_of(tenant).overrun) for gpu, tenant in holds.values()}
         overrun_mib = sum(overrun.memory_mib for _, overrun in overruns if overrun)
-        return cls(
-            [request for each in requests.values() for request in each],
-            list(holds.values()),
-            memory,
-            compute,
-            overrun_mib,
-        )
+        requested = [request for each in requests.values() for request in each]
+        return cls(requested, list(holds.values()), memory, compute, overrun_mib)
 
     @property
     def allocated(self) -> tuple[int, float]:
@@ -67,19 +62,14 @@ class Figures:
         return sorted({f"{gpu.status.node_name}/{tenant.device}" for gpu, tenant in self.holds})
 
     def as_json(self) -> Object:
-        memory = self.memory_used
-        compute = self.compute_used
+        memory_mib, compute_percent = self.allocated
         return {
             "requested": [as_exactly(request) for request in self.requests],
-            "allocated": {
-                "memoryMiB": self.allocated[0],
-                "computePercent": self.allocated[1],
-                "devices": self.devices(),
-            },
+            "allocated": {"memoryMiB": memory_mib, "computePercent": compute_percent, "devices": self.devices()},
             "used": {
-                "memoryMiB": memory.known,
-                "computePercent": compute.known,
-                "partial": memory.is_partial or compute.is_partial,
+                "memoryMiB": self.memory_used.known,
+                "computePercent": self.compute_used.known,
+                "partial": self.memory_used.is_partial or self.compute_used.is_partial,
                 "overrunMiB": self.overrun_mib or None,
             },
         }

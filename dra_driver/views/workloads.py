@@ -10,14 +10,9 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import ExactRequest
 from dra_driver.planning.scheduling.snapshot import Snapshot
-from dra_driver.views.fleet import FleetGpu, tenancies
+from dra_driver.views.fleet import FleetGpu
 
-OWNER_KINDS = {
-    "ReplicaSet": ("/apis/apps/v1", "replicasets"),
-    "Deployment": ("/apis/apps/v1", "deployments"),
-    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
-    "Job": ("/apis/batch/v1", "jobs"),
-}
+OWNER_KINDS = {"/apis/apps/v1": ("replicasets", "deployments", "statefulsets"), "/apis/batch/v1": ("jobs",)}
 """Those that other controllers make, and whose own owners are therefore looked up."""
 
 _DEEPEST = 8
@@ -32,7 +27,7 @@ class Owner(NamedTuple):
         return f"{self.kind}/{self.name}"
 
 
-class Hold(NamedTuple):
+class GpuTenant(NamedTuple):
     gpu: FleetGpu
     tenant: Tenancy
 
@@ -47,7 +42,7 @@ class GpuPod:
     node: str | None
     requests: Mapping[str, Sequence[ExactRequest]]
     """The first choice of each request, by a key that pods with one claim have in common."""
-    holds: Sequence[Hold]
+    holds: Sequence[GpuTenant]
 
 
 def _owner_of(pod: Object, owners: Mapping[str, Object]) -> tuple[Owner, str | None]:
@@ -71,14 +66,15 @@ def gpu_pods(
     pods: Iterable[Object], snapshot: Snapshot, owners: Iterable[Object], fleet: Sequence[FleetGpu]
 ) -> list[GpuPod]:
     holds = defaultdict(list)
-    for gpu, tenant in tenancies(fleet):
-        holds[tenant.claim_uid].append(Hold(gpu, tenant))
+    for gpu in fleet:
+        for tenant in gpu.status.tenants:
+            holds[tenant.claim_uid].append(GpuTenant(gpu, tenant))
     by_uid = {each["metadata"]["uid"]: each for each in owners}
     found = []
     for manifest in pods:
         pod = Pod.of(manifest)
         requests = {}
-        held = list[Hold]()
+        held = list[GpuTenant]()
         for each in snapshot.claims_of(pod):
             key = each.claim.uid if each.claim else f"{pod.uid}/{each.entry}"
             first = [request.alternatives[0] for request in each.requests]

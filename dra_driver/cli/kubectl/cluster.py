@@ -3,9 +3,8 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +27,7 @@ _T = TypeVar("_T")
 _PAGE = 2000
 _USAGE_SECONDS = 5
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_NO_DEVICE_KIND = "the cluster has no GPUDevice kind; install or upgrade the chart"
 _VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
 
 
@@ -118,9 +118,7 @@ class Cluster:
                     self.warn(f"GPUDevice {each['metadata']['name']} cannot be read, and is left out")
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
-                raise ApiError(
-                    "the cluster has no GPUDevice kind; install or upgrade the chart", error.status
-                ) from None
+                raise ApiError(_NO_DEVICE_KIND, error.status) from None
             raise
         return devices
 
@@ -176,7 +174,6 @@ def _read_on_loopback(url: str, headers: dict[str, str]) -> bytes:
     return answer.data
 
 
-def driver_of(devices: list[DeviceStatus]) -> str:
-    with suppress(IndexError):
-        return Counter(each.driver for each in devices).most_common(1)[0][0]
-    return DEFAULT_DRIVER
+def driver_of(devices: Iterable[DeviceStatus]) -> str:
+    counted = Counter(each.driver for each in devices)
+    return max(counted, key=counted.__getitem__, default=DEFAULT_DRIVER)

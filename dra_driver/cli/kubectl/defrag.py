@@ -107,12 +107,7 @@ class Mover:
             for move in self.plan.moves:
                 self._hold(self.pause + self.timeout + _WITHDRAWAL_SECONDS + _SPARE_SECONDS)
                 time.sleep(self.pause if self._done else 0)
-                if not wait_for(
-                    partial(self._are_withdrawn, before.snapshot.driver), _WITHDRAWAL_SECONDS, every=_POLL_SECONDS
-                ):
-                    raise DriverError(
-                        f"the plugin on {self.plan.node} did not withdraw the GPUs; see kubectl gpu doctor"
-                    )
+                self._await_withdrawal(before.snapshot.driver)
                 search = self.read()
                 others = [each for each in search.snapshot.slices if each.node != self.plan.node]
                 self._check(replace(search, snapshot=replace(search.snapshot, slices=[*others, *own])))
@@ -130,9 +125,13 @@ class Mover:
             change = {"metadata": {"annotations": {HOLD_ANNOTATION: until}}}
             self.cluster.api.request("PATCH", f"{DEVICES}/{fitted(self.plan.node, f'-{gpu}')}", change)
 
-    def _are_withdrawn(self, driver: str) -> bool:
-        slices = read_slices(self.cluster, driver, self.plan.node)
-        return not any(device.gpu in self.plan.gpus for each in slices for device in each.devices)
+    def _await_withdrawal(self, driver: str) -> None:
+        def is_withdrawn() -> bool:
+            slices = read_slices(self.cluster, driver, self.plan.node)
+            return not any(device.gpu in self.plan.gpus for each in slices for device in each.devices)
+
+        if not wait_for(is_withdrawn, _WITHDRAWAL_SECONDS, every=_POLL_SECONDS):
+            raise DriverError(f"the plugin on {self.plan.node} did not withdraw the GPUs; see kubectl gpu doctor")
 
     def _evict(self, move: Move, *, dry_run: bool) -> None:
         try:

@@ -11,19 +11,8 @@ from typing import Annotated
 
 import typer
 
-from dra_driver.cli.kubectl.options import (
-    AllNamespaces,
-    Context,
-    Interval,
-    Kubeconfig,
-    Namespace,
-    NodeLabels,
-    Output,
-    PodLabels,
-    Watch,
-    node_names,
-    pod_names,
-)
+from dra_driver.cli.kubectl import options
+from dra_driver.cli.kubectl.options import AllNamespaces, Context, Kubeconfig, Namespace, Output, node_names, pod_names
 from dra_driver.cli.options import Version
 from dra_driver.model.common.errors import DriverError, printable
 
@@ -47,20 +36,20 @@ def top_node(
     name: Annotated[str | None, typer.Argument(autocompletion=node_names, help="Only this node.")] = None,
     *,
     details: Annotated[bool, typer.Option("--details", "-d", help="Draw each GPU, and list its tenants.")] = False,
-    selector: NodeLabels = None,
+    selector: options.NodeLabels = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = "table",
-    watch: Watch = False,
-    interval: Interval = 2,
+    watch: options.Watch = False,
+    interval: options.Interval = 2,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Each node's GPUs: mode, health, and what is booked and used. -n lists only that namespace's tenants."""
-    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.cli.kubectl import cluster, reports, screen
 
     chosen = (name and name.removeprefix("node/"), selector, None if all_namespaces else namespace)
-    take = partial(pictures.top_node, cluster.Cluster(kubeconfig, context), *chosen)
+    take = partial(reports.top_node, cluster.Cluster(kubeconfig, context), *chosen)
     screen.show(output, partial(take, details=details, wide=output == "wide"), interval if watch else None)
 
 
@@ -72,19 +61,19 @@ def top_pods(
     ctx: typer.Context,
     name: Annotated[str | None, typer.Argument(autocompletion=pod_names, help="Only this one.")] = None,
     *,
-    selector: PodLabels = None,
+    selector: options.PodLabels = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = "table",
-    watch: Watch = False,
-    interval: Interval = 2,
+    watch: options.Watch = False,
+    interval: options.Interval = 2,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.cli.kubectl import cluster, reports, screen
 
     found = cluster.Cluster(kubeconfig, context)
-    take = partial(pictures.top_pods, found, name, selector, None if all_namespaces else namespace or found.namespace)
+    take = partial(reports.top_pods, found, name, selector, None if all_namespaces else namespace or found.namespace)
     by_owner = (ctx.info_name or "").startswith("job")
     screen.show(output, partial(take, by_owner=by_owner, wide=output == "wide"), interval if watch else None)
 
@@ -99,19 +88,19 @@ def why(
     context: Context = None,
 ) -> None:
     """Why a pod waits, and the nearest request that would fit."""
-    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.cli.kubectl import cluster, reports, screen
 
     found = cluster.Cluster(kubeconfig, context)
     name = pod.removeprefix("pod/").removeprefix("pods/")
     if not name:
         raise typer.BadParameter("it is empty", param_hint="POD")
-    screen.show(output, partial(pictures.why, found, name, namespace or found.namespace))
+    screen.show(output, partial(reports.why, found, name, namespace or found.namespace))
 
 
 @app.command()
 def doctor(
     *,
-    selector: NodeLabels = None,
+    selector: options.NodeLabels = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)] = None,
     all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", hidden=True)] = False,
     output: Output = "table",
@@ -119,10 +108,10 @@ def doctor(
     context: Context = None,
 ) -> None:
     """Check the cluster and each GPU node, with a remedy for each fault. Exits with 1 if a check fails."""
-    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.cli.kubectl import cluster, reports, screen
 
-    picture, is_well = pictures.doctor(cluster.Cluster(kubeconfig, context), selector, wide=output == "wide")
-    screen.show(output, lambda: picture)
+    report, is_well = reports.doctor(cluster.Cluster(kubeconfig, context), selector, wide=output == "wide")
+    screen.show(output, lambda: report)
     raise typer.Exit(0 if is_well else 1)
 
 
@@ -156,7 +145,7 @@ def selftest(
 @app.command()
 def cost(
     *,
-    selector: PodLabels = None,
+    selector: options.PodLabels = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = "table",
@@ -164,11 +153,11 @@ def cost(
     context: Context = None,
 ) -> None:
     """GPU-hours by namespace and workload, what is idle, what sharing saves, and dollars where a pool has prices."""
-    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.cli.kubectl import cluster, reports, screen
 
     found = cluster.Cluster(kubeconfig, context)
     scope = None if all_namespaces else namespace or found.namespace
-    screen.show(output, partial(pictures.cost, found, selector, scope, wide=output == "wide"))
+    screen.show(output, partial(reports.cost, found, selector, scope, wide=output == "wide"))
 
 
 @app.command()
@@ -188,7 +177,7 @@ def rightsize(
     """Requests and limits for each workload, from what it has used."""
     from fractions import Fraction
 
-    from dra_driver.cli.kubectl import cluster, pictures, screen
+    from dra_driver.cli.kubectl import cluster, reports, screen
     from dra_driver.model.api.rightsizing import Recipe, parse_period
 
     seconds = []
@@ -204,7 +193,7 @@ def rightsize(
     recipe = Recipe(Fraction(str(percentile)), Fraction(buffer, 100), seconds[0], seconds[1])
     found = cluster.Cluster(kubeconfig, context)
     scope = None if all_namespaces else namespace or found.namespace
-    screen.show(output, partial(pictures.rightsize, found, workload, scope, recipe, wide=output == "wide"))
+    screen.show(output, partial(reports.rightsize, found, workload, scope, recipe, wide=output == "wide"))
 
 
 @app.command()
@@ -224,7 +213,7 @@ def defrag(
     max_moves: Annotated[int, typer.Option(min=1, max=100, help="The most pods to evict.")] = 5,
     pause: Annotated[int, typer.Option(min=0, max=900, help="Seconds between moves.")] = 30,
     timeout: Annotated[int, typer.Option(min=1, max=1800, help="Seconds to wait for each replacement.")] = 300,
-    selector: NodeLabels = None,
+    selector: options.NodeLabels = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Move only this namespace's pods.")] = None,
     all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", hidden=True)] = False,
     output: Output = "table",
@@ -248,7 +237,7 @@ def defrag(
     if len(chosen.moves) > max_moves:
         raise DriverError(f"the plan has {len(chosen.moves)} moves; raise --max-moves")
     hint = ["", "Add --apply to evict them."] if chosen.moves and not apply else []
-    screen.show(output, lambda: screen.Picture(chosen.as_json, lambda _: [*chosen.lines(), *hint]))
+    screen.show(output, lambda: screen.Report(chosen.as_json, lambda _: [*chosen.lines(), *hint]))
     if apply and chosen.moves:
         gc.enable()  # it reads the cluster again for each move
         Mover(found, read, chosen, pause, timeout).run()
@@ -257,15 +246,15 @@ def defrag(
 def commands_first(arguments: Sequence[str]) -> list[str]:
     """As with kubectl, options may come before the command."""
     words = list[str]()
-    options = list[str]()
+    flags = list[str]()
     rest = list(arguments)
     while rest and words[-1:] in ([], ["top"]):
         word = rest.pop(0)
-        (options if word.startswith("-") else words).append(word)
+        (flags if word.startswith("-") else words).append(word)
         if word in _TAKES_A_VALUE and rest:
-            options.append(rest.pop(0))
+            flags.append(rest.pop(0))
     # kubectl also takes -o=json.
-    return [*words, *(it[:2] + it[3:] if it[:2] in _TAKES_A_VALUE and it[2:3] == "=" else it for it in options + rest)]
+    return [*words, *(it[:2] + it[3:] if it[:2] in _TAKES_A_VALUE and it[2:3] == "=" else it for it in flags + rest)]
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import yaml
 from dra_driver.cli.kubectl.cluster import Cluster, together
 from dra_driver.kube.api import PODS
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.pod import Pod
 from dra_driver.views.autoscaling import HOLDER_LABEL, Autoscalers
 
 _DEPLOYMENTS = "/apis/apps/v1/deployments"
@@ -56,5 +57,5 @@ def dcgm_nodes(cluster: Cluster) -> set[str]:
     return {pod["spec"].get("nodeName", "") for pod in pods}
 
 
-def waiting_pods(cluster: Cluster) -> list[Object]:
-    return _found(cluster, PODS, fieldSelector="spec.nodeName=,status.phase=Pending")
+def waiting_pods(cluster: Cluster) -> list[Pod]:
+    return [*map(Pod.of, _found(cluster, PODS, fieldSelector="spec.nodeName=,status.phase=Pending"))]

@@ -7,6 +7,7 @@ from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.kube.api import CLASSES, NODES, PODS, RESOURCE_API, SLICES, UNFINISHED
 from dra_driver.kube.features import taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.objects import nodes_with_slices
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import ResourceSlice
@@ -29,8 +30,7 @@ def read_snapshot(cluster: Cluster, driver: str, node: str | None = None) -> Sna
 
 
 def read_slices(cluster: Cluster, driver: str | None, node: str | None = None) -> list[ResourceSlice]:
-    fields = ",".join(f"spec.{name}={value}" for name, value in (("driver", driver), ("nodeName", node)) if value)
-    return [*map(ResourceSlice.of, cluster.each(SLICES, fieldSelector=fields))]
+    return [*map(ResourceSlice.of, cluster.each(SLICES, fieldSelector=_slice_fields(driver, node)))]
 
 
 def read_claims(cluster: Cluster, namespace: str | None = None, kind: str = "resourceclaims") -> list[ResourceClaim]:
@@ -48,9 +48,20 @@ def read_rules(cluster: Cluster, driver: str) -> tuple[TaintRule, ...]:
     return taint_rules(objects, cluster.items(CLASSES), driver) if objects else ()
 
 
+def serving_nodes(cluster: Cluster, loss: str, driver: str, node: str | None = None) -> set[str] | None:
+    """Those that have slices. None if the user may not list them."""
+    read = partial(cluster.items, SLICES, metadata_only=True, fieldSelector=_slice_fields(driver, node))
+    slices = cluster.optional(loss, read)
+    return None if slices is None else nodes_with_slices(slices)
+
+
+def _slice_fields(driver: str | None, node: str | None) -> str:
+    return ",".join(f"spec.{name}={value}" for name, value in (("driver", driver), ("nodeName", node)) if value)
+
+
 def tainted_slices(cluster: Cluster, devices: Sequence[DeviceStatus]) -> list[ResourceSlice]:
     """With the rules' taints, and at least those of the nodes of `devices` that a rule may cover."""
-    driver = driver_of(list(devices))
+    driver = driver_of(devices)
     rules = read_rules(cluster, driver)
     nodes = {each.node_name for each in devices}
     covered = [node for node in nodes if any(rule.covers_pool(driver, pool_name(node, driver)) for rule in rules)]

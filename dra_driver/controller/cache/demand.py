@@ -65,6 +65,5 @@ class DemandCache:
     def _trimmed(self, whole: Object) -> _ClaimSummary:
         claim = ResourceClaim.of(whole)
         pending = pending_requests(claim, self._driver)
-        return _ClaimSummary(
-            (claim.namespace, claim.name) if pending else None, pending, holders_of(claim, self._driver)
-        )
+        key = (claim.namespace, claim.name) if pending else None
+        return _ClaimSummary(key, pending, holders_of(claim, self._driver))

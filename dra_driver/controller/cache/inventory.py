@@ -49,7 +49,7 @@ class Inventory:
 
     @property
     def is_stale(self) -> bool:
-        return any(informer.is_stale for informer in (self.pools, self.classes, self.slices, self._devices))
+        return any(informer.is_stale for informer in self._informers)
 
     def pause(self, least: float) -> float:
         """Between passes over all GPUs. More GPUs also change more often, so at a fixed pace the work would square."""

@@ -48,9 +48,9 @@ class _SentPod(NamedTuple):
 
 
 def _if_gated(pod: Object) -> _GatedPod | None:
-    return (
-        _GatedPod(Pod.of(pod), pod["metadata"]["resourceVersion"], gate.may_steer(pod)) if gate.is_gated(pod) else None
-    )
+    if not gate.is_gated(pod):
+        return None
+    return _GatedPod(Pod.of(pod), pod["metadata"]["resourceVersion"], gate.may_steer(pod))
 
 
 def _trimmed_pod(whole: Object) -> Pod:
@@ -198,9 +198,8 @@ class Steering:
             log.exception("cannot choose a node")
             nodes = []
         if self._patch(gated, nodes) and nodes:
-            self._sent[pod.uid] = _SentPod(
-                pod._replace(node_name=nodes[0]), self._clock.monotonic() + _PATIENCE_SECONDS
-            )
+            deadline = self._clock.monotonic() + _PATIENCE_SECONDS
+            self._sent[pod.uid] = _SentPod(pod._replace(node_name=nodes[0]), deadline)
             scorer.assume(pod, nodes[0])
 
     def _patch(self, gated: _GatedPod, nodes: list[str]) -> bool:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
-from dra_driver.model.common.objects import Object, controller_of
+from dra_driver.model.common.objects import Object, controller_of, has_condition
 from dra_driver.model.common.quantity import MIB, stored_quantity
 from dra_driver.model.kube.claim import claim_names
 from dra_driver.model.kube.taint import Toleration
@@ -80,7 +80,6 @@ class Pod(NamedTuple):
         metadata = pod["metadata"]
         spec = pod["spec"]
         status = pod.get("status", {})
-        conditions = status.get("conditions", ())
         owner = controller_of(pod)
         affinity = spec.get("affinity", {})
         names = claim_names(pod)
@@ -97,8 +96,8 @@ class Pod(NamedTuple):
             phase=status.get("phase", "Pending"),
             has_started=any(map(_has_started, container_statuses(status))),
             is_terminating="deletionTimestamp" in metadata,
-            is_unschedulable=any(each.get("reason") == "Unschedulable" for each in conditions),
-            is_ready=any((each["type"], each["status"]) == ("Ready", "True") for each in conditions),
+            is_unschedulable=any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
+            is_ready=has_condition(pod, "Ready"),
             priority=spec.get("priority", 0),
             gates=tuple(each["name"] for each in spec.get("schedulingGates", ())),
             cpu_milli=ceil(1000 * _pod_request(spec, status, "cpu")),

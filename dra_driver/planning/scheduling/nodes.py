@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, has_condition
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.taint import Taint
@@ -25,9 +25,7 @@ def why_excluded(pod: Pod, node: Object) -> str | None:
 
 
 def is_ready(node: Object) -> bool:
-    return any(
-        (each["type"], each["status"]) == ("Ready", "True") for each in node.get("status", {}).get("conditions", ())
-    )
+    return has_condition(node, "Ready")
 
 
 def selects(selector: Object, node: Object) -> bool:

@@ -10,47 +10,32 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import DEVICE_TAINTS, parse_version
+from dra_driver.model.kube.pod import container_statuses
 from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.shutdown_request import requested_shutdown
+from dra_driver.planning.scheduling.nodes import is_ready
 from dra_driver.planning.scheduling.taints import tainted_gpus
 from dra_driver.views.doctor import limiter, neighbours, quotas, taints, versions
-from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
-from dra_driver.views.fleet import as_tainted, node_state
+from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
+from dra_driver.views.fleet import as_tainted
 
 _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"
     r"|cloud\.google\.com/gke-accelerator=.*|(kubernetes\.azure\.com/accelerator|.*/instance-gpu-manufacturer)=nvidia"
 )
-_TOPICS = (
-    "Kubernetes",
-    "kubelet",
-    "Gates",
-    "Install",
-    "Plugins",
-    "Conflicts",
-    "Driver root",
-    "Runtime",
-    "GPUs",
-    "Limiter",
-    "Taints",
-    "Pools",
-    "Quotas",
-    "Handover",
-    "Operator",
-    "Fabric",
-    "Topology",
-    "DCGM",
-    "Kueue",
-    "Autoscaling",
-)
+_OF_THE_CLUSTER = ("Kubernetes", "kubelet", "Gates", "Install")
+_OF_THE_GPUS = ("Plugins", "Conflicts", "Driver root", "Runtime", "GPUs", "Limiter", "Taints", "Pools", "Quotas")
+_OF_NEIGHBOURS = ("Handover", "Operator", "Fabric", "Topology", "DCGM", "Kueue", "Autoscaling")
+_TOPICS = (*_OF_THE_CLUSTER, *_OF_THE_GPUS, *_OF_NEIGHBOURS)
 _BOTH = "on the API server, the scheduler, the controller manager and kubelet"
 
 
-def examine(facts: Facts) -> list[Finding]:
+def examine(state: ClusterState) -> list[Finding]:
     """What several nodes have in common is said once."""
-    found = [*_of_kubernetes(facts), *_of_install(facts), *_of_nodes(facts), *_of_pools(facts.pools)]
-    found += [*taints.of_rules(facts), *quotas.of_quotas(facts.quotas)]
-    found += [*neighbours.of_kueue(facts.kueue, facts.classes or set()), *neighbours.of_autoscaling(facts)]
+    found = [*_of_kubernetes(state), *_of_install(state), *_of_nodes(state), *_of_pools(state.pools)]
+    found += [*taints.of_rules(state), *quotas.of_quotas(state.quotas)]
+    found += neighbours.of_kueue(state.kueue, state.snapshot.class_selectors.keys())
+    found += neighbours.of_autoscaling(state)
     nodes: dict[Finding, list[str]] = defaultdict(list)
     for each in found:
         nodes[replace(each, nodes=())] += each.nodes
@@ -58,17 +43,17 @@ def examine(facts: Facts) -> list[Finding]:
     return sorted(merged, key=lambda each: _TOPICS.index(each.topic))
 
 
-def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
+def _of_kubernetes(state: ClusterState) -> Iterator[Finding]:
     try:
-        version = parse_version(facts.version)
+        version = parse_version(state.version)
     except DriverError as error:
         yield Finding("fail", "Kubernetes", str(error), "Upgrade Kubernetes.")
         return
-    yield from versions.of_scheduler(facts, version)
-    if facts.gates is None:
+    yield from versions.of_scheduler(state, version)
+    if state.gates is None:
         yield Finding("warn", "Gates", "unknown", "Run this with the right to create ResourceSlices, for a dry run.")
         return
-    layout = layout_for(versions.features_of(facts, version))
+    layout = layout_for(versions.features_of(state, version))
     no_taints = None if layout.has_taints else f"the cluster's {DEVICE_TAINTS} feature gate is off"
     for ability, why_not, instead in (
         ("shares of any size", layout.why_no_capacity, "set a pool's share.slots"),
@@ -85,37 +70,38 @@ def _of_kubernetes(facts: Facts) -> Iterator[Finding]:
             yield Finding("ok", "Gates", ability)
 
 
-def _of_install(facts: Facts) -> Iterator[Finding]:
-    if facts.devices is None:
+def _of_install(state: ClusterState) -> Iterator[Finding]:
+    if state.devices is None:
         yield Finding("fail", "Install", "the cluster has no GPUDevice kind", "Install or upgrade the chart.")
         return
-    if missing := facts.classes is not None and sorted({GPU_CLASS, SHARE_CLASS, MIG_CLASS} - facts.classes):
+    missing = sorted({GPU_CLASS, SHARE_CLASS, MIG_CLASS} - state.snapshot.class_selectors.keys())
+    if missing and state.knows_classes:
         yield Finding("fail", "Install", f"no DeviceClass {', '.join(missing)}", "Set deviceClasses.create=true.")
-    if facts.answering is None:
+    if state.answering is None:
         remedy = "Check the controller's pods and controller.metrics, and that the API server may reach that port."
-        yield Finding("warn", "Install", f"no live usage: {facts.why_no_usage}", remedy)
+        yield Finding("warn", "Install", f"no live usage: {state.why_no_usage}", remedy)
     else:
         yield Finding("ok", "Install", "the controller answers")
 
 
-def _of_nodes(facts: Facts) -> Iterator[Finding]:
+def _of_nodes(state: ClusterState) -> Iterator[Finding]:
     gpus = defaultdict(list)
     pods = defaultdict(list)
-    tainted = tainted_gpus(each for each in facts.tainted_slices if each.driver == facts.driver)
-    for gpu in facts.devices or ():
+    tainted = tainted_gpus(state.own_slices)
+    for gpu in state.devices or ():
         gpus[gpu.node_name].append(as_tainted(gpu, tainted))
-    for pod in facts.plugin_pods or ():
+    for pod in state.plugin_pods or ():
         pods[pod["spec"].get("nodeName")].append(pod)
-    in_order = sorted(facts.standbys, key=lambda event: event.get("lastTimestamp") or "")
-    standbys = {event["involvedObject"]["name"]: event for event in in_order}
+    in_order = sorted(state.standbys, key=lambda event: event.get("lastTimestamp") or "")
+    standbys = {event["involvedObject"].get("name"): event for event in in_order}
     seen = False
-    for node in facts.nodes:
+    for node in state.snapshot.node_objects:
         name = node["metadata"]["name"]
         labels = node["metadata"].get("labels", {})
         is_labelled = any(_GPU_LABELS.fullmatch(f"{key}={value}") for key, value in labels.items())
         if is_labelled or name in gpus or name in pods or name in standbys:
             seen = True
-            found = _of_node(facts, node, gpus[name], pods[name], standbys.get(name))
+            found = _of_node(state, node, gpus[name], pods[name], standbys.get(name))
             yield from (replace(each, nodes=(name,)) for each in found)
     if not seen:
         remedy = "kubectl label node NODE nvidia.com/gpu.present=true"
@@ -123,25 +109,25 @@ def _of_nodes(facts: Facts) -> Iterator[Finding]:
 
 
 def _of_node(
-    facts: Facts, node: Object, gpus: Sequence[DeviceStatus], pods: Sequence[Object], standby: Object | None
+    state: ClusterState, node: Object, gpus: Sequence[DeviceStatus], pods: Sequence[Object], standby: Object | None
 ) -> Iterator[Finding]:
-    has_slices = facts.serving is None or node["metadata"]["name"] in facts.serving
+    has_slices = state.serving is None or node["metadata"]["name"] in state.serving
     serves = has_slices and any(gpu.state != STANDING_BY for gpu in gpus)
     is_by_label = any("--only-labelled" in pod["spec"]["containers"][0].get("args", ()) for pod in pods)
-    if node_state(node).startswith("NotReady"):
+    if not is_ready(node):
         yield Finding("fail", "Plugins", "the node is not ready", "kubectl describe node shows why.")
-    elif leave := requested_shutdown(node["metadata"].get("labels", {}), only_labelled=is_by_label):
-        yield neighbours.of_leave(leave, node, gpus)
+    elif request := requested_shutdown(node["metadata"].get("labels", {}), only_labelled=is_by_label):
+        yield neighbours.of_shutdown(request, node, gpus)
         return
     elif serves:
-        yield from _of_serving(facts, gpus)
+        yield from _of_serving(state, gpus)
         yield from limiter.of_checks(gpus)
-        yield from neighbours.of_serving_node(facts, node, gpus)
-    elif standby and not any(map(_why_stopped, pods)):
-        yield _of_standby(standby)
+        yield from neighbours.of_serving_node(state, node, gpus)
     elif why := next(filter(None, map(_why_stopped, pods)), None):
         yield Finding("fail", "Plugins", f"the plugin's pod is {why}", "Read its events and its log.")
-    elif facts.plugin_pods is not None and not pods and not gpus:
+    elif standby:
+        yield _of_standby(standby)
+    elif state.plugin_pods is not None and not pods and not gpus:
         remedy = "Check kubeletPlugin.tolerations, affinity and nodeSelector against the node."
         yield Finding("fail", "Plugins", "a GPU node has no plugin", remedy)
     else:
@@ -149,20 +135,19 @@ def _of_node(
     if not serves and not standby and node.get("status", {}).get("allocatable", {}).get(EXTENDED_RESOURCE, "0") != "0":
         yield Finding("warn", "Conflicts", f"a device plugin serves {EXTENDED_RESOURCE}", "Take it off the node.")
     yield from versions.of_kubelet(node, gpus)
-    yield from versions.of_extended_resource(facts, node)
+    yield from versions.of_extended_resource(state, node)
     yield _of_runtime(node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""), gpus)
 
 
 def _why_stopped(pod: Object) -> str | None:
     status = pod.get("status", {})
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    waiting = (each.get("state", {}).get("waiting", {}).get("reason") for each in containers)
+    waiting = (each.get("state", {}).get("waiting", {}).get("reason") for each in container_statuses(status))
     return next(filter(None, waiting), None if status.get("phase") == "Running" else status.get("phase"))
 
 
 def _of_standby(event: Object) -> Finding:
     """Its reasons end in their own remedies."""
-    reasons = event["message"].partition(": ")[2] or event["message"]
+    reasons = event.get("message", "").split(": ", 1)[-1]
     if event.get("action") == "Yield":
         return with_remedy("warn", "Conflicts", f"the plugin stands by: {reasons}")
     if event.get("action") in ("Retire", "Pause"):
@@ -170,9 +155,9 @@ def _of_standby(event: Object) -> Finding:
     return with_remedy("fail", "Plugins" if reasons.startswith("kubelet") else "Driver root", reasons)
 
 
-def _of_serving(facts: Facts, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
+def _of_serving(state: ClusterState, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
     host = gpus[0].host
-    if facts.answering is not None and not any(gpu.uuid in facts.answering for gpu in gpus):
+    if state.answering is not None and not any(gpu.uuid in state.answering for gpu in gpus):
         remedy = "Check that it runs, kubeletPlugin.metrics, and that the controller may reach that port."
         yield Finding("warn", "Plugins", "the plugin offers GPUs, but reports no usage", remedy)
     else:

@@ -1,16 +1,17 @@
-"""What `doctor` goes by, and what it says."""
+"""What `doctor` reads, and what it says."""
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from dra_driver.model.api.device import DeviceStatus
-from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
-from dra_driver.model.kube.request import DeviceRequest
+from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import ResourceSlice
-from dra_driver.planning.scheduling.taints import TaintRule
+from dra_driver.planning.scheduling.snapshot import Snapshot
+from dra_driver.planning.scheduling.taints import TaintRule, with_taints
 from dra_driver.views import text
 from dra_driver.views.autoscaling import Autoscalers
 from dra_driver.views.text import Style
@@ -30,14 +31,15 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Facts:
+class ClusterState:
     """None stands for what could not be read."""
 
     version: str
     gates: Set[str] | None
     devices: Sequence[DeviceStatus] | None
-    nodes: Sequence[Object] = ()
-    classes: Set[str] | None = None
+    snapshot: Snapshot
+    """Without pods and rules, and with slices only if there is a rule. Some of those may be another driver's."""
+    knows_classes: bool = True
     pools: Sequence[Object] = ()
     plugin_pods: Sequence[Object] | None = None
     serving: Set[str] | None = None
@@ -48,22 +50,31 @@ class Facts:
     """The GPUs whose usage is known, by UUID."""
     why_no_usage: str = ""
     autoscalers: Autoscalers = field(default_factory=Autoscalers)
-    waiting_pods: Sequence[Object] = ()
+    waiting_pods: Sequence[Pod] = ()
     kueue: Object | None = None
     """Its settings. None without Kueue, and empty if they cannot be read."""
     dcgm_nodes: Set[str] = frozenset()
-    driver: str = DEFAULT_DRIVER
-    gpu_classes: Set[str] = frozenset()
-    extended_class: Object | None = None
-    """The one that stands for nvidia.com/gpu."""
     min_compatibility: Version | None = None
-    requests: Sequence[DeviceRequest] = ()
     quotas: Sequence[Object] = ()
     serves_rules: bool = False
     """Whether the API server has the kind DeviceTaintRule."""
     rules: Sequence[TaintRule] | None = ()
-    tainted_slices: Sequence[ResourceSlice] = ()
-    """With the taints of `rules`. Some may be another driver's."""
+
+    @property
+    def driver(self) -> str:
+        return self.snapshot.driver
+
+    @cached_property
+    def tainted_slices(self) -> list[ResourceSlice]:
+        return with_taints(self.snapshot.slices, self.rules or ())
+
+    @property
+    def own_slices(self) -> list[ResourceSlice]:
+        return [each for each in self.tainted_slices if each.driver == self.driver]
+
+    @property
+    def gpu_nodes(self) -> set[str]:
+        return {gpu.node_name for gpu in self.devices or ()}
 
 
 def with_remedy(level: Level, topic: str, reason: str) -> Finding:

@@ -14,21 +14,21 @@ from dra_driver.planning.gpu.shutdown_request import (
 )
 from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
-from dra_driver.views.doctor.findings import Facts, Finding, with_remedy
+from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 
 
-def of_leave(leave: ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
-    topic = "Operator" if leave.kind == "Pause" else "Handover"
+def of_shutdown(request: ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
+    topic = "Operator" if request.kind == "Pause" else "Handover"
     if holders := sorted({f"{it.namespace}/{it.claim}" for gpu in gpus for it in gpu.tenants}):
-        message = f"{leave.reason.partition(';')[0]}, but claims remain: {text.some(holders, 4)}"
+        message = f"{request.reason.partition(';')[0]}, but claims remain: {text.some(holders, 4)}"
         return Finding("warn", topic, message, "Let their pods end, or drain the node.")
-    if leave.kind == "Retire" and IN_USE_LABEL in node["metadata"].get("labels", {}):
+    if request.kind == "Retire" and IN_USE_LABEL in node["metadata"].get("labels", {}):
         remedy = f"Read the Node's Events. If the plugin is gone, remove the label {IN_USE_LABEL}."
         return Finding("warn", topic, "the node is retired, but the plugin has not let go of it yet", remedy)
-    return with_remedy("warn" if leave.kind == "Pause" else "ok", topic, leave.reason)
+    return with_remedy("warn" if request.kind == "Pause" else "ok", topic, request.reason)
 
 
-def of_serving_node(facts: Facts, node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
+def of_serving_node(state: ClusterState, node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
     labels = node["metadata"].get("labels", {})
     if mig_manager_rules(labels) and any(gpu.mig_profiles for gpu in gpus):
         remedy = f"For partitions on demand, label the node {MIG_MANAGER_LABEL}=false."
@@ -41,21 +41,17 @@ def of_serving_node(facts: Facts, node: Object, gpus: Sequence[DeviceStatus]) ->
         remedy = "Set the chart's startupTaint.remove=true, and check that a GPU is offered."
         yield Finding("warn", "Fabric", f"the start-up taint {STARTUP_TAINT} is still there", remedy)
     yield _of_topology(gpus)
-    if node["metadata"]["name"] in facts.dcgm_nodes:
+    if node["metadata"]["name"] in state.dcgm_nodes:
         yield _of_dcgm(gpus, on_demand=not mig_manager_rules(labels))
 
 
 def _of_topology(gpus: Sequence[DeviceStatus]) -> Finding:
-    unknown = [
-        name
-        for name, field in (("pcieRoot", "pcie_root"), ("numaNode", "numa_node"))
-        if any(getattr(gpu, field) is None for gpu in gpus)
-    ]
+    lacks = {"pcieRoot": any(it.pcie_root is None for it in gpus), "numaNode": any(it.numa_node is None for it in gpus)}
+    unknown = [name for name, is_lacking in lacks.items() if is_lacking]
     if unknown:
         remedy = "A virtual machine may hide that. Use no constraint or selector on it."
-        return Finding(
-            "warn", "Topology", f"a claim that needs {' or '.join(unknown)} would wait: the kernel gives none", remedy
-        )
+        message = f"a claim that needs {' or '.join(unknown)} would wait: the kernel gives none"
+        return Finding("warn", "Topology", message, remedy)
     groups = len({gpu.nvlink_group for gpu in gpus})
     links = "no NVLink" if groups == len(gpus) else f"{groups} NVLink group{'s' * (groups > 1)}"
     return Finding("ok", "Topology", f"PCIe roots and NUMA nodes are known; {links}")
@@ -91,14 +87,10 @@ def _mappings(settings: Object) -> list[Object]:
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
-def of_autoscaling(facts: Facts) -> Iterator[Finding]:
-    found = facts.autoscalers
-    if why := found.why_none_would(has_gpu_nodes=bool(facts.devices)):
-        waiting = [
-            f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-            for pod in facts.waiting_pods
-            if pod["spec"].get("resourceClaims") and not pod["spec"].get("schedulingGates")
-        ]
+def of_autoscaling(state: ClusterState) -> Iterator[Finding]:
+    found = state.autoscalers
+    if why := found.why_none_would(has_gpu_nodes=bool(state.devices)):
+        waiting = [str(pod) for pod in state.waiting_pods if pod.claims and not pod.gates]
         message = f"no node will come for {text.some(waiting, 4) if waiting else 'a pod with a claim'}: {why}"
         yield Finding("warn", "Autoscaling", message, f"{REMEDY[0].upper()}{REMEDY[1:]}.")
     elif found.holders:

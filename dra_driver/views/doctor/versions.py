@@ -12,40 +12,41 @@ from dra_driver.model.kube.cluster import PARTITIONABLE_DEVICES, Features, Versi
 from dra_driver.model.kube.request import expressions
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.views import known_bugs
-from dra_driver.views.doctor.findings import Facts, Finding, Level
+from dra_driver.views.doctor.findings import ClusterState, Finding, Level
 from dra_driver.views.known_bugs import KnownBug
 
 _STATED_SCHEDULER = "--scheduler-version="
 _OLDEST_KUBELET = re.compile(r"kubeletVersion.compareTo\(semver\(.([0-9]+)\.([0-9]+)")
 
 
-def features_of(facts: Facts, version: Version) -> Features:
+def features_of(state: ClusterState, version: Version) -> Features:
     """Those that the plugin with the oldest kubelet goes by."""
-    gpu_nodes = {gpu.node_name for gpu in facts.devices or ()}
-    kubelets = (kubelet_version(node) for node in facts.nodes if node["metadata"]["name"] in gpu_nodes)
-    arguments = (it for pod in facts.plugin_pods or () for it in pod["spec"]["containers"][0].get("args", ()))
+    gpu_nodes = state.gpu_nodes
+    kubelets = (kubelet_version(node.node) for name, node in state.snapshot.nodes.items() if name in gpu_nodes)
+    arguments = (it for pod in state.plugin_pods or () for it in pod["spec"]["containers"][0].get("args", ()))
     stated = []
     for argument in (each for each in arguments if each.startswith(_STATED_SCHEDULER)):
         with suppress(DriverError):  # that plugin does not start, which another check says
             stated.append(parse_version(argument.removeprefix(_STATED_SCHEDULER)))
     return Features(
         version,
-        frozenset(facts.gates or ()),
-        min_compatibility=facts.min_compatibility,
+        frozenset(state.gates or ()),
+        min_compatibility=state.min_compatibility,
         stated_scheduler=min(stated, default=None),
         kubelet=min(filter(None, kubelets), default=None),
     )
 
 
-def of_scheduler(facts: Facts, version: Version) -> Iterator[Finding]:
+def of_scheduler(state: ClusterState, version: Version) -> Iterator[Finding]:
     """Only the bugs that the cluster's GPUs, claims and rules can meet. The API server's version stands for its own."""
     yield Finding("ok", "Kubernetes", f"version {version}")
-    has_gate = facts.gates is None or PARTITIONABLE_DEVICES in facts.gates
-    has_counters = has_gate and any("MIG" in gpu.offers for gpu in facts.devices or ())
-    ours = [it for it in facts.requests if any(each.device_class in facts.gpu_classes for each in it.alternatives)]
+    has_gate = state.gates is None or PARTITIONABLE_DEVICES in state.gates
+    has_counters = has_gate and any("MIG" in gpu.offers for gpu in state.devices or ())
+    requests = (request for claim in state.snapshot.claims for request in claim.requests)
+    ours = [it for it in requests if any(each.device_class in state.snapshot.gpu_classes for each in it.alternatives)]
     is_admin = any(each.admin_access for request in ours for each in request.alternatives)
     kept_apart = [each for it in ours if any(tie.is_distinct for tie in it.constraints) for each in it.alternatives]
-    devices = (device for each in facts.tainted_slices if each.driver == facts.driver for device in each.devices)
+    devices = (device for each in state.own_slices for device in each.devices)
     effects = {taint.effect for device in devices for taint in device.taints if taint.rule}
     at_risk = {
         known_bugs.DOUBLE_BOOKING: True,
@@ -54,10 +55,10 @@ def of_scheduler(facts: Facts, version: Version) -> Iterator[Finding]:
         known_bugs.DISTINCT_DEVICES: bool(kept_apart),
         known_bugs.DISTINCT_COUNT: any(each.count != 1 for each in kept_apart),
         known_bugs.LOST_TOLERATION: "NoExecute" in effects,
-        known_bugs.TAINT_RULE_CRASH: facts.serves_rules,
+        known_bugs.TAINT_RULE_CRASH: state.serves_rules,
     }
     for bug in (bug for bug, applies in at_risk.items() if applies and bug.affects(version)):
-        is_grave = bug is known_bugs.TAINT_RULE_CRASH and facts.rules
+        is_grave = bug is known_bugs.TAINT_RULE_CRASH and state.rules
         yield _finding("fail" if is_grave else "warn", "Kubernetes", bug, version)
 
 
@@ -80,12 +81,12 @@ def of_kubelet(node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
         yield Finding("ok", "kubelet", f"version {version}")
 
 
-def of_extended_resource(facts: Facts, node: Object) -> Iterator[Finding]:
+def of_extended_resource(state: ClusterState, node: Object) -> Iterator[Finding]:
     """Before 1.36 kubelet has DRAExtendedResource off by default, and no API tells whether it was turned on."""
     version = kubelet_version(node)
-    if not (facts.extended_class and version) or version >= (1, 36, 0):
+    if not (state.snapshot.extended_class and version) or version >= (1, 36, 0):
         return
-    oldest = _OLDEST_KUBELET.search(" ".join(expressions(facts.extended_class["spec"])))
+    oldest = _OLDEST_KUBELET.search(" ".join(expressions(state.snapshot.extended_class["spec"])))
     pods = f"pods that ask for {EXTENDED_RESOURCE}"
     if oldest and version < (int(oldest[1]), int(oldest[2]), 0):
         remedy = f"Upgrade kubelet to {oldest[1]}.{oldest[2]}, or use claims."

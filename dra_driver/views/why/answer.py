@@ -46,10 +46,8 @@ class Answer:
             yield from text.wrapped(f"Remedy: {self.remedy}.", "", "  ")
         if self.nearest:
             request, node = self.nearest
-            yield from (
-                style(line, "green")
-                for line in text.wrapped(f"Nearest that would fit: {described(request)}, on {node}.", "", "  ")
-            )
+            advice = f"Nearest that would fit: {described(request)}, on {node}."
+            yield from (style(line, "green") for line in text.wrapped(advice, "", "  "))
             yield from map(printable, _as_yaml(request))
         elif self.request and self.knows_what_fits:
             yield "No other request would fit now."

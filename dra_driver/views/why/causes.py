@@ -53,22 +53,16 @@ class UnmetRequest:
         classes = allocator.snapshot.class_selectors
         if request.device_class not in classes:
             remedy = suggest(request.device_class, classes) if classes else "install the chart"
-            return Answer(
-                "NoSuchClass", f"there is no DeviceClass {quote(request.device_class)}", (), remedy.rstrip("?")
-            )
+            summary = f"there is no DeviceClass {quote(request.device_class)}"
+            return Answer("NoSuchClass", summary, (), remedy.rstrip("?"))
         if not (matches := allocator.all_matching(request)):
             return self._of_no_match()
         if not self._fits(heeds_claims=False, heeds_taints=False):
             return self._of_size([device for _, device in matches])
         if self._fits(heeds_claims=True, heeds_taints=False) or not self._fits(heeds_claims=False, heeds_taints=True):
             return of_taints([request], allocator, self.gpus)
-        return self._of_shortage(
-            [
-                (node, it)
-                for node, it in matches
-                if consumption(it, request) is not None and not request.untolerated(it.taints)
-            ]
-        )
+        tolerated = ((node, device) for node, device in matches if not request.untolerated(device.taints))
+        return self._of_shortage([(node, it) for node, it in tolerated if consumption(it, request) is not None])
 
     def _fits(self, *, heeds_claims: bool, heeds_taints: bool) -> bool:
         allocator = replace(self.allocator, heeds_claims=heeds_claims, heeds_taints=heeds_taints)
@@ -117,22 +111,19 @@ class UnmetRequest:
             return self._of_withheld(reasons)
         if not in_class:
             return Answer("SelectorMatchesNothing", f"DeviceClass {request.device_class} matches no device here")
-        culprit = next(
-            request.selectors[count - 1]
-            for count in range(1, len(request.selectors) + 1)
-            if not matching(replace(request, selectors=request.selectors[:count]))
-        )
-        on_offer = self._values_for(
-            culprit, matching(replace(request, selectors=request.selectors[: request.selectors.index(culprit)]))
-        )
+        left = in_class
+        for count, culprit in enumerate(request.selectors, 1):  # noqa: B007 - the first that leaves no device
+            if not (narrower := matching(replace(request, selectors=request.selectors[:count]))):
+                break
+            left = narrower
+        on_offer = self._values_for(culprit, left)
         profiles = {device.attributes.get("profile") for _, device in in_class}
         if request.profile and request.profile in culprit and request.profile not in profiles:
             owners = f"{text.some(map(_place, meant), 3)} could have it, but for a pool's mig.profiles or mig.layout"
             details = (*on_offer, *([owners] if meant else []))
             return Answer("NoSuchProfile", f"there is no MIG profile {request.profile} here", details)
-        return Answer(
-            "SelectorMatchesNothing", "a selector matches no device", (f"the selector is {culprit}", *on_offer)
-        )
+        details = (f"the selector is {culprit}", *on_offer)
+        return Answer("SelectorMatchesNothing", "a selector matches no device", details)
 
     def _values_for(self, expression: str, matches: _Matches) -> Iterator[str]:
         selector = compiled(expression)
@@ -158,9 +149,8 @@ class UnmetRequest:
                 return Answer("TooLarge", f"no matching device has the capacity {quote(name)}", (), remedy.rstrip("?"))
             if amount > limit:
                 largest = format_bytes(limit) if name in MEMORY_CAPACITIES else limit
-                return Answer(
-                    "TooLarge", "it asks for more than any one device has", (f"the most {name} is {largest}",)
-                )
+                summary = "it asks for more than any one device has"
+                return Answer("TooLarge", summary, (f"the most {name} is {largest}",))
         if next(iter(reasons), None) in _PASSING and self._could_do_with_withheld():
             return self._of_withheld(reasons)
         details = tuple(line for lines in reasons.values() for line in lines)[:_MOST_DETAILS]
@@ -185,23 +175,17 @@ class UnmetRequest:
         usable = {(gpu.node_name, gpu.name): gpu.usable_mib or 0 for gpu in gpus}
         sizes = (((node.name, device.gpu), memory_mib_for(device, request)) for node, device in matches)
         each = min((min(size, usable[gpu]) for gpu, size in sizes if gpu in usable), default=0)
-        details = [*map(_state_of, gpus[: _MOST_DETAILS - 1]), *(f"idle, but {it[0]}" for it in idle.values())][
-            : _MOST_DETAILS + 1
-        ]
+        withheld = (f"idle, but {lines[0]}" for lines in idle.values())
+        details = (*map(_state_of, gpus[: _MOST_DETAILS - 1]), *withheld)[: _MOST_DETAILS + 1]
         remedy = "wait for a holder to end, or ask for less"
         if other := self._other_shortage(matches):
-            return Answer("Full", f"memory is free, but not enough {other}", tuple(details), remedy)
+            return Answer("Full", f"memory is free, but not enough {other}", details, remedy)
         if each and sum(free) >= each * (request.count or 1):
             spread = f"{text.memory(sum(free))} is free over {text.counted(sum(map(bool, free)), 'GPU')}"
-            how = (
-                "on one node"
-                if request.count != 1
-                else "in slices where that profile can lie"
-                if request.mode == "MIG"
-                else "on one GPU"
-            )
+            of_one = "in slices where that profile can lie" if request.mode == "MIG" else "on one GPU"
+            how = of_one if request.count == 1 else "on one node"
             return Answer("Scattered", "memory is free, but scattered", (f"{spread}, but not {how}", *details), remedy)
-        return Answer("Full", "the GPUs that would do are taken", tuple(details), remedy)
+        return Answer("Full", "the GPUs that would do are taken", details, remedy)
 
     def _other_shortage(self, matches: _Matches) -> str | None:
         """What keeps it off a shared device that has the memory."""

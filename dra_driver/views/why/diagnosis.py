@@ -5,16 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from dra_driver.model.common.names import (
-    EXTENDED_CLASS,
-    EXTENDED_RESOURCE,
-    GPU_CLASS,
-    TRANSLATE_LABEL,
-    TRANSLATED_LABEL,
-)
+from dra_driver.model.common import names
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.planning.scheduling.allocator import Allocator
+from dra_driver.planning.scheduling.node_info import NodeInfo
 from dra_driver.planning.scheduling.nodes import kubelet_version, selects, why_excluded
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 from dra_driver.planning.scheduling.snapshot import on_class
@@ -26,55 +21,48 @@ from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import described
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.bound import diagnose_bound
-from dra_driver.views.why.case import Case
 from dra_driver.views.why.causes import UnmetRequest, of_taints
 from dra_driver.views.why.nearest import nearest
+from dra_driver.views.why.pod_state import PodState
 from dra_driver.views.why.quota import excess
 
 _SILENT = "its plugin is down or stands by, and offers nothing"
 _RULES_UNKNOWN = "you may not list DeviceTaintRules, which can keep a pod off free GPUs"
 _PASSING = ("Full", "Scattered", "Unhealthy", "Tainted", "Updating")
-_CURED_BY_A_NODE = (
-    "NoGPUs",
-    "NodesExcluded",
-    "Full",
-    "Scattered",
-    "TooLarge",
-    "SelectorMatchesNothing",
-    "NoSuchProfile",
-)
+_NEEDS_OTHER_GPUS = ("TooLarge", "SelectorMatchesNothing", "NoSuchProfile")
+_CURED_BY_A_NODE = ("NoGPUs", "NodesExcluded", "Full", "Scattered", *_NEEDS_OTHER_GPUS)
 _NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")
 _OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|topology spread|free ports|[vV]olume")
 
+_Blame = tuple[Answer, DeviceRequest | None]
+"""With the request that would have to change, if a change would help."""
 
-def diagnose(case: Case) -> Answer:
-    if untranslated := _untranslated(case):
+
+def diagnose(state: PodState) -> Answer:
+    if untranslated := _untranslated(state):
         return untranslated
-    if case.pod.node_name:
-        return diagnose_bound(case)
-    if gates := case.pod.gates:
+    if state.pod.node_name:
+        return diagnose_bound(state)
+    if gates := state.pod.gates:
         return Answer("Gated", f"the scheduling gate {', '.join(gates)} holds it", (), "ask whoever set the gate")
-    if missing := next((each.missing for each in case.own_claims if each.missing), None):
-        if said := case.last_event("FailedGPUTemplateCreation"):
+    if missing := next((each.missing for each in state.own_claims if each.missing), None):
+        if said := state.last_event("FailedGPUTemplateCreation"):
             return Answer("ClaimRefused", "its claim's template cannot be made", (said,))
         return Answer("NoSuchClaim", f"there is no {missing} in its namespace", (), "create it, or correct the name")
     try:
-        return _with_outlook(case, _of_unscheduled(case))
+        return _with_outlook(state, _of_unscheduled(state))
     except UnreadableSelectorError as error:
-        return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *_quoted(case)))
+        return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *_quoted(state)))
 
 
-def _with_outlook(case: Case, answer: Answer) -> Answer:
+def _with_outlook(state: PodState, answer: Answer) -> Answer:
     """Where a new node would help, and the cluster's autoscaler will bring none."""
     if answer.cause not in _CURED_BY_A_NODE:
         return answer
-    why = case.autoscalers.why_none_would(has_gpu_nodes=bool(case.devices))
-    declined = case.last_event(autoscaling.DECLINED)
-    if (
-        declined
-        and declined == case.last_event(autoscaling.DECLINED, autoscaling.ACCEPTED)
-        and not case.autoscalers.holders
-    ):
+    why = state.autoscalers.why_none_would(has_gpu_nodes=bool(state.devices))
+    declined = state.last_event(autoscaling.DECLINED)
+    is_latest = declined == state.last_event(autoscaling.DECLINED, autoscaling.ACCEPTED)
+    if declined and is_latest and not state.autoscalers.holders:
         why = why or f"Cluster Autoscaler says: {declined}"
     if not why:
         return answer
@@ -82,38 +70,36 @@ def _with_outlook(case: Case, answer: Answer) -> Answer:
     return replace(answer, details=details, remedy=", or ".join(filter(None, (answer.remedy, autoscaling.REMEDY))))
 
 
-def _untranslated(case: Case) -> Answer | None:
+def _untranslated(state: PodState) -> Answer | None:
     """One in another system's words that has a node got its GPU from that system."""
-    dialects = set(dialects_of(PodReader(case.manifest, ReaderSettings()))) - {"plain"}
-    if case.pod.node_name:
+    dialects = set(dialects_of(PodReader(state.manifest, ReaderSettings()))) - {"plain"}
+    if state.pod.node_name:
         dialects &= {"annotations"}
-    if not dialects or TRANSLATED_LABEL in case.pod.labels:
+    if not dialects or names.TRANSLATED_LABEL in state.pod.labels:
         return None
     name = min(dialects)
-    remedy = (
-        f"label its namespace {TRANSLATE_LABEL}=true, check the chart's translate.dialects.{name}, and make it anew"
-    )
+    label = f"{names.TRANSLATE_LABEL}=true"
+    remedy = f"label its namespace {label}, check the chart's translate.dialects.{name}, and make it anew"
     return Answer("NotTranslated", f"it asks for GPUs in the dialect {name}, but was given no claim", (), remedy)
 
 
-def _quoted(case: Case) -> tuple[str, ...]:
-    return (f"the scheduler says: {case.verdict}",) if case.verdict else ()
+def _quoted(state: PodState) -> tuple[str, ...]:
+    return (f"the scheduler says: {state.verdict}",) if state.verdict else ()
 
 
-def _exclusions(case: Case) -> dict[str, str | None]:
+def _exclusions(state: PodState) -> dict[str, str | None]:
     """By the name of each node that has GPUs."""
-    serving = {each.node for each in case.snapshot.slices}
-    with_gpus = serving | {gpu.node_name for gpu in case.devices}
-    pins = [each.claim.node_selector for each in case.own_claims if each.claim]
-    return {
-        node["metadata"]["name"]: why_excluded(case.pod, node)
-        or next(
-            ("one of the pod's claims is allocated on another node" for it in pins if it and not selects(it, node)),
-            None if node["metadata"]["name"] in serving else _SILENT,
-        )
-        for node in case.snapshot.node_objects
-        if node["metadata"]["name"] in with_gpus
-    }
+    serving = {each.node for each in state.snapshot.slices}
+    with_gpus = serving | {gpu.node_name for gpu in state.devices}
+    pins = [each.claim.node_selector for each in state.own_claims if each.claim]
+
+    def reason(node: NodeInfo) -> str | None:
+        if any(each and not selects(each, node.node) for each in pins):
+            return "one of the pod's claims is allocated on another node"
+        return None if node.name in serving else _SILENT
+
+    nodes = (node for name, node in state.snapshot.nodes.items() if name in with_gpus)
+    return {node.name: why_excluded(state.pod, node.node) or reason(node) for node in nodes}
 
 
 def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
@@ -121,56 +107,49 @@ def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
     for node, reason in exclusions.items():
         if reason:
             by_reason[reason].append(node)
-    return tuple(
-        f"{text.some(nodes, 3)}: {reason}"
-        for reason, nodes in sorted(by_reason.items(), key=lambda it: it[0] != _SILENT)
-    )[:3]
+    reasons = sorted(by_reason, key=lambda reason: reason != _SILENT)
+    return tuple(f"{text.some(by_reason[reason], 3)}: {reason}" for reason in reasons[:3])
 
 
-def _open_requests(case: Case) -> list[DeviceRequest]:
+def _open_requests(state: PodState) -> list[DeviceRequest]:
     """Those for this driver that are not allocated. A class that is missing could be anyone's."""
-    snapshot = case.snapshot
+    snapshot = state.snapshot
     others = snapshot.class_selectors.keys() - snapshot.gpu_classes
-    requests = snapshot.requests_in(each for each in case.own_claims if not each.is_allocated)
+    requests = snapshot.requests_in(each for each in state.own_claims if not each.is_allocated)
     return [request for request in requests if not any(each.device_class in others for each in request.alternatives)]
 
 
-def _of_unscheduled(case: Case) -> Answer:
-    requests = _open_requests(case)
-    exclusions = _exclusions(case)
-    snapshot = case.snapshot
-    allowed = {name for name, reason in exclusions.items() if not reason}
-    nodes = [node for node in snapshot.node_objects if node["metadata"]["name"] in allowed]
-    has_gpus = any(it.driver == snapshot.driver for each in case.own_claims if each.claim for it in each.claim.results)
+def _of_unscheduled(state: PodState) -> Answer:
+    requests = _open_requests(state)
+    exclusions = _exclusions(state)
+    snapshot = state.snapshot
+    nodes = [snapshot.nodes[name].node for name, reason in exclusions.items() if not reason]
+    has_gpus = any(it.driver == snapshot.driver for each in state.own_claims if each.claim for it in each.claim.results)
     doctor = "run kubectl gpu doctor" if not exclusions or _SILENT in exclusions.values() else ""
     if not nodes and (requests or has_gpus):
         if doctor:
             return Answer("NoGPUs", "no node that it may go to offers GPUs", _told(exclusions), doctor)
         return Answer("NodesExcluded", "it may go to no node that has GPUs", _told(exclusions))
     if not requests:
-        return Answer("NotGPUs", "it does not wait for a GPU", _quoted(case))
+        return Answer("NotGPUs", "it does not wait for a GPU", _quoted(state))
     allocator = Allocator(
         replace(snapshot, node_objects=nodes),
-        repeats_devices=case.version < (1, 36, 0),
-        charges_admin_access=known_bugs.ADMIN_ACCESS_COUNTERS.affects(case.version),
+        repeats_devices=state.version < (1, 36, 0),
+        charges_admin_access=known_bugs.ADMIN_ACCESS_COUNTERS.affects(state.version),
     )
-    unmade = {each.entry for each in case.own_claims if not each.claim}
-
-    def node_for(tried: Sequence[DeviceRequest]) -> str | None:
-        is_refused = _oversized(tried) or excess(case.quotas, [it for it in tried if it.claim in unmade])
-        return None if is_refused else allocator.node_for(tried)
-
-    answer, culprit = _obstacle(case, requests, allocator, unmade)
+    answer, culprit = _obstacle(state, requests, allocator)
     if not culprit:
         return answer
 
     def with_other(other: ExactRequest) -> str | None:
-        return node_for([it._replace(alternatives=(other,)) if it is culprit else it for it in requests])
+        tried = [it._replace(alternatives=(other,)) if it is culprit else it for it in requests]
+        is_refused = _oversized(tried) or excess(state.quotas, state.without_claim(tried))
+        return None if is_refused else allocator.node_for(tried)
 
     asked = f"request {culprit.name} asks for " + ", or else ".join(map(described, culprit.alternatives))
     details = (asked, *answer.details, *_told(exclusions))
     answer = replace(answer, details=details, remedy=doctor or answer.remedy, request=f"{culprit.claim}/{culprit.name}")
-    if not case.knows_rules:
+    if not state.knows_rules:
         return replace(answer, details=(*details, _RULES_UNKNOWN), knows_what_fits=False)
     return replace(answer, nearest=nearest(culprit.alternatives[0], allocator, with_other))
 
@@ -184,53 +163,45 @@ def _oversized(requests: Sequence[DeviceRequest]) -> DeviceRequest | None:
     return None
 
 
-def _obstacle(
-    case: Case, requests: Sequence[DeviceRequest], allocator: Allocator, unmade: set[str]
-) -> tuple[Answer, DeviceRequest | None]:
-    """With the request that would have to change, if a change would help."""
-    to_make = [request for request in requests if request.claim in unmade]
-    if over := excess(case.quotas, to_make):
+def _obstacle(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator) -> _Blame:
+    to_make = state.without_claim(requests)
+    if over := excess(state.quotas, to_make):
         detail = f"{over.resource}: it needs {over.asked}, and {over.used} of {over.most} are used"
-        culprit = next(
-            (it for it in to_make if over.resource.startswith(f"{it.alternatives[0].device_class}.")), to_make[0]
-        )
+        charged = (it for it in to_make if over.resource.startswith(f"{it.alternatives[0].device_class}."))
+        culprit = next(charged, to_make[0])
         remedy = "end another workload in the namespace, or have the quota raised"
         return Answer("Quota", f"ResourceQuota {over.quota} forbids its claim", (detail,), remedy), culprit
-    said = case.last_event("FailedResourceClaimCreation")
+    said = state.last_event("FailedResourceClaimCreation")
     if to_make and said and "exceeded quota" not in said:
         return Answer("ClaimRefused", "its claim cannot be made", (said,)), None
     if largest := _oversized(requests):
-        return Answer(
-            "TooLarge", f"a claim can have at most {MAX_DEVICES_IN_CLAIM} devices", (), "use several claims"
-        ), largest
-    if any(each.claim == EXTENDED_RESOURCE for each in requests) and not case.snapshot.extended_class:
+        summary = f"a claim can have at most {MAX_DEVICES_IN_CLAIM} devices"
+        return Answer("TooLarge", summary, (), "use several claims"), largest
+    if any(each.claim == names.EXTENDED_RESOURCE for each in requests) and not state.snapshot.extended_class:
         remedy = "turn on DRAExtendedResource and set deviceClasses.extendedResourceName, or use a claim"
-        return Answer("GateOff", f"no DeviceClass stands for {EXTENDED_RESOURCE}", (), remedy), None
-    if "CEL runtime error" in case.verdict:
+        return Answer("GateOff", f"no DeviceClass stands for {names.EXTENDED_RESOURCE}", (), remedy), None
+    if "CEL runtime error" in state.verdict:
         remedy = "guard what some devices lack, as in .?uuid.orValue('')"
-        return Answer(
-            "SelectorFails", "a selector fails on some device, which stops the scheduler", _quoted(case), remedy
-        ), None
+        summary = "a selector fails on some device, which stops the scheduler"
+        return Answer("SelectorFails", summary, _quoted(state), remedy), None
     if node := allocator.node_for(requests):
-        return _of_fitting(case, requests, allocator, node), None
-    return _of_misfit(case, requests, allocator)
+        return _of_fitting(state, requests, allocator, node), None
+    return _of_misfit(state, requests, allocator)
 
 
-def _of_misfit(
-    case: Case, requests: Sequence[DeviceRequest], allocator: Allocator
-) -> tuple[Answer, DeviceRequest | None]:
-    if too_old := _of_old_kubelet(case, requests, allocator):
+def _of_misfit(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator) -> _Blame:
+    if too_old := _of_old_kubelet(requests, allocator):
         return too_old, None
     alternatives = [each for request in requests for each in request.alternatives]
     is_admin = any(each.admin_access for each in alternatives)
     if is_admin and replace(allocator, charges_admin_access=False).node_for(requests):
-        return of_bug(known_bugs.ADMIN_ACCESS_COUNTERS, case.version, "keeps it off GPUs that are in use"), None
+        return of_bug(known_bugs.ADMIN_ACCESS_COUNTERS, state.version, "keeps it off GPUs that are in use"), None
     unconstrained = [request._replace(constraints=()) for request in requests]
     for request, alone in zip(requests, unconstrained, strict=True):
         if not allocator.node_for([alone]):
-            here = (gpu for gpu in case.devices if gpu.node_name in allocator.snapshot.nodes)
+            here = (gpu for gpu in state.devices if gpu.node_name in allocator.snapshot.nodes)
             unheld = [with_tenants(gpu, (), mig_enabled=False) for gpu in here]
-            gpus = [gpu.status for gpu in fleet_of(unheld, case.snapshot.claims)]
+            gpus = [gpu.status for gpu in fleet_of(unheld, state.snapshot.claims)]
             answers = [UnmetRequest(each, allocator, gpus).answer() for each in request.alternatives]
             # One alternative that comes free is enough.
             return next((each for each in answers if each.cause in _PASSING), answers[0]), request
@@ -240,7 +211,7 @@ def _of_misfit(
         if any(each.untolerated(it.taints) for each in request.alternatives for _, it in allocator.all_matching(each))
     ]
     if tainted and replace(allocator, heeds_taints=False).node_for(requests):
-        return of_taints(alternatives, allocator, case.devices), tainted[-1]
+        return of_taints(alternatives, allocator, state.devices), tainted[-1]
     if allocator.node_for(unconstrained):
         attributes = {each.attribute for request in requests for each in request.constraints}
         summary = f"no free devices meet its constraint on {', '.join(sorted(attributes))}"
@@ -248,16 +219,15 @@ def _of_misfit(
     return Answer("Scattered", "each of its requests fits, but not all on one node", (), "ask for less"), requests[-1]
 
 
-def _of_old_kubelet(case: Case, requests: Sequence[DeviceRequest], allocator: Allocator) -> Answer | None:
+def _of_old_kubelet(requests: Sequence[DeviceRequest], allocator: Allocator) -> Answer | None:
     """The chart's class for nvidia.com/gpu leaves out the GPUs of a kubelet that would start the pod without them."""
-    if not any(
-        each.claim == EXTENDED_RESOURCE and each.alternatives[0].device_class == EXTENDED_CLASS for each in requests
-    ):
+    extended = (each.alternatives[0].device_class for each in requests if each.claim == names.EXTENDED_RESOURCE)
+    if names.EXTENDED_CLASS not in extended:
         return None
-    serving = {node.name for node, _ in allocator.all_matching(ExactRequest(EXTENDED_CLASS))}
-    if serving and not allocator.node_for(on_class(requests, GPU_CLASS)):
+    serving = {node.name for node, _ in allocator.all_matching(ExactRequest(names.EXTENDED_CLASS))}
+    if serving and not allocator.node_for(on_class(requests, names.GPU_CLASS)):
         return None
-    with_gpus = (node for node, _ in allocator.all_matching(ExactRequest(GPU_CLASS)))
+    with_gpus = (node for node, _ in allocator.all_matching(ExactRequest(names.GPU_CLASS)))
     if not (too_old := {node.name: kubelet_version(node.node) for node in with_gpus if node.name not in serving}):
         return None
     details = _told({name: f"its kubelet is {version or 'of no known version'}" for name, version in too_old.items()})
@@ -265,29 +235,25 @@ def _of_old_kubelet(case: Case, requests: Sequence[DeviceRequest], allocator: Al
         "upgrade kubelet, or use a claim; if every kubelet has DRAExtendedResource on, "
         "set the chart's deviceClasses.extendedResourceOnAllNodes=true"
     )
-    return Answer("GateOff", f"the GPUs that would do have a kubelet too old for {EXTENDED_RESOURCE}", details, remedy)
+    summary = f"the GPUs that would do have a kubelet too old for {names.EXTENDED_RESOURCE}"
+    return Answer("GateOff", summary, details, remedy)
 
 
-def _of_fitting(case: Case, requests: Sequence[DeviceRequest], allocator: Allocator, node: str) -> Answer:
-    details = (f"its devices are free on {node}" if case.knows_rules else _RULES_UNKNOWN, *_quoted(case))
-    if _OTHER_OBSTACLES.search(case.verdict) or (
-        case.verdict and not _NO_DEVICES.search(case.verdict) and "ResourceClaim" not in case.verdict
-    ):
+def _of_fitting(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator, node: str) -> Answer:
+    details = (f"its devices are free on {node}" if state.knows_rules else _RULES_UNKNOWN, *_quoted(state))
+    names_claims = _NO_DEVICES.search(state.verdict) or "ResourceClaim" in state.verdict
+    if _OTHER_OBSTACLES.search(state.verdict) or (state.verdict and not names_claims):
         return Answer("NotGPUs", "it does not wait for a GPU", details)
-    if not case.knows_rules:
+    if not state.knows_rules:
         remedy = "have an administrator bind you to the chart's ClusterRole that ends in -viewer"
         return Answer("Unknown", "this tool cannot tell whether it fits", details, remedy)
-    if case.snapshot.rules and known_bugs.TAINT_RULE_CRASH.affects(case.version):
-        return of_bug(known_bugs.TAINT_RULE_CRASH, case.version, "may keep it waiting", *details)
+    if state.snapshot.rules and known_bugs.TAINT_RULE_CRASH.affects(state.version):
+        return of_bug(known_bugs.TAINT_RULE_CRASH, state.version, "may keep it waiting", *details)
     alternatives = (each for request in requests for each in request.alternatives)
     counted = [(each, it) for each in alternatives for _, it in allocator.all_matching(each) if it.counters]
     rejects_some = any(it.constraints for it in requests) or any(each.untolerated(it.taints) for each, it in counted)
-    may_leak = known_bugs.LEAKED_COUNTERS.affects(case.version) and counted and rejects_some
-    if _NO_DEVICES.search(case.verdict) and may_leak:
-        return of_bug(known_bugs.LEAKED_COUNTERS, case.version, "hides a fit", *details)
-    return Answer(
-        "NotYetTried",
-        "it fits now, and the scheduler has yet to try it again",
-        details,
-        "wait, for five minutes at most",
-    )
+    may_leak = known_bugs.LEAKED_COUNTERS.affects(state.version) and counted and rejects_some
+    if _NO_DEVICES.search(state.verdict) and may_leak:
+        return of_bug(known_bugs.LEAKED_COUNTERS, state.version, "hides a fit", *details)
+    remedy = "wait, for five minutes at most"
+    return Answer("NotYetTried", "it fits now, and the scheduler has yet to try it again", details, remedy)

@@ -72,16 +72,11 @@ def _requests_for(node: NodeInfo, device: Device, request: ExactRequest) -> Iter
         yield replace(plain, device_class=GPU_CLASS)
     elif not device.is_shared:
         yield replace(plain, device_class=SHARE_CLASS)
-    if (
-        device.is_shared
-        and "memory" in device.capacity
-        and (request.mode == "Share" or device in node.allocated.consumed)
-    ):
+    is_for_shares = request.mode == "Share" or device in node.allocated.consumed
+    if device.is_shared and "memory" in device.capacity and is_for_shares:
         asked = dict(request.capacity)
-        left = min(
-            most(device, "memory"),
-            *(node.allocated.left_of(device, name) for name in ("memory", counted_as(device, "memory"))),
-        )
+        free = (node.allocated.left_of(device, name) for name in ("memory", counted_as(device, "memory")))
+        left = min(most(device, "memory"), *free)
         memory = min(asked.get("memory", left), left)
         amounts = {
             "memory": memory if memory == asked.get("memory") else memory // GIB * GIB or memory // MIB * MIB,

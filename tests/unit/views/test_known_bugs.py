@@ -5,12 +5,14 @@ import re
 import pytest
 
 from dra_driver.model.api.device import DeviceStatus, Tenancy
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, parse_version
 from dra_driver.model.kube.request import requests_of
-from dra_driver.planning.scheduling.taints import taint_rules, with_taints
+from dra_driver.planning.scheduling.snapshot import Snapshot
+from dra_driver.planning.scheduling.taints import taint_rules
 from dra_driver.views import known_bugs
 from dra_driver.views.doctor.checks import examine
-from dra_driver.views.doctor.findings import Facts
+from dra_driver.views.doctor.findings import ClusterState
 from tests.support import REPOSITORY, gpus
 from tests.support.manifests import DRIVER, claim, request
 from tests.support.snapshots import parsed
@@ -26,20 +28,19 @@ def examined(version, kubelet, *, is_busy):
     place = {"node_name": "node", "driver": DRIVER, "name": "gpu-0", "uuid": "GPU-0", "index": 0, "model": "H100"}
     gpu = DeviceStatus(**place, offers=("MIG",) if is_busy else ("Whole",), tenants=(tenant,))
     status = {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": kubelet}}
-    spec = claim("c", [request(count=2, adminAccess=True)], constraints=[{"distinctAttribute": "a/b"}])["spec"]
+    node = {"metadata": {"name": "node"}, "spec": {}, "status": status}
+    asked = request(count=2, adminAccess=True, deviceClassName=DRIVER if is_busy else "another.example.com")
+    spec = claim("c", [asked], constraints=[{"distinctAttribute": "a/b"}])["spec"]
     rules = taint_rules([rule(effect="NoExecute")] * is_busy, (), DRIVER)
-    facts = Facts(
+    state = ClusterState(
         version,
         set(OPTIONAL_GATES),
         [gpu],
-        [{"metadata": {"name": "node"}, "spec": {}, "status": status}],
-        gpu_classes={DRIVER} if is_busy else {"the claim is another driver's"},
-        requests=requests_of(spec),
+        Snapshot(DRIVER, [node], parsed(gpus.slices("l4")), claims=[ResourceClaim("c", "n", "c", requests_of(spec))]),
         serves_rules=is_busy,
         rules=rules,
-        tainted_slices=with_taints(parsed(gpus.slices("l4")), rules),
     )
-    return examine(facts)
+    return examine(state)
 
 
 def numbers(findings, topic):

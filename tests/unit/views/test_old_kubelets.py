@@ -12,11 +12,11 @@ from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules
 from dra_driver.planning.scheduling.eviction.search import Goal, Search
 from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.views.doctor.checks import examine
-from dra_driver.views.doctor.findings import Facts
+from dra_driver.views.doctor.findings import ClusterState
 from dra_driver.views.doctor.neighbours import of_kueue
 from dra_driver.views.doctor.versions import of_extended_resource
-from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
+from dra_driver.views.why.pod_state import PodState
 from tests.support import gpus, helm
 from tests.support.manifests import DRIVER, claim, request
 from tests.support.snapshots import MadeUpCluster, parsed
@@ -48,13 +48,13 @@ def node_with(kubelet):
 def test_no_view_counts_on_a_kubelet_that_the_class_leaves_out(classes, kubelet, serves):
     node, slices = node_with(kubelet)
     snapshot = Snapshot(DRIVER, [node], parsed(slices), classes)
-    answer = diagnose(Case(POD, (), Version(1, 36, 3), snapshot))
+    answer = diagnose(PodState(POD, (), Version(1, 36, 3), snapshot))
     assert answer.cause == ("NotYetTried" if serves else "GateOff")
     assert (f"node: its kubelet is {kubelet}" in answer.details) != serves
     goal = Goal(snapshot.requests_of(Pod.of(POD)))
     assert Search(snapshot, EvictionRules(set()), 1).is_met(goal, snapshot.nodes["node"]) == serves
-    facts = Facts("1.36.3", None, [], extended_class=snapshot.extended_class)
-    assert ["do not go to" in each.message for each in of_extended_resource(facts, node)] == [True] * (not serves)
+    state = ClusterState("1.36.3", None, [], snapshot)
+    assert ["do not go to" in each.message for each in of_extended_resource(state, node)] == [True] * (not serves)
 
 
 @pytest.mark.parametrize(("count", "cause"), [(1, "TooLarge"), (2, "NotYetTried")])
@@ -62,13 +62,13 @@ def test_why_counts_a_sidecars_gpu_beside_a_containers(count, cause):
     sidecar = POD["spec"]["containers"][0] | {"restartPolicy": "Always"}
     pod = POD | {"spec": POD["spec"] | {"initContainers": [sidecar]}}
     snapshot = MadeUpCluster().add_node("node", f"l4:{count}").snapshot()
-    assert diagnose(Case(pod, (), Version(1, 36, 3), snapshot)).cause == cause
+    assert diagnose(PodState(pod, (), Version(1, 36, 3), snapshot)).cause == cause
 
 
 def test_the_doctor_warns_where_nothing_keeps_such_pods_from_an_old_kubelet():
     snapshot = Snapshot(DRIVER, classes=rendered(extendedResourceOnAllNodes=True))
-    facts = Facts("1.36.3", None, [], extended_class=snapshot.extended_class)
-    (finding,) = of_extended_resource(facts, node_with("1.35.6")[0])
+    state = ClusterState("1.36.3", None, [], snapshot)
+    (finding,) = of_extended_resource(state, node_with("1.35.6")[0])
     assert "start with no GPU" in finding.message
 
 
@@ -81,8 +81,10 @@ def test_the_schedulers_claim_is_demand_for_whole_gpus():
 @pytest.mark.parametrize(("arguments", "warnings"), [([], 2), (["--scheduler-version=1.37.0"], 0)])
 def test_the_doctor_promises_only_the_layout_that_the_plugins_use(arguments, warnings):
     plugin = {"spec": {"nodeName": "node", "containers": [{"args": ["node", *arguments]}]}}
-    facts = Facts("1.37.0", set(OPTIONAL_GATES), [], plugin_pods=[plugin], min_compatibility=Version(1, 36, 0))
-    found = [each for each in examine(facts) if (each.topic, each.level) == ("Gates", "warn")]
+    state = ClusterState(
+        "1.37.0", set(OPTIONAL_GATES), [], Snapshot(DRIVER), plugin_pods=[plugin], min_compatibility=Version(1, 36, 0)
+    )
+    found = [each for each in examine(state) if (each.topic, each.level) == ("Gates", "warn")]
     assert ["schedulerVersion" in each.remedy for each in found] == [True] * warnings
 
 

@@ -28,8 +28,8 @@ from dra_driver.views import text
 from dra_driver.views.bar import bar
 from dra_driver.views.fleet import FleetGpu
 from dra_driver.views.top_node import TopNode
-from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
+from dra_driver.views.why.pod_state import PodState
 from tests.support import gpus
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.manifests import DRIVER
@@ -140,7 +140,7 @@ def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
         "spec": {"nodeName": "n", "containers": [{"name": "c"}]},
         "status": {"phase": "Pending"},
     }
-    assert diagnose(Case(pod, events, Version(1, 36, 3), Snapshot(DRIVER))).cause == cause
+    assert diagnose(PodState(pod, events, Version(1, 36, 3), Snapshot(DRIVER))).cause == cause
 
 
 def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgotten():

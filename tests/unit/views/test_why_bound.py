@@ -10,8 +10,8 @@ from dra_driver.model.kube.cluster import Version
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.planning.recovery.other_drivers import OtherDriverSigns, PodDevices, reasons_to_yield
 from dra_driver.planning.scheduling.snapshot import Snapshot
-from dra_driver.views.why.case import Case
 from dra_driver.views.why.diagnosis import diagnose
+from dra_driver.views.why.pod_state import PodState
 from tests.support.admission import admitted, idle_view, result
 from tests.support.manifests import DRIVER
 
@@ -34,13 +34,13 @@ def bound_pod(*claims, **status):
 def test_a_claim_that_kubelet_skipped_is_put_down_to_its_bug(statuses, api_server):
     message = "internal error: unable to get claim info for ResourceClaim part"
     waiting = {"state": {"waiting": {"reason": "CreateContainerConfigError", "message": message}}}
-    answer = diagnose(Case(bound_pod("shared", "part", **{statuses: [waiting]}), (), api_server, Snapshot(DRIVER)))
+    answer = diagnose(PodState(bound_pod("shared", "part", **{statuses: [waiting]}), (), api_server, Snapshot(DRIVER)))
     assert answer.cause == "KubeletBug"
     assert message in answer.details
     assert "shared claim last" in answer.remedy
     assert "1.34.4 or 1.35.1" in answer.remedy
     assert (
-        diagnose(Case(bound_pod("part", **{statuses: [waiting]}), (), api_server, Snapshot(DRIVER))).cause
+        diagnose(PodState(bound_pod("part", **{statuses: [waiting]}), (), api_server, Snapshot(DRIVER))).cause
         != "KubeletBug"
     )
 
@@ -49,7 +49,7 @@ def test_a_kubelet_that_has_the_fix_is_not_blamed():
     waiting = {"state": {"waiting": {"reason": "Error", "message": "unable to get claim info for ResourceClaim b"}}}
     pod = bound_pod("a", "b", containerStatuses=[waiting])
     for kubelet, cause in {Version(1, 35, 0): "KubeletBug", Version(1, 35, 1): "NotWaiting"}.items():
-        assert diagnose(Case(pod, (), Version(1, 36, 3), Snapshot(DRIVER), kubelet=kubelet)).cause == cause
+        assert diagnose(PodState(pod, (), Version(1, 36, 3), Snapshot(DRIVER), kubelet=kubelet)).cause == cause
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_kubelet_that_has_the_fix_is_not_blamed():
 def test_a_pod_that_an_early_kubelet_never_prepares_is_put_down_to_its_deadlock(patch, reasons, cause):
     snapshot = Snapshot(DRIVER, claims=[ResourceClaim("a", "n", "a", results=(result(),))])
     events = [{"reason": it, "message": it, "metadata": {"resourceVersion": "1"}} for it in reasons]
-    answer = diagnose(Case(bound_pod("a"), events, Version(1, 36, 3), snapshot, kubelet=Version(1, 34, patch)))
+    answer = diagnose(PodState(bound_pod("a"), events, Version(1, 36, 3), snapshot, kubelet=Version(1, 34, patch)))
     assert (answer.cause, "kubelet to 1.34.2" in answer.remedy) == (cause, cause == "KubeletBug")
 
 
@@ -73,7 +73,7 @@ def test_a_claim_of_another_namespace_goes_unnamed_and_a_double_booking_is_still
     ]
     for uid, cause in {"1234": "SchedulerBug", "5678": "PrepareFailed"}.items():
         snapshot = Snapshot(DRIVER, claims=[ResourceClaim(uid, "secret", "theirs", results=(result(),))])
-        assert diagnose(Case(bound_pod(), events, Version(1, 34, 3), snapshot)).cause == cause
+        assert diagnose(PodState(bound_pod(), events, Version(1, 34, 3), snapshot)).cause == cause
 
 
 def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant(tmp_path):
@@ -89,4 +89,4 @@ def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant(tmp_p
 
 def test_an_event_may_lack_its_message():
     events = [{"reason": "FailedPrepareDynamicResources", "metadata": {"resourceVersion": "1"}}]
-    assert diagnose(Case(bound_pod(), events, Version(1, 36, 3), Snapshot(DRIVER))).cause == "NotWaiting"
+    assert diagnose(PodState(bound_pod(), events, Version(1, 36, 3), Snapshot(DRIVER))).cause == "NotWaiting"

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.model.kube.request import ExactRequest
+from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.planning.scheduling.taints import taint_rules, tainted_gpus, with_taints
-from dra_driver.views.doctor.findings import Facts
+from dra_driver.views.doctor.findings import ClusterState
 from dra_driver.views.doctor.taints import of_rules
 from dra_driver.views.requests import as_exactly
 from tests.support import gpus
@@ -89,8 +90,8 @@ def test_the_doctor_leaves_a_rule_alone_that_matches_another_drivers_device():
     rules = taint_rules([rule(device="gpu-7")], (), DRIVER)
 
     def said(*slices):
-        facts = Facts("1.37.0", None, [], rules=rules, tainted_slices=with_taints(parsed(slices), rules))
-        return [each.message for each in of_rules(facts)]
+        state = ClusterState("1.37.0", None, [], Snapshot(DRIVER, slices=parsed(slices)), rules=rules)
+        return [each.message for each in of_rules(state)]
 
     assert said(*gpus.slices("l4"), nic) == []
     assert said(*gpus.slices("l4")) == ["DeviceTaintRule repair matches no device"]

@@ -1,4 +1,4 @@
-"""All that an answer rests on."""
+"""All that `why` has read about a pod and its cluster."""
 
 import re
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.scheduling.snapshot import PodClaim, Snapshot
 from dra_driver.views.autoscaling import Autoscalers
 
 
 @dataclass(frozen=True)
-class Case:
+class PodState:
     manifest: Object
     """The pod as it is stored, for the dialects that translation reads and for its containers' states."""
     events: Sequence[Object]
@@ -36,6 +37,11 @@ class Case:
     @cached_property
     def own_claims(self) -> list[PodClaim]:
         return self.snapshot.claims_of(self.pod)
+
+    def without_claim(self, requests: Sequence[DeviceRequest]) -> list[DeviceRequest]:
+        """Those whose ResourceClaim has yet to be made."""
+        unmade = {each.entry for each in self.own_claims if not each.claim}
+        return [each for each in requests if each.claim in unmade]
 
     @property
     def verdict(self) -> str:

@@ -1,32 +1,33 @@
 """For each command, what it reads and which view it hands that to."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 
-from dra_driver.cli.kubectl import neighbours
+from dra_driver.cli.kubectl import neighbours, snapshots
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
-from dra_driver.cli.kubectl.screen import Picture
-from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, read_snapshot, tainted_slices
-from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, SLICES, ApiError, namespaced
+from dra_driver.cli.kubectl.screen import Report
+from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, read_snapshot, serving_nodes
+from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, ignoring, namespaced
 from dra_driver.kube.features import probe_features, taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.api.rightsizing import Recipe
 from dra_driver.model.common.errors import DriverError, quote, suggest
-from dra_driver.model.common.objects import Object, nodes_with_slices
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
 from dra_driver.model.kube.resource_slice import ResourceSlice
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.snapshot import Snapshot
-from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus, with_taints
+from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
 from dra_driver.views.cost import Bill
 from dra_driver.views.doctor.checks import examine
-from dra_driver.views.doctor.findings import Facts
+from dra_driver.views.doctor.findings import ClusterState
 from dra_driver.views.doctor.findings import lines as findings_lines
 from dra_driver.views.fleet import FleetGpu, as_of_now, as_tainted, fleet_of, node_state
 from dra_driver.views.rightsize import Advice
@@ -38,7 +39,7 @@ from dra_driver.views.workloads import OWNER_KINDS, GpuPod, gpu_pods
 
 def top_node(
     cluster: Cluster, name: str | None, labels: str | None, namespace: str | None, *, details: bool, wide: bool
-) -> Picture:
+) -> Report:
     def states() -> dict[str, str]:
         nodes = cluster.each(NODES, labelSelector=labels, fieldSelector=name and f"metadata.name={name}")
         return {node["metadata"]["name"]: node_state(node) for node in nodes}
@@ -50,15 +51,9 @@ def top_node(
     def devices_now() -> list[DeviceStatus]:
         found = cluster.devices(name)
         loss = "a GPU that a DeviceTaintRule taints shows as healthy"
-        tainted = tainted_gpus(cluster.optional(loss, partial(tainted_slices, cluster, found)) or ())
-        found = [as_tainted(each, tainted) for each in found]
-        fields = f"spec.driver={driver_of(found)}" + (f",spec.nodeName={name}" if name else "")
-        read = partial(cluster.items, SLICES, metadata_only=True, fieldSelector=fields)
-        slices = cluster.optional("a GPU whose plugin has stopped shows as it last was", read)
-        if slices is None:
-            return found
-        serving = nodes_with_slices(slices)
-        return [as_of_now(each, serving) for each in found]
+        tainted = tainted_gpus(cluster.optional(loss, partial(snapshots.tainted_slices, cluster, found)) or ())
+        serving = serving_nodes(cluster, "a GPU whose plugin has stopped shows as it last was", driver_of(found), name)
+        return [as_of_now(as_tainted(each, tainted), serving) for each in found]
 
     devices, nodes, claims, usage = together(
         devices_now,
@@ -75,7 +70,7 @@ def top_node(
     view = TopNode(fleet, nodes or {}, namespace)
     nothing = "No GPUs found on those nodes." if labels else "No GPUs found. kubectl gpu doctor says why."
     lines = (lambda _: view.wide()) if wide and not details else partial(view.lines, details=details)
-    return Picture(view.as_json, lines, None if fleet else nothing)
+    return Report(view.as_json, lines, None if fleet else nothing)
 
 
 def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> tuple[list[GpuPod], list[FleetGpu]]:
@@ -89,7 +84,7 @@ def _workloads(cluster: Cluster, namespace: str | None, labels: str | None) -> t
         partial(cluster.optional, None, partial(cluster.items, CLASSES)),
         cluster.devices,
         cluster.usage_if_any,
-        *(partial(owners, *kind) for kind in OWNER_KINDS.values()),
+        *(partial(owners, api, kind) for api, kinds in OWNER_KINDS.items() for kind in kinds),
     )
     fleet = fleet_of(devices, claims, usage)
     snapshot = Snapshot(driver_of(devices), classes=classes or (), claims=claims, templates=templates or ())
@@ -102,57 +97,48 @@ def _nothing(what: str, namespace: str | None) -> str:
 
 def top_pods(
     cluster: Cluster, name: str | None, labels: str | None, namespace: str | None, *, by_owner: bool, wide: bool
-) -> Picture:
+) -> Report:
     pods, _ = _workloads(cluster, namespace, labels)
-    if name:
 
-        def names(pod: GpuPod) -> tuple[str, ...]:
-            return (pod.owner.name, str(pod.owner).lower()) if by_owner else (pod.name, f"pod/{pod.name}")
+    def names(pod: GpuPod) -> tuple[str, ...]:
+        return (pod.owner.name, str(pod.owner).lower()) if by_owner else (pod.name, f"pod/{pod.name}")
 
-        if not (pods := [pod for pod in pods if name.lower() in names(pod)]):
-            raise DriverError(
-                f"no {'job' if by_owner else 'pod'} {quote(name)} asks for a GPU in {namespace or 'any namespace'}"
-            )
+    pods = [pod for pod in pods if not name or name.lower() in names(pod)]
+    if name and not pods:
+        what = "job" if by_owner else "pod"
+        raise DriverError(f"no {what} {quote(name)} asks for a GPU in {namespace or 'any namespace'}")
     view = TopPods(pods, by_owner)
     lines = partial(view.lines, datetime.now(UTC), namespaces=not namespace, wide=wide)
-    return Picture(view.as_json, lambda _: lines(), None if pods else _nothing("pods that ask for GPUs", namespace))
+    return Report(view.as_json, lambda _: lines(), None if pods else _nothing("pods that ask for GPUs", namespace))
 
 
-def cost(cluster: Cluster, labels: str | None, namespace: str | None, *, wide: bool) -> Picture:
+def cost(cluster: Cluster, labels: str | None, namespace: str | None, *, wide: bool) -> Report:
     (pods, fleet), pools = together(partial(_workloads, cluster, namespace, labels), partial(cluster.items, POOLS))
     pricing = {pool.metadata.name: pool.spec.pricing for pool in valid_pools(pools)}
     bill = Bill.of(fleet, pods, pricing, namespace, only_pods=bool(labels))
-    return Picture(
-        bill.as_json, lambda _: bill.lines(wide=wide), None if bill.items else _nothing("GPUs in use", namespace)
-    )
+    if_empty = None if bill.items else _nothing("GPUs in use", namespace)
+    return Report(bill.as_json, lambda _: bill.lines(wide=wide), if_empty)
 
 
-def rightsize(cluster: Cluster, name: str | None, namespace: str | None, recipe: Recipe, *, wide: bool) -> Picture:
+def rightsize(cluster: Cluster, name: str | None, namespace: str | None, recipe: Recipe, *, wide: bool) -> Report:
     records = {each.subject: each for each in cluster.history() if namespace in (None, each.subject.namespace)}
-    if name:
-        records = {
-            it: each for it, each in records.items() if name.lower() in (it.name, f"{it.kind.lower()}/{it.name}")
-        }
-        if not records:
-            raise DriverError(f"no workload {quote(name)} has held a GPU lately in {namespace or 'any namespace'}")
-    advice = [Advice.of(records[subject], recipe, time.time()) for subject in sorted(records)]
-    return Picture(
+    subjects = [it for it in records if not name or name.lower() in (it.name, f"{it.kind.lower()}/{it.name}")]
+    if name and not subjects:
+        raise DriverError(f"no workload {quote(name)} has held a GPU lately in {namespace or 'any namespace'}")
+    advice = [Advice.of(records[subject], recipe, time.time()) for subject in sorted(subjects)]
+    return Report(
         lambda: {"workloads": [each.as_json() for each in advice]},
         lambda _: advice_lines(advice, recipe, namespaces=not namespace, wide=wide),
         None if advice else _nothing("workloads that held GPUs lately", namespace),
     )
 
 
-def why(cluster: Cluster, name: str, namespace: str) -> Picture:
-    from dra_driver.views.why.case import Case
+def why(cluster: Cluster, name: str, namespace: str) -> Report:
     from dra_driver.views.why.diagnosis import diagnose
+    from dra_driver.views.why.pod_state import PodState
 
-    try:
-        pod = cluster.api.get(namespaced("/api/v1", namespace, "pods", name))
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        raise DriverError(f"there is no pod {quote(name)} in the namespace {namespace}") from None
+    if not (pod := cluster.api.find(namespaced("/api/v1", namespace, "pods", name))):
+        raise DriverError(f"there is no pod {quote(name)} in the namespace {namespace}")
     about = f"involvedObject.uid={pod['metadata']['uid']}"
     claims, templates, events, version = together(
         partial(read_claims, cluster, namespace),
@@ -160,8 +146,8 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
         partial(cluster.within, "/api/v1", "events", namespace, fieldSelector=about),
         lambda: parse_version(cluster.api.get("/version")["gitVersion"]),
     )
-    case = Case(pod, events, version, Snapshot("", claims=claims, templates=templates))
-    if not case.pod.node_name:
+    state = PodState(pod, events, version, Snapshot("", claims=claims, templates=templates))
+    if not state.pod.node_name:
         devices = cluster.devices()
         driver = driver_of(devices)
         read_quotas = partial(cluster.within, "/api/v1", "resourcequotas", namespace)
@@ -170,36 +156,39 @@ def why(cluster: Cluster, name: str, namespace: str) -> Picture:
             partial(cluster.optional, None, partial(read_rules, cluster, driver)),
             partial(cluster.optional, "quotas are left out", read_quotas),
         )
-        case = replace(
-            case,
+        state = replace(
+            state,
             snapshot=replace(snapshot, rules=rules or (), templates=templates),
             knows_rules=rules is not None,
             devices=devices,
             quotas=quotas or (),
             autoscalers=neighbours.autoscalers(cluster),
         )
-    elif case.pod.phase == "Pending":
-        node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{case.pod.node_name}"))
-        snapshot = replace(case.snapshot, claims=cluster.optional(None, partial(read_claims, cluster)) or claims)
-        case = replace(case, snapshot=snapshot, kubelet=kubelet_version(node or {}))
-    answer = diagnose(case)
+    elif state.pod.phase == "Pending":
+        node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{state.pod.node_name}"))
+        snapshot = replace(state.snapshot, claims=cluster.optional(None, partial(read_claims, cluster)) or claims)
+        state = replace(state, snapshot=snapshot, kubelet=kubelet_version(node or {}))
+    answer = diagnose(state)
     whole_name = f"{namespace}/{name}"
-    return Picture(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
+    return Report(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
 
 
-def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture, bool]:
+def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Report, bool]:
     """With whether all is well enough."""
+    found = examine(_read_state(cluster, labels))
+    report = Report(lambda: {"findings": [*map(asdict, found)]}, partial(findings_lines, found, wide=wide))
+    return report, all(each.level != "fail" for each in found)
+
+
+def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
     info = cluster.api.get("/version")
     min_compatibility = None
     with suppress(DriverError):  # the checks say what is wrong with the version
         min_compatibility = min_compatibility_of(info)
-    try:
+    devices = None
+    with ignoring(HTTPStatus.NOT_FOUND):
         devices = cluster.devices()
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        devices = None
-    driver = driver_of(devices or [])
+    driver = driver_of(devices or ())
 
     def gates() -> frozenset[str] | None:
         with suppress(DriverError):
@@ -212,62 +201,52 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Picture
         except DriverError as error:
             return None, str(error)
 
-    def maybe(path: str, loss: str | None = None, **query: str) -> partial[list[Object] | None]:
-        return partial(cluster.optional, loss, partial(cluster.items, path, metadata_only=path == SLICES, **query))
+    def listed(path: str, loss: str | None = None, **query: str) -> list[Object] | None:
+        return cluster.optional(loss, partial(cluster.items, path, metadata_only=False, **query))
+
+    def plugin_pods() -> list[Object] | None:
+        pods = listed(PODS, "the plugins' pods are left out", labelSelector="app.kubernetes.io/component=plugin")
+        return pods and [pod for pod in pods if pod["spec"]["containers"][0].get("args", [""])[0] == "node"]
+
+    def standbys() -> list[Object]:
+        path = namespaced("/api/v1", "default", "events")
+        return listed(path, "why a plugin stands by is left out", fieldSelector="reason=GPUDriverStandingBy") or []
 
     def rules_and_slices() -> tuple[tuple[TaintRule, ...], list[ResourceSlice]]:
         """Other drivers' slices too if a rule names no driver, since it may be meant for one of them."""
         rules = read_rules(cluster, driver)
-        slices = read_slices(cluster, driver if all(rule.driver for rule in rules) else None) if rules else []
-        return rules, with_taints(slices, rules)
+        return rules, read_slices(cluster, driver if all(rule.driver for rule in rules) else None) if rules else []
 
-    standbys = namespaced("/api/v1", "default", "events")
-    on, (answering, why_not), nodes, classes, pools, pods, slices, events = together(
-        gates,
+    readers: dict[str, Callable[[], object]] = {
+        "gates": gates,
+        "plugin_pods": plugin_pods,
+        "standbys": standbys,
+        "pools": lambda: listed(POOLS) or (),
+        "quotas": lambda: listed("/api/v1/resourcequotas") or (),
+        "serving": lambda: serving_nodes(cluster, "slices are left out", driver),
+        "serves_rules": lambda: bool(taint_rule_path(cluster.api)),
+        "autoscalers": lambda: neighbours.autoscalers(cluster),
+        "waiting_pods": lambda: neighbours.waiting_pods(cluster),
+        "kueue": lambda: neighbours.kueue_settings(cluster),
+        "dcgm_nodes": lambda: neighbours.dcgm_nodes(cluster),
+    }
+    (answering, why_no_usage), nodes, classes, claims, tainting, *values = together(
         usage,
         partial(cluster.items, NODES, labelSelector=labels),
-        maybe(CLASSES),
-        maybe(POOLS),
-        maybe(PODS, "the plugins' pods are left out", labelSelector="app.kubernetes.io/component=plugin"),
-        maybe(SLICES, "slices are left out", fieldSelector=f"spec.driver={driver}"),
-        maybe(standbys, "why a plugin stands by is left out", fieldSelector="reason=GPUDriverStandingBy"),
-    )
-    readers = (neighbours.autoscalers, neighbours.waiting_pods, neighbours.kueue_settings, neighbours.dcgm_nodes)
-    autoscalers, waiting, kueue, dcgm_nodes = together(*(partial(read, cluster) for read in readers))
-    rule_path, tainting, claims, quotas = together(
-        partial(taint_rule_path, cluster.api),
-        partial(cluster.optional, None, rules_and_slices),
+        partial(listed, CLASSES),
         partial(cluster.optional, "claims are left out", partial(read_claims, cluster)),
-        maybe("/api/v1/resourcequotas"),
+        partial(cluster.optional, None, rules_and_slices),
+        *readers.values(),
     )
-    rules, tainted = tainting or (None, [])
-    snapshot = Snapshot(driver, classes=classes or ())
-    facts = Facts(
+    rules, slices = tainting or (None, [])
+    return ClusterState(
         version=info["gitVersion"],
         min_compatibility=min_compatibility,
-        extended_class=snapshot.extended_class,
-        driver=driver,
-        serves_rules=bool(rule_path),
-        rules=rules,
-        tainted_slices=tainted,
-        requests=[request for claim in claims or () for request in claim.requests],
-        gpu_classes=snapshot.gpu_classes,
-        quotas=quotas or (),
-        gates=on,
         devices=devices,
-        nodes=nodes,
-        classes=None if classes is None else {each["metadata"]["name"] for each in classes},
-        pools=pools or (),
-        plugin_pods=pods and [pod for pod in pods if pod["spec"]["containers"][0].get("args", [""])[0] == "node"],
-        serving=None if slices is None else nodes_with_slices(slices),
-        standbys=events or (),
+        snapshot=Snapshot(driver, nodes, slices, classes or (), claims or ()),
+        knows_classes=classes is not None,
+        rules=rules,
         answering=answering,
-        why_no_usage=why_not,
-        autoscalers=autoscalers,
-        waiting_pods=waiting,
-        kueue=kueue,
-        dcgm_nodes=dcgm_nodes,
+        why_no_usage=why_no_usage,
+        **dict(zip(readers, values, strict=True)),
     )
-    findings = examine(facts)
-    picture = Picture(lambda: {"findings": [*map(asdict, findings)]}, partial(findings_lines, findings, wide=wide))
-    return picture, all(each.level != "fail" for each in findings)
