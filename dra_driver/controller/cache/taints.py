@@ -19,8 +19,8 @@ def _trimmed(rule: Object) -> Object:
 
 
 def _tainted(slices: Sequence[ResourceSlice], rules: Sequence[TaintRule]) -> frozenset[tuple[str, str]]:
-    covered = (each for each in slices if any(rule.covers_pool(each.driver, each.pool) for rule in rules))
-    return frozenset(tainted_gpus(with_taints(covered, rules)))
+    pairs = zip(slices, with_taints(slices, rules), strict=True)
+    return frozenset(tainted_gpus(tainted for stored, tainted in pairs if tainted is not stored))
 
 
 class Taints:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from dra_driver.model.common.objects import Object
@@ -71,18 +71,20 @@ def _rule(rule: Object, class_specs: Mapping[str, Object]) -> TaintRule:
 
 def with_taints(slices: Iterable[ResourceSlice], rules: Sequence[TaintRule]) -> list[ResourceSlice]:
     """The slices as the scheduler sees them."""
-    return [_tainted_slice(each, rules) for each in slices]
+
+    @cache  # a pool can have dozens of slices, and a drain makes a rule for each node
+    def covering(driver: str, pool: str) -> list[TaintRule]:
+        return [rule for rule in rules if rule.covers_pool(driver, pool)]
+
+    return [_tainted_slice(each, covering(each.driver, each.pool)) for each in slices]
 
 
-def _tainted_slice(whole: ResourceSlice, rules: Sequence[TaintRule]) -> ResourceSlice:
-    if not (covering := [rule for rule in rules if rule.covers_pool(whole.driver, whole.pool)]):
-        return whole
-
+def _tainted_slice(whole: ResourceSlice, covering: Sequence[TaintRule]) -> ResourceSlice:
     def tainted(device: Device, identifiers: Identifiers) -> Device:
         added = tuple(rule.taint for rule in covering if rule.covers_device(whole.driver, device, identifiers))
         return _tainted_device(device, added) if added else device
 
-    return whole._replace(devices=tuple(map(tainted, whole.devices, whole.identifiers)))
+    return whole._replace(devices=tuple(map(tainted, whole.devices, whole.identifiers))) if covering else whole
 
 
 @lru_cache(maxsize=1024)
