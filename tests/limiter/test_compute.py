@@ -50,9 +50,9 @@ def test_every_way_to_launch_waits_for_its_allowance(rig, millisecond):
 
 
 def test_time_is_what_counts_and_not_launches(rig, millisecond):
-    """Both have 0.3 s of work, of which a few kernels are queued before any is paid for."""
-    for steps, count in ((5 * millisecond, 60), (millisecond / 10, 3000)):
-        assert rig.client(rig.share(request=25, limit=25)).run(steps, count) > 0.8
+    """Both have 0.6 s of work, or 2.4 s at 25%. A share may have saved up 0.5 s, and queues a few kernels unpaid."""
+    for steps, count in ((5 * millisecond, 120), (millisecond / 10, 6000)):
+        assert rig.client(rig.share(request=25, limit=25)).run(steps, count) > 1.5
 
 
 def test_without_enforcement_there_is_no_thread(rig, millisecond):

@@ -18,7 +18,8 @@ int main(int count, char **arguments) {
             for (int flags = 0; flags < 3; flags++) {
                 void *address = NULL;
                 Dl_info place = {0};
-                int outcome = -1, status = resolve(arguments[name], &address, versions[version], flags, &outcome);
+                CUdriverProcAddressQueryResult outcome = -1;
+                int status = resolve(arguments[name], &address, versions[version], flags, &outcome);
                 const char *file = dladdr(address, &place) ? strrchr(place.dli_fname, '/') + 1 : "-";
                 printf("%s %d %d %s\n", file, status, outcome, place.dli_sname ? place.dli_sname : "-");
             }

@@ -239,7 +239,8 @@ def test_daemons_survive_their_supervisor_and_are_restarted_with_their_limits(mp
 def test_the_server_of_a_daemon_that_died_runs_on_until_the_claim_ends(mps_node):
     node = mps_node("l4:1")
     program = node.paths.driver_root / "usr/bin/nvidia-cuda-mps-control"
-    original = program.rename(program.with_name("original-nvidia-cuda-mps-control"))
+    (node.paths.driver_root / "usr/original").mkdir()
+    original = program.rename(node.paths.driver_root / "usr/original" / program.name)
     program.write_text(f'#!/bin/sh\nif [ "$1" ]; then {shutil.which("sleep")} 300 & fi\nexec {original} "$@"\n')
     program.chmod(0o755)
     claim = node.allocate("gpu-0", config=[mps()])
