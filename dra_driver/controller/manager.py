@@ -88,15 +88,8 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     readiness = []
     if settings.secret:
         profiles = ProfileCache(api, history)
-        context = AdmissionContext(
-            api,
-            inventory,
-            profiles,
-            settings.translate or TranslationSettings(),
-            driver=driver,
-            namespace=namespace,
-            round_up_shares=settings.round_up_shares,
-        )
+        translation = settings.translate or TranslationSettings()
+        context = AdmissionContext(api, inventory, profiles, translation, driver, namespace, settings.round_up_shares)
         server = WebhookServer(
             driver, context, demand.holders, lambda: steering_worker.is_running and steering.is_ready()
         )

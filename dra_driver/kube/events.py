@@ -44,14 +44,9 @@ def warn_about_pod(
     event = _event(api, reason, message, warning=True)
     if name:
         event["metadata"] = {"name": name}
+    metadata = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     try:
-        _post(
-            api,
-            event,
-            "Pod",
-            {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
-            source or {"component": _COMPONENT},
-        )
+        _post(api, event, "Pod", metadata, source or {"component": _COMPONENT})
     except ApiError as error:
         return not error.is_passing
     return True
@@ -70,17 +65,15 @@ class NodeEvents:
     def report(self, reason: str, message: str, *, warning: bool = True, action: str = "") -> None:
         """Also logs it. `message` must name no tenant, since whoever may view the namespace `default` reads it."""
         (log.warning if warning else log.info)(reason, message=message)
-        self._about_node.append(
-            partial(self._post_about_node, _event(self._api, reason, message, warning=warning) | {"action": action})
-        )
+        event = _event(self._api, reason, message, warning=warning) | {"action": action}
+        self._about_node.append(lambda node: _post(self._api, event, "Node", node, _node_source(node)))
         self._on_report()
 
     def report_to_pods(self, reason: str, message: str, claim: tuple[str, str], only: Set[str]) -> None:
         """A warning on the pods of the claim with that namespace and name, or on those whose UIDs are in `only`."""
         log.warning(reason, message=message, claim="/".join(claim))
-        self._about_pods.append(
-            partial(self._post_about_pods, _event(self._api, reason, message, warning=True), claim, only)
-        )
+        event = _event(self._api, reason, message, warning=True)
+        self._about_pods.append(partial(self._post_about_pods, event, claim, only))
         self._on_report()
 
     def send(self, node: Object) -> None:
@@ -94,9 +87,6 @@ class NodeEvents:
                     if error.is_passing:
                         waiting.appendleft(post)
                     raise
-
-    def _post_about_node(self, event: Object, node: Object) -> None:
-        _post(self._api, event, "Node", node, _node_source(node))
 
     def _post_about_pods(self, event: Object, claim: tuple[str, str], only: Set[str], node: Object) -> None:
         namespace, name = claim

@@ -1,8 +1,6 @@
 """Finding out what the cluster can do."""
 
-from http import HTTPStatus
-
-from dra_driver.kube.api import RESOURCE_API, SLICES, Api, ApiError, namespaced
+from dra_driver.kube.api import RESOURCE_API, SLICES, Api, namespaced
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import (
     CONSUMABLE_CAPACITY,
@@ -59,12 +57,7 @@ def keeps_capacity(api: Api, namespace: str) -> bool:
 def taint_rule_path(api: Api) -> str | None:
     """None if no version is served. By discovery, since a user who may not list them gets a 403 either way."""
     for group_version in _APIS:
-        try:
-            resources = api.get(group_version)["resources"]
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            continue
-        if any(each["name"] == _RESOURCE for each in resources):
+        served = api.find(group_version) or {}
+        if any(each["name"] == _RESOURCE for each in served.get("resources", ())):
             return f"{group_version}/{_RESOURCE}"
     return None

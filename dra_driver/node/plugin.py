@@ -7,10 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from dra_driver.gpu.mps.client import MpsClient
-from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.nvml.reader import Nvml
-from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
@@ -32,17 +29,14 @@ from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
-from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.prepare.rebuilder import RecordRebuilder
-from dra_driver.node.prepare.specs import CdiSpecs, migrate_specs
+from dra_driver.node.prepare.specs import migrate_specs
 from dra_driver.node.publish.reconciler import NodeReconciler
 from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.metrics import NodeMetrics
 from dra_driver.node.status.writer import StatusWriter
-from dra_driver.node.store.records import open_records
 from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.system import heap
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
@@ -136,43 +130,37 @@ class NodePlugin:
 
     def _activate(self) -> Active:
         settings = self._settings
-        api = self._api
-        cache = self._cache
         events = self._events
-        switches = self._switches
         wake = self._triggers.reconcile.set
-        collect = self._triggers.collect_garbage
+        scan_due = self._triggers.collect_garbage
         root = settings.driver_roots.find()
         open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric)
         gpus = Gpus(within_limit(self._nvml_opener, "NVML", open_nvml), settings.state_directory, settings.hang_seconds)
         gpus.discover_all()
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
-        mps = MpsClient(MpsPaths(settings.state_directory))
-        hardware = Hardware(gpus, NvidiaSmi(root, gpus.is_any_away), mps)
-        records = open_records(settings, events.report)
-        specs = CdiSpecs(settings, root, hardware)
-        converger = Converger(hardware, records, specs, switches)
-        rebuilder = RecordRebuilder(gpus, records, specs, mps.paths, events, collect.set)
-        on_release = self._rollout.on_release
+        hardware = Hardware(gpus, settings.state_directory)
         preparer = ClaimPreparer(
-            settings, api, cache, gpus, records, rebuilder, converger, specs, switches, events, on_release, collect.set
+            settings, self._api, self._cache, hardware, self._switches, events, self._rollout.on_release, scan_due.set
         )
+        records = preparer.records
         garbage_collector = GarbageCollector(
             settings,
-            api,
+            self._api,
             gpus,
-            mps,
+            hardware.mps,
             records,
-            rebuilder,
-            converger,
-            specs,
+            preparer.rebuilder,
+            preparer.converger,
+            preparer.specs,
             events,
             cdi_ids_in_pods=self._detector.cdi_ids_in_pods,
             adopt=preparer.adopt,
-            on_release=on_release,
-            scan_due=collect,
+            on_release=self._rollout.on_release,
+            scan_due=scan_due,
         )
-        monitor = HealthMonitor(settings, cache, gpus, records, rebuilder, converger, events, wake, self._clock)
+        monitor = HealthMonitor(
+            settings, self._cache, gpus, records, preparer.rebuilder, preparer.converger, events, wake, self._clock
+        )
         checker = LimiterChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock)
         if settings.check_limiter:
             self._start("limiter checker", checker.run)
@@ -182,7 +170,9 @@ class NodePlugin:
         settings = self._settings
         due = self._triggers.reconcile
         writer = StatusWriter(settings, self._api, self._cache, self._mode, self._collector, due.set)
-        builder = SliceBuilder(settings, self._cache, self._rollout, self._switches, self._collector, writer.held)
+        builder = SliceBuilder(
+            settings, self._cache, self._rollout, self._switches, self._collector, writer.devices.held
+        )
         reconciler = NodeReconciler(
             settings,
             self._api,

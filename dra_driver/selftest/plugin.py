@@ -12,11 +12,9 @@ from typing import Any
 from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
-from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.mps.supervisor import Supervisor
 from dra_driver.gpu.nvml import sampling
-from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.kube.api import Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.pool import GpuPool
@@ -31,12 +29,8 @@ from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.node.limits.memory_meter import MemoryMeter
-from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.preparer import ClaimPreparer
-from dra_driver.node.prepare.rebuilder import RecordRebuilder
-from dra_driver.node.prepare.specs import CdiSpecs
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
-from dra_driver.node.store.records import open_records
 from dra_driver.planning.gpu.limiter_check import as_run_on
 from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.planning.prepare import steps
@@ -110,9 +104,13 @@ class Plugin(ExitStack):
         self._mps = MpsPaths(self._directory)
         self._limiter = LimiterFiles(self._directory)
         kind = Hardware if may_change else _UnchangedHardware
-        self._hardware = kind(machine.gpus, NvidiaSmi(machine.root, machine.gpus.is_any_away), MpsClient(self._mps))
+        self._hardware = kind(machine.gpus, self._directory)
         pools = pools_of(pool)
-        self._preparer = self._put_together(pools)
+        switches = MigSwitches(_nothing, SYSTEM_CLOCK)
+        events = NodeEvents(self._api, _nothing)
+        self._preparer = ClaimPreparer(
+            self._settings, self._api, _NodeCache(pools), self._hardware, switches, events, _nothing, _nothing
+        )
         self.devices = devices_of(machine.gpus.observe(gpu.uuid), pools)
         """Those that it would publish, by name."""
         self._containers: list[Container] = []
@@ -175,20 +173,6 @@ class Plugin(ExitStack):
             with suppress(KeyError, ProcessLookupError):
                 memory.append(ProcessMemory(shares[os.getsid(process.pid)], process.memory_bytes or 0))
         return memory
-
-    def _put_together(self, pools: list[GpuPool]) -> ClaimPreparer:
-        settings = self._settings
-        gpus = self._machine.gpus
-        events = NodeEvents(self._api, _nothing)
-        switches = MigSwitches(_nothing, SYSTEM_CLOCK)
-        records = open_records(settings)
-        specs = CdiSpecs(settings, self._machine.root, self._hardware)
-        rebuilder = RecordRebuilder(gpus, records, specs, self._mps, events, _nothing)
-        converger = Converger(self._hardware, records, specs, switches)
-        cache = _NodeCache(pools)
-        return ClaimPreparer(
-            settings, self._api, cache, gpus, records, rebuilder, converger, specs, switches, events, _nothing, _nothing
-        )
 
     def _run(self, work: Callable[[threading.Event], None], wake: Callable[[], object]) -> None:
         stop = threading.Event()

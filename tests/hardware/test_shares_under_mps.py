@@ -11,10 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.gpu.nvml.reader import Nvml
-from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.hardware.driver_files import DriverFiles
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.devices.hardware import Hardware
@@ -88,7 +86,7 @@ def tenants(root, real, workspace):
     with ExitStack() as stack:
         nvml = stack.enter_context(closing(Nvml(root)))
         gpus = Gpus(nvml, workspace, hang_seconds=60)
-        made = Tenants(root, real, Hardware(gpus, NvidiaSmi(root), MpsClient(paths)), stack)
+        made = Tenants(root, real, Hardware(gpus, paths.state_directory), stack)
         command = [sys.executable, "-m", "dra_driver", "mps-supervisor", *options]
         stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
         eventually(paths.socket.exists)

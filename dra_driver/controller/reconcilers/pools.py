@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from dra_driver.controller.cache.demand import DemandCache
@@ -42,52 +43,45 @@ def _budget_of(pool: Object) -> Budget | None:
     return None
 
 
+@dataclass
 class PoolReconciler:
     """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
 
-    def __init__(
-        self,
-        api: Api,
-        inventory: Inventory,
-        demand: DemandCache,
-        scraper: UsageScraper,
-        driver: str,
-        namespace: str,
-        config_map: str | None,
-    ) -> None:
-        """`config_map` has the pools of the chart's values."""
-        self._api = api
-        self._clock = api.clock
-        self._driver = driver
+    api: Api
+    inventory: Inventory
+    demand: DemandCache
+    scraper: UsageScraper
+    driver: str
+    namespace: str
+    config_map: str | None
+    """It has the pools of the chart's values."""
+
+    def __post_init__(self) -> None:
+        self._clock = self.api.clock
         self._wake = threading.Event()
         self._notices = Notices()
         self._failures: list[str] = []
-        self._inventory = inventory
-        self._demand = demand
-        inventory.listeners.append(self._wake.set)
-        self._scraper = scraper
-        scraper.listeners.append(self._wake.set)
+        self.inventory.listeners.append(self._wake.set)
+        self.scraper.listeners.append(self._wake.set)
         self._points: list[Point] = []
         self._figures_due = 0.0
         self._values = None
-        if config_map:
-            path = namespaced("/api/v1", namespace, "configmaps")
-            self._values = Informer(api, path, self._wake.set, fields=f"metadata.name={config_map}")
+        if self.config_map:
+            path = namespaced("/api/v1", self.namespace, "configmaps")
+            self._values = Informer(self.api, path, self._wake.set, fields=f"metadata.name={self.config_map}")
         self.metrics = Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
 
     def _all_points(self) -> list[Point]:
-        classes = DeviceClasses.of(self._inventory.classes.objects, self._driver).ours.keys()
-        return [
-            *self._points,
-            *self._demand.points(classes, {it["metadata"]["name"] for it in self._inventory.pools.objects}),
-        ]
+        classes = DeviceClasses.of(self.inventory.classes.objects, self.driver).ours.keys()
+        pools = {each["metadata"]["name"] for each in self.inventory.pools.objects}
+        return [*self._points, *self.demand.points(classes, pools)]
 
     def run(self, stop: threading.Event) -> None:
         if self._values:
             self._values.start()
-        while not self._clock.wait(stop, self._inventory.pause(_BATCH_SECONDS)):
+        while not self._clock.wait(stop, self.inventory.pause(_BATCH_SECONDS)):
             self._wake.clear()
-            is_known = self._inventory.synced and self._inventory.taints.is_settled
+            is_known = self.inventory.synced and self.inventory.taints.is_settled
             if is_known and (not self._values or self._values.synced.is_set()):
                 self._failures = []
                 try:
@@ -99,12 +93,12 @@ class PoolReconciler:
             self._clock.wait(self._wake, until_figures if 0 < until_figures < _RETRY_SECONDS else _RETRY_SECONDS)
 
     def _reconcile(self) -> None:
-        pools = self._inventory.pools.objects
-        self._apply(CLASSES, [pool_class(pool, self._driver) for pool in pools], self._inventory.classes.objects)
+        pools = self.inventory.pools.objects
+        self._apply(CLASSES, [pool_class(pool, self.driver) for pool in pools], self.inventory.classes.objects)
         self._write_statuses(pools)
         # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
         for values in self._values.objects if self._values else ():
-            self._apply(POOLS, pools_of_values(values.get("data", {}), self._driver), pools)
+            self._apply(POOLS, pools_of_values(values.get("data", {}), self.driver), pools)
 
     def _write_statuses(self, pools: list[Object]) -> None:
         """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
@@ -112,22 +106,18 @@ class PoolReconciler:
         now = self._clock.now()
         by_pool = defaultdict(list)
         points = list[Point]()
-        for gpu in self._inventory.gpus():
+        for gpu in self.inventory.gpus():
             by_pool[gpu.pool].append(gpu)
-        self._scraper.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
+        self.scraper.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
         figures_are_due = self._clock.monotonic() >= self._figures_due
         for pool in pools:
             name = pool["metadata"]["name"]
             stored = pool.get("status", {})
             conditions = pool_conditions(pool, reports, timestamp(now))
-            figures = pool_figures(by_pool[name], reports.keys(), self._scraper.readings)
+            figures = pool_figures(by_pool[name], reports.keys(), self.scraper.readings)
             tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
             points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
-            status = {
-                "phase": phase_of(conditions, figures),
-                "conditions": conditions,
-                **to_store(figures, stored, now),
-            }
+            status = {"phase": phase_of(conditions, figures), "conditions": conditions} | to_store(figures, stored, now)
             if conditions != present_conditions(pool) or (figures_are_due and without_nulls(status) != stored):
                 change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
@@ -136,7 +126,7 @@ class PoolReconciler:
 
     def _reports(self) -> dict[str, NodeReport]:
         reports = {}
-        for metadata in (each["metadata"] for each in self._inventory.slices.objects):
+        for metadata in (each["metadata"] for each in self.inventory.slices.objects):
             text = metadata.get("annotations", {}).get(REPORT_ANNOTATION)
             for owner in metadata.get("ownerReferences", ()) if text else ():
                 with suppress(ValueError):  # one node's nonsense must not silence the rest
@@ -144,7 +134,7 @@ class PoolReconciler:
         return reports
 
     def _apply(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
-        writes, taken = keep(wanted, present, self._driver)
+        writes, taken = keep(wanted, present, self.driver)
         self._failures += [f"{collection}/{name} is someone else's, and is left as it is" for name in taken]
         for each in writes.create:
             self._write("POST", collection, each)
@@ -156,7 +146,7 @@ class PoolReconciler:
     def _write(self, method: str, path: str, body: Object | None = None) -> None:
         try:
             # A field that the server dropped in silence would be written again for ever.
-            self._api.request(method, path, body, {"fieldValidation": "Strict"} if body else None)
+            self.api.request(method, path, body, {"fieldValidation": "Strict"} if body else None)
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 self._failures.append(str(error))

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import partial
 
 from dra_driver.controller.cache.inventory import Inventory
@@ -38,29 +39,20 @@ def _trimmed_quota(quota: Object) -> Object:
     return {"namespace": quota["metadata"]["namespace"], "limits": limits_of(quota)}
 
 
+@dataclass
 class AdmissionContext:
-    def __init__(
-        self,
-        api: Api,
-        inventory: Inventory,
-        profiles: ProfileCache,
-        settings: TranslationSettings,
-        *,
-        driver: str,
-        namespace: str,
-        round_up_shares: bool,
-    ) -> None:
-        """`namespace` is the controller's own."""
-        self._api = api
-        self._inventory = inventory
-        self._settings = settings
-        self._driver = driver
-        self._namespace = namespace
-        self._round_up_shares = round_up_shares
+    api: Api
+    inventory: Inventory
+    profiles: ProfileCache
+    settings: TranslationSettings
+    driver: str
+    own_namespace: str
+    round_up_shares: bool
+
+    def __post_init__(self) -> None:
         self._wake = threading.Event()
-        inventory.listeners.append(self._wake.set)
-        self._profiles = profiles
-        self._quotas = Informer(api, "/api/v1/resourcequotas", self._index_quotas, trim=_trimmed_quota)
+        self.inventory.listeners.append(self._wake.set)
+        self._quotas = Informer(self.api, "/api/v1/resourcequotas", self._index_quotas, trim=_trimmed_quota)
         self._limits: dict[str, list[Limit]] | None = None
         """By namespace."""
         self._rules: CapacityRules | None = None
@@ -75,11 +67,11 @@ class AdmissionContext:
     def of_pod(self, namespace: str, *, may_wait: bool) -> TranslationContext:
         """Raises DriverError until the cluster has been read, as the next two do."""
         return TranslationContext(
-            self._driver,
-            self._settings,
+            self.driver,
+            self.settings,
             self._current_rules().fleet,
             partial(self._profile, namespace, may_wait),
-            round_up_shares=self._round_up_shares,
+            round_up_shares=self.round_up_shares,
             quotas=self.quotas_in(namespace),
         )
 
@@ -94,14 +86,14 @@ class AdmissionContext:
 
     def run(self, stop: threading.Event) -> None:
         self._quotas.start()
-        attempts = Attempts(self._api.clock)
-        while not self._api.clock.wait(stop, self._inventory.pause(_BATCH_SECONDS)):
+        attempts = Attempts(self.api.clock)
+        while not self.api.clock.wait(stop, self.inventory.pause(_BATCH_SECONDS)):
             self._wake.clear()
-            if self._inventory.synced:
+            if self.inventory.synced:
                 attempts.make("cannot tell whether the cluster has consumable capacity", self._probe)
                 if self._probed_at_connection is not None:
                     self._rules = self._read_rules()
-            self._api.clock.wait(self._wake, attempts.next_due or _PROBE_SECONDS)
+            self.api.clock.wait(self._wake, attempts.next_due or _PROBE_SECONDS)
 
     def _current_rules(self) -> CapacityRules:
         if not self._rules:
@@ -109,12 +101,12 @@ class AdmissionContext:
         return self._rules
 
     def _read_rules(self) -> CapacityRules:
-        inventory = self._inventory
-        models = self._settings.models
+        inventory = self.inventory
+        models = self.settings.models
         return CapacityRules(
-            classes=DeviceClasses.of(inventory.classes.objects, self._driver),
+            classes=DeviceClasses.of(inventory.classes.objects, self.driver),
             fleet=fleet_of(inventory.kinds(), inventory.pools.objects, models, has_capacity=self._has_capacity),
-            round_up_shares=self._round_up_shares,
+            round_up_shares=self.round_up_shares,
             has_other_plugins=bool(nodes_of_another_plugin(inventory.slices.objects)),
         )
 
@@ -126,24 +118,24 @@ class AdmissionContext:
 
     def _probe(self) -> None:
         """A gate changes only with a restart of the API server, though that of another replica may go unseen."""
-        connections = self._inventory.pools.connections
-        if connections != self._probed_at_connection or self._api.clock.monotonic() >= self._probe_due:
-            self._has_capacity = keeps_capacity(self._api, self._namespace)
-            self._charges_extended_resources = parse_version(self._api.get("/version")["gitVersion"]) >= (1, 35, 0)
+        connections = self.inventory.pools.connections
+        if connections != self._probed_at_connection or self.api.clock.monotonic() >= self._probe_due:
+            self._has_capacity = keeps_capacity(self.api, self.own_namespace)
+            self._charges_extended_resources = parse_version(self.api.get("/version")["gitVersion"]) >= (1, 35, 0)
             self._probed_at_connection = connections
-            self._probe_due = self._api.clock.monotonic() + _PROBE_SECONDS
+            self._probe_due = self.api.clock.monotonic() + _PROBE_SECONDS
 
     def _profile(self, namespace: str, may_wait: bool, name: str) -> ProfileSpec | None:
         """One that was applied together with its pod may not have reached the informer."""
-        if spec := self._profiles.for_next_pod(namespace, name):
+        if spec := self.profiles.for_next_pod(namespace, name):
             return spec
         if not may_wait:
             raise CacheMissError
-        with self._api.time_limit(_RETRY_SECONDS):
-            return find_profile(self._api, namespace, name)
+        with self.api.time_limit(_RETRY_SECONDS):
+            return find_profile(self.api, namespace, name)
 
     def _pod(self, namespace: str, may_wait: bool, name: str) -> Object | None:
         if not may_wait:
             raise CacheMissError
-        with self._api.time_limit(_RETRY_SECONDS):
-            return self._api.find_in(namespaced("/api/v1", namespace, "pods"), name)
+        with self.api.time_limit(_RETRY_SECONDS):
+            return self.api.find_in(namespaced("/api/v1", namespace, "pods"), name)

@@ -1,10 +1,11 @@
 """Carrying out one step with NVML, nvidia-smi or the MPS supervisor."""
 
 from functools import partial
+from pathlib import Path
 from typing import assert_never
 
 from dra_driver.gpu.mps.client import MpsClient
-from dra_driver.gpu.mps.protocol import DaemonSpec
+from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.gpu.nvml.control import NvmlControl
 from dra_driver.gpu.smi import NvidiaSmi
 from dra_driver.model.common.errors import DriverError
@@ -16,10 +17,10 @@ from dra_driver.system.logs import log
 
 
 class Hardware:
-    def __init__(self, gpus: Gpus, smi: NvidiaSmi, mps: MpsClient) -> None:
+    def __init__(self, gpus: Gpus, state_directory: Path) -> None:
         self.gpus = gpus
-        self._smi = smi
-        self.mps = mps
+        self._smi = NvidiaSmi(gpus.nvml.root, gpus.is_any_away)
+        self.mps = MpsClient(MpsPaths(state_directory))
         self._control = NvmlControl(gpus.nvml)
         self.time_slices: dict[str, TimeSlice | None] = {}
         """By UUID, as this process last read or set them."""

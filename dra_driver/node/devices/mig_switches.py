@@ -29,9 +29,8 @@ class MigSwitches:
             return MigSwitchStatus.WORKS
         if failure.waiting:
             return MigSwitchStatus.FAILED_WITH_CLAIM_WAITING
-        return (
-            MigSwitchStatus.FAILED if self._clock.monotonic() < failure.time + RETRY_SECONDS else MigSwitchStatus.WORKS
-        )
+        is_recent = self._clock.monotonic() < failure.time + RETRY_SECONDS
+        return MigSwitchStatus.FAILED if is_recent else MigSwitchStatus.WORKS
 
     def failed(self, uuid: str, waiting: Iterable[str]) -> None:
         with self._lock:

@@ -1,6 +1,6 @@
 """Whether the plugin is active on its node's GPUs, or stands by."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,7 +10,6 @@ from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import IN_USE_LABEL
 from dra_driver.model.kube.claim import is_uid
-from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
@@ -19,11 +18,11 @@ from dra_driver.node.lifecycle.shutdown import Shutdown
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
+from dra_driver.node.prepare.converge import stop_unwanted_daemons
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.specs import remove_spec
 from dra_driver.node.store.records import RecordStore, open_records
 from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, requested_shutdown
-from dra_driver.planning.prepare.steps import daemons_to_stop
 from dra_driver.planning.recovery.other_drivers import reasons_to_yield, without_pods
 from dra_driver.system.clock import Clock
 from dra_driver.system.logs import log
@@ -124,20 +123,15 @@ class PluginMode:
             current.preparer.unprepare(uid)
         elif is_uid(uid):
             records = open_records(self.settings)
+            mps = MpsClient(MpsPaths(self.settings.state_directory))
             with records.lock_claim(uid):
                 uuids = records.gpus_with(uid)
                 with records.lock_gpus(uuids):
                     remove_spec(self.settings, uid)
                     records.release(uid, uuids)
-                    self._stop_daemons(map(records.load, uuids))
-
-    def _stop_daemons(self, records: Iterable[GpuRecord]) -> None:
-        """They would block an unload of the kernel module, or be started again after one."""
-        mps = MpsClient(MpsPaths(self.settings.state_directory))
-        for record in records:
-            for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
-                with suppress(DriverError):  # it is tried again when the standby ends
-                    mps.remove(daemon_id)
+                    # They would block an unload of the kernel module, or be started again after one.
+                    for uuid in uuids:
+                        stop_unwanted_daemons(mps, uuid, records.load(uuid))
 
     def _follow_shutdown_request(self) -> Standby | None:
         """None also while claims keep the plugin active."""

@@ -26,13 +26,12 @@ from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
 from dra_driver.planning.recovery.deleted_claims import devices_of, is_allocated, is_in_use
-from dra_driver.system.concurrency.backoff import Backoff
+from dra_driver.system.concurrency.backoff import Attempts
 from dra_driver.system.logs import Notices, log
 
 _SCAN_POLLS = 30
 # The containers of a pod that was deleted by force get time to end, and kubelet then unprepares its claims itself.
 _GRACE_POLLS = 6
-_FAILED = "cannot check the claims"
 
 _NearbyClaims = Callable[[], Mapping[str, Object]]
 """Gives the node's claims among others, by UID."""
@@ -59,7 +58,7 @@ class GarbageCollector:
 
     def __post_init__(self) -> None:
         self._clock = self.api.clock
-        self._backoff = Backoff(self.settings.poll_seconds, _SCAN_POLLS * self.settings.poll_seconds, self._clock)
+        self._attempts = Attempts(self._clock, self.settings.poll_seconds, _SCAN_POLLS * self.settings.poll_seconds)
         self._notices = Notices()
         self._next_scan = 0.0
         self._deleted_at: dict[str, float] = {}
@@ -67,21 +66,15 @@ class GarbageCollector:
 
     def collect(self) -> None:
         """Call at each poll."""
-        if self._backoff.remaining:
-            return
-        try:
-            if self.scan_due.is_set() or self._clock.monotonic() >= self._next_scan:
-                self.scan_due.clear()
-                self._next_scan = 0
-                self._scan()
-                self._next_scan = self._clock.monotonic() + _SCAN_POLLS * self.settings.poll_seconds
-            self._release_deleted()
-        except (DriverError, OSError) as error:
-            self._notices.say(_FAILED, (str(error),))
-            self._backoff.failed()
-        else:
-            self._notices.say(_FAILED, ())
-            self._backoff.reset()
+        self._attempts.make("cannot check the claims", self._collect)
+
+    def _collect(self) -> None:
+        if self.scan_due.is_set() or self._clock.monotonic() >= self._next_scan:
+            self.scan_due.clear()
+            self._next_scan = 0
+            self._scan()
+            self._next_scan = self._clock.monotonic() + _SCAN_POLLS * self.settings.poll_seconds
+        self._release_deleted()
 
     def _scan(self) -> None:
         """Asks the API server nothing about claims that kubelet says its pods have."""

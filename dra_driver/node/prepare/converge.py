@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.nvml.control import ModePendingError, PlacementTakenError
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.health import GpuAwayError
@@ -24,6 +25,15 @@ from dra_driver.planning.prepare.steps import (
 )
 from dra_driver.planning.slices.offers import MigSwitchStatus
 from dra_driver.system.logs import log
+
+
+def stop_unwanted_daemons(mps: MpsClient, uuid: str, record: GpuRecord) -> None:
+    """Needs no NVML. What fails is left to the GPU's next converge."""
+    for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
+        try:
+            mps.remove(daemon_id)
+        except DriverError as error:
+            log.warning("step failed", gpu=uuid, reason=str(error))
 
 
 class Converger:
@@ -117,12 +127,7 @@ class Converger:
     def _do_without(self, uuid: str, releasing: str) -> Iterable[str]:
         """Stops the daemons of a GPU that is away, since they would block its reset. Gives the claims on it."""
         record = self._with_releases(self._records.load(uuid), releasing)
-        mps = self._hardware.mps
-        for daemon_id in daemons_to_stop(record, mps.paths.daemon_ids()):
-            try:
-                mps.remove(daemon_id)
-            except DriverError as error:
-                log.warning("step failed", gpu=uuid, reason=str(error))
+        stop_unwanted_daemons(self._hardware.mps, uuid, record)
         return record.claims
 
     def _with_time_slice(self, view: GpuView) -> GpuView:

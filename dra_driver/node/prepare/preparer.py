@@ -22,14 +22,14 @@ from dra_driver.model.state.health import GpuAwayError
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.devices.gpus import Gpus
+from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.rebuilder import RecordRebuilder
 from dra_driver.node.prepare.specs import CdiSpecs, remove_spec
 from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
-from dra_driver.node.store.records import RecordStore
+from dra_driver.node.store.records import open_records
 from dra_driver.planning.gpu.contexts import why_too_small
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
@@ -47,21 +47,25 @@ _Views = dict[str, GpuView]
 """By GPU name."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClaimPreparer:
     settings: Settings
     api: Api
     cache: NodeCache
-    gpus: Gpus
-    records: RecordStore
-    rebuilder: RecordRebuilder
-    converger: Converger
-    specs: CdiSpecs
+    hardware: Hardware
     switches: MigSwitches
     events: NodeEvents
     on_release: Callable[[], object]
-    on_occupied: Callable[[], object]
-    """A claim stays in the way of another, and may be one that has been deleted."""
+    request_scan: Callable[[], object]
+    """The records may hold a claim that has been deleted, or know too little of one."""
+
+    def __post_init__(self) -> None:
+        hardware = self.hardware
+        self.gpus = hardware.gpus
+        self.records = open_records(self.settings, self.events.report)
+        self.specs = CdiSpecs(self.settings, hardware)
+        self.converger = Converger(hardware, self.records, self.specs, self.switches)
+        self.rebuilder = RecordRebuilder(hardware, self.records, self.specs, self.events, self.request_scan)
 
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """Waits a little for a predecessor or the API server, since kubelet's own retry takes a minute or more."""
@@ -74,7 +78,7 @@ class ClaimPreparer:
                     return self._prepare(namespace, name, uid)
                 except OccupiedError:
                     if clock.monotonic() + backoff.failed() > deadline:
-                        self.on_occupied()
+                        self.request_scan()
                         raise
                 except ApiError as error:
                     # After a 429 the client has already tried as often and as soon as the server allows.

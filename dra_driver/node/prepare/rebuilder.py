@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.kube.claim import Claim
 from dra_driver.model.state.record import GpuRecord
-from dra_driver.node.devices.gpus import Gpus
+from dra_driver.node.devices.hardware import Hardware
 from dra_driver.node.prepare.specs import CdiSpecs
 from dra_driver.node.store.records import DamagedRecordError, RecordStore
 from dra_driver.planning.gpu.view import GpuView
@@ -22,10 +21,9 @@ from dra_driver.system.logs import log
 class RecordRebuilder:
     """Needs the GPU's lock, and no API server."""
 
-    gpus: Gpus
+    hardware: Hardware
     records: RecordStore
     specs: CdiSpecs
-    mps: MpsPaths
     events: NodeEvents
     on_rebuilt: Callable[[], object]
 
@@ -48,7 +46,7 @@ class RecordRebuilder:
         labels = {uid: held_on(gpu.name, self.specs.labels(uid)) for uid in self.specs.uids() - record.claims.keys()}
         if unrecorded := {uid: held for uid, held in labels.items() if held}:
             daemons = {(uid, label): each for uid in unrecorded for label, each in self.specs.daemons(uid).items()}
-            record = with_provisional(GpuView(self.gpus.observe(gpu.uuid), record), unrecorded, daemons)
+            record = with_provisional(GpuView(self.hardware.gpus.observe(gpu.uuid), record), unrecorded, daemons)
         if is_damaged or unrecorded:
             self.records.save(gpu.uuid, record)
             self.events.report(
@@ -63,7 +61,7 @@ class RecordRebuilder:
         """Completes the records in which the claim is provisional, and gives `views` with those."""
         if not any(needs_adoption(claim.uid, view) for view in views.values()):
             return views
-        specs = {each: self.mps.confirmed_spec(each) for each in self.specs.daemons(claim.uid).values()}
+        specs = {it: self.hardware.mps.paths.confirmed_spec(it) for it in self.specs.daemons(claim.uid).values()}
         running = {key: dict(zip(it.uuids, it.memory_limits_mib, strict=True)) for key, it in specs.items() if it}
         records = adopt(claim, groups, views, running)
         for name, record in records.items():

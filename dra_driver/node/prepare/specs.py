@@ -11,7 +11,6 @@ from typing import Any
 
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.driver.installation import Installation
-from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.driver.toolkit import find_toolkit
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
@@ -86,10 +85,10 @@ def migrate_specs(settings: Settings) -> None:
 
 
 class CdiSpecs:
-    def __init__(self, settings: Settings, root: DriverRoot, hardware: Hardware) -> None:
+    def __init__(self, settings: Settings, hardware: Hardware) -> None:
         self._settings = settings
-        self._installation = Installation(root, settings.cdi_hook)
-        self._nodes = DeviceNodes(root)
+        self._installation = Installation(hardware.gpus.nvml.root, settings.cdi_hook)
+        self._nodes = DeviceNodes(hardware.gpus.nvml.root)
         self._hardware = hardware
         self._limiter = LimiterFiles(settings.state_directory, cap_ledgers=settings.cap_ledgers)
         self._locks = Locks(settings.state_directory / "locks")

@@ -66,11 +66,8 @@ class NodeMetrics:
     def _points(self) -> Iterator[Point]:
         node = self._settings.node
         status = self._collector.latest
-        yield (
-            "gpu_dra_standing_by",
-            {"node": node},
-            int(isinstance(self._mode.current, Standby) and not self._mode.is_retired),
-        )
+        stands_by = isinstance(self._mode.current, Standby) and not self._mode.is_retired
+        yield "gpu_dra_standing_by", {"node": node}, int(stands_by)
         yield from node_points(node, self._settings.driver, status.gpus, status.costs)
 
     def _usage(self) -> Page:

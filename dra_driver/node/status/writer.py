@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
-from dra_driver.kube.api import Api, ApiError
+from dra_driver.kube.api import Api, ApiError, ignoring
 from dra_driver.kube.claim_status import find_stored_claim
 from dra_driver.kube.devices import DeviceWriter
 from dra_driver.model.common.errors import DriverError
@@ -36,28 +36,24 @@ class StatusWriter:
     def __post_init__(self) -> None:
         self.due = threading.Event()
         self._held: set[str] = set()
-        self._devices = DeviceWriter(self.api, self._note_change, driver=self.settings.driver, node=self.settings.node)
+        self.devices = DeviceWriter(self.api, self._note_change, driver=self.settings.driver, node=self.settings.node)
         self._claims = ClaimStatuses(self.settings, self.api)
-
-    def held(self) -> set[str]:
-        """The names of the GPUs that are to offer nothing for now."""
-        return self._devices.held()
 
     def _note_change(self) -> None:
         before = self._held
-        self._held = self.held()
+        self._held = self.devices.held()
         if before != self._held:
             self.on_hold()
         self.due.set()
 
     def run(self, stop: threading.Event) -> None:
         attempts = Attempts(self.api.clock)
-        self._devices.informer.start()
+        self.devices.informer.start()
         while not stop.is_set():
             self.due.clear()
             current = self.mode.current
             status = self.collector.latest
-            if self.cache.synced and self._devices.informer.synced.is_set():
+            if self.cache.synced and self.devices.informer.synced.is_set():
                 if isinstance(current, Standby):
                     attempts.make("cannot write GPUDevices", partial(self._stand_by, current))
                 elif status.is_complete:
@@ -68,16 +64,16 @@ class StatusWriter:
     def _stand_by(self, standby: Standby) -> None:
         """GPUs that are another driver's are not this one's to count."""
         is_theirs = standby.for_other_driver or (standby.request and standby.request.kind == "Retire")
-        known = () if is_theirs else self._devices.published()
-        self._devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self.cache.node())
+        known = () if is_theirs else self.devices.published()
+        self.devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self.cache.node())
 
     def _publish(self, gpus: Gpus, node: NodeStatus) -> None:
         statuses = [each.status for each in node.gpus]
         seen = {status.name for status in statuses}
         silent = gpus.unknown_indices
-        unseen = (each for each in self._devices.published() if each.index in silent and each.name not in seen)
+        unseen = (each for each in self.devices.published() if each.index in silent and each.name not in seen)
         statuses += [out_of_service(each, _UNSEEN, standing_by=False) for each in unseen]
-        self._devices.publish(statuses, self.cache.node())
+        self.devices.publish(statuses, self.cache.node())
 
 
 class ClaimStatuses:
@@ -108,19 +104,14 @@ class ClaimStatuses:
     def _tell(self, uid: str, setup: ClaimSetup) -> bool:
         """False if someone else wrote the claim meanwhile."""
         stored = find_stored_claim(self._api, setup.namespace, setup.name)
-        if not stored:
-            return True
-        claim = stored.as_json()
-        if claim["metadata"]["uid"] != uid:
+        claim = stored.as_json() if stored else {}
+        if not stored or claim["metadata"]["uid"] != uid:
             return True
         now = timestamp(self._api.clock.now())
         entries = device_entries(claim, self._driver, self._pools, setup.by_label, now)
         if entries == claim["status"]["devices"]:
             return True
-        try:
+        with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             stored.write_devices(entries)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise
-            return False
-        return True
+            return True
+        return False

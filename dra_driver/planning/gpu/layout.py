@@ -55,12 +55,8 @@ class Layout:
 
     @property
     def abilities(self) -> SchedulerFeatures:
-        reasons = {
-            "counters": self.why_no_counters,
-            "capacity": self.why_no_capacity,
-            "bothAtOnce": self.why_not_both_at_once,
-        }
-        return decode(SchedulerFeatures, {ability: why_not is None for ability, why_not in reasons.items()})
+        can = {"counters": self.has_counters, "capacity": not self.why_no_capacity}
+        return decode(SchedulerFeatures, can | {"bothAtOnce": not self.why_not_both_at_once})
 
 
 def _oldest_scheduler(features: Features) -> Version:

@@ -125,9 +125,8 @@ def node_points(node: str, driver: str, gpus: Sequence[GpuReadings], costs: Cost
         for tenant in gpu.tenants:
             yield from _of_tenant(readings, tenant, labels)
         # Once for each pod, however many claims it has there, or a join would count the device twice.
-        for namespace, pod, instance in {
-            (it.namespace, pod, it.gpu_instance_id) for it in gpu.tenants for pod in it.pods
-        }:
+        holders = {(it.namespace, pod, it.gpu_instance_id) for it in gpu.tenants for pod in it.pods}
+        for namespace, pod, instance in holders:
             place = {"UUID": gpu.uuid, "GPU_I_ID": "" if instance is None else str(instance)}
             yield "gpu_dra_pod_device", labels | place | {"namespace": namespace, "pod": pod}, 1
 

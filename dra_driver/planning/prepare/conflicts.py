@@ -23,24 +23,24 @@ class OccupiedError(DriverError):
 
 def gpus_of(claim: Claim, gpus: Sequence[Gpu], pools: Collection[str], node: str, *, all_answer: bool) -> list[Gpu]:
     """Those of the node's `gpus` that the claim's devices are on. `pools` are the names that its slices can have."""
-    known = {gpu.name for gpu in gpus}
-    for result in claim.results:
+    known = {gpu.name: gpu for gpu in gpus}
+    names = [gpu_name_of(result.device) for result in claim.results]
+    for result, name in zip(claim.results, names, strict=True):
         if result.device.startswith(PLACEHOLDER):
             raise DriverError(
                 f"DeviceClass {quote(result.device_class)} matched {quote(result.device)}, which is no GPU; add "
                 f"device.attributes['{result.driver}'].type != '{PLACEHOLDER}' to its selectors, and {CHOOSE_AGAIN}"
             )
-        if result.pool in pools and gpu_name_of(result.device) not in known and not all_answer:
+        if result.pool in pools and name not in known and not all_answer:
             raise DriverError(
                 f"device {quote(result.device)} is not on a GPU that answers; check it with nvidia-smi, "
                 f"or {CHOOSE_AGAIN}"
             )
-        if result.pool not in pools or gpu_name_of(result.device) not in known:
+        if result.pool not in pools or name not in known:
             raise DriverError(
                 f"device {quote(result.device)} of pool {quote(result.pool)} is not on node {node}; {CHOOSE_AGAIN}"
             )
-    names = {gpu_name_of(result.device) for result in claim.results}
-    return [gpu for gpu in gpus if gpu.name in names]
+    return [gpu for name, gpu in known.items() if name in names]
 
 
 def check_fabric(views: Iterable[GpuView]) -> None:

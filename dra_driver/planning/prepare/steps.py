@@ -155,9 +155,8 @@ def _settings(view: GpuView, preparing: str | None) -> list[Step]:
         # Someone who made an instance while the driver had MIG on keeps the mode too.
         enabled = active[0].ref.slot is not None if active else found.mig_enabled or bool(view.foreign_instances)
         if (state.mig_enabled, state.mig_pending) != (enabled, enabled):
-            steps.insert(
-                len(steps) if enabled else 0, Step(view.gpu, SetMigMode(enabled, restoring=not active), everyone)
-            )
+            switch = Step(view.gpu, SetMigMode(enabled, restoring=not active), everyone)
+            steps.insert(len(steps) if enabled else 0, switch)
     return steps
 
 
@@ -172,11 +171,8 @@ def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> 
     """The record once its steps have run: it forgets whatever has been undone."""
     unfinished = set(failed)
     claims = {uid: prepared for uid, prepared in record.claims.items() if not prepared.released or uid in unfinished}
-    found = (
-        record.found if claims else OriginalSettings(mig_enabled=None if mode_restored else record.found.mig_enabled)
-    )
-    if all(
-        use.time_slice is None and not prepared.is_provisional for prepared in claims.values() for use in prepared.uses
-    ):
+    unrestored_mode = None if mode_restored else record.found.mig_enabled
+    found = record.found if claims else OriginalSettings(mig_enabled=unrestored_mode)
+    if all(use.time_slice is None and not each.is_provisional for each in claims.values() for use in each.uses):
         found = found.model_copy(update={"time_slice": None})
     return record.model_copy(update={"claims": claims, "found": found})

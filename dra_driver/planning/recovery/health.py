@@ -79,9 +79,8 @@ def conditions_of(
     for fault in faults:
         where = f"{gpu.slot_name(fault.slot)} of {gpu}" if fault.slot else str(gpu)
         if fault.xid is None:
-            found.append(
-                HealthCondition("ecc", f"{where} had a memory error that ECC could not correct", slot=fault.slot)
-            )
+            message = f"{where} had a memory error that ECC could not correct"
+            found.append(HealthCondition("ecc", message, slot=fault.slot))
         else:
             found.append(HealthCondition("xid", f"{where} reported XID {fault.xid}", str(fault.xid), fault.slot))
     if observation.needs_recovery:
@@ -111,7 +110,7 @@ def offer_despite(offer: Offer, conditions: Sequence[HealthCondition], *, taints
 def device_health(view: GpuView, conditions: Sequence[HealthCondition], pools: tuple[str, str]) -> list[DeviceHealth]:
     """Of every device that a pod may have, offered or not. `pools` are the driver's own and NVIDIA's."""
     gpu = view.gpu
-    (own, nvidias) = pools
+    own, nvidias = pools
     partitions = (*(Partition(gpu, slot) for slot in gpu.slots), *view.foreign_partitions)
     devices: dict[tuple[str, str], Slot | None] = {(own, gpu.name): None}
     devices |= {(own, partition.name): partition.slot for partition in partitions}
@@ -144,10 +143,8 @@ def xid_events(event: GpuEvent, view: GpuView) -> list[XidEvent]:
     if event.xid not in APPLICATION_XIDS:
         return events
     is_everywhere = None in slots
-    prepared_claims = [
-        view.record.claims[uid] for uid, use in view.record.uses() if is_everywhere or use.ref.slot in slots
-    ]
-    claims = sorted({(prepared.namespace, prepared.name) for prepared in prepared_claims})
+    hit = (view.record.claims[uid] for uid, use in view.record.uses() if is_everywhere or use.ref.slot in slots)
+    claims = sorted({(prepared.namespace, prepared.name) for prepared in hit})
     whose = "a process of this pod" if event.pod_uids else "a process on this pod's device, which may be another pod's"
     message = f"{said}, and ended the GPU work of {whose}; restart the application if it failed"
     return events + [XidEvent(message, claim, event.pod_uids) for claim in claims]

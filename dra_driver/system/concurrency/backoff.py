@@ -9,8 +9,6 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.logs import Notices, log
 
-_PAUSE_SECONDS = (0.5, 30)
-
 
 class Backoff:
     """Each pause is partly left to chance, so that nodes which failed together do not come back together."""
@@ -41,8 +39,8 @@ class Backoff:
 class Attempts:
     """For recurring work: after a failure it is skipped, for longer each time."""
 
-    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._backoffs: dict[str, Backoff] = defaultdict(partial(Backoff, *_PAUSE_SECONDS, clock))
+    def __init__(self, clock: Clock = SYSTEM_CLOCK, first: float = 0.5, longest: float = 30) -> None:
+        self._backoffs: dict[str, Backoff] = defaultdict(partial(Backoff, first, longest, clock))
         self._notices = Notices()
 
     @property
@@ -57,7 +55,7 @@ class Attempts:
             return
         try:
             work()
-        except DriverError as error:
+        except (DriverError, OSError) as error:
             self._notices.say(failure, (str(error),))
             backoff.failed()
         except Exception:

@@ -13,11 +13,16 @@ from dra_driver.planning.prepare.conflicts import OccupiedError
 from tests.support.clock import SkippingClock
 
 
+@pytest.fixture(autouse=True)
+def no_files(monkeypatch):
+    monkeypatch.setattr("dra_driver.node.prepare.preparer.open_records", lambda *_: Mock(lock_claim=nullcontext))
+    monkeypatch.setattr("dra_driver.node.prepare.preparer.CdiSpecs", Mock())
+
+
 def preparer_whose_api_raises(error, poll_seconds):
     api = SimpleNamespace(clock=SkippingClock(), time_limit=nullcontext, find=Mock(side_effect=error))
     parts = {each.name: MagicMock() for each in fields(ClaimPreparer)}
-    given = {"settings": SimpleNamespace(poll_seconds=poll_seconds), "records": SimpleNamespace(lock_claim=nullcontext)}
-    return ClaimPreparer(**parts | given | {"api": api})
+    return ClaimPreparer(**parts | {"settings": SimpleNamespace(poll_seconds=poll_seconds), "api": api})
 
 
 @pytest.mark.parametrize(("poll_seconds", "longest"), [(5, 5), (60, 10)])
@@ -27,7 +32,7 @@ def test_what_may_pass_is_waited_for_one_poll_and_at_most_ten_seconds(error, pol
     with pytest.raises(type(error)):
         preparer.prepare("team", "claim", "uid")
     assert longest - 2 <= sum(preparer.api.clock.pauses) <= longest
-    assert preparer.on_occupied.call_count == isinstance(error, OccupiedError)
+    assert preparer.request_scan.call_count == isinstance(error, OccupiedError)
 
 
 @pytest.mark.parametrize("status", [403, 429])
