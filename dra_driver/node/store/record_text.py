@@ -23,6 +23,10 @@ def _canonical(data: object) -> str:
     return json.dumps(data, sort_keys=True)
 
 
+def _entry_of(uid: str, prepared: PreparedClaim) -> _Entry:
+    return _Entry(prepared, f"{json.dumps(uid)}: {_canonical(prepared.model_dump(mode='json', exclude_none=True))}")
+
+
 class RecordText:
     """Of one GPU. With a checksum, since damage can leave a record that reads well and lacks its claims."""
 
@@ -48,7 +52,10 @@ class RecordText:
 
     def of(self, record: GpuRecord) -> bytes:
         """The checksum is of the canonical JSON. In the text, claims keep their order."""
-        entries = {uid: self._entry(uid, prepared) for uid, prepared in record.claims.items()}
+        entries = {}
+        for uid, prepared in record.claims.items():
+            known = self._entries.get(uid)
+            entries[uid] = known if known and known.prepared is prepared else _entry_of(uid, prepared)
         self._entries = entries
         found = _canonical(record.found.model_dump(mode="json", exclude_none=True))
         start = f'{{"boot_id": {json.dumps(record.boot_id)}, "claims": {{'
@@ -57,9 +64,3 @@ class RecordText:
         text = f'{start}{", ".join([it.text for it in entries.values()])}{end}, "checksum": {checksum}}}'.encode()
         self._last = text, record
         return text
-
-    def _entry(self, uid: str, prepared: PreparedClaim) -> _Entry:
-        known = self._entries.get(uid)
-        if known and known.prepared is prepared:
-            return known
-        return _Entry(prepared, f"{json.dumps(uid)}: {_canonical(prepared.model_dump(mode='json', exclude_none=True))}")
