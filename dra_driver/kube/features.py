@@ -2,14 +2,7 @@
 
 from dra_driver.kube.api import RESOURCE_API, SLICES, Api, namespaced
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.cluster import (
-    CONSUMABLE_CAPACITY,
-    DEVICE_TAINTS,
-    PARTITIONABLE_DEVICES,
-    Features,
-    min_compatibility_of,
-    parse_version,
-)
+from dra_driver.model.kube import cluster
 
 _RESOURCE = "devicetaintrules"
 # Of Kubernetes 1.37, of 1.36, and of 1.34 and 1.35.
@@ -18,7 +11,7 @@ _APIS = tuple(f"/apis/resource.k8s.io/{version}" for version in ("v1", "v1beta2"
 TAINT_RULE_PATHS = tuple(f"{api}/{_RESOURCE}" for api in _APIS)
 
 
-def probe_features(api: Api, *, driver: str, node: str) -> Features:
+def probe_features(api: Api, *, driver: str, node: str) -> cluster.Features:
     """The API server drops a field in silence when its gate is off, so a dry run shows which gates are on."""
 
     def kept(spec: Object) -> Object:
@@ -33,16 +26,18 @@ def probe_features(api: Api, *, driver: str, node: str) -> Features:
         return result
 
     info = api.get("/version")
-    version = parse_version(info["gitVersion"])
+    version = cluster.parse_version(info["gitVersion"])
     counters = kept({"sharedCounters": [{"name": "probe", "counters": {"probe": {"value": "1"}}}]})
     optional = {"allowMultipleAllocations": True, "taints": [{"key": "probe", "effect": "NoSchedule"}]}
     (device,) = kept({"devices": [{"name": "probe", **optional}]})["devices"]
     gates = {
-        PARTITIONABLE_DEVICES: "sharedCounters" in counters,
-        CONSUMABLE_CAPACITY: "allowMultipleAllocations" in device,
-        DEVICE_TAINTS: "taints" in device,
+        cluster.PARTITIONABLE_DEVICES: "sharedCounters" in counters,
+        cluster.CONSUMABLE_CAPACITY: "allowMultipleAllocations" in device,
+        cluster.DEVICE_TAINTS: "taints" in device,
     }
-    return Features(version, frozenset(gate for gate, on in gates.items() if on), min_compatibility_of(info))
+    return cluster.Features(
+        version, frozenset(gate for gate, on in gates.items() if on), cluster.min_compatibility_of(info)
+    )
 
 
 def keeps_capacity(api: Api, namespace: str) -> bool:

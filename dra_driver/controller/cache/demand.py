@@ -10,13 +10,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.metrics.demand import (
-    PendingRequest,
-    demand_points,
-    holders_of,
-    nodes_of_another_plugin,
-    pending_requests,
-)
+from dra_driver.planning.metrics import demand
 from dra_driver.planning.metrics.node_metrics import Point
 
 _PAGE = 100  # a tenant can make each claim 640 KiB
@@ -25,7 +19,7 @@ _PAGE = 100  # a tenant can make each claim 640 KiB
 class _ClaimSummary(NamedTuple):
     key: tuple[str, str] | None
     """Only while it is pending."""
-    pending: tuple[PendingRequest, ...]
+    pending: tuple[demand.PendingRequest, ...]
     holders: tuple[tuple[str, str], ...]
 
 
@@ -52,18 +46,18 @@ class DemandCache:
         """None until they are known, since 0 would have nodes removed."""
         if self._pods.synced.is_set() and self._claims.synced.is_set():
             pending = {each.key: each.pending for each in self._claims.objects if each.key}
-            yield from demand_points(self._pods.objects, pending, classes, pools)
+            yield from demand.demand_points(self._pods.objects, pending, classes, pools)
 
     def holders(self) -> list[str]:
         """Also of what NVIDIA's plugin prepared on a node that it has left, since only this driver can end those."""
         if not (self._claims.synced.is_set() and self._slices.synced.is_set()):
             raise DriverError("the controller has not read the cluster's claims yet; its log says why")
-        theirs = nodes_of_another_plugin(self._slices.objects)
+        theirs = demand.nodes_of_another_plugin(self._slices.objects)
         held = (pair for each in self._claims.objects for pair in each.holders)
         return sorted({name for pool, name in held if pool not in theirs})
 
     def _trimmed(self, whole: Object) -> _ClaimSummary:
         claim = ResourceClaim.of(whole)
-        pending = pending_requests(claim, self._driver)
+        pending = demand.pending_requests(claim, self._driver)
         key = (claim.namespace, claim.name) if pending else None
-        return _ClaimSummary(key, pending, holders_of(claim, self._driver))
+        return _ClaimSummary(key, pending, demand.holders_of(claim, self._driver))

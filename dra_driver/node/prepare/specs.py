@@ -24,25 +24,14 @@ from dra_driver.model.state.tenant import Tenant
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.prepare import cdi
 from dra_driver.planning.prepare.allocated import AllocatedDevice
-from dra_driver.planning.prepare.cdi import (
-    MPS_PIPE_DIRECTORY,
-    ContainerDevice,
-    LimiterMounts,
-    MpsMounts,
-    cdi_kind,
-    cdi_name,
-    cdi_spec,
-    with_device_nodes,
-    with_hook_env,
-    without_flawed_hooks,
-)
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
 
 
 def _prefix(driver: str) -> str:
-    return cdi_kind(driver).replace("/", "-") + "_"
+    return cdi.cdi_kind(driver).replace("/", "-") + "_"
 
 
 def _path(settings: Settings, uid: str, form: str = "json") -> str:
@@ -76,10 +65,10 @@ def migrate_specs(settings: Settings) -> None:
         # No runtime uses a spec that is gone or damaged.
         with locks.hold([f"spec/{path.stem.removeprefix(prefix)}"]), suppress(FileNotFoundError, ValueError, KeyError):
             stored = json.loads(path.read_bytes())
-            migrated = with_hook_env(stored)
+            migrated = cdi.with_hook_env(stored)
             hooks = migrated["containerEdits"].get("hooks")
             if toolkit := toolkit_of(hooks[0]["path"]) if hooks else None:
-                migrated = without_flawed_hooks(migrated, toolkit)
+                migrated = cdi.without_flawed_hooks(migrated, toolkit)
             if migrated != stored:
                 replace_file(path, json.dumps(migrated))
 
@@ -97,7 +86,9 @@ class CdiSpecs:
     def write(self, claim: Claim, views: Mapping[str, GpuView]) -> None:
         """Call once the hardware is ready. `views` are by GPU name, and their records hold the claim."""
         devices = [self._container_device(claim, result, views[gpu_name_of(result.device)]) for result in claim.results]
-        spec = cdi_spec(self._settings.driver, claim.uid, devices, self._nodes.control(), self._installation.files())
+        spec = cdi.cdi_spec(
+            self._settings.driver, claim.uid, devices, self._nodes.control(), self._installation.files()
+        )
         if not os.path.isdir(self._settings.cdi_directory):
             self._settings.cdi_directory.mkdir(parents=True, exist_ok=True)
         with self._locks.hold([f"spec/{claim.uid}"]):
@@ -116,7 +107,7 @@ class CdiSpecs:
             for view in views:
                 for use in (use for holder, use in view.record.uses() if holder == uid):
                     nodes, capabilities = self._nodes_of(view.gpu, use.ref)
-                    spec = with_device_nodes(spec, uid, use.label, nodes + capabilities)
+                    spec = cdi.with_device_nodes(spec, uid, use.label, nodes + capabilities)
                     if capabilities:
                         self._provide_limiter(uid, view.record.claims[uid], use)
             replace_file(_path(self._settings, uid), json.dumps(spec))
@@ -148,7 +139,7 @@ class CdiSpecs:
             label: Path(mount["hostPath"]).parent.name
             for label, edits in self._edits(uid).items()
             for mount in edits.get("mounts", ())
-            if mount["containerPath"] == MPS_PIPE_DIRECTORY
+            if mount["containerPath"] == cdi.MPS_PIPE_DIRECTORY
         }
 
     def mounts(self, directory: Path) -> bool:
@@ -166,7 +157,7 @@ class CdiSpecs:
     def idle_ledgers(self, uid: str, prepared: PreparedClaim) -> set[str]:
         """The labels of those that count memory, and have no live process."""
         counted = (use.label for use in prepared.uses if use.bounds and use.bounds.memory_mib)
-        return {label for label in counted if not ledger.memory_used(self._limiter.ledger(cdi_name(uid, label)))}
+        return {label for label in counted if not ledger.memory_used(self._limiter.ledger(cdi.cdi_name(uid, label)))}
 
     def forget(self, uid: str, prepared: PreparedClaim) -> None:
         """A spec stays only if the claim has since been prepared on other devices."""
@@ -176,26 +167,26 @@ class CdiSpecs:
                 remove_spec(self._settings, uid)
         for use in prepared.uses:
             if use.bounds:
-                self._limiter.remove(cdi_name(uid, use.label))
+                self._limiter.remove(cdi.cdi_name(uid, use.label))
 
     def forget_unrecorded(self, uid: str) -> None:
         """For a claim whose record has been deleted."""
         for name in self._limiter.names():
-            if name.startswith(cdi_name(uid, "gpu-")):
+            if name.startswith(cdi.cdi_name(uid, "gpu-")):
                 self._limiter.remove(name)
 
     def _edits(self, uid: str) -> dict[str, Any]:
         with suppress(FileNotFoundError, ValueError):
             devices = json.loads(read_file(_path(self._settings, uid)))["devices"]
-            return {device["name"].removeprefix(cdi_name(uid, "")): device["containerEdits"] for device in devices}
+            return {device["name"].removeprefix(cdi.cdi_name(uid, "")): device["containerEdits"] for device in devices}
         return {}
 
-    def _provide_limiter(self, uid: str, prepared: PreparedClaim, use: PreparedDevice) -> LimiterMounts | None:
+    def _provide_limiter(self, uid: str, prepared: PreparedClaim, use: PreparedDevice) -> cdi.LimiterMounts | None:
         if not use.bounds:
             return None
-        tenant = Tenant(cdi_name(uid, prepared.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
+        tenant = Tenant(cdi.cdi_name(uid, prepared.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
         self._limiter.provide(tenant)
-        return LimiterMounts(str(self._limiter.directory), tenant.name, str(self._limiter.ledger(tenant.name)))
+        return cdi.LimiterMounts(str(self._limiter.directory), tenant.name, str(self._limiter.ledger(tenant.name)))
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
         """The GPU's nodes, and those of the partition if there is one."""
@@ -203,13 +194,13 @@ class CdiSpecs:
         found = self._hardware.find_partition(ref)
         return self._nodes.of_gpu(gpu), self._nodes.of_partition(gpu, found[0].id, found[1].id) if found else []
 
-    def _container_device(self, claim: Claim, result: Result, view: GpuView) -> ContainerDevice:
+    def _container_device(self, claim: Claim, result: Result, view: GpuView) -> cdi.ContainerDevice:
         if result.admin_access:
             # It may name a partition that does not exist, and none is made for admin access.
             ref = AllocatedDevice(result, view).ref
             nodes, capabilities = self._nodes_of(view.gpu, ref)
             monitor = [self._nodes.mig_monitor()] if view.state.mig_enabled or ref.slot else []
-            return ContainerDevice(result, view.gpu, (*nodes, *monitor, *capabilities))
+            return cdi.ContainerDevice(result, view.gpu, (*nodes, *monitor, *capabilities))
         prepared = view.record.claims[claim.uid]
         use = next(use for use in prepared.uses if use.label == result.label)
         nodes, capabilities = self._nodes_of(view.gpu, use.ref)
@@ -220,6 +211,6 @@ class CdiSpecs:
         if use.daemon:
             client = paths.client_directory(use.daemon.id)
             shm = paths.shm_directory(use.daemon.id)
-            mps = MpsMounts(str(client), str(shm), use.client_limits)
+            mps = cdi.MpsMounts(str(client), str(shm), use.client_limits)
         limiter = self._provide_limiter(claim.uid, prepared, use)
-        return ContainerDevice(result, view.gpu, (*nodes, *capabilities), mps, limiter)
+        return cdi.ContainerDevice(result, view.gpu, (*nodes, *capabilities), mps, limiter)

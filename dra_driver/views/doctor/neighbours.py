@@ -6,18 +6,13 @@ from typing import Any
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.gpu.shutdown_request import (
-    MIG_MANAGER_LABEL,
-    OPERATOR_PREFIX,
-    ShutdownRequest,
-    mig_manager_rules,
-)
+from dra_driver.planning.gpu import shutdown_request
 from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
 from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 
 
-def of_shutdown(request: ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
+def of_shutdown(request: shutdown_request.ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
     topic = "Operator" if request.kind == "Pause" else "Handover"
     if holders := sorted({f"{it.namespace}/{it.claim}" for gpu in gpus for it in gpu.tenants}):
         message = f"{request.reason.partition(';')[0]}, but claims remain: {text.some(holders, 4)}"
@@ -30,10 +25,10 @@ def of_shutdown(request: ShutdownRequest, node: Object, gpus: Sequence[DeviceSta
 
 def of_serving_node(state: ClusterState, node: Object, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
     labels = node["metadata"].get("labels", {})
-    if mig_manager_rules(labels) and any(gpu.mig_profiles for gpu in gpus):
-        remedy = f"For partitions on demand, label the node {MIG_MANAGER_LABEL}=false."
+    if shutdown_request.mig_manager_rules(labels) and any(gpu.mig_profiles for gpu in gpus):
+        remedy = f"For partitions on demand, label the node {shutdown_request.MIG_MANAGER_LABEL}=false."
         yield Finding("ok", "Operator", "its MIG manager owns the layout, which is offered as it is", remedy)
-    elif any(key.startswith(OPERATOR_PREFIX) for key in labels):
+    elif any(key.startswith(shutdown_request.OPERATOR_PREFIX) for key in labels):
         yield Finding("ok", "Operator", "the plugin follows its pause labels")
     early = {it.message for gpu in gpus for it in gpu.withheld.values() if it.reason == "Fabric"}
     yield from (with_remedy("fail", "Fabric", message) for message in sorted(early))
@@ -42,7 +37,7 @@ def of_serving_node(state: ClusterState, node: Object, gpus: Sequence[DeviceStat
         yield Finding("warn", "Fabric", f"the start-up taint {STARTUP_TAINT} is still there", remedy)
     yield _of_topology(gpus)
     if node["metadata"]["name"] in state.dcgm_nodes:
-        yield _of_dcgm(gpus, on_demand=not mig_manager_rules(labels))
+        yield _of_dcgm(gpus, on_demand=not shutdown_request.mig_manager_rules(labels))
 
 
 def _of_topology(gpus: Sequence[DeviceStatus]) -> Finding:

@@ -6,22 +6,17 @@ from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
+from dra_driver.planning.scheduling.scoring import policies
 from dra_driver.planning.scheduling.scoring.packer import Packer
-from dra_driver.planning.scheduling.scoring.policies import (
-    CompactFirst,
-    LeastFragmentation,
-    LowLoadFirst,
-    ScoringPolicy,
-)
 from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests
 from dra_driver.views.simulation.baselines import BestFit, Fragmentation, FragmentationGradientDescent, Unsteered
 
 _STEPS = 52
 
-POLICIES: dict[str, Callable[[Sequence[PodRequests]], ScoringPolicy]] = {
-    "LeastFragmentation": lambda _: LeastFragmentation(),
-    "CompactFirst": lambda _: CompactFirst(),
-    "LowLoadFirst": lambda _: LowLoadFirst(),
+POLICIES: dict[str, Callable[[Sequence[PodRequests]], policies.ScoringPolicy]] = {
+    "LeastFragmentation": lambda _: policies.LeastFragmentation(),
+    "CompactFirst": lambda _: policies.CompactFirst(),
+    "LowLoadFirst": lambda _: policies.LowLoadFirst(),
     "Unsteered": lambda _: Unsteered(),
     "BestFit": lambda _: BestFit(),
     "FGD": FragmentationGradientDescent,

@@ -8,78 +8,75 @@ from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import Amount, GpuRequest, Range
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import refuse
+from dra_driver.planning.translation import reader
 from dra_driver.planning.translation.dialects.annotations import request_of
-from dra_driver.planning.translation.reader import (
-    GPU,
-    ContainerRequest,
-    PodContainer,
-    PodReader,
-    annotation_path,
-    blaming,
-)
 
 _PREFIX = "tensor-fusion.ai/"
 _ENABLED = _PREFIX + "enabled"
 
 
-def is_used_by(pod: PodReader) -> bool:
+def is_used_by(pod: reader.PodReader) -> bool:
     return str(pod.labels.get(_ENABLED)).lower() == "true"
 
 
-def read(pod: PodReader) -> list[ContainerRequest]:
+def read(pod: reader.PodReader) -> list[reader.ContainerRequest]:
     pod.taken_labels.add(_ENABLED)
     pod.replace_scheduler("tensor-fusion-scheduler")
     _check_possible(pod)
     path = field_path(["metadata", "labels", _ENABLED])
     wanted = _with_selection(pod, _amounts(pod))
     containers = _containers(pod)
-    counted = max(pod.count(each, GPU) or 0 for each in containers)
+    counted = max(pod.count(each, reader.GPU) or 0 for each in containers)
     wanted = replace(wanted, count=pod.annotation(_PREFIX + "gpu-count", parse.gpu_count) or counted or wanted.count)
     if not (wanted.memory or wanted.compute or wanted.exclusive or wanted.profile or counted):
         refuse(path, f"the pod asks for no amount; add {_PREFIX}vram-request, or a workload-profile")
     pod.ignore(_PREFIX, "the driver has nothing like it")
-    return [ContainerRequest(containers, wanted, path)]
+    return [reader.ContainerRequest(containers, wanted, path)]
 
 
-def _check_possible(pod: PodReader) -> None:
+def _check_possible(pod: reader.PodReader) -> None:
     key = _PREFIX + "is-local-gpu"
     if pod.annotation(key, parse.boolean) is False:
-        refuse(annotation_path(key), "the driver has no remote GPUs; remove it, and the pod runs on its GPU's node")
+        refuse(
+            reader.annotation_path(key), "the driver has no remote GPUs; remove it, and the pod runs on its GPU's node"
+        )
     key = _PREFIX + "vendor"
     if (pod.annotation(key, str) or "NVIDIA").upper() != "NVIDIA":
-        refuse(annotation_path(key), "the driver has only NVIDIA's GPUs")
+        refuse(reader.annotation_path(key), "the driver has only NVIDIA's GPUs")
     is_gang = pod.annotation(_PREFIX + "gang-enabled", parse.boolean)
     if (pod.annotation(_PREFIX + "gang-min-members", parse.whole_number) or 0) > 1 or is_gang:
         key = _PREFIX + ("gang-enabled" if is_gang else "gang-min-members")
-        refuse(annotation_path(key), "kube-scheduler may start only some of a gang; remove it, or use Kueue")
+        refuse(reader.annotation_path(key), "kube-scheduler may start only some of a gang; remove it, or use Kueue")
 
 
-def _containers(pod: PodReader) -> tuple[PodContainer, ...]:
+def _containers(pod: reader.PodReader) -> tuple[reader.PodContainer, ...]:
     key = _PREFIX + "inject-container"
     apps = [each for each in pod.containers if each.is_app]
     named = pod.named(key, pod.annotation(key, parse.names) or ())
     if not named and len(apps) > 1 and not pod.settings.main:
-        refuse(annotation_path(key), "is required, since the pod has several containers")
+        refuse(reader.annotation_path(key), "is required, since the pod has several containers")
     return named or (pod.main_container,)
 
 
-def _range(pod: PodReader, parsers: dict[str, Callable[[object], Amount]], profile: Range | None) -> Range | None:
+def _range(
+    pod: reader.PodReader, parsers: dict[str, Callable[[object], Amount]], profile: Range | None
+) -> Range | None:
     ends = []
     for end in ("request", "limit"):
         given = {name: pod.annotation(f"{_PREFIX}{name}-{end}", parser) for name, parser in parsers.items()}
         ends.append(next((amount for amount in given.values() if amount), None))
     request, limit = ends
-    with blaming(annotation_path(f"{_PREFIX}{next(iter(parsers))}-limit")):
+    with reader.blaming(reader.annotation_path(f"{_PREFIX}{next(iter(parsers))}-limit")):
         return Range.of(request or (profile.request if profile else None), limit) if request or limit else profile
 
 
-def _amounts(pod: PodReader) -> GpuRequest:
+def _amounts(pod: reader.PodReader) -> GpuRequest:
     wanted = request_of(pod.profile(_PREFIX + "workload-profile"))
     isolations = ("soft", "hard", "partitioned", "shared")
     isolation = pod.annotation(_PREFIX + "isolation", partial(parse.word, choices=isolations))
     if isolation == "hard":
         weaker = "becomes MPS, whose limits hold for each process by itself; for a hard boundary use partitioned"
-        pod.warn(annotation_path(_PREFIX + "isolation"), weaker)
+        pod.warn(reader.annotation_path(_PREFIX + "isolation"), weaker)
     wanted = replace(
         wanted,
         memory=_range(pod, {"vram": parse.memory}, wanted.memory),
@@ -94,7 +91,7 @@ def _amounts(pod: PodReader) -> GpuRequest:
     return replace(wanted, profile=profile, memory=None, compute=None) if profile else wanted
 
 
-def _with_selection(pod: PodReader, wanted: GpuRequest) -> GpuRequest:
+def _with_selection(pod: reader.PodReader, wanted: GpuRequest) -> GpuRequest:
     pool = pod.annotation(_PREFIX + "gpupool", lambda value: parse.object_name(value) if value else None)
     indices = pod.annotation(
         _PREFIX + "gpu-indices", lambda value: tuple(map(parse.whole_number, parse.names(str(value))))
