@@ -72,9 +72,16 @@ def test_a_newer_api_server_brings_no_layout_that_the_scheduler_may_not_handle(n
         found = node.api.get(DEVICES, fieldSelector=f"status.nodeName={node.name}")["items"]
         return str([each["status"].get("withheld") for each in found])
 
+    def has_seen_the_version():
+        """The plugin asks before each write, and may have asked just before the change."""
+        if "1.36.3" in str(node.events("detected cluster features")):
+            return True
+        node.api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={node.name}"})
+        return False
+
     assert SMALL in node.offered()
     node.gateway.version = "v1.36.3"
-    node.api.request("DELETE", SLICES, query={"fieldSelector": f"spec.nodeName={node.name}"})
+    eventually(has_seen_the_version, every=1)
     eventually(lambda: "does not rule out a scheduler of 1.35.0 to 1.35.5" in why_no_partitions())
     assert SMALL not in node.offered()
     node.kill()
