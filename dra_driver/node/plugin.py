@@ -42,6 +42,7 @@ from dra_driver.system import heap
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.serial_executor import SerialExecutor
+from dra_driver.system.concurrency.thread_pool import finish_all_work
 from dra_driver.system.concurrency.waiting import pass_on
 from dra_driver.system.concurrency.workers import Work, Worker, supervise
 from dra_driver.system.logs import log
@@ -86,8 +87,7 @@ class NodePlugin:
         )
         self._metrics = NodeMetrics(settings, api, self._collector, mode)
         self._health = HealthStream(clock)
-        self._dra = DraService(settings.driver, mode, self._track)
-        self._services = KubeletServices(settings, mode, self._health, self._dra)
+        self._services = KubeletServices(settings, mode, self._health, DraService(settings.driver, mode, self._track))
 
     def run(self) -> bool:
         """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap.
@@ -124,7 +124,7 @@ class NodePlugin:
         with CheckLock(settings.state_directory).changing():  # its process too would keep NVIDIA's driver loaded
             is_for_good = self._stop.is_set()
             if is_for_good:
-                self._dra.close()
+                finish_all_work()
             log.info("stopped" if is_for_good else "letting go of NVIDIA's driver")
             return not is_for_good
 

@@ -1,7 +1,7 @@
 """NodePrepareResources and NodeUnprepareResources. Each claim has a thread, and the answer is never late."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from dra_driver.model.common.errors import DriverError, one_line
 from dra_driver.node.lifecycle.mode import PluginMode
 from dra_driver.node.protocol import dra_pb2
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.logs import log
 from dra_driver.system.serving import rpc
 
@@ -34,7 +35,7 @@ class DraService:
         self._track = track
         self._kind = cdi_kind(driver)
         self._mode = mode
-        self._threads = ThreadPoolExecutor(DRA_THREADS)
+        self._threads = ThreadPool(DRA_THREADS)
 
     def prepare(
         self, request: dra_pb2.NodePrepareResourcesRequest, context: rpc.Context
@@ -49,10 +50,6 @@ class DraService:
             "unprepare", request.claims, self._unprepare, dra_pb2.NodeUnprepareResourceResponse, context
         )
         return dra_pb2.NodeUnprepareResourcesResponse(claims=answers)
-
-    def close(self) -> None:
-        """Waits for work that outlasted its call."""
-        self._threads.shutdown()
 
     def _prepare(self, wanted: dra_pb2.Claim) -> dra_pb2.NodePrepareResourceResponse:
         claim = self._mode.preparer_for(wanted.uid).prepare(wanted.namespace, wanted.name, wanted.uid)

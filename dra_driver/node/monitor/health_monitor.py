@@ -1,7 +1,7 @@
 """Checking each GPU's health, and finishing what could not be undone on it at once."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,6 +25,7 @@ from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.health import HealthObservation, XidEvent, conditions_of, xid_events
 from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.logs import Notices, log
 
 _PATIENCE_SECONDS = 1
@@ -57,7 +58,7 @@ class HealthMonitor:
     clock: Clock
 
     def __post_init__(self) -> None:
-        self._threads = ThreadPoolExecutor(self.gpus.nvml.count + 1)
+        self._threads = ThreadPool(self.gpus.nvml.count + 1)
         self._monitors: dict[str, _GpuMonitor] = {}
         self._jobs: dict[str | int, Future[None]] = {}
         self._left_out: set[int] = set()

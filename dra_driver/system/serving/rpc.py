@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from dra_driver.model.common.errors import DriverError
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.serving.sockets import socket_address
 
 Context = grpc.ServicerContext
@@ -42,7 +42,7 @@ def serve(sockets: Sequence[Path], services: Sequence[Service], threads: int) ->
 
     Gives a check for each of whether its file is still this server's. If it is not, it is never removed.
     """
-    server = grpc.server(ThreadPoolExecutor(threads), list(services))
+    server = grpc.server(ThreadPool(threads), list(services))  # type: ignore[arg-type]  # gRPC only calls `submit`
     # At its end gRPC removes the path that it bound, whoever has that by then. kubelet ignores hidden files.
     drafts = {socket: socket.with_name(f".{socket.stem}.draft") for socket in sockets}
     with ExitStack() as stack:

@@ -1,11 +1,11 @@
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
 
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
+from dra_driver.system.concurrency.thread_pool import ThreadPool
 from tests.support import eventually
 
 
@@ -63,13 +63,27 @@ def test_a_call_that_was_given_up_on_before_it_began_never_does():
     assert not begun
 
 
-def test_a_rush_of_calls_leaves_only_a_few_threads():
-    together = threading.Barrier(100)
+def test_a_pool_is_no_larger_than_allowed_and_idle_when_its_work_is_done():
+    pool, release, threads = ThreadPool(3), threading.Event(), set()
 
-    def call():
-        together.wait()
-        return threading.current_thread()
+    def work(number):
+        threads.add(threading.current_thread())
+        release.wait()
+        return 6 // number
 
-    with ThreadPoolExecutor(100) as callers:
-        threads = set(callers.map(lambda _: SerialExecutor(60).run(call), range(100)))
+    failing, *jobs, cancelled = [pool.submit(work, number) for number in range(8)]
+    eventually(lambda: len(threads) == 3)
+    assert cancelled.cancel()
+    release.set()
+    assert [job.result() for job in jobs] == [6, 3, 2, 1, 1, 1]
+    assert isinstance(failing.exception(), ZeroDivisionError)
+    assert len(threads) == 3
+    eventually(pool.is_idle)
+    assert pool.submit(work, 6).result() == 1
+
+
+def test_a_rush_leaves_only_a_few_threads():
+    pool, together = ThreadPool(100), threading.Barrier(100)
+    jobs = [pool.submit(lambda: (together.wait(), threading.current_thread())[1]) for _ in range(100)]
+    threads = {job.result() for job in jobs}
     eventually(lambda: sum(thread.is_alive() for thread in threads) < 20)
