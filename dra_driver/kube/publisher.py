@@ -48,7 +48,7 @@ class Publisher:
         """Deletes the slices of `pool`, or with None all that the node has under the driver's name."""
         chosen = (each for each in self.informer.objects if pool in (None, each["spec"]["pool"]["name"]))
         if names := tuple(each["metadata"]["name"] for each in chosen):
-            self._write(Writes(delete=names))
+            self._delete(names)
             log.info("withdrew slices", slices=len(names))
 
     def _probe(self) -> Features:
@@ -61,14 +61,19 @@ class Publisher:
         return features
 
     def _write(self, writes: Writes) -> None:
-        # Deletions go first: until then, a slice of the old layout could be counted beside the new ones.
-        for name in writes.delete:
-            with ignoring(HTTPStatus.NOT_FOUND):
-                self._api.request("DELETE", f"{SLICES}/{name}")
+        self._delete(writes.delete_first)
         for each in writes.update:
             self._send("PUT", f"{SLICES}/{each['metadata']['name']}", each)
         for each in writes.create:
             self._send("POST", SLICES, each)
+        # Last, so that a node whose only slice is replaced is never without one.
+        self._delete(writes.delete)
+
+    def _delete(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            self._last_writes.pop(name, None)
+            with ignoring(HTTPStatus.NOT_FOUND):
+                self._api.request("DELETE", f"{SLICES}/{name}")
 
     def _send(self, method: str, path: str, sent: Object) -> None:
         stored = self._api.request(method, path, sent)

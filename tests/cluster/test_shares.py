@@ -1,16 +1,20 @@
 """Shares and pools through the real scheduler and the controller, with all gates and with none."""
 
 import re
+import threading
+import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from dra_driver.kube.api import CLASSES, POOLS
+from dra_driver.kube.api import CLASSES, NODES, POOLS
+from dra_driver.kube.publisher import Publisher
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
 from dra_driver.sandbox.processes import Processes
-from tests.support import eventually, manifests
+from tests.support import eventually, gpus, manifests
 from tests.support.cluster import Sandbox
 from tests.support.limiter import Rig
 from tests.support.manifests import mps, opaque, request, share
@@ -237,4 +241,28 @@ def test_no_count_of_shares_crashes_the_scheduler(cluster):
     cluster.set_pools(pool(on=TWO, share={"maxTenants": 20}))
     cluster.apply(*workload("many", share("1Gi", count=32), on=TWO))
     assert Counter(cluster.running(1)["many", "main"]["devices"]) == {"gpu-1": 20, "gpu-2": 12}
+    assert Processes(cluster.paths).pid("kube-scheduler")
+
+
+def test_devices_that_are_added_while_a_class_changes_do_not_crash_the_scheduler(cluster):
+    """A new pool causes both. It is a race in the scheduler, so it is tried many times."""
+    node = cluster.api.request("POST", NODES, {"metadata": {"name": "node"}})
+    publisher = Publisher(cluster.api, lambda: None, driver="gpu.nvidia.com", node="node")
+    layouts = [gpus.slices(each, "1.34.3", cluster.gates) for each in ("l4:1", "l4:8")]
+    done = threading.Event()
+
+    def keep_changing_a_class():
+        while not done.is_set():
+            change = {"metadata": {"annotations": {"example.com/change": str(uuid.uuid4())}}}
+            cluster.api.request("PATCH", f"{CLASSES}/gpu.nvidia.com", change)
+
+    with ThreadPoolExecutor() as executor:
+        changing = [executor.submit(keep_changing_a_class) for _ in range(2)]
+        try:
+            for wanted in layouts * (60 if cluster.gates == "all" else 1):
+                publisher.publish(lambda _, wanted=wanted: wanted, node)
+        finally:
+            done.set()
+            cluster.kubectl("delete", "node", "node")
+    assert [each.exception() for each in changing] == [None, None]
     assert Processes(cluster.paths).pid("kube-scheduler")

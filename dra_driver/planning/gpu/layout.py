@@ -43,6 +43,8 @@ class Layout:
     most_uncounted_devices: int
     """In a slice. There is always room for taints, so that a fault moves no device."""
     slices_tried_in_order: bool
+    slices_may_grow: bool
+    """A scheduler that tracks taints can crash if a slice gains devices just as a class or a taint rule changes."""
     checks_nth_entry: bool
     """For a request's n-th device the scheduler also checks the capacity of the slice's n-th entry.
 
@@ -118,5 +120,6 @@ def layout_for(features: Features) -> Layout:
         has_taints=has_taints,
         most_uncounted_devices=MAX_DEVICES_WITH_COUNTERS if has_taints and version >= (1, 35, 0) else MAX_DEVICES,
         slices_tried_in_order=version >= (1, 36, 0),
+        slices_may_grow=not has_taints,
         checks_nth_entry=_oldest_likely_scheduler(features) < (1, 35, 0) and not why_no_capacity,
     )

@@ -17,9 +17,11 @@ class Writes:
     create: tuple[Slice, ...] = ()
     update: tuple[Slice, ...] = ()
     delete: tuple[str, ...] = ()
+    delete_first: tuple[str, ...] = ()
+    """Slices of another pool, which the scheduler would count beside the new ones whatever their generation."""
 
     def __len__(self) -> int:
-        return len(self.create) + len(self.update) + len(self.delete)
+        return len(self.create) + len(self.update) + len(self.delete) + len(self.delete_first)
 
 
 def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:
@@ -27,7 +29,7 @@ def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[st
     generation = max((each["spec"]["pool"]["generation"] for each in present), default=1)
     writes = _writes_at(generation, wanted, present, node)
     current = {each["metadata"]["name"] for each in present if each["spec"]["pool"]["generation"] == generation}
-    outdated = {each["metadata"]["name"] for each in writes.update} | set(writes.delete)
+    outdated = {each["metadata"]["name"] for each in writes.update} | {*writes.delete, *writes.delete_first}
     if len(writes) > 1 and outdated & current:
         return _writes_at(generation + 1, wanted, present, node)
     return writes
@@ -47,7 +49,9 @@ def _writes_at(generation: int, wanted: Sequence[Slice], present: Sequence[Slice
             create.append(new)
         elif (_without_nulls(old["spec"]), old["metadata"]) != (spec, metadata):
             update.append(new)
-    return Writes(tuple(create), tuple(update), tuple(by_name))
+    pools = {each["spec"]["pool"]["name"] for each in wanted}
+    outdated = tuple(name for name, old in by_name.items() if old["spec"]["pool"]["name"] in pools)
+    return Writes(tuple(create), tuple(update), outdated, tuple(name for name in by_name if name not in outdated))
 
 
 def _merged(present: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

@@ -68,7 +68,8 @@ def resource_slices(
         if content.devices:
             spec["devices"] = [finished(device, marks, kubelet) for device in content.devices]
         # From 1.36 the scheduler tries slices in the order of their names.
-        metadata: dict[str, Any] = {"name": fitted(node, f"-{driver}-{number:02}")}
+        size = "" if layout.slices_may_grow else f"-{len(content.devices)}"
+        metadata: dict[str, Any] = {"name": fitted(node, f"-{driver}-{number:02}{size}")}
         if number == 0 and report and report.gpus:
             metadata["annotations"] = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_defaults=True)}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})

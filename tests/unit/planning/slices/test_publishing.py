@@ -15,7 +15,7 @@ def apply(wanted, present, most=None):
     writes = plan_writes(wanted, present, NODE)
     stored = {each["metadata"]["name"]: each for each in present}
     puts = [(each["metadata"]["name"], each) for each in (*writes.update, *writes.create)]
-    stored |= dict([*((name, None) for name in writes.delete), *puts][:most])
+    stored |= dict([*dict.fromkeys(writes.delete_first).items(), *puts, *dict.fromkeys(writes.delete).items()][:most])
     return [each for _, each in sorted(stored.items()) if each]
 
 
@@ -29,6 +29,14 @@ def test_the_generation_rises_only_for_a_change_of_several_slices():
     assert generations(apply(pool("a", "b"), present[:1])) == [1, 1]
     assert generations(apply(pool("x", "y"), present)) == [2, 2]
     assert generations(apply(pool("a"), present)) == [2]
+
+
+def test_a_slice_is_replaced_with_no_gap_but_one_of_another_pool_goes_first():
+    (old,) = apply(pool("a"), [])
+    wanted = [pool("ab")[0] | {"metadata": {"name": "s0-2"}}]
+    assert [generations(apply(wanted, [old], done)) for done in range(3)] == [[1], [1, 2], [2]]
+    old["spec"]["pool"]["name"] = "another"
+    assert [len(apply(wanted, [old], done)) for done in range(3)] == [1, 0, 1]
 
 
 def test_slices_follow_a_node_that_was_made_again():

@@ -273,3 +273,13 @@ def test_a_whole_gpu_excludes_its_own_partitions_only(version):
     beside = [name for name in devices(published) if fit_together(published, ["gpu-0", name])]
     assert len(beside) == 26
     assert all(name.startswith("gpu-1") for name in beside)
+
+
+@pytest.mark.parametrize("version", ["1.34.3", "1.35.6", "1.36.3"])
+def test_with_device_taints_a_slices_name_always_has_the_same_number_of_devices(version):
+    choices = [["Whole"], ["Share"], ["Whole", "MIG"]]
+    published = [
+        each for modes in choices for count in (1, 8) for each in slices(f"h100:{count}", version, modes=modes)
+    ]
+    sizes = {(each["metadata"]["name"], len(each["spec"].get("devices", ()))) for each in published}
+    assert len(sizes) == len(dict(sizes)) > 3
