@@ -55,14 +55,13 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr pointer, CUstream stream) {
 struct async {
     struct pool_request request;
     CUdeviceptr *pointer;
-    bool names_pool;
-    CUmemoryPool pool;
+    const CUmemoryPool *pool; /* NULL if the call names none */
 };
 
 static CUresult make(const struct pool_request *request) {
     const struct async *async = (const struct async *)request;
-    if (async->names_pool)
-        return REAL(cuMemAllocFromPoolAsync)(async->pointer, request->bytes, async->pool, request->stream);
+    if (async->pool)
+        return REAL(cuMemAllocFromPoolAsync)(async->pointer, request->bytes, *async->pool, request->stream);
     return REAL(cuMemAllocAsync)(async->pointer, request->bytes, request->stream);
 }
 
@@ -76,11 +75,11 @@ static struct pool *pool_for(const struct async *async) {
     /* In a capture it only becomes a node, which is charged when its graph runs. */
     if (!async->request.bytes || (PEEK(state.capture_count) && is_capturing(async->request.stream)))
         return NULL;
-    return async->names_pool ? pool_with_handle(async->pool) : pool_of_stream(async->request.stream);
+    return async->pool ? pool_with_handle(*async->pool) : pool_of_stream(async->request.stream);
 }
 
 static CUresult allocate_async(CUdeviceptr *pointer, size_t bytes, const CUmemoryPool *handle, CUstream stream) {
-    struct async async = {{make, unmake, bytes, stream}, pointer, handle != NULL, handle ? *handle : NULL};
+    struct async async = {{make, unmake, bytes, stream}, pointer, handle};
     struct pool *pool = pool_for(&async);
     if (!pool)
         return make(&async.request);

@@ -30,12 +30,7 @@ static CUresult begun(CUresult status, CUstream stream) {
     return status;
 }
 
-static struct entry *capture_begun_on(CUstream stream) {
-    lock_state();
-    struct entry *capture = table_take(&state.captures, (uintptr_t)stream);
-    unlock_state();
-    return capture;
-}
+static struct entry *capture_begun_on(CUstream stream) { return withdraw(&state.captures, (uintptr_t)stream); }
 
 static void end(struct entry *capture) {
     if (capture)

@@ -77,13 +77,6 @@ CUresult keep(struct table *table, struct allocation *allocation, CUresult statu
     return status;
 }
 
-struct allocation *withdraw(struct table *table, uint64_t key) {
-    lock_state();
-    struct allocation *allocation = table_take(table, key);
-    unlock_state();
-    return allocation;
-}
-
 CUresult release(struct table *table, struct allocation *allocation, CUresult status) {
     if (allocation)
         conclude(table, allocation, status != CUDA_SUCCESS);

@@ -21,9 +21,7 @@ bool reserve_in_context(uint64_t bytes, struct allocation **allocation);
 /* Files it under `key` if CUDA's `status` is success, and gives it back otherwise. */
 CUresult keep(struct table *table, struct allocation *allocation, CUresult status, uint64_t key);
 
-/* Before CUDA frees it, since another thread may then be given the same key. */
-struct allocation *withdraw(struct table *table, uint64_t key);
-/* Gives it back if CUDA's `status` is success, and files it again otherwise. */
+/* For one that was withdrawn: gives it back if CUDA's `status` is success, and files it again otherwise. */
 CUresult release(struct table *table, struct allocation *allocation, CUresult status);
 void explain_refused_context(struct gpu *gpu);
 

@@ -95,9 +95,7 @@ static void forget(struct graph_memory *memory) {
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-    lock_state();
-    forget(table_take(&state.graphs, (uintptr_t)executable));
-    unlock_state();
+    forget(withdraw(&state.graphs, (uintptr_t)executable));
     return REAL(cuGraphExecDestroy)(executable);
 }
 

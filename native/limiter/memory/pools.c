@@ -292,12 +292,7 @@ struct pool *pool_of_stream(CUstream stream) {
     return pool;
 }
 
-void forget_pool_of_stream(CUstream stream) {
-    uint64_t key = key_of(stream);
-    lock_state();
-    free(table_take(&state.stream_pools, key));
-    unlock_state();
-}
+void forget_pool_of_stream(CUstream stream) { free(withdraw(&state.stream_pools, key_of(stream))); }
 
 void forget_pools_of_streams(void) {
     state.pool_changes++;

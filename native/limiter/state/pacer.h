@@ -3,8 +3,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
-
-#include "../nvidia_types.h"
+#include <stdint.h>
 
 enum { REMEMBERED_STEPS = 4, CACHED_STREAMS = 64 };
 

@@ -98,6 +98,13 @@ void lock_state(void) {
 
 void unlock_state(void) { pthread_mutex_unlock(&state.mutex); }
 
+void *withdraw(struct table *table, uint64_t key) {
+    lock_state();
+    void *entry = table_take(table, key);
+    unlock_state();
+    return entry;
+}
+
 static void join(struct gpu *gpu) {
     gpu->joined = true;
     for (struct account **link = &gpu->accounts; *link;)

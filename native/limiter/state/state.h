@@ -57,6 +57,8 @@ extern struct state state;
 /* Guards the state but for the pacers. Never held across a call that may wait for the GPU, or load a library. */
 void lock_state(void);
 void unlock_state(void);
+/* table_take under the lock. It comes before CUDA frees a handle, since another thread may then be given the same. */
+void *withdraw(struct table *table, uint64_t key);
 
 /* Each is NULL for a device on which the container has no share. */
 struct gpu *gpu_with_uuid(const char *uuid);
