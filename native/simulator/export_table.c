@@ -1,7 +1,5 @@
 #include "export_table.h"
 
-#include <pthread.h>
-
 static table_slot slots[TABLE_SLOTS];
 
 static nvmlReturn_t unsupported(void) { return NVML_ERROR_NOT_SUPPORTED; }
@@ -31,7 +29,7 @@ static nvmlReturn_t list_no_processes(nvmlDevice_t device, unsigned *count) {
     return NVML_SUCCESS;
 }
 
-static void fill_slots(void) {
+__attribute__((constructor)) static void fill_slots(void) {
     for (unsigned i = 1; i < TABLE_SLOTS; i++)
         slots[i] = (table_slot)unsupported;
     for (unsigned i = SLOT_FIRST_PROCESS_LIST; i <= SLOT_LAST_PROCESS_LIST; i++)
@@ -43,10 +41,8 @@ static void fill_slots(void) {
 }
 
 nvmlReturn_t nvmlInternalGetExportTable(const table_slot **table, const void *guid) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)guid;
     REQUIRE(table, INVALID_ARGUMENT);
-    pthread_once(&once, fill_slots);
     *table = slots;
     return NVML_SUCCESS;
 }

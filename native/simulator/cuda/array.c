@@ -31,9 +31,7 @@ static void release(void *object) {
 }
 
 static CUresult create(enum kind kind, void *out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     REQUIRE(out && shape && shape->Width && channel_bytes(shape->Format), INVALID_VALUE);
     REQUIRE(shape->NumChannels == 1 || shape->NumChannels == 2 || shape->NumChannels == 4, INVALID_VALUE);
     REQUIRE(shape->Width <= 1 << 17 && shape->Height <= 1 << 16 && shape->Depth <= 1 << 15, INVALID_VALUE);

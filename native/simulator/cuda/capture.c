@@ -61,7 +61,7 @@ CUresult capture_refuse(const struct stream *stream) {
 
 void capture_invalidate(uint64_t serial) {
     FOR_EACH(struct capture, capture, CAPTURE)
-        capture->invalidated |= capture->serial == serial;
+        capture->invalidated |= capture->object.serial == serial;
 }
 
 /* Ends the stream's capture, if it has one. Its graph goes too, unless it has been handed out. */
@@ -76,7 +76,6 @@ static void end_capture(void *object) {
 }
 
 static CUresult begin(CUstream fallback, CUstream handle, CUstreamCaptureMode mode) {
-    static uint64_t serial;
     ENTER();
     struct stream *stream;
     TRY(stream_find(fallback, handle, &stream));
@@ -84,7 +83,7 @@ static CUresult begin(CUstream fallback, CUstream handle, CUstreamCaptureMode mo
     REQUIRE(stream != stream->object.context->legacy, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
     struct capture *capture = object_new(CAPTURE, sizeof *capture, NULL);
-    *capture = (struct capture){capture->object, stream, graph_new(), ++serial, this_thread(), mode, false};
+    *capture = (struct capture){capture->object, stream, graph_new(), this_thread(), mode, false};
     capture->graph->is_owned = true;
     stream->capture = capture;
     stream->object.release = end_capture;

@@ -8,7 +8,7 @@ struct capture {
     struct object object;
     struct stream *stream;
     struct graph *graph;
-    uint64_t serial, thread;
+    uint64_t thread;
     CUstreamCaptureMode mode;
     bool invalidated;
 };

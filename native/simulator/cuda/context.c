@@ -12,9 +12,7 @@ CUresult context_find(CUcontext handle, struct context **context) {
 }
 
 struct stream *stream_new(struct context *context, bool blocking) {
-    static uint64_t serial;
     struct stream *stream = object_new(STREAM, sizeof *stream, context);
-    stream->serial = ++serial;
     stream->blocking = blocking;
     return stream;
 }

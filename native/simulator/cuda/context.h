@@ -22,7 +22,6 @@ extern __thread struct context_stack {
 
 struct stream {
     struct object object;
-    uint64_t serial;
     uint64_t thread; /* whose default stream it is, or 0 */
     bool blocking;
     struct mark last;
@@ -36,6 +35,12 @@ struct event {
     uint64_t time;    /* 0 while the queue still knows it */
     uint64_t capture; /* the serial of the capture in which it was last recorded, or 0 */
 };
+
+/* As ENTER, for a function that needs a current context. Declares it as `context`. */
+#define ENTER_CONTEXT()      \
+    ENTER();                 \
+    struct context *context; \
+    TRY(context_find(NULL, &context))
 
 CUcontext context_top(void);
 /* Given NULL, the current one. */

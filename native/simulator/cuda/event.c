@@ -2,9 +2,7 @@
 #include "memory.h"
 
 CUresult cuEventCreate(CUevent *handle, unsigned flags) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     REQUIRE(handle, INVALID_VALUE);
     REQUIRE(!(flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)), INVALID_VALUE);
     struct event *event = object_new(EVENT, sizeof *event, context);
@@ -26,7 +24,7 @@ static CUresult record(CUstream fallback, CUevent handle, CUstream stream_handle
     TRY(stream_use_queue(fallback, stream_handle, &stream));
     struct event *event = object_find(EVENT, handle);
     REQUIRE(event && event->object.context == stream->object.context, INVALID_HANDLE);
-    event->capture = stream->capture ? stream->capture->serial : 0;
+    event->capture = stream->capture ? stream->capture->object.serial : 0;
     if (!event->capture) {
         event->mark = stream_submit(stream, 0, 0);
         event->time = 0;

@@ -10,9 +10,7 @@ struct executable {
 };
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph graph_handle, unsigned long long flags) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     const struct graph *graph = object_find(GRAPH, graph_handle);
     REQUIRE(handle && graph && !(flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD), INVALID_VALUE);
     struct arena *arena = graph->arena;

@@ -11,6 +11,7 @@ static struct table {
 static uintptr_t first_of(enum kind kind) { return FIRST + ((uintptr_t)kind << KIND_SHIFT); }
 
 void *object_new(enum kind kind, size_t size, struct context *context) {
+    static uint64_t serial;
     struct table *table = &tables[kind];
     if (table->count == table->room) {
         table->room = 2 * table->room + 16;
@@ -19,7 +20,7 @@ void *object_new(enum kind kind, size_t size, struct context *context) {
     }
     size_t index = table->spare_count ? table->spare[--table->spare_count] : table->count++;
     struct object *object = table->objects[index] = must(calloc(1, size));
-    *object = (struct object){(void *)(first_of(kind) + index * STRIDE), context, NULL};
+    *object = (struct object){(void *)(first_of(kind) + index * STRIDE), ++serial, context, NULL};
     return object;
 }
 

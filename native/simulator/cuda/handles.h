@@ -10,6 +10,7 @@ enum kind {
 /* The first member of all that has a handle. */
 struct object {
     void *handle;
+    uint64_t serial;               /* unlike the handle, never used again. It is not 0 */
     struct context *context;       /* with which it goes, or NULL */
     void (*release)(void *object); /* gives back what it holds when it is deleted, or NULL */
 };

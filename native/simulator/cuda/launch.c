@@ -29,9 +29,7 @@ static void release(void *object) {
 }
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     REQUIRE(handle && image, INVALID_VALUE);
     const char *ptx = strncmp(image, ".version", strlen(".version")) == 0 ? image : "";
     uint64_t bytes = ptx_variable_bytes(ptx);

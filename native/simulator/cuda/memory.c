@@ -79,9 +79,7 @@ const struct range *allocation_around(CUdeviceptr address) { return ranges_overl
 
 /* Managed memory counts as if a kernel had touched it all. If it does not fit, it stays on the host. */
 static CUresult allocate(CUdeviceptr *out, uint64_t bytes, bool managed) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     REQUIRE(out && bytes, INVALID_VALUE);
     TRY(capture_check_unsafe());
     REQUIRE(bytes <= LARGEST, OUT_OF_MEMORY);
@@ -130,9 +128,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 }
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     if (available)
         *available = context->device->total - device_used(context->device);
     if (total)

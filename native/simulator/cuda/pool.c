@@ -12,7 +12,7 @@ static void let_go(struct pool *pool, const struct stream *stream, uint64_t want
     for (struct held **link = &pool->held, *held; (held = *link);) {
         uint64_t bytes = held->bytes;
         if (timeline_left(held->until)) {
-            bytes = stream && held->stream == stream->serial ? MIN(bytes, wanted) : 0;
+            bytes = stream && held->stream == stream->object.serial ? MIN(bytes, wanted) : 0;
             wanted -= bytes;
         }
         pool->held_bytes -= bytes;
@@ -28,7 +28,7 @@ static void let_go(struct pool *pool, const struct stream *stream, uint64_t want
 static uint64_t held_by(const struct pool *pool, const struct stream *stream) {
     uint64_t bytes = 0;
     for (const struct held *held = pool->held; held; held = held->next)
-        bytes += held->stream == stream->serial ? held->bytes : 0;
+        bytes += held->stream == stream->object.serial ? held->bytes : 0;
     return bytes;
 }
 
@@ -60,7 +60,7 @@ void pool_give(struct pool *pool, uint64_t bytes, const struct stream *stream) {
     pool->used -= bytes;
     if (stream && timeline_left(stream_end(stream))) {
         struct held *held = must(malloc(sizeof *held));
-        *held = (struct held){pool->held, stream->serial, bytes, stream_end(stream)};
+        *held = (struct held){pool->held, stream->object.serial, bytes, stream_end(stream)};
         pool->held = held;
         pool->held_bytes += bytes;
     }

@@ -2,9 +2,7 @@
 #include "memory.h"
 
 CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
-    ENTER();
-    struct context *context;
-    TRY(context_find(NULL, &context));
+    ENTER_CONTEXT();
     REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE);
     *handle = stream_new(context, !flags)->object.handle;
     return CUDA_SUCCESS;
