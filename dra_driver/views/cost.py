@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dra_driver.model.api.pricing import Price, price_for
 from dra_driver.model.api.usage import Sum, sum_known
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.cost import Charge, Saving, charge_for, savings_on, unused
 from dra_driver.views import text
@@ -148,6 +149,6 @@ class Bill:
             yield text.PARTIAL
         if models := self.unpriced_models():
             yield from text.wrapped(
-                f"No price for {text.some(models)}: a rate is for TFLOPS or memory that is unknown. "
+                f"No price for {some(models)}: a rate is for TFLOPS or memory that is unknown. "
                 "Set the GPUPool's tflops, or remove that rate."
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dra_driver.model.api import parse
 from dra_driver.model.common.decoding import Strict, decode
-from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.model.common.errors import DriverError, quote, some
 from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.scheduling.eviction.obstacles import SAFE_TO_EVICT, Obstacle, Reason
@@ -148,7 +148,7 @@ def _plan(search: Search, name: str, noun: str, goal: Goal) -> Plan:
             decode(Move, {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid, "roomOn": node})
             for pod, node in attempt.evictions
         )
-        summary = f"{text.counted(len(moves), 'move')} would free {noun}, on {text.some(gpus, 8)} of {attempt.node}."
+        summary = f"{text.counted(len(moves), 'move')} would free {noun}, on {some(gpus, 8)} of {attempt.node}."
         return Plan(goal=name, summary=summary, node=attempt.node, gpus=gpus, moves=moves)
     summary = f"No plan of up to {text.counted(search.most_moves, 'move')} frees {noun}."
     described = tuple(_described(search, each) for each in islice(obstacles, _MOST_OBSTACLES))

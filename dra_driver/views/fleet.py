@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dra_driver.model.api.device import HEALTHY, UNKNOWN, DeviceStatus, Tenancy
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import ResourceClaim, Result
@@ -13,7 +14,6 @@ from dra_driver.planning.scheduling.nodes import is_ready
 from dra_driver.planning.scheduling.taints import TaintedGpu
 from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.tenancies import allocated_tenancy, amounts, with_tenants
-from dra_driver.views import text
 
 TAINTED = "Tainted"
 """The state of a GPU that has no fault, but a device that a DeviceTaintRule taints."""
@@ -78,7 +78,7 @@ def as_tainted(gpu: DeviceStatus, tainted: Mapping[tuple[str, str], TaintedGpu])
         return gpu
     message = f"tainted by {rules_named(found.rules)}"
     if found.untainted:
-        message += f", but pods can still get {text.some(found.untainted, 2)}"
+        message += f", but pods can still get {some(found.untainted, 2)}"
     changes = {
         "state": TAINTED if gpu.state == HEALTHY else gpu.state,
         "message": "; ".join(filter(None, (gpu.message, message))),
@@ -89,7 +89,7 @@ def as_tainted(gpu: DeviceStatus, tainted: Mapping[tuple[str, str], TaintedGpu])
 
 
 def rules_named(names: Sequence[str]) -> str:
-    return f"DeviceTaintRule{'s' * (len(names) > 1)} {text.some(names, 2)}"
+    return f"DeviceTaintRule{'s' * (len(names) > 1)} {some(names, 2)}"
 
 
 def holder_of(tenant: Tenancy) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dra_driver.model.api.history import UsageSize, WorkloadHistory
+from dra_driver.model.api.device import Amounts
+from dra_driver.model.api.history import WorkloadHistory
 from dra_driver.model.api.rightsizing import Recipe
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.metrics.rightsizing import advice_for, for_limits, use_of
@@ -15,9 +16,9 @@ from dra_driver.views import text
 class Advice:
     record: WorkloadHistory
     seconds: int
-    used: UsageSize
-    requests: UsageSize
-    limits: UsageSize
+    used: Amounts
+    requests: Amounts
+    limits: Amounts
 
     @classmethod
     def of(cls, record: WorkloadHistory, recipe: Recipe, now: float) -> "Advice":

@@ -70,11 +70,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def some(names: Iterable[str], most: int = 4) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
-
-
 def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Names are never broken, so that they can be copied."""
     rest = " " * len(first) if rest is None else rest

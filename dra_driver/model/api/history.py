@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from dra_driver.model.api.device import Published
+from dra_driver.model.api.device import Amounts, Published
 from dra_driver.model.common.errors import DriverError
 
 HISTORY_PATH = "/history"
@@ -32,18 +32,12 @@ class Subject(NamedTuple):
     claim: _Name = ""
 
 
-class UsageSize(Published):
-    """Of one GPU. None: unknown, or no limit."""
-
-    memory_mib: int | None = None
-    compute_percent: float | None = None
-    tflops: float | None = None
-
-
 class BookedSize(Published):
-    requests: UsageSize = UsageSize()
-    limits: UsageSize = UsageSize()
-    gpu: UsageSize = UsageSize()
+    """Of one GPU. A limit is None where there is none."""
+
+    requests: Amounts = Amounts()
+    limits: Amounts = Amounts()
+    gpu: Amounts = Amounts()
     """In a record, the largest so far."""
 
 

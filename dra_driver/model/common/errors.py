@@ -96,6 +96,11 @@ def quote(value: object) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 
+def some(names: Iterable[str], most: int = 4) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
 def suggest(value: object, choices: Iterable[str]) -> str:
     """The remedy for a word that is not among `choices`."""
     by_lower_case = {choice.lower(): choice for choice in choices}

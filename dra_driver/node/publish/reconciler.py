@@ -22,7 +22,7 @@ from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.gpu.shutdown_request import in_use_change
 from dra_driver.planning.recovery.health import device_health
-from dra_driver.planning.recovery.other_drivers import some
+from dra_driver.planning.recovery.other_drivers import a_few
 from dra_driver.planning.slices.publishing import quota_resource_change
 from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.system.caches import Memo
@@ -173,7 +173,7 @@ class NodeReconciler:
         waits_for = self.mode.waits_for
         message = None
         if request and waits_for:
-            message = f"the node offers nothing, and waits for {some(waits_for)}: {request.reason}"
+            message = f"the node offers nothing, and waits for {a_few(waits_for)}: {request.reason}"
             if message != self._announced_shutdown:
                 self.events.report("GPUDriverLeaving", message, warning=False, action=request.kind)
         self._announced_shutdown = message

@@ -6,18 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from dra_driver.model.api.device import DeviceStatus, Tenancy
-from dra_driver.model.api.history import (
-    DAY,
-    EDGES,
-    KEPT_DAYS,
-    PROFILE_KIND,
-    BookedSize,
-    Day,
-    Subject,
-    UsageSize,
-    WorkloadHistory,
-)
+from dra_driver.model.api.device import Amounts, DeviceStatus, Tenancy
+from dra_driver.model.api.history import DAY, EDGES, KEPT_DAYS, PROFILE_KIND, BookedSize, Day, Subject, WorkloadHistory
 from dra_driver.model.api.usage import Observation, Reading
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.kube.pod import Pod
@@ -53,9 +43,9 @@ def _workload_of(pod: Pod) -> tuple[str, str]:
 
 
 def observation_of(gpu: DeviceStatus, tenant: Tenancy, reading: Reading, subjects: Iterable[Subject]) -> Observation:
-    def size(mib: int | None, percent: float | None) -> UsageSize:
+    def size(mib: int | None, percent: float | None) -> Amounts:
         tflops = percent and gpu.capacity.tflops and round(percent * gpu.capacity.tflops / 100, 1)
-        return UsageSize(memory_mib=mib, compute_percent=percent, tflops=tflops)
+        return Amounts(memory_mib=mib, compute_percent=percent, tflops=tflops)
 
     booking = BookedSize(
         requests=size(tenant.memory_mib, tenant.compute_percent),
@@ -84,9 +74,9 @@ def observed(
             days = days | {now // DAY: _with(days.get(now // DAY, Day()), started, seconds)}
         gpus = [each.booking.gpu for each in (*all_of_it, history.get(subject)) if each]
         most = {
-            name: max(filter(None, (getattr(it, name) for it in gpus)), default=None) for name in UsageSize.model_fields
+            name: max(filter(None, (getattr(it, name) for it in gpus)), default=None) for name in Amounts.model_fields
         }
-        booking = all_of_it[0].booking.model_copy(update={"gpu": UsageSize(**most)})
+        booking = all_of_it[0].booking.model_copy(update={"gpu": Amounts(**most)})
         yield WorkloadHistory(subject=subject, seen=now, booking=booking, days=days)
 
 

@@ -7,8 +7,9 @@ from fractions import Fraction
 from itertools import accumulate, zip_longest
 from math import ceil
 
+from dra_driver.model.api.device import Amounts
 from dra_driver.model.api.gpu_request import Amount
-from dra_driver.model.api.history import DAY, EDGES, UsageSize, WorkloadHistory
+from dra_driver.model.api.history import DAY, EDGES, WorkloadHistory
 from dra_driver.model.api.profile import AMOUNTS, ProfileAmounts, ProfileResources, ProfileSpec
 from dra_driver.model.api.rightsizing import LIMIT_PERCENTILE, Recipe
 from dra_driver.model.common.objects import Object
@@ -19,7 +20,7 @@ _LEAST_MIB = 512  # a CUDA context alone takes most of this
 _TOLERANCE = Fraction(5, 100)
 
 
-def use_of(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
+def use_of(record: WorkloadHistory, recipe: Recipe, now: float) -> Amounts:
     """The peak of memory, and the percentile of compute. None where there is too little history."""
     days = record.within(recipe.period, now).values()
     knows_memory = sum(day.memory_seconds for day in days) >= recipe.least_history
@@ -27,7 +28,7 @@ def use_of(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
     percent = _sum(day.percent for day in days)
     tflops = _sum(day.tflops for day in days)
     top = _percentile(percent, recipe) if knows_compute else None
-    return UsageSize(
+    return Amounts(
         memory_mib=max(day.peak_mib for day in days) if knows_memory else None,
         compute_percent=top and min(top, 100),
         tflops=_percentile(tflops, recipe) if knows_compute and sum(tflops) == sum(percent) else None,
@@ -44,7 +45,7 @@ def _percentile(buckets: Sequence[int], recipe: Recipe) -> int | None:
     return next((edge for edge, below in zip(EDGES, accumulate(buckets), strict=False) if below >= needed), None)
 
 
-def advice_for(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize:
+def advice_for(record: WorkloadHistory, recipe: Recipe, now: float) -> Amounts:
     """Never nothing, and never more than the GPU."""
     used = use_of(record, recipe, now)
     gpu = record.booking.gpu
@@ -55,7 +56,7 @@ def advice_for(record: WorkloadHistory, recipe: Recipe, now: float) -> UsageSize
         wanted = max(least, step * ceil(Fraction(amount) * (1 + recipe.buffer) / step))
         return min(wanted, int(most)) if most and most >= 1 else wanted
 
-    return UsageSize(
+    return Amounts(
         memory_mib=padded(used.memory_mib, _MEMORY_STEP_MIB, _LEAST_MIB, gpu.memory_mib),
         compute_percent=padded(used.compute_percent, 1, 1, 100),
         tflops=padded(used.tflops, 1, 1, gpu.tflops),

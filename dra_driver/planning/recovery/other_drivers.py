@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.planning.prepare.cdi import cdi_kind
 
 # NVIDIA's and GKE's device plugins, HAMi, nos, Volcano and Aliyun. NVIDIA's network cards are under nvidia.com too.
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-)|volcano\.sh/v?gpu|aliyun\.com/gpu")
 _GPU_PLUGIN_SOCKET = re.compile(r"nvidia-(gpu|mig-)|nvidiaGPU|aliyungpushare")
-_MOST_NAMED = 3
 _PODS_HOLD = "pods hold GPUs that"
 
 
@@ -58,10 +58,10 @@ def _serving(signs: OtherDriverSigns) -> Iterator[str]:
         yield f"{who} serves this node as {name}; remove it from the node"
     offered = [name for name, count in signs.allocatable.items() if _GPU_RESOURCE.match(name) and count != "0"]
     if evidence := offered or signs.device_plugin_sockets:
-        yield f"a GPU device plugin serves this node ({some(evidence)}); remove it from the node"
+        yield f"a GPU device plugin serves this node ({a_few(evidence)}); remove it from the node"
     if daemons := [f"mps-control-daemon-{each}" for each in signs.nvidia_mps_daemons]:
         yield (
-            f"MPS daemons of NVIDIA's DRA plugin run ({some(daemons)}); once their pods have ended, "
+            f"MPS daemons of NVIDIA's DRA plugin run ({a_few(daemons)}); once their pods have ended, "
             "delete those Deployments and reset the GPUs' compute mode with nvidia-smi -c DEFAULT"
         )
 
@@ -70,17 +70,15 @@ def _pods_with_gpus(signs: OtherDriverSigns) -> Iterator[str]:
     remedy = "let them end, or delete them"
     if signs.pods is None:
         if signs.nvidia_claims:
-            yield f"NVIDIA's DRA plugin prepared claims that are still in use ({some(signs.nvidia_claims)}); {remedy}"
+            yield f"NVIDIA's DRA plugin prepared claims that are still in use ({a_few(signs.nvidia_claims)}); {remedy}"
         return
     # A spec that no pod uses is one that NVIDIA's driver failed to remove.
     prefixes = tuple(f"{cdi_kind(DEFAULT_DRIVER)}={uid}-" for uid in signs.nvidia_claims)
     if pods := [each.pod for each in signs.pods if any(name.startswith(prefixes) for name in each.cdi_ids)]:
-        yield f"{_PODS_HOLD} NVIDIA's DRA plugin prepared ({some(pods)}); {remedy}"
+        yield f"{_PODS_HOLD} NVIDIA's DRA plugin prepared ({a_few(pods)}); {remedy}"
     if pods := [each.pod for each in signs.pods if any(map(_GPU_RESOURCE.match, each.resources))]:
-        yield f"{_PODS_HOLD} a device plugin gave them ({some(pods)}); {remedy}"
+        yield f"{_PODS_HOLD} a device plugin gave them ({a_few(pods)}); {remedy}"
 
 
-def some(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = len(ordered) - _MOST_NAMED
-    return ", ".join(ordered[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+def a_few(names: Iterable[str]) -> str:
+    return some(sorted(names), 3)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from dra_driver.model.api.pool import GpuPool, NodeReport
 from dra_driver.model.common.decoding import decode
-from dra_driver.model.common.errors import InvalidError
+from dra_driver.model.common.errors import InvalidError, some
 
-_MOST_NAMED = 4
 _LONGEST_MESSAGE = 4096
 
 
@@ -61,7 +60,7 @@ def _conditions(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _
                 why = "the earlier offers stay until the GPU is idle" if is_current else "not yet seen by the node"
                 waiting.append((place, why))
     faults = {"Conflict": lost, "Limited": limited, "Updating": waiting}
-    ready = _Condition(True, "Offered", f"offers {_named(governed)}")
+    ready = _Condition(True, "Offered", f"offers {some(governed)}")
     if not governed:
         ready = _Condition(False, "NoGPUs", "selects no GPU on any node whose plugin runs; check nodeSelector and gpus")
     return {
@@ -80,9 +79,4 @@ def _told(findings: Iterable[tuple[str, str]]) -> str:
     places: dict[str, list[str]] = {}
     for place, finding in findings:
         places.setdefault(finding, []).append(place)
-    return ". ".join(f"{_named(where)}: {finding}" for finding, where in places.items())
-
-
-def _named(places: Sequence[str]) -> str:
-    more = len(places) - _MOST_NAMED
-    return ", ".join(places[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return ". ".join(f"{some(where)}: {finding}" for finding, where in places.items())

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.pod import Pod
@@ -85,7 +86,7 @@ def with_remedy(level: Level, topic: str, reason: str) -> Finding:
 
 def lines(findings: Sequence[Finding], style: Style, *, wide: bool) -> Iterator[str]:
     for each in findings:
-        where = f" ({text.some(each.nodes, len(each.nodes) if wide else 4)})" if each.nodes else ""
+        where = f" ({some(each.nodes, len(each.nodes) if wide else 4)})" if each.nodes else ""
         first, *rest = text.wrapped(f"{each.message}{where}", f"{'':5} {each.topic:<12}")
         yield style(each.level.ljust(5), _COLOURS[each.level]) + first[5:]
         yield from rest

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.gpu import shutdown_request
-from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
 from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 
@@ -15,7 +15,7 @@ from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 def of_shutdown(request: shutdown_request.ShutdownRequest, node: Object, gpus: Sequence[DeviceStatus]) -> Finding:
     topic = "Operator" if request.kind == "Pause" else "Handover"
     if holders := sorted({f"{it.namespace}/{it.claim}" for gpu in gpus for it in gpu.tenants}):
-        message = f"{request.reason.partition(';')[0]}, but claims remain: {text.some(holders, 4)}"
+        message = f"{request.reason.partition(';')[0]}, but claims remain: {some(holders, 4)}"
         return Finding("warn", topic, message, "Let their pods end, or drain the node.")
     if request.kind == "Retire" and IN_USE_LABEL in node["metadata"].get("labels", {}):
         remedy = f"Read the Node's Events. If the plugin is gone, remove the label {IN_USE_LABEL}."
@@ -86,7 +86,7 @@ def of_autoscaling(state: ClusterState) -> Iterator[Finding]:
     found = state.autoscalers
     if why := found.why_none_would(has_gpu_nodes=bool(state.devices)):
         waiting = [str(pod) for pod in state.waiting_pods if pod.claims and not pod.gates]
-        message = f"no node will come for {text.some(waiting, 4) if waiting else 'a pod with a claim'}: {why}"
+        message = f"no node will come for {some(waiting, 4) if waiting else 'a pod with a claim'}: {why}"
         yield Finding("warn", "Autoscaling", message, f"{REMEDY[0].upper()}{REMEDY[1:]}.")
     elif found.holders:
         yield Finding("ok", "Autoscaling", "node holders bring nodes for pods with claims")

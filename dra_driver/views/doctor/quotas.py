@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
-from dra_driver.views import text
 from dra_driver.views.doctor.findings import Finding
 
 _RESOURCE = f"requests.{EXTENDED_RESOURCE}"
@@ -24,7 +24,7 @@ def of_quotas(quotas: Sequence[Object]) -> Iterator[Finding]:
         and not any(map(Quotas(found).counts_class, (GPU_CLASS, SHARE_CLASS, MIG_CLASS)))
     ]
     if namespaces:
-        where = text.some(namespaces, 8)
+        where = some(namespaces, 8)
         message = f"a quota on {_RESOURCE} cannot count shares or partitions, in {where}"
         remedy = "The webhook refuses them there until their DeviceClass has a quota too (docs/tasks/quota.md)."
         yield Finding("warn", "Quotas", message, remedy)

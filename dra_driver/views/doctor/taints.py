@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from dra_driver.model.common.errors import quote
+from dra_driver.model.common.errors import quote, some
 from dra_driver.model.kube.cluster import DEVICE_TAINTS
 from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
 from dra_driver.planning.slices.resource_slices import pool_name
-from dra_driver.views import text
 from dra_driver.views.doctor.findings import ClusterState, Finding
 from dra_driver.views.fleet import rules_named
 
@@ -34,7 +33,7 @@ def of_rules(state: ClusterState) -> Iterator[Finding]:
         if node not in state.snapshot.nodes:
             continue
         if tainted.untainted:
-            left = text.some(tainted.untainted, 2)
+            left = some(tainted.untainted, 2)
             message = f"only part of {gpu} is tainted, by {rules_named(tainted.rules)}; pods can still get {left}"
             remedy = f"To take the GPU out of service, make a rule for each of its devices ({_GUIDE})."
         else:
@@ -66,4 +65,4 @@ def _remedy(rule: TaintRule, state: ClusterState) -> str:
     names = dict.fromkeys(device.name for each in covered for device in each.devices)
     if not names:
         return "No device is on offer there now. Delete the rule, or keep it for when one is."
-    return f"Correct its selector, or delete it. On offer there: {text.some(names, 4)}."
+    return f"Correct its selector, or delete it. On offer there: {some(names, 4)}."

@@ -2,10 +2,11 @@
 
 import re
 
+from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import has_condition
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import container_statuses
-from dra_driver.views import known_bugs, text
+from dra_driver.views import known_bugs
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.pod_state import PodState
 
@@ -17,7 +18,7 @@ _CLAIM_SKIPPED = "unable to get claim info for ResourceClaim"
 def diagnose_bound(state: PodState) -> Answer:
     node = state.pod.node_name
     devices = [result.device for each in state.own_claims if each.claim for result in each.claim.results]
-    held = (f"it has {text.some(devices, 8)}",) if devices else ()
+    held = (f"it has {some(devices, 8)}",) if devices else ()
     if state.pod.phase != "Pending":
         return Answer("NotWaiting", f"it does not wait: it is {state.pod.phase} on {node}", held)
     waiting = [it.get("state", {}).get("waiting", {}) for it in container_statuses(state.manifest.get("status", {}))]

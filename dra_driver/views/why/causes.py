@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.api.shares import MEMORY_CAPACITIES
-from dra_driver.model.common.errors import quote, suggest
+from dra_driver.model.common.errors import quote, some, suggest
 from dra_driver.model.common.quantity import format_bytes
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.model.kube.resource_slice import Device
@@ -76,7 +76,7 @@ class UnmetRequest:
                 places[withheld.reason, withheld.message].append(_place(gpu))
         reasons = defaultdict(list)
         for (reason, message), names in places.items():
-            reasons[reason].append(f"{text.some(names, 3)}: {message}")
+            reasons[reason].append(f"{some(names, 3)}: {message}")
         return {reason: reasons[reason] for reason in _WITHHELD if reason in reasons}
 
     def _of_withheld(self, reasons: dict[str, list[str]]) -> Answer:
@@ -119,7 +119,7 @@ class UnmetRequest:
         on_offer = self._values_for(culprit, left)
         profiles = {device.attributes.get("profile") for _, device in in_class}
         if request.profile and request.profile in culprit and request.profile not in profiles:
-            owners = f"{text.some(map(_place, meant), 3)} could have it, but for a pool's mig.profiles or mig.layout"
+            owners = f"{some(map(_place, meant), 3)} could have it, but for a pool's mig.profiles or mig.layout"
             details = (*on_offer, *([owners] if meant else []))
             return Answer("NoSuchProfile", f"there is no MIG profile {request.profile} here", details)
         details = (f"the selector is {culprit}", *on_offer)
@@ -134,7 +134,7 @@ class UnmetRequest:
                 if selector.mentions(name):
                     values[name].add(str(value))
         for name, found in values.items():
-            yield f"on offer, {name} is {text.some(sorted(found), 12)}"
+            yield f"on offer, {name} is {some(sorted(found), 12)}"
 
     def _of_size(self, devices: Sequence[Device]) -> Answer:
         request = self.request
@@ -219,6 +219,6 @@ def of_taints(requests: Sequence[ExactRequest], allocator: Allocator, gpus: Sequ
 
 
 def _state_of(gpu: DeviceStatus) -> str:
-    holders = text.some(dict.fromkeys(f"{each.namespace}/{holder_of(each)}" for each in gpu.tenants), 2)
+    holders = some(dict.fromkeys(f"{each.namespace}/{holder_of(each)}" for each in gpu.tenants), 2)
     free = text.memory(gpu.available.memory_mib) if gpu.available.memory_mib else "nothing"
     return f"{_place(gpu)} has {free} free" + (f", beside {holders}" if holders else "")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dra_driver.model.common import names
+from dra_driver.model.common.errors import some
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.planning.scheduling.allocator import Allocator
@@ -16,7 +17,7 @@ from dra_driver.planning.scheduling.snapshot import on_class
 from dra_driver.planning.status.tenancies import with_tenants
 from dra_driver.planning.translation.dialects import dialects_of
 from dra_driver.planning.translation.reader import PodReader, ReaderSettings
-from dra_driver.views import autoscaling, known_bugs, text
+from dra_driver.views import autoscaling, known_bugs
 from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import described
 from dra_driver.views.why.answer import Answer, of_bug
@@ -108,7 +109,7 @@ def _told(exclusions: Mapping[str, str | None]) -> tuple[str, ...]:
         if reason:
             by_reason[reason].append(node)
     reasons = sorted(by_reason, key=lambda reason: reason != _SILENT)
-    return tuple(f"{text.some(by_reason[reason], 3)}: {reason}" for reason in reasons[:3])
+    return tuple(f"{some(by_reason[reason], 3)}: {reason}" for reason in reasons[:3])
 
 
 def _open_requests(state: PodState) -> list[DeviceRequest]:

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.model.api.history import DAY, BookedSize, Subject, UsageSize, packed, unpacked
+from dra_driver.model.api.device import Amounts
+from dra_driver.model.api.history import DAY, BookedSize, Subject, packed, unpacked
 from dra_driver.model.api.profile import ProfileResources, ProfileSpec
 from dra_driver.model.api.rightsizing import Recipe, parse_period
 from dra_driver.model.api.usage import Observation
@@ -20,7 +21,7 @@ from dra_driver.planning.metrics.rightsizing import advice_for, for_limits, prof
 
 NOW = 20_000 * DAY + 100
 WEB = Subject("team", "Deployment", "web", "gpu")
-H100 = BookedSize(gpu=UsageSize(memory_mib=81559, compute_percent=100, tflops=989))
+H100 = BookedSize(gpu=Amounts(memory_mib=81559, compute_percent=100, tflops=989))
 ON = {"enable": True}
 
 
@@ -90,7 +91,7 @@ def test_the_first_stored_format_opens():
     (record,) = unpacked(gzip.compress(line))
     assert (record.subject, use_of(record, Recipe(), NOW)) == (
         WEB,
-        UsageSize(memory_mib=900, compute_percent=2, tflops=2),
+        Amounts(memory_mib=900, compute_percent=2, tflops=2),
     )
 
 
@@ -162,7 +163,7 @@ def test_a_service_that_is_rarely_busy_keeps_its_limit():
 
 
 def test_a_spell_on_a_smaller_gpu_does_not_cap_the_advice():
-    record = history_of([seen(40000, 1)], [seen(0, 0, booking=BookedSize(gpu=UsageSize(memory_mib=23034)))])[WEB]
+    record = history_of([seen(40000, 1)], [seen(0, 0, booking=BookedSize(gpu=Amounts(memory_mib=23034)))])[WEB]
     assert advice_for(record, Recipe(), NOW).memory_mib == 46080
 
 
