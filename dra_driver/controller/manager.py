@@ -82,7 +82,7 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     start("pool reconciler", pools.run)
     start("leader elector", elector.run)
     start("overrun evictor", partial(evictor.run, elector))
-    steering_worker = start("steering", steering.run)
+    start("steering", steering.run)
 
     webhooks: AbstractContextManager[None] = nullcontext()
     readiness = []
@@ -90,9 +90,7 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
         profiles = ProfileCache(api, history)
         translation = settings.translate or TranslationSettings()
         context = AdmissionContext(api, inventory, profiles, translation, driver, namespace, settings.round_up_shares)
-        server = WebhookServer(
-            driver, context, demand.holders, lambda: steering_worker.is_running and steering.is_ready()
-        )
+        server = WebhookServer(driver, context, demand.holders, steering.is_ready)
         rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
         start("admission context", context.run)
         start("certificate rotator", rotator.run)

@@ -4,12 +4,14 @@ import logging
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, TextIO
 
 import structlog
 from structlog.typing import EventDict, ExcInfo, Processor
 
-from dra_driver.model.common.errors import printable
+from dra_driver.model.common.errors import DriverError, printable
 
 LogFormat = Literal["auto", "json", "console"]
 
@@ -69,3 +71,13 @@ class Notices:
             if reason not in self._said.get(topic, ()):
                 log.warning(event, **about, reason=reason)
         self._said[topic] = reasons
+
+    @contextmanager
+    def catching(self, event: str) -> Iterator[None]:
+        """A DriverError ends the block, and is the reason."""
+        try:
+            yield
+        except DriverError as error:
+            self.say(event, (str(error),))
+        else:
+            self.say(event, ())

@@ -15,44 +15,35 @@ Style = Callable[[str, str], str]
 """Gives a text one of rich's styles, by its name. Colour never says anything that the words do not."""
 
 
-def _figure(amount: float | Sum | None) -> tuple[float | None, str]:
-    return (amount.known, "+" * amount.is_partial) if isinstance(amount, Sum) else (amount, "")
+def _figure(spell: Callable[[float], str]) -> Callable[[float | Sum | None], str]:
+    """Lets `spell` take an amount that is unknown, or known only in part."""
+
+    def spelt(amount: float | Sum | None) -> str:
+        known, is_partial = amount if isinstance(amount, Sum) else (amount, False)
+        return UNKNOWN if known is None else spell(known) + "+" * is_partial
+
+    return spelt
 
 
-def memory(mib: float | Sum | None) -> str:
-    amount, more = _figure(mib)
-    if amount is None:
-        return UNKNOWN
+@_figure
+def memory(mib: float) -> str:
+    amount = mib
     units = ["Pi", "Ti", "Gi", "Mi"]
     while amount >= 999.5 and len(units) > 1:
         amount /= 1024
         units.pop()
     digits = f"{amount:.{int(amount < 99.95 and units[-1] != 'Mi')}f}".removesuffix(".0")
-    return f"{digits}{units[-1] if amount else ''}{more}"
+    return f"{digits}{units[-1] if amount else ''}"
 
 
-def percent(amount: float | Sum | None) -> str:
-    known, more = _figure(amount)
-    return UNKNOWN if known is None else f"{known:.0f}%{more}"
+@_figure
+def number(amount: float) -> str:
+    return f"{amount:.0f}" if amount < 99_999.5 else f"{amount / 1e3:.0f}k" if amount < 1e7 else f"{amount / 1e6:.0f}M"
 
 
-def number(amount: float | Sum | None) -> str:
-    known, more = _figure(amount)
-    if known is None:
-        return UNKNOWN
-    return (
-        f"{known:.0f}" if known < 99_999.5 else f"{known / 1e3:.0f}k" if known < 1e7 else f"{known / 1e6:.0f}M"
-    ) + more
-
-
-def gpus(amount: float | Sum | None) -> str:
-    known, more = _figure(amount)
-    return UNKNOWN if known is None else f"{known:,.2f}{more}"
-
-
-def dollars(amount: float | Sum | None) -> str:
-    known, more = _figure(amount)
-    return UNKNOWN if known is None else f"{'-' * (round(known, 2) < 0)}${abs(known):,.2f}{more}"
+percent = _figure("{:.0f}%".format)
+gpus = _figure("{:,.2f}".format)
+dollars = _figure(lambda amount: f"{'-' * (round(amount, 2) < 0)}${abs(amount):,.2f}")
 
 
 def age(since: str | None, now: datetime) -> str:

@@ -11,13 +11,11 @@ import aiohttp
 
 from dra_driver.kube.authorizer import TOKEN_SECONDS
 from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Usage
-from dra_driver.model.common.errors import DriverError
 from dra_driver.planning.status.pool_figures import GpuSummary
 from dra_driver.system.clock import Clock
 from dra_driver.system.logs import Notices
 from dra_driver.system.serving.pages import Page
 
-_FAILED = "cannot gather usage"
 _INTERVAL_SECONDS = 30
 _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
@@ -63,11 +61,9 @@ class UsageScraper:
         """If it fails, usage is unknown, so that old readings never pass for current."""
         usage = {}
         try:
-            usage = asyncio.run(_ask_plugins(self._gpus(), self._current_token()))
-            self._observe(usage.values())
-            self._notices.say(_FAILED, ())
-        except DriverError as error:
-            self._notices.say(_FAILED, (str(error),))
+            with self._notices.catching("cannot gather usage"):
+                usage = asyncio.run(_ask_plugins(self._gpus(), self._current_token()))
+                self._observe(usage.values())
         finally:
             page = _page_of(usage)
             with self._renewed:

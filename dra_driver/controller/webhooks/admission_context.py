@@ -1,7 +1,9 @@
 """What the webhooks must know of the cluster, cached so that admission waits for no request."""
 
+import asyncio
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,7 +34,14 @@ _NOT_READY = "the controller has not read the cluster's GPUs and quotas yet; its
 
 
 class CacheMissError(Exception):
-    """Only the API server can tell, so the caller must ask again where it may wait."""
+    """Only the API server can tell, so the caller must ask again on a thread of its own."""
+
+
+def _check_may_wait() -> None:
+    """The event loop may not, since it serves all other reviews too."""
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise CacheMissError
 
 
 def _trimmed_quota(quota: Object) -> Object:
@@ -64,19 +73,19 @@ class AdmissionContext:
     def why_not_ready(self) -> str | None:
         return None if self._rules and self._limits is not None else _NOT_READY
 
-    def of_pod(self, namespace: str, *, may_wait: bool) -> TranslationContext:
+    def of_pod(self, namespace: str) -> TranslationContext:
         """Raises DriverError until the cluster has been read, as the next two do."""
         return TranslationContext(
             self.driver,
             self.settings,
             self._current_rules().fleet,
-            partial(self._profile, namespace, may_wait),
+            partial(self._profile, namespace),
             round_up_shares=self.round_up_shares,
             quotas=self.quotas_in(namespace),
         )
 
-    def of_claim(self, namespace: str, *, may_wait: bool) -> ClaimContext:
-        return ClaimContext(self._current_rules(), self.quotas_in(namespace), partial(self._pod, namespace, may_wait))
+    def of_claim(self, namespace: str) -> ClaimContext:
+        return ClaimContext(self._current_rules(), self.quotas_in(namespace), partial(self._pod, namespace))
 
     def quotas_in(self, namespace: str) -> Quotas:
         if self._limits is None:
@@ -125,17 +134,15 @@ class AdmissionContext:
             self._probed_at_connection = connections
             self._probe_due = self.api.clock.monotonic() + _PROBE_SECONDS
 
-    def _profile(self, namespace: str, may_wait: bool, name: str) -> ProfileSpec | None:
+    def _profile(self, namespace: str, name: str) -> ProfileSpec | None:
         """One that was applied together with its pod may not have reached the informer."""
         if spec := self.profiles.for_next_pod(namespace, name):
             return spec
-        if not may_wait:
-            raise CacheMissError
+        _check_may_wait()
         with self.api.time_limit(_RETRY_SECONDS):
             return find_profile(self.api, namespace, name)
 
-    def _pod(self, namespace: str, may_wait: bool, name: str) -> Object | None:
-        if not may_wait:
-            raise CacheMissError
+    def _pod(self, namespace: str, name: str) -> Object | None:
+        _check_may_wait()
         with self.api.time_limit(_RETRY_SECONDS):
             return self.api.find_in(namespaced("/api/v1", namespace, "pods"), name)

@@ -3,8 +3,8 @@
 import asyncio
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from aiohttp import web
@@ -13,14 +13,7 @@ from dra_driver.controller.webhooks.admission_context import AdmissionContext, C
 from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.webhooks.review import (
-    answer_claim_review,
-    answer_extended_resource_review,
-    answer_pod_review,
-    answer_review,
-    answer_steering_review,
-    answer_uninstall_review,
-)
+from dra_driver.planning.webhooks import review
 from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.serving.certificates import Credentials
 from dra_driver.system.serving.pages import Address
@@ -58,13 +51,14 @@ class WebhookServer:
     @contextmanager
     def serving(self, address: Address) -> Iterator[None]:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
-        answers: dict[str, Callable[[object], Awaitable[Object]]] = {
-            "/validate": self._validate,
-            "/uninstall": self._uninstall,
-            "/steer": self._steer,
-            "/extended-resource": self._check_extended_resource,
-            "/translate": partial(_from_cache_or_thread, answer_pod_review, self._cluster.of_pod),
-            "/claims": partial(_from_cache_or_thread, answer_claim_review, self._cluster.of_claim),
+        cluster = self._cluster
+        answers: dict[str, Callable[[object], Object]] = {
+            "/validate": partial(review.answer_review, driver=self._driver),
+            "/uninstall": partial(review.answer_uninstall_review, holders=self._holders),
+            "/steer": lambda body: review.answer_steering_review(body, is_steering=self._is_steering()),
+            "/extended-resource": partial(review.answer_extended_resource_review, quotas_in=cluster.quotas_in),
+            "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod),
+            "/claims": partial(review.answer_claim_review, context_in=cluster.of_claim),
         }
         application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in answers.items())
         runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
@@ -77,31 +71,13 @@ class WebhookServer:
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
 
-    async def _validate(self, review: object) -> Object:
-        return answer_review(review, self._driver)
 
-    async def _steer(self, review: object) -> Object:
-        return answer_steering_review(review, is_steering=self._is_steering())
-
-    async def _uninstall(self, review: object) -> Object:
-        return answer_uninstall_review(review, self._holders)
-
-    async def _check_extended_resource(self, review: object) -> Object:
-        return answer_extended_resource_review(review, self._cluster.quotas_in)
-
-
-async def _from_cache_or_thread(
-    answer: Callable[..., Object], context_in: Callable[..., object], review: object
-) -> Object:
+async def _respond(answer: Callable[[object], Object], request: web.Request) -> web.Response:
     try:
-        return answer(review, partial(context_in, may_wait=False))
-    except CacheMissError:
-        return await asyncio.to_thread(answer, review, partial(context_in, may_wait=True))
-
-
-async def _respond(answer: Callable[[object], Awaitable[Object]], request: web.Request) -> web.Response:
-    try:
-        return web.json_response(await answer(load_json(await _body(request))))
+        body = load_json(await _body(request))
+        with suppress(CacheMissError):
+            return web.json_response(answer(body))
+        return web.json_response(await asyncio.to_thread(answer, body))
     except (ValueError, InvalidError) as error:
         raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
     except DriverError as error:

@@ -1,27 +1,22 @@
 """Reading a share's ledger. Its tenant can write, cut, grow, lock and lease it, so it is never mapped or waited for."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from dra_driver.gpu.limiter.layout import constant, offset_of, size_of, unpack
 from dra_driver.model.state.tenant import Activity
 from dra_driver.system.concurrency.locks import is_locked
+from dra_driver.system.files import opened
 
 _TICKS = 900  # fewer than the ring holds, which is being overwritten meanwhile
 _UNFINISHED_TICKS = 10
 _HELD_LATELY_NS = 500_000_000
 
 
-@contextmanager
-def open_at_once(path: Path, flags: int) -> Iterator[int]:
+def open_at_once(path: Path, flags: int) -> AbstractContextManager[int]:
     """Raises OSError where a tenant's lease would otherwise keep the caller waiting."""
-    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    return opened(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
 
 
 def memory_used(path: Path) -> int:

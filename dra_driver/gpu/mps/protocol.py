@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer
 
 from dra_driver.model.common.errors import DriverError
+from dra_driver.system.files import read_model
 
 DaemonId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 
@@ -119,10 +120,7 @@ class MpsPaths:
 
     def confirmed_spec(self, daemon_id: str) -> DaemonSpec | None:
         """The settings that the daemon last confirmed."""
-        try:
-            return DaemonSpec.model_validate_json(self.spec_file(daemon_id).read_bytes())
-        except (OSError, ValueError):
-            return None
+        return read_model(DaemonSpec, self.spec_file(daemon_id))
 
     def daemon_ids(self) -> frozenset[str]:
         """A daemon has its directory from before it starts until after it has ended."""

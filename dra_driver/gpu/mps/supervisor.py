@@ -15,6 +15,7 @@ from dra_driver.gpu.mps.protocol import MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.workers import supervise
+from dra_driver.system.files import opened
 from dra_driver.system.logs import log
 from dra_driver.system.serving.pages import Address
 from dra_driver.system.serving.probes import Probes
@@ -90,15 +91,12 @@ class Supervisor:
 
     @contextmanager
     def _only_supervisor(self) -> Iterator[None]:
-        directory = os.open(self._paths.daemons, os.O_RDONLY)
-        try:
+        with opened(self._paths.daemons, os.O_RDONLY) as directory:
             try:
                 fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise DriverError(f"another MPS supervisor already runs in {self._paths.state_directory}") from None
             yield
-        finally:
-            os.close(directory)
 
     @contextmanager
     def _serving(self) -> Iterator[None]:

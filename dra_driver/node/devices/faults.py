@@ -17,7 +17,7 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.planning.recovery.health import HealthObservation, active_faults
 from dra_driver.system.concurrency.workers import supervise
-from dra_driver.system.files import remove_file, replace_file
+from dra_driver.system.files import read_model, remove_file, replace_file
 from dra_driver.system.logs import log
 
 _QUIET_POLLS = 30
@@ -90,12 +90,10 @@ class FaultLog:
             self._on_event()
 
     def _load(self) -> tuple[Fault, ...]:
-        with suppress(OSError, ValueError):
-            stored = Faults.model_validate_json(self._path.read_bytes())
-            if stored.boot_id == self._boot_id:
-                # An earlier plugin may have counted more XIDs as faults.
-                return tuple(fault for fault in stored.faults if self._is_fault(fault.xid))
-        return ()
+        stored = read_model(Faults, self._path)
+        faults = stored.faults if stored and stored.boot_id == self._boot_id else ()
+        # An earlier plugin may have counted more XIDs as faults.
+        return tuple(fault for fault in faults if self._is_fault(fault.xid))
 
     def _store(self) -> None:
         if self._faults:

@@ -2,8 +2,8 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -86,7 +86,7 @@ class GarbageCollector:
                         by_claim[uid].append(prepared)
         nearby = cache(self._nearby)
         deleted_at = {}
-        with self._failing_alone("cannot clear leftovers"):
+        with self._notices.catching("cannot clear leftovers"):
             self._clear_leftovers(nearby)
         for uid, entries in by_claim.items():
             is_provisional = any(each.is_provisional for each in entries)
@@ -95,7 +95,7 @@ class GarbageCollector:
             if not (manifest := self._allocated(uid, entries, nearby)):
                 deleted_at[uid] = self._deleted_at.get(uid, self._clock.monotonic())
             elif is_provisional:
-                with self._failing_alone("cannot complete a rebuilt record"):
+                with self._notices.catching("cannot complete a rebuilt record"):
                     self.adopt(parse_claim(manifest, self.settings.driver))
         self._deleted_at = deleted_at
 
@@ -114,7 +114,7 @@ class GarbageCollector:
         uuids = self.records.gpus_with(uid)
         held = dict[str, PreparedClaim]()
         is_idle = False
-        with self._failing_alone("cannot release a vanished claim"), self.records.lock_gpus(uuids):
+        with self._notices.catching("cannot release a vanished claim"), self.records.lock_gpus(uuids):
             found = ((uuid, self.records.load(uuid).claims.get(uid)) for uuid in uuids)
             if not (held := {uuid: prepared for uuid, prepared in found if prepared and not prepared.released}):
                 return True
@@ -202,10 +202,3 @@ class GarbageCollector:
             if served and (gpu.name in allocated_gpus or served & self.gpus.busy_instances(gpu.uuid)):
                 return True
         return False
-
-    @contextmanager
-    def _failing_alone(self, failure: str) -> Iterator[None]:
-        try:
-            yield
-        except DriverError as error:
-            self._notices.say(failure, (str(error),))

@@ -128,7 +128,8 @@ class _GpuMonitor:
         if not self._has_answered:
             with suppress(DriverError):
                 node.gpus.discover(gpu.index)
-        self._listen()
+        with self._notices.catching("cannot hear of XID and ECC errors"):
+            self._faults.listen()
         events = self._faults.take_events()
         clearance = node.cache.annotation(CLEAR_ANNOTATION)
         error = None
@@ -163,13 +164,6 @@ class _GpuMonitor:
         with suppress(DriverError):  # the next check finds out why
             return gpus.ask(view.gpu.uuid, partial(sampling.sample, gpus.nvml, view.state, processes=has_tenants))
         return Sample()
-
-    def _listen(self) -> None:
-        try:
-            self._faults.listen()
-            self._notices.say("cannot hear of XID and ECC errors", ())
-        except DriverError as error:
-            self._notices.say("cannot hear of XID and ECC errors", (str(error),))
 
     def _converge_if_due(self) -> GpuRecord | None:
         """Converges at the start, after a recovery, and with growing pauses while something is left to undo."""

@@ -1,7 +1,7 @@
 """The results of the limiter's check, on disk so that a restart repeats no check."""
 
 import hashlib
-from functools import cache, lru_cache
+from functools import cache
 
 from dra_driver.gpu.limiter.layout import built
 from dra_driver.model.api.device import NOT_RUN, LimiterCheck
@@ -9,15 +9,10 @@ from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.state.limiter_check import StoredCheck, StoredChecks
 from dra_driver.node.config.settings import Settings
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
-from dra_driver.system.files import read_file, replace_file
+from dra_driver.system.files import read_model, replace_file
 
 _TURNED_OFF = LimiterCheck(result=NOT_RUN, message="it is turned off; remove CHECK_LIMITER from the plugin's variables")
 _NOT_YET = LimiterCheck(result=NOT_RUN, message="it is about to run")
-
-
-@lru_cache(2)
-def _parsed(text: bytes) -> StoredChecks:
-    return StoredChecks.model_validate_json(text)
 
 
 @cache
@@ -51,7 +46,5 @@ class LimiterCheckStore:
 
     def _load(self) -> dict[str, StoredCheck]:
         """What cannot be read is checked again."""
-        try:
-            return _parsed(read_file(self._path)).models
-        except (OSError, ValueError):
-            return {}
+        stored = read_model(StoredChecks, self._path)
+        return stored.models if stored else {}

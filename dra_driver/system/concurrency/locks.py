@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dra_driver.system.files import opened
+
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -27,21 +29,15 @@ class Locks:
     @contextmanager
     def hold(self, names: Iterable[str], *, shared: bool = False) -> Iterator[None]:
         """Takes them in one fixed order, so that holders of several cannot deadlock."""
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
+        with opened(self._path, os.O_RDWR | os.O_CREAT) as descriptor:
             for name in sorted(set(names)):
                 lock = _FLOCK.pack(fcntl.F_RDLCK if shared else fcntl.F_WRLCK, os.SEEK_SET, _offset_of(name), 1, 0)
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, lock)
             yield
-        finally:
-            os.close(descriptor)
 
     def is_held(self, name: str) -> bool:
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
+        with opened(self._path, os.O_RDWR | os.O_CREAT) as descriptor:
             return is_locked(descriptor, _offset_of(name), even_shared=True)
-        finally:
-            os.close(descriptor)
 
 
 def _offset_of(name: str) -> int:

@@ -34,11 +34,6 @@ class Worker(threading.Thread):
         self._began = inf
 
     @property
-    def is_running(self) -> bool:
-        """False before the start, in the pause after a failure, and after the end."""
-        return self._began != inf
-
-    @property
     def keeps_crashing(self) -> bool:
         return self._crashes >= _MOST_CRASHES and not self._has_recovered()
 

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dra_driver.system.files import opened
+
 
 @contextmanager
 def socket_address(path: Path) -> Iterator[str]:
     """A short, plain name for `path`, good in this process until the block ends."""
-    directory = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
-    try:
+    with opened(path.parent, os.O_PATH | os.O_DIRECTORY) as directory:
         yield f"/proc/self/fd/{directory}/{path.name}"
-    finally:
-        os.close(directory)
 
 
 def is_listening(path: Path) -> bool:

@@ -22,7 +22,7 @@ def texts(among):
 def test_each_error_warning_and_event_is_listed():
     kinds = (
         r"(?!Value|Invalid|Connection)\w+Error|log\.(warning|error)|"
-        r".*(\.report|_report|\.say|attempts\.make|_failing_alone)"
+        r".*(\.report|_report|\.say|attempts\.make|\.catching)"
     )
     calls = (node for node in nodes(PACKAGES) if isinstance(node, ast.Call) and node.args)
     messages = [

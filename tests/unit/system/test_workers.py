@@ -35,20 +35,20 @@ def test_a_worker_starts_again_after_growing_pauses(stop):
     lasts.wait()
     pauses = filter(None, clock.pauses)
     assert all(most / 2 <= pause <= most for pause, most in zip(pauses, [0.5, 1, 2, 4], strict=True))
-    assert (worker.name, worker.is_running, crashing_workers()) == ("a", True, [])
+    assert (worker.name, worker.is_alive(), crashing_workers()) == ("a", True, [])
     stop.set()
-    worker.join()
-    assert not worker.is_running
+    worker.join(60)
+    assert not worker.is_alive()
 
 
 def test_a_worker_does_not_run_during_its_pause(stop):
     clock, lasts = FakeClock(), threading.Event()
     worker = supervise("a", failing([KeyError], lasts), stop, clock)
     eventually(lambda: any(clock.pauses))
-    assert not worker.is_running
+    assert not lasts.is_set()
     clock.advance(1)
-    lasts.wait()
-    assert worker.is_running
+    assert lasts.wait(60)
+    assert worker.is_alive()
 
 
 def test_five_crashes_count_until_a_run_has_lasted(stop):
