@@ -2,18 +2,7 @@ import sys
 
 import typer
 
-from dra_driver.cli import (
-    controller,
-    convert,
-    node,
-    sandbox,
-    selftest,
-    simulate,
-    simulate_gpus,
-    slices,
-    usage,
-    validate,
-)
+from dra_driver.cli import controller, convert, node, sandbox, selftest, simulate, slices, usage, validate
 from dra_driver.cli.options import Version
 from dra_driver.model.common.errors import DriverError, printable
 
@@ -27,7 +16,7 @@ app.command("slices")(slices.slices)
 app.command("usage")(usage.usage)
 app.command("selftest")(selftest.selftest)
 app.command("simulate")(simulate.simulate)
-app.command("simulate-gpus")(simulate_gpus.simulate_gpus)
+app.command("simulate-gpus")(sandbox.simulate_gpus)
 app.add_typer(sandbox.app, name="sandbox")
 
 

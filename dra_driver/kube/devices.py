@@ -33,12 +33,6 @@ class DeviceWriter:
         """Makes no request while they are right."""
         writes = self._memo.of(None, plan_device_writes, statuses, self.informer.objects, node["metadata"])
         # These refusals mean that the informer is behind. It calls again when it has caught up.
-        for name in writes.delete:
-            with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                self._api.request("DELETE", f"{DEVICES}/{name}")
-        for each in writes.update:
-            with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                self._api.request("PUT", f"{DEVICES}/{each['metadata']['name']}", each)
-        for each in writes.create:
-            with ignoring(HTTPStatus.CONFLICT):
-                self._api.request("POST", DEVICES, each)
+        for method, path, body in writes.requests(DEVICES):
+            with ignoring(HTTPStatus.CONFLICT, *([] if method == "POST" else [HTTPStatus.NOT_FOUND])):
+                self._api.request(method, path, body)

@@ -48,7 +48,7 @@ class Publisher:
         """Deletes the slices of `pool`, or with None all that the node has under the driver's name."""
         chosen = (each for each in self.informer.objects if pool in (None, each["spec"]["pool"]["name"]))
         if names := tuple(each["metadata"]["name"] for each in chosen):
-            self._delete(names)
+            self._write(Writes(delete=names))
             log.info("withdrew slices", slices=len(names))
 
     def _probe(self) -> Features:
@@ -61,23 +61,14 @@ class Publisher:
         return features
 
     def _write(self, writes: Writes) -> None:
-        self._delete(writes.delete_first)
-        for each in writes.update:
-            self._send("PUT", f"{SLICES}/{each['metadata']['name']}", each)
-        for each in writes.create:
-            self._send("POST", SLICES, each)
-        # Last, so that a node whose only slice is replaced is never without one.
-        self._delete(writes.delete)
-
-    def _delete(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            self._last_writes.pop(name, None)
-            with ignoring(HTTPStatus.NOT_FOUND):
-                self._api.request("DELETE", f"{SLICES}/{name}")
-
-    def _send(self, method: str, path: str, sent: Object) -> None:
-        stored = self._api.request(method, path, sent)
-        self._last_writes[sent["metadata"]["name"]] = sent["spec"], stored["spec"]
+        for method, path, sent in writes.requests(SLICES):
+            if sent:
+                stored = self._api.request(method, path, sent)
+                self._last_writes[sent["metadata"]["name"]] = sent["spec"], stored["spec"]
+            else:
+                self._last_writes.pop(path.rpartition("/")[2], None)
+                with ignoring(HTTPStatus.NOT_FOUND):
+                    self._api.request(method, path)
 
     def _as_sent(self, present: list[Object]) -> list[Object]:
         """Sees through what the server or its admission adds to a write, or the same write would be made for ever."""

@@ -136,12 +136,8 @@ class PoolReconciler:
     def _apply(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
         writes, taken = keep(wanted, present, self.driver)
         self._failures += [f"{collection}/{name} is someone else's, and is left as it is" for name in taken]
-        for each in writes.create:
-            self._write("POST", collection, each)
-        for each in writes.update:
-            self._write("PUT", f"{collection}/{each['metadata']['name']}", each)
-        for name in writes.delete:
-            self._write("DELETE", f"{collection}/{name}")
+        for request in writes.requests(collection):
+            self._write(*request)
 
     def _write(self, method: str, path: str, body: Object | None = None) -> None:
         try:

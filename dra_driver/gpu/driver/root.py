@@ -131,9 +131,6 @@ class DriverRoot:
         others = (self.host.stat().st_dev, Path("/dev").stat().st_dev)
         return hosts.exists() and hosts.stat().st_dev not in others
 
-    def boot_id(self) -> str:
-        return self.kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
-
 
 @dataclass(frozen=True)
 class DriverRoots:
@@ -156,7 +153,7 @@ class DriverRoots:
 
     def boot_id(self) -> str:
         """Read under the last candidate, so that it is the same before and after the driver is installed."""
-        return self.candidates[-1].boot_id()
+        return self.candidates[-1].kernel_file("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _not_under(name: str, *roots: DriverRoot) -> DriverError:

@@ -183,24 +183,15 @@ def parse_claim(claim: Object, driver: str) -> Claim:
         for index, config in by_precedence
         if config.opaque and config.opaque.driver == driver
     )
-    classes = _classes(claim)
+    classes = {
+        it.name: it.device_class for request in requests_of(claim.get("spec", {})) for it in request.alternatives
+    }
     seen = Counter[str]()
     results = []
     for result in (result for result in devices.results if result.driver == driver):
         results.append(replace(result, device_class=classes.get(result.request, ""), repeat=seen[result.label]))
         seen[result.label] += 1
     return Claim(metadata["uid"], metadata["namespace"], metadata["name"], tuple(results), configs)
-
-
-def _classes(claim: Object) -> dict[str, str]:
-    """By the name of each request and subrequest."""
-    classes = {}
-    for request in claim.get("spec", {}).get("devices", {}).get("requests") or ():
-        classes[request["name"]] = request.get("exactly", {}).get("deviceClassName", "")
-        classes |= {
-            f"{request['name']}/{sub['name']}": sub["deviceClassName"] for sub in request.get("firstAvailable", ())
-        }
-    return classes
 
 
 def _config_path(index: int, config: DeviceConfig, claim: Object) -> str:

@@ -30,7 +30,7 @@ class ExactRequest:
     def of(cls, name: str, fields: Object) -> "ExactRequest":
         amounts = fields.get("capacity", {}).get("requests", {})
         return cls(
-            fields["deviceClassName"],
+            fields.get("deviceClassName", ""),
             expressions(fields),
             None if fields.get("allocationMode") == "All" else fields.get("count", 1),
             tuple((key, stored_amount(value)) for key, value in amounts.items()),
@@ -98,5 +98,7 @@ def requests_of(spec: Object) -> tuple[DeviceRequest, ...]:
     for request in devices.get("requests") or ():
         name = request["name"]
         listed = tuple(ExactRequest.of(f"{name}/{each['name']}", each) for each in request.get("firstAvailable", ()))
-        requests.append(DeviceRequest("", name, listed or (ExactRequest.of(name, request["exactly"]),), constraints))
+        requests.append(
+            DeviceRequest("", name, listed or (ExactRequest.of(name, request.get("exactly", {})),), constraints)
+        )
     return tuple(requests)

@@ -42,12 +42,13 @@ def from_hami(devices: Object, classes: Set[str], driver: str, *, has_capacity: 
     shared = []
     warnings = []
     for index, request in enumerate(devices.get("requests") or ()):
-        subrequests = request.get("firstAvailable") or [request.get("exactly") or {}]
+        listed = request.get("firstAvailable")
+        subrequests = listed or [request.get("exactly") or {}]
         ours = [
             _subrequest(subrequest, driver) if subrequest.get("deviceClassName") in classes else subrequest
             for subrequest in subrequests
         ]
-        requests.append(request | ({"firstAvailable": ours} if "firstAvailable" in request else {"exactly": ours[0]}))
+        requests.append(request | ({"firstAvailable": ours} if listed else {"exactly": ours[0]}))
         if any(new is not old and "capacity" in new for new, old in zip(ours, subrequests, strict=True)):
             shared.append(request.get("name"))
             if not has_capacity:

@@ -12,8 +12,8 @@ from dra_driver.model.common import names
 from dra_driver.model.common.decoding import Lenient, decode, field_path
 from dra_driver.model.common.errors import InvalidError, Problem, errors_under, refuse
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim_spec import AnyClaimSpec, Selecting
 from dra_driver.planning.conversion import old_claims, old_parameters
-from dra_driver.planning.conversion.claim_schema import AnyClaimSpec, Selecting
 from dra_driver.planning.conversion.hami_claims import HAMI, from_hami, selects_hami, with_our_selectors
 from dra_driver.planning.conversion.workloads import Workload
 from dra_driver.planning.translation.fleet import Fleet

@@ -21,7 +21,16 @@ class Writes:
     """Slices of another pool, which the scheduler would count beside the new ones whatever their generation."""
 
     def __len__(self) -> int:
-        return len(self.create) + len(self.update) + len(self.delete) + len(self.delete_first)
+        return len(self.requests(""))
+
+    def requests(self, collection: str) -> list[tuple[str, str, Slice | None]]:
+        """The method, path and body of each. An object that is replaced is deleted last, so that there is no gap."""
+        return [
+            *(("DELETE", f"{collection}/{name}", None) for name in self.delete_first),
+            *(("PUT", f"{collection}/{each['metadata']['name']}", each) for each in self.update),
+            *(("POST", collection, each) for each in self.create),
+            *(("DELETE", f"{collection}/{name}", None) for name in self.delete),
+        ]
 
 
 def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:

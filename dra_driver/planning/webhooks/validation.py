@@ -4,9 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Annotated, Any
-
-from pydantic import Field
 
 from dra_driver.model.api.parameters import (
     ALL_KINDS,
@@ -24,58 +21,17 @@ from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.api.profile import WorkloadProfile
 from dra_driver.model.api.share_config import ShareConfig, is_share_config, parse_share_config
 from dra_driver.model.common import names
-from dra_driver.model.common.decoding import UNQUOTED, Lenient, decode, field_path, quoted_numbers
+from dra_driver.model.common.decoding import Lenient, decode, field_path, quoted_numbers
 from dra_driver.model.common.errors import InvalidError, Problem, abridged, quote, suggest
 from dra_driver.model.common.quantity import MIB, parse_quantity
 from dra_driver.model.kube.claim import DeviceConfig
+from dra_driver.model.kube.claim_spec import DeviceClaim, SubRequest
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, PARTITIONABLE_DEVICES
 from dra_driver.planning.prepare.bounds import below_request
 from dra_driver.planning.prepare.precedence import kind_mismatch
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
 
 _CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.EXTENDED_CLASS: "gpu", names.MIG_CLASS: "mig"}
-# The API server's own limits.
-_MOST_ENTRIES = 32
-_MOST_SUBREQUESTS = 8
-_LONGEST_NAME = 63
-
-
-class _Capacity(Lenient):
-    requests: dict[str, Any] = Field(default_factory=dict)
-
-
-class _SubRequest(Lenient):
-    name: str = Field(default="", max_length=_LONGEST_NAME)
-    device_class_name: str = ""
-    allocation_mode: str = "ExactCount"
-    count: Annotated[int, Field(strict=True), UNQUOTED] = 1
-    capacity: _Capacity | None = None
-
-    @property
-    def amounts(self) -> dict[str, Any]:
-        return self.capacity.requests if self.capacity else {}
-
-    @property
-    def is_for_a_whole_gpu(self) -> bool:
-        is_share = self.device_class_name == names.SHARE_CLASS or self.amounts
-        return _CLASS_TYPES.get(self.device_class_name, "gpu") == "gpu" and not is_share
-
-
-class _Request(_SubRequest):
-    """v1beta1 has the fields of `exactly` on the request itself."""
-
-    name: str = Field(max_length=_LONGEST_NAME)
-    exactly: _SubRequest | None = None
-    first_available: tuple[_SubRequest, ...] = Field(default=(), max_length=_MOST_SUBREQUESTS)
-
-
-class _Config(DeviceConfig):
-    requests: tuple[str, ...] = Field(default=(), max_length=_MOST_ENTRIES)
-
-
-class _Devices(Lenient):
-    requests: tuple[_Request, ...] = Field(default=(), max_length=_MOST_ENTRIES)
-    config: tuple[_Config, ...] = Field(default=(), max_length=_MOST_ENTRIES)
 
 
 class _Object(Lenient):
@@ -152,26 +108,16 @@ def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> li
             if "config" in name.lower() and (name, path) != ("config", ".".join(keys))
         ]
     try:
-        devices = decode(_Devices, part)
+        devices = decode(DeviceClaim, part)
         configs = _check_configs(devices, driver, template=kind == "ResourceClaimTemplate")
-        problems = abridged(chain(_check_requests(devices, driver, gates), configs, quoted_numbers(_Devices, part)))
+        problems = abridged(chain(_check_requests(devices, driver, gates), configs, quoted_numbers(DeviceClaim, part)))
     except InvalidError as error:
         problems = list(error.problems)
     return misplaced + [problem.under(path) for problem in problems]
 
 
-def _subrequests(requests: Sequence[_Request]) -> Iterator[tuple[str, str, _SubRequest]]:
-    """The name, the path and the content of each request and subrequest."""
-    for index, request in enumerate(requests):
-        path = f"requests[{index}]"
-        for number, subrequest in enumerate(request.first_available):
-            yield f"{request.name}/{subrequest.name}", f"{path}.firstAvailable[{number}]", subrequest
-        if not request.first_available:
-            yield request.name, f"{path}.exactly" if request.exactly else path, request.exactly or request
-
-
-def _check_requests(devices: _Devices, driver: str, gates: Set[str]) -> Iterator[Problem]:
-    for _, path, request in _subrequests(devices.requests):
+def _check_requests(devices: DeviceClaim, driver: str, gates: Set[str]) -> Iterator[Problem]:
+    for _, path, request in devices.subrequests():
         if request.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
             yield Problem(f"{path}.deviceClassName", NO_VFIO)
         if request.capacity and (
@@ -184,15 +130,15 @@ def _check_requests(devices: _Devices, driver: str, gates: Set[str]) -> Iterator
             yield from (problem.under(f"{path}.capacity") for problem in problems)
 
 
-def _check_configs(devices: _Devices, driver: str, *, template: bool) -> Iterator[Problem]:
-    requests = {name: request for name, _, request in _subrequests(devices.requests)}
+def _check_configs(devices: DeviceClaim, driver: str, *, template: bool) -> Iterator[Problem]:
+    requests = {name: request for name, _, request in devices.subrequests()}
     for index, config in enumerate(devices.config):
         problems = _check_config(config, requests, driver, template=template)
         yield from (problem.under(f"config[{index}]") for problem in problems)
 
 
 def _check_config(
-    config: DeviceConfig, requests: Mapping[str, _SubRequest], driver: str, *, template: bool
+    config: DeviceConfig, requests: Mapping[str, SubRequest], driver: str, *, template: bool
 ) -> Iterator[Problem]:
     if config.opaque is None:
         yield Problem("opaque", "is required")
@@ -222,7 +168,7 @@ def _check_config(
     yield from (problem.under("opaque.parameters") for problem in problems)
 
 
-def _check_share_config(config: ShareConfig, covered: Sequence[_SubRequest]) -> Iterator[Problem]:
+def _check_share_config(config: ShareConfig, covered: Sequence[SubRequest]) -> Iterator[Problem]:
     """Only warnings: a later config may take its place, and what a pool allows is not known here."""
     if covered and all(request.device_class_name in _CLASS_TYPES and not request.amounts for request in covered):
         message = f"ShareConfig applies only to shares; use class {names.SHARE_CLASS} with a capacity request"
@@ -234,10 +180,11 @@ def _check_share_config(config: ShareConfig, covered: Sequence[_SubRequest]) -> 
             yield from (replace(each, warning=True) for each in below_request(config, -(-memory // MIB), compute))
 
 
-def _check_template(data: object, covered: Sequence[_SubRequest]) -> Iterator[Problem]:
+def _check_template(data: object, covered: Sequence[SubRequest]) -> Iterator[Problem]:
     parameters = parse_parameters(data)
     strategy = "MPS" if parameters.mps else "TimeSlicing" if parameters.time_slice is not None else None
-    whole = any(request.is_for_a_whole_gpu for request in covered)
+    classes = (request.device_class_name for request in covered if not request.amounts)
+    whole = any(name not in (names.SHARE_CLASS, names.MIG_CLASS) for name in classes)
     if strategy and whole and device_type_for(kind_of(data)) == "gpu":
         message = (
             f"a template gives each pod a GPU of its own, which {strategy} shares only among that pod's processes; "
@@ -246,7 +193,7 @@ def _check_template(data: object, covered: Sequence[_SubRequest]) -> Iterator[Pr
         yield Problem(f"{parameters.sharing_path}.strategy", message, warning=True)
 
 
-def _check_kind(kind: str, named: Mapping[str, _SubRequest], requests: Mapping[str, _SubRequest]) -> Iterator[Problem]:
+def _check_kind(kind: str, named: Mapping[str, SubRequest], requests: Mapping[str, SubRequest]) -> Iterator[Problem]:
     for name, request in (named or requests).items():
         device_type = _CLASS_TYPES.get(request.device_class_name, device_type_for(kind))
         if named and device_type != device_type_for(kind):

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -35,33 +36,26 @@ Authorizer = Callable[[str | None, str], Page | None]
 """Takes a caller's token and a path, and gives the refusal if there is one."""
 
 
+@dataclass
 class Pages:
     """Serves nothing if `address` is None. With port 0 it takes a free one. With `authorize` it serves only HTTPS."""
 
-    def __init__(
-        self,
-        address: Address | None,
-        pages: Mapping[str, Callable[[], Page]],
-        *,
-        authorize: Authorizer | None,
-        most_clients: int | None = 64,
-    ) -> None:
-        self._most_clients = most_clients
-        self._address = address
-        self._pages = pages
-        self._authorize = authorize
-        self._server: ThreadingTCPServer | None = None
+    address: Address | None
+    pages: Mapping[str, Callable[[], Page]]
+    authorize: Authorizer | None
+    most_clients: int = 64
+    _server: "_Server | None" = None
 
     @property
     def port(self) -> int | None:
         return self._server.socket.getsockname()[1] if self._server else None
 
     def __enter__(self) -> Self:
-        if self._address:
+        if self.address:
             try:
-                self._server = _server(self._address, self._answer, self._most_clients, is_https=bool(self._authorize))
+                self._server = _Server(self.address, self)
             except OSError as error:
-                raise DriverError(f"cannot listen on {self._address[0]}, port {self._address[1]}: {error}") from None
+                raise DriverError(f"cannot listen on {self.address[0]}, port {self.address[1]}: {error}") from None
             serve = partial(self._server.serve_forever, None)  # type: ignore[arg-type]
             supervise(f"HTTP server on {self.port}", lambda _: serve(), threading.Event())
         return self
@@ -72,11 +66,11 @@ class Pages:
             self._server.shutdown()
             self._server.server_close()
 
-    def _answer(self, path: str, token: str | None) -> Page:
-        if not (make := self._pages.get(path)):
+    def answer(self, path: str, token: str | None) -> Page:
+        if not (make := self.pages.get(path)):
             return Page(b"there is no such page\n", status=HTTPStatus.NOT_FOUND)
         try:
-            return (self._authorize(token, path) if self._authorize else None) or make()
+            return (self.authorize(token, path) if self.authorize else None) or make()
         except Exception:
             log.exception("cannot serve a page")
             return Page(b"the log says why\n", status=HTTPStatus.INTERNAL_SERVER_ERROR)
@@ -86,60 +80,57 @@ def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _handler(answer: Callable[[str, str | None], Page]) -> type[BaseHTTPRequestHandler]:
-    class Handler(BaseHTTPRequestHandler):
-        timeout = _REQUEST_SECONDS
+class _Handler(BaseHTTPRequestHandler):
+    server: "_Server"
+    timeout = _REQUEST_SECONDS
 
-        def do_GET(self) -> None:
-            scheme, _, token = self.headers.get(TOKEN_HEADER, self.headers.get("Authorization", "")).partition(" ")
-            page = answer(self.path.partition("?")[0], token.strip() if scheme.lower() == "bearer" else None)
-            self.send_response(page.status)
-            self.send_header("Content-Type", page.media_type)
-            self.send_header("Content-Length", str(len(page.body)))
-            self.end_headers()
-            self.wfile.write(page.body)
+    def do_GET(self) -> None:
+        scheme, _, token = self.headers.get(TOKEN_HEADER, self.headers.get("Authorization", "")).partition(" ")
+        path = self.path.partition("?")[0]
+        page = self.server.pages.answer(path, token.strip() if scheme.lower() == "bearer" else None)
+        self.send_response(page.status)
+        self.send_header("Content-Type", page.media_type)
+        self.send_header("Content-Length", str(len(page.body)))
+        self.end_headers()
+        self.wfile.write(page.body)
 
-        def log_message(self, *_: object) -> None:
-            pass
-
-    return Handler
+    def log_message(self, *_: object) -> None:
+        pass
 
 
-def _server(
-    address: Address, answer: Callable[[str, str | None], Page], most_clients: int | None, *, is_https: bool
-) -> ThreadingTCPServer:
-    free_slots = threading.Semaphore(most_clients or sys.maxsize)
-    # Made for the first caller, so that a start does not wait for it.
-    context = cache(partial(self_signed_context, address[0]))
-    making = threading.Lock()
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
 
-    class Server(ThreadingTCPServer):
-        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
+    def __init__(self, address: Address, pages: Pages) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self.pages = pages
+        self._free_slots = threading.Semaphore(pages.most_clients)
+        # Made for the first caller, so that a start does not wait for it.
+        self._context = cache(partial(self_signed_context, address[0]))
+        self._making = threading.Lock()
+        super().__init__(address, _Handler)
 
-        def verify_request(self, *_: object) -> bool:
-            """Anyone on the pod network can connect, and each connection takes a thread."""
-            return free_slots.acquire(blocking=False)
+    def verify_request(self, *_: object) -> bool:
+        """Anyone on the pod network can connect, and each connection takes a thread."""
+        return self._free_slots.acquire(blocking=False)
 
-        def finish_request(self, request: socket.socket, client: Address) -> None:  # type: ignore[override]
-            try:
-                request.settimeout(_REQUEST_SECONDS)
-                if not is_https:
-                    super().finish_request(request, client)
-                elif request.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
-                    request.recv(1 << 16)  # or closing would reset the connection
-                    request.sendall(b"HTTP/1.0 400 Bad Request\r\n\r\nthis port serves only HTTPS\n")
-                else:
-                    with making:
-                        made = context()
-                    with made.wrap_socket(request, server_side=True) as secured:
-                        super().finish_request(secured, client)
-            finally:
-                free_slots.release()
+    def finish_request(self, request: socket.socket, client: Address) -> None:  # type: ignore[override]
+        try:
+            request.settimeout(_REQUEST_SECONDS)
+            if not self.pages.authorize:
+                super().finish_request(request, client)
+            elif request.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+                request.recv(1 << 16)  # or closing would reset the connection
+                request.sendall(b"HTTP/1.0 400 Bad Request\r\n\r\nthis port serves only HTTPS\n")
+            else:
+                with self._making:
+                    context = self._context()
+                with context.wrap_socket(request, server_side=True) as secured:
+                    super().finish_request(secured, client)
+        finally:
+            self._free_slots.release()
 
-        def handle_error(self, *_: object) -> None:
-            """A client that hangs up is nothing to report."""
-            if not isinstance(sys.exception(), OSError):
-                log.exception("cannot serve a page")
-
-    return Server(address, _handler(answer))
+    def handle_error(self, *_: object) -> None:
+        """A client that hangs up is nothing to report."""
+        if not isinstance(sys.exception(), OSError):
+            log.exception("cannot serve a page")

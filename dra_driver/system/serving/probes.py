@@ -1,5 +1,6 @@
 """Answers to kubelet's liveness and readiness probes."""
 
+import sys
 from collections.abc import Callable
 from http import HTTPStatus
 
@@ -18,7 +19,7 @@ class Probes(Pages):
     ) -> None:
         pages = {"/livez": lambda: _answer(self._why_not_alive()), "/readyz": lambda: _answer(why_not_ready())}
         # Without a limit, so that no crowd of clients can have the process restarted.
-        super().__init__(address, pages, authorize=None, most_clients=None)
+        super().__init__(address, pages, authorize=None, most_clients=sys.maxsize)
         self._clock = clock
         self.beat()
 

@@ -73,7 +73,7 @@ def test_offers_are_withdrawn_though_the_informer_has_not_seen_them_published(mo
     publisher = Publisher(api, Mock(), driver=DRIVER, node="node")
 
     def publish(*devices):
-        spec = {"pool": {"generation": 1}, "devices": list(devices)}
+        spec = {"pool": {"name": "node", "generation": 1}, "devices": list(devices)}
         node = {"metadata": {"name": "node", "uid": "u"}}
         publisher.publish(lambda _: [{"metadata": {"name": "slice"}, "spec": spec}], node)
         return stored["slice"]["spec"]["devices"]
