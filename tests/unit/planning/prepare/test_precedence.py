@@ -82,3 +82,14 @@ def test_errors_point_at_what_the_user_wrote(configs, message):
     with pytest.raises(InvalidError) as refusal:
         groups({"a": "gpu-0"}, *configs)
     assert message in str(refusal.value)
+
+
+def test_a_request_in_a_form_that_a_later_kubernetes_adds_does_not_spoil_the_claim():
+    requests = [{"name": "nic", "laterForm": {}}, {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}]
+    results = [{"request": "gpu", "driver": DRIVER, "pool": "node", "device": "gpu-0"}]
+    manifest = {
+        "metadata": {"uid": "u", "namespace": "n", "name": "c"},
+        "spec": {"devices": {"requests": requests}},
+        "status": {"allocation": {"devices": {"results": results}}},
+    }
+    assert [each.device_class for each in parse_claim(manifest, DRIVER).results] == ["gpu.nvidia.com"]
