@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dra_driver.model.kube.claim import Result, parse_claim
 from dra_driver.planning.prepare.plan import plan_prepare
-from dra_driver.planning.prepare.precedence import group_by_config
+from dra_driver.planning.prepare.precedence import config_groups
 from dra_driver.sandbox.preview import idle_views
 from tests.support import manifests
 from tests.support.gpus import pools, states
@@ -42,5 +42,5 @@ def admitted(view, uid, results, config=(), namespace="team"):
     }
     metadata = {"uid": uid, "namespace": namespace, "name": uid}
     claim = parse_claim({"metadata": metadata, "status": {"allocation": {"devices": devices}}}, manifests.DRIVER)
-    records = plan_prepare(claim, group_by_config(claim.results, claim.configs), {view.gpu.name: view})
+    records = plan_prepare(claim, config_groups(claim), {view.gpu.name: view})
     return replace(view, record=records[view.gpu.name])

@@ -28,7 +28,7 @@ from dra_driver.planning.status.pool_figures import (
     without_nulls,
 )
 from dra_driver.planning.status.pool_objects import keep, pool_class, pools_of_values
-from dra_driver.planning.status.pool_status import pool_conditions, present_conditions
+from dra_driver.planning.status.pool_status import pool_conditions
 from dra_driver.system.logs import Notices
 from dra_driver.system.serving.metrics import Metrics
 
@@ -118,7 +118,7 @@ class PoolReconciler:
             tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
             points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
             status = {"phase": phase_of(conditions, figures), "conditions": conditions} | to_store(figures, stored, now)
-            if conditions != present_conditions(pool) or (figures_are_due and without_nulls(status) != stored):
+            if conditions != stored.get("conditions") or (figures_are_due and without_nulls(status) != stored):
                 change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
                 self._figures_due = self._clock.monotonic() + max(1, len(reports) / _NODES_A_SECOND)

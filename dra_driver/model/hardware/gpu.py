@@ -204,7 +204,7 @@ class GpuState:
     fabric_trouble: str | None = None
     """Why CUDA would not start on it yet."""
 
-    def instance_at(self, slot: Slot) -> GpuInstance | None:
+    def instance_at(self, slot: Slot | None) -> GpuInstance | None:
         return next((instance for instance in self.instances if instance.slot == slot), None)
 
 

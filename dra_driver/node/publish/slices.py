@@ -20,8 +20,8 @@ from dra_driver.planning.gpu.policy import policy_for, pools_selecting
 from dra_driver.planning.recovery.health import offer_despite
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.scoring.order import Orders, in_order, next_orders
-from dra_driver.planning.slices.notes import limitations, why_withheld
-from dra_driver.planning.slices.offers import Offer, unhindered_offer
+from dra_driver.planning.slices.notes import limitations
+from dra_driver.planning.slices.offers import Offer, unhindered_offer, why_withheld
 from dra_driver.planning.slices.resource_slices import resource_slices
 from dra_driver.planning.slices.withholding import OfferedModes, offered_modes
 from dra_driver.system.caches import Memo

@@ -47,8 +47,7 @@ def shutdown_blockers(request: ShutdownRequest, records: Mapping[str, GpuRecord]
     """What the plugin must stay for. An unload wipes the GPUs, so a pause waits only for claims."""
     holds = set()
     for uuid, record in records.items():
-        held = (use.device for prepared in record.claims.values() if not prepared.released for use in prepared.uses)
-        holds |= {f"a claim that has {device}" for device in held}
+        holds |= {f"a claim that has {use.device}" for _, use in record.uses(released=False)}
         # After a reboot nothing is left to undo, so a GPU that has been taken out holds nothing up.
         is_changed = has_daemons or record.owned_slots or record.found != OriginalSettings()
         if request.kind == "Retire" and record.has_cleanup_due and is_changed:

@@ -37,16 +37,6 @@ class GpuView:
         return tuple(Partition(self.gpu, each.slot, compute) for each in instances for compute in each.computes)
 
     @property
-    def found_in_mig_mode(self) -> bool:
-        """Its mode before any switch of the driver's."""
-        found = self.record.found.mig_enabled
-        return self.state.mig_enabled if found is None else found
-
-    @property
-    def has_uncounted_claims(self) -> bool:
-        return any(prepared.uncounted and not prepared.released for prepared in self.record.claims.values())
-
-    @property
     def may_make_partitions(self) -> bool:
         return not (self.gpu.vgpu_guest or self.policy.mig_is_managed)
 

@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dra_driver.model.api.device import Tenancy
 from dra_driver.model.api.usage import GpuUsage, Process, Reading, Sample, TenantUsage
@@ -15,6 +15,7 @@ from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.cdi import cdi_name
 
+_Number = TypeVar("_Number", int, float)
 _MOST_BYTES = 1 << 42
 
 
@@ -95,7 +96,7 @@ def tenants_of(view: GpuView, tenancies: Sequence[Tenancy], pod_uids: Mapping[tu
     for each in tenancies:
         prepared = view.record.claims[each.claim_uid]
         use = min((use for use in prepared.uses if use.device == each.device), key=lambda use: use.label)
-        instance = view.state.instance_at(use.ref.slot) if use.ref.slot else None
+        instance = view.state.instance_at(use.ref.slot)
         pods = {pod: pod_uids[each.namespace, pod] for pod in each.pods if (each.namespace, pod) in pod_uids}
         tenants.append(DeviceTenant(each, use, instance, cdi_name(each.claim_uid, prepared.account_of(use)), pods))
     return GpuTenants(view.gpu.uuid, tenants)
@@ -141,7 +142,7 @@ def _of_device(tenant: DeviceTenant, sample: Sample) -> Reading:
     return Reading(memory_mib=_mib(sample.partitions.get(instance.computes[0].uuid)) if instance and is_alone else None)
 
 
-def _sum(amounts: Iterable[float | None]) -> float | None:
+def _sum(amounts: Iterable[_Number | None]) -> _Number | None:
     listed = list(amounts)
     return None if None in listed else sum(filter(None, listed))
 
@@ -149,13 +150,10 @@ def _sum(amounts: Iterable[float | None]) -> float | None:
 def _of_processes(processes: Sequence[Process], tells_compute: bool) -> Reading:
     memory = _sum(each.memory_bytes for each in processes)
     compute = _sum(each.compute_percent for each in processes) if tells_compute else None
-    return Reading(
-        memory_mib=None if memory is None else _mib(int(memory)), compute_percent=compute and min(compute, 100)
-    )
+    return Reading(memory_mib=_mib(memory), compute_percent=compute and min(compute, 100))
 
 
-def _total(readings: Iterable[Reading]) -> Reading:
-    listed = list(readings)
-    memory = _sum(each.memory_mib for each in listed)
-    compute = _sum(each.compute_percent for each in listed)
-    return Reading(memory_mib=None if memory is None else int(memory), compute_percent=compute and min(compute, 100))
+def _total(readings: Collection[Reading]) -> Reading:
+    memory = _sum(each.memory_mib for each in readings)
+    compute = _sum(each.compute_percent for each in readings)
+    return Reading(memory_mib=memory, compute_percent=compute and min(compute, 100))

@@ -38,10 +38,10 @@ def hourly_price(gpu: DeviceStatus, pricing: Iterable[Price] | None, qos: str = 
     """Of all of the GPU. None if it has no rate, or one for an amount that is unknown."""
     rates = price_for(pricing, qos).requests
     gib = gpu.capacity.memory_mib and gpu.capacity.memory_mib / 1024
-    config = [(rates.per_tflops_hour, gpu.capacity.tflops), (rates.per_gib_hour, gib)]
-    if all(rate is None for rate, _ in config) or any(rate and amount is None for rate, amount in config):
+    terms = [(rates.per_tflops_hour, gpu.capacity.tflops), (rates.per_gib_hour, gib)]
+    if all(rate is None for rate, _ in terms) or any(rate and amount is None for rate, amount in terms):
         return None
-    return sum(rate * amount for rate, amount in config if rate and amount)
+    return sum(rate * amount for rate, amount in terms if rate and amount)
 
 
 def _part(gpu: DeviceStatus, tenant: Tenancy, memory_mib: float, percent: float) -> float:

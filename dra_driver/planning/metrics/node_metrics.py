@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from dra_driver.model.api.device import HEALTHY, DeviceStatus, Tenancy
 from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.api.share_config import QOS_LEVELS
-from dra_driver.model.api.usage import GpuUsage, Reading, TenantUsage
+from dra_driver.model.api.usage import GpuUsage, Reading
 from dra_driver.model.common.quantity import MIB
 from dra_driver.planning.metrics.cost import Charge, charge_for, hourly_price
 
@@ -159,7 +159,7 @@ def _of_gpu(readings: GpuReadings, labels: dict[str, str]) -> Iterator[Point]:
 
 
 def _of_tenant(readings: GpuReadings, tenant: Tenancy, place: dict[str, str]) -> Iterator[Point]:
-    used = readings.usage.tenants.get(tenant.key, TenantUsage())
+    used = readings.usage.tenants[tenant.key]
     # A claim that was deleted by force and made again can be on one GPU twice.
     labels = place | {"namespace": tenant.namespace, "claim": tenant.claim, "claim_uid": tenant.claim_uid}
     labels |= {"device": tenant.device, "mode": tenant.mode}

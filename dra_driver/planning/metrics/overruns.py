@@ -10,7 +10,7 @@ from dra_driver.model.kube.pod import Pod
 from dra_driver.model.state.tenant import Measurement
 from dra_driver.planning.metrics.attribution import GpuTenants, ProcessMemory
 
-# A program that has filled its share still processes kernels, which nothing can refuse.
+# A program that has filled its share still loads kernels, which nothing can refuse.
 _TOLERATED_PART = 0.03
 _TOLERATED_MIB = 64
 

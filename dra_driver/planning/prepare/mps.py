@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dra_driver.model.api.parameters import MpsConfig, memory_limits
-from dra_driver.model.common.errors import DriverError, InvalidError, Problem
+from dra_driver.model.common.errors import DriverError, errors_under, refuse
 from dra_driver.model.kube.claim import Claim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.state.record import Daemon, Limits
@@ -30,12 +30,10 @@ def plan_mps(uid: str, groups: Sequence[ConfigGroup], devices: Mapping[str, Allo
     for group in groups:
         members = [devices[result.label] for result in group.results]
         config = group.parameters.mps
-        try:
+        with errors_under(f"{group.path}.{group.parameters.sharing_path}"):
             memory = memory_limits(config, list({member.key for member in members})) if config else {}
             if config and config.multi_user:
                 _check_multi_user(member for member in members if not _joins_pool_daemon(member))
-        except InvalidError as error:
-            raise error.under(f"{group.path}.{group.parameters.sharing_path}") from None
         for member in filter(_joins_pool_daemon, members):
             limits = _limits(tenancies, memory.get(member.key), config)
             services[member.result.label] = MpsService(_pool_daemon(member), limits)
@@ -147,8 +145,8 @@ def _check_multi_user(devices: Iterable[AllocatedDevice]) -> None:
     for gpu in (device.view.gpu for device in devices):
         if gpu.compute_capability < _MULTI_USER_COMPUTE_CAPABILITY:
             major, minor = gpu.compute_capability
-            message = (
+            refuse(
+                "mpsConfig.multiUser",
                 f"needs compute capability 7.0 or later, but {gpu} has {major}.{minor}; "
-                "remove it, or select a newer GPU by cudaComputeCapability"
+                "remove it, or select a newer GPU by cudaComputeCapability",
             )
-            raise InvalidError([Problem("mpsConfig.multiUser", message)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dra_driver.model.api.parameters import DeviceType, Parameters, device_type_for, kind_of, parse_parameters
 from dra_driver.model.api.share_config import ShareConfig, is_share_config, parse_share_config
-from dra_driver.model.common.errors import InvalidError, Problem
+from dra_driver.model.common.errors import InvalidError, Problem, errors_under
 from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.model.kube.claim import Claim, ConfigEntry, Result
@@ -30,10 +30,8 @@ def share_configs(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> 
     """By label. They are chosen apart from the other kinds, and of them too the last that applies wins whole."""
     chosen: dict[str, ChosenShareConfig] = {}
     for entry in (entry for entry in configs if is_share_config(entry.parameters)):
-        try:
+        with errors_under(entry.path):
             config = ChosenShareConfig(parse_share_config(entry.parameters), entry.path)
-        except InvalidError as error:
-            raise error.under(entry.path) from None
         chosen |= {result.label: config for result in results if not entry.requests or _names(entry, result)}
     return chosen
 
@@ -43,19 +41,14 @@ def _names(config: ConfigEntry, result: Result) -> bool:
 
 
 def config_groups(claim: Claim) -> list[ConfigGroup]:
-    """Without the devices for admin access, which are never configured."""
-    return group_by_config([result for result in claim.results if not result.admin_access], claim.configs)
-
-
-def group_by_config(results: Sequence[Result], configs: Sequence[ConfigEntry]) -> list[ConfigGroup]:
     """The last config that applies wins whole; nothing merges. All must decode, but only winners must be valid."""
-    configs = [config for config in configs if not is_share_config(config.parameters)]
+    configs = [config for config in claim.configs if not is_share_config(config.parameters)]
     parsed = [_parse(config) for config in configs]
     _raise(each for each in parsed if isinstance(each, InvalidError) and any(p.malformed for p in each.problems))
-    kinds = [kind_of(config.parameters) for config in configs]
     won: dict[int | None, list[Result]] = {}
-    for result in results:
-        won.setdefault(_winner(result, configs, kinds), []).append(result)
+    for result in claim.results:
+        if not result.admin_access:  # such a device is never configured
+            won.setdefault(_winner(result, configs), []).append(result)
     groups = []
     invalid = []
     for index, members in won.items():
@@ -81,16 +74,17 @@ def _raise(errors: Iterable[InvalidError]) -> None:
         raise InvalidError(problems)
 
 
-def _winner(result: Result, configs: Sequence[ConfigEntry], kinds: Sequence[str]) -> int | None:
+def _winner(result: Result, configs: Sequence[ConfigEntry]) -> int | None:
     device_type: DeviceType = "mig" if names_a_partition(result.device) else "gpu"
     # Whoever asks for a share cannot know that it will be a share of a partition.
     any_kind = device_type == "mig" and bool(result.consumed_capacity) and result.device_class != MIG_CLASS
     for index in reversed(range(len(configs))):
         config = configs[index]
-        fits = any_kind or device_type_for(kinds[index]) == device_type
+        kind = kind_of(config.parameters)
+        fits = any_kind or device_type_for(kind) == device_type
         named = _names(config, result)
         if named and not fits:
-            raise InvalidError([kind_mismatch(kinds[index], result.request, device_type).under(config.path)])
+            raise InvalidError([kind_mismatch(kind, result.request, device_type).under(config.path)])
         if named or (fits and not config.requests):
             return index
     return None

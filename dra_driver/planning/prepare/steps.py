@@ -3,7 +3,7 @@
 Prepare, unprepare, a restart and the undoing of a failure are all this one plan.
 """
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -133,7 +133,7 @@ def _settings(view: GpuView, preparing: str | None) -> list[Step]:
     """The compute mode and the time slice can be set only while MIG is off."""
     record = view.record
     state = view.state
-    found = view.record.found
+    found = record.found
     active = [use for _, use in record.uses(released=False)]
     everyone = frozenset(record.claims)
     if any(prepared.is_provisional and not prepared.released for prepared in record.claims.values()):
@@ -167,10 +167,9 @@ def _make(view: GpuView, preparing: str | None) -> Iterator[Step]:
             yield Step(view.gpu, CreateInstance(slot, instance), _waiting(uids, preparing))
 
 
-def settle(record: GpuRecord, failed: Iterable[str], *, mode_restored: bool) -> GpuRecord:
+def settle(record: GpuRecord, failed: Container[str], *, mode_restored: bool) -> GpuRecord:
     """The record once its steps have run: it forgets whatever has been undone."""
-    unfinished = set(failed)
-    claims = {uid: prepared for uid, prepared in record.claims.items() if not prepared.released or uid in unfinished}
+    claims = {uid: prepared for uid, prepared in record.claims.items() if not prepared.released or uid in failed}
     unrestored_mode = None if mode_restored else record.found.mig_enabled
     found = record.found if claims else OriginalSettings(mig_enabled=unrestored_mode)
     if all(use.time_slice is None and not each.is_provisional for each in claims.values() for use in each.uses):

@@ -27,7 +27,7 @@ def held_on(gpu_name: str, labels: Iterable[str]) -> list[str]:
 
 
 def with_provisional(
-    view: GpuView, labels_by_uid: Mapping[str, Sequence[str]], daemons: Mapping[tuple[str, str], str] | None = None
+    view: GpuView, labels_by_uid: Mapping[str, Sequence[str]], daemons: Mapping[tuple[str, str], str]
 ) -> GpuRecord:
     """`daemons` has the ids of MPS daemons by UID and label.
 
@@ -44,7 +44,7 @@ def with_provisional(
                 not names_a_partition(device) or device in existing or device in map(view.gpu.slot_name, view.gpu.slots)
             )
             result = Result(request="", driver="", pool="", device=device if known else view.gpu.name)
-            daemon_id = (daemons or {}).get((uid, label))
+            daemon_id = daemons.get((uid, label))
             daemon = Daemon(id=daemon_id, devices=(), memory_limits_mib=()) if daemon_id else None
             ref = AllocatedDevice(result, view).ref
             uses.append(PreparedDevice(device=device, ref=ref, daemon=daemon, repeat=int(repeat) if repeat else None))
@@ -60,10 +60,7 @@ def needs_adoption(uid: str, view: GpuView) -> bool:
 
 
 def adopt(
-    claim: Claim,
-    groups: Sequence[ConfigGroup],
-    views: Mapping[str, GpuView],
-    running: Mapping[str, Served] | None = None,
+    claim: Claim, groups: Sequence[ConfigGroup], views: Mapping[str, GpuView], running: Mapping[str, Served]
 ) -> dict[str, GpuRecord]:
     """The records in which the claim was provisional, with all that is known of it. By GPU name, as `views` is.
 
@@ -82,7 +79,7 @@ def adopt(
             prepared = record.claims[claim.uid]
             before = views[name].record.claims
             ids = {use.label: use.daemon.id for use in before[claim.uid].uses if use.daemon}
-            uses = tuple(_as_running(use, ids.get(use.label, ""), running or {}, views) for use in prepared.uses)
+            uses = tuple(_as_running(use, ids.get(use.label, ""), running, views) for use in prepared.uses)
             claims = before | {claim.uid: prepared.model_copy(update={"uses": uses})}
             records[name] = record.model_copy(update={"claims": claims})
     return records
@@ -98,7 +95,7 @@ def _as_running(
     refs: dict[str, DeviceRef] = {}
     for view in views.values():
         for ref in (ref for ref in use.daemon.devices if ref.gpu == view.gpu.uuid):
-            instance = view.state.instance_at(ref.slot) if ref.slot else None
+            instance = view.state.instance_at(ref.slot)
             uuids = [each.uuid for each in instance.computes if ref.compute_id in (None, each.id)] if instance else []
             refs |= dict.fromkeys(uuids or [ref.gpu], ref)
     if refs.keys() != served.keys():

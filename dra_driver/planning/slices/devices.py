@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from dra_driver.model.api.shares import USABLE_MEMORY, ShareSlot, Supply, supply_of
 from dra_driver.model.common.names import DEFAULT_DRIVER
+from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.model.hardware.gpu import Gpu, Partition, Resources, Slot
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.resource_slice import PLACEHOLDER
-from dra_driver.planning.gpu.layout import MAX_ATTRIBUTES_AND_CAPACITIES
+from dra_driver.planning.gpu.layout import MAX_ATTRIBUTES_AND_CAPACITIES, Layout
 from dra_driver.planning.slices.counters import CounterSet
 from dra_driver.planning.slices.offers import Offer
-
-Device = dict[str, Any]
 
 ENGINE_CAPACITIES = ("multiprocessors", "copyEngines", "decoders", "encoders", "jpegEngines", "ofaEngines")
 _LONGEST_ATTRIBUTE = 64
@@ -27,7 +25,7 @@ def _semantic_version(text: str) -> str:
     return ".".join(map(str, [*numbers, 0, 0, 0][:3]))
 
 
-def _attributes(offer: Offer, own: dict[str, str | None], *, shareable: bool) -> dict[str, dict[str, Any]]:
+def _attributes(offer: Offer, own: dict[str, str | None], *, shareable: bool) -> Object:
     gpu = offer.gpu
     texts = own | {
         "pool": offer.policy.pool or "",
@@ -52,7 +50,7 @@ def _attributes(offer: Offer, own: dict[str, str | None], *, shareable: bool) ->
     }
 
 
-def _of_all_of(gpu: Gpu) -> dict[str, dict[str, Any]]:
+def _of_all_of(gpu: Gpu) -> Object:
     """A partition cannot use NVLink, and has its encoders as a capacity."""
     group = gpu.index if gpu.nvlink_group is None else gpu.nvlink_group
     return {"nvlinkGroup": {"int": group}, "videoEncoder": {"bool": gpu.has_encoder}}
@@ -63,7 +61,7 @@ def _capacity(resources: Resources) -> dict[str, dict[str, str]]:
     return {"memory": {"value": format_bytes(resources.memory_mib * MIB)}, **engines}
 
 
-def _bookable(total: int, *, default: int, least: int, most: int, unit: int = 1) -> dict[str, Any]:
+def _bookable(total: int, *, default: int, least: int, most: int, unit: int = 1) -> Object:
     # The API server refuses a step that leads nowhere.
     bounds = {"min": least, "max": most} | ({"step": 1} if least < total else {})
     policy = {
@@ -73,7 +71,7 @@ def _bookable(total: int, *, default: int, least: int, most: int, unit: int = 1)
     return {"value": format_bytes(total * unit), "requestPolicy": policy}
 
 
-def _shared(device: Device, supply: Supply, default_mib: int | None = None) -> Device:
+def _shared(device: Object, supply: Supply, default_mib: int | None = None) -> Object:
     """Every capacity of such a device is used up, and wholly unless it has a default.
 
     A request that names no memory books `default_mib`, or else all of `memory`, which alone keeps others out.
@@ -92,7 +90,7 @@ def _shared(device: Device, supply: Supply, default_mib: int | None = None) -> D
     return device | {"allowMultipleAllocations": True, "capacity": capacity}
 
 
-def _taints(offer: Offer, slot: Slot | None) -> Device:
+def _taints(offer: Offer, slot: Slot | None) -> Object:
     """Of each kind the first, which keeps them within the four that 1.34 allows."""
     values: dict[str, str] = {}
     for condition in offer.conditions:
@@ -102,20 +100,20 @@ def _taints(offer: Offer, slot: Slot | None) -> Device:
     return {"taints": taints} if taints else {}
 
 
-def unpartitioned_devices(offer: Offer, counters: CounterSet | None) -> list[Device]:
+def unpartitioned_devices(offer: Offer, counters: CounterSet | None) -> list[Object]:
     """The GPU itself and its slots, as far as they are offered."""
     slots = (_slot_device(offer, ShareSlot(number, offer.slots), counters) for number in range(offer.slots))
     devices = [*([_gpu_device(offer, counters)] if offer.whole or offer.shares else []), *slots]
     return [device | _taints(offer, None) for device in devices]
 
 
-def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
+def _gpu_device(offer: Offer, counters: CounterSet | None) -> Object:
     gpu = offer.gpu
     share = offer.policy.spec.share
     # NVIDIA's manifests for consumable shares use the class for whole GPUs.
     kind = "gpu" if offer.whole or share.consumable_shares else "share"
     attributes = _attributes(offer, {"type": kind, "uuid": gpu.uuid}, shareable=offer.shares) | _of_all_of(gpu)
-    device: Device = {"name": gpu.name, "attributes": attributes}
+    device: Object = {"name": gpu.name, "attributes": attributes}
     if offer.on_demand:
         device["capacity"] = _capacity(gpu.mig_totals)
     elif gpu.memory_bytes is not None:
@@ -129,7 +127,7 @@ def _gpu_device(offer: Offer, counters: CounterSet | None) -> Device:
     return _shared(device, supply, one_slot)
 
 
-def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> Device:
+def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> Object:
     gpu = offer.gpu
     supply = supply_of(offer.gpu, offer.policy.spec.share)
     amounts = {
@@ -147,7 +145,7 @@ def _slot_device(offer: Offer, slot: ShareSlot, counters: CounterSet | None) -> 
     return device | ({"consumesCounters": counters.slot_consumption()} if counters else {})
 
 
-def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_uuid: bool) -> Device:
+def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_uuid: bool) -> Object:
     """`blank_uuid` keeps a selector on `uuid` from failing on a partition that does not exist yet."""
     gpu = partition.gpu
     compute = partition.compute
@@ -156,7 +154,7 @@ def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_
     capacity = _capacity(partition.resources)
     if compute:
         capacity |= {f"memorySlice{unit}": {"value": "1"} for unit in partition.slot.units}
-    device: Device = {
+    device: Object = {
         "name": partition.name,
         "attributes": _attributes(offer, own, shareable=shared),
         "capacity": capacity,
@@ -164,11 +162,11 @@ def partition_device(offer: Offer, partition: Partition, *, shared: bool, blank_
     device |= _taints(offer, partition.slot)
     if shared:  # the share class has it beside GPUs
         device["attributes"]["videoEncoder"] = {"bool": partition.resources.encoders > 0}
-    supply = supply_of(partition, offer.policy.spec.share)
-    return _shared(device, supply) if shared else device
+        return _shared(device, supply_of(partition, offer.policy.spec.share))
+    return device
 
 
-def placeholder_device(name: str, neighbours: Sequence[Device], counters: CounterSet | None) -> Device:
+def placeholder_device(name: str, neighbours: Sequence[Object], counters: CounterSet | None) -> Object:
     """An entry that passes any capacity check. With `counters` it can never be allocated: it needs more than one has.
 
     It has every attribute of its neighbours, because a selector that reads a missing one fails the whole pod.
@@ -178,7 +176,7 @@ def placeholder_device(name: str, neighbours: Sequence[Device], counters: Counte
         for device in neighbours
         for attribute, value in device["attributes"].items()
     }
-    device: Device = {"name": name, "attributes": attributes | {"type": {"string": PLACEHOLDER}}}
+    device: Object = {"name": name, "attributes": attributes | {"type": {"string": PLACEHOLDER}}}
     if counters:
         counter, total = next(iter(counters.totals.items()))
         device["consumesCounters"] = counters.consumption({counter: total + 1})
@@ -186,19 +184,15 @@ def placeholder_device(name: str, neighbours: Sequence[Device], counters: Counte
     return device | ({"capacity": {name: {"value": "1Pi"} for name in sorted(capacities)}} if capacities else {})
 
 
-def with_usable_memory(device: Device) -> Device:
-    """A request for memory names both capacities, and never matches a device that lacks one."""
-    capacity = device.get("capacity", {})
-    if "memory" not in capacity or USABLE_MEMORY in capacity:
-        return device
-    return device | {"capacity": capacity | {USABLE_MEMORY: capacity["memory"]}}
-
-
-def finished(device: Device, marks: Sequence[str], kubelet: Version | None) -> Device:
+def finished(device: Object, marks: Sequence[str], kubelet: Version | None, layout: Layout) -> Object:
     """With `marks` and kubelet's version, and without its memory slices if the API server would find that too much."""
     device = device | {"attributes": device["attributes"] | {mark: {"bool": True} for mark in marks}}
     if kubelet and device["attributes"]["type"]["string"] == "gpu":
         device["attributes"]["kubeletVersion"] = {"version": str(kubelet)}
+    capacity = device.get("capacity", {})
+    # A request for memory names both capacities, and never matches a device that lacks one.
+    if "memory" in capacity and USABLE_MEMORY not in capacity and not layout.why_no_capacity:
+        device["capacity"] = capacity | {USABLE_MEMORY: capacity["memory"]}
     if len(device["attributes"]) + len(device.get("capacity", ())) > MAX_ATTRIBUTES_AND_CAPACITIES:
         device["capacity"] = {k: v for k, v in device["capacity"].items() if not k.startswith("memorySlice")}
     return device

@@ -6,30 +6,15 @@ from dra_driver.planning.gpu.layout import Layout
 from dra_driver.planning.gpu.limiter_check import why_no_shares
 from dra_driver.planning.gpu.placement import fixed_layout
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.slices.offers import MigSwitchStatus, Offer, outlives, unhindered_offer
+from dra_driver.planning.slices.offers import SWITCH_FAILED, MigSwitchStatus, Offer, unhindered_offer
 
-_SWITCH_FAILED = (
-    "its MIG mode could not be switched, most often because a monitoring client such as DCGM holds it; "
-    "stop that client, or set the mode yourself"
-)
 _SEPARATE_POOLS = "give some GPUs to each mode with two pools"
-
-
-def why_withheld(view: GpuView, offer: Offer, switch: MigSwitchStatus) -> str | None:
-    """Why the GPU does not make `offer` for now."""
-    if switch is MigSwitchStatus.FAILED_WITH_CLAIM_WAITING:
-        return f"nothing is offered while a claim waits for it: {_SWITCH_FAILED}"
-    if view.has_uncounted_claims:
-        return "nothing is offered until its claims from NVIDIA's pool end"
-    if outlives(view, offer, switch):
-        return "nothing is offered until its claims end, since they hold devices that it no longer offers"
-    return None
 
 
 def limitations(view: GpuView, layout: Layout, switch: MigSwitchStatus = MigSwitchStatus.WORKS) -> tuple[str, ...]:
     """What keeps the GPU from offering all that its policy asks for, even when it is idle."""
     offer = unhindered_offer(view, layout.abilities, switch)
-    why_fixed = view.why_mode_is_fixed or (None if switch is MigSwitchStatus.WORKS else _SWITCH_FAILED)
+    why_fixed = view.why_mode_is_fixed or (None if switch is MigSwitchStatus.WORKS else SWITCH_FAILED)
     return (
         *_about_whole(view, offer, layout, why_fixed),
         *_about_shares(view, offer, layout, why_fixed),

@@ -12,6 +12,11 @@ from dra_driver.model.state.record import PreparedDevice
 from dra_driver.planning.gpu.placement import fits_beside, fixed_layout, placement_order
 from dra_driver.planning.gpu.view import GpuView
 
+SWITCH_FAILED = (
+    "its MIG mode could not be switched, most often because a monitoring client such as DCGM holds it; "
+    "stop that client, or set the mode yourself"
+)
+
 
 class MigSwitchStatus(Enum):
     """How the last switch of MIG mode went."""
@@ -73,16 +78,21 @@ class Offer:
 def offer_for(view: GpuView, abilities: SchedulerFeatures, switch: MigSwitchStatus = MigSwitchStatus.WORKS) -> Offer:
     """Withdrawing an allocated device would free all that overlaps it, so then the GPU offers nothing."""
     offer = unhindered_offer(view, abilities, switch)
-    waits = switch is MigSwitchStatus.FAILED_WITH_CLAIM_WAITING or view.has_uncounted_claims
-    return Offer(view.gpu) if waits or outlives(view, offer, switch) else offer
+    return Offer(view.gpu) if why_withheld(view, offer, switch) else offer
 
 
-def outlives(view: GpuView, offer: Offer, switch: MigSwitchStatus) -> bool:
-    """Whether the GPU's claims hold something that `offer` does not account for."""
-    mode_is_borrowed = view.found_in_mig_mode != view.state.mig_enabled and bool(view.record.claims)
-    if mode_is_borrowed and not _switches(view, switch):
-        return True
-    return not all(offer.counts(use) for _, use in view.record.uses(released=False))
+def why_withheld(view: GpuView, offer: Offer, switch: MigSwitchStatus) -> str | None:
+    """Why the GPU does not make `offer` for now."""
+    record = view.record
+    if switch is MigSwitchStatus.FAILED_WITH_CLAIM_WAITING:
+        return f"nothing is offered while a claim waits for it: {SWITCH_FAILED}"
+    if any(prepared.uncounted and not prepared.released for prepared in record.claims.values()):
+        return "nothing is offered until its claims from NVIDIA's pool end"
+    mode_is_borrowed = record.claims and record.found.mig_enabled not in (None, view.state.mig_enabled)
+    are_counted = all(offer.counts(use) for _, use in record.uses(released=False))
+    if not are_counted or (mode_is_borrowed and not _switches(view, switch)):
+        return "nothing is offered until its claims end, since they hold devices that it no longer offers"
+    return None
 
 
 def unhindered_offer(view: GpuView, abilities: SchedulerFeatures, switch: MigSwitchStatus) -> Offer:

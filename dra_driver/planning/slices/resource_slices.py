@@ -2,24 +2,17 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport
+from dra_driver.model.common.objects import Object
 from dra_driver.model.hardware.gpu import Partition
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.resource_slice import PLACEHOLDER
 from dra_driver.planning.gpu import layout as limits
 from dra_driver.planning.gpu.layout import Layout
 from dra_driver.planning.slices.counters import CounterSet, counter_set, demand_of
-from dra_driver.planning.slices.devices import (
-    Device,
-    finished,
-    partition_device,
-    placeholder_device,
-    unpartitioned_devices,
-    with_usable_memory,
-)
+from dra_driver.planning.slices.devices import finished, partition_device, placeholder_device, unpartitioned_devices
 from dra_driver.planning.slices.offers import Offer
 
 _LONGEST_NAME = 253
@@ -29,7 +22,7 @@ _LONGEST_NAME = 253
 class _Content:
     """Devices and counter sets that belong in one slice."""
 
-    devices: tuple[Device, ...] = ()
+    devices: tuple[Object, ...] = ()
     counter_sets: tuple[CounterSet, ...] = ()
 
     def __add__(self, other: "_Content") -> "_Content":
@@ -45,7 +38,7 @@ def resource_slices(
     marks: Sequence[str] = (),
     kubelet: Version | None = None,
     report: NodeReport | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Object]:
     """A node with nothing to offer still gets one slice, empty, which shows that its driver runs."""
     offers = sorted(offers, key=lambda offer: offer.gpu.index)
     if not layout.has_counters:
@@ -54,22 +47,20 @@ def resource_slices(
         contents = _counters_beside_devices(offers, layout)
     else:
         contents = _counters_in_own_slices(offers, layout)
-    if layout.abilities.capacity:
-        contents = [replace(each, devices=tuple(map(with_usable_memory, each.devices))) for each in contents]
     if layout.checks_nth_entry:
         contents = [_led_by_placeholders(content, number, layout) for number, content in enumerate(contents)]
     contents = contents or [_Content()]
     pool = {"name": pool_name(node, driver), "generation": 1, "resourceSliceCount": len(contents)}
     slices = []
     for number, content in enumerate(contents):
-        spec: dict[str, Any] = {"driver": driver, "nodeName": node, "pool": pool}
+        spec: Object = {"driver": driver, "nodeName": node, "pool": pool}
         if content.counter_sets:
             spec["sharedCounters"] = [counters.definition() for counters in content.counter_sets]
         if content.devices:
-            spec["devices"] = [finished(device, marks, kubelet) for device in content.devices]
+            spec["devices"] = [finished(device, marks, kubelet, layout) for device in content.devices]
         # From 1.36 the scheduler tries slices in the order of their names.
         size = "" if layout.slices_may_grow else f"-{len(content.devices)}"
-        metadata: dict[str, Any] = {"name": fitted(node, f"-{driver}-{number:02}{size}")}
+        metadata: Object = {"name": fitted(node, f"-{driver}-{number:02}{size}")}
         if number == 0 and report and report.gpus:
             metadata["annotations"] = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_defaults=True)}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})
@@ -95,7 +86,7 @@ def fitted(node: str, suffix: str) -> str:
     return node + suffix
 
 
-def _free_standing_partitions(offers: Sequence[Offer]) -> list[Device]:
+def _free_standing_partitions(offers: Sequence[Offer]) -> list[Object]:
     """Those that overlap nothing else on offer, and so need no counters."""
     blank_uuid = any(offer.existing for offer in offers)
     return [
@@ -105,7 +96,7 @@ def _free_standing_partitions(offers: Sequence[Offer]) -> list[Device]:
     ]
 
 
-def _on_demand(offer: Offer, counters: CounterSet, offers: Sequence[Offer]) -> tuple[Device, ...]:
+def _on_demand(offer: Offer, counters: CounterSet, offers: Sequence[Offer]) -> tuple[Object, ...]:
     blank_uuid = any(other.existing for other in offers)
     return tuple(
         partition_device(offer, Partition(offer.gpu, slot), shared=offer.shares_on_demand, blank_uuid=blank_uuid)
@@ -114,7 +105,7 @@ def _on_demand(offer: Offer, counters: CounterSet, offers: Sequence[Offer]) -> t
     )
 
 
-def _uncounted(offers: Sequence[Offer]) -> list[Device]:
+def _uncounted(offers: Sequence[Offer]) -> list[Object]:
     gpus = (device for offer in offers if not offer.needs_counters for device in unpartitioned_devices(offer, None))
     return [*gpus, *_free_standing_partitions(offers)]
 
@@ -141,7 +132,7 @@ def _pack(parts: Iterable[_Content], fits: Callable[[_Content], bool]) -> list[_
     return packed
 
 
-def _even_chunks(devices: Sequence[Device], most: int) -> list[_Content]:
+def _even_chunks(devices: Sequence[Object], most: int) -> list[_Content]:
     count = -(-len(devices) // most)
     return [_Content(tuple(devices[i * len(devices) // count : (i + 1) * len(devices) // count])) for i in range(count)]
 
@@ -165,7 +156,7 @@ def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Co
         partitions = [chunk for group in groups for chunk in _even_chunks(group, most)]
     else:
         # Only the order within a slice is followed, so keep each profile's slots on all GPUs together.
-        by_profile: dict[str, list[Device]] = {}
+        by_profile: dict[str, list[Object]] = {}
         for device in (device for group in groups for device in group):
             by_profile.setdefault(device["attributes"]["profile"]["string"], []).append(device)
         chunks = [chunk for devices in by_profile.values() for chunk in _even_chunks(devices, most)]
@@ -202,7 +193,7 @@ def _fewest_placeholders(content: _Content, layout: Layout) -> int:
 
 
 def _partitions_last(content: _Content) -> _Content:
-    def rank(device: Device) -> tuple[bool, bool, int]:
+    def rank(device: Object) -> tuple[bool, bool, int]:
         partition = device["attributes"]["type"]["string"] == "mig"
         return partition, "consumesCounters" in device, 0 if partition else device["attributes"]["index"]["int"]
 

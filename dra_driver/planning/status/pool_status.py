@@ -22,7 +22,8 @@ def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now
         conditions = _conditions(decode(GpuPool, pool), reports)
     except InvalidError as error:
         conditions = {"Ready": _Condition(False, "Invalid", f"the nodes ignore this pool: {error}")}
-    times = {(each["type"], each["status"]): each["lastTransitionTime"] for each in present_conditions(pool)}
+    present = pool.get("status", {}).get("conditions", ())
+    times = {(each["type"], each["status"]): each["lastTransitionTime"] for each in present}
     return [
         {
             "type": kind,
@@ -34,10 +35,6 @@ def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now
         }
         for kind, condition in conditions.items()
     ]
-
-
-def present_conditions(pool: dict[str, Any]) -> list[dict[str, Any]]:
-    return list(pool.get("status", {}).get("conditions", ()))
 
 
 def _conditions(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Condition]:

@@ -57,9 +57,10 @@ def _recorded(
     use = uses[0]
     fields = {"namespace": prepared.namespace, "claim": prepared.name, "claim_uid": uid, "pods": pods}
     fields |= _extent(use.device, view.gpu.usable_mib or 0, mig_profiles(view.gpu))
-    instance = view.state.instance_at(use.ref.slot) if use.ref.slot else None
-    for compute in (each for each in instance.computes if each.id == use.ref.compute_id) if instance else ():
-        fields |= _part_of_instance(fields, compute.compute_slices, len(instance.computes) if instance else 1)
+    instance = view.state.instance_at(use.ref.slot)
+    computes = instance.computes if instance else ()
+    for compute in (each for each in computes if each.id == use.ref.compute_id):
+        fields |= _part_of_instance(fields, compute.compute_slices, len(computes))
     whole = Tenancy.model_validate(fields | {"strategy": strategy_of(use), "gpu_instance_id": instance and instance.id})
     if not use.is_share:
         return whole

@@ -136,8 +136,8 @@ def _sizes(
     wanted: GpuRequest, mode: str, kinds: Sequence[GpuKind], size_on: Callable[[GpuKind], ShareSize]
 ) -> dict[GpuKind, ShareSize]:
     sizes = {}
-    for kind in kinds:
-        if mode in kind.offers and wanted.choice.allows(kind.model, kind.pool):
+    for kind in _allowed(wanted, kinds):
+        if mode in kind.offers:
             with suppress(UnfitError):
                 sizes[kind] = size_on(kind)
     return sizes

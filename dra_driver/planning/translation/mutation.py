@@ -20,7 +20,6 @@ from dra_driver.planning.translation.dialects import dialects_of, switched_off
 from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, with_resources, without
 from dra_driver.planning.translation.reader import PodReader, annotation_path
 
-"""On such pods, and on their templates."""
 RECORD = f"translated.{API_GROUP}/record"
 
 _TEMPLATE_PREFIX = "translated-gpu-"
@@ -143,14 +142,13 @@ def _left_alone(reader: PodReader, context: TranslationContext) -> list[Problem]
 def _recorded(translation: Translation) -> str:
     reader = translation.reader
     resources = {
-        container.name: {name: {**container.requests, **container.limits}[name] for name in names}
+        container.name: {name: container.resources[name] for name in names}
         for container, names in reader.taken_resources.items()
         if names
     }
-    scheduler = reader.scheduler if reader.takes_scheduler else None
     record = {
         "resources": resources,
-        "scheduler": scheduler,
+        "scheduler": reader.scheduler if reader.takes_scheduler else None,
         "main": reader.main_container.name,
         "templates": translation.templates,
         "warnings": list(map(str, translation.warnings)),
@@ -175,7 +173,7 @@ def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
     spec = dict(pod["spec"])
     for container in reader.containers:
         key, index = container.place
-        given = {**container.requests, **container.limits}
+        given = container.resources
         same = [name for name, value in record.resources.get(container.name, {}).items() if given.get(name) == value]
         if same:
             spec[key] = [*spec[key][:index], with_resources(spec[key][index], same), *spec[key][index + 1 :]]

@@ -73,8 +73,9 @@ class PodContainer:
         return not (self.is_app or self.is_sidecar)
 
     @property
-    def resources(self) -> list[str]:
-        return list({**self.limits, **self.requests})
+    def resources(self) -> dict[str, object]:
+        """The limit of each, or else its request. Those with a limit come first."""
+        return {**self.limits, **self.requests, **self.limits}
 
     def path_of(self, resource: str) -> str:
         part = "limits" if resource in self.limits else "requests"
@@ -146,12 +147,11 @@ class PodReader:
         return [name for name in container.resources if name not in self.taken_resources[container]]
 
     def resource(self, container: PodContainer, name: str, parser: Callable[[object], _T]) -> _T | None:
-        """The limit, or else the request."""
         if name not in self.untaken(container):
             return None
         self.taken_resources[container].add(name)
         with blaming(container.path_of(name)):
-            return parser(container.limits.get(name, container.requests.get(name)))
+            return parser(container.resources[name])
 
     def count(self, container: PodContainer, name: str) -> int | None:
         """Of devices. Charts write 0 for none."""

@@ -30,12 +30,11 @@ def read(pod: PodReader) -> list[ContainerRequest]:
     named = pod.named(PREFIX + "containers", pod.annotation(PREFIX + "containers", parse.names) or ())
     counts = {each: pod.count(each, GPU) or 0 for each in named or pod.containers}
     groups = [named] if named else [(each,) for each in counts if counts[each]] or [(pod.main_container,)]
-    return [
-        ContainerRequest(
-            group, replace(wanted, count=count or max(counts[each] for each in group) or wanted.count), path
-        )
-        for group in groups
-    ]
+    requests = []
+    for group in groups:
+        gpus = count or max(counts[each] for each in group) or wanted.count
+        requests.append(ContainerRequest(group, replace(wanted, count=gpus), path))
+    return requests
 
 
 def amend(pod: PodReader, requests: list[ContainerRequest]) -> list[ContainerRequest]:

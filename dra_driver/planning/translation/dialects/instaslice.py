@@ -21,11 +21,8 @@ def read(pod: PodReader) -> list[ContainerRequest]:
             if count := pod.count(container, name):
                 path = container.path_of(name)
                 with blaming(path):
-                    requests.append(
-                        ContainerRequest(
-                            (container,), GpuRequest(count, partition=True, profile=_profile_in(name)), path
-                        )
-                    )
+                    wanted = GpuRequest(count, partition=True, profile=_profile_in(name))
+                requests.append(ContainerRequest((container,), wanted, path))
     return requests
 
 

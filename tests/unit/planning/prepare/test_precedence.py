@@ -2,7 +2,7 @@ import pytest
 
 from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.kube.claim import parse_claim
-from dra_driver.planning.prepare.precedence import group_by_config
+from dra_driver.planning.prepare.precedence import config_groups
 from tests.support.manifests import DRIVER, gpu_config, mps, opaque, time_slicing
 
 PARTITION = "gpu-1-mig-1g10gb-19-0"
@@ -22,7 +22,7 @@ def groups(devices, *configs):
         },
         DRIVER,
     )
-    return group_by_config(claim.results, claim.configs)
+    return config_groups(claim)
 
 
 def outcome(devices, *configs):

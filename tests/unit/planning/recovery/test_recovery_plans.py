@@ -34,7 +34,7 @@ def test_a_rebuilt_record_keeps_overlapping_claims_out_and_never_leads_to_a_chan
     slot = data.draw(st.sampled_from(sorted(view.gpu.slots, key=str)))
     other = data.draw(st.sampled_from(sorted((each for each in view.gpu.slots if each.overlaps(slot)), key=str)))
     view = replace(view, state=gpus.with_instances(view.state, (view.gpu.profile(slot).name, slot.start)))
-    record = with_provisional(view, {"lost": [view.gpu.slot_name(slot)]})
+    record = with_provisional(view, {"lost": [view.gpu.slot_name(slot)]}, {})
     assert GpuRecord.model_validate_json(record.model_dump_json()) == record
     with pytest.raises(OccupiedError):
         admitted(replace(view, record=record), "new", [result(view.gpu.slot_name(other))])

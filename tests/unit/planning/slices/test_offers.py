@@ -12,8 +12,8 @@ from dra_driver.model.state.record import DeviceRef, GpuRecord, OriginalSettings
 from dra_driver.node.devices.mig_switches import RETRY_SECONDS, MigSwitches
 from dra_driver.planning.gpu.placement import fits_beside, fixed_layout
 from dra_driver.planning.gpu.policy import Defaults, policy_for, pools_selecting
-from dra_driver.planning.slices.notes import limitations, why_withheld
-from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for, unhindered_offer
+from dra_driver.planning.slices.notes import limitations
+from dra_driver.planning.slices.offers import MigSwitchStatus, offer_for, unhindered_offer, why_withheld
 from tests.support import manifests
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.clock import FakeClock
