@@ -40,7 +40,7 @@ def read(pod: PodReader) -> list[ContainerRequest]:
 def amend(pod: PodReader, requests: list[ContainerRequest]) -> list[ContainerRequest]:
     """Another system's amounts, with this one's preferences."""
     _check_keys(pod)
-    for key in set(_keys(pod)) & set(_AMOUNTS):
+    for key in (key for key in _keys(pod) if key in _AMOUNTS):
         other = requests[0].path if requests else "another dialect"
         refuse(annotation_path(PREFIX + key), f"{other} also says what the pod needs; keep one")
     return [replace(request, wanted=_preferring(pod, request.wanted)) for request in requests]

@@ -346,6 +346,8 @@ def test_a_pools_slots_count_before_its_first_node_comes():
         (pod(annotations=ours(containers="mian")), 'did you mean "main"?'),
         (pod(annotations=ours(count=1), nodeName="n"), "use a nodeSelector"),
         (pod(hami(gpumem=1), ours(memory="1Gi")), "also says what the pod needs"),
+        (pod(hami(gpumem=1), ours(memory="1Gi", count=1)), '/memory"]: spec.containers'),
+        (pod(hami(gpumem=1), ours(count=1, memory="1Gi")), '/count"]: spec.containers'),
         (pod(hami(gpumem=1) | volcano(memory=1)), "already gives some"),
         (pod(hami(gpucores=150)), "must be from 0 to 100"),
         (pod(hami(gpumem="4Gi")), "must be from 0 to"),
