@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.order import next_order
-from dra_driver.planning.scheduling.scoring.packer import Packer
 from dra_driver.planning.scheduling.scoring.policies import POLICIES as DRIVERS
 from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests, first_fit
-from dra_driver.views.simulation.replay import POLICIES, arrivals
+from dra_driver.views.simulation.replay import POLICIES, Packer, arrivals
 from tests.support import dra_driver
 
 NODES = "sn,cpu_milli,memory_mib,gpu\na,8000,1024,2\nb,8000,1024,2\n"
