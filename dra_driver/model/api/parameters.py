@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, model_validator
 
 from dra_driver.model.api.share_config import ShareConfig
 from dra_driver.model.common.decoding import MemoryLimit, Percent, Strict, decode, decode_parameters, field_path, one_of
-from dra_driver.model.common.errors import InvalidError, Problem, quote, suggest
+from dra_driver.model.common.errors import InvalidError, Problem, quote, refuse, suggest
 from dra_driver.model.hardware.gpu import TimeSlice
 
 DeviceType = Literal["gpu", "mig"]
@@ -157,12 +157,12 @@ class Parameters:
 def kind_of(data: object) -> str:
     """Raises InvalidError unless `data` is of one of KINDS."""
     if not isinstance(data, dict):
-        raise InvalidError([Problem("", f"must be a mapping with apiVersion and kind, not {quote(data)}", True)])
+        refuse("", f"must be a mapping with apiVersion and kind, not {quote(data)}", malformed=True)
     kind = data.get("kind")
-    if isinstance(kind, str) and kind in KINDS:
-        return kind
-    message = NO_VFIO if kind == "VfioDeviceConfig" else f"unknown kind {quote(kind)}; {suggest(kind, ALL_KINDS)}"
-    raise InvalidError([Problem("kind", message, malformed=True)])
+    if not isinstance(kind, str) or kind not in KINDS:
+        message = NO_VFIO if kind == "VfioDeviceConfig" else f"unknown kind {quote(kind)}; {suggest(kind, ALL_KINDS)}"
+        refuse("kind", message, malformed=True)
+    return kind
 
 
 def device_type_for(kind: str) -> DeviceType:

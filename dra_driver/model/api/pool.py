@@ -14,6 +14,7 @@ from dra_driver.model.api.share_config import Qos
 from dra_driver.model.common.decoding import UNQUOTED, Lenient, Strict, decode, one_of
 from dra_driver.model.common.errors import InvalidError, quote
 from dra_driver.model.common.names import API_GROUP, API_VERSION
+from dra_driver.model.common.objects import matches_labels
 from dra_driver.model.hardware.gpu import Gpu
 
 Mode = Literal["Whole", "Share", "MIG"]
@@ -41,17 +42,10 @@ class Requirement(Strict):
             raise ValueError(f"operator {self.operator} {'takes no' if self.values else 'needs'} values")
         return self
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if self.values else self.key in labels
-        return found == (self.operator in ("In", "Exists"))
-
 
 class LabelSelector(Strict):
     match_labels: dict[str, str] = Field(default_factory=dict)
     match_expressions: tuple[Requirement, ...] = Field(default=(), max_length=64)
-
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
 
 
 class GpuSelector(Strict):
@@ -216,7 +210,8 @@ class GpuPool(Strict):
     status: dict[str, Any] | None = None
 
     def selects_node(self, labels: Mapping[str, str]) -> bool:
-        return self.spec.node_selector is None or self.spec.node_selector.matches(labels)
+        selector = self.spec.node_selector
+        return selector is None or matches_labels(selector.model_dump(by_alias=True), labels)
 
     def selects_gpu(self, gpu: Gpu) -> bool:
         return self.spec.gpus is None or self.spec.gpus.matches(gpu)

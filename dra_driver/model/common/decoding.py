@@ -5,7 +5,7 @@ import re
 import typing
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -21,7 +21,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from dra_driver.model.common import quantity
-from dra_driver.model.common.errors import InvalidError, Problem, abridged, quote, suggest
+from dra_driver.model.common.errors import InvalidError, Problem, abridged, quote, refuse, suggest
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -135,8 +135,17 @@ def quoted_numbers(model: type[BaseModel], data: object) -> list[Problem]:
 
 
 def decode_parameters(model: type[_Model], data: object) -> _Model:
-    """For a config's opaque parameters, which nobody has looked into before."""
-    check_size(data)
+    """For a config's opaque parameters, which nobody has looked into before. It reads beyond neither limit."""
+    remedy = "remove what the driver does not read"
+    size = depth = 0
+    for piece in _COMPACT.iterencode(data):
+        size += len(piece.encode(errors="replace"))
+        brackets = piece.partition('"')[0]  # text, if a piece has any, comes last
+        depth += sum(map(brackets.count, "[{")) - sum(map(brackets.count, "]}"))
+        if depth > DEEPEST_PARAMETERS:
+            refuse("", f"is nested more than {DEEPEST_PARAMETERS} levels deep; {remedy}", malformed=True)
+        if size > LARGEST_PARAMETERS:
+            refuse("", f"is more than {LARGEST_PARAMETERS >> 10} KiB of JSON; {remedy}", malformed=True)
     return decode(model, data)
 
 
@@ -197,20 +206,3 @@ def _model_in(annotation: object) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
-
-
-def check_size(parameters: object) -> None:
-    """Raises InvalidError, without reading beyond either limit."""
-    size = depth = 0
-    for piece in _COMPACT.iterencode(parameters):
-        size += len(piece.encode(errors="replace"))
-        brackets = piece.partition('"')[0]  # text, if a piece has any, comes last
-        depth += sum(map(brackets.count, "[{")) - sum(map(brackets.count, "]}"))
-        if depth > DEEPEST_PARAMETERS:
-            _refuse(f"is nested more than {DEEPEST_PARAMETERS} levels deep")
-        if size > LARGEST_PARAMETERS:
-            _refuse(f"is more than {LARGEST_PARAMETERS >> 10} KiB of JSON")
-
-
-def _refuse(cause: str) -> NoReturn:
-    raise InvalidError([Problem("", f"{cause}; remove what the driver does not read", malformed=True)])

@@ -59,8 +59,8 @@ class InvalidError(DriverError):
         return InvalidError(problem.under(parent) for problem in self.problems)
 
 
-def refuse(path: str, message: str) -> NoReturn:
-    raise InvalidError([Problem(path, message)])
+def refuse(path: str, message: str, *, malformed: bool = False) -> NoReturn:
+    raise InvalidError([Problem(path, message, malformed)])
 
 
 @contextmanager

@@ -1,6 +1,6 @@
-"""A Kubernetes object as its JSON, with its owners and its timestamps."""
+"""A Kubernetes object as its JSON, with its owners, its labels and its timestamps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -20,6 +20,25 @@ def has_condition(whole: Object, kind: str) -> bool:
 def nodes_with_slices(slices: Iterable[Object]) -> set[str]:
     """By the slices' owners, so that a list of their metadata is enough."""
     return {owner["name"] for each in slices for owner in each["metadata"].get("ownerReferences", ())}
+
+
+def matches_labels(selector: Object, labels: Mapping[str, str]) -> bool:
+    """`selector` is a LabelSelector."""
+    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
+    return has_labels and all(meets(each, labels) for each in selector.get("matchExpressions", ()))
+
+
+def meets(requirement: Object, labels: Mapping[str, str]) -> bool:
+    value = labels.get(requirement["key"])
+    operator = requirement["operator"]
+    values = requirement.get("values", ())
+    if operator in ("Gt", "Lt"):
+        try:
+            return int(value or "") > int(values[0]) if operator == "Gt" else int(value or "") < int(values[0])
+        except ValueError:
+            return False
+    found = value in values if operator in ("In", "NotIn") else value is not None
+    return found == (operator in ("In", "Exists"))
 
 
 def timestamp(moment: datetime) -> str:

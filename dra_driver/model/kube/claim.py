@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from dra_driver.model.common.decoding import Lenient, decode
-from dra_driver.model.common.errors import DriverError, InvalidError, quote
+from dra_driver.model.common.errors import DriverError, errors_under, quote
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import parse_quantity, stored_amount
 from dra_driver.model.kube.request import DeviceRequest, requests_of
@@ -173,10 +173,8 @@ def parse_claim(claim: Object, driver: str) -> Claim:
     allocation = claim.get("status", {}).get("allocation")
     if not allocation:
         raise DriverError("the claim is not allocated; it can be prepared once the scheduler has allocated it")
-    try:
+    with errors_under("status.allocation.devices"):
         devices = decode(_Devices, allocation.get("devices", {}))
-    except InvalidError as error:
-        raise error.under("status.allocation.devices") from None
     by_precedence = sorted(enumerate(devices.config), key=lambda entry: entry[1].source != "FromClass")
     configs = tuple(
         ConfigEntry(_config_path(index, config, claim), config.requests, config.opaque.parameters)

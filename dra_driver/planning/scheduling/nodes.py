@@ -1,9 +1,8 @@
 """Which nodes a pod may go to, whatever their GPUs."""
 
 import re
-from collections.abc import Mapping
 
-from dra_driver.model.common.objects import Object, has_condition
+from dra_driver.model.common.objects import Object, has_condition, meets
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.taint import Taint
@@ -32,30 +31,11 @@ def selects(selector: Object, node: Object) -> bool:
     labels = node["metadata"].get("labels", {})
     fields = {"metadata.name": node["metadata"]["name"]}
     return any(
-        all(_holds(each, labels) for each in term.get("matchExpressions", ()))
-        and all(_holds(each, fields) for each in term.get("matchFields", ()))
+        all(meets(each, labels) for each in term.get("matchExpressions", ()))
+        and all(meets(each, fields) for each in term.get("matchFields", ()))
         for term in selector["nodeSelectorTerms"]
         if term
     )
-
-
-def matches_labels(selector: Object, labels: Mapping[str, str]) -> bool:
-    """`selector` is a LabelSelector."""
-    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
-    return has_labels and all(_holds(each, labels) for each in selector.get("matchExpressions", ()))
-
-
-def _holds(requirement: Object, labels: Mapping[str, str]) -> bool:
-    value = labels.get(requirement["key"])
-    operator = requirement["operator"]
-    values = requirement.get("values", ())
-    if operator in ("Gt", "Lt"):
-        try:
-            return int(value or "") > int(values[0]) if operator == "Gt" else int(value or "") < int(values[0])
-        except ValueError:
-            return False
-    found = value in values if operator in ("In", "NotIn") else value is not None
-    return found == (operator in ("In", "Exists"))
 
 
 def kubelet_version(node: Object) -> Version | None:

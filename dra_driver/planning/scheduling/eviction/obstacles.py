@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, matches_labels
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.scheduling.nodes import matches_labels
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 

@@ -8,13 +8,13 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 from dra_driver.model.common.names import TRANSLATED_LABEL
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, matches_labels
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.scheduling.allocator import Allocator
 from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, Obstacle
 from dra_driver.planning.scheduling.node_info import NodeInfo, users_of
-from dra_driver.planning.scheduling.nodes import is_ready, matches_labels, why_excluded
+from dra_driver.planning.scheduling.nodes import is_ready, why_excluded
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
