@@ -10,6 +10,7 @@ from functools import partial
 from aiohttp import web
 
 from dra_driver.controller.webhooks.admission_context import AdmissionContext, CacheMissError
+from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.objects import Object
@@ -52,10 +53,10 @@ class WebhookServer:
     def serving(self, address: Address) -> Iterator[None]:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
         cluster = self._cluster
-        answers: dict[str, Callable[[object], Object]] = {
+        answers: dict[str, Callable[[review.AdmissionRequest], Object]] = {
             "/validate": partial(review.answer_review, driver=self._driver),
             "/uninstall": partial(review.answer_uninstall_review, holders=self._holders),
-            "/steer": lambda body: review.answer_steering_review(body, is_steering=self._is_steering()),
+            "/steer": lambda asked: review.answer_steering_review(asked, is_steering=self._is_steering()),
             "/extended-resource": partial(review.answer_extended_resource_review, quotas_in=cluster.quotas_in),
             "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod),
             "/claims": partial(review.answer_claim_review, context_in=cluster.of_claim),
@@ -72,12 +73,12 @@ class WebhookServer:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
 
 
-async def _respond(answer: Callable[[object], Object], request: web.Request) -> web.Response:
+async def _respond(answer: Callable[[review.AdmissionRequest], Object], request: web.Request) -> web.Response:
     try:
-        body = load_json(await _body(request))
+        asked = decode(review.AdmissionReview, load_json(await _body(request))).request
         with suppress(CacheMissError):
-            return web.json_response(answer(body))
-        return web.json_response(await asyncio.to_thread(answer, body))
+            return web.json_response(answer(asked))
+        return web.json_response(await asyncio.to_thread(answer, asked))
     except (ValueError, InvalidError) as error:
         raise web.HTTPBadRequest(text=one_line(f"not an AdmissionReview: {error}")) from None
     except DriverError as error:

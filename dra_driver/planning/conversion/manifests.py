@@ -144,7 +144,7 @@ class Converter:
 
     def _claim_spec(self, header: _Header, spec: Any) -> tuple[Object, list[Problem]]:
         decode(AnyClaimSpec, spec)
-        if old_claims.is_classic(spec):
+        if "resourceClassName" in spec:
             return old_claims.from_classic(spec, partial(self._parameters, header), self.driver)
         if not (devices := spec.get("devices")):
             return spec, []

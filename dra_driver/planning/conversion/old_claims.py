@@ -5,25 +5,14 @@ from collections.abc import Callable
 from dra_driver.model.common import names
 from dra_driver.model.common.errors import Problem, errors_under, quote, refuse
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.conversion.old_parameters import (
-    CHOOSING,
-    GROUP,
-    ConvertedParameters,
-    convert_parameters,
-    is_old_parameters,
-)
+from dra_driver.planning.conversion.old_parameters import GROUP, ConvertedParameters, chooses, convert_parameters
 
 _OF_THE_REQUEST = ("name", "firstAvailable", "exactly")
 _CLASSIC = ("resourceClassName", "parametersRef", "allocationMode")
 
 
-def is_classic(spec: Object) -> bool:
-    """Of v1alpha2, where a claim had a class and parameters but no requests."""
-    return "resourceClassName" in spec
-
-
 def from_classic(spec: Object, find: Callable[[str, str], Object | None], driver: str) -> tuple[Object, list[Problem]]:
-    """`find` gives old parameters by kind and name."""
+    """Of v1alpha2, where a claim had a class and parameters but no requests. `find` gives those by kind and name."""
     if spec["resourceClassName"] != names.GPU_CLASS:
         refuse("resourceClassName", f"only claims of the class {names.GPU_CLASS} can be upgraded")
     parameters: Object = {"kind": "GpuClaimParameters"}
@@ -64,7 +53,7 @@ def with_parameters_converted(devices: Object, driver: str) -> tuple[Object, lis
         opaque = config.get("opaque") or {}
         path = f"config[{index}].opaque.parameters"
         old = opaque.get("parameters") or {}
-        if not (is_old_parameters(old) and opaque.get("driver") == driver and set(CHOOSING) & _keys(old.get("spec"))):
+        if not (opaque.get("driver") == driver and chooses(old)):
             configs.append(config)
             continue
         with errors_under(path):
@@ -81,10 +70,6 @@ def with_parameters_converted(devices: Object, driver: str) -> tuple[Object, lis
         return devices, []
     changed = devices | {"requests": requests, "config": configs}
     return {key: value for key, value in changed.items() if value or key != "config"}, warnings
-
-
-def _keys(value: object) -> set[str]:
-    return set(value) if isinstance(value, dict) else set()
 
 
 def _with_selection(exactly: Object, converted: ConvertedParameters) -> Object:

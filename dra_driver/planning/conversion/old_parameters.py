@@ -17,7 +17,7 @@ from dra_driver.planning.translation.cel import Selectors, text
 
 GROUP = "gpu.resource.nvidia.com"
 KINDS = ("GpuClaimParameters", "MigDeviceClaimParameters")
-CHOOSING = ("count", "selector", "profile", "gpuClaimName")
+_CHOOSING = ("count", "selector", "profile", "gpuClaimName")
 
 _SIGNS = {"Equals": "==", "LessThan": "<", "LessThanOrEqualTo": "<=", "GreaterThan": ">", "GreaterThanOrEqualTo": ">="}
 _TIE = f"request them in one claim, with the constraint matchAttribute: {names.DEFAULT_DRIVER}/parentUUID"
@@ -80,8 +80,10 @@ class ConvertedParameters:
     warnings: list[Problem]
 
 
-def is_old_parameters(data: object) -> bool:
-    return isinstance(data, dict) and data.get("kind") in KINDS
+def chooses(data: object) -> bool:
+    """Whether these are old parameters that choose devices."""
+    spec = data.get("spec") if isinstance(data, dict) and data.get("kind") in KINDS else None
+    return isinstance(spec, dict) and any(field in spec for field in _CHOOSING)
 
 
 def convert_parameters(old: Object, driver: str) -> ConvertedParameters:

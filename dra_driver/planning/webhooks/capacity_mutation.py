@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common import names
 from dra_driver.model.common.errors import InvalidError, Problem, errors_under, refuse
-from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes, parse_quantity
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY
-from dra_driver.planning.scheduling.device_classes import DeviceClasses, amounts_of, requests_in
+from dra_driver.planning.scheduling.device_classes import DeviceClasses, amounts_of
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.fleet import Fleet, GpuKind, Slots, why_not_rounded_up
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
@@ -32,7 +30,7 @@ class CapacityRules:
     """NVIDIA's plugin serves some nodes under the same driver name."""
 
     def created(self, spec: Object, *, is_template: bool) -> Object:
-        """The claim's spec to store. Raises InvalidError."""
+        """A copy of the claim's spec, to store. Raises InvalidError."""
         spec = deepcopy(spec)
         for path, request in self.classes.requests_in(spec):
             if not self.fleet.has_capacity:
@@ -103,17 +101,12 @@ class CapacityRules:
         return why_not_rounded_up(memory_mib, kinds) + remedy
 
 
-def updated(spec: Object, old: Object) -> Object:
-    """`kubectl apply` takes out what was added to the spec, which the API server would refuse as a change."""
-    spec = deepcopy(spec)
-    stored = dict(requests_in(old))
-    for path, request in requests_in(spec):
-        was = stored.get(path, {})
-        if _dropped_amounts(was) and was["selectors"][:-1] == (request.get("selectors") or []):
-            request["selectors"] = was["selectors"]
-        if "memory" in amounts_of(request) and USABLE_MEMORY in amounts_of(was):
-            amounts_of(request).setdefault(USABLE_MEMORY, amounts_of(was)[USABLE_MEMORY])
-    return spec
+def keep_additions(request: Object, was: Object) -> None:
+    """`kubectl apply` takes out what was added to the request, which the API server would refuse as a change."""
+    if _dropped_amounts(was) and was["selectors"][:-1] == (request.get("selectors") or []):
+        request["selectors"] = was["selectors"]
+    if "memory" in amounts_of(request) and USABLE_MEMORY in amounts_of(was):
+        amounts_of(request).setdefault(USABLE_MEMORY, amounts_of(was)[USABLE_MEMORY])
 
 
 def _dropped_amounts(request: Object) -> Object | None:
@@ -142,7 +135,7 @@ def _more_than_a_slot(largest: Slots) -> str:
     )
 
 
-def too_small(spec: dict[str, Any], rules: CapacityRules) -> Iterator[Problem]:
+def too_small(spec: Object, rules: CapacityRules) -> Iterator[Problem]:
     """Warns of a share that is too small for CUDA on every GPU, unless it has a config, which may raise its limit."""
     if not rules.fleet.has_capacity or (spec.get("devices") or {}).get("config"):
         return
@@ -153,7 +146,7 @@ def too_small(spec: dict[str, Any], rules: CapacityRules) -> Iterator[Problem]:
         least = min((kind.context_mib or 0 for kind in kinds), default=0)
         asked = amounts_of(request).get("memory", 0)
         with suppress(ValueError):  # the validating webhook says what is wrong with it, as with less than 1Mi
-            if name != MIG_CLASS and MIB <= parse_quantity(asked) <= least * MIB:
+            if name != names.MIG_CLASS and MIB <= parse_quantity(asked) <= least * MIB:
                 message = (
                     f"is too little for CUDA: each process needs {least}Mi for its context alone, or somewhat less "
                     "under MPS or on a MIG partition; ask for that much more than the program allocates"

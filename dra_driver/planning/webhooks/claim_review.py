@@ -12,8 +12,7 @@ from dra_driver.model.common.quantity import parse_quantity
 from dra_driver.planning.scheduling.device_classes import amounts_of, requests_in
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
 from dra_driver.planning.translation.mutation import charged_spec
-from dra_driver.planning.webhooks import capacity_mutation
-from dra_driver.planning.webhooks.capacity_mutation import CapacityRules, too_small
+from dra_driver.planning.webhooks.capacity_mutation import CapacityRules, keep_additions, too_small
 
 QUOTA_CHECKED = f"quota.{API_GROUP}/checked"
 """An admission policy wants this annotation on a claim under a quota, so that none passes while the webhook is down."""
@@ -44,7 +43,7 @@ def _reviewed(manifest: Object, user: str, context: ClaimContext) -> tuple[Objec
     is_template = manifest["kind"] == "ResourceClaimTemplate"
     spec = context.rules.created(_spec_of(manifest), is_template=is_template)
     if not is_template:
-        spec = _on_charged_classes(spec, manifest, context.quotas)
+        _move_to_charged_class(spec, manifest, context.quotas)
     stored = _with_spec(manifest, spec)
     metadata = manifest.get("metadata") or {}
     if not context.quotas.limits or (is_template and TRANSLATED_LABEL in (metadata.get("labels") or ())):
@@ -62,32 +61,31 @@ def _reviewed(manifest: Object, user: str, context: ClaimContext) -> tuple[Objec
 
 
 def updated(manifest: Object, old: Object) -> Object:
-    spec = capacity_mutation.updated(_spec_of(manifest), _spec_of(old))
+    spec = deepcopy(_spec_of(manifest))
     stored = dict(requests_in(_spec_of(old)))
     for path, request in requests_in(spec):
+        was = stored.get(path, {})
+        keep_additions(request, was)
         # `kubectl apply` would move the request back, which the API server would refuse as a change.
-        if (request["deviceClassName"], stored.get(path, {}).get("deviceClassName")) == (GPU_CLASS, EXTENDED_CLASS):
+        if (request["deviceClassName"], was.get("deviceClassName")) == (GPU_CLASS, EXTENDED_CLASS):
             request["deviceClassName"] = EXTENDED_CLASS
     return _with_spec(manifest, spec)
 
 
-def _on_charged_classes(spec: Object, claim: Object, quotas: Quotas) -> Object:
+def _move_to_charged_class(spec: Object, claim: Object, quotas: Quotas) -> None:
     """Whole GPUs have two classes, and Kubernetes charges each to another quota. This picks the one that is limited."""
     is_of_a_scheduler = _EXTENDED_RESOURCE_CLAIM in ((claim.get("metadata") or {}).get("annotations") or ())
     if is_of_a_scheduler and quotas.counts_class(GPU_CLASS) and not quotas.counts_class(EXTENDED_CLASS):
         # It has already chosen the devices, so the class decides nothing else. A forgery is charged all the same.
-        return _moved(spec, EXTENDED_CLASS, GPU_CLASS)
-    if quotas.class_to_charge(GPU_CLASS) == EXTENDED_CLASS:
-        return _moved(spec, GPU_CLASS, EXTENDED_CLASS)
-    return spec
+        _move(spec, EXTENDED_CLASS, GPU_CLASS)
+    elif quotas.class_to_charge(GPU_CLASS) == EXTENDED_CLASS:
+        _move(spec, GPU_CLASS, EXTENDED_CLASS)
 
 
-def _moved(spec: Object, from_class: str, to_class: str) -> Object:
-    moved = deepcopy(spec)
-    for _, request in requests_in(moved):
+def _move(spec: Object, from_class: str, to_class: str) -> None:
+    for _, request in requests_in(spec):
         if request["deviceClassName"] == from_class and not request.get("adminAccess"):
             request["deviceClassName"] = to_class
-    return moved
 
 
 def _spec_of(manifest: Object) -> Object:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonpatch
 
-from dra_driver.model.common.decoding import Lenient, decode
+from dra_driver.model.common.decoding import Lenient
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import Quotas
@@ -23,7 +23,7 @@ class _User(Lenient):
     username: str = ""
 
 
-class _Request(Lenient):
+class AdmissionRequest(Lenient):
     uid: str
     user_info: _User = _User()
     namespace: str = ""
@@ -31,22 +31,20 @@ class _Request(Lenient):
     old_object: dict[str, Any] | None = None
 
 
-class _Review(Lenient):
-    request: _Request
+class AdmissionReview(Lenient):
+    request: AdmissionRequest
 
 
-def answer_review(review: object, driver: str) -> Object:
-    """Raises InvalidError unless `review` is one. What is already stored can still be labelled, freed and deleted."""
-    request = decode(_Review, review).request
+def answer_review(request: AdmissionRequest, driver: str) -> Object:
+    """What is already stored can still be labelled, freed and deleted."""
     new = request.object
     old = request.old_object
     is_changed = new and not (old and old.get("spec") == new.get("spec"))
     return _answer(request, check_manifest(new, driver) if is_changed else [])
 
 
-def answer_pod_review(review: object, context_in: Callable[[str], TranslationContext]) -> Object:
-    """Raises InvalidError unless `review` is one. `context_in` takes a namespace, and its DriverError refuses."""
-    request = decode(_Review, review).request
+def answer_pod_review(request: AdmissionRequest, context_in: Callable[[str], TranslationContext]) -> Object:
+    """`context_in` takes a namespace, and its DriverError refuses."""
     pod = request.object or {}
     old = request.old_object
     try:
@@ -59,9 +57,8 @@ def answer_pod_review(review: object, context_in: Callable[[str], TranslationCon
     return _changing(request, new, warnings)
 
 
-def answer_claim_review(review: object, context_in: Callable[[str], ClaimContext]) -> Object:
-    """Raises InvalidError unless `review` is one, of a claim or a template. `context_in` may raise DriverError."""
-    request = decode(_Review, review).request
+def answer_claim_review(request: AdmissionRequest, context_in: Callable[[str], ClaimContext]) -> Object:
+    """Raises InvalidError unless it is of a claim or a template. `context_in` may raise DriverError."""
     manifest = request.object or {}
     old = request.old_object
     try:
@@ -75,31 +72,28 @@ def answer_claim_review(review: object, context_in: Callable[[str], ClaimContext
         refuse("request.object", "is not a claim or a template")
 
 
-def answer_extended_resource_review(review: object, quotas_in: Callable[[str], Quotas]) -> Object:
-    """Of a pod that asks for nvidia.com/gpu. Raises InvalidError unless `review` is one."""
-    request = decode(_Review, review).request
+def answer_extended_resource_review(request: AdmissionRequest, quotas_in: Callable[[str], Quotas]) -> Object:
+    """Of a pod that asks for nvidia.com/gpu."""
     return _answer(request, list(quotas_in(request.namespace).check_extended_resource()), HTTPStatus.FORBIDDEN)
 
 
-def answer_steering_review(review: object, *, is_steering: bool) -> Object:
-    """Raises InvalidError unless `review` is one, of a pod."""
-    request = decode(_Review, review).request
+def answer_steering_review(request: AdmissionRequest, *, is_steering: bool) -> Object:
+    """Raises InvalidError unless it is of a pod."""
     try:
         return _changing(request, gate.admitted(request.object or {}, is_steering=is_steering), ())
     except (KeyError, TypeError, AttributeError):
         refuse("request.object", "is not a pod")
 
 
-def _changing(request: _Request, new: Object, warnings: Sequence[Problem]) -> Object:
+def _changing(request: AdmissionRequest, new: Object, warnings: Sequence[Problem]) -> Object:
     answer = _answer(request, warnings)
     if patch := jsonpatch.make_patch(request.object or {}, new):
         answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(patch.to_string().encode()).decode()}
     return answer
 
 
-def answer_uninstall_review(review: object, holders: Callable[[], Sequence[str]]) -> Object:
-    """Of the object that helm makes before it deletes anything. Raises InvalidError unless `review` is one."""
-    request = decode(_Review, review).request
+def answer_uninstall_review(request: AdmissionRequest, holders: Callable[[], Sequence[str]]) -> Object:
+    """Of the object that helm makes before it deletes anything."""
     try:
         count = len(holders())
     except DriverError as error:
@@ -114,7 +108,9 @@ def answer_uninstall_review(review: object, holders: Callable[[], Sequence[str]]
     return _answer(request, [Problem("", message)], HTTPStatus.FORBIDDEN)
 
 
-def _answer(request: _Request, problems: Sequence[Problem], refusal: HTTPStatus = HTTPStatus.BAD_REQUEST) -> Object:
+def _answer(
+    request: AdmissionRequest, problems: Sequence[Problem], refusal: HTTPStatus = HTTPStatus.BAD_REQUEST
+) -> Object:
     errors = [str(problem) for problem in problems if not problem.warning]
     response = {
         "uid": request.uid,

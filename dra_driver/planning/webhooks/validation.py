@@ -118,15 +118,11 @@ def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> li
 
 def _check_requests(devices: DeviceClaim, driver: str, gates: Set[str]) -> Iterator[Problem]:
     for _, path, request in devices.subrequests():
-        if request.device_class_name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
+        name = request.device_class_name
+        if name == names.VFIO_CLASS and driver == names.DEFAULT_DRIVER:
             yield Problem(f"{path}.deviceClassName", NO_VFIO)
-        if request.capacity and (
-            request.device_class_name in (*_CLASS_TYPES, names.SHARE_CLASS)
-            or request.device_class_name.endswith(f".pool.{driver}")
-        ):
-            problems = check_capacity(
-                request.capacity.requests, request.device_class_name, driver, kept=CONSUMABLE_CAPACITY in gates
-            )
+        if name in (*_CLASS_TYPES, names.SHARE_CLASS) or names.pool_of_class(name, driver) is not None:
+            problems = check_capacity(request.amounts, name, driver, kept=CONSUMABLE_CAPACITY in gates)
             yield from (problem.under(f"{path}.capacity") for problem in problems)
 
 

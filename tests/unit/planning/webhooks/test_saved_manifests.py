@@ -12,7 +12,7 @@ from dra_driver.cli.manifests.files import read_manifests
 from dra_driver.model.api.parameters import parse_parameters
 from dra_driver.model.api.share_config import is_share_config, parse_share_config
 from dra_driver.model.common.errors import InvalidError
-from dra_driver.planning.webhooks.review import answer_review
+from dra_driver.planning.webhooks.review import AdmissionRequest, answer_review
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import REPOSITORY, dra_driver
 from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, pool, request, share, share_config
@@ -41,7 +41,7 @@ def said_by_validate(manifest):
 
 
 def said_by_the_webhook(manifest):
-    response = answer_review({"request": {"uid": "u", "object": manifest}}, DRIVER)["response"]
+    response = answer_review(AdmissionRequest(uid="u", object=manifest), DRIVER)["response"]
     return [] if response["allowed"] else response["status"]["message"].removeprefix("\n* ").split("\n* ")
 
 
