@@ -10,7 +10,7 @@ from dra_driver.model.api.pricing import Price, price_for
 from dra_driver.model.api.usage import Sum, sum_known
 from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.metrics.cost import Charge, Saving, charge_for, savings_on, unused
+from dra_driver.planning.metrics.cost import Charge, Saving, charge_for, savings_on
 from dra_driver.views import text
 from dra_driver.views.fleet import FleetGpu
 from dra_driver.views.workloads import GpuPod, GpuTenant, Owner
@@ -33,16 +33,6 @@ class _Figure(NamedTuple):
     of: Callable[[_Item], float | None]
 
 
-def _idle_memory(item: _Item) -> float | None:
-    gpu, tenant = item.hold
-    return unused(tenant.memory_mib, gpu.usage_of(tenant).memory_mib)
-
-
-def _idle_compute(item: _Item) -> float | None:
-    gpu, tenant = item.hold
-    return unused(tenant.compute_percent, gpu.usage_of(tenant).compute_percent)
-
-
 _GPUS = (
     _Figure("gpuHoursPerHour", "GPU-HOURS/H", text.gpus, lambda it: it.charge.gpus),
     _Figure("idleGPUHoursPerHour", "IDLE", text.gpus, lambda it: it.charge.idle_gpus),
@@ -57,8 +47,8 @@ _WHOLE = _Figure("wholeGPUDollarsPerHour", "WHOLE-GPUS/H", text.dollars, lambda 
 _AMOUNTS = (
     _Figure("memoryMiB", "MEMORY", text.memory, lambda it: it.hold.tenant.memory_mib),
     _Figure("computePercent", "COMPUTE", text.percent, lambda it: it.hold.tenant.compute_percent),
-    _Figure("idleMemoryMiB", "IDLE-MEMORY", text.memory, _idle_memory),
-    _Figure("idleComputePercent", "IDLE-COMPUTE", text.percent, _idle_compute),
+    _Figure("idleMemoryMiB", "IDLE-MEMORY", text.memory, lambda it: it.charge.idle_memory_mib),
+    _Figure("idleComputePercent", "IDLE-COMPUTE", text.percent, lambda it: it.charge.idle_compute_percent),
 )
 
 

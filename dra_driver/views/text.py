@@ -61,6 +61,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Names are never broken, so that they can be copied."""
     rest = " " * len(first) if rest is None else rest

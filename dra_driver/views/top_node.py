@@ -59,7 +59,8 @@ class Totals(NamedTuple):
 
     def cells(self, memory: Sum) -> tuple[str, ...]:
         """`memory` is the total, or what is usable of it."""
-        return _cells(self.memory_booked, self.memory_used, memory, self.compute_booked, self.compute_used, self.tflops)
+        sizes = map(text.memory, (self.memory_booked, self.memory_used, memory))
+        return (*sizes, text.percent(self.compute_booked), text.percent(self.compute_used), text.number(self.tflops))
 
     def as_json(self) -> Object:
         def amounts(memory: Sum, name: str, compute: Sum) -> Object:
@@ -83,24 +84,12 @@ def _usable_mib(gpu: DeviceStatus) -> int | None:
     return gpu.usable_mib
 
 
-def _cells(*figures: float | Sum | None) -> tuple[str, ...]:
-    return (*map(text.memory, figures[:3]), *map(text.percent, figures[3:5]), text.number(figures[5]))
-
-
-def _cells_of(gpu: FleetGpu, memory_mib: int | None) -> tuple[str, ...]:
-    booked = gpu.status.booked
-    used = gpu.usage
-    total = gpu.status.capacity
-    memory = (booked.memory_mib, used.memory_mib, memory_mib)
-    return _cells(*memory, booked.compute_percent, used.compute_percent, total.tflops)
-
-
-def used_as_json(reading: Reading) -> Object:
+def _used_as_json(reading: Reading) -> Object:
     return {"memoryMiB": reading.memory_mib, "computePercent": reading.compute_percent}
 
 
 def _tenant_used_as_json(used: TenantUsage) -> Object:
-    return used_as_json(used) | {"overrunMiB": used.overrun.memory_mib if used.overrun else None}
+    return _used_as_json(used) | {"overrunMiB": used.overrun.memory_mib if used.overrun else None}
 
 
 @dataclass(frozen=True)
@@ -114,7 +103,7 @@ class TopNode:
     def as_json(self) -> Object:
         def of_gpu(gpu: FleetGpu) -> Object:
             tenants = [it.as_json() | {"used": _tenant_used_as_json(gpu.usage_of(it))} for _, it in self._listed(gpu)]
-            return gpu.status.as_json() | {"used": used_as_json(gpu.usage), "tenants": tenants}
+            return gpu.status.as_json() | {"used": _used_as_json(gpu.usage), "tenants": tenants}
 
         nodes = [
             {
@@ -134,8 +123,9 @@ class TopNode:
             it = gpu.status
             place = (it.node_name, self.states.get(it.node_name, text.UNKNOWN), it.name, it.model.replace(" ", "-"))
             state = (it.pool or "", it.mode, it.state, it.tenant_count)
-            more = (",".join(it.offers), it.internal_ip or "", it.uuid, text.memory(_usable_mib(it)))
-            return (*place, *state, *_cells_of(gpu, it.capacity.memory_mib), *more)
+            own = Totals.of([gpu])
+            more = (",".join(it.offers), it.internal_ip or "", it.uuid, text.memory(own.memory_usable))
+            return (*place, *state, *own.cells(own.memory), *more)
 
         totals = Totals.of(self.fleet)
         tenants = sum(gpu.status.tenant_count for gpu in self.fleet)
@@ -155,7 +145,8 @@ class TopNode:
             for gpu in gpus:
                 state = gpu.status.state
                 health = style(printable(state).ljust(_HEALTH_WIDTH), "none" if state == HEALTHY else "red")
-                cells = [*_cells_of(gpu, _usable_mib(gpu.status))]
+                own = Totals.of([gpu])
+                cells = list(own.cells(own.memory_usable))
                 cells[1] += OVERRUN_MARK if gpu.usage.overruns else ""
                 yield _ROW.format(f"  {printable(gpu.status.name)}", printable(gpu.status.mode), health, *cells)
                 if details:
@@ -184,9 +175,9 @@ class TopNode:
             note = kind if tenant.prepared else "not yet prepared"
             name = printable(f"{tenant.namespace}/{holder_of(tenant)}")
             used = gpu.usage_of(tenant)
-            cells = _cells(tenant.memory_mib, used.memory_mib, 0, tenant.compute_percent, used.compute_percent, 0)
-            memory = cells[1] + (OVERRUN_MARK if used.overrun else "")
-            figures = f"{cells[0]:>7} {memory:>8} {'':7} {cells[3]:>7} {cells[4]:>8}"
+            memory = text.memory(used.memory_mib) + (OVERRUN_MARK if used.overrun else "")
+            compute = f"{text.percent(tenant.compute_percent):>7} {text.percent(used.compute_percent):>8}"
+            figures = f"{text.memory(tenant.memory_mib):>7} {memory:>8} {'':7} {compute}"
             key = f"    {style(key_of(number), colour_of(number))} "
             both = f"{name} {printable(note)}".rstrip()
             if len(both) <= 23:

@@ -8,10 +8,8 @@ import typer
 if TYPE_CHECKING:
     from dra_driver.cli.kubectl.cluster import Cluster
 
-Completer = Callable[[typer.Context, str], list[str]]
 
-
-def _names(read: Callable[["Cluster", str], list[str]]) -> Completer:
+def _names(read: Callable[["Cluster", str], list[str]]) -> Callable[[typer.Context, str], list[str]]:
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         from dra_driver.cli.kubectl.cluster import Cluster
         from dra_driver.model.common.errors import DriverError

@@ -27,13 +27,10 @@ class Change:
 @dataclass
 class _Node:
     event: Any
+    start: int
     end: int
     children: list["_Node"] = field(default_factory=list)
     """Of a mapping, keys and values in turn."""
-
-    @property
-    def start(self) -> int:
-        return int(self.event.start_mark.index)
 
     def walk(self) -> Iterator["_Node"]:
         yield self
@@ -88,7 +85,7 @@ class _Editor:
         """Anchors that no longer stand for what they did."""
         self._roots: list[_Node] = []
         self._scalars: list[tuple[int, int]] = []
-        stack = [_Node(None, 0, self._roots)]
+        stack = [_Node(None, 0, 0, self._roots)]
         events: Iterator[Any] = yaml.parse(text)
         for event in events:
             start = event.start_mark.index
@@ -97,7 +94,7 @@ class _Editor:
                 node = stack.pop()
                 node.end = end if node.event.flow_style else node.children[-1].end
             elif isinstance(event, yaml.NodeEvent):
-                node = _Node(event, start + len(text[start:end].rstrip()))
+                node = _Node(event, start, start + len(text[start:end].rstrip()))
                 stack[-1].children.append(node)
                 if isinstance(event, yaml.CollectionStartEvent):
                     stack.append(node)
@@ -135,10 +132,10 @@ class _Editor:
         """The comments within move to the top."""
         self._spoilt |= {it.event.anchor for it in last.walk() if not isinstance(it.event, yaml.AliasEvent)}
         lines = [*self.comments(first.start, last.end), *(new or _GAP).split("\n")]
-        self._edits.append((first.start, last.end, f"\n{self._indent(first)}".join(lines)))
+        self._edits.append((first.start, last.end, f"\n{self._indent(first.start)}".join(lines)))
 
-    def _indent(self, node: _Node) -> str:
-        return " " * (node.start - self._text.rfind("\n", 0, node.start) - 1)
+    def _indent(self, position: int) -> str:
+        return " " * (position - self._text.rfind("\n", 0, position) - 1)
 
     def _append(self, last: _Node, indent: str, new: object) -> None:
         at = self._text.index("\n", last.end)
@@ -161,7 +158,7 @@ class _Editor:
                     self._replace(item, item, _dump(now, flow=bool(getattr(item.event, "flow_style", False))))
             if new[len(old) :]:
                 dash = self._text.rindex("-", 0, node.children[0].start)
-                self._append(node, " " * (dash - self._text.rfind("\n", 0, dash) - 1), new[len(old) :])
+                self._append(node, self._indent(dash), new[len(old) :])
         else:
             return False
         if old != new:
@@ -177,4 +174,4 @@ class _Editor:
                 entry = f"{_dump(name)}: {_dump(new[name], flow=True)}" if is_flow else _dump({name: new[name]})
                 self._replace(key, value, entry)
         if added := {name: value for name, value in new.items() if name not in old}:
-            self._append(node, self._indent(node.children[0]), added)
+            self._append(node, self._indent(node.children[0].start), added)

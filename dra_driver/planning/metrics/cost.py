@@ -18,6 +18,8 @@ class Charge:
     dollars: float | None
     idle_gpus: float | None
     idle_dollars: float | None
+    idle_memory_mib: float | None
+    idle_compute_percent: float | None
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Saving:
     whole_gpu_dollars: float | None
 
 
-def unused(booked: float, used: float | None) -> float | None:
+def _unused(booked: float, used: float | None) -> float | None:
     """None if that is unknown."""
     return 0 if not booked else None if used is None else max(0, booked - used)
 
@@ -65,10 +67,8 @@ def booked_part(gpu: DeviceStatus, tenant: Tenancy) -> float:
     return 1 if tenant.mode == "Whole" else _part(gpu, tenant, tenant.memory_mib, tenant.compute_percent)
 
 
-def _idle_part(gpu: DeviceStatus, tenant: Tenancy, used: Reading) -> float | None:
-    """What it would give back by booking only what it uses."""
-    memory = unused(tenant.memory_mib, used.memory_mib)
-    compute = unused(tenant.compute_percent, used.compute_percent)
+def _idle_part(gpu: DeviceStatus, tenant: Tenancy, memory: float | None, compute: float | None) -> float | None:
+    """What it would give back by booking that much less."""
     if memory is None or compute is None:
         return None
     needed = _part(gpu, tenant, tenant.memory_mib - memory, tenant.compute_percent - compute)
@@ -85,11 +85,14 @@ def charge_for(gpu: DeviceStatus, tenant: Tenancy, pricing: Sequence[Price] | No
     memory = billed(tenant.memory_mib, tenant.memory_limit_mib)
     compute = billed(tenant.compute_percent, tenant.compute_limit_percent)
     part = booked_part(gpu, tenant)
-    idle = _idle_part(gpu, tenant, used)
+    idle_mib = _unused(tenant.memory_mib, used.memory_mib)
+    idle_percent = _unused(tenant.compute_percent, used.compute_percent)
+    idle = _idle_part(gpu, tenant, idle_mib, idle_percent)
     price = hourly_price(gpu, pricing, tenant.qos)
     if price is None:
-        return Charge(part, None, idle, None)
-    return Charge(part, price * max(part, _part(gpu, tenant, memory, compute)), idle, idle and idle * price)
+        return Charge(part, None, idle, None, idle_mib, idle_percent)
+    dollars = price * max(part, _part(gpu, tenant, memory, compute))
+    return Charge(part, dollars, idle, idle and idle * price, idle_mib, idle_percent)
 
 
 def _holders(tenants: Iterable[Tenancy]) -> list[list[Tenancy]]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dra_driver.model.api.device import HEALTHY, STANDING_BY, UNHEALTHY, DeviceStatus
+from dra_driver.model.api.device import FAILED, HEALTHY, PASSED, STANDING_BY, UNHEALTHY, DeviceStatus
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
@@ -15,9 +15,10 @@ from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.shutdown_request import requested_shutdown
 from dra_driver.planning.scheduling.nodes import is_ready
 from dra_driver.planning.scheduling.taints import tainted_gpus
-from dra_driver.views.doctor import limiter, neighbours, quotas, taints, versions
+from dra_driver.views.doctor import neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 from dra_driver.views.fleet import as_tainted
+from dra_driver.views.text import capitalised
 
 _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"
@@ -121,7 +122,7 @@ def _of_node(
         return
     elif serves:
         yield from _of_serving(state, gpus)
-        yield from limiter.of_checks(gpus)
+        yield from _of_limiter(gpus)
         yield from neighbours.of_serving_node(state, node, gpus)
     elif why := next(filter(None, map(_why_stopped, pods)), None):
         yield Finding("fail", "Plugins", f"the plugin's pod is {why}", "Read its events and its log.")
@@ -170,6 +171,28 @@ def _of_serving(state: ClusterState, gpus: Sequence[DeviceStatus]) -> Iterator[F
         yield Finding("fail", "GPUs", gpu.message or f"{gpu.name} is unhealthy", remedy)
     if all(gpu.state == HEALTHY for gpu in gpus):
         yield Finding("ok", "GPUs", "all are healthy")
+
+
+def _of_limiter(gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
+    for gpu in gpus:
+        check = gpu.limiter_check
+        if check and check.result == FAILED:
+            message = (
+                f"{gpu.model} takes no new enforced shares: with NVIDIA's driver {gpu.host.driver_version}, a CUDA "
+                f"program works without the limiter and fails with it ({check.message})"
+            )
+            remedy = (
+                "Run dra-driver selftest on the node. Until it passes, use whole GPUs or a pool's share.enforce: []."
+            )
+            yield Finding("fail", "Limiter", message, remedy)
+        elif check and check.result == PASSED:
+            where = f" on {check.profile}" if check.profile else ""
+            cost = f", and a context takes {check.context_mib}Mi{where}" if check.context_mib else ""
+            yield Finding("ok", "Limiter", f"it works on {gpu.model}{cost}")
+        elif check and "Share" in gpu.offers:
+            cause, _, remedy = (check.message or "").partition("; ")
+            remedy = capitalised(remedy) or "The plugin tries again by itself"
+            yield Finding("warn", "Limiter", f"the check has not run on {gpu.model}: {cause}", f"{remedy}.")
 
 
 def _of_runtime(runtime: str, gpus: Sequence[DeviceStatus]) -> Finding:

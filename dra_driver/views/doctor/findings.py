@@ -81,7 +81,7 @@ class ClusterState:
 def with_remedy(level: Level, topic: str, reason: str) -> Finding:
     """`reason` has its remedy after a semicolon."""
     cause, _, remedy = reason.partition("; ")
-    return Finding(level, topic, cause, remedy[:1].upper() + remedy[1:] or "Read the plugin's log.")
+    return Finding(level, topic, cause, text.capitalised(remedy) or "Read the plugin's log.")
 
 
 def lines(findings: Sequence[Finding], style: Style, *, wide: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ from dra_driver.model.common.errors import some
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, IN_USE_LABEL, MIG_CLASS, SHARE_CLASS, STARTUP_TAINT
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.gpu import shutdown_request
+from dra_driver.views import text
 from dra_driver.views.autoscaling import REMEDY
 from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 
@@ -48,7 +49,7 @@ def _of_topology(gpus: Sequence[DeviceStatus]) -> Finding:
         message = f"a claim that needs {' or '.join(unknown)} would wait: the kernel gives none"
         return Finding("warn", "Topology", message, remedy)
     groups = len({gpu.nvlink_group for gpu in gpus})
-    links = "no NVLink" if groups == len(gpus) else f"{groups} NVLink group{'s' * (groups > 1)}"
+    links = "no NVLink" if groups == len(gpus) else text.counted(groups, "NVLink group")
     return Finding("ok", "Topology", f"PCIe roots and NUMA nodes are known; {links}")
 
 
@@ -87,7 +88,7 @@ def of_autoscaling(state: ClusterState) -> Iterator[Finding]:
     if why := found.why_none_would(has_gpu_nodes=bool(state.devices)):
         waiting = [str(pod) for pod in state.waiting_pods if pod.claims and not pod.gates]
         message = f"no node will come for {some(waiting, 4) if waiting else 'a pod with a claim'}: {why}"
-        yield Finding("warn", "Autoscaling", message, f"{REMEDY[0].upper()}{REMEDY[1:]}.")
+        yield Finding("warn", "Autoscaling", message, f"{text.capitalised(REMEDY)}.")
     elif found.holders:
         yield Finding("ok", "Autoscaling", "node holders bring nodes for pods with claims")
     elif found.karpenter or found.cluster_autoscaler:

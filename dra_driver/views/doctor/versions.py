@@ -11,7 +11,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import PARTITIONABLE_DEVICES, Features, Version, parse_version
 from dra_driver.model.kube.request import expressions
 from dra_driver.planning.scheduling.nodes import kubelet_version
-from dra_driver.views import known_bugs
+from dra_driver.views import known_bugs, text
 from dra_driver.views.doctor.findings import ClusterState, Finding, Level
 from dra_driver.views.known_bugs import KnownBug
 
@@ -98,5 +98,4 @@ def of_extended_resource(state: ClusterState, node: Object) -> Iterator[Finding]
 
 
 def _finding(level: Level, topic: str, bug: KnownBug, version: Version) -> Finding:
-    remedy = bug.remedy(version)
-    return Finding(level, topic, bug.description(version), f"{remedy[0].upper()}{remedy[1:]}.")
+    return Finding(level, topic, bug.description(version), f"{text.capitalised(bug.remedy(version))}.")

@@ -48,8 +48,6 @@ class Packer:
             self._costs.clear()
             self._changed.clear()
         costs = self._costs_of(pod)
-        if not costs:
-            return None
         node = costs.index(min(costs))
         if not (score := self._score(node, pod)):
             return None

@@ -41,7 +41,7 @@ class Answer:
         for detail in self.details:
             first = detail.partition(" ")[0]
             is_word = first.isalpha() and first != "kubelet"
-            yield from text.wrapped(detail[:1].upper() + detail[1:] if is_word else detail, "  - ")
+            yield from text.wrapped(text.capitalised(detail) if is_word else detail, "  - ")
         if self.remedy:
             yield from text.wrapped(f"Remedy: {self.remedy}.", "", "  ")
         if self.nearest:

@@ -1,6 +1,6 @@
 """Why one request fits nowhere, even by itself."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -157,10 +157,8 @@ class UnmetRequest:
         return Answer("TooLarge", "no node has that many such devices, even when it is empty", details)
 
     def _could_do_with_withheld(self) -> bool:
-        nodes = defaultdict(list)
-        for gpu in self._meant_gpus():
-            nodes[gpu.node_name].append(gpu)
-        return self.request.mode != "Whole" or max(map(len, nodes.values())) >= (self.request.count or 1)
+        by_node = Counter(gpu.node_name for gpu in self._meant_gpus())
+        return self.request.mode != "Whole" or max(by_node.values()) >= (self.request.count or 1)
 
     def _of_shortage(self, matches: _Matches) -> Answer:
         request = self.request

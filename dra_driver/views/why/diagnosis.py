@@ -25,7 +25,7 @@ from dra_driver.views.why.bound import diagnose_bound
 from dra_driver.views.why.causes import UnmetRequest, of_taints
 from dra_driver.views.why.nearest import nearest
 from dra_driver.views.why.pod_state import PodState
-from dra_driver.views.why.quota import excess
+from dra_driver.views.why.quota import of_quotas
 
 _SILENT = "its plugin is down or stands by, and offers nothing"
 _RULES_UNKNOWN = "you may not list DeviceTaintRules, which can keep a pod off free GPUs"
@@ -144,7 +144,7 @@ def _of_unscheduled(state: PodState) -> Answer:
 
     def with_other(other: ExactRequest) -> str | None:
         tried = [it._replace(alternatives=(other,)) if it is culprit else it for it in requests]
-        is_refused = _oversized(tried) or excess(state.quotas, state.without_claim(tried))
+        is_refused = _oversized(tried) or of_quotas(state.quotas, state.without_claim(tried))
         return None if is_refused else allocator.node_for(tried)
 
     asked = f"request {culprit.name} asks for " + ", or else ".join(map(described, culprit.alternatives))
@@ -166,12 +166,8 @@ def _oversized(requests: Sequence[DeviceRequest]) -> DeviceRequest | None:
 
 def _obstacle(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator) -> _Blame:
     to_make = state.without_claim(requests)
-    if over := excess(state.quotas, to_make):
-        detail = f"{over.resource}: it needs {over.asked}, and {over.used} of {over.most} are used"
-        charged = (it for it in to_make if over.resource.startswith(f"{it.alternatives[0].device_class}."))
-        culprit = next(charged, to_make[0])
-        remedy = "end another workload in the namespace, or have the quota raised"
-        return Answer("Quota", f"ResourceQuota {over.quota} forbids its claim", (detail,), remedy), culprit
+    if forbidden := of_quotas(state.quotas, to_make):
+        return forbidden
     said = state.last_event("FailedResourceClaimCreation")
     if to_make and said and "exceeded quota" not in said:
         return Answer("ClaimRefused", "its claim cannot be made", (said,)), None

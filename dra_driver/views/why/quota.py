@@ -2,27 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import stored_amount
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
+from dra_driver.views.why.answer import Answer
 
 _CLAIMS = "count/resourceclaims.resource.k8s.io"
 
 
-class Excess(NamedTuple):
-    quota: str
-    resource: str
-    asked: int
-    used: int
-    most: int
-
-
-def excess(quotas: Iterable[Object], requests: Sequence[DeviceRequest]) -> Excess | None:
-    """Of the claims that would have to be made for `requests`."""
+def of_quotas(quotas: Iterable[Object], requests: Sequence[DeviceRequest]) -> tuple[Answer, DeviceRequest] | None:
+    """If one forbids the claims that would have to be made for `requests`, with the request to blame."""
     asked = Counter({_CLAIMS: len({request.claim for request in requests})})
     for request in requests:
         largest = Counter[str]()
@@ -33,10 +25,13 @@ def excess(quotas: Iterable[Object], requests: Sequence[DeviceRequest]) -> Exces
                 largest[resource] = max(largest[resource], each.count or MAX_DEVICES_IN_CLAIM)
         asked += largest
     for quota in quotas:
-        used = quota.get("status", {}).get("used", {})
         for resource, hard in quota["spec"].get("hard", {}).items():
-            amounts = (stored_amount(amount) for amount in (used.get(resource, 0), hard))
-            found = Excess(quota["metadata"]["name"], resource, asked[resource], *amounts)
-            if found.asked and found.asked + found.used > found.most:
-                return found
+            used = stored_amount(quota.get("status", {}).get("used", {}).get(resource, 0))
+            most = stored_amount(hard)
+            if asked[resource] and asked[resource] + used > most:
+                summary = f"ResourceQuota {quota['metadata']['name']} forbids its claim"
+                detail = f"{resource}: it needs {asked[resource]}, and {used} of {most} are used"
+                remedy = "end another workload in the namespace, or have the quota raised"
+                charged = (it for it in requests if resource.startswith(f"{it.alternatives[0].device_class}."))
+                return Answer("Quota", summary, (detail,), remedy), next(charged, requests[0])
     return None

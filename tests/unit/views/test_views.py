@@ -144,7 +144,7 @@ def test_a_failed_prepare_is_over_once_the_image_is_pulled(reasons, cause):
 
 
 def test_cost_accrues_at_the_rate_that_held_and_a_namespace_that_left_is_forgotten():
-    charges = {"a/gpu-0": Charge(0.25, 2, None, None), "b/gpu-0": Charge(0.5, 4, None, None)}
+    charges = {"a/gpu-0": Charge(0.25, 2, None, None, None, None), "b/gpu-0": Charge(0.5, 4, None, None, None, None)}
     busy = GpuReadings(status_of(two_shares()), GpuUsage(), charges, has_price=True)
     idle = GpuReadings(status_of(idle_view("l4")), GpuUsage(), {}, has_price=True)
     spending = CostCounters().until(100, [idle]).until(200, [busy]).until(2000, [idle]).until(3000, [idle])
