@@ -1,21 +1,19 @@
-"""The writes that turn a node's slices, and its own object, into the wanted ones."""
+"""The writes that turn stored objects into the wanted ones, and those for a node's slices and its own object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from dra_driver.model.api.pool import REPORT_ANNOTATION
 from dra_driver.model.common.names import MEMORY_QUOTA
-
-Slice = dict[str, Any]
+from dra_driver.model.common.objects import Object
 
 _NEVER_USED_UP = "1Pi"
 
 
 @dataclass(frozen=True)
 class Writes:
-    create: tuple[Slice, ...] = ()
-    update: tuple[Slice, ...] = ()
+    create: tuple[Object, ...] = ()
+    update: tuple[Object, ...] = ()
     delete: tuple[str, ...] = ()
     delete_first: tuple[str, ...] = ()
     """Slices of another pool, which the scheduler would count beside the new ones whatever their generation."""
@@ -23,7 +21,7 @@ class Writes:
     def __len__(self) -> int:
         return len(self.requests(""))
 
-    def requests(self, collection: str) -> list[tuple[str, str, Slice | None]]:
+    def requests(self, collection: str) -> list[tuple[str, str, Object | None]]:
         """The method, path and body of each. An object that is replaced is deleted last, so that there is no gap."""
         return [
             *(("DELETE", f"{collection}/{name}", None) for name in self.delete_first),
@@ -33,7 +31,22 @@ class Writes:
         ]
 
 
-def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:
+def writes_for(wanted: Sequence[Object], present: Sequence[Object]) -> Writes:
+    """Nothing if they agree. Objects are matched by name."""
+    by_name = {each["metadata"]["name"]: each for each in present}
+    create = []
+    update = []
+    for each in wanted:
+        if old := by_name.pop(each["metadata"]["name"], None):
+            new = each | {"metadata": _merged(old["metadata"], each["metadata"])}
+            if any(new[part] != _without_nulls(old.get(part, {})) for part in new.keys() - {"apiVersion", "kind"}):
+                update.append(new)
+        else:
+            create.append(each)
+    return Writes(tuple(create), tuple(update), tuple(by_name))
+
+
+def plan_writes(wanted: Sequence[Object], present: Sequence[Object], node: Object) -> Writes:
     """Nothing if they agree. The generation rises when the scheduler could otherwise see old and new slices mixed."""
     generation = max((each["spec"]["pool"]["generation"] for each in present), default=1)
     writes = _writes_at(generation, wanted, present, node)
@@ -44,37 +57,37 @@ def plan_writes(wanted: Sequence[Slice], present: Sequence[Slice], node: dict[st
     return writes
 
 
-def _writes_at(generation: int, wanted: Sequence[Slice], present: Sequence[Slice], node: dict[str, Any]) -> Writes:
-    owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}
-    by_name = {each["metadata"]["name"]: each for each in present}
-    create = []
-    update = []
+def _writes_at(generation: int, wanted: Sequence[Object], present: Sequence[Object], node: Object) -> Writes:
+    slices = []
     for each in wanted:
         spec = each["spec"] | {"pool": each["spec"]["pool"] | {"generation": generation}}
-        old = by_name.pop(each["metadata"]["name"], None)
-        metadata = _merged((old or each)["metadata"], each["metadata"]) | {"ownerReferences": [owner]}
-        new = each | {"metadata": metadata, "spec": spec}
-        if old is None:
-            create.append(new)
-        elif (_without_nulls(old["spec"]), old["metadata"]) != (spec, metadata):
-            update.append(new)
+        slices.append(each | {"metadata": each["metadata"] | owned_by(node), "spec": spec})
+    writes = writes_for(slices, present)
     pools = {each["spec"]["pool"]["name"] for each in wanted}
-    outdated = tuple(name for name, old in by_name.items() if old["spec"]["pool"]["name"] in pools)
-    return Writes(tuple(create), tuple(update), outdated, tuple(name for name in by_name if name not in outdated))
+    pool_of = {each["metadata"]["name"]: each["spec"]["pool"]["name"] for each in present}
+    outdated = tuple(name for name in writes.delete if pool_of[name] in pools)
+    return replace(writes, delete=outdated, delete_first=tuple(name for name in writes.delete if name not in outdated))
 
 
-def _merged(present: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+def owned_by(node: Object) -> Object:
+    """`node` is the Node's metadata."""
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}
+    return {"ownerReferences": [owner]}
+
+
+def _merged(present: Object, wanted: Object) -> Object:
     """What others have added stays."""
     others = {key: value for key, value in present.get("annotations", {}).items() if key != REPORT_ANNOTATION}
-    return _without_nulls(present | {"annotations": (others | wanted.get("annotations", {})) or None})
+    owners = {key: value for key, value in wanted.items() if key == "ownerReferences"}
+    return _without_nulls(present | owners | {"annotations": (others | wanted.get("annotations", {})) or None})
 
 
-def _without_nulls(spec: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(spec: Object) -> Object:
     """The API server returns `devices: null` for a slice that has none."""
     return {key: value for key, value in spec.items() if value is not None}
 
 
-def quota_resource_change(node: dict[str, Any], wanted: bool) -> dict[str, Any] | None:
+def quota_resource_change(node: Object, wanted: bool) -> Object | None:
     """The scheduler places a pod only where each of its resources is listed. Claims set the real limit."""
     amount = _NEVER_USED_UP if wanted else None
     parts = ("capacity", "allocatable")

@@ -12,7 +12,7 @@ from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import tflops_of
 from dra_driver.model.state.health import HealthCondition
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.slices.publishing import Writes
+from dra_driver.planning.slices.publishing import Writes, owned_by, writes_for
 from dra_driver.planning.slices.resource_slices import fitted
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.tenancies import PodNames, amounts, mig_profiles, recorded_tenancies, with_tenants
@@ -98,17 +98,9 @@ def out_of_service(status: DeviceStatus, message: str, *, standing_by: bool) -> 
 
 def plan_device_writes(statuses: Sequence[DeviceStatus], present: Sequence[Object], node: Object) -> Writes:
     """Nothing if they agree. `node` is the Node's metadata."""
-    owners = [{"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}]
-    by_name = {each["metadata"]["name"]: each for each in present}
-    create = []
-    update = []
+    wanted = []
     for status in statuses:
-        name = fitted(node["name"], f"-{status.name}")
-        old = by_name.pop(name, None)
-        metadata = (old["metadata"] if old else {"name": name}) | {"ownerReferences": owners}
-        new = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": metadata, "status": status.as_json()}
-        if old is None:
-            create.append(new)
-        elif (old["metadata"], old.get("status")) != (metadata, new["status"]):
-            update.append(new)
-    return Writes(tuple(create), tuple(update), tuple(by_name))
+        metadata = {"name": fitted(node["name"], f"-{status.name}")} | owned_by(node)
+        device = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": metadata, "status": status.as_json()}
+        wanted.append(device)
+    return writes_for(wanted, present)

@@ -1,12 +1,12 @@
 """The objects that the controller keeps: a DeviceClass for each pool, and the pools in the chart's values."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.common.names import API_GROUP, API_VERSION, pool_class_name
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.slices.publishing import Writes
+from dra_driver.planning.slices.publishing import Writes, writes_for
 
 KEPT_LABEL = f"{API_GROUP}/kept-for"
 """Marks what the controller may change, with the driver's name. It leaves any other object alone."""
@@ -39,25 +39,9 @@ def pools_of_values(specs: Mapping[str, str], driver: str) -> list[Object]:
     return pools
 
 
-def keep(wanted: Iterable[Object], present: Iterable[Object], driver: str) -> tuple[Writes, list[str]]:
+def keep(wanted: Sequence[Object], present: Sequence[Object], driver: str) -> tuple[Writes, list[str]]:
     """The writes, and the names that are taken by someone else's objects."""
-
-    def is_ours(each: Object) -> bool:
-        return bool(each["metadata"].get("labels", {}).get(KEPT_LABEL) == driver)
-
-    by_name = {each["metadata"]["name"]: each for each in present}
-    create = []
-    update = []
-    taken = []
-    for each in wanted:
-        name = each["metadata"]["name"]
-        old = by_name.pop(name, None)
-        owners = {key: value for key, value in each["metadata"].items() if key == "ownerReferences"}
-        if old is None:
-            create.append(each)
-        elif not is_ours(old):
-            taken.append(name)
-        elif (old["metadata"] | owners, each["spec"]) != (old["metadata"], old.get("spec")):
-            new = old | {"metadata": old["metadata"] | owners, "spec": each["spec"]}
-            update.append({"apiVersion": each["apiVersion"], "kind": each["kind"]} | new)
-    return Writes(tuple(create), tuple(update), tuple(name for name, old in by_name.items() if is_ours(old))), taken
+    ours = [each for each in present if each["metadata"].get("labels", {}).get(KEPT_LABEL) == driver]
+    theirs = {each["metadata"]["name"] for each in present} - {each["metadata"]["name"] for each in ours}
+    taken = [each["metadata"]["name"] for each in wanted if each["metadata"]["name"] in theirs]
+    return writes_for([each for each in wanted if each["metadata"]["name"] not in theirs], ours), taken
