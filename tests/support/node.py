@@ -207,7 +207,7 @@ class Node:
         self.api.request("DELETE", namespaced(RESOURCE_API, "default", "resourceclaims", claim.name))
 
     def try_prepare(self, claim):
-        return self.kubelet.prepare(self.driver, [claim]).claims[claim.uid]
+        return self.kubelet.prepare(self.driver, [claim])[claim.uid]
 
     def prepare(self, claim):
         """What a container that uses the whole claim gets."""
@@ -225,7 +225,7 @@ class Node:
         return answer.error
 
     def try_unprepare(self, claim):
-        return self.kubelet.unprepare(self.driver, [claim]).claims[claim.uid].error
+        return self.kubelet.unprepare(self.driver, [claim])[claim.uid].error
 
     def unprepare(self, *claims):
         for claim in claims:

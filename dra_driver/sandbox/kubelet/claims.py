@@ -1,6 +1,7 @@
 """Having a pod's claims prepared for the first pod that uses them, and unprepared after the last."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,10 +24,6 @@ class ClaimInfo:
     pods: set[str] = field(default_factory=set)
     devices: list[dra_pb2.Device] | None = None
     """None until it is prepared. Like the real kubelet, a new one does not take a claim for prepared."""
-
-    @property
-    def drivers(self) -> set[str]:
-        return {result["driver"] for result in self.results}
 
 
 class ClaimManager:
@@ -53,7 +50,7 @@ class ClaimManager:
             waiting = {each.claim.uid: each for each in infos.values() if each.devices is None}
             devices: dict[str, list[dra_pb2.Device]] = {uid: [] for uid in waiting}
             for driver, batch in _by_driver(waiting).items():
-                for uid, answer in self._plugins.prepare(driver, batch).claims.items():
+                for uid, answer in self._plugins.prepare(driver, batch).items():
                     if answer.error:
                         claim = waiting[uid].claim
                         raise DriverError(f"prepare of ResourceClaim {claim.namespace}/{claim.name}: {answer.error}")
@@ -70,7 +67,7 @@ class ClaimManager:
             for each in last.values():
                 each.devices = None
             for driver, batch in _by_driver(last).items():
-                for uid, answer in self._plugins.unprepare(driver, batch).claims.items():
+                for uid, answer in self._plugins.unprepare(driver, batch).items():
                     if answer.error:
                         raise DriverError(f"unprepare of ResourceClaim {last[uid].claim.name}: {answer.error}")
             for uid in uids:
@@ -90,9 +87,8 @@ class ClaimManager:
         if all(user["uid"] != pod_uid for user in status.get("reservedFor", ())):
             raise DriverError(f"the pod is not allowed to use ResourceClaim {metadata['name']}")
         results = status["allocation"]["devices"].get("results", [])
-        for driver in {result["driver"] for result in results}:
-            if not self._plugins.has(driver):
-                raise DriverError(f"DRA driver {driver} is not registered")
+        for result in results:
+            self._plugins.require(result["driver"])
         reference = dra_pb2.Claim(namespace=metadata["namespace"], name=metadata["name"], uid=metadata["uid"])
         info = self._claims.setdefault(metadata["uid"], ClaimInfo(reference, results))
         info.pods.add(pod_uid)
@@ -120,5 +116,8 @@ def _load(checkpoint: Path) -> dict[str, ClaimInfo]:
 
 
 def _by_driver(infos: Mapping[str, ClaimInfo]) -> dict[str, list[dra_pb2.Claim]]:
-    drivers = {driver for each in infos.values() for driver in each.drivers}
-    return {driver: [each.claim for each in infos.values() if driver in each.drivers] for driver in drivers}
+    batches = defaultdict(list)
+    for info in infos.values():
+        for driver in {result["driver"] for result in info.results}:
+            batches[driver].append(info.claim)
+    return batches

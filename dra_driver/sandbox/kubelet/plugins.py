@@ -1,11 +1,8 @@
 """kubelet's side of the gRPC contract: finding plugins and calling them."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from google.protobuf.message import Message
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.kubelet.services import DRA, REGISTRATION
@@ -38,23 +35,23 @@ class Plugins:
     def has(self, driver: str) -> bool:
         return driver in self._endpoints
 
-    def prepare(self, driver: str, claims: Sequence[dra_pb2.Claim]) -> dra_pb2.NodePrepareResourcesResponse:
-        request = dra_pb2.NodePrepareResourcesRequest(claims=claims)
-        response: dra_pb2.NodePrepareResourcesResponse = self._ask(driver, "NodePrepareResources", request, claims)
-        return response
-
-    def unprepare(self, driver: str, claims: Sequence[dra_pb2.Claim]) -> dra_pb2.NodeUnprepareResourcesResponse:
-        request = dra_pb2.NodeUnprepareResourcesRequest(claims=claims)
-        response: dra_pb2.NodeUnprepareResourcesResponse = self._ask(driver, "NodeUnprepareResources", request, claims)
-        return response
-
-    def _ask(self, driver: str, method: str, request: Message, claims: Sequence[dra_pb2.Claim]) -> Any:
+    def require(self, driver: str) -> None:
         if not self.has(driver):
             raise DriverError(f"DRA driver {driver} is not registered")
+
+    def prepare(self, driver: str, claims: list[dra_pb2.Claim]) -> dict[str, dra_pb2.NodePrepareResourceResponse]:
+        return self._ask(driver, "NodePrepareResources", dra_pb2.NodePrepareResourcesRequest(claims=claims))
+
+    def unprepare(self, driver: str, claims: list[dra_pb2.Claim]) -> dict[str, dra_pb2.NodeUnprepareResourceResponse]:
+        return self._ask(driver, "NodeUnprepareResources", dra_pb2.NodeUnprepareResourcesRequest(claims=claims))
+
+    def _ask(self, driver: str, method: str, request: Any) -> dict[str, Any]:
+        """The answers, by claim UID."""
+        self.require(driver)
         response = call(self._endpoints[driver], DRA, method, request, _CALL_SECONDS)
-        if set(response.claims) != {claim.uid for claim in claims}:
+        if set(response.claims) != {claim.uid for claim in request.claims}:
             raise DriverError(f"{method} did not answer for exactly the claims in the request")
-        return response
+        return dict(response.claims)
 
     def _register(self, socket: Path) -> None:
         info = call(socket, REGISTRATION, "GetInfo", registration_pb2.InfoRequest(), _INFO_SECONDS)

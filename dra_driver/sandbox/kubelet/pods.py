@@ -112,7 +112,7 @@ class Pods:
             replace_file(self._node.pods / f"{worker.uid}.json", json.dumps(containers))
             if not worker.has_containers:
                 worker.has_containers = True
-                log.info(STARTED, pod=_name(pod), uid=worker.uid, allocated=self._claims.allocated_to(worker.uid))
+                log.info(STARTED, pod=str(Pod.of(pod)), uid=worker.uid, allocated=self._claims.allocated_to(worker.uid))
             self._set_status(pod, _running(pod))
             worker.running = True
             if ended := run_client(self._node, pod["spec"]["containers"][0], containers[-1]):
@@ -171,19 +171,15 @@ class Pods:
     def _failed(self, worker: _PodWorker, reason: str, error: Exception) -> None:
         worker.retry_at = time.monotonic() + _RETRY_SECONDS
         message = str(error)
-        pod = worker.pod
         if message == worker.last_error:
             return
         worker.last_error = message
+        pod = Pod.of(worker.pod) if worker.pod else None
         unexpected = None if isinstance(error, DriverError) else error
-        log.warning(reason, pod=_name(pod) if pod else worker.uid, reason=message, exc_info=unexpected)
+        log.warning(reason, pod=str(pod or worker.uid), reason=message, exc_info=unexpected)
         if pod:
             source = {"component": "stand-in-kubelet", "host": self._node.name}
-            warn_about_pod(self._api, Pod.of(pod), reason, message, source)
-
-
-def _name(pod: Object) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+            warn_about_pod(self._api, pod, reason, message, source)
 
 
 def _path(pod: Object) -> str:

@@ -71,7 +71,7 @@ def test_one_bad_claim_fails_no_other(make_node):
         "its UID differs": recreated,
         "no longer exists": dra_pb2.Claim(namespace="default", name="gone", uid="gone"),
     }
-    answers = node.kubelet.prepare(node.driver, [*bad.values(), good]).claims
+    answers = node.kubelet.prepare(node.driver, [*bad.values(), good])
     for message, claim in bad.items():
         assert message in answers[claim.uid].error
     assert [device.device_name for device in answers[good.uid].devices] == ["gpu-0"]

@@ -67,7 +67,7 @@ def test_no_parameter_reaches_the_node_or_fails_a_claim_beside_it(make_node):
     bad = [node.allocate(booked("gpu-0", memory="1Gi"), config=[each]) for each in hostile]
     good = node.allocate("gpu-1", config=[mps(threads=50)])
 
-    answers = node.kubelet.prepare(node.driver, [*bad[:15], good, *bad[15:]]).claims
+    answers = node.kubelet.prepare(node.driver, [*bad[:15], good, *bad[15:]])
     for claim in bad:
         assert_refused_in_a_line(answers[claim.uid])
         assert answers[claim.uid].error.startswith("spec.devices.config[0].opaque.parameters")
@@ -75,7 +75,7 @@ def test_no_parameter_reaches_the_node_or_fails_a_claim_beside_it(make_node):
     assert [device.device_name for device in answers[good.uid].devices] == ["gpu-1"]
     assert_mark_is_in_no_file(node)
 
-    assert not any(each.error for each in node.kubelet.unprepare(node.driver, [*bad, good]).claims.values())
+    assert not any(each.error for each in node.kubelet.unprepare(node.driver, [*bad, good]).values())
     assert (node.hardware(), node.leftovers()) == (before, {})
     assert_log_is_clean(node)
 
@@ -111,13 +111,13 @@ def test_no_name_becomes_a_path(make_node):
         node.allocate(f"gpu-1-slot-{MARK}"),
         node.allocate(f"gpu-1-mig-{MARK}", admin=True),
     ]
-    answers = node.kubelet.prepare(node.driver, [*bad, good]).claims
+    answers = node.kubelet.prepare(node.driver, [*bad, good])
     for claim in bad:
         assert_refused_in_a_line(answers[claim.uid])
     assert not answers[good.uid].error
 
     prepared = node.leftovers()
-    assert not any(each.error for each in node.kubelet.unprepare(node.driver, bad).claims.values())
+    assert not any(each.error for each in node.kubelet.unprepare(node.driver, bad).values())
     assert (node.leftovers(), bystander.read_text()) == (prepared, "{}")
     assert_mark_is_in_no_file(node)
     assert_log_is_clean(node)
@@ -145,7 +145,7 @@ def test_json_that_python_cannot_read_harms_only_its_own_claim(make_node, alloca
     node = make_node("l4:3")
     bad = [allocate_raw(node, "gpu-0", raw, DRIVER) for raw in STORED.values()]
     good = [node.allocate("gpu-1"), allocate_raw(node, "gpu-2", STORED["deep"], "nic.example.com")]
-    answers = node.kubelet.prepare(node.driver, [*bad, *good]).claims
+    answers = node.kubelet.prepare(node.driver, [*bad, *good])
     for claim in bad:
         assert_refused_in_a_line(answers[claim.uid])
     assert [answers[claim.uid].error for claim in good] == ["", ""]

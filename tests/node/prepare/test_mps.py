@@ -108,7 +108,7 @@ def test_no_container_gets_one_daemon_or_one_claims_limits_in_the_place_of_two(m
         request.addfinalizer(lambda: node.api.request("DELETE", path, query={"gracePeriodSeconds": "0"}))
 
     def errors(*claims):
-        answers = node.kubelet.prepare(node.driver, claims).claims
+        answers = node.kubelet.prepare(node.driver, claims)
         found = [answer.error for answer in answers.values() if answer.error]
         assert all("container c0 of pod mps-" in error and "can reach only one daemon" in error for error in found)
         assert len(list(node.paths.cdi.iterdir())) == len(claims) - len(found)
