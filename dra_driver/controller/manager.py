@@ -21,7 +21,7 @@ from dra_driver.controller.webhooks.admission_context import AdmissionContext
 from dra_driver.controller.webhooks.cert_rotator import CertRotator
 from dra_driver.controller.webhooks.server import WebhookServer
 from dra_driver.kube.api import Api
-from dra_driver.kube.authorizer import DelegatingAuthorizer, request_token
+from dra_driver.kube.authorizer import DelegatingAuthorizer
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.history import HISTORY_PATH
 from dra_driver.model.api.translation import TranslationSettings
@@ -62,18 +62,16 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     sys.setswitchinterval(_TURN_SECONDS)
     api = Api(settings.kubeconfig)
     namespace = settings.namespace
-    driver = settings.driver
     start = partial(supervise, stop=stop, clock=api.clock)
 
-    inventory = Inventory(api, driver)
-    demand = DemandCache(api, inventory, driver)
+    inventory = Inventory(api, settings.driver)
+    demand = DemandCache(api, inventory)
     history = HistoryStore(api, namespace, settings.history)
-    new_token = partial(request_token, api, namespace, settings.usage_reader)
-    scraper = UsageScraper(inventory.gpus, history.observe, new_token, api.clock)
-    pools = PoolReconciler(api, inventory, demand, scraper, driver, namespace, settings.pools)
+    scraper = UsageScraper(api, inventory, history, namespace, settings.usage_reader)
+    pools = PoolReconciler(api, inventory, demand, scraper, namespace, settings.pools)
     evictor = OverrunEvictor(api, inventory, scraper)
     elector = LeaderElector(api, namespace, settings.lease, evictor.is_enabled)
-    steering = Steering(api, inventory, driver)
+    steering = Steering(api, inventory)
 
     inventory.start()
     demand.start()
@@ -89,8 +87,8 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     if settings.secret:
         profiles = ProfileCache(api, history)
         translation = settings.translate or TranslationSettings()
-        context = AdmissionContext(api, inventory, profiles, translation, driver, namespace, settings.round_up_shares)
-        server = WebhookServer(driver, context, demand.holders, steering.is_ready)
+        context = AdmissionContext(api, inventory, profiles, translation, namespace, settings.round_up_shares)
+        server = WebhookServer(settings.driver, context, demand.holders, steering.is_ready)
         rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
         start("admission context", context.run)
         start("certificate rotator", rotator.run)

@@ -26,6 +26,8 @@ PODS = "/api/v1/pods"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 SLICES = f"{RESOURCE_API}/resourceslices"
+CLAIMS = f"{RESOURCE_API}/resourceclaims"
+CLAIMS_PAGE = 100  # a tenant can make each claim 640 KiB
 CLASSES = f"{RESOURCE_API}/deviceclasses"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 MUTATING_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"

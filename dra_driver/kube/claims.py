@@ -3,12 +3,11 @@
 import threading
 from collections.abc import Iterator
 
-from dra_driver.kube.api import PODS, RESOURCE_API, Api, namespaced
+from dra_driver.kube.api import CLAIMS, CLAIMS_PAGE, PODS, RESOURCE_API, Api, namespaced
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import Result, claim_names, results_of
 from dra_driver.model.kube.pod import Pod
 
-_PAGE = 100  # a tenant can make each claim 640 KiB
 # In a rush of pods, a new connection for each would cost more than a wait for one that is open.
 _requests = threading.Semaphore(4)
 _LONGEST_WAIT_SECONDS = 0.5
@@ -33,17 +32,17 @@ def pods_using(api: Api, claim: Object, node: str) -> list[Pod]:
     return [Pod.of(pod) for pod in pods if pod["metadata"]["uid"] in uids]
 
 
-def claims_near(api: Api, node: str, page: int = _PAGE) -> list[Object]:
+def claims_near(api: Api, node: str, page: int = CLAIMS_PAGE) -> list[Object]:
     """The node's claims, among others.
 
     One page of claims also shows those whose pods are not bound yet. Beyond that, every node reading all of them would
     swamp the API server, so only the node's pods are followed.
     """
-    listed = api.get(f"{RESOURCE_API}/resourceclaims", limit=str(page))
+    listed = api.get(CLAIMS, limit=str(page))
     return [*listed["items"], *(_claims_of_pods(api, node) if listed["metadata"].get("continue") else ())]
 
 
-def allocations_near(api: Api, node: str, page: int = _PAGE) -> list[Result]:
+def allocations_near(api: Api, node: str, page: int = CLAIMS_PAGE) -> list[Result]:
     """Without those for admin access, which keep no other claim off their devices."""
     results = (Result.of(result) for claim in claims_near(api, node, page) for result in results_of(claim))
     return [result for result in results if not result.admin_access]

@@ -168,7 +168,7 @@ def fail_and_recover(cluster):
     cluster.api = Api(cluster.paths.kubeconfig)  # the parent keeps its connections
     clock = FakeClock()
     inventory = Inventory(Api(cluster.paths.kubeconfig, clock=clock), DRIVER)
-    steering = Steering(cluster.api, inventory, DRIVER)
+    steering = Steering(cluster.api, inventory)
     failures = []
 
     def fail(_gated):

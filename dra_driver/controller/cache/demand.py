@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.kube.api import PODS, RESOURCE_API, Api
+from dra_driver.kube.api import CLAIMS, CLAIMS_PAGE, PODS, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
@@ -12,8 +12,6 @@ from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics import demand
 from dra_driver.planning.metrics.node_metrics import Point
-
-_PAGE = 100  # a tenant can make each claim 640 KiB
 
 
 class _ClaimSummary(NamedTuple):
@@ -32,11 +30,11 @@ def _claims_of(whole: Object) -> list[tuple[str, str]] | None:
 
 
 class DemandCache:
-    def __init__(self, api: Api, inventory: Inventory, driver: str) -> None:
+    def __init__(self, api: Api, inventory: Inventory) -> None:
         self._slices = inventory.slices
-        self._driver = driver
+        self._driver = inventory.driver
         self._pods = Informer(api, PODS, fields="spec.nodeName=", trim=_claims_of)
-        self._claims = Informer(api, f"{RESOURCE_API}/resourceclaims", trim=self._trimmed, page=_PAGE)
+        self._claims = Informer(api, CLAIMS, trim=self._trimmed, page=CLAIMS_PAGE)
 
     def start(self) -> None:
         self._pods.start()

@@ -25,6 +25,7 @@ class _Gpu(NamedTuple):
 
 class Inventory:
     def __init__(self, api: Api, driver: str) -> None:
+        self.driver = driver
         self.listeners: list[Callable[[], object]] = []
         self._kinds: dict[GpuKind, int] = {}
         """Numbered, since thousands of numbers are counted much faster."""

@@ -4,15 +4,18 @@ import asyncio
 import ipaddress
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 
-from dra_driver.kube.authorizer import TOKEN_SECONDS
+from dra_driver.controller.cache.history import HistoryStore
+from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.kube.api import Api
+from dra_driver.kube.authorizer import TOKEN_SECONDS, request_token
 from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Usage
 from dra_driver.planning.status.pool_figures import GpuSummary
-from dra_driver.system.clock import Clock
 from dra_driver.system.logs import Notices
 from dra_driver.system.serving.pages import Page
 
@@ -25,20 +28,15 @@ _LONGEST_ANSWER = 1 << 19
 
 
 class UsageScraper:
-    def __init__(
-        self,
-        gpus: Callable[[], Iterable[GpuSummary]],
-        observe: Callable[[Iterable[GpuUsage]], None],
-        new_token: Callable[[], str],
-        clock: Clock,
-    ) -> None:
-        self._new_token = new_token
+    def __init__(self, api: Api, inventory: Inventory, history: HistoryStore, namespace: str, account: str) -> None:
+        """It asks with the tokens of that service account."""
+        self._new_token = partial(request_token, api, namespace, account)
         self._token = ""
         self._token_due = float("-inf")
-        self._clock = clock
+        self._clock = api.clock
         self._notices = Notices()
-        self._gpus = gpus
-        self._observe = observe
+        self._inventory = inventory
+        self._history = history
         self.listeners: list[Callable[[], object]] = []
         self._wanted = threading.Event()
         self._renewed = threading.Condition()
@@ -62,8 +60,8 @@ class UsageScraper:
         usage = {}
         try:
             with self._notices.catching("cannot gather usage"):
-                usage = asyncio.run(_ask_plugins(self._gpus(), self._current_token()))
-                self._observe(usage.values())
+                usage = asyncio.run(_ask_plugins(self._inventory.gpus(), self._current_token()))
+                self._history.observe(usage.values())
         finally:
             page = _page_of(usage)
             with self._renewed:
@@ -113,12 +111,11 @@ def is_pod_address(address: str) -> bool:
     return False
 
 
-async def _ask_plugins(gpus: Iterable[GpuSummary], token: str) -> dict[str, GpuUsage]:
+async def _ask_plugins(gpus: Sequence[GpuSummary], token: str) -> dict[str, GpuUsage]:
     """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
-    listed = list(gpus)
     by_address = defaultdict(set)
-    reporters = Counter(gpu.uuid for gpu in listed)
-    for gpu in listed:
+    reporters = Counter(gpu.uuid for gpu in gpus)
+    for gpu in gpus:
         if gpu.usage_address and reporters[gpu.uuid] == 1:
             by_address[gpu.usage_address].add(gpu.uuid)
     semaphore = asyncio.Semaphore(_AT_ONCE)

@@ -51,13 +51,13 @@ class PoolReconciler:
     inventory: Inventory
     demand: DemandCache
     scraper: UsageScraper
-    driver: str
     namespace: str
     config_map: str | None
     """It has the pools of the chart's values."""
 
     def __post_init__(self) -> None:
         self._clock = self.api.clock
+        self._driver = self.inventory.driver
         self._wake = threading.Event()
         self._notices = Notices()
         self._failures: list[str] = []
@@ -72,7 +72,7 @@ class PoolReconciler:
         self.metrics = Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
 
     def _all_points(self) -> list[Point]:
-        classes = DeviceClasses.of(self.inventory.classes.objects, self.driver).ours.keys()
+        classes = DeviceClasses.of(self.inventory.classes.objects, self._driver).ours.keys()
         pools = {each["metadata"]["name"] for each in self.inventory.pools.objects}
         return [*self._points, *self.demand.points(classes, pools)]
 
@@ -94,11 +94,11 @@ class PoolReconciler:
 
     def _reconcile(self) -> None:
         pools = self.inventory.pools.objects
-        self._apply(CLASSES, [pool_class(pool, self.driver) for pool in pools], self.inventory.classes.objects)
+        self._apply(CLASSES, [pool_class(pool, self._driver) for pool in pools], self.inventory.classes.objects)
         self._write_statuses(pools)
         # Without its ConfigMap, as during an uninstall, the chart's pools stay as they are.
         for values in self._values.objects if self._values else ():
-            self._apply(POOLS, pools_of_values(values.get("data", {}), self.driver), pools)
+            self._apply(POOLS, pools_of_values(values.get("data", {}), self._driver), pools)
 
     def _write_statuses(self, pools: list[Object]) -> None:
         """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
@@ -134,7 +134,7 @@ class PoolReconciler:
         return reports
 
     def _apply(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
-        writes, taken = keep(wanted, present, self.driver)
+        writes, taken = keep(wanted, present, self._driver)
         self._failures += [f"{collection}/{name} is someone else's, and is left as it is" for name in taken]
         for request in writes.requests(collection):
             self._write(*request)

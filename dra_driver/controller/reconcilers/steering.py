@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.kube.api import NODES, PODS, RESOURCE_API, UNFINISHED, Api, ApiError, namespaced
+from dra_driver.kube.api import CLAIMS, CLAIMS_PAGE, NODES, PODS, UNFINISHED, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
@@ -24,7 +24,6 @@ from dra_driver.system.logs import Notices, log
 _PATIENCE_SECONDS = 5
 _GATHER_SECONDS = 0.02
 _PAUSE_SECONDS = (0.5, 30)
-_PAGE = 100  # a tenant can make each claim 640 KiB
 _LONGEST_SELECTORS = 2048  # characters in one claim
 _LONGEST_REQUESTS = 16384
 _NOT_STEERED = (DeviceRequest("", "", (ExactRequest(device_class=""),)),)  # like a request for another driver
@@ -98,16 +97,15 @@ def _trimmed_node(node: Object) -> Object:
 class Steering:
     """Replicas need no leader: they want the same, and a write is refused if another replica's came first."""
 
-    def __init__(self, api: Api, inventory: Inventory, driver: str) -> None:
+    def __init__(self, api: Api, inventory: Inventory) -> None:
         self._api = api
         self._clock = api.clock
         self._inventory = inventory
-        self._driver = driver
         self._wake = threading.Event()
         self._gated = Informer(api, PODS, self._wake.set, fields="spec.nodeName=", trim=_if_gated)
         self._nodes = Informer(api, NODES, self._wake.set, trim=_trimmed_node)
         self._pods = Informer(api, PODS, self._wake.set, fields=UNFINISHED, trim=_trimmed_pod)
-        self._claims = Informer(api, f"{RESOURCE_API}/resourceclaims", self._wake.set, trim=_trimmed_claim, page=_PAGE)
+        self._claims = Informer(api, CLAIMS, self._wake.set, trim=_trimmed_claim, page=CLAIMS_PAGE)
         self._dear = (self._nodes, self._pods, self._claims, inventory.whole_slices)
         """These begin only when the first pod is to be steered."""
         self._is_running = False
@@ -180,7 +178,7 @@ class Steering:
             if pod.node_name:
                 self._sent.pop(pod.uid, None)
         snapshot = Snapshot(
-            self._driver,
+            inventory.driver,
             self._nodes.objects,
             inventory.whole_slices.objects,
             inventory.classes.objects,

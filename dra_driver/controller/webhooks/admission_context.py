@@ -54,7 +54,6 @@ class AdmissionContext:
     inventory: Inventory
     profiles: ProfileCache
     settings: TranslationSettings
-    driver: str
     own_namespace: str
     round_up_shares: bool
 
@@ -76,7 +75,7 @@ class AdmissionContext:
     def of_pod(self, namespace: str) -> TranslationContext:
         """Raises DriverError until the cluster has been read, as the next two do."""
         return TranslationContext(
-            self.driver,
+            self.inventory.driver,
             self.settings,
             self._current_rules().fleet,
             partial(self._profile, namespace),
@@ -113,7 +112,7 @@ class AdmissionContext:
         inventory = self.inventory
         models = self.settings.models
         return CapacityRules(
-            classes=DeviceClasses.of(inventory.classes.objects, self.driver),
+            classes=DeviceClasses.of(inventory.classes.objects, inventory.driver),
             fleet=fleet_of(inventory.kinds(), inventory.pools.objects, models, has_capacity=self._has_capacity),
             round_up_shares=self.round_up_shares,
             has_other_plugins=bool(nodes_of_another_plugin(inventory.slices.objects)),

@@ -31,10 +31,14 @@ class WebhookServer:
         self, driver: str, cluster: AdmissionContext, holders: Callable[[], list[str]], is_steering: Callable[[], bool]
     ) -> None:
         """`holders` gives the pods that have GPUs."""
-        self._holders = holders
-        self._is_steering = is_steering
-        self._driver = driver
-        self._cluster = cluster
+        self._answers: dict[str, Callable[[review.AdmissionRequest], Object]] = {
+            "/validate": partial(review.answer_review, driver=driver),
+            "/uninstall": partial(review.answer_uninstall_review, holders=holders),
+            "/steer": lambda asked: review.answer_steering_review(asked, is_steering=is_steering()),
+            "/extended-resource": partial(review.answer_extended_resource_review, quotas_in=cluster.quotas_in),
+            "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod),
+            "/claims": partial(review.answer_claim_review, context_in=cluster.of_claim),
+        }
         self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._context.sni_callback = self._choose_certificate
         self._current: ssl.SSLContext | None = None
@@ -52,16 +56,7 @@ class WebhookServer:
     @contextmanager
     def serving(self, address: Address) -> Iterator[None]:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
-        cluster = self._cluster
-        answers: dict[str, Callable[[review.AdmissionRequest], Object]] = {
-            "/validate": partial(review.answer_review, driver=self._driver),
-            "/uninstall": partial(review.answer_uninstall_review, holders=self._holders),
-            "/steer": lambda asked: review.answer_steering_review(asked, is_steering=self._is_steering()),
-            "/extended-resource": partial(review.answer_extended_resource_review, quotas_in=cluster.quotas_in),
-            "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod),
-            "/claims": partial(review.answer_claim_review, context_in=cluster.of_claim),
-        }
-        application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in answers.items())
+        application.router.add_routes(web.post(path, partial(_respond, it)) for path, it in self._answers.items())
         runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
         loop = asyncio.new_event_loop()
         loop.run_until_complete(runner.setup())
