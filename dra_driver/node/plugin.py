@@ -4,7 +4,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 
 from dra_driver.gpu.nvml.reader import Nvml
@@ -20,12 +19,8 @@ from dra_driver.node.devices.mig_switches import MigSwitches
 from dra_driver.node.kubelet.dra_service import DraService
 from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.kubelet.services import KubeletServices
-from dra_driver.node.lifecycle.driver_detector import DriverDetector
 from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
-from dra_driver.node.lifecycle.shutdown import Shutdown
 from dra_driver.node.limits.compute_throttler import ComputeThrottler
-from dra_driver.node.limits.memory_meter import MemoryMeter
-from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
@@ -37,7 +32,6 @@ from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.metrics import NodeMetrics
 from dra_driver.node.status.writer import StatusWriter
-from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.system import heap
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.locks import Locks
@@ -52,42 +46,44 @@ _TURN_SECONDS = 0.0005  # after each system call, a prepare waits this long for 
 _SETTLE_SECONDS = 1
 
 
-@dataclass(frozen=True)
-class Triggers:
-    """Each has a thread do its work before its next poll."""
-
-    reconcile: threading.Event = field(default_factory=threading.Event)
-    reconcile_soon: threading.Event = field(default_factory=threading.Event)
-    """For a change to the node's claims or pods, which is less urgent."""
-    review_mode: threading.Event = field(default_factory=threading.Event)
-    collect_garbage: threading.Event = field(default_factory=threading.Event)
-    throttle: threading.Event = field(default_factory=threading.Event)
-
-
 class NodePlugin:
+    """Each of the `_due` events has a thread do its work before its next poll."""
+
     def __init__(self, settings: Settings, stop: threading.Event, clock: Clock = SYSTEM_CLOCK) -> None:
         self._settings = settings
         self._stop = stop
         self._clock = clock
-        self._triggers = triggers = Triggers()
-        wake = triggers.reconcile.set
+        self._reconcile_due = threading.Event()
+        self._reconcile_due_soon = threading.Event()
+        """For a change to the node's claims or pods, which is less urgent."""
+        self._review_due = threading.Event()
+        self._scan_due = threading.Event()
+        wake = self._reconcile_due.set
         self._api = api = Api(settings.kubeconfig, clock=clock)
-        self._cache = cache = NodeCache(api, settings.node, wake, triggers.review_mode.set)
-        self._events = NodeEvents(api, wake)
-        self._publisher = Publisher(api, wake, driver=settings.driver, node=settings.node)
+        self._cache = cache = NodeCache(api, settings.node, wake, self._review_due.set)
+        self._events = events = NodeEvents(api, wake)
+        self._publisher = publisher = Publisher(api, wake, driver=settings.driver, node=settings.node)
         self._rollout = Rollout(settings, api, wake)
         self._switches = MigSwitches(wake, clock)
         self._nvml_opener = SerialExecutor(settings.hang_seconds)
-        self._detector = DriverDetector(settings)
-        self._mode = mode = PluginMode(settings, cache, self._detector, Shutdown(settings, api), self._activate, clock)
-        self._meter = MemoryMeter(settings.state_directory, self._memory_on, clock)
-        overruns = OverrunDetector(settings, self._events, clock)
-        self._collector = StatusCollector(
-            settings, api, cache, mode, overruns, on_pods=triggers.reconcile_soon.set, on_shares=self._meter.review
+        self._throttler = ComputeThrottler(settings.state_directory, clock)
+        self._mode = mode = PluginMode(settings, api, cache, self._activate)
+        self._collector = collector = StatusCollector(settings, api, cache, mode, events, self._reconcile_due_soon.set)
+        self._metrics = NodeMetrics(settings, api, collector, mode)
+        health = HealthStream(clock)
+        self._services = KubeletServices(settings, mode, health, DraService(settings.driver, mode, self._track))
+        writer = StatusWriter(settings, api, cache, mode, collector, wake)
+        builder = SliceBuilder(settings, cache, self._rollout, self._switches, collector, writer.devices.held)
+        reconciler = NodeReconciler(
+            settings, api, cache, mode, builder, publisher, events, health, self._reconcile_due, writer.due.set
         )
-        self._metrics = NodeMetrics(settings, api, self._collector, mode)
-        self._health = HealthStream(clock)
-        self._services = KubeletServices(settings, mode, self._health, DraService(settings.driver, mode, self._track))
+        works: dict[str, Work] = {
+            "health monitor": reconciler.check_gpus,
+            "reconcile delay": self._reconcile_soon,
+            "status writer": writer.run,
+            "slice writer": reconciler.write,
+        }
+        self._publishing_workers = [Worker(name, work, stop, clock) for name, work in works.items()]
 
     def run(self) -> bool:
         """Stopping changes no GPU and leaves the slices, so that a successor carries on without a gap.
@@ -95,13 +91,11 @@ class NodePlugin:
         True if the process must start afresh. Only that surely closes NVML, in which threads wait for events.
         """
         settings = self._settings
-        review_due = self._triggers.review_mode
         heap.use_one_arena()
         sys.setswitchinterval(_TURN_SECONDS)
         settings.state_directory.mkdir(parents=True, exist_ok=True)
-        throttler = ComputeThrottler(settings.state_directory, self._triggers.throttle, self._clock)
-        self._start("compute throttler", throttler.run)
-        self._start("memory meter", self._meter.run)
+        self._start("compute throttler", self._throttler.run)
+        self._start("memory meter", self._collector.meter.run)
         self._cache.start()
         self._publisher.informer.start()
         probes = Probes(settings.probe_address, self._why_not_ready, self._clock)
@@ -110,12 +104,12 @@ class NodePlugin:
             self._cache.wait_for_node()
             self._review_mode()  # before the reconciler, which would withdraw the slices of a plugin that is starting
             migrate_specs(settings)  # once registered, since kubelet calls the earlier plugin until then
-            self._start("publisher", partial(self._publish, self._publishing_workers()))
+            self._start("publisher", self._publish)
             self._start("garbage collector", self._collect_garbage)
-            pass_on(self._stop, review_due)
+            pass_on(self._stop, self._review_due)
             while not self._mode.must_close_nvml:
-                self._clock.wait(review_due, settings.poll_seconds)
-                review_due.clear()
+                self._clock.wait(self._review_due, settings.poll_seconds)
+                self._review_due.clear()
                 if self._stop.is_set():
                     break
                 self._review_mode()
@@ -131,8 +125,7 @@ class NodePlugin:
     def _activate(self) -> Active:
         settings = self._settings
         events = self._events
-        wake = self._triggers.reconcile.set
-        scan_due = self._triggers.collect_garbage
+        wake = self._reconcile_due.set
         root = settings.driver_roots.find()
         open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric)
         gpus = Gpus(within_limit(self._nvml_opener, "NVML", open_nvml), settings.state_directory, settings.hang_seconds)
@@ -140,75 +133,30 @@ class NodePlugin:
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
         hardware = Hardware(gpus, settings.state_directory)
         preparer = ClaimPreparer(
-            settings, self._api, self._cache, hardware, self._switches, events, self._rollout.on_release, scan_due.set
+            settings, self._api, self._cache, hardware, self._switches, events, self._rollout.on_release, self._scan_due
         )
-        records = preparer.records
-        garbage_collector = GarbageCollector(
-            settings,
-            self._api,
-            gpus,
-            hardware.mps,
-            records,
-            preparer.rebuilder,
-            preparer.converger,
-            preparer.specs,
-            events,
-            cdi_ids_in_pods=self._detector.cdi_ids_in_pods,
-            adopt=preparer.adopt,
-            on_release=self._rollout.on_release,
-            scan_due=scan_due,
-        )
-        monitor = HealthMonitor(
-            settings, self._cache, gpus, records, preparer.rebuilder, preparer.converger, events, wake, self._clock
-        )
-        checker = LimiterChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock)
+        garbage_collector = GarbageCollector(preparer, self._mode.detector.cdi_ids_in_pods)
+        monitor = HealthMonitor(preparer, wake)
+        checker = LimiterChecker(settings, gpus, preparer.records, events, self._may_check_limiter, wake, self._clock)
         if settings.check_limiter:
             self._start("limiter checker", checker.run)
-        return Active(gpus, records, preparer, monitor, garbage_collector, checker)
+        return Active(gpus, preparer, monitor, garbage_collector, checker)
 
-    def _publishing_workers(self) -> list[Worker]:
-        settings = self._settings
-        due = self._triggers.reconcile
-        writer = StatusWriter(settings, self._api, self._cache, self._mode, self._collector, due.set)
-        builder = SliceBuilder(
-            settings, self._cache, self._rollout, self._switches, self._collector, writer.devices.held
-        )
-        reconciler = NodeReconciler(
-            settings,
-            self._api,
-            self._cache,
-            self._mode,
-            builder,
-            self._publisher,
-            self._rollout,
-            self._events,
-            self._health,
-            self._collector,
-            due,
-            on_checked=writer.due.set,
-        )
-        works: dict[str, Work] = {
-            "health monitor": reconciler.check_gpus,
-            "reconcile delay": self._reconcile_soon,
-            "status writer": writer.run,
-            "slice writer": reconciler.write,
-        }
-        return [Worker(name, work, self._stop, self._clock) for name, work in works.items()]
-
-    def _publish(self, workers: list[Worker], _stop: threading.Event) -> None:
+    def _publish(self, _stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has written its last slice."""
         with Locks(self._settings.state_directory / "locks").hold(["upkeep"]):  # earlier releases take it by this name
             self._collector.pods.start()
-            for worker in (each for each in workers if not each.ident):  # a failed run may have started some
-                worker.start()
-            workers[-1].join()
+            for worker in self._publishing_workers:
+                if not worker.ident:  # a failed run may have started some
+                    worker.start()
+            self._publishing_workers[-1].join()
 
-    def _start(self, name: str, work: Work) -> Worker:
-        return supervise(name, work, self._stop, self._clock)
+    def _start(self, name: str, work: Work) -> None:
+        supervise(name, work, self._stop, self._clock)
 
     def _review_mode(self) -> None:
         if self._mode.review(registered=self._services.in_place):
-            self._triggers.reconcile.set()
+            self._reconcile_due.set()
         self._services.follow_mode()
 
     def _collect_garbage(self, stop: threading.Event) -> None:
@@ -217,27 +165,24 @@ class NodePlugin:
             if isinstance(current, Active):
                 current.garbage_collector.collect()
             else:
-                self._triggers.collect_garbage.set()  # another driver may get kubelet's calls meanwhile
+                self._scan_due.set()  # another driver may get kubelet's calls meanwhile
             self._clock.wait(stop, self._settings.poll_seconds)
 
     def _reconcile_soon(self, stop: threading.Event) -> None:
         """A little later, so that a rush of claims costs few health checks, and none holds up the first claim."""
         delay = min(_SETTLE_SECONDS, self._settings.poll_seconds)
-        while self._triggers.reconcile_soon.wait() and not self._clock.wait(stop, delay):
-            self._triggers.reconcile_soon.clear()
-            self._triggers.reconcile.set()
+        while self._reconcile_due_soon.wait() and not self._clock.wait(stop, delay):
+            self._reconcile_due_soon.clear()
+            self._reconcile_due.set()
 
     @contextmanager
     def _track(self, verb: str) -> Iterator[None]:
         with self._metrics.counting(verb):
             yield
-        self._triggers.reconcile_soon.set()
-        self._triggers.throttle.set()
+        self._reconcile_due_soon.set()
+        self._throttler.called.set()
         if self._mode.request:
-            self._triggers.review_mode.set()
-
-    def _memory_on(self, device: str) -> list[ProcessMemory]:
-        return self._collector.memory_on(device)
+            self._review_due.set()
 
     def _may_check_limiter(self) -> bool:
         return isinstance(self._mode.current, Active) and not self._mode.request

@@ -109,17 +109,17 @@ class Plugin(ExitStack):
         switches = MigSwitches(_nothing, SYSTEM_CLOCK)
         events = NodeEvents(self._api, _nothing)
         self._preparer = ClaimPreparer(
-            self._settings, self._api, _NodeCache(pools), self._hardware, switches, events, _nothing, _nothing
+            self._settings, self._api, _NodeCache(pools), self._hardware, switches, events, _nothing, threading.Event()
         )
         self.devices = devices_of(machine.gpus.observe(gpu.uuid), pools)
         """Those that it would publish, by name."""
         self._containers: list[Container] = []
-        self._called = threading.Event()
+        self._throttler = ComputeThrottler(self._directory)
         self._meter = MemoryMeter(self._directory, self._memory_on)
 
     def start(self) -> None:
         self.callback(self._note_leftovers)
-        self._run(ComputeThrottler(self._directory, self._called).run, self._called.set)
+        self._run(self._throttler.run, self._throttler.called.set)
         self._run(self._meter.run, self._meter.review)
 
     def start_mps_supervisor(self) -> None:
@@ -147,7 +147,7 @@ class Plugin(ExitStack):
         self._api.claims[uid] = allocated_claim(uid, devices, memory_mib, compute, config)
         self.callback(self._unprepare, uid)
         claim = self._preparer.prepare(NODE, uid, uid)
-        self._called.set()
+        self._throttler.called.set()
         self._meter.review()
         label = claim.results[0].label
         edits = resolve_cdi(self._settings.cdi_directory, [f"{cdi_kind(DEFAULT_DRIVER)}={cdi_name(uid, label)}"])

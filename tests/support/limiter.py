@@ -69,6 +69,7 @@ class Rig(ExitStack):
         self.uuids = uuids
         self.context_mib = context_mib
         self.files = LimiterFiles(directory)
+        self._throttler = ComputeThrottler(directory)
         self._numbers = count()
 
     def share(self, memory_mib=None, *, request=0, limit=None, qos="medium", device=None, yields=None):
@@ -78,6 +79,7 @@ class Rig(ExitStack):
         bounds = bounds.model_copy(update={"yields_compute": yields})
         tenant = Tenant(f"claim{next(self._numbers)}-gpu", device or self.uuids[0], bounds)
         self.files.provide(tenant)
+        self._throttler.called.set()
         return tenant.name
 
     def container(self, *shares, library=None):
@@ -110,9 +112,10 @@ class Rig(ExitStack):
 
     def start_throttler(self):
         stop = threading.Event()
-        thread = threading.Thread(target=ComputeThrottler(self.directory).run, args=[stop])
+        thread = threading.Thread(target=self._throttler.run, args=[stop])
         thread.start()
         self.callback(thread.join)
+        self.callback(self._throttler.called.set)
         self.callback(stop.set)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import MpsPaths
+from dra_driver.kube.api import Api
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import IN_USE_LABEL
 from dra_driver.model.kube.claim import is_uid
@@ -21,10 +22,9 @@ from dra_driver.node.monitor.limiter_checker import LimiterChecker
 from dra_driver.node.prepare.converge import stop_unwanted_daemons
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.specs import remove_spec
-from dra_driver.node.store.records import RecordStore, open_records
+from dra_driver.node.store.records import open_records
 from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, requested_shutdown
 from dra_driver.planning.recovery.other_drivers import reasons_to_yield, without_pods
-from dra_driver.system.clock import Clock
 from dra_driver.system.logs import log
 
 # Another driver that restarts, or whose kubelet does, is out of sight for a while.
@@ -39,7 +39,6 @@ class Active:
     """The parts of the plugin that exist once it has opened NVML."""
 
     gpus: Gpus
-    records: RecordStore
     preparer: ClaimPreparer
     health_monitor: HealthMonitor
     garbage_collector: GarbageCollector
@@ -65,19 +64,19 @@ class Standby:
 @dataclass
 class PluginMode:
     settings: Settings
+    api: Api
     cache: NodeCache
-    detector: DriverDetector
-    shutdown: Shutdown
     activate: Callable[[], Active]
     """Raises DriverError for as long as NVIDIA's driver is not there. It succeeds at most once."""
-    clock: Clock
 
     def __post_init__(self) -> None:
+        self.detector = DriverDetector(self.settings)
+        self.shutdown = Shutdown(self.settings, self.api)
         self._active: Active | None = None
         self._other_driver_seen = self.settings.state_directory / "rival-seen"
         self._yield_until = self._name_taken_until = 0.0
         if self._other_driver_seen.exists():
-            self._yield_until = self.clock.monotonic() + _QUIET_POLLS_AT_START * self.settings.poll_seconds
+            self._yield_until = self.api.clock.monotonic() + _QUIET_POLLS_AT_START * self.settings.poll_seconds
         self._last: Active | Standby | None = None
         self.current: Active | Standby = Standby(("it is starting",))
         self.request: ShutdownRequest | None = None
@@ -112,7 +111,7 @@ class PluginMode:
         request = self.request
         if isinstance(current, Standby):
             raise DriverError(str(current))
-        if request and request.kind == "Pause" and not current.records.gpus_with(uid):
+        if request and request.kind == "Pause" and not current.preparer.records.gpus_with(uid):
             raise DriverError(f"the node takes no new claims: {request.reason}")
         return current.preparer
 
@@ -157,7 +156,7 @@ class PluginMode:
 
     def _yield_to_other_drivers(self, registered: bool) -> Standby | None:
         signs = self.detector.signs(self.cache.allocatable(), registered=registered)
-        now = self.clock.monotonic()
+        now = self.api.clock.monotonic()
         reasons = reasons_to_yield(signs)
         later = now + _QUIET_POLLS * self.settings.poll_seconds
         if reasons:

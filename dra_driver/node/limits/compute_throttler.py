@@ -20,11 +20,9 @@ _VALID_NS = 3_000_000_000  # so that loans end if the plugin does
 
 
 class ComputeThrottler:
-    def __init__(
-        self, state_directory: Path, called: threading.Event | None = None, clock: Clock = SYSTEM_CLOCK
-    ) -> None:
-        """While the node has no share, it sleeps until `called` says that there may be one."""
-        self._called = called
+    def __init__(self, state_directory: Path, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.called = threading.Event()
+        """While the node has no share, it sleeps until this says that there may be one."""
         self._clock = clock
         self._files = LimiterFiles(state_directory)
         self._locks = Locks(state_directory / "locks")
@@ -43,8 +41,8 @@ class ComputeThrottler:
                 except Exception:  # tenants write the ledgers, and must not be able to fail the liveness probe
                     log.exception("cannot renew the shares' allowances")
                     pause = _REVIEW_SECONDS
-                if self._called and not self._tenants and self._clock.wait(self._called, _REVIEW_SECONDS):
-                    self._called.clear()
+                if not self._tenants and self._clock.wait(self.called, _REVIEW_SECONDS):
+                    self.called.clear()
 
     def renew(self) -> bool:
         """Whether the next is due soon."""

@@ -4,6 +4,7 @@ A prepare locks the claim, fetches it, locks its GPUs and looks at them. `plan_p
 records. Those are written first, the hardware converges to them, and the CDI spec comes last.
 """
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -49,6 +50,8 @@ _Views = dict[str, GpuView]
 
 @dataclass
 class ClaimPreparer:
+    """The health monitor and the garbage collector share its parts, and so what those remember."""
+
     settings: Settings
     api: Api
     cache: NodeCache
@@ -56,8 +59,8 @@ class ClaimPreparer:
     switches: MigSwitches
     events: NodeEvents
     on_release: Callable[[], object]
-    request_scan: Callable[[], object]
-    """The records may hold a claim that has been deleted, or know too little of one."""
+    scan_due: threading.Event
+    """Set when the records may hold a claim that has been deleted, or know too little of one."""
 
     def __post_init__(self) -> None:
         hardware = self.hardware
@@ -65,7 +68,7 @@ class ClaimPreparer:
         self.records = open_records(self.settings, self.events.report)
         self.specs = CdiSpecs(self.settings, hardware)
         self.converger = Converger(hardware, self.records, self.specs, self.switches)
-        self.rebuilder = RecordRebuilder(hardware, self.records, self.specs, self.events, self.request_scan)
+        self.rebuilder = RecordRebuilder(hardware, self.records, self.specs, self.events, self.scan_due.set)
 
     def prepare(self, namespace: str, name: str, uid: str) -> Claim:
         """Waits a little for a predecessor or the API server, since kubelet's own retry takes a minute or more."""
@@ -78,7 +81,7 @@ class ClaimPreparer:
                     return self._prepare(namespace, name, uid)
                 except OccupiedError:
                     if clock.monotonic() + backoff.failed() > deadline:
-                        self.request_scan()
+                        self.scan_due.set()
                         raise
                 except ApiError as error:
                     # After a 429 the client has already tried as often and as soon as the server allows.

@@ -17,9 +17,7 @@ from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.lifecycle.supervisor_pod import SupervisorPod
 from dra_driver.node.monitor.health_monitor import HealthResult
-from dra_driver.node.publish.rollout import Rollout
 from dra_driver.node.publish.slices import SliceBuilder
-from dra_driver.node.status.collector import StatusCollector
 from dra_driver.planning.gpu.shutdown_request import in_use_change
 from dra_driver.planning.recovery.health import device_health
 from dra_driver.planning.recovery.other_drivers import a_few
@@ -40,15 +38,14 @@ class NodeReconciler:
     mode: PluginMode
     builder: SliceBuilder
     publisher: Publisher
-    rollout: Rollout
     events: NodeEvents
     health: HealthStream
-    collector: StatusCollector
     due: threading.Event
     on_checked: Callable[[], object]
 
     def __post_init__(self) -> None:
         self._clock = self.api.clock
+        self._collector = self.builder.collector
         self._supervisor = SupervisorPod(self.settings, self.api)
         self._memo = Memo()
         self._checked = threading.Event()
@@ -73,7 +70,7 @@ class NodeReconciler:
         current = self.mode.current
         if isinstance(current, Standby):
             self._results = None
-            self.collector.stand_by()
+            self._collector.stand_by()
             self.health.post([])
             return
         results = current.health_monitor.check()
@@ -82,7 +79,7 @@ class NodeReconciler:
         health = (self._memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in results)
         self.health.post([device for each in health for device in each])
         try:
-            self.collector.collect(current.gpus.nvml.root, results)
+            self._collector.collect(current.gpus.nvml.root, results)
         except Exception:  # it reads files that tenants write, and they must not be able to fail the liveness probe
             log.exception("cannot collect the GPUs' status")
 
@@ -104,7 +101,7 @@ class NodeReconciler:
                 attempts.make("cannot publish slices", partial(self.publish, current, results))
                 if self.settings.startup_taint and self._has_offers():
                     attempts.make("cannot remove the start-up taint", self._remove_startup_taint)
-                renew = partial(self._supervisor.renew_if_idle, current.gpus, current.records)
+                renew = partial(self._supervisor.renew_if_idle, current.gpus, current.preparer.records)
                 attempts.make("cannot upgrade the MPS supervisor", renew)
             if self.cache.synced:
                 attempts.make("cannot write an Event", lambda: self.events.send(self.cache.node()))
@@ -121,9 +118,9 @@ class NodeReconciler:
         build = partial(self.builder.slices, known, active.limiter_checker, request.reason if request else None)
         self.publisher.publish(build, self.cache.node())
         self._note_withdrawal(bool(request))
-        self.rollout.published()
-        if self.collector.offered != self.builder.offered:
-            self.collector.offered = self.builder.offered
+        self.builder.rollout.published()
+        if self._collector.offered != self.builder.offered:
+            self._collector.offered = self.builder.offered
             self.due.set()
 
     def withdraw(self, standby: Standby) -> None:
@@ -162,7 +159,7 @@ class NodeReconciler:
             self.api.request("PATCH", f"{NODES}/{self.settings.node}", change)
 
     def _has_offers(self) -> bool:
-        offered = self.collector.offered or {}
+        offered = self._collector.offered or {}
         results = self._results or ()
         is_early = any(each.view.state.fabric_trouble for each in results)
         healthy = (offered.get(each.view.gpu.uuid) for each in results if not each.conditions)

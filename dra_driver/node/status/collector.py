@@ -13,6 +13,7 @@ from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.nvml import sampling
 from dra_driver.kube.api import PODS, Api
+from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus, Host
 from dra_driver.model.api.history import Subject
@@ -23,6 +24,7 @@ from dra_driver.model.kube.pod import Pod
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import Active, PluginMode
+from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.planning.gpu.policy import policy_for
@@ -86,12 +88,13 @@ class StatusCollector:
     api: Api
     cache: NodeCache
     mode: PluginMode
-    overruns: OverrunDetector
+    events: NodeEvents
     on_pods: Callable[[], object]
-    on_shares: Callable[[], object]
 
     def __post_init__(self) -> None:
         self._limiter = LimiterFiles(self.settings.state_directory)
+        self._overruns = OverrunDetector(self.settings, self.events, self.api.clock)
+        self.meter = MemoryMeter(self.settings.state_directory, self._memory_on, self.api.clock)
         self._memo = Memo()
         self.pods = Informer(
             self.api, PODS, self.on_pods, fields=f"spec.nodeName={self.settings.node}", trim=_NodePod.of
@@ -127,7 +130,7 @@ class StatusCollector:
             by_device |= dict.fromkeys(tenants.limited_devices, tenants)
             ledgers = self._ledgers(tenants)
             usage = self._memo.of(uuid, attribute, tenants, result.sample, ledgers)
-            usage = self.overruns.mark(usage, tenants, result.sample, ledgers, root)
+            usage = self._overruns.mark(usage, tenants, result.sample, ledgers, root)
             gpus.append(self._memo.of(uuid, readings_of, status, usage, self.cache.spec_of(status.pool)))
             for uid, by_label in self._memo.of(uuid, setups, view).items():
                 prepared = view.record.claims[uid]
@@ -137,9 +140,9 @@ class StatusCollector:
         is_complete = offered is not None and self.pods.synced.is_set()
         self.latest = NodeStatus(gpus, by_claim, costs, is_complete, subjects, by_device)
         if before.tenants != by_device:
-            self.on_shares()
+            self.meter.review()
 
-    def memory_on(self, device: str) -> list[ProcessMemory]:
+    def _memory_on(self, device: str) -> list[ProcessMemory]:
         """By what NVML says now, and the pods of the last collection."""
         current = self.mode.current
         tenants = self.latest.tenants.get(device)

@@ -32,7 +32,7 @@ def test_what_may_pass_is_waited_for_one_poll_and_at_most_ten_seconds(error, pol
     with pytest.raises(type(error)):
         preparer.prepare("team", "claim", "uid")
     assert longest - 2 <= sum(preparer.api.clock.pauses) <= longest
-    assert preparer.request_scan.call_count == isinstance(error, OccupiedError)
+    assert preparer.scan_due.set.call_count == isinstance(error, OccupiedError)
 
 
 @pytest.mark.parametrize("status", [403, 429])

@@ -31,10 +31,8 @@ def reconciler_with(*, stale_node=False, stale_slices=False, request=None):
         mode=SimpleNamespace(request=request, shutdown=SimpleNamespace(withdrawn_at=None)),
         builder=Mock(),
         publisher=publisher,
-        rollout=Mock(),
         events=Mock(),
         health=Mock(),
-        collector=Mock(),
         due=threading.Event(),
         on_checked=Mock(),
     )

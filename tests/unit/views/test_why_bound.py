@@ -80,7 +80,7 @@ def test_a_plugin_on_standby_names_the_pods_that_it_waits_for_to_no_tenant(tmp_p
     held = PodDevices("secret/job", frozenset(["nvidia.com/gpu"]), frozenset([f"k8s.{DRIVER}/claim=1234-gpu-0"]))
     standby = Standby(reasons_to_yield(OtherDriverSigns(pods=(held,), nvidia_claims=frozenset(["1234"]))))
     assert "".join(standby.reasons).count("secret/job") == 2
-    mode = PluginMode(SimpleNamespace(state_directory=tmp_path), None, None, None, None, None)
+    mode = PluginMode(SimpleNamespace(state_directory=tmp_path), None, None, None)
     mode.current = standby
     with pytest.raises(DriverError, match=r"a device plugin gave them \(the plugin's log names them\)") as refusal:
         mode.preparer_for("5678")
