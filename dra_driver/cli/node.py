@@ -160,7 +160,7 @@ def node(
         scheduler_version=parse_version(scheduler_version) if scheduler_version else None,
         memory_quota=memory_quota,
         only_labelled=only_labelled,
-        heed_fabric=wait_for_fabric,
+        wait_for_fabric=wait_for_fabric,
         cap_ledgers=cap_ledgers,
         check_limiter=check_limiter,
         startup_taint=startup_taint,

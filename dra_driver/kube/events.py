@@ -11,6 +11,7 @@ from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.model.kube.pod import Pod
 from dra_driver.system.logs import log
 
+REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 _MOST_WAITING = 100
 _COMPONENT = "gpu-dra-driver"
 

@@ -127,7 +127,7 @@ class NodePlugin:
         events = self._events
         wake = self._reconcile_due.set
         root = settings.driver_roots.find()
-        open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.heed_fabric)
+        open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.wait_for_fabric)
         gpus = Gpus(within_limit(self._nvml_opener, "NVML", open_nvml), settings.state_directory, settings.hang_seconds)
         gpus.discover_all()
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))

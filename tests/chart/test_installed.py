@@ -156,7 +156,7 @@ def test_a_node_writes_a_claims_status_however_it_is_spelt_and_changes_no_other_
         made = cluster.api.request("POST", claims, claim(name, [request()], [opaque(HERE)]))
         cluster.api.request("PUT", f"{claims}/{name}/status", made | {"status": status})
 
-    statuses = ClaimStatuses(SimpleNamespace(node="one", driver=DRIVER), nodes["one"])
+    statuses = ClaimStatuses(SimpleNamespace(driver=DRIVER, pool_names=[ours["pool"]]), nodes["one"])
     statuses.update({made["metadata"]["uid"]: ClaimSetup("default", name, {"gpu-0": {"mode": "Whole"}})})
     assert cluster.api.get(f"{claims}/{name}")["status"]["devices"][1]["data"] == {"mode": "Whole"}
     statuses.update({})

@@ -13,6 +13,8 @@ from dra_driver.system.serving.pages import Address
 
 @dataclass(frozen=True)
 class Settings:
+    """The help of `dra-driver node` explains each of these."""
+
     node: str
     driver: str
     driver_roots: DriverRoots
@@ -26,7 +28,6 @@ class Settings:
     """Sets this plugin's sockets apart from those of the one that it replaces."""
     poll_seconds: float = 10
     hang_seconds: float = 20
-    """How long a call to NVIDIA's driver may take."""
     ignored_xids: frozenset[int] = frozenset()
     pod_ip: str = "127.0.0.1"
     probe_address: Address | None = None
@@ -34,18 +35,13 @@ class Settings:
     metrics_path: str = "/metrics"
     defaults: Defaults = field(default_factory=Defaults)
     marks: tuple[str, ...] = ()
-    """Attributes that are true of every device."""
     scheduler_version: Version | None = None
-    """That of the cluster's oldest scheduler, if an administrator has stated it."""
     memory_quota: bool = False
-    """Whether the Node lists the resource that translated pods carry."""
     only_labelled: bool = False
-    """Whether a Node with no serve label counts as retired."""
-    heed_fabric: bool = True
+    wait_for_fabric: bool = True
     cap_ledgers: bool = True
     check_limiter: bool = True
     startup_taint: str | None = None
-    """The key of one to remove from the Node once it offers something."""
     supervisor: tuple[str, str] | None = None
     """The namespace of the MPS supervisor's pod, and the revision that it should have."""
 

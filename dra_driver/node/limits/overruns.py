@@ -7,7 +7,7 @@ from functools import partial
 
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.nvml import sampling
-from dra_driver.kube.events import NodeEvents
+from dra_driver.kube.events import REMINDER_SECONDS, NodeEvents
 from dra_driver.model.api.usage import GpuUsage, Overrun, Sample
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.state.tenant import Measurement
@@ -17,7 +17,6 @@ from dra_driver.planning.metrics.overruns import measurements, overruns
 from dra_driver.system.clock import Clock
 
 _LASTING_POLLS = 3
-_REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
 @dataclass
@@ -64,7 +63,7 @@ class OverrunDetector:
             state = ongoing[name] = before.get(name) or _OngoingOverrun(now, sample)
             if now >= state.since + self._lasting_seconds and sample is not state.first_sample:
                 lasting[name] = overrun
-                if now >= state.told_at + _REMINDER_SECONDS:
+                if now >= state.told_at + REMINDER_SECONDS:
                     state.told_at = now
                     self._tell(gpu.limited[name], overrun)
         return lasting

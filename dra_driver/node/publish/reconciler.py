@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dra_driver.kube.api import NODES, Api
-from dra_driver.kube.events import NodeEvents
+from dra_driver.kube.events import REMINDER_SECONDS, NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
@@ -26,8 +26,6 @@ from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.system.caches import Memo
 from dra_driver.system.concurrency.backoff import Attempts
 from dra_driver.system.logs import log
-
-_REMINDER_SECONDS = 1800  # the API server keeps an Event for an hour
 
 
 @dataclass
@@ -176,7 +174,7 @@ class NodeReconciler:
         self._announced_shutdown = message
 
     def _announce(self, standby: Standby) -> None:
-        if standby != self._announced or self._clock.monotonic() > self._announced_at + _REMINDER_SECONDS:
+        if standby != self._announced or self._clock.monotonic() > self._announced_at + REMINDER_SECONDS:
             action = standby.request.kind if standby.request else "Yield" if standby.for_other_driver else "Wait"
             self.events.report("GPUDriverStandingBy", str(standby), warning=not standby.request, action=action)
             self._announced = standby

@@ -16,7 +16,6 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.status.collector import NodeStatus, StatusCollector
-from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.claim_status import ClaimSetup, device_entries
 from dra_driver.planning.status.device_objects import out_of_service
 from dra_driver.system.concurrency.backoff import Attempts
@@ -78,8 +77,7 @@ class StatusWriter:
 
 class ClaimStatuses:
     def __init__(self, settings: Settings, api: Api) -> None:
-        self._driver = settings.driver
-        self._pools = pool_names(settings.node, settings.driver)
+        self._settings = settings
         self._api = api
         self._told: dict[str, ClaimSetup] = {}
 
@@ -108,7 +106,7 @@ class ClaimStatuses:
         if not stored or claim["metadata"]["uid"] != uid:
             return True
         now = timestamp(self._api.clock.now())
-        entries = device_entries(claim, self._driver, self._pools, setup.by_label, now)
+        entries = device_entries(claim, self._settings.driver, self._settings.pool_names, setup.by_label, now)
         if entries == claim["status"]["devices"]:
             return True
         with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):

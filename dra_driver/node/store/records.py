@@ -54,12 +54,10 @@ def stored_records(state_directory: Path) -> list[GpuRecord]:
 class RecordStore:
     """Loading and saving need the GPU's lock."""
 
-    def __init__(
-        self, state_directory: Path, boot_id: str, spare_directory: Path | None = None, report: _Report = _log_warning
-    ) -> None:
+    def __init__(self, state_directory: Path, boot_id: str, spare_directory: Path, report: _Report) -> None:
         self._directory = state_directory / "gpus"
         self._directory.mkdir(parents=True, exist_ok=True)
-        self._spares = [spare_directory] if spare_directory else []
+        self._spares = spare_directory
         self._locks = Locks(state_directory / "locks")
         self._report = report
         self._texts = defaultdict[str, RecordText](RecordText)
@@ -75,7 +73,7 @@ class RecordStore:
 
     def uuids(self) -> list[str]:
         """Of the GPUs that have a record, whether or not NVML shows them."""
-        return sorted({path.stem for each in (self._directory, *self._spares) for path in each.glob("*.json")})
+        return sorted({path.stem for each in (self._directory, self._spares) for path in each.glob("*.json")})
 
     def exists(self, uuid: str) -> bool:
         """Needs no lock."""
@@ -111,10 +109,10 @@ class RecordStore:
 
     def save(self, uuid: str, record: GpuRecord) -> None:
         """The spare is written last and removed first, so a spare without a record means that the record was lost."""
-        path, *spares = self._paths(uuid)
+        path, spare = self._paths(uuid)
         if record.is_empty:
-            for each in (*spares, path):
-                remove_file(each)
+            remove_file(spare)
+            remove_file(path)
             return
         text = self._texts[uuid].of(record)
         try:
@@ -144,21 +142,21 @@ class RecordStore:
 
     def _keep_spare(self, uuid: str, text: bytes) -> None:
         """A spare that cannot be renewed is removed, since an old one would be restored."""
-        for spare in self._paths(uuid)[1:]:
-            with suppress(OSError):
-                if read_file(spare) == text:
-                    continue
-            try:
-                if not os.path.isdir(os.path.dirname(spare)):
-                    Path(spare).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                replace_file(spare, text, mode=0o600)
-            except OSError:
-                remove_file(spare)
-                raise
+        _, spare = self._paths(uuid)
+        with suppress(OSError):
+            if read_file(spare) == text:
+                return
+        try:
+            if not os.path.isdir(self._spares):
+                self._spares.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(spare, text, mode=0o600)
+        except OSError:
+            remove_file(spare)
+            raise
 
     def _spare(self, uuid: str) -> GpuRecord | None:
         with suppress(DamagedRecordError):
-            return next((_read(path, self._texts[uuid]) for path in self._paths(uuid)[1:]), None)
+            return _read(self._paths(uuid)[1], self._texts[uuid])
         return None
 
     def _restore(self, uuid: str, loss: str) -> GpuRecord | None:
@@ -169,8 +167,8 @@ class RecordStore:
                 self._report("GPURecordRestored", f"the record {path} was {loss}, and is restored from its spare")
         return record
 
-    def _paths(self, uuid: str) -> list[str]:
-        return [f"{directory}/{uuid}.json" for directory in (self._directory, *self._spares)]
+    def _paths(self, uuid: str) -> tuple[str, str]:
+        return f"{self._directory}/{uuid}.json", f"{self._spares}/{uuid}.json"
 
 
 def open_records(settings: Settings, report: _Report = _log_warning) -> RecordStore:

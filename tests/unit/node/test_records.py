@@ -44,7 +44,7 @@ FORMAT_3 = FORMAT_1 | {
 
 @pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_3 | {"format": 4}])
 def test_each_format_opens_whole(tmp_path, stored):
-    records, path = RecordStore(tmp_path, "boot"), tmp_path / "gpus/GPU-a.json"
+    records, path = RecordStore(tmp_path, "boot", tmp_path / "spares", print), tmp_path / "gpus/GPU-a.json"
     path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
