@@ -137,7 +137,7 @@ class NodePlugin:
         )
         garbage_collector = GarbageCollector(preparer, self._mode.detector.cdi_ids_in_pods)
         monitor = HealthMonitor(preparer, wake)
-        checker = LimiterChecker(settings, gpus, preparer.records, events, self._may_check_limiter, wake, self._clock)
+        checker = LimiterChecker(preparer, self._may_check_limiter, wake)
         if settings.check_limiter:
             self._start("limiter checker", checker.run)
         return Active(gpus, preparer, monitor, garbage_collector, checker)

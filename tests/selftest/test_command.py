@@ -11,10 +11,10 @@ import time
 import pytest
 
 from dra_driver.model.common.errors import DriverError
-from dra_driver.node.store.records import RecordStore
 from dra_driver.selftest.catalogue import CHECKS
 from tests.support import REPOSITORY, eventually
 from tests.support.admission import admitted, idle_view, result
+from tests.support.records import record_store
 
 
 def start(root, *options, **variables):
@@ -102,8 +102,7 @@ def test_a_gpu_with_a_process_or_a_claim_is_left_alone_and_another_stands_for_it
         view = admitted(idle_view("h100"), "claim", [result()])
         uuid = simulated.machine.report()[1]["uuid"]
         text = view.record.model_dump_json().replace(view.gpu.uuid, uuid)
-        records = RecordStore(simulated.plugin_state, "", simulated.plugin_state / "spares", print)
-        records.save(uuid, view.record.model_validate_json(text))
+        record_store(simulated.plugin_state).save(uuid, view.record.model_validate_json(text))
         outcomes = simulated.outcomes("whole-gpu", "mig", disruptive=True)
     assert "a process runs on it" in outcomes["gpu-0/whole-gpu"].detail
     assert "has prepared a claim" in outcomes["gpu-1/whole-gpu"].detail

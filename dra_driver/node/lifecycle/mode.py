@@ -22,7 +22,7 @@ from dra_driver.node.monitor.limiter_checker import LimiterChecker
 from dra_driver.node.prepare.converge import stop_unwanted_daemons
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.specs import remove_spec
-from dra_driver.node.store.records import open_records
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, requested_shutdown
 from dra_driver.planning.recovery.other_drivers import reasons_to_yield, without_pods
 from dra_driver.system.logs import log
@@ -121,7 +121,7 @@ class PluginMode:
         if isinstance(current, Active):
             current.preparer.unprepare(uid)
         elif is_uid(uid):
-            records = open_records(self.settings)
+            records = RecordStore(self.settings)
             mps = MpsClient(MpsPaths(self.settings.state_directory))
             with records.lock_claim(uid):
                 uuids = records.gpus_with(uid)

@@ -5,7 +5,7 @@ from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.claims import allocations_near
 from dra_driver.model.common.errors import DriverError
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.store.records import open_records
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.shutdown_request import ShutdownRequest, shutdown_blockers
 from dra_driver.planning.slices.resource_slices import pool_name
 
@@ -42,7 +42,7 @@ class Shutdown:
         return self._allocated()
 
     def _recorded(self, request: ShutdownRequest) -> list[str]:
-        records = open_records(self._settings)
+        records = RecordStore(self._settings)
         try:
             uuids = records.uuids()
             with records.lock_gpus(uuids):

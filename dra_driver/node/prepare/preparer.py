@@ -30,7 +30,7 @@ from dra_driver.node.prepare.rebuilder import RecordRebuilder
 from dra_driver.node.prepare.specs import CdiSpecs, remove_spec
 from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
-from dra_driver.node.store.records import open_records
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.contexts import why_too_small
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
@@ -50,7 +50,7 @@ _Views = dict[str, GpuView]
 
 @dataclass
 class ClaimPreparer:
-    """The health monitor and the garbage collector share its parts, and so what those remember."""
+    """Its parts remember things between calls, so whatever else works on the GPUs takes them from here."""
 
     settings: Settings
     api: Api
@@ -65,7 +65,7 @@ class ClaimPreparer:
     def __post_init__(self) -> None:
         hardware = self.hardware
         self.gpus = hardware.gpus
-        self.records = open_records(self.settings, self.events.report)
+        self.records = RecordStore(self.settings, self.events.report)
         self.specs = CdiSpecs(self.settings, hardware)
         self.converger = Converger(hardware, self.records, self.specs, self.switches)
         self.rebuilder = RecordRebuilder(hardware, self.records, self.specs, self.events, self.scan_due.set)

@@ -20,8 +20,6 @@ from dra_driver.system.logs import log
 
 _CORRUPTION = (errno.EIO, errno.EBADMSG, errno.EUCLEAN)
 
-_Report = Callable[[str, str], object]
-
 
 class DamagedRecordError(DriverError):
     pass
@@ -54,14 +52,14 @@ def stored_records(state_directory: Path) -> list[GpuRecord]:
 class RecordStore:
     """Loading and saving need the GPU's lock."""
 
-    def __init__(self, state_directory: Path, boot_id: str, spare_directory: Path, report: _Report) -> None:
-        self._directory = state_directory / "gpus"
+    def __init__(self, settings: Settings, report: Callable[[str, str], object] = _log_warning) -> None:
+        self._directory = settings.state_directory / "gpus"
         self._directory.mkdir(parents=True, exist_ok=True)
-        self._spares = spare_directory
-        self._locks = Locks(state_directory / "locks")
+        self._spares = settings.spare_directory
+        self._locks = Locks(settings.state_directory / "locks")
         self._report = report
         self._texts = defaultdict[str, RecordText](RecordText)
-        self.empty = GpuRecord(boot_id=boot_id)
+        self.empty = GpuRecord(boot_id=settings.driver_roots.boot_id())
 
     def lock_claim(self, uid: str) -> AbstractContextManager[None]:
         """Taken before any GPU's lock."""
@@ -169,7 +167,3 @@ class RecordStore:
 
     def _paths(self, uuid: str) -> tuple[str, str]:
         return f"{self._directory}/{uuid}.json", f"{self._spares}/{uuid}.json"
-
-
-def open_records(settings: Settings, report: _Report = _log_warning) -> RecordStore:
-    return RecordStore(settings.state_directory, settings.driver_roots.boot_id(), settings.spare_directory, report)

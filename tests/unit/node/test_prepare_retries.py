@@ -15,7 +15,7 @@ from tests.support.clock import SkippingClock
 
 @pytest.fixture(autouse=True)
 def no_files(monkeypatch):
-    monkeypatch.setattr("dra_driver.node.prepare.preparer.open_records", lambda *_: Mock(lock_claim=nullcontext))
+    monkeypatch.setattr("dra_driver.node.prepare.preparer.RecordStore", lambda *_: Mock(lock_claim=nullcontext))
     monkeypatch.setattr("dra_driver.node.prepare.preparer.CdiSpecs", Mock())
 
 

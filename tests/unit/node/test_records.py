@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeInstance, ComputeMode, GpuInstance, Slot, TimeSlice
 from dra_driver.node.store.applied_configs import AppliedConfigStore
-from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.prepare import steps
 from tests.support.admission import admitted, idle_view, result, share
 from tests.support.gpus import states
 from tests.support.manifests import gpu_config, mps, time_slicing
+from tests.support.records import record_store
 
 REF = {"gpu": "GPU-a", "slot": {"profile_id": 9, "start": 4, "size": 4}, "compute_id": 1}
 DAEMON = {"id": "ab", "devices": [REF], "memory_limits_mib": [None], "thread_percentage": 50, "multi_user": True}
@@ -44,7 +44,7 @@ FORMAT_3 = FORMAT_1 | {
 
 @pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_3 | {"format": 4}])
 def test_each_format_opens_whole(tmp_path, stored):
-    records, path = RecordStore(tmp_path, "boot", tmp_path / "spares", print), tmp_path / "gpus/GPU-a.json"
+    records, path = record_store(tmp_path), tmp_path / "gpus/GPU-a.json"
     path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
