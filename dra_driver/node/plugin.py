@@ -135,9 +135,26 @@ class NodePlugin:
         preparer = ClaimPreparer(
             settings, self._api, self._cache, hardware, self._switches, events, self._rollout.on_release, self._scan_due
         )
-        garbage_collector = GarbageCollector(preparer, self._mode.detector.cdi_ids_in_pods)
-        monitor = HealthMonitor(preparer, wake)
-        checker = LimiterChecker(preparer, self._may_check_limiter, wake)
+        records = preparer.records
+        garbage_collector = GarbageCollector(
+            settings,
+            self._api,
+            gpus,
+            hardware.mps,
+            records,
+            preparer.rebuilder,
+            preparer.converger,
+            preparer.specs,
+            events,
+            cdi_ids_in_pods=self._mode.detector.cdi_ids_in_pods,
+            adopt=preparer.adopt,
+            on_release=self._rollout.on_release,
+            scan_due=self._scan_due,
+        )
+        monitor = HealthMonitor(
+            settings, self._cache, gpus, records, preparer.rebuilder, preparer.converger, events, wake, self._clock
+        )
+        checker = LimiterChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock)
         if settings.check_limiter:
             self._start("limiter checker", checker.run)
         return Active(gpus, preparer, monitor, garbage_collector, checker)

@@ -8,15 +8,22 @@ from functools import partial
 
 from dra_driver.gpu.nvml import sampling
 from dra_driver.gpu.nvml.links import Links
+from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.usage import Sample
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.model.state.health import CLEAR_ANNOTATION, HealthCondition
 from dra_driver.model.state.record import GpuRecord
+from dra_driver.node.config.cache import NodeCache
+from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.faults import FaultLog
-from dra_driver.node.prepare.preparer import ClaimPreparer
+from dra_driver.node.devices.gpus import Gpus
+from dra_driver.node.prepare.converge import Converger
+from dra_driver.node.prepare.rebuilder import RecordRebuilder
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.health import HealthObservation, XidEvent, conditions_of, xid_events
+from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.thread_pool import ThreadPool
 from dra_driver.system.logs import Notices, log
@@ -36,25 +43,33 @@ class HealthResult:
     sample: Sample = field(default_factory=Sample)
 
 
+@dataclass
 class HealthMonitor:
     """Checks all GPUs at once. One that is slow is not waited for, unless it has never been seen."""
 
-    def __init__(self, preparer: ClaimPreparer, on_event: Callable[[], object]) -> None:
-        self._preparer = preparer
-        self._on_event = on_event
-        self._gpus = preparer.gpus
-        self._threads = ThreadPool(self._gpus.nvml.count + 1)
+    settings: Settings
+    cache: NodeCache
+    gpus: Gpus
+    records: RecordStore
+    rebuilder: RecordRebuilder
+    converger: Converger
+    events: NodeEvents
+    on_event: Callable[[], object]
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._threads = ThreadPool(self.gpus.nvml.count + 1)
         self._monitors: dict[str, _GpuMonitor] = {}
         self._jobs: dict[str | int, Future[None]] = {}
         self._left_out: set[int] = set()
-        self._links = Links(self._gpus.nvml)
+        self._links = Links(self.gpus.nvml)
 
     def check(self) -> list[HealthResult]:
-        gpus = self._gpus
+        gpus = self.gpus
         wait([self._begin(index, partial(self._discover, index)) for index in gpus.unknown_indices], _PATIENCE_SECONDS)
         for gpu in gpus.known:
             if gpu.uuid not in self._monitors:
-                self._monitors[gpu.uuid] = _GpuMonitor(self._preparer, gpu, self._on_event)
+                self._monitors[gpu.uuid] = _GpuMonitor(self, gpu)
         jobs = {monitor: self._begin(uuid, monitor.check) for uuid, monitor in self._monitors.items()}
         wait(job for monitor, job in jobs.items() if not monitor.result)
         wait(jobs.values(), _PATIENCE_SECONDS)
@@ -63,7 +78,7 @@ class HealthMonitor:
     def _with_links(self, results: list[HealthResult]) -> list[HealthResult]:
         if pairs := self._links.unknown(it.view.state for it in results if it.is_known and not it.conditions):
             with suppress(DriverError):  # asked again at the next check
-                self._gpus.about_several(partial(self._links.learn, pairs))
+                self.gpus.about_several(partial(self._links.learn, pairs))
         states = self._links.grouped([each.view.state for each in results])
         return [replace(it, view=replace(it.view, state=state)) for it, state in zip(results, states, strict=True)]
 
@@ -80,25 +95,24 @@ class HealthMonitor:
 
     def _discover(self, index: int) -> None:
         try:
-            gpu = self._gpus.discover(index)
+            gpu = self.gpus.discover(index)
         except DriverError as error:
             if index not in self._left_out:
-                self._preparer.events.report("GPUUnhealthy", f"GPU {index} is left out: {error}")
+                self.events.report("GPUUnhealthy", f"GPU {index} is left out: {error}")
                 self._left_out.add(index)
         else:
             if index in self._left_out:
-                self._preparer.events.report("GPURecovered", f"{gpu} is healthy again", warning=False)
+                self.events.report("GPURecovered", f"{gpu} is healthy again", warning=False)
                 self._left_out.remove(index)
 
 
 class _GpuMonitor:
-    def __init__(self, preparer: ClaimPreparer, gpu: Gpu, on_event: Callable[[], object]) -> None:
-        self._preparer = preparer
+    def __init__(self, node: HealthMonitor, gpu: Gpu) -> None:
+        self._node = node
         self._gpu = gpu
-        self._events = preparer.events
-        self._clock = preparer.api.clock
-        self._faults = FaultLog(preparer.settings, preparer.gpus, gpu, on_event)
-        self._cleanup = Backoff(preparer.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS, self._clock)
+        self._events = node.events
+        self._faults = FaultLog(node.settings, node.gpus, gpu, node.on_event)
+        self._cleanup = Backoff(node.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS, node.clock)
         self._notices = Notices()
         self._has_answered = True
         self._is_converged = False
@@ -108,28 +122,28 @@ class _GpuMonitor:
         self.result: HealthResult | None = None
 
     def check(self) -> None:
-        gpus = self._preparer.gpus
+        node = self._node
         gpu = self._gpu
         last = self.result
         if not self._has_answered:
             with suppress(DriverError):
-                gpus.discover(gpu.index)
+                node.gpus.discover(gpu.index)
         with self._notices.catching("cannot hear of XID and ECC errors"):
             self._faults.listen()
         events = self._faults.take_events()
-        clearance = self._preparer.cache.annotation(CLEAR_ANNOTATION)
+        clearance = node.cache.annotation(CLEAR_ANNOTATION)
         error = None
-        with self._preparer.records.lock_gpus([gpu.uuid]):
+        with node.records.lock_gpus([gpu.uuid]):
             record = self._converge_if_due()
             try:
-                self._state = gpus.observe(gpu.uuid)
-                action = gpus.ask(gpu.uuid, partial(gpus.nvml.recovery_action, gpu.uuid))
-                observation = HealthObservation(self._clock.monotonic(), clearance, self._state, action)
+                self._state = node.gpus.observe(gpu.uuid)
+                action = node.gpus.ask(gpu.uuid, partial(node.gpus.nvml.recovery_action, gpu.uuid))
+                observation = HealthObservation(node.clock.monotonic(), clearance, self._state, action)
             except DriverError as failure:
-                observation = HealthObservation(self._clock.monotonic(), clearance)
+                observation = HealthObservation(node.clock.monotonic(), clearance)
                 error = failure
         self._has_answered = error is None
-        view = GpuView(self._state or GpuState(gpu), record or self._preparer.records.empty)
+        view = GpuView(self._state or GpuState(gpu), record or node.records.empty)
         if error and self._state and last:
             view = view.without_instances_in(last.view.record.owned_slots - view.record.owned_slots)
             self._state = view.state
@@ -145,7 +159,7 @@ class _GpuMonitor:
         self.result = HealthResult(view, conditions, bool(self._state and record), sample)
 
     def _sample(self, view: GpuView) -> Sample:
-        gpus = self._preparer.gpus
+        gpus = self._node.gpus
         has_tenants = bool(view.record.claims)
         with suppress(DriverError):  # the next check finds out why
             return gpus.ask(view.gpu.uuid, partial(sampling.sample, gpus.nvml, view.state, processes=has_tenants))
@@ -156,9 +170,9 @@ class _GpuMonitor:
         if not (record := self._load()):
             return None
         with suppress(OSError):
-            self._preparer.records.tidy(self._gpu.uuid, record)
-        if self._gpu.uuid in self._preparer.converger.unchecked:
-            self._preparer.converger.unchecked.remove(self._gpu.uuid)
+            self._node.records.tidy(self._gpu.uuid, record)
+        if self._gpu.uuid in self._node.converger.unchecked:
+            self._node.converger.unchecked.remove(self._gpu.uuid)
             self._is_converged = False
         if self._is_converged and not record.has_cleanup_due:
             self._cleanup.reset()
@@ -167,7 +181,7 @@ class _GpuMonitor:
             return record
         self._cleanup.failed()
         try:
-            self._is_converged = not self._preparer.converger.converge([self._gpu.uuid])
+            self._is_converged = not self._node.converger.converge([self._gpu.uuid])
         except (DriverError, OSError) as error:
             log.warning("cannot converge", gpu=self._gpu.name, reason=str(error))
         return self._load()
@@ -176,7 +190,7 @@ class _GpuMonitor:
         record = None
         trouble = None
         try:
-            record = self._preparer.rebuilder.record_of(self._gpu)
+            record = self._node.rebuilder.record_of(self._gpu)
         except (DriverError, OSError) as error:
             trouble = f"{self._gpu} offers nothing: {error}"
         if trouble and trouble != self._record_trouble:
@@ -193,7 +207,7 @@ class _GpuMonitor:
             self._events.report("GPURecovered", f"{self._gpu} is healthy again", warning=False)
 
     def _report_harmless_xids(self, view: GpuView) -> None:
-        now = self._clock.monotonic()
+        now = self._node.clock.monotonic()
         self._reported_xids = {it: when for it, when in self._reported_xids.items() if now < when + _REPEAT_SECONDS}
         for event in (each for xid in self._faults.take_harmless_events() for each in xid_events(xid, view)):
             if event in self._reported_xids:

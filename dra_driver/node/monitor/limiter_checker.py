@@ -4,18 +4,23 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from dra_driver.gpu.driver.device_nodes import DeviceNodes
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.gpu.limiter.check import check_limiter
+from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
 from dra_driver.model.common.errors import DriverError, one_line
 from dra_driver.model.hardware.gpu import Gpu, Partition
+from dra_driver.node.config.settings import Settings
+from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.monitor.health_monitor import HealthResult
-from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
+from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.limiter_check import as_run_on, gpu_of, places_to_check, why_no_shares
+from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.logs import log
 
@@ -27,18 +32,20 @@ _NO_PLACE = (
 )
 
 
+@dataclass
 class LimiterChecker:
     """One thread runs it, and any may call `offer` and `check_of`. It does nothing until `offer` is called."""
 
-    def __init__(self, preparer: ClaimPreparer, may_check: Callable[[], bool], on_change: Callable[[], object]) -> None:
-        self._may_check = may_check
-        self._on_change = on_change
-        self._settings = preparer.settings
-        self._gpus = preparer.gpus
-        self._records = preparer.records
-        self._events = preparer.events
-        self._clock = preparer.api.clock
-        self._checks = LimiterCheckStore(self._settings)
+    settings: Settings
+    gpus: Gpus
+    records: RecordStore
+    events: NodeEvents
+    may_check: Callable[[], bool]
+    on_change: Callable[[], object]
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._checks = LimiterCheckStore(self.settings)
         self._due = threading.Event()
         self._results: Sequence[HealthResult] = ()
         self._retries: dict[str, Backoff] = {}
@@ -62,7 +69,7 @@ class LimiterChecker:
             for result in self._results:
                 by_model[result.view.gpu.product_name].append(result)
             for results in by_model.values():
-                if self._may_check():
+                if self.may_check():
                     self._check_model(results, stop)
 
     def _check_model(self, results: Sequence[HealthResult], stop: threading.Event) -> None:
@@ -80,11 +87,11 @@ class LimiterChecker:
             self._retry_of(gpu, known).failed()
             self._conclude(gpu, known, check)
         else:
-            self._clock.wait(stop, self._settings.poll_seconds)
+            self.clock.wait(stop, self.settings.poll_seconds)
 
     def _retry_of(self, gpu: Gpu, known: LimiterCheck) -> Backoff:
         if gpu.product_name not in self._retries:
-            retry = Backoff(_FIRST_RETRY_POLLS * self._settings.poll_seconds, _LONGEST_RETRY_SECONDS, self._clock)
+            retry = Backoff(_FIRST_RETRY_POLLS * self.settings.poll_seconds, _LONGEST_RETRY_SECONDS, self.clock)
             if known.result == FAILED:
                 retry.failed()
             self._retries[gpu.product_name] = retry
@@ -96,20 +103,20 @@ class LimiterChecker:
         compute = place.compute if isinstance(place, Partition) else None
 
         def must_stop() -> bool:
-            is_over = stop.is_set() or not self._may_check()
-            return is_over or self._records.exists(gpu.uuid) or self._gpus.check_lock.is_change_due()
+            is_over = stop.is_set() or not self.may_check()
+            return is_over or self.records.exists(gpu.uuid) or self.gpus.check_lock.is_change_due()
 
-        with self._gpus.check_lock.checking():
-            root = self._gpus.nvml.root
+        with self.gpus.check_lock.checking():
+            root = self.gpus.nvml.root
             _make_missing_nodes(root, partitions=compute is not None)
-            directory = self._settings.state_directory / "limiter-check"
+            directory = self.settings.state_directory / "limiter-check"
             check = check_limiter(root, (compute or gpu).uuid, directory, must_stop=must_stop)
         return as_run_on(place, check) if check and self._is_idle(gpu) else None
 
     def _is_idle(self, gpu: Gpu) -> bool:
         """Another's process would count as the client's context, and could make either run fail."""
         with suppress(DriverError):
-            return not self._gpus.busy_instances(gpu.uuid) and not self._records.exists(gpu.uuid)
+            return not self.gpus.busy_instances(gpu.uuid) and not self.records.exists(gpu.uuid)
         return False
 
     def _conclude(self, gpu: Gpu, known: LimiterCheck, check: LimiterCheck) -> None:
@@ -123,17 +130,17 @@ class LimiterChecker:
             return
         log.info("checked the limiter", model=gpu.product_name, result=check.result, context_mib=check.context_mib)
         if check.result == FAILED:
-            self._events.report("GPULimiterFailed", f"no new enforced shares: {why_no_shares(gpu, check)}")
+            self.events.report("GPULimiterFailed", f"no new enforced shares: {why_no_shares(gpu, check)}")
         elif known.result == FAILED:
             message = f"the limiter works on {gpu.product_name} again, so shares are offered again"
-            self._events.report("GPULimiterRecovered", message, warning=False)
-        self._on_change()
+            self.events.report("GPULimiterRecovered", message, warning=False)
+        self.on_change()
 
     def _note(self, gpu: Gpu, obstacle: str) -> None:
         if self._obstacles.get(gpu.product_name) != obstacle:
             self._obstacles[gpu.product_name] = obstacle
             log.info("cannot check the limiter yet", model=gpu.product_name, reason=obstacle)
-            self._on_change()
+            self.on_change()
 
 
 def _make_missing_nodes(root: DriverRoot, *, partitions: bool) -> None:
