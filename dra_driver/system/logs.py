@@ -73,11 +73,11 @@ class Notices:
         self._said[topic] = reasons
 
     @contextmanager
-    def catching(self, event: str) -> Iterator[None]:
+    def catching(self, event: str, **about: str) -> Iterator[None]:
         """A DriverError ends the block, and is the reason."""
         try:
             yield
         except DriverError as error:
-            self.say(event, (str(error),))
+            self.say(event, (str(error),), **about)
         else:
-            self.say(event, ())
+            self._said.pop((event, *about.values()), None)

@@ -95,7 +95,7 @@ class GarbageCollector:
             if not (manifest := self._allocated(uid, entries, nearby)):
                 deleted_at[uid] = self._deleted_at.get(uid, self._clock.monotonic())
             elif is_provisional:
-                with self._notices.catching("cannot complete a rebuilt record"):
+                with self._notices.catching("cannot complete a rebuilt record", uid=uid):
                     self.adopt(parse_claim(manifest, self.settings.driver))
         self._deleted_at = deleted_at
 
@@ -114,7 +114,7 @@ class GarbageCollector:
         uuids = self.records.gpus_with(uid)
         held = dict[str, PreparedClaim]()
         is_idle = False
-        with self._notices.catching("cannot release a vanished claim"), self.records.lock_gpus(uuids):
+        with self._notices.catching("cannot release a vanished claim", uid=uid), self.records.lock_gpus(uuids):
             found = ((uuid, self.records.load(uuid).claims.get(uid)) for uuid in uuids)
             if not (held := {uuid: prepared for uuid, prepared in found if prepared and not prepared.released}):
                 return True
