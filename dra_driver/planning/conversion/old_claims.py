@@ -61,7 +61,7 @@ def with_parameters_converted(devices: Object, driver: str) -> tuple[Object, lis
         warnings += (warning.under(path) for warning in converted.warnings)
         for number, request in enumerate(requests):
             if request.get("name") in (config.get("requests") or [request.get("name")]):
-                if "exactly" not in request:
+                if not request.get("exactly"):
                     refuse(path, "chooses devices, which cannot be added to a request with firstAvailable")
                 requests[number] = request | {"exactly": _with_selection(request["exactly"], converted)}
         if converted.parameters:

@@ -228,6 +228,12 @@ def test_old_parameters_alone_or_pasted_into_a_claim():
     assert "remove this one" in convert(old_parameters(selector={"migEnabled": True}), code=1).stderr
 
 
+def test_old_parameters_are_refused_for_a_prioritized_list_also_beside_an_empty_exactly():
+    listed = {"name": "gpu", "exactly": None, "firstAvailable": [{"name": "a", "deviceClassName": "gpu.nvidia.com"}]}
+    pasted = claim("c", [listed], [opaque(old_parameters(count=2))])
+    assert "cannot be added to a request with firstAvailable" in convert(pasted, code=1).stderr
+
+
 def test_an_old_selector_chooses_what_it_did():
     large = {"memory": {"value": "20G", "operator": "GreaterThan"}}
     recent = {"cudaComputeCapability": {"value": "8.0", "operator": "GreaterThanOrEqualTo"}}
