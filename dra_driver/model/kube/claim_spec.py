@@ -19,7 +19,7 @@ class _Cel(Lenient):
 
 
 class _Selector(Lenient):
-    cel: _Cel
+    cel: _Cel | None = None  # a later Kubernetes may have other kinds, which the webhook must let through
 
 
 class Selecting(Lenient):

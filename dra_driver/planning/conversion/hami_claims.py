@@ -26,7 +26,9 @@ def with_our_selectors(holder: Object, driver: str) -> Object:
     if not selects_hami(holder):
         return holder
     selectors = []
-    for selector in holder["selectors"]:
+    for index, selector in enumerate(holder["selectors"]):
+        if not selector.get("cel"):
+            refuse(f"selectors[{index}].cel", "is required")
         expression = _TYPE.sub(".?shareable.orValue(false)", selector["cel"]["expression"]).replace(HAMI, driver)
         if "hami-gpu" in expression:
             refuse(

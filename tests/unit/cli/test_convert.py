@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from dra_driver.cli.main import app
 from dra_driver.cli.manifests.documents import parse_documents
 from dra_driver.cli.manifests.splicing import Change, splice
+from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import dra_driver
 from tests.support.dialects import SAMPLES, deployment, hami, ours, pod, profile, tensorfusion
 from tests.support.manifests import claim, opaque, request
@@ -252,3 +253,10 @@ def test_an_old_selector_chooses_what_it_did():
         ("A2", "15Gi", "8.6.0"),
     ]
     assert [chooses(*gpu) for gpu in gpus] == [True, False, True, False]
+
+
+def test_a_selector_of_a_later_kind_is_let_through_unless_it_must_be_rewritten():
+    later = claim("c", [request(deviceClassName="nic.example.com", selectors=[{"later": {}}])])
+    assert check_manifest(later, "gpu.nvidia.com") == []
+    theirs = claim("c", [request(deviceClassName=HAMI, selectors=[{"later": {"driver": HAMI}}])])
+    assert "selectors[0].cel: is required" in convert(theirs, code=1).stderr
