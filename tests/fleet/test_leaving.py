@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,14 @@ def holds_the_driver(pid, root):
     return str(root) in Path(f"/proc/{pid}/maps").read_text() + " ".join(files)
 
 
+def unloads(machine):
+    """During an exec, /proc stops showing a process's files before the kernel has closed them."""
+    with suppress(DriverError):
+        machine.unload()
+        return True
+    return False
+
+
 def run_one_of_each(cluster):
     cluster.apply(
         *workload("mps", request(), config=[opaque(mps())]),
@@ -77,7 +86,7 @@ def test_a_driver_upgrade(cluster):
     cluster.kubectl("delete", "pod", "sliced")
     eventually(lambda: not holds_the_driver(plugin, node.node.driver_root))
     assert (cluster.hardware(), cluster.leftovers()) == (before, [])
-    assert fault(cluster, "unload").returncode == 0
+    eventually(lambda: fault(cluster, "unload").returncode == 0)
 
     # The Operator restores its labels before the new module is loaded.
     cluster.apply(*workload("next", request()))
@@ -161,7 +170,7 @@ def test_a_pause_takes_no_new_claim_and_outlasts_a_restart(make_node):
     node.unprepare(old)
     eventually(lambda: is_idle(node))
     assert node.hardware()[0]["timeSlice"] == "Default"
-    node.machine.unload()
+    eventually(lambda: unloads(node.machine))
 
 
 def test_unprepare_works_with_no_driver_loaded(make_node):
