@@ -163,11 +163,12 @@ pins: $(BIN)/uv
 		| $(PIN) - > image/build-requirements.txt
 
 # The package's files that are not Python. Building or installing the package runs this.
+# What is up to date stays in place, since a sandbox may be reading it.
 assets:
 	$(MAKE) -C native/limiter OUT=../../$(LIMITER)
 	$(MAKE) -C native/simulator OUT=../../$(BUILT) NVML_INCLUDE='$(NVML_INCLUDE)'
-	rm -rf $(BUILT)/manifests
-	cp -R $(CHART)/files $(BUILT)/manifests
+	diff -r $(CHART)/files $(BUILT)/manifests >/dev/null 2>&1 \
+		|| (rm -rf $(BUILT)/manifests && cp -R $(CHART)/files $(BUILT)/manifests)
 
 clean:
 	rm -rf $(VENV) $(BUILT) $(LIMITER) dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
