@@ -46,7 +46,7 @@ def guest(request, tmp_path_factory):
             root = pool.submit(images.assemble_driver, cache_directory() / "image")
 
             def write_image(path):
-                images.write_assembled(root.result(), path)
+                images.write_unpacked(root.result(), path)
 
             built = qemu.build("guest")
         cluster = stack.enter_context(Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]))

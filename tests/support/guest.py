@@ -111,7 +111,7 @@ class Guest:
             shutil.copy(root / "usr/lib64/libcuda.so.1", disk / "simulated-libcuda")
             shutil.copy(tools / "libcuda.so.1", root / f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
         self.uuids = [gpu["uuid"] for gpu in Machine(disk / "driver").report()]
-        self._write_image(disk / "images/driver.tar")
+        self._write_image(disk / "driver.tar")
         return disk
 
     def _is_ready(self):

@@ -41,6 +41,14 @@ def write_assembled(root, path):
     archive(path, root, DEBIAN, {"User": settings["USER"], "Entrypoint": json.loads(settings["ENTRYPOINT"])})
 
 
+def write_unpacked(root, path):
+    """The image with an empty layer. Its files go beside it, and the guest mounts them in that layer's place."""
+    layer = path.with_name("driver-layer")
+    layer.mkdir()
+    write_assembled(layer, path)
+    subprocess.run(["cp", "--archive", "--no-target-directory", root, layer], check=True)
+
+
 def write_images(directory, busybox):
     """All but the driver's."""
     directory.mkdir()

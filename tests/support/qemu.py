@@ -32,6 +32,7 @@ def command(built, *devices):
     ]
     # QEMU reuses the code that it has translated only at the same addresses, hence norandmaps.
     speed = "norandmaps mitigations=off init_on_alloc=0 audit=0 apparmor=0 nowatchdog tsc=reliable"
+    speed += " psi=0 randomize_kstack_offset=off hardened_usercopy=off"
     return [
         *("qemu-system-x86_64", "-drive", f"file={built}/root.img,format=raw,if=virtio,snapshot=on"),
         *" ".join(options).split(),

@@ -37,9 +37,16 @@ evictionHard: {memory.available: 10Mi}
 imageGCHighThresholdPercent: 100
 END
 
+# Go's runtime sleeps for microseconds at a time, and each waking is slow to emulate. Every process inherits this.
+echo 2000000 >/proc/$$/timerslack_ns
+export GOGC=400
+
 socat TCP-LISTEN:22,fork,reuseaddr EXEC:/bin/sh,stderr &
 containerd >/var/log/containerd.log 2>&1 &
 until ctr version >/dev/null 2>&1; do sleep 1; done
+ctr -n k8s.io images import /mnt/driver.tar
+# An assembled image comes with an empty layer, and its files beside it: containerd takes over a minute to unpack them.
+[ ! -d /mnt/driver-layer ] || mount --bind -o ro /mnt/driver-layer /var/lib/containerd/*.overlayfs/snapshots/1/fs
 for image in /mnt/images/*.tar; do ctr -n k8s.io images import "$image"; done
 ctr -n k8s.io images tag test.invalid/gpu-dra-driver:1 test.invalid/gpu-dra-driver:2
 while true; do
