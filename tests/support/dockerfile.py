@@ -72,7 +72,7 @@ def _run_buildah(directory):
         subprocess.run(command, cwd=directory, stdin=subprocess.DEVNULL, timeout=_BUILD_SECONDS, check=True)
         with tarfile.open(directory / "result.img", "r:") as result:
             assert result.getnames() == ["driver.tar"], "the build failed"
-            result.extract("driver.tar", directory, filter="data")
+            (directory / "driver.tar").write_bytes(result.extractfile("driver.tar").read())
     finally:
         print((directory / "console.log").read_text(errors="replace"))
         (directory / "disk.img").unlink()
