@@ -15,6 +15,8 @@ from tests.support.nvidia import NvidiaTools, find_nvidia_tools
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
+# The control plane and kubectl collect their garbage less often, which trades memory for processor time.
+os.environ.setdefault("GOGC", "400")
 
 
 def suite_of(path):

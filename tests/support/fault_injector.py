@@ -27,10 +27,13 @@ import typer
 from dra_driver.cli.main import app
 from dra_driver.gpu.limiter import layout
 from dra_driver.gpu.mps.supervisor import Supervisor
+from dra_driver.gpu.nvml.control import DECLARATIONS
 from dra_driver.node.kubelet.dra_service import DraService
+from dra_driver.system.native import declared
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["dra_driver.node.plugin", __name__])
+_IMPORTED_LATE = ["dra_driver.node.plugin", "dra_driver.system.service", "grpc._server", "grpc._utilities"]
+_FORKS.set_forkserver_preload([*_IMPORTED_LATE, __name__])
 
 # By Python's audit event: a verb, and which argument is the path.
 _FILE_EVENTS = {
@@ -59,6 +62,7 @@ def _build_models(base):
 _COMMAND = typer.main.get_command(app)
 _build_models(pydantic.BaseModel)
 layout.ffi()
+declared(DECLARATIONS)
 
 
 class Step(NamedTuple):

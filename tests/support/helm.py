@@ -23,7 +23,7 @@ def helm(*arguments, values=None, cluster=None, major=4, check=True):
         result = subprocess.run(
             [program, *arguments, "--namespace", NAMESPACE, *([] if values is None else ["--values", "-"])],
             input=json.dumps(values),
-            env={"HOME": home, "KUBECONFIG": cluster.paths.kubeconfig if cluster else os.devnull},
+            env={"HOME": home, "GOGC": "400", "KUBECONFIG": cluster.paths.kubeconfig if cluster else os.devnull},
             capture_output=True,
             text=True,
             check=False,
