@@ -125,7 +125,7 @@ class OneNode(RuleBasedStateMachine):
             if kill is not None:
                 stack.enter_context(self.injector.trap("plugin", kill, "kill"))
             try:
-                return getattr(kubelet, verb)(self.node.driver, [claim.message]).claims[claim.message.uid]
+                return getattr(kubelet, verb)(self.node.driver, [claim.message])[claim.message.uid]
             except DriverError:
                 assert kill is not None
         assert process.wait() == -9
