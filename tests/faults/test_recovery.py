@@ -14,7 +14,6 @@ import pytest
 
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.sandbox import reports
-from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.serving.sockets import socket_address
 from tests.support import eventually
 from tests.support.manifests import mps, time_slicing
@@ -105,7 +104,7 @@ def test_a_record_that_is_lost_with_its_spare_is_rebuilt_and_nothing_in_use_is_t
     if is_restarted:
         node.kill()
     # A plugin that runs would otherwise renew a spare before its record is gone too.
-    with Locks(node.paths.state / "locks").hold(f"gpu/{gpu['uuid']}" for gpu in before):
+    with node.locked_gpus():
         spoil([*node.paths.cdi.parent.glob("gpu-dra-driver/*/*"), *node.paths.state.glob("gpus/*")], damage)
     if is_restarted:
         node.start(QUICK)

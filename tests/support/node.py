@@ -21,6 +21,7 @@ from dra_driver.sandbox.kubelet.plugins import Plugins
 from dra_driver.sandbox.kubelet.runtime import resolve_cdi
 from dra_driver.sandbox.models import parse_gpus
 from dra_driver.sandbox.paths import NodePaths
+from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.serving.sockets import socket_address
 from tests.support import cluster, eventually, manifests, nvidia
 
@@ -233,6 +234,10 @@ class Node:
 
     def hardware(self):
         return reports.node_hardware(self.paths)
+
+    def locked_gpus(self):
+        """For changing a record by hand: a running plugin holds these locks from reading one until it has saved it."""
+        return Locks(self.paths.state / "locks").hold(f"gpu/{gpu['uuid']}" for gpu in self.hardware())
 
     def partitions(self, gpu=0):
         return [(each["profile"], each["start"]) for each in self.hardware()[gpu]["partitions"]]

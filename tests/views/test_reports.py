@@ -82,7 +82,8 @@ def test_a_deleted_gpu_device_comes_back_and_a_lost_gpu_keeps_its_own(make_node)
 
 def test_a_gpu_whose_record_cannot_be_read_does_not_look_free(make_node):
     node = make_node("l4:1", modes=["Whole"])
-    (node.paths.state / f"gpus/{node.hardware()[0]['uuid']}.json").write_text('{"format": 99}')
+    with node.locked_gpus():
+        (node.paths.state / f"gpus/{node.hardware()[0]['uuid']}.json").write_text('{"format": 99}')
     (status,) = eventually(lambda: [each for each in devices(node) if each["state"] == "Unhealthy"])
     assert (status["pool"], status["booked"], status["available"]["memoryMiB"]) == (node.name, {}, 0)
     assert "its record cannot be read" in gpu(node.sandbox, f"top node -d {node.name}").stdout

@@ -182,8 +182,9 @@ def test_a_claim_in_a_newer_record_is_not_reported_as_unprepared(make_node):
     node = make_node("h100+mig:1")
     claim = node.allocate(SMALL)
     node.prepare(claim)
-    (record,) = node.paths.state.glob("gpus/*")
-    replace_file(record, record.read_text().replace(f'"format": {FORMAT}', '"format": 99'))
+    with node.locked_gpus():
+        (record,) = node.paths.state.glob("gpus/*")
+        replace_file(record, record.read_text().replace(f'"format": {FORMAT}', '"format": 99'))
     assert "newer release" in node.try_unprepare(claim)
 
 
@@ -307,8 +308,9 @@ def test_after_a_reboot_an_instance_in_a_recorded_place_is_not_the_drivers(make_
 def test_a_newer_releases_record_stops_only_its_own_gpu_and_is_kept(make_node):
     node, text = make_node("h100+mig:1,l4:1"), '{"format": 99}'
     node.prepare(node.allocate(SMALL))
-    (record,) = node.paths.state.glob("gpus/*")
-    record.write_text(text)
+    with node.locked_gpus():
+        (record,) = node.paths.state.glob("gpus/*")
+        record.write_text(text)
     node.restart()
     eventually(lambda: list(node.offered()) == ["gpu-1"])
     assert "newer release" in node.refuse(node.allocate(LARGE))
