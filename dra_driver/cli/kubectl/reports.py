@@ -12,7 +12,7 @@ from dra_driver.cli.kubectl import neighbours, snapshots
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Report
 from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, read_snapshot, serving_nodes
-from dra_driver.kube.api import CLASSES, NODES, PODS, POOLS, RESOURCE_API, ignoring, namespaced
+from dra_driver.kube.api import CLAIMS, CLASSES, NODES, PODS, POOLS, ignoring, namespaced
 from dra_driver.kube.features import probe_features, taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import valid_pools
@@ -45,7 +45,7 @@ def top_node(
         return {node["metadata"]["name"]: node_state(node) for node in nodes}
 
     def allocations() -> list[ResourceClaim]:
-        claims = cluster.each(f"{RESOURCE_API}/resourceclaims")
+        claims = cluster.each(CLAIMS)
         return [ResourceClaim.of(claim | {"spec": {}}) for claim in claims if "allocation" in claim.get("status", ())]
 
     def devices_now() -> list[DeviceStatus]:
