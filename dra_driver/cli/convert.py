@@ -13,6 +13,7 @@ from dra_driver.model.common.errors import DriverError, InvalidError, printable,
 from dra_driver.model.common.names import DEFAULT_DRIVER
 
 if TYPE_CHECKING:
+    from dra_driver.cli.manifests.documents import ManifestFile
     from dra_driver.model.api.translation import TranslationSettings
     from dra_driver.planning.conversion.manifests import Converter
 
@@ -41,7 +42,7 @@ def convert(
     driver_name: DriverName = DEFAULT_DRIVER,
 ) -> None:
     """Print manifests that were written for other systems or older APIs as plain DRA manifests, or else nothing."""
-    from dra_driver.cli.manifests.files import manifest_files, objects_in, read_documents
+    from dra_driver.cli.manifests.files import manifest_files, manifests_in, read_file
     from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, parse_gates
     from dra_driver.planning.conversion.manifests import Converter
     from dra_driver.planning.translation.fleet import fleet_of
@@ -50,10 +51,10 @@ def convert(
     read = []
     for path in manifest_files(files):
         try:
-            read.append((printable(str(path)), *read_documents(path)))
+            read.append((printable(str(path)), read_file(path)))
         except DriverError as error:
             raise DriverError(f"{path}: {error}") from None
-    manifests = [each for _, _, documents in read for document in documents for each in objects_in(document)]
+    manifests = [each for _, file in read for each in manifests_in(file)]
     if cluster or kubeconfig or context:
         converter = _for_cluster(manifests, settings, driver_name, kubeconfig, context)
     else:
@@ -71,7 +72,7 @@ def convert(
 
 
 def _settings(values: Path | None, on: Sequence[str], off: Sequence[str]) -> "TranslationSettings":
-    from dra_driver.cli.manifests.files import read_documents
+    from dra_driver.cli.manifests.files import read_manifests
     from dra_driver.model.api.translation import Dialects, TranslationSettings
     from dra_driver.model.common.decoding import Lenient, decode
 
@@ -79,7 +80,7 @@ def _settings(values: Path | None, on: Sequence[str], off: Sequence[str]) -> "Tr
         translate: TranslationSettings = TranslationSettings()
 
     try:
-        settings = decode(Values, read_documents(values)[1][0] if values else {}).translate
+        settings = decode(Values, read_manifests(values)[0] if values else {}).translate
     except DriverError as error:
         raise DriverError(f"{values}: {error}") from None
     switches = dict.fromkeys(on, True) | dict.fromkeys(off, False)
@@ -111,7 +112,7 @@ def _for_cluster(
     )
 
 
-def _converted(converter: "Converter", name: str, text: str, documents: list[object]) -> str | None:
+def _converted(converter: "Converter", name: str, file: "ManifestFile") -> str | None:
     """None after an error. Problems go to standard error."""
     from dra_driver.cli.manifests.files import describe, objects_in
     from dra_driver.cli.manifests.splicing import Change, splice
@@ -120,7 +121,9 @@ def _converted(converter: "Converter", name: str, text: str, documents: list[obj
     changes = []
     failed = False
     number = 0
-    for document in documents:
+    for warning in file.warnings:
+        print(f"{name}: warning: {warning}", file=sys.stderr)
+    for document in (each.value for each in file.documents):
         manifests = list(objects_in(document))
         results = []
         templates = list[object]()
@@ -140,9 +143,9 @@ def _converted(converter: "Converter", name: str, text: str, documents: list[obj
                 level = "warning" if problem.warning else "error"
                 print(f"{name}: {level}: {describe(manifest, number)}: {problem}", file=sys.stderr)
                 failed |= not problem.warning
-        changes.append(Change(document, _holding(document, manifests, results), templates))
+        changes.append(Change(_holding(document, manifests, results), templates))
     rewritten = f"{name}: warning: it could not be edited in place, so it is laid out anew, with its comments on top"
-    return None if failed else splice(text, changes, lambda: print(rewritten, file=sys.stderr))
+    return None if failed else splice(file, changes, lambda: print(rewritten, file=sys.stderr))
 
 
 def _holding(document: object, manifests: list[object], results: Sequence[object]) -> object:

@@ -1,5 +1,6 @@
 """`dra-driver simulate`"""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -100,6 +101,8 @@ def _parse_seeds(text: str) -> range:
 
 def _read(path: Path, parse: Callable[[str], _T]) -> _T:
     try:
-        return parse(path.read_text(encoding="utf-8-sig"))
-    except (DriverError, UnicodeError) as error:
+        raw = path.read_bytes()
+        # Only digits and the columns' names are read, which every 8-bit encoding spells alike.
+        return parse(raw.decode(json.detect_encoding(raw), errors="replace"))
+    except DriverError as error:
         raise DriverError(f"{path}: {error}") from None

@@ -49,7 +49,7 @@ def saved(draw, manifests):
     if draw(st.booleans()):
         text = "\n".join(draw(st.sampled_from(_JSON))(each) for each in manifests)
     else:
-        between = st.sampled_from(["---\n", "---\n---\n", "--- # next\n# nothing\n\n---\n", "\N{BYTE ORDER MARK}---\n"])
+        between = st.sampled_from(["---\n", "---\n---\n", "--- # next\n# nothing\n\n---\n", "---\t\n"])
         text = "# saved\n" + "".join(draw(between) + draw(st.sampled_from(_YAML))(each) for each in manifests)
         text += draw(st.sampled_from(["", "---", "\n\n"]))
     newline = draw(st.sampled_from(["\n", "\r\n"]))

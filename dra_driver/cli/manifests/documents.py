@@ -1,176 +1,118 @@
-"""YAML or JSON text as JSON's values, within limits that keep a small file from becoming a large one."""
+"""A file's text as the documents that kubectl finds in it, within limits that keep its values from filling memory."""
 
 import json
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
 
-import yaml
-
-from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.cli.manifests.scalars import json_number
+from dra_driver.cli.manifests.yaml_loader import TOO_DEEP, YamlLoader, given_twice
+from dra_driver.model.common.errors import MOST_PROBLEMS, DriverError, quote
 from dra_driver.model.common.json_text import DEEPEST
 
-_MOST_REPEATED = 4 << 20
-_LONGEST_NUMBER = 100
-_TOO_DEEP = f"is nested too deeply to be a manifest: more than {DEEPEST} levels"
-_TAG = "tag:yaml.org,2002:"
-_NOT_JSON_SPACE = re.compile(r"[^ \t\r\n]")
-_PASTING_HINTS = {
-    "\N{NO-BREAK SPACE}": "replace the no-break space on this line or the one before with a plain space",
-    "\t": "indent with spaces, not tabs",
-    "```": "remove the Markdown fence",
-}
+_MOST_VALUES = 3_000_000
+_SPACE = re.compile(r"\s*")
+_SEPARATOR = re.compile(r"^---(.*)\n", re.MULTILINE)
 
 
-class _Loader(yaml.SafeLoader):
-    """Keys and dates stay text, as in JSON. A key given twice is an error, since one value would be lost."""
+class Document(NamedTuple):
+    value: object
+    start: int
+    end: int
+    """In the file's text."""
+    is_json: bool = False
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._depth = self._size = self._repeated = 0
-        self._anchored_sizes: dict[yaml.Node, int] = {}
 
-    def fetch_flow_collection_start(self, token_class: Any) -> None:
-        """The scanner reads ahead, and slows down with each bracket that is open."""
-        if self.flow_level >= DEEPEST:
-            raise DriverError(_TOO_DEEP)
-        super().fetch_flow_collection_start(token_class)
+@dataclass
+class ManifestFile:
+    text: str
+    """Each line ends in a line feed."""
+    documents: list[Document] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """About what kubectl takes, but loses."""
 
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        """Counts what each alias stands for, before anything is built from it."""
-        event = self.peek_event()  # type: ignore[no-untyped-call]
-        before = self._size
-        self._depth += 1
-        if self._depth > DEEPEST:
-            raise DriverError(_TOO_DEEP)
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        if isinstance(event, yaml.AliasEvent):
-            self._repeat(node, event.start_mark)
-        else:
-            self._size += 1 + len(getattr(event, "value", ""))
-            if event.anchor:
-                self._anchored_sizes[node] = self._size - before
-        return node
+    def warn(self, message: str) -> None:
+        if len(self.warnings) < MOST_PROBLEMS:
+            self.warnings.append(message)
 
-    def _repeat(self, node: yaml.Node, mark: Any) -> None:
-        if node not in self._anchored_sizes:
-            raise DriverError(f"{_place(mark)}: this alias is inside its own anchor, and so never ends; remove it")
-        self._size += self._anchored_sizes[node]
-        self._repeated += self._anchored_sizes[node]
-        if self._repeated > _MOST_REPEATED:
-            raise DriverError(f"{_place(mark)}: aliases repeat more than {_MOST_REPEATED >> 20} MiB; use fewer")
 
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        if not hasattr(node, "flattened"):
-            node.flattened = True  # type: ignore[attr-defined]
-            seen = set()
-            for key, _ in node.value:
-                if not isinstance(key, yaml.ScalarNode):
-                    raise yaml.MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
-                if key.tag == f"{_TAG}merge":
-                    continue
-                if key.value in seen:
-                    problem = f"{quote(key.value)} is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        super().flatten_mapping(node)
+def parse_file(text: str) -> ManifestFile:
+    """Raises DriverError. As in kubectl, the JSON objects that the text starts with are JSON, and the rest is YAML."""
+    if sum(map(text.count, "\n,[{")) > _MOST_VALUES:
+        raise DriverError(f"has more than {_MOST_VALUES:,} lines, commas and opening brackets; split it")
+    file = ManifestFile(text.replace("\r\n", "\n") + "\n" * (not text.endswith("\n")))
+    file.documents += _json_documents(file)
+    file.documents += _yaml_documents(file, file.documents[-1].end if file.documents else 0)
+    for document in file.documents:
+        _check_depth(document.value)
+    return file
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
-    def construct_typed_scalar(self, node: yaml.ScalarNode) -> object:
-        """kubectl has no base 60, and Python's numbers have no end: both stay text."""
-        text = str(self.construct_scalar(node))
-        if ":" in text or len(text) > _LONGEST_NUMBER:
-            return text
+def _json_documents(file: ManifestFile) -> Iterator[Document]:
+    """One after another, as jq prints them. After the second, kubectl takes nothing else."""
+    text = file.text
+    repeated = list[str]()
+
+    def mapping_of(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            repeated.extend(key for key, value in pairs if mapping[key] != value)
+        return mapping
+
+    decoder = json.JSONDecoder(object_pairs_hook=mapping_of, parse_float=json_number, parse_constant=_no_constant)
+    count = 0
+    start = _after_space(text, 0)
+    while start < len(text) and (text[start] == "{" or count > 1):
         try:
-            return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
-        except (ValueError, LookupError):
-            problem = f"{quote(text)} is no {node.tag.removeprefix(_TAG)}"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
-
-
-for _tags, _constructor in (
-    (("bool", "int", "float"), _Loader.construct_typed_scalar),
-    (("timestamp", "value"), _Loader.construct_yaml_str),
-    (("set",), _Loader.construct_yaml_map),
-    (("omap", "pairs"), _Loader.construct_yaml_seq),
-):
-    for _name in _tags:
-        _Loader.add_constructor(_TAG + _name, _constructor)
-
-
-def parse_documents(text: str) -> list[object]:
-    """Raises DriverError."""
-    documents = _load(text)
-    for document in documents:
-        _check_depth(document)
-    return documents
-
-
-def _load(text: str) -> list[object]:
-    """JSON is tried first, as kubectl does: YAML forbids its tabs, and misreads some of its numbers and escapes."""
-    try:
-        return list(_json_documents(text))
-    except ValueError as error:
-        not_json = error
-    try:
-        return list(yaml.load_all(text, _Loader))
-    except yaml.YAMLError as error:
-        if re.match(r'\s*\{\s*"', text) and isinstance(not_json, json.JSONDecodeError):
-            place = f"line {not_json.lineno}, column {not_json.colno}"
-            raise DriverError(f"{place}: not valid JSON: {not_json.msg}") from None
-        raise DriverError(_explain(error, text)) from None
-    except (ValueError, OverflowError) as error:  # an escape that is no character
-        raise DriverError(f"not valid YAML: {error}") from None
-    except RecursionError:  # a chain of merge keys
-        raise DriverError(_TOO_DEEP) from None
-
-
-def _json_documents(text: str) -> Iterator[object]:
-    """One after another, as jq prints them."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique)
-    position = 0
-    while start := _NOT_JSON_SPACE.search(text, position):
-        if start[0] != "{":
-            raise json.JSONDecodeError("Expecting an object", text, start.start())
-        try:
-            document, position = decoder.raw_decode(text, start.start())
+            value, end = decoder.raw_decode(text, start)
         except RecursionError:
-            raise DriverError(_TOO_DEEP) from None
-        yield document
+            raise DriverError(TOO_DEEP) from None
+        except ValueError as error:
+            if count > 1:
+                raise DriverError(f"not valid JSON: {error}") from None
+            return
+        while repeated:
+            file.warn(given_twice(repeated.pop()))
+        yield Document(value, start, end, is_json=True)
+        count += 1
+        start = _after_space(text, end)
 
 
-def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise DriverError(f"not valid JSON: {quote(key)} is given twice")
-    return mapping
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is no number")
 
 
-def _check_depth(document: object) -> None:
+def _after_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _yaml_documents(file: ManifestFile, start: int) -> Iterator[Document]:
+    """kubectl cuts the text at each line that starts with ---, and parses each part alone."""
+    text = file.text
+    loader = YamlLoader(file.warn)
+    line = 1 + text.count("\n", 0, start)
+    for separator in (*_SEPARATOR.finditer(text, start), None):
+        end = separator.start() if separator else len(text)
+        if separator and separator[1].strip()[:1] not in ("", "#"):
+            line += text.count("\n", start, end)
+            raise DriverError(f"line {line}: only a comment may follow ---, not {quote(separator[1].strip())}")
+        if end == start:
+            continue  # kubectl leaves this separator in the next part
+        start += text.startswith("\N{BYTE ORDER MARK}", start)  # of a file that was joined on
+        if text[start:end].strip(" \n"):
+            yield Document(loader.load(text[start:end], line), start, end)
+        line += text.count("\n", start, end) + 1
+        start = separator.end() if separator else end
+
+
+def _check_depth(value: object) -> None:
     """For JSON, and for YAML whose aliases nest deeper than its text."""
-    level = [document]
+    level = [value]
     for _ in range(DEEPEST):
         containers = (each for each in level if isinstance(each, dict | list))
-        level = [value for each in containers for value in (each.values() if isinstance(each, dict) else each)]
+        level = [inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)]
         if not level:
             return
-    raise DriverError(_TOO_DEEP)
-
-
-def _place(mark: Any) -> str:
-    return f"line {mark.line + 1}, column {mark.column + 1}"
-
-
-def _explain(error: yaml.YAMLError, text: str) -> str:
-    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
-        return f"not valid YAML: {' '.join(str(error).split())}"
-    mark = error.problem_mark
-    # Pasted text brings characters that cannot be seen, and the parser may stumble only a line later.
-    nearby = "\n".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
-    hint = next((f"; {hint}" for culprit, hint in _PASTING_HINTS.items() if culprit in nearby), "")
-    return f"{_place(mark)}: not valid YAML: {error.problem}{hint}"
+    raise DriverError(TOO_DEEP)

@@ -1,15 +1,15 @@
 """Reading manifest files as kubectl does."""
 
-import json
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from dra_driver.cli.manifests.documents import parse_documents
+from dra_driver.cli.manifests.documents import ManifestFile, parse_file
 from dra_driver.model.common.errors import DriverError, one_line, quote
 
-_LARGEST_FILE = 16 << 20
+_LARGEST_FILE = 64 << 20
 
 
 def manifest_files(paths: Iterable[Path]) -> Iterator[Path]:
@@ -20,36 +20,39 @@ def manifest_files(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def read_manifests(path: Path) -> list[object]:
-    """Every object in the file, or in standard input for `-`. Errors leave it to the caller to name the file."""
-    return [each for document in read_documents(path)[1] for each in objects_in(document)]
+    return manifests_in(read_file(path))
 
 
-def read_documents(path: Path) -> tuple[str, list[object]]:
-    """The file's text, and its documents."""
+def read_file(path: Path) -> ManifestFile:
+    """Or standard input, for `-`. Errors leave it to the caller to name the file."""
     try:
-        text = _read_text(path)
-        documents = parse_documents(text)
+        file = parse_file(_read_text(path))
     except DriverError as error:
         raise DriverError(one_line(str(error))) from None
-    if not any(True for document in documents for _ in objects_in(document)):
+    if not manifests_in(file):
         raise DriverError("holds no objects")
-    return text, documents
+    before, replaced, _ = file.text.partition("\N{REPLACEMENT CHARACTER}")
+    if replaced:
+        line = 1 + before.count("\n")
+        file.warn(f"line {line}: kubectl reads what is not UTF-8 as U+FFFD; save the file as UTF-8")
+    return file
 
 
 def _read_text(path: Path) -> str:
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             raw = file.read(_LARGEST_FILE + 1)
-        if len(raw) > _LARGEST_FILE:
-            raise DriverError(f"is larger than {_LARGEST_FILE >> 20} MiB; split it")
-        # Files that were joined keep their byte-order marks.
-        return raw.decode(json.detect_encoding(raw)).replace("\n\N{BYTE ORDER MARK}", "\n")
     except IsADirectoryError:
         raise DriverError("the directory holds no .yaml, .yml or .json file") from None
     except OSError as error:
         raise DriverError(f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise DriverError(f"byte {error.start} is not {error.encoding.upper()} text; save the file as UTF-8") from None
+    if len(raw) > _LARGEST_FILE:
+        raise DriverError(f"is larger than {_LARGEST_FILE >> 20} MiB; split it")
+    return raw.decode("utf-16" if raw.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", errors="replace")
+
+
+def manifests_in(file: ManifestFile) -> list[object]:
+    return [each for document in file.documents for each in objects_in(document.value)]
 
 
 def objects_in(document: object) -> Iterator[object]:

@@ -1,23 +1,20 @@
 """Nodes and pods in the CSV format of Alibaba's 2023 GPU trace, or from a cluster."""
 
-import csv
-import io
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
 
-from dra_driver.model.common.errors import DriverError, quote
+from dra_driver.model.common.errors import DriverError
 from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests
 from dra_driver.planning.scheduling.scoring.thousandths import GpuType, RequestSizes, available_gpus
 from dra_driver.planning.scheduling.snapshot import Snapshot
+from dra_driver.views.simulation.csv_rows import whole_numbers
 
 _MOST_GPUS = 64
 _MOST = 10**12
 
 
 def read_nodes(text: str) -> list[NodeAvailable]:
-    rows = _rows(text, {"cpu_milli": _MOST, "memory_mib": _MOST, "gpu": _MOST_GPUS})
-    nodes = [NodeAvailable(cpu, memory, (WHOLE,) * gpus) for _, (cpu, memory, gpus) in rows]
+    rows = whole_numbers(text, {"cpu_milli": _MOST, "memory_mib": _MOST, "gpu": _MOST_GPUS})
+    nodes = [NodeAvailable(cpu, memory, (WHOLE,) * gpus) for _, (cpu, memory, gpus), _ in rows]
     if not any(node.gpus for node in nodes):
         raise DriverError("no node has a GPU")
     return nodes
@@ -25,9 +22,10 @@ def read_nodes(text: str) -> list[NodeAvailable]:
 
 def read_pods(text: str) -> list[PodRequests]:
     pods = []
-    for line, numbers in _rows(
-        text, {"cpu_milli": _MOST, "memory_mib": _MOST, "num_gpu": _MOST_GPUS, "gpu_milli": WHOLE}
-    ):
+    columns = {"cpu_milli": _MOST, "memory_mib": _MOST, "num_gpu": _MOST_GPUS, "gpu_milli": WHOLE}
+    for line, numbers, cells in whole_numbers(text, columns):
+        if cells.get("gpu_spec"):
+            raise DriverError(f"line {line}: gpu_spec is set, but the replay knows no GPU models")
         pod = PodRequests(*numbers)
         pods.append(pod)
         if pod.gpus and not pod.gpu_milli:
@@ -58,26 +56,3 @@ def of_cluster(snapshot: Snapshot) -> tuple[list[NodeAvailable], list[PodRequest
         if size := next(filter(None, (sizes.of(gpu_type, requests or ()) for gpu_type in tried)), None):
             pods.append(PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli))
     return nodes, pods
-
-
-def _rows(text: str, columns: Mapping[str, int]) -> Iterator[tuple[int, list[int]]]:
-    """`columns` has the largest value of each. With each row comes its line."""
-    reader = csv.DictReader(io.StringIO(text, newline=""), restval="")
-    try:
-        if missing := [name for name in columns if name not in (reader.fieldnames or ())]:
-            raise DriverError(f"its first line lacks the columns {', '.join(missing)}")
-        for row in reader:
-            if row.get("gpu_spec"):
-                raise DriverError(f"line {reader.line_num}: gpu_spec is set, but the replay knows no GPU models")
-            yield (
-                reader.line_num,
-                [_number(row[name], most, f"line {reader.line_num}: {name}") for name, most in columns.items()],
-            )
-    except csv.Error as error:
-        raise DriverError(f"line {reader.line_num}: {error}") from None
-
-
-def _number(text: str, most: int, place: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,13}", text.strip()) or int(text) > most:
-        raise DriverError(f"{place} is {quote(text)}; write a whole number from 0 to {most}")
-    return int(text)

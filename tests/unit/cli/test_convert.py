@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from dra_driver.cli.main import app
-from dra_driver.cli.manifests.documents import parse_documents
+from dra_driver.cli.manifests.documents import parse_file
 from dra_driver.cli.manifests.splicing import Change, splice
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import dra_driver
@@ -19,6 +19,10 @@ from tests.support.snapshots import selects
 
 HAMI = "hami-core-gpu.project-hami.io"
 OLD = "gpu.resource.nvidia.com"
+
+
+def parse_documents(text):
+    return [each.value for each in parse_file(text).documents]
 
 
 def convert(*documents, options=(), code=0):
@@ -112,8 +116,7 @@ _DOCUMENTS = st.dictionaries(st.sampled_from("abc"), _TREES, min_size=1)
 def test_any_change_keeps_every_comment_and_the_untouched_text(old, new, indent):
     lines = yaml.safe_dump(old, indent=indent, default_style='"').splitlines()
     text = "untouched:   'x'\n" + "".join(f"{line} # c{number}.\n" for number, line in enumerate(lines))
-    (old,) = parse_documents(text)
-    spliced = splice(text, [Change(old, {"untouched": "x"} | new)])
+    spliced = splice(parse_file(text), [Change({"untouched": "x"} | new)])
     assert parse_documents(spliced) == [{"untouched": "x"} | new]
     assert spliced.startswith("untouched:   'x'\n")
     assert all(f"# c{number}." in spliced for number in range(len(lines)))

@@ -61,19 +61,19 @@ def repeating(line):
 
 
 UNREADABLE = {
-    "aliases": (repeating("a{n}: &a{n} [{last}, {last}]"), "aliases repeat more than 4 MiB"),
-    "merges": (repeating("a{n}: &a{n} {{<<: [{last}, {last}]}}"), "aliases repeat more than 4 MiB"),
+    "aliases": (repeating("a{n}: &a{n} [{last}, {last}]"), "aliases repeat more than 32 MiB"),
+    "merges": (repeating("a{n}: &a{n} {{<<: [{last}, {last}]}}"), "aliases repeat more than 32 MiB"),
     "nested aliases": (repeating("a{n}: &a{n} [[{last}]]"), "nested too deeply"),
     "cycle": ("a: &a [*a]", "line 1, column 8: this alias is inside its own anchor"),
     "block": ("- " * 5000, "more than 100 levels"),
     "json": ('{"a":' * 5000, "more than 100 levels"),
     "whole json": ('{"a":' * 101 + "1" + "}" * 101, "more than 100 levels"),
-    "large": ("#" * ((16 << 20) + 1), "is larger than 16 MiB"),
-    "python": ("a: !!python/name:os.getcwd", "not valid YAML"),
+    "large": ("#" * ((64 << 20) + 1), "is larger than 64 MiB"),
+    "dense": ("a: [" + "1," * 3_000_000 + "]", "more than 3,000,000 lines, commas and opening brackets"),
     "tag": ("a: !!int one", '"one" is no int'),
     "escape": ('a: "\\UFFFFFFFF"', "not valid YAML"),
-    "json key": ('{"a": 1, "a": 2}', 'not valid JSON: "a" is given twice'),
-    "json comma": ('{"a": 1\n"b": 2}', "line 2, column 1: not valid JSON"),
+    "json comma": ('{"a": 1\n"b": 2}', "line 2, column 4: not valid YAML"),
+    "json stream": ('{}{}\n{"a" 1}', "not valid JSON: Expecting ':' delimiter: line 2 column 6"),
 }
 
 
@@ -89,3 +89,8 @@ def test_files_that_are_refused(tmp_path, name):
 def test_an_endless_number_stays_text(tmp_path, number):
     (tmp_path / "f").write_text(f'{{"a": {number}}}')
     assert read_manifests(tmp_path / "f") == [{"a": number}]
+
+
+def test_a_tag_runs_nothing(tmp_path):
+    (tmp_path / "f").write_text("a: !!python/name:os.getcwd")
+    assert read_manifests(tmp_path / "f") == [{"a": ""}]

@@ -19,7 +19,7 @@ from tests.support.manifests import DRIVER, claim, gpu_config, mps, opaque, pool
 from tests.support.saving import quoted, saved
 
 PERCENTS = st.none() | st.integers(-1, 101) | st.sampled_from([0, 100, 101])
-AMOUNTS = st.none() | st.sampled_from(["10Gi", "1.5G", "1e10", 1 << 30, "10GB", "10gi"])
+AMOUNTS = st.none() | st.sampled_from(["10Gi", "1.5G", "1.0e+10", 1 << 30, "10GB", "10gi"])
 LIMITS = st.none() | st.dictionaries(st.just("0"), AMOUNTS.filter(bool))
 SHARING = st.fixed_dictionaries(
     {"strategy": st.sampled_from([None, "TimeSlicing", "mps"])},

@@ -132,13 +132,15 @@ def test_files_read_alike_however_they_were_saved(tmp_path, saved):
     ("saved", "message"),
     [
         (b"a: 1\n b: 2\n", "line 2, column 3: not valid YAML"),
-        (b"a: 1\na: 2\n", 'line 2, column 1: .*"a" is given twice'),
-        (b"a: caf\xe9 au lait\n", "save the file as UTF-8"),
+        ("a: 1\n".encode("utf-16-le"), "save the file as UTF-8"),
+        (b"a: 1\n---\nb: [c?d]\n", "line 3, column 5: .* needs quotes for its question mark"),
+        (b"a: 1\n--- b: 2\n", "line 2: only a comment may follow ---"),
+        ("a: 1\n\ufeff---\nb: 2\n".encode(), "remove the byte-order mark"),
         ("a:\N{NO-BREAK SPACE}1\nb: 2\n".encode(), "replace the no-break space"),
         (b"a:\n\tb: 2\n", "indent with spaces"),
         (b"```yaml\na: 1\n```\n", "remove the Markdown fence"),
         (b"# nothing\n", "holds no objects"),
-        (b"[" * 5000, "nested too deeply"),
+        (b"[" * 5000, "nested too deeply|nesting depth"),
     ],
 )
 def test_unreadable_files(tmp_path, saved, message):
