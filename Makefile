@@ -26,7 +26,7 @@ GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-convert bench-packing bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -131,6 +131,10 @@ bench-views: $(VENV)/.installed-dev
 ## How long the webhook takes to translate a pod, in a cluster of 1,000 nodes. For a machine that is otherwise idle.
 bench-admission: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.admission $(BENCH_ARGS)
+
+## How the time of `convert` grows with its input. For a machine that is otherwise idle.
+bench-convert: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.convert $(BENCH_ARGS)
 
 ## MIG placement under churn, and a sample of the trace in NODES and PODS through the real scheduler.
 bench-packing: $(VENV)/.installed-dev

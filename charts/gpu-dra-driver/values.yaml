@@ -53,12 +53,19 @@ translate:
     instaslice: true
     kai: true
     nos: true
+    # nvidia.com/gpu.shared, and MIG resources that end in .shared.
+    shared: true
     tensorfusion: true
     volcano: true
     # nvidia.com/gpu alone. Such pods can then no longer run on nodes that still have the device plugin.
     plain: false
   # What 1 of each system's memory resource stands for.
   memoryUnits: {arena: 1Gi, hami: 1Mi, volcano: 1Mi}
+  # Resources that your cluster has under names of its own, each with the name that it usually has.
+  #   nvidia.com/gpualloc: nvidia.com/gpu
+  resourceNames: {}
+  # The replicas of each device under NVIDIA's device plugin. If unset, 4 are assumed, and each such pod gets a warning.
+  #   replicas: 4
   # More GPU models, or other figures for known ones. The name is the whole product name.
   #   - {name: NVIDIA L40, memory: 46068Mi, tflops: 181}
   models: []

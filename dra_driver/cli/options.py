@@ -43,6 +43,13 @@ RoundUpShares = Annotated[
 Gates = Annotated[
     str, typer.Option(metavar="all|none|GATE,...", help="Which of Kubernetes' optional DRA feature gates are on.")
 ]
+Manifests = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")]
+Values = Annotated[Path | None, typer.Option(help="The chart's values, whose `translate` then holds here too.")]
+UsesCluster = Annotated[
+    bool, typer.Option("--cluster", help="Read the GPUs, pools, profiles, gates and settings from the cluster.")
+]
+ClusterKubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="For --cluster, which it implies.")]
+ClusterContext = Annotated[str | None, typer.Option(metavar="NAME", help="For --cluster, which it implies.")]
 Format = Literal["table", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 

@@ -86,15 +86,16 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     readiness = []
     if settings.secret:
         profiles = ProfileCache(api, history)
-        translation = settings.translate or TranslationSettings()
-        context = AdmissionContext(api, inventory, profiles, translation, namespace, settings.round_up_shares)
-        server = WebhookServer(settings.driver, context, demand.holders, steering.is_ready)
+        translation = settings.translate or TranslationSettings(enabled=False)
+        context = AdmissionContext(api, inventory, profiles, translation, settings.round_up_shares)
+        templates = TemplateReconciler(api)
+        server = WebhookServer(settings.driver, context, demand.holders, steering.is_ready, templates.make_ahead)
         rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
         start("admission context", context.run)
         start("certificate rotator", rotator.run)
         if settings.translate:
             start("profile cache", profiles.run)
-            start("template reconciler", TemplateReconciler(api).run)
+            start("template reconciler", templates.run)
             start("translation events", TranslationEvents(api).run)
         webhooks = server.serving(settings.webhook_address)
         readiness = [rotator.why_not_ready, context.why_not_ready]

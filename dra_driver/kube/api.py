@@ -5,6 +5,8 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -125,6 +127,17 @@ class Api:
         media_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         content = None if body is None else dump_json(body)
         return self._parsed(self._send(method, path, {"Accept": _JSON, "Content-Type": media_type}, content, query))
+
+    def apply(self, path: str, manifest: Object, **query: str) -> Object:
+        """Server-side. RBAC sees the name of an object that this creates, as it does not with a POST."""
+        headers = {"Accept": _JSON, "Content-Type": "application/apply-patch+yaml"}
+        query = {"fieldManager": "gpu-dra-driver", **query}
+        content = json.dumps(manifest, ensure_ascii=False).encode(errors="replace")  # YAML has no surrogate pairs
+        return self._parsed(self._send("PATCH", path, headers, content, query))
+
+    def server_time(self) -> datetime:
+        """The timestamps of objects go by this clock, and a laptop's may be far off."""
+        return parsedate_to_datetime(self._send("GET", "/version", {}).headers["Date"])
 
     def request_protobuf(self, method: str, path: str, body: bytes | None = None) -> bytes:
         """The body and the answer are each a serialised `runtime.Unknown`."""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 
 import yaml
 
@@ -9,17 +10,16 @@ from dra_driver.kube.api import (
     CLASSES,
     DEVICE_CRD,
     MUTATING_WEBHOOKS,
-    RESOURCE_API,
     WEBHOOKS,
     Api,
     ApiError,
     namespaced,
 )
+from dra_driver.kube.webhook_probe import why_webhook_fails
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, USAGE_READER_ANNOTATION
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from dra_driver.sandbox.control_plane import LOOPBACK, PLUGIN_USER, free_port
 from dra_driver.sandbox.paths import SandboxPaths, asset
 from dra_driver.sandbox.processes import Processes
@@ -97,11 +97,6 @@ def _bind(api: Api, role: str, subject: Object) -> None:
 
 
 def webhook_answers(api: Api) -> bool:
-    """The claim must first get past a webhook that fails closed. Only a refusal shows one that fails open."""
-    bad: Object = {"opaque": {"driver": DEFAULT_DRIVER, "parameters": {"kind": "probe"}}}
-    probe = {"metadata": {"name": "probe", "annotations": {QUOTA_CHECKED: ""}}, "spec": {"devices": {"config": [bad]}}}
-    try:
-        api.request("POST", namespaced(RESOURCE_API, _NAMESPACE, "resourceclaims"), probe, {"dryRun": "All"})
-    except ApiError as error:
-        return "denied the request" in str(error)
+    with suppress(ApiError):
+        return why_webhook_fails(api, _NAMESPACE) == ""
     return False

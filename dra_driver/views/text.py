@@ -8,6 +8,7 @@ from dra_driver.model.api.usage import Sum
 from dra_driver.model.common.errors import printable
 
 WIDTH = 80
+_WIDEST_COLUMN = 80
 UNKNOWN = "unknown"
 PARTIAL = "+ means at least that much: the rest is unknown."
 
@@ -74,8 +75,8 @@ def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    """Like kubectl's, and never wrapped or cut, so that it can be piped."""
+    """Like kubectl's, and never wrapped or cut, so that it can be piped. A very long cell widens only its own row."""
     lines = [headers, *([printable(str(cell)) or "-" for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(len(it) for it in column if len(it) <= _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
     for line in lines:
         yield "   ".join(map(str.ljust, line, widths)).rstrip()

@@ -41,6 +41,7 @@ def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path)
         ("slice_layouts", "--nodes 1 --pods 8", "NVIDIA's   8"),
         ("top_node", "--nodes 2 --runs 1", "2 nodes, 16 GPUs, 20 claims"),
         ("admission", "--nodes 4 --pods 30", "p99"),
+        ("convert", "--count 20", "GpuClaimParameters and their claims"),
         ("mig_churn", "--claims 50", "REPACKED"),
     ],
 )

@@ -1,6 +1,8 @@
 """Controller processes under the chart's account, called by the real API server at the chart's Service."""
 
 import json
+import re
+import shutil
 import socket
 import ssl
 import subprocess
@@ -13,13 +15,13 @@ import pytest
 import urllib3
 
 from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
-from dra_driver.model.common.names import TRANSLATE_LABEL
+from dra_driver.model.common.names import MEMORY_QUOTA, TRANSLATE_LABEL
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from dra_driver.planning.webhooks.validation import check_manifest
 from dra_driver.sandbox.binaries import KUBERNETES_VERSION
 from dra_driver.sandbox.control_plane import free_port
 from dra_driver.system.serving.certificates import Credentials, issue
-from tests.support import eventually, helm
+from tests.support import dra_driver, eventually, helm
 from tests.support.cluster import refusal
 from tests.support.dialects import SAMPLES, hami, pod
 from tests.support.helm import NAME, NAMESPACE
@@ -203,6 +205,47 @@ def test_two_replicas_share_one_certificate_and_renew_it_without_a_gap(release):
         renewed = eventually(lambda: agreed(unlike=original))
         assert release.trusted() == renewed + aged.certificate.decode()
         eventually(release.refuses)
+
+
+def test_a_deleted_secret_is_made_again_with_the_same_certificate_and_helm_still_owns_it(release, tmp_path):
+    cluster = release.cluster
+    with release.controller():
+        eventually(release.refuses)
+        before = cluster.api.get(SECRET)
+        cluster.api.request("DELETE", SECRET)
+        eventually(lambda: (cluster.api.find(SECRET) or {}).get("data") == before["data"])
+        assert release.refuses()
+    cluster.api.request("DELETE", SECRET)
+    with release.controller():
+        eventually(release.refuses)
+    issued = cluster.api.get(SECRET)["data"]
+    chart = shutil.copytree(helm.CHART, tmp_path / "next")
+    (chart / "Chart.yaml").write_text(re.sub("appVersion: .*", 'appVersion: "9"', (chart / "Chart.yaml").read_text()))
+    helm.install(cluster, release.values, chart=chart)
+    assert cluster.api.get(SECRET)["metadata"]["labels"]["app.kubernetes.io/version"] == "9"
+    helm.install(cluster, release.values)
+    assert cluster.api.get(SECRET)["data"] == issued
+
+
+def test_renamed_resources_reach_the_webhook_the_quota_policy_and_convert(release):
+    cluster = release.cluster
+    values = {"translate": {"resourceNames": {"example.com/vram": "nvidia.com/gpumem"}, "replicas": 2}}
+    renamed = pod({"example.com/vram": "3000"}, name="renamed")
+    cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}=true")
+    helm.install(cluster, release.values | values)
+    eventually(lambda: "failed calling webhook" in release.create(renamed).stderr)
+    with release.controller(values=values):
+        eventually(lambda: release.create(renamed).returncode == 0)
+        stored = cluster.api.request("POST", namespaced("/api/v1", "default", "pods"), renamed, {"dryRun": "All"})
+        assert stored["spec"]["containers"][0]["resources"]["limits"] == {MEMORY_QUOTA: "3000Mi"}
+        cluster.apply(resource_quota({"requests.example.com/vram": "1"}))
+        eventually(lambda: "limits requests.example.com/vram" in release.create(renamed).stderr)
+    assert "has not checked this claim" in release.create(claim("c", [request()])).stderr
+    converted = dra_driver("convert", "-", "--kubeconfig", cluster.paths.kubeconfig, input=json.dumps(renamed))
+    assert "memory: 3000Mi" in converted.stdout
+    cluster.kubectl("delete", "resourcequota", "q")
+    cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}-")
+    helm.install(cluster, release.values)
 
 
 @pytest.mark.parametrize("tool", ["helm", "helm 3", "kubectl", "server-side"])

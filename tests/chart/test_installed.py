@@ -279,11 +279,12 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
         *("gpupools list watch create update delete", "gpupools/status patch"),
         "resourceslices devicetaintrules list watch",
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
-        *("gpudevices list watch", f"secrets {NAME}-tls list watch patch"),
+        *("gpudevices list watch", f"secrets {NAME}-tls list watch create patch"),
         *(
-            "resourceclaimtemplates list watch create",
+            "resourceclaimtemplates list watch create delete",
+            "resourceslices create",
             "events create",
-            "namespaces list watch",
+            "namespaces limitranges list watch",
             "resourcequotas list watch",
         ),
         *("workloadprofiles get list watch", "pods list watch", "resourceclaims list watch"),
@@ -322,6 +323,32 @@ def test_the_controller_changes_only_the_pools_and_classes_that_it_made(cluster,
     for change in ({"metadata": its_class["metadata"] | {"name": "nic"}}, {"spec": {"extendedResourceName": "a.io/b"}}):
         assert "only the classes of pools" in refusal(api, "POST", CLASSES, its_class | change, dry)
     cluster.api.request("DELETE", f"{POOLS}/theirs")
+
+
+def test_the_controller_makes_no_slice_and_no_token_and_deletes_no_tenants_template(cluster, nodes):
+    api = cluster.api_as(helm.pod_token(cluster, "controller", "one"))
+    spec = {"driver": DRIVER, "nodeName": "one", "pool": {"name": "p", "generation": 0, "resourceSliceCount": 1}}
+    made = {"metadata": {"name": "s"}, "spec": spec}
+    assert refusal(api, "POST", SLICES, made, {"dryRun": "All"}) is None
+    assert "only try making a ResourceSlice" in refusal(api, "POST", SLICES, made)
+
+    secrets = namespaced("/api/v1", NAMESPACE, "secrets")
+    metadata = {"name": f"{NAME}-tls", "annotations": {"kubernetes.io/service-account.name": f"{NAME}-plugin"}}
+    token = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/service-account-token"}
+    kept = cluster.api.get(f"{secrets}/{NAME}-tls")
+    cluster.api.request("DELETE", f"{secrets}/{NAME}-tls")
+    with pytest.raises(ApiError, match="only an Opaque Secret"):
+        api.apply(f"{secrets}/{NAME}-tls", token)
+    cluster.api.request("POST", secrets, kept | {"metadata": kept["metadata"] | {"resourceVersion": None}})
+    with pytest.raises(ApiError, match="is forbidden"):
+        api.apply(f"{secrets}/other", {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "other"}})
+
+    cluster.api.request(
+        "POST", namespaced(RESOURCE_API, "default", "resourceclaimtemplates"), template("t", [request()])
+    )
+    path = namespaced(RESOURCE_API, "default", "resourceclaimtemplates", "t")
+    assert "only the templates of translated pods" in refusal(api, "DELETE", path)
+    cluster.api.request("DELETE", path)
 
 
 def test_the_controllers_pod_meets_the_restricted_standard(cluster, nodes):

@@ -25,6 +25,7 @@ GOOD = [
     {"pricing": [{"requests": {"perFP16TFlopsPerHour": "$0.005", "perGBOfVRAMPerHour": 0}}, {"qos": "low"}]},
     {"pricing": [{"limitsOverRequests": "0.5"}], "budget": {"budgetPerDay": 100, "budgetPerQuarter": "9000.50"}},
     {"tflops": 835},
+    {"gpus": {"models": ["*" * 256] * 256, "indices": list(range(256))}},
 ]
 BAD = [
     {"modes": ["Half"]},
@@ -55,6 +56,15 @@ BAD = [
     {"budget": {"budgetPerDay": "1,000"}},
     {"budget": {"budgetPerDay": -1}},
     {"tflops": 0},
+    {"gpus": {"models": ["*a*"] * 257}},
+    {"gpus": {"models": ["*" * 257]}},
+    {"gpus": {"indices": [0] * 257}},
+    {"modes": ["Whole"] * 257},
+    {"share": {"enforce": ["memory"] * 257}},
+    {"share": {"slots": "2"}},
+    {"mig": {"profiles": ["1g.10gb"] * 257}},
+    {"nodeSelector": {"matchLabels": {f"k{number}": "v" for number in range(257)}}},
+    {"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "In", "values": ["v"] * 5001}]}},
 ]
 CASES = [*(("p", spec, True) for spec in GOOD), *(("p", spec, False) for spec in BAD), ("p" * 64, {}, False)]
 

@@ -18,6 +18,7 @@ from dra_driver.system.serving.sockets import socket_address
 from tests.support import eventually
 from tests.support.manifests import mps, time_slicing
 from tests.support.node import booked
+from tests.support.views import findings
 
 SMALL, MEDIUM, LARGE = "gpu-0-mig-1g10gb-19-6", "gpu-0-mig-3g40gb-9-4", "gpu-0-mig-4g40gb-5-0"
 SMALL_ID = 7
@@ -303,6 +304,12 @@ def test_on_a_disk_that_is_really_full_pods_can_end_and_later_start(make_node):
         filler.write_bytes(bytes(1 << 20))
     assert "No space left on device" in node.refuse(new)
     assert "No space left on device" in node.try_unprepare(first)
+    eventually(lambda: not node.sandbox.offered(node.name))
+    ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    node.sandbox.api.request("PATCH", f"/api/v1/nodes/{node.name}/status", ready)
+    said = eventually(lambda: [it for it in findings(node.sandbox, "Plugins") if "cannot write its state" in it])
+    assert (said[0].startswith("fail"), "No space left on device" in said[0]) == (True, True)
     node.unprepare(old, first)
     assert (node.partitions(), node.leftovers(), list(filler.parent.iterdir())) == ([], {}, [filler])
+    eventually(lambda: node.sandbox.offered(node.name))
     node.prepare(new)

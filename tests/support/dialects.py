@@ -8,7 +8,8 @@ from dra_driver.planning.translation.pods import TranslationContext
 from tests.support.manifests import DRIVER
 
 PROFILES = ("1g.10gb", "1g.10gb+me", "1g.20gb", "2g.20gb", "3g.40gb", "7g.80gb")
-H100 = GpuKind("NVIDIA H100 80GB HBM3", 81559, 989, "", profiles=PROFILES, partitions_mib=(9984, 20096, 40448, 80896))
+SIZES = (9984, 9984, 20096, 20096, 40448, 80896)
+H100 = GpuKind("NVIDIA H100 80GB HBM3", 81559, 989, "", profiles=PROFILES, partitions_mib=SIZES)
 L4 = GpuKind("NVIDIA L4", 23034, 121, "", offers=("Whole", "Share"))
 
 
@@ -62,11 +63,18 @@ def profile(name="small", **spec):
     }
 
 
-def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, round_up_shares=False, **settings):
+def limit_range(kind="Container", **entry):
+    spec = {"limits": [{"type": kind, **entry}]}
+    return {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "gpus"}, "spec": spec}
+
+
+def context(gpus=(H100,), pools=(), profiles=None, has_capacity=True, round_up_shares=False, bounds=(), **settings):
     settings = decode(TranslationSettings, settings)
     specs = {name: decode(ProfileSpec, spec) for name, spec in (profiles or {}).items()}
     fleet = fleet_of(gpus, pools, settings.models, has_capacity=has_capacity)
-    return TranslationContext(DRIVER, settings, fleet, specs.get, round_up_shares=round_up_shares)
+    return TranslationContext(
+        DRIVER, settings, fleet, specs.get, round_up_shares=round_up_shares, bounds=lambda _: bounds
+    )
 
 
 # What each gets of an H100, for each of its devices: (MiB, percent), a MIG profile, or all of it.
@@ -85,5 +93,22 @@ SAMPLES = {
     "nos": (pod({"nvidia.com/gpu-4gb": "1"}), [(4096, 0)]),
     "kai": (pod(annotations={"gpu-fraction": "0.2"}, schedulerName="kai-scheduler"), [(16208, 0)]),
     "kai-memory": (pod(annotations={"gpu-memory": "1500"}), [(1500, 0)]),
+    "kai-container": (pod(annotations={"nvidia.com/container.main.gpu-memory.request": "4Gi"}), [(4096, 0)]),
+    "volcano-older": (pod({"volcano.sh/gpu-memory": "2048"}, schedulerName="volcano"), [(2048, 0)]),
+    "shared": (pod({"nvidia.com/gpu.shared": "1"}), [(20260, 0)]),
     "tensorfusion": (tensorfusion(vram_limit="2Gi", tflops_request=50, tflops_limit=200, qos="high"), [(2048, 6)]),
 }
+
+# Each with where it belongs.
+MISPLACED = [
+    (pod(hami(gpu=1), hami(gpumem=2000)), "resources.limits"),
+    (pod(annotations=hami(gpu=1)), "resources.limits"),
+    (pod(annotations=volcano(memory=2000)), "resources.limits"),
+    (pod(annotations={"aliyun.com/gpu-mem": "2"}), "resources.limits"),
+    (pod(hami(gpu=1), labels=hami(gpucores=20)), "resources.limits"),
+    (pod(labels=ours(memory="1Gi")), "metadata.annotations"),
+    (pod(labels={"gpu-fraction": "0.5"}), "metadata.annotations"),
+    (pod(hami(gpumem=1), labels=hami(use_gputype="L4")), "metadata.annotations"),
+    (pod(annotations={"tensor-fusion.ai/vram-request": "1Gi"}), "the label tensor-fusion.ai/enabled"),
+    (pod(annotations=hami(use_gputype="L4"), resourceClaims=[{"name": "own", "resourceClaimName": "c"}]), "a selector"),
+]

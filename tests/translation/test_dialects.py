@@ -8,7 +8,7 @@ from dra_driver.kube.api import NODES, RESOURCE_API, namespaced
 from dra_driver.model.common.names import MEMORY_QUOTA
 from tests.support import REPOSITORY, dra_driver, eventually
 from tests.support.cluster import Sandbox, refusal
-from tests.support.dialects import SAMPLES, container, deployment, hami, ours, pod, profile
+from tests.support.dialects import MISPLACED, SAMPLES, container, deployment, hami, ours, pod, profile
 from tests.support.grants import grants, results, run
 from tests.support.manifests import pool
 from tests.support.quotas import events, quota
@@ -37,7 +37,8 @@ def test_each_dialect_gets_what_it_asked_for(cluster, way):
     run(cluster, text, len(SAMPLES))
     got = {each["metadata"]["name"]: grants(cluster, each) for each in cluster.pods()}
     # With no cluster to look at, a percentage leaves room for the largest reserve.
-    offline = {"tflops": [(19778, 11)], "hami-percent": [(7911, 0)], "kai": [(15822, 0)]} if way == "convert" else {}
+    offline = {"tflops": [(19778, 11)], "hami-percent": [(7911, 0)], "kai": [(15822, 0)], "shared": [(19778, 0)]}
+    offline = offline if way == "convert" else {}
     assert got == {name: wanted for name, (_, wanted) in SAMPLES.items()} | offline
     assert all((MEMORY_QUOTA in json.dumps(each["spec"])) == (way == "webhook") for each in cluster.pods())
     cluster.kubectl("apply", "-f", "-", input=text)
@@ -95,6 +96,68 @@ def test_init_containers_and_sidecars(cluster):
     got = cluster.running(1)
     assert [len(got["job", name]["devices"]) for name in ("side", "warm", "app", "logs")] == [1, 1, 1, 0]
     assert sorted(grants(cluster, cluster.pods()[0])) == [(1024, 0), (4096, 0)]
+
+
+def test_an_init_container_and_its_app_book_the_larger_of_their_requests(cluster):
+    first = container("build", hami(gpu=2, gpumem=16000))
+    cluster.apply(pod(hami(gpu=1, gpumem=10000), initContainers=[first]))
+    got = cluster.running(1)
+    assert [len(got["job", name]["devices"]) for name in ("build", "main")] == [2, 1]
+    assert grants(cluster, cluster.pods()[0]) == [(16000, 0)] * 2
+
+
+def test_shared_mig_names_share_a_partition_where_a_pool_does(cluster):
+    manifest = pod({"nvidia.com/mig-3g.40gb.shared": "1"})
+    assert "gets all of a partition" in cluster.apply(manifest).stderr
+    cluster.running(1)
+    cluster.clear()
+    layout = {"layout": {"3g.40gb": 2}}
+    cluster.set_pools(pool(["MIG", "Share"], name="parts", node="node-0", gpus={"indices": [4]}, mig=layout))
+    eventually(
+        lambda: (
+            "all of a" not in cluster.kubectl("create", "--dry-run=server", "-f-", input=json.dumps(manifest)).stderr
+        )
+    )
+    cluster.apply(deployment(manifest, replicas=5))
+    cluster.running(5)
+    booked = [each["consumedCapacity"]["memory"] for it in cluster.pods() for each in results(cluster, it)]
+    assert (booked, [grants(cluster, each) for each in cluster.pods()]) == (["10112Mi"] * 5, [["3g.40gb"]] * 5)
+    cluster.clear()
+    cluster.kubectl("delete", "gpupool", "parts")
+    eventually(lambda: any("7g" in name for name in cluster.offered("node-0")))
+
+
+def test_a_template_is_there_before_its_pod_so_that_kubernetes_does_not_warn(cluster):
+    made = [cluster.api.request("POST", PODS, pod(hami(gpumem=1000 + n), name=f"quiet-{n}")) for n in range(10)]
+    versions = {
+        it["metadata"]["name"]: it["metadata"]["resourceVersion"] for it in objects(cluster, "resourceclaimtemplates")
+    }
+    for each in made:
+        (entry,) = each["spec"]["resourceClaims"]
+        assert int(versions[entry["resourceClaimTemplateName"]]) < int(each["metadata"]["resourceVersion"])
+    cluster.running(10)
+    # A busy controller manager can still see a pod before its template.
+    assert events(cluster, "FailedResourceClaimCreation", "quiet").count("not found") < 5
+
+
+def test_a_pod_with_twenty_thousand_variables_is_translated(cluster):
+    variables = [{"name": f"V{number}", "value": "1"} for number in range(20_000)]
+    manifest = pod(containers=[container(limits=hami(gpumem=1024), env=variables)])
+    assert cluster.api.request("POST", PODS, manifest, {"dryRun": "All"})["spec"]["resourceClaims"]
+
+
+def test_applying_warns_of_a_setting_in_the_wrong_place_and_of_no_other(cluster):
+    def said(manifest):
+        return cluster.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(manifest)).stderr
+
+    for manifest, _ in MISPLACED:
+        assert "has no effect" in said(manifest), manifest
+    right = deployment(pod(annotations=ours(memory="1Gi")))
+    on_top = {"metadata": {"name": "app", "annotations": ours(memory="1Gi")}}
+    assert "move it to the metadata of the pod template" in said(deployment(pod()) | on_top)
+    assert [said(each) for each in (right, right | on_top, pod(hami(gpumem=1) | {"nvidia.com/hostdev": "1"}))] == [
+        ""
+    ] * 3
 
 
 def test_a_profile_is_found_at_once_and_checked_when_it_is_applied(cluster):

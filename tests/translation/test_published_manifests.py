@@ -2,12 +2,12 @@
 
 import pytest
 
-from dra_driver.cli.manifests.files import read_manifests
 from dra_driver.model.common.names import TRANSLATE_LABEL
-from tests.support import dra_driver, outside_data
+from tests.support import dra_driver, eventually, outside_data
 from tests.support.cluster import Sandbox
 from tests.support.grants import grants, results, run
 from tests.support.manifests import pool
+from tests.support.views import gpu_json
 
 SMALL, LARGE = "node-0", "node-1"
 LABELS = {
@@ -40,7 +40,8 @@ FILES = {
 }
 # A percentage is of the A100's 40440Mi that are usable. With no cluster to look at, `convert` takes 97% of 40Gi.
 OFFLINE = {"hami-vllm-two-fractions": [[(11919, 30)] * 2], "kai-fraction-named-container": [[(19866, 0)]]}
-WITH_CLAIMS = [name for name in FILES if "-dra-" in name]
+OF_AN_OLD_API = [name for name in FILES if name.startswith(("eks-", "gke-"))]
+NEED_CONVERT = [*OF_AN_OLD_API, "hami-dra-capacity"]
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +58,10 @@ def sandbox(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "way"), [(name, way) for name in FILES for way in ("convert", "webhook")[: 2 - (name in WITH_CLAIMS)]]
+    ("name", "way"), [(name, way) for name in FILES for way in ("convert", "webhook")[: 2 - (name in NEED_CONVERT)]]
 )
 def test_it_runs_with_the_amounts_that_it_states(cluster, name, way):
     path, (node, wanted) = outside_data(f"manifests/peers/{name}.yaml"), FILES[name]
-    assert (name in WITH_CLAIMS) == any(it["kind"].startswith("ResourceClaim") for it in read_manifests(path))
     for other in cluster.paths.nodes():
         cluster.api.request("PATCH", f"/api/v1/nodes/{other.name}", {"spec": {"unschedulable": other.name != node}})
     text = dra_driver("convert", path).stdout if way == "convert" else path.read_text()
@@ -75,3 +75,17 @@ def test_it_runs_with_the_amounts_that_it_states(cluster, name, way):
         assert [container for (_, container), got in containers.items() if got["devices"]] == ["gpu-workload"]
     if name in ("nos-mps-slice", "eks-dra-mps"):
         assert sum(gpu["mpsDaemons"] for gpu in cluster.hardware()) == 1
+
+
+@pytest.mark.parametrize("name", OF_AN_OLD_API)
+def test_one_of_an_old_api_is_refused_with_the_reason(cluster, name):
+    path = outside_data(f"manifests/peers/{name}.yaml")
+    applied = cluster.kubectl("apply", "--dry-run=server", "-f", path, check=False)
+    assert 'in version "resource.k8s.io/v1beta1"' in applied.stderr
+    assert "as `dra-driver convert` does" in dra_driver("validate", path, check=False).stdout
+
+
+def test_why_sends_claims_for_hamis_dra_driver_to_convert(cluster):
+    cluster.kubectl("apply", "-f", outside_data("manifests/peers/hami-dra-capacity.yaml"))
+    eventually(lambda: gpu_json(cluster, "why pod-0 -n test-dra")["cause"] == "NotTranslated")
+    assert "dra-driver convert" in gpu_json(cluster, "why pod-0 -n test-dra")["remedy"]

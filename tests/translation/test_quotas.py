@@ -7,11 +7,11 @@ from dra_driver.model.common.names import GPU_CLASS, MEMORY_QUOTA, MIG_CLASS, SH
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from tests.support import eventually
 from tests.support.cluster import Sandbox, refusal
-from tests.support.dialects import container, deployment, hami, ours, pod
+from tests.support.dialects import container, deployment, hami, limit_range, ours, pod
 from tests.support.grants import grants
 from tests.support.manifests import DRIVER, claim, pool, request, share, template, workload
 from tests.support.quotas import devices_of, events, quota, used
-from tests.support.views import gpu_json
+from tests.support.views import findings, gpu_json
 
 PODS = namespaced("/api/v1", "default", "pods")
 CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
@@ -115,3 +115,41 @@ def test_a_quota_holds_devices_by_class(cluster):
     cluster.apply(deployment(pod(annotations=ours(memory="5%")), replicas=3))
     cluster.running(2)
     eventually(lambda: "exceeded quota" in events(cluster, "FailedResourceClaimCreation"))
+
+
+@pytest.fixture
+def limited(cluster):
+    yield cluster
+    cluster.kubectl("delete", "limitranges", "--all")
+
+
+@pytest.mark.parametrize("entry", [{"default": hami(gpu=0)}, {}, {"min": hami(gpu=0)}], ids=["none", "one", "min"])
+def test_a_limit_range_keeps_its_maximum_and_refuses_no_pod_within_it(limited, entry):
+    """With no default of its own, a LimitRange gives each container its max."""
+    within = [
+        pod(hami(gpu=1, gpumem=2000), name="a", initContainers=[container("first", hami(gpu=0))]),
+        pod(annotations=ours(memory="2Gi"), name="b", containers=[container(), container("logs")]),
+        pod(annotations={"gpu-memory": "1000"}, name="c"),
+        pod({"nvidia.com/mig-1g.10gb": "2"}, name="d"),
+    ]
+    limited.apply(limit_range(max=hami(gpu=1), **entry), *within)
+    limited.running(4)
+    assert [grants(limited, each) for each in limited.pods()] == [
+        [(2000, 0)],
+        [(2048, 0)],
+        [(1000, 0)],
+        ["1g.10gb"] * 2,
+    ]
+    limited.apply(*within)
+    for manifest in (pod(hami(gpu=2, gpumem=2000)), pod(annotations=ours(memory="1Gi", count=2))):
+        assert 'LimitRange "gpus" allows a Container at most 1 of nvidia.com/gpu' in verdict(limited, manifest)
+
+
+def test_a_limit_ranges_default_memory_holds_and_its_minimum_is_named(limited):
+    limited.apply(limit_range(max=hami(gpumem=4000), default=hami(gpumem=1500)), pod(hami(gpu=1)))
+    limited.running(1)
+    assert grants(limited, limited.pods()[0]) == [(1500, 0)]
+    assert "at most 4000 of nvidia.com/gpumem" in verdict(limited, pod(annotations=ours(memory="5Gi"), name="b"))
+    limited.apply(limit_range(min=hami(gpu=1), max=hami(gpu=2)))
+    eventually(lambda: "has a min for nvidia.com/gpu" in verdict(limited, pod(hami(gpu=1, gpumem=1), name="b")))
+    assert any("LimitRange default/gpus refuses every translated pod" in each for each in findings(limited, "Quotas"))

@@ -1,19 +1,25 @@
 """Each cause, after the real scheduler's verdict. The real scheduler also tries each nearest request."""
 
+import json
 import multiprocessing
 import os
 import re
+import shlex
 import subprocess
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import NODES, RESOURCE_API, Api, namespaced
+from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.machine import Machine
-from tests.support import REPOSITORY, eventually
+from dra_driver.sandbox.processes import Processes
+from tests.support import REPOSITORY, dra_driver, eventually
 from tests.support.cluster import Sandbox
+from tests.support.dialects import container, hami, pod
 from tests.support.manifests import DRIVER, ask, claim, opaque, pool, request, share, time_slicing, workload
 from tests.support.taints import KEY, blind_user, rule, ruled
 from tests.support.views import device, findings, gpu, gpu_json
@@ -102,6 +108,48 @@ class TestWithAllGates:
         assert (answer["cause"], says(answer, "in slices where that profile can lie")) == ("Scattered", True)
         assert nearest_runs(cluster, answer) == "a 2g.20gb partition"
 
+    @pytest.mark.parametrize(
+        ("holders", "wanted", "summary"),
+        [
+            ([request("1g.10gb", count=7)], "1g.10gb", "the GPUs that would do are taken"),
+            ([request("4g.40gb"), request("1g.10gb", count=2)], "2g.20gb", "memory is free, but not enough compute"),
+            ([request("1g.10gb+me")], "1g.10gb+me", "memory is free, but not enough media engines"),
+        ],
+        ids=["slices", "compute", "engines"],
+    )
+    def test_a_mig_gpu_that_no_move_would_make_room_on_is_full(self, cluster, holders, wanted, summary):
+        for number, holder in enumerate(holders):
+            runs(cluster, f"holder-{number}", holder, node=SWITCHED)
+        answer = waits(cluster, request(wanted), node=SWITCHED)
+        assert (answer["cause"], answer["summary"]) == ("Full", summary)
+        assert says(answer, "has nothing free") == (wanted == "1g.10gb")
+
+    def test_the_nearest_request_stays_in_its_pools_class(self, cluster):
+        runs(cluster, "holder", request("4g.40gb"), node=SWITCHED)
+        only = selecting("$.?profile.orValue('') == '7g.80gb' && $.productName.contains('H100')")
+        answer = waits(cluster, request(deviceClassName=f"mixed.pool.{DRIVER}", **only), node=None)
+        nearest = answer["nearest"]
+        assert (nearest["node"], nearest["exactly"]["deviceClassName"]) == (SWITCHED, f"mixed.pool.{DRIVER}")
+        assert ("H100" in str(nearest["exactly"]), nearest_runs(cluster, answer)) == (True, "a 3g.40gb partition")
+
+    def test_gpus_are_free_only_where_the_cpus_are_taken(self, cluster):
+        runs(cluster, "gpus", request(count=2))
+        cpus = {"resources": {"requests": {"cpu": "200"}}}
+        elsewhere = {"key": "kubernetes.io/hostname", "operator": "In", "values": [PLAIN, OLD]}
+        required = {"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]}
+        affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+        template, waiting = workload("waiting", request())
+        cluster.apply(pod(name="cpus", nodeName=OLD, **cpus))
+        cluster.running(2)
+        cluster.apply(template, waiting | {"spec": waiting["spec"] | cpus | {"affinity": affinity}})
+        cluster.unschedulable("waiting")
+        answer = why(cluster)
+        assert (answer["cause"], answer["nearest"], says(answer, f"{OLD}: it has too little CPU")) == (
+            "Full",
+            None,
+            True,
+        )
+
     def test_all_are_taken(self, cluster):
         runs(cluster, "holder", request(count=2))
         answer = waits(cluster, share("1Gi"))
@@ -132,7 +180,10 @@ class TestWithAllGates:
     def test_a_selector_matches_nothing(self, cluster, expression, on_offer):
         answer = waits(cluster, request(**selecting(expression)))
         assert (answer["cause"], says(answer, on_offer)) == ("SelectorMatchesNothing", True)
-        assert nearest_runs(cluster, answer) == "a whole GPU"
+        if "memory" in expression:
+            assert nearest_runs(cluster, answer) == "a whole GPU"
+        else:
+            assert answer["nearest"] is None  # which would be of another model
 
     def test_a_selector_fails(self, cluster):
         answer = waits(cluster, request(**selecting("$.profile == '1g.10gb'")), reason="SchedulerError")
@@ -245,9 +296,9 @@ class TestWithAllGates:
         (held,) = cluster.api.get(CLAIMS)["items"]
         cluster.apply(claim("twice", [request()]))
         cluster.api.request("PATCH", f"{CLAIMS}/twice/status", {"status": {"allocation": held["status"]["allocation"]}})
-        _, pod = workload("waiting", request())
-        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "twice"}]
-        cluster.apply(pod)
+        _, waiting = workload("waiting", request())
+        waiting["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "twice"}]
+        cluster.apply(waiting)
         eventually(lambda: "is in use by" in cluster.kubectl("events", "--for=pod/waiting").stdout)
         answer = why(cluster)
         assert (answer["cause"], says(answer, "booked its device twice")) == ("SchedulerBug", True)
@@ -291,12 +342,14 @@ class TestWithAllGates:
             ({"schedulingGates": [{"name": "example.com/queue"}]}, "Gated"),
             ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "absent"}]}, "NoSuchClaim"),
             ({"resources": {"requests": {"cpu": "1000"}}}, "NotGPUs"),
+            ({"schedulerName": "volcano"}, "NoScheduler"),
+            ({"containers": [container(limits={"nvidia.com/gpualloc": "1"})]}, "NoSuchResource"),
             ({}, "NotWaiting"),
         ],
     )
     def test_causes_that_are_not_the_gpus(self, cluster, change, cause):
-        template, pod = workload("waiting", request(), node=PLAIN)
-        cluster.apply(template, pod | {"spec": pod["spec"] | change})
+        template, waiting = workload("waiting", request(), node=PLAIN)
+        cluster.apply(template, waiting | {"spec": waiting["spec"] | change})
         eventually(lambda: gpu_json(cluster, "why waiting")["cause"] == cause)
         assert why(cluster)["nearest"] is None
 
@@ -332,6 +385,35 @@ class TestWithNoGates:
         finally:
             plugin.resume()
         assert (answer["cause"], says(answer, "node-0: its plugin is down")) == ("NoGPUs", True)
+
+    def test_a_controller_and_a_scheduler_that_are_down(self, cluster):
+        assert findings(cluster, "Controller") == ["ok the webhook answers"]
+        stopped = [psutil.Process(Processes(cluster.paths).pid(name)) for name in ("controller", "kube-scheduler")]
+        cluster.apply(workload("waiting", request())[0])
+        try:
+            for process in stopped:
+                process.suspend()
+            cluster.apply(pod(name="gated", schedulingGates=[{"name": GATE}]), pod(hami(gpu=0), name="unseen"))
+            assert "wait a moment" in gpu_json(cluster, "why gated")["remedy"]
+            eventually(lambda: gpu_json(cluster, "why unseen")["cause"] == "NoScheduler", every=1)
+            answer = gpu_json(cluster, "why gated")
+            assert (answer["cause"], says(answer, f"the driver's own gate {GATE}")) == ("ControllerDown", True)
+            held, silent = findings(cluster, "Controller")
+            assert held == f"fail it has not taken its gate {GATE} off 1 pod: default/gated"
+            assert silent.startswith("fail the webhook does not answer")
+            cluster.kubectl(*shlex.split(answer["remedy"].partition("Or run kubectl ")[2]))
+            stopped[1].resume()
+            cluster.running(2)
+        finally:
+            for process in stopped:
+                process.resume()
+
+    def test_applying_a_pool_warns_as_validate_does(self, cluster):
+        text = json.dumps(pool(["Whole", "Share", "MIG"], gpus={"models": ["H100"]}))
+        said = cluster.kubectl("apply", "--dry-run=server", "-f", "-", input=text).stderr
+        checked = dra_driver("validate", "-", input=text).stdout.splitlines()[:-1]
+        assert len(checked) == 3
+        assert said.splitlines() == [f"Warning: {line.partition('GPUPool/pool: ')[2]}" for line in checked]
 
     def test_the_doctor_names_each_gate_and_what_to_do_without_it(self, cluster):
         gates = [each for each in gpu_json(cluster, "doctor")["findings"] if each["topic"] == "Gates"]

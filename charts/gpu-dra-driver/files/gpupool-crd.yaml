@@ -46,6 +46,7 @@ spec:
                   properties:
                     matchLabels:
                       type: object
+                      maxProperties: 256
                       additionalProperties: {type: string}
                     matchExpressions:
                       type: array
@@ -55,7 +56,7 @@ spec:
                         properties:
                           key: {type: string}
                           operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
-                          values: {type: array, items: {type: string}}
+                          values: {type: array, maxItems: 5000, items: {type: string}}
                         x-kubernetes-validations:
                           - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             message: In and NotIn need values, and Exists and DoesNotExist take none
@@ -67,10 +68,12 @@ spec:
                     models:
                       description: Patterns for the product name, such as "*H100*". Case does not matter.
                       type: array
-                      items: {type: string}
+                      maxItems: 256
+                      items: {type: string, maxLength: 256}
                     indices:
                       description: Indices, as nvidia-smi shows them.
                       type: array
+                      maxItems: 256
                       items: {type: integer, minimum: 0}
                 modes:
                   description: >-
@@ -79,6 +82,7 @@ spec:
                     partitions. Of Share and MIG, the first is offered where the cluster cannot mix them.
                   type: array
                   minItems: 1
+                  maxItems: 256
                   items: {type: string, enum: [Whole, Share, MIG]}
                 share:
                   type: object
@@ -126,6 +130,7 @@ spec:
                         What the limiter holds shares to. By default memory, and compute while a neighbour is short
                         of its booking. With [], none is preloaded.
                       type: array
+                      maxItems: 256
                       items: {type: string, enum: [memory, compute]}
                     contextMiB:
                       description: The memory that each CUDA context is taken to cost. By default, as the node measures it.
@@ -160,6 +165,7 @@ spec:
                     profiles:
                       description: Those that are made on demand, such as 1g.10gb. All if absent.
                       type: array
+                      maxItems: 256
                       items: {type: string, pattern: '^[0-9]{1,2}g\.[0-9]{1,4}gb([+-][a-z.]{1,10})?$'}
                     layout:
                       description: How many partitions of each profile a GPU offers, on clusters without counters.

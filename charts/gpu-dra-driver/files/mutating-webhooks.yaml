@@ -7,7 +7,8 @@ webhooks:
   - name: translate.gpu.dra-driver.dev
     clientConfig: {service: {path: /translate}}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    # It makes the pod's templates, and deletes them again if the pod never comes.
+    sideEffects: NoneOnDryRun
     # A pod that got past it would start without its GPU.
     failurePolicy: Fail
     timeoutSeconds: 5
@@ -24,14 +25,18 @@ webhooks:
       - name: asks-for-gpus
         expression: >-
           object.metadata.?annotations.orValue({}).exists(key, key.matches(
-          '^((translated[.])?gpu[.]dra-driver[.]dev/|hami[.]io/|nvidia[.]com/((no)?use-gpu|numa-bind|vgpu-mode)|gpu-(fraction|memory)$)')) ||
-          'tensor-fusion.ai/enabled' in object.metadata.?labels.orValue({}) ||
+          '^((translated[.])?gpu[.]dra-driver[.]dev/|hami[.]io/|gpu-(fraction|memory)$|volcano[.]sh/v?gpu-(number|memory|cores)|' +
+          'nvidia[.]com/((no)?use-gpu|numa-bind|vgpu-mode|container[.].*[.]gpu|gpu(mem|cores|$)|mig-[0-9])|aliyun[.]com/gpu[-](mem|core)|' +
+          'tensor-fusion[.]ai/(enabled|vram-|tflops-|compute-percent-|workload-profile))')) ||
+          object.metadata.?labels.orValue({}).exists(key, key.matches(
+          '^(tensor-fusion[.]ai/enabled|gpu-fraction|nvidia[.]com/((no)?use-gpu(type|uuid)|gpumem.*|gpucores)|' +
+          'gpu[.]dra-driver[.]dev/(memory|compute|tflops|count|mig|profile|model))$')) ||
           object.spec.?resourceClaims.orValue([]).exists(claim,
           claim.?resourceClaimTemplateName.orValue('').startsWith('translated-gpu-')) ||
           (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
           [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(amounts,
           amounts.exists(name, name.matches(
-          '^(nvidia[.]com/(gpu.+|mig-|priority)|mig[.]das[.]com/|volcano[.]sh/vgpu-|aliyun[.]com/gpu-)'))))
+          '^(nvidia[.]com/(gpu.+|mig-|priority)|mig[.]das[.]com/|volcano[.]sh/v?gpu-|gpu[.]dra-driver[.]dev/|aliyun[.]com/gpu-)'))))
       # The API server would refuse such an update. No other, such as that of a finalizer, waits for the controller.
       - name: is-new-or-applied-again
         expression: >-

@@ -27,13 +27,13 @@ webhooks:
       - apiGroups: [gpu.dra-driver.dev]
         apiVersions: [v1alpha1]
         operations: [CREATE, UPDATE]
-        resources: [workloadprofiles]
-        scope: Namespaced
+        resources: [workloadprofiles, gpupools]
+        scope: "*"
     # Nor does it slow down a claim that has nothing to check.
     matchConditions:
       - name: has-something-to-check
         expression: >-
-          request.resource.resource == 'workloadprofiles' ||
+          request.resource.group == 'gpu.dra-driver.dev' ||
           [object.spec, object.spec.?devices.orValue({}), object.spec.?spec.?devices.orValue({})].exists(part,
           has(part.config) || part.?requests.orValue([]).exists(request,
           (request.?firstAvailable.orValue([]) + [request.?exactly.orValue({})]).exists(each,

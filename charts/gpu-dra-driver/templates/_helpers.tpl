@@ -142,3 +142,8 @@ readinessProbe:
 {{- if .Values.controller.mayEvict }}yes{{ end -}}
 {{- range .Values.pools }}{{ if eq (dig "overrunPolicy" "" (. | default dict)) "Evict" }}yes{{ end }}{{ end -}}
 {{- end -}}
+
+{{/* Alternatives of a regular expression, each with a bar after it. */}}
+{{- define "gpu-dra-driver.renamedResources" -}}
+{{- range keys (.Values.translate.resourceNames | default dict) | sortAlpha }}{{ replace "." "[.]" . }}$|{{ end -}}
+{{- end -}}

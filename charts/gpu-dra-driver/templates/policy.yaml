@@ -103,7 +103,9 @@ spec:
     objectSelector: {}
     resourceRules:
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], scope: Cluster}
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaimtemplates], scope: Namespaced}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, DELETE], resources: [resourceclaimtemplates], scope: Namespaced}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceslices], scope: Cluster}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
@@ -131,9 +133,17 @@ spec:
         [[object, oldObject].map(it, it.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service),
         dyn(w.?namespaceSelector), dyn(w.?objectSelector), dyn(w.?matchConditions)]))].all(both, both[0] == both[1])
       message: the controller may not change what its webhook is sent, where, or whether it fails open
-    # A dry run in its own namespace is how it finds the cluster's gates.
+    - expression: variables.kind != 'resourceslices' || request.dryRun
+      message: the controller may only try making a ResourceSlice, to find the cluster's gates
+    # Kubernetes would fill a Secret of another type with the token of any account in the namespace.
+    - expression: variables.kind != 'secrets' || object.type == 'Opaque'
+      message: the controller may make only an Opaque Secret
     - expression: >-
-        variables.kind != 'resourceclaimtemplates' || request.dryRun ||
+        variables.kind != 'resourceclaimtemplates' || object != null ||
+        (oldObject.metadata.name.startsWith('translated-gpu-') && 'gpu.dra-driver.dev/translated' in oldObject.metadata.?labels.orValue({}))
+      message: the controller may delete only the templates of translated pods
+    - expression: >-
+        variables.kind != 'resourceclaimtemplates' || object == null || request.dryRun ||
         (namespaceObject.metadata.?labels[?'gpu.dra-driver.dev/translate'].orValue('') == 'true' &&
         object.metadata.name.startsWith('translated-gpu-') && object.spec.spec.devices.requests.all(each,
         (has(each.exactly) ? [each.exactly] : each.firstAvailable).all(way, !way.?adminAccess.orValue(false) &&

@@ -74,7 +74,8 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "gpu-dra-driver.tlsSecret" . | quote }}]
-    verbs: [list, watch{{ if $managed }}, patch{{ end }}]
+    # It makes a deleted one again by a server-side apply, so this one name is enough.
+    verbs: [list, watch{{ if $managed }}, create, patch{{ end }}]
   {{- end }}
 ---
 {{ include "gpu-dra-driver.binding" (list . "Role" "controller" "controller") }}
@@ -101,8 +102,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   {{- if .Values.webhook.enabled }}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
-  # The admission policy holds it to dry runs, and to the templates of translated pods.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
+  # To find the cluster's gates. The admission policy holds it to dry runs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
   {{- end }}
   {{- if include "gpu-dra-driver.evicts" . }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -110,7 +111,9 @@ rules:
   # The admission policy holds it to Events about pods.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if include "gpu-dra-driver.translates" . }}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, limitranges], verbs: [list, watch]}
+  # The admission policy holds it to the templates of translated pods.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create, delete]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles/status], verbs: [update]}
   {{- end }}

@@ -7,7 +7,8 @@
 {{- $_ := set $client "caBundle" (required "webhook.tls.mode is secret, so set webhook.tls.secret.caBundle" $tls.secret.caBundle) }}
 {{- end }}
 {{- $resources := .Values.translate.dialects.plain | ternary "(gpu.*|" "(gpu.+|" }}
-{{- $mutating := .Files.Get "files/mutating-webhooks.yaml" | replace "(gpu.+|" $resources | replace ".pool.gpu.nvidia.com" (print ".pool." .Values.driverName) }}
+{{- $renamed := print (include "gpu-dra-driver.renamedResources" .) "aliyun[.]com/gpu-" }}
+{{- $mutating := .Files.Get "files/mutating-webhooks.yaml" | replace "(gpu.+|" $resources | replace "aliyun[.]com/gpu-" $renamed | replace ".pool.gpu.nvidia.com" (print ".pool." .Values.driverName) }}
 {{- /* From 1.36 the API server keeps a claim's amounts by default. */}}
 {{- $skipped := dict "translate" (not .Values.translate.enabled) "capacity" (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
 {{- range list (.Files.Get "files/webhook.yaml") $mutating }}
@@ -69,7 +70,7 @@ spec:
     - {name: https, port: {{ int .Values.webhook.servicePort }}, targetPort: 10250}
 {{- if eq $tls.mode "managed" }}
 ---
-# The controller fills it. A right to create Secrets would let it make a token for any account in the namespace.
+# The controller fills it, and makes it again if it is deleted.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -1,10 +1,12 @@
 """Reading a cluster as its user."""
 
+import json
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +19,9 @@ from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, namespaced
 from dra_driver.kube.authorizer import request_token
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.history import HISTORY_PATH, WorkloadHistory, unpacked
+from dra_driver.model.api.translation import SETTINGS_ANNOTATION, TranslationSettings
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, TOKEN_HEADER, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
+from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, printable, quote, suggest
 from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
@@ -121,6 +125,16 @@ class Cluster:
                 raise ApiError(_NO_DEVICE_KIND, error.status) from None
             raise
         return devices
+
+    def translation_settings(self) -> TranslationSettings:
+        """The chart's, or else the defaults."""
+        crd = self.optional(None, partial(self.api.get, DEVICE_CRD)) or {"metadata": {}}
+        text = crd["metadata"].get("annotations", {}).get(SETTINGS_ANNOTATION, "{}")
+        try:
+            return decode(TranslationSettings, json.loads(text))
+        except (ValueError, DriverError) as error:
+            self.warn(f"the chart's translate values cannot be read, so the defaults are assumed: {error}")
+        return TranslationSettings()
 
     def usage(self) -> Usage:
         """Raises DriverError."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
@@ -11,7 +11,7 @@ from http import HTTPStatus
 from dra_driver.cli.kubectl import neighbours, snapshots
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Report
-from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, read_snapshot, serving_nodes
+from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, serving_nodes
 from dra_driver.kube.api import CLAIMS, CLASSES, NODES, PODS, POOLS, ignoring, namespaced
 from dra_driver.kube.features import probe_features, taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
@@ -20,9 +20,8 @@ from dra_driver.model.api.rightsizing import Recipe
 from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
-from dra_driver.model.kube.cluster import min_compatibility_of, parse_version
+from dra_driver.model.kube.cluster import min_compatibility_of
 from dra_driver.model.kube.resource_slice import ResourceSlice
-from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
 from dra_driver.views.cost import Bill
@@ -134,41 +133,10 @@ def rightsize(cluster: Cluster, name: str | None, namespace: str | None, recipe:
 
 
 def why(cluster: Cluster, name: str, namespace: str) -> Report:
+    from dra_driver.cli.kubectl.pod_states import read_pod_state
     from dra_driver.views.why.diagnosis import diagnose
-    from dra_driver.views.why.pod_state import PodState
 
-    if not (pod := cluster.api.find(namespaced("/api/v1", namespace, "pods", name))):
-        raise DriverError(f"there is no pod {quote(name)} in the namespace {namespace}")
-    about = f"involvedObject.uid={pod['metadata']['uid']}"
-    claims, templates, events, version = together(
-        partial(read_claims, cluster, namespace),
-        partial(read_claims, cluster, namespace, "resourceclaimtemplates"),
-        partial(cluster.within, "/api/v1", "events", namespace, fieldSelector=about),
-        lambda: parse_version(cluster.api.get("/version")["gitVersion"]),
-    )
-    state = PodState(pod, events, version, Snapshot("", claims=claims, templates=templates))
-    if not state.pod.node_name:
-        devices = cluster.devices()
-        driver = driver_of(devices)
-        read_quotas = partial(cluster.within, "/api/v1", "resourcequotas", namespace)
-        snapshot, rules, quotas = together(
-            partial(read_snapshot, cluster, driver),
-            partial(cluster.optional, None, partial(read_rules, cluster, driver)),
-            partial(cluster.optional, "quotas are left out", read_quotas),
-        )
-        state = replace(
-            state,
-            snapshot=replace(snapshot, rules=rules or (), templates=templates),
-            knows_rules=rules is not None,
-            devices=devices,
-            quotas=quotas or (),
-            autoscalers=neighbours.autoscalers(cluster),
-        )
-    elif state.pod.phase == "Pending":
-        node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{state.pod.node_name}"))
-        snapshot = replace(state.snapshot, claims=cluster.optional(None, partial(read_claims, cluster)) or claims)
-        state = replace(state, snapshot=snapshot, kubelet=kubelet_version(node or {}))
-    answer = diagnose(state)
+    answer = diagnose(read_pod_state(cluster, name, namespace))
     whole_name = f"{namespace}/{name}"
     return Report(partial(answer.as_json, whole_name), partial(answer.lines, whole_name))
 
@@ -181,6 +149,8 @@ def doctor(cluster: Cluster, labels: str | None, *, wide: bool) -> tuple[Report,
 
 
 def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
+    from dra_driver.kube.webhook_probe import why_webhook_fails
+
     info = cluster.api.get("/version")
     min_compatibility = None
     with suppress(DriverError):  # the checks say what is wrong with the version
@@ -200,6 +170,12 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
             return set(cluster.usage().gpus), ""
         except DriverError as error:
             return None, str(error)
+
+    def webhook() -> tuple[str | None, str]:
+        try:
+            return why_webhook_fails(cluster.api, cluster.namespace, driver), ""
+        except DriverError as error:
+            return None, str(error).rpartition(": ")[2]
 
     def listed(path: str, loss: str | None = None, **query: str) -> list[Object] | None:
         return cluster.optional(loss, partial(cluster.items, path, metadata_only=False, **query))
@@ -223,6 +199,9 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
         "standbys": standbys,
         "pools": lambda: listed(POOLS) or (),
         "quotas": lambda: listed("/api/v1/resourcequotas") or (),
+        "limit_ranges": lambda: listed("/api/v1/limitranges") or (),
+        "settings": cluster.translation_settings,
+        "now": cluster.api.server_time,
         "serving": lambda: serving_nodes(cluster, "slices are left out", driver),
         "serves_rules": lambda: bool(taint_rule_path(cluster.api)),
         "autoscalers": lambda: neighbours.autoscalers(cluster),
@@ -230,8 +209,9 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
         "kueue": lambda: neighbours.kueue_settings(cluster),
         "dcgm_nodes": lambda: neighbours.dcgm_nodes(cluster),
     }
-    (answering, why_no_usage), nodes, classes, claims, tainting, *values = together(
+    (answering, why_no_usage), (why_failing, why_untried), nodes, classes, claims, tainting, *values = together(
         usage,
+        webhook,
         partial(cluster.items, NODES, labelSelector=labels),
         partial(listed, CLASSES),
         partial(cluster.optional, "claims are left out", partial(read_claims, cluster)),
@@ -248,5 +228,7 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
         rules=rules,
         answering=answering,
         why_no_usage=why_no_usage,
+        why_webhook_fails=why_failing,
+        why_webhook_untried=why_untried,
         **dict(zip(readers, values, strict=True)),
     )

@@ -1,51 +1,46 @@
 """What the webhooks must know of the cluster, cached so that admission waits for no request."""
 
-import asyncio
 import threading
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.controller.cache.misses import during_admission
 from dra_driver.controller.cache.profiles import ProfileCache
 from dra_driver.kube.api import Api, namespaced
-from dra_driver.kube.features import keeps_capacity
+from dra_driver.kube.features import probe_features
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.profiles import find_profile
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.cluster import parse_version
+from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, Features
 from dra_driver.planning.metrics.demand import nodes_of_another_plugin
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
 from dra_driver.planning.translation.fleet import fleet_of
+from dra_driver.planning.translation.limit_ranges import Bound, bounds_of
 from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.system.concurrency.backoff import Attempts
 
+_T = TypeVar("_T")
+
 _BATCH_SECONDS = 0.1
 _PROBE_SECONDS = 600
-_RETRY_SECONDS = 2  # the API server waits 3 seconds for some webhooks
 _NOT_READY = "the controller has not read the cluster's GPUs and quotas yet; its log says why"
 
 
-class CacheMissError(Exception):
-    """Only the API server can tell, so the caller must ask again on a thread of its own."""
-
-
-def _check_may_wait() -> None:
-    """The event loop may not, since it serves all other reviews too."""
-    with suppress(RuntimeError):
-        asyncio.get_running_loop()
-        raise CacheMissError
-
-
-def _trimmed_quota(quota: Object) -> Object:
-    return {"namespace": quota["metadata"]["namespace"], "limits": limits_of(quota)}
+def _by_namespace(listed: Iterable[tuple[str, Sequence[_T]]]) -> dict[str, list[_T]]:
+    found = defaultdict[str, list[_T]](list)
+    for namespace, entries in listed:
+        found[namespace] += entries
+    return dict(found)
 
 
 @dataclass
@@ -54,23 +49,23 @@ class AdmissionContext:
     inventory: Inventory
     profiles: ProfileCache
     settings: TranslationSettings
-    own_namespace: str
     round_up_shares: bool
 
     def __post_init__(self) -> None:
         self._wake = threading.Event()
         self.inventory.listeners.append(self._wake.set)
-        self._quotas = Informer(self.api, "/api/v1/resourcequotas", self._index_quotas, trim=_trimmed_quota)
+        self._quotas = Informer(self.api, "/api/v1/resourcequotas", self._index_quotas, trim=self._trimmed_quota)
+        self._limit_ranges = Informer(self.api, "/api/v1/limitranges", self._index_bounds, trim=self._trimmed_range)
         self._limits: dict[str, list[Limit]] | None = None
-        """By namespace."""
+        self._bounds: dict[str, list[Bound]] | None = None if self.settings.enabled else {}
+        """Both by namespace."""
         self._rules: CapacityRules | None = None
-        self._has_capacity = False
-        self._charges_extended_resources = False
+        self._features: Features | None = None
         self._probed_at_connection: int | None = None
         self._probe_due = 0.0
 
     def why_not_ready(self) -> str | None:
-        return None if self._rules and self._limits is not None else _NOT_READY
+        return None if self._rules and self._limits is not None and self._bounds is not None else _NOT_READY
 
     def of_pod(self, namespace: str) -> TranslationContext:
         """Raises DriverError until the cluster has been read, as the next two do."""
@@ -81,6 +76,7 @@ class AdmissionContext:
             partial(self._profile, namespace),
             round_up_shares=self.round_up_shares,
             quotas=self.quotas_in(namespace),
+            bounds=partial(self._bounds_in, namespace),
         )
 
     def of_claim(self, namespace: str) -> ClaimContext:
@@ -90,15 +86,21 @@ class AdmissionContext:
         if self._limits is None:
             raise DriverError(_NOT_READY)
         limits = tuple(self._limits.get(namespace, ()))
-        return Quotas(limits, self._current_rules().classes, self._charges_extended_resources)
+        return Quotas(limits, self._current_rules().classes, self._current_features().version >= (1, 35, 0))
+
+    def gates(self) -> Set[str]:
+        """All of them until the cluster has been read, so that nothing is warned of wrongly."""
+        return self._features.gates if self._features else frozenset(OPTIONAL_GATES)
 
     def run(self, stop: threading.Event) -> None:
         self._quotas.start()
+        if self.settings.enabled:
+            self._limit_ranges.start()
         attempts = Attempts(self.api.clock)
         while not self.api.clock.wait(stop, self.inventory.pause(_BATCH_SECONDS)):
             self._wake.clear()
             if self.inventory.synced:
-                attempts.make("cannot tell whether the cluster has consumable capacity", self._probe)
+                attempts.make("cannot tell the cluster's feature gates", self._probe)
                 if self._probed_at_connection is not None:
                     self._rules = self._read_rules()
             self.api.clock.wait(self._wake, attempts.next_due or _PROBE_SECONDS)
@@ -108,28 +110,50 @@ class AdmissionContext:
             raise DriverError(_NOT_READY)
         return self._rules
 
+    def _current_features(self) -> Features:
+        if not self._features:
+            raise DriverError(_NOT_READY)
+        return self._features
+
     def _read_rules(self) -> CapacityRules:
         inventory = self.inventory
         models = self.settings.models
+        has_capacity = CONSUMABLE_CAPACITY in self.gates()
         return CapacityRules(
             classes=DeviceClasses.of(inventory.classes.objects, inventory.driver),
-            fleet=fleet_of(inventory.kinds(), inventory.pools.objects, models, has_capacity=self._has_capacity),
+            fleet=fleet_of(inventory.kinds(), inventory.pools.objects, models, has_capacity=has_capacity),
             round_up_shares=self.round_up_shares,
             has_other_plugins=bool(nodes_of_another_plugin(inventory.slices.objects)),
         )
 
+    def _trimmed_quota(self, quota: Object) -> tuple[str, Sequence[Limit]]:
+        return quota["metadata"]["namespace"], limits_of(quota, self.settings.resource_names)
+
+    def _trimmed_range(self, limit_range: Object) -> tuple[str, Sequence[Bound]]:
+        return limit_range["metadata"]["namespace"], bounds_of(limit_range, self.settings.is_of_gpus)
+
     def _index_quotas(self) -> None:
-        limits = defaultdict[str, list[Limit]](list)
-        for quota in self._quotas.objects:
-            limits[quota["namespace"]] += quota["limits"]
-        self._limits = dict(limits)
+        self._limits = _by_namespace(self._quotas.objects)
+
+    def _index_bounds(self) -> None:
+        self._bounds = _by_namespace(self._limit_ranges.objects)
+
+    def _bounds_in(self, namespace: str, defaulted: Set[str]) -> Sequence[Bound]:
+        """A LimitRange that was applied together with its pod may not have reached the informer."""
+        if self._bounds is None:
+            raise DriverError(_NOT_READY)
+        bounds = self._bounds.get(namespace, [])
+        if defaulted <= {bound.resource for bound in bounds}:
+            return bounds
+        with during_admission(self.api):
+            stored = self.api.get(namespaced("/api/v1", namespace, "limitranges"))["items"]
+        return [bound for each in stored for bound in bounds_of(each, self.settings.is_of_gpus)]
 
     def _probe(self) -> None:
         """A gate changes only with a restart of the API server, though that of another replica may go unseen."""
         connections = self.inventory.pools.connections
         if connections != self._probed_at_connection or self.api.clock.monotonic() >= self._probe_due:
-            self._has_capacity = keeps_capacity(self.api, self.own_namespace)
-            self._charges_extended_resources = parse_version(self.api.get("/version")["gitVersion"]) >= (1, 35, 0)
+            self._features = probe_features(self.api, driver=self.inventory.driver, node="probe")
             self._probed_at_connection = connections
             self._probe_due = self.api.clock.monotonic() + _PROBE_SECONDS
 
@@ -137,11 +161,9 @@ class AdmissionContext:
         """One that was applied together with its pod may not have reached the informer."""
         if spec := self.profiles.for_next_pod(namespace, name):
             return spec
-        _check_may_wait()
-        with self.api.time_limit(_RETRY_SECONDS):
+        with during_admission(self.api):
             return find_profile(self.api, namespace, name)
 
     def _pod(self, namespace: str, name: str) -> Object | None:
-        _check_may_wait()
-        with self.api.time_limit(_RETRY_SECONDS):
+        with during_admission(self.api):
             return self.api.find_in(namespaced("/api/v1", namespace, "pods"), name)

@@ -30,6 +30,7 @@ class CertRotator:
         self._problem: str | None = None
         self._wake = threading.Event()
         self._name = f"{namespace}/{secret}"
+        self._secret_name = secret
         self._secrets = namespaced("/api/v1", namespace, "secrets")
         self._secret = Informer(api, self._secrets, self._wake.set, fields=f"metadata.name={secret}")
         paths = [WEBHOOKS, MUTATING_WEBHOOKS] if configuration else []
@@ -64,10 +65,10 @@ class CertRotator:
         if not all(informer.synced.is_set() for informer in self._informers):
             return None
         secret = next(iter(self._secret.objects), None)
-        if not secret:
-            raise DriverError(f"there is no Secret {self._name}; create it, or apply the chart again")
-        stored = Credentials(*(b64decode(secret.get("data", {}).get(key, "")) for key in _KEYS))
+        stored = Credentials(*(b64decode((secret or {}).get("data", {}).get(key, "")) for key in _KEYS))
         if not self._configurations:
+            if not secret:
+                raise DriverError(f"there is no Secret {self._name}; create it")
             if not (stored.certificate and stored.key):
                 raise DriverError(f"the Secret {self._name} has no tls.crt and tls.key yet")
             return stored
@@ -75,14 +76,33 @@ class CertRotator:
         found = {path: each for path, informer in self._configurations.items() for each in informer.objects}
         if WEBHOOKS not in found:
             raise DriverError("the ValidatingWebhookConfiguration does not exist; apply the chart again")
+        if not secret:
+            self._make_secret(found[WEBHOOKS])
+            return None
         if not self._is_fresh(secret, stored, found[WEBHOOKS]):
             return None
         trusted = [self._is_trusted(stored, path, configuration) for path, configuration in found.items()]
         return stored if all(trusted) else None
 
+    def _make_secret(self, configuration: Object) -> None:
+        """Empty, as the chart makes it. Helm knows it by its metadata, and it goes with the configuration."""
+        theirs = configuration["metadata"]
+        owner = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+        metadata = {
+            "name": self._secret_name,
+            # Owning the version would make Helm's next server-side apply conflict.
+            "labels": {k: v for k, v in theirs.get("labels", {}).items() if k != "app.kubernetes.io/version"},
+            "annotations": {k: v for k, v in theirs.get("annotations", {}).items() if k.startswith("meta.helm.sh/")},
+            "ownerReferences": [owner | {"name": theirs["name"], "uid": theirs["uid"]}],
+        }
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "Opaque"}
+        self._api.apply(f"{self._secrets}/{self._secret_name}", secret)
+        log.info("made the Secret again", secret=self._name)
+
     def _is_fresh(self, secret: Object, stored: Credentials, configuration: Object) -> bool:
         hosts = [_host(webhook["clientConfig"]) for webhook in configuration["webhooks"]]
-        wanted = renewed(stored, hosts, self._api.clock.now())
+        # A Secret that was made again gets what is being served, which the API server trusts already.
+        wanted = renewed(stored if stored.key else self._served or stored, hosts, self._api.clock.now())
         values = (b64encode(value).decode() for value in (wanted.certificate, wanted.key, wanted.trusted))
         if wanted != stored and self._patch(self._secrets, secret, {"data": dict(zip(_KEYS, values, strict=True))}):
             log.info("issued a certificate", hosts=hosts)

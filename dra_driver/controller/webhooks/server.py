@@ -1,6 +1,7 @@
 """The HTTPS server that the API server calls."""
 
 import asyncio
+import re
 import ssl
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +10,8 @@ from functools import partial
 
 from aiohttp import web
 
-from dra_driver.controller.webhooks.admission_context import AdmissionContext, CacheMissError
+from dra_driver.controller.cache.misses import CacheMissError
+from dra_driver.controller.webhooks.admission_context import AdmissionContext
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
@@ -21,22 +23,29 @@ from dra_driver.system.serving.pages import Address
 from dra_driver.system.serving.tls import server_context
 
 _LARGEST_REVIEW = 8 << 20  # an old and a new object, each as large as the API server takes
-_MOST_VALUES = 25_000  # each takes far more memory than its text
+_MOST_VALUES = 500_000  # each takes far more memory than its text
+_UID = re.compile(rb'"request":\s*\{\s*"uid":\s*"([\w-]{1,64})"')
+_MAY_REFUSE = ("/translate", "/claims")  # the others fail open
 _GRACE_SECONDS = 5
 _BODY_SECONDS = 5  # by then the API server has given up
 
 
 class WebhookServer:
     def __init__(
-        self, driver: str, cluster: AdmissionContext, holders: Callable[[], list[str]], is_steering: Callable[[], bool]
+        self,
+        driver: str,
+        cluster: AdmissionContext,
+        holders: Callable[[], list[str]],
+        is_steering: Callable[[], bool],
+        make_templates: Callable[[str, Object], None],
     ) -> None:
-        """`holders` gives the pods that have GPUs."""
+        """`holders` gives the pods that have GPUs. `make_templates` takes a namespace and a translated pod."""
         self._answers: dict[str, Callable[[review.AdmissionRequest], Object]] = {
-            "/validate": partial(review.answer_review, driver=driver),
+            "/validate": lambda asked: review.answer_review(asked, driver, cluster.gates()),
             "/uninstall": partial(review.answer_uninstall_review, holders=holders),
             "/steer": lambda asked: review.answer_steering_review(asked, is_steering=is_steering()),
             "/extended-resource": partial(review.answer_extended_resource_review, quotas_in=cluster.quotas_in),
-            "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod),
+            "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod, on_translated=make_templates),
             "/claims": partial(review.answer_claim_review, context_in=cluster.of_claim),
         }
         self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -70,7 +79,10 @@ class WebhookServer:
 
 async def _respond(answer: Callable[[review.AdmissionRequest], Object], request: web.Request) -> web.Response:
     try:
-        asked = decode(review.AdmissionReview, load_json(await _body(request))).request
+        body = await _body(request)
+        if sum(map(body.count, b",[{")) > _MOST_VALUES:
+            return _too_large(body, may_refuse=request.path in _MAY_REFUSE)
+        asked = decode(review.AdmissionReview, load_json(body)).request
         with suppress(CacheMissError):
             return web.json_response(answer(asked))
         return web.json_response(await asyncio.to_thread(answer, asked))
@@ -92,6 +104,13 @@ async def _body(request: web.Request) -> bytes:
         raise web.HTTPRequestTimeout(text=f"the body did not arrive within {_BODY_SECONDS} seconds") from None
     except ConnectionError:
         raise web.HTTPBadRequest(text="the body broke off") from None
-    if sum(map(body.count, b",[{")) > _MOST_VALUES:
-        raise web.HTTPBadRequest(text=f"the body has more than {_MOST_VALUES} commas and opening brackets")
     return body
+
+
+def _too_large(body: bytes, *, may_refuse: bool) -> web.Response:
+    """The API server shows the user only a verdict, and that needs the request's UID."""
+    why = f"the object has more than {_MOST_VALUES:,} commas and opening brackets as JSON, too many for the GPU driver"
+    uid = _UID.search(body, endpos=1024)
+    if not (uid and may_refuse):
+        raise web.HTTPBadRequest(text=why)
+    return web.json_response(review.refusal(uid[1].decode(), f"{why}; move its long lists into a ConfigMap"))

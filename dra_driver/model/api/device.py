@@ -23,6 +23,7 @@ MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 HOLD_ANNOTATION = f"{API_GROUP}/held-until"
 """On a GPUDevice."""
 HELD = "it is held while kubectl gpu defrag moves pods from it"
+CANNOT_WRITE = "the node takes no new claims, since the plugin cannot write its state"
 LONGEST_HOLD = timedelta(hours=1)
 
 
@@ -97,7 +98,7 @@ class Withheld(Published):
     """Why a mode is not on offer."""
 
     reason: str
-    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric, Limiter or StandingBy."""
+    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric, Disk, Limiter or StandingBy."""
     message: str
 
 

@@ -93,9 +93,15 @@ class GpuRequest:
     partition: bool = False
     """MIG partitions: of `profile`, or else with at least `memory`."""
     profile: str | None = None
+    """Without `partition`, a share of such a partition."""
     strategy: str | None = None
     qos: QosName | None = None
     choice: Choice = Choice()
+
+    @property
+    def profile_mib(self) -> int | None:
+        """As the profile's name gives it. A partition has a little less."""
+        return int(self.profile.partition("g.")[2].partition("gb")[0]) * 1024 if self.profile else None
 
     @property
     def is_share(self) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -53,8 +54,14 @@ class GpuSelector(Strict):
     indices: tuple[Annotated[int, Field(strict=True, ge=0), UNQUOTED], ...] = ()
 
     def matches(self, gpu: Gpu) -> bool:
-        named = any(fnmatchcase(gpu.product_name.lower(), model.lower()) for model in self.models)
-        return (named or not self.models) and (gpu.index in self.indices or not self.indices)
+        named = not self.models or _is_named(gpu.product_name, self.models)
+        return named and (gpu.index in self.indices or not self.indices)
+
+
+@lru_cache(maxsize=256)
+def _is_named(product_name: str, patterns: tuple[str, ...]) -> bool:
+    """A pool that was stored before there were limits can have more patterns than fnmatch keeps compiled."""
+    return any(fnmatchcase(product_name.lower(), pattern.lower()) for pattern in patterns)
 
 
 def parse_consumable_shares(value: object) -> str | int:

@@ -4,7 +4,6 @@ import json
 import re
 import typing
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -126,11 +125,11 @@ def decode(model: type[_Model], data: object) -> _Model:
 
 
 def quoted_numbers(model: type[BaseModel], data: object) -> list[Problem]:
-    """Warnings about `data` that decodes. Outside opaque parameters, the API server takes no number in quotes."""
+    """The errors of `data` that decodes. Outside opaque parameters, the API server takes no number in quotes."""
     try:
         model.model_validate(data, context=_AS_API_SERVER)
     except ValidationError as error:
-        return abridged(replace(_explain(model, details), warning=True) for details in error.errors())
+        return abridged(_explain(model, details) for details in error.errors())
     return []
 
 

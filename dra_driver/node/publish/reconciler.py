@@ -52,6 +52,7 @@ class NodeReconciler:
         self._announced: Standby | None = None
         self._announced_at = 0.0
         self._announced_shutdown: str | None = None
+        self._why_unwritable: str | None = None
 
     def check_gpus(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -72,6 +73,10 @@ class NodeReconciler:
             self.health.post([])
             return
         results = current.health_monitor.check()
+        why_unwritable = current.preparer.records.why_unwritable()
+        if why_unwritable and not self._why_unwritable:
+            self.events.report("GPUStateUnwritable", why_unwritable)
+        self._why_unwritable = why_unwritable
         self._results = results
         pools = self.settings.pool_names
         health = (self._memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in results)
@@ -113,7 +118,8 @@ class NodeReconciler:
             return
         known = [each for each in results if each.is_known]
         request = self.mode.request
-        build = partial(self.builder.slices, known, active.limiter_checker, request.reason if request else None)
+        closed = request.reason if request else self._why_unwritable
+        build = partial(self.builder.slices, known, active.limiter_checker, closed)
         self.publisher.publish(build, self.cache.node())
         self._note_withdrawal(bool(request))
         self.builder.rollout.published()

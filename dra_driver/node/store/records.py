@@ -5,11 +5,13 @@ Each has a spare on another file system, which need last only as long as the boo
 
 import errno
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from dra_driver.model.api.device import CANNOT_WRITE
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.config.settings import Settings
@@ -122,6 +124,16 @@ class RecordStore:
             self._keep_spare(uuid, text)
         except OSError as error:  # no reason to fail a claim
             log.warning("cannot keep a spare of a GPU's record", reason=str(error))
+
+    def why_unwritable(self) -> str | None:
+        """Tried with a file that has no name, so that a kill leaves nothing."""
+        try:
+            self._directory.mkdir(exist_ok=True)
+            with tempfile.TemporaryFile(dir=self._directory, buffering=0) as file:
+                file.write(b"\n")
+        except OSError as error:
+            return f"{CANNOT_WRITE} in {self._directory} ({error.strerror}); free some space, or repair the disk"
+        return None
 
     def release(self, uid: str, uuids: Iterable[str]) -> None:
         for uuid in uuids:

@@ -7,14 +7,19 @@ from typing import Any
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import Problem, errors_under, refuse
 from dra_driver.model.common.objects import Object
+from dra_driver.planning.conversion import kserve
+from dra_driver.planning.conversion.implied import with_ray_gpus, with_tolerations
+from dra_driver.planning.conversion.left_behind import requests_left
 from dra_driver.planning.conversion.old_claims import without_source
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import switched_off
-from dra_driver.planning.translation.dialects.annotations import PREFIX
 from dra_driver.planning.translation.kueue import is_queued
-from dra_driver.planning.translation.pods import TranslationContext, translate, without
-from dra_driver.planning.translation.reader import annotation_path
+from dra_driver.planning.translation.pod_templates import Location, labels_of, misplaced_annotations, pods_in
+from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, without
+
+_RAY_GROUPS = {"headGroupSpec", "workerGroupSpecs"}
+_KNATIVE = "Knative refuses resources.claims"
 
 
 @dataclass
@@ -26,49 +31,56 @@ class Workload:
 
     def converted(self) -> Object:
         """Also fills `templates` and `warnings`. Raises InvalidError."""
-        result: Object = self._within(self.manifest, ())
-        metadata = self.manifest.get("metadata") or {}
-        misplaced = [key for key in metadata.get("annotations") or () if key.startswith(PREFIX)]
-        if misplaced and not _is_pod(self.manifest) and "containers" in str(self.manifest.get("spec")):
-            message = "has no effect here; move it to the metadata of the pod's template"
-            self.warnings.append(Problem(annotation_path(misplaced[0]), message, warning=True))
-        return result
+        manifest = self.manifest
+        group = manifest["apiVersion"].rpartition("/")[0]
+        is_kserves = (group, manifest["kind"]) == (kserve.GROUP, "InferenceService")
+        why = f"convert knows no place for a claim in this {manifest['kind']}"
+        pods: dict[Location, Object] = {}
+        if group == "serving.knative.dev":
+            why = _KNATIVE
+        elif is_kserves:
+            why = f"KServe runs it on Knative by default, and {_KNATIVE}" if kserve.runs_on_knative(manifest) else why
+            pods = kserve.components_as_pods(manifest)
+        elif manifest["kind"].startswith("Cluster") and manifest["kind"] != "Cluster":
+            why = "it has no namespace, which a ResourceClaimTemplate needs"
+        else:
+            pods = pods_in(manifest)
+        for location, pod in pods.items():
+            with errors_under(field_path(location)):
+                new, translation = self._pod(pod, location)
+            if new != pod:
+                manifest = _replaced(manifest, location, kserve.as_component(new) if is_kserves else new)
+            if group == "ray.io" and _RAY_GROUPS.intersection(location) and location[-1] == "template":
+                owner = location[:-1]
+                manifest = _replaced(manifest, owner, with_ray_gpus(_at(manifest, owner), translation))
+        self.warnings += misplaced_annotations(self.manifest, pods)
+        self.warnings += requests_left(self.manifest, pods, self.context.settings, why)
+        return manifest
 
-    def _within(self, value: object, path: tuple[str | int, ...]) -> Any:
-        if isinstance(value, list):
-            return [self._within(item, (*path, index)) for index, item in enumerate(value)]
-        if not isinstance(value, dict):
-            return value
-        if not _is_pod(value):
-            return {key: self._within(item, (*path, key)) for key, item in value.items()}
-        with errors_under(field_path(path)):
-            pod, warnings = self._pod(value)
-        self.warnings += (warning.under(field_path(path)) for warning in warnings)
-        return pod
-
-    def _pod(self, pod: Object) -> tuple[Object, list[Problem]]:
+    def _pod(self, pod: Object, location: Location) -> tuple[Object, Translation]:
         reader = self.context.reader(pod)
         if entries := pod["spec"].get("resourceClaims"):
             pod = pod | {"spec": pod["spec"] | {"resourceClaims": list(map(without_source, entries))}}
         context = self.context
-        labels = (self.manifest.get("metadata") or {}).get("labels")
-        if is_queued(reader.labels) or (isinstance(labels, dict) and is_queued(labels)):
+        if is_queued(reader.labels) or is_queued(labels_of(self.manifest)):
             context = replace(context, fleet=replace(context.fleet, most_sizes=1))
-        translation = translate(mutation.original(pod), context, self._template_name)
-        if not translation:
-            off = switched_off(reader, self.context.settings.dialects)
-            return pod, [Problem("", f"is left as it is: {it} is off; add --with {it}", warning=True) for it in off]
+        translation = translate(mutation.as_asked(pod, context), context, self._template_name)
+        off = switched_off(reader, context.settings.dialects)
+        left = (Problem("", f"is left as it is: {name} is off; add --with {name}", warning=True) for name in off)
+        self.warnings += (warning.under(field_path(location)) for warning in (*left, *translation.warnings))
+        if not translation.is_changed:
+            return pod, translation
         self.templates |= translation.templates
         # Or the webhook would translate it once more.
         taken = translation.reader
-        pod = translation.pod
+        pod = with_tolerations(translation.pod, translation)
         selector = str((self.manifest.get("spec") or {}).get("selector"))
         for label in (label for label in taken.taken_labels if label in selector):
             refuse(field_path(["metadata", "labels", label]), "must go, but the selector has it; select by another")
         if pod.get("metadata"):
             metadata = without(pod["metadata"], "annotations", taken.taken_annotations)
             pod = pod | {"metadata": without(metadata, "labels", taken.taken_labels)}
-        return pod, list(translation.warnings)
+        return pod, translation
 
     def _template_name(self, spec: Object) -> str:
         metadata = self.manifest.get("metadata") or {}
@@ -76,7 +88,14 @@ class Workload:
         return f"{owner[:40].strip('-')}-gpus-{digest(spec)[:8]}".lstrip("-")
 
 
-def _is_pod(value: Object) -> bool:
-    """Or a pod template. In a CRD's schema, `containers` is a mapping and not a list."""
-    spec = value.get("spec")
-    return isinstance(spec, dict) and isinstance(spec.get("containers"), list) and bool(spec["containers"])
+def _at(value: Any, location: Location) -> Any:
+    return _at(value[location[0]], location[1:]) if location else value
+
+
+def _replaced(value: Any, location: Location, new: Object) -> Any:
+    """A copy, which shares all that is not on the way there."""
+    if not location:
+        return new
+    copy = value.copy()
+    copy[location[0]] = _replaced(value[location[0]], location[1:], new)
+    return copy

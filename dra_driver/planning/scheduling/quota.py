@@ -1,7 +1,7 @@
 """Whether a request would get GPUs past a ResourceQuota of its namespace, which Kubernetes would not charge for it."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,15 +33,18 @@ class Limit(NamedTuple):
         return self.resource.removesuffix(_CLASS_SUFFIX) if self.resource.endswith(_CLASS_SUFFIX) else None
 
 
-def limits_of(quota: Object) -> tuple[Limit, ...]:
-    """Those on GPUs, and those on any DeviceClass."""
+def limits_of(quota: Object, renamed: Collection[str] = ()) -> tuple[Limit, ...]:
+    """Those on GPUs, and those on any DeviceClass. `renamed` are GPU resources by an administrator's own names."""
     spec = quota.get("spec") or {}
     is_scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
     limits = (Limit(quota["metadata"]["name"], resource, is_scoped) for resource in sorted(spec.get("hard") or ()))
     return tuple(
         each
         for each in limits
-        if each.device_class or each.resource.startswith(_CLASS_PREFIX) or _OF_GPUS.match(each.resource)
+        if each.device_class
+        or each.resource.startswith(_CLASS_PREFIX)
+        or _OF_GPUS.match(each.resource)
+        or each.resource.partition(".")[2] in renamed
     )
 
 

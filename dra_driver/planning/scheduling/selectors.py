@@ -84,6 +84,17 @@ def _environment() -> Any:
     return cel.NewEnv(variables={"device": kind.DYN}, extensions=extensions)
 
 
+@lru_cache(maxsize=256)
+def why_invalid(expression: str) -> str | None:
+    """Only by its syntax and its type, since this evaluator lacks some of Kubernetes' functions."""
+    try:
+        result = _environment().compile(expression).return_type().name()
+    except RuntimeError as error:
+        found = re.search(r"Syntax error: (.*)", str(error))
+        return f"is not valid CEL: {found[1]}" if found else None
+    return None if result in ("BOOL", "DYN") else "must give true or false"
+
+
 def _reads_all(expression: str) -> bool:
     return bool(_READS_ALL.search(_PROFILE_EXTRA.sub("", expression)))
 

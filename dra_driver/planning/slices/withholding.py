@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from dra_driver.model.api.device import MODE_NOUNS, LimiterCheck, Withheld
+from dra_driver.model.api.device import CANNOT_WRITE, MODE_NOUNS, LimiterCheck, Withheld
 from dra_driver.model.api.pool import Mode
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features
 from dra_driver.model.state.applied_config import PoolPolicy, SchedulerFeatures
@@ -49,6 +49,8 @@ def offered_modes(
     for_now = Withheld(reason="Updating", message=hindrance or "its offers change once it is idle")
     if hindrance and hindrance == view.state.fabric_trouble:
         for_now = Withheld(reason="Fabric", message=hindrance)
+    if hindrance and hindrance.startswith(CANNOT_WRITE):
+        for_now = Withheld(reason="Disk", message=hindrance)
     if conditions and not hindrance:
         for_now = Withheld(reason="Unhealthy", message=conditions[0].message)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}

@@ -67,14 +67,7 @@ def alternatives_for(wanted: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alt
         warnings.append("books more than its request, so as to reach its limit; a GPUPool's share.burst allows less")
     groups = _grouped(sizes, is_relative)
     options = groups[: fleet.most_sizes]
-    left_out = groups[fleet.most_sizes :]
-    if any(kind.pool is None for kind in options[0].kinds):
-        remedy = "for others, name the model, add it to translate.models, or convert with --cluster"
-        warnings.append(f"is worked out for {_models(options)}, and runs only on those; {remedy}")
-    elif left_out:
-        warnings.append(
-            f"will not run on {_models(left_out)}: its request has room for no more sizes than {fleet.most_sizes}"
-        )
+    warnings += _of_models(options, groups[fleet.most_sizes :]) if fleet.is_binding else ()
     kept = [kind for option in options for kind in option.kinds] or list(sizes)
     warnings += _weakened(wanted, mode, kept, fleet)
     largest = max(kind.memory_mib or 0 for kind in (*fleet.seen, *fleet.assumed))
@@ -82,7 +75,7 @@ def alternatives_for(wanted: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alt
         mode=mode,
         options=tuple(options),
         booked_mib=max(sizes[kind].booked_mib or largest for kind in kept),
-        is_capped=mode == "MIG" and not wanted.profile and all(kind.partitions_mib for kind in kept),
+        is_capped=mode == "MIG" and not wanted.profile and all(any(kind.partitions_mib) for kind in kept),
         may_coincide=mode == "Share" or not all(kind.exclusive for kind in kept),
         warnings=tuple(warnings),
     )
@@ -90,6 +83,14 @@ def alternatives_for(wanted: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alt
 
 def _allowed(wanted: GpuRequest, kinds: Sequence[GpuKind]) -> list[GpuKind]:
     return [kind for kind in kinds if wanted.choice.allows(kind.model, kind.pool)]
+
+
+def _of_models(options: Sequence[Alternative], left_out: Sequence[Alternative]) -> Iterator[str]:
+    if any(kind.pool is None for kind in options[0].kinds):
+        remedy = "for others, name the model, add it to translate.models, or convert with --cluster"
+        yield f"is worked out for {_models(options)}, and runs only on those; {remedy}"
+    elif left_out:
+        yield f"will not run on {_models(left_out)}: its request has room for no more sizes than {len(options)}"
 
 
 def _weakened(wanted: GpuRequest, mode: str, kinds: Sequence[GpuKind], fleet: Fleet) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dra_driver.model.api.gpu_request import GpuRequest
@@ -12,7 +12,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.translation.alternatives import Alternative, Alternatives, alternatives_for
-from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among
+from dra_driver.planning.translation.cel import LONGEST_EXPRESSION, Selectors, among, text
 from dra_driver.planning.translation.fleet import Fleet
 
 _CLASSES = {"Whole": names.GPU_CLASS, "Share": names.SHARE_CLASS, "MIG": names.MIG_CLASS}
@@ -32,16 +32,27 @@ def digest(spec: Object) -> str:
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def claim_for(wanted: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas) -> TranslatedClaim:
-    """Raises ValueError."""
+def request_name(number: int) -> str:
+    """In a claim that has a request for each device."""
+    return f"gpu-{number}"
+
+
+def claim_for(
+    wanted: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, quotas: Quotas, by_device: bool = False
+) -> TranslatedClaim:
+    """Raises ValueError. `by_device` gives each device a request, so that a container can use only some."""
+    if wanted.profile and wanted.is_share and not _shares_partitions(wanted, fleet):
+        whole = replace(wanted, partition=True, memory=None)
+        claim = claim_for(whole, fleet, driver, round_up=round_up, quotas=quotas, by_device=by_device)
+        unshared = "gets all of a partition, since no GPU is known to share one; a GPUPool with MIG and Share would"
+        return replace(claim, warnings=(unshared, *claim.warnings))
     found = alternatives_for(wanted, fleet, round_up=round_up)
     selectors = Selectors(driver)
     # The scheduler keeps apart only the devices of different requests.
     apart = wanted.count > 1 and found.may_coincide and found.mode != "MIG" and fleet.has_capacity
-    requests = [f"gpu-{number}" for number in range(wanted.count)] if apart else ["gpu"]
-    subrequests = [
-        _subrequest(wanted, found, option, selectors, 1 if apart else wanted.count) for option in found.options
-    ]
+    requests = [*map(request_name, range(wanted.count))] if apart or by_device else ["gpu"]
+    count = wanted.count // len(requests)
+    subrequests = [_subrequest(wanted, found, option, selectors, count) for option in found.options]
     pool_class = wanted.choice.pool and names.pool_class_name(wanted.choice.pool, driver)
     if pool_class and quotas.needs_pool_class(pool_class, _CLASSES[found.mode]):
         subrequests = [_on_class(subrequest, pool_class, selectors.of_mode(found.mode)) for subrequest in subrequests]
@@ -59,6 +70,11 @@ def claim_for(wanted: GpuRequest, fleet: Fleet, driver: str, *, round_up: bool, 
     }
     spec = {"devices": {key: value for key, value in devices.items() if value}}
     return TranslatedClaim(spec, found.booked_mib * wanted.count, found.warnings)
+
+
+def _shares_partitions(wanted: GpuRequest, fleet: Fleet) -> bool:
+    allowed = (kind for kind in fleet.seen if wanted.choice.allows(kind.model, kind.pool))
+    return fleet.has_capacity and any(kind.shareable_mib(wanted.profile) for kind in allowed)
 
 
 def _size(mib: int) -> str:
@@ -95,9 +111,12 @@ def _on_class(subrequest: Object, pool_class: str, of_mode: str) -> Object:
 def _expressions(wanted: GpuRequest, found: Alternatives, option: Alternative, selectors: Selectors) -> Iterator[str]:
     choice = wanted.choice
     attributes = selectors.attributes
-    if wanted.profile:
+    if wanted.profile and found.mode == "Share":
+        # The class has whole GPUs too, which have no such attribute.
+        yield f"{attributes}.?profile.orValue('') == {text(wanted.profile)}"
+    elif wanted.profile:
         yield selectors.equals("profile", wanted.profile)
-    if found.mode == "Share" and wanted.count > 1:
+    elif found.mode == "Share" and wanted.count > 1:
         # Two slots or partitions can be of one GPU.
         yield f"!has({attributes}.parentUUID)"
     elif found.mode == "Share" and (wanted.compute or option.kinds or choice.uuids or choice.other_than_uuids):
@@ -107,7 +126,7 @@ def _expressions(wanted: GpuRequest, found: Alternatives, option: Alternative, s
         yield selectors.has_memory(option.size.memory_mib)
     if found.is_capped:
         yield selectors.has_at_most(found.booked_mib)
-    yield from selectors.of_choice(choice, partitions=found.mode == "MIG")
+    yield from selectors.of_choice(choice, partitions=found.mode == "MIG" or bool(wanted.profile))
     if option.kinds:
         yield _of_kinds(option, found, selectors)
 
@@ -128,7 +147,7 @@ def _configs(wanted: GpuRequest, found: Alternatives, requests: list[str], drive
         return {"opaque": {"driver": driver, "parameters": {"apiVersion": api_version, "kind": kind, **given}}}
 
     if wanted.strategy:
-        kind = "MigDeviceConfig" if found.mode == "MIG" else "GpuConfig"
+        kind = "MigDeviceConfig" if found.mode == "MIG" or wanted.profile else "GpuConfig"
         yield config("resource.nvidia.com/v1beta1", kind, sharing={"strategy": wanted.strategy})
     for number, option in enumerate(found.options if found.mode == "Share" else ()):
         memory = option.size.memory_limit_mib

@@ -54,6 +54,7 @@ class GpuKind:
     profiles: tuple[str, ...] = ()
     """Those on offer. Empty where that is not known, and so are their sizes."""
     partitions_mib: tuple[int, ...] = ()
+    """The size of each, or 0."""
     burst: Burst = field(default_factory=Burst)
     reserved_mib: int = 0
     """Of `memory_mib`. Selectors see it, and no share gets it."""
@@ -63,6 +64,12 @@ class GpuKind:
     @property
     def usable_mib(self) -> int | None:
         return self.memory_mib and self.memory_mib - self.reserved_mib
+
+    def shareable_mib(self, profile: str | None) -> int | None:
+        """Of itself, or of a partition with that profile."""
+        if not profile:
+            return self.usable_mib
+        return dict(zip(self.profiles, self.partitions_mib, strict=False)).get(profile) if "Share" in self.offers else 0
 
 
 @dataclass(frozen=True)
@@ -78,11 +85,14 @@ class Fleet:
     """The pools that hold a share to its compute."""
     most_sizes: int = 8
     """As many as a request's firstAvailable takes. 1 for Kueue, which takes no such request."""
+    is_binding: bool = True
+    """False where pods are only checked, and the webhook will work out their sizes for the GPUs that it sees."""
 
 
 def kind_of(gpu: DeviceStatus) -> GpuKind:
     slots = None
     profiles = gpu.offered_profiles or ()
+    sizes = {each.name: each.memory_mib for each in gpu.mig_profiles}
     if gpu.slots:
         memory = min((gpu.virtual.memory_mib or 0) // gpu.slots, gpu.usable_mib or 0)
         slots = Slots(gpu.slots, memory, min(int(gpu.virtual.compute_percent or 0) // gpu.slots, 100))
@@ -95,7 +105,7 @@ def kind_of(gpu: DeviceStatus) -> GpuKind:
         slots=slots,
         exclusive=gpu.exclusive is not False,
         profiles=profiles,
-        partitions_mib=tuple(sorted({each.memory_mib for each in gpu.mig_profiles if each.name in profiles})),
+        partitions_mib=tuple(sizes.get(name, 0) for name in profiles),
         reserved_mib=gpu.reserved_memory_mib or 0,
         context_mib=gpu.context_mib,
     )

@@ -1,9 +1,10 @@
-"""What the webhook does to a pod. It makes nothing: the pod carries its templates, for the controller to create."""
+"""What the webhook does to a pod. The pod carries its templates, so that the controller can make them at any time."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from pydantic import Field
@@ -16,7 +17,8 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
-from dra_driver.planning.translation.dialects import dialects_of, switched_off
+from dra_driver.planning.translation.dialects import dialects_of, goes_with, switched_off
+from dra_driver.planning.translation.limit_ranges import check_bounds, defaulted
 from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, with_resources, without
 from dra_driver.planning.translation.reader import PodReader, annotation_path
 
@@ -36,10 +38,16 @@ class _TranslationRecord(Lenient):
     main: str | None = None
     templates: dict[str, dict[str, Any]] = Field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    zeros: tuple[str, ...] = ()
+    """The resources that were set to 0, for a LimitRange."""
 
 
 def _template_name(spec: Object) -> str:
     return _TEMPLATE_PREFIX + digest(spec)
+
+
+def is_template_name(name: str) -> bool:
+    return name.startswith(_TEMPLATE_PREFIX)
 
 
 def _record_of(pod: Object) -> _TranslationRecord | None:
@@ -56,7 +64,7 @@ def _record_of(pod: Object) -> _TranslationRecord | None:
 
 def _own_entries(pod: Object) -> list[Object]:
     entries = pod["spec"].get("resourceClaims") or ()
-    return [each for each in entries if str(each.get("resourceClaimTemplateName")).startswith(_TEMPLATE_PREFIX)]
+    return [each for each in entries if is_template_name(str(each.get("resourceClaimTemplateName")))]
 
 
 def templates_of(pod: Object) -> dict[str, Object]:
@@ -75,6 +83,12 @@ def charged_spec(pod: Object, entry: str) -> Object | None:
     return templates_of(pod).get(names.get(entry, "")) if MEMORY_QUOTA in limits else None
 
 
+def main_container_of(pod: Object) -> str | None:
+    """As of its translation. Raises InvalidError."""
+    record = _record_of(pod)
+    return record.main if record else None
+
+
 def warnings_of(pod: Object) -> tuple[str, ...]:
     """What its translation dropped or weakened. The pod's metadata is enough."""
     with suppress(InvalidError):
@@ -91,14 +105,16 @@ def original(pod: Object) -> Object:
         return pod
 
     def restored(container: Object) -> Object:
-        resources = with_resources(container, [MEMORY_QUOTA])["resources"]
+        limits = (container.get("resources") or {}).get("limits") or {}
+        zeros = [name for name in record.zeros if limits.get(name) == "0"]
+        resources = with_resources(container, [MEMORY_QUOTA, *zeros])["resources"]
         claims = [each for each in resources.get("claims") or () if all(each["name"] != it["name"] for it in entries)]
         limits = (resources.get("limits") or {}) | record.resources.get(container["name"], {})
         parts = resources | {"limits": limits, "claims": claims}
         kept = {key: value for key, value in parts.items() if value}
         return container | {"resources": kept} if "resources" in container else container
 
-    spec = pod["spec"] | {key: list(map(restored, pod["spec"][key])) for key in _CONTAINERS if pod["spec"].get(key)}
+    spec = _with_containers(pod["spec"], restored)
     if others := [each for each in spec.pop("resourceClaims", None) or () if each not in entries]:
         spec["resourceClaims"] = others
     if record.scheduler and spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER:
@@ -107,25 +123,54 @@ def original(pod: Object) -> Object:
     return pod | {"metadata": metadata, "spec": spec}
 
 
+def as_asked(pod: Object, context: TranslationContext) -> Object:
+    """The original, without those defaults of a LimitRange that would ask for GPUs a second time, or for none."""
+    reader = context.reader(pod)
+    first = original(pod)
+    record = _record_of(pod) or _TranslationRecord()
+    defaults = {
+        name: {it for it in resources if context.settings.is_of_gpus(it) and it not in record.resources.get(name, ())}
+        for name, resources in defaulted(reader).items()
+    }
+    if not any(defaults.values()):
+        return first
+
+    def without_defaults(is_dropped: Callable[[str, object], bool]) -> Object:
+        def kept(container: Object) -> Object:
+            limits = (container.get("resources") or {}).get("limits") or {}
+            dropped = [name for name in defaults[container["name"]] if is_dropped(name, limits.get(name))]
+            return with_resources(container, dropped) if dropped else container
+
+        return first | {"spec": _with_containers(first["spec"], kept)}
+
+    used = dialects_of(context.reader(without_defaults(lambda _name, _value: True)))
+    usual = context.settings.resource_names
+    return without_defaults(lambda name, value: value == "0" or not goes_with(usual.get(name, name), used))
+
+
 def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[Problem]]:
     """The pod to store, and warnings. Raises InvalidError."""
     reader = context.reader(pod)
-    first = original(pod)
-    record = _record_of(pod)
-    translation = translate(first, replace(context, main=record.main if record else None), _template_name)
-    if _own_entries(first) or (_own_entries(pod) and not translation):
+    first = as_asked(pod, context)
+    translation = translate(first, replace(context, main=main_container_of(pod)), _template_name)
+    if _own_entries(first) or (_own_entries(pod) and not translation.is_changed):
         remedy = "start from the pod's first manifest, or copy it with its annotations and labels"
         refuse("spec.resourceClaims", f"names a template of the driver's, but not what that was made for; {remedy}")
-    if not translation:
-        return pod, _left_alone(reader, context)
+    if not translation.is_changed:
+        return pod, [*_left_alone(reader, context), *translation.warnings]
     if translation.templates:
         kueue.check_seen(translation.reader)
+    bounds = context.bounds(set(filter(context.settings.is_of_gpus, chain(*defaulted(reader).values()))))
+    check_bounds(bounds, translation.reader, list(translation.claims.values()), context.settings)
+    zeros = sorted({bound.resource for bound in bounds})
     metadata = translation.pod.get("metadata") or {}
     metadata = metadata | {
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},
-        "annotations": (metadata.get("annotations") or {}) | {RECORD: _recorded(translation)},
+        "annotations": (metadata.get("annotations") or {}) | {RECORD: _recorded(translation, zeros)},
     }
     spec = {"schedulerName": _DEFAULT_SCHEDULER} | translation.pod["spec"]
+    # The API server refuses a container with no limit under a LimitRange's max, and would add the default again.
+    spec = _with_containers(spec, lambda each: _with_amounts(each, dict.fromkeys(zeros, "0")) if zeros else each)
     if context.settings.memory_quota and translation.booked_mib:
         spec["containers"] = [_charged(spec["containers"][0], translation.booked_mib), *spec["containers"][1:]]
     return translation.pod | {"metadata": metadata, "spec": spec}, translation.warnings
@@ -139,10 +184,10 @@ def _left_alone(reader: PodReader, context: TranslationContext) -> list[Problem]
     return [Problem("", f"the pod gets no claim, since the chart's {name} is off", warning=True) for name in off]
 
 
-def _recorded(translation: Translation) -> str:
+def _recorded(translation: Translation, zeros: Sequence[str]) -> str:
     reader = translation.reader
     resources = {
-        container.name: {name: container.resources[name] for name in names}
+        container.name: {name: container.written[name] for name in names}
         for container, names in reader.taken_resources.items()
         if names
     }
@@ -152,16 +197,25 @@ def _recorded(translation: Translation) -> str:
         "main": reader.main_container.name,
         "templates": translation.templates,
         "warnings": list(map(str, translation.warnings)),
+        "zeros": zeros,
     }
     return json.dumps({key: value for key, value in record.items() if value}, sort_keys=True, separators=(",", ":"))
 
 
 def _charged(container: Object, mib: int) -> Object:
     """All on one container that lasts, since the pod holds its claims for as long as it runs."""
+    return _with_amounts(with_resources(container, [MEMORY_QUOTA]), {MEMORY_QUOTA: format_bytes(mib * MIB)})
+
+
+def _with_amounts(container: Object, amounts: Object) -> Object:
+    """Those that it has already stay as they are."""
     resources = container.get("resources") or {}
-    charge = {MEMORY_QUOTA: format_bytes(mib * MIB)}
-    amounts = {part: (resources.get(part) or {}) | charge for part in ("limits", "requests")}
-    return container | {"resources": resources | amounts}
+    parts = {part: amounts | (resources.get(part) or {}) for part in ("limits", "requests")}
+    return container | {"resources": resources | parts}
+
+
+def _with_containers(spec: Object, changed: Callable[[Object], Object]) -> Object:
+    return spec | {key: list(map(changed, spec[key])) for key in _CONTAINERS if spec.get(key)}
 
 
 def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
@@ -173,10 +227,12 @@ def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
     spec = dict(pod["spec"])
     for container in reader.containers:
         key, index = container.place
-        given = container.resources
+        given = container.written
         same = [name for name, value in record.resources.get(container.name, {}).items() if given.get(name) == value]
         if same:
-            spec[key] = [*spec[key][:index], with_resources(spec[key][index], same), *spec[key][index + 1 :]]
+            zeros = {name: "0" for name in same if name in record.zeros}
+            stored = with_resources(spec[key][index], same)
+            spec[key] = [*spec[key][:index], _with_amounts(stored, zeros) if zeros else stored, *spec[key][index + 1 :]]
     if reader.scheduler == record.scheduler:
         spec["schedulerName"] = _DEFAULT_SCHEDULER
     return pod | {"spec": spec}

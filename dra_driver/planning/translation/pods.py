@@ -1,20 +1,23 @@
 """Translates a pod: its GPU resources and annotations become resourceClaims. The webhook and `convert` share this."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from itertools import count
 
-from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import Problem, abridged, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
-from dra_driver.planning.translation.claims import TranslatedClaim, claim_for
-from dra_driver.planning.translation.dialects import read_requests
+from dra_driver.planning.translation.claims import TranslatedClaim, claim_for, request_name
+from dra_driver.planning.translation.dialects import read_requests, switched_off, unread_resources
 from dra_driver.planning.translation.fleet import Fleet
-from dra_driver.planning.translation.reader import ContainerRequest, PodReader, ReaderSettings, blaming
+from dra_driver.planning.translation.limit_ranges import Bound
+from dra_driver.planning.translation.misplaced import misplaced_settings
+from dra_driver.planning.translation.reader import PodContainer, PodReader, blaming
+from dra_driver.planning.translation.reuse import PodRequest, with_reuse
 
+_MOST_REQUESTS = 128
 _MOST_CLAIMS = 32
 
 
@@ -28,17 +31,23 @@ class TranslationContext:
     main: str | None = None
     round_up_shares: bool = False
     quotas: Quotas = field(default_factory=Quotas)
+    bounds: Callable[[Set[str]], Sequence[Bound]] = lambda _resources: ()
+    """Those of the namespace's LimitRanges. It is told of resources that surely have one."""
 
-    def claim_for(self, wanted: GpuRequest) -> TranslatedClaim:
+    def claim_for(self, request: PodRequest) -> TranslatedClaim:
         """Raises ValueError."""
-        claim = claim_for(wanted, self.fleet, self.driver, round_up=self.round_up_shares, quotas=self.quotas)
+        by_device = min(request.counts.values()) < request.wanted.count
+        round_up = self.round_up_shares
+        claim = claim_for(
+            request.wanted, self.fleet, self.driver, round_up=round_up, quotas=self.quotas, by_device=by_device
+        )
         for problem in self.quotas.check_claim(claim.spec, {MEMORY_LIMIT} if self.settings.memory_quota else set()):
             if not problem.warning:
                 raise ValueError(problem.message)
         return claim
 
     def reader(self, pod: object) -> PodReader:
-        return PodReader(pod, ReaderSettings(self.settings.memory_units, self.profile, self.main))
+        return PodReader(pod, self.settings, self.profile, self.main)
 
 
 @dataclass(frozen=True)
@@ -47,35 +56,49 @@ class Translation:
     """It keeps its annotations and labels."""
     templates: Mapping[str, Object]
     """The claims' specs, by the name of their template."""
-    booked_mib: int
+    claims: Mapping[str, tuple[PodRequest, TranslatedClaim]]
+    """By the pod's name for each."""
     reader: PodReader
     warnings: Sequence[Problem]
 
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.claims or any(self.reader.taken_resources.values()))
 
-def translate(pod: Object, context: TranslationContext, name_template: Callable[[Object], str]) -> Translation | None:
-    """None if there is nothing to translate. Raises InvalidError."""
+    @property
+    def booked_mib(self) -> int:
+        return sum(claim.booked_mib for _, claim in self.claims.values())
+
+
+def translate(pod: Object, context: TranslationContext, name_template: Callable[[Object], str]) -> Translation:
+    """Raises InvalidError."""
     reader = context.reader(pod)
-    requests = _reusing(read_requests(reader, context.settings.dialects))
+    switches = context.settings.dialects
+    asked = read_requests(reader, switches)
+    if len(asked) > _MOST_REQUESTS:
+        refuse("spec", f"more than {_MOST_REQUESTS} containers ask for GPUs")
+    requests = with_reuse(asked, context.fleet)
+    left = [*(() if switched_off(reader, switches) else unread_resources(reader)), *misplaced_settings(reader)]
     if not requests and not any(reader.taken_resources.values()):
-        return None
+        return Translation(pod, {}, {}, reader, abridged(left))
     if requests and reader.node:
         refuse("spec.nodeName", "keeps the pod from the scheduler, which alone allocates GPUs; use a nodeSelector")
     if len(requests) > _MOST_CLAIMS:
         refuse("spec.containers", f"more than {_MOST_CLAIMS} of them ask for GPUs of their own")
     all_names = (f"gpu-{number}" if number else "gpu" for number in count())
     free_names = (name for name in all_names if name not in reader.claim_names)
-    claims: dict[str, tuple[ContainerRequest, TranslatedClaim]] = {}
+    claims: dict[str, tuple[PodRequest, TranslatedClaim]] = {}
     for request, name in zip(requests, free_names, strict=False):
         with blaming(request.path):
-            claims[name] = request, context.claim_for(request.wanted)
+            claims[name] = request, context.claim_for(request)
     template_of = {name: name_template(claim.spec) for name, (_, claim) in claims.items()}
-    spec = dict(pod["spec"])
+    spec = pod["spec"] | {key: list(pod["spec"][key]) for key in {each.place[0] for each in reader.containers}}
     for container in reader.containers:
         key, index = container.place
         taken = reader.taken_resources[container]
-        uses = [{"name": name} for name, (request, _) in claims.items() if container in request.containers]
+        uses = [use for name, (request, _) in claims.items() for use in _uses(container, name, request)]
         if uses or taken:
-            spec[key] = [*spec[key][:index], with_resources(spec[key][index], taken, uses), *spec[key][index + 1 :]]
+            spec[key][index] = with_resources(spec[key][index], taken, uses)
     if entries := [{"name": name, "resourceClaimTemplateName": template} for name, template in template_of.items()]:
         spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), *entries]
     if reader.takes_scheduler:
@@ -88,9 +111,9 @@ def translate(pod: Object, context: TranslationContext, name_template: Callable[
     return Translation(
         pod=pod | {"spec": spec},
         templates={template_of[name]: claim.spec for name, (_, claim) in claims.items()},
-        booked_mib=sum(claim.booked_mib for _, claim in claims.values()),
+        claims=claims,
         reader=reader,
-        warnings=abridged([*reader.warnings, *about_claims]),
+        warnings=abridged([*reader.warnings, *left, *about_claims]),
     )
 
 
@@ -110,31 +133,8 @@ def with_resources(container: Object, taken: Iterable[str], claims: Sequence[Obj
     return container | {"resources": resources}
 
 
-def _covers(one: GpuRequest, other: GpuRequest) -> bool:
-    def is_within(small: Range | None, large: Range | None) -> bool:
-        if not (small and large):
-            return small == large
-        ends = ((small.request, large.request), (small.limit, large.limit))
-        return all(low.unit == high.unit and low.value <= high.value for low, high in ends)
-
-    alike = replace(other, memory=one.memory, compute=one.compute) == one
-    return (
-        alike and is_within(other.memory, one.memory) and (not other.compute or is_within(other.compute, one.compute))
-    )
-
-
-def _reusing(requests: Sequence[ContainerRequest]) -> list[ContainerRequest]:
-    """A claim is held for the pod's life. So an init container borrows one that is idle while it runs, if it can."""
-    lasting = [request for request in requests if not all(each.runs_alone for each in request.containers)]
-    passing = [request for request in requests if request not in lasting]
-    for request in sorted(
-        passing, key=lambda request: -sum(_covers(request.wanted, other.wanted) for other in passing)
-    ):
-        for index, other in enumerate(lasting):
-            is_idle = not any(each.is_sidecar or each in request.containers for each in other.containers)
-            if is_idle and _covers(other.wanted, request.wanted):
-                lasting[index] = replace(other, containers=(*other.containers, *request.containers))
-                break
-        else:
-            lasting.append(request)
-    return lasting
+def _uses(container: PodContainer, claim: str, request: PodRequest) -> list[Object]:
+    devices = request.counts.get(container, 0)
+    if devices == request.wanted.count:
+        return [{"name": claim}]
+    return [{"name": claim, "request": request_name(number)} for number in range(devices)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from pydantic import Field
 from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import MOST_GPUS, GpuRequest
 from dra_driver.model.api.profile import ProfileSpec
-from dra_driver.model.api.translation import MemoryUnits
+from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.decoding import Lenient, decode, field_path
 from dra_driver.model.common.errors import Problem, quote, refuse, suggest
 
@@ -62,6 +63,8 @@ class PodContainer:
     is_sidecar: bool
     limits: Mapping[str, object] = field(compare=False)
     requests: Mapping[str, object] = field(compare=False)
+    usual_names: Mapping[str, str] = field(compare=False)
+    """Of the resources that an administrator has renamed."""
 
     @property
     def is_app(self) -> bool:
@@ -72,14 +75,25 @@ class PodContainer:
         """But for sidecars."""
         return not (self.is_app or self.is_sidecar)
 
-    @property
-    def resources(self) -> dict[str, object]:
-        """The limit of each, or else its request. Those with a limit come first."""
+    @cached_property
+    def written(self) -> dict[str, object]:
+        """The limit of each resource, or else its request. Those with a limit come first."""
         return {**self.limits, **self.requests, **self.limits}
 
+    @cached_property
+    def resources(self) -> dict[str, object]:
+        """The same by their usual names, which the dialects go by."""
+        usual = {name: it for name, it in self.usual_names.items() if self.as_written(it) == name}
+        return {usual.get(name, name): value for name, value in self.written.items()}
+
+    def as_written(self, resource: str) -> str:
+        """The name that the container has for it, or else the one that its cluster has."""
+        names = [name for name, usual in self.usual_names.items() if usual == resource]
+        return next((name for name in (resource, *names) if name in self.written), names[0] if names else resource)
+
     def path_of(self, resource: str) -> str:
-        part = "limits" if resource in self.limits else "requests"
-        return field_path(["spec", *self.place, "resources", part, resource])
+        name = self.as_written(resource)
+        return field_path(["spec", *self.place, "resources", "limits" if name in self.limits else "requests", name])
 
 
 @dataclass(frozen=True)
@@ -89,17 +103,7 @@ class ContainerRequest:
     containers: tuple[PodContainer, ...]
     wanted: GpuRequest
     path: str
-
-
-@dataclass(frozen=True)
-class ReaderSettings:
-    """What a pod's resources and annotations can refer to."""
-
-    units: MemoryUnits = field(default_factory=MemoryUnits)
-    profile: Callable[[str], ProfileSpec | None] = field(default=lambda _name: None)
-    """By name, in the pod's namespace."""
-    main: str | None = None
-    """The main container of an earlier translation, since when another webhook may have added its own."""
+    dialect: str = ""
 
 
 def annotation_path(key: str) -> str:
@@ -118,9 +122,18 @@ def blaming(path: str) -> Iterator[None]:
 class PodReader:
     """Raises InvalidError for a value that cannot be parsed."""
 
-    def __init__(self, pod: object, settings: ReaderSettings) -> None:
+    def __init__(
+        self,
+        pod: object,
+        settings: TranslationSettings,
+        find_profile: Callable[[str], ProfileSpec | None] = lambda _name: None,
+        main: str | None = None,
+    ) -> None:
+        """`main` is the main container of an earlier translation, since when another webhook may have added its own."""
         decoded = decode(_Pod, pod)
         self.settings = settings
+        self.earlier_main = main
+        self._find_profile = find_profile
         self.annotations = decoded.metadata.annotations
         self.labels = decoded.metadata.labels
         self.scheduler = decoded.spec.scheduler_name
@@ -128,11 +141,20 @@ class PodReader:
         self.claim_names = {each.name for each in decoded.spec.resource_claims}
         lists = {"containers": decoded.spec.containers, "initContainers": decoded.spec.init_containers}
         self.containers = [
-            PodContainer(it.name, (key, i), it.restart_policy == "Always", it.resources.limits, it.resources.requests)
+            PodContainer(
+                name=each.name,
+                place=(key, index),
+                is_sidecar=each.restart_policy == "Always",
+                limits=each.resources.limits,
+                requests=each.resources.requests,
+                usual_names=settings.resource_names,
+            )
             for key, listed in lists.items()
-            for i, it in enumerate(listed)
+            for index, each in enumerate(listed)
         ]
+        self._by_name = {each.name: each for each in self.containers}
         self.taken_resources: dict[PodContainer, set[str]] = {each: set() for each in self.containers}
+        """By the names that are written."""
         self.taken_annotations: set[str] = set()
         self.taken_labels: set[str] = set()
         self.takes_scheduler = False
@@ -144,12 +166,13 @@ class PodReader:
         return any(name.startswith(prefixes) for each in self.containers for name in each.resources)
 
     def untaken(self, container: PodContainer) -> list[str]:
-        return [name for name in container.resources if name not in self.taken_resources[container]]
+        taken = self.taken_resources[container]
+        return [name for name in container.resources if container.as_written(name) not in taken]
 
     def resource(self, container: PodContainer, name: str, parser: Callable[[object], _T]) -> _T | None:
         if name not in self.untaken(container):
             return None
-        self.taken_resources[container].add(name)
+        self.taken_resources[container].add(container.as_written(name))
         with blaming(container.path_of(name)):
             return parser(container.resources[name])
 
@@ -166,7 +189,7 @@ class PodReader:
 
     def named(self, key: str, names: Iterable[str]) -> tuple[PodContainer, ...]:
         """The containers that an annotation lists."""
-        by_name = {each.name: each for each in self.containers}
+        by_name = self._by_name
         for name in names:
             if name not in by_name:
                 refuse(annotation_path(key), f"the pod has no container {quote(name)}; {suggest(name, by_name)}")
@@ -175,7 +198,7 @@ class PodReader:
     @property
     def main_container(self) -> PodContainer:
         """As kubectl chooses it. An injector that puts its own container first says which was."""
-        name = self.settings.main or self.annotations.get(_DEFAULT_CONTAINER)
+        name = self.earlier_main or self.annotations.get(_DEFAULT_CONTAINER)
         return next((each for each in self.containers if each.name == name), self.containers[0])
 
     def profile(self, key: str) -> ProfileSpec:
@@ -183,7 +206,7 @@ class PodReader:
         name = self.annotation(key, parse.object_name)
         if name is None:
             return ProfileSpec()
-        if not (found := self.settings.profile(name)):
+        if not (found := self._find_profile(name)):
             refuse(annotation_path(key), f"there is no WorkloadProfile {quote(name)} in the pod's namespace; create it")
         return found
 

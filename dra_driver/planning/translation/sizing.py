@@ -71,7 +71,7 @@ def _least_booking(request: int, limit: int, burst: int | None) -> int:
 
 def share_size(wanted: GpuRequest, kind: GpuKind, *, in_slots: bool) -> ShareSize:
     """Raises UnfitError."""
-    memory, memory_limit = _memory(wanted.memory, kind.usable_mib)
+    memory, memory_limit = _memory(wanted.memory, kind.shareable_mib(wanted.profile))
     compute, compute_limit = _compute(wanted.compute, kind)
     requested = memory, compute
     memory = _least_booking(memory, memory_limit, kind.burst.memory)
@@ -109,11 +109,11 @@ def partition_size(wanted: GpuRequest, kind: GpuKind) -> ShareSize:
     if wanted.profile:
         if kind.profiles and wanted.profile not in kind.profiles:
             raise UnfitError
-        return ShareSize(booked_mib=int(wanted.profile.partition("g.")[2].partition("gb")[0]) * 1024)
+        return ShareSize(booked_mib=wanted.profile_mib or 0)
     amounts = wanted.memory.limit if wanted.memory else Amount(Fraction(100), "%")
     asked = _mib(amounts, kind.memory_mib)
     least = asked if amounts.unit == "Mi" else math.floor(asked * _USABLE_IN_PARTITIONS)
     fitting = [mib for mib in kind.partitions_mib if mib >= least]
-    if (kind.partitions_mib and not fitting) or least > (kind.memory_mib or least):
+    if (any(kind.partitions_mib) and not fitting) or least > (kind.memory_mib or least):
         raise UnfitError
     return ShareSize(least, booked_mib=min(fitting, default=kind.memory_mib or 0))

@@ -1,7 +1,7 @@
 """The answers to AdmissionReviews."""
 
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from http import HTTPStatus
 from typing import Any
 
@@ -27,6 +27,7 @@ class AdmissionRequest(Lenient):
     uid: str
     user_info: _User = _User()
     namespace: str = ""
+    dry_run: bool = False
     object: dict[str, Any] | None = None
     old_object: dict[str, Any] | None = None
 
@@ -35,16 +36,20 @@ class AdmissionReview(Lenient):
     request: AdmissionRequest
 
 
-def answer_review(request: AdmissionRequest, driver: str) -> Object:
+def answer_review(request: AdmissionRequest, driver: str, gates: Set[str]) -> Object:
     """What is already stored can still be labelled, freed and deleted."""
     new = request.object
     old = request.old_object
     is_changed = new and not (old and old.get("spec") == new.get("spec"))
-    return _answer(request, check_manifest(new, driver) if is_changed else [])
+    return _answer(request, check_manifest(new, driver, gates) if is_changed else [])
 
 
-def answer_pod_review(request: AdmissionRequest, context_in: Callable[[str], TranslationContext]) -> Object:
-    """`context_in` takes a namespace, and its DriverError refuses."""
+def answer_pod_review(
+    request: AdmissionRequest,
+    context_in: Callable[[str], TranslationContext],
+    on_translated: Callable[[str, Object], None],
+) -> Object:
+    """Both functions take a namespace. A DriverError of `context_in` refuses."""
     pod = request.object or {}
     old = request.old_object
     try:
@@ -54,6 +59,8 @@ def answer_pod_review(request: AdmissionRequest, context_in: Callable[[str], Tra
         return _answer(request, error.problems)
     except DriverError as error:
         return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    if not (old or request.dry_run):
+        on_translated(request.namespace, new)
     return _changing(request, new, warnings)
 
 
@@ -83,6 +90,10 @@ def answer_steering_review(request: AdmissionRequest, *, is_steering: bool) -> O
         return _changing(request, gate.admitted(request.object or {}, is_steering=is_steering), ())
     except (KeyError, TypeError, AttributeError):
         refuse("request.object", "is not a pod")
+
+
+def refusal(uid: str, why: str) -> Object:
+    return _answer(AdmissionRequest(uid=uid), [Problem("", why)])
 
 
 def _changing(request: AdmissionRequest, new: Object, warnings: Sequence[Problem]) -> Object:

@@ -1,6 +1,6 @@
 """The checks of a manifest that need no cluster. `validate` and the validating webhook share them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -17,7 +17,7 @@ from dra_driver.model.api.parameters import (
     parse_parameters,
     position_in,
 )
-from dra_driver.model.api.pool import GpuPool
+from dra_driver.model.api.pool import GpuPool, GpuSelector, LabelSelector, PoolSpec
 from dra_driver.model.api.profile import WorkloadProfile
 from dra_driver.model.api.share_config import ShareConfig, is_share_config, parse_share_config
 from dra_driver.model.common import names
@@ -31,6 +31,9 @@ from dra_driver.planning.prepare.bounds import below_request
 from dra_driver.planning.prepare.precedence import kind_mismatch
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
 
+_MOST_LISTED = 256
+_LONGEST_PATTERN = 256
+_MOST_NODES = 5000  # as many as a cluster can have
 _CLASS_TYPES: Mapping[str, DeviceType] = {names.GPU_CLASS: "gpu", names.EXTENDED_CLASS: "gpu", names.MIG_CLASS: "mig"}
 
 
@@ -74,7 +77,30 @@ def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Pr
     return _check_spec(manifest, header.kind, driver, gates)
 
 
+def _check_sizes(spec: PoolSpec) -> Iterator[Problem]:
+    """The CRD has these limits too. The model has not, since a pool that was stored before them must still load."""
+    gpus = spec.gpus or GpuSelector()
+    nodes = spec.node_selector or LabelSelector()
+    lists: dict[str, Sized] = {
+        "gpus.models": gpus.models,
+        "gpus.indices": gpus.indices,
+        "nodeSelector.matchLabels": nodes.match_labels,
+        "modes": spec.modes or (),
+        "share.enforce": spec.share.enforce or (),
+        "mig.profiles": spec.mig.profiles,
+    }
+    for path in (path for path, entries in lists.items() if len(entries) > _MOST_LISTED):
+        yield Problem(f"spec.{path}", f"must have at most {_MOST_LISTED} entries")
+    for index in (index for index, model in enumerate(gpus.models) if len(model) > _LONGEST_PATTERN):
+        yield Problem(f"spec.gpus.models[{index}]", f"must have at most {_LONGEST_PATTERN} characters")
+    for index in (index for index, each in enumerate(nodes.match_expressions) if len(each.values) > _MOST_NODES):
+        yield Problem(f"spec.nodeSelector.matchExpressions[{index}].values", f"must have at most {_MOST_NODES} entries")
+
+
 def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
+    if too_large := list(_check_sizes(pool.spec)):
+        yield from too_large
+        return
     for index, model in enumerate(pool.spec.gpus.models if pool.spec.gpus else ()):
         if not set(model) & set("*? "):
             message = f"must match a whole product name, such as NVIDIA L4; did you mean {quote(f'*{model}*')}?"
@@ -95,12 +121,14 @@ def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> li
     keys = _DEVICES_AT[kind]
     part = manifest
     path = ""
-    misplaced = []
+    misplaced = list[Problem]()
     for key in keys:
         part = part.get(key) if isinstance(part, dict) else None
         path = f"{path}.{key}".lstrip(".")
+        if part is None:
+            return [*misplaced, Problem(path, "is missing, so the object says nothing of devices", warning=True)]
         if not isinstance(part, dict):
-            return [Problem(path, "is required" if part is None else f"must be a mapping, not {quote(part)}")]
+            return [Problem(path, f"must be a mapping, not {quote(part)}")]
         # Parameters under a wrong key would otherwise pass unread.
         misplaced += [
             Problem(field_path([name]), f"unknown field; parameters go under {'.'.join(keys)}.config").under(path)

@@ -15,7 +15,7 @@ from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.shutdown_request import requested_shutdown
 from dra_driver.planning.scheduling.nodes import is_ready
 from dra_driver.planning.scheduling.taints import tainted_gpus
-from dra_driver.views.doctor import neighbours, quotas, taints, versions
+from dra_driver.views.doctor import controller, neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 from dra_driver.views.fleet import as_tainted
 from dra_driver.views.text import capitalised
@@ -24,7 +24,7 @@ _GPU_LABELS = re.compile(
     r"nvidia\.com/gpu\.present=true|feature\.node\.kubernetes\.io/pci-(03.._)?10de\.present=true"
     r"|cloud\.google\.com/gke-accelerator=.*|(kubernetes\.azure\.com/accelerator|.*/instance-gpu-manufacturer)=nvidia"
 )
-_OF_THE_CLUSTER = ("Kubernetes", "kubelet", "Gates", "Install")
+_OF_THE_CLUSTER = ("Kubernetes", "kubelet", "Gates", "Install", "Controller")
 _OF_THE_GPUS = ("Plugins", "Conflicts", "Driver root", "Runtime", "GPUs", "Limiter", "Taints", "Pools", "Quotas")
 _OF_NEIGHBOURS = ("Handover", "Operator", "Fabric", "Topology", "DCGM", "Kueue", "Autoscaling")
 _TOPICS = (*_OF_THE_CLUSTER, *_OF_THE_GPUS, *_OF_NEIGHBOURS)
@@ -34,7 +34,8 @@ _BOTH = "on the API server, the scheduler, the controller manager and kubelet"
 def examine(state: ClusterState) -> list[Finding]:
     """What several nodes have in common is said once."""
     found = [*_of_kubernetes(state), *_of_install(state), *_of_nodes(state), *_of_pools(state.pools)]
-    found += [*taints.of_rules(state), *quotas.of_quotas(state.quotas)]
+    found += [*taints.of_rules(state), *quotas.of_quotas(state.quotas, state.settings)]
+    found += [*quotas.of_limit_ranges(state.limit_ranges, state.settings), *controller.of_controller(state)]
     found += neighbours.of_kueue(state.kueue, state.snapshot.class_selectors.keys())
     found += neighbours.of_autoscaling(state)
     nodes: dict[Finding, list[str]] = defaultdict(list)
@@ -120,6 +121,8 @@ def _of_node(
     elif request := requested_shutdown(node["metadata"].get("labels", {}), only_labelled=is_by_label):
         yield neighbours.of_shutdown(request, node, gpus)
         return
+    elif unwritable := {it.message for gpu in gpus for it in gpu.withheld.values() if it.reason == "Disk"}:
+        yield with_remedy("fail", "Plugins", min(unwritable))
     elif serves:
         yield from _of_serving(state, gpus)
         yield from _of_limiter(gpus)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
@@ -60,6 +62,13 @@ class ClusterState:
     serves_rules: bool = False
     """Whether the API server has the kind DeviceTaintRule."""
     rules: Sequence[TaintRule] | None = ()
+    limit_ranges: Sequence[Object] = ()
+    settings: TranslationSettings = field(default_factory=TranslationSettings)
+    now: datetime | None = None
+    """By the API server's clock."""
+    why_webhook_fails: str | None = None
+    """Empty if it answers. None if there is none, or it could not be tried."""
+    why_webhook_untried: str = ""
 
     @property
     def driver(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.api.shares import MEMORY_CAPACITIES
 from dra_driver.model.common.errors import quote, some, suggest
-from dra_driver.model.common.quantity import format_bytes
+from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.model.kube.resource_slice import Device
 from dra_driver.planning.scheduling.allocator import Allocator
@@ -23,6 +23,7 @@ _WITHHELD = {
     "Unhealthy": ("Unhealthy", "the GPUs that would do are unhealthy"),
     "Updating": ("Updating", "the GPUs that would do offer no {} for the moment"),
     "Fabric": ("Updating", "the GPUs that would do wait for their NVSwitch fabric"),
+    "Disk": ("Unhealthy", "the node of the GPUs that would do cannot write its state"),
     "Limiter": ("NotOffered", "no {} are offered, because the limiter fails on the GPUs that would do"),
     "GateOff": ("GateOff", "no {} are offered, because a feature gate is off"),
     "SchedulerBug": ("SchedulerBug", "no {} are offered, because of a known bug of this scheduler version"),
@@ -31,7 +32,9 @@ _WITHHELD = {
     "StandingBy": ("NoGPUs", "the driver stands by on the GPU nodes"),
 }
 _PASSING = ("Unhealthy", "Updating")
+_MEDIA_ENGINES = ("decoders", "encoders", "jpeg", "ofa")
 _MOST_DETAILS = 4
+_ROUNDING_PERCENT = 1  # a slice is a seventh of a GPU
 
 _Matches = Sequence[tuple[NodeInfo, Device]]
 
@@ -162,28 +165,60 @@ class UnmetRequest:
 
     def _of_shortage(self, matches: _Matches) -> Answer:
         request = self.request
+        count = request.count or 1
         places = {(node.name, device.gpu) for node, device in matches}
         idle = self._withholding([gpu for gpu in self._meant_gpus() if not gpu.tenants])
-        if next(iter(idle), None) in (*_PASSING, "Limiter") and request.count == 1:
+        if next(iter(idle), None) in (*_PASSING, "Disk", "Limiter") and request.count == 1:
             return self._of_withheld(idle)
         gpus = [gpu for gpu in self.gpus if (gpu.node_name, gpu.name) in places]
-        gpus.sort(key=lambda gpu: -(gpu.available.memory_mib or 0))
-        free = [gpu.available.memory_mib or 0 for gpu in gpus]
+        free = {_place(gpu): self._free_mib(gpu) for gpu in gpus}
+        gpus.sort(key=lambda gpu: -free[_place(gpu)])
         # A GPU that cannot be shared publishes its reserve too.
         usable = {(gpu.node_name, gpu.name): gpu.usable_mib or 0 for gpu in gpus}
         sizes = (((node.name, device.gpu), memory_mib_for(device, request)) for node, device in matches)
         each = min((min(size, usable[gpu]) for gpu, size in sizes if gpu in usable), default=0)
         withheld = (f"idle, but {lines[0]}" for lines in idle.values())
-        details = (*map(_state_of, gpus[: _MOST_DETAILS - 1]), *withheld)[: _MOST_DETAILS + 1]
+        states = (_state_of(gpu, free[_place(gpu)]) for gpu in gpus[: _MOST_DETAILS - 1])
+        details = (*states, *withheld)[: _MOST_DETAILS + 1]
         remedy = "wait for a holder to end, or ask for less"
-        if other := self._other_shortage(matches):
+        total = sum(free.values())
+        has_memory = each and total >= each * count
+        with_room = [gpu for gpu in gpus if free[_place(gpu)]]
+        if other := self._other_shortage(matches) or (has_memory and self._lacking_for_partitions(matches, with_room)):
             return Answer("Full", f"memory is free, but not enough {other}", details, remedy)
-        if each and sum(free) >= each * (request.count or 1):
-            spread = f"{text.memory(sum(free))} is free over {text.counted(sum(map(bool, free)), 'GPU')}"
+        # Where one GPU has enough, something else than its memory is taken.
+        if has_memory and (request.mode == "MIG" or count > 1 or max(free.values()) < each):
+            spread = f"{text.memory(total)} is free over {text.counted(len(with_room), 'GPU')}"
             of_one = "in slices where that profile can lie" if request.mode == "MIG" else "on one GPU"
-            how = of_one if request.count == 1 else "on one node"
+            how = of_one if count == 1 else f"in {count} such pieces on one node"
             return Answer("Scattered", "memory is free, but scattered", (f"{spread}, but not {how}", *details), remedy)
         return Answer("Full", "the GPUs that would do are taken", details, remedy)
+
+    def _free_mib(self, gpu: DeviceStatus) -> int:
+        """None is free on a GPU that takes no more claims of the kind, as with seven partitions and one slice left."""
+        node = self.allocator.snapshot.nodes[gpu.node_name]
+        least = replace(self.request, capacity=(("memory", MIB),))
+        devices = (device for device in node.pool.devices.values() if device.gpu == gpu.name)
+        alike = (it for it in devices if self.request.mode != "MIG" or it.attributes.get("profile"))
+        return (gpu.available.memory_mib or 0) if any(self.allocator.fits_on(node, least, it) for it in alike) else 0
+
+    def _lacking_for_partitions(self, matches: _Matches, gpus: Sequence[DeviceStatus]) -> str | None:
+        """What those GPUs together have too little of, so that moving partitions would not help."""
+        count = self.request.count or 1
+        profiles = {device.attributes.get("profile") for _, device in matches}
+        needed = [each.compute_percent for gpu in gpus for each in gpu.mig_profiles if each.name in profiles]
+        if self.request.mode != "MIG" or not needed:
+            return None
+        if sum(gpu.available.compute_percent or 0 for gpu in gpus) < min(needed) * count - _ROUNDING_PERCENT:
+            return "compute"
+
+        def has_engines(node: NodeInfo, device: Device) -> bool:
+            engines = ((key, amount) for key, amount in device.counters.items() if key[1].startswith(_MEDIA_ENGINES))
+            return all(
+                amount + node.allocated.counters[key] <= node.pool.counters.get(key, 0) for key, amount in engines
+            )
+
+        return None if any(has_engines(node, device) for node, device in matches) else "media engines"
 
     def _other_shortage(self, matches: _Matches) -> str | None:
         """What keeps it off a shared device that has the memory."""
@@ -216,7 +251,7 @@ def of_taints(requests: Sequence[ExactRequest], allocator: Allocator, gpus: Sequ
     return Answer(*_WITHHELD["Unhealthy"], shown, "have the GPU repaired, or its node rebooted")
 
 
-def _state_of(gpu: DeviceStatus) -> str:
+def _state_of(gpu: DeviceStatus, free_mib: int) -> str:
     holders = some(dict.fromkeys(f"{each.namespace}/{holder_of(each)}" for each in gpu.tenants), 2)
-    free = text.memory(gpu.available.memory_mib) if gpu.available.memory_mib else "nothing"
+    free = text.memory(free_mib) if free_mib else "nothing"
     return f"{_place(gpu)} has {free} free" + (f", beside {holders}" if holders else "")

@@ -15,17 +15,30 @@ from dra_driver.planning.scheduling.nodes import kubelet_version, selects, why_e
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 from dra_driver.planning.scheduling.snapshot import on_class
 from dra_driver.planning.status.tenancies import with_tenants
-from dra_driver.planning.translation.dialects import dialects_of
-from dra_driver.planning.translation.reader import PodReader, ReaderSettings
 from dra_driver.views import autoscaling, known_bugs
 from dra_driver.views.fleet import fleet_of
 from dra_driver.views.requests import described
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.bound import diagnose_bound
 from dra_driver.views.why.causes import UnmetRequest, of_taints
-from dra_driver.views.why.nearest import nearest
+from dra_driver.views.why.components import (
+    of_gates,
+    of_lease,
+    of_missing_claim,
+    of_scheduler,
+    of_unmade_claim,
+    uses_kube_scheduler,
+)
 from dra_driver.views.why.pod_state import PodState
 from dra_driver.views.why.quota import of_quotas
+from dra_driver.views.why.remedies import Remedies, oversized
+from dra_driver.views.why.resources import (
+    has_resource,
+    of_extended_resources,
+    of_hami_claims,
+    of_untranslated,
+    with_device_plugin,
+)
 
 _SILENT = "its plugin is down or stands by, and offers nothing"
 _RULES_UNKNOWN = "you may not list DeviceTaintRules, which can keep a pod off free GPUs"
@@ -33,27 +46,33 @@ _PASSING = ("Full", "Scattered", "Unhealthy", "Tainted", "Updating")
 _NEEDS_OTHER_GPUS = ("TooLarge", "SelectorMatchesNothing", "NoSuchProfile")
 _CURED_BY_A_NODE = ("NoGPUs", "NodesExcluded", "Full", "Scattered", *_NEEDS_OTHER_GPUS)
 _NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")
-_OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|topology spread|free ports|[vV]olume")
+_SEEN_OBSTACLES = re.compile(r"Insufficient|Too many pods|taint|affinity/selector|unschedulable|no nodes")
+_NO_ROOM = "it has too little CPU or memory free, or too many pods"
+_UNSEEN = "this tool cannot tell what would fit, since more than GPUs rules out some nodes"
+# In place of the remedies that name a part of a claim.
+_IN_A_DIALECT = {
+    "Tainted": "have an administrator delete the rule",
+    "Constraint": "ask for less, or remove nvidia.com/numa-bind if the pod has it",
+    "SelectorMatchesNothing": "check the model, the pool and any other GPUs that the pod names",
+}
 
 _Blame = tuple[Answer, DeviceRequest | None]
 """With the request that would have to change, if a change would help."""
 
 
 def diagnose(state: PodState) -> Answer:
-    if untranslated := _untranslated(state):
-        return untranslated
-    if state.pod.node_name:
-        return diagnose_bound(state)
-    if gates := state.pod.gates:
-        return Answer("Gated", f"the scheduling gate {', '.join(gates)} holds it", (), "ask whoever set the gate")
-    if missing := next((each.missing for each in state.own_claims if each.missing), None):
-        if said := state.last_event("FailedGPUTemplateCreation"):
-            return Answer("ClaimRefused", "its claim's template cannot be made", (said,))
-        return Answer("NoSuchClaim", f"there is no {missing} in its namespace", (), "create it, or correct the name")
+    pod = state.pod
+    if not pod.node_name and (pod.has_ended or pod.is_terminating):
+        return Answer("NotWaiting", f"it does not wait: it {'has ended' if pod.has_ended else 'is being deleted'}")
+    if pod.node_name:
+        return of_untranslated(state) or diagnose_bound(state)
+    for check in (of_untranslated, of_gates, of_missing_claim, of_extended_resources, of_scheduler, of_hami_claims):
+        if answer := check(state):
+            return answer
     try:
         return _with_outlook(state, _of_unscheduled(state))
     except UnreadableSelectorError as error:
-        return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *_quoted(state)))
+        return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *state.quoted_verdict))
 
 
 def _with_outlook(state: PodState, answer: Answer) -> Answer:
@@ -71,33 +90,21 @@ def _with_outlook(state: PodState, answer: Answer) -> Answer:
     return replace(answer, details=details, remedy=", or ".join(filter(None, (answer.remedy, autoscaling.REMEDY))))
 
 
-def _untranslated(state: PodState) -> Answer | None:
-    """One in another system's words that has a node got its GPU from that system."""
-    dialects = set(dialects_of(PodReader(state.manifest, ReaderSettings()))) - {"plain"}
-    if state.pod.node_name:
-        dialects &= {"annotations"}
-    if not dialects or names.TRANSLATED_LABEL in state.pod.labels:
-        return None
-    name = min(dialects)
-    label = f"{names.TRANSLATE_LABEL}=true"
-    remedy = f"label its namespace {label}, check the chart's translate.dialects.{name}, and make it anew"
-    return Answer("NotTranslated", f"it asks for GPUs in the dialect {name}, but was given no claim", (), remedy)
-
-
-def _quoted(state: PodState) -> tuple[str, ...]:
-    return (f"the scheduler says: {state.verdict}",) if state.verdict else ()
-
-
 def _exclusions(state: PodState) -> dict[str, str | None]:
     """By the name of each node that has GPUs."""
     serving = {each.node for each in state.snapshot.slices}
     with_gpus = serving | {gpu.node_name for gpu in state.devices}
     pins = [each.claim.node_selector for each in state.own_claims if each.claim]
+    needed = [name for name in state.extended_resources if name != names.EXTENDED_RESOURCE]
 
     def reason(node: NodeInfo) -> str | None:
         if any(each and not selects(each, node.node) for each in pins):
             return "one of the pod's claims is allocated on another node"
-        return None if node.name in serving else _SILENT
+        if node.name not in serving:
+            return _SILENT
+        if lacking := [name for name in needed if not has_resource(node.node, name)]:
+            return f"it has no {lacking[0]}"
+        return _NO_ROOM if state.knows_pods and not node.has_resources_for([state.pod]) else None
 
     nodes = (node for name, node in state.snapshot.nodes.items() if name in with_gpus)
     return {node.name: why_excluded(state.pod, node.node) or reason(node) for node in nodes}
@@ -130,9 +137,13 @@ def _of_unscheduled(state: PodState) -> Answer:
     if not nodes and (requests or has_gpus):
         if doctor:
             return Answer("NoGPUs", "no node that it may go to offers GPUs", _told(exclusions), doctor)
+        if _NO_ROOM in exclusions.values():
+            summary = "it waits for CPU, memory or a place for a pod, on a node that has GPUs"
+            return Answer("NotGPUs", summary, (*_told(exclusions), *state.quoted_verdict))
         return Answer("NodesExcluded", "it may go to no node that has GPUs", _told(exclusions))
     if not requests:
-        return Answer("NotGPUs", "it does not wait for a GPU", _quoted(state))
+        is_anothers = any(not each.is_allocated for each in state.own_claims)
+        return Answer("NotGPUs", f"it does not wait for a GPU{' of this driver' * is_anothers}", state.quoted_verdict)
     allocator = Allocator(
         replace(snapshot, node_objects=nodes),
         repeats_devices=state.version < (1, 36, 0),
@@ -142,26 +153,27 @@ def _of_unscheduled(state: PodState) -> Answer:
     if not culprit:
         return answer
 
-    def with_other(other: ExactRequest) -> str | None:
-        tried = [it._replace(alternatives=(other,)) if it is culprit else it for it in requests]
-        is_refused = _oversized(tried) or of_quotas(state.quotas, state.without_claim(tried))
-        return None if is_refused else allocator.node_for(tried)
-
-    asked = f"request {culprit.name} asks for " + ", or else ".join(map(described, culprit.alternatives))
-    details = (asked, *answer.details, *_told(exclusions))
-    answer = replace(answer, details=details, remedy=doctor or answer.remedy, request=f"{culprit.claim}/{culprit.name}")
+    is_of_a_claim = culprit.claim not in (names.EXTENDED_RESOURCE, *state.translated_claims)
+    asker = f"request {culprit.name}" if is_of_a_claim else "it"
+    asked = f"{asker} asks for " + ", or else ".join(dict.fromkeys(map(described, culprit.alternatives)))
+    remedy = answer.remedy if is_of_a_claim else _IN_A_DIALECT.get(answer.cause, answer.remedy)
+    answer = replace(
+        answer,
+        details=(asked, *answer.details, *_told(exclusions), *_of_device_plugins(state)),
+        remedy=doctor or remedy,
+        request=f"{culprit.claim}/{culprit.name}",
+        is_of_a_claim=is_of_a_claim,
+    )
     if not state.knows_rules:
-        return replace(answer, details=(*details, _RULES_UNKNOWN), knows_what_fits=False)
-    return replace(answer, nearest=nearest(culprit.alternatives[0], allocator, with_other))
+        return replace(answer, details=(*answer.details, _RULES_UNKNOWN), knows_what_fits=False)
+    if state.has_unseen_obstacle:
+        return replace(answer, details=(*answer.details, _UNSEEN, *state.quoted_verdict), knows_what_fits=False)
+    return Remedies(state, requests, allocator).with_nearest(answer, culprit)
 
 
-def _oversized(requests: Sequence[DeviceRequest]) -> DeviceRequest | None:
-    """The largest of a claim that has too many devices."""
-    fewest = {request: min(each.count or 1 for each in request.alternatives) for request in requests}
-    for request in sorted(requests, key=fewest.__getitem__, reverse=True):
-        if sum(count for other, count in fewest.items() if other.claim == request.claim) > MAX_DEVICES_IN_CLAIM:
-            return request
-    return None
+def _of_device_plugins(state: PodState) -> tuple[str, ...]:
+    nodes = with_device_plugin(state) if state.pod.gpus else ()
+    return (f"{some(nodes, 3)}: a device plugin serves it there, whose GPUs this tool cannot see",) if nodes else ()
 
 
 def _obstacle(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator) -> _Blame:
@@ -169,9 +181,10 @@ def _obstacle(state: PodState, requests: Sequence[DeviceRequest], allocator: All
     if forbidden := of_quotas(state.quotas, to_make):
         return forbidden
     said = state.last_event("FailedResourceClaimCreation")
-    if to_make and said and "exceeded quota" not in said:
+    # The Event of a template that came a moment after its pod stays.
+    if to_make and said and "exceeded quota" not in said and not said.endswith("not found"):
         return Answer("ClaimRefused", "its claim cannot be made", (said,)), None
-    if largest := _oversized(requests):
+    if largest := oversized(requests):
         summary = f"a claim can have at most {MAX_DEVICES_IN_CLAIM} devices"
         return Answer("TooLarge", summary, (), "use several claims"), largest
     if any(each.claim == names.EXTENDED_RESOURCE for each in requests) and not state.snapshot.extended_class:
@@ -180,7 +193,7 @@ def _obstacle(state: PodState, requests: Sequence[DeviceRequest], allocator: All
     if "CEL runtime error" in state.verdict:
         remedy = "guard what some devices lack, as in .?uuid.orValue('')"
         summary = "a selector fails on some device, which stops the scheduler"
-        return Answer("SelectorFails", summary, _quoted(state), remedy), None
+        return Answer("SelectorFails", summary, state.quoted_verdict, remedy), None
     if node := allocator.node_for(requests):
         return _of_fitting(state, requests, allocator, node), None
     return _of_misfit(state, requests, allocator)
@@ -237,10 +250,19 @@ def _of_old_kubelet(requests: Sequence[DeviceRequest], allocator: Allocator) -> 
 
 
 def _of_fitting(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator, node: str) -> Answer:
-    details = (f"its devices are free on {node}" if state.knows_rules else _RULES_UNKNOWN, *_quoted(state))
+    details = (f"its devices are free on {node}" if state.knows_rules else _RULES_UNKNOWN, *state.quoted_verdict)
     names_claims = _NO_DEVICES.search(state.verdict) or "ResourceClaim" in state.verdict
-    if _OTHER_OBSTACLES.search(state.verdict) or (state.verdict and not names_claims):
+    if not uses_kube_scheduler(state):
+        return Answer("Unknown", f"this tool cannot tell why the scheduler {state.scheduler} keeps it waiting", details)
+    if state.has_unseen_obstacle and names_claims:
+        summary = "it may wait for GPUs on some nodes and for something else on others; this tool cannot tell which"
+        return Answer("Unknown", summary, details)
+    if state.has_unseen_obstacle:
         return Answer("NotGPUs", "it does not wait for a GPU", details)
+    if absent := of_lease(state) or of_unmade_claim(state):
+        return absent
+    if state.verdict and not (names_claims or _SEEN_OBSTACLES.search(state.verdict)):
+        return Answer("Unknown", "this tool cannot tell what the scheduler objects to", details)
     if not state.knows_rules:
         remedy = "have an administrator bind you to the chart's ClusterRole that ends in -viewer"
         return Answer("Unknown", "this tool cannot tell whether it fits", details, remedy)
@@ -252,5 +274,5 @@ def _of_fitting(state: PodState, requests: Sequence[DeviceRequest], allocator: A
     may_leak = known_bugs.LEAKED_COUNTERS.affects(state.version) and counted and rejects_some
     if _NO_DEVICES.search(state.verdict) and may_leak:
         return of_bug(known_bugs.LEAKED_COUNTERS, state.version, "hides a fit", *details)
-    remedy = "wait, for five minutes at most"
+    remedy = "wait. If it still waits in five minutes, this tool does not know why"
     return Answer("NotYetTried", "it fits now, and the scheduler has yet to try it again", details, remedy)

@@ -1,10 +1,11 @@
 """The request that is most like one that does not fit, and does."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 
-from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.names import EXTENDED_CLASS, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.quantity import GIB, MIB
 from dra_driver.model.kube.request import ExactRequest
 from dra_driver.model.kube.resource_slice import Device
@@ -12,23 +13,35 @@ from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
 from dra_driver.planning.scheduling.allocator import Allocator
 from dra_driver.planning.scheduling.capacity import counted_as, memory_mib_for, most
 from dra_driver.planning.scheduling.node_info import NodeInfo
-from dra_driver.planning.scheduling.selectors import compiled
+from dra_driver.planning.scheduling.selectors import Selector, UnreadableSelectorError, compiled
+from dra_driver.planning.translation.cel import Selectors
 
 _MOST_TRIED = 200
+_GENERAL_CLASSES = (GPU_CLASS, MIG_CLASS, SHARE_CLASS, EXTENDED_CLASS)
+_OF_MODEL = ("pool", "productName", "architecture", "brand", "cudaComputeCapability")
+_LOOSER = re.compile(r"\|\||(?<![.\[(])\?")  # the operators that bind less tightly than &&
 
 
 def nearest(
     request: ExactRequest, allocator: Allocator, node_for: Callable[[ExactRequest], str | None]
 ) -> tuple[ExactRequest, str] | None:
-    """With its node. It keeps the selectors if it can. Then it gives as much as was asked, or else the most."""
+    """With its node. It keeps the pool and the model, and the other selectors if it can.
+
+    Then it gives as much as was asked, or else the most.
+    """
     snapshot = allocator.snapshot
     wanted = _wanted_mib(request, allocator)
     compute = dict(request.capacity).get("compute", 0)
     ranks: dict[ExactRequest, tuple[float, ...]] = {}
-    kept = tuple(each for each in request.selectors if not compiled(each).mentions("profile"))
-    for selectors in dict.fromkeys((kept, ())):
-        for node, device in ((each, it) for each in snapshot.nodes.values() for it in each.pool.selected(selectors)):
-            for other in _requests_for(node, device, replace(request, selectors=selectors)):
+    kept = _narrowed(request.selectors, lambda part: _is_of_model(part) or not part.mentions("profile"))
+    # A pool's class, or an administrator's, may be all that keeps the request to its GPUs.
+    is_general = request.device_class in _GENERAL_CLASSES or request.device_class not in snapshot.class_selectors
+    of_class = () if is_general else snapshot.class_selectors[request.device_class]
+    for selectors in dict.fromkeys((kept, _narrowed(kept, _is_of_model))):
+        matches = ((each, it) for each in snapshot.nodes.values() for it in each.pool.selected((*of_class, *selectors)))
+        for node, device in matches:
+            for general in _requests_for(node, device, replace(request, selectors=selectors)):
+                other = general if is_general else _on_class(general, request.device_class, snapshot.driver)
                 if other.device_class in snapshot.class_selectors and allocator.fits_on(node, other, device):
                     for count in range(1, min(request.count or 1, MAX_DEVICES_IN_CLAIM) + 1):
                         short = wanted * (request.count or 1) - count * memory_mib_for(device, other)
@@ -41,6 +54,31 @@ def nearest(
         if name := node_for(other):
             return other, name
     return None
+
+
+def _is_of_model(selector: Selector) -> bool:
+    return any(map(selector.mentions, _OF_MODEL))
+
+
+def _narrowed(selectors: tuple[str, ...], keeps: Callable[[Selector], bool]) -> tuple[str, ...]:
+    """The parts of each that are kept. One that is more than parts with && between them is one part."""
+    narrowed = []
+    for expression in selectors:
+        parts = expression.split("&&")
+        try:
+            are_kept = [keeps(compiled(part)) for part in parts] if not _LOOSER.search(expression) else None
+        except UnreadableSelectorError:
+            are_kept = None
+        kept = list(compress(parts, are_kept)) if are_kept else [expression] * keeps(compiled(expression))
+        narrowed += ["&&".join(kept).strip()] if kept else []
+    return tuple(narrowed)
+
+
+def _on_class(request: ExactRequest, device_class: str, driver: str) -> ExactRequest:
+    """Such a class can have devices of every kind."""
+    of_mode = Selectors(driver).of_mode(request.mode)
+    selectors = (of_mode, *(each for each in request.selectors if each != of_mode))
+    return replace(request, device_class=device_class, selectors=selectors)
 
 
 def _unlikeness(request: ExactRequest, other: ExactRequest) -> tuple[int, int]:

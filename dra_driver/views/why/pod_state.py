@@ -3,15 +3,25 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
 from dra_driver.model.common.objects import Object
+from dra_driver.model.common.quantity import stored_amount
 from dra_driver.model.kube.cluster import Version
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.scheduling.snapshot import PodClaim, Snapshot
+from dra_driver.planning.translation.mutation import is_template_name
+from dra_driver.planning.translation.pods import TranslationContext
+from dra_driver.planning.translation.reader import PodReader
 from dra_driver.views.autoscaling import Autoscalers
+
+_NO_ROOM = re.compile(r"Insufficient (cpu|memory)(?![\w/-]|\.\w)|Too many pods")
+_OTHER_OBSTACLES = re.compile(r"Insufficient|Too many pods|pod (anti-)?affinity|topology spread|free ports|[vV]olume")
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,14 @@ class PodState:
     devices: Sequence[DeviceStatus] = ()
     quotas: Sequence[Object] = ()
     autoscalers: Autoscalers = field(default_factory=Autoscalers)
+    now: datetime | None = None
+    """By the API server's clock."""
+    scheduler_lease: Object | None = None
+    knows_pods: bool = False
+    """Whether the snapshot has them."""
+    settings: TranslationSettings = field(default_factory=TranslationSettings)
+    translation: TranslationContext | None = None
+    """As the webhook would have it for the pod now."""
 
     @cached_property
     def pod(self) -> Pod:
@@ -37,6 +55,33 @@ class PodState:
     @cached_property
     def own_claims(self) -> list[PodClaim]:
         return self.snapshot.claims_of(self.pod)
+
+    @cached_property
+    def reader(self) -> PodReader:
+        return PodReader(self.manifest, self.settings)
+
+    @property
+    def scheduler(self) -> str:
+        return self.reader.scheduler
+
+    @cached_property
+    def extended_resources(self) -> dict[str, int]:
+        """Those that a container asks for, each with the largest amount."""
+        amounts: dict[str, int] = {}
+        for name, value in (entry for each in self.reader.containers for entry in each.written.items()):
+            if "/" in name and stored_amount(str(value)):
+                amounts[name] = max(amounts.get(name, 0), stored_amount(str(value)))
+        return amounts
+
+    @cached_property
+    def translated_claims(self) -> set[str]:
+        """By the pod's names for them."""
+        return {each.name for each in self.pod.claims if is_template_name(each.template or "")}
+
+    @property
+    def has_unmade_claims(self) -> bool:
+        """The scheduler makes the one for nvidia.com/gpu only as it binds the pod."""
+        return any(not each.claim and each.entry != EXTENDED_RESOURCE for each in self.own_claims)
 
     def without_claim(self, requests: Sequence[DeviceRequest]) -> list[DeviceRequest]:
         """Those whose ResourceClaim has yet to be made."""
@@ -47,8 +92,25 @@ class PodState:
     def verdict(self) -> str:
         """The scheduler's."""
         conditions = self.manifest.get("status", {}).get("conditions", ())
-        said = next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
+        # The API server writes the condition of a gated pod, which stays until the scheduler has a verdict.
+        given = (it for it in conditions if it["type"] == "PodScheduled" and it.get("reason") != "SchedulingGated")
+        said = next((each.get("message", "") for each in given), "")
         return re.split(r" (?:preemption:|still not schedulable|no new claims)", said)[0]
+
+    @property
+    def quoted_verdict(self) -> tuple[str, ...]:
+        return (f"the scheduler says: {self.verdict}",) if self.verdict else ()
+
+    @property
+    def lacks_room_somewhere(self) -> bool:
+        """Whether the scheduler found a node with too little CPU or memory, or too many pods."""
+        return bool(_NO_ROOM.search(self.verdict))
+
+    @property
+    def has_unseen_obstacle(self) -> bool:
+        """Whether the scheduler ruled out a node for a reason that this tool does not work out."""
+        rest = self.verdict.replace(f"Insufficient {MEMORY_QUOTA}", "").replace(f"Insufficient {EXTENDED_RESOURCE}", "")
+        return bool(_OTHER_OBSTACLES.search(_NO_ROOM.sub("", rest) if self.knows_pods else rest))
 
     def last_event(self, *reasons: str) -> str | None:
         events = [each for each in self.events if each.get("reason") in reasons]

@@ -10,11 +10,14 @@ from typer.testing import CliRunner
 
 from dra_driver.cli.main import app
 from dra_driver.cli.manifests.documents import parse_file
+from dra_driver.cli.manifests.files import manifests_in
 from dra_driver.cli.manifests.splicing import Change, splice
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import dra_driver
-from tests.support.dialects import SAMPLES, deployment, hami, ours, pod, profile, tensorfusion
+from tests.support.dialects import SAMPLES, deployment, hami, limit_range, ours, pod, profile, tensorfusion
 from tests.support.manifests import claim, opaque, request
+from tests.support.quotas import devices_of, resource_quota
+from tests.support.saving import saved
 from tests.support.snapshots import selects
 
 HAMI = "hami-core-gpu.project-hami.io"
@@ -68,7 +71,9 @@ spec:
         .replace(
             "yes\n",
             "yes\n            resourceClaims:\n            - name: gpu\n"
-            f"              resourceClaimTemplateName: {name}\n",
+            f"              resourceClaimTemplateName: {name}\n"
+            "            tolerations:\n            - key: volcano.sh/vgpu-memory\n"
+            "              operator: Exists\n              effect: NoSchedule\n",
         )
     )
     assert header == "# The team's server.\n\n"
@@ -263,3 +268,109 @@ def test_a_selector_of_a_later_kind_is_let_through_unless_it_must_be_rewritten()
     assert check_manifest(later, "gpu.nvidia.com") == []
     theirs = claim("c", [request(deviceClassName=HAMI, selectors=[{"later": {"driver": HAMI}}])])
     assert "selectors[0].cel: is required" in convert(theirs, code=1).stderr
+
+
+def custom(api_version, kind, spec, **metadata):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "x", **metadata}, "spec": spec}
+
+
+ASKING = pod(hami(gpu=1, gpumem=5000))
+LIMITS = {"resources": {"limits": hami(gpumem=5000)}}
+KSERVE = "serving.kserve.io/v1beta1", "InferenceService"
+STANDARD = {"serving.kserve.io/deploymentMode": "Standard"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "field", "why"),
+    [
+        (custom(*KSERVE, {"predictor": {"model": LIMITS}}), "spec.predictor.model.resources.limits", "on Knative"),
+        (custom(*KSERVE, {"predictor": ASKING["spec"]}), "spec.predictor.containers[0]", "on Knative"),
+        (custom(*KSERVE, {"predictor": {"model": LIMITS}}, annotations=STANDARD), "predictor.model", "no place"),
+        (custom(*KSERVE, {"predictor": {}}, annotations=ours(memory="1Gi")), "metadata.annotations", "on Knative"),
+        (custom("serving.knative.dev/v1", "Service", {"template": ASKING}), "spec.template.spec", "Knative refuses"),
+        (custom("a.example.com/v1", "ClusterRuntime", {"template": ASKING}), "spec.template.spec", "no namespace"),
+        (custom("a.example.com/v1", "Runtime", ASKING["spec"]), "spec.containers[0]", "no place"),
+        (custom("a.example.com/v1", "Model", {"resources": {"nvidia.com/mig-1g.10gb": 1}}), "mig-1g.10gb", "no place"),
+        (custom("a.example.com/v1", "Spark", {"gpu": {"name": "nvidia.com/gpu", "quantity": 1}}), "gpu.name", "plain"),
+        (custom("a.example.com/v1", "Flow", {"patch": json.dumps(LIMITS)}), "spec.patch", "no place"),
+        (custom("v1", "ConfigMap", None) | {"data": {"job": yaml.safe_dump(ASKING)}}, "data.job", "no place"),
+    ],
+)
+def test_a_request_that_cannot_be_converted_is_left_as_it_is_and_named(manifest, field, why):
+    result = convert(manifest)
+    assert result.objects == [manifest]
+    assert all(words in result.stderr for words in (field, why, "use the webhook")), result.stderr
+
+
+@given(
+    st.lists(st.sampled_from(["spec", "template", "containers", "workers", 0]), max_size=5),
+    st.sampled_from([LIMITS, ASKING]),
+)
+def test_no_request_at_any_place_goes_unmentioned(location, asking):
+    for key in location:
+        asking = [asking] if key == 0 else {key: asking}
+    result = convert(custom("a.example.com/v1", "Thing", {"part": asking}))
+    assert ("nvidia.com/gpumem: " in result.stdout) == ("nvidia.com/gpumem" in result.stderr)
+    assert ("nvidia.com/gpumem: " in result.stdout) != ("memory: 5000Mi" in result.stdout)
+
+
+def test_what_only_mentions_gpus_gets_no_warning():
+    placed = {"nodeSelector": hami(gpu="true"), "tolerations": [{"key": "nvidia.com/gpu"}], "limits": hami(gpu=0)}
+    everywhere = {"name": "app", "annotations": ours(memory="1Gi")}  # as from Kustomize's commonAnnotations
+    app = deployment(pod(annotations=ours(memory="1Gi"))) | {"metadata": everywhere}
+    assert (
+        convert(
+            custom("a.example.com/v1", "Thing", placed), custom("v1", "Service", {}) | {"metadata": everywhere}, app
+        ).stderr
+        == ""
+    )
+
+
+def test_kserves_own_containers_are_converted_where_it_does_not_use_knative():
+    predictor = {"minReplicas": 1, "annotations": hami(use_gputype="L4"), **ASKING["spec"]}
+    result = convert(custom(*KSERVE, {"predictor": predictor}, annotations=STANDARD))
+    converted = result.objects[1]["spec"]["predictor"]
+    assert converted.keys() == {"minReplicas", "containers", "resourceClaims", "tolerations"}
+    assert ("(?i)L4" in result.stdout, result.stderr) == (True, "")
+
+
+def test_the_tolerations_of_the_removed_resources_stay():
+    def keys(*given):
+        converted = convert(pod(hami(gpu=1, gpumem=1, gpucores=0), tolerations=list(given))).objects[1]
+        return [each.get("key") for each in converted["spec"]["tolerations"]]
+
+    assert keys() == keys({"key": "nvidia.com/gpu", "operator": "Exists"}) == ["nvidia.com/gpu", "nvidia.com/gpumem"]
+    assert keys({"operator": "Exists"}) == [None]
+
+
+def test_ray_is_told_how_many_gpus_each_group_has():
+    two = pod(hami(gpu=2, gpumem=5000))
+    groups = [{}, {"rayStartParams": {"num-gpus": "1"}}, {"resources": {"CPU": "4"}}]
+    cluster = {"headGroupSpec": {"template": pod()}, "workerGroupSpecs": [{"template": two, **it} for it in groups]}
+    converted = convert(custom("ray.io/v1", "RayJob", {"rayClusterSpec": cluster})).objects[1]["spec"]["rayClusterSpec"]
+    assert converted["headGroupSpec"] == cluster["headGroupSpec"]
+    assert [(it.get("rayStartParams"), it.get("resources")) for it in converted["workerGroupSpecs"]] == [
+        ({"num-gpus": "2"}, None),
+        ({"num-gpus": "1"}, None),
+        (None, {"CPU": "4", "GPU": "2"}),
+    ]
+
+
+def test_quotas_and_limit_ranges_on_the_old_resources_are_named():
+    hard = {"requests.nvidia.com/gpu": 0, "limits.nvidia.com/gpumem": 1, "cpu": 1, devices_of("gpu.nvidia.com"): 1}
+    said = convert(resource_quota(hard), limit_range(max=hami(gpu=1) | {"cpu": 1})).stderr.splitlines()
+    assert [line.split(": ")[3] for line in said] == [
+        'spec.hard["requests.nvidia.com/gpu"]',
+        'spec.hard["limits.nvidia.com/gpumem"]',
+        'spec.limits[0].max["nvidia.com/gpu"]',
+    ]
+
+
+@given(saved([deployment(SAMPLES["hami"][0]), SAMPLES["kai"][0], pod()]))
+def test_a_file_converts_as_the_clean_one_however_it_was_saved(tmp_path_factory, content):
+    (path := tmp_path_factory.getbasetemp() / "saved").write_bytes(content)
+    result = CliRunner().invoke(app, ["convert", str(path)], catch_exceptions=False)
+    found = manifests_in(parse_file(result.stdout))
+    wanted = convert(deployment(SAMPLES["hami"][0]), SAMPLES["kai"][0], pod()).objects
+    assert found == wanted
+    assert "laid out anew" not in result.stderr

@@ -240,3 +240,8 @@ def test_the_controller_asks_only_what_could_be_a_pod(address, is_asked):
 
 def test_options_may_come_first():
     assert commands_first(["-n", "top", "top", "-o=json", "pod", "web"]) == ["top", "pod", "-n", "top", "-ojson", "web"]
+
+
+def test_a_very_long_name_widens_only_its_own_row():
+    lines = list(text.table(["NAME", "GPU"], [["a", 1], ["b" * 253, 2]]))
+    assert lines == ["NAME   GPU", "a      1", "b" * 253 + "   2"]

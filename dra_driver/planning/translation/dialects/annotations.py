@@ -1,5 +1,6 @@
 """The driver's own: gpu.dra-driver.dev/memory and the like."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,8 @@ from dra_driver.model.api.gpu_request import Choice, GpuRequest, Range
 from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.common.errors import refuse, suggest
 from dra_driver.model.common.names import API_GROUP
+from dra_driver.model.common.quantity import MIB, format_bytes
+from dra_driver.planning.translation.edits import Edit, Resize
 from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodReader, annotation_path
 
 PREFIX = f"{API_GROUP}/"
@@ -35,6 +38,18 @@ def read(pod: PodReader) -> list[ContainerRequest]:
         gpus = count or max(counts[each] for each in group) or wanted.count
         requests.append(ContainerRequest(group, replace(wanted, count=gpus), path))
     return requests
+
+
+def write(_pod: PodReader, _request: ContainerRequest, resize: Resize) -> Iterator[Edit]:
+    if resize.count:
+        yield Edit.of_annotation(PREFIX + "count", resize.count)
+    if resize.memory_mib:
+        yield Edit.of_annotation(PREFIX + "memory", format_bytes(resize.memory_mib * MIB))
+    if resize.compute is not None:
+        yield Edit.of_annotation(PREFIX + "compute", resize.compute)
+        yield Edit.of_annotation(PREFIX + "tflops", None)
+    if resize.profile:
+        yield Edit.of_annotation(PREFIX + "mig", resize.profile)
 
 
 def amend(pod: PodReader, requests: list[ContainerRequest]) -> list[ContainerRequest]:

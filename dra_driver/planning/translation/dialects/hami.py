@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import GpuRequest, Model, Range
+from dra_driver.planning.translation.edits import Edit, Resize
 from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodContainer, PodReader
 
 
@@ -28,13 +29,16 @@ _ANNOTATIONS = ("nvidia.com/use-gpu", "nvidia.com/nouse-gpu", "nvidia.com/numa-b
 
 def is_used_by(pod: PodReader) -> bool:
     has_annotation = any(key.startswith(_ANNOTATIONS) for key in pod.annotations)
-    has_count = any(GPU in each.resources for each in pod.containers)
-    return pod.has_resource(_NAMES.memory, _NAMES.cores, _PRIORITY) or (has_annotation and has_count)
+    counts = {each.as_written(GPU) for each in pod.containers if GPU in each.resources}
+    # Nothing else would serve a count that has been renamed.
+    return pod.has_resource(_NAMES.memory, _NAMES.cores, _PRIORITY) or bool(
+        counts if has_annotation else counts - {GPU}
+    )
 
 
 def read(pod: PodReader) -> list[ContainerRequest]:
     pod.replace_scheduler("hami-scheduler", "volcano")
-    requests = read_as(pod, _NAMES, pod.settings.units.hami)
+    requests = read_as(pod, _NAMES, pod.settings.memory_units.hami)
     if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
         requests = [replace(request, wanted=replace(request.wanted, exclusive=True)) for request in requests]
     urgent = [
@@ -42,6 +46,21 @@ def read(pod: PodReader) -> list[ContainerRequest]:
     ]
     pod.ignore("hami.io/", "kube-scheduler chooses the node, and shares fill one GPU before the next")
     return [replace(it, wanted=replace(it.wanted, qos="high")) if it.containers[0] in urgent else it for it in requests]
+
+
+def write(pod: PodReader, request: ContainerRequest, resize: Resize) -> Iterator[Edit]:
+    return write_as(request, resize, _NAMES, pod.settings.memory_units.hami)
+
+
+def write_as(request: ContainerRequest, resize: Resize, names: ResourceNames, unit_mib: int) -> Iterator[Edit]:
+    (container,) = request.containers
+    if resize.count:
+        yield Edit.of_resource(container, names.number, resize.count)
+    if resize.memory_mib:
+        yield Edit.of_resource(container, names.memory, max(1, resize.memory_mib // unit_mib))
+        yield Edit.of_resource(container, names.memory_percent, None)
+    if resize.compute is not None:
+        yield Edit.of_resource(container, names.cores, resize.compute or None)
 
 
 def read_as(pod: PodReader, names: ResourceNames, unit_mib: int) -> list[ContainerRequest]:

@@ -1,10 +1,12 @@
 """nos: nvidia.com/gpu-10gb, a part of a GPU under MPS. Its MIG resources are InstaSlice's."""
 
 import re
+from collections.abc import Iterator
 
 from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import GpuRequest, Range
 from dra_driver.model.common.errors import refuse
+from dra_driver.planning.translation.edits import Edit, Resize
 from dra_driver.planning.translation.reader import ContainerRequest, PodReader
 
 _SIZE = re.compile(r"nvidia\.com/gpu-([1-9][0-9]{0,3})gb")
@@ -25,3 +27,10 @@ def read(pod: PodReader) -> list[ContainerRequest]:
                 wanted = GpuRequest(memory=Range.of(parse.mebibytes(int(size[1]) * 1024)), strategy="MPS")
                 requests.append(ContainerRequest((container,), wanted, container.path_of(name)))
     return requests
+
+
+def write(_pod: PodReader, request: ContainerRequest, resize: Resize) -> Iterator[Edit]:
+    (container,) = request.containers
+    if resize.memory_mib:
+        yield from (Edit.of_resource(container, name, None) for name in filter(_SIZE.fullmatch, container.resources))
+        yield Edit.of_resource(container, f"nvidia.com/gpu-{max(1, resize.memory_mib // 1024)}gb", 1)

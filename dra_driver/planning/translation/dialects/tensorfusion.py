@@ -1,6 +1,6 @@
 """TensorFusion: the label tensor-fusion.ai/enabled, and annotations under that prefix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,8 +8,10 @@ from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import Amount, GpuRequest, Range
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import refuse
+from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import reader
 from dra_driver.planning.translation.dialects.annotations import request_of
+from dra_driver.planning.translation.edits import Edit, Resize
 
 _PREFIX = "tensor-fusion.ai/"
 _ENABLED = _PREFIX + "enabled"
@@ -34,6 +36,26 @@ def read(pod: reader.PodReader) -> list[reader.ContainerRequest]:
     return [reader.ContainerRequest(containers, wanted, path)]
 
 
+def write(pod: reader.PodReader, _request: reader.ContainerRequest, resize: Resize) -> Iterator[Edit]:
+    """A profile's limit would hold where the pod gave only a request."""
+    has_profile = _PREFIX + "workload-profile" in pod.annotations
+
+    def both_ends(name: str, value: object, *replaced: str) -> Iterator[Edit]:
+        for end in ("request", "limit"):
+            keys = [f"{_PREFIX}{each}-{end}" for each in (name, *replaced)]
+            if end == "request" or has_profile or any(key in pod.annotations for key in keys):
+                yield from map(Edit.of_annotation, keys, [value, *[None] * len(replaced)])
+
+    if resize.count:
+        yield Edit.of_annotation(_PREFIX + "gpu-count", resize.count)
+    if resize.memory_mib:
+        yield from both_ends("vram", format_bytes(resize.memory_mib * MIB))
+    if resize.compute is not None:
+        yield from both_ends("compute-percent", resize.compute or None, "tflops")
+    if resize.profile:
+        yield Edit.of_annotation(_PREFIX + "partition-id", resize.profile)
+
+
 def _check_possible(pod: reader.PodReader) -> None:
     key = _PREFIX + "is-local-gpu"
     if pod.annotation(key, parse.boolean) is False:
@@ -53,7 +75,7 @@ def _containers(pod: reader.PodReader) -> tuple[reader.PodContainer, ...]:
     key = _PREFIX + "inject-container"
     apps = [each for each in pod.containers if each.is_app]
     named = pod.named(key, pod.annotation(key, parse.names) or ())
-    if not named and len(apps) > 1 and not pod.settings.main:
+    if not named and len(apps) > 1 and not pod.earlier_main:
         refuse(reader.annotation_path(key), "is required, since the pod has several containers")
     return named or (pod.main_container,)
 

@@ -15,57 +15,13 @@ from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.planning.translation.fleet import Slots
 from dra_driver.planning.webhooks.validation import check_manifest
-from tests.support.dialects import H100, L4, SAMPLES, container, context, hami, ours, pod, tensorfusion, volcano
+from tests.support.dialects import H100, L4, SAMPLES, container, hami, ours, pod, tensorfusion, volcano
 from tests.support.manifests import DRIVER, pool
 from tests.support.snapshots import selects
+from tests.support.translation import Admitted, refusal
 
 GPU = "nvidia.com/gpu"
 SLOTTED = replace(H100, offers=("Share",), slots=Slots(4, 20389, 25), pool="slots")
-
-
-class Admitted:
-    def __init__(self, manifest, **cluster):
-        self.pod, warnings = mutation.created(manifest, context(**cluster))
-        self.warnings = " ".join(map(str, warnings))
-        templates, entries = mutation.templates_of(self.pod), self.pod["spec"].get("resourceClaims", ())
-        self.claims = [templates[it["resourceClaimTemplateName"]]["devices"] for it in entries if it["name"] != "own"]
-
-    @property
-    def ways(self):
-        """Of the first request."""
-        request = self.claims[0]["requests"][0]
-        return request.get("firstAvailable") or [request["exactly"]]
-
-    @property
-    def amounts(self):
-        return [way.get("capacity", {}).get("requests") for way in self.ways]
-
-    @property
-    def parameters(self):
-        configs = self.claims[0].get("config", ())
-        return [{k: v for k, v in it["opaque"]["parameters"].items() if k != "apiVersion"} for it in configs]
-
-    @property
-    def charge(self):
-        return self.pod["spec"]["containers"][0]["resources"].get("limits", {}).get(MEMORY_QUOTA)
-
-    @property
-    def uses(self):
-        containers = [*self.pod["spec"].get("initContainers", ()), *self.pod["spec"]["containers"]]
-        return {it["name"]: [use["name"] for use in it.get("resources", {}).get("claims", ())] for it in containers}
-
-    def selects(self, way=0, memory="9Gi", **attributes):
-        typed = {
-            key: {"int" if isinstance(it, int) else "string": it} for key, it in ({"type": "gpu"} | attributes).items()
-        }
-        device = {"attributes": typed, "capacity": {"memory": {"value": memory}}}
-        return all(selects(it["cel"]["expression"], device) for it in self.ways[way].get("selectors", ()))
-
-
-def refusal(manifest, **cluster):
-    with pytest.raises(InvalidError) as caught:
-        Admitted(manifest, **cluster)
-    return str(caught.value)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -405,8 +361,8 @@ def test_init_containers_borrow_what_is_idle_and_sidecars_do_not():
     assert (steps.uses, steps.charge) == ({"a": ["gpu"], "b": ["gpu"], "c": ["gpu"], "main": []}, "10Gi")
     inits = [asking("side", 8, restartPolicy="Always"), asking("small", 1), asking("large", 6)]
     mixed = Admitted(pod(containers=[asking("app", 2)], initContainers=inits))
-    assert mixed.uses == {"app": ["gpu"], "small": ["gpu"], "side": ["gpu-1"], "large": ["gpu-2"]}
-    assert mixed.charge == "16Gi"
+    assert mixed.uses == {"app": ["gpu"], "small": ["gpu"], "side": ["gpu-1"], "large": ["gpu"]}
+    assert mixed.charge == "14Gi"
 
 
 def test_a_container_that_is_injected_later_does_not_take_the_gpu():

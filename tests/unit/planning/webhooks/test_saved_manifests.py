@@ -12,6 +12,7 @@ from dra_driver.cli.manifests.files import read_manifests
 from dra_driver.model.api.parameters import parse_parameters
 from dra_driver.model.api.share_config import is_share_config, parse_share_config
 from dra_driver.model.common.errors import InvalidError
+from dra_driver.model.kube.cluster import OPTIONAL_GATES
 from dra_driver.planning.webhooks.review import AdmissionRequest, answer_review
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import REPOSITORY, dra_driver
@@ -41,7 +42,7 @@ def said_by_validate(manifest):
 
 
 def said_by_the_webhook(manifest):
-    response = answer_review(AdmissionRequest(uid="u", object=manifest), DRIVER)["response"]
+    response = answer_review(AdmissionRequest(uid="u", object=manifest), DRIVER, set(OPTIONAL_GATES))["response"]
     return [] if response["allowed"] else response["status"]["message"].removeprefix("\n* ").split("\n* ")
 
 
@@ -95,14 +96,14 @@ def test_a_near_miss_gets_the_right_spelling(manifest, remedy):
 
 
 @pytest.mark.parametrize("manifest", [claim("c", [request(count="2")]), pool(share={"slots": "2"})])
-def test_a_quoted_number_that_the_api_server_would_refuse_gets_a_warning(manifest):
+def test_a_quoted_number_that_the_api_server_would_refuse_is_an_error(manifest):
     (problem,) = check_manifest(manifest, DRIVER)
-    assert (problem.warning, problem.message.endswith("write 2 without quotes")) == (True, True)
+    assert (problem.warning, problem.message.endswith("write 2 without quotes")) == (False, True)
 
 
 def test_no_name_starts_a_line_of_the_report(tmp_path):
     forgery = "a\nforged: ok\x1b[2J"
     manifest = claim(forgery, [request(name=forgery)], [opaque(mps("MigDeviceConfig"), forgery)])
     (tmp_path / f"{forgery}.json").write_text(json.dumps(manifest))
-    (line,) = dra_driver("validate", tmp_path, check=False).stdout.splitlines()
-    assert (line.isprintable(), line.count("forged")) == (True, 3)
+    lines = dra_driver("validate", tmp_path, check=False).stdout.splitlines()
+    assert [(line.isprintable(), line.count("forged")) for line in lines] == [(True, 3)] * 3

@@ -51,7 +51,6 @@ SUBREQUESTS = [{"name": "gpu", "firstAvailable": [{"name": "whole", **ask()}, {"
         (with_config(mps(limits={"first": "1Gi"})), "invalid device"),
         (with_config(None), "must be a mapping with apiVersion and kind"),
         (claim("c", [request(deviceClassName="vfio.gpu.nvidia.com")]), "VFIO passthrough is not supported"),
-        (claim("c", []) | {"kind": "ResourceClaimTemplate"}, "spec.spec: is required"),
         (gpu_config(), "is not an object of its own"),
         (pool(["mig"]), 'spec.modes[0]: unknown value "mig"; did you mean "MIG"?'),
         (claim("c", [share("10GB")]), 'capacity.requests.memory: "10GB" is not a quantity; did you mean "10Gi"?'),
@@ -80,6 +79,7 @@ def test_errors(manifest, message):
     ("manifest", "message"),
     [
         (pool(gpus={"models": ["H100"]}), 'did you mean "*H100*"?'),
+        (claim("c", []) | {"kind": "ResourceClaimTemplate"}, "spec.spec: is missing"),
         (with_config(mps(threads=0)), "0 sets no limit"),
         (with_config(mps("MigDeviceConfig")), "has no effect"),
         (with_config(mps(), driver="gpu.nvidia.co"), "will ignore these parameters"),
@@ -161,7 +161,8 @@ def test_the_command_names_file_field_and_cause_and_checks_every_file(tmp_path):
 
 
 def test_the_examples_are_valid():
-    assert "warning" not in dra_driver("validate", REPOSITORY / "examples").stdout
+    assert "warning" not in dra_driver("validate", "--gates=all", REPOSITORY / "examples").stdout
+    assert "without DRAConsumableCapacity" in dra_driver("validate", REPOSITORY / "examples").stdout
 
 
 def test_nvidias_manifests_are_valid_except_for_vfio():

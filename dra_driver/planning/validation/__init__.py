@@ -1,0 +1,1 @@
+"""What `validate` checks beyond the validating webhook: the API server's own rules, and translation."""

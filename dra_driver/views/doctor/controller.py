@@ -1,0 +1,29 @@
+"""The checks of the controller, by what its absence does to users."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from dra_driver.model.common.errors import some
+from dra_driver.planning.scheduling.scoring.gate import GATE
+from dra_driver.views import text
+from dra_driver.views.doctor.findings import ClusterState, Finding
+from dra_driver.views.why.components import PATIENCE
+
+_TOPIC = "Controller"
+
+
+def of_controller(state: ClusterState) -> Iterator[Finding]:
+    now = state.now
+    gated = (pod for pod in state.waiting_pods if GATE in pod.gates)
+    if held := [str(pod) for pod in gated if now and now > datetime.fromisoformat(pod.created) + PATIENCE]:
+        message = f"it has not taken its gate {GATE} off {text.counted(len(held), 'pod')}: {some(held)}"
+        yield Finding("fail", _TOPIC, message, "Start the controller, or read its log. It then releases them.")
+    if state.why_webhook_untried:
+        remedy = "Run this with the right to create ResourceClaims in your namespace, for a dry run."
+        yield Finding("warn", _TOPIC, f"whether the webhook answers is unknown: {state.why_webhook_untried}", remedy)
+    elif state.why_webhook_fails:
+        message = f"the webhook does not answer, so pods that need it are refused: {state.why_webhook_fails}"
+        remedy = "Check the controller's pods and their log, and that the API server may reach their port 10250."
+        yield Finding("fail", _TOPIC, message, remedy)
+    elif state.why_webhook_fails is not None:
+        yield Finding("ok", _TOPIC, "the webhook answers")
