@@ -10,7 +10,7 @@ from dra_driver.model.common.errors import Problem
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, SHARE_CLASS, TRANSLATE_LABEL
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.translation.misplaced import is_gpu_annotation
-from dra_driver.planning.translation.pod_templates import Location, parts_outside
+from dra_driver.planning.translation.pod_templates import Location, parts_outside, pods_in
 
 _OF_AMOUNTS = ("limits", "requests", "resources")
 _OF_LABELS = ("labels", "matchLabels", "nodeSelector", "selector")
@@ -32,8 +32,9 @@ def requests_left(
     manifest: Object, pods: Container[Location], settings: TranslationSettings, why: str
 ) -> Iterator[Problem]:
     """Outside `pods`. `why` says what keeps claims out of the object."""
-    # Kubernetes' own kinds pass no annotation on to a pod.
-    passes_annotations = not pods and "." in manifest["apiVersion"].removesuffix(".k8s.io/v1").rpartition("/")[0]
+    # Kubernetes' own kinds pass no annotation on to a pod, but one with containers may be a misspelt Pod.
+    is_custom = "." in manifest["apiVersion"].removesuffix(".k8s.io/v1").rpartition("/")[0]
+    passes_annotations = not pods and (is_custom or bool(pods_in(manifest | {"kind": "Pod"})))
     for location, part in parts_outside(manifest, pods):
         parent = location[-1] if location else ""
         if parent == "annotations":

@@ -13,6 +13,8 @@ _DELIMITERS = ",;\t|"
 _MOST_ABOVE_HEADER = 20
 # With three zeros, as in 1,000 and 1.000, it could be one or a thousand.
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,13})(?:[.,](?:0{1,2}|0{4,}))?")
+_SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)[Ee]\+([0-9]{1,2})")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -29,7 +31,7 @@ class _Header(NamedTuple):
 
 
 def whole_numbers(text: str, columns: Mapping[str, int]) -> Iterator[Row]:
-    """Raises DriverError. `columns` has the largest value of each. Empty rows, and a title, are passed over."""
+    """Raises DriverError. `columns` has the largest value of each. Empty rows, a title and totals are left out."""
     lines = io.StringIO(text, newline="").readlines()
     line = 0
     try:
@@ -40,7 +42,7 @@ def whole_numbers(text: str, columns: Mapping[str, int]) -> Iterator[Row]:
             values = [cell.strip() for cell in row]
             if any(values[len(header.names) :]):
                 raise DriverError(f"line {line} has more cells than the header; is there a separator in a number?")
-            if any(values):
+            if any(values) and not any(map(_TOTAL.fullmatch, values)):
                 cells = dict(zip(header.names, values, strict=False))
                 numbers = [_number(cells.get(name, ""), most, f"line {line}: {name}") for name, most in columns.items()]
                 yield Row(line, numbers, cells)
@@ -69,6 +71,12 @@ def _header(lines: list[str], columns: Mapping[str, int]) -> _Header:
 
 
 def _number(text: str, most: int, place: str) -> int:
+    if scientific := _SCIENTIFIC.fullmatch(text):
+        first, rest, exponent = scientific.groups()
+        if len(rest) < int(exponent):
+            raise DriverError(f"{place} is {quote(text)}, which may be rounded; save it with all its digits")
+        if not rest[int(exponent) :].strip("0"):
+            text = first + rest[: int(exponent)]
     match = _WHOLE_NUMBER.fullmatch(text)
     if not match or int(match[1]) > most:
         raise DriverError(f"{place} is {quote(text)}; write a whole number from 0 to {most}, with no separator in it")

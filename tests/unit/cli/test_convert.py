@@ -293,6 +293,7 @@ STANDARD = {"serving.kserve.io/deploymentMode": "Standard"}
         (custom("a.example.com/v1", "Model", {"resources": {"nvidia.com/mig-1g.10gb": 1}}), "mig-1g.10gb", "no place"),
         (custom("a.example.com/v1", "Spark", {"gpu": {"name": "nvidia.com/gpu", "quantity": 1}}), "gpu.name", "plain"),
         (custom("a.example.com/v1", "Flow", {"patch": json.dumps(LIMITS)}), "spec.patch", "no place"),
+        (custom("v1", "POD", {"containers": [{}]}, annotations=ours(memory="1Gi")), "metadata.annotations", "no place"),
         (custom("v1", "ConfigMap", None) | {"data": {"job": yaml.safe_dump(ASKING)}}, "data.job", "no place"),
     ],
 )

@@ -24,13 +24,14 @@ def test_a_saved_trace_reads_as_the_clean_one(tmp_path_factory, pods, data):
         return data.draw(st.sampled_from(choices))
 
     spell = pick(str, str.upper, lambda name: f" {name.replace('_', ' ').title()} ")
-    number = pick("{}", " {} ", "{}.0", "{},00")
+    number = pick("{}", " {} ", "{}.0", "{},00", "{:.6E}")
     text = io.StringIO()
     quoting = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
     writer = csv.writer(text, delimiter=pick(",", ";", "\t"), lineterminator=pick("\n", "\r\n"), quoting=quoting)
     writer.writerows([*pick([], [["Pods; by day, café"], []]), map(spell, HEADER)])
     for pod in pods:
         writer.writerows([["a;b,é", *map(number.format, pod)], *pick([], [[]], [[""] * 5])])
+    writer.writerows(pick([], [["Total", *map(sum, zip(*pods, strict=True))]]))
     path = tmp_path_factory.getbasetemp() / "pods.csv"
     path.write_bytes(text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252")))
     assert _read(path, read_pods) == [PodRequests(*pod) for pod in pods]
@@ -45,6 +46,8 @@ def test_a_saved_trace_reads_as_the_clean_one(tmp_path_factory, pods, data):
         (CLEAN + '\np,"1,000",1,1,1\n', 'line 3: cpu_milli is "1,000"; write a whole number'),
         (CLEAN + "p,1.000,1,1,1\n", "with no separator in it"),
         (CLEAN + "p,1,000,1,1,1\n", "line 2 has more cells than the header"),
+        (CLEAN + "p,1.23E+04,1,1,1\n", "may be rounded"),
+        (CLEAN + "p,1.25E+01,1,1,1\n", "write a whole number"),
         (CLEAN + "p,1,1,1\n", 'line 2: gpu_milli is ""'),
     ],
 )
