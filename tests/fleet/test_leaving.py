@@ -43,7 +43,10 @@ def offers(cluster, node=NODE):
 
 def holds_the_driver(pid, root):
     """Whether anything of the driver root is mapped or open, which would keep it from being unmounted."""
-    files = [os.path.realpath(each) for each in Path(f"/proc/{pid}/fd").iterdir()]
+    files = []
+    for each in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # closed meanwhile
+            files.append(os.readlink(each))
     return str(root) in Path(f"/proc/{pid}/maps").read_text() + " ".join(files)
 
 

@@ -96,4 +96,5 @@ def test_alerts(released):
 
 
 def test_its_examples_are_valid(released):
-    assert "warning" not in dra_driver("validate", released / "examples").stdout
+    assert "error" not in dra_driver("validate", released / "examples").stdout
+    assert "warning" not in dra_driver("validate", "--gates=all", released / "examples").stdout
