@@ -145,6 +145,22 @@ def test_a_limit_range_keeps_its_maximum_and_refuses_no_pod_within_it(limited, e
         assert 'LimitRange "gpus" allows a Container at most 1 of nvidia.com/gpu' in verdict(limited, manifest)
 
 
+def test_a_default_is_told_from_what_was_written_also_beside_other_limit_ranges(limited):
+    """Each overwrites the annotation in which the last named its defaults, in an order that varies."""
+    others = ("memory", "ephemeral-storage")
+    beside = [limit_range(defaultRequest={name: "1M"}) | {"metadata": {"name": name}} for name in others]
+    limited.apply(limit_range(max=hami(gpu=2)), *beside)
+
+    def charge(manifest):
+        stored = limited.api.request("POST", "/api/v1/namespaces/default/pods", manifest, {"dryRun": "All"})
+        return stored["spec"]["containers"][0]["resources"]["limits"][MEMORY_QUOTA]
+
+    assert {charge(pod(annotations=ours(memory="1Gi"))) for _ in range(20)} == {"1Gi"}
+    assert charge(pod(hami(gpu=2), annotations=ours(memory="1Gi"))) == "2Gi"
+    mixed = [container("a", {"nvidia.com/mig-1g.10gb": "1"}), container("b", hami(gpu=1, gpumem=1024))]
+    assert charge(pod(containers=mixed)) == "11Gi"
+
+
 def test_a_limit_ranges_default_memory_holds_and_its_minimum_is_named(limited):
     limited.apply(limit_range(max=hami(gpumem=4000), default=hami(gpumem=1500)), pod(hami(gpu=1)))
     limited.running(1)

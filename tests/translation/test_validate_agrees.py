@@ -19,6 +19,11 @@ from tests.support.quotas import quota, resource_quota
 APP = container(limits=hami(gpu=1, gpumem=2000) | {"cpu": "500m"}, args=["a"], env=[{"name": "A", "value": "1"}])
 OWN = {"containers": [container(resources={"claims": [{"name": "gpu"}]})]}
 OWN["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "t"}]
+STORING = {
+    "containers": [container("a", imagePullPolicy="Never", volumeMounts=[{"name": "v", "mountPath": "/v"}])],
+    "initContainers": [container("7")],
+    "volumes": [{"name": "v"}],
+}
 SUBREQUESTS = {"name": "other", "firstAvailable": [{"name": "a", **ask("1g.10gb")}]}
 TIED = [{"matchAttribute": f"{DRIVER}/parentUUID", "requests": ["gpu"]}]
 MANIFESTS = [
@@ -35,6 +40,7 @@ MANIFESTS = [
         "/apis/gpu.dra-driver.dev/v1alpha1/namespaces/default/workloadprofiles",
         profile(resources={"limits": {"vram": "1Gi"}}, gpuCount=2),
     ),
+    ("/api/v1/namespaces/default/pods", pod(**STORING) | {"metadata": {"generateName": "job-"}}),
     ("/api/v1/namespaces/default/resourcequotas", resource_quota({"requests.nvidia.com/gpu": "1"})),
 ]
 MANIFESTS[3][1]["spec"]["devices"]["constraints"] = TIED

@@ -54,7 +54,7 @@ def _if_waiting(manifest: Object) -> _WaitingPod | None:
 
 
 class TemplateReconciler:
-    """One that is made ahead of its pod has no owner, and is deleted once no pod waits for it.
+    """One that is made ahead of its pod has no owner, and is deleted a while after a pod last waited for it.
 
     One that a waiting pod lacks belongs to that pod, and is made again if the pod goes while others still wait.
     """
@@ -77,6 +77,8 @@ class TemplateReconciler:
         self._present: set[_Name] = set()
         self._expiries: dict[_Name, float] = {}
         """Of those that have no owner."""
+        self._needed: set[_Name] = set()
+        """By the pods that waited at the last pass."""
         self._made_ahead = deque[float](maxlen=_MOST_AHEAD)
         """When the latest were."""
         self._notices = Notices()
@@ -115,6 +117,9 @@ class TemplateReconciler:
         needed = {_Name(each.pod.namespace, name) for each in self._pods.objects for name in each.templates}
         unowned = [it for it in self._templates.objects if not it.has_owner and is_template_name(it.name.name)]
         self._expiries = {each.name: self._expiries.get(each.name, now + _AHEAD_SECONDS) for each in unowned}
+        # Every replica sees the pods, so none deletes a template that another's webhook has just counted on.
+        self._expiries |= dict.fromkeys(self._needed & self._expiries.keys(), now + _AHEAD_SECONDS)
+        self._needed = needed
         unused = [each for each in unowned if each.name not in needed]
         for template in (each for each in unused if self._expiries[each.name] <= now):
             self._expiries[template.name] = now + _AHEAD_SECONDS

@@ -138,12 +138,12 @@ class AdmissionContext:
     def _index_bounds(self) -> None:
         self._bounds = _by_namespace(self._limit_ranges.objects)
 
-    def _bounds_in(self, namespace: str, defaulted: Set[str]) -> Sequence[Bound]:
+    def _bounds_in(self, namespace: str, added: Set[str]) -> Sequence[Bound]:
         """A LimitRange that was applied together with its pod may not have reached the informer."""
         if self._bounds is None:
             raise DriverError(_NOT_READY)
         bounds = self._bounds.get(namespace, [])
-        if defaulted <= {bound.resource for bound in bounds}:
+        if added <= {bound.resource for bound in bounds}:
             return bounds
         with during_admission(self.api):
             stored = self.api.get(namespaced("/api/v1", namespace, "limitranges"))["items"]

@@ -10,6 +10,7 @@ _READ = re.compile(
     r"|aliyun\.com/gpu-(mem|core\.percentage)"
 )
 _OF_GPUS = re.compile(r"(?!.*\b(amd|intel)\.com/)(?=.*/).*(gpu|vcuda|/mig-|instaslice)", re.IGNORECASE)
+_OF_A_MODEL = re.compile(r"nvidia\.com/((nvidia|tesla|grid|rtx)[-_0-9].*|[a-z]{1,2}[0-9].*)", re.IGNORECASE)
 
 
 def is_read(resource: str) -> bool:
@@ -19,4 +20,5 @@ def is_read(resource: str) -> bool:
 
 def is_gpu_resource(resource: str) -> bool:
     """Also one that no dialect reads, by the look of its name."""
-    return is_read(resource) or (bool(_OF_GPUS.match(resource)) and resource != MEMORY_QUOTA)
+    looks_so = _OF_GPUS.match(resource) or _OF_A_MODEL.fullmatch(resource)
+    return is_read(resource) or (bool(looks_so) and resource != MEMORY_QUOTA)

@@ -6,6 +6,7 @@ from dra_driver.planning.translation.pod_templates import Location, annotations_
 
 GROUP = "serving.kserve.io"
 
+_COMPONENTS = ("predictor", "transformer", "explainer")
 _METADATA = ("annotations", "labels")
 
 
@@ -19,13 +20,29 @@ def components_as_pods(service: Object) -> dict[Location, Object]:
     if runs_on_knative(service) or any(map(is_gpu_annotation, annotations_of(service))):
         return {}
     pods: dict[Location, Object] = {}
-    for name in ("predictor", "transformer", "explainer"):
+    for name in _COMPONENTS:
         component = (service.get("spec") or {}).get(name)
         if isinstance(component, dict) and not any(_is_server(each) for each in component.values()):
             metadata = {key: value for key, value in component.items() if key in _METADATA}
             pod = {"metadata": metadata, "spec": {key: it for key, it in component.items() if key not in _METADATA}}
             if pods_in(pod | {"kind": "Pod"}):
                 pods["spec", name] = pod
+    return pods
+
+
+def components(manifest: Object) -> dict[Location, Object]:
+    """What the webhook would read of each one's pod. Empty for another kind."""
+    spec = manifest.get("spec")
+    if not (manifest["apiVersion"].startswith(f"{GROUP}/") and isinstance(spec, dict)):
+        return {}
+    pods: dict[Location, Object] = {}
+    for name in (name for name in _COMPONENTS if isinstance(spec.get(name), dict)):
+        servers = [each for each in spec[name].values() if _is_server(each)]
+        served = [{"name": "kserve-container", "resources": each.get("resources", {})} for each in servers[:1]]
+        annotations = annotations_of(manifest) | annotations_of({"metadata": spec[name]})
+        pod = {"metadata": {"annotations": annotations}, "spec": {"containers": spec[name].get("containers") or served}}
+        if pods_in(pod | {"kind": "Pod"}):
+            pods["spec", name] = pod
     return pods
 
 

@@ -10,12 +10,12 @@ from dra_driver.model.common.errors import Problem
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, SHARE_CLASS, TRANSLATE_LABEL
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.translation.misplaced import is_gpu_annotation
-from dra_driver.planning.translation.pod_templates import Location, parts_outside, pods_in
+from dra_driver.planning.translation.pod_templates import Location, is_of_pods, parts_outside, pods_in
 
 _OF_AMOUNTS = ("limits", "requests", "resources")
 _OF_LABELS = ("labels", "matchLabels", "nodeSelector", "selector")
 # In a manifest that is held as text, such as Argo's podSpecPatch. It may be a template.
-_IN_TEXT = re.compile(r"""(?<![\w./-])([\w.-]{1,253}/[\w.-]{1,63})\\?["']?: *\\?["']?[1-9{$]""")
+_IN_TEXT = re.compile(r"""(?<![\w./-])((?:[\w.-]{1,253}/)?[\w.-]{1,63})\\?["']? ?: *\\?["']?(?:0\.|[1-9{$])""")
 _LIMITS = {
     "ResourceQuota": (
         "cannot count claims, so the webhook refuses converted workloads here; set a quota on each DeviceClass that "
@@ -38,7 +38,8 @@ def requests_left(
     for location, part in parts_outside(manifest, pods):
         parent = location[-1] if location else ""
         if parent == "annotations":
-            found = {key: key for key in part if passes_annotations and is_gpu_annotation(key)}
+            is_of_a_pod = passes_annotations or is_of_pods(location)
+            found = {key: key for key in part if is_of_a_pod and is_gpu_annotation(key)}
         else:
             found = {} if parent in _OF_LABELS else dict(_resources_in(part, parent in _OF_AMOUNTS, settings))
         is_plain = set(found.values()) == {EXTENDED_RESOURCE}
@@ -58,6 +59,14 @@ def limits_left(manifest: Object, settings: TranslationSettings) -> Iterator[Pro
                 yield Problem(field_path([*location, key]), _LIMITS[manifest["kind"]], warning=True)
 
 
+def queue_quotas_left(manifest: Object, settings: TranslationSettings) -> Iterator[Problem]:
+    """Of one of Kueue's objects."""
+    for location, part in parts_outside(manifest, ()):
+        for key, name in _resources_in(part, False, settings) if "nominalQuota" in part else ():
+            message = f"counts claims only if Kueue's deviceClassMappings map their DeviceClass to {name}"
+            yield Problem(field_path([*location, key]), message, warning=True)
+
+
 def _resources_in(part: Object, has_amounts: bool, settings: TranslationSettings) -> Iterator[tuple[str, str]]:
     """Each key that asks for a GPU resource, with that resource."""
 
@@ -69,6 +78,6 @@ def _resources_in(part: Object, has_amounts: bool, settings: TranslationSettings
             continue
         if settings.is_of_gpus(key) if has_amounts else is_known(key):
             yield key, key
-        elif isinstance(value, str) and key != "key" and "/" in value:  # a key is that of a taint or a label
-            named = (value, *_IN_TEXT.findall(value))
-            yield from ((key, name) for name in named if is_known(name))
+        elif isinstance(value, str) and key != "key":  # a key is that of a taint or a label
+            yield from [(key, value)] * is_known(value)
+            yield from ((key, name) for name in _IN_TEXT.findall(value) if is_known(name) or is_gpu_annotation(name))

@@ -9,7 +9,7 @@ from dra_driver.model.common.errors import Problem, errors_under, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.conversion import kserve
 from dra_driver.planning.conversion.implied import with_ray_gpus, with_tolerations
-from dra_driver.planning.conversion.left_behind import requests_left
+from dra_driver.planning.conversion.left_behind import queue_quotas_left, requests_left
 from dra_driver.planning.conversion.old_claims import without_source
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.claims import digest
@@ -54,6 +54,9 @@ class Workload:
                 owner = location[:-1]
                 manifest = _replaced(manifest, owner, with_ray_gpus(_at(manifest, owner), translation))
         self.warnings += misplaced_annotations(self.manifest, pods)
+        if group == "kueue.x-k8s.io" and not pods:
+            self.warnings += queue_quotas_left(self.manifest, self.context.settings)
+            return manifest
         self.warnings += requests_left(self.manifest, pods, self.context.settings, why)
         return manifest
 

@@ -1,21 +1,20 @@
 """LimitRanges on GPU resources. The API server applies their defaults before the webhook, and their bounds after it."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from math import ceil
 from typing import NamedTuple
 
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import quote, refuse
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import stored_quantity
+from dra_driver.model.kube.request import requests_of
 from dra_driver.planning.translation.claims import TranslatedClaim
 from dra_driver.planning.translation.reader import GPU, PodContainer, PodReader
 from dra_driver.planning.translation.reuse import PodRequest
 
-_ANNOTATION = "kubernetes.io/limit-ranger"
-_DEFAULTS = re.compile(r"(?:set:|;) ([^;]+) (request|limit) for (?:init )?container ([^;]+)")
 _PARTS = ("max", "min", "default", "defaultRequest", "maxLimitRequestRatio")
 
 
@@ -27,6 +26,7 @@ class Bound(NamedTuple):
     """Container or Pod."""
     resource: str
     most: Fraction | None
+    default: Fraction | None
     refusing_zero: str | None
     """The field that refuses a pod without the resource."""
 
@@ -38,16 +38,33 @@ def bounds_of(limit_range: Object, is_of_gpus: Callable[[str], bool]) -> tuple[B
         for resource in sorted(filter(is_of_gpus, {name for each in amounts.values() for name in each})):
             refusing = next((part for part in ("min", "maxLimitRequestRatio") if amounts[part].get(resource)), None)
             most = amounts["max"].get(resource)
-            bounds.append(Bound(limit_range["metadata"]["name"], entry["type"], resource, most, refusing))
+            default = amounts["default"].get(resource)
+            bounds.append(Bound(limit_range["metadata"]["name"], entry["type"], resource, most, default, refusing))
     return tuple(bounds)
 
 
-def defaulted(pod: PodReader) -> dict[str, set[str]]:
-    """By container, the resources that a LimitRange gave it, and its author did not write."""
-    parts = defaultdict[tuple[str, str], set[str]](set)
-    for names, part, container in _DEFAULTS.findall(str(pod.annotations.get(_ANNOTATION, ""))):
-        parts[container, part].update(names.split(", "))
-    return {each.name: parts[each.name, "request"] & parts[each.name, "limit"] for each in pod.containers}
+def added_in_admission(pod: Object, is_of_gpus: Callable[[str], bool]) -> dict[str, Object]:
+    """By container, the limits on GPUs that its author did not write. The API server notes those that the author did.
+
+    The annotation kubernetes.io/limit-ranger would not do, since each LimitRange overwrites that of the last.
+    """
+    managers = (pod.get("metadata") or {}).get("managedFields") or ()
+    specs = [(each.get("fieldsV1") or {}).get("f:spec", {}) for each in managers]
+    added = {}
+    for key in ("containers", "initContainers") if specs else ():
+        for container in pod["spec"].get(key) or ():
+            entries = (spec.get(f"f:{key}", {}).get(f'k:{{"name":"{container.get("name")}"}}', {}) for spec in specs)
+            written = {name for each in entries for part in each.get("f:resources", {}).values() for name in part}
+            limits = (container.get("resources") or {}).get("limits") or {}
+            unwritten = {name: it for name, it in limits.items() if is_of_gpus(name) and f"f:{name}" not in written}
+            added[container.get("name")] = unwritten
+    return added
+
+
+def defaults_among(added: Object, bounds: Sequence[Bound]) -> set[str]:
+    """The others are some webhook's."""
+    defaults = {(each.resource, each.default) for each in bounds}
+    return {name for name, amount in added.items() if (name, stored_quantity(amount)) in defaults}
 
 
 def check_bounds(
@@ -102,9 +119,16 @@ def _as_resources(
     yield f"{GPU}mem", -(-mib // units.hami)
     yield from ((f"volcano.sh/{name}-memory", -(-mib // units.volcano)) for name in ("gpu", "vgpu"))
     yield "aliyun.com/gpu-mem", -(-mib * count // units.arena)
-    if wanted.compute and wanted.compute.request.unit == "%":
-        cores = (f"{GPU}cores", "volcano.sh/vgpu-cores", "aliyun.com/gpu-core.percentage")
-        yield from ((name, int(wanted.compute.request.value)) for name in cores)
+    if wanted.memory and wanted.memory.request.unit == "%":
+        percentages = (f"{GPU}mem-percentage", "volcano.sh/vgpu-memory-percentage")
+        yield from ((name, ceil(wanted.memory.request.value)) for name in percentages)
+    if wanted.compute:
+        ways = (way for each in requests_of(claim.spec) for way in each.alternatives)
+        booked = max(dict(way.capacity).get("compute", 0) for way in ways)
+        percent = ceil(wanted.compute.request.value) if wanted.compute.request.unit == "%" else booked
+        yield from (
+            (name, percent) for name in (f"{GPU}cores", "volcano.sh/vgpu-cores", "aliyun.com/gpu-core.percentage")
+        )
 
 
 def _of_pod(amounts: dict[PodContainer, Fraction], claims: Sequence[tuple[PodRequest, TranslatedClaim]]) -> Fraction:

@@ -18,7 +18,7 @@ from dra_driver.model.common.quantity import MIB, format_bytes
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import dialects_of, goes_with, switched_off
-from dra_driver.planning.translation.limit_ranges import check_bounds, defaulted
+from dra_driver.planning.translation.limit_ranges import Bound, added_in_admission, check_bounds, defaults_among
 from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, with_resources, without
 from dra_driver.planning.translation.reader import PodReader, annotation_path
 
@@ -125,27 +125,30 @@ def original(pod: Object) -> Object:
 
 def as_asked(pod: Object, context: TranslationContext) -> Object:
     """The original, without those defaults of a LimitRange that would ask for GPUs a second time, or for none."""
-    reader = context.reader(pod)
     first = original(pod)
     record = _record_of(pod) or _TranslationRecord()
-    defaults = {
-        name: {it for it in resources if context.settings.is_of_gpus(it) and it not in record.resources.get(name, ())}
-        for name, resources in defaulted(reader).items()
-    }
+    added = added_in_admission(pod, context.settings.is_of_gpus)
+    bounds = _bounds_on(pod, context) if any(added.values()) else ()
+    defaults = {name: defaults_among(it, bounds) - set(record.resources.get(name, ())) for name, it in added.items()}
     if not any(defaults.values()):
         return first
-
-    def without_defaults(is_dropped: Callable[[str, object], bool]) -> Object:
-        def kept(container: Object) -> Object:
-            limits = (container.get("resources") or {}).get("limits") or {}
-            dropped = [name for name in defaults[container["name"]] if is_dropped(name, limits.get(name))]
-            return with_resources(container, dropped) if dropped else container
-
-        return first | {"spec": _with_containers(first["spec"], kept)}
-
-    used = dialects_of(context.reader(without_defaults(lambda _name, _value: True)))
+    written = _with_containers(first["spec"], lambda each: with_resources(each, defaults[each["name"]]))
+    of_the_pod = dialects_of(context.reader(first | {"spec": written}))
+    by_name = {each["name"]: each for key in _CONTAINERS for each in written.get(key) or ()}
     usual = context.settings.resource_names
-    return without_defaults(lambda name, value: value == "0" or not goes_with(usual.get(name, name), used))
+
+    def kept(container: Object) -> Object:
+        name = container["name"]
+        used = dialects_of(context.reader({"spec": {"containers": [by_name[name]]}}))
+        used = of_the_pod if used in ([], ["plain"]) else used
+        dropped = [it for it in defaults[name] if added[name][it] == "0" or not goes_with(usual.get(it, it), used)]
+        return with_resources(container, dropped) if dropped else container
+
+    return first | {"spec": _with_containers(first["spec"], kept)}
+
+
+def _bounds_on(pod: Object, context: TranslationContext) -> Sequence[Bound]:
+    return context.bounds(set(chain(*added_in_admission(pod, context.settings.is_of_gpus).values())))
 
 
 def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[Problem]]:
@@ -160,7 +163,7 @@ def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[
         return pod, [*_left_alone(reader, context), *translation.warnings]
     if translation.templates:
         kueue.check_seen(translation.reader)
-    bounds = context.bounds(set(filter(context.settings.is_of_gpus, chain(*defaulted(reader).values()))))
+    bounds = _bounds_on(pod, context)
     check_bounds(bounds, translation.reader, list(translation.claims.values()), context.settings)
     zeros = sorted({bound.resource for bound in bounds})
     metadata = translation.pod.get("metadata") or {}

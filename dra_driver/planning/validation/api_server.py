@@ -40,8 +40,10 @@ def check_rules(manifest: Object, *, is_built_in: bool) -> Iterator[Problem]:
     kind = manifest["kind"]
     metadata = manifest.get("metadata", {})
     spec = manifest.get("spec", {})
-    if not metadata.get("generateName") or metadata.get("name"):
-        form = None if kind in _FREELY_NAMED or kind == "IPAddress" else _NAME_FORMS.get(kind, "name")
+    form = None if kind in _FREELY_NAMED or kind == "IPAddress" else _NAME_FORMS.get(kind, "name")
+    if prefix := metadata.get("generateName"):
+        yield from _check_form("metadata.generateName", re.sub("-$", "a", prefix), form)
+    if not prefix or metadata.get("name"):
         yield from _check_form("metadata.name", metadata.get("name"), form)
     if metadata.get("namespace"):
         yield from _check_form("metadata.namespace", metadata["namespace"], "word")
@@ -107,9 +109,10 @@ def _check_workload(manifest: Object) -> Iterator[Problem]:
         yield Problem("spec.replicas", "must be at least 0")
     if not pods:
         yield Problem("spec", "must have a pod with containers")
+    claimed = [each.get("metadata", {}) for each in manifest.get("spec", {}).get("volumeClaimTemplates", ())]
     for location, pod in pods.items():
         path = field_path(location)
-        yield from _under(path, _check_pod(pod["spec"], _RESTART_POLICIES[kind]))
+        yield from _under(path, _check_pod(pod["spec"], _RESTART_POLICIES[kind], claimed))
         if location:
             yield from _under(path, _check_metadata(pod.get("metadata", {})))
         selector = manifest.get("spec", {}).get("selector", {})
@@ -119,7 +122,7 @@ def _check_workload(manifest: Object) -> Iterator[Problem]:
             yield Problem("spec.selector", "does not match the labels of spec.template")
 
 
-def _check_pod(spec: Object, restart_policies: Sequence[str]) -> Iterator[Problem]:
+def _check_pod(spec: Object, restart_policies: Sequence[str], claimed: Sequence[Object]) -> Iterator[Problem]:
     if (spec.get("restartPolicy") or "Always") not in restart_policies:
         yield Problem("spec.restartPolicy", f"must be {' or '.join(restart_policies)}")
     yield from _check_labels(["spec", "nodeSelector"], spec.get("nodeSelector", {}))
@@ -131,19 +134,31 @@ def _check_pod(spec: Object, restart_policies: Sequence[str]) -> Iterator[Proble
         for source in filter(entry.get, sources):
             yield from _check_form(f"spec.resourceClaims[{index}].{source}", entry[source], "name")
     claims = [entry.get("name", "") for entry in entries]
+    yield from _check_names("spec.volumes", spec.get("volumes", []))
+    volumes = [each.get("name", "") for each in (*spec.get("volumes", ()), *claimed)]
     for key in ("containers", "initContainers"):
         yield from _check_names(f"spec.{key}", spec.get(key, []))
         for index, container in enumerate(spec.get(key, ())):
-            yield from _under(f"spec.{key}[{index}]", _check_container(container, claims))
+            yield from _under(f"spec.{key}[{index}]", _check_container(container, claims, volumes))
+    names = [{each.get("name") for each in spec.get(key, ())} for key in ("containers", "initContainers")]
+    for name in sorted(filter(None, names[0] & names[1])):
+        yield Problem("spec.initContainers", f"has the name {quote(name)}, which a container has too")
 
 
-def _check_container(container: Object, claims: Sequence[str]) -> Iterator[Problem]:
+def _check_container(container: Object, claims: Sequence[str], volumes: Sequence[str]) -> Iterator[Problem]:
     yield from _check_form("image", container.get("image"), None)
+    if policy := container.get("imagePullPolicy"):
+        yield from _check_among("imagePullPolicy", policy, ("Always", "IfNotPresent", "Never"), "policy")
+    for index, mount in enumerate(container.get("volumeMounts", ())):
+        yield from _check_among(f"volumeMounts[{index}].name", mount.get("name"), volumes, "volume")
+        yield from _check_form(f"volumeMounts[{index}].mountPath", mount.get("mountPath"), None)
     for index, variable in enumerate(container.get("env", ())):
         yield from _check_form(f"env[{index}].name", variable.get("name"), None)
     resources = container.get("resources", {})
     for index, use in enumerate(resources.get("claims", ())):
         yield from _check_among(f"resources.claims[{index}]", use.get("name"), claims, "entry of spec.resourceClaims")
+        if use in resources["claims"][:index]:
+            yield Problem(f"resources.claims[{index}]", "is there twice")
     limits = resources.get("limits", {})
     for part in ("limits", "requests"):
         for name, value in resources.get(part, {}).items():
@@ -195,6 +210,8 @@ def _check_devices(devices: Object) -> Iterator[Problem]:
         for number, name in enumerate(constraint.get("requests", ())):
             yield from _check_among(f"{path}.requests[{number}]", name, names, "request")
     for index, config in enumerate(devices.get("config", ())):
+        for number, name in enumerate(config.get("requests", ())):
+            yield from _check_among(f"config[{index}].requests[{number}]", name, names, "request")
         if "opaque" in config:
             yield from _check_form(f"config[{index}].opaque.driver", config["opaque"].get("driver", "").lower(), "name")
 

@@ -7,6 +7,7 @@ from dra_driver.model.api.profile import ProfileSpec, parse_profile
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import InvalidError, Problem, quote
 from dra_driver.model.common.objects import Object
+from dra_driver.planning.conversion import kserve
 from dra_driver.planning.translation import kueue, mutation
 from dra_driver.planning.translation.fleet import fleet_of
 from dra_driver.planning.translation.pod_templates import labels_of, misplaced_annotations, pods_in
@@ -18,7 +19,7 @@ _ANY_PROFILE = {"resources": {"requests": {"vram": "1Gi"}}}
 def check_pods(manifest: Object, context: TranslationContext, *, knows_cluster: bool) -> Iterator[Problem]:
     """Without a cluster, what its pools and profiles could put right is only a warning."""
     pods = pods_in(manifest)
-    for location, template in pods.items():
+    for location, template in (pods | kserve.components(manifest)).items():
         pod = kueue.as_admitted(template) if location and kueue.is_queued(labels_of(manifest)) else template
         problems = _verdict(pod, context) if knows_cluster else _without_cluster(pod, context)
         yield from (problem.under(field_path(location)) for problem in problems)

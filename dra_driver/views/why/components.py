@@ -53,6 +53,10 @@ def of_scheduler(state: PodState) -> Answer | None:
         return None
     if not uses_kube_scheduler(state):
         summary = f"it is for the scheduler {state.scheduler}, which has not looked at it"
+        if state.has_unmade_claims:
+            return None
+        if not _is_overdue(state):
+            return Answer("NotYetTried", f"{summary} yet", (), "wait a moment, and see that this scheduler runs")
         return Answer("NoScheduler", summary, (), "start that scheduler, or remove schedulerName and make the pod anew")
     # kube-scheduler passes over a pod until its claims exist.
     if state.has_unmade_claims or not _is_overdue(state):

@@ -280,6 +280,9 @@ KSERVE = "serving.kserve.io/v1beta1", "InferenceService"
 STANDARD = {"serving.kserve.io/deploymentMode": "Standard"}
 
 
+FRACTION = {"annotations": {"gpu-fraction": "0.5"}}
+
+
 @pytest.mark.parametrize(
     ("manifest", "field", "why"),
     [
@@ -294,6 +297,10 @@ STANDARD = {"serving.kserve.io/deploymentMode": "Standard"}
         (custom("a.example.com/v1", "Spark", {"gpu": {"name": "nvidia.com/gpu", "quantity": 1}}), "gpu.name", "plain"),
         (custom("a.example.com/v1", "Flow", {"patch": json.dumps(LIMITS)}), "spec.patch", "no place"),
         (custom("v1", "POD", {"containers": [{}]}, annotations=ours(memory="1Gi")), "metadata.annotations", "no place"),
+        (custom("a.example.com/v1", "Flow", {"patch": '{"nvidia.com/gpu" : 1}'}), "spec.patch", "no place"),
+        (custom("a.example.com/v1", "Flow", {"manifest": 'gpu-fraction: "0.5"'}), "spec.manifest", "no place"),
+        (custom("a.example.com/v1", "Flow", {"manifest": yaml.safe_dump(ours(memory="1Gi"))}), "manifest", "no place"),
+        (custom("apps/v1", "Deployment", {"template": {"metadata": FRACTION}}), "gpu-fraction", "no place"),
         (custom("v1", "ConfigMap", None) | {"data": {"job": yaml.safe_dump(ASKING)}}, "data.job", "no place"),
     ],
 )
@@ -313,6 +320,15 @@ def test_no_request_at_any_place_goes_unmentioned(location, asking):
     result = convert(custom("a.example.com/v1", "Thing", {"part": asking}))
     assert ("nvidia.com/gpumem: " in result.stdout) == ("nvidia.com/gpumem" in result.stderr)
     assert ("nvidia.com/gpumem: " in result.stdout) != ("memory: 5000Mi" in result.stdout)
+
+
+def test_the_advice_for_a_kserve_model_and_for_kueues_quota_is_their_own():
+    components = {"predictor": {"model": {"modelFormat": {}}, **FRACTION}, "transformer": ASKING["spec"]}
+    said = convert(custom(*KSERVE, components, annotations=STANDARD)).stderr
+    assert ("use the webhook" in said, "move it" in said) == (True, False)
+    quota = {"flavors": [{"resources": [{"name": "nvidia.com/gpu", "nominalQuota": 8}]}]}
+    said = convert(custom("kueue.x-k8s.io/v1beta2", "ClusterQueue", {"resourceGroups": [quota]})).stderr
+    assert ("deviceClassMappings" in said, "use the webhook" in said) == (True, False)
 
 
 def test_what_only_mentions_gpus_gets_no_warning():

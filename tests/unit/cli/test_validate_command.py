@@ -1,5 +1,7 @@
 """`dra-driver validate`, with no cluster. tests/translation holds it to a real one."""
 
+import json
+
 import pytest
 import yaml
 from typer.testing import CliRunner
@@ -7,6 +9,7 @@ from typer.testing import CliRunner
 from dra_driver.cli.main import app
 from dra_driver.model.api.pool import GpuPool
 from dra_driver.model.common.decoding import decode
+from tests.support import dra_driver
 from tests.support.dialects import SAMPLES, deployment, hami, ours, pod, profile
 from tests.support.gpus import states
 from tests.support.manifests import claim, pool, request
@@ -72,3 +75,10 @@ def test_a_pool_from_before_the_limits_still_loads_and_selects():
     stored = pool(gpus={"models": [*(f"*z{number}*" for number in range(300)), "*h100*"]})
     assert "at most 256 entries" in validate(stored).stdout
     assert [decode(GpuPool, stored).selects_gpu(each.gpu) for each in states("h100:1,l4:1")] == [True, False]
+
+
+def test_the_pods_of_a_kserve_model_are_checked_as_the_webhook_would():
+    model = {"model": {"resources": {"limits": {"nvidia.com/gpumem": "1.5"}}}}
+    service = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService", "metadata": {"name": "m"}}
+    text = json.dumps(service | {"spec": {"predictor": model}})
+    assert '"1.5" is not' in dra_driver("validate", "--gates=all", "-", input=text, check=False).stdout

@@ -31,7 +31,16 @@ def test_renamed_resources_are_read_as_the_usual_ones_and_removed_by_their_own_n
         context(resourceNames={"a.io/b": "nvidia.com/gpumemory"})
 
 
-@pytest.mark.parametrize("name", ["nvidia.com/gpualloc", "tencent.com/vcuda-core", "gpu.dra-driver.dev/memory"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "nvidia.com/gpualloc",
+        "nvidia.com/gpu-a100",
+        "nvidia.com/a100",
+        "tencent.com/vcuda-core",
+        "gpu.dra-driver.dev/memory",
+    ],
+)
 def test_a_gpu_resource_that_no_dialect_reads_is_named_also_by_itself(name):
     found = Admitted(pod({name: "2"}))
     assert (found.claims, name in found.warnings, "translate.resourceNames" in found.warnings) == ([], True, True)
@@ -136,3 +145,15 @@ def test_a_pods_maximum_is_of_what_runs_at_one_time():
     together = pod(annotations=ours(containers="a,b"), containers=[container("a"), container("b")])
     assert Admitted(together, **limited).claims
     assert "the pod would get 2" in refusal(pod(containers=asking("a", "b")), **limited)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "most"),
+    [
+        (ours(mig="1g.10gb", count=3), {"nvidia.com/mig-1g.10gb": "1"}),
+        (ours(tflops=900, memory="1Gi"), hami(gpucores=10)),
+        (ours(memory="90%"), hami(gpumem_percentage=10)),
+    ],
+)
+def test_a_maximum_holds_for_the_same_measure_in_other_words(annotations, most):
+    assert "allows a Container at most" in refusal(pod(annotations=annotations), **bounds(max=most))
