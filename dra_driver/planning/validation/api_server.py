@@ -210,8 +210,6 @@ def _check_devices(devices: Object) -> Iterator[Problem]:
         for number, name in enumerate(constraint.get("requests", ())):
             yield from _check_among(f"{path}.requests[{number}]", name, names, "request")
     for index, config in enumerate(devices.get("config", ())):
-        for number, name in enumerate(config.get("requests", ())):
-            yield from _check_among(f"config[{index}].requests[{number}]", name, names, "request")
         if "opaque" in config:
             yield from _check_form(f"config[{index}].opaque.driver", config["opaque"].get("driver", "").lower(), "name")
 

@@ -164,6 +164,10 @@ def _check_configs(devices: DeviceClaim, driver: str, *, template: bool) -> Iter
 def _check_config(
     config: DeviceConfig, requests: Mapping[str, SubRequest], driver: str, *, template: bool
 ) -> Iterator[Problem]:
+    known = {*requests, *(name.partition("/")[0] for name in requests)}
+    for index, name in enumerate(config.requests):
+        if name not in known:
+            yield Problem(f"requests[{index}]", f"there is no request {quote(name)}; {suggest(name, sorted(known))}")
     if config.opaque is None:
         yield Problem("opaque", "is required")
         return
@@ -173,10 +177,6 @@ def _check_config(
             message = f"is {quote(config.opaque.driver)}, so the driver {driver} will ignore these parameters"
             yield Problem("opaque.driver", message, warning=True)
         return
-    known = {*requests, *(name.partition("/")[0] for name in requests)}
-    for index, name in enumerate(config.requests):
-        if name not in known:
-            yield Problem(f"requests[{index}]", f"there is no request {quote(name)}; {suggest(name, sorted(known))}")
     named = {
         name: request for name, request in requests.items() if {name, name.partition("/")[0]} & set(config.requests)
     }

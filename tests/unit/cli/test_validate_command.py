@@ -82,3 +82,10 @@ def test_the_pods_of_a_kserve_model_are_checked_as_the_webhook_would():
     service = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService", "metadata": {"name": "m"}}
     text = json.dumps(service | {"spec": {"predictor": model}})
     assert '"1.5" is not' in dra_driver("validate", "--gates=all", "-", input=text, check=False).stdout
+
+
+@pytest.mark.parametrize("driver", ["gpu.nvidia.com", "other.example.com"])
+def test_a_config_for_no_request_is_reported_once(driver):
+    config = {"requests": ["nope"], "opaque": {"driver": driver, "parameters": {}}}
+    said = dra_driver("validate", "-", input=json.dumps(claim("c", [request()], [config])), check=False).stdout
+    assert said.count('there is no request "nope"') == 1
