@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -126,10 +125,14 @@ class Cluster:
             raise
         return devices
 
+    def chart_annotations(self) -> Object:
+        """Those of the CRD of GPUDevices, where the chart leaves what its commands need."""
+        annotations: Object = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {})
+        return annotations
+
     def translation_settings(self) -> TranslationSettings:
         """The chart's, or else the defaults."""
-        crd = self.optional(None, partial(self.api.get, DEVICE_CRD)) or {"metadata": {}}
-        text = crd["metadata"].get("annotations", {}).get(SETTINGS_ANNOTATION, "{}")
+        text = (self.optional(None, self.chart_annotations) or {}).get(SETTINGS_ANNOTATION, "{}")
         try:
             return decode(TranslationSettings, json.loads(text))
         except (ValueError, DriverError) as error:
@@ -145,7 +148,7 @@ class Cluster:
         return self._from_controller(HISTORY_PATH, unpacked)
 
     def _from_controller(self, page: str, parse: Callable[[bytes], _T]) -> _T:
-        annotations = self.api.get(DEVICE_CRD)["metadata"].get("annotations", {})
+        annotations = self.chart_annotations()
         try:
             if not {CONTROLLER_ANNOTATION, USAGE_READER_ANNOTATION} <= annotations.keys():
                 raise DriverError("the chart has controller.metrics off or on a loopback address, or needs an upgrade")

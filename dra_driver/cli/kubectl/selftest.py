@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.snapshots import read_rules, read_slices, read_snapshot
-from dra_driver.kube.api import DEVICE_CRD, NODES, POOLS, RESOURCE_API, ApiError, namespaced
+from dra_driver.kube.api import NODES, POOLS, RESOURCE_API, ApiError, namespaced
 from dra_driver.model.api.device import MODE_NOUNS, DeviceStatus
 from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION, SELFTEST_LABEL, PodSettings
@@ -30,7 +30,7 @@ _BATCH = "/apis/batch/v1"
 
 
 def _pod_settings(cluster: Cluster, image: str | None) -> PodSettings:
-    text = cluster.api.get(DEVICE_CRD)["metadata"].get("annotations", {}).get(SELFTEST_ANNOTATION)
+    text = cluster.chart_annotations().get(SELFTEST_ANNOTATION)
     if not text:
         raise DriverError("the chart is older than this program; upgrade it")
     try:

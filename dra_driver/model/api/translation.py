@@ -63,3 +63,7 @@ class TranslationSettings(Strict):
 
     def is_of_gpus(self, resource: str) -> bool:
         return resource in self.resource_names or is_gpu_resource(resource)
+
+    def is_read(self, resource: str) -> bool:
+        """By a dialect, under this name."""
+        return resource in self.resource_names or is_read(resource)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Container, Iterator
 
-from dra_driver.model.api.gpu_resources import is_read
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import Problem
@@ -69,15 +68,12 @@ def queue_quotas_left(manifest: Object, settings: TranslationSettings) -> Iterat
 
 def _resources_in(part: Object, has_amounts: bool, settings: TranslationSettings) -> Iterator[tuple[str, str]]:
     """Each key that asks for a GPU resource, with that resource."""
-
-    def is_known(name: str) -> bool:
-        return is_read(name) or name in settings.resource_names
-
     for key, value in part.items():
         if isinstance(value, dict | list | bool) or value in (None, 0, "0"):
             continue
-        if settings.is_of_gpus(key) if has_amounts else is_known(key):
+        if settings.is_of_gpus(key) if has_amounts else settings.is_read(key):
             yield key, key
         elif isinstance(value, str) and key != "key":  # a key is that of a taint or a label
-            yield from [(key, value)] * is_known(value)
-            yield from ((key, name) for name in _IN_TEXT.findall(value) if is_known(name) or is_gpu_annotation(name))
+            yield from [(key, value)] * settings.is_read(value)
+            named = _IN_TEXT.findall(value)
+            yield from ((key, name) for name in named if settings.is_read(name) or is_gpu_annotation(name))

@@ -67,7 +67,7 @@ class Workload:
         context = self.context
         if is_queued(reader.labels) or is_queued(labels_of(self.manifest)):
             context = replace(context, fleet=replace(context.fleet, most_sizes=1))
-        translation = translate(mutation.as_asked(pod, context), context, self._template_name)
+        translation = translate(mutation.original(pod), context, self._template_name)
         off = switched_off(reader, context.settings.dialects)
         left = (Problem("", f"is left as it is: {name} is off; add --with {name}", warning=True) for name in off)
         self.warnings += (warning.under(field_path(location)) for warning in (*left, *translation.warnings))

@@ -123,12 +123,10 @@ def original(pod: Object) -> Object:
     return pod | {"metadata": metadata, "spec": spec}
 
 
-def as_asked(pod: Object, context: TranslationContext) -> Object:
+def _as_asked(pod: Object, added: dict[str, Object], bounds: Sequence[Bound], context: TranslationContext) -> Object:
     """The original, without those defaults of a LimitRange that would ask for GPUs a second time, or for none."""
     first = original(pod)
     record = _record_of(pod) or _TranslationRecord()
-    added = added_in_admission(pod, context.settings.is_of_gpus)
-    bounds = _bounds_on(pod, context) if any(added.values()) else ()
     defaults = {name: defaults_among(it, bounds) - set(record.resources.get(name, ())) for name, it in added.items()}
     if not any(defaults.values()):
         return first
@@ -147,14 +145,12 @@ def as_asked(pod: Object, context: TranslationContext) -> Object:
     return first | {"spec": _with_containers(first["spec"], kept)}
 
 
-def _bounds_on(pod: Object, context: TranslationContext) -> Sequence[Bound]:
-    return context.bounds(set(chain(*added_in_admission(pod, context.settings.is_of_gpus).values())))
-
-
 def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[Problem]]:
     """The pod to store, and warnings. Raises InvalidError."""
     reader = context.reader(pod)
-    first = as_asked(pod, context)
+    added = added_in_admission(pod, context.settings.is_of_gpus)
+    bounds = context.bounds(set(chain(*added.values())))
+    first = _as_asked(pod, added, bounds, context)
     translation = translate(first, replace(context, main=main_container_of(pod)), _template_name)
     if _own_entries(first) or (_own_entries(pod) and not translation.is_changed):
         remedy = "start from the pod's first manifest, or copy it with its annotations and labels"
@@ -163,7 +159,6 @@ def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[
         return pod, [*_left_alone(reader, context), *translation.warnings]
     if translation.templates:
         kueue.check_seen(translation.reader)
-    bounds = _bounds_on(pod, context)
     check_bounds(bounds, translation.reader, list(translation.claims.values()), context.settings)
     zeros = sorted({bound.resource for bound in bounds})
     metadata = translation.pod.get("metadata") or {}
@@ -173,7 +168,7 @@ def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[
     }
     spec = {"schedulerName": _DEFAULT_SCHEDULER} | translation.pod["spec"]
     # The API server refuses a container with no limit under a LimitRange's max, and would add the default again.
-    spec = _with_containers(spec, lambda each: _with_amounts(each, dict.fromkeys(zeros, "0")) if zeros else each)
+    spec = _with_containers(spec, lambda each: _with_amounts(each, dict.fromkeys(zeros, "0")))
     if context.settings.memory_quota and translation.booked_mib:
         spec["containers"] = [_charged(spec["containers"][0], translation.booked_mib), *spec["containers"][1:]]
     return translation.pod | {"metadata": metadata, "spec": spec}, translation.warnings
@@ -214,7 +209,7 @@ def _with_amounts(container: Object, amounts: Object) -> Object:
     """Those that it has already stay as they are."""
     resources = container.get("resources") or {}
     parts = {part: amounts | (resources.get(part) or {}) for part in ("limits", "requests")}
-    return container | {"resources": resources | parts}
+    return container | {"resources": resources | parts} if amounts else container
 
 
 def _with_containers(spec: Object, changed: Callable[[Object], Object]) -> Object:
@@ -234,8 +229,8 @@ def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
         same = [name for name, value in record.resources.get(container.name, {}).items() if given.get(name) == value]
         if same:
             zeros = {name: "0" for name in same if name in record.zeros}
-            stored = with_resources(spec[key][index], same)
-            spec[key] = [*spec[key][:index], _with_amounts(stored, zeros) if zeros else stored, *spec[key][index + 1 :]]
+            stored = _with_amounts(with_resources(spec[key][index], same), zeros)
+            spec[key] = [*spec[key][:index], stored, *spec[key][index + 1 :]]
     if reader.scheduler == record.scheduler:
         spec["schedulerName"] = _DEFAULT_SCHEDULER
     return pod | {"spec": spec}

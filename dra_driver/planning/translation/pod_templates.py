@@ -42,9 +42,9 @@ def pods_in(manifest: Object) -> dict[Location, Object]:
 def misplaced_annotations(manifest: Object, pods: Mapping[Location, Object]) -> Iterator[Problem]:
     """A kind with no pod template may pass its own annotations on to its pods."""
     for location, part in parts_outside(manifest, pods) if pods else ():
-        for key in (
-            filter(is_gpu_annotation, part) if location[-1:] == ("annotations",) and not is_of_pods(location) else ()
-        ):
+        if location[-1:] != ("annotations",) or is_of_pods(location):
+            continue
+        for key in filter(is_gpu_annotation, part):
             if not any(key in annotations_of(pod) for pod in pods.values()):
                 message = "has no effect here; move it to the metadata of the pod's template"
                 yield Problem(field_path([*location, key]), message, warning=True)

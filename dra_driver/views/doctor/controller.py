@@ -1,21 +1,18 @@
 """The checks of the controller, by what its absence does to users."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from dra_driver.model.common.errors import some
 from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.views import text
 from dra_driver.views.doctor.findings import ClusterState, Finding
-from dra_driver.views.why.components import PATIENCE
+from dra_driver.views.why.components import is_overdue
 
 _TOPIC = "Controller"
 
 
 def of_controller(state: ClusterState) -> Iterator[Finding]:
-    now = state.now
-    gated = (pod for pod in state.waiting_pods if GATE in pod.gates)
-    if held := [str(pod) for pod in gated if now and now > datetime.fromisoformat(pod.created) + PATIENCE]:
+    if held := [str(pod) for pod in state.waiting_pods if GATE in pod.gates and is_overdue(pod, state.now)]:
         message = f"it has not taken its gate {GATE} off {text.counted(len(held), 'pod')}: {some(held)}"
         yield Finding("fail", _TOPIC, message, "Start the controller, or read its log. It then releases them.")
     if state.why_webhook_untried:

@@ -3,15 +3,14 @@
 import json
 from datetime import datetime, timedelta
 
+from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.planning.translation.mutation import is_template_name
 from dra_driver.views import text
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.pod_state import PodState
 
-PATIENCE = timedelta(seconds=15)
-"""A component that runs has acted on a pod by then. Steering takes 5 seconds at most."""
-
+_PATIENCE = timedelta(seconds=15)
 _DEFAULT_SCHEDULER = "default-scheduler"
 _LEASE_GRACE = timedelta(minutes=1)
 _CHECK_CONTROLLER = "have an administrator start the driver's controller; kubectl gpu doctor checks it"
@@ -22,7 +21,7 @@ def of_gates(state: PodState) -> Answer | None:
         return Answer("Gated", f"the scheduling gate {', '.join(others)} holds it", (), "ask whoever set the gate")
     if not state.pod.gates:
         return None
-    if not _is_overdue(state):
+    if not is_overdue(state.pod, state.now):
         return Answer("Gated", f"the driver's own gate {GATE} holds it while its node is chosen", (), "wait a moment")
     patch = json.dumps({"spec": {"schedulingGates": None}}, separators=(",", ":"))
     remedy = f"{_CHECK_CONTROLLER}. Or run kubectl patch pod -n {state.pod.namespace} {state.pod.name} -p '{patch}'"
@@ -37,7 +36,7 @@ def of_missing_claim(state: PodState) -> Answer | None:
         return Answer("ClaimRefused", "its claim's template cannot be made", (said,))
     if not is_template_name(missing.rpartition(" ")[2]):
         return Answer("NoSuchClaim", f"there is no {missing} in its namespace", (), "create it, or correct the name")
-    if not _is_overdue(state):
+    if not is_overdue(state.pod, state.now):
         return Answer(
             "NotYetTried", "the driver's controller has yet to make its claim's template", (), "wait a moment"
         )
@@ -49,17 +48,15 @@ def of_missing_claim(state: PodState) -> Answer | None:
 
 def of_scheduler(state: PodState) -> Answer | None:
     """If it has not looked at the pod, whatever the pod asks for."""
-    if state.verdict or state.last_event("FailedScheduling"):
+    # A scheduler passes over a pod until its claims exist.
+    if state.verdict or state.last_event("FailedScheduling") or state.has_unmade_claims:
         return None
     if not uses_kube_scheduler(state):
         summary = f"it is for the scheduler {state.scheduler}, which has not looked at it"
-        if state.has_unmade_claims:
-            return None
-        if not _is_overdue(state):
+        if not is_overdue(state.pod, state.now):
             return Answer("NotYetTried", f"{summary} yet", (), "wait a moment, and see that this scheduler runs")
         return Answer("NoScheduler", summary, (), "start that scheduler, or remove schedulerName and make the pod anew")
-    # kube-scheduler passes over a pod until its claims exist.
-    if state.has_unmade_claims or not _is_overdue(state):
+    if not is_overdue(state.pod, state.now):
         return None
     summary = f"kube-scheduler has not looked at it in {_age(state)}"
     return of_lease(state) or Answer("NoScheduler", summary, (), "have an administrator check that it runs")
@@ -76,7 +73,7 @@ def of_lease(state: PodState) -> Answer | None:
 
 def of_unmade_claim(state: PodState) -> Answer | None:
     """For a pod whose claim nothing has refused."""
-    if not (state.has_unmade_claims and _is_overdue(state)):
+    if not (state.has_unmade_claims and is_overdue(state.pod, state.now)):
         return None
     summary = f"kube-controller-manager has not made its claim in {_age(state)}"
     return Answer("NoSuchClaim", summary, (), "have an administrator check that it runs")
@@ -86,8 +83,9 @@ def uses_kube_scheduler(state: PodState) -> bool:
     return state.scheduler in ("", _DEFAULT_SCHEDULER)
 
 
-def _is_overdue(state: PodState) -> bool:
-    return bool(state.now and state.pod.created and state.now > datetime.fromisoformat(state.pod.created) + PATIENCE)
+def is_overdue(pod: Pod, now: datetime | None) -> bool:
+    """A component that runs has acted on a pod by then. Steering takes 5 seconds at most."""
+    return bool(now and pod.created and now > datetime.fromisoformat(pod.created) + _PATIENCE)
 
 
 def _age(state: PodState) -> str:

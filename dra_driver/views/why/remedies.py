@@ -73,7 +73,7 @@ class Remedies:
         if not state.translation:
             return replace(answer, knows_what_fits=False)
         try:
-            pod = mutation.as_asked(state.manifest, state.translation)
+            pod = mutation.original(state.manifest)
             context = replace(state.translation, main=mutation.main_container_of(state.manifest))
             resized = Resizer(pod, context, self._node_for_translation).nearest()
         except DriverError as error:

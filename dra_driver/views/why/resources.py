@@ -1,6 +1,5 @@
 """A pod that asks for GPUs by something other than this driver's claims, such as a dialect."""
 
-from dra_driver.model.api.gpu_resources import is_read
 from dra_driver.model.common import names
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import stored_quantity
@@ -69,7 +68,7 @@ def has_resource(node: Object, name: str) -> bool:
 def _of_unserved(state: PodState, name: str) -> Answer:
     if not state.settings.is_of_gpus(name):
         return Answer("NoSuchResource", f"it asks for {name}, which no node has", (), "remove it, or correct its name")
-    if is_read(name) or name in state.settings.resource_names:
+    if state.settings.is_read(name):
         remedy = f"make the pod anew, in a namespace with the label {names.TRANSLATE_LABEL}=true"
         return Answer("NoSuchResource", f"it asks for {name}, a GPU resource that no node has", (), remedy)
     remedy = (
