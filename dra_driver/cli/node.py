@@ -135,7 +135,7 @@ def node(
         from dra_driver.node.plugin import NodePlugin
         from dra_driver.planning.gpu.policy import Defaults
         from dra_driver.system.logs import configure_logging
-        from dra_driver.system.service import start_afresh, stop_on_signal
+        from dra_driver.system.service import start_afresh, stop_on_signal, without_finalizing
 
     configure_logging(log_format, verbose=verbose)
     settings = Settings(
@@ -166,8 +166,9 @@ def node(
         startup_taint=startup_taint,
         supervisor=supervisor,
     )
-    if NodePlugin(settings, stop_on_signal()).run():
-        start_afresh()
+    with without_finalizing():
+        if NodePlugin(settings, stop_on_signal()).run():
+            start_afresh()
 
 
 def mps_supervisor(

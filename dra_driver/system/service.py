@@ -1,10 +1,12 @@
 """Ending and restarting a long-running command."""
 
+import atexit
 import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 
@@ -15,6 +17,26 @@ def stop_on_signal() -> threading.Event:
         # From a thread, since the handler may interrupt a wait that holds the event's own lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     return stop
+
+
+@contextmanager
+def without_finalizing() -> Iterator[None]:
+    """After a success, the process ends as soon as the exit handlers that were registered in here have run.
+
+    While Python finalizes, it ends each daemon thread that wants the GIL. Within gRPC's C++ code, that aborts.
+    """
+
+    def end() -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+    atexit.register(end)
+    try:
+        yield
+    except BaseException:
+        atexit.unregister(end)
+        raise
 
 
 def start_afresh() -> NoReturn:
