@@ -90,6 +90,9 @@ consumableShares: ""
 # Without DRAConsumableCapacity, give a whole GPU for a share that no pool's slots can serve. If off, it is refused.
 roundUpShares: false
 
+# Hold the pods of a PodGroup until enough of them fit. A node autoscaler does not see pods that are held.
+podGroups: true
+
 # From 6 on, the plugin logs debugging detail.
 logVerbosity: 4
 
@@ -162,7 +165,7 @@ controller:
     enabled: true
     httpEndpoint: ":8080"
     metricsPath: /metrics
-  # The right to evict pods, for GPUPools with overrunPolicy: Evict. It has that anyway if one of `pools` asks.
+  # The right to evict pods, for GPUPools with preemption or overrunPolicy: Evict. It has that anyway if one of `pools` asks.
   mayEvict: false
   env: []
   resources:

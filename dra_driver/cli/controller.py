@@ -27,7 +27,7 @@ def controller(
     ] = None,
     pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
     history: Annotated[str | None, typer.Option(help="A ConfigMap in which to store what workloads use.")] = None,
-    lease: Annotated[str, typer.Option(help="The Lease that elects the replica which evicts.")] = "gpu-dra-driver",
+    lease: Annotated[str, typer.Option(help="The Lease that elects the leading replica.")] = "gpu-dra-driver",
     usage_reader: Annotated[
         str, typer.Option(help="The service account with whose tokens it asks the plugins for usage.")
     ] = "gpu-dra-driver-usage-reader",
@@ -35,6 +35,7 @@ def controller(
         str | None, typer.Option(metavar="JSON", help="Translate pods, with these of the chart's `translate` values.")
     ] = None,
     round_up_shares: options.RoundUpShares = False,
+    pod_groups: Annotated[bool, typer.Option(help="Hold the pods of a PodGroup until enough of them fit.")] = True,
     driver_name: options.DriverName = DEFAULT_DRIVER,
     kubeconfig: options.Kubeconfig = None,
     address: options.Address = "127.0.0.1",
@@ -45,7 +46,7 @@ def controller(
     metrics_path: options.MetricsPath = "/metrics",
     log_format: options.LogFormat = "auto",
 ) -> None:
-    """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate and steer pods."""
+    """Keep each GPUPool's status and DeviceClass, refuse bad claim parameters, and translate, queue and steer pods."""
     with lean_imports():
         from dra_driver.controller.manager import ControllerSettings, run_controller
         from dra_driver.model.api.translation import TranslationSettings
@@ -69,6 +70,7 @@ def controller(
         usage_reader=usage_reader,
         translate=translation,
         round_up_shares=round_up_shares,
+        pod_groups=pod_groups,
         webhook_address=(address, port),
         probe_address=(address, probe_port) if probe_port else None,
         metrics_address=None if metrics_port is None else (metrics_host or address, metrics_port),

@@ -2,37 +2,46 @@
 
 import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from dra_driver.controller.cache.cluster import ClusterCache
 from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.history import HistoryStore
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.profiles import ProfileCache
+from dra_driver.controller.cache.teams import TeamCache
 from dra_driver.controller.cache.usage import UsageScraper
-from dra_driver.controller.reconcilers.evictions import OverrunEvictor
+from dra_driver.controller.reconcilers.admissions import LINGER_SECONDS
+from dra_driver.controller.reconcilers.overruns import OverrunEvictor
 from dra_driver.controller.reconcilers.pools import PoolReconciler
+from dra_driver.controller.reconcilers.queue import PodQueue
 from dra_driver.controller.reconcilers.steering import Steering
 from dra_driver.controller.reconcilers.templates import TemplateReconciler
 from dra_driver.controller.reconcilers.translation_events import TranslationEvents
 from dra_driver.controller.webhooks.admission_context import AdmissionContext
 from dra_driver.controller.webhooks.cert_rotator import CertRotator
 from dra_driver.controller.webhooks.server import WebhookServer
-from dra_driver.kube.api import Api
+from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.authorizer import DelegatingAuthorizer
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.history import HISTORY_PATH
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.api.usage import USAGE_PATH
+from dra_driver.planning.metrics.demand import DEMAND_METRICS
+from dra_driver.planning.queueing.status import QUOTA_METRICS
+from dra_driver.planning.status.pool_figures import POOL_METRICS
 from dra_driver.system import heap
 from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.logs import log
+from dra_driver.system.serving.metrics import Metrics
 from dra_driver.system.serving.pages import Address, Pages
 from dra_driver.system.serving.probes import Probes
 
 _CHECK_SECONDS = 10
+_HAND_OVER_SECONDS = 3
 _TURN_SECONDS = 0.0002  # after each read and write, the webhook waits this long for a thread that is busy
 
 
@@ -51,6 +60,7 @@ class ControllerSettings:
     usage_reader: str
     translate: TranslationSettings | None
     round_up_shares: bool
+    pod_groups: bool
     webhook_address: Address
     probe_address: Address | None
     metrics_address: Address | None
@@ -70,8 +80,12 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     scraper = UsageScraper(api, inventory, history, namespace, settings.usage_reader)
     pools = PoolReconciler(api, inventory, demand, scraper, namespace, settings.pools)
     evictor = OverrunEvictor(api, inventory, scraper)
-    elector = LeaderElector(api, namespace, settings.lease, evictor.is_enabled)
-    steering = Steering(api, inventory)
+    cluster = ClusterCache(api, inventory)
+    steering = Steering(api, inventory, cluster)
+    leaders_work = [evictor.is_enabled]
+    elector = LeaderElector(api, namespace, settings.lease, lambda: any(is_wanted() for is_wanted in leaders_work))
+    points = [pools.points]
+    queue_worker = None
 
     inventory.start()
     demand.start()
@@ -87,10 +101,19 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     if settings.secret:
         profiles = ProfileCache(api, history)
         translation = settings.translate or TranslationSettings(enabled=False)
-        context = AdmissionContext(api, inventory, profiles, translation, settings.round_up_shares)
+        teams = TeamCache(api, inventory, translation)
+        groups = settings.pod_groups
+        context = AdmissionContext(
+            api, inventory, cluster, teams, profiles, translation, settings.round_up_shares, groups
+        )
+        queue = PodQueue(api, inventory, cluster, teams, scraper, elector, holds_groups=groups)
+        leaders_work.append(queue.is_wanted)
+        points.append(queue.points)
         templates = TemplateReconciler(api)
         server = WebhookServer(settings.driver, context, demand.holders, steering.is_ready, templates.make_ahead)
         rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
+        teams.start()
+        queue_worker = start("queue", queue.run)
         start("admission context", context.run)
         start("certificate rotator", rotator.run)
         if settings.translate:
@@ -103,7 +126,8 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     def why_not_ready() -> str | None:
         return next(filter(None, (check() for check in readiness)), None)
 
-    pages = {settings.metrics_path: pools.metrics.page, USAGE_PATH: scraper.page, HISTORY_PATH: history.page}
+    metrics = Metrics(POOL_METRICS | DEMAND_METRICS | QUOTA_METRICS, lambda: [it for each in points for it in each()])
+    pages = {settings.metrics_path: metrics.page, USAGE_PATH: scraper.page, HISTORY_PATH: history.page}
     with (
         Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal),
         webhooks,
@@ -112,5 +136,15 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
         while not api.clock.wait(stop, _CHECK_SECONDS):
             heap.return_free_pages()
             probes.beat()
+    if queue_worker:
+        _hand_over(queue_worker, elector)
     log.info("stopped")
     history.try_to_store()
+
+
+def _hand_over(queue: threading.Thread, elector: LeaderElector) -> None:
+    """Otherwise pods would wait in each upgrade until the Lease runs out."""
+    queue.join(_HAND_OVER_SECONDS)
+    if not queue.is_alive():
+        with suppress(ApiError):
+            elector.resign(LINGER_SECONDS)

@@ -35,6 +35,7 @@ WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfiguration
 MUTATING_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 OWN_API = f"/apis/{API_VERSION}"
 POOLS = f"{OWN_API}/gpupools"
+QUOTAS = f"{OWN_API}/gpuquotas"
 DEVICES = f"{OWN_API}/gpudevices"
 PROFILES = f"{OWN_API}/workloadprofiles"
 DEVICE_CRD = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpudevices.{API_GROUP}"

@@ -32,6 +32,12 @@ class LeaderElector:
         self._seen_version = None
         self._taken_until = -inf
         """Counted from when this replica saw another's last renewal, so that their clocks need not agree."""
+        self._is_hurried = threading.Event()
+        self._lock = threading.Lock()
+        self.term = 0
+        """Rises whenever this replica becomes the leader."""
+        self.listeners: list[Callable[[], object]] = []
+        """Called then."""
 
     @property
     def seconds_left(self) -> float:
@@ -40,9 +46,29 @@ class LeaderElector:
 
     def run(self, stop: threading.Event) -> None:
         attempts = Attempts(self._api.clock)
-        while not self._api.clock.wait(stop, _RENEW_SECONDS):
+        while not stop.is_set():
             if self._is_wanted():
-                attempts.make("cannot take part in the election of a leader", self.acquire_or_renew)
+                with self._lock:
+                    attempts.make("cannot take part in the election of a leader", self.acquire_or_renew)
+                self._api.clock.wait(stop, _RENEW_SECONDS)
+            else:
+                self._api.clock.wait(self._is_hurried, _RENEW_SECONDS)
+                self._is_hurried.clear()
+
+    def hurry(self) -> None:
+        """A leader is wanted now."""
+        self._is_hurried.set()
+
+    def resign(self, seconds: int) -> None:
+        """Once this replica has stopped acting. Another can then lead after that long. Raises ApiError."""
+        with self._lock:
+            if self.seconds_left:
+                self._leads_until = -inf
+                lease = self._api.get(self._path)
+                if lease["spec"].get("holderIdentity") == self._identity:
+                    self._api.request(
+                        "PUT", self._path, lease | {"spec": lease["spec"] | {"leaseDurationSeconds": seconds}}
+                    )
 
     def acquire_or_renew(self) -> None:
         """Raises ApiError."""
@@ -65,6 +91,9 @@ class LeaderElector:
         # A PUT also creates a Lease, and unlike a POST it can be allowed for one name. It fails if another came first.
         with ignoring(HTTPStatus.CONFLICT):
             self._api.request("PUT", self._path, lease | {"spec": spec})
+            self.term += not is_own
             self._leads_until = began + _LEAD_SECONDS
             if not is_own:
                 log.info("became the leader", identity=self._identity)
+                for listener in self.listeners:
+                    listener()

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dra_driver.gpu.mps.protocol import MpsPaths
-from dra_driver.kube.api import DEVICES, NODES, POOLS, PROFILES, SLICES, Api
+from dra_driver.kube.api import DEVICES, NODES, POOLS, PROFILES, QUOTAS, SLICES, Api
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import HOSTNAME_LABEL
 from dra_driver.model.common.objects import Object
@@ -30,7 +30,7 @@ def up(paths: SandboxPaths, nodes: Sequence[Sequence[SimulatedGpu]], gates: Set[
         api = start_control_plane(paths, processes, binaries, gates)
         objects.install(api, paths, processes)
         processes.wait_until(
-            partial(can_get, api, POOLS, DEVICES, PROFILES), "the driver's kinds", log="kube-apiserver"
+            partial(can_get, api, POOLS, DEVICES, PROFILES, QUOTAS), "the driver's kinds", log="kube-apiserver"
         )
         for number, gpus in enumerate(nodes):
             node = paths.node(f"node-{number}")

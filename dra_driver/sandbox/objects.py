@@ -55,7 +55,7 @@ _CLAIM_STATUS_ROLE: Object = {
 def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
     port = free_port()
     metrics_port = free_port()
-    for path in sorted(asset("manifests").glob("*.yaml")):
+    for path in sorted(asset("manifests").glob("*.yaml"), key=lambda each: ("crd" not in each.name, each.name)):
         for manifest in yaml.load_all(path.read_text(), yaml.CSafeLoader):
             for webhook in manifest.get("webhooks", ()):
                 webhook["clientConfig"] = {

@@ -94,6 +94,16 @@ class Sandbox:
 
         eventually(is_ready)
 
+    def stop_controller(self, name="controller"):
+        """By SIGKILL. Gives its command."""
+        processes = Processes(self.paths)
+        command = psutil.Process(processes.pid(name)).cmdline()
+        processes.kill(name)
+        return command
+
+    def start_controller(self, command, name="controller"):
+        Processes(self.paths).start(name, command, cwd=self.paths.control_plane)
+
     def pods(self):
         return self.api.get("/api/v1/pods")["items"]
 

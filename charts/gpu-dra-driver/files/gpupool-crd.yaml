@@ -43,7 +43,7 @@ spec:
                   description: The nodes, by label. All nodes if absent.
                   type: object
                   x-kubernetes-map-type: atomic
-                  properties:
+                  properties: &selector
                     matchLabels:
                       type: object
                       maxProperties: 256
@@ -216,6 +216,26 @@ spec:
                     Evict also evicts its pod, and needs the chart's controller.mayEvict unless the pool is in the chart's values.
                   type: string
                   enum: [Report, Evict]
+                namespaceSelector:
+                  description: Only pods in these namespaces get the pool's GPUs. All pods do if absent.
+                  type: object
+                  x-kubernetes-map-type: atomic
+                  properties: *selector
+                preemption:
+                  type: object
+                  properties:
+                    enabled:
+                      description: >-
+                        Evict pods for one of higher priority, or for a team's guarantee. It needs the chart's
+                        controller.mayEvict unless the pool is in the chart's values.
+                      type: boolean
+                    minRuntime:
+                      description: No pod is evicted before it has run this long. 1m by default.
+                      type: string
+                      pattern: ^([0-9]{1,7}[dhms]){1,4}$
+                    dryRun:
+                      description: Only report, by Events, which pods would be evicted.
+                      type: boolean
             status:
               type: object
               properties:
@@ -245,6 +265,10 @@ spec:
                   type: object
                   properties: *amounts
                 usedAt: {type: string, format: date-time}
+                keptGPUs:
+                  description: With a namespaceSelector, each node with the numbers of its GPUs, for the admission policy.
+                  type: array
+                  items: {type: string}
                 conditions:
                   description: Ready, and what can keep it from being so - Conflict, Limited and Updating.
                   type: array

@@ -44,6 +44,25 @@ webhooks:
           [[object, oldObject].map(pod, [dyn(pod.spec.?schedulerName),
           dyn((pod.spec.containers + pod.spec.?initContainers.orValue([])).map(container, container.?resources))])]
           .exists(both, both[0] != both[1]))
+  - name: gate.gpu.dra-driver.dev
+    clientConfig: {service: {path: /gate}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A pod that gets past it is held to its quota when its claims are allocated.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchPolicy: Equivalent
+    # A later webhook may give the pod its node, and the API server refuses a gate beside that.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      - name: may-need-gpus
+        expression: >-
+          size(object.spec.?resourceClaims.orValue([])) > 0 ||
+          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+          container.?resources.?limits.orValue({}).exists(name,
+          name == 'nvidia.com/gpu' || name.startsWith('deviceclass.resource.kubernetes.io/')))
   - name: steer.gpu.dra-driver.dev
     clientConfig: {service: {path: /steer}}
     admissionReviewVersions: [v1]

@@ -1,5 +1,5 @@
-# The webhook refuses a claim that would pass a ResourceQuota, and annotates the others. This refuses a claim that it
-# has not seen. So a controller that is down holds up claims only where a quota needs it.
+# The webhook refuses a claim that a ResourceQuota cannot count, and annotates the others. This refuses a claim that
+# it has not seen. So a controller that is down holds up claims only where a quota needs it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -29,8 +29,8 @@ spec:
     - name: limitsGpus
       expression: >-
         variables.hard.exists(name, name.matches(variables.ours + variables.suffix) || name.matches(
-        '^(requests[.](nvidia[.]com/(gpu|mig-)|mig[.]das[.]com/|instaslice[.]redhat[.]com/accelerator-memory|' +
-        'volcano[.]sh/v?gpu-|aliyun[.]com/gpu-|gpu[.]dra-driver[.]dev/memory-quota)|limits[.]nvidia[.]com/gpu(mem|cores))'))
+        '^(requests[.](nvidia[.]com/(gpu[.-]|gpumem-|mig-)|mig[.]das[.]com/|instaslice[.]redhat[.]com/accelerator-memory|' +
+        'volcano[.]sh/v?gpu-|aliyun[.]com/gpu-))'))
     - name: countsClaims
       expression: "!has(dyn(params).spec.scopes) && !has(dyn(params).spec.scopeSelector)"
   validations:

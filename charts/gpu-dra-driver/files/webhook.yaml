@@ -38,18 +38,35 @@ webhooks:
           has(part.config) || part.?requests.orValue([]).exists(request,
           (request.?firstAvailable.orValue([]) + [request.?exactly.orValue({})]).exists(each,
           has(each.capacity) || each.?deviceClassName.orValue('') == 'vfio.gpu.nvidia.com')))
-  - name: extended-resource.gpu.dra-driver.dev
-    clientConfig: {service: {path: /extended-resource}}
+  # The next two are one check. It fails closed only for the claims that a quota counts.
+  - name: counted.gpu.dra-driver.dev
+    clientConfig: {service: {path: /allocation}}
     admissionReviewVersions: [v1]
     sideEffects: None
-    # Where this driver would serve the pod, the quota policy stops the claim that the scheduler makes for it.
+    failurePolicy: Fail
+    timeoutSeconds: 3
+    matchPolicy: Equivalent
+    objectSelector:
+      matchExpressions: [{key: quota.gpu.dra-driver.dev/counted, operator: Exists}]
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status], scope: Namespaced}
+    matchConditions:
+      - name: gets-gpus
+        expression: &gets-gpus >-
+          !oldObject.?status.?allocation.hasValue() && object.?status.?allocation.?devices.?results.orValue([])
+          .exists(result, result.driver == 'gpu.nvidia.com' && !result.?adminAccess.orValue(false))
+  - name: allocation.gpu.dra-driver.dev
+    clientConfig: {service: {path: /allocation}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Admission policies stop what would pass a quota or take a pool that is kept for others.
     failurePolicy: Ignore
     timeoutSeconds: 3
     matchPolicy: Equivalent
+    objectSelector:
+      matchExpressions: [{key: quota.gpu.dra-driver.dev/counted, operator: DoesNotExist}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status], scope: Namespaced}
     matchConditions:
-      - name: asks-for-gpus
-        expression: >-
-          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
-          container.?resources.?limits[?'nvidia.com/gpu'].orValue('0') != '0')
+      - name: gets-gpus
+        expression: *gets-gpus

@@ -141,9 +141,18 @@ readinessProbe:
 {{- define "gpu-dra-driver.evicts" -}}
 {{- if .Values.controller.mayEvict }}yes{{ end -}}
 {{- range .Values.pools }}{{ if eq (dig "overrunPolicy" "" (. | default dict)) "Evict" }}yes{{ end }}{{ end -}}
+{{- range .Values.pools }}{{ with dig "preemption" dict (. | default dict) }}{{ if and .enabled (not .dryRun) }}yes{{ end }}{{ end }}{{ end -}}
 {{- end -}}
 
 {{/* Alternatives of a regular expression, each with a bar after it. */}}
 {{- define "gpu-dra-driver.renamedResources" -}}
 {{- range keys (.Values.translate.resourceNames | default dict) | sortAlpha }}{{ replace "." "[.]" . }}$|{{ end -}}
+{{- end -}}
+
+{{/* The same, for the entries of a ResourceQuota that the driver counts. */}}
+{{- define "gpu-dra-driver.renamedQuotas" -}}
+{{- range $name, $usual := .Values.translate.resourceNames | default dict }}
+{{- if eq $usual "nvidia.com/gpu" }}requests[.]{{ replace "." "[.]" $name }}|{{ end }}
+{{- if has $usual (list "nvidia.com/gpumem" "nvidia.com/gpucores") }}(requests|limits)[.]{{ replace "." "[.]" $name }}|{{ end }}
+{{- end -}}
 {{- end -}}

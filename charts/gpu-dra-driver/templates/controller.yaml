@@ -1,6 +1,12 @@
 {{- $settings := include "gpu-dra-driver.controllerSettings" . | fromJson -}}
-{{- if and (include "gpu-dra-driver.evicts" .) (not .Values.kubeletPlugin.metrics.enabled) }}
+{{- range $pool := .Values.pools }}
+{{- $pool = $pool | default dict }}
+{{- if and (eq (dig "overrunPolicy" "" $pool) "Evict") (not $.Values.kubeletPlugin.metrics.enabled) }}
 {{- fail "the controller learns of overruns from the plugins' usage, so evicting for them needs kubeletPlugin.metrics.enabled" }}
+{{- end }}
+{{- if and (or (hasKey $pool "namespaceSelector") (dig "preemption" "enabled" false $pool)) (not $.Values.webhook.enabled) }}
+{{- fail "a pool's namespaceSelector and preemption work through the webhook, so they need webhook.enabled" }}
+{{- end }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -50,6 +56,9 @@ spec:
             {{- end }}
             {{- if .Values.roundUpShares }}
             - --round-up-shares
+            {{- end }}
+            {{- if eq (toString .Values.podGroups) "false" }}
+            - --no-pod-groups
             {{- end }}
             # The firewall of a private GKE cluster lets the API server reach this port.
             - --port=10250

@@ -1,5 +1,5 @@
 {{- /* Not in crds/, which helm never upgrades. */}}
-{{- range list "gpupool" "workloadprofile" }}
+{{- range list "gpupool" "gpuquota" "workloadprofile" }}
 {{- $crd := $.Files.Get (printf "files/%s-crd.yaml" .) | fromYaml }}
 ---
 apiVersion: {{ $crd.apiVersion }}

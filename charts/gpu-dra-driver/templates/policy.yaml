@@ -108,6 +108,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
   matchConditions:
@@ -118,13 +119,22 @@ spec:
       expression: {{ .Values.driverName | quote | quote }}
     - name: kind
       expression: request.resource.resource
+    - name: gates
+      expression: "['gpu.dra-driver.dev/steering', 'gpu.dra-driver.dev/admission']"
+    # Any change to a DeviceClass has the scheduler try the waiting pods again.
+    - name: requeues
+      expression: >-
+        variables.kind == 'deviceclasses' && request.operation == 'UPDATE' &&
+        [[object, oldObject].map(it, [dyn(it.spec), dyn(it.metadata.?labels), dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers),
+        dyn(it.metadata.?annotations.orValue({}).transformMap(key, value, key != 'gpu.dra-driver.dev/requeued-at', value))])]
+        .all(both, both[0] == both[1])
   validations:
     - expression: >-
-        !(variables.kind in ['deviceclasses', 'gpupools']) || [object, oldObject].all(it, it == null ||
+        !(variables.kind in ['deviceclasses', 'gpupools']) || variables.requeues || [object, oldObject].all(it, it == null ||
         it.metadata.?labels[?'gpu.dra-driver.dev/kept-for'].orValue('') == variables.driver)
       message: the controller may change only the pools and classes that it made
     - expression: >-
-        variables.kind != 'deviceclasses' || object == null ||
+        variables.kind != 'deviceclasses' || object == null || variables.requeues ||
         (object.metadata.name.endsWith('.pool.' + variables.driver) && !has(object.spec.extendedResourceName))
       message: the controller may make only the classes of pools
     # Or the controller could have the API server send it any object, Secrets included.
@@ -154,15 +164,21 @@ spec:
       message: the controller may write Events only about pods
     # The right to patch a pod would otherwise let it swap any pod's image. Labels and annotations that another webhook
     # puts on every update cannot be told from its own, so they are not checked; the pod has not started anywhere.
+    # The API server itself lets only a gated pod's node affinity change, and lets it only become narrower.
     - expression: >-
-        variables.kind != 'pods' ||
-        (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpu.dra-driver.dev/steering') &&
+        variables.kind != 'pods' || (!has(oldObject.spec.nodeName) &&
         [[object, oldObject].map(it, [dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers),
         dyn(it.spec.transformMap(key, value, !(key in ['schedulingGates', 'affinity']), value)),
-        dyn(it.spec.?schedulingGates.orValue([]).filter(gate, gate.name != 'gpu.dra-driver.dev/steering')),
-        dyn(it.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution)])]
-        .all(both, both[0] == both[1]))
-      message: the controller may only swap a pod's steering gate for preferred nodes
+        dyn(it.spec.?schedulingGates.orValue([]).filter(gate, !(gate.name in variables.gates)))])]
+        .all(both, both[0] == both[1]) &&
+        (object.spec == oldObject.spec || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name in variables.gates)))
+      message: the controller may only take its own gates off a pod that has no node, and choose among that pod's nodes
+    - expression: >-
+        variables.kind != 'resourceclaims' ||
+        [[object, oldObject].map(it, [dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers), dyn(it.metadata.?annotations),
+        dyn(it.metadata.?labels.orValue({}).transformMap(key, value, key != 'quota.gpu.dra-driver.dev/counted', value))])]
+        .all(both, both[0] == both[1])
+      message: the controller may only mark a claim as counted
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

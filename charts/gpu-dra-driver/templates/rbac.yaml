@@ -60,7 +60,7 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ printf "%s-history" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get, patch]
-  # To elect the replica that evicts. It creates the Lease by an update, so this one name is enough.
+  # To elect the replica that admits and evicts. It creates the Lease by an update, so this one name is enough.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ printf "%s-controller" (include "gpu-dra-driver.fullname" .) | quote }}]
@@ -97,11 +97,23 @@ rules:
   # For pending demand, and to count who holds GPUs at an uninstall.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  # For steering. The admission policy lets it only swap its own gate for a preference.
+  # For steering and the queue. The admission policy lets it only remove its own gates, and narrow the choice of nodes.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   {{- if .Values.webhook.enabled }}
-  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas, namespaces], verbs: [list, watch]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpuquotas], verbs: [list, watch]}
+  # This is also the right to write a pod's admission.
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpuquotas/status], verbs: [patch]}
+  # The admission policy holds it to one label of a claim, and to the annotations of a class.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, deviceclasses], verbs: [patch]}
+  # To tell whether a pod needs GPUs, whether it would fit, and which pods may be preempted.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io, kueue.x-k8s.io], resources: [workloads], verbs: [list]}
   # To find the cluster's gates. The admission policy holds it to dry runs.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
   {{- end }}
@@ -111,7 +123,7 @@ rules:
   # The admission policy holds it to Events about pods.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if include "gpu-dra-driver.translates" . }}
-  - {apiGroups: [""], resources: [namespaces, limitranges], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
   # The admission policy holds it to the templates of translated pods.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create, delete]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [workloadprofiles], verbs: [get, list, watch]}

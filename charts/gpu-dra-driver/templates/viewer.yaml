@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   {{- include "gpu-dra-driver.clusterMetadata" (list . "viewer") | nindent 2 }}
 rules:
-  - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices, gpupools], verbs: [get, list, watch]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices, gpupools, gpuquotas], verbs: [get, list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [get, list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, devicetaintrules], verbs: [get, list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}

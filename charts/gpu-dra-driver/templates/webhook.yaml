@@ -11,7 +11,8 @@
 {{- $mutating := .Files.Get "files/mutating-webhooks.yaml" | replace "(gpu.+|" $resources | replace "aliyun[.]com/gpu-" $renamed | replace ".pool.gpu.nvidia.com" (print ".pool." .Values.driverName) }}
 {{- /* From 1.36 the API server keeps a claim's amounts by default. */}}
 {{- $skipped := dict "translate" (not .Values.translate.enabled) "capacity" (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
-{{- range list (.Files.Get "files/webhook.yaml") $mutating }}
+{{- $validating := .Files.Get "files/webhook.yaml" | replace "driver == 'gpu.nvidia.com'" (printf "driver == '%s'" .Values.driverName) }}
+{{- range list $validating $mutating }}
 {{- $configuration := fromYaml . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -98,6 +98,26 @@ def why(
 
 
 @app.command()
+def quota(
+    name: Annotated[str | None, typer.Argument(help="Only the quota of this name.")] = None,
+    *,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Only this namespace's quotas.")] = None,
+    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", hidden=True)] = False,
+    output: Output = "table",
+    watch: options.Watch = False,
+    interval: options.Interval = 2,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """What each team is guaranteed, uses, has borrowed and waits for."""
+    from dra_driver.cli.kubectl import cluster, screen
+    from dra_driver.cli.kubectl.quotas import quota_report
+
+    take = partial(quota_report, cluster.Cluster(kubeconfig, context), name, None if all_namespaces else namespace)
+    screen.show(output, take, interval if watch else None)
+
+
+@app.command()
 def doctor(
     *,
     selector: options.NodeLabels = None,

@@ -1,15 +1,18 @@
 """Reading what `why` needs to know of a pod and its cluster."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
 from dra_driver.cli.kubectl import neighbours
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.snapshots import read_claims, read_pods, read_rules, read_snapshot
-from dra_driver.kube.api import NODES, POOLS, namespaced
+from dra_driver.kube.api import NODES, POOLS, UNFINISHED, ApiError, namespaced
 from dra_driver.kube.profiles import find_profile
+from dra_driver.kube.webhook_probe import why_webhook_fails
 from dra_driver.model.common.errors import DriverError, quote
 from dra_driver.model.kube.cluster import parse_version
+from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.quota import Quotas, limits_of
@@ -17,6 +20,7 @@ from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.planning.translation.fleet import fleet_of, kind_of
 from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.views.why.pod_state import PodState
+from dra_driver.views.why.queue import is_queued
 
 _SCHEDULER_LEASE = namespaced("/apis/coordination.k8s.io/v1", "kube-system", "leases", "kube-scheduler")
 
@@ -65,7 +69,19 @@ def _of_unscheduled(cluster: Cluster, state: PodState) -> PodState:
         autoscalers=autoscalers,
         scheduler_lease=lease,
     )
+    state = _with_line(cluster, state) if is_queued(state) else state
     return replace(state, translation=_translation(cluster, state)) if state.translated_claims else state
+
+
+def _with_line(cluster: Cluster, state: PodState) -> PodState:
+    namespace = state.pod.namespace
+    read = partial(cluster.within, "/api/v1", "pods", fieldSelector=f"spec.nodeName=,{UNFINISHED}")
+    everywhere = cluster.optional(None, partial(read, None))
+    line = [*map(Pod.of, everywhere or cluster.optional(None, partial(read, namespace)) or ())]
+    failure = None
+    with suppress(ApiError):
+        failure = why_webhook_fails(cluster.api, namespace, state.snapshot.driver)
+    return replace(state, line=line, knows_line=everywhere is not None, why_webhook_fails=failure)
 
 
 def _translation(cluster: Cluster, state: PodState) -> TranslationContext:

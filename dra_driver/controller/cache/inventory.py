@@ -11,6 +11,8 @@ from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.resource_slice import ResourceSlice
+from dra_driver.planning.queueing.bookings import GpuSize, sizes_of
+from dra_driver.planning.slices.resource_slices import pool_names
 from dra_driver.planning.status.pool_figures import GpuSummary
 from dra_driver.planning.translation.fleet import GpuKind, kind_of
 
@@ -29,6 +31,9 @@ class Inventory:
         self.listeners: list[Callable[[], object]] = []
         self._kinds: dict[GpuKind, int] = {}
         """Numbered, since thousands of numbers are counted much faster."""
+        self.sizes: dict[tuple[str, str], GpuSize] = {}
+        """Also of some GPUs that have gone, whose claims may still be allocated."""
+        self._most_sizes = 2 * _FEW_GPUS
         self.pools = Informer(api, POOLS, self._changed)
         self.classes = Informer(api, CLASSES, self._changed)
         ours = f"spec.driver={driver}"
@@ -73,5 +78,16 @@ class Inventory:
     def _summarised(self, device: Object) -> _Gpu | None:
         with suppress(ValueError):  # one node's nonsense must not silence the rest
             status = DeviceStatus.model_validate(device.get("status"))
+            self._note_size(status)
             return _Gpu(GpuSummary.of(status), self._kinds.setdefault(kind_of(status), len(self._kinds)))
         return None
+
+    def _note_size(self, gpu: DeviceStatus) -> None:
+        """Nodes come and go, so the sizes of those that went first are dropped once there are many."""
+        self.sizes.update(sizes_of(gpu))
+        if not self._devices.is_stale and len(self.sizes) > self._most_sizes:
+            present = {(it, each.name) for each in self.gpus() for it in pool_names(each.node, self.driver)}
+            gone = [key for key in self.sizes if key not in present]
+            for key in gone[:-_FEW_GPUS]:
+                del self.sizes[key]
+            self._most_sizes = 2 * max(len(self.sizes), _FEW_GPUS)

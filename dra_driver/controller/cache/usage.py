@@ -47,6 +47,8 @@ class UsageScraper:
         """Memory in MiB and compute in percent, by UUID."""
         self.overruns: Mapping[str, Set[Overrun]] = {}
         """By UUID."""
+        self.idle_claims: Set[str] = frozenset()
+        """The UIDs of those that were seen to use no compute."""
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -68,6 +70,7 @@ class UsageScraper:
                 self._page = page
                 self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
                 self.overruns = {uuid: each.overruns for uuid, each in usage.items() if each.overruns}
+                self.idle_claims = _idle_claims(usage)
                 self.scraped_at = self._clock.monotonic()
                 self._renewed.notify_all()
         for listener in self.listeners:
@@ -92,6 +95,13 @@ class UsageScraper:
                 self._wanted.set()
                 self._renewed.wait(_PATIENCE_SECONDS)
             return self._page
+
+
+def _idle_claims(usage: dict[str, GpuUsage]) -> set[str]:
+    readings = [
+        (key.partition("/")[0], it.compute_percent) for gpu in usage.values() for key, it in gpu.tenants.items()
+    ]
+    return {uid for uid, _ in readings} - {uid for uid, percent in readings if percent != 0}
 
 
 def _page_of(usage: dict[str, GpuUsage]) -> Page:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -16,11 +17,10 @@ from dra_driver.model.api.pricing import Budget
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
 from dra_driver.model.common.objects import Object, timestamp
-from dra_driver.planning.metrics.demand import DEMAND_METRICS
 from dra_driver.planning.metrics.node_metrics import Point
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.status.pool_figures import (
-    POOL_METRICS,
+    kept_gpus,
     phase_of,
     pool_figures,
     pool_points,
@@ -30,7 +30,6 @@ from dra_driver.planning.status.pool_figures import (
 from dra_driver.planning.status.pool_objects import keep, pool_class, pools_of_values
 from dra_driver.planning.status.pool_status import pool_conditions
 from dra_driver.system.logs import Notices
-from dra_driver.system.serving.metrics import Metrics
 
 _RETRY_SECONDS = 10
 _NODES_A_SECOND = 50
@@ -69,9 +68,8 @@ class PoolReconciler:
         if self.config_map:
             path = namespaced("/api/v1", self.namespace, "configmaps")
             self._values = Informer(self.api, path, self._wake.set, fields=f"metadata.name={self.config_map}")
-        self.metrics = Metrics(POOL_METRICS | DEMAND_METRICS, self._all_points)
 
-    def _all_points(self) -> list[Point]:
+    def points(self) -> Iterable[Point]:
         classes = DeviceClasses.of(self.inventory.classes.objects, self._driver).ours.keys()
         pools = {each["metadata"]["name"] for each in self.inventory.pools.objects}
         return [*self._points, *self.demand.points(classes, pools)]
@@ -118,7 +116,9 @@ class PoolReconciler:
             tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
             points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
             status = {"phase": phase_of(conditions, figures), "conditions": conditions} | to_store(figures, stored, now)
-            if conditions != stored.get("conditions") or (figures_are_due and without_nulls(status) != stored):
+            status |= {"keptGPUs": kept_gpus(pool, by_pool[name])}
+            is_urgent = any(stored.get(key) != status[key] for key in ("conditions", "keptGPUs"))
+            if is_urgent or (figures_are_due and without_nulls(status) != stored):
                 change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
                 self._figures_due = self._clock.monotonic() + max(1, len(reports) / _NODES_A_SECOND)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from dra_driver.controller.cache.cluster import ClusterCache
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.misses import during_admission
 from dra_driver.controller.cache.profiles import ProfileCache
-from dra_driver.kube.api import Api, namespaced
+from dra_driver.controller.cache.teams import NOT_READY, TeamCache
+from dra_driver.kube.api import RESOURCE_API, Api, namespaced
 from dra_driver.kube.features import probe_features
 from dra_driver.kube.informer import Informer
 from dra_driver.kube.profiles import find_profile
@@ -20,11 +22,14 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, Features
 from dra_driver.planning.metrics.demand import nodes_of_another_plugin
+from dra_driver.planning.queueing.gate import GateContext
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
-from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
+from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.translation.fleet import fleet_of
 from dra_driver.planning.translation.limit_ranges import Bound, bounds_of
+from dra_driver.planning.translation.mutation import is_template_name
 from dra_driver.planning.translation.pods import TranslationContext
+from dra_driver.planning.webhooks.allocation_review import AllocationContext
 from dra_driver.planning.webhooks.capacity_mutation import CapacityRules
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.system.concurrency.backoff import Attempts
@@ -33,7 +38,6 @@ _T = TypeVar("_T")
 
 _BATCH_SECONDS = 0.1
 _PROBE_SECONDS = 600
-_NOT_READY = "the controller has not read the cluster's GPUs and quotas yet; its log says why"
 
 
 def _by_namespace(listed: Iterable[tuple[str, Sequence[_T]]]) -> dict[str, list[_T]]:
@@ -47,28 +51,33 @@ def _by_namespace(listed: Iterable[tuple[str, Sequence[_T]]]) -> dict[str, list[
 class AdmissionContext:
     api: Api
     inventory: Inventory
+    cluster: ClusterCache
+    teams: TeamCache
     profiles: ProfileCache
     settings: TranslationSettings
     round_up_shares: bool
+    holds_groups: bool
 
     def __post_init__(self) -> None:
         self._wake = threading.Event()
         self.inventory.listeners.append(self._wake.set)
-        self._quotas = Informer(self.api, "/api/v1/resourcequotas", self._index_quotas, trim=self._trimmed_quota)
         self._limit_ranges = Informer(self.api, "/api/v1/limitranges", self._index_bounds, trim=self._trimmed_range)
-        self._limits: dict[str, list[Limit]] | None = None
         self._bounds: dict[str, list[Bound]] | None = None if self.settings.enabled else {}
-        """Both by namespace."""
+        """By namespace."""
         self._rules: CapacityRules | None = None
         self._features: Features | None = None
         self._probed_at_connection: int | None = None
         self._probe_due = 0.0
 
     def why_not_ready(self) -> str | None:
-        return None if self._rules and self._limits is not None and self._bounds is not None else _NOT_READY
+        return (
+            None
+            if self._rules and self.teams.synced and self.cluster.held.synced.is_set() and self._bounds is not None
+            else NOT_READY
+        )
 
     def of_pod(self, namespace: str) -> TranslationContext:
-        """Raises DriverError until the cluster has been read, as the next two do."""
+        """Raises DriverError until the cluster has been read, as the next four do."""
         return TranslationContext(
             self.inventory.driver,
             self.settings,
@@ -80,12 +89,25 @@ class AdmissionContext:
         )
 
     def of_claim(self, namespace: str) -> ClaimContext:
-        return ClaimContext(self._current_rules(), self.quotas_in(namespace), partial(self._pod, namespace))
+        teams = self.teams.teams_with(namespace)
+        quotas = self.quotas_in(namespace)
+        return ClaimContext(self._current_rules(), quotas, teams.has_quota(namespace), teams.closed_pools(namespace))
+
+    def of_gate(self, namespace: str) -> GateContext:
+        teams = self.teams.teams_with(namespace)
+        classes = self._current_rules().classes
+        has_reservations = any(each.victims for each in self.cluster.reservations())
+        spec_of = partial(self._claim_spec, namespace)
+        return GateContext(namespace, teams, classes, has_reservations, self.holds_groups, spec_of)
+
+    def of_allocation(self, namespace: str) -> AllocationContext:
+        teams = self.teams.teams_with(namespace)
+        return AllocationContext(
+            self.inventory.driver, teams, self.cluster.reservations(), partial(self._pod, namespace)
+        )
 
     def quotas_in(self, namespace: str) -> Quotas:
-        if self._limits is None:
-            raise DriverError(_NOT_READY)
-        limits = tuple(self._limits.get(namespace, ()))
+        limits = self.teams.limits_in(namespace)
         return Quotas(limits, self._current_rules().classes, self._current_features().version >= (1, 35, 0))
 
     def gates(self) -> Set[str]:
@@ -93,7 +115,6 @@ class AdmissionContext:
         return self._features.gates if self._features else frozenset(OPTIONAL_GATES)
 
     def run(self, stop: threading.Event) -> None:
-        self._quotas.start()
         if self.settings.enabled:
             self._limit_ranges.start()
         attempts = Attempts(self.api.clock)
@@ -107,12 +128,12 @@ class AdmissionContext:
 
     def _current_rules(self) -> CapacityRules:
         if not self._rules:
-            raise DriverError(_NOT_READY)
+            raise DriverError(NOT_READY)
         return self._rules
 
     def _current_features(self) -> Features:
         if not self._features:
-            raise DriverError(_NOT_READY)
+            raise DriverError(NOT_READY)
         return self._features
 
     def _read_rules(self) -> CapacityRules:
@@ -126,14 +147,8 @@ class AdmissionContext:
             has_other_plugins=bool(nodes_of_another_plugin(inventory.slices.objects)),
         )
 
-    def _trimmed_quota(self, quota: Object) -> tuple[str, Sequence[Limit]]:
-        return quota["metadata"]["namespace"], limits_of(quota, self.settings.resource_names)
-
     def _trimmed_range(self, limit_range: Object) -> tuple[str, Sequence[Bound]]:
         return limit_range["metadata"]["namespace"], bounds_of(limit_range, self.settings.is_of_gpus)
-
-    def _index_quotas(self) -> None:
-        self._limits = _by_namespace(self._quotas.objects)
 
     def _index_bounds(self) -> None:
         self._bounds = _by_namespace(self._limit_ranges.objects)
@@ -141,7 +156,7 @@ class AdmissionContext:
     def _bounds_in(self, namespace: str, added: Set[str]) -> Sequence[Bound]:
         """A LimitRange that was applied together with its pod may not have reached the informer."""
         if self._bounds is None:
-            raise DriverError(_NOT_READY)
+            raise DriverError(NOT_READY)
         bounds = self._bounds.get(namespace, [])
         if added <= {bound.resource for bound in bounds}:
             return bounds
@@ -167,3 +182,12 @@ class AdmissionContext:
     def _pod(self, namespace: str, name: str) -> Object | None:
         with during_admission(self.api):
             return self.api.find_in(namespaced("/api/v1", namespace, "pods"), name)
+
+    def _claim_spec(self, namespace: str, entry: Object) -> Object | None:
+        template = entry.get("resourceClaimTemplateName")
+        if is_template_name(template or ""):
+            return None
+        collection = namespaced(RESOURCE_API, namespace, "resourceclaimtemplates" if template else "resourceclaims")
+        with during_admission(self.api):
+            found = self.api.find_in(collection, template or entry.get("resourceClaimName", ""))
+        return found and found["spec"].get("spec", found["spec"])

@@ -44,7 +44,8 @@ class WebhookServer:
             "/validate": lambda asked: review.answer_review(asked, driver, cluster.gates()),
             "/uninstall": partial(review.answer_uninstall_review, holders=holders),
             "/steer": lambda asked: review.answer_steering_review(asked, is_steering=is_steering()),
-            "/extended-resource": partial(review.answer_extended_resource_review, quotas_in=cluster.quotas_in),
+            "/gate": partial(review.answer_gate_review, context_in=cluster.of_gate),
+            "/allocation": partial(review.answer_allocation_review, context_in=cluster.of_allocation),
             "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod, on_translated=make_templates),
             "/claims": partial(review.answer_claim_review, context_in=cluster.of_claim),
         }

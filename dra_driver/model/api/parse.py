@@ -11,6 +11,7 @@ from dra_driver.model.common.quantity import MIB, exact_quantity, larger_spellin
 
 _MOST_LISTED = 64
 _LARGEST_MIB = 16 << 20
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 _Word = TypeVar("_Word", bound=str)
 
@@ -24,6 +25,14 @@ def number(value: object, least: int, most: int, what: str = "a number") -> Frac
     if not least <= found <= most:
         raise ValueError(f"must be from {least} to {most}, not {quote(value)}")
     return found
+
+
+def duration(value: object) -> int:
+    """In seconds."""
+    text = str(value).strip()
+    if not re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", text):
+        raise ValueError(f"{quote(value)} is not a length of time; write it like 3d, 12h or 1h30m")
+    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)(.)", text))
 
 
 def whole_number(value: object, least: int = 0, most: int = _LARGEST_MIB) -> int:

@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_validator, model_validator
 
+from dra_driver.model.api import parse
 from dra_driver.model.api.parameters import Strategy
 from dra_driver.model.api.pricing import Budget, Price
 from dra_driver.model.api.share_config import Qos
@@ -144,6 +145,13 @@ class MigSpec(Strict):
     )
 
 
+class PreemptionSpec(Strict):
+    enabled: StrictBool = False
+    min_runtime: Annotated[int, BeforeValidator(parse.duration)] = 60
+    """In seconds."""
+    dry_run: StrictBool = False
+
+
 class PoolSpec(Strict):
     node_selector: LabelSelector | None = None
     gpus: GpuSelector | None = None
@@ -159,6 +167,9 @@ class PoolSpec(Strict):
     """Of each GPU. None: by its model."""
     overrun_policy: Annotated[OverrunPolicy, one_of(get_args(OverrunPolicy))] | None = None
     """None: Report."""
+    namespace_selector: LabelSelector | None = None
+    """None: it is open to all."""
+    preemption: PreemptionSpec | None = None
 
     def allows(self, mode: Mode) -> bool:
         return self.modes is None or mode in self.modes

@@ -1,6 +1,5 @@
 """The settings for recommending requests and limits from usage history. A profile's fields are TensorFusion's."""
 
-import re
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -12,8 +11,6 @@ from dra_driver.model.api import parse
 from dra_driver.model.api.history import DAY, KEPT_DAYS
 from dra_driver.model.common.decoding import Strict
 from dra_driver.model.common.errors import quote
-
-_SECONDS = {"d": DAY, "h": 3600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,7 @@ LIMIT_PERCENTILE = Fraction(99)
 
 def parse_period(value: object) -> int:
     """In seconds. Raises ValueError."""
-    text = str(value).strip()
-    if not re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", text):
-        raise ValueError(f"{quote(value)} is not a length of time; write it like 3d, 12h or 1h30m")
-    seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)(.)", text))
+    seconds = parse.duration(value)
     if not 0 < seconds <= KEPT_DAYS * DAY:
         raise ValueError(f"must be from 1s to {KEPT_DAYS}d, for which history is kept, not {quote(value)}")
     return seconds

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -18,6 +19,7 @@ from dra_driver.model.kube.request import DeviceRequest, requests_of
 
 EXTENDED = "(extended resources)"
 """Stands for the claim that the scheduler makes for a pod that asks for nvidia.com/gpu."""
+_NO_LABELS: Mapping[str, str] = MappingProxyType({})
 
 
 class Opaque(Lenient):
@@ -116,6 +118,9 @@ class ResourceClaim(NamedTuple):
     reserved_for: tuple[Consumer, ...] = ()
     node_selector: Object | None = None
     """Where its devices can be used."""
+    labels: Mapping[str, str] = _NO_LABELS
+    is_abridged: bool = False
+    """Some of what it requests has been left out, so it may seem to fit where it does not."""
 
     @classmethod
     def of(cls, claim: Object) -> "ResourceClaim":
@@ -131,6 +136,7 @@ class ResourceClaim(NamedTuple):
             tuple(map(Result.of, results_of(claim))),
             tuple(Consumer(each["resource"], each["name"], each["uid"]) for each in status.get("reservedFor", ())),
             status.get("allocation", {}).get("nodeSelector"),
+            metadata.get("labels", _NO_LABELS),
         )
 
     def held(self, driver: str) -> list[Result]:

@@ -10,10 +10,12 @@ from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
 from dra_driver.model.common.objects import Object, controller_of, has_condition
 from dra_driver.model.common.quantity import MIB, stored_quantity
 from dra_driver.model.kube.claim import claim_names
+from dra_driver.model.kube.pod_constraints import NO_CONSTRAINTS, REQUIRED, PodConstraints, containers_of
+from dra_driver.model.kube.pod_group import PodGroupReference, pod_group_of
 from dra_driver.model.kube.taint import Toleration
 
 _NONE: Mapping[str, str] = MappingProxyType({})
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class OwnerReference(NamedTuple):
@@ -69,11 +71,26 @@ class Pod(NamedTuple):
     """Also the one that the scheduler has made for those."""
     container_claims: tuple[ContainerClaim, ...] = ()
     node_constraints: NodeConstraints = NodeConstraints()
-    anti_affinity: tuple[Object, ...] = ()
-    """The label selectors of the pods that may not run near it."""
+    constraints: PodConstraints = NO_CONSTRAINTS
     has_other_constraints: bool = False
     """Other pods, ports, volumes or further resources also decide which node can take it."""
     has_local_storage: bool = False
+    resource_version: str = ""
+    started: str = ""
+    """When kubelet took it on."""
+    deleted: str = ""
+    """When its grace period ends."""
+    grace_seconds: int = 30
+    has_scheduler_error: bool = False
+    """The scheduler's last attempt failed, as it does when a webhook refuses the allocation."""
+    scheduler: str = DEFAULT_SCHEDULER
+    priority_class: str = ""
+    may_preempt: bool = True
+    is_best_effort: bool = False
+    has_deadline: bool = False
+    group: PodGroupReference | None = None
+    extended_sums: tuple[tuple[str, int], ...] = ()
+    """Of each extended resource over all containers, since the scheduler may give an init container its own devices."""
 
     @classmethod
     def of(cls, pod: Object) -> "Pod":
@@ -84,6 +101,10 @@ class Pod(NamedTuple):
         affinity = spec.get("affinity", {})
         names = claim_names(pod)
         templates = {each["name"]: each.get("resourceClaimTemplateName") for each in spec.get("resourceClaims", ())}
+        reasons = {each.get("reason") for each in status.get("conditions", ())}
+        others = _requested(spec) - {"cpu", "memory", MEMORY_QUOTA}
+        resources = {name: ceil(_pod_request(spec, status, name)) for name in others - {EXTENDED_RESOURCE}}
+        constraints = PodConstraints.of(metadata["name"], spec, resources)
         return cls(
             uid=metadata["uid"],
             namespace=metadata["namespace"],
@@ -96,7 +117,7 @@ class Pod(NamedTuple):
             phase=status.get("phase", "Pending"),
             has_started=any(map(_has_started, container_statuses(status))),
             is_terminating="deletionTimestamp" in metadata,
-            is_unschedulable=any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
+            is_unschedulable="Unschedulable" in reasons,
             is_ready=has_condition(pod, "Ready"),
             priority=spec.get("priority", 0),
             gates=tuple(each["name"] for each in spec.get("schedulingGates", ())),
@@ -106,23 +127,35 @@ class Pod(NamedTuple):
             claims=tuple(PodResourceClaim(name, names.get(name), templates.get(name)) for name in templates | names),
             container_claims=tuple(
                 ContainerClaim(container["name"], names[use["name"]], use.get("request") or None)
-                for container in _containers(spec)
+                for container in containers_of(spec)
                 for use in container.get("resources", {}).get("claims", ())
                 if use["name"] in names
             ),
             node_constraints=NodeConstraints(
                 spec.get("nodeSelector", _NONE),
-                affinity.get("nodeAffinity", {}).get(_REQUIRED),
+                affinity.get("nodeAffinity", {}).get(REQUIRED),
                 tuple(map(Toleration.of, spec.get("tolerations", ()))),
             ),
-            anti_affinity=tuple(
-                term["labelSelector"]
-                for term in affinity.get("podAntiAffinity", {}).get(_REQUIRED, ())
-                if "labelSelector" in term
-            ),
-            has_other_constraints=_has_other_constraints(spec),
+            constraints=constraints,
+            has_other_constraints=any(constraints) or any("hostPath" in each for each in spec.get("volumes", ())),
             has_local_storage=any(
                 "emptyDir" in each and each["emptyDir"].get("medium") != "Memory" for each in spec.get("volumes", ())
+            ),
+            resource_version=metadata.get("resourceVersion", ""),
+            started=status.get("startTime", ""),
+            deleted=metadata.get("deletionTimestamp", ""),
+            grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+            has_scheduler_error="SchedulerError" in reasons,
+            scheduler=spec.get("schedulerName", DEFAULT_SCHEDULER),
+            priority_class=spec.get("priorityClassName", ""),
+            may_preempt=spec.get("preemptionPolicy") != "Never",
+            is_best_effort=status.get("qosClass") == "BestEffort",
+            has_deadline="activeDeadlineSeconds" in spec,
+            group=pod_group_of(pod, metadata["namespace"]),
+            extended_sums=tuple(
+                (name, ceil(sum(_request(each, name) for each in containers_of(spec))))
+                for name in sorted(others)
+                if "/" in name
             ),
         )
 
@@ -173,8 +206,9 @@ def _request(container: Object, resource: str) -> Fraction:
     return stored_quantity(resources.get("requests", {}).get(resource, limit))
 
 
-def _containers(spec: Object) -> list[Object]:
-    return [*spec.get("initContainers", ()), *spec["containers"]]
+def _requested(spec: Object) -> set[str]:
+    resources = (each.get("resources", {}) for each in containers_of(spec))
+    return {name for each in resources for part in ("requests", "limits") for name in each.get(part, ())}
 
 
 def container_statuses(status: Object) -> list[Object]:
@@ -183,15 +217,3 @@ def container_statuses(status: Object) -> list[Object]:
 
 def _has_started(container: Object) -> bool:
     return bool(container.get("containerID") or container.get("lastState") or container.get("restartCount"))
-
-
-def _has_other_constraints(spec: Object) -> bool:
-    containers = _containers(spec)
-    requested = {name for each in containers for name in each.get("resources", {}).get("requests", ())}
-    return bool(
-        requested - {"cpu", "memory", EXTENDED_RESOURCE, MEMORY_QUOTA}
-        or any(spec.get("affinity", {}).get(kind, {}).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))
-        or any(each["whenUnsatisfiable"] == "DoNotSchedule" for each in spec.get("topologySpreadConstraints", ()))
-        or any(volume.keys() & {"persistentVolumeClaim", "hostPath"} for volume in spec.get("volumes", ()))
-        or any("hostPort" in port for each in containers for port in each.get("ports", ()))
-    )

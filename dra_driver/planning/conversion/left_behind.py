@@ -8,6 +8,7 @@ from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import Problem
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, SHARE_CLASS, TRANSLATE_LABEL
 from dra_driver.model.common.objects import Object
+from dra_driver.planning.scheduling.quota import counted_resource
 from dra_driver.planning.translation.misplaced import is_gpu_annotation
 from dra_driver.planning.translation.pod_templates import Location, is_of_pods, parts_outside, pods_in
 
@@ -54,7 +55,9 @@ def limits_left(manifest: Object, settings: TranslationSettings) -> Iterator[Pro
         for key in part if location[:1] == ("spec",) else ():
             resource = re.sub(r"^(requests|limits)\.", "", key)
             is_of_a_class = "deviceclass.resource." in resource
-            if not is_of_a_class and (settings.is_of_gpus(resource) or resource.endswith("/memory-quota")):
+            is_counted = manifest["kind"] == "ResourceQuota" and counted_resource(key, settings.resource_names)
+            is_of_gpus = settings.is_of_gpus(resource) or resource.endswith("/memory-quota")
+            if is_of_gpus and not (is_of_a_class or is_counted):
                 yield Problem(field_path([*location, key]), _LIMITS[manifest["kind"]], warning=True)
 
 

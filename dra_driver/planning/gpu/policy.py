@@ -10,7 +10,17 @@ from dra_driver.model.state.applied_config import PoolPolicy
 from dra_driver.planning.gpu.shutdown_request import mig_manager_rules
 
 # A change to these moves no offer, and so waits for no GPU to be idle.
-_NOT_APPLIED = ("node_selector", "gpus", "placement", "pricing", "budget", "tflops", "overrun_policy")
+_NOT_APPLIED = (
+    "node_selector",
+    "gpus",
+    "placement",
+    "pricing",
+    "budget",
+    "tflops",
+    "overrun_policy",
+    "namespace_selector",
+    "preemption",
+)
 
 
 @dataclass(frozen=True)

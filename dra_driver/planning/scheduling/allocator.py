@@ -12,7 +12,7 @@ from dra_driver.planning.scheduling.node_info import AllocatedState, ConsumedDev
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
 
-class _Choice(NamedTuple):
+class DeviceChoice(NamedTuple):
     request: DeviceRequest
     alternative: ExactRequest
     allocated: ConsumedDevice
@@ -52,9 +52,16 @@ class Allocator:
         self, node: NodeInfo, requests: Sequence[DeviceRequest], gpus: Set[str] | None = None
     ) -> list[ConsumedDevice] | None:
         """The first devices that meet all requests, on `gpus` alone if those are given. None if there are none."""
+        made = self.choose(node, requests, gpus)
+        return None if made is None else [choice.allocated for choice in made]
+
+    def choose(
+        self, node: NodeInfo, requests: Sequence[DeviceRequest], gpus: Set[str] | None = None
+    ) -> list[DeviceChoice] | None:
+        """As `allocate`, with the request that each device is for."""
         steps = count()
 
-        def allows(choice: _Choice, made: Sequence[_Choice], state: AllocatedState) -> bool:
+        def allows(choice: DeviceChoice, made: Sequence[DeviceChoice], state: AllocatedState) -> bool:
             return (
                 next(steps) < self.most_steps
                 and (gpus is None or choice.allocated.device.gpu in gpus)
@@ -62,7 +69,7 @@ class Allocator:
                 and _meets_constraints(node, choice, made)
             )
 
-        def for_requests(first: int, made: list[_Choice], state: AllocatedState) -> Iterator[list[_Choice]]:
+        def for_requests(first: int, made: list[DeviceChoice], state: AllocatedState) -> Iterator[list[DeviceChoice]]:
             """Each way to meet the requests from that one on."""
             if first == len(requests):
                 yield made
@@ -76,8 +83,8 @@ class Allocator:
                         yield from for_requests(first + 1, more, after)
 
         def for_devices(
-            choices: Sequence[_Choice], wanted: int, made: list[_Choice], state: AllocatedState
-        ) -> Iterator[tuple[list[_Choice], AllocatedState]]:
+            choices: Sequence[DeviceChoice], wanted: int, made: list[DeviceChoice], state: AllocatedState
+        ) -> Iterator[tuple[list[DeviceChoice], AllocatedState]]:
             """Each way to take that many more of `choices`."""
             if not wanted:
                 yield made, state
@@ -91,11 +98,13 @@ class Allocator:
                     yield from for_devices(rest, wanted - 1, [*made, choice], state.plus([choice.allocated]))
 
         ways = for_requests(0, [], node.allocated if self.heeds_claims else AllocatedState())
-        return next(([choice.allocated for choice in made] for made in ways), None)
+        return next(ways, None)
 
-    def _choices(self, node: NodeInfo, request: DeviceRequest, alternative: ExactRequest) -> list[_Choice]:
+    def _choices(self, node: NodeInfo, request: DeviceRequest, alternative: ExactRequest) -> list[DeviceChoice]:
         amounts = ((device, consumption(device, alternative)) for device in self.matching(node, alternative))
-        return [_Choice(request, alternative, ConsumedDevice(device, it)) for device, it in amounts if it is not None]
+        return [
+            DeviceChoice(request, alternative, ConsumedDevice(device, it)) for device, it in amounts if it is not None
+        ]
 
     def _is_free(self, node: NodeInfo, state: AllocatedState, request: ExactRequest, wanted: ConsumedDevice) -> bool:
         device = wanted.device
@@ -111,7 +120,7 @@ class Allocator:
         return all(amount + state.counters[key] <= totals.get(key, 0) for key, amount in device.counters.items())
 
 
-def _meets_constraints(node: NodeInfo, choice: _Choice, made: Sequence[_Choice]) -> bool:
+def _meets_constraints(node: NodeInfo, choice: DeviceChoice, made: Sequence[DeviceChoice]) -> bool:
     for constraint in choice.request.constraints:
         names = set(constraint.requests)
         bound = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from dra_driver.model.common.names import EXTENDED_RESOURCE
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, stored_quantity
 from dra_driver.model.hardware.gpu import gpu_name_of
@@ -133,6 +134,12 @@ class NodeInfo:
             and sum(pod.memory_mib for pod in pods) <= max(0, self.free_memory_mib)
             and (not (pods and most_pods) or len(pods) + len(self.pods) <= most_pods)
         )
+
+    def free(self, resource: str) -> float:
+        """Of one that is neither CPU nor memory."""
+        pods = self.pods.values()
+        used = (it.gpus if resource == EXTENDED_RESOURCE else it.constraints.resources.get(resource, 0) for it in pods)
+        return self._allocatable(resource) - sum(used)
 
     def _allocatable(self, resource: str) -> float:
         return float(stored_quantity(self.node.get("status", {}).get("allocatable", {}).get(resource, 0)))

@@ -1,8 +1,10 @@
-"""Whether a request would get GPUs past a ResourceQuota of its namespace, which Kubernetes would not charge for it."""
+"""Whether a request would get GPUs past a ResourceQuota that neither Kubernetes nor the driver would charge for it."""
 
 import re
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
+from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple
 
 from dra_driver.model.common import names
@@ -13,11 +15,22 @@ from dra_driver.planning.scheduling.device_classes import DeviceClasses
 MEMORY_LIMIT = f"requests.{names.MEMORY_QUOTA}"
 
 _CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
-_CLASS_PREFIX = "requests.deviceclass.resource.kubernetes.io/"
+_CLASS_PREFIX = f"requests.{names.CLASS_RESOURCE_PREFIX}"
 _OF_PARTITIONS = r"nvidia\.com/mig-|mig\.das\.com/|instaslice\.redhat\.com/accelerator-memory"
 _OF_ANY_GPU = r"nvidia\.com/gpu|volcano\.sh/v?gpu-|aliyun\.com/gpu-|gpu\.dra-driver\.dev/memory-quota"
 # Kubernetes counts an extended resource only under `requests`. HAMi itself counts two under `limits`.
 _OF_GPUS = re.compile(rf"requests\.({_OF_PARTITIONS}|{_OF_ANY_GPU})|limits\.nvidia\.com/gpu(mem|cores)")
+
+_COUNTED = re.compile(
+    r"requests\.(gpu\.dra-driver\.dev/memory-quota|nvidia\.com/gpu)|(requests|limits)\.nvidia\.com/gpu(mem|cores)"
+)
+
+
+def counted_resource(entry: str, renamed: Mapping[str, str]) -> str | None:
+    """The last part of its usual name, if the driver counts every claim against that entry of a ResourceQuota."""
+    prefix, _, resource = entry.partition(".")
+    usual = f"{prefix}.{renamed.get(resource, resource)}"
+    return usual.rpartition("/")[2] if _COUNTED.fullmatch(usual) else None
 
 
 class Limit(NamedTuple):
@@ -26,18 +39,21 @@ class Limit(NamedTuple):
     quota: str
     resource: str
     is_scoped: bool = False
-    """A quota with scopes counts no claim."""
+    """To Kubernetes, a quota with scopes counts no claim."""
+    is_counted: bool = False
+    """By the driver."""
 
     @property
     def device_class(self) -> str | None:
         return self.resource.removesuffix(_CLASS_SUFFIX) if self.resource.endswith(_CLASS_SUFFIX) else None
 
 
-def limits_of(quota: Object, renamed: Collection[str] = ()) -> tuple[Limit, ...]:
+def limits_of(quota: Object, renamed: Mapping[str, str] = MappingProxyType({})) -> tuple[Limit, ...]:
     """Those on GPUs, and those on any DeviceClass. `renamed` are GPU resources by an administrator's own names."""
     spec = quota.get("spec") or {}
     is_scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
-    limits = (Limit(quota["metadata"]["name"], resource, is_scoped) for resource in sorted(spec.get("hard") or ()))
+    name = quota["metadata"]["name"]
+    limits = (Limit(name, it, is_scoped, bool(counted_resource(it, renamed))) for it in sorted(spec.get("hard") or ()))
     return tuple(
         each
         for each in limits
@@ -57,10 +73,6 @@ class Quotas:
     charges_extended_resources: bool = False
     """From Kubernetes 1.35, a claim is also charged to the extended resource of its class."""
 
-    @property
-    def memory_limit(self) -> Limit | None:
-        return next((each for each in self.limits if each.resource == MEMORY_LIMIT), None)
-
     def counts_class(self, name: str) -> bool:
         resources = {name + _CLASS_SUFFIX}
         # A class keeps its extended resource only where DRAExtendedResource is on.
@@ -73,38 +85,20 @@ class Quotas:
         has_pool_limit = any(self.classes.pool_of(each.device_class or "") for each in self.limits)
         return self.counts_class(pool_class) or (has_pool_limit and not self.counts_class(general_class))
 
-    def class_to_charge(self, name: str) -> str:
-        """The class on which a claim is stored. Only the class that has an extended resource is charged to that."""
-        resource = self.classes.ours.get(names.EXTENDED_CLASS)
-        if name != names.GPU_CLASS or self.counts_class(name) or not (resource and self.charges_extended_resources):
-            return name
-        is_limited = any(each.resource == f"requests.{resource}" and not each.is_scoped for each in self.limits)
-        return names.EXTENDED_CLASS if is_limited else name
-
-    def check_claim(self, spec: Object, charged: Set[str]) -> Iterator[Problem]:
+    def check_claim(self, spec: Object, charged: Set[str] = frozenset()) -> Iterator[Problem]:
         """`charged` are the quota resources that the claim's pod has been charged for it."""
         for path, request in self.classes.requests_in(spec):
-            if not request.get("adminAccess"):
-                yield from (problem.under(path) for problem in self._check_request(request, charged))
+            name = request["deviceClassName"]
+            if not (request.get("adminAccess") or self.counts_class(name)):
+                passed = (it for it in self._uncounted() if it.resource not in charged and self._covers(it, request))
+                yield from (Problem(path, _refusal(each, name)) for each in islice(passed, 1))
 
-    def check_extended_resource(self) -> Iterator[Problem]:
-        """For a pod that keeps its nvidia.com/gpu, which a device plugin may serve with no claim."""
-        if self.memory_limit and not any(map(self.counts_class, (names.GPU_CLASS, names.EXTENDED_CLASS))):
-            yield Problem("", _refusal(self.memory_limit, names.EXTENDED_RESOURCE, names.GPU_CLASS))
-
-    def _check_request(self, request: Object, charged: Set[str]) -> Iterator[Problem]:
-        name = self.class_to_charge(request["deviceClassName"])
-        passed = [each for each in self.limits if each.resource not in charged and self._covers(each, request)]
-        if self.charges_extended_resources:
-            passed = [it for it in passed if it.is_scoped or it.resource != f"requests.{self.classes.ours.get(name)}"]
-        if self.memory_limit and MEMORY_LIMIT in charged:
-            # Memory is the finer measure of what the general classes count, but says nothing of pools.
-            passed = [it for it in passed if not it.device_class or self.classes.pool_of(it.device_class)]
-        if passed and not self.counts_class(name):
-            yield Problem("", _refusal(passed[0], f"a claim on the DeviceClass {name}", name))
-        elif self.memory_limit in passed:
-            message = f"is not charged to {MEMORY_LIMIT}, since the quota on {name} takes its place for this claim"
-            yield Problem("", message, warning=True)
+    def _uncounted(self) -> list[Limit]:
+        """Memory is the finer measure of what the general classes count, but says nothing of pools."""
+        limits = [each for each in self.limits if not each.is_counted]
+        if any(each.resource == MEMORY_LIMIT and not each.is_scoped for each in self.limits):
+            return [it for it in limits if not it.device_class or self.classes.pool_of(it.device_class)]
+        return limits
 
     def _covers(self, limit: Limit, request: Object) -> bool:
         """Whether the request could get a device of the kind that the limit is on."""
@@ -125,7 +119,7 @@ class Quotas:
         return {asked, limited} != {names.GPU_CLASS, names.MIG_CLASS}
 
 
-def _refusal(limit: Limit, what: str, device_class: str) -> str:
+def _refusal(limit: Limit, device_class: str) -> str:
     remedy = f"have an administrator set a quota on {device_class}{_CLASS_SUFFIX} here, which then takes its place"
     if limit.device_class:
         how = (
@@ -134,6 +128,5 @@ def _refusal(limit: Limit, what: str, device_class: str) -> str:
             else "use that class"
         )
         remedy = f"{how}, or {remedy}"
-    elif limit.resource == MEMORY_LIMIT:
-        remedy = f"ask by the pod's {names.API_GROUP}/ annotations, which are charged, or {remedy}"
+    what = f"a claim on the DeviceClass {device_class}"
     return f"ResourceQuota {limit.quota} limits {limit.resource}, which cannot be charged for {what}; {remedy}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX, EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
 from dra_driver.model.kube.pod import Pod
@@ -77,10 +77,22 @@ class Snapshot:
 
     @cached_property
     def extended_class(self) -> Object | None:
-        """The one for nvidia.com/gpu. Of several, the scheduler takes the newest, then the first by name."""
-        found = [each for each in self.classes if each["spec"].get("extendedResourceName") == EXTENDED_RESOURCE]
-        found.sort(key=lambda each: each["metadata"]["name"])
-        return max(found, key=lambda each: each["metadata"].get("creationTimestamp", ""), default=None)
+        """The one for nvidia.com/gpu."""
+        return self._extended_classes.get(EXTENDED_RESOURCE)
+
+    def class_of_resource(self, resource: str) -> str | None:
+        """The name of the one that serves an extended resource."""
+        if resource.startswith(CLASS_RESOURCE_PREFIX):
+            return resource.removeprefix(CLASS_RESOURCE_PREFIX)
+        found = self._extended_classes.get(resource)
+        return str(found["metadata"]["name"]) if found else None
+
+    @cached_property
+    def _extended_classes(self) -> dict[str | None, Object]:
+        """By resource. Of several, the scheduler takes the newest, then the first by name."""
+        found = sorted(self.classes, key=lambda each: each["metadata"]["name"], reverse=True)
+        found.sort(key=lambda each: each["metadata"].get("creationTimestamp", ""))
+        return {each["spec"].get("extendedResourceName"): each for each in found}
 
     def claims_of(self, pod: Pod) -> list[PodClaim]:
         """Its nvidia.com/gpu is a request for whole GPUs, whether or not the scheduler has made a claim for it."""

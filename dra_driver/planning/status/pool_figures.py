@@ -1,5 +1,6 @@
 """A pool's phase and figures, from its GPUs."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -79,6 +80,16 @@ def _amounts(memory_mib: Iterable[int | None], tflops: Iterable[float | None]) -
         "tflops": compute.known and round(compute.known, 1),
         "partial": memory.is_partial or compute.is_partial or None,
     }
+
+
+def kept_gpus(pool: Object, gpus: Iterable[GpuSummary]) -> list[str] | None:
+    """For the admission policy, which cannot tell a GPU's pool. Each is a node and the numbers of its GPUs."""
+    if "namespaceSelector" not in pool["spec"]:
+        return None
+    by_node = defaultdict(list)
+    for gpu in sorted(gpus, key=lambda each: (each.node, each.name)):
+        by_node[gpu.node].append(gpu.name.removeprefix("gpu-"))
+    return [f"{node}/{','.join(numbers)}" for node, numbers in by_node.items()]
 
 
 def phase_of(conditions: Iterable[Object], figures: Object) -> str:

@@ -15,6 +15,7 @@ from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.names import API_GROUP, MEMORY_QUOTA, TRANSLATED_LABEL
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, format_bytes
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import dialects_of, goes_with, switched_off
@@ -25,7 +26,6 @@ from dra_driver.planning.translation.reader import PodReader, annotation_path
 RECORD = f"translated.{API_GROUP}/record"
 
 _TEMPLATE_PREFIX = "translated-gpu-"
-_DEFAULT_SCHEDULER = "default-scheduler"
 _CONTAINERS = ("containers", "initContainers")
 
 
@@ -76,13 +76,6 @@ def templates_of(pod: Object) -> dict[str, Object]:
     return {}
 
 
-def charged_spec(pod: Object, entry: str) -> Object | None:
-    """The spec of the claim of that name in the pod, if the webhook made it and charged the pod for it."""
-    limits = (pod["spec"]["containers"][0].get("resources") or {}).get("limits") or {}
-    names = {each["name"]: each["resourceClaimTemplateName"] for each in _own_entries(pod)}
-    return templates_of(pod).get(names.get(entry, "")) if MEMORY_QUOTA in limits else None
-
-
 def main_container_of(pod: Object) -> str | None:
     """As of its translation. Raises InvalidError."""
     record = _record_of(pod)
@@ -117,7 +110,7 @@ def original(pod: Object) -> Object:
     spec = _with_containers(pod["spec"], restored)
     if others := [each for each in spec.pop("resourceClaims", None) or () if each not in entries]:
         spec["resourceClaims"] = others
-    if record.scheduler and spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER:
+    if record.scheduler and spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER:
         spec["schedulerName"] = record.scheduler
     metadata = without(without(pod["metadata"], "annotations", [RECORD]), "labels", [TRANSLATED_LABEL])
     return pod | {"metadata": metadata, "spec": spec}
@@ -166,7 +159,7 @@ def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},
         "annotations": (metadata.get("annotations") or {}) | {RECORD: _recorded(translation, zeros)},
     }
-    spec = {"schedulerName": _DEFAULT_SCHEDULER} | translation.pod["spec"]
+    spec = {"schedulerName": DEFAULT_SCHEDULER} | translation.pod["spec"]
     # The API server refuses a container with no limit under a LimitRange's max, and would add the default again.
     spec = _with_containers(spec, lambda each: _with_amounts(each, dict.fromkeys(zeros, "0")))
     if context.settings.memory_quota and translation.booked_mib:
@@ -232,5 +225,5 @@ def updated(pod: Object, old: Object, context: TranslationContext) -> Object:
             stored = _with_amounts(with_resources(spec[key][index], same), zeros)
             spec[key] = [*spec[key][:index], stored, *spec[key][index + 1 :]]
     if reader.scheduler == record.scheduler:
-        spec["schedulerName"] = _DEFAULT_SCHEDULER
+        spec["schedulerName"] = DEFAULT_SCHEDULER
     return pod | {"spec": spec}

@@ -8,7 +8,7 @@ from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import Problem, abridged, refuse
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Quotas
+from dra_driver.planning.scheduling.quota import Quotas
 from dra_driver.planning.translation.claims import TranslatedClaim, claim_for, request_name
 from dra_driver.planning.translation.dialects import read_requests, switched_off, unread_resources
 from dra_driver.planning.translation.fleet import Fleet
@@ -41,9 +41,8 @@ class TranslationContext:
         claim = claim_for(
             request.wanted, self.fleet, self.driver, round_up=round_up, quotas=self.quotas, by_device=by_device
         )
-        for problem in self.quotas.check_claim(claim.spec, {MEMORY_LIMIT} if self.settings.memory_quota else set()):
-            if not problem.warning:
-                raise ValueError(problem.message)
+        for problem in self.quotas.check_claim(claim.spec):
+            raise ValueError(problem.message)
         return claim
 
     def reader(self, pod: object) -> PodReader:

@@ -10,11 +10,12 @@ import jsonpatch
 from dra_driver.model.common.decoding import Lenient
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem, refuse
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.scheduling.quota import Quotas
+from dra_driver.planning.queueing.gate import GateContext, with_gate
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks import claim_review
+from dra_driver.planning.webhooks.allocation_review import AllocationContext, why_refused
 from dra_driver.planning.webhooks.claim_review import ClaimContext
 from dra_driver.planning.webhooks.validation import check_manifest
 
@@ -79,9 +80,21 @@ def answer_claim_review(request: AdmissionRequest, context_in: Callable[[str], C
         refuse("request.object", "is not a claim or a template")
 
 
-def answer_extended_resource_review(request: AdmissionRequest, quotas_in: Callable[[str], Quotas]) -> Object:
-    """Of a pod that asks for nvidia.com/gpu."""
-    return _answer(request, list(quotas_in(request.namespace).check_extended_resource()), HTTPStatus.FORBIDDEN)
+def answer_gate_review(request: AdmissionRequest, context_in: Callable[[str], GateContext]) -> Object:
+    """Raises InvalidError unless it is of a pod. `context_in` may raise DriverError."""
+    try:
+        return _changing(request, with_gate(request.object or {}, context_in(request.namespace)), ())
+    except (KeyError, TypeError, AttributeError):
+        refuse("request.object", "is not a pod")
+
+
+def answer_allocation_review(request: AdmissionRequest, context_in: Callable[[str], AllocationContext]) -> Object:
+    """Raises InvalidError unless it is of a claim. `context_in` may raise DriverError."""
+    try:
+        why = why_refused(request.object or {}, context_in(request.namespace))
+    except (KeyError, TypeError, AttributeError):
+        refuse("request.object", "is not a claim")
+    return _answer(request, [Problem("", why)] if why else [], HTTPStatus.FORBIDDEN)
 
 
 def answer_steering_review(request: AdmissionRequest, *, is_steering: bool) -> Object:

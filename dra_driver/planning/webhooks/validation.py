@@ -20,6 +20,7 @@ from dra_driver.model.api.parameters import (
 from dra_driver.model.api.pool import GpuPool, GpuSelector, LabelSelector, PoolSpec
 from dra_driver.model.api.profile import WorkloadProfile
 from dra_driver.model.api.share_config import ShareConfig, is_share_config, parse_share_config
+from dra_driver.model.api.teams.quota import GpuQuota
 from dra_driver.model.common import names
 from dra_driver.model.common.decoding import Lenient, decode, field_path, quoted_numbers
 from dra_driver.model.common.errors import InvalidError, Problem, abridged, quote, suggest
@@ -61,6 +62,8 @@ def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Pr
         if is_ours and header.kind == "WorkloadProfile":
             decode(WorkloadProfile, manifest)
             return quoted_numbers(WorkloadProfile, manifest)
+        if header.kind.lower() == "gpuquota":
+            return chain(_check_quota(decode(GpuQuota, manifest)), quoted_numbers(GpuQuota, manifest))
         if header.kind == "GPUPool" or is_ours:
             return chain(_check_pool(decode(GpuPool, manifest), gates), quoted_numbers(GpuPool, manifest))
     except InvalidError as error:
@@ -75,6 +78,12 @@ def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Pr
         misspelt = header.kind not in known and header.api_version.startswith("resource.k8s.io/") and "?" in remedy
         return [Problem("kind", f"unknown kind {quote(header.kind)}; {remedy}")] if misspelt else []
     return _check_spec(manifest, header.kind, driver, gates)
+
+
+def _check_quota(quota: GpuQuota) -> Iterator[Problem]:
+    spec = quota.spec
+    if not (spec.limit.model_fields_set or spec.guaranteed.model_fields_set):
+        yield Problem("spec", "has no limit and no guarantee, so it only counts what the team books", warning=True)
 
 
 def _check_sizes(spec: PoolSpec) -> Iterator[Problem]:

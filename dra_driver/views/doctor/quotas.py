@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import some
-from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
+from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.scheduling.quota import MEMORY_LIMIT, Limit, Quotas, limits_of
+from dra_driver.planning.scheduling.quota import Limit, Quotas, limits_of
 from dra_driver.planning.translation.limit_ranges import bounds_of
 from dra_driver.views.doctor.findings import Finding
-
-_RESOURCE = f"requests.{EXTENDED_RESOURCE}"
 
 
 def of_quotas(quotas: Sequence[Object], settings: TranslationSettings) -> Iterator[Finding]:
@@ -21,13 +19,11 @@ def of_quotas(quotas: Sequence[Object], settings: TranslationSettings) -> Iterat
         limits[quota["metadata"]["namespace"]] += limits_of(quota, settings.resource_names)
     namespaces = defaultdict[str, list[str]](list)
     for namespace, found in sorted(limits.items()):
-        old = [
-            it.resource for it in found if "deviceclass.resource." not in it.resource and it.resource != MEMORY_LIMIT
-        ]
+        old = [it.resource for it in found if "deviceclass.resource." not in it.resource and not it.is_counted]
         if old and not any(map(Quotas(found).counts_class, (GPU_CLASS, SHARE_CLASS, MIG_CLASS))):
-            namespaces[_RESOURCE if _RESOURCE in old else old[0]].append(namespace)
+            namespaces[old[0]].append(namespace)
     for resource, where in namespaces.items():
-        message = f"a quota on {resource} cannot count shares or partitions, in {some(where, 8)}"
+        message = f"a quota on {resource} cannot count claims, in {some(where, 8)}"
         remedy = "The webhook refuses them there until their DeviceClass has a quota too (docs/tasks/quota.md)."
         yield Finding("warn", "Quotas", message, remedy)
 

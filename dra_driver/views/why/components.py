@@ -3,7 +3,8 @@
 import json
 from datetime import datetime, timedelta
 
-from dra_driver.model.kube.pod import Pod
+from dra_driver.model.api.teams.admission import ADMISSION_GATE
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, Pod
 from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.planning.translation.mutation import is_template_name
 from dra_driver.views import text
@@ -11,20 +12,19 @@ from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.pod_state import PodState
 
 _PATIENCE = timedelta(seconds=15)
-_DEFAULT_SCHEDULER = "default-scheduler"
 _LEASE_GRACE = timedelta(minutes=1)
-_CHECK_CONTROLLER = "have an administrator start the driver's controller; kubectl gpu doctor checks it"
+CHECK_CONTROLLER = "have an administrator start the driver's controller; kubectl gpu doctor checks it"
 
 
 def of_gates(state: PodState) -> Answer | None:
-    if others := [gate for gate in state.pod.gates if gate != GATE]:
+    if others := [gate for gate in state.pod.gates if gate not in (GATE, ADMISSION_GATE)]:
         return Answer("Gated", f"the scheduling gate {', '.join(others)} holds it", (), "ask whoever set the gate")
-    if not state.pod.gates:
+    if state.pod.gates != (GATE,):
         return None
     if not is_overdue(state.pod, state.now):
         return Answer("Gated", f"the driver's own gate {GATE} holds it while its node is chosen", (), "wait a moment")
     patch = json.dumps({"spec": {"schedulingGates": None}}, separators=(",", ":"))
-    remedy = f"{_CHECK_CONTROLLER}. Or run kubectl patch pod -n {state.pod.namespace} {state.pod.name} -p '{patch}'"
+    remedy = f"{CHECK_CONTROLLER}. Or run kubectl patch pod -n {state.pod.namespace} {state.pod.name} -p '{patch}'"
     detail = f"the controller takes it off within seconds, and has not in {_age(state)}: it is down, or may not"
     return Answer("ControllerDown", f"the driver's own gate {GATE} holds it", (detail,), remedy)
 
@@ -42,7 +42,7 @@ def of_missing_claim(state: PodState) -> Answer | None:
         )
     detail = "it is down, or the namespace has lost its label for translation"
     return Answer(
-        "ControllerDown", "the driver's controller has not made its claim's template", (detail,), _CHECK_CONTROLLER
+        "ControllerDown", "the driver's controller has not made its claim's template", (detail,), CHECK_CONTROLLER
     )
 
 
@@ -80,7 +80,7 @@ def of_unmade_claim(state: PodState) -> Answer | None:
 
 
 def uses_kube_scheduler(state: PodState) -> bool:
-    return state.scheduler in ("", _DEFAULT_SCHEDULER)
+    return state.scheduler in ("", DEFAULT_SCHEDULER)
 
 
 def is_overdue(pod: Pod, now: datetime | None) -> bool:

@@ -30,6 +30,7 @@ from dra_driver.views.why.components import (
     uses_kube_scheduler,
 )
 from dra_driver.views.why.pod_state import PodState
+from dra_driver.views.why.queue import of_queue, with_preemption
 from dra_driver.views.why.quota import of_quotas
 from dra_driver.views.why.remedies import Remedies, oversized
 from dra_driver.views.why.resources import (
@@ -66,11 +67,19 @@ def diagnose(state: PodState) -> Answer:
         return Answer("NotWaiting", f"it does not wait: it {'has ended' if pod.has_ended else 'is being deleted'}")
     if pod.node_name:
         return of_untranslated(state) or diagnose_bound(state)
-    for check in (of_untranslated, of_gates, of_missing_claim, of_extended_resources, of_scheduler, of_hami_claims):
+    for check in (
+        of_untranslated,
+        of_gates,
+        of_missing_claim,
+        of_queue,
+        of_extended_resources,
+        of_scheduler,
+        of_hami_claims,
+    ):
         if answer := check(state):
             return answer
     try:
-        return _with_outlook(state, _of_unscheduled(state))
+        return with_preemption(state, _with_outlook(state, _of_unscheduled(state)))
     except UnreadableSelectorError as error:
         return Answer("Unknown", "a selector uses what this tool cannot evaluate", (str(error), *state.quoted_verdict))
 

@@ -47,6 +47,11 @@ class PodState:
     settings: TranslationSettings = field(default_factory=TranslationSettings)
     translation: TranslationContext | None = None
     """As the webhook would have it for the pod now."""
+    line: Sequence[Pod] = ()
+    """For a pod that waits for a quota, the pods that have no node."""
+    knows_line: bool = True
+    """False if those are only its own namespace's."""
+    why_webhook_fails: str | None = None
 
     @cached_property
     def pod(self) -> Pod:

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dra_driver.model.common.objects import Object, matches_labels
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.scheduling.eviction.budgets import budgets_of
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+CRITICAL_PRIORITY = 2_000_000_000
 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-_CRITICAL = 2_000_000_000
 
 _OfPod = Literal["OtherNamespace", "NotRecreated", "Annotated", "Critical", "LastingClaim", "Job", "LocalStorage"]
 Reason = _OfPod | Literal["Budget", "TaintedGpu", "NoTemplate", "CouldReturn", "NoRoom", "NoRoomOnItsNode"]
@@ -38,12 +39,10 @@ class EvictionRules:
         for pod in pods:
             if reason := self._why_pinned(pod):
                 yield Obstacle(reason, str(pod))
-        for budget in self.budgets:
-            selector = budget["spec"].get("selector")
-            if selector is not None and not budget.get("status", {}).get("disruptionsAllowed"):
-                for pod in (pod for pod in pods if pod.namespace == budget["metadata"]["namespace"]):
-                    if matches_labels(selector, pod.labels):
-                        yield Obstacle("Budget", str(pod), budget["metadata"]["name"])
+        for pod in pods:
+            for budget in budgets_of(pod, self.budgets):
+                if not budget.get("status", {}).get("disruptionsAllowed"):
+                    yield Obstacle("Budget", str(pod), budget["metadata"]["name"])
 
     def _why_pinned(self, pod: Pod) -> _OfPod | None:
         if self.namespace not in (None, pod.namespace):
@@ -52,7 +51,7 @@ class EvictionRules:
             return "NotRecreated"
         if pod.annotations.get(SAFE_TO_EVICT) == "false" or pod.annotations.get(_DO_NOT_DISRUPT, "false") != "false":
             return "Annotated"
-        if pod.priority >= _CRITICAL:
+        if pod.priority >= CRITICAL_PRIORITY:
             return "Critical"
         if any(not each.template and each.name != EXTENDED for each in pod.claims):
             return "LastingClaim"

@@ -150,7 +150,8 @@ class Search:
 
     @cached_property
     def _anti_affinity(self) -> list[Object]:
-        selectors = {repr(each): each for pod in self.snapshot.pods if pod.node_name for each in pod.anti_affinity}
+        terms = (term for pod in self.snapshot.pods if pod.node_name for term in pod.constraints.anti_affinity)
+        selectors = {repr(each): each["labelSelector"] for each in terms if "labelSelector" in each}
         return list(selectors.values())
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
+from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, Pod
 
 GATE = f"{API_GROUP}/steering"
 # The scheduler scales these so that the best node which fits has 100. It then leads the next by more than its other
 # scores make up.
 WEIGHTS = (100, 33, 11, 4, 1)
 
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def is_gated(pod: Object) -> bool:
@@ -24,10 +25,10 @@ def may_steer(pod: Object) -> bool:
     owners = (pod.get("metadata") or {}).get("ownerReferences") or ()
     return not (
         spec.get("nodeName")
-        or spec.get("schedulerName", "default-scheduler") != "default-scheduler"
-        or _other_gates(pod)
+        or spec.get("schedulerName", DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER
+        or any(each != {"name": ADMISSION_GATE} for each in _other_gates(pod))
         or any(each.get("kind") == "DaemonSet" for each in owners)
-        or any((each or {}).get(_PREFERRED) for each in (spec.get("affinity") or {}).values())
+        or any((each or {}).get(PREFERRED) for each in (spec.get("affinity") or {}).values())
         or any(it.get("whenUnsatisfiable") == "ScheduleAnyway" for it in spec.get("topologySpreadConstraints") or ())
     )
 
@@ -43,21 +44,23 @@ def admitted(pod: Object, *, is_steering: bool) -> Object:
 def release(pod: Pod, resource_version: str, nodes: Sequence[str]) -> Object:
     """A merge patch, which fails if the pod has changed. `nodes` are the preferred ones, the best first."""
     spec: Object = {"schedulingGates": [{"name": name} for name in pod.gates if name != GATE] or None}
-    if terms := [{"weight": weight, "preference": _term(node)} for weight, node in zip(WEIGHTS, nodes, strict=False)]:
-        spec["affinity"] = {"nodeAffinity": {_PREFERRED: terms}}
+    if terms := [
+        {"weight": weight, "preference": node_term(node)} for weight, node in zip(WEIGHTS, nodes, strict=False)
+    ]:
+        spec["affinity"] = {"nodeAffinity": {PREFERRED: terms}}
     return {"metadata": {"resourceVersion": resource_version}, "spec": spec}
 
 
 def preferred_node(pod: Object) -> str | None:
-    for term in pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_PREFERRED, ())[:1]:
+    for term in pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(PREFERRED, ())[:1]:
         for field in term["preference"].get("matchFields", ()):
             node = field["values"][0]
-            if term["weight"] == WEIGHTS[0] and term["preference"] == _term(node):
+            if term["weight"] == WEIGHTS[0] and term["preference"] == node_term(node):
                 return str(node)
     return None
 
 
-def _term(node: str) -> Object:
+def node_term(node: str) -> Object:
     return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
 
 

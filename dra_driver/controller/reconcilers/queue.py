@@ -1,0 +1,171 @@
+"""Admitting the pods that wait for GPUs. Only the leader does, so that no two admissions count on the same quota."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from http import HTTPStatus
+from math import inf
+
+from dra_driver.controller.cache.cluster import ClusterCache
+from dra_driver.controller.cache.inventory import Inventory
+from dra_driver.controller.cache.lookups import ApiLookups
+from dra_driver.controller.cache.teams import TeamCache
+from dra_driver.controller.cache.usage import UsageScraper
+from dra_driver.controller.reconcilers.admissions import AdmissionWriter
+from dra_driver.controller.reconcilers.preemptions import Preemptor
+from dra_driver.controller.reconcilers.requeuing import Requeuer
+from dra_driver.kube.api import PODS, QUOTAS, UNFINISHED, Api, ignoring
+from dra_driver.kube.leader import LeaderElector
+from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
+from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.metrics.node_metrics import Point
+from dra_driver.planning.queueing.queue import QueuePlan, plan_queue
+from dra_driver.planning.queueing.state import QueueState
+from dra_driver.planning.queueing.status import quota_points, quota_statuses
+from dra_driver.system.concurrency.waiting import pass_on
+from dra_driver.system.logs import Notices
+
+_GATHER_SECONDS = 0.02
+_HURRIED_SECONDS = 0.1
+_TICK_SECONDS = 1
+_STATUS_SECONDS = 1
+_REFUSED_SECONDS = 12  # the scheduler pauses for 10 at most between two tries
+_PAGE = 500
+
+
+class PodQueue:
+    def __init__(
+        self,
+        api: Api,
+        inventory: Inventory,
+        cluster: ClusterCache,
+        teams: TeamCache,
+        scraper: UsageScraper,
+        elector: LeaderElector,
+        *,
+        holds_groups: bool,
+    ) -> None:
+        self._api = api
+        self._clock = api.clock
+        self._cluster = cluster
+        self._teams = teams
+        self._scraper = scraper
+        self._elector = elector
+        self._holds_groups = holds_groups
+        self._wake = threading.Event()
+        for listeners in (inventory.listeners, cluster.listeners, teams.listeners, elector.listeners):
+            listeners.append(self._wake.set)
+        self._lookups = ApiLookups(api)
+        self._writer = AdmissionWriter(api, self._may_act)
+        self._preemptor = Preemptor(api, self._may_act)
+        self._requeuer = Requeuer(api, inventory)
+        self._notices = Notices()
+        self._stop = threading.Event()
+        self._is_wanted = False
+        self._caught_up_in: int | None = None
+        """The elector's term."""
+        self._refused_since: dict[str, float] = {}
+        self._status_due = -inf
+        self._points: list[Point] = []
+
+    def is_wanted(self) -> bool:
+        """From the first quota, preempting pool or gated pod on. Until then it costs nothing."""
+        if not self._is_wanted and self._teams.synced:
+            teams = self._teams.teams()
+            is_gated = (ADMISSION_GATE in each.pod.gates for each in self._cluster.held.objects)
+            self._is_wanted = bool(teams.quotas or teams.preemption or teams.selectors) or any(is_gated)
+        return self._is_wanted
+
+    def points(self) -> Iterator[Point]:
+        """The quotas' are the leader's alone, so that a sum over replicas counts each once."""
+        yield from self._points if self._elector.seconds_left else ()
+        yield from self._preemptor.points()
+
+    def run(self, stop: threading.Event) -> None:
+        self._stop = stop
+        pass_on(stop, self._wake)
+        took = 0.0
+        while not self._clock.wait(stop, max(_GATHER_SECONDS, min(took, _TICK_SECONDS) / 2)):
+            self._wake.clear()
+            began = self._clock.monotonic()
+            pause: float | None = None
+            if self.is_wanted():
+                self._elector.hurry()
+                self._cluster.start_all()
+                pause = _TICK_SECONDS
+                with self._notices.catching("cannot admit pods"):
+                    if self._may_act() and self._is_caught_up():
+                        pause = self._reconcile()
+            took = self._clock.monotonic() - began
+            self._clock.wait(self._wake, pause and max(pause, 5 * took))
+
+    def _may_act(self) -> bool:
+        is_current = self._cluster.is_current and self._teams.synced and not self._teams.is_stale
+        return bool(self._elector.seconds_left) and is_current and not self._stop.is_set()
+
+    def _is_caught_up(self) -> bool:
+        """A new leader must know each admission of the last, and a watch can be behind without any sign of it."""
+        term = self._elector.term
+        if self._caught_up_in != term:
+            pages = self._api.pages(PODS, {"fieldSelector": UNFINISHED}, _PAGE, metadata_only=True)
+            listed = (each["metadata"] for page in pages for each in page["items"] or ())
+            stored = {(each["uid"], each.get("annotations", {}).get(ADMISSION_ANNOTATION)) for each in listed}
+            pods = (each.pod for each in self._cluster.pods.objects)
+            known = {(each.uid, each.annotations.get(ADMISSION_ANNOTATION)) for each in pods}
+            if not any(admission for _, admission in stored - known):
+                self._caught_up_in = term
+        return self._caught_up_in == term
+
+    def _reconcile(self) -> float:
+        """Gives the longest pause until the next pass."""
+        cached = self._writer.as_known(self._cluster.pods.objects)
+        self._preemptor.keep_only(cached.keys())
+        self._lookups.forget_old()
+        pods = [self._preemptor.as_known(each.pod) for each in cached.values()]
+        state = QueueState(
+            self._cluster.snapshot(pods),
+            self._teams.teams(),
+            self._lookups,
+            self._clock.now().timestamp(),
+            idle_claims=self._scraper.idle_claims,
+            unevictable=self._preemptor.unevictable,
+            long_refused=self._long_refused(pods),
+            unwritable=self._writer.unwritable,
+            holds_groups=self._holds_groups,
+        )
+        state = replace(state, lingering=self._writer.lingering(state))
+        plan = plan_queue(state)
+        has_written = self._writer.apply(plan, state, cached)
+        if plan.preemptions:
+            self._preemptor.apply(plan.preemptions)
+            self._lookups.forget_budgets()
+        self._requeuer.follow(plan.overlooked)
+        is_written = self._write_statuses(state, plan)
+        if has_written or plan.is_hurried:
+            return _HURRIED_SECONDS
+        is_quiet = plan.is_settled and is_written and not state.unwritable
+        return min(self._requeuer.next_due or inf, 60 if is_quiet else _TICK_SECONDS)
+
+    def _long_refused(self, pods: list[Pod]) -> set[str]:
+        now = self._clock.monotonic()
+        refused = (each.uid for each in pods if each.has_scheduler_error and not each.node_name)
+        self._refused_since = {uid: self._refused_since.get(uid, now) for uid in refused}
+        return {uid for uid, since in self._refused_since.items() if now > since + _REFUSED_SECONDS}
+
+    def _write_statuses(self, state: QueueState, plan: QueuePlan) -> bool:
+        """False if some must wait, so that a burst of pods is a few writes."""
+        statuses = quota_statuses(state.teams, plan)
+        self._points = list(quota_points(state.teams.quotas, statuses))
+        stored: dict[str, Object] = {
+            it["metadata"]["name"]: it.get("status", {}) for it in self._teams.gpu_quotas.objects
+        }
+        changed = {name: status for name, status in statuses.items() if stored.get(name, status) != status}
+        if changed and self._clock.monotonic() < self._status_due:
+            return False
+        with self._notices.catching("cannot write the status of a GPUQuota"):
+            for name, status in changed.items():
+                self._status_due = self._clock.monotonic() + _STATUS_SECONDS
+                with ignoring(HTTPStatus.NOT_FOUND):
+                    self._api.request("PATCH", f"{QUOTAS}/{name}/status", {"status": status})
+        return True

@@ -1,0 +1,1 @@
+"""What an administrator sets for teams, and what the controller decides about their pods."""

@@ -1,0 +1,1 @@
+"""Which pods may have GPUs next: quota, borrowing, preemption and pod groups."""

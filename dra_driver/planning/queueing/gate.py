@@ -1,0 +1,98 @@
+"""The scheduling gate behind which a pod waits for its admission."""
+
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+
+from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
+from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX
+from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim import EXTENDED
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
+from dra_driver.model.kube.pod_constraints import REQUIRED
+from dra_driver.model.kube.pod_group import pod_group_of
+from dra_driver.planning.queueing.queue import Decision
+from dra_driver.planning.queueing.state import QueueState
+from dra_driver.planning.queueing.teams import Teams
+from dra_driver.planning.scheduling.device_classes import DeviceClasses
+from dra_driver.planning.scheduling.scoring.gate import PREFERRED, WEIGHTS, node_term
+
+
+@dataclass(frozen=True)
+class GateContext:
+    namespace: str
+    teams: Teams
+    classes: DeviceClasses
+    has_reservations: bool
+    holds_groups: bool
+    spec_of: Callable[[Object], Object | None]
+    """That of the claim or template which an entry of the pod's resourceClaims names. None if it is not known."""
+
+
+def with_gate(pod: Object, context: GateContext) -> Object:
+    """It comes again if a later webhook changes it, and may then have to lose the gate."""
+    gates = pod["spec"].get("schedulingGates") or []
+    others = [each for each in gates if each != {"name": ADMISSION_GATE}]
+    wanted = _must_wait(pod, context)
+    if wanted == (others != gates):
+        return pod
+    return pod | {"spec": pod["spec"] | {"schedulingGates": others + [{"name": ADMISSION_GATE}] * wanted}}
+
+
+def _must_wait(pod: Object, context: GateContext) -> bool:
+    """A pod that has its node gets no allocation, and so books nothing."""
+    spec = pod["spec"]
+    if spec.get("nodeName"):
+        return False
+    is_default = spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
+    is_in_a_group = context.holds_groups and is_default and pod_group_of(pod, context.namespace)
+    is_queued = is_in_a_group or context.has_reservations or context.teams.has_quota(context.namespace)
+    if any(_extended_resources(spec, context.classes)):
+        return bool(is_queued or context.teams.closed_pools(context.namespace))
+    specs = map(context.spec_of, spec.get("resourceClaims") or ())
+    return bool(is_queued) and any(each is None or any(context.classes.requests_in(each)) for each in specs)
+
+
+def _extended_resources(spec: Object, classes: DeviceClasses) -> Iterator[str]:
+    served = {*classes.ours.values(), *(CLASS_RESOURCE_PREFIX + name for name in classes.ours)}
+    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
+        limits = (container.get("resources") or {}).get("limits") or {}
+        yield from (name for name, amount in limits.items() if name in served and str(amount) != "0")
+
+
+def closed_nodes(decision: Decision, state: QueueState) -> set[str]:
+    """Those whose GPUs are all kept for others. An extended resource has no selector that would leave them out."""
+    pending = decision.pending
+    closed = state.teams.closed_pools(pending.pod.namespace)
+    if not (closed and decision.ungates and any(each.name == EXTENDED for each in pending.claims)):
+        return set()
+    sizes = state.teams.sizes
+    pools = {
+        name: {sizes[key].pool if key in sizes else "" for key in ((node.pool.name, gpu) for gpu in node.tenants)}
+        for name, node in state.snapshot.nodes.items()
+    }
+    return {name for name, own in pools.items() if own and own.issubset(closed)}
+
+
+def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Object:
+    """A merge patch, which fails if the pod has changed. `affinity` is the pod's for nodes.
+
+    Only a pod that is still gated can be given another.
+    """
+    pod = decision.pending.pod
+    annotations = {ADMISSION_ANNOTATION: decision.admission and decision.admission.text}
+    patch: Object = {"metadata": {"resourceVersion": pod.resource_version, "annotations": annotations}}
+    if not decision.ungates:
+        return patch
+    changed: Object = {}
+    if decision.node:
+        changed[PREFERRED] = [
+            {"weight": WEIGHTS[0], "preference": node_term(decision.node)},
+            *affinity.get(PREFERRED, ()),
+        ]
+    if excluded:
+        fields = [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in sorted(excluded)]
+        terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+        narrowed = [each | {"matchFields": [*each.get("matchFields", ()), *fields]} for each in terms]
+        changed[REQUIRED] = {"nodeSelectorTerms": narrowed}
+    spec: Object = {"schedulingGates": [{"name": name} for name in pod.gates if name != ADMISSION_GATE] or None}
+    return patch | {"spec": spec | ({"affinity": {"nodeAffinity": changed}} if changed else {})}

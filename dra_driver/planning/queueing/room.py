@@ -1,0 +1,83 @@
+"""Whether preemption would let some pods run, and if not, why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
+from dra_driver.planning.queueing.forecast import Forecast
+from dra_driver.planning.queueing.pending import PendingPod
+from dra_driver.planning.queueing.preemption import Room, VictimSearch
+from dra_driver.planning.queueing.victims import Tenants, VictimRules, pods_of
+from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
+
+_PAUSE_SECONDS = 300  # after an admission that came to nothing. It doubles each time.
+_UNCERTAIN = "the controller cannot tell all that it needs, such as another driver's devices or an unbound local volume"
+
+
+class Outcome(NamedTuple):
+    forecast: Forecast
+    """With the victims gone, and the pods in their place."""
+    rooms: Sequence[Room]
+    """One for each pod."""
+    cause: str
+    """What the victims are told."""
+    is_dry_run: bool
+
+
+def why_no_preemption(pending: PendingPod, tenants: Tenants) -> str | None:
+    """Whichever pods are in its way. Raises DriverError."""
+    state = tenants.state
+    pod = pending.pod
+    admission = pending.admission
+    if not pod.may_preempt:
+        return "its preemptionPolicy is Never"
+    if tenants.is_of_kueue(pod):
+        return "Kueue manages it"
+    if pod.scheduler != DEFAULT_SCHEDULER:
+        return f"it is for the scheduler {pod.scheduler}"
+    if not pending.is_certain or (pod.constraints.volume_claims and not state.lookups.volumes(pod)[1]):
+        return _UNCERTAIN
+    expirations = min(admission.expirations, 10) if admission else 0
+    if admission and expirations and state.now < admission.expired_at + _PAUSE_SECONDS * 2 ** (expirations - 1):
+        return "kube-scheduler did not place it when it last had room"
+    return None
+
+
+def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) -> Outcome | str:
+    """For all of them, or else why not. A team reclaims if it can, and only then goes by priority.
+
+    Raises DriverError.
+    """
+    teams = forecast.state.teams
+    has_guarantee = any(each.guaranteed for each in teams.teams_of(pods[0].pod.namespace))
+    obstacles = set[str]()
+    for is_dry_run in sorted({each.dry_run for each in teams.preemption.values()}):
+        for reclaims in (True, False) if has_guarantee else (False,):
+            trial = forecast.copy()
+            rooms = []
+            spared = set[str]()
+            for pending in pods:
+                search = VictimSearch(pending, VictimRules(trial, pending.pod, tenants, reclaims, is_dry_run), spared)
+                try:
+                    room = search.cheapest()
+                except UnreadableSelectorError:
+                    return _UNCERTAIN
+                if not room:
+                    break
+                trial.promise(room.assignment, pods_of(room.victims))
+                rooms.append(room)
+            else:
+                return Outcome(trial, rooms, _cause(forecast, rooms[0], reclaims=reclaims), is_dry_run)
+            obstacles = spared if is_dry_run or not obstacles else obstacles
+    if obstacles:
+        return "the pods in its way " + ", or ".join(sorted(obstacles))
+    return "no node with a pool that allows it would then meet all of its requests and constraints"
+
+
+def _cause(forecast: Forecast, room: Room, *, reclaims: bool) -> str:
+    """Of a pod in another namespace, a tenant learns only the UID."""
+    pod = room.assignment.pending.pod
+    quotas = forecast.state.teams.guarantees(pod.namespace, room.assignment.charge, forecast.usage.expected)
+    if reclaims and quotas:
+        return f"{quotas[0]} reclaims its guarantee for the pod with UID {pod.uid}"
+    return f"the pod with UID {pod.uid} has the higher priority {pod.priority}, and needs its GPUs"

@@ -1,0 +1,125 @@
+"""All that the queue is planned from."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Protocol
+
+from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
+from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.pod_group import PodGroupReference
+from dra_driver.planning.queueing.bookings import Booking
+from dra_driver.planning.queueing.quotas import Charge
+from dra_driver.planning.queueing.teams import Teams
+from dra_driver.planning.scheduling.snapshot import Snapshot
+
+ClaimKey = tuple[str, str]
+"""A claim's namespace and name. For an extended resource, whose claim comes last, the pod's UID stands for the name."""
+
+
+class Lookups(Protocol):
+    """Objects that only some pods need. Each method may raise DriverError."""
+
+    def budgets(self, namespace: str) -> Sequence[Object]: ...
+
+    def group_size(self, group: PodGroupReference) -> int | None:
+        """None if its PodGroup does not exist."""
+
+    def succeeded(self, group: PodGroupReference) -> int: ...
+
+    def volumes(self, pod: Pod) -> tuple[Sequence[Object], bool]:
+        """Their NodeSelectors, and whether nothing else about them can keep the pod off a node."""
+
+    def admitted_by_kueue(self, namespace: str) -> int:
+        """How many pods its Workloads have been admitted for."""
+
+
+@dataclass(frozen=True)
+class Bookings:
+    """What the claims that are allocated are charged."""
+
+    snapshot: Snapshot
+    teams: Teams
+
+    @cached_property
+    def pods(self) -> dict[str, Pod]:
+        return {pod.uid: pod for pod in self.snapshot.pods}
+
+    def charge_of(self, claim: ResourceClaim) -> Charge:
+        pods = [self.pods[each.uid] for each in claim.reserved_for if each.uid in self.pods]
+        return self.teams.charge(claim.namespace, self.teams.bookings(claim.held(self.snapshot.driver)), pods)
+
+    def used(self) -> Charge:
+        used = Counter[str]()
+        for claim in self.snapshot.claims:
+            if claim.results and self.teams.quotas_of(claim.namespace):
+                used.update(self.charge_of(claim))
+        for pod in self.snapshot.pods:
+            # A quota on nvidia.com/gpu also covers the GPUs that a device plugin gives out.
+            if pod.gpus and pod.node_name and EXTENDED not in pod.claim_names:
+                used.update(self.teams.charge(pod.namespace, [Booking("", 0, 0, pod.gpus)], [pod]))
+        return used
+
+
+@dataclass(frozen=True)
+class QueueState(Bookings):
+    lookups: Lookups
+    now: float
+    """In seconds since 1970."""
+    lingering: Mapping[ClaimKey, Charge] = field(default_factory=dict)
+    """What was admitted a moment ago, and so may still be allocated even if its pod has gone."""
+    idle_claims: Set[str] = frozenset()
+    """By UID."""
+    unevictable: Mapping[str, str] = field(default_factory=dict)
+    """By UID, why a pod's eviction has just failed."""
+    long_refused: Set[str] = frozenset()
+    """The UIDs of the pods for which the scheduler keeps finding devices."""
+    unwritable: Set[str] = frozenset()
+    """The UIDs of the pods that the API server has just refused to change. They are passed over."""
+    holds_groups: bool = True
+
+    @cached_property
+    def claims(self) -> dict[ClaimKey, ResourceClaim]:
+        """The allocated claim of a pod's extended resources is there under both of its keys."""
+        found = {(each.namespace, each.name): each for each in self.snapshot.claims}
+        for pod in (each for each in self.snapshot.pods if each.extended_sums):
+            named = {each.claim for each in pod.claims if each.name != EXTENDED}
+            for claim in (each for each in self.claims_by_pod.get(pod.uid, ()) if each.name not in named):
+                found[pod.namespace, pod.uid] = claim
+        return found
+
+    @cached_property
+    def claims_by_pod(self) -> dict[str, list[ResourceClaim]]:
+        """By UID, those that hold devices of the driver."""
+        found = defaultdict(list)
+        for claim in (each for each in self.snapshot.claims if each.held(self.snapshot.driver)):
+            for consumer in claim.reserved_for:
+                found[consumer.uid].append(claim)
+        return dict(found)
+
+    @cached_property
+    def groups(self) -> dict[PodGroupReference, list[Pod]]:
+        """Without the pods that are being deleted."""
+        found = defaultdict(list)
+        for pod in self.snapshot.pods:
+            if pod.group and not pod.is_terminating:
+                found[pod.group].append(pod)
+        return dict(found)
+
+    @cached_property
+    def repelling(self) -> list[Pod]:
+        return [pod for pod in self.snapshot.pods if pod.node_name and pod.constraints.anti_affinity]
+
+    def is_allocated(self, key: ClaimKey) -> bool:
+        return key in self.claims and bool(self.claims[key].results)
+
+    def seconds_since(self, moment: str) -> float:
+        """0 if there is no such timestamp."""
+        return self.now - datetime.fromisoformat(moment).timestamp() if moment else 0
+
+
+def claim_key(pod: Pod, name: str) -> ClaimKey:
+    return pod.namespace, pod.uid if name == EXTENDED else name
