@@ -96,10 +96,12 @@ class Sandbox:
 
     def stop_controller(self, name="controller"):
         """By SIGKILL. Gives its command."""
-        processes = Processes(self.paths)
-        command = psutil.Process(processes.pid(name)).cmdline()
-        processes.kill(name)
+        command = self.controller_command(name)
+        Processes(self.paths).kill(name)
         return command
+
+    def controller_command(self, name="controller"):
+        return psutil.Process(Processes(self.paths).pid(name)).cmdline()
 
     def start_controller(self, command, name="controller"):
         Processes(self.paths).start(name, command, cwd=self.paths.control_plane)

@@ -77,7 +77,11 @@ def tenant(cluster, namespace):
     rules = [{"apiGroups": ["", "resource.k8s.io"], "resources": ["*"], "verbs": ["*"]}]
     rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "tenant"}}
     subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": namespace}]
-    binding = {"kind": "RoleBinding", "roleRef": {"kind": "Role", "name": "tenant"}, "subjects": subjects}
+    binding = {
+        "kind": "RoleBinding",
+        "roleRef": {"apiGroup": "", "kind": "Role", "name": "tenant"},
+        "subjects": subjects,
+    }
     cluster.apply(rbac | {"kind": "Role", "rules": rules}, rbac | binding, namespace=namespace)
     api = cluster.api_as(cluster.kubectl("create", "token", "default", "-n", namespace).stdout)
     eventually(lambda: not refusal(api, "GET", namespaced("/api/v1", namespace, "pods")))

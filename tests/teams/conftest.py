@@ -8,6 +8,9 @@ from tests.support import eventually
 def cluster(sandbox):
     """The module's sandbox, with no quota, workload, budget or Event left after a test."""
     yield sandbox
+    # 1.34 never frees the claim of an extended resource that is deleted before its pod.
+    sandbox.kubectl("delete", "deployments,pods", "--all", "--all-namespaces", "--wait=false")
+    eventually(lambda: not any("extendedResourceClaimStatus" in each["status"] for each in sandbox.pods()))
     sandbox.clear()
     sandbox.kubectl("delete", "gpuquotas,poddisruptionbudgets", "--all", "--all-namespaces")
     for namespace in ("default", "a", "b", "c"):

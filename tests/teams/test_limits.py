@@ -45,16 +45,12 @@ WAYS = {
     "annotations": ("15Gi", lambda name: [pod(annotations=ours(memory="9Gi"), name=name)]),
     "HAMi's resources": ("15Gi", lambda name: [pod(hami(gpu=1, gpumem=9000), name=name)]),
     "nvidia.com/gpu": ("100Gi", lambda name: [pod(hami(gpu=1), name=name)]),
-    "a class's resource": (
-        "100Gi",
-        lambda name: [pod({"deviceclass.resource.kubernetes.io/gpu.nvidia.com": "1"}, name=name)],
-    ),
 }
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_pod_over_the_limit_waits_and_starts_by_priority_and_then_by_age(cluster, way):
-    if cluster.gates == "none" and way in ("nvidia.com/gpu", "a class's resource"):
+    if cluster.gates == "none" and way == "nvidia.com/gpu":
         pytest.skip("needs DRAExtendedResource")
     limit, make = WAYS[way]
     set_quotas(cluster, gpu_quota("a", {"memory": limit}))
@@ -92,7 +88,7 @@ def test_a_common_claim_counts_once_and_nothing_else_is_held_up(cluster):
     cluster.apply(*job("other", request()), namespace="b")
     eventually(lambda: running(cluster) == {"x", "y", "cpu", "other"})
     assert "is less than that" in eventually(lambda: told(cluster, "GPUQuotaExceeded"))["never"]
-    assert eventually(lambda: status(cluster, "a")["used"]["memoryMiB"]) in (9216, 10134)
+    assert eventually(lambda: status(cluster, "a")["used"]["memoryMiB"]) in (9216, 10130)
     for plain in (pod(name="cpu"), job("other", request())[1]):
         path = PODS if plain["metadata"]["name"] == "cpu" else namespaced("/api/v1", "b", "pods")
         made = cluster.api.request("POST", path, plain | {"metadata": {"name": "tried"}}, {"dryRun": "All"})

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dra_driver.kube.api import namespaced
+from dra_driver.kube.api import RESOURCE_API, namespaced
+from dra_driver.model.api.teams.admission import FIELD_MANAGER
 from dra_driver.sandbox.processes import Processes
 from tests.support import eventually
 from tests.support.cluster import Sandbox
-from tests.support.dialects import hami, ours, pod
-from tests.support.manifests import pool, request, share
+from tests.support.dialects import deployment, hami, ours, pod
+from tests.support.manifests import ask, gpu_config, opaque, pool, request, share, time_slicing, workload
 from tests.support.teams import budget, gpu_quota, job, replicas, running, set_quotas, set_up, status, told
 from tests.support.views import gpu_json
 
@@ -103,20 +104,69 @@ def test_an_urgent_share_displaces_the_fewest_while_their_deployment_makes_repla
     assert len(running(cluster, "b")) == 3
 
 
-def test_the_freed_room_goes_to_the_pod_and_not_to_rivals_that_the_scheduler_would_take_first(cluster):
-    """The borrower's other pods are ungated, and have the higher priority."""
+@pytest.mark.parametrize("way", ["claim", "nvidia.com/gpu"])
+def test_a_team_gets_its_guarantee_back_though_the_scheduler_would_take_the_borrowers_other_pods_first(cluster, way):
+    if cluster.gates == "none" and way != "claim":
+        pytest.skip("needs DRAExtendedResource")
     set_quotas(cluster, gpu_quota("a", guaranteed={"compute": 200}), gpu_quota("b", guaranteed={"compute": 200}))
-    cluster.apply(*replicas("train", request(), 8, "high"), namespace="b")
+    cluster.apply(*replicas("train", request(), 30, "high"), namespace="b")
     eventually(lambda: len(running(cluster)) == 4 and status(cluster, "b")["borrowed"]["compute"] == 200)
-    cluster.apply(*replicas("own", request(), 3, "low"), namespace="a")
+    eventually(lambda: not any("schedulingGates" in each["spec"] for each in cluster.pods()))
+    own = deployment(pod(hami(gpu=1), priorityClassName="low"), 3, "own")
+    cluster.apply(*(replicas("own", request(), 3, "low") if way == "claim" else [own]), namespace="a")
     eventually(lambda: len(running(cluster, "a")) == 2)
-    last = eventually(
-        lambda: [name for name, said in told(cluster, "GPUWaiting").items() if "priority" in said and "own" in name]
-    )
-    assert "same or a higher priority" in " ".join(gpu_json(cluster, f"why {last[0]} -n a")["details"])
+    (last,) = {it["metadata"]["name"] for it in cluster.pods() if it["metadata"]["namespace"] == "a"} - running(cluster)
+    eventually(lambda: "same or a higher priority" in str(gpu_json(cluster, f"why {last} -n a")))
+    assert eventually(lambda: [it for it in told(cluster, "GPUWaiting").values() if "team's guarantee" in it])
     assert (len(running(cluster, "b")), len(victims(cluster))) == (2, 2)
     assert all("GPUQuota a reclaims its guarantee" in each for each in victims(cluster).values())
-    assert eventually(lambda: [it for it in told(cluster, "GPUWaiting").values() if "team's guarantee" in it])
+
+
+def test_the_controller_allocates_as_the_scheduler_does(cluster):
+    """The pod has no turn of its own, since its group's gate stays on until its claim is allocated."""
+    selector = {
+        "cel": {
+            "expression": "device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].pool == 'shared'"
+        }
+    }
+    spec = {"selectors": [selector], "config": [opaque(time_slicing("Long"))]}
+    cluster.apply(
+        {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "own"}, "spec": spec}
+    )
+    toleration = {"key": "example.com/any", "operator": "Exists"}
+    ways = [ask("7g.none"), share("9Gi", 10, tolerations=[toleration])["exactly"] | {"deviceClassName": "own"}]
+    if cluster.gates == "none":
+        del ways[1]["capacity"]
+    asked = {"name": "gpu", "firstAvailable": [it | {"name": name} for name, it in zip("xy", ways, strict=True)]}
+    config = [opaque(time_slicing("Short"), "gpu/y"), opaque(gpu_config(kind="MigDeviceConfig"), "gpu/x")]
+
+    def allocation(name):
+        claims = cluster.api.get(namespaced(RESOURCE_API, "a", "resourceclaims"))["items"]
+        (found,) = (each for each in claims if each["metadata"]["name"].startswith(name))
+        devices = found["status"]["allocation"]["devices"]
+        # 1.34 does not copy the tolerations yet.
+        results = [
+            {key: it for key, it in each.items() if key not in ("shareID", "device", "tolerations")}
+            for each in devices["results"]
+        ]
+        configs = [(each["source"], each["opaque"]) for each in devices["config"]]
+        managers = {each["manager"] for each in found["metadata"]["managedFields"]}
+        return FIELD_MANAGER in managers, results, configs, found["status"]["allocation"]["nodeSelector"]
+
+    cluster.apply(*workload("plain", asked, config=config), namespace="a")
+    eventually(lambda: running(cluster))
+    expected = allocation("plain")
+    cluster.apply(*replicas("web", share("10Gi", deviceClassName="shared.pool.gpu.nvidia.com"), 7), namespace="b")
+    cluster.kubectl("delete", "pod", "plain", "-n", "a")
+    eventually(lambda: len(running(cluster, "b")) == 7)
+    cluster.apply(pod_group("pair", 2), namespace="a")
+    for name in ("one", "two"):
+        made_of, urgent = workload(name, asked, config=config)
+        urgent["metadata"]["labels"] = {GROUP_LABEL: "pair"}
+        urgent["spec"]["priorityClassName"] = "urgent"
+        cluster.apply(made_of, urgent, namespace="a")
+    eventually(lambda: running(cluster, "a") == {"one", "two"})
+    assert (expected[0], allocation("one")) == (False, (True, *expected[1:]))
 
 
 def test_a_partition_displaces_those_in_its_place(cluster):

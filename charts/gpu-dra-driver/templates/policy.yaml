@@ -108,7 +108,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims], scope: Namespaced}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims, resourceclaims/status], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
   matchConditions:
@@ -175,10 +175,17 @@ spec:
       message: the controller may only take its own gates off a pod that has no node, and choose among that pod's nodes
     - expression: >-
         variables.kind != 'resourceclaims' ||
-        [[object, oldObject].map(it, [dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers), dyn(it.metadata.?annotations),
+        [[object, oldObject].map(it, [dyn(it.metadata.?ownerReferences), dyn(it.metadata.?annotations),
+        dyn(it.metadata.?finalizers.orValue([]).filter(name, name != 'resource.kubernetes.io/delete-protection')),
         dyn(it.metadata.?labels.orValue({}).transformMap(key, value, key != 'quota.gpu.dra-driver.dev/counted', value))])]
-        .all(both, both[0] == both[1])
-      message: the controller may only mark a claim as counted
+        .all(both, both[0] == both[1]) &&
+        size(object.metadata.?finalizers.orValue([])) >= size(oldObject.metadata.?finalizers.orValue([]))
+      message: the controller may only label a claim as counted, and protect it from deletion
+    - expression: >-
+        variables.kind != 'resourceclaims' || request.?subResource.orValue('') != 'status' ||
+        (!oldObject.?status.?allocation.hasValue() && object.?status.?allocation.?devices.?results.orValue([])
+        .all(result, result.driver == variables.driver && !result.?adminAccess.orValue(false)))
+      message: the controller may only allocate a claim that has no devices, and only from the driver's own
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -105,7 +105,7 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpuquotas], verbs: [list, watch]}
   # This is also the right to write a pod's admission.
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpuquotas/status], verbs: [patch]}
-  # The admission policy holds it to one label of a claim, and to the annotations of a class.
+  # The admission policy holds it to one label and one finalizer of a claim, and to the annotations of a class.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, deviceclasses], verbs: [patch]}
   # To tell whether a pod needs GPUs, whether it would fit, and which pods may be preempted.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list]}
@@ -119,6 +119,8 @@ rules:
   {{- end }}
   {{- if include "gpu-dra-driver.evicts" . }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # To hand the room to the pod that it was made for. The admission policy holds it to first allocations of GPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   {{- end }}
   # The admission policy holds it to Events about pods.
   - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -1,8 +1,9 @@
 """The cluster's nodes, pods and claims, as steering and the queue need them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from dra_driver.controller.cache.inventory import Inventory
@@ -25,7 +26,8 @@ from dra_driver.planning.scheduling.snapshot import Snapshot
 
 _LONGEST_SELECTORS = 2048  # characters in one claim
 _LONGEST_REQUESTS = 16384
-_COUNTED = {COUNTED_LABEL: "true"}
+_KEPT_SECONDS = 5
+_NOTHING: Mapping[str, str] = MappingProxyType({})
 _NO_CONSTRAINTS = NodeConstraints()
 
 
@@ -53,7 +55,7 @@ def _if_held(whole: Object) -> HeldPod | None:
 def trimmed_pod(whole: Object) -> CachedPod:
     pod = Pod.of(whole)
     admission = pod.annotations.get(ADMISSION_ANNOTATION)
-    pod = pod._replace(annotations={ADMISSION_ANNOTATION: admission} if admission else Pod("", "").annotations)
+    pod = pod._replace(annotations={ADMISSION_ANNOTATION: admission} if admission else _NOTHING)
     pod = pod._replace(container_claims=(), controller=None)
     if pod.node_name:
         return CachedPod(pod._replace(resource_version="", node_constraints=_NO_CONSTRAINTS))
@@ -73,7 +75,7 @@ def _trimmed_claim(whole: Object) -> ResourceClaim:
         )
     if len(repr(requests)) > _LONGEST_REQUESTS:
         requests = tuple(DeviceRequest("", each.name, (_plain(each.alternatives[0]),)) for each in requests)
-    labels = _COUNTED if COUNTED_LABEL in claim.labels else ResourceClaim("", "", "").labels
+    labels = {COUNTED_LABEL: claim.labels[COUNTED_LABEL]} if COUNTED_LABEL in claim.labels else _NOTHING
     return claim._replace(requests=_shared(requests), labels=labels, is_abridged=requests != claim.requests)
 
 
@@ -98,7 +100,9 @@ class ClusterCache:
         self._clock = api.clock
         self._inventory = inventory
         self.listeners: list[Callable[[], object]] = []
-        self.held = Informer(api, PODS, self._changed, fields="spec.nodeName=", trim=_if_held)
+        self._reservations: dict[str, Admission] = {}
+        self._handed_over: list[tuple[Admission, float]] = []
+        self.held = Informer(api, PODS, self._held_changed, fields="spec.nodeName=", trim=_if_held)
         self.pods = Informer(api, PODS, self._changed, fields=UNFINISHED, trim=trimmed_pod)
         self._nodes = Informer(api, NODES, self._changed, trim=_trimmed_node)
         self._claims = Informer(api, CLAIMS, self._changed, trim=_trimmed_claim, page=CLAIMS_PAGE)
@@ -123,9 +127,20 @@ class ClusterCache:
         return Snapshot(inventory.driver, self._nodes.objects, slices, classes, claims, pods, inventory.taints.rules)
 
     def reservations(self) -> list[Admission]:
+        """One that the controller allocates is kept a little longer: the scheduler may have had a rival under way."""
         now = self._clock.now().timestamp()
+        kept = [each for each, until in self._handed_over if self._clock.monotonic() < until]
+        return [*(each for each in self._reservations.values() if now < each.until), *kept]
+
+    def _held_changed(self) -> None:
+        now = self._clock.monotonic()
         admissions = (admission_of(each.pod) for each in self.held.objects if not each.pod.is_terminating)
-        return [each for each in admissions if each and each.gpus and now < each.until]
+        current = {each.uid: each for each in admissions if each and each.gpus}
+        ended = (each for uid, each in self._reservations.items() if each.allocates and uid not in current)
+        kept = [each for each in self._handed_over if now < each[1]]
+        self._handed_over = kept + [(each.model_copy(update={"victims": ()}), now + _KEPT_SECONDS) for each in ended]
+        self._reservations = current
+        self._changed()
 
     def _changed(self) -> None:
         for listener in self.listeners:

@@ -12,7 +12,7 @@ from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import COUNTED_LABEL, Admission
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.queueing.gate import closed_nodes, patch_for
-from dra_driver.planning.queueing.queue import Decision, QueuePlan
+from dra_driver.planning.queueing.plan import Decision, QueuePlan
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.state import ClaimKey, QueueState, claim_key
 from dra_driver.planning.queueing.usage import admitted_charges
@@ -102,7 +102,7 @@ class AdmissionWriter:
         admission = decision.admission
         charges = admission.charges if admission and state.teams.has_quota(pod.namespace) else {}
         for claim in (each for each in decision.pending.claims if each.name in charges):
-            if not claim.is_labelled:
+            if claim.label is None:
                 path = namespaced(RESOURCE_API, pod.namespace, "resourceclaims", claim.name)
                 self._api.request("PATCH", path, {"metadata": {"labels": {COUNTED_LABEL: "true"}}})
         patch = patch_for(decision, cached.node_affinity or {}, closed_nodes(decision, state))

@@ -15,6 +15,13 @@ from dra_driver.system.logs import log
 _MOST_A_MINUTE = 300
 
 
+class EvictionError(DriverError):
+    def __init__(self, message: str, pod: Pod | None) -> None:
+        """`pod` is None if no pod at all can be evicted. The message names none, since another tenant reads it."""
+        super().__init__(message)
+        self.pod = pod
+
+
 class Evictor:
     def __init__(self, api: Api, may_act: Callable[[], object]) -> None:
         """`may_act` says whether this replica is still the leader."""
@@ -29,11 +36,14 @@ class Evictor:
         return not self._recent or len(self._recent) + count <= _MOST_A_MINUTE
 
     def evict(self, pods: Sequence[Pod], reason: str, cause: str, on_evicted: Callable[[Pod], object]) -> None:
-        """Each gets an Event with that reason. Raises DriverError, and then has most likely evicted none."""
+        """Each gets an Event with that reason. None goes unless their budgets, as they are now, allow all of them.
+
+        Raises DriverError, which is an EvictionError if an eviction or its dry run was refused.
+        """
         for namespace in sorted({each.namespace for each in pods}):
             budgets = self._api.get(namespaced("/apis/policy/v1", namespace, "poddisruptionbudgets"))["items"]
             if broken_budget(pods, budgets):
-                raise DriverError("a PodDisruptionBudget forbids it")
+                return
         for pod in pods:
             self._evict(pod, dry_run=True)
         for pod in pods:
@@ -51,12 +61,11 @@ class Evictor:
         warn_about_pod(self._api, pod, reason, message, name=f"{pod.uid}.eviction-dry-run")
 
     def _evict(self, pod: Pod, *, dry_run: bool) -> None:
-        """The error names no pod, since another tenant reads it."""
         try:
             with ignoring(HTTPStatus.NOT_FOUND):
                 evict(self._api, pod.namespace, pod.name, pod.uid, dry_run=dry_run)
         except ApiError as error:
             log.warning("cannot evict", pod=str(pod), reason=str(error))
-            if error.status == HTTPStatus.FORBIDDEN:
-                raise DriverError("the controller may not; set the chart's controller.mayEvict") from None
-            raise DriverError("the API server refused; the controller's log says why") from None
+            if error.status == HTTPStatus.FORBIDDEN and "cannot create resource" in str(error):
+                raise EvictionError("the controller may not; set the chart's controller.mayEvict", None) from None
+            raise EvictionError("the API server refused; the controller's log says why", pod) from None

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 
-from dra_driver.controller.reconcilers.evictor import Evictor
+from dra_driver.controller.reconcilers.evictor import EvictionError, Evictor
 from dra_driver.kube.api import POOLS, Api
-from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import timestamp
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics.node_metrics import Point
-from dra_driver.planning.queueing.queue import Preemption
+from dra_driver.planning.queueing.plan import Preemption
+from dra_driver.system.logs import Notices
 
 _REASON = "GPUPreempted"
 _DRY_RUN_REASON = "GPUWouldBePreempted"
@@ -24,12 +24,15 @@ class Preemptor:
         """By UID, when each was. Until the informer has lost them, as with the next."""
         self._reported: set[str] = set()
         self._failures: dict[str, tuple[str, float]] = {}
+        self._uids: Set[str] = frozenset()
+        self._notices = Notices()
         self._counts = Counter({"false": 0, "true": 0})
 
     def keep_only(self, uids: Set[str]) -> None:
         now = self._api.clock.monotonic()
         self._evicted = {uid: moment for uid, moment in self._evicted.items() if uid in uids}
         self._reported &= uids
+        self._uids = uids
         self._failures = {uid: each for uid, each in self._failures.items() if now < each[1]}
 
     def as_known(self, pod: Pod) -> Pod:
@@ -59,15 +62,17 @@ class Preemptor:
 
     def _evict(self, preemption: Preemption) -> None:
         """The pools are read again, since a watch can be silent for a minute before that is noticed."""
-        try:
-            for name in preemption.pools:
-                spec = (self._api.find_in(POOLS, name) or {}).get("spec", {}).get("preemption", {})
-                if not spec.get("enabled") or spec.get("dryRun"):
-                    raise DriverError("their pool no longer allows preemption")
-            self._evictor.evict(preemption.victims, _REASON, preemption.cause, self._note)
-        except DriverError as error:
-            failure = str(error), self._api.clock.monotonic() + _SPARED_SECONDS
-            self._failures |= {each.uid: failure for each in preemption.victims if each.uid not in self._evicted}
+        with self._notices.catching("cannot preempt"):
+            specs = (
+                (self._api.find_in(POOLS, name) or {}).get("spec", {}).get("preemption", {})
+                for name in preemption.pools
+            )
+            try:
+                if all(each.get("enabled") and not each.get("dryRun") for each in specs):
+                    self._evictor.evict(preemption.victims, _REASON, preemption.cause, self._note)
+            except EvictionError as error:
+                failure = str(error), self._api.clock.monotonic() + _SPARED_SECONDS
+                self._failures |= dict.fromkeys([error.pod.uid] if error.pod else self._uids, failure)
 
     def _note(self, pod: Pod) -> None:
         self._evicted[pod.uid] = timestamp(self._api.clock.now())

@@ -12,6 +12,7 @@ from dra_driver.controller.cache.lookups import ApiLookups
 from dra_driver.controller.cache.teams import TeamCache
 from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.controller.reconcilers.admissions import AdmissionWriter
+from dra_driver.controller.reconcilers.allocations import AllocationWriter
 from dra_driver.controller.reconcilers.preemptions import Preemptor
 from dra_driver.controller.reconcilers.requeuing import Requeuer
 from dra_driver.kube.api import PODS, QUOTAS, UNFINISHED, Api, ignoring
@@ -20,7 +21,8 @@ from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics.node_metrics import Point
-from dra_driver.planning.queueing.queue import QueuePlan, plan_queue
+from dra_driver.planning.queueing.plan import QueuePlan
+from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.status import quota_points, quota_statuses
 from dra_driver.system.concurrency.waiting import pass_on
@@ -59,6 +61,7 @@ class PodQueue:
         self._lookups = ApiLookups(api)
         self._writer = AdmissionWriter(api, self._may_act)
         self._preemptor = Preemptor(api, self._may_act)
+        self._allocations = AllocationWriter(api, self._may_act)
         self._requeuer = Requeuer(api, inventory)
         self._notices = Notices()
         self._stop = threading.Event()
@@ -123,11 +126,13 @@ class PodQueue:
         self._preemptor.keep_only(cached.keys())
         self._lookups.forget_old()
         pods = [self._preemptor.as_known(each.pod) for each in cached.values()]
+        snapshot = self._cluster.snapshot(pods)
         state = QueueState(
-            self._cluster.snapshot(pods),
+            replace(snapshot, claims=self._allocations.as_known(snapshot.claims)),
             self._teams.teams(),
             self._lookups,
             self._clock.now().timestamp(),
+            reservations=self._cluster.reservations(),
             idle_claims=self._scraper.idle_claims,
             unevictable=self._preemptor.unevictable,
             long_refused=self._long_refused(pods),
@@ -137,6 +142,7 @@ class PodQueue:
         state = replace(state, lingering=self._writer.lingering(state))
         plan = plan_queue(state)
         has_written = self._writer.apply(plan, state, cached)
+        self._allocations.apply(plan, state.snapshot)
         if plan.preemptions:
             self._preemptor.apply(plan.preemptions)
             self._lookups.forget_budgets()

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import CLASSES, Api
+from dra_driver.model.api.teams.admission import admission_of
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
@@ -18,13 +19,18 @@ _ANNOTATION = f"{API_GROUP}/requeued-at"
 _PAUSE_SECONDS = (0.5, 300)
 
 
+def _has_reservation(pod: Pod) -> bool:
+    admission = admission_of(pod)
+    return bool(admission and admission.gpus)
+
+
 class Requeuer:
     def __init__(self, api: Api, inventory: Inventory) -> None:
         self._api = api
         self._inventory = inventory
         self._notices = Notices()
-        self._backoffs: dict[str, Backoff] = {}
-        """By UID. They grow, since something that the controller does not see may keep a pod waiting."""
+        self._backoffs: dict[tuple[str, bool], Backoff] = {}
+        """By UID and whether it has a reservation. They grow, since the controller does not see every obstacle."""
 
     @property
     def next_due(self) -> float | None:
@@ -32,7 +38,8 @@ class Requeuer:
 
     def follow(self, overlooked: Iterable[Pod]) -> None:
         """One that has only just come to fit is most likely being scheduled."""
-        self._backoffs = {each.uid: self._backoffs.get(each.uid) or self._begun() for each in overlooked}
+        pods = {(each.uid, _has_reservation(each)): each for each in overlooked}
+        self._backoffs = {key: self._backoffs.get(key) or self._begun(pod) for key, pod in pods.items()}
         if self.next_due != 0:
             return
         for backoff in self._backoffs.values():
@@ -43,7 +50,9 @@ class Requeuer:
             for name in sorted(DeviceClasses.of(self._inventory.classes.objects, self._inventory.driver).ours)[:1]:
                 self._api.request("PATCH", f"{CLASSES}/{name}", change)
 
-    def _begun(self) -> Backoff:
-        backoff = Backoff(*_PAUSE_SECONDS, self._api.clock)
+    def _begun(self, pod: Pod) -> Backoff:
+        """GPUs that are reserved for it stand empty until it has them or its admission expires."""
+        first, longest = _PAUSE_SECONDS
+        backoff = Backoff(first, first if _has_reservation(pod) else longest, self._api.clock)
         backoff.failed()
         return backoff

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from dra_driver.model.api.teams.admission import admission_of
 from dra_driver.model.kube.claim import Result
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
@@ -17,6 +16,7 @@ from dra_driver.planning.queueing.usage import QuotaUsage
 from dra_driver.planning.scheduling.allocator import Allocator, DeviceChoice
 from dra_driver.planning.scheduling.constraints import NodeFilter
 from dra_driver.planning.scheduling.node_info import ConsumedDevice, NodeInfo
+from dra_driver.planning.scheduling.nodes import node_term
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
 _MOST_STEPS = 2000
@@ -29,10 +29,14 @@ class Assignment(NamedTuple):
 
     pending: PendingPod
     node: str
-    devices: Sequence[ConsumedDevice]
+    choices: Sequence[DeviceChoice]
     charges: Mapping[str, Charge]
     """By the name of each claim."""
     pools: Set[str]
+
+    @property
+    def devices(self) -> list[ConsumedDevice]:
+        return [each.allocated for each in self.choices]
 
     @property
     def charge(self) -> Charge:
@@ -80,16 +84,26 @@ class Forecast:
         consumers = (each for claim in state.snapshot.claims for each in claim.reserved_for if each.resource == "pods")
         leaving |= {each.uid for each in consumers if each.uid not in state.pods}
         reserved: dict[tuple[str, str], frozenset[str]] = {}
-        for pod in (each.pod for each in pending):
-            if admission := admission_of(pod):
-                leaving.update(admission.victims)
-                for gpu in ((admission.node, name) for name in admission.gpus):
-                    reserved[gpu] = reserved.get(gpu, frozenset()) | {pod.uid}
+        admissions = [each.admission for each in pending if each.admission]
+        leaving |= {uid for each in admissions for uid in each.victims}
+        for admission in (*admissions, *state.reservations):
+            for gpu in ((admission.node, name) for name in admission.gpus):
+                reserved[gpu] = reserved.get(gpu, frozenset()) | {admission.uid}
         return cls(state, QuotaUsage.of(state), dict(state.snapshot.nodes), frozenset(leaving), reserved)
 
     def copy(self) -> "Forecast":
-        parts = {"nodes": {**self.nodes}, "reserved": {**self.reserved}, "claim_nodes": {**self.claim_nodes}}
-        return replace(self, usage=self.usage.copy(), **parts)  # type: ignore[arg-type]
+        usage = self.usage.copy()
+        return replace(
+            self, usage=usage, nodes={**self.nodes}, reserved={**self.reserved}, claim_nodes={**self.claim_nodes}
+        )
+
+    def adopt(self, trial: "Forecast") -> None:
+        vars(self).update(vars(trial))
+
+    def has_device_plugin(self, pending: PendingPod) -> bool:
+        """Whether some node serves one of the pod's extended resources by itself."""
+        nodes = (each.node.get("status", {}).get("allocatable", {}) for each in self.nodes.values())
+        return any(each.get(name, "0") != "0" for each in nodes for name in pending.by_claim)
 
     @property
     def allocator(self) -> Allocator:
@@ -109,11 +123,7 @@ class Forecast:
             nodes = nodes | {each.node: self.later(each.node) for each in self.promised}
         volumes = self.state.lookups.volumes(pod)[0] if pod.constraints.volume_claims else ()
         keys = (claim_key(pod, each.name) for each in pending.claims)
-        names = ([self.claim_nodes[key]] for key in keys if key in self.claim_nodes)
-        pins = [
-            {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": each}]}]}
-            for each in names
-        ]
+        pins = [{"nodeSelectorTerms": [node_term(self.claim_nodes[key])]} for key in keys if key in self.claim_nodes]
         selectors = (*pending.selectors, *volumes, *pins)
         return NodeFilter(pod, nodes, self.state.teams.namespaces, self.state.repelling, selectors, pending.by_claim)
 
@@ -136,7 +146,7 @@ class Forecast:
             bookings = teams.bookings(results)
             charges[claim.name] = teams.charge(pending.pod.namespace, bookings, [pending.pod])
             pools |= {each.pool for each in bookings}
-        return Assignment(pending, node.name, [each.allocated for each in choices], charges, pools)
+        return Assignment(pending, node.name, choices, charges, pools)
 
     def _choose(
         self, node: NodeInfo, requests: tuple[DeviceRequest, ...], gpus: Set[str] | None
@@ -180,6 +190,18 @@ class Forecast:
             else:
                 return found
         return misfit
+
+    def place_all(self, pods: Sequence[PendingPod]) -> tuple["Forecast", list[Assignment] | Misfit]:
+        """With a forecast that has them, for the caller to adopt or to drop."""
+        trial = self.copy()
+        assignments = []
+        for pending in pods:
+            found = trial.place(pending)
+            if isinstance(found, Misfit):
+                return trial, found
+            trial.assume(found)
+            assignments.append(found)
+        return trial, assignments
 
     def assume(self, assignment: Assignment) -> None:
         pod = assignment.pending.pod._replace(node_name=assignment.node)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
 from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.model.kube.pod_constraints import REQUIRED
 from dra_driver.model.kube.pod_group import pod_group_of
-from dra_driver.planning.queueing.queue import Decision
+from dra_driver.planning.queueing.plan import Decision
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.teams import Teams
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
-from dra_driver.planning.scheduling.scoring.gate import PREFERRED, WEIGHTS, node_term
+from dra_driver.planning.scheduling.nodes import node_term
+from dra_driver.planning.scheduling.scoring.gate import PREFERRED, WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _must_wait(pod: Object, context: GateContext) -> bool:
     is_in_a_group = context.holds_groups and is_default and pod_group_of(pod, context.namespace)
     is_queued = is_in_a_group or context.has_reservations or context.teams.has_quota(context.namespace)
     if any(_extended_resources(spec, context.classes)):
-        return bool(is_queued or context.teams.closed_pools(context.namespace))
+        return bool(is_queued or context.teams.preemption or context.teams.closed_pools(context.namespace))
     specs = map(context.spec_of, spec.get("resourceClaims") or ())
     return bool(is_queued) and any(each is None or any(context.classes.requests_in(each)) for each in specs)
 
@@ -63,7 +63,7 @@ def closed_nodes(decision: Decision, state: QueueState) -> set[str]:
     """Those whose GPUs are all kept for others. An extended resource has no selector that would leave them out."""
     pending = decision.pending
     closed = state.teams.closed_pools(pending.pod.namespace)
-    if not (closed and decision.ungates and any(each.name == EXTENDED for each in pending.claims)):
+    if not (closed and decision.ungates and pending.has_extended_resources):
         return set()
     sizes = state.teams.sizes
     pools = {

@@ -31,7 +31,9 @@ class PendingClaim(NamedTuple):
     """Each has the claim's place among the pod's in place of its name, so that pods which are alike compare equal."""
     least: Charge
     most: Charge
-    is_labelled: bool = True
+    uid: str = ""
+    label: str | None = ""
+    """The value of its COUNTED_LABEL, if it has that. The scheduler's own claim gets it when it is made."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,15 @@ class PendingPod:
     @property
     def is_gated(self) -> bool:
         return ADMISSION_GATE in self.pod.gates
+
+    @property
+    def has_extended_resources(self) -> bool:
+        return any(each.name == EXTENDED for each in self.claims)
+
+    @property
+    def has_reservation_label(self) -> bool:
+        admission = self.admission
+        return admission is not None and all(each.label == admission.label for each in self.claims)
 
     @cached_property
     def least(self) -> Charge:
@@ -90,7 +101,7 @@ class PendingPods:
             is_certain &= len(requests) == len(claim.requests) and not claim.is_abridged
             if requests:
                 found = self._claim(pod, claim.name, len(pending), requests, requests)
-                pending.append(found._replace(is_labelled=COUNTED_LABEL in claim.labels))
+                pending.append(found._replace(uid=claim.uid, label=claim.labels.get(COUNTED_LABEL)))
         extended = {name: it for name, it, _ in self._extended(pod)}
         if extended and not self.state.is_allocated(claim_key(pod, EXTENDED)):
             most = [it for _, _, it in self._extended(pod)]

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Protocol
 
+from dra_driver.model.api.teams.admission import Admission
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
 from dra_driver.model.kube.pod import Pod
@@ -71,6 +72,8 @@ class QueueState(Bookings):
     """In seconds since 1970."""
     lingering: Mapping[ClaimKey, Charge] = field(default_factory=dict)
     """What was admitted a moment ago, and so may still be allocated even if its pod has gone."""
+    reservations: Sequence[Admission] = ()
+    """Those that the webhook holds others to, which includes some whose pods have just got a node."""
     idle_claims: Set[str] = frozenset()
     """By UID."""
     unevictable: Mapping[str, str] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.planning.metrics.node_metrics import Point
 from dra_driver.planning.queueing.bookings import COMPUTE, MEMORY, PERCENT
-from dra_driver.planning.queueing.queue import QueuePlan
+from dra_driver.planning.queueing.plan import QueuePlan
 from dra_driver.planning.queueing.quotas import Quota
 from dra_driver.planning.queueing.teams import Teams
 

@@ -27,6 +27,11 @@ def is_ready(node: Object) -> bool:
     return has_condition(node, "Ready")
 
 
+def node_term(node: str) -> Object:
+    """The NodeSelectorTerm for that one node."""
+    return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+
+
 def selects(selector: Object, node: Object) -> bool:
     labels = node["metadata"].get("labels", {})
     fields = {"metadata.name": node["metadata"]["name"]}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from dra_driver.model.common.objects import Object
+from dra_driver.planning.scheduling.nodes import node_term
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 NO_NODE: Object = {"nodeSelectorTerms": []}
@@ -21,7 +22,7 @@ def volume_selector(
     if storage_class.get("volumeBindingMode") != "WaitForFirstConsumer":
         return NO_NODE
     if node := claim["metadata"].get("annotations", {}).get(_SELECTED_NODE):
-        return {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]}
+        return {"nodeSelectorTerms": [node_term(node)]}
     terms = [
         {"matchExpressions": [each | {"operator": "In"} for each in term.get("matchLabelExpressions", ())]}
         for term in storage_class.get("allowedTopologies", ())

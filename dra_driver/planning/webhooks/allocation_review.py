@@ -31,7 +31,7 @@ class _Consumer(NamedTuple):
     """What its admission allows for the claim."""
 
 
-def why_refused(manifest: Object, context: AllocationContext) -> str | None:
+def why_refused(manifest: Object, context: AllocationContext, *, is_of_the_controller: bool) -> str | None:
     """`manifest` is a claim that is getting its allocation."""
     claim = ResourceClaim.of(manifest)
     teams = context.teams
@@ -46,8 +46,10 @@ def why_refused(manifest: Object, context: AllocationContext) -> str | None:
     uids = {each.uid for each in claim.reserved_for}
     for result in results:
         on_node = (each for each in context.reservations if result.pool in pool_names(each.node, context.driver))
-        holders = {each.uid for each in on_node if gpu_name_of(result.device) in each.gpus}
-        if holders and not holders & uids:
+        holders = [each for each in on_node if gpu_name_of(result.device) in each.gpus]
+        others = [each for each in holders if each.uid not in uids]
+        # Where the controller allocates for another pod, the scheduler could choose the same device at the same time.
+        if others and (others == holders or (any(each.allocates for each in others) and not is_of_the_controller)):
             return f"{gpu_name_of(result.device)} is reserved for another pod"
     if not (has_quota and results):
         return None

@@ -6,7 +6,9 @@ from http import HTTPStatus
 from typing import Any
 
 import jsonpatch
+from pydantic import Field
 
+from dra_driver.model.api.teams.admission import FIELD_MANAGER
 from dra_driver.model.common.decoding import Lenient
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem, refuse
 from dra_driver.model.common.objects import Object
@@ -29,6 +31,7 @@ class AdmissionRequest(Lenient):
     user_info: _User = _User()
     namespace: str = ""
     dry_run: bool = False
+    options: dict[str, Any] = Field(default_factory=dict)
     object: dict[str, Any] | None = None
     old_object: dict[str, Any] | None = None
 
@@ -91,7 +94,8 @@ def answer_gate_review(request: AdmissionRequest, context_in: Callable[[str], Ga
 def answer_allocation_review(request: AdmissionRequest, context_in: Callable[[str], AllocationContext]) -> Object:
     """Raises InvalidError unless it is of a claim. `context_in` may raise DriverError."""
     try:
-        why = why_refused(request.object or {}, context_in(request.namespace))
+        is_own = request.options.get("fieldManager") == FIELD_MANAGER
+        why = why_refused(request.object or {}, context_in(request.namespace), is_of_the_controller=is_own)
     except (KeyError, TypeError, AttributeError):
         refuse("request.object", "is not a claim")
     return _answer(request, [Problem("", why)] if why else [], HTTPStatus.FORBIDDEN)

@@ -14,6 +14,8 @@ ADMISSION_ANNOTATION = f"quota.{API_GROUP}/admission"
 """An admission policy keeps tenants from changing it."""
 COUNTED_LABEL = f"quota.{API_GROUP}/counted"
 """A claim that has it is allocated only if the webhook agrees. Under a quota, one that lacks it is never allocated."""
+FIELD_MANAGER = "gpu-dra-driver-preemption"
+"""Marks the allocations that the controller writes."""
 
 ADMITTED = "Admitted"
 RESERVED = "Reserved"
@@ -43,6 +45,8 @@ class Admission(Published):
     """The UIDs of the pods that make room for it."""
     cause: str = ""
     """What those are told."""
+    allocates: bool = False
+    """The controller allocates its claims, once those have gone."""
     since: float = 0
     until: float = 0
     expirations: int = 0
@@ -52,6 +56,11 @@ class Admission(Published):
     @property
     def is_active(self) -> bool:
         return self.state in (ADMITTED, RESERVED)
+
+    @property
+    def label(self) -> str:
+        """The value of COUNTED_LABEL that stands for its reservation."""
+        return f"{self.since * 1000:.0f}"
 
     @property
     def text(self) -> str:

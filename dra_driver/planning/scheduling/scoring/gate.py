@@ -6,6 +6,7 @@ from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, Pod
+from dra_driver.planning.scheduling.nodes import node_term
 
 GATE = f"{API_GROUP}/steering"
 # The scheduler scales these so that the best node which fits has 100. It then leads the next by more than its other
@@ -58,10 +59,6 @@ def preferred_node(pod: Object) -> str | None:
             if term["weight"] == WEIGHTS[0] and term["preference"] == node_term(node):
                 return str(node)
     return None
-
-
-def node_term(node: str) -> Object:
-    return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
 
 
 def _other_gates(pod: Object) -> list[Object]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.planning.queueing.forecast import Forecast
 from dra_driver.planning.queueing.pending import PendingPod
-from dra_driver.planning.queueing.preemption import Room, VictimSearch
-from dra_driver.planning.queueing.victims import Tenants, VictimRules, pods_of
+from dra_driver.planning.queueing.preemption.search import Room, VictimSearch
+from dra_driver.planning.queueing.preemption.victims import Tenants, VictimRules, pods_of
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
 _PAUSE_SECONDS = 300  # after an admission that came to nothing. It doubles each time.

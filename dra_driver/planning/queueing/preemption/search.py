@@ -12,8 +12,8 @@ from dra_driver.model.kube.resource_slice import Device
 from dra_driver.planning.queueing.bookings import booking_of
 from dra_driver.planning.queueing.forecast import Assignment
 from dra_driver.planning.queueing.pending import PendingPod
+from dra_driver.planning.queueing.preemption.victims import Cost, Victim, VictimRules, uids_of
 from dra_driver.planning.queueing.quotas import Charge
-from dra_driver.planning.queueing.victims import Cost, Victim, VictimRules, uids_of
 from dra_driver.planning.scheduling.capacity import consumption
 from dra_driver.planning.scheduling.constraints import NodeFilter
 from dra_driver.planning.scheduling.node_info import ConsumedDevice, NodeInfo, users_of

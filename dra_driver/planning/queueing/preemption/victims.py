@@ -17,6 +17,8 @@ from dra_driver.planning.scheduling.node_info import users_of
 
 KUEUE_LABELS = frozenset({"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/managed", "kueue.x-k8s.io/podset"})
 
+TOO_YOUNG = "have not run for the pool's minRuntime"
+
 _PRIORITY = "have the same or a higher priority"
 _GUARANTEE = "are needed for their team's guarantee"
 
@@ -146,7 +148,7 @@ class VictimRules:
         ):
             return "are starting or ending"
         if victim.runtime < max(each.min_runtime for each in specs if each):
-            return "have not run for the pool's minRuntime"
+            return TOO_YOUNG
         if failure := next((state.unevictable[it.uid] for it in victim.pods if it.uid in state.unevictable), None):
             return f"cannot be evicted: {failure}"
         return self.why_not_together([victim])

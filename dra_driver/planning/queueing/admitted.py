@@ -1,0 +1,126 @@
+"""Following the pods that an earlier pass has admitted, or has reserved room for."""
+
+from collections import Counter
+from collections.abc import Sequence, Set
+
+from dra_driver.model.api.teams.admission import Admission
+from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
+from dra_driver.planning.queueing.groups import gang_of
+from dra_driver.planning.queueing.pending import PendingPod
+from dra_driver.planning.queueing.plan import Decider, Pods
+from dra_driver.planning.scheduling.eviction.budgets import broken_budget
+
+_BACKLOG_SECONDS = 120  # for a pod that the scheduler has not looked at
+_SETTLE_SECONDS = 0.3  # by then, each replica's webhook knows of a reservation
+_RIVAL_SECONDS = 0.02  # for the scheduler to try one pod
+_MOST_RIVALS = 500
+
+
+def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, rivals: int) -> bool:
+    """False if it goes back in line. `rivals` is how many pods the scheduler tries whenever room comes free."""
+    forecast = decider.forecast
+    now = forecast.state.now
+    pod = pending.pod
+    has_verdict = pod.is_unschedulable or pod.has_scheduler_error
+    if now > admission.until + (0 if has_verdict else _BACKLOG_SECONDS):
+        decider.expire([pending])
+        return True
+    with decider.reporting([pending]):
+        found = forecast.place(pending)
+        if isinstance(found, Misfit):
+            if pod.is_unschedulable or pending.is_gated:
+                return False
+            forecast.usage.expected.update(pending.least)
+        elif any(charge - Counter(admission.charges.get(name, {})) for name, charge in found.charges.items()):
+            return False
+        else:
+            forecast.assume(found)
+            decider.plan.overlooked += [pod] * pod.is_unschedulable
+        # While one of those is being refused its room, the room would seem taken to it.
+        is_quiet = now >= admission.since + _SETTLE_SECONDS + _RIVAL_SECONDS * min(rivals, _MOST_RIVALS)
+        decider.plan.is_hurried |= pending.is_gated
+        decider.decide(pending, admission, ungates=is_quiet or not rivals, node=admission.node)
+    return True
+
+
+def stays_reserved(decider: Decider, pods: Pods, unready: Set[str]) -> bool:
+    """False if they go back in line."""
+    forecast = decider.forecast
+    state = forecast.state
+    admissions = [each.admission for each in pods if each.admission]
+    first = admissions[0]
+    if state.now > first.until:
+        decider.expire(pods)
+        return True
+    with decider.reporting(pods):
+        group = pods[0].pod.group
+        if group and decider.holds_as_a_gang(pods) and gang_of(state, group, pods, unready).lacking:
+            return False
+        is_settled = state.now >= first.since + _SETTLE_SECONDS
+        decider.plan.is_hurried |= not is_settled
+        if is_settled and first.allocates:
+            decider.plan.to_label += [each for each in pods if not each.has_reservation_label]
+        if is_settled and _hand_over(decider, pods, admissions):
+            return True
+        if not _promise(forecast, pods, admissions):
+            return False
+        # A pod that has no gate evicts only once the scheduler too has found no room for it.
+        if all(is_settled if each.is_gated else each.pod.is_unschedulable for each in pods):
+            uids = {uid for each in admissions for uid in each.victims} & state.pods.keys()
+            decider.evict([state.pods[uid] for uid in sorted(uids)], first.cause)
+        decider.plan.waiting += pods
+    return True
+
+
+def _hand_over(decider: Decider, pods: Pods, admissions: Sequence[Admission]) -> bool:
+    """Whether they all fit now, in their own room or elsewhere.
+
+    A claim that is seen with its label shows that every allocation from before the reservation has been seen too.
+    """
+    forecast = decider.forecast
+    trial = forecast.copy()
+    own = _in_their_room(trial, pods, admissions, is_now=True) if admissions[0].allocates else None
+    if own:
+        forecast.adopt(trial)
+        decider.plan.to_allocate += own if all(each.has_reservation_label for each in pods) else ()
+        return True
+    trial, found = forecast.place_all(pods)
+    if isinstance(found, Misfit):
+        return False
+    forecast.adopt(trial)
+    decider.admit(found, reserves=True)
+    return True
+
+
+def _promise(forecast: Forecast, pods: Pods, admissions: Sequence[Admission]) -> bool:
+    """Whether their victims can still be evicted, and would still make room."""
+    state = forecast.state
+    victims = [state.pods[uid] for each in admissions for uid in each.victims if uid in state.pods]
+    running = [each for each in victims if not each.is_terminating]
+    budgets = [it for namespace in {each.namespace for each in running} for it in state.lookups.budgets(namespace)]
+    if any(each.uid in state.unevictable for each in running) or broken_budget(running, budgets):
+        return False
+    trial = forecast.copy()
+    if not _in_their_room(trial, pods, admissions, is_now=False):
+        return False
+    forecast.adopt(trial)
+    return True
+
+
+def _in_their_room(
+    trial: Forecast, pods: Pods, admissions: Sequence[Admission], *, is_now: bool
+) -> list[Assignment] | None:
+    """Adds them to `trial`, which is of no use if they do not all fit."""
+    assignments = []
+    for pending, admission in zip(pods, admissions, strict=True):
+        if admission.node not in trial.nodes:
+            return None
+        node = trial.nodes[admission.node] if is_now else trial.later(admission.node)
+        node_filter = trial.filter_for(pending)
+        found = trial.assignment(pending, node, set(admission.gpus))
+        is_open = node_filter.suits(node) and node_filter.accepts(node, frozenset() if is_now else trial.leaving)
+        if not (found and is_open) or trial.misfit(pending.pod.namespace, found.charge, found.pools):
+            return None
+        (trial.assume if is_now else trial.promise)(found)
+        assignments.append(found)
+    return assignments

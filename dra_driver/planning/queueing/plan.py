@@ -1,0 +1,190 @@
+"""What one pass over the queue has decided."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dra_driver.model.api.teams import admission as states
+from dra_driver.model.api.teams.admission import Admission
+from dra_driver.model.common.errors import DriverError, one_line
+from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
+from dra_driver.planning.queueing.pending import PendingPod
+from dra_driver.planning.queueing.preemption.victims import Tenants
+from dra_driver.planning.queueing.quotas import Charge, Quota, spelt
+from dra_driver.planning.queueing.state import claim_key
+
+ADMISSION_SECONDS = 15  # the scheduler pauses for 10 at most between two tries
+_SPARE_SECONDS = 60  # for a reservation, after its victims' grace period
+EXPIRED = "kube-scheduler did not place it while it had room, so that went to the next in line"
+
+Pods = Sequence[PendingPod]
+"""One pod, or a gang."""
+
+
+class Decision(NamedTuple):
+    pending: PendingPod
+    admission: Admission | None
+    ungates: bool = False
+    node: str = ""
+    """One to prefer, since the webhook may refuse what the scheduler would choose."""
+
+
+class Preemption(NamedTuple):
+    victims: Sequence[Pod]
+    cause: str
+    pools: frozenset[str]
+    is_dry_run: bool = False
+
+
+@dataclass
+class QueuePlan:
+    used: Charge
+    decisions: list[Decision] = field(default_factory=list)
+    """Only those that change something, in the order of the line."""
+    preemptions: list[Preemption] = field(default_factory=list)
+    to_label: list[PendingPod] = field(default_factory=list)
+    """Those whose claims are to be labelled with their reservation."""
+    to_allocate: list[Assignment] = field(default_factory=list)
+    waiting: list[PendingPod] = field(default_factory=list)
+    overlooked: list[Pod] = field(default_factory=list)
+    """Those that would fit, though the scheduler has set them aside."""
+    is_settled: bool = True
+    """False if time alone may change the plan."""
+    is_hurried: bool = False
+    """It will, in a moment."""
+
+
+@dataclass(frozen=True)
+class Decider:
+    """Adds to a plan, and keeps the forecast in step."""
+
+    forecast: Forecast
+    tenants: Tenants
+    plan: QueuePlan
+
+    def is_managed(self, pending: PendingPod) -> bool:
+        """Otherwise the scheduler gives it devices whenever it can."""
+        return pending.is_gated or self.forecast.state.teams.has_quota(pending.pod.namespace)
+
+    def holds_as_a_gang(self, pods: Pods) -> bool:
+        return self.forecast.state.holds_groups and all(map(self.is_managed, pods))
+
+    @contextmanager
+    def reporting(self, pods: Pods) -> Iterator[None]:
+        """What one pod cannot look up holds up no other."""
+        try:
+            yield
+        except DriverError as error:
+            self.wait(pods, states.BLOCKED, f"the controller cannot tell whether it fits: {error}")
+
+    def admit(self, assignments: Sequence[Assignment], *, reserves: bool = False) -> None:
+        """With `reserves`, nobody else gets their GPUs meanwhile, and their gates come off a moment later."""
+        state = self.forecast.state
+        until = state.now + (_SPARE_SECONDS if reserves else ADMISSION_SECONDS)
+        for assignment, charges in self._granted(assignments):
+            pending = assignment.pending
+            namespace = pending.pod.namespace
+            admission = self._admission(pending, states.ADMITTED, charges=charges, until=until)
+            if reserves:
+                place = {"node": assignment.node, "gpus": _gpus_on(assignment.node, assignments), "since": state.now}
+                self.decide(pending, admission.model_copy(update=place))
+                self.forecast.reserve(assignment)
+                continue
+            is_tight = any(each.most - Counter(charges.get(each.name, {})) for each in pending.claims)
+            is_steered = is_tight or self.forecast.reserved or state.teams.closed_pools(namespace)
+            needed = admission if state.teams.has_quota(namespace) else None
+            self.decide(pending, needed, ungates=True, node=assignment.node if is_steered else "")
+
+    def reserve(self, assignments: Sequence[Assignment], victims: Sequence[Pod] = (), cause: str = "") -> None:
+        """Nothing is evicted until this is stored."""
+        now = self.forecast.state.now
+        preempted = f", and {len(victims)} pod{'s are' if len(victims) > 1 else ' is'} preempted" * bool(victims)
+        allocates = bool(victims) and not any(each.pending.has_extended_resources for each in assignments)
+        for assignment, charges in self._granted(assignments):
+            admission = self._admission(
+                assignment.pending,
+                states.RESERVED,
+                message=f"room on {assignment.node} is reserved for it{preempted}",
+                charges=charges,
+                node=assignment.node,
+                gpus=_gpus_on(assignment.node, assignments),
+                victims=tuple(each.uid for each in victims) if assignment is assignments[0] else (),
+                cause=cause,
+                allocates=allocates,
+                since=now,
+                until=now + max((each.grace_seconds for each in victims), default=0) + _SPARE_SECONDS,
+            )
+            # The scheduler's verdict is a second opinion. A pod whose claim it makes keeps its gate for the handover.
+            ungates = len(assignments) == 1 and (allocates or self.forecast.has_device_plugin(assignment.pending))
+            self.decide(assignment.pending, admission, ungates=ungates)
+        for assignment in assignments:
+            self.forecast.reserve(assignment)
+        self.plan.is_hurried = True
+
+    def _granted(self, assignments: Sequence[Assignment]) -> list[tuple[Assignment, dict[str, dict[str, int]]]]:
+        """Each with the charges for its admission. Empty if they must wait a moment."""
+        asked = {
+            claim_key(each.pending.pod, claim.name): (each.charges[claim.name], claim.most)
+            for each in assignments
+            for claim in each.pending.claims
+            if claim.name in each.charges
+        }
+        granted = self.forecast.usage.grant(asked)
+        if granted is None:
+            self.plan.is_hurried = True
+            self.plan.waiting += [each.pending for each in assignments]
+            return []
+        return [
+            (each, {name: dict(granted[claim_key(each.pending.pod, name)]) for name in each.charges})
+            for each in assignments
+        ]
+
+    def evict(self, victims: Sequence[Pod], cause: str, *, is_dry_run: bool = False) -> None:
+        if running := [each for each in victims if not each.is_terminating]:
+            pools = frozenset(pool for each in running for pool in self.tenants.victim(each).pools)
+            self.plan.preemptions.append(Preemption(running, cause, pools, is_dry_run))
+
+    def expire(self, pods: Pods) -> None:
+        for each in pods:
+            admission = self._admission(each, states.EXPIRED, message=EXPIRED)
+            counted = {"expirations": admission.expirations + 1, "expired_at": self.forecast.state.now}
+            self.decide(each, admission.model_copy(update=counted), ungates=len(pods) == 1)
+
+    def wait_for(self, pods: Pods, misfit: Misfit) -> None:
+        if misfit.is_reserved:
+            self.wait(pods, states.BLOCKED, "the GPUs that have room for it are reserved for another pod")
+        elif misfit.pool:
+            why = f"kube-scheduler would give it a GPU of GPUPool {misfit.pool}, which is kept for other namespaces"
+            self.wait(pods, states.BLOCKED, why)
+        else:
+            quota, resource = self.forecast.state.teams.entries[misfit.entry]
+            limit = quota.limit[resource]
+            needs = f"{'its PodGroup' if len(pods) > 1 else 'it'} needs {spelt(resource, misfit.amount)}"
+            lack = "is less than that" if misfit.amount > limit else "leaves less than that"
+            why = f"{needs}, and the limit of {quota}, {spelt(resource, limit)}, {lack}"
+            self.wait(pods, states.OVER_QUOTA, why, quota)
+
+    def wait(self, pods: Pods, state: str, why: str, quota: Quota | None = None, *, ungates: bool = False) -> None:
+        self.plan.waiting += pods
+        for each in pods:
+            admission = self._admission(each, state, message=one_line(why), quota=quota.key if quota else "")
+            self.decide(each, admission, ungates=ungates)
+
+    def decide(
+        self, pending: PendingPod, admission: Admission | None, *, ungates: bool = False, node: str = ""
+    ) -> None:
+        if admission != pending.admission or (ungates and pending.is_gated):
+            self.plan.decisions.append(Decision(pending, admission, ungates and pending.is_gated, node))
+
+    def _admission(self, pending: PendingPod, state: str, **fields: Any) -> Admission:
+        old = pending.admission
+        kept: dict[str, Any] = {"expirations": old.expirations, "expired_at": old.expired_at} if old else {}
+        return Admission(uid=pending.pod.uid, state=state, **fields | kept)
+
+
+def _gpus_on(node: str, assignments: Sequence[Assignment]) -> tuple[str, ...]:
+    """A gang's pods have theirs in common, since the scheduler may take them in any order."""
+    return tuple(sorted({gpu for each in assignments if each.node == node for gpu in each.gpus}))
