@@ -145,6 +145,11 @@ bench-packing: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.mig_churn
 	$(if $(and $(NODES),$(PODS)),$(BIN)/python -m benchmarks.steering --nodes '$(NODES)' --pods '$(PODS)' $(BENCH_ARGS))
 
+## The time until an urgent pod starts, and what borrowing gains on the trace in PODS.
+bench-teams: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.preemption
+	$(if $(PODS),$(BIN)/python -m benchmarks.borrowing --pods '$(PODS)' $(BENCH_ARGS))
+
 ## 10,000 claims through a sandbox under faults, watched for double bookings, leaks and growth.
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)

@@ -43,6 +43,7 @@ def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path)
         ("admission", "--nodes 4 --pods 30", "p99"),
         ("convert", "--count 20", "GpuClaimParameters and their claims"),
         ("mig_churn", "--claims 50", "REPACKED"),
+        ("preemption", "--runs 1 --rivals 2", "a guarantee"),
     ],
 )
 def test_it_runs(name, arguments, said):
@@ -54,3 +55,11 @@ def test_a_trace_goes_through_the_real_scheduler(tmp_path):
     (tmp_path / "pods").write_text("cpu_milli,memory_mib,num_gpu,gpu_milli\n100,1,1,600\n")
     options = f"--nodes {tmp_path}/nodes --pods {tmp_path}/pods --sample 2 --seeds 1 --policies CompactFirst"
     assert benchmark("steering", *options.split()).count("60.00%") == 2
+
+
+def test_borrowing_serves_what_a_fixed_quota_would_not(tmp_path):
+    """One pod wants 8 of 24 GPUs, and a second of its team comes an hour later."""
+    rows = "".join(f"8,1000,{start},7200,LS\n" for start in (0, 3600))
+    (tmp_path / "pods").write_text(f"num_gpu,gpu_milli,creation_time,deletion_time,qos\n{rows}")
+    said = benchmark("borrowing", "--pods", tmp_path / "pods", "--gpus", 24, "--teams", "qos")
+    assert said.splitlines()[-1].split()[2:6] == ["24", "16", "24", "+50.0%"]

@@ -20,7 +20,7 @@ PERCENT = 700
 """Compute is counted in parts this fine, so that seven partitions add up to exactly one GPU."""
 
 
-class Booking(NamedTuple):
+class BookedDevice(NamedTuple):
     pool: str
     """Its GPUPool. Empty for none."""
     memory: int
@@ -63,7 +63,7 @@ def is_known(result: Result, sizes: Sizes) -> bool:
     return (result.pool, gpu_name_of(result.device)) in sizes or "/" not in result.pool
 
 
-def bookings_of(results: Iterable[Result], sizes: Sizes) -> list[Booking]:
+def bookings_of(results: Iterable[Result], sizes: Sizes) -> list[BookedDevice]:
     """The slots that one request has on one GPU count as one GPU."""
     bookings = []
     seen = set()
@@ -76,15 +76,17 @@ def bookings_of(results: Iterable[Result], sizes: Sizes) -> list[Booking]:
     return bookings
 
 
-def booking_of(size: GpuSize | None, device: str, consumed: Mapping[str, int]) -> Booking:
+def booking_of(size: GpuSize | None, device: str, consumed: Mapping[str, int]) -> BookedDevice:
     return _booking(size, device, tuple(consumed.items()))
 
 
 @lru_cache(maxsize=4096)
-def _booking(size: GpuSize | None, device: str, consumed: tuple[tuple[str, int], ...]) -> Booking:
+def _booking(size: GpuSize | None, device: str, consumed: tuple[tuple[str, int], ...]) -> BookedDevice:
     if not size:
         amounts = dict(consumed)
-        return Booking("", amounts.get("memory", 0) // MIB, amounts.get("compute", 0 if consumed else 100) * PERCENT)
+        return BookedDevice(
+            "", amounts.get("memory", 0) // MIB, amounts.get("compute", 0 if consumed else 100) * PERCENT
+        )
     result = replace(Result("", "", "", device), consumed_capacity=dict(consumed))
     tenancy = allocated_tenancy(size.gpu, ResourceClaim("", "", ""), [result])
-    return Booking(size.pool, tenancy.memory_mib, round(tenancy.compute_percent * PERCENT))
+    return BookedDevice(size.pool, tenancy.memory_mib, round(tenancy.compute_percent * PERCENT))

@@ -17,7 +17,7 @@ from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.gpu.layout import MAX_DEVICES_IN_CLAIM
-from dra_driver.planning.queueing.bookings import PERCENT, Booking, booking_of
+from dra_driver.planning.queueing.bookings import PERCENT, BookedDevice, booking_of
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.state import QueueState, claim_key
 from dra_driver.planning.scheduling.allocator import Allocator
@@ -85,7 +85,7 @@ def rank(pod: Pod) -> tuple[int, str, str, str]:
 @dataclass(frozen=True)
 class PendingPods:
     state: QueueState
-    _options: dict[ExactRequest, set[tuple[Booking, bool]]] = field(default_factory=dict)
+    _options: dict[ExactRequest, set[tuple[BookedDevice, bool]]] = field(default_factory=dict)
     _classes: dict[str, bool] = field(default_factory=dict)
 
     def of(self, pod: Pod) -> PendingPod | None:
@@ -144,16 +144,16 @@ class PendingPods:
         for alternative in request.alternatives:
             count = alternative.count or (1 if is_least else MAX_DEVICES_IN_CLAIM)
             amounts = dict(alternative.capacity)
-            named = Booking("", amounts.get("memory", 0) // MIB, amounts.get("compute", 0) * PERCENT)
+            named = BookedDevice("", amounts.get("memory", 0) // MIB, amounts.get("compute", 0) * PERCENT)
             options = [each for each in self._options_of(alternative) if each[0].pool not in closed]
             for booking, is_slot in options or [(named, True)] if self._is_ours(alternative) else ():
                 gpus = 1 if is_slot and is_least else count
-                total = Booking(booking.pool, booking.memory * count, booking.compute * count, gpus)
+                total = BookedDevice(booking.pool, booking.memory * count, booking.compute * count, gpus)
                 yield teams.charge(pod.namespace, [total], [pod])
             if not self._is_ours(alternative):
                 yield Counter()
 
-    def _options_of(self, request: ExactRequest) -> set[tuple[Booking, bool]]:
+    def _options_of(self, request: ExactRequest) -> set[tuple[BookedDevice, bool]]:
         """What one device would book, and whether that is a slot."""
         if request not in self._options:
             sizes = self.state.teams.sizes

@@ -12,7 +12,7 @@ from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod, PendingPods, rank
 from dra_driver.planning.queueing.plan import ADMISSION_SECONDS, EXPIRED, Decider, Pods, QueuePlan
-from dra_driver.planning.queueing.preemption.room import Outcome, make_room, why_no_preemption
+from dra_driver.planning.queueing.preemption.room import PreemptionPlan, make_room, why_no_preemption
 from dra_driver.planning.queueing.preemption.victims import TOO_YOUNG, Tenants, pods_of
 from dra_driver.planning.queueing.quotas import Quota
 from dra_driver.planning.queueing.state import QueueState, claim_key
@@ -184,7 +184,9 @@ class _Pass:
         """None if room is being made for them, and otherwise what to tell them."""
         tenants = self._decider.tenants
         shape = self._shape(pods)
-        outcome: Outcome | str | None = next(filter(None, (why_no_preemption(each, tenants) for each in pods)), None)
+        outcome: PreemptionPlan | str | None = next(
+            filter(None, (why_no_preemption(each, tenants) for each in pods)), None
+        )
         if not outcome:
             outcome = self._no_room.get(shape) or make_room(self._forecast, pods, tenants)
             if isinstance(outcome, str):

@@ -9,7 +9,7 @@ from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.objects import Object, matches_labels, meets
 from dra_driver.model.common.quantity import MIB, format_bytes, stored_amount
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.queueing.bookings import COMPUTE, GPUS, MEMORY, PERCENT, Booking
+from dra_driver.planning.queueing.bookings import COMPUTE, GPUS, MEMORY, PERCENT, BookedDevice
 from dra_driver.planning.scheduling.quota import counted_resource
 
 Charge = Counter[str]
@@ -48,7 +48,7 @@ class Quota:
     def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return namespace in self.namespaces or (self.selector is not None and matches_labels(self.selector, labels))
 
-    def charge(self, bookings: Sequence[Booking], pods: Sequence[Pod]) -> Charge:
+    def charge(self, bookings: Sequence[BookedDevice], pods: Sequence[Pod]) -> Charge:
         """For a claim that those pods use."""
         if self.scopes and not any(all(_is_in_scope(pod, each) for each in self.scopes) for pod in pods):
             return Counter()

@@ -12,7 +12,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.bookings import Booking
+from dra_driver.planning.queueing.bookings import BookedDevice
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.teams import Teams
 from dra_driver.planning.scheduling.snapshot import Snapshot
@@ -61,7 +61,7 @@ class Bookings:
         for pod in self.snapshot.pods:
             # A quota on nvidia.com/gpu also covers the GPUs that a device plugin gives out.
             if pod.gpus and pod.node_name and EXTENDED not in pod.claim_names:
-                used.update(self.teams.charge(pod.namespace, [Booking("", 0, 0, pod.gpus)], [pod]))
+                used.update(self.teams.charge(pod.namespace, [BookedDevice("", 0, 0, pod.gpus)], [pod]))
         return used
 
 

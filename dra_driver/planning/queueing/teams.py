@@ -9,7 +9,7 @@ from dra_driver.model.api.pool import PreemptionSpec, valid_pools
 from dra_driver.model.common.objects import Object, matches_labels
 from dra_driver.model.kube.claim import Result
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.queueing.bookings import Booking, Sizes, bookings_of
+from dra_driver.planning.queueing.bookings import BookedDevice, Sizes, bookings_of
 from dra_driver.planning.queueing.quotas import Charge, Quota
 
 
@@ -64,10 +64,10 @@ class Teams:
         labels = self.namespaces.get(namespace, {})
         return sorted(pool for pool, selector in self.selectors.items() if not matches_labels(selector, labels))
 
-    def bookings(self, results: Iterable[Result]) -> list[Booking]:
+    def bookings(self, results: Iterable[Result]) -> list[BookedDevice]:
         return bookings_of(results, self.sizes)
 
-    def charge(self, namespace: str, bookings: Sequence[Booking], pods: Sequence[Pod]) -> Charge:
+    def charge(self, namespace: str, bookings: Sequence[BookedDevice], pods: Sequence[Pod]) -> Charge:
         return sum((each.charge(bookings, pods) for each in self.quotas_of(namespace)), Counter())
 
     def exceeded(self, charge: Charge, used: Charge) -> str | None:

@@ -54,6 +54,11 @@ class NodeFilter:
             and all(_is_spread(*each, _labels(node), gone, self.pod) for each in self._spread)
         )
 
+    def needs_one_of(self, uids: Set[str], node: NodeInfo) -> set[str]:
+        """Those of these pods that its affinity asks for, if it would be unmet on that node without them."""
+        wanted = {uid for _, domains in self._attracting for uid in domains}
+        return set() if self._is_attracted(_labels(node), uids) else wanted & uids
+
     def _is_attracted(self, labels: Mapping[str, str], gone: Set[str]) -> bool:
         """The first of some pods that want to be near each other may go anywhere."""
         terms = self.pod.constraints.affinity

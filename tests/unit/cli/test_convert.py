@@ -374,11 +374,15 @@ def test_ray_is_told_how_many_gpus_each_group_has():
 
 
 def test_quotas_and_limit_ranges_on_the_old_resources_are_named():
-    hard = {"requests.nvidia.com/gpu": 0, "limits.nvidia.com/gpumem": 1, "cpu": 1, devices_of("gpu.nvidia.com"): 1}
+    hard = {
+        "requests.nvidia.com/gpu": 0,
+        "requests.volcano.sh/vgpu-memory": 1,
+        "cpu": 1,
+        devices_of("gpu.nvidia.com"): 1,
+    }
     said = convert(resource_quota(hard), limit_range(max=hami(gpu=1) | {"cpu": 1})).stderr.splitlines()
     assert [line.split(": ")[3] for line in said] == [
-        'spec.hard["requests.nvidia.com/gpu"]',
-        'spec.hard["limits.nvidia.com/gpumem"]',
+        'spec.hard["requests.volcano.sh/vgpu-memory"]',
         'spec.limits[0].max["nvidia.com/gpu"]',
     ]
 

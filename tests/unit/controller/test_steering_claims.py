@@ -1,8 +1,8 @@
-"""What steering keeps of a tenant's claim."""
+"""What the controller keeps of a tenant's claim."""
 
 import pytest
 
-from dra_driver.controller.reconcilers.steering import _trimmed_claim
+from dra_driver.controller.cache.cluster import _trimmed_claim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
 from dra_driver.planning.scheduling.snapshot import Snapshot
@@ -40,9 +40,10 @@ def test_only_cheap_selectors_are_kept(expression, is_kept):
     assert bool(kept.requests[0].alternatives[0].selectors) == is_kept
 
 
-def test_a_large_claim_is_neither_kept_nor_steered():
+def test_a_large_claim_is_kept_only_in_part():
     tolerations = [{"key": f"{'k' * 200}/{number}", "value": "v" * 63} for number in range(16)]
     alternatives = [ask("1g.10gb", name=f"a{number}", tolerations=tolerations) for number in range(8)]
-    kept, nodes = steered({"name": "gpu", "firstAvailable": alternatives})
-    assert (len(repr(kept)) < 1000, nodes) == (True, [])
-    assert steered({"name": "gpu", "firstAvailable": alternatives[:1]})[1] == ["a"]
+    kept, _ = steered({"name": "gpu", "firstAvailable": alternatives})
+    assert (len(repr(kept)) < 1000, kept.is_abridged) == (True, True)
+    kept, nodes = steered({"name": "gpu", "firstAvailable": alternatives[:1]})
+    assert (kept.is_abridged, nodes) == (False, ["a"])

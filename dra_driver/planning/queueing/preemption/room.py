@@ -14,7 +14,7 @@ _PAUSE_SECONDS = 300  # after an admission that came to nothing. It doubles each
 _UNCERTAIN = "the controller cannot tell all that it needs, such as another driver's devices or an unbound local volume"
 
 
-class Outcome(NamedTuple):
+class PreemptionPlan(NamedTuple):
     forecast: Forecast
     """With the victims gone, and the pods in their place."""
     rooms: Sequence[Room]
@@ -43,7 +43,7 @@ def why_no_preemption(pending: PendingPod, tenants: Tenants) -> str | None:
     return None
 
 
-def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) -> Outcome | str:
+def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) -> PreemptionPlan | str:
     """For all of them, or else why not. A team reclaims if it can, and only then goes by priority.
 
     Raises DriverError.
@@ -67,7 +67,7 @@ def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) 
                 trial.promise(room.assignment, pods_of(room.victims))
                 rooms.append(room)
             else:
-                return Outcome(trial, rooms, _cause(forecast, rooms[0], reclaims=reclaims), is_dry_run)
+                return PreemptionPlan(trial, rooms, _cause(forecast, rooms[0], reclaims=reclaims), is_dry_run)
             obstacles = spared if is_dry_run or not obstacles else obstacles
     if obstacles:
         return "the pods in its way " + ", or ".join(sorted(obstacles))

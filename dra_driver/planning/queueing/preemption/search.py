@@ -112,6 +112,9 @@ class VictimSearch:
         tenants = list(
             dict.fromkeys(self.rules.tenants.victim(state.pods[it]) for it in sorted(uids & state.pods.keys()))
         )
+        needed = self._filter.needs_one_of(uids_of(tenants), node)
+        if companions := [each for each in tenants if needed & uids_of([each])]:
+            tenants.remove(max(companions, key=self._cost_alone))
         if not self._assignment(node, tenants, gpus):
             return _Candidates(node, gpus, [])
         reasons = {each: self.rules.why_spared(each) for each in tenants}

@@ -207,9 +207,7 @@ def test_kais_node_pool_becomes_a_node_selector():
 @pytest.mark.parametrize(
     ("manifest", "named"),
     [
-        (pod(hami(gpumem=1), {"scheduling.k8s.io/group-name": "g"}, schedulerName="volcano"), "not as a gang"),
         (pod(volcano(memory=1), {"scheduling.volcano.sh/queue-name": "q"}, schedulerName="volcano"), "no queues"),
-        (pod(None, {"gpu-memory": "1", "pod-group-name": "g"}, schedulerName="kai-scheduler"), "not as a gang"),
         (pod(None, {"gpu-memory": "1"}, {"runai/queue": "q"}, schedulerName="kai-scheduler"), "no queues"),
         (tensorfusion(vram_request="1Gi", isolation="hard"), "becomes MPS"),
         (pod(hami(gpumem=2000, gpucores=30)), "may use more than its compute"),

@@ -18,17 +18,21 @@ from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED, ClaimContex
 from tests.support.dialects import H100, context, ours, pod
 from tests.support.manifests import DRIVER, claim, request, share, template
 from tests.support.quotas import devices_of, resource_quota
+from tests.support.snapshots import selects
 
 GPUS, MEMORY = "requests.nvidia.com/gpu", f"requests.{MEMORY_QUOTA}"
+UNCOUNTED = "requests.volcano.sh/vgpu-memory"
 FAST, SLOW, NIC = f"fast.pool.{DRIVER}", f"slow.pool.{DRIVER}", "nic.example.com"
 CLASSES = DeviceClasses(DRIVER, {GPU_CLASS: "nvidia.com/gpu", "own": None}, frozenset([NIC]))
 SLOTTED = replace(H100, offers=("Share",), slots=Slots(4, 20000, 25), pool="fast")
 
 
-def admitted(manifest, *quotas, gpus=(H100,), has_capacity=True, is_1_35=False, user="tenant", **rules):
+def admitted(manifest, *quotas, gpus=(H100,), has_capacity=True, is_1_35=False, user="tenant", closed=(), **rules):
     limits = tuple(limit for each in quotas for limit in limits_of(each))
     rules = CapacityRules(CLASSES, fleet_of(gpus, (), (), has_capacity=has_capacity), **rules)
-    return claim_review.created(manifest, user, ClaimContext(rules, Quotas(limits, CLASSES, is_1_35), {}.get))[0]
+    return claim_review.created(
+        manifest, user, ClaimContext(rules, Quotas(limits, CLASSES, is_1_35), closed_pools=closed)
+    )[0]
 
 
 def is_admitted(asked, *quotas, **cluster):
@@ -46,9 +50,9 @@ def only_request(manifest):
 @pytest.mark.parametrize(
     ("limited", "passing"),
     [
-        (GPUS, []),
-        (MEMORY, []),
-        ("requests.volcano.sh/vgpu-memory", []),
+        (GPUS, [GPU_CLASS, SHARE_CLASS, MIG_CLASS, FAST, SLOW, "own"]),
+        (MEMORY, [GPU_CLASS, SHARE_CLASS, MIG_CLASS, FAST, SLOW, "own"]),
+        (UNCOUNTED, []),
         ("requests.nvidia.com/mig-1g.10gb", [GPU_CLASS]),
         (devices_of(GPU_CLASS), [GPU_CLASS, MIG_CLASS]),
         (devices_of(MIG_CLASS), [GPU_CLASS, MIG_CLASS]),
@@ -69,7 +73,7 @@ def stored_as(device_class, limited, user, *, is_1_35=True):
     """Where the extended resource has a class of its own. None if the claim is refused."""
     classes = DeviceClasses(DRIVER, {GPU_CLASS: None, EXTENDED_CLASS: "nvidia.com/gpu"})
     quotas = Quotas(limits_of(resource_quota({limited: "1"})), classes, is_1_35)
-    context = ClaimContext(CapacityRules(classes, fleet_of([H100], (), (), has_capacity=True)), quotas, {}.get)
+    context = ClaimContext(CapacityRules(classes, fleet_of([H100], (), (), has_capacity=True)), quotas)
     manifest = claim("c", [request(deviceClassName=device_class)])
     if user != "tenant":
         manifest["metadata"]["annotations"] = {"resource.kubernetes.io/extended-resource-claim": "true"}
@@ -85,14 +89,14 @@ def stored_as(device_class, limited, user, *, is_1_35=True):
 @pytest.mark.parametrize(
     ("limited", "of_the_scheduler", "written_on_gpu_class", "written_on_extended_class"),
     [
-        (GPUS, EXTENDED_CLASS, EXTENDED_CLASS, EXTENDED_CLASS),
+        (GPUS, EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
         (devices_of(GPU_CLASS), GPU_CLASS, GPU_CLASS, None),
         (devices_of(EXTENDED_CLASS), EXTENDED_CLASS, None, EXTENDED_CLASS),
         (devices_of(MIG_CLASS), EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
         (devices_of(SHARE_CLASS), EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
         ("requests.nvidia.com/mig-1g.10gb", EXTENDED_CLASS, GPU_CLASS, EXTENDED_CLASS),
         (devices_of(FAST), None, None, None),
-        (MEMORY, None, None, None),
+        (UNCOUNTED, None, None, None),
     ],
 )
 def test_a_whole_gpu_is_stored_on_the_class_that_its_quota_counts(
@@ -103,42 +107,23 @@ def test_a_whole_gpu_is_stored_on_the_class_that_its_quota_counts(
     assert stored_as(EXTENDED_CLASS, limited, "tenant") == written_on_extended_class
 
 
-def test_no_class_helps_where_kubernetes_charges_no_claim_to_an_extended_resource():
-    assert [stored_as(it, GPUS, "tenant", is_1_35=False) for it in (GPU_CLASS, EXTENDED_CLASS)] == [None, None]
-
-
 def test_a_share_by_the_gpu_class_does_not_pass_the_quota_on_shares():
     assert not is_admitted(share("1Gi", deviceClassName=GPU_CLASS), resource_quota({devices_of(SHARE_CLASS): "0"}))
 
 
 def test_each_subrequest_must_be_counted():
     ways = [{"name": "a", "deviceClassName": SHARE_CLASS}, {"name": "b", "deviceClassName": GPU_CLASS}]
-    quota = resource_quota({GPUS: "0", devices_of(SHARE_CLASS): "1"})
+    quota = resource_quota({UNCOUNTED: "0", devices_of(SHARE_CLASS): "1"})
     assert [is_admitted({"name": "gpu", "firstAvailable": it}, quota) for it in (ways[:1], ways)] == [True, False]
 
 
 def test_a_quota_with_scopes_counts_no_claim_and_so_takes_no_others_place():
     new = {devices_of(GPU_CLASS): "1"}
     quotas = [resource_quota(new), resource_quota(new, scopes=["BestEffort"])]
-    assert [is_admitted(request(), resource_quota({GPUS: "0"}), each) for each in quotas] == [True, False]
-
-
-def test_kubernetes_charges_the_gpu_class_to_its_extended_resource_from_1_35():
-    found = [is_admitted(it, resource_quota({GPUS: "1"}), is_1_35=True) for it in (request(), share("1Gi"))]
-    assert found == [True, False]
-
-
-def test_the_schedulers_claim_for_an_extended_resource_is_charged_to_that_alone():
-    found = [is_admitted(request(), resource_quota({it: "1"}), user="system:kube-scheduler") for it in (GPUS, MEMORY)]
-    assert found == [True, False]
-
-
-def test_the_schedulers_claim_for_a_class_by_its_name_is_not_charged_to_another_class():
-    assert not is_admitted(share(), resource_quota({GPUS: "0"}), user="system:kube-scheduler", is_1_35=True)
+    assert [is_admitted(request(), resource_quota({UNCOUNTED: "0"}), each) for each in quotas] == [True, False]
 
 
 def test_what_kubernetes_does_not_charge_for_a_claim_takes_no_quotas_place():
-    assert not is_admitted(request(), resource_quota({GPUS: "0"}, scopes=["NotTerminating"]), is_1_35=True)
     by_name = resource_quota({f"requests.deviceclass.resource.kubernetes.io/{GPU_CLASS}": "1"})
     assert [is_admitted(request(), by_name, is_1_35=it) for it in (False, True)] == [False, True]
 
@@ -193,3 +178,15 @@ def test_a_template_that_lost_its_amounts_has_them_again_once_the_gate_is_on(mib
 def test_applying_a_claim_again_changes_nothing():
     written = claim("c", [share("2Gi")])
     assert claim_review.updated(written, admitted(written)) == admitted(written) != written
+
+
+@pytest.mark.parametrize("has_capacity", [True, False])
+def test_a_claim_is_kept_off_the_pools_of_others_once_however_often_it_comes(has_capacity):
+    cluster = {"gpus": [SLOTTED], "has_capacity": has_capacity, "closed": ["it's", "slow"]}
+    written = claim("c", [share("2Gi")])
+    stored = admitted(written, **cluster)
+    (*_, last) = only_request(stored)["selectors"]
+    devices = ({"attributes": {"pool": {"string": name}}} for name in ("fast", "it's", "slow"))
+    assert [selects(last["cel"]["expression"], each) for each in devices] == [True, False, False]
+    assert admitted(stored, **cluster) == claim_review.updated(written, stored) == stored
+    assert not is_admitted(request(deviceClassName=SLOW), **cluster)

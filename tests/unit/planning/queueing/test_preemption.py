@@ -1,0 +1,233 @@
+"""Which pods are preempted, with no cluster. tests/teams has the real scheduler."""
+
+import random
+from itertools import combinations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dra_driver.planning.queueing.queue import plan_queue
+from tests.support.manifests import request, share
+from tests.support.queueing import GROUP_LABEL, QueuedCluster
+from tests.support.teams import gpu_quota
+
+USABLE_GI = 79
+HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def evicted(cluster):
+    cluster.settle()
+    return {each.name for each in cluster.evicted}
+
+
+def budget(team, allowed, **labels):
+    metadata = {"namespace": team, "name": "budget"}
+    return {
+        "metadata": metadata,
+        "spec": {"selector": {"matchLabels": labels}},
+        "status": {"disruptionsAllowed": allowed},
+    }
+
+
+def full(count, *quotas, nodes=1, **pool):
+    """Team b has all GPUs, with p0 the oldest."""
+    cluster = QueuedCluster(*quotas)
+    for number in range(nodes):
+        cluster.add_node(f"n{number}", f"h100:{count}", labels={"zone": f"z{number}"}, **pool)
+    for number in range(count * nodes):
+        cluster.start(f"p{number}", request(), team="b", labels={"app": "web", "number": str(number)})
+    return cluster
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(1, 30), st.integers(0, 2)), min_size=3, max_size=7), st.integers(30, 79))
+def test_the_lowest_priorities_go_and_of_those_the_fewest(tenants, wanted):
+    cluster = QueuedCluster().add_node("n", "h100:1")
+    held = {}
+    for number, (size, priority) in enumerate(tenants):
+        if sum(each[0] for each in held.values()) + size <= USABLE_GI:
+            held[f"p{number}"] = size, priority
+            cluster.start(f"p{number}", share(f"{size}Gi"), priority=priority)
+
+    def cost(names):
+        return max((held[name][1] for name in names), default=-1), len(names)
+
+    sets = (each for count in range(len(held) + 1) for each in combinations(held, count))
+    enough = [it for it in sets if wanted + sum(held[name][0] for name in held if name not in it) <= USABLE_GI]
+    assert cost(evicted(cluster.add("urgent", share(f"{wanted}Gi"), priority=9))) == min(map(cost, enough))
+    assert "urgent" in cluster.running
+
+
+def test_between_equals_the_idle_go_first_and_then_the_youngest():
+    cluster = full(4)
+    cluster.idle = {"p1"}
+    assert evicted(cluster.add("urgent", request(count=2), priority=1)) == {"p1", "p3"}
+
+
+def test_partitions_go_only_where_they_are_in_the_way():
+    cluster = QueuedCluster().add_node("n", "h100+mig:1", ["MIG"])
+    for number in range(7):
+        cluster.start(f"p{number}", request("1g.10gb"), priority=5 * (number == 0))
+    assert evicted(cluster.add("urgent", request("2g.20gb"), priority=3)) == {"p5", "p6"}
+    assert "urgent" in cluster.running
+
+
+def test_a_constraint_between_devices_is_met():
+    cluster = QueuedCluster().add_node("n", "h100:2")
+    for number, priority in enumerate((0, 9, 1, 1)):
+        cluster.start(f"p{number}", share("39Gi"), priority=priority)
+    same = [{"matchAttribute": "gpu.nvidia.com/uuid"}]
+    cluster.add("urgent", share("30Gi"), share("30Gi", name="other"), priority=5, constraints=same)
+    assert evicted(cluster) == {"p2", "p3"}
+
+
+def test_nobody_else_is_evicted_while_the_victims_end_and_their_replacements_stay_gated():
+    cluster = full(3)
+    cluster.is_slow = True
+    assert evicted(cluster.add("urgent", request(), priority=1)) == {"p2"}
+    assert evicted(cluster.add("replacement", request(), team="b")) == {"p2"}
+    cluster.end("p2").settle()
+    assert cluster.running == {"p0", "p1", "urgent"}
+
+
+def test_a_budget_is_counted_over_all_pods_that_preempt():
+    cluster = full(4)
+    cluster.is_slow = True
+    cluster.lookups.budget_objects = [budget("b", 1, app="web")]
+    plan = plan_queue(cluster.add("u0", request(), priority=1).add("u1", request(), priority=1).state())
+    assert [each.admission.victims for each in plan.decisions] == [("p3",), ()]
+
+
+def test_a_pod_with_two_budgets_is_spared():
+    cluster = full(2)
+    cluster.lookups.budget_objects = [budget("b", 9, app="web"), budget("b", 9, number="1")]
+    assert evicted(cluster.add("urgent", request(), priority=1)) == {"p0"}
+
+
+def test_a_failed_eviction_gives_the_reservation_up():
+    cluster = full(2).add("urgent", request(), priority=1)
+    state = cluster.state()
+    cluster.apply(plan_queue(state), state)
+    for _ in range(2):
+        state = cluster.state(unevictable={"p1": "no"})
+        cluster.apply(plan_queue(state), state)
+    assert evicted(cluster) == {"p0"}
+
+
+def near(kind, key, **labels):
+    return {
+        "affinity": {
+            kind: {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": labels}, "namespaces": ["b"]}]}
+        }
+    }
+
+
+@pytest.mark.parametrize(
+    ("spec", "victims"),
+    [
+        ({}, {"p3"}),
+        ({"nodeSelector": {"zone": "z0"}}, {"p1"}),
+        (near("podAffinity", "zone", number="1"), {"p0"}),
+        (near("podAntiAffinity", HOSTNAME, number="2"), {"p2"}),
+        (near("podAntiAffinity", HOSTNAME, app="web"), {"p2", "p3"}),
+        (near("podAffinity", "zone", app="none"), set()),
+        ({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}, {"p1"}),
+        ({"cpu": 65}, set()),
+        ({"schedulerName": "other"}, set()),
+        ({"preemptionPolicy": "Never"}, set()),
+    ],
+)
+def test_the_pod_meets_its_other_constraints_once_the_victims_have_gone(spec, victims):
+    cluster = full(2, nodes=2)
+    in_zone = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["z0"]}]}
+    cluster.lookups.volume_selectors = [{"nodeSelectorTerms": [in_zone]}]
+    assert evicted(cluster.add("urgent", request(), priority=1, **spec)) == victims
+
+
+def test_a_pod_keeps_to_its_topology_spread():
+    cluster = full(2, nodes=2).end("p0").start("own", request(), priority=5, labels={"app": "own"})
+    cluster.end("p1").start("young", request(), team="b")
+    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    spread |= {"labelSelector": {"matchLabels": {"app": "own"}}}
+    cluster.add("urgent", request(), priority=1, labels={"app": "own"}, topologySpreadConstraints=[spread])
+    assert evicted(cluster) == {"p3"}
+
+
+@pytest.mark.parametrize(("admitted", "victims"), [(0, {"queued"}), (1, {"p0"})])
+def test_kueues_label_protects_only_a_pod_that_kueue_has_admitted(admitted, victims):
+    cluster = full(2).end("p1").start("queued", request(), team="b", labels={"kueue.x-k8s.io/podset": "main"})
+    cluster.lookups.of_kueue = admitted
+    assert evicted(cluster.add("urgent", request(), priority=1)) == victims
+
+
+@pytest.mark.parametrize(("size", "victims"), [(2, {"g0", "g1"}), (1, {"g1"})])
+def test_a_group_goes_whole_unless_its_size_is_one(size, victims):
+    cluster = QueuedCluster().add_node("n0", "h100:1").add_node("n1", "h100:1")
+    cluster.lookups.sizes = {"g": size}
+    for name in ("g0", "g1"):
+        cluster.add(name, request(), labels={GROUP_LABEL: "g"})
+    cluster.settle()
+    cluster.pods["g0"]["status"]["startTime"] = "2020-01-01T00:00:00Z"
+    cluster.changed("g0")
+    assert evicted(cluster.add("urgent", request(), priority=1)) == victims
+
+
+@pytest.mark.parametrize(
+    ("of_b", "priority", "victims"),
+    [
+        ({"compute": 200}, -5, {"p2", "p3"}),
+        ({"compute": 300}, 5, {"p3"}),
+        ({"compute": 350}, 5, set()),
+        ({"memory": "150Gi", "compute": 400}, -5, {"p2", "p3"}),
+        (None, 0, {"p2", "p3"}),
+        (None, -5, set()),
+    ],
+)
+def test_a_guarantee_is_taken_back_from_borrowers_and_pushes_no_team_below_its_own(of_b, priority, victims):
+    quotas = [gpu_quota("a", guaranteed={"compute": 200}), *([gpu_quota("b", guaranteed=of_b)] if of_b else [])]
+    cluster = full(4, *quotas)
+    for number in range(3):
+        cluster.add(f"a{number}", request(), priority=priority)
+    assert evicted(cluster) == victims
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_history_keeps_limits_and_guarantees_and_no_two_pods_evict_each_other_in_turn(seed):
+    """Each victim has a replacement, and the queue must still come to rest."""
+    chance = random.Random(seed)
+    limits = {team: chance.choice([60, 120, 200]) for team in "abc"}
+    guarantees = {team: chance.choice([0, 30, 60]) for team in "abc"}
+    quotas = (gpu_quota(it, {"memory": f"{limits[it]}Gi"}, {"memory": f"{guarantees[it]}Gi"}) for it in "abc")
+    cluster = QueuedCluster(*quotas).add_node("n0", "h100:2").add_node("n1", "h100:1")
+    asked = {}
+
+    def add(team, size, priority):
+        name = f"p{len(asked)}"
+        asked[name] = team, size, priority
+        cluster.add(name, share(f"{size}Gi"), team=team, priority=priority)
+
+    def used(team, names):
+        return sum(asked[name][1] for name in names if asked[name][0] == team)
+
+    for _ in range(30):
+        if cluster.running and chance.random() < 0.25:
+            cluster.end(chance.choice(sorted(cluster.running)))
+        add(chance.choice("abc"), chance.choice([10, 20, 40, 70]), chance.randrange(3))
+        for _ in range(10):
+            before = cluster.running
+            cluster.evicted.clear()
+            victims = evicted(cluster)
+            started = cluster.running - before
+            assert started or not victims
+            for team in "abc":
+                assert used(team, cluster.running) <= limits[team]
+                if not used(team, started):
+                    assert used(team, cluster.running) >= min(guarantees[team], used(team, before))
+            if not victims:
+                break
+            for name in sorted(victims):
+                add(*asked[name])
+        else:
+            pytest.fail("the evictions do not end")

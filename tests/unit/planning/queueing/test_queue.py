@@ -1,0 +1,157 @@
+"""Who is admitted, with no cluster. tests/teams has the real scheduler."""
+
+from collections import Counter
+
+import pytest
+
+from dra_driver.model.api.teams.admission import admission_of
+from dra_driver.model.kube.pod_group import pod_group_of
+from dra_driver.planning.queueing.queue import plan_queue
+from dra_driver.planning.queueing.status import quota_statuses
+from tests.support.manifests import request, share
+from tests.support.queueing import GROUP_LABEL, QueuedCluster
+from tests.support.quotas import resource_quota
+from tests.support.teams import gpu_quota
+
+MEMORY = "GPUQuota/a/memory"
+
+
+def limited(limit, models="h100:4", modes=None, **spec):
+    return QueuedCluster(gpu_quota("a", limit)).add_node("n", models, modes, preemption=None, **spec)
+
+
+def admitted(plan):
+    return [each.pending.pod.name for each in plan.decisions if each.admission and each.admission.is_active]
+
+
+@pytest.mark.parametrize(
+    ("asked", "models", "used"),
+    [
+        ([request()], "h100:1", {"memoryMiB": 81043, "compute": 100}),
+        ([share("10Gi", 25, count=2)], "h100:2", {"memoryMiB": 20480, "compute": 50}),
+        ([request("1g.10gb", count=7)], "h100+mig:1", {"memoryMiB": 69888, "compute": 100}),
+    ],
+    ids=["whole", "shares", "partitions"],
+)
+def test_what_is_counted(asked, models, used):
+    cluster = limited({"compute": 100}, models).start("p", *asked)
+    assert quota_statuses(cluster.state().teams, cluster.settle())["a"]["used"] == used
+
+
+def test_a_burst_is_admitted_up_to_the_limit_before_any_claim_is_allocated():
+    cluster = limited({"memory": "35Gi"})
+    for number in range(6):
+        cluster.add(f"p{number}", share("10Gi"), priority=number == 4)
+    assert admitted(plan_queue(cluster.state())) == ["p4", "p0", "p1"]
+    cluster.settle(schedules=False)
+    assert admitted(plan_queue(cluster.state())) == [], "a new leader counts what the last one admitted"
+
+
+def test_an_admission_that_has_just_gone_still_counts():
+    cluster = limited({"memory": "15Gi"}).add("p", share("10Gi"))
+    plan = plan_queue(cluster.state(lingering={("a", "gone"): Counter({MEMORY: 10240})}))
+    assert (plan.decisions, plan.is_hurried) == ([], True)
+
+
+def test_a_pod_is_sent_to_the_gpu_that_its_quota_has_room_for():
+    cluster = limited({"memory": "40Gi"}).add_node("small", "l4:1", preemption=None).add("p", request())
+    (decision,) = plan_queue(cluster.state()).decisions
+    assert (decision.node, decision.admission.charges["p"][MEMORY]) == ("small", 40960)
+    cluster.settle()
+    assert cluster.pods["p"]["spec"]["nodeName"] == "small"
+
+
+def test_a_pod_that_no_gpu_has_room_for_holds_no_quota_and_is_shown_to_the_scheduler():
+    cluster = limited({"compute": 300}, "h100:1").add("large", request(count=3), priority=9).add("small", request())
+    cluster.settle()
+    assert cluster.running == {"small"}
+    cluster.end("small").settle()
+    assert not cluster.pods["large"]["spec"]["schedulingGates"]
+
+
+def test_an_admission_that_the_scheduler_does_not_use_goes_to_the_next_in_line():
+    cluster = limited({"compute": 100}).add("stuck", request()).add("next", request())
+    cluster.settle(schedules=False)
+    cluster.pods["stuck"]["status"]["conditions"] = [
+        {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    ]
+    cluster.changed("stuck")
+    assert [each.name for each in cluster.settle(schedules=False).overlooked] == ["stuck"]
+    cluster.now += 16
+    cluster.settle(schedules=False)
+    assert [admission_of(each).state for each in cluster.state().snapshot.pods] == ["Expired", "Admitted"]
+
+
+def test_the_scheduler_is_believed_if_it_keeps_finding_devices():
+    unreadable = [{"cel": {"expression": "url('a').getHost() == ''"}}]
+    cluster = limited({"compute": 100}).add("p", request(selectors=unreadable))
+    cluster.settle(schedules=False)
+    assert admitted(plan_queue(cluster.state())) == []
+    assert admitted(plan_queue(cluster.state(long_refused={"p"}))) == ["p"]
+
+
+def test_a_guarantee_goes_before_a_borrowers_priority():
+    quotas = [gpu_quota(team, guaranteed={"compute": 100}) for team in "ab"]
+    cluster = QueuedCluster(*quotas).add_node("n", "h100:2", preemption=None).start("b0", request(), team="b")
+    cluster.add("b1", request(), team="b", priority=9).add("a0", request()).settle()
+    assert cluster.running == {"b0", "a0"}
+
+
+def test_a_resource_quota_with_a_scope_counts_only_its_pods():
+    scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}
+    quota = resource_quota({"requests.nvidia.com/gpu": "1"}, scopeSelector=scope)
+    quota["metadata"]["namespace"] = "a"
+    cluster = QueuedCluster(quota).add_node("n", "h100:4", preemption=None)
+    for name in ("high0", "high1", "low0", "low1"):
+        cluster.add(name, share("1Gi"), priorityClassName=name[:-1])
+    cluster.settle()
+    assert cluster.running == {"high0", "low0", "low1"}
+
+
+def test_a_group_waits_for_its_quota_as_a_whole_and_counts_the_members_that_have_succeeded():
+    cluster = limited({"compute": 300}).start("other", request(count=2))
+    cluster.lookups.sizes = {"g": 3}
+    for number in range(2):
+        cluster.add(f"g{number}", request(), labels={GROUP_LABEL: "g"})
+    cluster.settle()
+    assert "starts only with 3 pods" in cluster.said("g0")
+    cluster.lookups.finished = 1
+    cluster.settle()
+    assert "its PodGroup needs 200 of compute" in cluster.said("g0")
+    cluster.end("other").settle()
+    assert cluster.running == {"g0", "g1"}
+
+
+def test_pods_beyond_a_groups_size_go_by_themselves_and_a_missing_pod_group_holds_nobody_for_long():
+    cluster = limited({"compute": 900}, "h100:5")
+    cluster.lookups.sizes = {"g": 2}
+    for name in ("h0", "h1", "g0", "g1", "g2", "g3"):
+        cluster.add(name, request(), labels={GROUP_LABEL: name[0]}, priority=name[0] == "h")
+    cluster.now += 5
+    cluster.settle()
+    assert cluster.running == {"h0", "h1", "g0", "g1", "g2"}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "spec", "found"),
+    [
+        ({"labels": {GROUP_LABEL: "g"}}, {}, {"minMember": 3}),
+        ({"annotations": {"scheduling.k8s.io/group-name": "g"}}, {}, {"minMember": 3}),
+        ({"annotations": {"pod-group-name": "g"}}, {}, {"minMember": 3}),
+        ({}, {"schedulingGroup": {"podGroupName": "g"}}, {"schedulingPolicy": {"gang": {"minCount": 3}}}),
+        (
+            {},
+            {"workloadRef": {"name": "g", "podGroup": "workers"}},
+            {
+                "podGroups": [
+                    {"name": "x", "policy": {"basic": {}}},
+                    {"name": "workers", "policy": {"gang": {"minCount": 3}}},
+                ]
+            },
+        ),
+    ],
+    ids=["coscheduling", "Volcano", "KAI", "1.36", "1.35"],
+)
+def test_each_convention_for_groups_is_read(metadata, spec, found):
+    group = pod_group_of({"metadata": metadata, "spec": spec}, "a")
+    assert (group.name, group.min_count({"spec": found}), group.min_count({"spec": {}})) == ("g", 3, 1)
