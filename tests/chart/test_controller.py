@@ -14,19 +14,24 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import urllib3
 
-from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
+from dra_driver.kube.api import CLAIMS, CLASSES, DEVICES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
+from dra_driver.model.api.teams.admission import COUNTED_LABEL
 from dra_driver.model.common.names import MEMORY_QUOTA, TRANSLATE_LABEL
+from dra_driver.planning.slices.withholding import OfferedModes
+from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from dra_driver.planning.webhooks.validation import check_manifest
 from dra_driver.sandbox.binaries import KUBERNETES_VERSION
 from dra_driver.sandbox.control_plane import free_port
+from dra_driver.sandbox.preview import idle_views
 from dra_driver.system.serving.certificates import Credentials, issue
-from tests.support import dra_driver, eventually, helm
+from tests.support import dra_driver, eventually, gpus, helm
 from tests.support.cluster import refusal
 from tests.support.dialects import SAMPLES, hami, pod
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, share, template
 from tests.support.quotas import devices_of, resource_quota
+from tests.support.teams import gpu_quota, job, status, told
 
 HOST = f"{NAME}-webhook.{NAMESPACE}.svc"
 SECRET = namespaced("/api/v1", NAMESPACE, "secrets", f"{NAME}-tls")
@@ -227,11 +232,19 @@ def test_a_deleted_secret_is_made_again_with_the_same_certificate_and_helm_still
     assert cluster.api.get(SECRET)["data"] == issued
 
 
+def allocating(name, driver=DRIVER):
+    """A dry run of what the scheduler would write."""
+    result = {"request": "gpu", "driver": driver, "pool": f"node/{DRIVER}", "device": "gpu-0"}
+    path = namespaced(RESOURCE_API, "default", "resourceclaims", name)
+    return "PATCH", f"{path}/status", {"status": {"allocation": {"devices": {"results": [result]}}}}, {"dryRun": "All"}
+
+
 def test_renamed_resources_reach_the_webhook_the_quota_policy_and_convert(release):
     cluster = release.cluster
     values = {"translate": {"resourceNames": {"example.com/vram": "nvidia.com/gpumem"}, "replicas": 2}}
     renamed = pod({"example.com/vram": "3000"}, name="renamed")
     cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}=true")
+    cluster.apply(claim("earlier", [request()]))
     helm.install(cluster, release.values | values)
     eventually(lambda: "failed calling webhook" in release.create(renamed).stderr)
     with release.controller(values=values):
@@ -239,8 +252,10 @@ def test_renamed_resources_reach_the_webhook_the_quota_policy_and_convert(releas
         stored = cluster.api.request("POST", namespaced("/api/v1", "default", "pods"), renamed, {"dryRun": "All"})
         assert stored["spec"]["containers"][0]["resources"]["limits"] == {MEMORY_QUOTA: "3000Mi"}
         cluster.apply(resource_quota({"requests.example.com/vram": "1"}))
-        eventually(lambda: "limits requests.example.com/vram" in release.create(renamed).stderr)
-    assert "has not checked this claim" in release.create(claim("c", [request()])).stderr
+        pods = namespaced("/api/v1", "default", "pods")
+        eventually(lambda: "schedulingGates" in cluster.api.request("POST", pods, renamed, {"dryRun": "All"})["spec"])
+    assert "has not yet admitted the pod under ResourceQuota q" in refusal(cluster.api, *allocating("earlier"))
+    cluster.kubectl("delete", "resourceclaim", "earlier")
     converted = dra_driver("convert", "-", "--kubeconfig", cluster.paths.kubeconfig, input=json.dumps(renamed))
     assert "memory: 3000Mi" in converted.stdout
     cluster.kubectl("delete", "resourcequota", "q")
@@ -327,6 +342,8 @@ def test_two_replicas_elect_one_leader_with_rights_to_no_other_lease(release):
     def elections():
         return release.log.read_text().count("became the leader")
 
+    release.cluster.kubectl("delete", "leases", "--all", "-n", NAMESPACE)
+    release.log.write_text("")
     release.cluster.apply(pool(name="evicting", overrunPolicy="Evict"))
     with ExitStack() as first:
         first.enter_context(release.controller(values=values))
@@ -343,6 +360,60 @@ def test_two_replicas_elect_one_leader_with_rights_to_no_other_lease(release):
     controller, other = Api(release.kubeconfig), {"metadata": {"name": "other"}}
     for attempt in [("POST", leases, other), ("PUT", f"{leases}/other", other), ("DELETE", lease), ("GET", leases)]:
         assert "forbidden" in refusal(controller, *attempt)
+
+
+def test_the_charts_account_can_admit_preempt_and_hand_over_and_the_lead_passes_on_at_once(release):
+    """The node has slices and GPUDevices, and no kubelet."""
+    cluster, api = release.cluster, release.cluster.api
+    pods = namespaced("/api/v1", "default", "pods")
+    lease = namespaced("/apis/coordination.k8s.io/v1", NAMESPACE, "leases", f"{NAME}-controller")
+    values = {"controller": {"mayEvict": True}}
+    helm.install(cluster, release.values | values)
+    size = {"cpu": "8", "memory": "8Gi", "pods": "99"}
+    node = api.request("PATCH", f"{NODES}/node/status", {"status": {"allocatable": size}})
+    api.request("PATCH", f"{NODES}/node", {"spec": {"taints": None}})
+    (view,) = idle_views(gpus.states("l4:1"), {}, gpus.pools(["Whole"]))
+    device = device_status(view, (), OfferedModes(view.policy), NodeFacts("node", DRIVER), {}, None)
+    for write in plan_device_writes([device], [], node["metadata"]).requests(DEVICES):
+        api.request(*write)
+    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
+    preempting = pool(["Whole"], preemption={"enabled": True, "minRuntime": "0s"})
+    published = gpus.slices("l4:1", KUBERNETES_VERSION, "none", ["Whole"])
+    cluster.apply(high, preempting, gpu_quota("default", {"compute": 900}), *published)
+    cluster.kubectl("delete", "leases", "--all", "-n", NAMESPACE)
+    cluster.apply(*job("first", request()))
+    with release.controller(values=values):
+        eventually(lambda: "nodeName" in api.get(f"{pods}/first")["spec"])
+        cluster.apply(*job("urgent", request(), "high", {"scheduling.x-k8s.io/pod-group": "alone"}))
+        eventually(lambda: told(cluster, "GPUPreempted"))
+        eventually(
+            lambda: any(
+                it["metadata"].get("labels", {}).get(COUNTED_LABEL, "").isdigit() for it in api.get(CLAIMS)["items"]
+            )
+        )
+        cluster.kubectl("delete", "pod", "first", "--force", "--ignore-not-found")
+        eventually(lambda: "nodeName" in api.get(f"{pods}/urgent")["spec"])
+        assert eventually(lambda: status(cluster, "default")["used"]["compute"]) == 100
+    assert api.get(lease)["spec"]["leaseDurationSeconds"] == 5
+    assert "forbidden" not in release.log.read_text().rpartition("became the leader")[2]
+
+    controller, (held,) = Api(release.kubeconfig), api.get(CLAIMS)["items"]
+    cluster.kubectl("delete", "gpuquota", "default")
+    cluster.apply(claim("free", [request()]))
+    path = namespaced(RESOURCE_API, "default", "resourceclaims", held["metadata"]["name"])
+    touch = {"metadata": {"annotations": {"gpu.dra-driver.dev/requeued-at": "now"}}}
+    eventually(lambda: not refusal(controller, *allocating("free")))
+    assert not refusal(controller, "PATCH", f"{CLASSES}/{DRIVER}", touch, {"dryRun": "All"})
+    for attempt in (
+        allocating("free", "nic.example.com"),
+        ("PATCH", f"{path}/status", {"status": {"reservedFor": None}}),
+        ("PATCH", path, {"metadata": {"finalizers": None}}),
+        ("PATCH", f"{CLASSES}/{DRIVER}", touch | {"spec": {"selectors": None}}),
+    ):
+        assert "the controller may" in refusal(controller, *attempt)
+    cluster.kubectl("delete", "pods,resourceclaimtemplates,resourceslices,gpudevices,gpupools", "--all", "--force")
+    cluster.kubectl("delete", "resourceclaims", "--all")
+    helm.install(cluster, release.values)
 
 
 def test_serves_and_follows_a_certificate_that_someone_else_issues(release):

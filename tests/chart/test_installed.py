@@ -21,6 +21,7 @@ from dra_driver.kube.api import (
     ApiError,
     namespaced,
 )
+from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.common.names import API_VERSION, IN_USE_LABEL, MEMORY_QUOTA, STARTUP_TAINT, TRANSLATE_LABEL
 from dra_driver.model.kube.cluster import Features, Version
 from dra_driver.model.kube.pod import Pod
@@ -228,7 +229,7 @@ def test_with_translation_off_a_pod_with_our_annotations_is_refused(cluster, nod
     helm.install(cluster, {"translate": {"enabled": True}})
 
 
-def test_the_controller_only_swaps_its_own_gate_for_a_preference(cluster, nodes):
+def test_the_controller_only_takes_its_own_gates_off_and_chooses_among_nodes(cluster, nodes):
     api, pods = cluster.api_as(helm.pod_token(cluster, "controller", "one")), namespaced("/api/v1", NAMESPACE, "pods")
 
     def patch(change, *gates):
@@ -242,13 +243,14 @@ def test_the_controller_only_swaps_its_own_gate_for_a_preference(cluster, nodes)
     assert patch(None, gate.GATE, "example.com/other") is None
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["one"]}]}
     required = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    assert patch({"spec": {"schedulingGates": None, "affinity": required}}, ADMISSION_GATE) is None
     for said in [
         patch(None, "example.com/other"),
         patch({"spec": {"schedulingGates": None}}, gate.GATE, "example.com/other"),
         patch({"spec": {"containers": [{"name": "c", "image": "other"}]}}, gate.GATE),
-        patch({"spec": {"affinity": required}}, gate.GATE),
+        patch({"spec": {"affinity": required}}, "example.com/other"),
     ]:
-        assert "may only swap a pod's steering gate" in said
+        assert "may only take its own gates off" in said
 
 
 def test_no_account_has_a_right_beyond_these(cluster, nodes):
@@ -284,9 +286,12 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
             "resourceclaimtemplates list watch create delete",
             "resourceslices create",
             "events create",
-            "namespaces limitranges list watch",
-            "resourcequotas list watch",
+            "limitranges list watch",
+            "resourcequotas namespaces list watch",
         ),
+        *("gpuquotas list watch", "gpuquotas/status patch", "resourceclaims deviceclasses patch"),
+        *("resourceclaimtemplates list", "persistentvolumeclaims persistentvolumes list", "storageclasses list"),
+        *("poddisruptionbudgets list", "podgroups list", "workloads list"),
         *("workloadprofiles get list watch", "pods list watch", "resourceclaims list watch"),
         *("pods patch", "nodes list watch", "workloadprofiles/status update", f"configmaps {NAME}-history get patch"),
         f"validatingwebhookconfigurations mutatingwebhookconfigurations {NAME}-webhook list watch patch",

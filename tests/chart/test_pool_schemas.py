@@ -2,11 +2,12 @@
 
 import pytest
 
-from dra_driver.kube.api import POOLS
+from dra_driver.kube.api import POOLS, QUOTAS
 from dra_driver.planning.webhooks.validation import check_manifest
 from tests.support import eventually, helm
 from tests.support.cluster import refusal
 from tests.support.manifests import DRIVER, pool
+from tests.support.teams import gpu_quota
 
 OVERSOLD = {"oversubscription": {"memory": 150}}
 GOOD = [
@@ -25,6 +26,7 @@ GOOD = [
     {"pricing": [{"requests": {"perFP16TFlopsPerHour": "$0.005", "perGBOfVRAMPerHour": 0}}, {"qos": "low"}]},
     {"pricing": [{"limitsOverRequests": "0.5"}], "budget": {"budgetPerDay": 100, "budgetPerQuarter": "9000.50"}},
     {"tflops": 835},
+    {"namespaceSelector": {"matchLabels": {"team": "ml"}}, "preemption": {"enabled": True, "minRuntime": "1h30m"}},
     {"gpus": {"models": ["*" * 256] * 256, "indices": list(range(256))}},
 ]
 BAD = [
@@ -56,6 +58,9 @@ BAD = [
     {"budget": {"budgetPerDay": "1,000"}},
     {"budget": {"budgetPerDay": -1}},
     {"tflops": 0},
+    {"preemption": {"enabled": "true"}},
+    {"preemption": {"minRuntime": 60}},
+    {"preemption": {"minRuntime": "1 minute"}},
     {"gpus": {"models": ["*a*"] * 257}},
     {"gpus": {"models": ["*" * 257]}},
     {"gpus": {"indices": [0] * 257}},
@@ -83,3 +88,27 @@ def test_all_three_agree(api, name, spec, valid):
     result = helm.helm("template", helm.CHART, values={"pools": {name: spec}}, check=False)
     assert (result.returncode == 0) == valid
     assert valid or "pools" in result.stderr or name in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_valid"),
+    [
+        ({"limit": {"memory": "320Gi", "compute": 400}, "guaranteed": {"memory": "0.1Ti", "compute": 0}}, True),
+        ({"limit": {"memory": 0}, "namespaceSelector": {}, "pools": ["fast"], "dryRun": True}, True),
+        ({"limit": {"memory": 320}}, False),
+        ({"limit": {"memory": "320GB"}}, False),
+        ({"limit": {"memory": "-1Gi"}}, False),
+        ({"limit": {"memory": "1e999"}}, False),
+        ({"limit": {"compute": "400"}}, False),
+        ({"limit": {"gpus": 4}}, False),
+        ({"limit": {"memory": "1Gi"}, "guaranteed": {"memory": "1025Mi"}}, False),
+        ({"limit": {"compute": 1}, "guaranteed": {"compute": 2}}, False),
+        ({"namespaces": []}, False),
+        ({"namespaces": ["vision-*"]}, False),
+    ],
+    ids=str,
+)
+def test_the_api_server_and_validate_agree_on_a_quota(api, spec, is_valid):
+    quota = gpu_quota("team", **spec)
+    said = refusal(api, "POST", QUOTAS, quota, {"dryRun": "All", "fieldValidation": "Strict"})
+    assert (not said, all(each.warning for each in check_manifest(quota, DRIVER))) == (is_valid, is_valid), said

@@ -32,11 +32,17 @@ def verdict(cluster, manifest):
     return refusal(cluster.api, "POST", path, manifest, {"dryRun": "All"}) or ""
 
 
-@pytest.mark.parametrize("resource", ["requests.nvidia.com/gpu", "limits.nvidia.com/gpumem"])
-def test_another_systems_quota_refuses_all_that_it_cannot_count_until_a_class_has_one(cluster, resource):
+def test_another_systems_quota_refuses_all_that_it_cannot_count_until_a_class_has_one(cluster):
+    resource = "requests.volcano.sh/vgpu-memory"
     cluster.apply(
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "old"}, "spec": {"hard": {resource: "0"}}}
     )
+    forged = claim("c", [request()])
+    forged["metadata"]["annotations"] = {QUOTA_CHECKED: "true", "resource.kubernetes.io/pod-claim-name": "gpu"}
+    assert f"ResourceQuota old limits {resource}" in eventually(lambda: verdict(cluster, forged))
+    assert "cannot be charged" in cluster.apply(*workload("written", share("60Gi"))).stderr
+    eventually(lambda: "cannot be charged" in events(cluster, "FailedResourceClaimCreation"))
+    assert gpu_json(cluster, "why written")["cause"] == "ClaimRefused"
     ways = {
         GPU_CLASS: [pod(annotations=ours(count=1)), claim("c", [request()])],
         SHARE_CLASS: [pod(hami(gpu=2, gpumem=20000)), claim("c", [share("60Gi")])],
@@ -65,26 +71,12 @@ def test_a_pod_that_kubernetes_charges_for_its_extended_resource_still_runs(clus
     cluster.kubectl("delete", "pod", "job")  # 1.34 never frees such a claim if it is deleted before its pod
 
 
-def test_a_memory_quota_refuses_what_is_not_charged_to_it(cluster):
-    quota(cluster, {MEMORY: "10Gi"})
-    forged = claim("c", [share("60Gi")])
-    forged["metadata"]["annotations"] = {QUOTA_CHECKED: "true", "resource.kubernetes.io/pod-claim-name": "gpu"}
-    for manifest in (claim("c", [share("60Gi")]), forged, pod(hami(gpu=1))):
-        assert f"ResourceQuota q limits {MEMORY}" in verdict(cluster, manifest)
-    assert "cannot be charged" in cluster.apply(*workload("written", share("60Gi"))).stderr
-    eventually(lambda: "cannot be charged" in events(cluster, "FailedResourceClaimCreation"))
-    assert gpu_json(cluster, "why written")["cause"] == "ClaimRefused"
-    quota(cluster, {devices_of(SHARE_CLASS): "1"}, "new")
-    cluster.running(1)
-
-
 def test_a_tenants_own_template_cannot_stand_in_for_the_one_that_its_pod_was_charged_for(cluster):
     quota(cluster, {MEMORY: "10Gi"})
     manifest = pod(annotations=ours(memory="3Gi"), name="cheap")
     (entry,) = cluster.api.request("POST", PODS, manifest, {"dryRun": "All"})["spec"]["resourceClaims"]
     cluster.apply(template(entry["resourceClaimTemplateName"], [share("60Gi")]), manifest)
-    eventually(lambda: MEMORY in events(cluster, "FailedResourceClaimCreation", "cheap"))
-    assert cluster.api.get(CLAIMS)["items"] == []
+    assert "it needs 60Gi of memory" in eventually(lambda: events(cluster, "GPUQuotaExceeded", "cheap"))
 
 
 def test_the_pool_annotation_is_charged_to_the_pools_class(cluster):

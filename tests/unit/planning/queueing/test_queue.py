@@ -79,7 +79,7 @@ def test_an_admission_that_the_scheduler_does_not_use_goes_to_the_next_in_line()
     assert [each.name for each in cluster.settle(schedules=False).overlooked] == ["stuck"]
     cluster.now += 16
     cluster.settle(schedules=False)
-    assert [admission_of(each).state for each in cluster.state().snapshot.pods] == ["Expired", "Admitted"]
+    assert [admission_of(each).state for each in cluster.state().snapshot.pods] == ["OverQuota", "Admitted"]
 
 
 def test_the_scheduler_is_believed_if_it_keeps_finding_devices():
