@@ -33,6 +33,7 @@ _HURRIED_SECONDS = 0.1
 _TICK_SECONDS = 1
 _STATUS_SECONDS = 1
 _REFUSED_SECONDS = 12  # the scheduler pauses for 10 at most between two tries
+_REST = 4
 _PAGE = 500
 
 
@@ -69,6 +70,9 @@ class PodQueue:
         self._caught_up_in: int | None = None
         """The elector's term."""
         self._refused_since: dict[str, float] = {}
+        self._no_room: dict[str, str] = {}
+        self._no_room_until = -inf
+        self._searching = 0.0
         self._status_due = -inf
         self._points: list[Point] = []
 
@@ -140,7 +144,7 @@ class PodQueue:
             holds_groups=self._holds_groups,
         )
         state = replace(state, lingering=self._writer.lingering(state))
-        plan = plan_queue(state)
+        plan = self._plan(state)
         has_written = self._writer.apply(plan, state, cached)
         self._allocations.apply(plan, state.snapshot)
         if plan.preemptions:
@@ -148,10 +152,24 @@ class PodQueue:
             self._lookups.forget_budgets()
         self._requeuer.follow(plan.overlooked)
         is_written = self._write_statuses(state, plan)
-        if has_written or plan.is_hurried:
+        if has_written or plan.is_hurried or plan.is_cut_short:
             return _HURRIED_SECONDS
         is_quiet = plan.is_settled and is_written and not state.unwritable
         return min(self._requeuer.next_due or inf, 60 if is_quiet else _TICK_SECONDS)
+
+    def _plan(self, state: QueueState) -> QueuePlan:
+        """A search that found no victims is repeated only after a multiple of the time that such searches took."""
+        began = self._clock.monotonic()
+        if began > self._no_room_until:
+            self._no_room = {}
+            self._searching = 0
+        plan = plan_queue(replace(state, no_room=self._no_room))
+        now = self._clock.monotonic()
+        if plan.no_room or self._no_room_until == inf:
+            self._no_room |= plan.no_room
+            self._searching += now - began
+            self._no_room_until = inf if plan.is_cut_short else now + _REST * self._searching
+        return plan
 
     def _long_refused(self, pods: list[Pod]) -> set[str]:
         now = self._clock.monotonic()

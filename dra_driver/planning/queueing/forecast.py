@@ -110,7 +110,10 @@ class Forecast:
         return Allocator(self.state.snapshot, most_steps=_MOST_STEPS)
 
     def later(self, name: str) -> NodeInfo:
-        node = self.nodes[name].without(self.leaving)
+        node = self.nodes[name]
+        users = (each.uid for claim in node.claims for each in claim.reserved_for)
+        if self.leaving and not (self.leaving.isdisjoint(node.pods) and self.leaving.isdisjoint(users)):
+            node = node.without(self.leaving)
         for each in (each for each in self.promised if each.node == name):
             node = node.assuming(each.pending.pod._replace(node_name=name), each.devices)
         return node

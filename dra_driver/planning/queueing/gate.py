@@ -67,7 +67,7 @@ def closed_nodes(decision: Decision, state: QueueState) -> set[str]:
         return set()
     sizes = state.teams.sizes
     pools = {
-        name: {sizes[key].pool if key in sizes else "" for key in ((node.pool.name, gpu) for gpu in node.tenants)}
+        name: {sizes[key].pool if key in sizes else "" for key in ((node.pool.name, gpu) for gpu in node.pool.gpus)}
         for name, node in state.snapshot.nodes.items()
     }
     return {name for name, own in pools.items() if own and own.issubset(closed)}

@@ -51,6 +51,10 @@ class QueuePlan:
     waiting: list[PendingPod] = field(default_factory=list)
     overlooked: list[Pod] = field(default_factory=list)
     """Those that would fit, though the scheduler has set them aside."""
+    no_room: dict[str, str] = field(default_factory=dict)
+    """What this pass has to add to its state's."""
+    is_cut_short: bool = False
+    """Some pods' search for victims is left to the next pass, so that admissions do not wait long for it."""
     is_settled: bool = True
     """False if time alone may change the plan."""
     is_hurried: bool = False

@@ -19,6 +19,7 @@ from dra_driver.planning.queueing.state import QueueState, claim_key
 from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
 
 _LONGEST_PAUSE_SECONDS = 300
+_MOST_SEARCHES = 500  # of nodes, in one pass
 
 
 def plan_queue(state: QueueState) -> QueuePlan:
@@ -40,8 +41,7 @@ class _Pass:
         self._plan = QueuePlan(self._forecast.usage.used, is_settled=not self._pending)
         self._decider = Decider(self._forecast, Tenants(state), self._plan)
         self._misfits: dict[str, Misfit] = {}
-        self._no_room: dict[str, str] = {}
-        """Both by shape."""
+        """By shape."""
         self._unplaced: list[tuple[PendingPod, str]] = []
 
     def run(self) -> QueuePlan:
@@ -187,10 +187,15 @@ class _Pass:
         outcome: PreemptionPlan | str | None = next(
             filter(None, (why_no_preemption(each, tenants) for each in pods)), None
         )
+        outcome = outcome or self._state.no_room.get(shape) or self._plan.no_room.get(shape)
+        if not outcome and tenants.searched.total() > _MOST_SEARCHES:
+            self._plan.is_cut_short = True
+            self._plan.waiting += pods
+            return None
         if not outcome:
-            outcome = self._no_room.get(shape) or make_room(self._forecast, pods, tenants)
+            outcome = make_room(self._forecast, pods, tenants)
             if isinstance(outcome, str):
-                self._no_room[shape] = outcome
+                self._plan.no_room[shape] = outcome
         if isinstance(outcome, str):
             return f"it preempts no pod, since {outcome}"
         victims = pods_of([victim for each in outcome.rooms for victim in each.victims])
@@ -199,7 +204,6 @@ class _Pass:
             nodes = ", ".join(sorted({each.assignment.node for each in outcome.rooms}))
             return f"it would preempt {len(victims)} pod{'s' * (len(victims) > 1)} on {nodes}, but for dryRun"
         self._forecast.adopt(outcome.forecast)
-        self._no_room.clear()
         if victims:
             self._decider.reserve([each.assignment for each in outcome.rooms], victims, outcome.cause)
         else:

@@ -74,6 +74,8 @@ class QueueState(Bookings):
     """What was admitted a moment ago, and so may still be allocated even if its pod has gone."""
     reservations: Sequence[Admission] = ()
     """Those that the webhook holds others to, which includes some whose pods have just got a node."""
+    no_room: Mapping[str, str] = field(default_factory=dict)
+    """By a pod's shape, why a recent search found no victims for it."""
     idle_claims: Set[str] = frozenset()
     """By UID."""
     unevictable: Mapping[str, str] = field(default_factory=dict)

@@ -63,6 +63,10 @@ class ResourcePool:
         self._selected: dict[tuple[str, ...], list[Device]] = {(): list(self.devices.values())}
 
     @cached_property
+    def gpus(self) -> frozenset[str]:
+        return frozenset(device.gpu for device in self.devices.values())
+
+    @cached_property
     def counters(self) -> dict[tuple[str, str], int]:
         return {key: total for each in self._slices for key, total in each.counters.items()}
 

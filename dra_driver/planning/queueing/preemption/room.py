@@ -49,7 +49,11 @@ def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) 
     Raises DriverError.
     """
     teams = forecast.state.teams
-    has_guarantee = any(each.guaranteed for each in teams.teams_of(pods[0].pod.namespace))
+    least = pods[0].least
+    guarantees = [
+        (it.entries[name], most) for it in teams.teams_of(pods[0].pod.namespace) for name, most in it.guaranteed.items()
+    ]
+    has_guarantee = any(forecast.usage.expected[entry] + max(least[entry], 1) <= most for entry, most in guarantees)
     obstacles = set[str]()
     for is_dry_run in sorted({each.dry_run for each in teams.preemption.values()}):
         for reclaims in (True, False) if has_guarantee else (False,):

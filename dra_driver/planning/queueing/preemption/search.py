@@ -53,12 +53,13 @@ class VictimSearch:
     """Why the pods in the way were spared."""
 
     def cheapest(self) -> Room | None:
+        forecast = self.rules.forecast
         found = []
-        for name in self.rules.forecast.nodes:
-            node = self.rules.forecast.later(name)
-            if not (self._filter.suits(node) and self._has_preemption(node)):
+        for name in forecast.nodes:
+            node = forecast.later(name)
+            if not (self._filter.suits(node) and self.rules.tenants.has_preemption(node)):
                 continue
-            if not self.rules.forecast.assignment(self.pending, node):
+            if not forecast.assignment(self.pending, node):
                 found.append(self._candidates(node))
             elif assignment := self._assignment(node, []):
                 return Room(assignment, [])
@@ -74,11 +75,6 @@ class VictimSearch:
     @cached_property
     def _requests(self) -> list[DeviceRequest]:
         return [request for each in self.rules.forecast.open_claims(self.pending) for request in each.requests]
-
-    def _has_preemption(self, node: NodeInfo) -> bool:
-        teams = self.rules.forecast.state.teams
-        sizes = (teams.sizes.get((node.pool.name, each.gpu)) for each in node.pool.devices.values())
-        return any(size and size.pool in teams.preemption for size in sizes)
 
     def _is_allowed(self, charge: Charge, pools: Set[str]) -> bool:
         forecast = self.rules.forecast
@@ -105,19 +101,18 @@ class VictimSearch:
                 yield device
 
     def _candidates(self, node: NodeInfo) -> _Candidates:
+        tenants = self.rules.tenants.on(node, self.rules.forecast.leaving)
+        reasons = {each: self.rules.why_spared(each) for each in tenants}
+        if self.obstacles.issuperset(reasons.values()):
+            return _Candidates(node, set(), [])
+        self.rules.tenants.searched[node.name] += 1
         alternatives = {each for request in self._requests for each in request.alternatives}
         gpus = {device.gpu for each in alternatives for device in self._devices(node, each)}
-        state = self.rules.forecast.state
-        uids = {uid for claim in node.claims for uid in users_of(claim)} - self.rules.forecast.leaving
-        tenants = list(
-            dict.fromkeys(self.rules.tenants.victim(state.pods[it]) for it in sorted(uids & state.pods.keys()))
-        )
         needed = self._filter.needs_one_of(uids_of(tenants), node)
         if companions := [each for each in tenants if needed & uids_of([each])]:
             tenants.remove(max(companions, key=self._cost_alone))
         if not self._assignment(node, tenants, gpus):
             return _Candidates(node, gpus, [])
-        reasons = {each: self.rules.why_spared(each) for each in tenants}
         self.obstacles.update(it for each, it in reasons.items() if it and gpus & _gpus_of(each, node))
         return _Candidates(node, gpus, sorted((each for each in tenants if not reasons[each]), key=self._cost_alone))
 

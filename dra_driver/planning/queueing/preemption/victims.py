@@ -1,7 +1,7 @@
 """Which pods may be evicted for another, and which of them first."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from dra_driver.planning.queueing.quotas import Charge, Quota
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.scheduling.eviction.budgets import broken_budget
 from dra_driver.planning.scheduling.eviction.obstacles import CRITICAL_PRIORITY
-from dra_driver.planning.scheduling.node_info import users_of
+from dra_driver.planning.scheduling.node_info import NodeInfo, users_of
 
 KUEUE_LABELS = frozenset({"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/managed", "kueue.x-k8s.io/podset"})
 
@@ -59,8 +59,19 @@ class Tenants:
     """The pods that hold GPUs. Each method may raise DriverError."""
 
     state: QueueState
+    searched: Counter[str] = field(default_factory=Counter)
+    """How often each node has been searched for victims."""
     _victims: dict[str, Victim] = field(default_factory=dict)
     _of_kueue: dict[str, set[str]] = field(default_factory=dict)
+
+    def has_preemption(self, node: NodeInfo) -> bool:
+        teams = self.state.teams
+        sizes = (teams.sizes.get((node.pool.name, gpu)) for gpu in node.pool.gpus)
+        return any(size and size.pool in teams.preemption for size in sizes)
+
+    def on(self, node: NodeInfo, leaving: Set[str]) -> list[Victim]:
+        uids = {each.uid for claim in node.claims for each in claim.reserved_for} - leaving
+        return list(dict.fromkeys(self.victim(self.state.pods[uid]) for uid in sorted(uids) if uid in self.state.pods))
 
     def victim(self, pod: Pod) -> Victim:
         if pod.uid not in self._victims:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dra_driver.planning.queueing import queue
 from dra_driver.planning.queueing.queue import plan_queue
 from tests.support.manifests import request, share
 from tests.support.queueing import GROUP_LABEL, QueuedCluster
@@ -231,3 +232,18 @@ def test_any_history_keeps_limits_and_guarantees_and_no_two_pods_evict_each_othe
                 add(*asked[name])
         else:
             pytest.fail("the evictions do not end")
+
+
+def test_a_long_search_for_victims_is_spread_over_passes_and_holds_up_no_admission(monkeypatch):
+    monkeypatch.setattr(queue, "_MOST_SEARCHES", 1)
+    cluster = full(1, nodes=2).add_node("small", "l4:1")
+    for name, cpu in (("hungry", 99), ("hungrier", 98)):
+        cluster.add(name, share("40Gi"), priority=2, cpu=cpu)
+    cluster.add("urgent", share("40Gi"), priority=1).add("plain", share("1Gi"))
+    no_room = {}
+    passes = []
+    for _ in range(3):
+        plan = plan_queue(cluster.state(no_room=no_room))
+        no_room |= plan.no_room
+        passes.append(({each.pending.pod.name for each in plan.decisions} - {"hungry", "hungrier"}, plan.is_cut_short))
+    assert passes == [({"plain"}, True), ({"plain"}, True), ({"plain", "urgent"}, False)]
