@@ -153,7 +153,7 @@ class QueuedCluster:
         raise AssertionError("the queue does not come to rest")
 
     def apply(self, plan, state):
-        for pending, admission, ungates, _ in plan.decisions:
+        for pending, admission, ungates, *_ in plan.decisions:
             pod = self.pods[pending.pod.name]
             pod["metadata"]["annotations"] = {ADMISSION_ANNOTATION: admission.text} if admission else {}
             pod["spec"]["schedulingGates"] *= not ungates

@@ -197,6 +197,7 @@ def test_a_pool_is_kept_for_some_teams_whichever_way_a_pod_asks(cluster):
             assert "GPUPool whole" in eventually(lambda: told(cluster, "GPUWaiting").get("extended"))
         for name in ("written", "templated", "translated"):
             cluster.unschedulable(name, "a")
+        assert "GPUPool whole, which was kept for other" in gpu_json(cluster, "why templated -n a")["summary"]
         cluster.apply(*job("member", request()), namespace="b")
         eventually(lambda: running(cluster) == {"member", "shared"})
     finally:

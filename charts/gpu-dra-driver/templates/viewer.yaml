@@ -7,7 +7,7 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices, gpupools, gpuquotas], verbs: [get, list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, resourceclaims], verbs: [get, list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, devicetaintrules], verbs: [get, list]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [nodes, namespaces, resourcequotas], verbs: [get, list]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [gpudevices.gpu.dra-driver.dev]

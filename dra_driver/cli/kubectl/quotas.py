@@ -26,7 +26,7 @@ def quota_report(cluster: Cluster, name: str | None, namespace: str | None) -> R
         partial(cluster.optional, "ResourceQuotas are left out", read_resource_quotas),
         cluster.translation_settings,
     )
-    labels = cluster.api.get(namespaced("/api/v1", namespace, ""))["metadata"].get("labels", {}) if namespace else {}
+    labels = _labels_of(cluster, namespace) if namespace else {}
     teams = ((gpu_quota(each), each.get("status", {})) for each in of_teams or ())
     quotas = [of_gpu_quota(it, status) for it, status in teams if not namespace or it.covers(namespace, labels)]
     counted = list(filter(None, (resource_quota(each, settings) for each in others or ())))
@@ -36,14 +36,21 @@ def quota_report(cluster: Cluster, name: str | None, namespace: str | None) -> R
     return Report(table.as_json, lambda _: table.lines(), None if table.quotas else nothing)
 
 
+def _labels_of(cluster: Cluster, namespace: str) -> Object:
+    read = partial(cluster.api.get, namespaced("/api/v1", namespace, ""))
+    found = cluster.optional("GPUQuotas that select it by label are left out", read)
+    return dict(found["metadata"].get("labels", {})) if found else {}
+
+
 def _counted(cluster: Cluster, quotas: Sequence[Quota], namespace: str | None) -> Iterator[Object]:
     """A ResourceQuota's own status has only what Kubernetes charges."""
+    read_pods = partial(cluster.within, "/api/v1", "pods", namespace, fieldSelector=UNFINISHED)
     devices, claims, stored = together(
         cluster.devices,
         partial(read_claims, cluster, namespace),
-        partial(cluster.within, "/api/v1", "pods", namespace, fieldSelector=UNFINISHED),
+        partial(cluster.optional, "waiting pods and quotas' scopes are left out", read_pods),
     )
-    pods = [*map(Pod.of, stored)]
+    pods = [*map(Pod.of, stored or ())]
     sizes = {key: size for each in devices for key, size in sizes_of(each).items()}
     used = Bookings(Snapshot(driver_of(devices), claims=claims, pods=pods), Teams(quotas, sizes=sizes)).used()
     waiting = Counter(each.quota for each in filter(None, (admission_of(pod) for pod in pods if not pod.node_name)))

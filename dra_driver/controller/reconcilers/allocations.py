@@ -34,16 +34,23 @@ class AllocationWriter:
         return [self._written[each.uid][0] if each.uid in self._written else each for each in claims]
 
     def apply(self, plan: QueuePlan, snapshot: Snapshot) -> None:
-        """After a failure, the rest wait: they were planned beside the one that failed."""
-        with self._notices.catching("cannot hand over reserved room"):
+        """After a failure, the rest on that node wait: they were planned beside the one that failed."""
+        failures: list[ApiError] = []
+        for pending in plan.to_label:
             try:
-                for pending in plan.to_label:
-                    self._label(pending)
-                for assignment in plan.to_allocate:
+                self._label(pending)
+            except ApiError as error:
+                failures.append(error)
+        failed_nodes = set()
+        for assignment in plan.to_allocate:
+            try:
+                if assignment.node not in failed_nodes:
                     self._allocate(assignment, snapshot)
             except ApiError as error:
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                    raise
+                failures.append(error)
+                failed_nodes.add(assignment.node)
+        lasting = (each for each in failures if each.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND))
+        self._notices.say("cannot hand over reserved room", tuple(map(str, lasting)))
 
     def _label(self, pending: PendingPod) -> None:
         labels = {COUNTED_LABEL: pending.admission and pending.admission.label}

@@ -1,7 +1,7 @@
 """Admitting the pods that wait for GPUs. Only the leader does, so that no two admissions count on the same quota."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from http import HTTPStatus
 from math import inf
@@ -19,12 +19,12 @@ from dra_driver.kube.api import PODS, QUOTAS, UNFINISHED, Api, ignoring
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics.node_metrics import Point
 from dra_driver.planning.queueing.plan import QueuePlan
 from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.status import quota_points, quota_statuses
+from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.waiting import pass_on
 from dra_driver.system.logs import Notices
 
@@ -33,8 +33,22 @@ _HURRIED_SECONDS = 0.1
 _TICK_SECONDS = 1
 _STATUS_SECONDS = 1
 _REFUSED_SECONDS = 12  # the scheduler pauses for 10 at most between two tries
+_GONE_SECONDS = 60
 _REST = 4
 _PAGE = 500
+
+
+class _Lasting:
+    def __init__(self, clock: Clock, seconds: float) -> None:
+        self._clock = clock
+        self._seconds = seconds
+        self._since: dict[str, float] = {}
+
+    def of(self, uids: Iterable[str]) -> set[str]:
+        """Those that have been in every call for that long."""
+        now = self._clock.monotonic()
+        self._since = {uid: self._since.get(uid, now) for uid in uids}
+        return {uid for uid, since in self._since.items() if now > since + self._seconds}
 
 
 class PodQueue:
@@ -69,7 +83,8 @@ class PodQueue:
         self._is_wanted = False
         self._caught_up_in: int | None = None
         """The elector's term."""
-        self._refused_since: dict[str, float] = {}
+        self._refused = _Lasting(api.clock, _REFUSED_SECONDS)
+        self._gone = _Lasting(api.clock, _GONE_SECONDS)
         self._no_room: dict[str, str] = {}
         self._no_room_until = -inf
         self._searching = 0.0
@@ -139,11 +154,11 @@ class PodQueue:
             reservations=self._cluster.reservations(),
             idle_claims=self._scraper.idle_claims,
             unevictable=self._preemptor.unevictable,
-            long_refused=self._long_refused(pods),
+            long_refused=self._refused.of(it.uid for it in pods if it.has_scheduler_error and not it.node_name),
             unwritable=self._writer.unwritable,
             holds_groups=self._holds_groups,
         )
-        state = replace(state, lingering=self._writer.lingering(state))
+        state = replace(state, lingering=self._writer.lingering(state), long_gone=self._gone.of(state.gone))
         plan = self._plan(state)
         has_written = self._writer.apply(plan, state, cached)
         self._allocations.apply(plan, state.snapshot)
@@ -171,12 +186,6 @@ class PodQueue:
             self._no_room_until = inf if plan.is_cut_short else now + _REST * self._searching
         return plan
 
-    def _long_refused(self, pods: list[Pod]) -> set[str]:
-        now = self._clock.monotonic()
-        refused = (each.uid for each in pods if each.has_scheduler_error and not each.node_name)
-        self._refused_since = {uid: self._refused_since.get(uid, now) for uid in refused}
-        return {uid for uid, since in self._refused_since.items() if now > since + _REFUSED_SECONDS}
-
     def _write_statuses(self, state: QueueState, plan: QueuePlan) -> bool:
         """False if some must wait, so that a burst of pods is a few writes."""
         statuses = quota_statuses(state.teams, plan)
@@ -187,9 +196,11 @@ class PodQueue:
         changed = {name: status for name, status in statuses.items() if stored.get(name, status) != status}
         if changed and self._clock.monotonic() < self._status_due:
             return False
-        with self._notices.catching("cannot write the status of a GPUQuota"):
-            for name, status in changed.items():
-                self._status_due = self._clock.monotonic() + _STATUS_SECONDS
-                with ignoring(HTTPStatus.NOT_FOUND):
-                    self._api.request("PATCH", f"{QUOTAS}/{name}/status", {"status": status})
+        for name, status in changed.items():
+            self._status_due = self._clock.monotonic() + _STATUS_SECONDS
+            with (
+                self._notices.catching("cannot write the status of a GPUQuota", name=name),
+                ignoring(HTTPStatus.NOT_FOUND),
+            ):
+                self._api.request("PATCH", f"{QUOTAS}/{name}/status", {"status": status})
         return True

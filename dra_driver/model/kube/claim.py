@@ -119,6 +119,7 @@ class ResourceClaim(NamedTuple):
     node_selector: Object | None = None
     """Where its devices can be used."""
     labels: Mapping[str, str] = _NO_LABELS
+    is_terminating: bool = False
     is_abridged: bool = False
     """Some of what it requests has been left out, so it may seem to fit where it does not."""
 
@@ -137,6 +138,7 @@ class ResourceClaim(NamedTuple):
             tuple(Consumer(each["resource"], each["name"], each["uid"]) for each in status.get("reservedFor", ())),
             status.get("allocation", {}).get("nodeSelector"),
             metadata.get("labels", _NO_LABELS),
+            "deletionTimestamp" in metadata,
         )
 
     def held(self, driver: str) -> list[Result]:

@@ -1,11 +1,11 @@
 """The cluster as it will be once the pods that are ahead in line have their devices."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from dra_driver.model.kube.claim import Result
+from dra_driver.model.kube.claim import EXTENDED, Result
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
 from dra_driver.planning.queueing.bookings import is_known
@@ -20,7 +20,8 @@ from dra_driver.planning.scheduling.nodes import node_term
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
 _MOST_STEPS = 2000
-_SOON_SECONDS = 120  # a pod that ends by then is waited for
+_MOST_TRIES = 16
+SOON_SECONDS = 120  # a pod that ends by then is waited for
 _STUCK_SECONDS = 60  # past the end of its grace period
 
 
@@ -69,27 +70,25 @@ class Forecast:
     """With the pods that can have their devices now."""
     leaving: frozenset[str]
     """The UIDs of the pods that are ending or are to be evicted."""
-    reserved: dict[tuple[str, str], frozenset[str]]
+    reserved: dict[tuple[str, str], frozenset[str]] = field(default_factory=dict)
     """By node and GPU, the UIDs of the pods that it is kept for."""
     promised: tuple[Assignment, ...] = ()
     """Those that can have their devices once `leaving` have gone."""
     claim_nodes: dict[ClaimKey, str] = field(default_factory=dict)
     """Of the claims in both, since pods can have one in common."""
     _choices: _Choices = field(default_factory=dict)
+    _empty: dict[str, NodeInfo] = field(default_factory=dict)
 
     @classmethod
     def of(cls, state: QueueState, pending: Sequence[PendingPod]) -> "Forecast":
         ending = (pod for pod in state.snapshot.pods if pod.is_terminating)
-        leaving = {pod.uid for pod in ending if -_SOON_SECONDS < state.seconds_since(pod.deleted) < _STUCK_SECONDS}
-        consumers = (each for claim in state.snapshot.claims for each in claim.reserved_for if each.resource == "pods")
-        leaving |= {each.uid for each in consumers if each.uid not in state.pods}
-        reserved: dict[tuple[str, str], frozenset[str]] = {}
+        leaving = {pod.uid for pod in ending if -SOON_SECONDS < state.seconds_since(pod.deleted) < _STUCK_SECONDS}
         admissions = [each.admission for each in pending if each.admission]
-        leaving |= {uid for each in admissions for uid in each.victims}
+        leaving |= (state.gone | {uid for each in admissions for uid in each.victims}) - state.long_gone
+        forecast = cls(state, QuotaUsage.of(state), dict(state.snapshot.nodes), frozenset(leaving))
         for admission in (*admissions, *state.reservations):
-            for gpu in ((admission.node, name) for name in admission.gpus):
-                reserved[gpu] = reserved.get(gpu, frozenset()) | {admission.uid}
-        return cls(state, QuotaUsage.of(state), dict(state.snapshot.nodes), frozenset(leaving), reserved)
+            forecast.reserve(admission.uid, admission.node, admission.gpus)
+        return forecast
 
     def copy(self) -> "Forecast":
         usage = self.usage.copy()
@@ -99,11 +98,6 @@ class Forecast:
 
     def adopt(self, trial: "Forecast") -> None:
         vars(self).update(vars(trial))
-
-    def has_device_plugin(self, pending: PendingPod) -> bool:
-        """Whether some node serves one of the pod's extended resources by itself."""
-        nodes = (each.node.get("status", {}).get("allocatable", {}) for each in self.nodes.values())
-        return any(each.get(name, "0") != "0" for each in nodes for name in pending.by_claim)
 
     @property
     def allocator(self) -> Allocator:
@@ -136,11 +130,17 @@ class Forecast:
     def assignment(self, pending: PendingPod, node: NodeInfo, gpus: Set[str] | None = None) -> Assignment | None:
         """By devices alone."""
         claims = self.open_claims(pending)
+        charges = {}
+        if pending.has_device_plugin and node.serves(pending.by_claim):
+            requests = (request for each in claims if each.name == EXTENDED for request in each.requests)
+            if any((each.alternatives[0].count or 0) > node.free(each.name) for each in requests):
+                return None
+            charges[EXTENDED] = self.state.charge_of_a_device_plugin(pending.pod)
+            claims = [each for each in claims if each.name != EXTENDED]
         choices = self._choose(node, tuple(request for each in claims for request in each.requests), gpus)
         if choices is None:
             return None
         teams = self.state.teams
-        charges = {}
         pools = set()
         for claim in claims:
             results = [result_of(node, each) for each in choices if each.request.claim == claim.requests[0].claim]
@@ -173,7 +173,7 @@ class Forecast:
         entry = teams.exceeded(charge, self.usage.expected)
         return Misfit(entry, charge[entry]) if entry else None
 
-    def place(self, pending: PendingPod) -> Assignment | Misfit:
+    def place(self, pending: PendingPod, passed_over: Set[str] = frozenset()) -> Assignment | Misfit:
         """On the first node where the scheduler's choice of devices would be allowed now. Raises DriverError."""
         pod = pending.pod
         node_filter = self.filter_for(pending)
@@ -181,7 +181,8 @@ class Forecast:
         own = [self.nodes[admission.node]] if admission and admission.node in self.nodes else []
         misfit = Misfit()
         for node in (*own, *self.nodes.values()):
-            is_open = node.pool.devices and node_filter.suits(node)
+            has_gpus = node.pool.devices or (pending.has_device_plugin and node.serves(pending.by_claim))
+            is_open = has_gpus and node.name not in passed_over and node_filter.suits(node)
             found = self.assignment(pending, node) if is_open else None
             if not found or not node_filter.accepts(node):
                 continue
@@ -195,16 +196,32 @@ class Forecast:
         return misfit
 
     def place_all(self, pods: Sequence[PendingPod]) -> tuple["Forecast", list[Assignment] | Misfit]:
-        """With a forecast that has them, for the caller to adopt or to drop."""
-        trial = self.copy()
-        assignments = []
-        for pending in pods:
-            found = trial.place(pending)
-            if isinstance(found, Misfit):
-                return trial, found
-            trial.assume(found)
-            assignments.append(found)
-        return trial, assignments
+        """With a forecast that has them, for the caller to adopt or to drop.
+
+        If the others do not fit beside the first, that is tried on another node.
+        """
+        tried: set[str] = set()
+        misfit = Misfit()
+        while len(tried) < _MOST_TRIES:
+            trial = self.copy()
+            assignments: list[Assignment] = []
+            for pending in pods:
+                found = trial.place(pending, frozenset() if assignments else tried)
+                if isinstance(found, Misfit):
+                    misfit = misfit if any(misfit) else found
+                    break
+                trial.assume(found)
+                assignments.append(found)
+            else:
+                return trial, assignments
+            # Pods that are alike and free of each other fill the nodes the same in any order.
+            is_plain = len({each.size for each in pods}) == 1 and not any(
+                each.pod.has_other_constraints for each in pods
+            )
+            if not assignments or (is_plain and len({repr(each.pod.node_constraints) for each in pods}) == 1):
+                break
+            tried.add(assignments[0].node)
+        return self, misfit
 
     def assume(self, assignment: Assignment) -> None:
         pod = assignment.pending.pod._replace(node_name=assignment.node)
@@ -216,9 +233,18 @@ class Forecast:
         self.promised += (assignment,)
         self._expect(assignment)
 
-    def reserve(self, assignment: Assignment) -> None:
-        for gpu in ((assignment.node, name) for name in assignment.gpus):
-            self.reserved[gpu] = self.reserved.get(gpu, frozenset()) | {assignment.pending.pod.uid}
+    def reserve(self, uid: str, node: str, gpus: Sequence[str]) -> None:
+        for gpu in ((node, name) for name in gpus):
+            self.reserved[gpu] = self.reserved.get(gpu, frozenset()) | {uid}
+
+    def emptied(self, pending: PendingPod) -> Iterator[Assignment]:
+        """On each node that would suit the pod if it had no other. Raises DriverError."""
+        node_filter = self.filter_for(pending)
+        for node in filter(node_filter.suits, self.state.snapshot.nodes.values()):
+            empty = self._empty.setdefault(node.name, replace(node, pods={}, claims=()))
+            found = self.assignment(pending, empty)
+            if found and empty.has_resources_for([pending.pod]):
+                yield found
 
     def _expect(self, assignment: Assignment) -> None:
         self.usage.expected.update(assignment.charge)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 
 from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
-from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX
+from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX, HOSTNAME_LABEL
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.model.kube.pod_constraints import REQUIRED
@@ -84,11 +84,10 @@ def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Objec
     if not decision.ungates:
         return patch
     changed: Object = {}
-    if decision.node:
-        changed[PREFERRED] = [
-            {"weight": WEIGHTS[0], "preference": node_term(decision.node)},
-            *affinity.get(PREFERRED, ()),
-        ]
+    if decision.node or decision.avoided:
+        others = {"matchExpressions": [{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": decision.avoided}]}
+        preferred = {"weight": WEIGHTS[0], "preference": node_term(decision.node) if decision.node else others}
+        changed[PREFERRED] = [preferred, *affinity.get(PREFERRED, ())]
     if excluded:
         fields = [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in sorted(excluded)]
         terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms") or [{}]

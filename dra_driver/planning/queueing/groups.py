@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.pending import PendingPod
+from dra_driver.planning.queueing.pending import PendingPod, largest_first
 from dra_driver.planning.queueing.state import QueueState
 
 _PATIENCE_SECONDS = 5  # for a PodGroup that is applied together with its pods
@@ -26,10 +26,10 @@ def gang_of(state: QueueState, group: PodGroupReference, waiting: Sequence[Pendi
     if size is None:
         if min(state.seconds_since(each.pod.created) for each in waiting) < _PATIENCE_SECONDS:
             return Gang(lacking=f"its PodGroup {group.name} does not exist yet")
-        return Gang(waiting if len(waiting) > 1 else ())
+        return Gang()
     needed = size - sum(pod.uid not in unready for pod in state.groups[group])
     if needed > len(waiting):
         needed -= state.lookups.succeeded(group)
     if needed > len(waiting):
         return Gang(lacking=f"its PodGroup {group.name} starts only with {size} pods, and has fewer")
-    return Gang(waiting[:needed] if needed > 1 else ())
+    return Gang(largest_first(waiting[:needed]) if needed > 1 else ())

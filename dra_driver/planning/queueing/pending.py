@@ -1,7 +1,7 @@
 """A pod that has no node yet, with what it still needs allocated and what that could be charged."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -23,6 +23,8 @@ from dra_driver.planning.queueing.state import QueueState, claim_key
 from dra_driver.planning.scheduling.allocator import Allocator
 from dra_driver.planning.scheduling.capacity import consumption
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
+
+_WHOLE = 1 << 30  # more MiB than any share has
 
 
 class PendingClaim(NamedTuple):
@@ -47,6 +49,8 @@ class PendingPod:
     """Its extended resources that the driver serves."""
     is_certain: bool = True
     """False if it asks for more than `claims` say, such as another driver's devices."""
+    has_device_plugin: bool = False
+    """Some node serves its extended resources by itself."""
 
     @property
     def admission(self) -> Admission | None:
@@ -70,11 +74,22 @@ class PendingPod:
         return sum((each.least for each in self.claims), Counter())
 
     @cached_property
+    def size(self) -> tuple[int, int]:
+        """How many devices it asks for, and how much memory of a shared one."""
+        asked = [request.alternatives[0] for claim in self.claims for request in claim.requests]
+        return sum(each.count or MAX_DEVICES_IN_CLAIM for each in asked), max(it.memory_mib or _WHOLE for it in asked)
+
+    @cached_property
     def shape(self) -> str:
         """Pods that have the same one fare alike."""
         pod = self.pod
         needs = pod.cpu_milli, pod.memory_mib, pod.node_constraints, pod.constraints, self.selectors
         return repr((pod.namespace, pod.priority, needs, [each[1:3] for each in self.claims]))
+
+
+def largest_first(pods: Iterable[PendingPod]) -> list[PendingPod]:
+    """The order in which a gang is placed, so that a small pod does not take the only room of a large one."""
+    return sorted(pods, key=lambda each: each.size, reverse=True)
 
 
 def rank(pod: Pod) -> tuple[int, str, str, str]:
@@ -89,9 +104,9 @@ class PendingPods:
     _classes: dict[str, bool] = field(default_factory=dict)
 
     def of(self, pod: Pod) -> PendingPod | None:
-        """None until all of its claims exist."""
+        """None unless all of its claims exist, and can be used."""
         claims = [self.state.claims.get((pod.namespace, it.claim or "")) for it in pod.claims if it.name != EXTENDED]
-        if None in claims:
+        if not all(each and not each.is_terminating for each in claims):
             return None
         own = {claim.name: claim for claim in claims if claim}
         pending: list[PendingClaim] = []
@@ -103,12 +118,15 @@ class PendingPods:
                 found = self._claim(pod, claim.name, len(pending), requests, requests)
                 pending.append(found._replace(uid=claim.uid, label=claim.labels.get(COUNTED_LABEL)))
         extended = {name: it for name, it, _ in self._extended(pod)}
+        has_device_plugin = bool(extended) and any(it.serves(extended) for it in self.state.snapshot.nodes.values())
         if extended and not self.state.is_allocated(claim_key(pod, EXTENDED)):
             most = [it for _, _, it in self._extended(pod)]
             is_certain &= most == list(extended.values())
-            pending.append(self._claim(pod, EXTENDED, len(pending), list(extended.values()), most))
+            found = self._claim(pod, EXTENDED, len(pending), list(extended.values()), most)
+            of_a_plugin = self.state.charge_of_a_device_plugin(pod)
+            pending.append(found._replace(least=found.least & of_a_plugin) if has_device_plugin else found)
         selectors = tuple(each.node_selector for each in own.values() if each.node_selector)
-        return PendingPod(pod, tuple(pending), selectors, frozenset(extended), is_certain)
+        return PendingPod(pod, tuple(pending), selectors, frozenset(extended), is_certain, has_device_plugin)
 
     def _extended(self, pod: Pod) -> Iterator[tuple[str, DeviceRequest, DeviceRequest]]:
         """Each resource, with the fewest and the most devices that the scheduler may request for it."""

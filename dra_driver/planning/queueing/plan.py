@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import Admission
 from dra_driver.model.common.errors import DriverError, one_line
+from dra_driver.model.common.names import HOSTNAME_LABEL
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.pending import PendingPod
@@ -18,7 +19,7 @@ from dra_driver.planning.queueing.state import claim_key
 
 ADMISSION_SECONDS = 15  # the scheduler pauses for 10 at most between two tries
 _SPARE_SECONDS = 60  # for a reservation, after its victims' grace period
-EXPIRED = "kube-scheduler did not place it while it had room, so that went to the next in line"
+EXPIRED = "kube-scheduler found it no node, or only devices that it may not have, so its turn went to the next in line"
 
 Pods = Sequence[PendingPod]
 """One pod, or a gang."""
@@ -30,6 +31,8 @@ class Decision(NamedTuple):
     ungates: bool = False
     node: str = ""
     """One to prefer, since the webhook may refuse what the scheduler would choose."""
+    avoided: Sequence[str] = ()
+    """The same the other way round, by hostname."""
 
 
 class Preemption(NamedTuple):
@@ -95,7 +98,7 @@ class Decider:
             if reserves:
                 place = {"node": assignment.node, "gpus": _gpus_on(assignment.node, assignments), "since": state.now}
                 self.decide(pending, admission.model_copy(update=place))
-                self.forecast.reserve(assignment)
+                self.forecast.reserve(pending.pod.uid, assignment.node, assignment.gpus)
                 continue
             is_tight = any(each.most - Counter(charges.get(each.name, {})) for each in pending.claims)
             is_steered = is_tight or self.forecast.reserved or state.teams.closed_pools(namespace)
@@ -103,10 +106,10 @@ class Decider:
             self.decide(pending, needed, ungates=True, node=assignment.node if is_steered else "")
 
     def reserve(self, assignments: Sequence[Assignment], victims: Sequence[Pod] = (), cause: str = "") -> None:
-        """Nothing is evicted until this is stored."""
+        """Nothing is evicted until this is stored. A `cause` means that the room comes from a preemption."""
         now = self.forecast.state.now
         preempted = f", and {len(victims)} pod{'s are' if len(victims) > 1 else ' is'} preempted" * bool(victims)
-        allocates = bool(victims) and not any(each.pending.has_extended_resources for each in assignments)
+        allocates = bool(cause) and not any(each.pending.has_extended_resources for each in assignments)
         for assignment, charges in self._granted(assignments):
             admission = self._admission(
                 assignment.pending,
@@ -122,10 +125,10 @@ class Decider:
                 until=now + max((each.grace_seconds for each in victims), default=0) + _SPARE_SECONDS,
             )
             # The scheduler's verdict is a second opinion. A pod whose claim it makes keeps its gate for the handover.
-            ungates = len(assignments) == 1 and (allocates or self.forecast.has_device_plugin(assignment.pending))
+            ungates = len(assignments) == 1 and (allocates or assignment.pending.has_device_plugin)
             self.decide(assignment.pending, admission, ungates=ungates)
         for assignment in assignments:
-            self.forecast.reserve(assignment)
+            self.forecast.reserve(assignment.pending.pod.uid, assignment.node, assignment.gpus)
         self.plan.is_hurried = True
 
     def _granted(self, assignments: Sequence[Assignment]) -> list[tuple[Assignment, dict[str, dict[str, int]]]]:
@@ -166,22 +169,51 @@ class Decider:
         else:
             quota, resource = self.forecast.state.teams.entries[misfit.entry]
             limit = quota.limit[resource]
-            needs = f"{'its PodGroup' if len(pods) > 1 else 'it'} needs {spelt(resource, misfit.amount)}"
+            asker = "its PodGroup needs" if len(pods) > 1 else "it needs"
+            if misfit.amount > sum(each.least[misfit.entry] for each in pods):
+                asker = "the devices that kube-scheduler would choose for it have"
+            needs = f"{asker} {spelt(resource, misfit.amount)}"
             lack = "is less than that" if misfit.amount > limit else "leaves less than that"
             why = f"{needs}, and the limit of {quota}, {spelt(resource, limit)}, {lack}"
             self.wait(pods, states.OVER_QUOTA, why, quota)
 
-    def wait(self, pods: Pods, state: str, why: str, quota: Quota | None = None, *, ungates: bool = False) -> None:
+    def wait(self, pods: Pods, state: str, why: str, quota: Quota | None = None) -> None:
         self.plan.waiting += pods
         for each in pods:
-            admission = self._admission(each, state, message=one_line(why), quota=quota.key if quota else "")
-            self.decide(each, admission, ungates=ungates)
+            self.decide(each, self._admission(each, state, message=one_line(why), quota=quota.key if quota else ""))
+
+    def wait_for_room(self, pending: PendingPod, why: str, *, ungates: bool) -> None:
+        """Its `since` is when the scheduler, and so an autoscaler, first saw it wait."""
+        old = pending.admission
+        is_known = old and old.state == states.NO_ROOM and old.since
+        since = old.since if old and is_known else self.forecast.state.now * (ungates or not pending.is_gated)
+        avoided = self._dear_nodes(pending) if ungates and pending.is_gated else ()
+        admission = self._admission(pending, states.NO_ROOM, message=one_line(why), since=since)
+        self.plan.waiting.append(pending)
+        self.decide(pending, admission, ungates=ungates, avoided=avoided)
+
+    def _dear_nodes(self, pending: PendingPod) -> list[str]:
+        """Those on which it is likeliest to exceed a limit. Once it has no gate, it cannot be steered any more."""
+        teams = self.forecast.state.teams
+        if not any(entry in teams.limits for each in pending.claims for entry in each.most - each.least):
+            return []
+        options = list(self.forecast.emptied(pending))
+        dear = [each for each in options if teams.exceeded(each.charge, self.forecast.usage.used)]
+        dear = dear or [each for each in options if (each.charge - pending.least).keys() & teams.limits.keys()]
+        labels = (self.forecast.nodes[each.node].node["metadata"].get("labels", {}) for each in dear)
+        return [it[HOSTNAME_LABEL] for it in labels if HOSTNAME_LABEL in it] if len(dear) < len(options) else []
 
     def decide(
-        self, pending: PendingPod, admission: Admission | None, *, ungates: bool = False, node: str = ""
+        self,
+        pending: PendingPod,
+        admission: Admission | None,
+        *,
+        ungates: bool = False,
+        node: str = "",
+        avoided: Sequence[str] = (),
     ) -> None:
         if admission != pending.admission or (ungates and pending.is_gated):
-            self.plan.decisions.append(Decision(pending, admission, ungates and pending.is_gated, node))
+            self.plan.decisions.append(Decision(pending, admission, ungates and pending.is_gated, node, avoided))
 
     def _admission(self, pending: PendingPod, state: str, **fields: Any) -> Admission:
         old = pending.admission

@@ -6,19 +6,21 @@ from typing import Any
 
 from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import ADMISSION_GATE
+from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.model.kube.pod_group import PodGroupReference
 from dra_driver.planning.queueing.admitted import stays_admitted, stays_reserved
-from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
+from dra_driver.planning.queueing.forecast import SOON_SECONDS, Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
-from dra_driver.planning.queueing.pending import PendingPod, PendingPods, rank
+from dra_driver.planning.queueing.pending import PendingPod, PendingPods, largest_first, rank
 from dra_driver.planning.queueing.plan import ADMISSION_SECONDS, EXPIRED, Decider, Pods, QueuePlan
 from dra_driver.planning.queueing.preemption.room import PreemptionPlan, make_room, why_no_preemption
 from dra_driver.planning.queueing.preemption.victims import TOO_YOUNG, Tenants, pods_of
-from dra_driver.planning.queueing.quotas import Quota
+from dra_driver.planning.queueing.quotas import Charge, Quota
 from dra_driver.planning.queueing.state import QueueState, claim_key
 from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
 
 _LONGEST_PAUSE_SECONDS = 300
+_PATIENCE_SECONDS = 300
 _MOST_SEARCHES = 500  # of nodes, in one pass
 
 
@@ -33,7 +35,10 @@ class _Pass:
         unbound = [pod for pod in state.snapshot.pods if not (pod.node_name or pod.is_terminating)]
         ours = {ADMISSION_GATE, STEERING_GATE}
         free = (pod for pod in unbound if ours.issuperset(pod.gates) and pod.uid not in state.unwritable)
-        known = list(filter(None, map(PendingPods(state).of, sorted(free, key=rank))))
+        pending_pods = PendingPods(state)
+        found = [(pod, pending_pods.of(pod)) for pod in sorted(free, key=rank)]
+        known = [each for _, each in found if each]
+        self._without_claims = [PendingPod(pod, ()) for pod, each in found if not each]
         self._pending = [each for each in known if each.claims]
         self._served = [each for each in known if not each.claims]
         self._unready = {pod.uid for pod in unbound} - {each.pod.uid for each in self._served}
@@ -45,6 +50,8 @@ class _Pass:
         self._unplaced: list[tuple[PendingPod, str]] = []
 
     def run(self) -> QueuePlan:
+        for each in self._without_claims:
+            self._decider.decide(each, None)
         for each in self._served:
             done = {"state": states.ADMITTED, "message": "", "gpus": (), "victims": ()}
             admission = each.admission.model_copy(update=done) if each.admission and each.admission.is_active else None
@@ -82,14 +89,14 @@ class _Pass:
             with self._decider.reporting(pods):
                 units += self._units(pods, is_held=pods[0].pod.group in held_groups)
         queues = defaultdict[tuple[Quota, ...], deque[Pods]](deque)
-        for unit in sorted(units, key=lambda each: rank(each[0].pod)):
+        for unit in sorted(units, key=_rank_of):
             queues[self._teams.teams_of(unit[0].pod.namespace)].append(unit)
 
         def turn(queue: deque[Pods]) -> tuple[bool, tuple[Any, ...]]:
             pod = queue[0][0].pod
             claims = (claim for each in queue[0] for claim in each.claims)
             charge = sum((each.least or each.most for each in claims), Counter[str]())
-            return not self._teams.guarantees(pod.namespace, charge, self._forecast.usage.expected), rank(pod)
+            return not self._teams.guarantees(pod.namespace, charge, self._forecast.usage.expected), _rank_of(queue[0])
 
         while any(queues.values()):
             yield min(filter(None, queues.values()), key=turn).popleft()
@@ -100,11 +107,14 @@ class _Pass:
         if not (group and self._decider.holds_as_a_gang(pods)):
             return [[each] for each in pods]
         gang = gang_of(self._state, group, pods, self._unready)
+        if 0 < len(gang.pods) < len(pods):
+            fitting_first = sorted(pods, key=lambda each: isinstance(self._forecast.place(each), Misfit))
+            gang = gang_of(self._state, group, fitting_first, self._unready)
         first = [] if is_held else gang.pods
         if not (first or gang.lacking or is_held):
             return [[each] for each in pods]
         why = "" if is_held else gang.lacking
-        later = pods[len(first) :]
+        later = [each for each in pods if each not in first]
         self._decider.wait(later, states.POD_GROUP, why or f"other pods of its PodGroup {group.name} go first")
         return [first] if first else []
 
@@ -115,6 +125,8 @@ class _Pass:
         least = sum((each.least for each in claims.values()), Counter[str]())
         if misfit := forecast.misfit(first.pod.namespace, least, frozenset()):
             self._decider.wait_for(pods, misfit)
+            if self._is_starved(pods, least):
+                forecast.usage.expected.update(least)
             return
         shape = self._shape(pods)
         trial, found = (forecast, self._misfits[shape]) if shape in self._misfits else forecast.place_all(pods)
@@ -129,6 +141,22 @@ class _Pass:
         else:
             forecast.adopt(trial)
             (self._decider.reserve if len(pods) > 1 else self._decider.admit)(found)
+
+    def _is_starved(self, pods: Pods, least: Charge) -> bool:
+        """Whether they have waited long, and only pods that came later keep them out. No more may then pass them."""
+        state = self._state
+        first = min((each.pod for each in pods), key=rank)
+        if state.seconds_since(first.created) < _PATIENCE_SECONDS or any(map(self._is_passed_over, pods)):
+            return False
+        if self._teams.exceeded(least, Counter()) or self._teams.exceeded(
+            Counter(dict.fromkeys(least, 1)), self._forecast.usage.expected
+        ):
+            return False
+        later = (state.pods.get(uid) for uid in state.claims_by_pod)
+        uids = (each.uid for each in later if each and each.created > first.created and rank(each) > rank(first))
+        claims = {claim.uid: claim for uid in uids for claim in state.claims_by_pod[uid]}
+        without_them = self._forecast.usage.expected - sum(map(state.charge_of, claims.values()), Counter())
+        return not self._teams.exceeded(least, without_them) and all(any(self._forecast.emptied(it)) for it in pods)
 
     def _leave_to_the_scheduler(self, pending: PendingPod, trial: Forecast) -> None:
         pod = pending.pod
@@ -170,7 +198,7 @@ class _Pass:
             self._forecast.usage.expected.update(unknown.charge)
             decider.admit([unknown])
             return
-        why = self._preempt(pods) if self._teams.preemption else ""
+        why = self._preempt(pods, misfit) if self._teams.preemption else ""
         if why is None:
             return
         if any(misfit):
@@ -180,7 +208,7 @@ class _Pass:
         else:
             self._unplaced.append((first, why))
 
-    def _preempt(self, pods: Pods) -> str | None:
+    def _preempt(self, pods: Pods, misfit: Misfit) -> str | None:
         """None if room is being made for them, and otherwise what to tell them."""
         tenants = self._decider.tenants
         shape = self._shape(pods)
@@ -204,8 +232,15 @@ class _Pass:
             nodes = ", ".join(sorted({each.assignment.node for each in outcome.rooms}))
             return f"it would preempt {len(victims)} pod{'s' * (len(victims) > 1)} on {nodes}, but for dryRun"
         self._forecast.adopt(outcome.forecast)
-        if victims:
-            self._decider.reserve([each.assignment for each in outcome.rooms], victims, outcome.cause)
+        assignments = [each.assignment for each in outcome.rooms]
+        # Amounts add up in any order, so a share can have what is left beside another pod's reservation.
+        is_beside = misfit.is_reserved and all(
+            it.consumed and not names_a_partition(it.device.name) for each in assignments for it in each.devices
+        )
+        if victims or is_beside:
+            self._decider.reserve(assignments, victims, outcome.cause)
+        elif misfit.is_reserved:
+            self._decider.wait_for(pods, misfit)
         else:
             self._decider.wait(pods, states.BLOCKED, "it waits for pods that are ending")
         return None
@@ -221,12 +256,23 @@ class _Pass:
                 ahead = f"no GPU has room for it, and the pods ahead of it would use up {quota}"
                 decider.wait([pending], states.OVER_QUOTA, _joined(ahead, why), quota)
             elif why or decider.is_managed(pending):
-                forecast.usage.expected.update(pending.least)
+                old = pending.admission
+                # If no node has come for it by then, it gives the next pod its turn.
+                if not (old and old.state == states.NO_ROOM and 0 < old.since < self._state.now - _PATIENCE_SECONDS):
+                    forecast.usage.expected.update(pending.least)
                 is_rival = pending.is_gated and any(forecast.assignment(pending, node) for node in emptied)
-                keeps_gate = is_rival or (pending.has_extended_resources and TOO_YOUNG in why)
-                decider.wait([pending], states.NO_ROOM, _joined("no GPU has room for it", why), ungates=not keeps_gate)
+                is_young = self._state.seconds_since(pending.pod.created) < SOON_SECONDS
+                preempts_soon = pending.has_extended_resources and is_young and TOO_YOUNG in why
+                with decider.reporting([pending]):
+                    decider.wait_for_room(
+                        pending, _joined("no GPU has room for it", why), ungates=not (is_rival or preempts_soon)
+                    )
             else:
                 decider.decide(pending, None)
+
+
+def _rank_of(pods: Pods) -> tuple[Any, ...]:
+    return min(rank(each.pod) for each in pods)
 
 
 def _joined(first: str, second: str) -> str:
@@ -238,4 +284,4 @@ def _by_reservation(pods: Pods) -> list[Pods]:
     found = defaultdict(list)
     for each in pods:
         found[each.admission.since if each.admission else 0, each.pod.group or each.pod.uid].append(each)
-    return list(found.values())
+    return [*map(largest_first, found.values())]

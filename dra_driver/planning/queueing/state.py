@@ -53,15 +53,18 @@ class Bookings:
         pods = [self.pods[each.uid] for each in claim.reserved_for if each.uid in self.pods]
         return self.teams.charge(claim.namespace, self.teams.bookings(claim.held(self.snapshot.driver)), pods)
 
+    def charge_of_a_device_plugin(self, pod: Pod) -> Charge:
+        """A quota on nvidia.com/gpu also covers the GPUs that a device plugin gives out."""
+        return self.teams.charge(pod.namespace, [BookedDevice("", 0, 0, pod.gpus)], [pod])
+
     def used(self) -> Charge:
         used = Counter[str]()
         for claim in self.snapshot.claims:
             if claim.results and self.teams.quotas_of(claim.namespace):
                 used.update(self.charge_of(claim))
         for pod in self.snapshot.pods:
-            # A quota on nvidia.com/gpu also covers the GPUs that a device plugin gives out.
             if pod.gpus and pod.node_name and EXTENDED not in pod.claim_names:
-                used.update(self.teams.charge(pod.namespace, [BookedDevice("", 0, 0, pod.gpus)], [pod]))
+                used.update(self.charge_of_a_device_plugin(pod))
         return used
 
 
@@ -82,6 +85,8 @@ class QueueState(Bookings):
     """By UID, why a pod's eviction has just failed."""
     long_refused: Set[str] = frozenset()
     """The UIDs of the pods for which the scheduler keeps finding devices."""
+    long_gone: Set[str] = frozenset()
+    """Those of `gone` whose claims should have been freed by now."""
     unwritable: Set[str] = frozenset()
     """The UIDs of the pods that the API server has just refused to change. They are passed over."""
     holds_groups: bool = True
@@ -104,6 +109,12 @@ class QueueState(Bookings):
             for consumer in claim.reserved_for:
                 found[consumer.uid].append(claim)
         return dict(found)
+
+    @cached_property
+    def gone(self) -> set[str]:
+        """The UIDs of the pods that have ended, and whose claims are still allocated."""
+        consumers = (each for claim in self.snapshot.claims for each in claim.reserved_for if each.resource == "pods")
+        return {each.uid for each in consumers} - self.pods.keys()
 
     @cached_property
     def groups(self) -> dict[PodGroupReference, list[Pod]]:

@@ -11,6 +11,8 @@ from dra_driver.planning.queueing.plan import QueuePlan
 from dra_driver.planning.queueing.quotas import Quota
 from dra_driver.planning.queueing.teams import Teams
 
+_LARGEST = 1 << 50
+
 QUOTA_METRICS = {
     "gpu_dra_quota_memory_bytes": "A GPUQuota's memory: guaranteed, limit, used, borrowed or waiting.",
     "gpu_dra_quota_compute_gpus": "A GPUQuota's compute, in GPUs: guaranteed, limit, used, borrowed or waiting.",
@@ -20,8 +22,9 @@ QUOTA_METRICS = {
 
 
 def _amounts(memory_mib: int, compute: int) -> Object:
-    percent = round(compute / PERCENT, 2)
-    return {"memoryMiB": memory_mib, "compute": percent if percent % 1 else int(percent)}
+    """A pod can ask for more than the API server would store."""
+    percent = round(min(compute, _LARGEST) / PERCENT, 2)
+    return {"memoryMiB": min(memory_mib, _LARGEST), "compute": percent if percent % 1 else int(percent)}
 
 
 def quota_statuses(teams: Teams, plan: QueuePlan) -> dict[str, Object]:

@@ -139,6 +139,10 @@ class NodeInfo:
             and (not (pods and most_pods) or len(pods) + len(self.pods) <= most_pods)
         )
 
+    def serves(self, resources: Iterable[str]) -> bool:
+        """Whether a device plugin has these extended resources here. The scheduler then makes no claim for them."""
+        return all(map(self._allocatable, resources))
+
     def free(self, resource: str) -> float:
         """Of one that is neither CPU nor memory."""
         pods = self.pods.values()

@@ -16,7 +16,7 @@ from dra_driver.planning.webhooks.capacity_mutation import CapacityRules, keep_a
 QUOTA_CHECKED = f"quota.{API_GROUP}/checked"
 """An admission policy wants this annotation on a claim under a quota, so that none passes while the webhook is down."""
 
-_KEPT_FOR_OTHERS = "// GPUPools that are kept for other namespaces\n"
+KEPT_FOR_OTHERS = "// GPUPools that are kept for other namespaces\n"
 _EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 _SCHEDULER = "system:kube-scheduler"
 
@@ -76,7 +76,7 @@ def updated(manifest: Object, old: Object) -> Object:
 
 
 def _own_selectors(request: Object) -> list[Object]:
-    return [it for it in request.get("selectors") or () if not it["cel"]["expression"].startswith(_KEPT_FOR_OTHERS)]
+    return [it for it in request.get("selectors") or () if not it["cel"]["expression"].startswith(KEPT_FOR_OTHERS)]
 
 
 def _without_pools(spec: Object) -> Object:
@@ -97,7 +97,7 @@ def _keep_off_pools(spec: Object, context: ClaimContext) -> None:
             refuse(f"{path}.deviceClassName", f"GPUPool {pool} is kept for other namespaces, by its namespaceSelector")
         if not (pool or request.get("adminAccess")):
             attribute = f"{Selectors(classes.driver).attributes}.?pool.orValue('')"
-            selector = {"cel": {"expression": f"{_KEPT_FOR_OTHERS}!({attribute} {among(context.closed_pools)})"}}
+            selector = {"cel": {"expression": f"{KEPT_FOR_OTHERS}!({attribute} {among(context.closed_pools)})"}}
             request["selectors"] = [*(request.get("selectors") or ()), selector]
 
 

@@ -24,7 +24,9 @@ def of_quotas(quotas: Sequence[Object], settings: TranslationSettings) -> Iterat
             namespaces[old[0]].append(namespace)
     for resource, where in namespaces.items():
         message = f"a quota on {resource} cannot count claims, in {some(where, 8)}"
-        remedy = "The webhook refuses them there until their DeviceClass has a quota too (docs/tasks/resource-quotas.md)."
+        remedy = (
+            "The webhook refuses them there until their DeviceClass has a quota too (docs/tasks/resource-quotas.md)."
+        )
         yield Finding("warn", "Quotas", message, remedy)
 
 

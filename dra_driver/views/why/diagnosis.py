@@ -30,7 +30,7 @@ from dra_driver.views.why.components import (
     uses_kube_scheduler,
 )
 from dra_driver.views.why.pod_state import PodState
-from dra_driver.views.why.queue import of_queue, with_preemption
+from dra_driver.views.why.queue import of_kept_pools, of_queue, with_preemption
 from dra_driver.views.why.quota import of_quotas
 from dra_driver.views.why.remedies import Remedies, oversized
 from dra_driver.views.why.resources import (
@@ -209,8 +209,8 @@ def _obstacle(state: PodState, requests: Sequence[DeviceRequest], allocator: All
 
 
 def _of_misfit(state: PodState, requests: Sequence[DeviceRequest], allocator: Allocator) -> _Blame:
-    if too_old := _of_old_kubelet(requests, allocator):
-        return too_old, None
+    if closed := _of_old_kubelet(requests, allocator) or of_kept_pools(requests, allocator):
+        return closed, None
     alternatives = [each for request in requests for each in request.alternatives]
     is_admin = any(each.admin_access for each in alternatives)
     if is_admin and replace(allocator, charges_admin_access=False).node_for(requests):

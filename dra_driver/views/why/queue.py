@@ -1,10 +1,15 @@
 """A pod that the controller holds back: for a quota, for its group, or while room is made for it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import ADMISSION_GATE, Admission, admission_of
+from dra_driver.model.common.errors import some
+from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.queueing.pending import rank
+from dra_driver.planning.scheduling.allocator import Allocator
+from dra_driver.planning.webhooks.claim_review import KEPT_FOR_OTHERS
 from dra_driver.views.why.answer import Answer
 from dra_driver.views.why.components import CHECK_CONTROLLER, is_overdue
 from dra_driver.views.why.pod_state import PodState
@@ -46,6 +51,27 @@ def with_preemption(state: PodState, answer: Answer) -> Answer:
     admission = admission_of(state.pod)
     said = admission.message.partition("; ")[2] if admission and admission.state == states.NO_ROOM else ""
     return replace(answer, details=(*answer.details, said)) if said else answer
+
+
+def of_kept_pools(requests: Sequence[DeviceRequest], allocator: Allocator) -> Answer | None:
+    """If only the pools that the webhook has left out of the pod's claim could serve it."""
+
+    def as_written(request: ExactRequest) -> ExactRequest:
+        return replace(request, selectors=tuple(it for it in request.selectors if not it.startswith(KEPT_FOR_OTHERS)))
+
+    written = [each._replace(alternatives=tuple(map(as_written, each.alternatives))) for each in requests]
+    emptied = replace(allocator, heeds_claims=False)
+    node = None if written == requests or emptied.node_for(requests) else emptied.node_for(written)
+    if not node:
+        return None
+    devices = emptied.allocate(allocator.snapshot.nodes[node], written) or ()
+    pools = some(sorted({str(each.device.attributes.get("pool")) for each in devices}))
+    summary = (
+        f"the GPUs that would do are in GPUPool {pools}, which was kept for other namespaces when its claim was made"
+    )
+    return Answer(
+        "Blocked", summary, (), "have the pool opened to this namespace, and then make the pod and its claim anew"
+    )
 
 
 def _of_undecided(state: PodState) -> Answer:

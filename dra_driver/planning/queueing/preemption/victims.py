@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.queueing.forecast import Forecast
+from dra_driver.planning.queueing.bookings import MEMORY, PERCENT
+from dra_driver.planning.queueing.forecast import SOON_SECONDS, Forecast
 from dra_driver.planning.queueing.quotas import Charge, Quota
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.scheduling.eviction.budgets import broken_budget
@@ -19,6 +20,7 @@ KUEUE_LABELS = frozenset({"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/managed",
 
 TOO_YOUNG = "have not run for the pool's minRuntime"
 
+_USABLE_PART = 0.97  # of the memory by which a GPU is sold
 _PRIORITY = "have the same or a higher priority"
 _GUARANTEE = "are needed for their team's guarantee"
 
@@ -33,6 +35,7 @@ class Victim:
     size: tuple[int, int]
     """Its memory and its compute."""
     pools: frozenset[str]
+    has_whole_gpus: bool
     is_idle: bool
     runtime: float
     """That of its oldest pod, so that a group does not stay young by replacing one."""
@@ -85,6 +88,7 @@ class Tenants:
                 charge=sum(map(state.charge_of, claims.values()), Counter()),
                 size=(sum(each.memory for each in bookings), sum(each.compute for each in bookings)),
                 pools=frozenset(each.pool for each in bookings),
+                has_whole_gpus=all(each.compute == 100 * PERCENT for each in bookings),
                 is_idle=claims.keys() <= state.idle_claims,
                 runtime=max(state.seconds_since(each.started) for each in pods),
             )
@@ -100,7 +104,7 @@ class Tenants:
         while unvisited:
             pod = unvisited.pop()
             uids = {uid for claim in state.claims_by_pod.get(pod.uid, ()) for uid in users_of(claim)}
-            if pod.group and pod.group not in groups and state.lookups.group_size(pod.group) != 1:
+            if pod.group and pod.group not in groups and (state.lookups.group_size(pod.group) or 1) > 1:
                 groups.add(pod.group)
                 uids |= {each.uid for each in state.groups.get(pod.group, ()) if each.node_name}
             for uid in (uids & state.pods.keys()) - found.keys():
@@ -129,6 +133,8 @@ class Cost(NamedTuple):
     highest_priority: int
     pods: int
     priorities: tuple[int, ...]
+    is_slow: bool
+    """The pod that waits would wait long for their grace period."""
     busy: int
     runtime: float
 
@@ -183,6 +189,7 @@ class VictimRules:
             highest_priority=max(priorities, default=-(1 << 32)),
             pods=len(priorities),
             priorities=tuple(priorities),
+            is_slow=any(pod.grace_seconds > SOON_SECONDS for pod in pods_of(victims)),
             busy=sum(not each.is_idle for each in victims),
             runtime=sum(each.runtime for each in victims),
         )
@@ -209,13 +216,18 @@ class VictimRules:
         return [quota for quota in others if any(victim.charge[each] for each in quota.entries.values())]
 
     def _stays_guaranteed(self, quota: Quota, victims: Sequence[Victim]) -> bool:
-        """Whether the team borrows a resource that each victim has some of, and keeps its guarantee of that."""
-        charges = [each.charge for each in victims if quota in self._others(each)]
-        amounts = ([each[quota.entries[resource]] for each in charges] for resource in quota.guaranteed)
-        return not quota.guaranteed or any(
-            all(freed) and self._staying[quota.entries[resource]] - sum(freed) >= guaranteed
-            for (resource, guaranteed), freed in zip(quota.guaranteed.items(), amounts, strict=True)
-        )
+        """Whether the team borrows a resource that each victim has some of, and keeps its guarantee of that.
+
+        Two GPUs of 80GB meet a guarantee of 160Gi, though they book a little less. No victim could come back within it.
+        """
+        own = [each for each in victims if quota in self._others(each)]
+        for resource, guaranteed in quota.guaranteed.items():
+            freed = [each.charge[quota.entries[resource]] for each in own]
+            left = self._staying[quota.entries[resource]] - sum(freed)
+            part = _USABLE_PART if resource == MEMORY and all(each.has_whole_gpus for each in own) else 1
+            if all(freed) and left >= guaranteed * part and left + min(freed) > guaranteed:
+                return True
+        return not quota.guaranteed
 
     @cached_property
     def _staying(self) -> Charge:

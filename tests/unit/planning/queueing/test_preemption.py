@@ -1,6 +1,7 @@
 """Which pods are preempted, with no cluster. tests/teams has the real scheduler."""
 
 import random
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -65,6 +66,39 @@ def test_between_equals_the_idle_go_first_and_then_the_youngest():
     cluster = full(4)
     cluster.idle = {"p1"}
     assert evicted(cluster.add("urgent", request(count=2), priority=1)) == {"p1", "p3"}
+
+
+def test_a_pod_with_a_long_grace_period_goes_last_among_equals():
+    cluster = full(2).end("p1").start("slow", request(), terminationGracePeriodSeconds=86400)
+    assert evicted(cluster.add("urgent", request(), priority=1)) == {"p0"}
+
+
+def test_a_share_can_have_what_is_left_beside_a_reservation():
+    cluster = QueuedCluster().add_node("n", "h100:1").start("slow", share("60Gi"))
+    cluster.is_slow = True
+    assert evicted(cluster.add("urgent", share("70Gi"), priority=1)) == {"slow"}
+    cluster.add("large", share("10Gi")).add("small", share("5Gi")).settle()
+    assert cluster.running == {"small"}
+    cluster.end("slow").settle()
+    assert cluster.running == {"small", "urgent"}
+
+
+def test_a_claim_that_outlasts_its_pod_is_not_waited_for():
+    cluster = full(2).add("urgent", request(), priority=1)
+    state = cluster.state()
+    state = replace(state, snapshot=replace(state.snapshot, pods=state.snapshot.pods[1:]))
+    victims = [plan_queue(replace(state, long_gone=each)).decisions[0].admission.victims for each in (set(), {"p0"})]
+    assert victims == [(), ("p1",)]
+
+
+def test_a_pod_whose_claim_is_being_deleted_gives_its_reservation_up():
+    cluster = full(1).add("urgent", request(), priority=1)
+    state = cluster.state()
+    cluster.apply(plan_queue(state), state)
+    cluster.claims["urgent"]["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z"
+    cluster.changed("urgent")
+    cluster.settle(schedules=False)
+    assert (cluster.evicted, cluster.pods["urgent"]["metadata"]["annotations"]) == ([], {})
 
 
 def test_partitions_go_only_where_they_are_in_the_way():
@@ -182,6 +216,8 @@ def test_a_group_goes_whole_unless_its_size_is_one(size, victims):
         ({"compute": 300}, 5, {"p3"}),
         ({"compute": 350}, 5, set()),
         ({"memory": "150Gi", "compute": 400}, -5, {"p2", "p3"}),
+        ({"memory": "160Gi"}, -5, {"p2", "p3"}),
+        ({"memory": "170Gi"}, -5, {"p3"}),
         (None, 0, {"p2", "p3"}),
         (None, -5, set()),
     ],

@@ -5,9 +5,13 @@ from collections import Counter
 import pytest
 
 from dra_driver.model.api.teams.admission import admission_of
+from dra_driver.model.kube.pod_constraints import REQUIRED
 from dra_driver.model.kube.pod_group import pod_group_of
+from dra_driver.planning.queueing.gate import patch_for
 from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.status import quota_statuses
+from dra_driver.planning.scheduling.scoring.gate import PREFERRED
+from tests.support.dialects import container, hami
 from tests.support.manifests import request, share
 from tests.support.queueing import GROUP_LABEL, QueuedCluster
 from tests.support.quotas import resource_quota
@@ -122,14 +126,92 @@ def test_a_group_waits_for_its_quota_as_a_whole_and_counts_the_members_that_have
     assert cluster.running == {"g0", "g1"}
 
 
-def test_pods_beyond_a_groups_size_go_by_themselves_and_a_missing_pod_group_holds_nobody_for_long():
-    cluster = limited({"compute": 900}, "h100:5")
+def test_pods_beyond_a_groups_size_go_by_themselves_and_one_that_never_fits_holds_up_no_other():
+    cluster = limited({"compute": 900}, "h100:3")
     cluster.lookups.sizes = {"g": 2}
-    for name in ("h0", "h1", "g0", "g1", "g2", "g3"):
-        cluster.add(name, request(), labels={GROUP_LABEL: name[0]}, priority=name[0] == "h")
+    for number, count in enumerate((9, 1, 1, 1, 1)):
+        cluster.add(f"g{number}", request(count=count), labels={GROUP_LABEL: "g"})
+    cluster.settle()
+    assert cluster.running == {"g1", "g2", "g3"}
+
+
+def test_a_pod_group_that_does_not_exist_holds_nobody_for_long():
+    cluster = limited({"compute": 900}, "h100:2")
+    for number in range(3):
+        cluster.add(f"p{number}", request(), labels={GROUP_LABEL: "g"})
+    cluster.settle()
+    assert "does not exist yet" in cluster.said("p0")
     cluster.now += 5
     cluster.settle()
-    assert cluster.running == {"h0", "h1", "g0", "g1", "g2"}
+    assert cluster.running == {"p0", "p1"}
+
+
+def test_a_groups_large_pod_gets_the_large_node():
+    cluster = limited({"compute": 900}, "h100:2").add_node("small", "h100:1", preemption=None)
+    cluster.lookups.sizes = {"g": 2}
+    cluster.add("master", request(), labels={GROUP_LABEL: "g"}).add(
+        "worker", request(count=2), labels={GROUP_LABEL: "g"}
+    )
+    plan = cluster.settle(schedules=False)
+    assert ([admission_of(each).node for each in cluster.state().snapshot.pods], plan.waiting) == (["small", "n"], [])
+
+
+def test_a_group_that_must_be_on_one_node_finds_one():
+    cluster = limited({"compute": 900}, "h100:1").add_node("wide", "h100:2", preemption=None)
+    cluster.lookups.sizes = {"g": 2}
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {GROUP_LABEL: "g"}}}
+    for name in "xy":
+        cluster.add(name, request(), labels={GROUP_LABEL: "g"}, affinity={"podAffinity": {REQUIRED: [term]}})
+    assert [each.admission.node for each in plan_queue(cluster.state()).decisions] == ["wide", "wide"]
+
+
+def test_a_group_can_go_to_the_nodes_of_a_device_plugin():
+    cluster = limited({"memory": "1Gi"}, "h100:1")
+    cluster.lookups.sizes = {"g": 2}
+    cluster.nodes.append({"metadata": {"name": "old"}, "spec": {}, "status": {"allocatable": {"nvidia.com/gpu": "2"}}})
+    for name in ("x", "y", "z"):
+        spec = cluster.add(name, request(), labels={GROUP_LABEL: "g"} if name < "z" else {}).pods[name]
+        spec["spec"] |= {"resourceClaims": [], "containers": [container(limits=hami(gpu=1))]}
+        spec["status"] = {}
+        cluster.changed(name)
+    nodes = {each.pending.pod.name: each.admission.node for each in plan_queue(cluster.state()).decisions}
+    assert nodes == {"x": "old", "y": "old", "z": ""}
+
+
+def test_a_pod_that_loses_its_gate_for_want_of_room_prefers_the_nodes_that_its_quota_allows():
+    cluster = limited({"memory": "40Gi"}, "h100:1").add_node("small", "l4:1", preemption=None)
+    cluster.start("b0", request(), team="b").start("b1", request(), team="b").add("p", request())
+    (decision,) = plan_queue(cluster.state()).decisions
+    (term,) = patch_for(decision, {}, set())["spec"]["affinity"]["nodeAffinity"][PREFERRED]
+    assert term["preference"]["matchExpressions"] == [
+        {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["n"]}
+    ]
+
+
+def test_a_pod_for_which_no_node_comes_lets_an_autoscaler_see_the_next():
+    cluster = limited({"compute": 100}, "h100:1").start("full", request(), team="b")
+    cluster.add("never", request(), nodeSelector={"no": "node"}).add("next", request()).settle()
+    assert cluster.pods["next"]["spec"]["schedulingGates"]
+    cluster.now += 301
+    cluster.settle()
+    assert not cluster.pods["next"]["spec"]["schedulingGates"]
+
+
+@pytest.mark.parametrize(("wanted", "ends_up"), [(2, {"large"}), (3, {"small2", "small3"})])
+def test_smaller_pods_pass_one_that_waits_for_quota_only_for_a_while(wanted, ends_up):
+    cluster = limited({"compute": 200}).start("first", request()).add("large", request(count=wanted))
+    cluster.start("small0", request()).end("first").start("small1", request())
+    cluster.now += 301
+    cluster.add("small2", request()).add("small3", request())
+    for name in ("small0", "small1"):
+        cluster.end(name).settle()
+    assert cluster.running == ends_up
+
+
+def test_a_pod_that_asks_for_more_than_a_status_can_hold_spoils_no_status():
+    cluster = limited({"compute": 100}).add("absurd", request(count=10**15))
+    waiting = quota_statuses(cluster.state().teams, cluster.settle(schedules=False))["a"]["waiting"]
+    assert all(0 < each < 1 << 63 for each in waiting.values())
 
 
 @pytest.mark.parametrize(
