@@ -32,6 +32,7 @@ from dra_driver.planning.prepare.bounds import below_request
 from dra_driver.planning.prepare.precedence import kind_mismatch
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
 
+_OWN_KINDS = ("GPUPool", "GPUQuota", "WorkloadProfile")
 _MOST_LISTED = 256
 _LONGEST_PATTERN = 256
 _MOST_NODES = 5000  # as many as a cluster can have
@@ -62,9 +63,11 @@ def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Pr
         if is_ours and header.kind == "WorkloadProfile":
             decode(WorkloadProfile, manifest)
             return quoted_numbers(WorkloadProfile, manifest)
-        if header.kind.lower() == "gpuquota":
+        if is_ours and header.kind not in _OWN_KINDS:
+            return [Problem("kind", f"unknown value {quote(header.kind)}; {suggest(header.kind, _OWN_KINDS)}")]
+        if header.kind == "GPUQuota":
             return chain(_check_quota(decode(GpuQuota, manifest)), quoted_numbers(GpuQuota, manifest))
-        if header.kind == "GPUPool" or is_ours:
+        if header.kind == "GPUPool":
             return chain(_check_pool(decode(GpuPool, manifest), gates), quoted_numbers(GpuPool, manifest))
     except InvalidError as error:
         return error.problems
