@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from dra_driver.controller.cache.inventory import Inventory
-from dra_driver.controller.reconcilers.evictions import OverrunEvictor
+from dra_driver.controller.reconcilers.overruns import OverrunEvictor
 from dra_driver.kube.api import DEVICES, POOLS, Api, namespaced
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.usage import Overrun

@@ -10,6 +10,7 @@ from xml.etree import ElementTree as ET
 import psutil
 import pytest
 
+from dra_driver.controller.cache.cluster import ClusterCache
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.reconcilers.steering import Steering
 from dra_driver.kube.api import DEVICES, POOLS, Api
@@ -168,7 +169,7 @@ def fail_and_recover(cluster):
     cluster.api = Api(cluster.paths.kubeconfig)  # the parent keeps its connections
     clock = FakeClock()
     inventory = Inventory(Api(cluster.paths.kubeconfig, clock=clock), DRIVER)
-    steering = Steering(cluster.api, inventory)
+    steering = Steering(cluster.api, inventory, ClusterCache(cluster.api, inventory))
     failures = []
 
     def fail(_gated):

@@ -25,8 +25,8 @@ from dra_driver.planning.status.device_objects import NodeFacts, device_status
 from dra_driver.planning.webhooks.allocation_review import AllocationContext, why_refused
 from dra_driver.sandbox.preview import idle_views
 from tests.support import gpus, manifests
-from tests.support.dialects import context
-from tests.support.manifests import DRIVER
+from tests.support.dialects import container, context, hami
+from tests.support.manifests import DRIVER, request
 from tests.support.snapshots import CLASSES, on_node, parsed
 
 AT_ONCE = {"enabled": True, "minRuntime": "0s"}
@@ -109,6 +109,14 @@ class QueuedCluster:
             "metadata": dict(metadata),
             "status": {},
         }
+        self.changed(name)
+        return self
+
+    def add_extended(self, name, **fields):
+        """A pod that requests nvidia.com/gpu, which this scheduler does not place."""
+        pod = self.add(name, request(), **fields).pods[name]
+        pod["spec"] |= {"resourceClaims": [], "containers": [container(limits=hami(gpu=1))]}
+        pod["status"] = {}
         self.changed(name)
         return self
 

@@ -206,7 +206,7 @@ def test_a_partition_chosen_by_size_is_no_larger_than_it_is_charged_for(cluster)
 
 
 def test_a_deployments_pod_gets_an_event_for_each_thing_that_translation_dropped(cluster):
-    annotations = {"gpu-memory": "1024", "pod-group-name": "gang"}
+    annotations = {"gpu-memory": "1024", "runai/queue": "b"}
     cluster.apply(deployment(pod(None, annotations, {"kai.scheduler/queue": "a"}, schedulerName="kai-scheduler")))
     cluster.running(1)
 
@@ -215,7 +215,7 @@ def test_a_deployments_pod_gets_an_event_for_each_thing_that_translation_dropped
         found = cluster.api.get("/api/v1/events", fieldSelector=selector)["items"]
         return sorted(each["message"].partition(":")[0] for each in found)
 
-    eventually(lambda: told() == ['metadata.annotations["pod-group-name"]', 'metadata.labels["kai.scheduler/queue"]'])
+    eventually(lambda: told() == ['metadata.annotations["runai/queue"]', 'metadata.labels["kai.scheduler/queue"]'])
 
 
 def test_a_template_that_cannot_be_made_is_told_of_and_tried_again(cluster):

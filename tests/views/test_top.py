@@ -356,7 +356,7 @@ def test_contexts_and_their_namespaces_are_honoured(busy, tmp_path):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("gpu ", ["why", "doctor", "cost", "rightsize", "defrag", "selftest", "top"]),
+        ("gpu ", ["why", "doctor", "cost", "rightsize", "defrag", "quota", "selftest", "top"]),
         ("gpu top ", ["node", "job", "pod"]),
         ("gpu top node node-", [NODE, SPARE]),
         ("gpu why -n ml ", ["bert-0", "bert-1"]),

@@ -248,7 +248,7 @@ class TestWithAllGates:
     def test_the_doctor_reads_each_nodes_kubelet_and_a_device_plugins_quota(self, cluster):
         info = cluster.api.get(f"{NODES}/{OLD}")["status"]["nodeInfo"]
         cluster.api.request("PATCH", f"{NODES}/{OLD}/status", {"status": {"nodeInfo": {"kubeletVersion": "v1.34.1"}}})
-        cluster.kubectl("create", "quota", "old", "--hard=requests.nvidia.com/gpu=4")
+        cluster.kubectl("create", "quota", "old", "--hard=requests.volcano.sh/vgpu-number=4")
         found = gpu_json(cluster, "doctor")["findings"]
         cluster.api.request("PATCH", f"{NODES}/{OLD}/status", {"status": {"nodeInfo": info}})
         assert [it["nodes"] for it in found if "kubernetes#133926" in it["message"]] == [[OLD]]

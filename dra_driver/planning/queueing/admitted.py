@@ -26,7 +26,9 @@ def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, 
         decider.expire([pending])
         return True
     with decider.reporting([pending]):
-        found = forecast.place(pending)
+        # Its own room holds even if the scheduler would first try another pod's, which is soon taken.
+        own = _in_their_room(forecast.copy(), [pending], [admission], is_now=True) if admission.gpus else None
+        found = own[0] if own else forecast.place(pending)
         if isinstance(found, Misfit):
             if pod.is_unschedulable or pending.is_gated:
                 return False

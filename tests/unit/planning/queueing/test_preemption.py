@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dra_driver.model.api.teams.admission import ADMISSION_GATE, admission_of
 from dra_driver.planning.queueing import queue
 from dra_driver.planning.queueing.queue import plan_queue
 from tests.support.manifests import request, share
@@ -125,6 +126,18 @@ def test_nobody_else_is_evicted_while_the_victims_end_and_their_replacements_sta
     assert evicted(cluster.add("replacement", request(), team="b")) == {"p2"}
     cluster.end("p2").settle()
     assert cluster.running == {"p0", "p1", "urgent"}
+
+
+def test_a_pod_keeps_its_room_though_the_scheduler_would_first_try_that_of_another():
+    cluster = full(2).add_extended("first", priority=1).add_extended("second", priority=1)
+    cluster.settle(schedules=False)
+    reserved = {pod.name: admission_of(pod).gpus for pod in cluster.state().snapshot.pods}
+    assert sorted(reserved.values()) == [("gpu-0",), ("gpu-1",)]
+    # The one with the later GPU is now the first in line.
+    later = max(reserved, key=reserved.get)
+    cluster.pods[later]["spec"] |= {"priority": 2, "schedulingGates": [{"name": ADMISSION_GATE}]}
+    cluster.changed(later)
+    assert [each.admission.gpus for each in plan_queue(cluster.state()).decisions] == [("gpu-1",)]
 
 
 def test_a_budget_is_counted_over_all_pods_that_preempt():

@@ -11,7 +11,6 @@ from dra_driver.planning.queueing.gate import patch_for
 from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.status import quota_statuses
 from dra_driver.planning.scheduling.scoring.gate import PREFERRED
-from tests.support.dialects import container, hami
 from tests.support.manifests import request, share
 from tests.support.queueing import GROUP_LABEL, QueuedCluster
 from tests.support.quotas import resource_quota
@@ -170,10 +169,7 @@ def test_a_group_can_go_to_the_nodes_of_a_device_plugin():
     cluster.lookups.sizes = {"g": 2}
     cluster.nodes.append({"metadata": {"name": "old"}, "spec": {}, "status": {"allocatable": {"nvidia.com/gpu": "2"}}})
     for name in ("x", "y", "z"):
-        spec = cluster.add(name, request(), labels={GROUP_LABEL: "g"} if name < "z" else {}).pods[name]
-        spec["spec"] |= {"resourceClaims": [], "containers": [container(limits=hami(gpu=1))]}
-        spec["status"] = {}
-        cluster.changed(name)
+        cluster.add_extended(name, labels={GROUP_LABEL: "g"} if name < "z" else {})
     nodes = {each.pending.pod.name: each.admission.node for each in plan_queue(cluster.state()).decisions}
     assert nodes == {"x": "old", "y": "old", "z": ""}
 
