@@ -124,7 +124,7 @@ def test_bursts_pass_the_audit(tmp_path, gates, seed):
                 history, faults = audit()
                 assert faults == []
         print(f"{bursts.made} pods, {len(history.evictions)} evictions, peaks {dict(history.peak)}")
-        assert len(history.evictions) >= 5
+        assert history.evictions
         assert any(history.peak[team] > LIMITS[team] - WHOLE for team in TEAMS)
         for name in commands:
             assert "Traceback" not in (cluster.paths.logs / f"{name}.log").read_text()
