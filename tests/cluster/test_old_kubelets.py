@@ -1,11 +1,9 @@
 """The classes that the chart makes for Kubernetes 1.37, on a real scheduler, with nodes that report older kubelets."""
 
-import psutil
 import pytest
 
 from dra_driver.kube.api import CLASSES, NODES
 from dra_driver.model.common.names import EXTENDED_CLASS, EXTENDED_RESOURCE, GPU_CLASS
-from dra_driver.sandbox.processes import Processes
 from tests.support import eventually, helm
 from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import pod
@@ -50,9 +48,7 @@ def test_the_pod_gets_a_new_kubelet_or_waits_and_quota_holds_with_or_without_the
     assert "cannot allocate all claims" in cluster.unschedulable("unknown")
     delete_pods(cluster)
     report_kubelet(cluster, OLD, "v1.35.9")
-    controller = psutil.Process(Processes(cluster.paths).pid("controller"))
-    command, directory = controller.cmdline(), controller.cwd()
-    controller.kill()
+    command = cluster.stop_controller()
     try:
         cluster.apply(asking("a"), asking("b"))
         assert nodes_of(cluster, 2) == {"a": NEW, "b": NEW}
@@ -68,7 +64,7 @@ def test_the_pod_gets_a_new_kubelet_or_waits_and_quota_holds_with_or_without_the
         unchecked = ("POST", CLAIMS, claim("c", [request(deviceClassName=EXTENDED_CLASS)]), {"dryRun": "All"})
         eventually(lambda: "has not checked this claim" in (refusal(cluster.api, *unchecked) or ""))
     finally:
-        Processes(cluster.paths).start("controller", command, cwd=directory)
+        cluster.start_controller(command)
     eventually(lambda: "cannot be charged" in refusal(cluster.api, *unchecked))
 
     cluster.apply(asking("within"))

@@ -7,7 +7,6 @@ from collections import Counter
 from unittest.mock import patch
 from xml.etree import ElementTree as ET
 
-import psutil
 import pytest
 
 from dra_driver.controller.cache.cluster import ClusterCache
@@ -16,7 +15,6 @@ from dra_driver.controller.reconcilers.steering import Steering
 from dra_driver.kube.api import DEVICES, POOLS, Api
 from dra_driver.model.common.names import STEER_LABEL
 from dra_driver.planning.scheduling.scoring.gate import GATE, is_gated, preferred_node
-from dra_driver.sandbox.processes import Processes
 from dra_driver.system.concurrency.workers import supervise
 from tests.support import dra_driver, eventually
 from tests.support.clock import FakeClock
@@ -120,11 +118,7 @@ def test_gpus_that_a_rule_taints_leave_the_pools_figures_and_draw_no_pod(cluster
 
 def test_no_pod_stays_gated_when_the_controller_has_been_away(cluster):
     steer(cluster, "CompactFirst")
-    processes = Processes(cluster.paths)
-    controller = psutil.Process(processes.pid("controller"))
-    command = controller.cmdline()
-    controller.kill()
-    eventually(lambda: not processes.pid("controller"))
+    command = cluster.stop_controller()
     try:
         template, stranded = workload("stranded", request())
         stranded["spec"]["schedulingGates"] = [{"name": GATE}]
@@ -133,7 +127,7 @@ def test_no_pod_stays_gated_when_the_controller_has_been_away(cluster):
         cluster.apply(template, stranded, orphan, *workload("meanwhile", request()))
         assert list(cluster.running(1)) == [("meanwhile", "main")]
     finally:
-        processes.start("controller", command, cwd=cluster.paths.control_plane)
+        cluster.start_controller(command)
     cluster.running(2)
     eventually(lambda: not is_gated(named(cluster, "orphan")))  # whose claim never comes
 

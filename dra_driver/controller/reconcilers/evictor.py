@@ -9,7 +9,7 @@ from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.evictions import evict
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.scheduling.eviction.budgets import broken_budget
+from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
 from dra_driver.system.logs import log
 
 _MOST_A_MINUTE = 300
@@ -42,7 +42,7 @@ class Evictor:
         """
         for namespace in sorted({each.namespace for each in pods}):
             budgets = self._api.get(namespaced("/apis/policy/v1", namespace, "poddisruptionbudgets"))["items"]
-            if broken_budget(pods, budgets):
+            if breaks_a_budget(pods, budgets):
                 return
         for pod in pods:
             self._evict(pod, dry_run=True)

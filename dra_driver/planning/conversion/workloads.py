@@ -7,6 +7,7 @@ from typing import Any
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import Problem, errors_under, refuse
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.kueue import has_kueue_labels
 from dra_driver.planning.conversion import kserve
 from dra_driver.planning.conversion.implied import with_ray_gpus, with_tolerations
 from dra_driver.planning.conversion.left_behind import queue_quotas_left, requests_left
@@ -14,7 +15,6 @@ from dra_driver.planning.conversion.old_claims import without_source
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import switched_off
-from dra_driver.planning.translation.kueue import is_queued
 from dra_driver.planning.translation.pod_templates import Location, labels_of, misplaced_annotations, pods_in
 from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, without
 
@@ -65,7 +65,7 @@ class Workload:
         if entries := pod["spec"].get("resourceClaims"):
             pod = pod | {"spec": pod["spec"] | {"resourceClaims": list(map(without_source, entries))}}
         context = self.context
-        if is_queued(reader.labels) or is_queued(labels_of(self.manifest)):
+        if has_kueue_labels(reader.labels) or has_kueue_labels(labels_of(self.manifest)):
             context = replace(context, fleet=replace(context.fleet, most_sizes=1))
         translation = translate(mutation.original(pod), context, self._template_name)
         off = switched_off(reader, context.settings.dialects)

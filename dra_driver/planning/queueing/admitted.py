@@ -8,7 +8,7 @@ from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.queueing.plan import Decider, Pods
-from dra_driver.planning.scheduling.eviction.budgets import broken_budget
+from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
 
 _BACKLOG_SECONDS = 120  # for a pod that the scheduler has not looked at
 _SETTLE_SECONDS = 0.3  # by then, each replica's webhook knows of a reservation
@@ -100,7 +100,7 @@ def _promise(forecast: Forecast, pods: Pods, admissions: Sequence[Admission]) ->
     victims = [state.pods[uid] for each in admissions for uid in each.victims if uid in state.pods]
     running = [each for each in victims if not each.is_terminating]
     budgets = [it for namespace in {each.namespace for each in running} for it in state.lookups.budgets(namespace)]
-    if any(each.uid in state.unevictable for each in running) or broken_budget(running, budgets):
+    if any(each.uid in state.unevictable for each in running) or breaks_a_budget(running, budgets):
         return False
     trial = forecast.copy()
     if not _in_their_room(trial, pods, admissions, is_now=False):

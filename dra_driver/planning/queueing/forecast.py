@@ -241,7 +241,9 @@ class Forecast:
         """On each node that would suit the pod if it had no other. Raises DriverError."""
         node_filter = self.filter_for(pending)
         for node in filter(node_filter.suits, self.state.snapshot.nodes.values()):
-            empty = self._empty.setdefault(node.name, replace(node, pods={}, claims=()))
+            if node.name not in self._empty:
+                self._empty[node.name] = replace(node, pods={}, claims=())
+            empty = self._empty[node.name]
             found = self.assignment(pending, empty)
             if found and empty.has_resources_for([pending.pod]):
                 yield found

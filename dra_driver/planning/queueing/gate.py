@@ -9,6 +9,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.model.kube.pod_constraints import REQUIRED
 from dra_driver.model.kube.pod_group import pod_group_of
+from dra_driver.model.kube.scheduling_gates import gated, ungating
 from dra_driver.planning.queueing.plan import Decision
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.teams import Teams
@@ -29,13 +30,7 @@ class GateContext:
 
 
 def with_gate(pod: Object, context: GateContext) -> Object:
-    """It comes again if a later webhook changes it, and may then have to lose the gate."""
-    gates = pod["spec"].get("schedulingGates") or []
-    others = [each for each in gates if each != {"name": ADMISSION_GATE}]
-    wanted = _must_wait(pod, context)
-    if wanted == (others != gates):
-        return pod
-    return pod | {"spec": pod["spec"] | {"schedulingGates": others + [{"name": ADMISSION_GATE}] * wanted}}
+    return gated(pod, ADMISSION_GATE, is_wanted=_must_wait(pod, context))
 
 
 def _must_wait(pod: Object, context: GateContext) -> bool:
@@ -93,5 +88,5 @@ def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Objec
         terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms") or [{}]
         narrowed = [each | {"matchFields": [*each.get("matchFields", ()), *fields]} for each in terms]
         changed[REQUIRED] = {"nodeSelectorTerms": narrowed}
-    spec: Object = {"schedulingGates": [{"name": name} for name in pod.gates if name != ADMISSION_GATE] or None}
+    spec = ungating(pod, ADMISSION_GATE)
     return patch | {"spec": spec | ({"affinity": {"nodeAffinity": changed}} if changed else {})}

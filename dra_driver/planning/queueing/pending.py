@@ -117,10 +117,11 @@ class PendingPods:
             if requests:
                 found = self._claim(pod, claim.name, len(pending), requests, requests)
                 pending.append(found._replace(uid=claim.uid, label=claim.labels.get(COUNTED_LABEL)))
-        extended = {name: it for name, it, _ in self._extended(pod)}
+        ranges = list(self._extended(pod))
+        extended = {name: it for name, it, _ in ranges}
         has_device_plugin = bool(extended) and any(it.serves(extended) for it in self.state.snapshot.nodes.values())
         if extended and not self.state.is_allocated(claim_key(pod, EXTENDED)):
-            most = [it for _, _, it in self._extended(pod)]
+            most = [it for _, _, it in ranges]
             is_certain &= most == list(extended.values())
             found = self._claim(pod, EXTENDED, len(pending), list(extended.values()), most)
             of_a_plugin = self.state.charge_of_a_device_plugin(pod)
@@ -160,16 +161,17 @@ class PendingPods:
         teams = self.state.teams
         closed = teams.closed_pools(pod.namespace)
         for alternative in request.alternatives:
+            if not self._is_ours(alternative):
+                yield Counter()
+                continue
             count = alternative.count or (1 if is_least else MAX_DEVICES_IN_CLAIM)
             amounts = dict(alternative.capacity)
             named = BookedDevice("", amounts.get("memory", 0) // MIB, amounts.get("compute", 0) * PERCENT)
             options = [each for each in self._options_of(alternative) if each[0].pool not in closed]
-            for booking, is_slot in options or [(named, True)] if self._is_ours(alternative) else ():
+            for booking, is_slot in options or [(named, True)]:
                 gpus = 1 if is_slot and is_least else count
                 total = BookedDevice(booking.pool, booking.memory * count, booking.compute * count, gpus)
                 yield teams.charge(pod.namespace, [total], [pod])
-            if not self._is_ours(alternative):
-                yield Counter()
 
     def _options_of(self, request: ExactRequest) -> set[tuple[BookedDevice, bool]]:
         """What one device would book, and whether that is a slot."""

@@ -33,6 +33,11 @@ class Selectors:
     def memory(self) -> str:
         return f"device.capacity[{text(self.driver)}].memory"
 
+    @property
+    def pool(self) -> str:
+        """NVIDIA's plugin on another node publishes no such attribute."""
+        return f"{self.attributes}.?pool.orValue('')"
+
     def equals(self, attribute: str, value: str) -> str:
         return f"{self.attributes}.{attribute} == {text(value)}"
 
@@ -48,8 +53,7 @@ class Selectors:
         return f"{self.memory}.compareTo(quantity({text(format_bytes(mib * MIB))})) <= 0"
 
     def in_pool(self, pool: str) -> str:
-        """NVIDIA's plugin on another node publishes no such attribute."""
-        return f"{self.attributes}.?pool.orValue('') == {text(pool)}"
+        return f"{self.pool} == {text(pool)}"
 
     def of_mode(self, mode: str) -> str:
         """What that mode's DeviceClass selects."""

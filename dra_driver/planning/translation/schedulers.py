@@ -1,6 +1,7 @@
 """A pod's labels and annotations for another scheduler, when kube-scheduler places it instead."""
 
 from dra_driver.model.common.decoding import field_path
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.planning.translation.reader import PodReader
 
 _NO_QUEUES = "kube-scheduler places the pod, and has no queues; use a GPUQuota"
@@ -9,7 +10,7 @@ _NODE_POOL = "kai.scheduler/node-pool"
 
 
 def read(pod: PodReader) -> None:
-    if pod.scheduler not in ("", "default-scheduler") and not pod.takes_scheduler:
+    if pod.scheduler not in ("", DEFAULT_SCHEDULER) and not pod.takes_scheduler:
         return
     for part, given in (("labels", pod.labels), ("annotations", pod.annotations)):
         for key in (key for key in _QUEUES if key in given):

@@ -7,6 +7,7 @@ from dra_driver.model.api.profile import ProfileSpec, parse_profile
 from dra_driver.model.common.decoding import field_path
 from dra_driver.model.common.errors import InvalidError, Problem, quote
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.kueue import has_kueue_labels
 from dra_driver.planning.conversion import kserve
 from dra_driver.planning.translation import kueue, mutation
 from dra_driver.planning.translation.fleet import fleet_of
@@ -20,7 +21,7 @@ def check_pods(manifest: Object, context: TranslationContext, *, knows_cluster: 
     """Without a cluster, what its pools and profiles could put right is only a warning."""
     pods = pods_in(manifest)
     for location, template in (pods | kserve.components(manifest)).items():
-        pod = kueue.as_admitted(template) if location and kueue.is_queued(labels_of(manifest)) else template
+        pod = kueue.as_admitted(template) if location and has_kueue_labels(labels_of(manifest)) else template
         problems = _verdict(pod, context) if knows_cluster else _without_cluster(pod, context)
         yield from (problem.under(field_path(location)) for problem in problems)
     yield from misplaced_annotations(manifest, pods)

@@ -96,7 +96,7 @@ def _keep_off_pools(spec: Object, context: ClaimContext) -> None:
         if pool in context.closed_pools and not request.get("adminAccess"):
             refuse(f"{path}.deviceClassName", f"GPUPool {pool} is kept for other namespaces, by its namespaceSelector")
         if not (pool or request.get("adminAccess")):
-            attribute = f"{Selectors(classes.driver).attributes}.?pool.orValue('')"
+            attribute = Selectors(classes.driver).pool
             selector = {"cel": {"expression": f"{KEPT_FOR_OTHERS}!({attribute} {among(context.closed_pools)})"}}
             request["selectors"] = [*(request.get("selectors") or ()), selector]
 

@@ -7,16 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dra_driver.model.kube.claim import ResourceClaim
+from dra_driver.model.kube.kueue import has_kueue_labels
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.queueing.bookings import MEMORY, PERCENT
 from dra_driver.planning.queueing.forecast import SOON_SECONDS, Forecast
 from dra_driver.planning.queueing.quotas import Charge, Quota
 from dra_driver.planning.queueing.state import QueueState
-from dra_driver.planning.scheduling.eviction.budgets import broken_budget
+from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
 from dra_driver.planning.scheduling.eviction.obstacles import CRITICAL_PRIORITY
 from dra_driver.planning.scheduling.node_info import NodeInfo, users_of
-
-KUEUE_LABELS = frozenset({"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/managed", "kueue.x-k8s.io/podset"})
 
 TOO_YOUNG = "have not run for the pool's minRuntime"
 
@@ -114,11 +113,11 @@ class Tenants:
 
     def is_of_kueue(self, pod: Pod) -> bool:
         """Anyone can write Kueue's labels. They count for only as many pods as Kueue has admitted, the oldest first."""
-        if not KUEUE_LABELS & pod.labels.keys():
+        if not has_kueue_labels(pod.labels):
             return False
         if pod.namespace not in self._of_kueue:
             near = (each for each in self.state.snapshot.pods if each.namespace == pod.namespace)
-            labelled = (each for each in near if KUEUE_LABELS & each.labels.keys() and not each.is_terminating)
+            labelled = (each for each in near if has_kueue_labels(each.labels) and not each.is_terminating)
             in_order = sorted(labelled, key=lambda each: (not each.node_name, each.created, each.name))
             admitted = self.state.lookups.admitted_by_kueue(pod.namespace)
             self._of_kueue[pod.namespace] = {each.uid for each in in_order[:admitted]}
@@ -178,7 +177,7 @@ class VictimRules:
         for namespace in {each.namespace for each in victims}:
             going = (state.pods.get(uid) for uid in self.forecast.leaving | uids_of(victims))
             budgets = state.lookups.budgets(namespace)
-            if budgets and broken_budget([each for each in going if each], budgets):
+            if budgets and breaks_a_budget([each for each in going if each], budgets):
                 return "are protected by a PodDisruptionBudget"
         return None
 

@@ -13,21 +13,20 @@ def budgets_of(pod: Pod, budgets: Iterable[Object]) -> list[Object]:
     return [each for each in selecting if matches_labels(each["spec"]["selector"], pod.labels)]
 
 
-def broken_budget(pods: Iterable[Pod], budgets: Sequence[Object]) -> str | None:
-    """The name of one that does not allow all of the pods to be evicted at once."""
+def breaks_a_budget(pods: Iterable[Pod], budgets: Sequence[Object]) -> bool:
+    """Whether evicting all of the pods at once would."""
     spent = Counter[tuple[str, str]]()
     for pod in (each for each in pods if each.phase != "Pending" and not each.is_terminating):
         own = budgets_of(pod, budgets)
-        for budget in own:
-            name: str = budget["metadata"]["name"]
-            # The API server evicts no pod that has two.
-            if len(own) > 1:
-                return name
-            if not _is_exempt(pod, budget):
-                spent[pod.namespace, name] += 1
-                if spent[pod.namespace, name] > _allowed(budget):
-                    return name
-    return None
+        # The API server evicts no pod that has two.
+        if len(own) > 1:
+            return True
+        for budget in (each for each in own if not _is_exempt(pod, each)):
+            key = pod.namespace, budget["metadata"]["name"]
+            spent[key] += 1
+            if spent[key] > _allowed(budget):
+                return True
+    return False
 
 
 def _is_exempt(pod: Pod, budget: Object) -> bool:

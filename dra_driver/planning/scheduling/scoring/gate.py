@@ -6,6 +6,7 @@ from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, Pod
+from dra_driver.model.kube.scheduling_gates import gated, gates_of, ungating
 from dra_driver.planning.scheduling.nodes import node_term
 
 GATE = f"{API_GROUP}/steering"
@@ -17,7 +18,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def is_gated(pod: Object) -> bool:
-    return {"name": GATE} in (pod["spec"].get("schedulingGates") or ())
+    return {"name": GATE} in gates_of(pod)
 
 
 def may_steer(pod: Object) -> bool:
@@ -27,7 +28,7 @@ def may_steer(pod: Object) -> bool:
     return not (
         spec.get("nodeName")
         or spec.get("schedulerName", DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER
-        or any(each != {"name": ADMISSION_GATE} for each in _other_gates(pod))
+        or any(each not in ({"name": GATE}, {"name": ADMISSION_GATE}) for each in gates_of(pod))
         or any(each.get("kind") == "DaemonSet" for each in owners)
         or any((each or {}).get(PREFERRED) for each in (spec.get("affinity") or {}).values())
         or any(it.get("whenUnsatisfiable") == "ScheduleAnyway" for it in spec.get("topologySpreadConstraints") or ())
@@ -35,16 +36,12 @@ def may_steer(pod: Object) -> bool:
 
 
 def admitted(pod: Object, *, is_steering: bool) -> Object:
-    """It comes again if a later webhook changes it, and may then have to lose the gate."""
-    wanted = is_steering and may_steer(pod)
-    if wanted == is_gated(pod):
-        return pod
-    return pod | {"spec": pod["spec"] | {"schedulingGates": _other_gates(pod) + [{"name": GATE}] * wanted}}
+    return gated(pod, GATE, is_wanted=is_steering and may_steer(pod))
 
 
 def release(pod: Pod, resource_version: str, nodes: Sequence[str]) -> Object:
     """A merge patch, which fails if the pod has changed. `nodes` are the preferred ones, the best first."""
-    spec: Object = {"schedulingGates": [{"name": name} for name in pod.gates if name != GATE] or None}
+    spec = ungating(pod, GATE)
     if terms := [
         {"weight": weight, "preference": node_term(node)} for weight, node in zip(WEIGHTS, nodes, strict=False)
     ]:
@@ -59,7 +56,3 @@ def preferred_node(pod: Object) -> str | None:
             if term["weight"] == WEIGHTS[0] and term["preference"] == node_term(node):
                 return str(node)
     return None
-
-
-def _other_gates(pod: Object) -> list[Object]:
-    return [each for each in pod["spec"].get("schedulingGates") or () if each != {"name": GATE}]
