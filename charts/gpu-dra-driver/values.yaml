@@ -90,7 +90,7 @@ consumableShares: ""
 # Without DRAConsumableCapacity, give a whole GPU for a share that no pool's slots can serve. If off, it is refused.
 roundUpShares: false
 
-# Hold the pods of a PodGroup until enough of them fit. A node autoscaler does not see pods that are held.
+# Hold the pods of a PodGroup until enough of them fit.
 podGroups: true
 
 # From 6 on, the plugin logs debugging detail.

@@ -14,9 +14,18 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import urllib3
 
+from dra_driver.controller.cache.cluster import trimmed_pod
 from dra_driver.kube.api import CLAIMS, CLASSES, DEVICES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
-from dra_driver.model.api.teams.admission import COUNTED_LABEL
+from dra_driver.model.api.teams.admission import (
+    ADMISSION_ANNOTATION,
+    ADMISSION_GATE,
+    COUNTED_LABEL,
+    POD_GROUP,
+    Admission,
+)
 from dra_driver.model.common.names import MEMORY_QUOTA, TRANSLATE_LABEL
+from dra_driver.planning.queueing.gate import status_patch_for
+from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
@@ -31,7 +40,7 @@ from tests.support.dialects import SAMPLES, hami, pod
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, share, template
 from tests.support.quotas import devices_of, resource_quota
-from tests.support.teams import gpu_quota, job, status, told
+from tests.support.teams import gpu_quota, job, status, told, unschedulable
 
 HOST = f"{NAME}-webhook.{NAMESPACE}.svc"
 SECRET = namespaced("/api/v1", NAMESPACE, "secrets", f"{NAME}-tls")
@@ -414,6 +423,30 @@ def test_the_charts_account_can_admit_preempt_and_hand_over_and_the_lead_passes_
     cluster.kubectl("delete", "pods,resourceclaimtemplates,resourceslices,gpudevices,gpupools", "--all", "--force")
     cluster.kubectl("delete", "resourceclaims", "--all")
     helm.install(cluster, release.values)
+
+
+def test_the_controller_can_say_only_why_a_pod_with_its_gate_is_not_scheduled(release):
+    cluster, controller = release.cluster, Api(release.kubeconfig)
+    for name, gate in (("ours", ADMISSION_GATE), ("theirs", "example.com/gate")):
+        cluster.apply(pod(name=name, schedulingGates=[{"name": gate}]))
+    path = namespaced("/api/v1", "default", "pods")
+
+    def as_sent(name):
+        cached = trimmed_pod(cluster.api.get(f"{path}/{name}"))
+        annotations = {ADMISSION_ANNOTATION: Admission(uid=cached.pod.uid, state=POD_GROUP, since=1).text}
+        return status_patch_for(PendingPod(cached.pod._replace(annotations=annotations), ()), cached.conditions)
+
+    assert not refusal(controller, "PATCH", f"{path}/ours/status", as_sent("ours"))
+    assert unschedulable(cluster) & {"ours", "theirs"} == {"ours"}
+    for name, patch in (
+        ("theirs", as_sent("theirs")),
+        ("ours", {"status": {"phase": "Failed"}}),
+        ("ours", {"status": {"podIP": "127.0.0.1"}}),
+        ("ours", {"status": {"conditions": [{"type": "PodScheduled", "status": "True"}]}}),
+        ("ours", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
+    ):
+        assert "the controller may only say why" in refusal(controller, "PATCH", f"{path}/{name}/status", patch)
+    cluster.kubectl("delete", "pods", "ours", "theirs")
 
 
 def test_serves_and_follows_a_certificate_that_someone_else_issues(release):

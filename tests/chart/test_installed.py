@@ -293,7 +293,13 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
         *("resourceclaimtemplates list", "persistentvolumeclaims persistentvolumes list", "storageclasses list"),
         *("poddisruptionbudgets list", "podgroups list", "workloads list"),
         *("workloadprofiles get list watch", "pods list watch", "resourceclaims list watch"),
-        *("pods patch", "nodes list watch", "workloadprofiles/status update", f"configmaps {NAME}-history get patch"),
+        *(
+            "pods patch",
+            "pods/status patch",
+            "nodes list watch",
+            "workloadprofiles/status update",
+            f"configmaps {NAME}-history get patch",
+        ),
         f"validatingwebhookconfigurations mutatingwebhookconfigurations {NAME}-webhook list watch patch",
     }
 

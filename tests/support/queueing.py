@@ -12,6 +12,7 @@ from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION
 from dra_driver.model.common.objects import timestamp
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.queueing.bookings import sizes_of
+from dra_driver.planning.queueing.gate import status_patch_for
 from dra_driver.planning.queueing.preemption.allocation import allocated_status
 from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.quotas import gpu_quota, resource_quota
@@ -139,6 +140,12 @@ class QueuedCluster:
     def running(self):
         return {name for name, pod in self._parsed_pods.items() if pod.node_name and not pod.is_terminating}
 
+    @property
+    def unschedulable(self):
+        """As a node autoscaler tells them."""
+        conditions = ((name, it) for name, pod in self.pods.items() for it in pod["status"].get("conditions", ()))
+        return {name for name, it in conditions if (it["type"], it["reason"]) == ("PodScheduled", "Unschedulable")}
+
     def said(self, name):
         return admission_of(self._parsed_pods[name]).message
 
@@ -153,7 +160,7 @@ class QueuedCluster:
             state = self.state()
             plan = plan_queue(state)
             self.apply(plan, state)
-            is_busy = plan.decisions or plan.to_label or plan.to_allocate or plan.is_hurried
+            is_busy = plan.decisions or plan.to_label or plan.to_allocate or plan.stale_conditions or plan.is_hurried
             has_evicted = any(not each.is_dry_run for each in plan.preemptions)
             if not ((schedules and self._schedule()) or is_busy or has_evicted):
                 return plan
@@ -165,6 +172,10 @@ class QueuedCluster:
             pod = self.pods[pending.pod.name]
             pod["metadata"]["annotations"] = {ADMISSION_ANNOTATION: admission.text} if admission else {}
             pod["spec"]["schedulingGates"] *= not ungates
+            self.changed(pending.pod.name)
+        for pending in plan.stale_conditions:
+            status = self.pods[pending.pod.name]["status"]
+            status |= status_patch_for(pending, status.get("conditions", ()))["status"]
             self.changed(pending.pod.name)
         for pending in plan.to_label:
             self.claims[pending.pod.name]["metadata"]["labels"] = {COUNTED_LABEL: pending.admission.label}

@@ -63,6 +63,13 @@ def running(cluster, namespace=None):
     return {each["metadata"]["name"] for each in staying if each["status"]["phase"] == "Running"}
 
 
+def unschedulable(cluster):
+    """The pods that a node autoscaler acts on."""
+    wanted = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}.items()
+    pods = (it for it in cluster.pods() if any(wanted <= each.items() for each in it["status"].get("conditions", ())))
+    return {each["metadata"]["name"] for each in pods}
+
+
 def told(cluster, reason):
     """By the name of each pod with such an Event, its messages."""
     found = {}

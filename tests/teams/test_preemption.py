@@ -13,8 +13,19 @@ from tests.support import eventually
 from tests.support.cluster import Sandbox
 from tests.support.dialects import deployment, hami, ours, pod
 from tests.support.manifests import ask, gpu_config, opaque, pool, request, share, time_slicing, workload
-from tests.support.teams import budget, gpu_quota, job, replicas, running, set_quotas, set_up, status, told
-from tests.support.views import gpu_json
+from tests.support.teams import (
+    budget,
+    gpu_quota,
+    job,
+    replicas,
+    running,
+    set_quotas,
+    set_up,
+    status,
+    told,
+    unschedulable,
+)
+from tests.support.views import gpu_json, scrape, values
 
 AT_ONCE = {"enabled": True, "minRuntime": "0s"}
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
@@ -232,12 +243,17 @@ def test_two_groups_never_each_hold_half_and_one_is_preempted_whole(cluster):
     eventually(lambda: len(told(cluster, "GPUPodGroupWaiting")) == 4)
     assert "starts only with 3 pods" in gpu_json(cluster, "why x0 -n a")["summary"]
     assert not running(cluster)
+    assert not unschedulable(cluster)
     cluster.apply(*member("x", 2), *member("y", 2), namespace="a")
     eventually(lambda: running(cluster) == {"x0", "x1", "x2"})
     eventually(lambda: "do not all fit" in told(cluster, "GPUPodGroupWaiting").get("y2", ""))
+    eventually(lambda: unschedulable(cluster) == {"y0", "y1", "y2"})
+    eventually(lambda: sum(values(scrape(cluster), "gpu_dra_pending_pods")) == 3)
+    assert gpu_json(cluster, "why y0 -n a")["cause"] == "PodGroup"
 
     cluster.apply(pod_group("z", 2), *member("z", 0, "urgent"), *member("z", 1, "urgent"), namespace="a")
     eventually(lambda: running(cluster) == {"z0", "z1"})
     assert victims(cluster).keys() == {"x0", "x1", "x2"}
     cluster.kubectl("delete", "pod", "z0", "z1", "-n", "a")
     eventually(lambda: running(cluster) == {"y0", "y1", "y2"})
+    assert not unschedulable(cluster)

@@ -107,7 +107,7 @@ spec:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceslices], scope: Cluster}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims, resourceclaims/status], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
@@ -173,6 +173,13 @@ spec:
         .all(both, both[0] == both[1]) &&
         (object.spec == oldObject.spec || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name in variables.gates)))
       message: the controller may only take its own gates off a pod that has no node, and choose among that pod's nodes
+    - expression: >-
+        variables.kind != 'pods' || request.?subResource.orValue('') != 'status' ||
+        (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpu.dra-driver.dev/admission') &&
+        [[object, oldObject].map(it, [dyn(it.status.transformMap(key, value, key != 'conditions', value)),
+        dyn(it.status.?conditions.orValue([]).filter(each, each.type != 'PodScheduled' || each.status != 'False'))])]
+        .all(both, both[0] == both[1]))
+      message: the controller may only say why a pod that has its admission gate is not scheduled
     - expression: >-
         variables.kind != 'resourceclaims' ||
         [[object, oldObject].map(it, [dyn(it.metadata.?ownerReferences), dyn(it.metadata.?annotations),

@@ -105,6 +105,8 @@ rules:
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpuquotas], verbs: [list, watch]}
   # This is also the right to write a pod's admission.
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpuquotas/status], verbs: [patch]}
+  # To show a group that waits to node autoscalers. The admission policy holds it to one condition of a gated pod.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # The admission policy holds it to one label and one finalizer of a claim, and to the annotations of a class.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, deviceclasses], verbs: [patch]}
   # To tell whether a pod needs GPUs, whether it would fit, and which pods may be preempted.

@@ -43,6 +43,8 @@ class CachedPod(NamedTuple):
     steered_to: str | None = None
     """Unless the scheduler has refused it."""
     node_affinity: Object | None = None
+    conditions: Sequence[Object] = ()
+    """Only while it has gates."""
 
 
 def _if_held(whole: Object) -> HeldPod | None:
@@ -60,7 +62,8 @@ def trimmed_pod(whole: Object) -> CachedPod:
     if pod.node_name:
         return CachedPod(pod._replace(resource_version="", node_constraints=_NO_CONSTRAINTS))
     steered_to = None if pod.is_unschedulable else gate.preferred_node(whole)
-    return CachedPod(pod, steered_to, whole["spec"].get("affinity", {}).get("nodeAffinity"))
+    conditions = whole.get("status", {}).get("conditions", ()) if pod.gates else ()
+    return CachedPod(pod, steered_to, whole["spec"].get("affinity", {}).get("nodeAffinity"), conditions)
 
 
 def _trimmed_claim(whole: Object) -> ResourceClaim:

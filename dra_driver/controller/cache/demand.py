@@ -22,9 +22,9 @@ class _ClaimSummary(NamedTuple):
 
 
 def _claims_of(whole: Object) -> list[tuple[str, str]] | None:
-    """A pod that is gated, as by Kueue, does not wait for a node yet."""
+    """A pod that is gated, as by Kueue, does not wait for a node yet. A group that lacks only room does."""
     pod = Pod.of(whole)
-    if pod.gates or pod.is_terminating or pod.has_ended:
+    if (pod.gates and not pod.needs_nodes) or pod.is_terminating or pod.has_ended:
         return None
     return [(pod.namespace, name) for name in pod.claim_names.values()]
 

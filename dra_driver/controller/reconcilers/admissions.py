@@ -6,12 +6,13 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from dra_driver.controller.cache.cluster import CachedPod, trimmed_pod
-from dra_driver.kube.api import RESOURCE_API, Api, ApiError, namespaced
+from dra_driver.kube.api import RESOURCE_API, Api, ApiError, ignoring, namespaced
 from dra_driver.kube.events import REMINDER_SECONDS, warn_about_pod
 from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import COUNTED_LABEL, Admission
+from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.queueing.gate import closed_nodes, patch_for
+from dra_driver.planning.queueing.gate import closed_nodes, patch_for, status_patch_for
 from dra_driver.planning.queueing.plan import Decision, QueuePlan
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.state import ClaimKey, QueueState, claim_key
@@ -46,6 +47,8 @@ class AdmissionWriter:
         self._writes: dict[str, _Write] = {}
         self._refused: dict[str, float] = {}
         """By UID, until when a pod is left out that the API server would not have changed."""
+        self._refused_conditions: dict[str, float] = {}
+        """The same for its status."""
         self._told: dict[str, float] = {}
         """By UID, when a pod that waits last got an Event."""
         self._lingering: dict[ClaimKey, tuple[Charge, float]] = {}
@@ -107,7 +110,7 @@ class AdmissionWriter:
                 self._api.request("PATCH", path, {"metadata": {"labels": {COUNTED_LABEL: "true"}}})
         patch = patch_for(decision, cached.node_affinity or {}, closed_nodes(decision, state))
         try:
-            stored = self._api.request("PATCH", namespaced("/api/v1", pod.namespace, "pods", pod.name), patch)
+            self._patch(pod, patch)
         except ApiError as error:
             # With no answer, it may have been stored.
             for name, charge in charges.items() if error.is_passing else ():
@@ -115,11 +118,29 @@ class AdmissionWriter:
             raise
         for name, charge in charges.items():
             self._linger(claim_key(pod, name), Counter(charge))
-        earlier = self._writes[pod.uid].replaced if pod.uid in self._writes else frozenset()
-        self._writes[pod.uid] = _Write(earlier | {pod.resource_version}, trimmed_pod(stored))
         old = decision.pending.admission
         if admission and not (old and old.message == admission.message):
             self._tell(pod, admission)
+
+    def write_conditions(self, plan: QueuePlan, pods: Mapping[str, CachedPod]) -> bool:
+        """Whether there were some to write. A failure keeps no pod from being admitted."""
+        now = self._clock.monotonic()
+        self._refused_conditions = {uid: until for uid, until in self._refused_conditions.items() if now < until}
+        due = [each for each in plan.stale_conditions if each.pod.uid not in self._refused_conditions]
+        for each in due[:_MOST_EXPLANATIONS]:
+            try:
+                with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    if self._may_act():
+                        self._patch(each.pod, status_patch_for(each, pods[each.pod.uid].conditions), "/status")
+            except ApiError as error:
+                self._refused_conditions[each.pod.uid] = now + _SPARED_SECONDS
+                self._notices.say("cannot show a pod to node autoscalers", (str(error),))
+        return bool(due)
+
+    def _patch(self, pod: Pod, patch: Object, subresource: str = "") -> None:
+        stored = self._api.request("PATCH", namespaced("/api/v1", pod.namespace, "pods", pod.name) + subresource, patch)
+        earlier = self._writes[pod.uid].replaced if pod.uid in self._writes else frozenset()
+        self._writes[pod.uid] = _Write(earlier | {pod.resource_version}, trimmed_pod(stored))
 
     def _remind(self, plan: QueuePlan) -> None:
         now = self._clock.monotonic()

@@ -165,6 +165,7 @@ class PodQueue:
         if plan.preemptions:
             self._preemptor.apply(plan.preemptions)
             self._lookups.forget_budgets()
+        has_written |= self._writer.write_conditions(plan, cached)
         self._requeuer.follow(plan.overlooked)
         is_written = self._write_statuses(state, plan)
         if has_written or plan.is_hurried or plan.is_cut_short:

@@ -16,6 +16,8 @@ from dra_driver.model.kube.taint import Toleration
 
 _NONE: Mapping[str, str] = MappingProxyType({})
 DEFAULT_SCHEDULER = "default-scheduler"
+NEEDS_NODES = "The GPU driver holds the pod until there is room for its whole PodGroup."
+"""The message by which the controller's Unschedulable condition differs from the scheduler's."""
 
 
 class OwnerReference(NamedTuple):
@@ -60,6 +62,9 @@ class Pod(NamedTuple):
     """kubelet has made one of its containers, which it does only once its claims are prepared."""
     is_terminating: bool = False
     is_unschedulable: bool = False
+    """By the scheduler's verdict."""
+    needs_nodes: bool = False
+    """The controller has said so in its condition, for a node autoscaler to see."""
     is_ready: bool = False
     priority: int = 0
     gates: tuple[str, ...] = ()
@@ -101,7 +106,8 @@ class Pod(NamedTuple):
         affinity = spec.get("affinity", {})
         names = claim_names(pod)
         templates = {each["name"]: each.get("resourceClaimTemplateName") for each in spec.get("resourceClaims", ())}
-        reasons = {each.get("reason") for each in status.get("conditions", ())}
+        conditions = status.get("conditions", ())
+        reasons = {each.get("reason") for each in conditions if each.get("message") != NEEDS_NODES}
         others = _requested(spec) - {"cpu", "memory", MEMORY_QUOTA}
         resources = {name: ceil(_pod_request(spec, status, name)) for name in others - {EXTENDED_RESOURCE}}
         constraints = PodConstraints.of(metadata["name"], spec, resources)
@@ -118,6 +124,7 @@ class Pod(NamedTuple):
             has_started=any(map(_has_started, container_statuses(status))),
             is_terminating="deletionTimestamp" in metadata,
             is_unschedulable="Unschedulable" in reasons,
+            needs_nodes=any(each.get("message") == NEEDS_NODES for each in conditions),
             is_ready=has_condition(pod, "Ready"),
             priority=spec.get("priority", 0),
             gates=tuple(each["name"] for each in spec.get("schedulingGates", ())),

@@ -1,21 +1,25 @@
 """The scheduling gate behind which a pod waits for its admission."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
 from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX, HOSTNAME_LABEL
 from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, NEEDS_NODES
 from dra_driver.model.kube.pod_constraints import REQUIRED
 from dra_driver.model.kube.pod_group import pod_group_of
 from dra_driver.model.kube.scheduling_gates import gated, ungating
+from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.queueing.plan import Decision
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.teams import Teams
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.scheduling.nodes import node_term
 from dra_driver.planning.scheduling.scoring.gate import PREFERRED, WEIGHTS
+
+_UNSCHEDULABLE = {"reason": "Unschedulable", "message": NEEDS_NODES}
+_GATED = {"reason": "SchedulingGated", "message": "The GPU driver holds the pod until it is admitted."}
 
 
 @dataclass(frozen=True)
@@ -90,3 +94,15 @@ def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Objec
         changed[REQUIRED] = {"nodeSelectorTerms": narrowed}
     spec = ungating(pod, ADMISSION_GATE)
     return patch | {"spec": spec | ({"affinity": {"nodeAffinity": changed}} if changed else {})}
+
+
+def status_patch_for(pending: PendingPod, conditions: Sequence[Object]) -> Object:
+    """A merge patch, which fails if the pod has changed. `conditions` are those that it has.
+
+    Cluster Autoscaler and Karpenter go by the reason of PodScheduled alone, whether or not a pod has gates.
+    """
+    said = _UNSCHEDULABLE if pending.needs_nodes else _GATED
+    old = next((each for each in conditions if each["type"] == "PodScheduled"), {})
+    new = old | {"type": "PodScheduled", "status": "False"} | said
+    status = {"conditions": [new, *(each for each in conditions if each is not old)]}
+    return {"metadata": {"resourceVersion": pending.pod.resource_version}, "status": status}

@@ -61,6 +61,11 @@ class PendingPod:
         return ADMISSION_GATE in self.pod.gates
 
     @property
+    def needs_nodes(self) -> bool:
+        admission = self.admission
+        return bool(admission and admission.needs_nodes)
+
+    @property
     def has_extended_resources(self) -> bool:
         return any(each.name == EXTENDED for each in self.claims)
 

@@ -51,6 +51,8 @@ class QueuePlan:
     to_label: list[PendingPod] = field(default_factory=list)
     """Those whose claims are to be labelled with their reservation."""
     to_allocate: list[Assignment] = field(default_factory=list)
+    stale_conditions: list[PendingPod] = field(default_factory=list)
+    """Those whose PodScheduled condition does not say what their stored admission does."""
     waiting: list[PendingPod] = field(default_factory=list)
     overlooked: list[Pod] = field(default_factory=list)
     """Those that would fit, though the scheduler has set them aside."""
@@ -191,6 +193,14 @@ class Decider:
         admission = self._admission(pending, states.NO_ROOM, message=one_line(why), since=since)
         self.plan.waiting.append(pending)
         self.decide(pending, admission, ungates=ungates, avoided=avoided)
+
+    def wait_for_nodes(self, gang: Pods, why: str) -> None:
+        """Its pods keep their gates, so an autoscaler learns of them by their condition."""
+        self.plan.waiting += gang
+        for each in gang:
+            old = each.admission
+            since = old.since if old and old.needs_nodes else self.forecast.state.now
+            self.decide(each, self._admission(each, states.POD_GROUP, message=one_line(why), since=since))
 
     def _dear_nodes(self, pending: PendingPod) -> list[str]:
         """Those on which it is likeliest to exceed a limit. Once it has no gate, it cannot be steered any more."""

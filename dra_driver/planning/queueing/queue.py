@@ -47,7 +47,7 @@ class _Pass:
         self._decider = Decider(self._forecast, Tenants(state), self._plan)
         self._misfits: dict[str, Misfit] = {}
         """By shape."""
-        self._unplaced: list[tuple[PendingPod, str]] = []
+        self._unplaced: list[tuple[Pods, str]] = []
 
     def run(self) -> QueuePlan:
         for each in self._without_claims:
@@ -76,7 +76,10 @@ class _Pass:
         for pods in self._in_order(sorted(line, key=lambda each: rank(each.pod)), held_groups):
             with self._decider.reporting(pods):
                 self._consider(pods)
-        self._ungate_unplaced()
+        self._show_unplaced()
+        decided = {each.pending.pod.uid for each in self._plan.decisions}
+        gated = (it for it in (*self._pending, *self._without_claims) if it.is_gated and it.pod.uid not in decided)
+        self._plan.stale_conditions = [each for each in gated if each.needs_nodes != each.pod.needs_nodes]
         return self._plan
 
     def _in_order(self, line: Pods, held_groups: Set[PodGroupReference | None]) -> Iterator[Pods]:
@@ -121,8 +124,7 @@ class _Pass:
     def _consider(self, pods: Pods) -> None:
         forecast = self._forecast
         first = pods[0]
-        claims = {claim_key(each.pod, it.name): it for each in pods for it in forecast.open_claims(each)}
-        least = sum((each.least for each in claims.values()), Counter[str]())
+        least = self._least(pods)
         if misfit := forecast.misfit(first.pod.namespace, least, frozenset()):
             self._decider.wait_for(pods, misfit)
             if self._is_starved(pods, least):
@@ -141,6 +143,10 @@ class _Pass:
         else:
             forecast.adopt(trial)
             (self._decider.reserve if len(pods) > 1 else self._decider.admit)(found)
+
+    def _least(self, pods: Pods) -> Charge:
+        claims = {claim_key(each.pod, it.name): it for each in pods for it in self._forecast.open_claims(each)}
+        return sum((each.least for each in claims.values()), Counter[str]())
 
     def _is_starved(self, pods: Pods, least: Charge) -> bool:
         """Whether they have waited long, and only pods that came later keep them out. No more may then pass them."""
@@ -203,10 +209,8 @@ class _Pass:
             return
         if any(misfit):
             decider.wait_for(pods, misfit)
-        elif len(pods) > 1:
-            decider.wait(pods, states.POD_GROUP, _joined(f"the {len(pods)} pods of its PodGroup do not all fit", why))
         else:
-            self._unplaced.append((first, why))
+            self._unplaced.append((pods, why))
 
     def _preempt(self, pods: Pods, misfit: Misfit) -> str | None:
         """None if room is being made for them, and otherwise what to tell them."""
@@ -245,30 +249,38 @@ class _Pass:
             self._decider.wait(pods, states.BLOCKED, "it waits for pods that are ending")
         return None
 
-    def _ungate_unplaced(self) -> None:
+    def _show_unplaced(self) -> None:
         """So that an autoscaler sees them, as far as their quota has room. They hold none, so they block nobody."""
         forecast = self._forecast
         decider = self._decider
         emptied = [forecast.nodes[it].without(forecast.leaving) for it in {each.node for each in forecast.promised}]
-        for pending, why in self._unplaced:
-            if misfit := forecast.misfit(pending.pod.namespace, pending.least, frozenset()):
+        for pods, why in self._unplaced:
+            pending = pods[0]
+            least = self._least(pods)
+            lack = f"the {len(pods)} pods of its PodGroup do not all fit" if len(pods) > 1 else "no GPU has room for it"
+            if misfit := forecast.misfit(pending.pod.namespace, least, frozenset()):
                 quota = self._teams.entries[misfit.entry][0]
-                ahead = f"no GPU has room for it, and the pods ahead of it would use up {quota}"
-                decider.wait([pending], states.OVER_QUOTA, _joined(ahead, why), quota)
+                ahead = f"{lack}, and the pods ahead of it would use up {quota}"
+                decider.wait(pods, states.OVER_QUOTA, _joined(ahead, why), quota)
+                continue
+            if not self._has_had_its_turn(pending):
+                forecast.usage.expected.update(least)
+            if len(pods) > 1:
+                decider.wait_for_nodes(pods, _joined(lack, why))
             elif why or decider.is_managed(pending):
-                old = pending.admission
-                # If no node has come for it by then, it gives the next pod its turn.
-                if not (old and old.state == states.NO_ROOM and 0 < old.since < self._state.now - _PATIENCE_SECONDS):
-                    forecast.usage.expected.update(pending.least)
                 is_rival = pending.is_gated and any(forecast.assignment(pending, node) for node in emptied)
                 is_young = self._state.seconds_since(pending.pod.created) < SOON_SECONDS
                 preempts_soon = pending.has_extended_resources and is_young and TOO_YOUNG in why
                 with decider.reporting([pending]):
-                    decider.wait_for_room(
-                        pending, _joined("no GPU has room for it", why), ungates=not (is_rival or preempts_soon)
-                    )
+                    decider.wait_for_room(pending, _joined(lack, why), ungates=not (is_rival or preempts_soon))
             else:
                 decider.decide(pending, None)
+
+    def _has_had_its_turn(self, pending: PendingPod) -> bool:
+        """Whether an autoscaler has long seen it, and has brought no node for it."""
+        old = pending.admission
+        is_shown = old and (old.state == states.NO_ROOM or old.needs_nodes)
+        return bool(old and is_shown and 0 < old.since < self._state.now - _PATIENCE_SECONDS)
 
 
 def _rank_of(pods: Pods) -> tuple[Any, ...]:

@@ -86,7 +86,7 @@ def _mappings(settings: Object) -> list[Object]:
 def of_autoscaling(state: ClusterState) -> Iterator[Finding]:
     found = state.autoscalers
     if why := found.why_none_would(has_gpu_nodes=bool(state.devices)):
-        waiting = [str(pod) for pod in state.waiting_pods if pod.claims and not pod.gates]
+        waiting = [str(pod) for pod in state.waiting_pods if pod.claims and (pod.needs_nodes or not pod.gates)]
         message = f"no node will come for {some(waiting, 4) if waiting else 'a pod with a claim'}: {why}"
         yield Finding("warn", "Autoscaling", message, f"{text.capitalised(REMEDY)}.")
     elif found.holders:

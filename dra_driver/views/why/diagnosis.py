@@ -45,7 +45,7 @@ _SILENT = "its plugin is down or stands by, and offers nothing"
 _RULES_UNKNOWN = "you may not list DeviceTaintRules, which can keep a pod off free GPUs"
 _PASSING = ("Full", "Scattered", "Unhealthy", "Tainted", "Updating")
 _NEEDS_OTHER_GPUS = ("TooLarge", "SelectorMatchesNothing", "NoSuchProfile")
-_CURED_BY_A_NODE = ("NoGPUs", "NodesExcluded", "Full", "Scattered", *_NEEDS_OTHER_GPUS)
+_CURED_BY_A_NODE = ("NoGPUs", "NodesExcluded", "Full", "Scattered", "PodGroup", *_NEEDS_OTHER_GPUS)
 _NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")
 _SEEN_OBSTACLES = re.compile(r"Insufficient|Too many pods|taint|affinity/selector|unschedulable|no nodes")
 _NO_ROOM = "it has too little CPU or memory free, or too many pods"
@@ -77,7 +77,7 @@ def diagnose(state: PodState) -> Answer:
         of_hami_claims,
     ):
         if answer := check(state):
-            return answer
+            return _with_outlook(state, answer) if answer.cause == "PodGroup" and pod.needs_nodes else answer
     try:
         return with_preemption(state, _with_outlook(state, _of_unscheduled(state)))
     except UnreadableSelectorError as error:

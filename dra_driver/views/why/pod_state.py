@@ -97,9 +97,9 @@ class PodState:
     def verdict(self) -> str:
         """The scheduler's."""
         conditions = self.manifest.get("status", {}).get("conditions", ())
-        # The API server writes the condition of a gated pod, which stays until the scheduler has a verdict.
+        # The API server or the controller writes that of a gated pod, which stays until the scheduler has a verdict.
         given = (it for it in conditions if it["type"] == "PodScheduled" and it.get("reason") != "SchedulingGated")
-        said = next((each.get("message", "") for each in given), "")
+        said = "" if self.pod.needs_nodes else next((each.get("message", "") for each in given), "")
         return re.split(r" (?:preemption:|still not schedulable|no new claims)", said)[0]
 
     @property

@@ -58,6 +58,11 @@ class Admission(Published):
         return self.state in (ADMITTED, RESERVED)
 
     @property
+    def needs_nodes(self) -> bool:
+        """Its group is complete and within its quota, and lacks only room."""
+        return self.state == POD_GROUP and bool(self.since)
+
+    @property
     def label(self) -> str:
         """The value of COUNTED_LABEL that stands for its reservation."""
         return f"{self.since * 1000:.0f}"

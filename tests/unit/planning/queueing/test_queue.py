@@ -193,6 +193,41 @@ def test_a_pod_for_which_no_node_comes_lets_an_autoscaler_see_the_next():
     assert not cluster.pods["next"]["spec"]["schedulingGates"]
 
 
+def add_group(cluster, name, size, present=None):
+    cluster.lookups.sizes[name] = size
+    for number in range(present or size):
+        cluster.add(f"{name}{number}", request(), labels={GROUP_LABEL: name})
+    return cluster
+
+
+def test_an_autoscaler_sees_a_group_only_while_it_is_complete_and_lacks_room():
+    cluster = add_group(QueuedCluster().add_node("n", "h100:1", preemption=None), "g", 3, present=2)
+    cluster.settle()
+    assert not cluster.unschedulable
+    cluster.add("g2", request(), labels={GROUP_LABEL: "g"}).settle()
+    assert (cluster.unschedulable, cluster.running) == ({"g0", "g1", "g2"}, set())
+    assert not any(each.is_unschedulable for each in cluster.state().snapshot.pods)  # or defrag would evict for them
+    cluster.end("g2").settle()
+    assert not cluster.unschedulable
+    cluster.add("g3", request(), labels={GROUP_LABEL: "g"}).add_node("second", "h100:1", preemption=None).settle()
+    assert (cluster.unschedulable, cluster.running) == ({"g0", "g1", "g3"}, set())
+    cluster.add_node("third", "h100:1", preemption=None).settle()
+    assert (cluster.unschedulable, cluster.running) == (set(), {"g0", "g1", "g3"})
+
+
+def test_an_autoscaler_sees_only_the_groups_that_the_quota_has_room_for_and_the_next_if_no_node_comes():
+    cluster = limited({"compute": 300}, "h100:1")
+    for name, size in (("over", 4), ("x", 2), ("y", 2)):
+        add_group(cluster, name, size)
+    cluster.settle()
+    assert cluster.unschedulable == {"x0", "x1"}
+    assert "the pods ahead of it would use up GPUQuota a" in cluster.said("y0")
+    cluster.now += 301
+    cluster.settle()
+    assert cluster.unschedulable == {"x0", "x1", "y0", "y1"}
+    cluster.start("small", request())
+
+
 @pytest.mark.parametrize(("wanted", "ends_up"), [(2, {"large"}), (3, {"small2", "small3"})])
 def test_smaller_pods_pass_one_that_waits_for_quota_only_for_a_while(wanted, ends_up):
     cluster = limited({"compute": 200}).start("first", request()).add("large", request(count=wanted))
