@@ -43,9 +43,14 @@ spec:
         serverAddress: http://prometheus.monitoring.svc:9090
         threshold: "1"
         # The nodes in use, plus an eighth while a pod is Pending. An HPA would ignore a change of 10% or less.
+        # A PodGroup uses no node until it has all, so while it waits the idle nodes double, up to one for each pod.
         query: |
           ceil(
             (count(count by (node) (gpu_dra_gpu_tenants{pool="h100"} > 0)) or vector(0))
               * (1 + (max(gpu_dra_pending_pods{pool=~"h100|"}) > bool 0) / 8)
             + (max(gpu_dra_pending_pods{pool=~"h100|"}) > bool 0) / 2
+            + clamp_max(
+              2 * (count(sum by (node) (gpu_dra_gpu_tenants{pool="h100"}) == 0) or vector(0)),
+              scalar(clamp_min(max(gpu_dra_pending_group_pods{pool=~"h100|"}) - 1, 0) or vector(0))
+            )
           )

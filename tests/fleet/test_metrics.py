@@ -87,6 +87,17 @@ def test_the_holders_query(tmp_path, busy, pending, holders):
     assert_gives(tmp_path, query_of("node-holders.yaml"), tenants | waiting | other, {"{}": holders})
 
 
+@pytest.mark.parametrize(("idle", "holders"), [(0, 3), (1, 5), (3, 8), (6, 8)])
+def test_the_holders_query_brings_nodes_until_each_pod_of_a_group_could_have_one(tmp_path, idle, holders):
+    tenants = {
+        series("gpu_dra_gpu_tenants", {"pool": "h100", "node": node, "gpu": gpu}): int(node < 2 and gpu == 0)
+        for node in range(2 + idle)
+        for gpu in range(2)
+    }
+    waiting = {series(f"gpu_dra_pending_{name}", {"class": WHOLE}): 6 for name in ("pods", "group_pods")}
+    assert_gives(tmp_path, query_of("node-holders.yaml"), tenants | waiting, {"{}": holders})
+
+
 def test_the_replicas_query(tmp_path):
     used = {"share-6b75-a": 0.25, "share-6b75-b": 0.5, "share-mps-5c84-a": 1}
     inputs = {series("gpu_dra_pod_compute_used_ratio", {"namespace": "default", "pod": k}): v for k, v in used.items()}

@@ -21,19 +21,19 @@ class _ClaimSummary(NamedTuple):
     holders: tuple[tuple[str, str], ...]
 
 
-def _claims_of(whole: Object) -> list[tuple[str, str]] | None:
+def _if_waiting(whole: Object) -> demand.WaitingPod | None:
     """A pod that is gated, as by Kueue, does not wait for a node yet. A group that lacks only room does."""
     pod = Pod.of(whole)
     if (pod.gates and not pod.needs_nodes) or pod.is_terminating or pod.has_ended:
         return None
-    return [(pod.namespace, name) for name in pod.claim_names.values()]
+    return demand.WaitingPod([(pod.namespace, name) for name in pod.claim_names.values()], pod.needs_nodes)
 
 
 class DemandCache:
     def __init__(self, api: Api, inventory: Inventory) -> None:
         self._slices = inventory.slices
         self._driver = inventory.driver
-        self._pods = Informer(api, PODS, fields="spec.nodeName=", trim=_claims_of)
+        self._pods = Informer(api, PODS, fields="spec.nodeName=", trim=_if_waiting)
         self._claims = Informer(api, CLAIMS, trim=self._trimmed, page=CLAIMS_PAGE)
 
     def start(self) -> None:

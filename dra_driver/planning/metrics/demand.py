@@ -17,6 +17,7 @@ DEMAND_METRICS = {
     "gpu_dra_pending_pods": "Pods that wait for the scheduler, with a claim for the class that is not allocated.",
     "gpu_dra_pending_devices": "Devices that their claims ask for.",
     "gpu_dra_pending_memory_bytes": "Memory that their claims ask for by amount.",
+    "gpu_dra_pending_group_pods": "Those of the pods that start only once there is room for their whole PodGroup.",
 }
 
 _CLASSES = (GPU_CLASS, SHARE_CLASS, MIG_CLASS)
@@ -31,6 +32,12 @@ class PendingRequest(NamedTuple):
     devices: int
     memory_bytes: int
     """Of all of them."""
+
+
+class WaitingPod(NamedTuple):
+    claims: list[tuple[str, str]]
+    """The namespace and name of each."""
+    waits_with_a_group: bool
 
 
 def pending_requests(claim: ResourceClaim, driver: str) -> tuple[PendingRequest, ...]:
@@ -61,22 +68,23 @@ def nodes_of_another_plugin(slices: Iterable[Object]) -> set[str]:
 
 
 def demand_points(
-    pods: Iterable[Iterable[tuple[str, str]]],
+    pods: Iterable[WaitingPod],
     requests: Mapping[tuple[str, str], tuple[PendingRequest, ...]],
     classes: Set[str],
     pools: Set[str],
 ) -> Iterator[Point]:
-    """Each of `pods` is the keys of its claims. The usual series are there at 0, as they must be to scale from zero.
+    """The usual series are there at 0, as they must be to scale from zero.
 
     No tenant can add a series: a class that does not exist is left out, and a pool that does not counts as none.
     """
     waiting = Counter[tuple[str, str]]()
     devices = Counter[tuple[str, str]]()
     memory = Counter[tuple[str, str]]()
+    grouped = Counter[tuple[str, str]]()
     seen = set()
-    for keys in pods:
+    for pod in pods:
         places = set()
-        for key in keys:
+        for key in pod.claims:
             for each in (each for each in requests.get(key, ()) if each.device_class in (*classes, *_CLASSES)):
                 place = each.pool if each.pool in pools else "", each.device_class
                 places.add(place)
@@ -84,7 +92,8 @@ def demand_points(
                 memory[place] += each.memory_bytes * (key not in seen)
             seen.add(key)
         waiting.update(places)
+        grouped.update(places if pod.waits_with_a_group else ())
     own_classes = {(pool, name) for name in classes for pool in pools if name.startswith(f"{pool}.pool.")}
     for place in sorted({*product(("", *pools), _CLASSES), *own_classes, *waiting}):
-        for name, counted in zip(DEMAND_METRICS, (waiting, devices, memory), strict=True):
+        for name, counted in zip(DEMAND_METRICS, (waiting, devices, memory, grouped), strict=True):
             yield name, {"pool": place[0], "class": place[1]}, counted[place]
