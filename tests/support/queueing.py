@@ -12,7 +12,7 @@ from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION
 from dra_driver.model.common.objects import timestamp
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.queueing.bookings import sizes_of
-from dra_driver.planning.queueing.gate import status_patch_for
+from dra_driver.planning.queueing.gate import nodes_to_exclude, patch_for, status_patch_for
 from dra_driver.planning.queueing.preemption.allocation import allocated_status
 from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.quotas import gpu_quota, resource_quota
@@ -121,6 +121,13 @@ class QueuedCluster:
         self.changed(name)
         return self
 
+    def add_group(self, name, size, asked=None, present=None, **fields):
+        """Its pods are that name and a number."""
+        self.lookups.sizes[name] = size
+        for number in range(present or size):
+            self.add(f"{name}{number}", asked or request(), labels={GROUP_LABEL: name}, **fields)
+        return self
+
     def start(self, name, *requests, **fields):
         self.add(name, *requests, **fields).settle()
         assert name in self.running, self.said(name)
@@ -168,8 +175,12 @@ class QueuedCluster:
         raise AssertionError("the queue does not come to rest")
 
     def apply(self, plan, state):
-        for pending, admission, ungates, *_ in plan.decisions:
+        for decision in plan.decisions:
+            pending, admission, ungates, *_ = decision
             pod = self.pods[pending.pod.name]
+            if excluded := nodes_to_exclude(decision, state):
+                affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
+                pod["spec"]["affinity"] = patch_for(decision, affinity, excluded)["spec"]["affinity"]
             pod["metadata"]["annotations"] = {ADMISSION_ANNOTATION: admission.text} if admission else {}
             pod["spec"]["schedulingGates"] *= not ungates
             self.changed(pending.pod.name)

@@ -249,6 +249,7 @@ def test_two_groups_never_each_hold_half_and_one_is_preempted_whole(cluster):
     eventually(lambda: "do not all fit" in told(cluster, "GPUPodGroupWaiting").get("y2", ""))
     eventually(lambda: unschedulable(cluster) == {"y0", "y1", "y2"})
     eventually(lambda: sum(values(scrape(cluster), "gpu_dra_pending_pods")) == 3)
+    assert sum(values(scrape(cluster), "gpu_dra_pending_group_pods")) == 3
     assert gpu_json(cluster, "why y0 -n a")["cause"] == "PodGroup"
 
     cluster.apply(pod_group("z", 2), *member("z", 0, "urgent"), *member("z", 1, "urgent"), namespace="a")

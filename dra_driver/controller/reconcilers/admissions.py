@@ -12,7 +12,7 @@ from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import COUNTED_LABEL, Admission
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.queueing.gate import closed_nodes, patch_for, status_patch_for
+from dra_driver.planning.queueing.gate import nodes_to_exclude, patch_for, status_patch_for
 from dra_driver.planning.queueing.plan import Decision, QueuePlan
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.state import ClaimKey, QueueState, claim_key
@@ -108,7 +108,7 @@ class AdmissionWriter:
             if claim.label is None:
                 path = namespaced(RESOURCE_API, pod.namespace, "resourceclaims", claim.name)
                 self._api.request("PATCH", path, {"metadata": {"labels": {COUNTED_LABEL: "true"}}})
-        patch = patch_for(decision, cached.node_affinity or {}, closed_nodes(decision, state))
+        patch = patch_for(decision, cached.node_affinity or {}, nodes_to_exclude(decision, state))
         try:
             self._patch(pod, patch)
         except ApiError as error:

@@ -84,6 +84,8 @@ class PodQueue:
         self._caught_up_in: int | None = None
         """The elector's term."""
         self._refused = _Lasting(api.clock, _REFUSED_SECONDS)
+        self._overlooked = _Lasting(api.clock, _REFUSED_SECONDS)
+        self._long_overlooked: set[str] = set()
         self._gone = _Lasting(api.clock, _GONE_SECONDS)
         self._no_room: dict[str, str] = {}
         self._no_room_until = -inf
@@ -155,6 +157,7 @@ class PodQueue:
             idle_claims=self._scraper.idle_claims,
             unevictable=self._preemptor.unevictable,
             long_refused=self._refused.of(it.uid for it in pods if it.has_scheduler_error and not it.node_name),
+            long_overlooked=self._long_overlooked,
             unwritable=self._writer.unwritable,
             holds_groups=self._holds_groups,
         )
@@ -167,6 +170,7 @@ class PodQueue:
             self._lookups.forget_budgets()
         has_written |= self._writer.write_conditions(plan, cached)
         self._requeuer.follow(plan.overlooked)
+        self._long_overlooked = self._overlooked.of(each.uid for each in plan.overlooked)
         is_written = self._write_statuses(state, plan)
         if has_written or plan.is_hurried or plan.is_cut_short:
             return _HURRIED_SECONDS

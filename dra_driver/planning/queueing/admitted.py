@@ -30,7 +30,7 @@ def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, 
         own = _in_their_room(forecast.copy(), [pending], [admission], is_now=True) if admission.gpus else None
         found = own[0] if own else forecast.place(pending)
         if isinstance(found, Misfit):
-            if pod.is_unschedulable or pending.is_gated:
+            if pod.is_unschedulable or pending.is_gated or found.is_reserved:
                 return False
             forecast.usage.expected.update(pending.least)
         elif any(charge - Counter(admission.charges.get(name, {})) for name, charge in found.charges.items()):

@@ -21,6 +21,7 @@ from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
 _MOST_STEPS = 2000
 _MOST_TRIES = 16
+_MOST_ORDERS = 4
 SOON_SECONDS = 120  # a pod that ends by then is waited for
 _STUCK_SECONDS = 60  # past the end of its grace period
 
@@ -57,6 +58,13 @@ class Misfit(NamedTuple):
     pool: str = ""
     """One that is kept for others."""
     is_reserved: bool = False
+
+
+class _Placement(NamedTuple):
+    forecast: "Forecast"
+    found: list[Assignment] | Misfit
+    stranded: str = ""
+    """The shape of the first pod that found no place."""
 
 
 _Choices = dict[tuple[tuple[DeviceRequest, ...], int], tuple[NodeInfo, list[DeviceChoice] | None]]
@@ -121,11 +129,21 @@ class Forecast:
         volumes = self.state.lookups.volumes(pod)[0] if pod.constraints.volume_claims else ()
         keys = (claim_key(pod, each.name) for each in pending.claims)
         pins = [{"nodeSelectorTerms": [node_term(self.claim_nodes[key])]} for key in keys if key in self.claim_nodes]
-        selectors = (*pending.selectors, *volumes, *pins)
+        selectors = [*pending.selectors, *volumes, *pins]
+        # Its node affinity is narrowed in this way before it loses its gate.
+        closed = self.state.closed_nodes(pod.namespace) if pending.is_gated and pending.has_extended_resources else ()
+        if closed:
+            term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": closed}]}
+            selectors.append({"nodeSelectorTerms": [term]})
         return NodeFilter(pod, nodes, self.state.teams.namespaces, self.state.repelling, selectors, pending.by_claim)
 
     def open_claims(self, pending: PendingPod) -> list[PendingClaim]:
         return [each for each in pending.claims if claim_key(pending.pod, each.name) not in self.claim_nodes]
+
+    def least(self, pods: Sequence[PendingPod]) -> Charge:
+        """That they would add. A claim that they have in common counts once."""
+        claims = {claim_key(each.pod, it.name): it for each in pods for it in self.open_claims(each)}
+        return sum((each.least for each in claims.values()), Counter())
 
     def assignment(self, pending: PendingPod, node: NodeInfo, gpus: Set[str] | None = None) -> Assignment | None:
         """By devices alone."""
@@ -198,10 +216,27 @@ class Forecast:
     def place_all(self, pods: Sequence[PendingPod]) -> tuple["Forecast", list[Assignment] | Misfit]:
         """With a forecast that has them, for the caller to adopt or to drop.
 
-        If the others do not fit beside the first, that is tried on another node.
+        The pods that are like one that finds no place go first in the next try.
         """
+        shapes = {pods[0].shape}
+        misfit = Misfit()
+        while True:
+            trial, found, stranded = self._place_in_order(pods)
+            if not isinstance(found, Misfit):
+                return trial, found
+            misfit = misfit if any(misfit) else found
+            if stranded in shapes or len(shapes) == _MOST_ORDERS:
+                return self, misfit
+            shapes.add(stranded)
+            pods = [*(it for it in pods if it.shape == stranded), *(it for it in pods if it.shape != stranded)]
+
+    def _place_in_order(self, pods: Sequence[PendingPod]) -> _Placement:
+        """If the others do not fit beside the first, that is tried on another node."""
+        # Pods that are alike and free of each other fill the nodes the same wherever the first is.
+        is_plain = len({each.shape for each in pods}) == 1 and not pods[0].pod.has_other_constraints
         tried: set[str] = set()
         misfit = Misfit()
+        stranded = ""
         while len(tried) < _MOST_TRIES:
             trial = self.copy()
             assignments: list[Assignment] = []
@@ -209,19 +244,16 @@ class Forecast:
                 found = trial.place(pending, frozenset() if assignments else tried)
                 if isinstance(found, Misfit):
                     misfit = misfit if any(misfit) else found
+                    stranded = stranded or pending.shape
                     break
                 trial.assume(found)
                 assignments.append(found)
             else:
-                return trial, assignments
-            # Pods that are alike and free of each other fill the nodes the same in any order.
-            is_plain = len({each.size for each in pods}) == 1 and not any(
-                each.pod.has_other_constraints for each in pods
-            )
-            if not assignments or (is_plain and len({repr(each.pod.node_constraints) for each in pods}) == 1):
+                return _Placement(trial, assignments)
+            if is_plain or not assignments:
                 break
             tried.add(assignments[0].node)
-        return self, misfit
+        return _Placement(self, misfit, stranded)
 
     def assume(self, assignment: Assignment) -> None:
         pod = assignment.pending.pod._replace(node_name=assignment.node)
@@ -241,12 +273,23 @@ class Forecast:
         """On each node that would suit the pod if it had no other. Raises DriverError."""
         node_filter = self.filter_for(pending)
         for node in filter(node_filter.suits, self.state.snapshot.nodes.values()):
-            if node.name not in self._empty:
-                self._empty[node.name] = replace(node, pods={}, claims=())
-            empty = self._empty[node.name]
+            empty = self._emptied(node)
             found = self.assignment(pending, empty)
             if found and empty.has_resources_for([pending.pod]):
                 yield found
+
+    def could_ever_fit(self, pods: Sequence[PendingPod]) -> bool:
+        """If the cluster had no other pods. Raises DriverError."""
+        if len(pods) == 1:
+            return any(self.emptied(pods[0]))
+        nodes = {name: self._emptied(node) for name, node in self.state.snapshot.nodes.items()}
+        empty = Forecast(self.state, replace(self.usage, expected=Counter()), nodes, frozenset())
+        return not isinstance(empty.place_all(pods)[1], Misfit)
+
+    def _emptied(self, node: NodeInfo) -> NodeInfo:
+        if node.name not in self._empty:
+            self._empty[node.name] = replace(node, pods={}, claims=())
+        return self._empty[node.name]
 
     def _expect(self, assignment: Assignment) -> None:
         self.usage.expected.update(assignment.charge)

@@ -15,7 +15,7 @@ from dra_driver.planning.queueing.plan import Decision
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.teams import Teams
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
-from dra_driver.planning.scheduling.nodes import node_term
+from dra_driver.planning.scheduling.nodes import node_term, selects
 from dra_driver.planning.scheduling.scoring.gate import PREFERRED, WEIGHTS
 
 _UNSCHEDULABLE = {"reason": "Unschedulable", "message": NEEDS_NODES}
@@ -58,18 +58,13 @@ def _extended_resources(spec: Object, classes: DeviceClasses) -> Iterator[str]:
         yield from (name for name, amount in limits.items() if name in served and str(amount) != "0")
 
 
-def closed_nodes(decision: Decision, state: QueueState) -> set[str]:
-    """Those whose GPUs are all kept for others. An extended resource has no selector that would leave them out."""
+def nodes_to_exclude(decision: Decision, state: QueueState) -> set[str]:
+    """An extended resource has no selector that would keep the scheduler, or an autoscaler, off a closed pool."""
     pending = decision.pending
-    closed = state.teams.closed_pools(pending.pod.namespace)
-    if not (closed and decision.ungates and pending.has_extended_resources):
-        return set()
-    sizes = state.teams.sizes
-    pools = {
-        name: {sizes[key].pool if key in sizes else "" for key in ((node.pool.name, gpu) for gpu in node.pool.gpus)}
-        for name, node in state.snapshot.nodes.items()
-    }
-    return {name for name, own in pools.items() if own and own.issubset(closed)}
+    is_shown = decision.ungates or (pending.is_gated and decision.admission and decision.admission.needs_nodes)
+    closed = state.closed_nodes(pending.pod.namespace) if is_shown and pending.has_extended_resources else []
+    affinity = pending.pod.node_constraints.affinity
+    return {name for name in closed if not affinity or selects(affinity, state.snapshot.nodes[name].node)}
 
 
 def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Object:
@@ -80,10 +75,8 @@ def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Objec
     pod = decision.pending.pod
     annotations = {ADMISSION_ANNOTATION: decision.admission and decision.admission.text}
     patch: Object = {"metadata": {"resourceVersion": pod.resource_version, "annotations": annotations}}
-    if not decision.ungates:
-        return patch
     changed: Object = {}
-    if decision.node or decision.avoided:
+    if decision.ungates and (decision.node or decision.avoided):
         others = {"matchExpressions": [{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": decision.avoided}]}
         preferred = {"weight": WEIGHTS[0], "preference": node_term(decision.node) if decision.node else others}
         changed[PREFERRED] = [preferred, *affinity.get(PREFERRED, ())]
@@ -92,8 +85,9 @@ def patch_for(decision: Decision, affinity: Object, excluded: Set[str]) -> Objec
         terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms") or [{}]
         narrowed = [each | {"matchFields": [*each.get("matchFields", ()), *fields]} for each in terms]
         changed[REQUIRED] = {"nodeSelectorTerms": narrowed}
-    spec = ungating(pod, ADMISSION_GATE)
-    return patch | {"spec": spec | ({"affinity": {"nodeAffinity": changed}} if changed else {})}
+    spec = ungating(pod, ADMISSION_GATE) if decision.ungates else {}
+    spec |= {"affinity": {"nodeAffinity": changed}} if changed else {}
+    return patch | ({"spec": spec} if spec else {})
 
 
 def status_patch_for(pending: PendingPod, conditions: Sequence[Object]) -> Object:

@@ -2,21 +2,25 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Set
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import ADMISSION_GATE
+from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.model.kube.pod_group import PodGroupReference
 from dra_driver.planning.queueing.admitted import stays_admitted, stays_reserved
-from dra_driver.planning.queueing.forecast import SOON_SECONDS, Assignment, Forecast, Misfit
+from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod, PendingPods, largest_first, rank
 from dra_driver.planning.queueing.plan import ADMISSION_SECONDS, EXPIRED, Decider, Pods, QueuePlan
 from dra_driver.planning.queueing.preemption.room import PreemptionPlan, make_room, why_no_preemption
-from dra_driver.planning.queueing.preemption.victims import TOO_YOUNG, Tenants, pods_of
+from dra_driver.planning.queueing.preemption.victims import Tenants, pods_of
 from dra_driver.planning.queueing.quotas import Charge, Quota
-from dra_driver.planning.queueing.state import QueueState, claim_key
+from dra_driver.planning.queueing.state import QueueState
+from dra_driver.planning.queueing.unplaced import Unplaced, show_unplaced
 from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
 
 _LONGEST_PAUSE_SECONDS = 300
@@ -47,7 +51,7 @@ class _Pass:
         self._decider = Decider(self._forecast, Tenants(state), self._plan)
         self._misfits: dict[str, Misfit] = {}
         """By shape."""
-        self._unplaced: list[tuple[Pods, str]] = []
+        self._unplaced: list[Unplaced] = []
 
     def run(self) -> QueuePlan:
         for each in self._without_claims:
@@ -76,7 +80,7 @@ class _Pass:
         for pods in self._in_order(sorted(line, key=lambda each: rank(each.pod)), held_groups):
             with self._decider.reporting(pods):
                 self._consider(pods)
-        self._show_unplaced()
+        show_unplaced(self._decider, self._unplaced)
         decided = {each.pending.pod.uid for each in self._plan.decisions}
         gated = (it for it in (*self._pending, *self._without_claims) if it.is_gated and it.pod.uid not in decided)
         self._plan.stale_conditions = [each for each in gated if each.needs_nodes != each.pod.needs_nodes]
@@ -91,18 +95,39 @@ class _Pass:
         for pods in by_group.values():
             with self._decider.reporting(pods):
                 units += self._units(pods, is_held=pods[0].pod.group in held_groups)
-        queues = defaultdict[tuple[Quota, ...], deque[Pods]](deque)
-        for unit in sorted(units, key=_rank_of):
-            queues[self._teams.teams_of(unit[0].pod.namespace)].append(unit)
+        units.sort(key=_rank_of)
+        borrowing = defaultdict[tuple[Quota, ...], deque[Pods]](deque)
+        for unit in units:
+            ahead = borrowing[self._teams.teams_of(unit[0].pod.namespace)]
+            is_guaranteed = self._is_guaranteed(unit)
+            # Those of its team that would borrow, and have no room, do not cost it its turn.
+            while is_guaranteed and ahead and not self._has_room(ahead[0]):
+                yield ahead.popleft()
+            if not ahead and self._is_guaranteed(unit):
+                yield unit
+            else:
+                ahead.append(unit)
+        yield from sorted(chain(*borrowing.values()), key=_rank_of)
 
-        def turn(queue: deque[Pods]) -> tuple[bool, tuple[Any, ...]]:
-            pod = queue[0][0].pod
-            claims = (claim for each in queue[0] for claim in each.claims)
-            charge = sum((each.least or each.most for each in claims), Counter[str]())
-            return not self._teams.guarantees(pod.namespace, charge, self._forecast.usage.expected), _rank_of(queue[0])
+    def _is_guaranteed(self, pods: Pods) -> bool:
+        charge = sum((claim.least or claim.most for each in pods for claim in each.claims), Counter[str]())
+        return bool(self._teams.guarantees(pods[0].pod.namespace, charge, self._forecast.usage.expected))
 
-        while any(queues.values()):
-            yield min(filter(None, queues.values()), key=turn).popleft()
+    def _has_room(self, pods: Pods) -> bool:
+        """In their quota and on the GPUs, and with nobody evicted."""
+        is_over = self._forecast.misfit(pods[0].pod.namespace, self._forecast.least(pods), frozenset())
+        with suppress(DriverError):
+            return not (is_over or any(map(self._is_passed_over, pods)) or isinstance(self._place(pods)[1], Misfit))
+        return False
+
+    def _place(self, pods: Pods) -> tuple[Forecast, list[Assignment] | Misfit]:
+        shape = self._shape(pods)
+        if shape in self._misfits:
+            return self._forecast, self._misfits[shape]
+        trial, found = self._forecast.place_all(pods)
+        if isinstance(found, Misfit):
+            self._misfits[shape] = found
+        return trial, found
 
     def _units(self, pods: Pods, *, is_held: bool) -> list[Pods]:
         """`is_held`: room is reserved for others of their group, who go first."""
@@ -124,16 +149,14 @@ class _Pass:
     def _consider(self, pods: Pods) -> None:
         forecast = self._forecast
         first = pods[0]
-        least = self._least(pods)
+        least = forecast.least(pods)
         if misfit := forecast.misfit(first.pod.namespace, least, frozenset()):
             self._decider.wait_for(pods, misfit)
             if self._is_starved(pods, least):
                 forecast.usage.expected.update(least)
             return
-        shape = self._shape(pods)
-        trial, found = (forecast, self._misfits[shape]) if shape in self._misfits else forecast.place_all(pods)
+        trial, found = self._place(pods)
         if isinstance(found, Misfit):
-            self._misfits[shape] = found
             self._without_place(pods, found)
         elif not self._decider.is_managed(first):
             self._leave_to_the_scheduler(first, trial)
@@ -143,10 +166,6 @@ class _Pass:
         else:
             forecast.adopt(trial)
             (self._decider.reserve if len(pods) > 1 else self._decider.admit)(found)
-
-    def _least(self, pods: Pods) -> Charge:
-        claims = {claim_key(each.pod, it.name): it for each in pods for it in self._forecast.open_claims(each)}
-        return sum((each.least for each in claims.values()), Counter[str]())
 
     def _is_starved(self, pods: Pods, least: Charge) -> bool:
         """Whether they have waited long, and only pods that came later keep them out. No more may then pass them."""
@@ -162,13 +181,17 @@ class _Pass:
         uids = (each.uid for each in later if each and each.created > first.created and rank(each) > rank(first))
         claims = {claim.uid: claim for uid in uids for claim in state.claims_by_pod[uid]}
         without_them = self._forecast.usage.expected - sum(map(state.charge_of, claims.values()), Counter())
-        return not self._teams.exceeded(least, without_them) and all(any(self._forecast.emptied(it)) for it in pods)
+        return not self._teams.exceeded(least, without_them) and self._forecast.could_ever_fit(pods)
 
     def _leave_to_the_scheduler(self, pending: PendingPod, trial: Forecast) -> None:
+        """Its room is kept from the pods behind it, for as long as the scheduler may take to try it."""
         pod = pending.pod
         if pod.is_unschedulable:
             self._plan.overlooked.append(pod)
-        elif self._state.seconds_since(pod.created) < ADMISSION_SECONDS:
+            is_due = pod.uid not in self._state.long_overlooked
+        else:
+            is_due = self._state.seconds_since(pod.created) < ADMISSION_SECONDS
+        if is_due:
             self._forecast.adopt(trial)
         if pending.admission and pending.admission.expirations:
             self._decider.wait([pending], states.EXPIRED, EXPIRED)
@@ -207,10 +230,11 @@ class _Pass:
         why = self._preempt(pods, misfit) if self._teams.preemption else ""
         if why is None:
             return
-        if any(misfit):
+        # Another pod's reservation does not cost a group its turn with the autoscaler.
+        if any(misfit) and not (misfit.is_reserved and first.needs_nodes):
             decider.wait_for(pods, misfit)
         else:
-            self._unplaced.append((pods, why))
+            self._unplaced.append(Unplaced(pods, why))
 
     def _preempt(self, pods: Pods, misfit: Misfit) -> str | None:
         """None if room is being made for them, and otherwise what to tell them."""
@@ -235,60 +259,27 @@ class _Pass:
             self._decider.evict(victims, outcome.cause, is_dry_run=True)
             nodes = ", ".join(sorted({each.assignment.node for each in outcome.rooms}))
             return f"it would preempt {len(victims)} pod{'s' * (len(victims) > 1)} on {nodes}, but for dryRun"
-        self._forecast.adopt(outcome.forecast)
         assignments = [each.assignment for each in outcome.rooms]
+        is_free = all(self._forecast.later(it.node) is self._forecast.nodes[it.node] for it in assignments)
+        self._forecast.adopt(outcome.forecast)
         # Amounts add up in any order, so a share can have what is left beside another pod's reservation.
         is_beside = misfit.is_reserved and all(
             it.consumed and not names_a_partition(it.device.name) for each in assignments for it in each.devices
         )
-        if victims or is_beside:
+        if victims or (is_beside and not outcome.is_dry_run):
             self._decider.reserve(assignments, victims, outcome.cause)
         elif misfit.is_reserved:
             self._decider.wait_for(pods, misfit)
+        elif is_free and len(pods) > 1:
+            # The search has come upon places for a group that its own tries had missed.
+            self._decider.reserve(assignments)
         else:
             self._decider.wait(pods, states.BLOCKED, "it waits for pods that are ending")
         return None
 
-    def _show_unplaced(self) -> None:
-        """So that an autoscaler sees them, as far as their quota has room. They hold none, so they block nobody."""
-        forecast = self._forecast
-        decider = self._decider
-        emptied = [forecast.nodes[it].without(forecast.leaving) for it in {each.node for each in forecast.promised}]
-        for pods, why in self._unplaced:
-            pending = pods[0]
-            least = self._least(pods)
-            lack = f"the {len(pods)} pods of its PodGroup do not all fit" if len(pods) > 1 else "no GPU has room for it"
-            if misfit := forecast.misfit(pending.pod.namespace, least, frozenset()):
-                quota = self._teams.entries[misfit.entry][0]
-                ahead = f"{lack}, and the pods ahead of it would use up {quota}"
-                decider.wait(pods, states.OVER_QUOTA, _joined(ahead, why), quota)
-                continue
-            if not self._has_had_its_turn(pending):
-                forecast.usage.expected.update(least)
-            if len(pods) > 1:
-                decider.wait_for_nodes(pods, _joined(lack, why))
-            elif why or decider.is_managed(pending):
-                is_rival = pending.is_gated and any(forecast.assignment(pending, node) for node in emptied)
-                is_young = self._state.seconds_since(pending.pod.created) < SOON_SECONDS
-                preempts_soon = pending.has_extended_resources and is_young and TOO_YOUNG in why
-                with decider.reporting([pending]):
-                    decider.wait_for_room(pending, _joined(lack, why), ungates=not (is_rival or preempts_soon))
-            else:
-                decider.decide(pending, None)
-
-    def _has_had_its_turn(self, pending: PendingPod) -> bool:
-        """Whether an autoscaler has long seen it, and has brought no node for it."""
-        old = pending.admission
-        is_shown = old and (old.state == states.NO_ROOM or old.needs_nodes)
-        return bool(old and is_shown and 0 < old.since < self._state.now - _PATIENCE_SECONDS)
-
 
 def _rank_of(pods: Pods) -> tuple[Any, ...]:
     return min(rank(each.pod) for each in pods)
-
-
-def _joined(first: str, second: str) -> str:
-    return f"{first}; {second}" if second else first
 
 
 def _by_reservation(pods: Pods) -> list[Pods]:

@@ -85,11 +85,14 @@ class QueueState(Bookings):
     """By UID, why a pod's eviction has just failed."""
     long_refused: Set[str] = frozenset()
     """The UIDs of the pods for which the scheduler keeps finding devices."""
+    long_overlooked: Set[str] = frozenset()
+    """The UIDs of the pods that have long seemed to fit, and that the scheduler still does not place."""
     long_gone: Set[str] = frozenset()
     """Those of `gone` whose claims should have been freed by now."""
     unwritable: Set[str] = frozenset()
     """The UIDs of the pods that the API server has just refused to change. They are passed over."""
     holds_groups: bool = True
+    _closed_nodes: dict[frozenset[str], list[str]] = field(default_factory=dict, init=False)
 
     @cached_property
     def claims(self) -> dict[ClaimKey, ResourceClaim]:
@@ -128,6 +131,18 @@ class QueueState(Bookings):
     @cached_property
     def repelling(self) -> list[Pod]:
         return [pod for pod in self.snapshot.pods if pod.node_name and pod.constraints.anti_affinity]
+
+    def closed_nodes(self, namespace: str) -> list[str]:
+        """Those whose GPUs are all in pools that are kept for others."""
+        closed = frozenset(self.teams.closed_pools(namespace))
+        if closed and closed not in self._closed_nodes:
+            sizes = self.teams.sizes
+            self._closed_nodes[closed] = []
+            for name, node in self.snapshot.nodes.items():
+                own = [sizes.get((node.pool.name, gpu)) for gpu in node.pool.gpus]
+                if own and all(each and each.pool in closed for each in own):
+                    self._closed_nodes[closed].append(name)
+        return self._closed_nodes.get(closed, [])
 
     def is_allocated(self, key: ClaimKey) -> bool:
         return key in self.claims and bool(self.claims[key].results)

@@ -11,6 +11,7 @@ from dra_driver.views.doctor.findings import ClusterState, Finding
 from dra_driver.views.why.components import is_overdue
 
 _TOPIC = "Controller"
+_PATIENCE_SECONDS = 120  # an admission lasts that much longer while the scheduler has a backlog
 
 
 def of_controller(state: ClusterState) -> Iterator[Finding]:
@@ -35,6 +36,8 @@ def of_controller(state: ClusterState) -> Iterator[Finding]:
 
 def _awaits_a_decision(pod: Pod, state: ClusterState) -> bool:
     """The controller passes over a pod that has someone else's gate, or lacks a claim."""
-    if set(pod.gates) - {GATE} != {ADMISSION_GATE} or admission_of(pod):
+    if set(pod.gates) - {GATE} != {ADMISSION_GATE}:
         return False
+    if admission := admission_of(pod):
+        return bool(admission.is_active and state.now and state.now.timestamp() > admission.until + _PATIENCE_SECONDS)
     return not any(it.missing or (it.claim and it.claim.is_terminating) for it in state.snapshot.claims_of(pod))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE, OVER_QUOTA, Admission
+from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE, OVER_QUOTA, RESERVED, Admission
 from dra_driver.model.kube.pod import Pod, PodResourceClaim
 from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.planning.scheduling.snapshot import Snapshot
@@ -17,6 +17,10 @@ OVER = {ADMISSION_ANNOTATION: Admission(uid="u", state=OVER_QUOTA).text}
 UNSEEN = "it has neither admitted 1 pod nor said why not: n/p"
 
 
+def reserved(seconds_left):
+    return {ADMISSION_ANNOTATION: Admission(uid="u", state=RESERVED, until=NOW.timestamp() + seconds_left).text}
+
+
 @pytest.mark.parametrize(
     ("fields", "failures"),
     [
@@ -24,6 +28,8 @@ UNSEEN = "it has neither admitted 1 pod nor said why not: n/p"
         ({"gates": (GATE, ADMISSION_GATE), "annotations": OVER}, []),
         ({"gates": (GATE, ADMISSION_GATE)}, [UNSEEN]),
         ({"gates": (ADMISSION_GATE,)}, [UNSEEN]),
+        ({"gates": (ADMISSION_GATE,), "annotations": reserved(10)}, []),
+        ({"gates": (ADMISSION_GATE,), "annotations": reserved(-600)}, [UNSEEN]),
         ({"gates": (ADMISSION_GATE,), "created": "2026-01-01T00:59:59Z"}, []),
         ({"gates": (ADMISSION_GATE,), "is_terminating": True}, []),
         ({"gates": (ADMISSION_GATE, "kueue.x-k8s.io/admission")}, []),

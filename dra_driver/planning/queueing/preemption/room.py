@@ -1,16 +1,18 @@
 """Whether preemption would let some pods run, and if not, why."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.planning.queueing.forecast import Forecast
 from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.queueing.preemption.search import Room, VictimSearch
-from dra_driver.planning.queueing.preemption.victims import Tenants, VictimRules, pods_of
+from dra_driver.planning.queueing.preemption.victims import Tenants, VictimRules, pods_of, uids_of
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
 _PAUSE_SECONDS = 300  # after an admission that came to nothing. It doubles each time.
+_MOST_SPARED = 32  # tries for one group
 _UNCERTAIN = "the controller cannot tell all that it needs, such as another driver's devices or an unbound local volume"
 
 
@@ -71,11 +73,33 @@ def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) 
                 trial.promise(room.assignment, pods_of(room.victims))
                 rooms.append(room)
             else:
-                return PreemptionPlan(trial, rooms, _cause(forecast, rooms[0], reclaims=reclaims), is_dry_run)
+                plan = PreemptionPlan(trial, rooms, _cause(forecast, rooms[0], reclaims=reclaims), is_dry_run)
+                rules = VictimRules(forecast, pods[0].pod, tenants, reclaims, is_dry_run)
+                return _without_needless(plan, rules) if len(pods) > 1 else plan
             obstacles = spared if is_dry_run or not obstacles else obstacles
     if obstacles:
         return "the pods in its way " + ", or ".join(sorted(obstacles))
     return "no node with a pool that allows it would then meet all of its requests and constraints"
+
+
+def _without_needless(plan: PreemptionPlan, rules: VictimRules) -> PreemptionPlan:
+    """A later pod's victims may make room for the earlier pods of its group too. The dearest are spared first."""
+    victims = [victim for room in plan.rooms for victim in room.victims]
+    for victim in sorted(victims, key=lambda each: rules.cost([each]), reverse=True)[:_MOST_SPARED]:
+        others = [each for each in victims if each is not victim]
+        trial = rules.forecast.copy()
+        trial.leaving |= uids_of(others)
+        rooms: list[Room] = []
+        for pending, node, *_ in (each.assignment for each in plan.rooms):
+            found = VictimSearch(pending, replace(rules, forecast=trial, pod=pending.pod)).without_victims(node)
+            if not found:
+                break
+            trial.promise(found)
+            rooms.append(Room(found, [] if rooms else others))
+        else:
+            plan = plan._replace(forecast=trial, rooms=rooms)
+            victims = others
+    return plan
 
 
 def _cause(forecast: Forecast, room: Room, *, reclaims: bool) -> str:

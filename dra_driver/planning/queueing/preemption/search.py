@@ -53,20 +53,29 @@ class VictimSearch:
     """Why the pods in the way were spared."""
 
     def cheapest(self) -> Room | None:
+        if assignment := self.without_victims():
+            return Room(assignment, [])
         forecast = self.rules.forecast
-        found = []
-        for name in forecast.nodes:
-            node = forecast.later(name)
-            if not (self._filter.suits(node) and self.rules.tenants.has_preemption(node)):
-                continue
-            if not forecast.assignment(self.pending, node):
-                found.append(self._candidates(node))
-            elif assignment := self._assignment(node, []):
-                return Room(assignment, [])
-            # Otherwise it does not wait for devices there, and kube-scheduler's own preemption applies.
+        nodes = (it for it in forecast.nodes.values() if self._filter.suits(it))
+        later = (forecast.later(it.name) for it in nodes if self.rules.tenants.has_preemption(it))
+        # Where it does not wait for devices, kube-scheduler's own preemption applies.
+        found = [self._candidates(node) for node in later if not forecast.assignment(self.pending, node)]
         likeliest = sorted((it for it in found if it.victims), key=lambda it: self.rules.cost(it.victims[:1]))
         rooms = islice(filter(None, map(self._on_node, likeliest)), _MOST_NODES)
         return min(rooms, key=lambda each: self.rules.cost(each.victims), default=None)
+
+    def without_victims(self, first: str = "") -> Assignment | None:
+        """Once the pods that are leaving have gone. The node `first` is tried before the others.
+
+        Without preemption a node counts only if it has the devices now, since any pod may get those that come free.
+        """
+        forecast = self.rules.forecast
+        for node in filter(self._filter.suits, sorted(forecast.nodes.values(), key=lambda it: it.name != first)):
+            is_sure = self.rules.tenants.has_preemption(node) or forecast.assignment(self.pending, node)
+            assignment = self._assignment(forecast.later(node.name), []) if is_sure else None
+            if assignment:
+                return assignment
+        return None
 
     @cached_property
     def _filter(self) -> NodeFilter:
@@ -85,7 +94,7 @@ class VictimSearch:
     def _assignment(self, node: NodeInfo, victims: Sequence[Victim], gpus: Set[str] | None = None) -> Assignment | None:
         """If the pod meets all its constraints once those have gone."""
         gone = uids_of(victims)
-        left = node.without(gone)
+        left = node.without(gone) if gone else node
         found = self.rules.forecast.assignment(self.pending, left, gpus)
         is_allowed = found and self._is_allowed(found.charge, found.pools)
         return found if is_allowed and self._filter.accepts(left, gone | self.rules.forecast.leaving) else None

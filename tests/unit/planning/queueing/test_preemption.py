@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dra_driver.model.api.teams.admission import ADMISSION_GATE, admission_of
+from dra_driver.model.api.teams.admission import ADMISSION_GATE, BLOCKED, OVER_QUOTA, admission_of
 from dra_driver.planning.queueing import queue
 from dra_driver.planning.queueing.queue import plan_queue
 from tests.support.manifests import request, share
@@ -296,3 +296,55 @@ def test_a_long_search_for_victims_is_spread_over_passes_and_holds_up_no_admissi
         no_room |= plan.no_room
         passes.append(({each.pending.pod.name for each in plan.decisions} - {"hungry", "hungrier"}, plan.is_cut_short))
     assert passes == [({"plain"}, True), ({"plain"}, True), ({"plain", "urgent"}, False)]
+
+
+@pytest.mark.parametrize(("preemptible", "victims"), [(1, {"p0"}), (2, {"p1"})])
+def test_a_group_takes_the_free_gpus_of_a_pool_without_preemption_too(preemptible, victims):
+    cluster = full(preemptible).add_node("calm", "h100:1", pool="calm", preemption=None).add_group("g", 2, priority=9)
+    assert evicted(cluster) == victims
+    assert cluster.running >= {"g0", "g1"}
+
+
+@pytest.mark.parametrize("nodes", [["h100:3"], ["h100:1", "h100:2"]])
+def test_a_group_spares_a_victim_that_a_later_one_makes_needless(nodes):
+    cluster = QueuedCluster()
+    for number, models in enumerate(nodes):
+        cluster.add_node(f"n{number}", models)
+    cluster.start("small", request()).start("large", request(count=2), priority=1).add_group("g", 2, priority=9)
+    assert (evicted(cluster), cluster.running) == ({"large"}, {"small", "g0", "g1"})
+
+
+def test_a_share_that_was_just_admitted_keeps_its_place_when_a_group_reserves_its_gpu():
+    cluster = QueuedCluster(gpu_quota("b", {"compute": 400})).add_node("n", "h100:1")
+    cluster.start("ends", request(), priority=5).add("first", share("20Gi"), team="b", priority=5)
+    cluster.add_group("g", 2, share("20Gi"), team="c").add("last", share("20Gi"), team="c").settle()
+    cluster.end("ends")
+    assert (evicted(cluster), cluster.running) == (set(), {"first", "g0", "g1"})
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_in_any_history_a_group_runs_whole_or_is_shown_to_an_autoscaler_and_no_pod_goes_in_vain(seed):
+    chance = random.Random(seed)
+    limits = {team: chance.choice([200, 400, 800]) for team in "ab"}
+    quotas = (gpu_quota(it, {"compute": limits[it]}, {"compute": chance.choice([0, 100, 200])}) for it in "ab")
+    cluster = QueuedCluster(*quotas)
+    for number in range(chance.randint(1, 3)):
+        calm = {"pool": "calm", "preemption": None} if number == 1 else {}
+        cluster.add_node(f"n{number}", f"h100:{chance.choice([1, 2, 4])}", **calm)
+    groups = {}
+    for step in "ghijklmnopqr":
+        if cluster.running and chance.random() < 0.3:
+            cluster.end(*groups[chance.choice(sorted(cluster.running))[0]]).settle()
+        before = cluster.running
+        cluster.evicted.clear()
+        size = chance.randint(1, 3)
+        asked = chance.choice([request(), request(count=2), share("20Gi", 25), share("40Gi", 50)])
+        cluster.add_group(step, size, asked, team=chance.choice("abc"), priority=chance.randrange(3))
+        groups[step] = {f"{step}{number}" for number in range(size)}
+        victims = evicted(cluster)
+        assert victims <= before
+        assert cluster.running - before or not victims
+        assert all(names <= cluster.running or not names & cluster.running for names in groups.values())
+        for pod in (each for each in cluster.state().snapshot.pods if not each.node_name):
+            assert admission_of(pod) is None or admission_of(pod).state != BLOCKED
+            assert pod.name in cluster.unschedulable or admission_of(pod).state == OVER_QUOTA

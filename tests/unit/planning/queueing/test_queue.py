@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from dra_driver.model.api.teams.admission import admission_of
+from dra_driver.model.api.teams.admission import RESERVED, Admission, admission_of
 from dra_driver.model.kube.pod_constraints import REQUIRED
 from dra_driver.model.kube.pod_group import pod_group_of
 from dra_driver.planning.queueing.gate import patch_for
@@ -93,11 +93,39 @@ def test_the_scheduler_is_believed_if_it_keeps_finding_devices():
     assert admitted(plan_queue(cluster.state(long_refused={"p"}))) == ["p"]
 
 
+def test_freed_room_is_kept_a_while_for_a_pod_without_a_quota_that_is_first_in_line():
+    cluster = limited({"compute": 100}, "h100:1").start("ends", request(), team="b")
+    cluster.add("urgent", request(), team="b", priority=1).settle()
+    cluster.add("later", request()).end("ends")
+
+    def state_of_later(**fields):
+        decisions = plan_queue(cluster.state(**fields)).decisions
+        return next(each.admission.state for each in decisions if each.pending.pod.name == "later")
+
+    assert (state_of_later(), state_of_later(long_overlooked={"urgent"})) == ("NoRoom", "Admitted")
+
+
 def test_a_guarantee_goes_before_a_borrowers_priority():
     quotas = [gpu_quota(team, guaranteed={"compute": 100}) for team in "ab"]
     cluster = QueuedCluster(*quotas).add_node("n", "h100:2", preemption=None).start("b0", request(), team="b")
     cluster.add("b1", request(), team="b", priority=9).add("a0", request()).settle()
     assert cluster.running == {"b0", "a0"}
+
+
+@pytest.mark.parametrize("too_many", [2, 4])
+def test_a_pod_without_room_does_not_cost_its_team_the_guarantee(too_many):
+    cluster = QueuedCluster(gpu_quota("a", {"compute": 800}), gpu_quota("b", {"compute": 200}, {"compute": 100}))
+    cluster.add_node("n", "h100:2", preemption=None).start("stays", request()).start("ends", request())
+    cluster.add("borrower", request()).add("large", request(count=too_many), team="b").add("own", request(), team="b")
+    cluster.settle()
+    cluster.end("ends").settle()
+    assert cluster.running == {"stays", "own"}
+
+
+def test_a_guarantee_lets_no_pod_pass_one_of_its_own_team_that_has_room():
+    cluster = QueuedCluster(gpu_quota("a", guaranteed={"compute": 100})).add_node("n", "h100:2", preemption=None)
+    cluster.add("large", request(count=2), priority=1).add("small", request()).settle()
+    assert cluster.running == {"large"}
 
 
 def test_a_resource_quota_with_a_scope_counts_only_its_pods():
@@ -155,6 +183,23 @@ def test_a_groups_large_pod_gets_the_large_node():
     assert ([admission_of(each).node for each in cluster.state().snapshot.pods], plan.waiting) == (["small", "n"], [])
 
 
+@pytest.mark.parametrize("demanding", range(3))
+@pytest.mark.parametrize("need", ["cpu", "model"])
+def test_the_one_node_that_suits_a_member_of_a_group_goes_to_it(need, demanding):
+    cluster = limited({"compute": 900}, "h100:1")
+    for name in ("second", "third"):
+        cluster.add_node(name, "l4:1", preemption=None).nodes[-1]["status"]["allocatable"] = {"cpu": "8"}
+    cluster.lookups.sizes = {"g": 3}
+    h100 = [{"cel": {"expression": "device.attributes['gpu.nvidia.com'].productName.contains('H100')"}}]
+    for number in range(3):
+        asked = request(selectors=h100) if (number, need) == (demanding, "model") else request()
+        cpu = 32 if (number, need) == (demanding, "cpu") else 1
+        cluster.add(f"g{number}", asked, cpu=cpu, labels={GROUP_LABEL: "g"})
+    cluster.settle(schedules=False)
+    nodes = {each.name: admission_of(each).node for each in cluster.state().snapshot.pods}
+    assert (nodes[f"g{demanding}"], set(nodes.values())) == ("n", {"n", "second", "third"})
+
+
 def test_a_group_that_must_be_on_one_node_finds_one():
     cluster = limited({"compute": 900}, "h100:1").add_node("wide", "h100:2", preemption=None)
     cluster.lookups.sizes = {"g": 2}
@@ -193,15 +238,8 @@ def test_a_pod_for_which_no_node_comes_lets_an_autoscaler_see_the_next():
     assert not cluster.pods["next"]["spec"]["schedulingGates"]
 
 
-def add_group(cluster, name, size, present=None):
-    cluster.lookups.sizes[name] = size
-    for number in range(present or size):
-        cluster.add(f"{name}{number}", request(), labels={GROUP_LABEL: name})
-    return cluster
-
-
 def test_an_autoscaler_sees_a_group_only_while_it_is_complete_and_lacks_room():
-    cluster = add_group(QueuedCluster().add_node("n", "h100:1", preemption=None), "g", 3, present=2)
+    cluster = QueuedCluster().add_node("n", "h100:1", preemption=None).add_group("g", 3, present=2)
     cluster.settle()
     assert not cluster.unschedulable
     cluster.add("g2", request(), labels={GROUP_LABEL: "g"}).settle()
@@ -218,7 +256,7 @@ def test_an_autoscaler_sees_a_group_only_while_it_is_complete_and_lacks_room():
 def test_an_autoscaler_sees_only_the_groups_that_the_quota_has_room_for_and_the_next_if_no_node_comes():
     cluster = limited({"compute": 300}, "h100:1")
     for name, size in (("over", 4), ("x", 2), ("y", 2)):
-        add_group(cluster, name, size)
+        cluster.add_group(name, size)
     cluster.settle()
     assert cluster.unschedulable == {"x0", "x1"}
     assert "the pods ahead of it would use up GPUQuota a" in cluster.said("y0")
@@ -226,6 +264,47 @@ def test_an_autoscaler_sees_only_the_groups_that_the_quota_has_room_for_and_the_
     cluster.settle()
     assert cluster.unschedulable == {"x0", "x1", "y0", "y1"}
     cluster.start("small", request())
+
+
+def test_a_reservation_for_another_pod_does_not_cost_a_group_its_turn_with_the_autoscaler():
+    cluster = limited({"compute": 900}, "h100:1").add_group("g", 2)
+    cluster.settle()
+    passing = Admission(uid="other", state=RESERVED, node="n", gpus=("gpu-0",))
+    assert cluster.unschedulable == {"g0", "g1"}
+    assert not plan_queue(cluster.state(reservations=[passing])).decisions
+
+
+def test_an_idle_pool_that_is_kept_for_others_hides_no_pod_from_an_autoscaler():
+    cluster = QueuedCluster().add_node("n", "h100:1", preemption=None).start("full", request())
+    cluster.add_node("idle", "h100:4", pool="kept", preemption=None, namespaceSelector={"matchLabels": {"team": "x"}})
+    cluster.lookups.sizes = {"g": 2}
+    for name in ("g0", "g1", "single"):
+        cluster.add_extended(name, labels={GROUP_LABEL: "g"} if name < "s" else {})
+    cluster.settle(schedules=False)
+    assert (cluster.unschedulable, cluster.pods["single"]["spec"]["schedulingGates"]) == ({"g0", "g1"}, [])
+    assert cluster.said("single") == "no GPU has room for it; GPUPool kept is kept for other namespaces"
+    cluster.add_node("second", "h100:2", preemption=None).settle(schedules=False)
+    assert not cluster.pods["g0"]["spec"]["schedulingGates"]
+    for name in ("g0", "g1", "single"):
+        (term,) = cluster.pods[name]["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+        assert term == {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["idle"]}]}
+
+
+def test_a_group_that_can_never_fit_holds_up_no_pod_of_its_team():
+    cluster = limited({"compute": 400}, "h100:3").add_group("g", 4)
+    cluster.settle()
+    cluster.now += 301
+    cluster.start("first", request()).add("second", request()).settle()
+    assert cluster.running == {"first", "second"}
+
+
+def test_a_group_that_could_fit_is_passed_only_for_a_while():
+    cluster = limited({"compute": 200}).start("first", request()).add_group("g", 2)
+    cluster.start("small", request()).end("first").now += 301
+    cluster.add("late", request()).settle()
+    assert cluster.running == {"small"}
+    cluster.end("small").settle()
+    assert cluster.running == {"g0", "g1"}
 
 
 @pytest.mark.parametrize(("wanted", "ends_up"), [(2, {"large"}), (3, {"small2", "small3"})])
