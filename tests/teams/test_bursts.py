@@ -114,12 +114,19 @@ def test_bursts_pass_the_audit(tmp_path, gates, seed):
                 most = 70 if size < WHOLE and gates == "all" else WHOLE
                 return {(f"{node}/{DRIVER}", f"gpu-{number}"): most for number in range(gpus)}
 
+            seen = [[]]
+
             def audit():
-                history = History(changes(), LIMITS, {"web": 4})
+                history = History(seen[-1], LIMITS, {"web": 4})
                 return history, [*history.faults, *history.stranded(room)]
 
+            def is_at_rest_and_passes():
+                seen[:] = seen[-1], changes()
+                return len(seen[0]) == len(seen[1]) and not audit()[1]
+
+            # The last word is on the same changes, since the cluster may have begun another preemption.
             try:
-                eventually(lambda: not audit()[1], 90, every=1)
+                eventually(is_at_rest_and_passes, 120, every=2)
             finally:
                 history, faults = audit()
                 assert faults == []
