@@ -1,19 +1,24 @@
 """Following the pods that an earlier pass has admitted, or has reserved room for."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 
 from dra_driver.model.api.teams.admission import Admission
+from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.queueing.plan import Decider, Pods
+from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
 
 _BACKLOG_SECONDS = 120  # for a pod that the scheduler has not looked at
 _SETTLE_SECONDS = 0.3  # by then, each replica's webhook knows of a reservation
 _RIVAL_SECONDS = 0.02  # for the scheduler to try one pod
 _MOST_RIVALS = 500
+
+_Gpu = tuple[str, str]
+"""The names of its node and of itself."""
 
 
 def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, rivals: int) -> bool:
@@ -45,11 +50,17 @@ def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, 
     return True
 
 
-def stays_reserved(decider: Decider, pods: Pods, unready: Set[str]) -> bool:
-    """False if they go back in line."""
+def freed_gpus(state: QueueState, reservations: Iterable[Pods]) -> set[_Gpu]:
+    """Those of the reservations whose victims have all been evicted."""
+    evicting = (each for each in map(_admissions, reservations) if any(it.victims for it in each))
+    return {gpu for each in evicting if not _running_victims(state, each) for gpu in _gpus(each)}
+
+
+def stays_reserved(decider: Decider, pods: Pods, unready: Set[str], freed: Set[_Gpu]) -> bool:
+    """False if they go back in line. `freed` is what `freed_gpus` gives."""
     forecast = decider.forecast
     state = forecast.state
-    admissions = [each.admission for each in pods if each.admission]
+    admissions = _admissions(pods)
     first = admissions[0]
     if state.now > first.until:
         decider.expire(pods)
@@ -62,16 +73,30 @@ def stays_reserved(decider: Decider, pods: Pods, unready: Set[str]) -> bool:
         decider.plan.is_hurried |= not is_settled
         if is_settled and first.allocates:
             decider.plan.to_label += [each for each in pods if not each.has_reservation_label]
-        if is_settled and _hand_over(decider, pods, admissions):
+        # What another pod's victims free is that pod's.
+        may_take = not _running_victims(state, admissions) or freed.isdisjoint(_gpus(admissions))
+        if is_settled and may_take and _hand_over(decider, pods, admissions):
             return True
         if not _promise(forecast, pods, admissions):
             return False
         # A pod that has no gate evicts only once the scheduler too has found no room for it.
         if all(is_settled if each.is_gated else each.pod.is_unschedulable for each in pods):
-            uids = {uid for each in admissions for uid in each.victims} & state.pods.keys()
-            decider.evict([state.pods[uid] for uid in sorted(uids)], first.cause)
+            decider.evict(_running_victims(state, admissions), first.cause)
         decider.plan.waiting += pods
     return True
+
+
+def _admissions(pods: Pods) -> list[Admission]:
+    return [each.admission for each in pods if each.admission]
+
+
+def _gpus(admissions: Sequence[Admission]) -> set[_Gpu]:
+    return {(each.node, gpu) for each in admissions for gpu in each.gpus}
+
+
+def _running_victims(state: QueueState, admissions: Sequence[Admission]) -> list[Pod]:
+    uids = {uid for each in admissions for uid in each.victims} & state.pods.keys()
+    return [state.pods[uid] for uid in sorted(uids) if not state.pods[uid].is_terminating]
 
 
 def _hand_over(decider: Decider, pods: Pods, admissions: Sequence[Admission]) -> bool:
@@ -97,8 +122,7 @@ def _hand_over(decider: Decider, pods: Pods, admissions: Sequence[Admission]) ->
 def _promise(forecast: Forecast, pods: Pods, admissions: Sequence[Admission]) -> bool:
     """Whether their victims can still be evicted, and would still make room."""
     state = forecast.state
-    victims = [state.pods[uid] for each in admissions for uid in each.victims if uid in state.pods]
-    running = [each for each in victims if not each.is_terminating]
+    running = _running_victims(state, admissions)
     budgets = [it for namespace in {each.namespace for each in running} for it in state.lookups.budgets(namespace)]
     if any(each.uid in state.unevictable for each in running) or breaks_a_budget(running, budgets):
         return False

@@ -11,7 +11,7 @@ from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.admitted import stays_admitted, stays_reserved
+from dra_driver.planning.queueing.admitted import freed_gpus, stays_admitted, stays_reserved
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod, PendingPods, largest_first, rank
@@ -72,8 +72,10 @@ class _Pass:
             else:
                 line.append(each)
         held_groups = set()
-        for pods in _by_reservation(reserved):
-            if not stays_reserved(self._decider, pods, self._unready):
+        reservations = _by_reservation(reserved)
+        freed = freed_gpus(self._state, reservations)
+        for pods in reservations:
+            if not stays_reserved(self._decider, pods, self._unready, freed):
                 line += pods
             elif len(pods) > 1:
                 held_groups.add(pods[0].pod.group)

@@ -348,3 +348,17 @@ def test_in_any_history_a_group_runs_whole_or_is_shown_to_an_autoscaler_and_no_p
         for pod in (each for each in cluster.state().snapshot.pods if not each.node_name):
             assert admission_of(pod) is None or admission_of(pod).state != BLOCKED
             assert pod.name in cluster.unschedulable or admission_of(pod).state == OVER_QUOTA
+
+
+def test_the_room_that_one_pod_has_freed_does_not_go_to_another_that_has_yet_to_evict():
+    cluster = QueuedCluster().add_node("n", "h100:1")
+    for name in ("old", "young"):
+        cluster.start(name, share("39Gi"))
+    cluster.add("first", share("39Gi"), priority=2).add("second", share("39Gi"), priority=1).settle(schedules=False)
+    cluster.pods["second"]["status"]["conditions"] = [
+        {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    ]
+    cluster.changed("second")
+    cluster.settle(schedules=False)
+    assert [name for name, claim in cluster.claims.items() if claim["status"]] == ["young", "second"]
+    assert (evicted(cluster), cluster.running) == ({"old", "young"}, {"first", "second"})
