@@ -169,10 +169,16 @@ class QueuedCluster:
             self.apply(plan, state)
             is_busy = plan.decisions or plan.to_label or plan.to_allocate or plan.stale_conditions or plan.is_hurried
             has_evicted = any(not each.is_dry_run for each in plan.preemptions)
-            if not ((schedules and self._schedule()) or is_busy or has_evicted):
+            if not ((schedules and self.schedule()) or is_busy or has_evicted):
                 return plan
             self.now += 0.2
         raise AssertionError("the queue does not come to rest")
+
+    def step(self):
+        """One pass of the controller."""
+        state = self.state()
+        self.apply(plan_queue(state), state)
+        self.now += 0.1
 
     def apply(self, plan, state):
         for decision in plan.decisions:
@@ -200,7 +206,7 @@ class QueuedCluster:
             if not self.is_slow:
                 self.end(pod.name)
 
-    def _schedule(self):
+    def schedule(self):
         """Whether a pod got a node or a new verdict."""
         has_changed = False
         state = None

@@ -117,8 +117,8 @@ def test_bursts_pass_the_audit(tmp_path, gates, seed):
             seen = [[]]
 
             def audit():
-                history = History(seen[-1], LIMITS, {"web": 4})
-                return history, [*history.faults, *history.stranded(room)]
+                history = History(seen[-1], LIMITS, {"web": 4}, room)
+                return history, [*history.faults, *history.stranded()]
 
             def is_at_rest_and_passes():
                 seen[:] = seen[-1], changes()

@@ -35,9 +35,17 @@ class Evictor:
             self._recent.popleft()
         return not self._recent or len(self._recent) + count <= _MOST_A_MINUTE
 
-    def evict(self, pods: Sequence[Pod], reason: str, cause: str, on_evicted: Callable[[Pod], object]) -> None:
+    def evict(
+        self,
+        pods: Sequence[Pod],
+        reason: str,
+        cause: str,
+        on_evicted: Callable[[Pod], object],
+        is_still_needed: Callable[[], bool],
+    ) -> None:
         """Each gets an Event with that reason. None goes unless their budgets, as they are now, allow all of them.
 
+        `is_still_needed` is asked last, just before the first goes.
         Raises DriverError, which is an EvictionError if an eviction or its dry run was refused.
         """
         for namespace in sorted({each.namespace for each in pods}):
@@ -46,6 +54,8 @@ class Evictor:
                 return
         for pod in pods:
             self._evict(pod, dry_run=True)
+        if not is_still_needed():
+            return
         for pod in pods:
             if not self._may_act():
                 return

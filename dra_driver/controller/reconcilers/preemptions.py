@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
 
 from dra_driver.controller.reconcilers.evictor import EvictionError, Evictor
-from dra_driver.kube.api import POOLS, Api
+from dra_driver.kube.api import POOLS, Api, namespaced
 from dra_driver.model.common.objects import timestamp
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.metrics.node_metrics import Point
@@ -69,10 +70,17 @@ class Preemptor:
             )
             try:
                 if all(each.get("enabled") and not each.get("dryRun") for each in specs):
-                    self._evictor.evict(preemption.victims, _REASON, preemption.cause, self._note)
+                    still_waits = partial(self._still_waits, preemption.waiting[0])
+                    self._evictor.evict(preemption.victims, _REASON, preemption.cause, self._note, still_waits)
             except EvictionError as error:
                 failure = str(error), self._api.clock.monotonic() + _SPARED_SECONDS
                 self._failures |= dict.fromkeys([error.pod.uid] if error.pod else self._uids, failure)
+
+    def _still_waits(self, pod: Pod) -> bool:
+        """The scheduler may just have found it other room, or its owner may have deleted it."""
+        found = self._api.find_in(namespaced("/api/v1", pod.namespace, "pods"), pod.name)
+        stored = Pod.of(found) if found else None
+        return bool(stored and stored.uid == pod.uid and not (stored.node_name or stored.is_terminating))
 
     def _note(self, pod: Pod) -> None:
         self._evicted[pod.uid] = timestamp(self._api.clock.now())

@@ -1,6 +1,6 @@
 """Following the pods that an earlier pass has admitted, or has reserved room for."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 
 from dra_driver.model.api.teams.admission import Admission
@@ -21,8 +21,24 @@ _Gpu = tuple[str, str]
 """The names of its node and of itself."""
 
 
-def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, rivals: int) -> bool:
-    """False if it goes back in line. `rivals` is how many pods the scheduler tries whenever room comes free."""
+def still_admitted(decider: Decider, pods: Pods, rivals: int) -> list[PendingPod]:
+    """The others go back in line. `rivals` is how many pods the scheduler tries whenever room comes free.
+
+    A pod keeps its gate until the unlike pods of its group that go before it on its node have their devices.
+    """
+    staying = []
+    ahead = defaultdict[object, set[object]](set)
+    for pending in sorted(pods, key=lambda each: each.order):
+        (admission,) = _admissions([pending])
+        requests = tuple(each.requests for each in pending.claims)
+        others = ahead[pending.pod.group or pending.pod.uid, admission.node]
+        if _stays_admitted(decider, pending, admission, rivals, is_next=others <= {requests}):
+            staying.append(pending)
+            others.add(requests)
+    return staying
+
+
+def _stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, rivals: int, *, is_next: bool) -> bool:
     forecast = decider.forecast
     now = forecast.state.now
     pod = pending.pod
@@ -45,8 +61,8 @@ def stays_admitted(decider: Decider, pending: PendingPod, admission: Admission, 
             decider.plan.overlooked += [pod] * pod.is_unschedulable
         # While one of those is being refused its room, the room would seem taken to it.
         is_quiet = now >= admission.since + _SETTLE_SECONDS + _RIVAL_SECONDS * min(rivals, _MOST_RIVALS)
-        decider.plan.is_hurried |= pending.is_gated
-        decider.decide(pending, admission, ungates=is_quiet or not rivals, node=admission.node)
+        decider.plan.is_hurried |= pending.is_gated and is_next
+        decider.decide(pending, admission, ungates=is_next and (is_quiet or not rivals), node=admission.node)
     return True
 
 
@@ -62,6 +78,7 @@ def stays_reserved(decider: Decider, pods: Pods, unready: Set[str], freed: Set[_
     state = forecast.state
     admissions = _admissions(pods)
     first = admissions[0]
+    victims = _running_victims(state, admissions)
     if state.now > first.until:
         decider.expire(pods)
         return True
@@ -74,16 +91,23 @@ def stays_reserved(decider: Decider, pods: Pods, unready: Set[str], freed: Set[_
         if is_settled and first.allocates:
             decider.plan.to_label += [each for each in pods if not each.has_reservation_label]
         # What another pod's victims free is that pod's.
-        may_take = not _running_victims(state, admissions) or freed.isdisjoint(_gpus(admissions))
+        may_take = not victims or freed.isdisjoint(_gpus(admissions))
         if is_settled and may_take and _hand_over(decider, pods, admissions):
             return True
-        if not _promise(forecast, pods, admissions):
+        has_room = victims and may_take and not is_settled and not isinstance(forecast.place_all(pods)[1], Misfit)
+        if not _promise(forecast, pods, admissions, victims):
             return False
-        # A pod that has no gate evicts only once the scheduler too has found no room for it.
-        if all(is_settled if each.is_gated else each.pod.is_unschedulable for each in pods):
-            decider.evict(_running_victims(state, admissions), first.cause)
+        if not has_room and all(_may_evict(each, is_settled=is_settled) for each in pods):
+            decider.evict(victims, first.cause, waiting=[each.pod for each in pods])
         decider.plan.waiting += pods
     return True
+
+
+def _may_evict(pending: PendingPod, *, is_settled: bool) -> bool:
+    """A pod that has no gate may once the scheduler too has found no room for it, or none that it may have."""
+    if pending.is_gated or pending.pod.has_scheduler_error:
+        return is_settled
+    return pending.pod.is_unschedulable
 
 
 def _admissions(pods: Pods) -> list[Admission]:
@@ -112,21 +136,21 @@ def _hand_over(decider: Decider, pods: Pods, admissions: Sequence[Admission]) ->
         decider.plan.to_allocate += own if all(each.has_reservation_label for each in pods) else ()
         return True
     trial, found = forecast.place_all(pods)
-    if isinstance(found, Misfit):
+    if isinstance(found, Misfit) or forecast.other_holders(found) - forecast.for_the_scheduler:
         return False
     forecast.adopt(trial)
     decider.admit(found, reserves=True)
     return True
 
 
-def _promise(forecast: Forecast, pods: Pods, admissions: Sequence[Admission]) -> bool:
-    """Whether their victims can still be evicted, and would still make room."""
+def _promise(forecast: Forecast, pods: Pods, admissions: Sequence[Admission], running: Sequence[Pod]) -> bool:
+    """Whether their victims that are `running` can still be evicted, and would still make room."""
     state = forecast.state
-    running = _running_victims(state, admissions)
     budgets = [it for namespace in {each.namespace for each in running} for it in state.lookups.budgets(namespace)]
     if any(each.uid in state.unevictable for each in running) or breaks_a_budget(running, budgets):
         return False
     trial = forecast.copy()
+    trial.leaving |= {each.uid for each in running}
     if not _in_their_room(trial, pods, admissions, is_now=False):
         return False
     forecast.adopt(trial)

@@ -77,9 +77,11 @@ class Forecast:
     nodes: dict[str, NodeInfo]
     """With the pods that can have their devices now."""
     leaving: frozenset[str]
-    """The UIDs of the pods that are ending or are to be evicted."""
+    """The UIDs of the pods that are ending, or are to be evicted for one of `promised`."""
     reserved: dict[tuple[str, str], frozenset[str]] = field(default_factory=dict)
     """By node and GPU, the UIDs of the pods that it is kept for."""
+    for_the_scheduler: frozenset[str] = frozenset()
+    """The UIDs of those among them whose claims the controller does not allocate."""
     promised: tuple[Assignment, ...] = ()
     """Those that can have their devices once `leaving` have gone."""
     claim_nodes: dict[ClaimKey, str] = field(default_factory=dict)
@@ -92,10 +94,12 @@ class Forecast:
         ending = (pod for pod in state.snapshot.pods if pod.is_terminating)
         leaving = {pod.uid for pod in ending if -SOON_SECONDS < state.seconds_since(pod.deleted) < _STUCK_SECONDS}
         admissions = [each.admission for each in pending if each.admission]
-        leaving |= (state.gone | {uid for each in admissions for uid in each.victims}) - state.long_gone
+        victims = (uid for each in admissions for uid in each.victims)
+        evicted = {uid for uid in victims if uid in state.pods and state.pods[uid].is_terminating}
+        leaving |= evicted | (state.gone - state.long_gone)
         forecast = cls(state, QuotaUsage.of(state), dict(state.snapshot.nodes), frozenset(leaving))
         for admission in (*admissions, *state.reservations):
-            forecast.reserve(admission.uid, admission.node, admission.gpus)
+            forecast.reserve(admission.uid, admission.node, admission.gpus, allocates=admission.allocates)
         return forecast
 
     def copy(self) -> "Forecast":
@@ -265,9 +269,16 @@ class Forecast:
         self.promised += (assignment,)
         self._expect(assignment)
 
-    def reserve(self, uid: str, node: str, gpus: Sequence[str]) -> None:
+    def reserve(self, uid: str, node: str, gpus: Sequence[str], *, allocates: bool) -> None:
         for gpu in ((node, name) for name in gpus):
             self.reserved[gpu] = self.reserved.get(gpu, frozenset()) | {uid}
+        if gpus and not allocates:
+            self.for_the_scheduler |= {uid}
+
+    def other_holders(self, assignments: Sequence[Assignment]) -> set[str]:
+        """The UIDs of the other pods that their GPUs are reserved for."""
+        holders = {uid for each in assignments for gpu in each.gpus for uid in self.reserved.get((each.node, gpu), ())}
+        return holders - {each.pending.pod.uid for each in assignments}
 
     def emptied(self, pending: PendingPod) -> Iterator[Assignment]:
         """On each node that would suit the pod if it had no other. Raises DriverError."""

@@ -61,6 +61,11 @@ class PendingPod:
         return ADMISSION_GATE in self.pod.gates
 
     @property
+    def order(self) -> int:
+        admission = self.admission
+        return admission.order if admission else 0
+
+    @property
     def needs_nodes(self) -> bool:
         admission = self.admission
         return bool(admission and admission.needs_nodes)

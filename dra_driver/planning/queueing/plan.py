@@ -19,6 +19,7 @@ from dra_driver.planning.queueing.state import claim_key
 
 ADMISSION_SECONDS = 15  # the scheduler pauses for 10 at most between two tries
 _SPARE_SECONDS = 60  # for a reservation, after its victims' grace period
+_STEP_SECONDS = 1e-5
 EXPIRED = "kube-scheduler found it no node, or only devices that it may not have, so its turn went to the next in line"
 
 Pods = Sequence[PendingPod]
@@ -40,6 +41,8 @@ class Preemption(NamedTuple):
     cause: str
     pools: frozenset[str]
     is_dry_run: bool = False
+    waiting: Sequence[Pod] = ()
+    """The pods that the room is for."""
 
 
 @dataclass
@@ -93,14 +96,14 @@ class Decider:
         """With `reserves`, nobody else gets their GPUs meanwhile, and their gates come off a moment later."""
         state = self.forecast.state
         until = state.now + (_SPARE_SECONDS if reserves else ADMISSION_SECONDS)
-        for assignment, charges in self._granted(assignments):
+        for order, (assignment, charges) in enumerate(self._granted(assignments)):
             pending = assignment.pending
             namespace = pending.pod.namespace
             admission = self._admission(pending, states.ADMITTED, charges=charges, until=until)
             if reserves:
                 place = {"node": assignment.node, "gpus": _gpus_on(assignment.node, assignments), "since": state.now}
-                self.decide(pending, admission.model_copy(update=place))
-                self.forecast.reserve(pending.pod.uid, assignment.node, assignment.gpus)
+                self.decide(pending, admission.model_copy(update=place | {"order": order}))
+                self.forecast.reserve(pending.pod.uid, assignment.node, assignment.gpus, allocates=False)
                 continue
             is_tight = any(each.most - Counter(charges.get(each.name, {})) for each in pending.claims)
             is_steered = is_tight or self.forecast.reserved or state.teams.closed_pools(namespace)
@@ -109,10 +112,11 @@ class Decider:
 
     def reserve(self, assignments: Sequence[Assignment], victims: Sequence[Pod] = (), cause: str = "") -> None:
         """Nothing is evicted until this is stored. A `cause` means that the room comes from a preemption."""
-        now = self.forecast.state.now
+        # Later passes follow the reservations in the order in which they were made.
+        now = self.forecast.state.now + _STEP_SECONDS * len(self.plan.decisions)
         preempted = f", and {len(victims)} pod{'s are' if len(victims) > 1 else ' is'} preempted" * bool(victims)
         allocates = bool(cause) and not any(each.pending.has_extended_resources for each in assignments)
-        for assignment, charges in self._granted(assignments):
+        for order, (assignment, charges) in enumerate(self._granted(assignments)):
             admission = self._admission(
                 assignment.pending,
                 states.RESERVED,
@@ -120,6 +124,7 @@ class Decider:
                 charges=charges,
                 node=assignment.node,
                 gpus=_gpus_on(assignment.node, assignments),
+                order=order,
                 victims=tuple(each.uid for each in victims) if assignment is assignments[0] else (),
                 cause=cause,
                 allocates=allocates,
@@ -130,7 +135,7 @@ class Decider:
             ungates = len(assignments) == 1 and (allocates or assignment.pending.has_device_plugin)
             self.decide(assignment.pending, admission, ungates=ungates)
         for assignment in assignments:
-            self.forecast.reserve(assignment.pending.pod.uid, assignment.node, assignment.gpus)
+            self.forecast.reserve(assignment.pending.pod.uid, assignment.node, assignment.gpus, allocates=allocates)
         self.plan.is_hurried = True
 
     def _granted(self, assignments: Sequence[Assignment]) -> list[tuple[Assignment, dict[str, dict[str, int]]]]:
@@ -151,16 +156,24 @@ class Decider:
             for each in assignments
         ]
 
-    def evict(self, victims: Sequence[Pod], cause: str, *, is_dry_run: bool = False) -> None:
+    def evict(
+        self, victims: Sequence[Pod], cause: str, *, is_dry_run: bool = False, waiting: Sequence[Pod] = ()
+    ) -> None:
         if running := [each for each in victims if not each.is_terminating]:
             pools = frozenset(pool for each in running for pool in self.tenants.victim(each).pools)
-            self.plan.preemptions.append(Preemption(running, cause, pools, is_dry_run))
+            self.plan.preemptions.append(Preemption(running, cause, pools, is_dry_run, waiting))
 
     def expire(self, pods: Pods) -> None:
         for each in pods:
             admission = self._admission(each, states.EXPIRED, message=EXPIRED)
             counted = {"expirations": admission.expirations + 1, "expired_at": self.forecast.state.now}
             self.decide(each, admission.model_copy(update=counted), ungates=len(pods) == 1)
+
+    def wait_a_moment(self, assignments: Sequence[Assignment]) -> None:
+        """For another pod's reservation to end. No pod behind them gets their GPUs meanwhile."""
+        for each in assignments:
+            self.forecast.reserve(each.pending.pod.uid, each.node, each.gpus, allocates=True)
+        self.wait_for([each.pending for each in assignments], Misfit(is_reserved=True))
 
     def wait_for(self, pods: Pods, misfit: Misfit) -> None:
         if misfit.is_reserved:
@@ -232,5 +245,5 @@ class Decider:
 
 
 def _gpus_on(node: str, assignments: Sequence[Assignment]) -> tuple[str, ...]:
-    """A gang's pods have theirs in common, since the scheduler may take them in any order."""
+    """A gang's pods have theirs in common, since the scheduler may take those that are alike in any order."""
     return tuple(sorted({gpu for each in assignments if each.node == node for gpu in each.gpus}))

@@ -1,20 +1,22 @@
 """One pass over the pods that wait for GPUs: which are admitted, which preempt, and why the others wait."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from dra_driver.model.api.teams import admission as states
 from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import names_a_partition
+from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.admitted import freed_gpus, stays_admitted, stays_reserved
+from dra_driver.planning.queueing.admitted import freed_gpus, stays_reserved, still_admitted
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
-from dra_driver.planning.queueing.pending import PendingPod, PendingPods, largest_first, rank
+from dra_driver.planning.queueing.pending import PendingPod, PendingPods, rank
 from dra_driver.planning.queueing.plan import ADMISSION_SECONDS, EXPIRED, Decider, Pods, QueuePlan
 from dra_driver.planning.queueing.preemption.room import PreemptionPlan, make_room, why_no_preemption
 from dra_driver.planning.queueing.preemption.victims import Tenants, pods_of
@@ -60,17 +62,13 @@ class _Pass:
             done = {"state": states.ADMITTED, "message": "", "gpus": (), "victims": ()}
             admission = each.admission.model_copy(update=done) if each.admission and each.admission.is_active else None
             self._decider.decide(each, admission, ungates=True)
-        line = []
-        reserved = []
-        rivals = sum(not (each.is_gated or (each.admission and each.admission.is_active)) for each in self._pending)
-        for each in self._pending:
-            admission = each.admission
-            if admission and admission.state == states.RESERVED:
-                reserved.append(each)
-            elif admission and admission.is_active and stays_admitted(self._decider, each, admission, rivals):
-                self._unready.discard(each.pod.uid)
-            else:
-                line.append(each)
+        active = [each for each in self._pending if each.admission and each.admission.is_active]
+        reserved = [each for each in active if each.admission and each.admission.state == states.RESERVED]
+        admitted = [each for each in active if each.admission and each.admission.state == states.ADMITTED]
+        rivals = sum(not each.is_gated for each in {*self._pending} - {*active})
+        staying = still_admitted(self._decider, admitted, rivals)
+        self._unready -= {each.pod.uid for each in staying}
+        line = [*{*self._pending} - {*reserved, *staying}]
         held_groups = set()
         reservations = _by_reservation(reserved)
         freed = freed_gpus(self._state, reservations)
@@ -261,23 +259,35 @@ class _Pass:
             self._decider.evict(victims, outcome.cause, is_dry_run=True)
             nodes = ", ".join(sorted({each.assignment.node for each in outcome.rooms}))
             return f"it would preempt {len(victims)} pod{'s' * (len(victims) > 1)} on {nodes}, but for dryRun"
+        self._take_room(outcome, victims, misfit)
+        return None
+
+    def _take_room(self, outcome: PreemptionPlan, victims: Sequence[Pod], misfit: Misfit) -> None:
+        forecast = self._forecast
+        decider = self._decider
         assignments = [each.assignment for each in outcome.rooms]
-        is_free = all(self._forecast.later(it.node) is self._forecast.nodes[it.node] for it in assignments)
-        self._forecast.adopt(outcome.forecast)
+        pods = [each.pending for each in assignments]
+        is_free = all(forecast.later(each.node) is forecast.nodes[each.node] for each in assignments)
         # Amounts add up in any order, so a share can have what is left beside another pod's reservation.
         is_beside = misfit.is_reserved and all(
             it.consumed and not names_a_partition(it.device.name) for each in assignments for it in each.devices
         )
-        if victims or (is_beside and not outcome.is_dry_run):
-            self._decider.reserve(assignments, victims, outcome.cause)
+        # Where the controller allocates, the webhook refuses the scheduler, so the two never share a GPU.
+        holders = forecast.other_holders(assignments)
+        of_the_scheduler = holders & forecast.for_the_scheduler
+        if of_the_scheduler and (victims or not is_beside or holders != of_the_scheduler):
+            decider.wait_a_moment(assignments)
+            return
+        forecast.adopt(outcome.forecast)
+        if victims or is_beside:
+            decider.reserve(assignments, victims, "" if of_the_scheduler else outcome.cause)
         elif misfit.is_reserved:
-            self._decider.wait_for(pods, misfit)
-        elif is_free and len(pods) > 1:
+            decider.wait_for(pods, misfit)
+        elif is_free and len(pods) > 1 and not holders:
             # The search has come upon places for a group that its own tries had missed.
-            self._decider.reserve(assignments)
+            decider.reserve(assignments)
         else:
-            self._decider.wait(pods, states.BLOCKED, "it waits for pods that are ending")
-        return None
+            decider.wait(pods, states.BLOCKED, "it waits for pods that are ending")
 
 
 def _rank_of(pods: Pods) -> tuple[Any, ...]:
@@ -285,8 +295,8 @@ def _rank_of(pods: Pods) -> tuple[Any, ...]:
 
 
 def _by_reservation(pods: Pods) -> list[Pods]:
-    """A gang's pods have theirs from one moment."""
+    """The oldest first, since a later one may count on its victims. A gang's pods have theirs from one moment."""
     found = defaultdict(list)
     for each in pods:
         found[each.admission.since if each.admission else 0, each.pod.group or each.pod.uid].append(each)
-    return [*map(largest_first, found.values())]
+    return [sorted(found[key], key=lambda each: each.order) for key in sorted(found, key=itemgetter(0))]

@@ -41,6 +41,8 @@ class Admission(Published):
     node: str = ""
     gpus: tuple[str, ...] = ()
     """Of that node. They are reserved for the pod."""
+    order: int = 0
+    """Its place among the pods of its group. They fit if they take their devices in this order."""
     victims: tuple[str, ...] = ()
     """The UIDs of the pods that make room for it."""
     cause: str = ""

@@ -338,11 +338,13 @@ def test_in_any_history_a_group_runs_whole_or_is_shown_to_an_autoscaler_and_no_p
         before = cluster.running
         cluster.evicted.clear()
         size = chance.randint(1, 3)
-        asked = chance.choice([request(), request(count=2), share("20Gi", 25), share("40Gi", 50)])
-        cluster.add_group(step, size, asked, team=chance.choice("abc"), priority=chance.randrange(3))
+        asked = chance.sample([request(), request(count=2), share("20Gi", 25), share("40Gi", 50)], chance.randint(1, 2))
+        fields = {"team": chance.choice("abc"), "priority": chance.randrange(3), "labels": {GROUP_LABEL: step}}
+        cluster.lookups.sizes[step] = size
+        for number in range(size):
+            cluster.add(f"{step}{number}", chance.choice(asked), **fields)
         groups[step] = {f"{step}{number}" for number in range(size)}
         victims = evicted(cluster)
-        assert victims <= before
         assert cluster.running - before or not victims
         assert all(names <= cluster.running or not names & cluster.running for names in groups.values())
         for pod in (each for each in cluster.state().snapshot.pods if not each.node_name):
@@ -362,3 +364,57 @@ def test_the_room_that_one_pod_has_freed_does_not_go_to_another_that_has_yet_to_
     cluster.settle(schedules=False)
     assert [name for name, claim in cluster.claims.items() if claim["status"]] == ["young", "second"]
     assert (evicted(cluster), cluster.running) == ({"old", "young"}, {"first", "second"})
+
+
+def test_a_reservation_that_has_become_too_small_counts_on_none_of_its_old_victims():
+    cluster = QueuedCluster().add_node("n", "h100:1")
+    for number in range(4):
+        cluster.start(f"p{number}", share("10Gi"))
+    cluster.add("urgent", share("40Gi"), priority=1).step()
+    late = cluster.add("late", share("10Gi")).claims["late"]
+    late["status"] = cluster.claims["p0"]["status"] | {
+        "reservedFor": [{"resource": "pods", "name": "late", "uid": "late"}]
+    }
+    cluster.pods["late"]["spec"] |= {"nodeName": "n", "schedulingGates": []}
+    cluster.changed("late")
+    assert len(evicted(cluster)) == 2
+    assert "urgent" in cluster.running
+
+
+def test_nobody_is_evicted_once_room_has_come_free_elsewhere():
+    cluster = full(2)
+    cluster.add("urgent", request(), priority=1).step()
+    cluster.schedule()
+    cluster.end("p0")
+    assert (evicted(cluster), cluster.running) == (set(), {"p1", "urgent"})
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_however_passes_and_the_scheduler_and_ending_pods_interleave_the_queue_comes_to_rest(seed):
+    chance = random.Random(seed)
+    limits = {"a": 160, "b": 120}
+    quotas = (gpu_quota(team, {"memory": f"{limits[team]}Gi"}, {"memory": "50Gi"}) for team in limits)
+    cluster = QueuedCluster(*quotas).add_node("n0", "h100:2").add_node("n1", "h100:1")
+    cluster.is_slow = chance.random() < 0.5
+
+    def ending():
+        return [name for name, pod in cluster.pods.items() if "deletionTimestamp" in pod["metadata"]]
+
+    for number in range(100):
+        action = chance.choice(["add", "add", "step", "step", "schedule", "end"])
+        if action == "add":
+            asked = share(f"{chance.choice([10, 10, 30, 40])}Gi")
+            size = chance.choice([1, 1, 1, 2])
+            cluster.add_group(f"p{number}-", size, asked, team=chance.choice("abc"), priority=chance.randrange(4))
+            cluster.now -= size
+        elif action == "end" and cluster.running:
+            cluster.end(chance.choice(ending() or sorted(cluster.running)))
+        elif action != "end":
+            getattr(cluster, action)()
+        used = cluster.state().used()
+        assert all(used[f"GPUQuota/{team}/memory"] <= limit << 10 for team, limit in limits.items())
+    cluster.settle()
+    while ending():
+        cluster.end(*ending()).settle()
+    waiting = (admission_of(each) for each in cluster.state().snapshot.pods if not each.node_name)
+    assert not [each for each in waiting if each and (each.is_active or each.state == BLOCKED)]

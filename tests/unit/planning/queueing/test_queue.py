@@ -17,6 +17,7 @@ from tests.support.quotas import resource_quota
 from tests.support.teams import gpu_quota
 
 MEMORY = "GPUQuota/a/memory"
+AN_H100 = [{"cel": {"expression": "device.attributes['gpu.nvidia.com'].productName.contains('H100')"}}]
 
 
 def limited(limit, models="h100:4", modes=None, **spec):
@@ -190,14 +191,30 @@ def test_the_one_node_that_suits_a_member_of_a_group_goes_to_it(need, demanding)
     for name in ("second", "third"):
         cluster.add_node(name, "l4:1", preemption=None).nodes[-1]["status"]["allocatable"] = {"cpu": "8"}
     cluster.lookups.sizes = {"g": 3}
-    h100 = [{"cel": {"expression": "device.attributes['gpu.nvidia.com'].productName.contains('H100')"}}]
     for number in range(3):
-        asked = request(selectors=h100) if (number, need) == (demanding, "model") else request()
+        asked = request(selectors=AN_H100) if (number, need) == (demanding, "model") else request()
         cpu = 32 if (number, need) == (demanding, "cpu") else 1
         cluster.add(f"g{number}", asked, cpu=cpu, labels={GROUP_LABEL: "g"})
     cluster.settle(schedules=False)
     nodes = {each.name: admission_of(each).node for each in cluster.state().snapshot.pods}
     assert (nodes[f"g{demanding}"], set(nodes.values())) == ("n", {"n", "second", "third"})
+
+
+def test_unlike_members_on_one_node_get_their_gpus_in_the_order_that_was_planned():
+    """The scheduler would give the first member the first GPU, which is the only one for the second."""
+    cluster = limited({"compute": 900}, "h100:1,l4:1")
+    cluster.start("gone", request()).start("stays", share("1Gi")).end("gone").lookups.sizes = {"g": 2}
+    cluster.add("g0", share("9Gi"), labels={GROUP_LABEL: "g"})
+    cluster.add("g1", request(), labels={GROUP_LABEL: "g"}).settle()
+    assert cluster.running == {"stays", "g0", "g1"}
+
+
+def test_a_member_that_needs_one_model_goes_first_on_a_node_with_several():
+    cluster = limited({"compute": 900}, "h100:1,l4:1")
+    cluster.lookups.sizes = {"g": 2}
+    cluster.add("g0", request(), labels={GROUP_LABEL: "g"})
+    cluster.add("g1", request(selectors=AN_H100), labels={GROUP_LABEL: "g"}).settle()
+    assert cluster.running == {"g0", "g1"}
 
 
 def test_a_group_that_must_be_on_one_node_finds_one():
