@@ -5,49 +5,30 @@ import re
 import shutil
 import socket
 import ssl
-import subprocess
-import sys
-from base64 import b64decode, b64encode
-from contextlib import ExitStack, contextmanager, suppress
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import urllib3
 
-from dra_driver.controller.cache.cluster import trimmed_pod
-from dra_driver.kube.api import CLAIMS, CLASSES, DEVICES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
-from dra_driver.model.api.teams.admission import (
-    ADMISSION_ANNOTATION,
-    ADMISSION_GATE,
-    COUNTED_LABEL,
-    POD_GROUP,
-    Admission,
-)
+from dra_driver.kube.api import CLASSES, NODES, POOLS, RESOURCE_API, SLICES, WEBHOOKS, Api, namespaced
 from dra_driver.model.common.names import MEMORY_QUOTA, TRANSLATE_LABEL
-from dra_driver.planning.queueing.gate import status_patch_for
-from dra_driver.planning.queueing.pending import PendingPod
-from dra_driver.planning.slices.withholding import OfferedModes
-from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.webhooks.claim_review import QUOTA_CHECKED
 from dra_driver.planning.webhooks.validation import check_manifest
 from dra_driver.sandbox.binaries import KUBERNETES_VERSION
 from dra_driver.sandbox.control_plane import free_port
-from dra_driver.sandbox.preview import idle_views
 from dra_driver.system.serving.certificates import Credentials, issue
-from tests.support import dra_driver, eventually, gpus, helm
+from tests.support import dra_driver, eventually, helm
+from tests.support.chart_controller import SECRET, TWO_ERRORS, allocating
 from tests.support.cluster import refusal
 from tests.support.dialects import SAMPLES, hami, pod
 from tests.support.helm import NAME, NAMESPACE
-from tests.support.manifests import DRIVER, ask, claim, gpu_config, mps, opaque, pool, request, share, template
+from tests.support.manifests import DRIVER, ask, claim, mps, opaque, pool, request, share, template
 from tests.support.quotas import devices_of, resource_quota
-from tests.support.teams import gpu_quota, job, status, told, unschedulable
 
 HOST = f"{NAME}-webhook.{NAMESPACE}.svc"
-SECRET = namespaced("/api/v1", NAMESPACE, "secrets", f"{NAME}-tls")
-TWO_ERRORS = [opaque(gpu_config({"strategy": "mps"})), opaque(mps(threads=150))]
 BAD_CLAIM = claim("bad", [request()], TWO_ERRORS)
-# It must get past a webhook that fails closed, to be refused by one that fails open.
-PROBE = claim("bad", [share("1Gi")], TWO_ERRORS)
+VFIO = {"deviceClassName": "vfio.gpu.nvidia.com"}
 
 
 def device_class(config):
@@ -57,69 +38,6 @@ def device_class(config):
         "metadata": {"name": "c"},
         "spec": {"config": config},
     }
-
-
-class Release:
-    def __init__(self, cluster, log):
-        self.cluster, self.log = cluster, log
-        self.values = {"webhook": {"servicePort": free_port()}}
-        cluster.api.request("POST", NODES, {"metadata": {"name": "node"}})
-        self.install()
-
-    def install(self):
-        cluster = self.cluster
-        helm.install(cluster, self.values)
-        service = cluster.api.get(namespaced("/api/v1", NAMESPACE, "services", f"{NAME}-webhook"))["spec"]
-        self.address = service["clusterIP"]
-        self.service_port = service["ports"][0]["port"]
-        self.kubeconfig = cluster.kubeconfig_for(helm.pod_token(cluster, "controller", "node"))
-
-    @contextmanager
-    def controller(self, port=None, values=None):
-        """As the Deployment would run it, but on the Service's own address, in kube-proxy's place."""
-        (container,) = helm.objects(values)["Deployment", "controller"]["spec"]["template"]["spec"]["containers"]
-        port = port or self.service_port
-        local = [f"--kubeconfig={self.kubeconfig}", f"--namespace={NAMESPACE}", f"--address={self.address}"]
-        command = [sys.executable, "-m", "dra_driver", *container["args"], *local, f"--port={port}"]
-        command += [f"--probe-port={free_port()}", "--metrics-port=0"]
-        with self.log.open("a") as log, subprocess.Popen(command, stderr=log) as process:
-            try:
-                yield port
-            finally:
-                process.terminate()
-        assert process.returncode == 0
-
-    def create(self, manifest):
-        return self.cluster.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(manifest), check=False)
-
-    def refuses(self):
-        return "denied the request" in self.create(PROBE).stderr
-
-    def trusted(self):
-        client = self.cluster.api.get(f"{WEBHOOKS}/{NAME}-webhook")["webhooks"][0]["clientConfig"]
-        return b64decode(client.get("caBundle", "")).decode()
-
-    def served(self, port):
-        with suppress(OSError):
-            return ssl.get_server_certificate((self.address, port), timeout=10)
-
-    def store(self, credentials, path=SECRET):
-        values = {"tls.crt": credentials.certificate, "tls.key": credentials.key, "ca.crt": credentials.trusted}
-        self.cluster.api.request("PATCH", path, {"data": {key: b64encode(v).decode() for key, v in values.items()}})
-
-
-@pytest.fixture(scope="module")
-def release(cluster, tmp_path_factory):
-    return Release(cluster, tmp_path_factory.mktemp("controllers") / "log")
-
-
-VFIO = {"deviceClassName": "vfio.gpu.nvidia.com"}
-
-
-@pytest.mark.parametrize("verb", ["list", "watch"])
-def test_the_controller_may_follow_device_taint_rules(release, verb):
-    asked = release.cluster.kubectl("auth", "can-i", verb, "devicetaintrules", f"--kubeconfig={release.kubeconfig}")
-    assert asked.stdout.strip() == "yes"
 
 
 def test_refuses_and_warns_in_the_words_of_validate(release):
@@ -241,13 +159,6 @@ def test_a_deleted_secret_is_made_again_with_the_same_certificate_and_helm_still
     assert cluster.api.get(SECRET)["data"] == issued
 
 
-def allocating(name, driver=DRIVER):
-    """A dry run of what the scheduler would write."""
-    result = {"request": "gpu", "driver": driver, "pool": f"node/{DRIVER}", "device": "gpu-0"}
-    path = namespaced(RESOURCE_API, "default", "resourceclaims", name)
-    return "PATCH", f"{path}/status", {"status": {"allocation": {"devices": {"results": [result]}}}}, {"dryRun": "All"}
-
-
 def test_renamed_resources_reach_the_webhook_the_quota_policy_and_convert(release):
     cluster = release.cluster
     values = {"translate": {"resourceNames": {"example.com/vram": "nvidia.com/gpumem"}, "replicas": 2}}
@@ -342,111 +253,6 @@ def test_the_pools_of_the_values_are_made_changed_and_removed_with_their_classes
         helm.install(release.cluster, release.values)
         release.cluster.kubectl("delete", "gpupool", "mine")
         eventually(lambda: not specs() and not classes())
-
-
-def test_two_replicas_elect_one_leader_with_rights_to_no_other_lease(release):
-    api, leases = release.cluster.api, namespaced("/apis/coordination.k8s.io/v1", NAMESPACE, "leases")
-    lease, values = f"{leases}/{NAME}-controller", {"webhook": {"enabled": False}}
-
-    def elections():
-        return release.log.read_text().count("became the leader")
-
-    release.cluster.kubectl("delete", "leases", "--all", "-n", NAMESPACE)
-    release.log.write_text("")
-    release.cluster.apply(pool(name="evicting", overrunPolicy="Evict"))
-    with ExitStack() as first:
-        first.enter_context(release.controller(values=values))
-        holder = eventually(lambda: api.find(lease))["spec"]["holderIdentity"]
-        with release.controller(values=values):
-            renewals = set()
-            eventually(lambda: renewals.add(api.get(lease)["spec"]["renewTime"]) or len(renewals) > 3)
-            assert (api.get(lease)["spec"]["holderIdentity"], elections()) == (holder, 1)
-            first.close()
-            api.request("PATCH", lease, {"spec": {"leaseDurationSeconds": 1}})
-            eventually(lambda: api.get(lease)["spec"]["holderIdentity"] != holder and elections() == 2)
-            release.cluster.kubectl("delete", "gpupool", "evicting")
-            eventually(lambda: "evicting" not in str(api.get(CLASSES)))
-    controller, other = Api(release.kubeconfig), {"metadata": {"name": "other"}}
-    for attempt in [("POST", leases, other), ("PUT", f"{leases}/other", other), ("DELETE", lease), ("GET", leases)]:
-        assert "forbidden" in refusal(controller, *attempt)
-
-
-def test_the_charts_account_can_admit_preempt_and_hand_over_and_the_lead_passes_on_at_once(release):
-    """The node has slices and GPUDevices, and no kubelet."""
-    cluster, api = release.cluster, release.cluster.api
-    pods = namespaced("/api/v1", "default", "pods")
-    lease = namespaced("/apis/coordination.k8s.io/v1", NAMESPACE, "leases", f"{NAME}-controller")
-    values = {"controller": {"mayEvict": True}}
-    helm.install(cluster, release.values | values)
-    size = {"cpu": "8", "memory": "8Gi", "pods": "99"}
-    node = api.request("PATCH", f"{NODES}/node/status", {"status": {"allocatable": size}})
-    api.request("PATCH", f"{NODES}/node", {"spec": {"taints": None}})
-    (view,) = idle_views(gpus.states("l4:1"), {}, gpus.pools(["Whole"]))
-    device = device_status(view, (), OfferedModes(view.policy), NodeFacts("node", DRIVER), {}, None)
-    for write in plan_device_writes([device], [], node["metadata"]).requests(DEVICES):
-        api.request(*write)
-    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
-    preempting = pool(["Whole"], preemption={"enabled": True, "minRuntime": "0s"})
-    published = gpus.slices("l4:1", KUBERNETES_VERSION, "none", ["Whole"])
-    cluster.apply(high, preempting, gpu_quota("default", {"compute": 900}), *published)
-    cluster.kubectl("delete", "leases", "--all", "-n", NAMESPACE)
-    cluster.apply(*job("first", request()))
-    with release.controller(values=values):
-        eventually(lambda: "nodeName" in api.get(f"{pods}/first")["spec"])
-        cluster.apply(*job("urgent", request(), "high", {"scheduling.x-k8s.io/pod-group": "alone"}))
-        eventually(lambda: told(cluster, "GPUPreempted"))
-        eventually(
-            lambda: any(
-                it["metadata"].get("labels", {}).get(COUNTED_LABEL, "").isdigit() for it in api.get(CLAIMS)["items"]
-            )
-        )
-        cluster.kubectl("delete", "pod", "first", "--force", "--ignore-not-found")
-        eventually(lambda: "nodeName" in api.get(f"{pods}/urgent")["spec"])
-        assert eventually(lambda: status(cluster, "default")["used"]["compute"]) == 100
-    assert api.get(lease)["spec"]["leaseDurationSeconds"] == 5
-    assert "forbidden" not in release.log.read_text().rpartition("became the leader")[2]
-
-    controller, (held,) = Api(release.kubeconfig), api.get(CLAIMS)["items"]
-    cluster.kubectl("delete", "gpuquota", "default")
-    cluster.apply(claim("free", [request()]))
-    path = namespaced(RESOURCE_API, "default", "resourceclaims", held["metadata"]["name"])
-    touch = {"metadata": {"annotations": {"gpu.dra-driver.dev/requeued-at": "now"}}}
-    eventually(lambda: not refusal(controller, *allocating("free")))
-    assert not refusal(controller, "PATCH", f"{CLASSES}/{DRIVER}", touch, {"dryRun": "All"})
-    for attempt in (
-        allocating("free", "nic.example.com"),
-        ("PATCH", f"{path}/status", {"status": {"reservedFor": None}}),
-        ("PATCH", path, {"metadata": {"finalizers": None}}),
-        ("PATCH", f"{CLASSES}/{DRIVER}", touch | {"spec": {"selectors": None}}),
-    ):
-        assert "the controller may" in refusal(controller, *attempt)
-    cluster.kubectl("delete", "pods,resourceclaimtemplates,resourceslices,gpudevices,gpupools", "--all", "--force")
-    cluster.kubectl("delete", "resourceclaims", "--all")
-    helm.install(cluster, release.values)
-
-
-def test_the_controller_can_say_only_why_a_pod_with_its_gate_is_not_scheduled(release):
-    cluster, controller = release.cluster, Api(release.kubeconfig)
-    for name, gate in (("ours", ADMISSION_GATE), ("theirs", "example.com/gate")):
-        cluster.apply(pod(name=name, schedulingGates=[{"name": gate}]))
-    path = namespaced("/api/v1", "default", "pods")
-
-    def as_sent(name):
-        cached = trimmed_pod(cluster.api.get(f"{path}/{name}"))
-        annotations = {ADMISSION_ANNOTATION: Admission(uid=cached.pod.uid, state=POD_GROUP, since=1).text}
-        return status_patch_for(PendingPod(cached.pod._replace(annotations=annotations), ()), cached.conditions)
-
-    assert not refusal(controller, "PATCH", f"{path}/ours/status", as_sent("ours"))
-    assert unschedulable(cluster) & {"ours", "theirs"} == {"ours"}
-    for name, patch in (
-        ("theirs", as_sent("theirs")),
-        ("ours", {"status": {"phase": "Failed"}}),
-        ("ours", {"status": {"podIP": "127.0.0.1"}}),
-        ("ours", {"status": {"conditions": [{"type": "PodScheduled", "status": "True"}]}}),
-        ("ours", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
-    ):
-        assert "the controller may only say why" in refusal(controller, "PATCH", f"{path}/{name}/status", patch)
-    cluster.kubectl("delete", "pods", "ours", "theirs")
 
 
 def test_serves_and_follows_a_certificate_that_someone_else_issues(release):

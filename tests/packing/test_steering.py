@@ -14,7 +14,8 @@ from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.reconcilers.steering import Steering
 from dra_driver.kube.api import DEVICES, POOLS, Api
 from dra_driver.model.common.names import STEER_LABEL
-from dra_driver.planning.scheduling.scoring.gate import GATE, is_gated, preferred_node
+from dra_driver.model.kube.scheduling_gates import gates_of
+from dra_driver.planning.scheduling.scoring.gate import GATE, preferred_node
 from dra_driver.system.concurrency.workers import supervise
 from tests.support import dra_driver, eventually
 from tests.support.clock import FakeClock
@@ -129,7 +130,7 @@ def test_no_pod_stays_gated_when_the_controller_has_been_away(cluster):
     finally:
         cluster.start_controller(command)
     cluster.running(2)
-    eventually(lambda: not is_gated(named(cluster, "orphan")))  # whose claim never comes
+    eventually(lambda: {"name": GATE} not in gates_of(named(cluster, "orphan")))  # whose claim never comes
 
 
 def test_nothing_is_gated_without_a_placement(cluster):

@@ -70,7 +70,7 @@ class Preemptor:
             )
             try:
                 if all(each.get("enabled") and not each.get("dryRun") for each in specs):
-                    still_waits = partial(self._still_waits, preemption.waiting[0])
+                    still_waits = partial(self._still_waits, preemption.preemptor)
                     self._evictor.evict(preemption.victims, _REASON, preemption.cause, self._note, still_waits)
             except EvictionError as error:
                 failure = str(error), self._api.clock.monotonic() + _SPARED_SECONDS

@@ -12,7 +12,7 @@ from dra_driver.planning.queueing.plan import Decider, Pods
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
 
-_BACKLOG_SECONDS = 120  # for a pod that the scheduler has not looked at
+BACKLOG_SECONDS = 120  # for a pod that the scheduler has not looked at
 _SETTLE_SECONDS = 0.3  # by then, each replica's webhook knows of a reservation
 _RIVAL_SECONDS = 0.02  # for the scheduler to try one pod
 _MOST_RIVALS = 500
@@ -43,7 +43,7 @@ def _stays_admitted(decider: Decider, pending: PendingPod, admission: Admission,
     now = forecast.state.now
     pod = pending.pod
     has_verdict = pod.is_unschedulable or pod.has_scheduler_error
-    if now > admission.until + (0 if has_verdict else _BACKLOG_SECONDS):
+    if now > admission.until + (0 if has_verdict else BACKLOG_SECONDS):
         decider.expire([pending])
         return True
     with decider.reporting([pending]):
@@ -98,7 +98,7 @@ def stays_reserved(decider: Decider, pods: Pods, unready: Set[str], freed: Set[_
         if not _promise(forecast, pods, admissions, victims):
             return False
         if not has_room and all(_may_evict(each, is_settled=is_settled) for each in pods):
-            decider.evict(victims, first.cause, waiting=[each.pod for each in pods])
+            decider.evict(victims, first.cause, pods[0].pod)
         decider.plan.waiting += pods
     return True
 

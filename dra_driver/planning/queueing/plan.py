@@ -40,9 +40,9 @@ class Preemption(NamedTuple):
     victims: Sequence[Pod]
     cause: str
     pools: frozenset[str]
+    preemptor: Pod
+    """The pod that the room is for, or the first of its group."""
     is_dry_run: bool = False
-    waiting: Sequence[Pod] = ()
-    """The pods that the room is for."""
 
 
 @dataclass
@@ -156,12 +156,10 @@ class Decider:
             for each in assignments
         ]
 
-    def evict(
-        self, victims: Sequence[Pod], cause: str, *, is_dry_run: bool = False, waiting: Sequence[Pod] = ()
-    ) -> None:
+    def evict(self, victims: Sequence[Pod], cause: str, preemptor: Pod, *, is_dry_run: bool = False) -> None:
         if running := [each for each in victims if not each.is_terminating]:
             pools = frozenset(pool for each in running for pool in self.tenants.victim(each).pools)
-            self.plan.preemptions.append(Preemption(running, cause, pools, is_dry_run, waiting))
+            self.plan.preemptions.append(Preemption(running, cause, pools, preemptor, is_dry_run))
 
     def expire(self, pods: Pods) -> None:
         for each in pods:

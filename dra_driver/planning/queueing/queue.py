@@ -99,9 +99,9 @@ class _Pass:
         borrowing = defaultdict[tuple[Quota, ...], deque[Pods]](deque)
         for unit in units:
             ahead = borrowing[self._teams.teams_of(unit[0].pod.namespace)]
-            is_guaranteed = self._is_guaranteed(unit)
+            may_pass = ahead and self._is_guaranteed(unit)
             # Those of its team that would borrow, and have no room, do not cost it its turn.
-            while is_guaranteed and ahead and not self._has_room(ahead[0]):
+            while may_pass and ahead and not self._has_room(ahead[0]):
                 yield ahead.popleft()
             if not ahead and self._is_guaranteed(unit):
                 yield unit
@@ -256,7 +256,7 @@ class _Pass:
             return f"it preempts no pod, since {outcome}"
         victims = pods_of([victim for each in outcome.rooms for victim in each.victims])
         if victims and outcome.is_dry_run:
-            self._decider.evict(victims, outcome.cause, is_dry_run=True)
+            self._decider.evict(victims, outcome.cause, pods[0].pod, is_dry_run=True)
             nodes = ", ".join(sorted({each.assignment.node for each in outcome.rooms}))
             return f"it would preempt {len(victims)} pod{'s' * (len(victims) > 1)} on {nodes}, but for dryRun"
         self._take_room(outcome, victims, misfit)

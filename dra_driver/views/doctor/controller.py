@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dra_driver.model.api.teams.admission import ADMISSION_GATE, admission_of
 from dra_driver.model.common.errors import some
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.queueing.admitted import BACKLOG_SECONDS
 from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.views import text
 from dra_driver.views.doctor.findings import ClusterState, Finding
 from dra_driver.views.why.components import is_overdue
 
 _TOPIC = "Controller"
-_PATIENCE_SECONDS = 120  # an admission lasts that much longer while the scheduler has a backlog
 
 
 def of_controller(state: ClusterState) -> Iterator[Finding]:
@@ -39,5 +39,5 @@ def _awaits_a_decision(pod: Pod, state: ClusterState) -> bool:
     if set(pod.gates) - {GATE} != {ADMISSION_GATE}:
         return False
     if admission := admission_of(pod):
-        return bool(admission.is_active and state.now and state.now.timestamp() > admission.until + _PATIENCE_SECONDS)
+        return bool(admission.is_active and state.now and state.now.timestamp() > admission.until + BACKLOG_SECONDS)
     return not any(it.missing or (it.claim and it.claim.is_terminating) for it in state.snapshot.claims_of(pod))

@@ -75,14 +75,14 @@ def make_room(forecast: Forecast, pods: Sequence[PendingPod], tenants: Tenants) 
             else:
                 plan = PreemptionPlan(trial, rooms, _cause(forecast, rooms[0], reclaims=reclaims), is_dry_run)
                 rules = VictimRules(forecast, pods[0].pod, tenants, reclaims, is_dry_run)
-                return _without_needless(plan, rules) if len(pods) > 1 else plan
+                return _with_fewer_victims(plan, rules) if len(pods) > 1 else plan
             obstacles = spared if is_dry_run or not obstacles else obstacles
     if obstacles:
         return "the pods in its way " + ", or ".join(sorted(obstacles))
     return "no node with a pool that allows it would then meet all of its requests and constraints"
 
 
-def _without_needless(plan: PreemptionPlan, rules: VictimRules) -> PreemptionPlan:
+def _with_fewer_victims(plan: PreemptionPlan, rules: VictimRules) -> PreemptionPlan:
     """A later pod's victims may make room for the earlier pods of its group too. The dearest are spared first."""
     victims = [victim for room in plan.rooms for victim in room.victims]
     for victim in sorted(victims, key=lambda each: rules.cost([each]), reverse=True)[:_MOST_SPARED]:

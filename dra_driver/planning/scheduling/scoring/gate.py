@@ -17,10 +17,6 @@ WEIGHTS = (100, 33, 11, 4, 1)
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-def is_gated(pod: Object) -> bool:
-    return {"name": GATE} in gates_of(pod)
-
-
 def may_steer(pod: Object) -> bool:
     """Not one that has its node, waits for someone else, or has preferences that ours would outweigh."""
     spec = pod["spec"]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_driver.model.kube.scheduling_gates import gates_of
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.order import next_order
 from dra_driver.planning.scheduling.scoring.policies import POLICIES as DRIVERS
@@ -143,7 +144,7 @@ def test_an_order_sorts_the_gpus_with_room_and_moves_no_other(room, placement):
 )
 def test_a_pod_with_plans_of_its_own_is_not_gated_or_loses_the_gate(spec):
     gated = gate.admitted({"spec": {}}, is_steering=True)
-    assert gate.is_gated(gated)
+    assert {"name": gate.GATE} in gates_of(gated)
     assert gate.admitted({"spec": spec}, is_steering=True) == {"spec": spec}
     gates = {"schedulingGates": [*gated["spec"]["schedulingGates"], *spec.get("schedulingGates", ())]}
-    assert not gate.is_gated(gate.admitted({"spec": spec | gates}, is_steering=True))
+    assert {"name": gate.GATE} not in gates_of(gate.admitted({"spec": spec | gates}, is_steering=True))
