@@ -297,6 +297,7 @@ def _reset(machine: Any) -> None:
     for gpu in machine.gpus[0 : machine.gpu_count]:
         _clear(gpu.instances, gpu.clients)
         gpu.lost = gpu.flipped_bits = gpu.recovery_action = gpu.hangs = gpu.compute_mode = gpu.time_slice = 0
+        gpu.persistence_mode = 0
         gpu.mig_mode = gpu.mig_pending = gpu.mig_pending if gpu.mig_needs_reset else gpu.mig_at_boot
 
 

@@ -90,6 +90,14 @@ bool call_await_change(struct call *call, unsigned milliseconds) {
 
 void call_wake_waiters(void) { syscall(SYS_futex, &machine->changes, FUTEX_WAKE, INT_MAX); }
 
+void call_attach(const struct sim_gpu *gpu) {
+    fcntl(state_fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_start = 1 + (gpu - machine->gpus), .l_len = 1});
+}
+
+bool call_is_attached_elsewhere(const struct sim_gpu *gpu) {
+    return byte_is_locked(state_fd, 1 + (gpu - machine->gpus));
+}
+
 bool call_outlast_hang(struct call *call, int gpu) {
     while (machine->hangs || (gpu >= 0 && gpu < SIM_MAX_GPUS && machine->gpus[gpu].hangs))
         if (!call_pause(call, POLL_MS))

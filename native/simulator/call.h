@@ -24,6 +24,9 @@ HIDDEN void call_leave(struct call *call);
 HIDDEN bool call_outlast_hang(struct call *call, int gpu); /* the machine's, and that GPU's unless it is -1 */
 HIDDEN bool call_await_change(struct call *call, unsigned milliseconds); /* or for that long */
 HIDDEN void call_wake_waiters(void);
+/* As nvml.h says, a process attaches a GPU by getting its handle. It stays attached until NVML is shut down. */
+HIDDEN void call_attach(const struct sim_gpu *gpu);
+HIDDEN bool call_is_attached_elsewhere(const struct sim_gpu *gpu);
 HIDDEN void *handle_of(const struct call *call, enum handle_kind kind, const struct sim_gpu *gpu,
                        const struct sim_instance *instance, const struct sim_compute *compute);
 HIDDEN nvmlReturn_t copy_text(char *out, unsigned size, const char *text);

@@ -47,6 +47,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     for (const struct sim_gpu *gpu = call.machine->gpus; gpu < call.machine->gpus + call.machine->gpu_count; gpu++)
         if (gpu_is_visible(gpu) && index-- == 0) {
             REQUIRE(!gpu->lost, GPU_IS_LOST);
+            call_attach(gpu);
             *device = handle_of(&call, GPU, gpu, NULL, NULL);
             return NVML_SUCCESS;
         }
@@ -72,8 +73,10 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     for (const struct sim_gpu *gpu = call.machine->gpus; gpu < call.machine->gpus + call.machine->gpu_count; gpu++) {
         if (gpu->lost && gpu_is_visible(gpu))
             status = NVML_ERROR_GPU_IS_LOST; /* it cannot be asked, and may be the one */
-        else if ((*device = find_by_uuid(&call, gpu, uuid)))
+        else if ((*device = find_by_uuid(&call, gpu, uuid))) {
+            call_attach(gpu);
             return NVML_SUCCESS;
+        }
     }
     return status;
 }

@@ -2,7 +2,7 @@
  *
  * Python reads this header with cffi, so it holds plain integers and structs only. Include <stdint.h> first.
  */
-#define SIM_FORMAT 8
+#define SIM_FORMAT 9
 #define SIM_MAX_GPUS 16
 #define SIM_MAX_PROFILES 16
 #define SIM_MAX_STARTS 8
@@ -57,8 +57,8 @@ struct sim_gpu {
     uint32_t profile_count;
     struct sim_profile profiles[SIM_MAX_PROFILES];
 
-    uint32_t mig_mode, mig_pending, compute_mode, time_slice;
-    uint32_t lost, recovery_action;
+    uint32_t mig_mode, mig_pending, compute_mode, time_slice, persistence_mode;
+    uint32_t lost, recovery_action, resets;
     uint32_t flipped_bits; /* of each word that a kernel stores */
     uint32_t hangs; /* calls on this GPU block until it is 0 */
     uint32_t mig_mode_calls, time_slice_calls;         /* attempts to set them, refused ones too */
@@ -81,7 +81,9 @@ struct sim_event {
 
 enum sim_fabric { SIM_FABRIC_READY, SIM_FABRIC_PENDING, SIM_FABRIC_FAILED };
 
-/* Each process that has NVML open keeps a shared lock on byte 0 of the file. */
+/* Each process that has NVML open keeps a shared lock on byte 0 of the file, and on byte 1 + N once it has
+ * attached GPU N.
+ */
 struct sim_machine {
     uint32_t format, gpu_count, last_serial, cuda_version;
     char driver_version[32];

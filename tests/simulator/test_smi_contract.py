@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.sandbox.models import models
 from tests.support.gpus import MIG_MODELS
 from tests.support.nvidia import smi
@@ -132,3 +134,34 @@ def test_nvidias_tool_reads_the_profiles_as_the_model_has_them(install, workspac
                 rf"ID +{profile_id} Placements? ?: \{{{','.join(map(str, starts))}\}}:{size}\n", placements
             )
     assert not shown
+
+
+def test_sets_and_shows_the_persistence_mode(install, workspace, tools):
+    install("l4:2", tools)
+    smi(workspace, "-i 1 -pm 1")
+    assert smi(workspace, "--query-gpu=persistence_mode --format=csv,noheader").stdout == "Disabled\nEnabled\n"
+
+
+def test_a_reset_needs_a_gpu_that_nothing_holds(install, workspace):
+    machine = install("h100+mig:2")
+    smi(workspace, "mig -cgi 19 -C")
+    machine.xid(0, 119)
+
+    def is_refused():
+        result = smi(workspace, "-i 0 --gpu-reset", check=False)
+        return (result.returncode, "In use by another client" in result.stdout) == (255, True)
+
+    with machine.client(0, "monitor"):
+        assert is_refused()
+    smi(workspace, "-i 0 -pm 1")
+    assert is_refused()
+    smi(workspace, "-i 0 -pm 0")
+    nvml = Nvml(DriverRoot(workspace, workspace), discover=False)
+    try:
+        nvml.discover(1)
+        assert not is_refused()
+        nvml.discover(0)
+        assert is_refused()
+    finally:
+        nvml.close()
+    assert [(gpu["health"], len(gpu["partitions"])) for gpu in machine.report()] == [("ok", 0), ("ok", 1)]

@@ -4,10 +4,13 @@
 #include <string.h>
 
 #include "../export_table.h"
+#include "../reset.h"
 
 static const char USAGE[] = "This stand-in for nvidia-smi takes [-i INDEX|UUID] and one of:\n"
                             "  -L\n"
-                            "  --query-gpu=uuid --format=csv,noheader\n"
+                            "  --query-gpu=uuid|persistence_mode --format=csv,noheader\n"
+                            "  -pm 0|1\n"
+                            "  -r | --gpu-reset\n"
                             "  -mig 0|1\n"
                             "  -c DEFAULT|PROHIBITED|EXCLUSIVE_PROCESS\n"
                             "  compute-policy -l | --set-timeslice 0..3\n"
@@ -64,6 +67,28 @@ static void show_uuid(nvmlDevice_t gpu, unsigned index) {
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
     check(nvmlDeviceGetUUID(gpu, uuid, sizeof uuid), "read the UUID");
     puts(uuid);
+}
+
+static void show_persistence_mode(nvmlDevice_t gpu, unsigned index) {
+    (void)index;
+    nvmlEnableState_t mode;
+    check(nvmlDeviceGetPersistenceMode(gpu, &mode), "read the persistence mode");
+    puts(mode ? "Enabled" : "Disabled");
+}
+
+static void set_persistence_mode(nvmlDevice_t gpu, unsigned index) {
+    unsigned mode = digit("-pm");
+    check(nvmlDeviceSetPersistenceMode(gpu, mode), "set the persistence mode");
+    printf("%s persistence mode for GPU %u.\n", mode ? "Enabled" : "Disabled", index);
+}
+
+static void reset(nvmlDevice_t gpu, unsigned index) {
+    nvmlReturn_t status = simulatorResetGpu(gpu);
+    if (status != NVML_SUCCESS) {
+        printf("The following GPUs could not be reset:\n  GPU %u: %s\n", index, nvmlErrorString(status));
+        exit(255);
+    }
+    printf("GPU %u was successfully reset.\n", index);
 }
 
 static void set_mig_mode(nvmlDevice_t gpu, unsigned index) {
@@ -181,6 +206,12 @@ static command chosen_command(void) {
         return flag("-l") ? show_time_slice : option("--set-timeslice") ? set_time_slice : NULL;
     if (flag("--query-gpu=uuid") && flag("--format=csv,noheader"))
         return show_uuid;
+    if (flag("--query-gpu=persistence_mode") && flag("--format=csv,noheader"))
+        return show_persistence_mode;
+    if (option("-pm"))
+        return set_persistence_mode;
+    if (flag("-r") || flag("--gpu-reset"))
+        return reset;
     if (flag("mig") && flag("-lgi"))
         return list_instances;
     if (flag("mig"))
