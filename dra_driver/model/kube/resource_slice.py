@@ -92,7 +92,9 @@ def parse_device(device: Object) -> tuple[Device, Identifiers]:
     attributes = dict(device.get("attributes", {}))
     names = [name for name in IDENTIFIERS if "string" in attributes.get(name, ())]
     identifiers = tuple((name, attributes.pop(name)["string"]) for name in names)
-    return _shared_device(json.dumps(device | {"attributes": attributes})), identifiers
+    # Without their times, or each fault would add copies of its GPU's devices to the caches.
+    taints = [each | {"timeAdded": None} for each in device.get("taints", ())]
+    return _shared_device(json.dumps(device | {"attributes": attributes, "taints": taints})), identifiers
 
 
 @lru_cache(maxsize=4096)

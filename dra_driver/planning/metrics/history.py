@@ -4,10 +4,21 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from dra_driver.model.api.device import Amounts, DeviceStatus, Tenancy
-from dra_driver.model.api.history import DAY, EDGES, KEPT_DAYS, PROFILE_KIND, BookedSize, Day, Subject, WorkloadHistory
+from dra_driver.model.api.history import (
+    DAY,
+    EDGES,
+    KEPT_DAYS,
+    PROFILE_KIND,
+    BookedSize,
+    Day,
+    Subject,
+    WorkloadHistory,
+    shared,
+)
 from dra_driver.model.api.usage import Observation, Reading
 from dra_driver.model.common.names import API_GROUP
 from dra_driver.model.kube.pod import Pod
@@ -77,7 +88,7 @@ def observed(
             name: max(filter(None, (getattr(it, name) for it in gpus)), default=None) for name in Amounts.model_fields
         }
         booking = all_of_it[0].booking.model_copy(update={"gpu": Amounts(**most)})
-        yield WorkloadHistory(subject=subject, seen=now, booking=booking, days=days)
+        yield WorkloadHistory(subject=subject, seen=now, booking=shared(booking), days=days)
 
 
 def _with(day: Day, observations: Sequence[Observation], seconds: int) -> Day:
@@ -109,8 +120,8 @@ def merged(ours: History, theirs: Iterable[WorkloadHistory]) -> dict[Subject, Wo
         for number in own.days.keys() & other.days.keys():
             both = own.days[number], other.days[number]
             fuller = max(both, key=lambda day: day.memory_seconds + day.compute_seconds)
-            days[number] = fuller.model_copy(update={"peak_mib": max(day.peak_mib for day in both)})
-        result[other.subject] = max(own, other, key=lambda each: each.seen).model_copy(update={"days": days})
+            days[number] = replace(fuller, peak_mib=max(day.peak_mib for day in both))
+        result[other.subject] = replace(max(own, other, key=lambda each: each.seen), days=days)
     return result
 
 
@@ -122,7 +133,7 @@ def pruned(history: History, now: int, most: int) -> dict[Subject, WorkloadHisto
         if record.seen > now - KEPT_DAYS * DAY:
             days = record.within(KEPT_DAYS * DAY, now)
             turns[record.subject.namespace] += 1
-            kept = record if len(days) == len(record.days) else record.model_copy(update={"days": days})
+            kept = record if len(days) == len(record.days) else replace(record, days=days)
             ranked.append((turns[record.subject.namespace], kept))
     return {record.subject: record for _, record in sorted(ranked, key=lambda each: each[0])[:most]}
 

@@ -129,7 +129,7 @@ def profile_status(spec: ProfileSpec, stored: Object, record: WorkloadHistory | 
         first_day = datetime.fromtimestamp(now + DAY, UTC).date().isoformat()
     if record and first_day:
         first = (date.fromisoformat(first_day) - date(1970, 1, 1)).days
-        record = record.model_copy(update={"days": {n: day for n, day in record.days.items() if n >= first}})
+        record = replace(record, days={n: day for n, day in record.days.items() if n >= first})
     return {"basis": basis} | ({"historyFrom": first_day} if first_day else {}) | _recommendation(spec, record, now)
 
 
