@@ -19,14 +19,14 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 WORKERS ?= 4
 PARALLEL_PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup
 # The suites that `make test` leaves out. Faults come last, since their many short tests even out the workers' ends.
-SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing teams benchmarks kit faults)
+SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing teams maintenance benchmarks kit faults)
 GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min=5
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -89,6 +89,10 @@ test-packing: $(VENV)/.installed-dev
 ## Quota, borrowing, preemption and pod groups, on sandboxes with the real scheduler.
 test-teams: $(VENV)/.installed-dev
 	$(PARALLEL_PYTEST) tests/teams $(PYTEST_ARGS)
+
+## Cordons, drains, remediation, pool updates, rebalancing and the bundle, on sandboxes with the real scheduler.
+test-maintenance: $(VENV)/.installed-dev
+	$(PARALLEL_PYTEST) tests/maintenance $(PYTEST_ARGS)
 
 ## The kit, built and run from its archive against the simulator.
 test-kit: $(VENV)/.installed-dev

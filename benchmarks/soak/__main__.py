@@ -19,6 +19,7 @@ from benchmarks.soak.chaos import KINDS, Chaos
 from benchmarks.soak.churn import Churn
 from benchmarks.soak.gauges import EARLY, LATE, TOLERANCE, Gauge
 from benchmarks.soak.leaks import Baseline
+from benchmarks.soak.maintenance import Administrator
 from benchmarks.soak.workloads import MODELS, MORTAL, POOLS, STEADY
 from dra_driver.sandbox.faults import NodeFaults
 from dra_driver.sandbox.processes import Processes
@@ -41,6 +42,7 @@ class Soak:
         self._allocations = Allocations(sandbox.api, paths.logs / "overbooked.log")
         self._churn = Churn(sandbox.api, list(self._journals.values()), claims, seed)
         self._chaos = Chaos(paths, kinds, seed)
+        self._administrator = Administrator(sandbox)
         self._gauges = [
             Gauge("plugin", steady.process("node")),
             Gauge("supervisor", steady.process("mps-supervisor")),
@@ -52,19 +54,19 @@ class Soak:
         """The violations. It ends at the first."""
         stop, began = threading.Event(), time.monotonic()
         self._churn.rush(self._steady)
-        with ThreadPoolExecutor(1) as thread:
-            chaos = thread.submit(self._chaos.run, stop)
-            chaos.add_done_callback(lambda _: chaos.exception() and stop.set())
+        with ThreadPoolExecutor(2) as threads:
+            helpers = [threads.submit(each.run, stop) for each in (self._chaos, self._administrator)]
+            for helper in helpers:
+                helper.add_done_callback(lambda done: done.exception() and stop.set())
             try:
                 violations = self._churn_until(stop)
             finally:
                 self._seconds = time.monotonic() - began
                 stop.set()
-        if error := chaos.exception():
-            violations.append(f"a fault failed: {error}")
+        violations += [f"the soak itself failed: {each.exception()}" for each in helpers if each.exception()]
         if violations:
             return violations
-        wait_for(lambda: not self._baseline.leaks(), _SETTLE_SECONDS, every=1)
+        wait_for(lambda: self._administrator.uncordon_failing() or not self._baseline.leaks(), _SETTLE_SECONDS, every=1)
         for journal in self._journals.values():
             journal.read()
         grown = [each for gauge in self._gauges for each in gauge.growth()]
@@ -78,6 +80,7 @@ class Soak:
             "Minutes": f"{self._seconds / 60:.1f} ({churn.prepared / self._seconds:.1f} claims a second)",
             "Pods deleted by force": str(churn.forced),
             "Faults": ", ".join(f"{counts[kind]} {kind}" for kind in KINDS if counts[kind]) or "none",
+            **self._administrator.figures(),
             "Overbooked by the scheduler": str(self._allocations.overbooked),
             "Double bookings that ran": str(len(self._double_bookings())),
         }
@@ -103,7 +106,8 @@ class Soak:
                         return [f"the {gauge.name} ended, though nothing killed it"]
             if now >= next_progress:
                 next_progress = now + _PROGRESS_SECONDS
-                print(f"{churn.prepared} of {self._claims} claims", file=sys.stderr)
+                sizes = ", ".join(f"{gauge.name} {gauge.mib:.1f} MiB" for gauge in self._gauges)
+                print(f"{churn.prepared} of {self._claims} claims: {sizes}", file=sys.stderr)
         return self._double_bookings()
 
     def _double_bookings(self) -> list[str]:

@@ -30,6 +30,11 @@ class Gauge:
         size = Size(process.memory_info().rss / 2**20, process.num_fds(), process.num_threads())
         self._samples.append((progress, size))
 
+    @property
+    def mib(self) -> float:
+        """At the last sample."""
+        return self._samples[-1][1].mib if self._samples else 0
+
     def floor(self, window: tuple[float, float]) -> Size | None:
         """The least of each measure. A leak raises it, and calls in progress do not."""
         sizes = [size for progress, size in self._samples if window[0] <= progress <= window[1]]

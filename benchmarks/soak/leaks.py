@@ -8,6 +8,7 @@ from dra_driver.sandbox.paths import NodePaths
 from dra_driver.sandbox.reports import mps_daemons
 from tests.support.cluster import Sandbox
 from tests.support.gpus import devices
+from tests.support.maintenance import specs
 
 _LASTING = ("locks", ".locks", "ld.so.preload", "libgpu-limiter.so", "preload-hook", "limiter-checks.json")
 """Made once for a node, when first needed."""
@@ -28,6 +29,8 @@ class Baseline:
         found = [f"pod {pod['metadata']['name']} remains" for pod in sandbox.pods()]
         found += [f"claim {claim['metadata']['name']} remains" for claim in claims]
         found += [f"a GPU has changed to {gpu}" for gpu in sandbox.hardware() if gpu not in self._hardware]
+        kept = {name: spec for name, spec in specs(sandbox).items() if spec.get("cordons") or spec.get("reservation")}
+        found += [f"{name} is still kept from pods: {spec}" for name, spec in kept.items()]
         files = set(sandbox.leftovers())
         for node in sandbox.paths.nodes():
             files |= _files(node) - self._files
@@ -46,6 +49,6 @@ class Baseline:
 
 
 def _files(node: NodePaths) -> set[Path]:
-    """Of any name, so that a new kind of file needs no new check."""
+    """Of any name, so that a new kind of file needs no new check. Each GPU's last reset stays."""
     found = (Path(directory, name) for directory, _, names in os.walk(node.root / "var") for name in names)
-    return {path for path in found if path.name not in _LASTING}
+    return {path for path in found if path.name not in _LASTING and path.parent.name != "resets"}

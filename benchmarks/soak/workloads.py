@@ -5,14 +5,26 @@ from tests.support.manifests import mps, opaque, pool, request, share, template,
 
 STEADY, MORTAL = "node-0", "node-1"
 """The first is never killed or rebooted, so that a leak in its processes adds up."""
-MODELS = ["h100"] * 7 + ["l4"]
+MODELS = ["h100"] * 7 + ["l4"] * 3
 MOST_TENANTS = 48
 _LAYOUT = {"layout": {"1g.10gb": 2, "2g.20gb": 1, "3g.40gb": 1}}
-POOLS = [
-    pool(["Share"], name="mps", gpus={"indices": [3]}, share={"strategy": "MPS"}),
-    pool(["Whole", "MIG"], name="mig", gpus={"indices": [4, 5]}),
-    pool(["MIG", "Share"], name="shared-mig", gpus={"indices": [6]}, mig=_LAYOUT),
-]
+_REBALANCING = {"enabled": True, "interval": "4s", "coolDown": "1s"}
+
+
+def _pools(node: str) -> list[Object]:
+    """GPUs 0 and 7 have none. A reset starts the plugin afresh, which would hide a leak on the steady node."""
+    remediation = {"enabled": True, "reset": node == MORTAL, "maxUnavailable": "50%", "maxRepairs": 20}
+    specs = {
+        "plain": {"gpus": {"indices": [1, 2]}},
+        "mps": {"modes": ["Share"], "gpus": {"indices": [3]}, "share": {"strategy": "MPS"}},
+        "mig": {"modes": ["Whole", "MIG"], "gpus": {"indices": [4, 5]}},
+        "shared-mig": {"modes": ["MIG", "Share"], "gpus": {"indices": [6]}, "mig": _LAYOUT},
+        "rebalanced": {"modes": ["Share"], "gpus": {"indices": [8, 9]}, "rebalancing": _REBALANCING},
+    }
+    return [pool(name=f"{name}-{node}", node=node, remediation=remediation, **spec) for name, spec in specs.items()]
+
+
+POOLS = [*_pools(STEADY), *_pools(MORTAL)]
 
 
 def _templates() -> list[tuple[Object, int]]:

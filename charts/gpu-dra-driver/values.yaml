@@ -165,14 +165,16 @@ controller:
     enabled: true
     httpEndpoint: ":8080"
     metricsPath: /metrics
-  # The right to evict pods, for GPUPools with preemption or overrunPolicy: Evict. It has that anyway if one of `pools` asks.
+  # The right to evict pods, for GPUPools with preemption, remediation, rebalancing, an updateStrategy that drains or
+  # overrunPolicy: Evict. It has that anyway if one of `pools` asks.
   mayEvict: false
   env: []
   resources:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 256Mi}
 
-# `kubectl gpu defrag --apply` as a CronJob. Its pods are placed like the controller's.
+# `kubectl gpu defrag --apply` as a CronJob. It keeps to the pools' maintenanceWindows, and its pods are placed like the
+# controller's.
 defrag:
   # Such as "0 * * * *". Empty: never.
   schedule: ""

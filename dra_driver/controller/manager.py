@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ from dra_driver.controller.cache.profiles import ProfileCache
 from dra_driver.controller.cache.teams import TeamCache
 from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.controller.reconcilers.admissions import LINGER_SECONDS
+from dra_driver.controller.reconcilers.maintenance import Maintenance
 from dra_driver.controller.reconcilers.overruns import OverrunEvictor
 from dra_driver.controller.reconcilers.pools import PoolReconciler
 from dra_driver.controller.reconcilers.queue import PodQueue
@@ -26,10 +28,13 @@ from dra_driver.controller.webhooks.cert_rotator import CertRotator
 from dra_driver.controller.webhooks.server import WebhookServer
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.authorizer import DelegatingAuthorizer
+from dra_driver.kube.evictions import Pace
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.history import HISTORY_PATH
+from dra_driver.model.api.teams.admission import forget_admissions
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.api.usage import USAGE_PATH
+from dra_driver.planning.maintenance.status import MAINTENANCE_METRICS
 from dra_driver.planning.metrics.demand import DEMAND_METRICS
 from dra_driver.planning.queueing.status import QUOTA_METRICS
 from dra_driver.planning.status.pool_figures import POOL_METRICS
@@ -79,13 +84,15 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     history = HistoryStore(api, namespace, settings.history)
     scraper = UsageScraper(api, inventory, history, namespace, settings.usage_reader)
     pools = PoolReconciler(api, inventory, demand, scraper, namespace, settings.pools)
-    evictor = OverrunEvictor(api, inventory, scraper)
+    pace = Pace(api.clock)
+    evictor = OverrunEvictor(api, inventory, scraper, pace)
     cluster = ClusterCache(api, inventory)
     steering = Steering(api, inventory, cluster)
     leaders_work = [evictor.is_enabled]
     elector = LeaderElector(api, namespace, settings.lease, lambda: any(is_wanted() for is_wanted in leaders_work))
-    points = [pools.points]
-    queue_worker = None
+    maintenance = Maintenance(api, inventory, cluster, scraper, elector, pace, has_webhook=bool(settings.secret))
+    leaders_work.append(maintenance.is_wanted)
+    points = [pools.points, maintenance.points]
 
     inventory.start()
     demand.start()
@@ -95,6 +102,7 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     start("leader elector", elector.run)
     start("overrun evictor", partial(evictor.run, elector))
     start("steering", steering.run)
+    leaders_workers = [start("maintenance", maintenance.run)]
 
     webhooks: AbstractContextManager[None] = nullcontext()
     readiness = []
@@ -106,14 +114,14 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
         context = AdmissionContext(
             api, inventory, cluster, teams, profiles, translation, settings.round_up_shares, groups
         )
-        queue = PodQueue(api, inventory, cluster, teams, scraper, elector, holds_groups=groups)
+        queue = PodQueue(api, inventory, cluster, teams, scraper, elector, pace, holds_groups=groups)
         leaders_work.append(queue.is_wanted)
         points.append(queue.points)
         templates = TemplateReconciler(api)
         server = WebhookServer(settings.driver, context, demand.holders, steering.is_ready, templates.make_ahead)
         rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
         teams.start()
-        queue_worker = start("queue", queue.run)
+        leaders_workers.append(start("queue", queue.run))
         start("admission context", context.run)
         start("certificate rotator", rotator.run)
         if settings.translate:
@@ -126,7 +134,8 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     def why_not_ready() -> str | None:
         return next(filter(None, (check() for check in readiness)), None)
 
-    metrics = Metrics(POOL_METRICS | DEMAND_METRICS | QUOTA_METRICS, lambda: [it for each in points for it in each()])
+    descriptions = POOL_METRICS | DEMAND_METRICS | QUOTA_METRICS | MAINTENANCE_METRICS
+    metrics = Metrics(descriptions, lambda: [it for each in points for it in each()])
     pages = {settings.metrics_path: metrics.page, USAGE_PATH: scraper.page, HISTORY_PATH: history.page}
     with (
         Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal),
@@ -134,17 +143,18 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
         Probes(settings.probe_address, why_not_ready, api.clock) as probes,
     ):
         while not api.clock.wait(stop, _CHECK_SECONDS):
+            forget_admissions()
             heap.return_free_pages()
             probes.beat()
-    if queue_worker:
-        _hand_over(queue_worker, elector)
+    _hand_over(leaders_workers, elector)
     log.info("stopped")
     history.try_to_store()
 
 
-def _hand_over(queue: threading.Thread, elector: LeaderElector) -> None:
+def _hand_over(workers: Sequence[threading.Thread], elector: LeaderElector) -> None:
     """Otherwise pods would wait in each upgrade until the Lease runs out."""
-    queue.join(_HAND_OVER_SECONDS)
-    if not queue.is_alive():
+    for worker in workers:
+        worker.join(_HAND_OVER_SECONDS)
+    if not any(worker.is_alive() for worker in workers):
         with suppress(ApiError):
             elector.resign(LINGER_SECONDS)

@@ -1,14 +1,15 @@
 """Keeping one node's GPUDevices in the API server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
 from dra_driver.kube.api import DEVICES, Api, ignoring
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus, is_held
+from dra_driver.model.api.maintenance.device_spec import DeviceSpec, spec_of
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.status.device_objects import plan_device_writes
+from dra_driver.planning.status.device_objects import plan_device_writes, spec_holders
 from dra_driver.system.caches import Memo
 
 
@@ -28,6 +29,10 @@ class DeviceWriter:
     def held(self) -> set[str]:
         """The names of the GPUs that an administrator has put on hold."""
         return {each["status"]["name"] for each in self.informer.objects if is_held(each, self._api.clock.now())}
+
+    def specs(self, names: Mapping[str, str]) -> dict[str, DeviceSpec]:
+        """By UUID. `names` has the names of the GPUs that the plugin sees, by UUID."""
+        return {uuid: spec_of(each) for uuid, each in spec_holders(names, self.informer.objects).items()}
 
     def publish(self, statuses: Sequence[DeviceStatus], node: Object) -> None:
         """Makes no request while they are right."""

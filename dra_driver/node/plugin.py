@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from dra_driver.gpu.nvml.reader import Nvml
@@ -21,9 +21,11 @@ from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.kubelet.services import KubeletServices
 from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.limits.compute_throttler import ComputeThrottler
+from dra_driver.node.monitor.detacher import Detacher
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
+from dra_driver.node.monitor.resetter import Resetter
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.prepare.specs import migrate_specs
 from dra_driver.node.publish.reconciler import NodeReconciler
@@ -32,6 +34,7 @@ from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.metrics import NodeMetrics
 from dra_driver.node.status.writer import StatusWriter
+from dra_driver.node.store.resets import ResetStore
 from dra_driver.system import heap
 from dra_driver.system.clock import SYSTEM_CLOCK, Clock
 from dra_driver.system.concurrency.locks import Locks
@@ -73,12 +76,13 @@ class NodePlugin:
         health = HealthStream(clock)
         self._services = KubeletServices(settings, mode, health, DraService(settings.driver, mode, self._track))
         writer = StatusWriter(settings, api, cache, mode, collector, wake)
-        builder = SliceBuilder(settings, cache, self._rollout, self._switches, collector, writer.devices.held)
+        builder = SliceBuilder(settings, cache, self._rollout, self._switches, collector, writer.devices)
         reconciler = NodeReconciler(
             settings, api, cache, mode, builder, publisher, events, health, self._reconcile_due, writer.due.set
         )
         works: dict[str, Work] = {
             "health monitor": reconciler.check_gpus,
+            "detacher": reconciler.detach,
             "reconcile delay": self._reconcile_soon,
             "status writer": writer.run,
             "slice writer": reconciler.write,
@@ -127,8 +131,11 @@ class NodePlugin:
         events = self._events
         wake = self._reconcile_due.set
         root = settings.driver_roots.find()
-        open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.wait_for_fabric)
-        gpus = Gpus(within_limit(self._nvml_opener, "NVML", open_nvml), settings.state_directory, settings.hang_seconds)
+        resets = ResetStore(settings)
+        attach = not resets.detached()
+        open_nvml = partial(Nvml, root, discover=False, heed_fabric=settings.wait_for_fabric, attach=attach)
+        nvml = within_limit(self._nvml_opener, "NVML", open_nvml)
+        gpus = Gpus(nvml, settings.state_directory, settings.hang_seconds, partial(resets.detached_indices, nvml.count))
         gpus.discover_all()
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
         hardware = Hardware(gpus, settings.state_directory)
@@ -157,7 +164,15 @@ class NodePlugin:
         checker = LimiterChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock)
         if settings.check_limiter:
             self._start("limiter checker", checker.run)
-        return Active(gpus, preparer, monitor, garbage_collector, checker)
+        resetter = Resetter(settings, gpus, resets, events, self._clock)
+        detacher = Detacher(gpus, records, resets, resetter, self._note_detachment)
+        with suppress(OSError):  # the plugin must start on a full disk too
+            detacher.correct_indices()
+        return Active(gpus, preparer, monitor, garbage_collector, checker, detacher)
+
+    def _note_detachment(self) -> None:
+        self._review_due.set()
+        self._reconcile_due.set()
 
     def _publish(self, _stop: threading.Event) -> None:
         """Of two plugins that overlap in an upgrade, the second begins when the first has written its last slice."""

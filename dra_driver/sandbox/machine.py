@@ -18,7 +18,7 @@ import pynvml
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import ComputeMode, TimeSlice
-from dra_driver.model.hardware.xids import is_fatal
+from dra_driver.model.hardware.xids import FALLEN_OFF_THE_BUS, is_fatal
 from dra_driver.sandbox.models import SimulatedGpu, models
 from dra_driver.sandbox.paths import asset
 from dra_driver.system.concurrency.locks import is_locked
@@ -27,7 +27,6 @@ from dra_driver.system.native import declared
 
 DRIVER_VERSION = "580.95.05"
 BOOT_ID = "proc/sys/kernel/random/boot_id"
-_FALLEN_OFF_THE_BUS = 79
 _CUDA_VERSION = 13000
 _CONTEXT_MIB = 256
 _NO_REAL_PID = 1 << 22
@@ -177,7 +176,7 @@ class Machine:
             with (self.path.parent / "dev/kmsg").open("a") as log:
                 log.write(f"4,0,{time.monotonic_ns() // 1000},-;{message}\n")
         if action is None and instance < 0 and is_fatal(number, DRIVER_VERSION):
-            action = RecoveryAction.NODE_REBOOT if number == _FALLEN_OFF_THE_BUS else RecoveryAction.GPU_RESET
+            action = RecoveryAction.NODE_REBOOT if number == FALLEN_OFF_THE_BUS else RecoveryAction.GPU_RESET
         if action is not None:
             action = RecoveryAction[action] if isinstance(action, str) else RecoveryAction(action)
         self._emit(gpu, pynvml.nvmlEventTypeXidCriticalError, number, instance, action)

@@ -81,3 +81,8 @@ class Notices:
             self.say(event, (str(error),), **about)
         else:
             self._said.pop((event, *about.values()), None)
+
+
+def silence_logging() -> None:
+    """For a command that tells its user what happens in words of its own."""
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())

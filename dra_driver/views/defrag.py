@@ -9,7 +9,7 @@ from dra_driver.model.common.decoding import Strict, decode
 from dra_driver.model.common.errors import DriverError, quote, some
 from dra_driver.model.common.names import MIG_CLASS
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
-from dra_driver.planning.scheduling.eviction.obstacles import SAFE_TO_EVICT, Obstacle, Reason
+from dra_driver.planning.scheduling.eviction.obstacles import Obstacle
 from dra_driver.planning.scheduling.eviction.search import Goal, Search, gpus_of
 from dra_driver.planning.translation.cel import Selectors
 from dra_driver.views import text
@@ -17,24 +17,6 @@ from dra_driver.views import text
 _WAITING = "waiting"
 _MOST_GOALS = 20
 _MOST_OBSTACLES = 5
-_REMEDY = f"annotate it {SAFE_TO_EVICT}=true to allow that"
-_OBSTACLES: dict[Reason, str] = {
-    "OtherNamespace": "{}: it is in another namespace",
-    "NotRecreated": "{}: no ReplicaSet, StatefulSet or Job would make it again",
-    "Annotated": "{}: an annotation forbids its eviction",
-    "Critical": "{}: it is system-critical",
-    "LastingClaim": "{}: its claim would outlive it, and keep its GPU",
-    "Job": "{}: its Job would lose its work and count a failure; " + _REMEDY,
-    "LocalStorage": "{}: its emptyDir would be lost; " + _REMEDY,
-    "Budget": "{}: the PodDisruptionBudget {detail} allows no disruption",
-    "TaintedGpu": "{} of {detail} has a taint, and so is not freed",
-    "NoTemplate": "{}: its claim's template is gone, or asks for another driver's devices",
-    "CouldReturn": "{}: it could come back to its node, which lacks CPU or memory",
-    "NoRoom": "{}: no other GPU has room for it{untainted}",
-    "NoRoomOnItsNode": (
-        "{}: no other GPU of its node, to which its volumes or constraints may tie it, has room for it{untainted}"
-    ),
-}
 
 
 class Move(Strict):
@@ -156,5 +138,4 @@ def _plan(search: Search, name: str, noun: str, goal: Goal) -> Plan:
 
 
 def _described(search: Search, obstacle: Obstacle) -> str:
-    untainted = ", leaving out those with taints" * any(node.tainted for node in search.snapshot.nodes.values())
-    return _OBSTACLES[obstacle.reason].format(obstacle.subject, detail=obstacle.detail, untainted=untainted)
+    return obstacle.described(has_taints=any(node.tainted for node in search.snapshot.nodes.values()))

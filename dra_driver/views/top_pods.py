@@ -55,8 +55,13 @@ class Figures:
         if not self.holds:
             return requested, "", ""
         allocated = f"{text.memory(self.allocated[0])},{text.percent(self.allocated[1])}"
+        allocated += ",Unhealthy" * bool(self.faults)
         memory = text.memory(self.memory_used) + (OVERRUN_MARK if self.overrun_mib else "")
         return requested, allocated, f"{memory},{text.percent(self.compute_used)}"
+
+    @property
+    def faults(self) -> list[str]:
+        return sorted({f"{gpu.status.node_name}: {tenant.fault}" for gpu, tenant in self.holds if tenant.fault})
 
     def devices(self) -> list[str]:
         return sorted({f"{gpu.status.node_name}/{tenant.device}" for gpu, tenant in self.holds})
@@ -66,6 +71,7 @@ class Figures:
         return {
             "requested": [as_exactly(request) for request in self.requests],
             "allocated": {"memoryMiB": memory_mib, "computePercent": compute_percent, "devices": self.devices()},
+            "faults": self.faults,
             "used": {
                 "memoryMiB": self.memory_used.known,
                 "computePercent": self.compute_used.known,
@@ -128,9 +134,11 @@ class TopPods:
             state = (about["phase"], text.age(about["created"], now))
             rows.append(cut((owner.namespace, *who, *state, *figures.cells(), ",".join(figures.devices()))))
         totals = Figures.of(self.pods)
-        total = cut(("", "", "", "", "", "", *totals.cells()[1:], ""))
+        total = cut(("", "", "", "", "", "", *(each.removesuffix(",Unhealthy") for each in totals.cells()[1:]), ""))
         names = ("JOB", "PODS") if self.by_owner else ("OWNER", "POD")
         headers = ("NAMESPACE", *names, "PHASE", "AGE", "REQUESTED", "ALLOCATED", "USED", "DEVICES")
         yield from text.table([*map(str, cut(headers))], [*rows, ["TOTAL", *total[1:]]])
+        for fault in totals.faults:
+            yield from text.wrapped(f"Unhealthy, and not billed meanwhile: {fault}", "", "  ")
         if totals.overrun_mib:
             yield OVERRUN_NOTE

@@ -6,6 +6,7 @@ import pytest
 
 from dra_driver.controller.cache.cluster import trimmed_pod
 from dra_driver.kube.api import CLAIMS, CLASSES, DEVICES, NODES, RESOURCE_API, Api, namespaced
+from dra_driver.model.api.pool import REPORT_ANNOTATION
 from dra_driver.model.api.teams.admission import (
     ADMISSION_ANNOTATION,
     ADMISSION_GATE,
@@ -15,6 +16,7 @@ from dra_driver.model.api.teams.admission import (
 )
 from dra_driver.planning.queueing.gate import status_patch_for
 from dra_driver.planning.queueing.pending import PendingPod
+from dra_driver.planning.slices.publishing import owned_by
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.sandbox.binaries import KUBERNETES_VERSION
@@ -110,6 +112,41 @@ def test_the_charts_account_can_admit_preempt_and_hand_over_and_the_lead_passes_
         ("PATCH", f"{CLASSES}/{DRIVER}", touch | {"spec": {"selectors": None}}),
     ):
         assert "the controller may" in refusal(controller, *attempt)
+    cluster.kubectl("delete", "pods,resourceclaimtemplates,resourceslices,gpudevices,gpupools", "--all", "--force")
+    cluster.kubectl("delete", "resourceclaims", "--all")
+    helm.install(cluster, release.values)
+
+
+def test_the_charts_account_can_repair_a_gpu_and_cannot_touch_an_administrators_cordon(release):
+    """The node has a GPUDevice and a plugin's report, and no kubelet."""
+    cluster, api = release.cluster, release.cluster.api
+    values = {"controller": {"mayEvict": True}}
+    helm.install(cluster, release.values | values)
+    node = api.request("PATCH", f"{NODES}/node/status", {"status": {"allocatable": {"cpu": "8", "pods": "99"}}})
+    api.request("PATCH", f"{NODES}/node", {"spec": {"taints": None}})
+    (view,) = idle_views(gpus.states("l4:1"), {}, gpus.pools(["Whole"]))
+    device = device_status(view, (), OfferedModes(view.policy), NodeFacts("node", DRIVER), {}, None)
+    for write in plan_device_writes([device], [], node["metadata"]).requests(DEVICES):
+        api.request(*write)
+    published = gpus.slices("l4:1", KUBERNETES_VERSION, "none", ["Whole"])
+    published[0]["metadata"] |= {"annotations": {REPORT_ANNOTATION: "{}"}} | owned_by(node["metadata"])
+    cluster.apply(pool(["Whole"], remediation={"enabled": True}), *published)
+    cluster.kubectl("delete", "leases", "--all", "-n", NAMESPACE)
+    cluster.apply(*job("hit", request()))
+    path = f"{DEVICES}/node-gpu-0"
+    with release.controller(values=values):
+        eventually(lambda: "nodeName" in cluster.pods()[0]["spec"])
+        published[0]["spec"]["devices"] = []
+        cluster.apply(*published)
+        api.request("PATCH", path, {"status": {"faults": [{"message": "it has failed", "remedy": "Reset"}]}})
+        assert "it has failed" in eventually(lambda: told(cluster, "GPURemediationEviction"))["hit"]
+    assert "forbidden" not in release.log.read_text().rpartition("became the leader")[2]
+
+    api.request("PATCH", path, {"spec": {"cordons": {"Administrator": {"reason": "mine"}}}})
+    controller = Api(release.kubeconfig)
+    assert not refusal(controller, "PATCH", path, {"spec": {"cordons": {"Remediation": None}}})
+    for patch in ({"spec": {"cordons": {"Administrator": None}}}, {"spec": None}, {"status": {"faults": None}}):
+        assert "nor an administrator's cordon" in refusal(controller, "PATCH", path, patch)
     cluster.kubectl("delete", "pods,resourceclaimtemplates,resourceslices,gpudevices,gpupools", "--all", "--force")
     cluster.kubectl("delete", "resourceclaims", "--all")
     helm.install(cluster, release.values)

@@ -86,7 +86,7 @@ def test_a_node_writes_only_its_own_events_and_deletes_only_its_own_supervisor(c
     assert event("Node", "one") is None
     assert "only about that node" in event("Node", "two")
     assert "only about that node" in event("Pod", "one")
-    for reason in ("GPUApplicationError", "GPUMemoryOverrun", "GPUShareTooSmall"):
+    for reason in ("GPUApplicationError", "GPUMemoryOverrun", "GPUShareTooSmall", "GPUUnhealthy"):
         assert event("Pod", "tenant", reason=reason, source={"host": "one"}) is None
     assert "only about that node" in event("Pod", "tenant", reason="GPUApplicationError", source={"host": "two"})
     assert "only about that node" in event("Pod", "tenant", reason="Evicted", source={"host": "one"})
@@ -170,20 +170,22 @@ def test_a_refusal_in_protobuf_is_readable(nodes):
         nodes["one"].request_protobuf("GET", namespaced("/api/v1", "default", "secrets", "x"))
 
 
-def test_a_node_changes_only_its_own_quota_resource_and_label(nodes):
+def test_a_node_changes_only_its_own_quota_resource_label_and_condition(nodes):
     def patch(node, change):
         return refusal(nodes["one"], "PATCH", f"{NODES}/{node}/status", change, {"dryRun": "All"})
 
     listed = {"status": {part: {MEMORY_QUOTA: "1Pi"} for part in ("capacity", "allocatable")}}
-    assert patch("one", listed) is None
+    reboot = {"status": {"conditions": [{"type": "GPURebootRequired", "status": "True"}]}}
+    assert patch("one", listed) is patch("one", reboot) is None
     assert patch("one", {"metadata": {"labels": {IN_USE_LABEL: "true"}}}) is None
     for node, change in [
         ("two", listed),
+        ("two", reboot),
         ("one", {"status": {"allocatable": {"cpu": "1000"}}}),
         ("one", {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
         ("one", {"metadata": {"labels": {"trusted": "yes"}}}),
     ]:
-        assert "only its own resource, label and taint on that node" in patch(node, change)
+        assert "only its own resource, label, condition and taint on that node" in patch(node, change)
 
 
 def test_a_node_removes_only_its_own_startup_taint_and_only_where_that_is_on(cluster, nodes):
@@ -198,7 +200,7 @@ def test_a_node_removes_only_its_own_startup_taint_and_only_where_that_is_on(clu
     eventually(lambda: patch("one", taints=[other]) is None)
     evicting = patch("one", taints=[ours | {"effect": "NoExecute"}, other])
     for said in (patch("two", taints=[other]), patch("one", taints=None), patch("one", unschedulable=True), evicting):
-        assert "only its own resource, label and taint on that node" in said
+        assert "only its own resource, label, condition and taint on that node" in said
     helm.install(cluster, {"startupTaint": {"remove": False}})
     eventually(lambda: patch("one", taints=[other]))
 

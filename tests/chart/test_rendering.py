@@ -264,5 +264,10 @@ def test_only_the_controller_may_evict_and_only_where_that_is_asked_for():
     evicting = {"pools": {"a": {"overrunPolicy": "Evict"}, "b": {}}}
     assert evictors({"pools": {"a": {"overrunPolicy": "Report"}, "b": None}}) == []
     assert evictors(evicting) == evictors({"controller": {"mayEvict": True}}) == ["controller"]
+    on = {"enabled": True}
+    for name, settings in {"remediation": on, "rebalancing": on, "updateStrategy": {"type": "Drain"}}.items():
+        assert evictors({"pools": {"a": {name: settings}}}) == ["controller"]
+        assert evictors({"pools": {"a": {name: settings | {"dryRun": True}}}}) == []
+    assert evictors({"pools": {"a": {"updateStrategy": {"type": "Cordon"}, "remediation": {"reset": True}}}}) == []
     blind = evicting | {"kubeletPlugin": {"metrics": {"enabled": False}}}
     assert "needs kubeletPlugin.metrics" in helm("template", CHART, values=blind, check=False).stderr

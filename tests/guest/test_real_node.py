@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from dra_driver.kube.api import NODES, SLICES, namespaced
+from dra_driver.kube.api import DEVICES, NODES, SLICES, namespaced
 from dra_driver.model.common.names import MEMORY_QUOTA, TRANSLATE_LABEL
 from dra_driver.sandbox.machine import pci_bus
 from tests.support import eventually, helm, images
@@ -377,6 +377,25 @@ def test_a_sick_gpu_shows_in_its_pods_status_alone_until_it_recovers(guest, inst
         machine.recover(index)
     eventually(lambda: health() == ["Healthy", "Healthy"], PATIENCE)
     assert [restarts(installed.workload(name)) for name in pods] == [0, 0]
+
+
+def test_the_plugins_container_resets_a_gpu_and_runs_the_self_test(guest, installed):
+    """The test plays the controller. NVIDIA's nvidia-smi can reset no simulated GPU, so the stand-in does."""
+    cluster, name = guest.cluster, f"{NODE}-gpu-1"
+    before = restarts(installed.only("plugin"))
+
+    def outcome():
+        reset = device(cluster, name).get("reset", {})
+        return reset.get("result") not in (None, "Running") and reset
+
+    with guest.simulated_cuda(), guest.simulated_smi():
+        cordon = {"since": "2026-01-01T00:00:00Z", "reset": True}
+        cluster.api.request("PATCH", f"{DEVICES}/{name}", {"spec": {"cordons": {"Remediation": cordon}}})
+        reset = eventually(outcome, PATIENCE)
+    cluster.api.request("PATCH", f"{DEVICES}/{name}", {"spec": None})
+    assert reset["result"] == "Passed", reset
+    eventually(lambda: "gpu-1" in cluster.offered(NODE), PATIENCE)
+    assert restarts(installed.only("plugin")) == before
 
 
 def test_a_process_is_put_down_to_its_pod_and_share_and_the_claim_is_told_its_setup(guest, installed):

@@ -16,8 +16,10 @@ from tests.support import eventually, helm
 from tests.support.cluster import Sandbox, refusal
 from tests.support.dialects import deployment
 from tests.support.grants import results
+from tests.support.maintenance import specs, window
 from tests.support.manifests import pool, request, share, workload
 from tests.support.taints import blind_user, rule, ruled
+from tests.support.teams import told
 from tests.support.views import gpu, gpu_json
 
 NODE, MIG = "node-0", "node-1"
@@ -84,6 +86,19 @@ def test_one_move_makes_room_for_a_whole_gpu(blocked):
     assert now["a"] == now["b"] != now["whole"]
     assert (len(before - uids(blocked)), holds(blocked)) == (1, [])
     assert gpu_json(blocked, "defrag --free waiting")["moves"] == []
+
+
+def test_the_room_goes_to_the_pod_that_it_was_made_for(blocked):
+    """The scheduler would try the others first."""
+    blocked.kubectl("create", "priorityclass", "first", "--value=100", "--preemption-policy=Never")
+    for number in range(3):
+        template, rival = workload(f"rival{number}", request(), node=NODE)
+        blocked.apply(template, rival | {"spec": rival["spec"] | {"priorityClassName": "first"}})
+        blocked.unschedulable(f"rival{number}")
+    assert "reserved for default/whole" in gpu(blocked, "defrag --free pod/default/whole --apply").stderr
+    blocked.running(3)
+    assert places(blocked).keys() == {"a", "b", "whole"}
+    eventually(lambda: not any(each.get("reservation") for each in specs(blocked).values()))
 
 
 def test_a_disruption_budget_stops_it(blocked):
@@ -185,9 +200,18 @@ def test_the_charts_cron_job_can_do_it_and_little_else(blocked):
     token = blocked.kubectl("create", "token", "-n", helm.NAMESPACE, f"{helm.NAME}-defrag").stdout
     api, change = blocked.api_as(token), {"status": {"host": {"usageAddress": "127.0.0.1:1"}}}
     patch = "PATCH", f"{DEVICES}/{NODE}-gpu-0", change, {"dryRun": "All"}
-    eventually(lambda: "only the annotations and labels" in (refusal(api, *patch) or ""))
+    eventually(lambda: "only the annotations, labels and reservation" in (refusal(api, *patch) or ""))
     assert "forbidden" in refusal(api, "DELETE", "/api/v1/namespaces/default/pods/whole")
-    assert "forbidden" in refusal(api, "GET", POOLS)
+    cordon = {"spec": {"cordons": {"Administrator": {}}}}
+    assert "may change only" in refusal(api, "PATCH", f"{DEVICES}/{NODE}-gpu-0", cordon)
+    assert "forbidden" in refusal(api, "PATCH", f"{POOLS}/pool", {})
     (container,) = rendered["CronJob", "defrag"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
-    assert gpu(blocked, " ".join(container["args"]), blocked.kubeconfig_for(token)).exit_code == 0
+    command, before = " ".join(container["args"]), uids(blocked)
+    blocked.api.request("PATCH", f"{POOLS}/pool", {"spec": {"maintenanceWindows": [window(is_open=False)]}})
+    said = gpu(blocked, command, blocked.kubeconfig_for(token)).stdout
+    assert ("maintenance window is closed" in " ".join(said.split()), uids(blocked)) == (True, before)
+    blocked.api.request("PATCH", f"{POOLS}/pool", {"spec": {"maintenanceWindows": [window(is_open=True)]}})
+    earlier = told(blocked, "GPUDefragEviction")
+    assert gpu(blocked, command, blocked.kubeconfig_for(token)).exit_code == 0
     blocked.running(3)
+    assert len(told(blocked, "GPUDefragEviction")) == len(earlier) + 1

@@ -106,6 +106,7 @@ class Guest:
         for name, gpus in self._roots.items():
             root = disk / name
             install_on_node(root, parse_gpus(gpus), seed=NODE if name == "driver" else name)
+            shutil.copy(root / "usr/bin/nvidia-smi", disk / "simulated-smi")
             for program in tools.glob("nvidia-*"):
                 shutil.copy(program, root / "usr/bin")
             shutil.copy(root / "usr/lib64/libcuda.so.1", disk / "simulated-libcuda")
@@ -185,15 +186,21 @@ class Guest:
         ]
         return self.shell(f"({'; '.join(commands)}) 2>/dev/null", check=False)
 
-    @contextmanager
     def simulated_cuda(self):
         """In place of NVIDIA's libcuda, for the containers that start meanwhile."""
-        library = f"/run/nvidia/driver/usr/lib64/libcuda.so.{DRIVER_VERSION}"
-        self.shell(f"mv {library} /mnt/real-libcuda && cp /mnt/simulated-libcuda {library}")
+        return self._simulated("libcuda", f"usr/lib64/libcuda.so.{DRIVER_VERSION}")
+
+    def simulated_smi(self):
+        return self._simulated("smi", "usr/bin/nvidia-smi")
+
+    @contextmanager
+    def _simulated(self, name, place):
+        path = f"/run/nvidia/driver/{place}"
+        self.shell(f"mv {path} /mnt/real-{name} && cp /mnt/simulated-{name} {path}")
         try:
             yield
         finally:
-            self.shell(f"rm {library} && mv /mnt/real-libcuda {library}")
+            self.shell(f"rm {path} && mv /mnt/real-{name} {path}")
 
     @contextmanager
     def routing(self, service, pod):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tarfile
 import warnings
 
 import pytest
@@ -25,6 +26,11 @@ def gpu(cluster, words, kubeconfig=None):
 
 def gpu_json(cluster, words, **options):
     return json.loads(gpu(cluster, f"{words} -o json", **options).stdout)
+
+
+def members(bundle):
+    with tarfile.open(bundle) as archive:
+        return {each.name.partition("/")[2]: archive.extractfile(each).read().decode() for each in archive}
 
 
 def promtool(*arguments, **options):

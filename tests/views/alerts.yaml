@@ -29,6 +29,9 @@ tests:
       - {series: 'gpu_dra_claim_memory_excess_bytes{namespace="n", claim="full"}', values: 90x90}
       - {series: 'gpu_dra_pool_ready{pool="p"}', values: 0x90}
       - {series: 'gpu_dra_pool_ready{pool="q"}', values: 1x30 0x60}
+      - {series: 'gpu_dra_pool_remediation_gpus{pool="p", state="under_repair"}', values: 1x10 0x80}
+      - {series: 'gpu_dra_pool_remediation_gpus{pool="p", state="failing"}', values: 0x10 1x80}
+      - {series: 'gpu_dra_pool_remediation_gpus{pool="q", state="under_repair"}', values: 1x30 0 1x59}
     promql_expr_test:
       - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 60m
@@ -42,6 +45,7 @@ tests:
           - {labels: '{alertname="GPUShareOverMemoryLimit", namespace="n", claim="over", node="a"}', value: 1}
           - {labels: '{alertname="GPUShareEscapesLimiter", namespace="n", claim="escapes"}', value: 1}
           - {labels: '{alertname="GPUPoolNotReady", pool="p"}', value: 1}
+          - {labels: '{alertname="GPURemediationNeedsHelp", pool="p"}', value: 1}
   - interval: 5m
     input_series:
       - {series: 'gpu_dra_claim_compute_booked_ratio{namespace="n", claim="idle"}', values: 1x80}

@@ -19,7 +19,7 @@ from tests.support import eventually, helm
 from tests.support.cluster import Sandbox
 from tests.support.helm import NAME, NAMESPACE
 from tests.support.manifests import DRIVER
-from tests.support.views import gpu, gpu_json, promtool
+from tests.support.views import gpu, gpu_json, members, promtool
 
 OPERATOR = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("ServiceMonitor", "PrometheusRule")]
 POD_IP = "192.0.2.1"
@@ -108,6 +108,60 @@ class Tunnel(socketserver.ThreadingUnixStreamServer):
                 (pod if source is client else client).sendall(data)
 
 
+def install_behind_a_tunnel(cluster, directory, port):
+    """With a Node that has one GPU."""
+    tunnel = Tunnel(directory / "tunnel", port)
+    way = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": tunnel.server_address}}}
+    egress = {"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration"}
+    (directory / "egress").write_text(
+        json.dumps(egress | {"egressSelections": [{"name": "cluster", "connection": way}]})
+    )
+    cluster.restart_api_server_with(f"--egress-selector-config-file={directory / 'egress'}")
+    helm.install(cluster, {"webhook": {"enabled": False}})
+    addresses = [{"type": "InternalIP", "address": "127.0.0.1"}]
+    kubelet = {"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": port}}}
+    cluster.api.request("POST", NODES, {"metadata": {"name": "node"}, "status": kubelet})
+    status = {"nodeName": "node", "driver": DRIVER, "name": "gpu-0", "uuid": "GPU-1", "index": 0, "model": "L4"}
+    status |= {"host": {"usageAddress": f"{POD_IP}:8080"}}
+    found = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": {"name": "node-gpu-0"}, "status": status}
+    eventually(lambda: cluster.apply(found, check=False).returncode == 0)
+    return tunnel
+
+
+def test_a_bundle_gets_logs_and_a_nodes_files_through_the_api_server(tmp_path, workspace):
+    state = {"files": {"state/gpus/GPU-1.json": "{}", "../../up": "x"}, "missing": {"cdi/a.json": "I/O error"}}
+    served = {
+        "/state": lambda: Page(json.dumps(state).encode(), "application/json"),
+        f"/containerLogs/{NAMESPACE}/plugin/plugin": lambda: Page(b"a line\n", "text/plain"),
+    }
+
+    def authorize(token, path):
+        return DelegatingAuthorizer(cluster.api).refusal(token, path) if path == "/state" else None
+
+    with Sandbox(tmp_path, []) as cluster, Pages(("127.0.0.1", 0), served, authorize=authorize) as pages:
+        tunnel = install_behind_a_tunnel(cluster, workspace, pages.port)
+        template = helm.objects()["DaemonSet", "plugin"]["spec"]["template"]
+        pods = namespaced("/api/v1", NAMESPACE, "pods")
+        metadata = template["metadata"] | {"name": "plugin"}
+        # Or the DaemonSet would adopt the pod, and delete it from a node that it does not select.
+        cluster.kubectl("delete", "daemonsets", "--all", "-n", NAMESPACE)
+        cluster.api.request("POST", pods, {"metadata": metadata, "spec": template["spec"] | {"nodeName": "node"}})
+        running = {"name": "plugin", "restartCount": 1, "state": {"running": {}}}
+        cluster.api.request(
+            "PATCH", f"{pods}/plugin/status", {"status": {"podIP": POD_IP, "containerStatuses": [running]}}
+        )
+        gpu(cluster, f"bundle {tmp_path / 'bundle'}")
+        tunnel.shutdown()
+    files = members(tmp_path / "bundle")
+    assert {name: text for name, text in files.items() if name.startswith(("logs/", "nodes/"))} == {
+        "logs/plugin/plugin.log": "a line\n",
+        "logs/plugin/plugin.previous.log": "a line\n",
+        "nodes/node/state/gpus/GPU-1.json": "{}",
+        "nodes/node/up": "x",
+    }, files["missing.txt"]
+    assert "cdi/a.json of node: I/O error" in files["missing.txt"]
+
+
 def test_a_viewer_gets_usage_through_the_api_servers_proxy(tmp_path, workspace):
     usage = Page(json.dumps({"gpus": {"GPU-1": {"memoryMiB": 512}}}).encode(), "application/json")
     with (
@@ -116,18 +170,7 @@ def test_a_viewer_gets_usage_through_the_api_servers_proxy(tmp_path, workspace):
             ("127.0.0.1", 0), {"/usage": lambda: usage}, authorize=DelegatingAuthorizer(cluster.api).refusal
         ) as pages,
     ):
-        tunnel = Tunnel(workspace / "tunnel", pages.port)
-        way = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": tunnel.server_address}}}
-        egress = {"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration"}
-        (tmp_path / "egress").write_text(
-            json.dumps(egress | {"egressSelections": [{"name": "cluster", "connection": way}]})
-        )
-        cluster.restart_api_server_with(f"--egress-selector-config-file={tmp_path / 'egress'}")
-        helm.install(cluster, {"webhook": {"enabled": False}})
-        cluster.api.request("POST", NODES, {"metadata": {"name": "node"}})
-        status = {"nodeName": "node", "driver": DRIVER, "name": "gpu-0", "uuid": "GPU-1", "index": 0, "model": "L4"}
-        found = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": {"name": "node-gpu-0"}, "status": status}
-        eventually(lambda: cluster.apply(found, check=False).returncode == 0)
+        tunnel = install_behind_a_tunnel(cluster, workspace, pages.port)
         cluster.kubectl("create", "serviceaccount", "user")
         user = cluster.kubeconfig_for(cluster.kubectl("create", "token", "user").stdout)
         assert (

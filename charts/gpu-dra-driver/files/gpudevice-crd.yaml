@@ -19,6 +19,7 @@ spec:
       additionalPrinterColumns:
         - {name: Model, type: string, jsonPath: .status.model}
         - {name: State, type: string, jsonPath: .status.state}
+        - {name: Cordon, type: string, jsonPath: .spec.cordons.*.reason}
         - {name: Mode, type: string, jsonPath: .status.mode}
         - {name: Tenants, type: integer, jsonPath: .status.tenantCount}
         - {name: Memory-MiB, type: integer, jsonPath: .status.capacity.memoryMiB}
@@ -32,10 +33,60 @@ spec:
         - {name: UUID, type: string, jsonPath: .status.uuid, priority: 1}
       schema:
         openAPIV3Schema:
-          description: One physical GPU, as its node reports it. Editing it changes nothing.
+          description: One physical GPU. Its node reports the status, and follows the spec.
           type: object
           required: [status]
           properties:
+            spec:
+              type: object
+              properties:
+                cordons:
+                  description: >-
+                    While it has one, the GPU takes no new pods. The keys are Administrator for kubectl gpu cordon,
+                    and the controller's Remediation, Failing and Update.
+                  type: object
+                  maxProperties: 4
+                  x-kubernetes-validations:
+                    - rule: self.all(key, key in ['Administrator', 'Remediation', 'Failing', 'Update'])
+                      message: an administrator's cordon has the key Administrator
+                  additionalProperties:
+                    type: object
+                    properties:
+                      reason: {type: string, maxLength: 4096}
+                      since: {type: string, format: date-time}
+                      message: {type: string, description: What the controller waits for.}
+                      detach: {type: boolean, description: The plugin is to let go of the GPU once it is empty.}
+                      reset: {type: boolean, description: The plugin is to reset it then. Only for Remediation.}
+                      reboot: {type: boolean, description: The plugin is to ask for a reboot. Only for Remediation.}
+                      bootID: {type: string, description: That of the node when the GPU failed.}
+                      claims:
+                        description: The cordon holds only for the claims with these UIDs, whose partitions are faulty.
+                        type: array
+                        items: {type: string}
+                reservation:
+                  description: The GPU is kept for one pod, by defrag or by rebalancing.
+                  type: object
+                  required: [pod, since, until]
+                  properties:
+                    pod: {type: string, description: Its UID.}
+                    owner: {type: string, description: "The UID of its controller, if the GPU is kept for its replacement."}
+                    createdAfter: {type: string, description: The replacement is the owner's first pod after this time.}
+                    reason: {type: string}
+                    since: {type: string, format: date-time}
+                    until: {type: string, format: date-time}
+                history:
+                  description: Its last repairs, and the pods that rebalancing moved to it.
+                  type: array
+                  maxItems: 50
+                  items:
+                    type: object
+                    required: [time, action]
+                    properties:
+                      time: {type: string, format: date-time}
+                      action: {type: string, description: "Repaired, GaveUp, Uncordoned or Rebalanced."}
+                      message: {type: string}
+                      owner: {type: string, description: The UID of the moved pod's controller.}
+                      source: {type: string, description: The UUID of the GPU that it was moved from.}
             status:
               type: object
               # It has one writer, and this keeps managedFields from doubling its size.
@@ -55,8 +106,23 @@ spec:
                 pcieRoot: {type: string}
                 nvlinkGroup: {type: integer, description: The lowest index among the GPUs that NVLink joins it to.}
                 pool: {type: string, description: Its GPUPool.}
-                state: {type: string, description: "Healthy, Unhealthy or StandingBy."}
+                state: {type: string, description: "Healthy, Unhealthy, Detached or StandingBy."}
                 message: {type: string, description: Why it is not healthy.}
+                faults:
+                  description: Those of the whole GPU.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      message: {type: string}
+                      remedy: {type: string, description: "Reset, Reboot or Replace. Absent while it may pass by itself."}
+                reset:
+                  description: What came of its last reset and self-test.
+                  type: object
+                  properties:
+                    requested: {type: string, format: date-time}
+                    result: {type: string, description: "Running, Passed, Refused or Failed."}
+                    message: {type: string}
                 mode: {type: string, description: "Idle, Whole, Share or MIG."}
                 offers: {type: array, items: {type: string}, description: The modes that claims can have.}
                 withheld:
@@ -129,9 +195,11 @@ spec:
                       slices: {type: integer}
                       gpuInstanceID: {type: integer}
                       prepared: {type: boolean}
+                      fault: {type: string, description: What is wrong with its device. It is not billed meanwhile.}
                 host:
                   type: object
                   properties:
+                    bootID: {type: string}
                     driverVersion: {type: string}
                     driverRoot: {type: string}
                     containerdEnablesCDI: {type: boolean}

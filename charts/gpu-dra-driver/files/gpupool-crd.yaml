@@ -232,10 +232,89 @@ spec:
                     minRuntime:
                       description: No pod is evicted before it has run this long. 1m by default.
                       type: string
-                      pattern: ^([0-9]{1,7}[dhms]){1,4}$
-                    dryRun:
+                      pattern: &duration ^([0-9]{1,7}[dhms]){1,4}$
+                    dryRun: &dryRun
                       description: Only report, by Events, which pods would be evicted.
                       type: boolean
+                updateStrategy:
+                  description: How a change of the pool reaches GPUs that have pods.
+                  type: object
+                  properties:
+                    type:
+                      description: >-
+                        WhenIdle, the default, waits. Cordon keeps new pods off a GPU and waits. Drain also evicts its
+                        pods, and needs the chart's controller.mayEvict unless the pool is in the chart's values.
+                      type: string
+                      enum: [WhenIdle, Cordon, Drain]
+                    maxUnavailable:
+                      description: How many GPUs are cordoned at once, or a percentage. 1 by default.
+                      x-kubernetes-int-or-string: true
+                      pattern: &percentage ^([1-9][0-9]?|100)%$
+                      minimum: 1
+                      maximum: 100000
+                    force:
+                      description: Drain also evicts the pods that would lose something, or that nothing would make again.
+                      type: boolean
+                    dryRun: *dryRun
+                remediation:
+                  type: object
+                  properties:
+                    enabled:
+                      description: >-
+                        Evict the pods of a faulty GPU or partition. It needs the chart's controller.mayEvict unless
+                        the pool is in the chart's values.
+                      type: boolean
+                    reset:
+                      description: Reset the GPU once it is empty, and offer it again if it passes the self-test.
+                      type: boolean
+                    maxUnavailable:
+                      description: How many GPUs are under repair at once, or a percentage. 10% by default.
+                      x-kubernetes-int-or-string: true
+                      pattern: *percentage
+                      minimum: 1
+                      maximum: 100000
+                    maxRepairs:
+                      description: A GPU that fails again after this many repairs in a day stays cordoned. 3 by default.
+                      type: integer
+                      minimum: 1
+                      maximum: 20
+                    dryRun: *dryRun
+                rebalancing:
+                  type: object
+                  properties:
+                    enabled:
+                      description: >-
+                        Move a pod from a GPU whose tenants wait for each other to an idle one. It needs the chart's
+                        controller.mayEvict unless the pool is in the chart's values.
+                      type: boolean
+                    interval:
+                      description: For how long the one must have been busy, and the other idle. 5m by default.
+                      type: string
+                      pattern: *duration
+                    coolDown:
+                      description: For how long both GPUs then take part in no other move. 30m by default.
+                      type: string
+                      pattern: *duration
+                    threshold:
+                      type: object
+                      x-kubernetes-validations:
+                        - rule: self.?idlePercent.orValue(20) < self.?busyPercent.orValue(90)
+                          message: idlePercent must be less than busyPercent
+                      properties:
+                        busyPercent: {type: integer, minimum: 0, maximum: 100, description: 90 by default.}
+                        idlePercent: {type: integer, minimum: 0, maximum: 100, description: 20 by default.}
+                    dryRun: *dryRun
+                maintenanceWindows:
+                  description: Draining for a change, rebalancing and scheduled defragmenting happen only in these, if any.
+                  type: array
+                  maxItems: 16
+                  items:
+                    type: object
+                    required: [schedule, duration]
+                    properties:
+                      schedule: {type: string, maxLength: 256, description: "When it opens, in cron's five fields."}
+                      duration: {type: string, pattern: *duration}
+                      timeZone: {type: string, maxLength: 64, description: Such as Europe/Berlin. UTC by default.}
             status:
               type: object
               properties:
@@ -269,6 +348,25 @@ spec:
                   description: With a namespaceSelector, each node with the numbers of its GPUs, for the admission policy.
                   type: array
                   items: {type: string}
+                update:
+                  description: With an updateStrategy, how far the pool's last change has got.
+                  type: object
+                  properties:
+                    gpus: {type: integer}
+                    updated: {type: integer}
+                    cordoned: {type: array, items: {type: string}, description: The GPUs whose turn it is.}
+                remediation:
+                  type: object
+                  properties:
+                    underRepair: {type: integer}
+                    waiting: {type: integer, description: Faulty GPUs whose repair has not begun.}
+                    failing: {type: integer, description: GPUs that stay cordoned until an administrator uncordons them.}
+                maintenanceWindow:
+                  type: object
+                  properties:
+                    open: {type: boolean}
+                    next: {type: string, format: date-time, description: "When the next one opens, while none is open."}
+                    message: {type: string, description: Why one of them never opens.}
                 conditions:
                   description: Ready, and what can keep it from being so - Conflict, Limited and Updating.
                   type: array

@@ -141,7 +141,9 @@ readinessProbe:
 {{- define "gpu-dra-driver.evicts" -}}
 {{- if .Values.controller.mayEvict }}yes{{ end -}}
 {{- range .Values.pools }}{{ if eq (dig "overrunPolicy" "" (. | default dict)) "Evict" }}yes{{ end }}{{ end -}}
-{{- range .Values.pools }}{{ with dig "preemption" dict (. | default dict) }}{{ if and .enabled (not .dryRun) }}yes{{ end }}{{ end }}{{ end -}}
+{{- range $pool := .Values.pools }}{{ range list "preemption" "remediation" "rebalancing" "updateStrategy" -}}
+{{- with dig . dict ($pool | default dict) }}{{ if and (or .enabled (eq (.type | default "") "Drain")) (not .dryRun) }}yes{{ end }}{{ end -}}
+{{- end }}{{ end -}}
 {{- end -}}
 
 {{/* Alternatives of a regular expression, each with a bar after it. */}}

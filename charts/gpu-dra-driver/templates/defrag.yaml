@@ -26,6 +26,7 @@ spec:
               args:
                 - defrag
                 - --apply
+                - --in-windows
                 - {{ print "--free=" $defrag.free | quote }}
                 - --max-moves={{ int $defrag.maxMoves }}
                 - --pause={{ int $defrag.pauseSeconds }}
@@ -54,6 +55,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools], verbs: [list]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, patch]}
 ---
 {{ include "gpu-dra-driver.binding" (list . "ClusterRole" "defrag" "defrag") }}
@@ -71,14 +74,18 @@ spec:
     objectSelector: {}
     resourceRules:
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [UPDATE], resources: [gpudevices], scope: Cluster}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
   matchConditions:
     - name: is-defrag
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.account" (list . "defrag"))) | quote }}
   validations:
+    - expression: request.resource.resource != 'events' || dyn(object).?reason.orValue('') == 'GPUDefragEviction'
+      message: defrag may write Events only about its evictions
     - expression: >-
-        [[object, oldObject].map(it, [dyn(dyn(it).status), dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers)])]
-        .all(both, both[0] == both[1])
-      message: defrag may change only the annotations and labels of a GPUDevice
+        request.resource.resource != 'gpudevices' ||
+        [[object, oldObject].map(it, [dyn(dyn(it).status), dyn(dyn(it).?spec.?cordons), dyn(dyn(it).?spec.?history),
+        dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers)])].all(both, both[0] == both[1])
+      message: defrag may change only the annotations, labels and reservation of a GPUDevice
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

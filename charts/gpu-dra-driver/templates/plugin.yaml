@@ -116,6 +116,8 @@ spec:
             - {name: registry, mountPath: {{ quote $registry }}}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: spares, mountPath: /var/run/gpu-dra-driver}
+            # For the self-test after a reset, which loads libraries from it.
+            - {name: tmp, mountPath: /tmp}
             # These two show whether another driver has the GPUs.
             - {name: device-plugins, mountPath: {{ printf "%s/device-plugins" (dir $plugins) | quote }}, readOnly: true}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" (dir $plugins) | quote }}, readOnly: true}
@@ -125,6 +127,7 @@ spec:
         - {name: registry, hostPath: {path: {{ quote $registry }}, type: Directory}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
         - {name: spares, hostPath: {path: /var/run/gpu-dra-driver, type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
         # kubelet keeps this one here whatever its root directory is.
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (dir $plugins) | quote }}, type: Directory}}

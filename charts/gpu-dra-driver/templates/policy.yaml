@@ -63,9 +63,9 @@ spec:
         variables.kind != 'events' ||
         (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node) ||
         (variables.it.involvedObject.kind == 'Pod' &&
-        variables.it.?reason.orValue('') in ['GPUApplicationError', 'GPUMemoryOverrun', 'GPUShareTooSmall'] &&
+        variables.it.?reason.orValue('') in ['GPUApplicationError', 'GPUMemoryOverrun', 'GPUShareTooSmall', 'GPUUnhealthy'] &&
         variables.it.?source.?host.orValue('') == variables.node)
-      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node, and about XIDs and shares on it'"
+      messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node, and about faults and shares on it'"
     - expression: >-
         variables.kind != 'pods' || (variables.it.spec.?nodeName.orValue('') == variables.node &&
         variables.it.spec.serviceAccountName == {{ include "gpu-dra-driver.account" (list . "mps-supervisor") | quote }})
@@ -78,10 +78,11 @@ spec:
         dyn(it.metadata.?labels.orValue({}).transformMap(key, value, key != 'gpu.dra-driver.dev/in-use', value)),
         dyn(it.spec.transformMap(key, value, key != 'taints', value)),
         dyn(it.spec.?taints.orValue([]).filter(taint, taint.key != {{ squote .Values.startupTaint.key }})),
-        dyn(it.status.transformMap(key, value, key in ['capacity', 'allocatable']
+        dyn(it.status.?conditions.orValue([]).filter(each, each.type != 'GPURebootRequired')),
+        dyn(it.status.transformMap(key, value, key != 'conditions', key in ['capacity', 'allocatable']
         ? dyn(value.transformMap(name, amount, name != 'gpu.dra-driver.dev/memory-quota', amount)) : value))])]
         .all(both, both[0] == both[1]))
-      messageExpression: "'the plugin on ' + variables.node + ' may change only its own resource, label and taint on that node'"
+      messageExpression: "'the plugin on ' + variables.node + ' may change only its own resource, label, condition and taint on that node'"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -111,6 +112,7 @@ spec:
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims, resourceclaims/status], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses], scope: Cluster}
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpupools], scope: Cluster}
+      - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [UPDATE], resources: [gpudevices], scope: Cluster}
   matchConditions:
     - name: is-the-controller
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" $namespace (include "gpu-dra-driver.account" (list . "controller"))) | quote }}
@@ -143,6 +145,11 @@ spec:
         [[object, oldObject].map(it, it.webhooks.map(w, [dyn(w.rules), dyn(w.failurePolicy), dyn(w.clientConfig.?service),
         dyn(w.?namespaceSelector), dyn(w.?objectSelector), dyn(w.?matchConditions)]))].all(both, both[0] == both[1])
       message: the controller may not change what its webhook is sent, where, or whether it fails open
+    - expression: >-
+        variables.kind != 'gpudevices' ||
+        [[object, oldObject].map(it, [dyn(dyn(it).status), dyn(dyn(it).?spec.?cordons[?'Administrator']),
+        dyn(it.metadata.?ownerReferences), dyn(it.metadata.?finalizers)])].all(both, both[0] == both[1])
+      message: the controller may change neither a GPUDevice's status nor an administrator's cordon
     - expression: variables.kind != 'resourceslices' || request.dryRun
       message: the controller may only try making a ResourceSlice, to find the cluster's gates
     # Kubernetes would fill a Secret of another type with the token of any account in the namespace.

@@ -90,7 +90,12 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [list, watch]}
-  - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch]}
+  # The admission policy holds it to its own cordons, reservations and history.
+  - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch, patch]}
+  # To tell which pods may be moved, also in a dry run.
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   # To check who asks for metrics and usage.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
@@ -113,16 +118,15 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io, kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+  # To hand room to the pod that it was made for, also by defrag. The admission policy holds it to first allocations of GPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   # To find the cluster's gates. The admission policy holds it to dry runs.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
   {{- end }}
   {{- if include "gpu-dra-driver.evicts" . }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # To hand the room to the pod that it was made for. The admission policy holds it to first allocations of GPUs.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   {{- end }}
   # The admission policy holds it to Events about pods.
   - {apiGroups: [""], resources: [events], verbs: [create]}

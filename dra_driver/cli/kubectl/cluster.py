@@ -18,6 +18,7 @@ from dra_driver.kube.api import DEVICE_CRD, DEVICES, Api, ApiError, namespaced
 from dra_driver.kube.authorizer import request_token
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.history import HISTORY_PATH, WorkloadHistory, unpacked
+from dra_driver.model.api.maintenance.device_spec import DeviceSpec, as_cordoned, spec_of
 from dra_driver.model.api.translation import SETTINGS_ANNOTATION, TranslationSettings
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, TOKEN_HEADER, USAGE_PATH, USAGE_READER_ANNOTATION, Usage
 from dra_driver.model.common.decoding import decode
@@ -112,11 +113,15 @@ class Cluster:
         return None
 
     def devices(self, node: str | None = None) -> list[DeviceStatus]:
+        """With their cordons, which show even if their plugins are down."""
+        return [as_cordoned(status, spec) for status, spec in self.devices_with_specs(node)]
+
+    def devices_with_specs(self, node: str | None = None) -> list[tuple[DeviceStatus, DeviceSpec]]:
         devices = []
         try:
             for each in self.each(DEVICES, fieldSelector=node and f"status.nodeName={node}"):
                 try:
-                    devices.append(DeviceStatus.model_validate(each["status"]))
+                    devices.append((DeviceStatus.model_validate(each["status"]), spec_of(each)))
                 except ValueError:
                     self.warn(f"GPUDevice {each['metadata']['name']} cannot be read, and is left out")
         except ApiError as error:
@@ -153,17 +158,21 @@ class Cluster:
             if not {CONTROLLER_ANNOTATION, USAGE_READER_ANNOTATION} <= annotations.keys():
                 raise DriverError("the chart has controller.metrics off or on a loopback address, or needs an upgrade")
             place = annotations[CONTROLLER_ANNOTATION] + page
-            headers = {TOKEN_HEADER: f"Bearer {self._token_of(annotations[USAGE_READER_ANNOTATION])}"}
-            if place.startswith("/"):
-                return parse(self.api.read(place, headers, _USAGE_SECONDS))
-            # A sandbox's. No other cluster can send this program anywhere but to itself.
-            if not (self.api.is_on_loopback and urllib3.util.parse_url(place).host == "127.0.0.1"):
-                raise DriverError(f"{quote(place)} is no path of the API server")
-            return parse(_read_on_loopback(place, headers))
+            return parse(self.read_page(place, self.token_of(annotations[USAGE_READER_ANNOTATION])))
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise DriverError(f"the controller does not answer: {str(error).splitlines()[0]}") from None
 
-    def _token_of(self, reader: str) -> str:
+    def read_page(self, place: str, token: str) -> bytes:
+        """Of the controller or a plugin, through the API server. Raises DriverError and urllib3's errors."""
+        headers = {TOKEN_HEADER: f"Bearer {token}"}
+        if place.startswith("/"):
+            return self.api.read(place, headers, _USAGE_SECONDS)
+        # A sandbox's. No other cluster can send this program anywhere but to itself.
+        if not (self.api.is_on_loopback and urllib3.util.parse_url(place).host == "127.0.0.1"):
+            raise DriverError(f"{quote(place)} is no path of the API server")
+        return _read_on_loopback(place, headers)
+
+    def token_of(self, reader: str) -> str:
         """The user's own credentials go to nobody but the API server, and may be a certificate."""
         namespace, _, account = reader.partition("/")
         try:

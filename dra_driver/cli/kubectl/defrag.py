@@ -14,27 +14,40 @@ import yaml
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.snapshots import read_claims, read_pods, read_rules, read_slices, read_snapshot
-from dra_driver.kube.api import DEVICES, NODES, ApiError
-from dra_driver.kube.evictions import evict
+from dra_driver.kube.api import DEVICES, POOLS
+from dra_driver.kube.evictions import Evictor
 from dra_driver.model.api.device import HOLD_ANNOTATION, is_held
+from dra_driver.model.api.maintenance.device_spec import Reservation
+from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, printable
-from dra_driver.model.common.objects import timestamp
+from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.model.kube.pod import Pod
-from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, survives_an_eviction
+from dra_driver.planning.maintenance.windows import windows_at
+from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, recreates
+from dra_driver.planning.scheduling.eviction.reservations import SPARE_SECONDS
 from dra_driver.planning.scheduling.eviction.search import Search
 from dra_driver.planning.slices.resource_slices import fitted
 from dra_driver.system.concurrency.waiting import wait_for
+from dra_driver.system.logs import silence_logging
 from dra_driver.views.defrag import Move, Plan, why_stale
 from dra_driver.views.text import counted
 
+_REASON = "GPUDefragEviction"
 _POLL_SECONDS = 1
 _WITHDRAWAL_SECONDS = 30
 _SPARE_SECONDS = 120  # for reading the cluster again
 
 
-def read_search(cluster: Cluster, most_moves: int, nodes: set[str] | None, namespace: str | None) -> Search:
-    driver = driver_of(cluster.devices())
+def read_search(
+    cluster: Cluster, most_moves: int, nodes: set[str] | None, namespace: str | None, *, in_windows: bool
+) -> Search:
+    devices = cluster.devices()
+    driver = driver_of(devices)
+    pools = valid_pools(cluster.items(POOLS)) if in_windows else []
+    now = cluster.api.server_time()
+    closed = {it.metadata.name for it in pools if not windows_at(it.spec.maintenance_windows, now).is_open}
+    confined = {(each.node_name, each.name) for each in devices if each.pool in closed}
     snapshot, pods, templates, budgets, jobs, *sets = together(
         partial(read_snapshot, cluster, driver),
         partial(read_pods, cluster),
@@ -43,11 +56,10 @@ def read_search(cluster: Cluster, most_moves: int, nodes: set[str] | None, names
         partial(cluster.items, "/apis/batch/v1/jobs"),
         *(partial(cluster.items, f"/apis/apps/v1/{it}", metadata_only=True) for it in ("replicasets", "statefulsets")),
     )
-    owners = chain(filter(survives_an_eviction, jobs), *sets)
-    living = {each["metadata"]["uid"] for each in owners if "deletionTimestamp" not in each["metadata"]}
+    living = {each["metadata"]["uid"] for each in chain(jobs, *sets) if recreates(each)}
     # Last, so that they are as new as can be at an eviction. A user who may not list them gets no plan.
     snapshot = replace(snapshot, pods=pods, templates=templates, rules=read_rules(cluster, driver))
-    return Search(snapshot, EvictionRules(living, budgets, namespace), most_moves, nodes)
+    return Search(snapshot, EvictionRules(living, budgets, namespace), most_moves, nodes, confined)
 
 
 def other_hold(cluster: Cluster) -> str | None:
@@ -56,12 +68,6 @@ def other_hold(cluster: Cluster) -> str | None:
             until = device["metadata"]["annotations"][HOLD_ANNOTATION]
             return f"another defrag holds {device['metadata']['name']}, until {until} at the latest"
     return None
-
-
-def nodes_with(cluster: Cluster, labels: str | None) -> set[str] | None:
-    if not labels:
-        return None
-    return {each["metadata"]["name"] for each in cluster.each(NODES, metadata_only=True, labelSelector=labels)}
 
 
 def read_plan(path: Path) -> Plan:
@@ -99,8 +105,10 @@ class Mover:
             raise DriverError(hold)
         before = self.read()
         self._check(before)
-        for move in self.plan.moves:
-            self._evict(move, dry_run=True)
+        silence_logging()
+        pods = {each.uid: each for each in before.snapshot.pods}
+        moved = [pods[move.uid] for move in self.plan.moves]
+        Evictor(self.cluster.api).try_out(moved)
         # A GPU that is held is not in the slices, so those from before tell what it could give.
         own = [each for each in before.snapshot.slices if each.node == self.plan.node]
         try:
@@ -112,6 +120,8 @@ class Mover:
                 others = [each for each in search.snapshot.slices if each.node != self.plan.node]
                 self._check(replace(search, snapshot=replace(search.snapshot, slices=[*others, *own])))
                 self._move(move, search.snapshot.pods)
+            for pod in (each for each in pods.values() if self.plan.goal == f"pod/{each}"):
+                self._reserve(pod, max(each.grace_seconds for each in moved))
         finally:
             self._hold(None)
 
@@ -121,8 +131,19 @@ class Mover:
 
     def _hold(self, seconds: float | None) -> None:
         until = seconds and timestamp(datetime.now(UTC) + timedelta(seconds=seconds))
+        self._patch_gpus({"metadata": {"annotations": {HOLD_ANNOTATION: until}}})
+
+    def _reserve(self, pod: Pod, grace_seconds: int) -> None:
+        """Before the hold is lifted. The controller hands the GPUs to the pod, and ends the reservation."""
+        now = self.cluster.api.server_time()
+        until = now + timedelta(seconds=grace_seconds + SPARE_SECONDS)
+        reservation = Reservation(pod=pod.uid, reason="kubectl gpu defrag has made room for it", since=now, until=until)
+        self._patch_gpus({"spec": {"reservation": reservation.model_dump(mode="json", by_alias=True)}})
+        _say(f"The room is reserved for {pod}.")
+        time.sleep(_POLL_SECONDS)  # by then, each replica's webhook knows
+
+    def _patch_gpus(self, change: Object) -> None:
         for gpu in self.plan.gpus:
-            change = {"metadata": {"annotations": {HOLD_ANNOTATION: until}}}
             self.cluster.api.request("PATCH", f"{DEVICES}/{fitted(self.plan.node, f'-{gpu}')}", change)
 
     def _await_withdrawal(self, driver: str) -> None:
@@ -133,17 +154,12 @@ class Mover:
         if not wait_for(is_withdrawn, _WITHDRAWAL_SECONDS, every=_POLL_SECONDS):
             raise DriverError(f"the plugin on {self.plan.node} did not withdraw the GPUs; see kubectl gpu doctor")
 
-    def _evict(self, move: Move, *, dry_run: bool) -> None:
-        try:
-            evict(self.cluster.api, move.namespace, move.name, move.uid, dry_run=dry_run)
-        except ApiError as error:
-            raise DriverError(f"cannot evict {move}: {error}") from None
-
     def _move(self, move: Move, pods: Sequence[Pod]) -> None:
         """The last one need only have a node: its GPU is then safe from it, and others are waiting for that."""
-        owner = next(pod.controller for pod in pods if pod.uid == move.uid)
+        moved = next(pod for pod in pods if pod.uid == move.uid)
+        owner = moved.controller
         known = {pod.uid for pod in pods}
-        self._evict(move, dry_run=False)
+        Evictor(self.cluster.api).evict([moved], _REASON, "kubectl gpu defrag moves it, to make room for another pod")
         self._done += 1
         _say(f"Evicted {move}.")
         is_last = self._done == len(self.plan.moves)

@@ -233,6 +233,9 @@ def defrag(
     max_moves: Annotated[int, typer.Option(min=1, max=100, help="The most pods to evict.")] = 5,
     pause: Annotated[int, typer.Option(min=0, max=900, help="Seconds between moves.")] = 30,
     timeout: Annotated[int, typer.Option(min=1, max=1800, help="Seconds to wait for each replacement.")] = 300,
+    in_windows: Annotated[
+        bool, typer.Option("--in-windows", help="Leave a pool alone outside its maintenance windows.")
+    ] = False,
     selector: options.NodeLabels = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Move only this namespace's pods.")] = None,
     all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", hidden=True)] = False,
@@ -242,7 +245,8 @@ def defrag(
 ) -> None:
     """The fewest moves that make room for a waiting pod, or free a GPU, a MIG profile or a node."""
     from dra_driver.cli.kubectl import cluster, screen
-    from dra_driver.cli.kubectl.defrag import Mover, nodes_with, other_hold, read_plan, read_search
+    from dra_driver.cli.kubectl.defrag import Mover, other_hold, read_plan, read_search
+    from dra_driver.cli.kubectl.snapshots import nodes_with
     from dra_driver.views.defrag import plan_for
 
     if plan and (free or not apply):
@@ -252,7 +256,7 @@ def defrag(
     scope = None if all_namespaces else namespace
     if hold := other_hold(found):
         found.warn(hold)
-    read = partial(read_search, found, max_moves, nodes, scope)
+    read = partial(read_search, found, max_moves, nodes, scope, in_windows=in_windows)
     chosen = read_plan(plan) if plan else plan_for(read(), free)
     if len(chosen.moves) > max_moves:
         raise DriverError(f"the plan has {len(chosen.moves)} moves; raise --max-moves")
@@ -261,6 +265,114 @@ def defrag(
     if apply and chosen.moves:
         gc.enable()  # it reads the cluster again for each move
         Mover(found, read, chosen, pause, timeout).run()
+
+
+@app.command()
+def cordon(
+    targets: options.Gpus = None,
+    *,
+    reason: options.Reason = None,
+    selector: options.NodeLabels = None,
+    dry_run: options.DryRun = "none",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Keep new pods off GPUs, with their shares and partitions. Running pods stay."""
+    from dra_driver.cli.kubectl import cluster, cordons
+
+    found = cluster.Cluster(kubeconfig, context)
+    cordons.cordon(found, cordons.find_gpus(found, targets or (), selector), reason, dry_run, detach=False)
+
+
+@app.command()
+def uncordon(
+    targets: options.Gpus = None,
+    *,
+    selector: options.NodeLabels = None,
+    dry_run: options.DryRun = "none",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Put GPUs back into service, also those that remediation has given up on."""
+    from dra_driver.cli.kubectl import cluster, cordons
+
+    found = cluster.Cluster(kubeconfig, context)
+    cordons.uncordon(found, cordons.find_gpus(found, targets or (), selector), dry_run)
+
+
+@app.command()
+def drain(
+    targets: options.Gpus = None,
+    *,
+    reason: options.Reason = None,
+    force: Annotated[bool, typer.Option("--force", help="Also evict pods that have no controller.")] = False,
+    ignore_daemonsets: Annotated[bool, typer.Option("--ignore-daemonsets", help="Leave their pods running.")] = False,
+    delete_emptydir_data: Annotated[
+        bool, typer.Option("--delete-emptydir-data", help="Also evict pods that would lose an emptyDir.")
+    ] = False,
+    disable_eviction: Annotated[
+        bool, typer.Option("--disable-eviction", help="Delete the pods, whatever their PodDisruptionBudgets say.")
+    ] = False,
+    grace_period: Annotated[int, typer.Option(metavar="SECONDS", help="For each pod. If negative, its own.")] = -1,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="When to give up, such as 5m. With 0s, never.")] = "0s",
+    skip_wait_for_delete_timeout: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="Do not wait for a pod that should have ended that long ago.")
+    ] = 0,
+    pod_selector: Annotated[str | None, typer.Option(help="Evict only the pods with these labels.")] = None,
+    selector: options.NodeLabels = None,
+    dry_run: options.DryRun = "none",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Cordon GPUs, evict their pods within their disruption budgets, and have the plugin let go of them."""
+    from dra_driver.cli.kubectl import cluster, cordons
+    from dra_driver.cli.kubectl.drain import Drainer
+    from dra_driver.model.api import parse
+    from dra_driver.planning.maintenance.drain import DrainRules
+
+    try:
+        seconds = 0 if timeout == "0" else parse.duration(timeout)
+    except ValueError as error:
+        raise DriverError(f"--timeout: {error}") from None
+    gc.enable()  # it reads the cluster again and again
+    found = cluster.Cluster(kubeconfig, context)
+    gpus = cordons.find_gpus(found, targets or (), selector)
+    cordons.cordon(found, gpus, reason, dry_run, detach=True)
+    drainer = Drainer(
+        found,
+        gpus,
+        DrainRules(force, ignore_daemonsets, delete_emptydir_data),
+        cause="an administrator drains its GPU" + (f": {reason}" if reason else ""),
+        dry_run=dry_run,
+        timeout=seconds or math.inf,
+        grace_seconds=None if grace_period < 0 else grace_period,
+        pod_labels=pod_selector,
+        disable_eviction=disable_eviction,
+        skip_wait_seconds=skip_wait_for_delete_timeout or math.inf,
+    )
+    drainer.run()
+
+
+@app.command()
+def bundle(
+    file: Annotated[Path | None, typer.Argument(help="If absent, gpu-bundle-DATE-TIME.tar.gz.")] = None,
+    *,
+    selector: Annotated[
+        str | None, typer.Option("--selector", "-l", help="Take logs and files only from the nodes with these labels.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Write one archive for a bug report. It holds no Secret, and no value of a pod's environment."""
+    from dra_driver.cli.kubectl import cluster
+    from dra_driver.cli.kubectl.bundle import write_bundle
+    from dra_driver.cli.kubectl.snapshots import nodes_with
+
+    found = cluster.Cluster(kubeconfig, context)
+    path, missing = write_bundle(found, file, nodes_with(found, selector))
+    for line in missing:
+        found.warn(f"not collected: {line}")
+    print(printable(f"Wrote {path}"))
 
 
 def commands_first(arguments: Sequence[str]) -> list[str]:

@@ -37,6 +37,7 @@ def _contexts(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 node_names = _names(lambda cluster, _: [each.node_name for each in cluster.devices()])
+_gpu_names = _names(lambda cluster, _: [f"{each.node_name}/{each.name}" for each in cluster.devices()])
 pod_names = _names(lambda cluster, namespace: _of(cluster.within("/api/v1", "pods", namespace, metadata_only=True)))
 _namespaces = _names(lambda cluster, _: _of(cluster.items("/api/v1/namespaces", metadata_only=True)))
 
@@ -55,3 +56,12 @@ Format = Literal["table", "wide", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 Watch = Annotated[bool, typer.Option("--watch", "-w", "-r", help="Refresh until interrupted.")]
 Interval = Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between refreshes.")]
+Gpus = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="NODE/gpu-N | NODE | pool/NAME ...", autocompletion=_gpu_names, help="The GPUs."),
+]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for whoever comes upon the cordon.")]
+DryRunMode = Literal["none", "client", "server"]
+DryRun = Annotated[
+    DryRunMode, typer.Option(help="Only print what would happen. With server, the API server judges it.")
+]

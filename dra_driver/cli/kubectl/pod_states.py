@@ -40,6 +40,7 @@ def read_pod_state(cluster: Cluster, name: str, namespace: str) -> PodState:
     state = PodState(pod, events, version, Snapshot("", claims=claims, templates=templates), now=now, settings=settings)
     if not state.pod.node_name:
         return _of_unscheduled(cluster, state)
+    state = replace(state, devices=cluster.optional(None, partial(cluster.devices, state.pod.node_name)) or ())
     if state.pod.phase != "Pending":
         return state
     node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{state.pod.node_name}"))

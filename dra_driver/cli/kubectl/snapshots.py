@@ -48,6 +48,12 @@ def read_rules(cluster: Cluster, driver: str) -> tuple[TaintRule, ...]:
     return taint_rules(objects, cluster.items(CLASSES), driver) if objects else ()
 
 
+def nodes_with(cluster: Cluster, labels: str | None) -> set[str] | None:
+    if not labels:
+        return None
+    return {each["metadata"]["name"] for each in cluster.each(NODES, metadata_only=True, labelSelector=labels)}
+
+
 def serving_nodes(cluster: Cluster, loss: str, driver: str, node: str | None = None) -> set[str] | None:
     """Those that have slices. None if the user may not list them."""
     read = partial(cluster.items, SLICES, metadata_only=True, fieldSelector=_slice_fields(driver, node))

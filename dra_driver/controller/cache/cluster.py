@@ -58,7 +58,7 @@ def trimmed_pod(whole: Object) -> CachedPod:
     pod = Pod.of(whole)
     admission = pod.annotations.get(ADMISSION_ANNOTATION)
     pod = pod._replace(annotations={ADMISSION_ANNOTATION: admission} if admission else _NOTHING)
-    pod = pod._replace(container_claims=(), controller=None)
+    pod = pod._replace(container_claims=(), controller=pod.controller if pod.claims else None)
     if pod.node_name:
         return CachedPod(pod._replace(resource_version="", node_constraints=_NO_CONSTRAINTS))
     steered_to = None if pod.is_unschedulable else gate.preferred_node(whole)
@@ -133,7 +133,8 @@ class ClusterCache:
         """One that the controller allocates is kept a little longer: the scheduler may have had a rival under way."""
         now = self._clock.now().timestamp()
         kept = [each for each, until in self._handed_over if self._clock.monotonic() < until]
-        return [*(each for each in self._reservations.values() if now < each.until), *kept]
+        of_gpus = (each.admission for each in self._inventory.reserved_gpus())
+        return [*(each for each in self._reservations.values() if now < each.until), *kept, *of_gpus]
 
     def _held_changed(self) -> None:
         now = self._clock.monotonic()

@@ -1,20 +1,29 @@
-"""Objects that only some waiting pods need. They are read on demand, and kept for a moment."""
+"""Objects that only some pods need. They are read on demand, and kept for a moment."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from dra_driver.kube.api import Api, ApiError, ignoring, namespaced
+from dra_driver.kube.api import RESOURCE_API, Api, ApiError, ignoring, namespaced
+from dra_driver.kube.evictions import stored_pod
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference, pod_group_of
+from dra_driver.planning.scheduling.eviction.obstacles import recreates
 from dra_driver.planning.scheduling.volumes import is_settled, volume_selector
 
 _BRIEFLY_SECONDS = 2
+_A_WHILE_SECONDS = 10
 _LONG_SECONDS = 120  # for what hardly changes
 _KUEUE = ("/apis/kueue.x-k8s.io/v1beta2", "/apis/kueue.x-k8s.io/v1beta1")
 _PAGE = 500
+_RECREATORS = {
+    "ReplicaSet": ("/apis/apps/v1", "replicasets"),
+    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
+    "Job": ("/apis/batch/v1", "jobs"),
+}
 
 
 class ApiLookups:
@@ -60,6 +69,25 @@ class ApiLookups:
         return sum(
             it.get("count", 1) for each in running for it in each.get("admission", {}).get("podSetAssignments", ())
         )
+
+    def whole_pod(self, pod: Pod) -> Pod | None:
+        read = partial(stored_pod, self._api, pod.namespace, pod.name, pod.uid)
+        found: Pod | None = self._cached(("pod", pod.uid), read, _A_WHILE_SECONDS)
+        return found
+
+    def recreators(self, pods: Sequence[Pod]) -> set[str]:
+        found = set()
+        for namespace, owner in {(each.namespace, each.controller) for each in pods if each.controller}:
+            if owner.kind in _RECREATORS:
+                api, resource = _RECREATORS[owner.kind]
+                read = partial(self._api.find_in, namespaced(api, namespace, resource), owner.name)
+                stored = self._cached(("owner", owner.uid), read, _A_WHILE_SECONDS)
+                found |= {stored["metadata"]["uid"]} if stored and recreates(stored) else set()
+        return found
+
+    def templates(self, namespace: str) -> Sequence[ResourceClaim]:
+        stored = self._named(namespaced(RESOURCE_API, namespace, "resourceclaimtemplates"))
+        return [*map(ResourceClaim.of, stored.values())]
 
     def _volume(self, name: str) -> Object | None:
         read = partial(self._api.find_in, "/api/v1/persistentvolumes", name)

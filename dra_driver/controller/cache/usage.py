@@ -14,7 +14,8 @@ from dra_driver.controller.cache.history import HistoryStore
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import TOKEN_SECONDS, request_token
-from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Usage
+from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Reading, Usage
+from dra_driver.planning.maintenance.loads import competing_tenants
 from dra_driver.planning.status.pool_figures import GpuSummary
 from dra_driver.system.logs import Notices
 from dra_driver.system.serving.pages import Page
@@ -47,6 +48,8 @@ class UsageScraper:
         """Memory in MiB and compute in percent, by UUID."""
         self.overruns: Mapping[str, Set[Overrun]] = {}
         """By UUID."""
+        self.competing: Mapping[str, Mapping[str, Reading]] = {}
+        """By UUID and claim UID, the tenants of the GPUs on which several compute."""
         self.idle_claims: Set[str] = frozenset()
         """The UIDs of those that were seen to use no compute."""
 
@@ -70,6 +73,8 @@ class UsageScraper:
                 self._page = page
                 self.readings = {uuid: (each.memory_mib, each.compute_percent) for uuid, each in usage.items()}
                 self.overruns = {uuid: each.overruns for uuid, each in usage.items() if each.overruns}
+                competing = ((uuid, competing_tenants(each)) for uuid, each in usage.items())
+                self.competing = {uuid: tenants for uuid, tenants in competing if tenants}
                 self.idle_claims = _idle_claims(usage)
                 self.scraped_at = self._clock.monotonic()
                 self._renewed.notify_all()
@@ -87,6 +92,9 @@ class UsageScraper:
         if addresses - self._addresses:
             self._wanted.set()
         self._addresses = addresses
+
+    def hurry(self) -> None:
+        self._wanted.set()
 
     def page(self) -> Page:
         """Asks for a new scrape. If that takes long, the last one is served."""

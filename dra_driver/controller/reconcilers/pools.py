@@ -12,11 +12,11 @@ from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.kube.api import CLASSES, POOLS, Api, ApiError, namespaced
 from dra_driver.kube.informer import Informer
-from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport
 from dra_driver.model.api.pricing import Budget
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
 from dra_driver.model.common.objects import Object, timestamp
+from dra_driver.planning.maintenance.status import maintenance_points, maintenance_status
 from dra_driver.planning.metrics.node_metrics import Point
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.status.pool_figures import (
@@ -100,7 +100,8 @@ class PoolReconciler:
 
     def _write_statuses(self, pools: list[Object]) -> None:
         """Every node watches the pools, so the more nodes there are, the less often figures alone cause a write."""
-        reports = self._reports()
+        reports = self.inventory.reports()
+        devices = self.inventory.devices()
         now = self._clock.now()
         by_pool = defaultdict(list)
         points = list[Point]()
@@ -113,25 +114,19 @@ class PoolReconciler:
             stored = pool.get("status", {})
             conditions = pool_conditions(pool, reports, timestamp(now))
             figures = pool_figures(by_pool[name], reports.keys(), self.scraper.readings)
-            tainted = sum(gpu.is_tainted and gpu.is_healthy for gpu in by_pool[name])
-            points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), tainted)
+            points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), by_pool[name])
             status = {"phase": phase_of(conditions, figures), "conditions": conditions} | to_store(figures, stored, now)
             status |= {"keptGPUs": kept_gpus(pool, by_pool[name])}
-            is_urgent = any(stored.get(key) != status[key] for key in ("conditions", "keptGPUs"))
+            maintenance = maintenance_status(pool, devices, reports, now)
+            points += maintenance_points(name, maintenance)
+            status |= maintenance
+            urgent = without_nulls({key: status[key] for key in ("conditions", "keptGPUs", *maintenance)})
+            is_urgent = any(stored.get(key) != urgent.get(key) for key in ("conditions", "keptGPUs", *maintenance))
             if is_urgent or (figures_are_due and without_nulls(status) != stored):
                 change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
                 self._figures_due = self._clock.monotonic() + max(1, len(reports) / _NODES_A_SECOND)
         self._points = points
-
-    def _reports(self) -> dict[str, NodeReport]:
-        reports = {}
-        for metadata in (each["metadata"] for each in self.inventory.slices.objects):
-            text = metadata.get("annotations", {}).get(REPORT_ANNOTATION)
-            for owner in metadata.get("ownerReferences", ()) if text else ():
-                with suppress(ValueError):  # one node's nonsense must not silence the rest
-                    reports[owner["name"]] = NodeReport.model_validate_json(text)
-        return reports
 
     def _apply(self, collection: str, wanted: list[Object], present: list[Object]) -> None:
         writes, taken = keep(wanted, present, self._driver)

@@ -16,6 +16,7 @@ from dra_driver.controller.reconcilers.allocations import AllocationWriter
 from dra_driver.controller.reconcilers.preemptions import Preemptor
 from dra_driver.controller.reconcilers.requeuing import Requeuer
 from dra_driver.kube.api import PODS, QUOTAS, UNFINISHED, Api, ignoring
+from dra_driver.kube.evictions import Evictor, Pace
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
 from dra_driver.model.common.objects import Object
@@ -60,11 +61,13 @@ class PodQueue:
         teams: TeamCache,
         scraper: UsageScraper,
         elector: LeaderElector,
+        pace: Pace,
         *,
         holds_groups: bool,
     ) -> None:
         self._api = api
         self._clock = api.clock
+        self._inventory = inventory
         self._cluster = cluster
         self._teams = teams
         self._scraper = scraper
@@ -75,7 +78,8 @@ class PodQueue:
             listeners.append(self._wake.set)
         self._lookups = ApiLookups(api)
         self._writer = AdmissionWriter(api, self._may_act)
-        self._preemptor = Preemptor(api, self._may_act)
+        self._evictor = Evictor(api, self._may_act, pace)
+        self._preemptor = Preemptor(api, self._evictor)
         self._allocations = AllocationWriter(api, self._may_act)
         self._requeuer = Requeuer(api, inventory)
         self._notices = Notices()
@@ -94,11 +98,12 @@ class PodQueue:
         self._points: list[Point] = []
 
     def is_wanted(self) -> bool:
-        """From the first quota, preempting pool or gated pod on. Until then it costs nothing."""
+        """From the first quota, preempting pool, reservation or gated pod on. Until then it costs nothing."""
         if not self._is_wanted and self._teams.synced:
             teams = self._teams.teams()
             is_gated = (ADMISSION_GATE in each.pod.gates for each in self._cluster.held.objects)
-            self._is_wanted = bool(teams.quotas or teams.preemption or teams.selectors) or any(is_gated)
+            has_settings = teams.quotas or teams.preemption or teams.selectors
+            self._is_wanted = bool(has_settings or self._inventory.reserved_gpus()) or any(is_gated)
         return self._is_wanted
 
     def points(self) -> Iterator[Point]:
@@ -144,9 +149,9 @@ class PodQueue:
     def _reconcile(self) -> float:
         """Gives the longest pause until the next pass."""
         cached = self._writer.as_known(self._cluster.pods.objects)
-        self._preemptor.keep_only(cached.keys())
+        self._evictor.keep_only(cached.keys())
         self._lookups.forget_old()
-        pods = [self._preemptor.as_known(each.pod) for each in cached.values()]
+        pods = [self._evictor.as_known(each.pod) for each in cached.values()]
         snapshot = self._cluster.snapshot(pods)
         state = QueueState(
             replace(snapshot, claims=self._allocations.as_known(snapshot.claims)),
@@ -154,8 +159,10 @@ class PodQueue:
             self._lookups,
             self._clock.now().timestamp(),
             reservations=self._cluster.reservations(),
+            reserved_gpus=self._inventory.reserved_gpus(),
+            cordoned=self._inventory.cordoned(),
             idle_claims=self._scraper.idle_claims,
-            unevictable=self._preemptor.unevictable,
+            unevictable=self._evictor.unevictable,
             long_refused=self._refused.of(it.uid for it in pods if it.has_scheduler_error and not it.node_name),
             long_overlooked=self._long_overlooked,
             unwritable=self._writer.unwritable,

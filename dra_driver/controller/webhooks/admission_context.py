@@ -20,6 +20,7 @@ from dra_driver.model.api.profile import ProfileSpec
 from dra_driver.model.api.translation import TranslationSettings
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, Features
 from dra_driver.planning.metrics.demand import nodes_of_another_plugin
 from dra_driver.planning.queueing.gate import GateContext
@@ -96,9 +97,10 @@ class AdmissionContext:
     def of_gate(self, namespace: str) -> GateContext:
         teams = self.teams.teams_with(namespace)
         classes = self._current_rules().classes
-        has_reservations = any(each.victims for each in self.cluster.reservations())
+        has_reservations = any(self.inventory.reserved_gpus()) or any(it.victims for it in self.cluster.reservations())
         spec_of = partial(self._claim_spec, namespace)
-        return GateContext(namespace, teams, classes, has_reservations, self.holds_groups, spec_of)
+        is_cordoned = partial(self._is_cordoned, namespace)
+        return GateContext(namespace, teams, classes, has_reservations, self.holds_groups, spec_of, is_cordoned)
 
     def of_allocation(self, namespace: str) -> AllocationContext:
         teams = self.teams.teams_with(namespace)
@@ -182,6 +184,14 @@ class AdmissionContext:
     def _pod(self, namespace: str, name: str) -> Object | None:
         with during_admission(self.api):
             return self.api.find_in(namespaced("/api/v1", namespace, "pods"), name)
+
+    def _is_cordoned(self, namespace: str, claim: str) -> bool:
+        cordoned = self.inventory.cordoned()
+        if not any(cordoned):
+            return False
+        with during_admission(self.api):
+            found = self.api.find_in(namespaced(RESOURCE_API, namespace, "resourceclaims"), claim)
+        return bool(found and cordoned.covers(ResourceClaim.of(found), self.inventory.driver))
 
     def _claim_spec(self, namespace: str, entry: Object) -> Object | None:
         template = entry.get("resourceClaimTemplateName")

@@ -49,8 +49,13 @@ _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_
 class Nvml:
     """One at a time in a process, since pynvml keeps its library in a global."""
 
-    def __init__(self, root: DriverRoot, *, discover: bool = True, heed_fabric: bool = True) -> None:
-        """Without `discover`, the caller discovers each GPU itself, so that one which hangs holds up no other."""
+    def __init__(
+        self, root: DriverRoot, *, discover: bool = True, heed_fabric: bool = True, attach: bool = True
+    ) -> None:
+        """Without `discover`, the caller discovers each GPU itself, so that one which hangs holds up no other.
+
+        Without `attach`, NVML surely holds only the GPUs that are discovered.
+        """
         self.root = root
         self.library_path = root.local(root.nvml_library())
         library = None
@@ -58,7 +63,7 @@ class Nvml:
             # pynvml would search the loader's own path, which is not the driver root.
             pynvml.nvmlLib = library = ctypes.CDLL(str(self.library_path))
             pynvml._nvmlGetFunctionPointer_cache.clear()
-            pynvml.nvmlInit()
+            pynvml.nvmlInitWithFlags(0 if attach else pynvml.NVML_INIT_FLAG_NO_ATTACH)
             self.count: int = pynvml.nvmlDeviceGetCount()
         except (OSError, pynvml.NVMLError) as error:
             if library:

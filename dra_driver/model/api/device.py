@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from dra_driver.model.api.share_config import DEFAULT_QOS
@@ -13,11 +13,21 @@ from dra_driver.model.common.names import API_GROUP
 HEALTHY = "Healthy"
 UNHEALTHY = "Unhealthy"
 STANDING_BY = "StandingBy"
+DETACHED = "Detached"
+"""The plugin has let go of the GPU, so that it can be reset."""
+CORDONED = "Cordoned"
+"""Why modes are withheld. It is a state only in views, since a node's state tells of health alone."""
 UNKNOWN = "Unknown"
 """Only in views, for a GPU whose plugin has stopped."""
 PASSED = "Passed"
 FAILED = "Failed"
 NOT_RUN = "NotRun"
+RUNNING = "Running"
+REFUSED = "Refused"
+# What would cure a fault.
+RESET = "Reset"
+REBOOT = "Reboot"
+REPLACE = "Replace"
 MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
 # A hold keeps new claims off a GPU while pods are moved from it. It expires, so none is ever left behind.
 HOLD_ANNOTATION = f"{API_GROUP}/held-until"
@@ -88,6 +98,8 @@ class Tenancy(Published):
     gpu_instance_id: int | None = None
     prepared: bool = True
     """False only in views, for a claim that the scheduler has allocated and the node has not set up."""
+    fault: str | None = None
+    """What is wrong with its device. It is not billed meanwhile."""
 
     @property
     def key(self) -> str:
@@ -98,7 +110,7 @@ class Withheld(Published):
     """Why a mode is not on offer."""
 
     reason: str
-    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Updating, Fabric, Disk, Limiter or StandingBy."""
+    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Cordoned, Updating, Fabric, Disk, Limiter or StandingBy."""
     message: str
 
 
@@ -115,7 +127,26 @@ class LimiterCheck(Published):
     """That of the MIG partition, if it ran on one."""
 
 
+class GpuFault(Published):
+    """One of the whole GPU, and not of a partition."""
+
+    message: str
+    remedy: str | None = None
+    """Reset, Reboot or Replace. None while it may pass by itself."""
+
+
+class ResetStatus(Published):
+    """What came of the reset and the self-test that a cordon asked for."""
+
+    requested: AwareDatetime
+    """That cordon's `since`."""
+    result: str
+    """Running, Passed, Refused if the GPU could not be reset, or Failed if the self-test did."""
+    message: str = ""
+
+
 class Host(Published):
+    boot_id: str | None = None
     driver_version: str = ""
     driver_root: str = ""
     containerd_enables_cdi: bool | None = None
@@ -139,6 +170,8 @@ class DeviceStatus(Published):
     pool: str | None = None
     state: str = HEALTHY
     message: str | None = None
+    faults: tuple[GpuFault, ...] | None = None
+    reset: ResetStatus | None = None
     mode: str = "Idle"
     """Idle, Whole, Share or MIG."""
     offers: tuple[str, ...] = ()

@@ -10,6 +10,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from dra_driver.model.api import parse
+from dra_driver.model.api.maintenance.settings import (
+    MaintenanceWindow,
+    RebalancingSpec,
+    RemediationSpec,
+    UpdateStrategy,
+)
 from dra_driver.model.api.parameters import Strategy
 from dra_driver.model.api.pricing import Budget, Price
 from dra_driver.model.api.share_config import Qos
@@ -170,6 +176,11 @@ class PoolSpec(Strict):
     namespace_selector: LabelSelector | None = None
     """None: it is open to all."""
     preemption: PreemptionSpec | None = None
+    update_strategy: UpdateStrategy | None = None
+    remediation: RemediationSpec | None = None
+    rebalancing: RebalancingSpec | None = None
+    maintenance_windows: tuple[MaintenanceWindow, ...] | None = Field(default=None, max_length=16)
+    """None or empty: always open."""
 
     def allows(self, mode: Mode) -> bool:
         return self.modes is None or mode in self.modes

@@ -11,6 +11,8 @@ from dra_driver.model.api.history import BookedSize, Subject
 from dra_driver.model.common.names import API_GROUP
 
 USAGE_PATH = "/usage"
+STATE_PATH = "/state"
+"""Of a plugin: its records and CDI specs, for a support bundle."""
 CONTROLLER_ANNOTATION = f"{API_GROUP}/controller"
 """On the GPUDevice CRD: a path of the API server that leads to the controller, or in a sandbox a loopback URL."""
 USAGE_READER_ANNOTATION = f"{API_GROUP}/usage-reader"

@@ -11,6 +11,7 @@ _HARMLESS = frozenset({*_IGNORE, *_RESTART_APP, *_FOLLOWS_ANOTHER})
 # The first driver that reports, as a recovery action, whether the XID needs the reset.
 _RECOVERY_ACTION_FROM = {109: 570}
 
+FALLEN_OFF_THE_BUS = 79
 APPLICATION_XIDS = frozenset({*_RESTART_APP, 43, 109})
 """These end an application's work on the GPU."""
 MEMORY_XIDS = {

@@ -79,7 +79,9 @@ class Pod(NamedTuple):
     constraints: PodConstraints = NO_CONSTRAINTS
     has_other_constraints: bool = False
     """Other pods, ports, volumes or further resources also decide which node can take it."""
+    has_empty_dir: bool = False
     has_local_storage: bool = False
+    """An emptyDir on the node's disk."""
     resource_version: str = ""
     started: str = ""
     """When kubelet took it on."""
@@ -145,6 +147,7 @@ class Pod(NamedTuple):
             ),
             constraints=constraints,
             has_other_constraints=any(constraints) or any("hostPath" in each for each in spec.get("volumes", ())),
+            has_empty_dir=any("emptyDir" in each for each in spec.get("volumes", ())),
             has_local_storage=any(
                 "emptyDir" in each and each["emptyDir"].get("medium") != "Memory" for each in spec.get("volumes", ())
             ),

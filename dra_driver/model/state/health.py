@@ -61,6 +61,8 @@ class HealthCondition:
     message: str
     value: str = ""
     slot: Slot | None = None
+    remedy: str | None = None
+    """What would cure the whole GPU: Reset or Reboot."""
 
     def affects(self, slot: Slot | None) -> bool:
         """Whether it holds for the partition in `slot`, or with None for the GPU and its shares."""

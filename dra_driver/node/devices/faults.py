@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from dra_driver.gpu.kernel_log import KernelLog
 from dra_driver.gpu.nvml.events import Subscription
@@ -20,8 +21,17 @@ from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.files import read_model, remove_file, replace_file
 from dra_driver.system.logs import log
 
-_QUIET_POLLS = 30
+QUIET_POLLS = 30
 _MOST_UNREAD = 256
+
+
+def _path_of(settings: Settings, uuid: str) -> Path:
+    return settings.state_directory / "faults" / f"{uuid}.json"
+
+
+def forget_faults(settings: Settings, uuid: str) -> None:
+    """Of a GPU that is detached, and so has no FaultLog."""
+    remove_file(_path_of(settings, uuid))
 
 
 def _events_of(subscription: Subscription, kernel_log: KernelLog) -> Iterator[GpuEvent]:
@@ -41,7 +51,7 @@ class FaultLog:
         self._gpu = gpu
         self._on_event = on_event
         self._boot_id = settings.driver_roots.boot_id()
-        self._path = settings.state_directory / "faults" / f"{gpu.uuid}.json"
+        self._path = _path_of(settings, gpu.uuid)
         self._unread: deque[GpuEvent] = deque(maxlen=_MOST_UNREAD)
         self._harmless: deque[GpuEvent] = deque(maxlen=_MOST_UNREAD)  # apart, so that they push out no fatal one
         self._listener: threading.Thread | None = None
@@ -65,7 +75,7 @@ class FaultLog:
         return [self._harmless.popleft() for _ in range(len(self._harmless))]
 
     def review(self, events: list[GpuEvent], observation: HealthObservation) -> tuple[Fault, ...]:
-        quiet_seconds = _QUIET_POLLS * self._settings.poll_seconds
+        quiet_seconds = QUIET_POLLS * self._settings.poll_seconds
         self._faults = active_faults(self._faults, events, observation, quiet_seconds=quiet_seconds)
         if self._faults != self._stored:
             with suppress(OSError):  # tried again at the next review

@@ -30,8 +30,12 @@ def within_limit(executor: SerialExecutor, subject: object, call: Callable[[], _
 
 
 class Gpus:
-    def __init__(self, nvml: Nvml, state_directory: Path, hang_seconds: float) -> None:
+    def __init__(
+        self, nvml: Nvml, state_directory: Path, hang_seconds: float, detached: Callable[[], Set[int]] = frozenset
+    ) -> None:
+        """`detached` gives the indices of the GPUs that must be left alone."""
         self.nvml = nvml
+        self._detached = detached
         self._seconds = hang_seconds
         self._locks = Locks(state_directory / "locks")
         self.check_lock = CheckLock(state_directory)
@@ -48,13 +52,18 @@ class Gpus:
     def unknown_indices(self) -> list[int]:
         return sorted(set(range(self.nvml.count)) - {gpu.index for gpu in self.known})
 
+    @property
+    def sought_indices(self) -> list[int]:
+        unknown = self.unknown_indices
+        return sorted(set(unknown) - self._detached()) if unknown else []
+
     def is_any_away(self) -> bool:
         return bool(self._away or self.unknown_indices)
 
     def discover_all(self) -> None:
         """What fails is left to later tries."""
         with ThreadPoolExecutor(self.nvml.count or 1) as threads:
-            for attempt in [threads.submit(self.discover, index) for index in self.unknown_indices]:
+            for attempt in [threads.submit(self.discover, index) for index in self.sought_indices]:
                 with suppress(DriverError):
                     attempt.result()
 

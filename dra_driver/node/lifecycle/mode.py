@@ -16,6 +16,7 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.lifecycle.driver_detector import DriverDetector
 from dra_driver.node.lifecycle.shutdown import Shutdown
+from dra_driver.node.monitor.detacher import Detacher
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
 from dra_driver.node.monitor.limiter_checker import LimiterChecker
@@ -43,6 +44,7 @@ class Active:
     health_monitor: HealthMonitor
     garbage_collector: GarbageCollector
     limiter_checker: LimiterChecker
+    detacher: Detacher
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class PluginMode:
         self.waits_for: tuple[str, ...] = ()
         """What keeps the plugin active in spite of `request`."""
         self.must_close_nvml = False
-        """This process has it open, and no longer needs it."""
+        """This process has it open, and no longer needs it or must let go of a GPU."""
         self.is_retired = False
         """Nothing of this driver's is left on the GPUs, not even an open NVML."""
 
@@ -95,6 +97,8 @@ class PluginMode:
             self.current = self._yield_to_other_drivers(registered) or shut_down or self._take_gpus()
         except DriverError as error:
             self.current = Standby((str(error),))
+        if self._active and self._active.detacher.must_start_afresh:
+            self.must_close_nvml = True
         last = self._last
         self._last = self.current
         if self.current == last:

@@ -16,13 +16,13 @@ from dra_driver.model.state.health import CLEAR_ANNOTATION, HealthCondition
 from dra_driver.model.state.record import GpuRecord
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.devices.faults import FaultLog
+from dra_driver.node.devices.faults import QUIET_POLLS, FaultLog
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.rebuilder import RecordRebuilder
 from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.recovery.health import HealthObservation, XidEvent, conditions_of, xid_events
+from dra_driver.planning.recovery.health import HealthObservation, XidEvent, conditions_of, faults_by_claim, xid_events
 from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.concurrency.thread_pool import ThreadPool
@@ -61,12 +61,13 @@ class HealthMonitor:
         self._threads = ThreadPool(self.gpus.nvml.count + 1)
         self._monitors: dict[str, _GpuMonitor] = {}
         self._jobs: dict[str | int, Future[None]] = {}
-        self._left_out: set[int] = set()
+        self._left_out: dict[int, float] = {}
+        """By index, since when each GPU has failed to answer that has never done so."""
         self._links = Links(self.gpus.nvml)
 
     def check(self) -> list[HealthResult]:
         gpus = self.gpus
-        wait([self._begin(index, partial(self._discover, index)) for index in gpus.unknown_indices], _PATIENCE_SECONDS)
+        wait([self._begin(index, partial(self._discover, index)) for index in gpus.sought_indices], _PATIENCE_SECONDS)
         for gpu in gpus.known:
             if gpu.uuid not in self._monitors:
                 self._monitors[gpu.uuid] = _GpuMonitor(self, gpu)
@@ -74,6 +75,11 @@ class HealthMonitor:
         wait(job for monitor, job in jobs.items() if not monitor.result)
         wait(jobs.values(), _PATIENCE_SECONDS)
         return self._with_links([monitor.result for monitor in jobs if monitor.result])
+
+    def long_silent(self) -> set[int]:
+        """The indices of those that are left out, and are unlikely to answer any more. Any thread may ask."""
+        since = self.clock.monotonic() - QUIET_POLLS * self.settings.poll_seconds
+        return {index for index, began in self._left_out.copy().items() if began < since}
 
     def _with_links(self, results: list[HealthResult]) -> list[HealthResult]:
         if pairs := self._links.unknown(it.view.state for it in results if it.is_known and not it.conditions):
@@ -99,11 +105,11 @@ class HealthMonitor:
         except DriverError as error:
             if index not in self._left_out:
                 self.events.report("GPUUnhealthy", f"GPU {index} is left out: {error}")
-                self._left_out.add(index)
+                self._left_out[index] = self.clock.monotonic()
         else:
             if index in self._left_out:
                 self.events.report("GPURecovered", f"{gpu} is healthy again", warning=False)
-                self._left_out.remove(index)
+                del self._left_out[index]
 
 
 class _GpuMonitor:
@@ -115,6 +121,8 @@ class _GpuMonitor:
         self._cleanup = Backoff(node.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS, node.clock)
         self._notices = Notices()
         self._has_answered = True
+        self._answered_at = node.clock.monotonic()
+        self._told_claims: set[str] = set()
         self._is_converged = False
         self._state: GpuState | None = None
         self._record_trouble: str | None = None
@@ -139,8 +147,11 @@ class _GpuMonitor:
                 self._state = node.gpus.observe(gpu.uuid)
                 action = node.gpus.ask(gpu.uuid, partial(node.gpus.nvml.recovery_action, gpu.uuid))
                 observation = HealthObservation(node.clock.monotonic(), clearance, self._state, action)
+                self._answered_at = observation.now
             except DriverError as failure:
-                observation = HealthObservation(node.clock.monotonic(), clearance)
+                now = node.clock.monotonic()
+                is_long_away = now > self._answered_at + QUIET_POLLS * node.settings.poll_seconds
+                observation = HealthObservation(now, clearance, is_long_away=is_long_away)
                 error = failure
         self._has_answered = error is None
         view = GpuView(self._state or GpuState(gpu), record or node.records.empty)
@@ -151,6 +162,7 @@ class _GpuMonitor:
         if last and set(last.conditions) - set(conditions):
             self._is_converged = False  # a reset takes partitions and settings with it
         self._report(last.conditions if last else (), conditions)
+        self._tell_tenants(view, conditions)
         self._report_harmless_xids(view)
         trouble = view.state.fabric_trouble
         if trouble and trouble != (last and last.view.state.fabric_trouble):
@@ -205,6 +217,16 @@ class _GpuMonitor:
                 self._events.report("GPUUnhealthy", condition.message)
         if known and not now:
             self._events.report("GPURecovered", f"{self._gpu} is healthy again", warning=False)
+
+    def _tell_tenants(self, view: GpuView, conditions: tuple[HealthCondition, ...]) -> None:
+        """Once for each time that a claim's device falls ill."""
+        faults = faults_by_claim(view, conditions)
+        known = {uid: view.record.claims[uid] for uid in faults if not view.record.claims[uid].is_provisional}
+        for uid, claim in known.items():
+            if uid not in self._told_claims:
+                message = f"this pod's GPU is unhealthy, and is not billed meanwhile: {faults[uid]}"
+                self._events.report_to_pods("GPUUnhealthy", message, (claim.namespace, claim.name), frozenset())
+        self._told_claims = set(known)
 
     def _report_harmless_xids(self, view: GpuView) -> None:
         now = self._node.clock.monotonic()

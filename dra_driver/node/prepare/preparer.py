@@ -31,6 +31,7 @@ from dra_driver.node.prepare.specs import CdiSpecs, remove_spec
 from dra_driver.node.store.applied_configs import AppliedConfigStore
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
 from dra_driver.node.store.records import RecordStore
+from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.contexts import why_too_small
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
@@ -66,6 +67,7 @@ class ClaimPreparer:
         hardware = self.hardware
         self.gpus = hardware.gpus
         self.records = RecordStore(self.settings, self.events.report)
+        self.resets = ResetStore(self.settings)
         self.specs = CdiSpecs(self.settings, hardware)
         self.converger = Converger(hardware, self.records, self.specs, self.switches)
         self.rebuilder = RecordRebuilder(hardware, self.records, self.specs, self.events, self.scan_due.set)
@@ -99,6 +101,8 @@ class ClaimPreparer:
             groups = config_groups(claim)
             gpus = self._gpus_of(claim)
             with self.records.lock_gpus(gpu.uuid for gpu in gpus):
+                if detached := next((gpu for gpu in gpus if self.resets.is_detached(gpu.uuid)), None):
+                    raise DriverError(f"{detached} is drained, and may be reset at any moment; delete the pod")
                 views = self.rebuilder.adopt(claim, groups, self._look(uid, gpus, groups))
                 check_fabric(views.values())
                 records: dict[str, GpuRecord] = {}

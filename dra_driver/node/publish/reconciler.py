@@ -25,7 +25,7 @@ from dra_driver.planning.slices.publishing import quota_resource_change
 from dra_driver.planning.slices.resource_slices import pool_name
 from dra_driver.system.caches import Memo
 from dra_driver.system.concurrency.backoff import Attempts
-from dra_driver.system.logs import log
+from dra_driver.system.logs import Notices, log
 
 
 @dataclass
@@ -47,6 +47,7 @@ class NodeReconciler:
         self._supervisor = SupervisorPod(self.settings, self.api)
         self._memo = Memo()
         self._checked = threading.Event()
+        self._detach_due = threading.Event()
         self._results: Sequence[HealthResult] | None = None
         """None until the GPUs have been seen, and on standby."""
         self._announced: Standby | None = None
@@ -61,6 +62,7 @@ class NodeReconciler:
                 self._check_gpus()
             finally:
                 self._checked.set()
+                self._detach_due.set()
                 self.on_checked()
             # NVML reports no change of layout, so the GPUs are also polled.
             self._clock.wait(self.due, self.settings.poll_seconds)
@@ -85,6 +87,19 @@ class NodeReconciler:
             self._collector.collect(current.gpus.nvml.root, results)
         except Exception:  # it reads files that tenants write, and they must not be able to fail the liveness probe
             log.exception("cannot collect the GPUs' status")
+
+    def detach(self, stop: threading.Event) -> None:
+        """On a thread of its own, since a reset takes a while."""
+        notices = Notices()
+        devices = self.builder.devices
+        while self._detach_due.wait() and not stop.is_set():
+            self._detach_due.clear()
+            current = self.mode.current
+            results = self._results
+            if isinstance(current, Active) and results is not None and devices.informer.synced.is_set():
+                specs = devices.specs({each.view.gpu.uuid: each.view.gpu.name for each in results})
+                with notices.catching("cannot let go of a GPU or take it back"):
+                    current.detacher.reconcile(results, specs)
 
     def write(self, stop: threading.Event) -> None:
         attempts = Attempts(self._clock)
@@ -114,7 +129,9 @@ class NodeReconciler:
         slices = self.publisher.informer
         # The label comes before the first offers, or a retirement could bring the other driver back too soon.
         is_early = in_use_change(self.cache.labels() or {}, is_ours=True) and not slices.objects
-        if is_early or not (self.cache.synced and slices.synced.is_set()):
+        # The GPUDevices have the cordons.
+        is_known = self.cache.synced and slices.synced.is_set() and self.builder.devices.informer.synced.is_set()
+        if is_early or not is_known:
             return
         known = [each for each in results if each.is_known]
         request = self.mode.request

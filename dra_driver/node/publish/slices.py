@@ -1,9 +1,11 @@
 """From the node's GPUs and pools to its slices."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dra_driver.kube.devices import DeviceWriter
 from dra_driver.model.api.device import HELD
+from dra_driver.model.api.maintenance.device_spec import NO_SPEC
 from dra_driver.model.api.pool import GpuReport, NodeReport
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Features
@@ -37,8 +39,7 @@ class SliceBuilder:
     rollout: Rollout
     switches: MigSwitches
     collector: StatusCollector
-    held: Callable[[], Set[str]]
-    """The names of the GPUs that are to offer nothing for now."""
+    devices: DeviceWriter
 
     def __post_init__(self) -> None:
         self._notices = Notices()
@@ -58,7 +59,8 @@ class SliceBuilder:
         memo = self._memo.of
         labels, pools = self.cache.snapshot()
         abilities = layout.abilities
-        held = self.held()
+        held = self.devices.held()
+        specs = self.devices.specs({each.view.gpu.uuid: each.view.gpu.name for each in results})
         offers = []
         reports = {}
         generations = dict[str, int]()
@@ -74,7 +76,8 @@ class SliceBuilder:
             if offer.is_shared and with_limiter_check(offer.policy, check).limiter_fails:
                 offer = Offer(gpu)
             shut = closed or view.state.fabric_trouble
-            hold = HELD if gpu.name in held else None
+            cordon = specs.get(gpu.uuid, NO_SPEC).why_cordoned
+            hold = cordon or (HELD if gpu.name in held else None)
             offer = offer_despite(offer, result.conditions, taints=layout.has_taints)
             offers.append(Offer(gpu) if shut or hold else offer)
             waits = self.rollout.waits(gpu.uuid)
@@ -84,7 +87,7 @@ class SliceBuilder:
             withheld = shut or withheld
             notes = (withheld,) if withheld else notes
             offered[gpu.uuid] = memo(
-                gpu.uuid, offered_modes, view, offers[-1], features, switch, result.conditions, withheld or hold
+                gpu.uuid, offered_modes, view, offers[-1], features, switch, result.conditions, withheld or hold, cordon
             )
             selecting = {pool.metadata.name: pool.metadata.generation for pool in pools_selecting(gpu, labels, pools)}
             if selecting:

@@ -15,7 +15,7 @@ from dra_driver.gpu.nvml import sampling
 from dra_driver.kube.api import PODS, Api
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.informer import Informer
-from dra_driver.model.api.device import DeviceStatus, Host
+from dra_driver.model.api.device import UNHEALTHY, DeviceStatus, Host
 from dra_driver.model.api.history import Subject
 from dra_driver.model.api.usage import GpuUsage, Usage
 from dra_driver.model.common.errors import DriverError
@@ -27,6 +27,7 @@ from dra_driver.node.lifecycle.mode import Active, PluginMode
 from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.monitor.health_monitor import HealthResult
+from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.metrics.attribution import GpuTenants, ProcessMemory, attribute, tenants_of
@@ -93,6 +94,7 @@ class StatusCollector:
 
     def __post_init__(self) -> None:
         self._limiter = LimiterFiles(self.settings.state_directory)
+        self.resets = ResetStore(self.settings)
         self._overruns = OverrunDetector(self.settings, self.events, self.api.clock)
         self.meter = MemoryMeter(self.settings.state_directory, self._memory_on, self.api.clock)
         self._memo = Memo()
@@ -125,7 +127,7 @@ class StatusCollector:
         for result in results:
             view = result.view
             uuid = view.gpu.uuid
-            status = self._status(result, (offered or {}).get(uuid, OfferedModes()), facts, names)
+            status = self._status(result, (offered or {}).get(uuid), facts, names)
             tenants = self._memo.of(uuid, tenants_of, view, status.tenants, uids)
             by_device |= dict.fromkeys(tenants.limited_devices, tenants)
             ledgers = self._ledgers(tenants)
@@ -152,15 +154,21 @@ class StatusCollector:
         processes = current.gpus.ask(tenants.gpu, partial(sampling.holders, nvml, tenants.gpu))
         return tenants.memory_of(processes, partial(sampling.mounted_shares, nvml.root))
 
-    def _status(self, result: HealthResult, modes: OfferedModes, facts: NodeFacts, names: PodNames) -> DeviceStatus:
+    def _status(
+        self, result: HealthResult, modes: OfferedModes | None, facts: NodeFacts, names: PodNames
+    ) -> DeviceStatus:
         view = result.view
-        if not result.is_known:
+        if not (modes and result.is_known):
             modes = self._without_offers(view)
         tflops = self.cache.spec_of(modes.policy.pool).tflops
         claims = ((each.namespace, each.name) for each in view.record.claims.values())
         here = {claim: names[claim] for claim in claims if claim in names}
-        status = self._memo.of(view.gpu.uuid, device_status, view, result.conditions, modes, facts, here, tflops)
-        return status if result.is_known else out_of_service(status, status.message or _UNREADABLE, standing_by=False)
+        reset = self.resets.status_of(view.gpu.uuid)
+        status = self._memo.of(view.gpu.uuid, device_status, view, result.conditions, modes, facts, here, tflops, reset)
+        if result.is_known:
+            return status
+        remedy = status.faults[0].remedy if status.faults else None
+        return out_of_service(status, UNHEALTHY, status.message or _UNREADABLE, remedy)
 
     def _without_offers(self, view: GpuView) -> OfferedModes:
         with suppress(DriverError):
@@ -170,6 +178,7 @@ class StatusCollector:
 
     def _node_facts(self, root: DriverRoot) -> NodeFacts:
         host = Host(
+            boot_id=self.resets.boot_id,
             driver_root=str(root.host_path),
             containerd_enables_cdi=containerd_enables_cdi(root.host),
             usage_address=self.usage_address,

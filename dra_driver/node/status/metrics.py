@@ -1,16 +1,18 @@
 """The plugin's metrics. Those of kubelet's calls have the names, labels and buckets of NVIDIA's driver."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from prometheus_client import Counter, Gauge, Histogram
 
 from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import DelegatingAuthorizer
-from dra_driver.model.api.usage import USAGE_PATH
+from dra_driver.model.api.usage import STATE_PATH, USAGE_PATH
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.status.collector import StatusCollector
+from dra_driver.node.status.state_page import state_page
 from dra_driver.planning.metrics.node_metrics import NODE_METRICS, Point, node_points
 from dra_driver.system.serving.metrics import Metrics
 from dra_driver.system.serving.pages import Page, Pages, host_and_port
@@ -27,7 +29,11 @@ class NodeMetrics:
         self._collector = collector
         self._mode = mode
         metrics = Metrics(NODE_METRICS, self._points)
-        pages = {settings.metrics_path: metrics.page, USAGE_PATH: self._usage}
+        pages: dict[str, Callable[[], Page]] = {
+            settings.metrics_path: metrics.page,
+            USAGE_PATH: self._usage,
+            STATE_PATH: partial(state_page, settings),
+        }
         self.pages = Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal)
         labels = ("driver", "operation")
         registry = metrics.registry

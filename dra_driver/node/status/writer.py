@@ -2,25 +2,26 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
-from dra_driver.kube.api import Api, ApiError, ignoring
+from dra_driver.kube.api import NODES, Api, ApiError, ignoring
 from dra_driver.kube.claim_status import find_stored_claim
 from dra_driver.kube.devices import DeviceWriter
+from dra_driver.model.api.device import STANDING_BY
+from dra_driver.model.api.maintenance.device_spec import NO_SPEC
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import timestamp
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
-from dra_driver.node.devices.gpus import Gpus
-from dra_driver.node.lifecycle.mode import PluginMode, Standby
+from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.status.collector import NodeStatus, StatusCollector
+from dra_driver.planning.recovery.resets import reboot_condition_change, why_reboot
 from dra_driver.planning.status.claim_status import ClaimSetup, device_entries
-from dra_driver.planning.status.device_objects import out_of_service
+from dra_driver.planning.status.device_objects import UnseenGpus, out_of_service, with_unseen
 from dra_driver.system.concurrency.backoff import Attempts
-
-_UNSEEN = "it has not answered since the plugin started; check it with nvidia-smi"
 
 
 @dataclass
@@ -30,19 +31,22 @@ class StatusWriter:
     cache: NodeCache
     mode: PluginMode
     collector: StatusCollector
-    on_hold: Callable[[], object]
+    on_spec: Callable[[], object]
+    """Called when a hold or a cordon has changed."""
 
     def __post_init__(self) -> None:
         self.due = threading.Event()
-        self._held: set[str] = set()
+        self._wanted: object = None
+        self._why_reboot: str | None = None
         self.devices = DeviceWriter(self.api, self._note_change, driver=self.settings.driver, node=self.settings.node)
         self._claims = ClaimStatuses(self.settings, self.api)
 
     def _note_change(self) -> None:
-        before = self._held
-        self._held = self.devices.held()
-        if before != self._held:
-            self.on_hold()
+        before = self._wanted
+        cordons = {uuid: each.cordons for uuid, each in self.devices.specs({}).items() if each.cordons}
+        self._wanted = self.devices.held(), cordons
+        if before != self._wanted:
+            self.on_spec()
         self.due.set()
 
     def run(self, stop: threading.Event) -> None:
@@ -55,24 +59,45 @@ class StatusWriter:
             if self.cache.synced and self.devices.informer.synced.is_set():
                 if isinstance(current, Standby):
                     attempts.make("cannot write GPUDevices", partial(self._stand_by, current))
+                    attempts.make("cannot update the Node", self._ask_for_reboot)
                 elif status.is_complete:
-                    attempts.make("cannot write GPUDevices", partial(self._publish, current.gpus, status))
+                    attempts.make("cannot write GPUDevices", partial(self._publish, current, status))
+                    attempts.make("cannot update the Node", self._ask_for_reboot)
                     attempts.make("cannot write a claim's status", partial(self._claims.update, status.setups))
             self.api.clock.wait(self.due, attempts.next_due)
 
     def _stand_by(self, standby: Standby) -> None:
-        """GPUs that are another driver's are not this one's to count."""
-        is_theirs = standby.for_other_driver or (standby.request and standby.request.kind == "Retire")
-        known = () if is_theirs else self.devices.published()
-        self.devices.publish([out_of_service(it, str(standby), standing_by=True) for it in known], self.cache.node())
+        """GPUs that are another driver's are not this one's to count. A cordon lasts until the node is retired."""
+        specs = self.devices.specs({})
+        is_retired = standby.request and standby.request.kind == "Retire"
+        known = () if is_retired else self.devices.published()
+        kept = (each for each in known if not standby.for_other_driver or specs.get(each.uuid, NO_SPEC).cordons)
+        self.devices.publish([out_of_service(each, STANDING_BY, str(standby)) for each in kept], self.cache.node())
+        self._why_reboot = None
 
-    def _publish(self, gpus: Gpus, node: NodeStatus) -> None:
-        statuses = [each.status for each in node.gpus]
-        seen = {status.name for status in statuses}
-        silent = gpus.unknown_indices
-        unseen = (each for each in self.devices.published() if each.index in silent and each.name not in seen)
-        statuses += [out_of_service(each, _UNSEEN, standing_by=False) for each in unseen]
+    def _publish(self, active: Active, node: NodeStatus) -> None:
+        seen = [each.status for each in node.gpus]
+        specs = self.devices.specs({each.uuid: each.name for each in seen})
+        resets = self.collector.resets
+        indices = set(range(active.gpus.nvml.count)) - {each.index for each in seen}
+        last = {uuid: resets.status_of(uuid) for uuid in specs.keys() - {each.uuid for each in seen}}
+        unseen = UnseenGpus(resets.boot_id, indices, active.health_monitor.long_silent(), resets.detached(), last)
+        statuses = with_unseen(seen, self.devices.published(), specs, unseen)
+        self._why_reboot = why_reboot(statuses, specs, resets.boot_id)
         self.devices.publish(statuses, self.cache.node())
+
+    def _ask_for_reboot(self) -> None:
+        """By a condition of the Node, and by a file for kured."""
+        sentinel = self.settings.spare_directory / "reboot-required"
+        with suppress(OSError):  # the condition does not wait for a disk
+            if self._why_reboot:
+                sentinel.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                sentinel.touch()
+            else:
+                sentinel.unlink(missing_ok=True)
+        if change := reboot_condition_change(self.cache.node(), self._why_reboot, timestamp(self.api.clock.now())):
+            with ignoring(HTTPStatus.CONFLICT):  # the informer is behind, and calls again
+                self.api.request("PATCH", f"{NODES}/{self.settings.node}/status", change)
 
 
 class ClaimStatuses:

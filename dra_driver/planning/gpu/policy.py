@@ -20,6 +20,10 @@ _NOT_APPLIED = (
     "overrun_policy",
     "namespace_selector",
     "preemption",
+    "update_strategy",
+    "remediation",
+    "rebalancing",
+    "maintenance_windows",
 )
 
 

@@ -76,6 +76,11 @@ def _idle_part(gpu: DeviceStatus, tenant: Tenancy, memory: float | None, compute
 
 
 def charge_for(gpu: DeviceStatus, tenant: Tenancy, pricing: Sequence[Price] | None, used: Reading) -> Charge:
+    """Nothing while its device is unhealthy."""
+    price = hourly_price(gpu, pricing, tenant.qos)
+    if tenant.fault:
+        free = None if price is None else 0
+        return Charge(0, free, 0, free, 0, 0)
     ratio = price_for(pricing, tenant.qos).limits_over_requests
 
     def billed(booked: float, limit: float | None) -> float:
@@ -88,7 +93,6 @@ def charge_for(gpu: DeviceStatus, tenant: Tenancy, pricing: Sequence[Price] | No
     idle_mib = _unused(tenant.memory_mib, used.memory_mib)
     idle_percent = _unused(tenant.compute_percent, used.compute_percent)
     idle = _idle_part(gpu, tenant, idle_mib, idle_percent)
-    price = hourly_price(gpu, pricing, tenant.qos)
     if price is None:
         return Charge(part, None, idle, None, idle_mib, idle_percent)
     dollars = price * max(part, _part(gpu, tenant, memory, compute))

@@ -103,6 +103,21 @@ def stays_reserved(decider: Decider, pods: Pods, unready: Set[str], freed: Set[_
     return True
 
 
+def takes_reserved_gpus(decider: Decider, pending: PendingPod) -> bool:
+    """Whether GPUs that `defrag` or rebalancing keeps for it have room now. It then gets them as after a preemption."""
+    forecast = decider.forecast
+    if not (gpus := forecast.state.gpus_reserved_for.get(pending.pod.uid)):
+        return False
+    room = gpus[0].admission.model_copy(update={"gpus": tuple(each.name for each in gpus)})
+    trial = forecast.copy()
+    found = _in_their_room(trial, [pending], [room], is_now=True)
+    if not found or forecast.other_holders(found) - {room.uid}:
+        return False
+    forecast.adopt(trial)
+    decider.reserve(found, cause=gpus[0].reservation.reason or "its GPU is reserved", keeps_gate=True)
+    return True
+
+
 def _may_evict(pending: PendingPod, *, is_settled: bool) -> bool:
     """A pod that has no gate may once the scheduler too has found no room for it, or none that it may have."""
     if pending.is_gated or pending.pod.has_scheduler_error:

@@ -31,6 +31,8 @@ class GateContext:
     holds_groups: bool
     spec_of: Callable[[Object], Object | None]
     """That of the claim or template which an entry of the pod's resourceClaims names. None if it is not known."""
+    is_cordoned: Callable[[str], bool]
+    """Whether the claim of that name is allocated on a cordoned GPU."""
 
 
 def with_gate(pod: Object, context: GateContext) -> Object:
@@ -42,6 +44,9 @@ def _must_wait(pod: Object, context: GateContext) -> bool:
     spec = pod["spec"]
     if spec.get("nodeName"):
         return False
+    names = (each.get("resourceClaimName") for each in spec.get("resourceClaims") or ())
+    if any(map(context.is_cordoned, filter(None, names))):
+        return True
     is_default = spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
     is_in_a_group = context.holds_groups and is_default and pod_group_of(pod, context.namespace)
     is_queued = is_in_a_group or context.has_reservations or context.teams.has_quota(context.namespace)

@@ -110,8 +110,18 @@ class Decider:
             needed = admission if state.teams.has_quota(namespace) else None
             self.decide(pending, needed, ungates=True, node=assignment.node if is_steered else "")
 
-    def reserve(self, assignments: Sequence[Assignment], victims: Sequence[Pod] = (), cause: str = "") -> None:
-        """Nothing is evicted until this is stored. A `cause` means that the room comes from a preemption."""
+    def reserve(
+        self,
+        assignments: Sequence[Assignment],
+        victims: Sequence[Pod] = (),
+        cause: str = "",
+        *,
+        keeps_gate: bool = False,
+    ) -> None:
+        """Nothing is evicted until this is stored. A `cause` means that the room comes from evictions.
+
+        With `keeps_gate`, the scheduler cannot give a pod other room meanwhile.
+        """
         # Later passes follow the reservations in the order in which they were made.
         now = self.forecast.state.now + _STEP_SECONDS * len(self.plan.decisions)
         preempted = f", and {len(victims)} pod{'s are' if len(victims) > 1 else ' is'} preempted" * bool(victims)
@@ -132,7 +142,7 @@ class Decider:
                 until=now + max((each.grace_seconds for each in victims), default=0) + _SPARE_SECONDS,
             )
             # The scheduler's verdict is a second opinion. A pod whose claim it makes keeps its gate for the handover.
-            ungates = len(assignments) == 1 and (allocates or assignment.pending.has_device_plugin)
+            ungates = len(assignments) == 1 and not keeps_gate and (allocates or assignment.pending.has_device_plugin)
             self.decide(assignment.pending, admission, ungates=ungates)
         for assignment in assignments:
             self.forecast.reserve(assignment.pending.pod.uid, assignment.node, assignment.gpus, allocates=allocates)

@@ -13,7 +13,7 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.admitted import freed_gpus, stays_reserved, still_admitted
+from dra_driver.planning.queueing.admitted import freed_gpus, stays_reserved, still_admitted, takes_reserved_gpus
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod, PendingPods, rank
@@ -43,7 +43,9 @@ class _Pass:
         free = (pod for pod in unbound if ours.issuperset(pod.gates) and pod.uid not in state.unwritable)
         pending_pods = PendingPods(state)
         found = [(pod, pending_pods.of(pod)) for pod in sorted(free, key=rank)]
-        known = [each for _, each in found if each]
+        joining = {pod.uid: state.cordoned_claim_of(pod) for pod, each in found if each and each.is_gated}
+        self._joining = [(each, joining[pod.uid]) for pod, each in found if each and joining.get(pod.uid)]
+        known = [each for pod, each in found if each and not joining.get(pod.uid)]
         self._without_claims = [PendingPod(pod, ()) for pod, each in found if not each]
         self._pending = [each for each in known if each.claims]
         self._served = [each for each in known if not each.claims]
@@ -58,6 +60,9 @@ class _Pass:
     def run(self) -> QueuePlan:
         for each in self._without_claims:
             self._decider.decide(each, None)
+        for each, claim in self._joining:
+            why = f"its claim {claim} is allocated on a cordoned GPU, and gets another once its other pods have ended"
+            self._decider.wait([each], states.BLOCKED, why)
         for each in self._served:
             done = {"state": states.ADMITTED, "message": "", "gpus": (), "victims": ()}
             admission = each.admission.model_copy(update=done) if each.admission and each.admission.is_active else None
@@ -154,6 +159,8 @@ class _Pass:
             self._decider.wait_for(pods, misfit)
             if self._is_starved(pods, least):
                 forecast.usage.expected.update(least)
+            return
+        if len(pods) == 1 and not self._is_passed_over(first) and takes_reserved_gpus(self._decider, first):
             return
         trial, found = self._place(pods)
         if isinstance(found, Misfit):

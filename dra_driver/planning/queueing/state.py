@@ -15,6 +15,7 @@ from dra_driver.model.kube.pod_group import PodGroupReference
 from dra_driver.planning.queueing.bookings import BookedDevice
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.teams import Teams
+from dra_driver.planning.scheduling.eviction.reservations import Cordoned, ReservedGpu, holder_of
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
 ClaimKey = tuple[str, str]
@@ -77,6 +78,9 @@ class QueueState(Bookings):
     """What was admitted a moment ago, and so may still be allocated even if its pod has gone."""
     reservations: Sequence[Admission] = ()
     """Those that the webhook holds others to, which includes some whose pods have just got a node."""
+    reserved_gpus: Sequence[ReservedGpu] = ()
+    """Those of `reservations` that stand on GPUDevices."""
+    cordoned: Cordoned = field(default_factory=Cordoned)
     no_room: Mapping[str, str] = field(default_factory=dict)
     """By a pod's shape, why a recent search found no victims for it."""
     idle_claims: Set[str] = frozenset()
@@ -131,6 +135,21 @@ class QueueState(Bookings):
     @cached_property
     def repelling(self) -> list[Pod]:
         return [pod for pod in self.snapshot.pods if pod.node_name and pod.constraints.anti_affinity]
+
+    @cached_property
+    def gpus_reserved_for(self) -> dict[str, list[ReservedGpu]]:
+        """By the pod's UID."""
+        found = defaultdict(list)
+        for gpu in self.reserved_gpus:
+            if holder := holder_of(gpu.reservation, self.snapshot.pods):
+                found[holder.uid].append(gpu)
+        return dict(found)
+
+    def cordoned_claim_of(self, pod: Pod) -> str | None:
+        """The name of one that others have on a cordoned GPU, and that the pod would join."""
+        claims = filter(None, (self.claims.get((pod.namespace, name)) for name in pod.claim_names.values()))
+        others = (claim for claim in claims if all(each.uid != pod.uid for each in claim.reserved_for))
+        return next((each.name for each in others if self.cordoned.covers(each, self.snapshot.driver)), None)
 
     def closed_nodes(self, namespace: str) -> list[str]:
         """Those whose GPUs are all in pools that are kept for others."""

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from dra_driver.model.api.device import REBOOT, RESET
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState, Partition, Slot
-from dra_driver.model.hardware.xids import APPLICATION_XIDS, MEMORY_XIDS
+from dra_driver.model.hardware.xids import APPLICATION_XIDS, FALLEN_OFF_THE_BUS, MEMORY_XIDS
 from dra_driver.model.state.health import DeviceHealth, Fault, GpuEvent, GpuLostError, HealthCondition
 from dra_driver.planning.gpu.placement import fits_beside
 from dra_driver.planning.gpu.view import GpuView
@@ -14,6 +15,7 @@ from dra_driver.planning.slices.offers import Offer
 # NVML's numbers. 0 asks for nothing, and 5 for nothing that concerns this GPU.
 _NO_RECOVERY = (0, 5)
 _RECOVERIES = {1: "gpu-reset", 2: "node-reboot", 3: "drain-p2p", 4: "drain-and-reset", 6: "bus-reset", 7: "reboot"}
+_CURED_BY_A_RESET = (1, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class HealthObservation:
     """None if the GPU did not answer."""
     recovery_action: int | None = None
     """None also if its driver is too old to say."""
+    is_long_away: bool = False
+    """It has not answered for so long that it is unlikely to."""
 
     @property
     def needs_recovery(self) -> bool:
@@ -74,18 +78,25 @@ def conditions_of(
 ) -> tuple[HealthCondition, ...]:
     """`error` is why the GPU did not answer."""
     found = []
-    if error:
-        found.append(HealthCondition("gpu-lost" if isinstance(error, GpuLostError) else "unresponsive", str(error)))
+    reset = REBOOT if gpu.vgpu_guest else RESET
+    if isinstance(error, GpuLostError):
+        found.append(HealthCondition("gpu-lost", str(error), remedy=REBOOT))
+    elif error:
+        found.append(HealthCondition("unresponsive", str(error), remedy=REBOOT if observation.is_long_away else None))
     for fault in faults:
         where = f"{gpu.slot_name(fault.slot)} of {gpu}" if fault.slot else str(gpu)
+        remedy = REBOOT if fault.xid == FALLEN_OFF_THE_BUS else reset
         if fault.xid is None:
             message = f"{where} had a memory error that ECC could not correct"
-            found.append(HealthCondition("ecc", message, slot=fault.slot))
+            found.append(HealthCondition("ecc", message, slot=fault.slot, remedy=remedy))
         else:
-            found.append(HealthCondition("xid", f"{where} reported XID {fault.xid}", str(fault.xid), fault.slot))
+            message = f"{where} reported XID {fault.xid}"
+            found.append(HealthCondition("xid", message, str(fault.xid), fault.slot, remedy))
     if observation.needs_recovery:
         action = _RECOVERIES.get(observation.recovery_action or 0, str(observation.recovery_action))
-        found.append(HealthCondition("recovery-action", f"NVML asks for the recovery action {action} on {gpu}", action))
+        message = f"NVML asks for the recovery action {action} on {gpu}"
+        remedy = reset if observation.recovery_action in _CURED_BY_A_RESET else REBOOT
+        found.append(HealthCondition("recovery-action", message, action, remedy=remedy))
     return tuple(found)
 
 
@@ -120,6 +131,12 @@ def device_health(view: GpuView, conditions: Sequence[HealthCondition], pools: t
         DeviceHealth(pool, device, "; ".join(each.message for each in conditions if each.affects(slot)) or None)
         for (pool, device), slot in devices.items()
     ]
+
+
+def faults_by_claim(view: GpuView, conditions: Sequence[HealthCondition]) -> dict[str, str]:
+    """By UID, the first fault of each claim that has one."""
+    uses = view.record.uses(released=False)
+    return {uid: each.message for each in reversed(conditions) for uid, use in uses if each.affects(use.ref.slot)}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from dra_driver.model.api.device import CANNOT_WRITE, MODE_NOUNS, LimiterCheck, Withheld
+from dra_driver.model.api.device import CANNOT_WRITE, CORDONED, MODE_NOUNS, LimiterCheck, Withheld
 from dra_driver.model.api.pool import Mode
 from dra_driver.model.kube.cluster import OPTIONAL_GATES, Features
 from dra_driver.model.state.applied_config import PoolPolicy, SchedulerFeatures
@@ -41,8 +41,12 @@ def offered_modes(
     switch: MigSwitchStatus,
     conditions: Sequence[HealthCondition],
     hindrance: str | None,
+    cordon: str | None = None,
 ) -> OfferedModes:
-    """`offer` is what is published, and `hindrance` says why that is less than the GPU's policy gives."""
+    """`offer` is what is published, and `hindrance` says why that is less than the GPU's policy gives.
+
+    `cordon` says why it is cordoned.
+    """
     offered = modes_of(offer)
     missing = [mode for mode in get_args(Mode) if mode not in offered]
     possible = modes_of(unhindered_offer(view, layout_for(features).abilities, switch)) if missing else ()
@@ -53,6 +57,8 @@ def offered_modes(
         for_now = Withheld(reason="Disk", message=hindrance)
     if conditions and not hindrance:
         for_now = Withheld(reason="Unhealthy", message=conditions[0].message)
+    if cordon:
+        for_now = Withheld(reason=CORDONED, message=cordon)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}
     profiles = {each.profile_name for each in offer.existing}
     profiles |= {view.gpu.profile(slot).name for slot in (*offer.fixed, *offer.on_demand)}

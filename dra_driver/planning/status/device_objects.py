@@ -1,9 +1,23 @@
 """A node's GPUDevices, and the writes that keep them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from dra_driver.model.api.device import HEALTHY, STANDING_BY, UNHEALTHY, Amounts, DeviceStatus, Host, Withheld
+from dra_driver.model.api.device import (
+    DETACHED,
+    HEALTHY,
+    REBOOT,
+    REPLACE,
+    UNHEALTHY,
+    Amounts,
+    DeviceStatus,
+    GpuFault,
+    Host,
+    ResetStatus,
+    Withheld,
+)
+from dra_driver.model.api.maintenance.device_spec import NO_SPEC, DeviceSpec
 from dra_driver.model.api.shares import supply_of
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.names import API_VERSION
@@ -16,6 +30,8 @@ from dra_driver.planning.slices.publishing import Writes, owned_by, writes_for
 from dra_driver.planning.slices.resource_slices import fitted
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.tenancies import PodNames, amounts, mig_profiles, recorded_tenancies, with_tenants
+
+_UNSEEN = "it has not answered since the plugin started; check it with nvidia-smi"
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,7 @@ def device_status(
     facts: NodeFacts,
     pods: PodNames,
     tflops: int | None,
+    reset: ResetStatus | None = None,
 ) -> DeviceStatus:
     """`tflops` is its pool's figure, if that has one."""
     gpu = view.gpu
@@ -47,6 +64,7 @@ def device_status(
     is_oversold = is_shared and not view.state.mig_enabled
     usable = amounts(gpu.usable_mib, 100, tflops)
     most_partitions = max((len(profile.slots) for profile in gpu.profiles), default=1)
+    faults = tuple(GpuFault(message=one_line(it.message), remedy=it.remedy) for it in conditions if not it.slot)
     status = DeviceStatus(
         node_name=facts.node,
         internal_ip=facts.internal_ip,
@@ -62,6 +80,8 @@ def device_status(
         pool=modes.policy.pool,
         state=UNHEALTHY if conditions else HEALTHY,
         message=one_line("; ".join(condition.message for condition in conditions)) or None,
+        faults=faults or None,
+        reset=reset,
         offers=modes.offers,
         withheld=modes.withheld,
         max_tenants=supply.tenants if is_shared else most_partitions if "MIG" in modes.offers else 1,
@@ -76,16 +96,16 @@ def device_status(
         mig_profiles=mig_profiles(gpu),
         host=(facts.host or Host()).model_copy(update={"driver_version": gpu.driver_version}),
     )
-    return with_tenants(status, recorded_tenancies(view, pods), mig_enabled=view.state.mig_enabled)
+    return with_tenants(status, recorded_tenancies(view, pods, conditions), mig_enabled=view.state.mig_enabled)
 
 
-def out_of_service(status: DeviceStatus, message: str, *, standing_by: bool) -> DeviceStatus:
+def out_of_service(status: DeviceStatus, state: str, message: str, remedy: str | None = None) -> DeviceStatus:
     """What was last known of a GPU that the plugin cannot see now."""
-    state = STANDING_BY if standing_by else UNHEALTHY
     message = one_line(message)
     changes = {
         "state": state,
         "message": message,
+        "faults": (GpuFault(message=message, remedy=remedy),) if state == UNHEALTHY else None,
         "offers": (),
         "withheld": dict.fromkeys(("Whole", "Share", "MIG"), Withheld(reason=state, message=message)),
         "available": Amounts(memory_mib=0, compute_percent=0, tflops=0),
@@ -96,11 +116,84 @@ def out_of_service(status: DeviceStatus, message: str, *, standing_by: bool) -> 
     return status.model_copy(update=changes)
 
 
+class UnseenGpus(NamedTuple):
+    """What the plugin knows of the GPUs that it has no reading of."""
+
+    boot_id: str
+    indices: Collection[int]
+    """Of those that NVML counts."""
+    silent: Collection[int]
+    """Of those among them that have long failed to answer."""
+    detached: Collection[str]
+    """By UUID, as the next is."""
+    resets: Mapping[str, ResetStatus | None]
+
+
+def with_unseen(
+    seen: Sequence[DeviceStatus], published: Sequence[DeviceStatus], specs: Mapping[str, DeviceSpec], unseen: UnseenGpus
+) -> list[DeviceStatus]:
+    """A GPU that is cordoned keeps its GPUDevice even if NVML no longer counts it. `specs` are by UUID."""
+    uuids = {each.uuid for each in seen}
+    names = {each.name for each in seen}
+    vacant = [each.name for each in published if each.uuid in uuids and each.name not in names]
+    found = list(seen)
+    for gpu in (each for each in published if each.uuid not in uuids):
+        is_cordoned = bool(specs.get(gpu.uuid, NO_SPEC).cordons)
+        if gpu.name not in names and (is_cordoned or gpu.index in unseen.indices):
+            found.append(_unseen_status(gpu, unseen))
+        elif is_cordoned and vacant:
+            # The GPUs after it have moved up, and one of them has its name.
+            found.append(_unseen_status(gpu.model_copy(update={"name": vacant.pop()}), unseen))
+    return found
+
+
+def _unseen_status(gpu: DeviceStatus, unseen: UnseenGpus) -> DeviceStatus:
+    gpu = gpu.model_copy(update={"reset": unseen.resets.get(gpu.uuid)})
+    is_of_this_boot = gpu.host.boot_id in (None, unseen.boot_id)
+    if gpu.uuid in unseen.detached:
+        return out_of_service(gpu, DETACHED, "the plugin has let go of it, so that it can be reset")
+    if gpu.index in unseen.indices and gpu.index not in unseen.silent:
+        # It may yet answer. What was known of it in this boot still holds.
+        if gpu.state == DETACHED and is_of_this_boot:
+            return gpu
+        known = gpu.faults[0] if gpu.faults and is_of_this_boot else GpuFault(message=_UNSEEN)
+        return out_of_service(gpu, UNHEALTHY, known.message, known.remedy)
+    if is_of_this_boot:
+        return out_of_service(gpu, UNHEALTHY, _UNSEEN, REBOOT)
+    return out_of_service(
+        gpu, UNHEALTHY, "it has not answered since the node booted; check it with nvidia-smi", REPLACE
+    )
+
+
+def spec_holders(names: Mapping[str, str], present: Sequence[Object]) -> dict[str, Object]:
+    """By UUID, the GPUDevice that has each GPU's spec. `names` has the names of the GPUs that are there, by UUID.
+
+    A reboot can give GPUs other names, so a spec follows its GPU. A new GPU gets that of the one that it replaces.
+    """
+    holders = {each["status"]["uuid"]: each for each in present}
+    holders |= {it["status"]["uuid"]: it for it in present if names.get(it["status"]["uuid"]) == it["status"]["name"]}
+    replaced = {each["status"]["name"]: each for each in present if each["status"]["uuid"] not in names}
+    return {uuid: replaced[name] for uuid, name in names.items() if name in replaced} | holders
+
+
 def plan_device_writes(statuses: Sequence[DeviceStatus], present: Sequence[Object], node: Object) -> Writes:
     """Nothing if they agree. `node` is the Node's metadata."""
+    holders = spec_holders({each.uuid: each.name for each in statuses}, present)
     wanted = []
     for status in statuses:
         metadata = {"name": fitted(node["name"], f"-{status.name}")} | owned_by(node)
         device = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": metadata, "status": status.as_json()}
-        wanted.append(device)
-    return writes_for(wanted, present)
+        spec = holders.get(status.uuid, {}).get("spec")
+        wanted.append(device | ({"spec": spec} if spec else {}))
+    writes = writes_for(wanted, present)
+    # An object is written over only once the spec that it has for another stands there, unless two wait for each other.
+    moving = (
+        holders[it.uuid] for it in statuses if it.uuid in holders and holders[it.uuid]["status"]["name"] != it.name
+    )
+    needed = {each["metadata"]["name"] for each in moving if each.get("spec")}
+    first = replace(
+        writes,
+        update=tuple(each for each in writes.update if each["metadata"]["name"] not in needed),
+        delete=tuple(name for name in writes.delete if name not in needed),
+    )
+    return first if len(first) else writes

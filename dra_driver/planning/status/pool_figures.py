@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from dra_driver.model.api.device import HEALTHY, Amounts, DeviceStatus
+from dra_driver.model.api.device import DETACHED, HEALTHY, Amounts, DeviceStatus
 from dra_driver.model.api.pricing import Budget
 from dra_driver.model.api.usage import sum_known
 from dra_driver.model.common.objects import Object, timestamp
@@ -42,20 +42,22 @@ class GpuSummary(NamedTuple):
     tflops: tuple[float | None, ...]
     is_tainted: bool = False
     """By a DeviceTaintRule, of which its node knows nothing."""
+    is_cordoned: bool = False
 
     @classmethod
     def of(cls, gpu: DeviceStatus) -> "GpuSummary":
         kinds: tuple[Amounts, ...] = (gpu.capacity, gpu.virtual, gpu.booked, gpu.available)
         memory = tuple(each.memory_mib for each in kinds)
         tflops = tuple(each.tflops for each in kinds)
-        is_healthy = gpu.state == HEALTHY
+        is_healthy = gpu.state in (HEALTHY, DETACHED)
         return cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
 
 
 def pool_figures(gpus: Sequence[GpuSummary], serving: Set[str], readings: Readings) -> Object:
     """`serving` are the nodes that have slices. kubelet deletes those of a plugin that is gone. None: unknown."""
     nodes = {gpu.node for gpu in gpus}
-    healthy = [gpu for gpu in gpus if gpu.is_healthy and not gpu.is_tainted and gpu.node in serving]
+    in_service = (gpu for gpu in gpus if not (gpu.is_tainted or gpu.is_cordoned))
+    healthy = [gpu for gpu in in_service if gpu.is_healthy and gpu.node in serving]
     ready = {gpu.node for gpu in healthy}
     figures: Object = {
         "nodes": {"total": len(nodes), "ready": len(ready), "notReady": len(nodes - ready)},
@@ -124,8 +126,12 @@ def to_store(figures: Object, stored: Object, now: datetime) -> Object:
     return figures | {"used": old, "usedAt": stored["usedAt"]}
 
 
-def pool_points(name: str, is_ready: bool, figures: Object, budget: Budget | None, tainted: int = 0) -> Iterator[Point]:
-    """`tainted` GPUs have no fault, and a DeviceTaintRule alone keeps them from counting as healthy."""
+def pool_points(
+    name: str, is_ready: bool, figures: Object, budget: Budget | None, summaries: Sequence[GpuSummary] = ()
+) -> Iterator[Point]:
+    """A GPU is tainted or cordoned if it has no fault, and that alone keeps it from counting as healthy."""
+    cordoned = sum(each.is_healthy and each.is_cordoned for each in summaries)
+    tainted = sum(each.is_healthy and each.is_tainted and not each.is_cordoned for each in summaries)
     pool = {"pool": name}
     nodes = figures["nodes"]
     gpus = figures["gpus"]
@@ -133,7 +139,8 @@ def pool_points(name: str, is_ready: bool, figures: Object, budget: Budget | Non
     yield "gpu_dra_pool_nodes", pool | {"state": "ready"}, nodes["ready"]
     yield "gpu_dra_pool_nodes", pool | {"state": "not_ready"}, nodes["notReady"]
     yield "gpu_dra_pool_gpus", pool | {"state": "healthy"}, gpus["healthy"]
-    yield "gpu_dra_pool_gpus", pool | {"state": "unhealthy"}, gpus["total"] - gpus["healthy"] - tainted
+    yield "gpu_dra_pool_gpus", pool | {"state": "unhealthy"}, gpus["total"] - gpus["healthy"] - tainted - cordoned
+    yield "gpu_dra_pool_gpus", pool | {"state": "cordoned"}, cordoned
     yield "gpu_dra_pool_gpus", pool | {"state": "tainted"}, tainted
     for kind in (*_KINDS, "used"):
         memory = figures[kind]["memoryMiB"]

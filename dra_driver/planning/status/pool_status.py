@@ -3,11 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from dra_driver.model.api.maintenance.settings import UpdateStrategy
 from dra_driver.model.api.pool import GpuPool, NodeReport
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import InvalidError, some
 
 _LONGEST_MESSAGE = 4096
+_WAITING = {
+    "WhenIdle": "the earlier offers stay until the GPU is idle",
+    "Cordon": "the GPU is cordoned in its turn, and changes once its pods have ended",
+    "Drain": "the GPU is drained in its turn, and then changes",
+}
 
 
 class _Condition(NamedTuple):
@@ -39,6 +45,7 @@ def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now
 
 def _conditions(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Condition]:
     name = pool.metadata.name
+    why_waiting = _WAITING[(pool.spec.update_strategy or UpdateStrategy()).type]
     governed = []
     lost = []
     won = []
@@ -54,8 +61,7 @@ def _conditions(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _
             won += [(place, f"also selected by GPUPool {other}, but this pool holds") for other in gpu.pools[1:]]
             limited += [(place, limitation) for limitation in gpu.limitations if is_current]
             if gpu.waits or not is_current:
-                why = "the earlier offers stay until the GPU is idle" if is_current else "not yet seen by the node"
-                waiting.append((place, why))
+                waiting.append((place, why_waiting if is_current else "not yet seen by the node"))
     faults = {"Conflict": lost, "Limited": limited, "Updating": waiting}
     ready = _Condition(True, "Offered", f"offers {some(governed)}")
     if not governed:

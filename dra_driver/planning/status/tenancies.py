@@ -9,9 +9,11 @@ from typing import Any
 
 from dra_driver.model.api.device import Amounts, DeviceStatus, MigProfile, Tenancy
 from dra_driver.model.api.shares import ShareSlot
+from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu, names_a_partition
 from dra_driver.model.kube.claim import ResourceClaim, Result
+from dra_driver.model.state.health import HealthCondition
 from dra_driver.model.state.record import PreparedClaim, PreparedDevice
 from dra_driver.planning.gpu.allocations import GpuAllocations
 from dra_driver.planning.gpu.view import GpuView
@@ -36,14 +38,17 @@ def mig_profiles(gpu: Gpu) -> tuple[MigProfile, ...]:
     )
 
 
-def recorded_tenancies(view: GpuView, pods: PodNames) -> list[Tenancy]:
+def recorded_tenancies(view: GpuView, pods: PodNames, conditions: Sequence[HealthCondition] = ()) -> list[Tenancy]:
     tenancies = []
     for uid, prepared in view.record.claims.items():
         by_device = defaultdict(list)
         for use in () if prepared.released else prepared.uses:
             by_device[use.device].append(use)
         names = tuple(sorted(pods.get((prepared.namespace, prepared.name), ())))
-        tenancies += [_recorded(view, uid, prepared, uses, names) for uses in by_device.values()]
+        for uses in by_device.values():
+            tenancy = _recorded(view, uid, prepared, uses, names)
+            fault = next((one_line(each.message) for each in conditions if each.affects(uses[0].ref.slot)), None)
+            tenancies.append(tenancy.model_copy(update={"fault": fault}) if fault else tenancy)
     return tenancies
 
 
@@ -118,7 +123,7 @@ def allocated_tenancy(gpu: DeviceStatus, claim: ResourceClaim, results: Sequence
     pods = sorted(each.name for each in claim.reserved_for if each.resource == "pods")
     fields = {"namespace": claim.namespace, "claim": claim.name, "claim_uid": claim.uid, "pods": pods}
     extent = _extent(device, gpu.usable_mib or 0, gpu.mig_profiles)
-    whole = Tenancy.model_validate(fields | extent | {"prepared": False})
+    whole = Tenancy.model_validate(fields | extent | {"prepared": False, "fault": gpu.faults and gpu.faults[0].message})
     if slot := ShareSlot.named(device):
         memory = (gpu.virtual.memory_mib or 0) // slot.of
         percent = (gpu.virtual.compute_percent or 100) // slot.of

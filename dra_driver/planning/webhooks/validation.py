@@ -28,6 +28,7 @@ from dra_driver.model.common.quantity import MIB, parse_quantity
 from dra_driver.model.kube.claim import DeviceConfig
 from dra_driver.model.kube.claim_spec import DeviceClaim, SubRequest
 from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, PARTITIONABLE_DEVICES
+from dra_driver.planning.maintenance.windows import problem_of
 from dra_driver.planning.prepare.bounds import below_request
 from dra_driver.planning.prepare.precedence import kind_mismatch
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
@@ -118,6 +119,9 @@ def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
             message = f"must match a whole product name, such as NVIDIA L4; did you mean {quote(f'*{model}*')}?"
             yield Problem(f"spec.gpus.models[{index}]", message, warning=True)
     spec = pool.spec
+    for index, problem in enumerate(map(problem_of, spec.maintenance_windows or ())):
+        if problem:
+            yield Problem(f"spec.maintenanceWindows[{index}].{problem.path}", problem.message)
     for mode, is_set in (("Share", spec.share.model_fields_set), ("MIG", spec.mig.model_fields_set)):
         if is_set and spec.modes and mode not in spec.modes:
             yield Problem(f"spec.{mode.lower()}", f"has no effect, since modes does not list {mode}", warning=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 
-from dra_driver.model.api.device import HEALTHY, DeviceStatus
+from dra_driver.model.api.device import CORDONED, HEALTHY, DeviceStatus
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.selftest.cluster.claims import PlannedClaim
@@ -75,7 +75,9 @@ def node_check(node: Object, gpus: Sequence[DeviceStatus], *, has_slices: bool) 
         return Outcome("node", "failed", f"{name} is not ready")
     if not gpus:
         return Outcome("node", "failed", f"{name} reports no GPU; kubectl gpu doctor says why")
-    if unhealthy := [f"{gpu.name} is {gpu.state}: {gpu.message}" for gpu in gpus if gpu.state != HEALTHY]:
+    if unhealthy := [
+        f"{gpu.name} is {gpu.state}: {gpu.message}" for gpu in gpus if gpu.state not in (HEALTHY, CORDONED)
+    ]:
         return Outcome("node", "failed", f"on {name}, {'; '.join(unhealthy)}")
     if not has_slices:
         return Outcome("node", "failed", f"{name} has no ResourceSlice; kubectl gpu doctor says why")

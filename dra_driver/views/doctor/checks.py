@@ -5,7 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dra_driver.model.api.device import FAILED, HEALTHY, PASSED, STANDING_BY, UNHEALTHY, DeviceStatus
+from dra_driver.model.api.device import (
+    CORDONED,
+    FAILED,
+    HEALTHY,
+    PASSED,
+    REBOOT,
+    REPLACE,
+    RESET,
+    STANDING_BY,
+    UNHEALTHY,
+    DeviceStatus,
+)
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
@@ -28,6 +39,12 @@ _OF_THE_CLUSTER = ("Kubernetes", "kubelet", "Gates", "Install", "Controller")
 _OF_THE_GPUS = ("Plugins", "Conflicts", "Driver root", "Runtime", "GPUs", "Limiter", "Taints", "Pools", "Quotas")
 _OF_NEIGHBOURS = ("Handover", "Operator", "Fabric", "Topology", "DCGM", "Kueue", "Autoscaling")
 _TOPICS = (*_OF_THE_CLUSTER, *_OF_THE_GPUS, *_OF_NEIGHBOURS)
+_READ_EVENTS = "Read the Node's Events."
+_REMEDIES = {
+    RESET: "Drain it with kubectl gpu drain and reset it, or turn on its pool's remediation.",
+    REBOOT: "Drain the node and reboot it.",
+    REPLACE: "A reboot has not helped. Have the GPU checked or replaced.",
+}
 _BOTH = "on the API server, the scheduler, the controller manager and kubelet"
 
 
@@ -170,8 +187,11 @@ def _of_serving(state: ClusterState, gpus: Sequence[DeviceStatus]) -> Iterator[F
     yield Finding("ok", "Driver root", f"NVIDIA's driver {host.driver_version} is in {host.driver_root}")
     sick = [gpu for gpu in gpus if gpu.state == UNHEALTHY]
     for gpu in sick:
-        remedy = "Read the Node's Events. A fault of the hardware needs a drain and a reboot."
+        remedy = _REMEDIES.get(next((each.remedy for each in gpu.faults or () if each.remedy), ""), _READ_EVENTS)
         yield Finding("fail", "GPUs", gpu.message or f"{gpu.name} is unhealthy", remedy)
+    for gpu in (each for each in gpus if each.state == CORDONED):
+        remedy = "kubectl gpu uncordon lifts an administrator's cordon, and that of a failing GPU."
+        yield Finding("warn", "GPUs", f"{gpu.name}: {gpu.message}", remedy)
     if all(gpu.state == HEALTHY for gpu in gpus):
         yield Finding("ok", "GPUs", "all are healthy")
 
@@ -227,3 +247,10 @@ def _of_pools(pools: Sequence[Object]) -> Iterator[Finding]:
             yield Finding("warn", "Pools", f"{name}: {ready['message']}", f"kubectl describe gpupool {name}")
         else:
             yield Finding("warn", "Pools", f"{name} has no status", "Check the controller's pods.")
+        if trouble := pool.get("status", {}).get("maintenanceWindow", {}).get("message"):
+            yield with_remedy("warn", "Pools", f"{name}: {trouble}")
+        remediation = pool.get("status", {}).get("remediation", {})
+        settings = pool["spec"].get("remediation", {})
+        if remediation.get("waiting") and settings.get("enabled") and not settings.get("dryRun"):
+            message = f"{name}: faulty GPUs wait for their repair, since remediation.maxUnavailable are out already"
+            yield Finding("warn", "Pools", message, "Repair those, or take them over with kubectl gpu cordon.")

@@ -2,8 +2,10 @@
 
 import re
 
+from dra_driver.model.api.device import CORDONED, DeviceStatus
 from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import has_condition
+from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import EXTENDED
 from dra_driver.model.kube.pod import container_statuses
 from dra_driver.views import known_bugs
@@ -12,13 +14,19 @@ from dra_driver.views.why.pod_state import PodState
 
 _PREPARE_FAILED = "FailedPrepareDynamicResources"
 _AFTER_PREPARE = ("Pulling", "Pulled", "FailedMount", "FailedCreatePodSandBox")
+_NOT_BILLED = "it is not billed meanwhile"
 _CLAIM_SKIPPED = "unable to get claim info for ResourceClaim"
 
 
 def diagnose_bound(state: PodState) -> Answer:
     node = state.pod.node_name
     devices = [result.device for each in state.own_claims if each.claim for result in each.claim.results]
-    held = (f"it has {some(devices, 8)}",) if devices else ()
+    held: tuple[str, ...] = (f"it has {some(devices, 8)}",) if devices else ()
+    faults = [] if state.pod.has_ended else _faults(state)
+    if faults:
+        remedy = "delete the pod, so that its replacement gets another GPU"
+        return Answer("Unhealthy", f"its GPU on {node} is unhealthy", (*held, *faults, _NOT_BILLED), remedy)
+    held += tuple(f"{gpu.name}: {gpu.message}" for gpu in _own_gpus(state) if gpu.state == CORDONED)
     if state.pod.phase != "Pending":
         return Answer("NotWaiting", f"it does not wait: it is {state.pod.phase} on {node}", held)
     waiting = [it.get("state", {}).get("waiting", {}) for it in container_statuses(state.manifest.get("status", {}))]
@@ -43,6 +51,18 @@ def diagnose_bound(state: PodState) -> Answer:
         return of_bug(known_bugs.IDLE_DEADLOCK, state.kubelet, f"on {node} holds it, unless it starts soon", *held)
     doing = f"its containers are in {', '.join(past_prepare)}" if past_prepare else "its containers are being created"
     return Answer("NotWaiting", f"it does not wait for a GPU: it is starting on {node}", (*held, doing))
+
+
+def _own_gpus(state: PodState) -> list[DeviceStatus]:
+    names = {gpu_name_of(result.device) for each in state.own_claims if each.claim for result in each.claim.results}
+    return [each for each in state.devices if each.name in names]
+
+
+def _faults(state: PodState) -> list[str]:
+    uids = {each.claim.uid for each in state.own_claims if each.claim}
+    of_gpus = (fault.message for gpu in _own_gpus(state) for fault in gpu.faults or ())
+    of_claims = (it.fault for gpu in state.devices for it in gpu.tenants if it.fault and it.claim_uid in uids)
+    return list(dict.fromkeys((*of_gpus, *of_claims)))
 
 
 def _may_skip_a_claim(state: PodState) -> bool:

@@ -21,7 +21,9 @@ from dra_driver.views.why.answer import Answer
 # By why a GPU withholds a mode. What is likeliest to be put right comes first.
 _WITHHELD = {
     "Unhealthy": ("Unhealthy", "the GPUs that would do are unhealthy"),
+    "Cordoned": ("Cordoned", "the GPUs that would do are cordoned"),
     "Updating": ("Updating", "the GPUs that would do offer no {} for the moment"),
+    "Detached": ("Updating", "the GPUs that would do are about to be back in service"),
     "Fabric": ("Updating", "the GPUs that would do wait for their NVSwitch fabric"),
     "Disk": ("Unhealthy", "the node of the GPUs that would do cannot write its state"),
     "Limiter": ("NotOffered", "no {} are offered, because the limiter fails on the GPUs that would do"),
@@ -31,7 +33,7 @@ _WITHHELD = {
     "Hardware": ("NotOffered", "no GPU here can offer {}"),
     "StandingBy": ("NoGPUs", "the driver stands by on the GPU nodes"),
 }
-_PASSING = ("Unhealthy", "Updating")
+_PASSING = ("Unhealthy", "Cordoned", "Detached", "Updating")
 _MEDIA_ENGINES = ("decoders", "encoders", "jpeg", "ofa")
 _MOST_DETAILS = 4
 _ROUNDING_PERCENT = 1  # a slice is a seventh of a GPU
@@ -85,7 +87,8 @@ class UnmetRequest:
     def _of_withheld(self, reasons: dict[str, list[str]]) -> Answer:
         cause, summary = _WITHHELD[next(iter(reasons))]
         details = [line for lines in reasons.values() for line in lines][:_MOST_DETAILS]
-        return Answer(cause, summary.format(MODE_NOUNS[self.request.mode]), tuple(details))
+        remedy = "wait until their maintenance is over" if cause == "Cordoned" else ""
+        return Answer(cause, summary.format(MODE_NOUNS[self.request.mode]), tuple(details), remedy)
 
     def _meant_gpus(self) -> list[DeviceStatus]:
         """Those that the request is after, whether or not they offer what it needs."""

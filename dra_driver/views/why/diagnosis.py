@@ -43,7 +43,7 @@ from dra_driver.views.why.resources import (
 
 _SILENT = "its plugin is down or stands by, and offers nothing"
 _RULES_UNKNOWN = "you may not list DeviceTaintRules, which can keep a pod off free GPUs"
-_PASSING = ("Full", "Scattered", "Unhealthy", "Tainted", "Updating")
+_PASSING = ("Full", "Scattered", "Unhealthy", "Tainted", "Cordoned", "Updating")
 _NEEDS_OTHER_GPUS = ("TooLarge", "SelectorMatchesNothing", "NoSuchProfile")
 _CURED_BY_A_NODE = ("NoGPUs", "NodesExcluded", "Full", "Scattered", "PodGroup", *_NEEDS_OTHER_GPUS)
 _NO_DEVICES = re.compile(r"cannot allocate all claims|timed out trying to allocate")

@@ -17,6 +17,7 @@ from tests.support.clock import SkippingClock
 def no_files(monkeypatch):
     monkeypatch.setattr("dra_driver.node.prepare.preparer.RecordStore", lambda *_: Mock(lock_claim=nullcontext))
     monkeypatch.setattr("dra_driver.node.prepare.preparer.CdiSpecs", Mock())
+    monkeypatch.setattr("dra_driver.node.prepare.preparer.ResetStore", Mock())
 
 
 def preparer_whose_api_raises(error, poll_seconds):

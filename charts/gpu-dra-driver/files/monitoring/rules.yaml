@@ -70,6 +70,13 @@ groups:
         annotations:
           summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} has booked half a GPU or more, and idles.
           description: A share may do.
+      - alert: GPURemediationNeedsHelp
+        expr: max by (pool) (gpu_dra_pool_remediation_gpus) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: GPUPool {{ $labels.pool }} has had faulty GPUs for an hour, in spite of its remediation.
+          description: kubectl gpu doctor says what each waits for.
       - alert: GPUPoolNotReady
         expr: max by (pool) (gpu_dra_pool_ready) == 0
         for: 1h

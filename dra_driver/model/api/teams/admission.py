@@ -80,6 +80,11 @@ def admission_of(pod: Pod) -> Admission | None:
     return found if found and found.uid == pod.uid else None
 
 
+def forget_admissions() -> None:
+    """Now and then, or those of the pods that have gone would fill the cache."""
+    _parsed.cache_clear()
+
+
 @lru_cache(maxsize=16384)
 def _parsed(text: str) -> Admission | None:
     with suppress(ValueError):

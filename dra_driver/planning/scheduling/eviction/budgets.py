@@ -16,17 +16,21 @@ def budgets_of(pod: Pod, budgets: Iterable[Object]) -> list[Object]:
 def breaks_a_budget(pods: Iterable[Pod], budgets: Sequence[Object]) -> bool:
     """Whether evicting all of the pods at once would."""
     spent = Counter[tuple[str, str]]()
-    for pod in (each for each in pods if each.phase != "Pending" and not each.is_terminating):
-        own = budgets_of(pod, budgets)
-        # The API server evicts no pod that has two.
-        if len(own) > 1:
-            return True
-        for budget in (each for each in own if not _is_exempt(pod, each)):
-            key = pod.namespace, budget["metadata"]["name"]
-            spent[key] += 1
-            if spent[key] > _allowed(budget):
-                return True
-    return False
+    return not all(spend(pod, budgets, spent) for pod in pods)
+
+
+def spend(pod: Pod, budgets: Sequence[Object], spent: Counter[tuple[str, str]]) -> bool:
+    """Whether the pod can be evicted besides those in `spent`, which has their number by budget. If so, it is added."""
+    own = [] if pod.phase == "Pending" or pod.is_terminating else budgets_of(pod, budgets)
+    # The API server evicts no pod that has two.
+    if len(own) > 1:
+        return False
+    for budget in (each for each in own if not _is_exempt(pod, each)):
+        key = pod.namespace, budget["metadata"]["name"]
+        if spent[key] >= _allowed(budget):
+            return False
+        spent[key] += 1
+    return True
 
 
 def _is_exempt(pod: Pod, budget: Object) -> bool:

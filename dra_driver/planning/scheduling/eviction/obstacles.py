@@ -15,15 +15,39 @@ CRITICAL_PRIORITY = 2_000_000_000
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _OfPod = Literal["OtherNamespace", "NotRecreated", "Annotated", "Critical", "LastingClaim", "Job", "LocalStorage"]
-Reason = _OfPod | Literal["Budget", "TaintedGpu", "NoTemplate", "CouldReturn", "NoRoom", "NoRoomOnItsNode"]
+Reason = _OfPod | Literal["Budget", "TaintedGpu", "Window", "NoTemplate", "CouldReturn", "NoRoom", "NoRoomOnItsNode"]
+
+_REMEDY = f"annotate it {SAFE_TO_EVICT}=true to allow that"
+_OBSTACLES: dict[Reason, str] = {
+    "OtherNamespace": "{}: it is in another namespace",
+    "NotRecreated": "{}: no ReplicaSet, StatefulSet or Job would make it again",
+    "Annotated": "{}: an annotation forbids its eviction",
+    "Critical": "{}: it is system-critical",
+    "LastingClaim": "{}: its claim would outlive it, and keep its GPU",
+    "Job": "{}: its Job would lose its work and count a failure; " + _REMEDY,
+    "LocalStorage": "{}: its emptyDir would be lost; " + _REMEDY,
+    "Budget": "{}: the PodDisruptionBudget {detail} allows no disruption",
+    "TaintedGpu": "{} of {detail} has a taint, and so is not freed",
+    "Window": "{} of {detail} is in a pool whose maintenance window is closed",
+    "NoTemplate": "{}: its claim's template is gone, or asks for another driver's devices",
+    "CouldReturn": "{}: it could come back to its node, which lacks CPU or memory",
+    "NoRoom": "{}: no other GPU has room for it{untainted}",
+    "NoRoomOnItsNode": (
+        "{}: no other GPU of its node, to which its volumes or constraints may tie it, has room for it{untainted}"
+    ),
+}
 
 
 class Obstacle(NamedTuple):
     reason: Reason
     subject: str
-    """A pod, or the tainted GPU."""
+    """A pod or a GPU."""
     detail: str = ""
     """The budget, or that GPU's node."""
+
+    def described(self, *, has_taints: bool = False) -> str:
+        untainted = ", leaving out those with taints" * has_taints
+        return _OBSTACLES[self.reason].format(self.subject, detail=self.detail, untainted=untainted)
 
 
 @dataclass(frozen=True)
@@ -60,6 +84,12 @@ class EvictionRules:
         if pod.controller.kind == "Job":
             return "Job"
         return "LocalStorage" if pod.has_local_storage else None
+
+
+def recreates(owner: Object) -> bool:
+    """Whether a ReplicaSet, a StatefulSet or a Job would replace a pod. Of the first two, the metadata is enough."""
+    is_job = "backoffLimit" in owner.get("spec", ()) or "backoffLimitPerIndex" in owner.get("spec", ())
+    return "deletionTimestamp" not in owner["metadata"] and (not is_job or survives_an_eviction(owner))
 
 
 def survives_an_eviction(job: Object) -> bool:

@@ -56,6 +56,8 @@ class Search:
     most_moves: int
     nodes: Set[str] | None = None
     """The only ones on which to make room."""
+    confined: Set[tuple[str, str]] = frozenset()
+    """By node and name, the GPUs whose pools are outside their maintenance windows."""
     _fitting_nodes: dict[tuple[DeviceRequest, ...], list[NodeInfo]] = field(default_factory=dict, init=False)
 
     def waiting(self) -> list[Goal]:
@@ -96,6 +98,8 @@ class Search:
         """No replacement is planned on a tainted GPU, whatever it tolerates: that may be about to be drained."""
         if tainted := source.tainted & gpus:
             return Obstacle("TaintedGpu", min(tainted), source.name)
+        if confined := [gpu for gpu in gpus if (source.name, gpu) in self.confined]:
+            return Obstacle("Window", min(confined), source.name)
         if obstacle := next(self.rules.obstacles(pods), None):
             return obstacle
         emptied = source.without(source.terminating | {pod.uid for pod in pods})
@@ -103,7 +107,7 @@ class Search:
         arriving = defaultdict[str, list[tuple[Pod, Sequence[DeviceRequest]]]](list)
         evictions = []
         for pod in pods:
-            if not (requests := self._requests_of_replacement(pod)):
+            if not (requests := requests_of_replacement(self.snapshot, pod)):
                 return Obstacle("NoTemplate", str(pod))
             # Wherever the plan has room for it, the scheduler may put it on another GPU of the same node.
             if self._fits(source, requests, source.tenants.keys() - gpus):
@@ -126,6 +130,14 @@ class Search:
                 return Obstacle("NoRoomOnItsNode" if is_tied else "NoRoom", str(pod))
         return EvictionPlan(source.name, gpus, evictions)
 
+    def has_room(self, pod: Pod, requests: Sequence[DeviceRequest], target: NodeInfo, gpu: str) -> bool:
+        """On that one GPU, for the replacement of a running pod, which has those requests."""
+        is_its_node = target.name == pod.node_name
+        is_open = is_its_node or (not self.is_tied(pod) and target.has_resources_for([pod]))
+        if not (is_open and gpu in target.untainted) or why_excluded(pod, target.node):
+            return False
+        return self._fits(target, requests, {gpu})
+
     def _nodes_for(self, goal: Goal) -> list[NodeInfo]:
         chosen = (node for name, node in self.snapshot.nodes.items() if self.nodes is None or name in self.nodes)
         return [node for node in chosen if goal.suits(node)]
@@ -135,12 +147,6 @@ class Search:
             return bool(Allocator(self.snapshot).allocate(node, requests, gpus))
         except UnreadableSelectorError:
             return False
-
-    def _requests_of_replacement(self, pod: Pod) -> list[DeviceRequest] | None:
-        """By the templates as they are now. Those of a translated pod are made anew for it."""
-        if TRANSLATED_LABEL not in pod.labels:
-            pod = pod._replace(claims=tuple(each._replace(claim=None) for each in pod.claims))
-        return self.snapshot.requests_of(pod)
 
     def _others_for(self, requests: Sequence[DeviceRequest], source: NodeInfo) -> Iterator[NodeInfo]:
         key = tuple(requests)
@@ -153,6 +159,13 @@ class Search:
         terms = (term for pod in self.snapshot.pods if pod.node_name for term in pod.constraints.anti_affinity)
         selectors = {repr(each): each["labelSelector"] for each in terms if "labelSelector" in each}
         return list(selectors.values())
+
+
+def requests_of_replacement(snapshot: Snapshot, pod: Pod) -> list[DeviceRequest] | None:
+    """By the templates as they are now. Those of a translated pod are made anew for it."""
+    if TRANSLATED_LABEL not in pod.labels:
+        pod = pod._replace(claims=tuple(each._replace(claim=None) for each in pod.claims))
+    return snapshot.requests_of(pod)
 
 
 def gpus_of(node: NodeInfo, uids: Set[str]) -> frozenset[str]:

@@ -1,0 +1,1 @@
+"""Taking GPUs out of service, and moving pods between them."""

@@ -1,0 +1,127 @@
+"""All that maintenance is planned from."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from dra_driver.model.api.device import CORDONED, DETACHED, STANDING_BY, DeviceStatus, GpuFault, ResetStatus
+from dra_driver.model.api.maintenance.device_spec import DeviceSpec, spec_of
+from dra_driver.model.api.pool import GpuPool, NodeReport, PoolSpec
+from dra_driver.model.common.objects import Object
+from dra_driver.model.kube.claim import ResourceClaim
+from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.maintenance.loads import Load
+from dra_driver.planning.maintenance.tenants import GpuHolders
+from dra_driver.planning.maintenance.windows import windows_at
+from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules
+from dra_driver.planning.scheduling.eviction.search import Search
+from dra_driver.planning.scheduling.snapshot import Snapshot
+
+_DEFAULTS = PoolSpec()
+
+
+class GpuDevice(NamedTuple):
+    """As little of one as will do, since the controller holds them all."""
+
+    object_name: str
+    resource_version: str
+    generation: int
+    node: str
+    name: str
+    uuid: str
+    pool: str | None
+    state: str
+    spec: DeviceSpec
+    boot_id: str | None = None
+    faults: tuple[GpuFault, ...] = ()
+    faulty_claims: tuple[tuple[str, str], ...] = ()
+    """The UID of each, with its fault."""
+    reset: ResetStatus | None = None
+    tenant_count: int = 0
+    is_withdrawn: bool = False
+    """Its node withholds its offers for a cordon, or has let go of it."""
+
+    @classmethod
+    def of(cls, device: Object, status: DeviceStatus) -> "GpuDevice":
+        metadata = device["metadata"]
+        return cls(
+            metadata["name"],
+            metadata["resourceVersion"],
+            metadata["generation"],
+            status.node_name,
+            status.name,
+            status.uuid,
+            status.pool,
+            sys.intern(status.state),
+            spec_of(device),
+            status.host.boot_id,
+            status.faults or (),
+            tuple(sorted({each.claim_uid: each.fault for each in status.tenants if each.fault}.items())),
+            status.reset,
+            status.tenant_count,
+            any(each.reason in (CORDONED, DETACHED) for each in status.withheld.values()),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.node}/{self.name}"
+
+
+class MaintenanceLookups(Protocol):
+    """Objects that only the pods to be moved need. Each method may raise DriverError."""
+
+    def budgets(self, namespace: str) -> Sequence[Object]: ...
+
+    def whole_pod(self, pod: Pod) -> Pod | None:
+        """With all that the controller's cache leaves out."""
+
+    def recreators(self, pods: Sequence[Pod]) -> set[str]:
+        """The UIDs of those of their controllers that would replace them."""
+
+    def templates(self, namespace: str) -> Sequence[ResourceClaim]: ...
+
+
+@dataclass(frozen=True)
+class MaintenanceState:
+    now: datetime
+    gpus: Sequence[GpuDevice]
+    pools: Mapping[str, GpuPool]
+    """By name."""
+    reports: Mapping[str, NodeReport]
+    """By node. One that has none has no plugin running."""
+    snapshot: Snapshot
+    lookups: MaintenanceLookups
+    unevictable: Mapping[str, str] = field(default_factory=dict)
+    """By UID, why a pod's eviction has just failed."""
+    loads: Mapping[str, Load] = field(default_factory=dict)
+    """By UUID. Empty where no reservation could be kept."""
+
+    @cached_property
+    def holders(self) -> GpuHolders:
+        return GpuHolders(self.snapshot)
+
+    @cached_property
+    def search(self) -> Search:
+        return Search(self.snapshot, EvictionRules(frozenset()), most_moves=1)
+
+    @cached_property
+    def by_pool(self) -> dict[str | None, list[GpuDevice]]:
+        found = defaultdict(list)
+        for gpu in sorted(self.gpus, key=lambda each: (each.node, len(each.name), each.name)):
+            found[gpu.pool].append(gpu)
+        return dict(found)
+
+    @cached_property
+    def open_pools(self) -> Set[str]:
+        """Those that are in a maintenance window, or have none."""
+        return {name for name, it in self.pools.items() if windows_at(it.spec.maintenance_windows, self.now).is_open}
+
+    def spec_of(self, pool: str | None) -> PoolSpec:
+        return self.pools[pool].spec if pool and pool in self.pools else _DEFAULTS
+
+    def is_current(self, gpu: GpuDevice) -> bool:
+        """Whether a plugin keeps its status."""
+        return gpu.node in self.reports and gpu.state != STANDING_BY
