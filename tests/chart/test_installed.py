@@ -283,7 +283,8 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
         *("gpupools list watch create update delete", "gpupools/status patch"),
         "resourceslices devicetaintrules list watch",
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),
-        *("gpudevices list watch", f"secrets {NAME}-tls list watch create patch"),
+        *("replicasets statefulsets list", "jobs list", "resourceclaims/status resourceclaims/binding patch"),
+        *("gpudevices list watch patch", f"secrets {NAME}-tls list watch create patch"),
         *(
             "resourceclaimtemplates list watch create delete",
             "resourceslices create",

@@ -356,7 +356,23 @@ def test_contexts_and_their_namespaces_are_honoured(busy, tmp_path):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("gpu ", ["why", "doctor", "cost", "rightsize", "defrag", "quota", "selftest", "top"]),
+        (
+            "gpu ",
+            [
+                "why",
+                "doctor",
+                "cost",
+                "rightsize",
+                "defrag",
+                "quota",
+                "selftest",
+                "top",
+                "cordon",
+                "uncordon",
+                "drain",
+                "bundle",
+            ],
+        ),
         ("gpu top ", ["node", "job", "pod"]),
         ("gpu top node node-", [NODE, SPARE]),
         ("gpu why -n ml ", ["bert-0", "bert-1"]),
