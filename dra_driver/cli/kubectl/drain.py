@@ -157,10 +157,9 @@ class Drainer:
 
     def _await_detachment(self) -> None:
         """Only then does nvidia-smi --gpu-reset work."""
-        holders = GpuHolders(Snapshot(self._driver, claims=read_claims(self.cluster)))
-        in_use = [
-            str(it) for it in self.gpus if self._keeps_pods and holders.claims_on(it.status.node_name, it.status.name)
-        ]
+        claims = read_claims(self.cluster) if self._keeps_pods else []
+        holders = GpuHolders(Snapshot(self._driver, claims=claims))
+        in_use = [str(each) for each in self.gpus if holders.claims_on(each.status.node_name, each.status.name)]
         if in_use:
             self.cluster.warn(f"the plugin lets go of {some(in_use)} only once all pods have left")
         wanted = {str(each) for each in self.gpus} - {*in_use}

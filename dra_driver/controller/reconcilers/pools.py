@@ -120,9 +120,9 @@ class PoolReconciler:
             maintenance = maintenance_status(pool, devices, reports, now)
             points += maintenance_points(name, maintenance)
             status |= maintenance
-            urgent = without_nulls({key: status[key] for key in ("conditions", "keptGPUs", *maintenance)})
-            is_urgent = any(stored.get(key) != urgent.get(key) for key in ("conditions", "keptGPUs", *maintenance))
-            if is_urgent or (figures_are_due and without_nulls(status) != stored):
+            wanted = without_nulls(status)
+            is_urgent = any(stored.get(key) != wanted.get(key) for key in ("conditions", "keptGPUs", *maintenance))
+            if is_urgent or (figures_are_due and wanted != stored):
                 change = {"metadata": {"resourceVersion": pool["metadata"]["resourceVersion"]}, "status": status}
                 self._write("PATCH", f"{POOLS}/{name}/status", change)
                 self._figures_due = self._clock.monotonic() + max(1, len(reports) / _NODES_A_SECOND)

@@ -43,6 +43,9 @@ class Reset(Stored):
     checks: tuple[dict[str, str], ...] = ()
     """The self-test's report."""
 
+    def is_running_in(self, boot_id: str) -> bool:
+        return self.result == RUNNING and self.boot_id == boot_id
+
     def status_in(self, boot_id: str) -> ResetStatus | None:
         """After a reboot, one that did not get through its self-test is to be done again."""
         if boot_id != self.boot_id and self.result not in (PASSED, FAILED):

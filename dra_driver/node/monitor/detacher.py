@@ -48,7 +48,7 @@ class Detacher:
             return
         for uuid, gpu in self.store.detached().items():
             reset = self.store.last_reset(uuid)
-            if reset and reset.result == RUNNING and reset.boot_id == self.store.boot_id:
+            if reset and reset.is_running_in(self.store.boot_id):
                 self.resetter.finish(gpu, reset)
             if not is_to_be_detached(specs.get(uuid, NO_SPEC)):
                 # Before driver 565, nothing else would show that an administrator has reset it.
@@ -61,7 +61,7 @@ class Detacher:
         store = self.store
         gpu = result.view.gpu
         last = store.last_reset(gpu.uuid)
-        is_begun = last and last.result == RUNNING and last.boot_id == store.boot_id
+        is_begun = last and last.is_running_in(store.boot_id)
         is_wanted = is_begun or is_to_be_detached(spec) or due_reset(spec, result.view, last, store.boot_id)
         if not (is_wanted and is_empty(result.view, result.conditions)):
             return
