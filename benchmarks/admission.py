@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from base64 import b64decode
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
@@ -71,8 +72,11 @@ def churn(api, stop, rate):
 
 
 def histogram(api):
-    text = api.read("/metrics", {}, 30).decode()
-    return {float(bound): int(count) for bound, count in re.findall(HISTOGRAM, text, re.MULTILINE)}
+    """Summed over its series, since the calls that refused a pod have one of their own."""
+    counts = Counter()
+    for bound, count in re.findall(HISTOGRAM, api.read("/metrics", {}, 30).decode(), re.MULTILINE):
+        counts[float(bound)] += int(count)
+    return counts
 
 
 def main():
@@ -118,7 +122,7 @@ def main():
         measure("The webhook, over HTTPS", review, reviews)
         before = histogram(api)
         measure("Creating the pod, with the webhook", lambda pod: api.request("POST", PODS, pod), pods)
-        counts = {bound: count - before.get(bound, 0) for bound, count in histogram(api).items()}
+        counts = {bound: count - before[bound] for bound, count in histogram(api).items()}
         cluster.kubectl("label", "namespace", "default", f"{TRANSLATE_LABEL}-")
         # It would refuse the pods that have this driver's annotations, now that they are not translated.
         cluster.kubectl("delete", "validatingadmissionpolicybinding", "gpu-dra-driver-annotations")
