@@ -1,6 +1,7 @@
 """`kubectl gpu cordon`, `uncordon`, `drain` and `bundle`, with the real scheduler and Eviction API."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -11,7 +12,7 @@ from dra_driver.sandbox.faults import NodeFaults
 from tests.support import eventually, nvidia
 from tests.support.cluster import Sandbox
 from tests.support.dialects import deployment
-from tests.support.maintenance import cordons, offered_gpus, placed, settled
+from tests.support.maintenance import cordons, killing_at_each_step, offered_gpus, placed, settled
 from tests.support.manifests import claim, pool, request, share, workload
 from tests.support.teams import budget, job, replicas, tenant, told
 from tests.support.views import device, findings, gpu, gpu_json, members
@@ -67,6 +68,25 @@ def test_one_gpu_of_a_full_node_is_drained_within_a_budget_and_the_others_work_o
     assert gpu(cluster, f"uncordon {NODE}/gpu-1").stdout == f"{NODE}/gpu-1 uncordoned\n"
     cluster.apply(*workload("whole", request(), node=NODE))
     assert settled(cluster, 7)["whole"] == f"{NODE}-gpu-1"
+
+
+def test_a_drain_gets_through_with_the_controller_and_the_plugin_killed_at_each_step(cluster):
+    cluster.set_pools(pool(["MIG", "Share"], node=OTHER, mig={"layout": {"3g.40gb": 2}}))
+    cluster.apply(*replicas("app", share("10Gi"), 6), budget("app", {"app": "app"}, maxUnavailable=1))
+    before = settled(cluster, 6)
+    drained = {name for name, place in before.items() if place == f"{NODE}-gpu-1"}
+    with killing_at_each_step(cluster, NODE) as steps:
+        said = gpu(cluster, f"drain {NODE}/gpu-1 --timeout=180s").stdout
+    assert len(steps) >= 3, steps
+    assert sorted(re.findall(r"evicting pod default/(\S+)", said)) == sorted(drained) != []
+
+    after = settled(cluster, 6)
+    assert (before.keys() - after.keys(), f"{NODE}-gpu-1" in after.values()) == (drained, False)
+    eventually(lambda: reset(cluster, 1).returncode == 0)
+    assert {name: list(each) for name, each in cordons(cluster).items()} == {f"{NODE}-gpu-1": ["Administrator"]}
+    gpu(cluster, f"uncordon {NODE}/gpu-1")
+    eventually(lambda: len(offered_gpus(cluster, NODE)) == 3)
+    assert cordons(cluster) == {}
 
 
 def test_a_cordon_shows_everywhere_and_outlasts_a_restart_and_a_reboot(cluster):
