@@ -49,13 +49,13 @@ class Figures:
         tenants = [hold.tenant for hold in self.holds]
         return sum(each.memory_mib for each in tenants), round(sum(each.compute_percent for each in tenants), 2)
 
-    def cells(self) -> tuple[str, str, str]:
+    def cells(self, *, marks_faults: bool = True) -> tuple[str, str, str]:
         times = Counter(brief(request) for request in self.requests)
         requested = "+".join(what if count == 1 else f"{count}x({what})" for what, count in times.items())
         if not self.holds:
             return requested, "", ""
         allocated = f"{text.memory(self.allocated[0])},{text.percent(self.allocated[1])}"
-        allocated += ",Unhealthy" * bool(self.faults)
+        allocated += ",Unhealthy" * bool(marks_faults and self.faults)
         memory = text.memory(self.memory_used) + (OVERRUN_MARK if self.overrun_mib else "")
         return requested, allocated, f"{memory},{text.percent(self.compute_used)}"
 
@@ -134,7 +134,7 @@ class TopPods:
             state = (about["phase"], text.age(about["created"], now))
             rows.append(cut((owner.namespace, *who, *state, *figures.cells(), ",".join(figures.devices()))))
         totals = Figures.of(self.pods)
-        total = cut(("", "", "", "", "", "", *(each.removesuffix(",Unhealthy") for each in totals.cells()[1:]), ""))
+        total = cut(("", "", "", "", "", "", *totals.cells(marks_faults=False)[1:], ""))
         names = ("JOB", "PODS") if self.by_owner else ("OWNER", "POD")
         headers = ("NAMESPACE", *names, "PHASE", "AGE", "REQUESTED", "ALLOCATED", "USED", "DEVICES")
         yield from text.table([*map(str, cut(headers))], [*rows, ["TOTAL", *total[1:]]])

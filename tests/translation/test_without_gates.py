@@ -10,7 +10,7 @@ from tests.support.cluster import Sandbox
 from tests.support.dialects import SAMPLES, hami, ours, pod
 from tests.support.grants import grants, results, run
 from tests.support.manifests import claim, pool, share, template, workload
-from tests.support.views import gpu_json
+from tests.support.views import gpu, gpu_json
 
 SLOT = (10194, 12)
 
@@ -62,6 +62,17 @@ def test_a_share_that_would_book_a_whole_gpu_is_refused_with_the_pool_that_would
     for build in (claim, template):
         assert "the GPUPool slots would serve it" in said(build("c", [share("2Gi", deviceClassName=GPU_CLASS)]))
         assert "would get only one slot" in said(build("c", [share("60Gi")]))
+
+
+def test_a_pod_that_is_created_while_all_slots_are_drained_gets_its_slots_afterwards(cluster):
+    gpu(cluster, "drain pool/slots")
+    try:
+        said = cluster.apply(pod(annotations=ours(memory="25%"))).stderr
+    finally:
+        gpu(cluster, "uncordon pool/slots")
+    assert "so the pod will wait" in said
+    cluster.running(1)
+    assert grants(cluster, cluster.pods()[0]) == [SLOT] * 2
 
 
 def test_a_request_that_a_slot_covers_gets_one_and_can_be_applied_again(cluster):

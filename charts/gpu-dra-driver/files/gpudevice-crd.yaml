@@ -135,7 +135,7 @@ spec:
                       message: {type: string}
                 maxTenants: {type: integer}
                 slots: {type: integer, description: Where its shares are slots.}
-                offeredProfiles: {type: array, items: {type: string}, description: The partitions that claims can have.}
+                offeredProfiles: {type: array, items: {type: string}, description: The partitions that claims can have while it is in service.}
                 exclusive: {type: boolean, description: False where a claim for the whole GPU keeps no other off it.}
                 capacity:
                   description: What it has. A figure that is unknown is absent.

@@ -158,7 +158,8 @@ class Bundle:
             for pod in map(Pod.of, plugins):
                 target = f"https:{pod.name}:{quote(address.rpartition(':')[2], safe='')}"
                 place = f"{namespaced('/api/v1', pod.namespace, 'pods')}/{target}/proxy"
-            answer = json.loads(self._cluster.read_page(place + STATE_PATH, self._cluster.token_of(reader)))
+            token = self._cluster.token_of(reader)  # for each node, since a large cluster takes longer than one lasts
+            answer = json.loads(self._cluster.read_page(place + STATE_PATH, token))
             for name, text in answer["files"].items():
                 # A node chooses these names, and must not choose where they are unpacked.
                 parts = (quote(part, safe="=") for part in name.split("/") if part.strip("."))

@@ -19,7 +19,7 @@ from dra_driver.model.api.maintenance.device_spec import (
 )
 from dra_driver.model.common.errors import DriverError, printable, quote, suggest
 from dra_driver.model.common.objects import Object
-from dra_driver.planning.slices.resource_slices import fitted
+from dra_driver.planning.status.device_objects import device_object_name
 
 _SUFFIXES = {"none": "", "client": " (dry run)", "server": " (server dry run)"}
 _MOST_SUGGESTED = 20
@@ -108,5 +108,5 @@ def _patch(cluster: Cluster, gpu: NamedGpu, spec: Object, dry_run: DryRunMode) -
     """Strictly, or a CRD from before cordons would drop it in silence."""
     if dry_run != "client":
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run == "server" else {})
-        name = fitted(gpu.status.node_name, f"-{gpu.status.name}")
+        name = device_object_name(gpu.status.node_name, gpu.status.name)
         cluster.api.request("PATCH", f"{DEVICES}/{name}", {"spec": spec}, query)

@@ -13,7 +13,14 @@ from pathlib import Path
 import yaml
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
-from dra_driver.cli.kubectl.snapshots import read_claims, read_pods, read_rules, read_slices, read_snapshot
+from dra_driver.cli.kubectl.snapshots import (
+    WITHDRAWAL_SECONDS,
+    await_withdrawal,
+    read_claims,
+    read_pods,
+    read_rules,
+    read_snapshot,
+)
 from dra_driver.kube.api import DEVICES, POOLS
 from dra_driver.kube.evictions import Evictor
 from dra_driver.model.api.device import HOLD_ANNOTATION, is_held
@@ -27,7 +34,7 @@ from dra_driver.planning.maintenance.windows import windows_at
 from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, recreates
 from dra_driver.planning.scheduling.eviction.reservations import SPARE_SECONDS
 from dra_driver.planning.scheduling.eviction.search import Search
-from dra_driver.planning.slices.resource_slices import fitted
+from dra_driver.planning.status.device_objects import device_object_name
 from dra_driver.system.concurrency.waiting import wait_for
 from dra_driver.system.logs import silence_logging
 from dra_driver.views.defrag import Move, Plan, why_stale
@@ -35,7 +42,6 @@ from dra_driver.views.text import counted
 
 _REASON = "GPUDefragEviction"
 _POLL_SECONDS = 1
-_WITHDRAWAL_SECONDS = 30
 _SPARE_SECONDS = 120  # for reading the cluster again
 
 
@@ -44,9 +50,7 @@ def read_search(
 ) -> Search:
     devices = cluster.devices()
     driver = driver_of(devices)
-    pools = valid_pools(cluster.items(POOLS)) if in_windows else []
-    now = cluster.api.server_time()
-    closed = {it.metadata.name for it in pools if not windows_at(it.spec.maintenance_windows, now).is_open}
+    closed = _closed_pools(cluster) if in_windows else set()
     confined = {(each.node_name, each.name) for each in devices if each.pool in closed}
     snapshot, pods, templates, budgets, jobs, *sets = together(
         partial(read_snapshot, cluster, driver),
@@ -60,6 +64,12 @@ def read_search(
     # Last, so that they are as new as can be at an eviction. A user who may not list them gets no plan.
     snapshot = replace(snapshot, pods=pods, templates=templates, rules=read_rules(cluster, driver))
     return Search(snapshot, EvictionRules(living, budgets, namespace), most_moves, nodes, confined)
+
+
+def _closed_pools(cluster: Cluster) -> set[str]:
+    now = cluster.api.server_time()
+    pools = valid_pools(cluster.items(POOLS))
+    return {each.metadata.name for each in pools if not windows_at(each.spec.maintenance_windows, now).is_open}
 
 
 def other_hold(cluster: Cluster) -> str | None:
@@ -111,11 +121,12 @@ class Mover:
         Evictor(self.cluster.api).try_out(moved)
         # A GPU that is held is not in the slices, so those from before tell what it could give.
         own = [each for each in before.snapshot.slices if each.node == self.plan.node]
+        gpus = [(self.plan.node, gpu) for gpu in self.plan.gpus]
         try:
             for move in self.plan.moves:
-                self._hold(self.pause + self.timeout + _WITHDRAWAL_SECONDS + _SPARE_SECONDS)
+                self._hold(self.pause + self.timeout + WITHDRAWAL_SECONDS + _SPARE_SECONDS)
                 time.sleep(self.pause if self._done else 0)
-                self._await_withdrawal(before.snapshot.driver)
+                await_withdrawal(self.cluster, before.snapshot.driver, gpus, WITHDRAWAL_SECONDS)
                 search = self.read()
                 others = [each for each in search.snapshot.slices if each.node != self.plan.node]
                 self._check(replace(search, snapshot=replace(search.snapshot, slices=[*others, *own])))
@@ -144,15 +155,7 @@ class Mover:
 
     def _patch_gpus(self, change: Object) -> None:
         for gpu in self.plan.gpus:
-            self.cluster.api.request("PATCH", f"{DEVICES}/{fitted(self.plan.node, f'-{gpu}')}", change)
-
-    def _await_withdrawal(self, driver: str) -> None:
-        def is_withdrawn() -> bool:
-            slices = read_slices(self.cluster, driver, self.plan.node)
-            return not any(device.gpu in self.plan.gpus for each in slices for device in each.devices)
-
-        if not wait_for(is_withdrawn, _WITHDRAWAL_SECONDS, every=_POLL_SECONDS):
-            raise DriverError(f"the plugin on {self.plan.node} did not withdraw the GPUs; see kubectl gpu doctor")
+            self.cluster.api.request("PATCH", f"{DEVICES}/{device_object_name(self.plan.node, gpu)}", change)
 
     def _move(self, move: Move, pods: Sequence[Pod]) -> None:
         """The last one need only have a node: its GPU is then safe from it, and others are waiting for that."""

@@ -11,7 +11,13 @@ from math import inf
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of
 from dra_driver.cli.kubectl.cordons import NamedGpu, say
 from dra_driver.cli.kubectl.options import DryRunMode
-from dra_driver.cli.kubectl.snapshots import read_claims, read_slices, serving_nodes
+from dra_driver.cli.kubectl.snapshots import (
+    WITHDRAWAL_SECONDS,
+    await_withdrawal,
+    nodes_to_list,
+    read_claims,
+    serving_nodes,
+)
 from dra_driver.kube.api import PODS, UNFINISHED, ignoring, namespaced
 from dra_driver.kube.evictions import EvictionError, Evictor
 from dra_driver.model.api.device import DETACHED, STANDING_BY
@@ -26,9 +32,7 @@ from dra_driver.system.logs import silence_logging
 _REASON = "GPUDrainEviction"
 _POLL_SECONDS = 1
 _RETRY_SECONDS = 5
-_WITHDRAWAL_SECONDS = 30
 _DETACH_SECONDS = 60
-_FEW_NODES = 8
 
 
 @dataclass
@@ -47,9 +51,7 @@ class Drainer:
 
     def __post_init__(self) -> None:
         self._driver = driver_of(each.status for each in self.gpus)
-        self._nodes = sorted({each.status.node_name for each in self.gpus})
-        self._parts = self._nodes if len(self._nodes) <= _FEW_NODES else [None]
-        """The nodes to list one by one, or None for all at once."""
+        self._parts = nodes_to_list({each.status.node_name for each in self.gpus})
         self._evictor = Evictor(self.cluster.api)
         self._deadline = time.monotonic() + self.timeout
         self._evicted: dict[str, Pod] = {}
@@ -64,7 +66,8 @@ class Drainer:
         if self.dry_run != "none":
             self._rehearse(pods)
             return
-        self._await_withdrawal()
+        gpus = [(each.status.node_name, each.status.name) for each in self.gpus]
+        await_withdrawal(self.cluster, self._driver, gpus, self._time_for(WITHDRAWAL_SECONDS))
         # The scheduler may have had one more pod under way.
         time.sleep(_POLL_SECONDS)
         while pods := self._round():
@@ -116,17 +119,6 @@ class Drainer:
             say("evicting pod", str(pod), self.dry_run)
         for gpu in self.gpus:
             say(gpu, "drained", self.dry_run)
-
-    def _await_withdrawal(self) -> None:
-        """Or a replacement could get the GPU that its pod has just left."""
-
-        def offered() -> list[str]:
-            slices = [each for node in self._parts for each in read_slices(self.cluster, self._driver, node)]
-            holders = GpuHolders(Snapshot(self._driver, slices=slices))
-            return [str(each) for each in self.gpus if holders.is_offered(each.status.node_name, each.status.name)]
-
-        if not wait_for(lambda: not offered(), self._time_for(_WITHDRAWAL_SECONDS), every=_POLL_SECONDS / 4):
-            raise DriverError(f"the plugin has not withdrawn {some(offered())}; kubectl gpu doctor says why")
 
     def _round(self) -> list[Pod]:
         """Gives the pods that are left."""

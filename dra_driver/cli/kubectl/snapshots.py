@@ -1,21 +1,27 @@
 """Reading what the scheduler sees."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.kube.api import CLASSES, NODES, PODS, RESOURCE_API, SLICES, UNFINISHED
 from dra_driver.kube.features import taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
+from dra_driver.model.common.errors import DriverError, some
 from dra_driver.model.common.objects import nodes_with_slices
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import ResourceSlice
+from dra_driver.planning.maintenance.tenants import GpuHolders
 from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.planning.scheduling.taints import TaintRule, taint_rules, with_taints
 from dra_driver.planning.slices.resource_slices import pool_name
+from dra_driver.system.concurrency.waiting import wait_for
+
+WITHDRAWAL_SECONDS = 30
 
 _FEW_NODES = 8
+_POLL_SECONDS = 0.25
 
 
 def read_snapshot(cluster: Cluster, driver: str, node: str | None = None) -> Snapshot:
@@ -71,6 +77,29 @@ def tainted_slices(cluster: Cluster, devices: Sequence[DeviceStatus]) -> list[Re
     rules = read_rules(cluster, driver)
     nodes = {each.node_name for each in devices}
     covered = [node for node in nodes if any(rule.covers_pool(driver, pool_name(node, driver)) for rule in rules)]
-    parts = covered if len(covered) <= _FEW_NODES else [None]
-    lists = together(*(partial(read_slices, cluster, driver, node) for node in parts))
-    return with_taints((each for listed in lists for each in listed), rules)
+    return with_taints(_slices_of(cluster, driver, covered), rules)
+
+
+def await_withdrawal(cluster: Cluster, driver: str, gpus: Sequence[tuple[str, str]], seconds: float) -> None:
+    """Until then, a replacement could get the GPU that its pod has just left. Raises DriverError.
+
+    `gpus` has the node and the name of each.
+    """
+
+    def offered() -> list[str]:
+        holders = GpuHolders(Snapshot(driver, slices=_slices_of(cluster, driver, {node for node, _ in gpus})))
+        return [f"{node}/{gpu}" for node, gpu in gpus if holders.is_offered(node, gpu)]
+
+    if not wait_for(lambda: not offered(), seconds, every=_POLL_SECONDS):
+        raise DriverError(f"the plugin has not withdrawn {some(offered())}; kubectl gpu doctor says why")
+
+
+def nodes_to_list(nodes: Collection[str]) -> Sequence[str | None]:
+    """One by one, or None for all at once."""
+    return sorted(nodes) if len(nodes) <= _FEW_NODES else [None]
+
+
+def _slices_of(cluster: Cluster, driver: str, nodes: Collection[str]) -> list[ResourceSlice]:
+    """At least those of these nodes."""
+    lists = together(*(partial(read_slices, cluster, driver, node) for node in nodes_to_list(nodes)))
+    return [each for listed in lists for each in listed]

@@ -1,5 +1,6 @@
 """GPUDevice: what a node says of one GPU. Nothing in it follows the GPU's load, so an idle node writes nothing."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -29,6 +30,8 @@ RESET = "Reset"
 REBOOT = "Reboot"
 REPLACE = "Replace"
 MODE_NOUNS = {"Whole": "whole GPUs", "Share": "shares", "MIG": "partitions"}
+PASSING_REASONS = frozenset({UNHEALTHY, CORDONED, DETACHED, "Updating", "Fabric", "Disk"})
+"""A mode that is withheld for one of these is offered again with no change to the pool or the cluster."""
 # A hold keeps new claims off a GPU while pods are moved from it. It expires, so none is ever left behind.
 HOLD_ANNOTATION = f"{API_GROUP}/held-until"
 """On a GPUDevice."""
@@ -110,7 +113,7 @@ class Withheld(Published):
     """Why a mode is not on offer."""
 
     reason: str
-    """Pool, Hardware, GateOff, SchedulerBug, Unhealthy, Cordoned, Updating, Fabric, Disk, Limiter or StandingBy."""
+    """Pool, Hardware, GateOff, SchedulerBug, Limiter, StandingBy, or one of PASSING_REASONS."""
     message: str
 
 
@@ -178,7 +181,7 @@ class DeviceStatus(Published):
     withheld: dict[str, Withheld] = Field(default_factory=dict)
     max_tenants: int = 1
     slots: int | None = None
-    """Where its shares are slots."""
+    """Where its shares are slots. This and the other sizes go by `usual_offers`."""
     offered_profiles: tuple[str, ...] | None = None
     exclusive: bool | None = None
     """False where a claim for the whole GPU keeps no other off it."""
@@ -201,6 +204,15 @@ class DeviceStatus(Published):
     @property
     def usable_mib(self) -> int | None:
         return self.capacity.memory_mib and self.capacity.memory_mib - (self.reserved_memory_mib or 0)
+
+    @property
+    def usual_offers(self) -> tuple[str, ...]:
+        return usual_offers(self.offers, self.withheld)
+
+
+def usual_offers(offers: tuple[str, ...], withheld: Mapping[str, Withheld]) -> tuple[str, ...]:
+    """Of a GPU that offers nothing for now, the modes that it will offer once it is back in service."""
+    return offers or tuple(mode for mode in MODE_NOUNS if mode in withheld and withheld[mode].reason in PASSING_REASONS)
 
 
 def is_held(device: dict[str, Any], now: datetime) -> bool:

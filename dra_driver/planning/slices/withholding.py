@@ -49,7 +49,8 @@ def offered_modes(
     """
     offered = modes_of(offer)
     missing = [mode for mode in get_args(Mode) if mode not in offered]
-    possible = modes_of(unhindered_offer(view, layout_for(features).abilities, switch)) if missing else ()
+    unhindered = unhindered_offer(view, layout_for(features).abilities, switch) if missing else offer
+    possible = modes_of(unhindered)
     for_now = Withheld(reason="Updating", message=hindrance or "its offers change once it is idle")
     if hindrance and hindrance == view.state.fabric_trouble:
         for_now = Withheld(reason="Fabric", message=hindrance)
@@ -60,13 +61,15 @@ def offered_modes(
     if cordon:
         for_now = Withheld(reason=CORDONED, message=cordon)
     withheld = {mode: for_now if mode in possible else _obstacle(mode, view, features, switch) for mode in missing}
-    profiles = {each.profile_name for each in offer.existing}
-    profiles |= {view.gpu.profile(slot).name for slot in (*offer.fixed, *offer.on_demand)}
-    policy = view.policy if offer.is_empty else offer.policy
+    # Pods that are created while a GPU is out of service are sized for what it will offer.
+    usual = unhindered if offer.is_empty else offer
+    profiles = {each.profile_name for each in usual.existing}
+    profiles |= {view.gpu.profile(slot).name for slot in (*usual.fixed, *usual.on_demand)}
+    policy = usual.policy
     check = view.limiter_check if policy.uses_limiter else None
-    limits_memory = "Share" in offered and "memory" in policy.spec.share.hard_limits
+    limits_memory = usual.is_shared and "memory" in policy.spec.share.hard_limits
     context = context_mib(replace(view, policy=policy)) if limits_memory else None
-    return OfferedModes(policy, offered, withheld, offer.slots, tuple(sorted(profiles)), check, context)
+    return OfferedModes(policy, offered, withheld, usual.slots, tuple(sorted(profiles)), check, context)
 
 
 def _obstacle(mode: Mode, view: GpuView, features: Features, switch: MigSwitchStatus) -> Withheld:

@@ -7,8 +7,11 @@ from typing import NamedTuple
 from dra_driver.model.api.device import (
     DETACHED,
     HEALTHY,
+    MODE_NOUNS,
+    PASSING_REASONS,
     REBOOT,
     REPLACE,
+    STANDING_BY,
     UNHEALTHY,
     Amounts,
     DeviceStatus,
@@ -16,6 +19,7 @@ from dra_driver.model.api.device import (
     Host,
     ResetStatus,
     Withheld,
+    usual_offers,
 )
 from dra_driver.model.api.maintenance.device_spec import NO_SPEC, DeviceSpec
 from dra_driver.model.api.shares import supply_of
@@ -59,8 +63,9 @@ def device_status(
     memory = gpu.memory_bytes and gpu.memory_bytes // MIB
     supply = supply_of(gpu, modes.policy.spec.share)
     capacity = amounts(memory, 100, tflops)
-    # Tenants outlast the offer, as on a GPU that falls ill.
-    is_shared = "Share" in modes.offers or any(use.is_share for _, use in view.record.uses(released=False))
+    usual = usual_offers(modes.offers, modes.withheld)
+    # Tenants outlast the offer, as on a GPU whose limiter fails its check.
+    is_shared = "Share" in usual or any(use.is_share for _, use in view.record.uses(released=False))
     is_oversold = is_shared and not view.state.mig_enabled
     usable = amounts(gpu.usable_mib, 100, tflops)
     most_partitions = max((len(profile.slots) for profile in gpu.profiles), default=1)
@@ -84,7 +89,7 @@ def device_status(
         reset=reset,
         offers=modes.offers,
         withheld=modes.withheld,
-        max_tenants=supply.tenants if is_shared else most_partitions if "MIG" in modes.offers else 1,
+        max_tenants=supply.tenants if is_shared else most_partitions if "MIG" in usual else 1,
         slots=modes.slots or None,
         offered_profiles=modes.profiles or None,
         exclusive=False if is_oversold and not (modes.slots or supply.can_be_exclusive) else None,
@@ -102,12 +107,14 @@ def device_status(
 def out_of_service(status: DeviceStatus, state: str, message: str, remedy: str | None = None) -> DeviceStatus:
     """What was last known of a GPU that the plugin cannot see now."""
     message = one_line(message)
+    lasting = {mode: it for mode, it in status.withheld.items() if it.reason not in {*PASSING_REASONS, STANDING_BY}}
+    withheld = dict.fromkeys(MODE_NOUNS, Withheld(reason=state, message=message))
     changes = {
         "state": state,
         "message": message,
         "faults": (GpuFault(message=message, remedy=remedy),) if state == UNHEALTHY else None,
         "offers": (),
-        "withheld": dict.fromkeys(("Whole", "Share", "MIG"), Withheld(reason=state, message=message)),
+        "withheld": withheld if state == STANDING_BY else withheld | lasting,
         "available": Amounts(memory_mib=0, compute_percent=0, tflops=0),
         "tenants": (),
         "tenant_count": 0,
@@ -165,6 +172,10 @@ def _unseen_status(gpu: DeviceStatus, unseen: UnseenGpus) -> DeviceStatus:
     )
 
 
+def device_object_name(node: str, gpu: str) -> str:
+    return fitted(node, f"-{gpu}")
+
+
 def spec_holders(names: Mapping[str, str], present: Sequence[Object]) -> dict[str, Object]:
     """By UUID, the GPUDevice that has each GPU's spec. `names` has the names of the GPUs that are there, by UUID.
 
@@ -181,7 +192,7 @@ def plan_device_writes(statuses: Sequence[DeviceStatus], present: Sequence[Objec
     holders = spec_holders({each.uuid: each.name for each in statuses}, present)
     wanted = []
     for status in statuses:
-        metadata = {"name": fitted(node["name"], f"-{status.name}")} | owned_by(node)
+        metadata = {"name": device_object_name(node["name"], status.name)} | owned_by(node)
         device = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": metadata, "status": status.as_json()}
         spec = holders.get(status.uuid, {}).get("spec")
         wanted.append(device | ({"spec": spec} if spec else {}))

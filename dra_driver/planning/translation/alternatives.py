@@ -54,9 +54,9 @@ def alternatives_for(wanted: GpuRequest, fleet: Fleet, *, round_up: bool) -> Alt
     size_on = partial(sizers.get(mode, partial(share_size, in_slots=in_slots)), wanted)
     is_relative = in_slots or _depends_on_the_model(wanted, mode)
     sizes = _sizes(wanted, mode, fleet.seen, size_on)
+    if fleet.seen and all(kind.is_withdrawn for kind in sizes):
+        warnings.append(f"no GPU in the cluster now offers {MODE_NOUNS[mode]} like this, so the pod will wait")
     if not sizes:
-        if fleet.seen:
-            warnings.append(f"no GPU in the cluster now offers {MODE_NOUNS[mode]} like this, so the pod will wait")
         sizes = _sizes(wanted, mode, fleet.assumed, size_on) or ({} if is_relative else {_ANY_GPU: size_on(_ANY_GPU)})
     if not sizes:
         raise ValueError(

@@ -60,6 +60,8 @@ class GpuKind:
     """Of `memory_mib`. Selectors see it, and no share gets it."""
     context_mib: int | None = None
     """What a share is charged for each CUDA context."""
+    is_withdrawn: bool = False
+    """They offer nothing for now, as while they are cordoned. The other fields say what they will offer."""
 
     @property
     def usable_mib(self) -> int | None:
@@ -77,7 +79,7 @@ class Fleet:
     has_capacity: bool
     """Whether the API server keeps a claim's capacity requests."""
     seen: tuple[GpuKind, ...]
-    """The commonest first. Empty where there is no cluster to look at."""
+    """The commonest first, and the withdrawn last. Empty where there is no cluster to look at."""
     assumed: tuple[GpuKind, ...]
     """For when no GPU that was seen will do, since its node may be yet to come."""
     pools: frozenset[str] = frozenset()
@@ -101,13 +103,14 @@ def kind_of(gpu: DeviceStatus) -> GpuKind:
         memory_mib=gpu.capacity.memory_mib,
         tflops=gpu.capacity.tflops,
         pool=gpu.pool or "",
-        offers=gpu.offers,
+        offers=gpu.usual_offers,
         slots=slots,
         exclusive=gpu.exclusive is not False,
         profiles=profiles,
         partitions_mib=tuple(sizes.get(name, 0) for name in profiles),
         reserved_mib=gpu.reserved_memory_mib or 0,
         context_mib=gpu.context_mib,
+        is_withdrawn=not gpu.offers,
     )
 
 
@@ -131,7 +134,7 @@ def fleet_of(
         return replace(kind, tflops=tflops or kind.tflops, burst=bursts.get(kind.pool or "", kind.burst))
 
     holding = (name for name, it in specs.items() if "compute" in it.share.hard_limits or it.share.strategy == "MPS")
-    seen = sorted(counted, key=lambda kind: (-counted[kind], kind.model, kind.pool or ""))
+    seen = sorted(counted, key=lambda kind: (kind.is_withdrawn, -counted[kind], kind.model, kind.pool or ""))
     assumed = _assumed(models, 0 if has_capacity else slots)
     return Fleet(
         has_capacity, tuple(map(amended, seen)), tuple(map(amended, assumed)), frozenset(bursts), frozenset(holding)
