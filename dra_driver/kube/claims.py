@@ -1,10 +1,11 @@
 """Finding the claims that are allocated on a node, which the API server cannot select."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from dra_driver.kube.api import CLAIMS, CLAIMS_PAGE, PODS, RESOURCE_API, Api, namespaced
 from dra_driver.model.common.objects import Object
+from dra_driver.model.hardware.gpu import gpu_name_of
 from dra_driver.model.kube.claim import Result, claim_names, results_of
 from dra_driver.model.kube.pod import Pod
 
@@ -46,6 +47,12 @@ def allocations_near(api: Api, node: str, page: int = CLAIMS_PAGE) -> list[Resul
     """Without those for admin access, which keep no other claim off their devices."""
     results = (Result.of(result) for claim in claims_near(api, node, page) for result in results_of(claim))
     return [result for result in results if not result.admin_access]
+
+
+def allocated_gpus(api: Api, node: str, driver: str, pools: Collection[str]) -> frozenset[str]:
+    """The names of the node's GPUs that have such an allocation, prepared or not. `pools` are the node's."""
+    results = (each for each in allocations_near(api, node) if each.driver == driver)
+    return frozenset(gpu_name_of(each.device) for each in results if each.pool in pools)
 
 
 def _claims_of_pods(api: Api, node: str) -> Iterator[Object]:

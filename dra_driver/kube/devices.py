@@ -1,6 +1,6 @@
 """Keeping one node's GPUDevices in the API server."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -19,9 +19,10 @@ class DeviceWriter:
         self.informer = Informer(api, DEVICES, on_change, fields=f"status.nodeName={node},status.driver={driver}")
         self._memo = Memo()
 
-    def published(self) -> list[DeviceStatus]:
+    def published(self, other_than: Container[str] = ()) -> list[DeviceStatus]:
+        """Without the GPUs that have those UUIDs."""
         statuses = []
-        for each in self.informer.objects:
+        for each in (it for it in self.informer.objects if it["status"].get("uuid") not in other_than):
             with suppress(ValueError):
                 statuses.append(DeviceStatus.model_validate(each["status"]))
         return statuses

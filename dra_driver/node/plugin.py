@@ -8,6 +8,7 @@ from functools import partial
 
 from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.kube.api import Api
+from dra_driver.kube.claims import allocated_gpus
 from dra_driver.kube.events import NodeEvents
 from dra_driver.kube.publisher import Publisher
 from dra_driver.node.config.cache import NodeCache
@@ -75,7 +76,7 @@ class NodePlugin:
         self._metrics = NodeMetrics(settings, api, collector, mode)
         health = HealthStream(clock)
         self._services = KubeletServices(settings, mode, health, DraService(settings.driver, mode, self._track))
-        writer = StatusWriter(settings, api, cache, mode, collector, wake)
+        self._writer = writer = StatusWriter(settings, api, cache, mode, collector, wake)
         builder = SliceBuilder(settings, cache, self._rollout, self._switches, collector, writer.devices)
         reconciler = NodeReconciler(
             settings, api, cache, mode, builder, publisher, events, health, self._reconcile_due, writer.due.set
@@ -122,6 +123,7 @@ class NodePlugin:
         with CheckLock(settings.state_directory).changing():  # its process too would keep NVIDIA's driver loaded
             is_for_good = self._stop.is_set()
             if is_for_good:
+                self._writer.withdraw_reboot_request()
                 finish_all_work()
             log.info("stopped" if is_for_good else "letting go of NVIDIA's driver")
             return not is_for_good
@@ -165,7 +167,8 @@ class NodePlugin:
         if settings.check_limiter:
             self._start("limiter checker", checker.run)
         resetter = Resetter(settings, gpus, resets, events, self._clock)
-        detacher = Detacher(gpus, records, resets, resetter, self._note_detachment)
+        allocated = partial(allocated_gpus, self._api, settings.node, settings.driver, settings.pool_names)
+        detacher = Detacher(gpus, records, resets, resetter, allocated, self._note_detachment)
         with suppress(OSError):  # the plugin must start on a full disk too
             detacher.correct_indices()
         return Active(gpus, preparer, monitor, garbage_collector, checker, detacher)

@@ -15,6 +15,7 @@ from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.node.devices.gpus import Gpus, within_limit
 from dra_driver.node.store.records import stored_records
+from dra_driver.node.store.resets import is_noted_as_detached
 from dra_driver.system.concurrency.serial_executor import SerialExecutor
 
 _T = TypeVar("_T")
@@ -59,7 +60,9 @@ class MachineUnderTest:
 
     def why_busy(self, gpu: Gpu) -> str | None:
         """NVML may not list the processes of other PID namespaces, but it counts their memory."""
-        uses = (use for record in stored_records(self._plugin_state) for _, use in record.uses())
+        # The plugin does not clean up after ended claims on a GPU that it has let go of.
+        released = False if is_noted_as_detached(self._plugin_state, gpu.uuid) else None
+        uses = (use for record in stored_records(self._plugin_state) for _, use in record.uses(released=released))
         if any(use.ref.gpu == gpu.uuid for use in uses):
             return "the node's plugin has prepared a claim on it"
         if self.ask(gpu, Nvml.busy_instances):

@@ -144,7 +144,7 @@ class ResetStatus(Published):
     requested: AwareDatetime
     """That cordon's `since`."""
     result: str
-    """Running, Passed, Refused if the GPU could not be reset, or Failed if the self-test did."""
+    """Running, Passed, Refused if the GPU could not be reset, or Failed if a later step did."""
     message: str = ""
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from dra_driver.gpu.nvml.reader import Nvml
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState
-from dra_driver.model.state.health import GpuAwayError, GpuLostError
+from dra_driver.model.state.health import GpuAwayError, GpuLostError, HealthCondition
 from dra_driver.node.devices.check_lock import CheckLock
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.serial_executor import SerialExecutor, StuckError
@@ -42,6 +42,8 @@ class Gpus:
         self._executors: dict[str, SerialExecutor] = {}
         self._executors_lock = threading.Lock()
         self._away: set[str] = set()
+        self.conditions: dict[str, tuple[HealthCondition, ...]] = {}
+        """By UUID, as the health monitor last found them."""
 
     @property
     def known(self) -> list[Gpu]:
@@ -56,6 +58,12 @@ class Gpus:
     def sought_indices(self) -> list[int]:
         unknown = self.unknown_indices
         return sorted(set(unknown) - self._detached()) if unknown else []
+
+    @property
+    def hung_seconds(self) -> float:
+        """For how long a call to NVIDIA's driver has been overdue, or 0."""
+        with self._executors_lock:
+            return max((each.overdue_seconds for each in self._executors.values()), default=0)
 
     def is_any_away(self) -> bool:
         return bool(self._away or self.unknown_indices)

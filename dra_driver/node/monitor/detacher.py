@@ -1,13 +1,13 @@
 """Letting go of the GPUs that are drained or to be reset, and taking them back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from dra_driver.model.api.device import RUNNING
+from dra_driver.model.api.device import REFUSED, RUNNING
 from dra_driver.model.api.maintenance.device_spec import NO_SPEC, DeviceSpec
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.model.state.reset import DetachedGpu
-from dra_driver.node.devices.faults import forget_faults
+from dra_driver.node.devices.faults import QUIET_POLLS, forget_faults
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.monitor.resetter import Resetter
@@ -16,6 +16,8 @@ from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.recovery.resets import due_reset, is_empty, is_to_be_detached
 from dra_driver.system.logs import log
+
+_HANGS = {"result": REFUSED, "message": "a call to NVIDIA's driver hangs, so the plugin cannot let go of the GPU"}
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Detacher:
     records: RecordStore
     store: ResetStore
     resetter: Resetter
+    allocated_gpus: Callable[[], Set[str]]
+    """Asks the API server for their names."""
     on_change: Callable[[], object]
 
     @property
@@ -36,12 +40,10 @@ class Detacher:
     def reconcile(self, results: Sequence[HealthResult], specs: Mapping[str, DeviceSpec]) -> None:
         """`specs` are by UUID. It takes as long as a reset does. Raises DriverError and OSError."""
         self.store.forget_other_boots()
-        # A thread that hangs in NVIDIA's driver would keep the process from starting afresh.
-        if not any(each.kind == "unresponsive" for result in results for each in result.conditions):
-            for result in results:
-                spec = specs.get(result.view.gpu.uuid, NO_SPEC)
-                if result.is_known and spec.cordons:
-                    self._detach_if_due(result, spec)
+        for result in results:
+            spec = specs.get(result.view.gpu.uuid, NO_SPEC)
+            if result.is_known and spec.cordons and is_empty(result.view, result.conditions):
+                self._detach_if_due(result.view, spec)
         if self.must_start_afresh:
             self.correct_indices()
             self.on_change()
@@ -57,17 +59,23 @@ class Detacher:
                 self.store.attach(uuid)
                 self.on_change()
 
-    def _detach_if_due(self, result: HealthResult, spec: DeviceSpec) -> None:
+    def _detach_if_due(self, view: GpuView, spec: DeviceSpec) -> None:
         store = self.store
-        gpu = result.view.gpu
+        gpu = view.gpu
         last = store.last_reset(gpu.uuid)
+        reset = due_reset(spec, view, last, store.boot_id)
+        # A thread that hangs in NVIDIA's driver would keep the process from starting afresh.
+        if hung_seconds := self.gpus.hung_seconds:
+            if reset and hung_seconds > QUIET_POLLS * self.resetter.settings.poll_seconds:
+                self.resetter.conclude(gpu.uuid, gpu.name, reset.model_copy(update=_HANGS))
+            return
         is_begun = last and last.is_running_in(store.boot_id)
-        is_wanted = is_begun or is_to_be_detached(spec) or due_reset(spec, result.view, last, store.boot_id)
-        if not (is_wanted and is_empty(result.view, result.conditions)):
+        # After a reboot, a pod that the drain has left still needs its GPU, although no record says so yet.
+        if not (is_begun or reset or (is_to_be_detached(spec) and gpu.name not in self.allocated_gpus())):
             return
         with self.records.lock_gpus([gpu.uuid]):
-            has_changed = self.records.load(gpu.uuid) != result.view.record or store.is_detached(gpu.uuid)
-            if not has_changed and self._begin_reset(spec, result.view):
+            has_changed = self.records.load(gpu.uuid) != view.record or store.is_detached(gpu.uuid)
+            if not has_changed and self._begin_reset(spec, view):
                 self._detach(gpu, is_drained=is_to_be_detached(spec))
                 log.info("letting go of a GPU", gpu=gpu.name)
 

@@ -159,6 +159,7 @@ class _GpuMonitor:
             view = view.without_instances_in(last.view.record.owned_slots - view.record.owned_slots)
             self._state = view.state
         conditions = conditions_of(view.gpu, self._faults.review(events, observation), observation, error)
+        node.gpus.conditions[gpu.uuid] = conditions
         if last and set(last.conditions) - set(conditions):
             self._is_converged = False  # a reset takes partitions and settings with it
         self._report(last.conditions if last else (), conditions)

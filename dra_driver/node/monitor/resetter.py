@@ -53,6 +53,7 @@ class Resetter:
                     self.store.save_reset(gpu.uuid, reset)
                 self._reset(smi, reset)
                 result = FAILED
+                self._restore_modes(smi, reset)
                 checks = self._self_test(gpu, reset)
                 failures = [f"{it['name']} {it['status']}: {it['detail']}" for it in checks if it["status"] != "passed"]
                 message = "; ".join(failures)
@@ -71,7 +72,7 @@ class Resetter:
         if reset.result == PASSED:
             self.events.report("GPUReset", f"{name} has been reset, and has passed the self-test", warning=False)
         else:
-            what = "cannot be reset" if reset.result == REFUSED else "has been reset, and fails the self-test"
+            what = "cannot be reset" if reset.result == REFUSED else "has been reset, and is not fit for use"
             self.events.report("GPUResetFailed", f"{name} {what}: {reset.message}")
 
     def _reset(self, smi: GpuResetter, reset: Reset) -> None:
@@ -80,10 +81,14 @@ class Resetter:
         if reset.persistence_mode:
             smi.set_persistence_mode(False)
         self._patiently(smi.reset)
+
+    def _restore_modes(self, smi: GpuResetter, reset: Reset) -> None:
+        if reset.is_after_reboot:
+            return
         if reset.persistence_mode:
-            smi.set_persistence_mode(True)
+            self._patiently(partial(smi.set_persistence_mode, True))
         if reset.mig_enabled:
-            smi.enable_mig_mode()
+            self._patiently(smi.enable_mig_mode)
 
     def _patiently(self, attempt: Callable[[], object]) -> None:
         for _ in range(_TRIES - 1):

@@ -35,7 +35,14 @@ from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.contexts import why_too_small
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
-from dra_driver.planning.prepare.conflicts import OccupiedError, check_fabric, check_limiter_works, gpus_of
+from dra_driver.planning.prepare.conflicts import (
+    OccupiedError,
+    check_fabric,
+    check_limiter_works,
+    drained_error,
+    gpus_of,
+    without_detached,
+)
 from dra_driver.planning.prepare.mps import check_one_daemon_each, claims_beside, daemons_by_request
 from dra_driver.planning.prepare.plan import is_recorded, plan_prepare
 from dra_driver.planning.prepare.precedence import ConfigGroup, config_groups
@@ -98,11 +105,13 @@ class ClaimPreparer:
             manifest = self._fetch(namespace, name, uid)
             pods = partial(pods_using, self.api, manifest, self.settings.node)
             claim = parse_claim(manifest, self.settings.driver)
+            if self.gpus.unknown_indices:
+                claim = without_detached(claim, {each.name for each in self.resets.detached().values()})
             groups = config_groups(claim)
             gpus = self._gpus_of(claim)
             with self.records.lock_gpus(gpu.uuid for gpu in gpus):
                 if detached := next((gpu for gpu in gpus if self.resets.is_detached(gpu.uuid)), None):
-                    raise DriverError(f"{detached} is drained, and may be reset at any moment; delete the pod")
+                    raise drained_error(detached)
                 views = self.rebuilder.adopt(claim, groups, self._look(uid, gpus, groups))
                 check_fabric(views.values())
                 records: dict[str, GpuRecord] = {}
@@ -199,7 +208,7 @@ class ClaimPreparer:
     def unprepare(self, uid: str) -> None:
         """Needs no API server, and succeeds for a claim that was never prepared.
 
-        A GPU that is lost or hangs keeps no pod from ending. It is cleaned up when it is back.
+        A GPU that is lost, hangs or is faulty keeps no pod from ending. It is cleaned up when it is back, or reset.
         """
         if not is_uid(uid):
             return
@@ -209,10 +218,19 @@ class ClaimPreparer:
             with self.records.lock_gpus(uuids):
                 remove_spec(self.settings, uid)
                 error = self.converger.release(uid, uuids)
-                if error and not isinstance(error, GpuAwayError):
+                if error and not (isinstance(error, GpuAwayError) or self._is_kept_by_faults(uid)):
                     raise error
                 self.specs.forget_unrecorded(uid)
         self.on_release()
+
+    def _is_kept_by_faults(self, uid: str) -> bool:
+        """Whether all that is left of the claim is on faulty devices, which take no new claims."""
+        for uuid in self.records.gpus_with(uid):
+            conditions = self.gpus.conditions.get(uuid, ())
+            slots = (use.ref.slot for holder, use in self.records.load(uuid).uses() if holder == uid)
+            if not any(each.affects(slot) for slot in slots for each in conditions):
+                return False
+        return True
 
     def adopt(self, claim: Claim) -> None:
         """Completes the rebuilt records in which the claim is provisional."""

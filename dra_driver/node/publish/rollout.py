@@ -1,10 +1,10 @@
 """Rolling a change of config out to each GPU as it falls idle."""
 
 from collections.abc import Callable
+from functools import partial
 
 from dra_driver.kube.api import Api, ApiError
-from dra_driver.kube.claims import allocations_near
-from dra_driver.model.hardware.gpu import gpu_name_of
+from dra_driver.kube.claims import allocated_gpus
 from dra_driver.model.state.applied_config import AppliedConfig, SchedulerFeatures
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.store.applied_configs import AppliedConfigStore
@@ -23,6 +23,7 @@ class Rollout:
         self._api = api
         self._wake = wake
         self._store = AppliedConfigStore(settings.state_directory)
+        self._allocated_gpus = partial(allocated_gpus, api, settings.node, settings.driver, settings.pool_names)
         self._allocated = AllocatedGpus()
         self._memo = Memo()
         self._stages: dict[str, RolloutStage] = {}
@@ -74,8 +75,3 @@ class Rollout:
                 log.warning("cannot tell whether a GPU is idle", gpu=view.gpu.name, reason=str(error))
                 self._allocated = AllocatedGpus(self._allocated.began, self._allocated.gpus | {view.gpu.name})
         return stage_of(view, quiet_from, self._allocated)
-
-    def _allocated_gpus(self) -> frozenset[str]:
-        settings = self._settings
-        results = (each for each in allocations_near(self._api, settings.node) if each.driver == settings.driver)
-        return frozenset(gpu_name_of(each.device) for each in results if each.pool in settings.pool_names)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dra_driver.kube.devices import DeviceWriter
-from dra_driver.model.api.device import HELD
+from dra_driver.model.api.device import DETACHED, HELD
 from dra_driver.model.api.maintenance.device_spec import NO_SPEC
 from dra_driver.model.api.pool import GpuReport, NodeReport
 from dra_driver.model.common.objects import Object
@@ -97,6 +97,13 @@ class SliceBuilder:
             self._notices.say(_LIMITED, (*notes, *overruled), subject=gpu.name)
             waiting = ("its pool or the cluster has changed",) if waits else ()
             self._notices.say("offers change once the GPU is idle", waiting, subject=gpu.name)
+        # A GPU that the plugin has let go of stays in its pool.
+        present = {pool.metadata.name: pool.metadata.generation for pool in pools if pool.selects_node(labels)}
+        for status in self.devices.published(other_than=offered.keys()):
+            is_kept = status.state == DETACHED or specs.get(status.uuid, NO_SPEC).cordons
+            if is_kept and status.pool and status.pool in present:
+                reports.setdefault(status.name, GpuReport(pools=(status.pool,)))
+                generations[status.pool] = present[status.pool]
         self.offered = offered
         limited = {it.view.gpu.product_name for it in results if offered[it.view.gpu.uuid].limiter_check}
         checker.offer([each for each in results if each.view.gpu.product_name in limited])

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from dra_driver.kube.api import NODES, Api, ApiError, ignoring
 from dra_driver.kube.claim_status import find_stored_claim
 from dra_driver.kube.devices import DeviceWriter
-from dra_driver.model.api.device import STANDING_BY
+from dra_driver.model.api.device import STANDING_BY, DeviceStatus
 from dra_driver.model.api.maintenance.device_spec import NO_SPEC
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import timestamp
@@ -22,6 +22,8 @@ from dra_driver.planning.recovery.resets import reboot_condition_change, why_reb
 from dra_driver.planning.status.claim_status import ClaimSetup, device_entries
 from dra_driver.planning.status.device_objects import UnseenGpus, out_of_service, with_unseen
 from dra_driver.system.concurrency.backoff import Attempts
+
+_PARTING_SECONDS = 2
 
 
 @dataclass
@@ -70,7 +72,7 @@ class StatusWriter:
         """GPUs that are another driver's are not this one's to count. A cordon lasts until the node is retired."""
         specs = self.devices.specs({})
         is_retired = standby.request and standby.request.kind == "Retire"
-        known = () if is_retired else self.devices.published()
+        known = () if is_retired else self._published()
         kept = (each for each in known if not standby.for_other_driver or specs.get(each.uuid, NO_SPEC).cordons)
         self.devices.publish([out_of_service(each, STANDING_BY, str(standby)) for each in kept], self.cache.node())
         self._why_reboot = None
@@ -82,9 +84,23 @@ class StatusWriter:
         indices = set(range(active.gpus.nvml.count)) - {each.index for each in seen}
         last = {uuid: resets.status_of(uuid) for uuid in specs.keys() - {each.uuid for each in seen}}
         unseen = UnseenGpus(resets.boot_id, indices, active.health_monitor.long_silent(), resets.detached(), last)
-        statuses = with_unseen(seen, self.devices.published(), specs, unseen)
+        statuses = with_unseen(seen, self._published(), specs, unseen)
         self._why_reboot = why_reboot(statuses, specs, resets.boot_id)
         self.devices.publish(statuses, self.cache.node())
+
+    def _published(self) -> list[DeviceStatus]:
+        """With this plugin's address, since another pod may have got that of the plugin which wrote them."""
+        now = {"usage_address": self.collector.usage_address}
+        for gpu in self.collector.latest.gpus[:1]:
+            now["driver_version"] = gpu.status.host.driver_version
+        return [it.model_copy(update={"host": it.host.model_copy(update=now)}) for it in self.devices.published()]
+
+    def withdraw_reboot_request(self) -> None:
+        """When the plugin stops, since nothing would do so after an uninstall. A successor asks again."""
+        if self._why_reboot:
+            self._why_reboot = None
+            with suppress(DriverError), self.api.time_limit(_PARTING_SECONDS):
+                self._ask_for_reboot()
 
     def _ask_for_reboot(self) -> None:
         """By a condition of the Node, and by a file for kured."""

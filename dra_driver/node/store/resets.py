@@ -8,12 +8,19 @@ from dra_driver.model.state.reset import DetachedGpu, Reset
 from dra_driver.node.config.settings import Settings
 from dra_driver.system.files import read_model, remove_file, replace_file
 
+_DETACHED = "detached"
+
+
+def is_noted_as_detached(state_directory: Path, uuid: str) -> bool:
+    """For a process that is no plugin."""
+    return (state_directory / _DETACHED / f"{uuid}.json").exists()
+
 
 class ResetStore:
     """Of two plugins that overlap, the one that writes the slices saves, and both read. Saving raises OSError."""
 
     def __init__(self, settings: Settings) -> None:
-        self._detached = settings.state_directory / "detached"
+        self._detached = settings.state_directory / _DETACHED
         self._resets = settings.state_directory / "resets"
         self.boot_id = settings.driver_roots.boot_id()
 

@@ -102,7 +102,7 @@ class _PoolRepairs:
     def _continue(self, gpu: GpuDevice, cordon: Cordon) -> None:
         result = gpu.reset.result if gpu.reset and gpu.reset.requested == cordon.since else None
         if gpu.reset and result == FAILED:
-            self._give_up(gpu, f"it fails the self-test after a reset: {gpu.reset.message}")
+            self._give_up(gpu, f"it is not fit for use after a reset: {gpu.reset.message}")
         elif result == PASSED:
             self._end(gpu, f"{cordon.reason}; it was reset, and passed the self-test")
         elif result == RUNNING:

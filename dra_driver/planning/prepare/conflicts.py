@@ -1,6 +1,7 @@
 """Why a claim cannot have a device that the scheduler chose for it."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
 from dra_driver.model.api.device import FAILED
 from dra_driver.model.api.shares import USABLE_MEMORY
@@ -19,6 +20,18 @@ from dra_driver.planning.prepare.allocated import CHOOSE_AGAIN, AllocatedDevice
 
 class OccupiedError(DriverError):
     """Another claim is in the way, and may be about to end."""
+
+
+def drained_error(gpu: object) -> DriverError:
+    return DriverError(f"{gpu} is drained, and may be reset at any moment; delete the pod")
+
+
+def without_detached(claim: Claim, detached: Collection[str]) -> Claim:
+    """A claim for admin access gets the other GPUs. Raises DriverError for any other that has one of those named."""
+    left_out = [result for result in claim.results if gpu_name_of(result.device) in detached]
+    if needed := next((result for result in left_out if not result.admin_access), None):
+        raise drained_error(gpu_name_of(needed.device))
+    return replace(claim, results=tuple(result for result in claim.results if result not in left_out))
 
 
 def gpus_of(claim: Claim, gpus: Sequence[Gpu], pools: Collection[str], node: str, *, all_answer: bool) -> list[Gpu]:

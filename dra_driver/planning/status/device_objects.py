@@ -158,6 +158,8 @@ def _unseen_status(gpu: DeviceStatus, unseen: UnseenGpus) -> DeviceStatus:
     gpu = gpu.model_copy(update={"reset": unseen.resets.get(gpu.uuid)})
     is_of_this_boot = gpu.host.boot_id in (None, unseen.boot_id)
     if gpu.uuid in unseen.detached:
+        # It has answered in this boot, though perhaps too briefly for its status to say so.
+        gpu = gpu.model_copy(update={"host": gpu.host.model_copy(update={"boot_id": unseen.boot_id})})
         return out_of_service(gpu, DETACHED, "the plugin has let go of it, so that it can be reset")
     if gpu.index in unseen.indices and gpu.index not in unseen.silent:
         # It may yet answer. What was known of it in this boot still holds.

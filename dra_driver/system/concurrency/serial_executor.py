@@ -28,6 +28,12 @@ class SerialExecutor:
         self._changed = threading.Condition(threading.Lock())
         self._due: float | None = None
 
+    @property
+    def overdue_seconds(self) -> float:
+        """0 unless a call is overdue."""
+        due = self._due
+        return 0 if due is None else max(0, time.monotonic() - due)
+
     def run(self, call: Callable[[], _T]) -> _T:
         outcome: SimpleQueue[tuple[_T] | Exception] = SimpleQueue()
         with self._changed:
