@@ -27,7 +27,9 @@ class Gauge:
     def sample(self, progress: float) -> None:
         """Raises psutil.NoSuchProcess if it has ended."""
         process = self._process
-        size = Size(process.memory_info().rss / 2**20, process.num_fds(), process.num_threads())
+        memory = process.memory_info()
+        # Without the pages of files, which the kernel can take back at any time and so hide a leak.
+        size = Size((memory.rss - memory.shared) / 2**20, process.num_fds(), process.num_threads())
         self._samples.append((progress, size))
 
     @property

@@ -152,7 +152,7 @@ class Api:
         headers = {"Accept": _METADATA_LIST if metadata_only else _JSON}
         query = {**query, "limit": str(size)}
         while True:
-            page = self._parsed(self._send("GET", path, headers, query=query))
+            page = self._parsed(self._send("GET", path, headers, query=query), share_keys=True)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -168,9 +168,9 @@ class Api:
         response = self._send("GET", path, headers, query=query, seconds=seconds + _WATCH_GRACE_SECONDS, stream=True)
         return self._events(path, response)
 
-    def _parsed(self, response: Any) -> Object:
+    def _parsed(self, response: Any, *, share_keys: bool = False) -> Object:
         try:
-            result: Object = load_json(response.data)
+            result: Object = load_json(response.data, share_keys=share_keys)
         except ValueError:  # such as the page of a proxy
             raise ApiError(f"cannot reach the API server at {self._access.server}: the answer is not JSON") from None
         return result

@@ -27,7 +27,7 @@ class OutdatedSupervisorError(DriverError):
 class _Message(BaseModel):
     """A reader ignores the fields that it does not know, unless the writer lists them in `required`."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore")
+    model_config = ConfigDict(frozen=True, extra="ignore", cache_strings=False)
 
     FIRST_FIELDS: ClassVar[frozenset[str]]
     """Those that every supervisor knows."""

@@ -13,6 +13,7 @@ from dra_driver.gpu.driver.root import DriverRoots
 from dra_driver.gpu.mps.daemon import ControlDaemon
 from dra_driver.gpu.mps.protocol import MpsPaths, MpsReply, MpsRequest
 from dra_driver.model.common.errors import DriverError
+from dra_driver.system import heap
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.files import opened
@@ -36,12 +37,14 @@ class Supervisor:
     def run(self, stop: threading.Event, probe_address: Address | None = None) -> None:
         """At the end the daemons stop, as they would with their container. The next supervisor starts them again."""
         os.umask(0o022)
+        heap.use_one_arena()
         self._paths.daemons.mkdir(parents=True, exist_ok=True)
         with self._only_supervisor(), self._serving(), Probes(probe_address, lambda: None) as probes:
             log.info("supervising MPS daemons", socket=str(self._paths.socket))
             self._restart_dead_daemons()
             while not stop.wait(_CHECK_SECONDS):
                 self._restart_dead_daemons()
+                heap.return_free_pages()
                 probes.beat()
             for daemon_id in self._paths.daemon_ids():
                 with self._daemon(daemon_id) as daemon:

@@ -51,7 +51,12 @@ class Published(BaseModel):
     """Written by one part of the driver and read by another, which may be of another release."""
 
     model_config = ConfigDict(
-        frozen=True, alias_generator=_spelling, validate_by_name=True, allow_inf_nan=False, defer_build=True
+        frozen=True,
+        alias_generator=_spelling,
+        validate_by_name=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        cache_strings=False,  # or the names and UIDs of pods would outlive them
     )
 
     def as_json(self) -> dict[str, Any]:

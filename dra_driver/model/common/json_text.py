@@ -15,15 +15,17 @@ DEEPEST = 100
 _STRING_OR_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)', re.DOTALL)
 
 
-def load_json(raw: bytes) -> Any:
+def load_json(raw: bytes, *, share_keys: bool = False) -> Any:
     """Nothing that one claim holds makes a list of claims unreadable. Raises ValueError.
 
     Bytes that are not UTF-8 are replaced, as Go does. What is nested too deeply for Python is emptied, at a depth
     that is refused anyway.
+
+    `share_keys` saves a third of a long list's memory. It is not for a steady stream: pydantic keeps 16,384 keys for
+    each thread that has parsed beside another, and the keys of managedFields have the UIDs of objects long gone.
     """
     try:
-        # Cached values, such as UIDs, would outlive their claims and keep freed memory from going back.
-        return from_json(raw, cache_strings="keys")
+        return from_json(raw, cache_strings="keys" if share_keys else "none")
     except ValueError:
         return json.loads(_pruned(raw.decode(errors="replace")))
 

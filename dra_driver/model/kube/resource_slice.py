@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -92,9 +92,17 @@ def parse_device(device: Object) -> tuple[Device, Identifiers]:
     attributes = dict(device.get("attributes", {}))
     names = [name for name in IDENTIFIERS if "string" in attributes.get(name, ())]
     identifiers = tuple((name, attributes.pop(name)["string"]) for name in names)
-    # Without their times, or each fault would add copies of its GPU's devices to the caches.
-    taints = [each | {"timeAdded": None} for each in device.get("taints", ())]
-    return _shared_device(json.dumps(device | {"attributes": attributes, "taints": taints})), identifiers
+    # The taints come apart, or each fault would add whole copies of its GPU's devices to the cache.
+    fields = {name: value for name, value in device.items() if name != "taints"}
+    untainted = _shared_device(json.dumps(fields | {"attributes": attributes}))
+    taints = tuple(map(Taint.of, device.get("taints", ())))
+    return tainted_device(untainted, taints) if taints else untainted, identifiers
+
+
+@lru_cache(maxsize=1024)
+def tainted_device(device: Device, added: tuple[Taint, ...]) -> Device:
+    """Cached, so that nodes still share it."""
+    return replace(device, taints=device.taints + added)
 
 
 @lru_cache(maxsize=4096)
@@ -107,7 +115,7 @@ def _shared_device(text: str) -> Device:
         capacity={name: Capacity.of(each) for name, each in device.get("capacity", {}).items()},
         counters=_counters(device.get("consumesCounters", ()), "counterSet"),
         is_shared=bool(device.get("allowMultipleAllocations")),
-        taints=tuple(map(Taint.of, device.get("taints", ()))),
+        taints=(),
     )
 
 

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.request import expressions
-from dra_driver.model.kube.resource_slice import Device, Identifiers, ResourceSlice
+from dra_driver.model.kube.resource_slice import Device, Identifiers, ResourceSlice, tainted_device
 from dra_driver.model.kube.taint import Taint
 from dra_driver.planning.scheduling.selectors import Selector, UnreadableSelectorError, compiled
 
@@ -82,15 +81,9 @@ def with_taints(slices: Iterable[ResourceSlice], rules: Sequence[TaintRule]) -> 
 def _tainted_slice(whole: ResourceSlice, covering: Sequence[TaintRule]) -> ResourceSlice:
     def tainted(device: Device, identifiers: Identifiers) -> Device:
         added = tuple(rule.taint for rule in covering if rule.covers_device(whole.driver, device, identifiers))
-        return _tainted_device(device, added) if added else device
+        return tainted_device(device, added) if added else device
 
     return whole._replace(devices=tuple(map(tainted, whole.devices, whole.identifiers))) if covering else whole
-
-
-@lru_cache(maxsize=1024)
-def _tainted_device(device: Device, added: tuple[Taint, ...]) -> Device:
-    """Cached, so that nodes still share it."""
-    return replace(device, taints=device.taints + added)
 
 
 class TaintedGpu(NamedTuple):

@@ -11,3 +11,4 @@ def test_a_fault_that_comes_again_adds_no_copy_of_its_device():
     first = tainted("119", "2026-01-01T00:00:00Z")
     assert tainted("119", "2026-01-02T00:00:00Z") is first
     assert tainted("79", "2026-01-01T00:00:00Z").taints[0].value == "79"
+    assert first.attributes is parse_device({"name": "gpu-0"})[0].attributes
