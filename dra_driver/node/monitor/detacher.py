@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dra_driver.model.api.device import REFUSED, RUNNING
 from dra_driver.model.api.maintenance.device_spec import NO_SPEC, DeviceSpec
 from dra_driver.model.hardware.gpu import Gpu
-from dra_driver.model.state.reset import DetachedGpu
+from dra_driver.model.state.reset import DetachedGpu, Reset
 from dra_driver.node.devices.faults import QUIET_POLLS, forget_faults
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.monitor.health_monitor import HealthResult
@@ -75,14 +75,12 @@ class Detacher:
             return
         with self.records.lock_gpus([gpu.uuid]):
             has_changed = self.records.load(gpu.uuid) != view.record or store.is_detached(gpu.uuid)
-            if not has_changed and self._begin_reset(spec, view):
+            if not has_changed and self._begin_reset(gpu, reset):
                 self._detach(gpu, is_drained=is_to_be_detached(spec))
                 log.info("letting go of a GPU", gpu=gpu.name)
 
-    def _begin_reset(self, spec: DeviceSpec, view: GpuView) -> bool:
+    def _begin_reset(self, gpu: Gpu, reset: Reset | None) -> bool:
         """If one is due. False if it is refused."""
-        gpu = view.gpu
-        reset = due_reset(spec, view, self.store.last_reset(gpu.uuid), self.store.boot_id)
         if reset and reset.result != RUNNING:
             self.resetter.conclude(gpu.uuid, gpu.name, reset)
             return False

@@ -52,7 +52,7 @@ class Resetter:
                     reset = reset.model_copy(update={"persistence_mode": smi.has_persistence_mode()})
                     self.store.save_reset(gpu.uuid, reset)
                 self._reset(smi, reset)
-                result = FAILED
+                result = FAILED  # it has been reset, so from here on nothing is a refusal
                 self._restore_modes(smi, reset)
                 checks = self._self_test(gpu, reset)
                 failures = [f"{it['name']} {it['status']}: {it['detail']}" for it in checks if it["status"] != "passed"]
