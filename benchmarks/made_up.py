@@ -12,12 +12,13 @@ from pathlib import Path
 import psutil
 from aiohttp import web
 
-from dra_driver.kube.api import DEVICES, NODES, POOLS, RESOURCE_API, namespaced
+from dra_driver.kube.api import DEVICES, NODES, POOLS, RESOURCE_API, SLICES, namespaced
 from dra_driver.model.api.device import Host
 from dra_driver.model.api.history import Subject
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.planning.metrics.history import observation_of
+from dra_driver.planning.slices.publishing import owned_by
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
@@ -75,6 +76,10 @@ def add_node(api, view, number, claims, port, *, pods=False):
     address = f"127.1.{number // 250}.{number % 250 + 1}:{port}"
     status = {"conditions": [{"type": "Ready", "status": "True"}], "images": IMAGES}
     node = api.request("POST", NODES, {"metadata": {"name": name}, "status": status})
+    # An empty one, which shows that its plugin runs.
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    offers = {"driver": manifests.DRIVER, "nodeName": name, "pool": pool}
+    api.request("POST", SLICES, {"metadata": {"name": name} | owned_by(node["metadata"]), "spec": offers})
     made = [add_claim(api, name, each) for each in range(claims)]
     site = NodeFacts(name, manifests.DRIVER, host=Host(usage_address=address))
     for claim in made if pods else ():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.made_up import CLAIMS, GPUS, add_fleet, control_plane, process_of
 from dra_driver.kube.api import DEVICES, NODES, SLICES
-from tests.support import eventually, manifests
+from tests.support import eventually
 
 
 def timed(work, runs):
@@ -24,16 +24,6 @@ def timed(work, runs):
     return statistics.median(seconds)
 
 
-def add_slices(api):
-    """One for each node, and empty, since `top node` reads only whose they are."""
-    for node in api.get(NODES)["items"]:
-        name = node["metadata"]["name"]
-        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
-        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-        spec = {"driver": manifests.DRIVER, "nodeName": name, "pool": pool}
-        api.request("POST", SLICES, {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.top_node", description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
@@ -43,7 +33,6 @@ def main():
     with control_plane() as cluster:
         api = cluster.api
         add_fleet(api, range(options.nodes), options.claims_per_node)
-        add_slices(api)
         program = [Path(sysconfig.get_path("scripts"), "kubectl-gpu"), f"--kubeconfig={cluster.paths.kubeconfig}"]
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 

@@ -1,11 +1,16 @@
 """What a node reports when things go wrong, and what the doctor makes of it."""
 
+import select
+import socket
+
 import pytest
 
 from dra_driver.kube.api import DEVICES, NODES, RESOURCE_API, SLICES, namespaced
+from dra_driver.model.common.names import API_VERSION
+from dra_driver.planning.slices.publishing import owned_by
 from tests.support import eventually
 from tests.support.limiter import Rig
-from tests.support.manifests import mps
+from tests.support.manifests import DRIVER, mps
 from tests.support.node import booked, listening
 from tests.support.views import device, gpu, gpu_json, scrape, values
 
@@ -42,6 +47,26 @@ def test_a_claims_status_keeps_other_drivers_entries_and_is_cleared_at_its_end(m
     assert node.api.get(path) == told
     node.unprepare(claim)
     eventually(lambda: node.api.get(path)["status"]["devices"] == theirs)
+
+
+def test_the_controller_does_not_call_the_address_of_a_plugin_that_has_gone(control_plane):
+    api = control_plane.api
+    with socket.create_server(("127.0.0.1", 0)) as gone, socket.create_server(("127.0.0.1", 0)) as running:
+        for name, server in (("gone", gone), ("running", running)):
+            status = {"nodeName": name, "driver": DRIVER, "name": "gpu-0", "uuid": name, "index": 0, "model": "L4"}
+            status["host"] = {"usageAddress": f"127.0.0.1:{server.getsockname()[1]}"}
+            found = {"apiVersion": API_VERSION, "kind": "GPUDevice", "metadata": {"name": name}, "status": status}
+            api.request("POST", DEVICES, found)
+        node = api.request("POST", NODES, {"metadata": {"name": "running"}})["metadata"]
+        pool = {"name": "running", "generation": 1, "resourceSliceCount": 1}
+        offers = {"driver": DRIVER, "nodeName": "running", "pool": pool}
+        api.request("POST", SLICES, {"metadata": {"name": "running"} | owned_by(node), "spec": offers})
+        try:
+            assert select.select([running], [], [], 60)[0]
+            assert not select.select([gone], [], [], 1)[0]
+        finally:
+            for path in (f"{DEVICES}/gone", f"{DEVICES}/running", f"{SLICES}/running", f"{NODES}/running"):
+                api.request("DELETE", path)
 
 
 def test_a_shares_memory_comes_from_its_ledger_where_nvml_names_no_process(make_node, request):

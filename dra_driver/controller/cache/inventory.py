@@ -10,7 +10,7 @@ from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, nodes_with_slices
 from dra_driver.model.kube.resource_slice import ResourceSlice
 from dra_driver.planning.maintenance.state import GpuDevice
 from dra_driver.planning.queueing.bookings import GpuSize, sizes_of
@@ -74,6 +74,11 @@ class Inventory:
         tainted = self.taints.gpus
         gpus = (each.summary for each in self._devices.objects)
         return [it._replace(is_tainted=True) if (it.node, it.name) in tainted else it for it in gpus]
+
+    def served_gpus(self) -> list[GpuSummary]:
+        """Those of the nodes that have slices. kubelet removes a node's slices once its plugin has gone."""
+        serving = nodes_with_slices(self.slices.objects)
+        return [each.summary for each in self._devices.objects if each.summary.node in serving]
 
     def devices(self) -> list[GpuDevice]:
         return [each.device for each in self._devices.objects]

@@ -65,7 +65,8 @@ class UsageScraper:
         usage = {}
         try:
             with self._notices.catching("cannot gather usage"):
-                usage = asyncio.run(_ask_plugins(self._inventory.gpus(), self._current_token()))
+                # Any pod may have got the address of a plugin that has gone, and must not get the token.
+                usage = asyncio.run(_ask_plugins(self._inventory.served_gpus(), self._current_token()))
                 self._history.observe(usage.values())
         finally:
             page = _page_of(usage)

@@ -107,7 +107,7 @@ class PoolReconciler:
         points = list[Point]()
         for gpu in self.inventory.gpus():
             by_pool[gpu.pool].append(gpu)
-        self.scraper.follow({gpu.usage_address for gpus in by_pool.values() for gpu in gpus})
+        self.scraper.follow({gpu.usage_address for gpu in self.inventory.served_gpus()})
         figures_are_due = self._clock.monotonic() >= self._figures_due
         for pool in pools:
             name = pool["metadata"]["name"]
