@@ -97,6 +97,8 @@ class PluginMode:
             self.current = self._yield_to_other_drivers(registered) or shut_down or self._take_gpus()
         except DriverError as error:
             self.current = Standby((str(error),))
+        except OSError as error:  # as when a directory goes while it is being listed
+            log.warning("cannot read the node's files", reason=str(error))
         if self._active and self._active.detacher.must_start_afresh:
             self.must_close_nvml = True
         last = self._last

@@ -267,3 +267,11 @@ def test_a_driver_root_that_is_emptied_and_refilled_is_used_without_a_restart(ma
     libraries = {os.path.basename(each["hostPath"]) for each in new["mounts"].values() if ".so." in each["hostPath"]}
     assert {name.partition(".so.")[2] for name in libraries} == {"590.1.02"}
     assert (len(new["mounts"]), len(new["hooks"]), node.hardware()[1]["timeSlice"]) == (len(old), 1, "Long")
+
+
+def test_an_error_while_it_looks_for_other_drivers_leaves_it_serving(make_node):
+    node = make_node("l4:1", start=False)
+    node.start(QUICKLY)
+    (node.paths.state / "rival-seen").mkdir()
+    eventually(lambda: len(node.events("cannot read the node's files")) > 1)
+    assert node.prepare(node.allocate("gpu-0"))
