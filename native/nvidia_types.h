@@ -35,14 +35,15 @@ typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef void *CUcontext, *CUgreenCtx, *CUstream, *CUevent, *CUmodule, *CUfunction, *CUarray, *CUmipmappedArray,
     *CUmemoryPool, *CUgraph, *CUgraphNode, *CUgraphExec, *CUgraphRecaptureCallback, *CUkernel, *nvmlDevice_t;
 typedef void CUctxCreateParams, CUexecAffinityParam, CUlaunchAttribute, CUmemAccessDesc, CUgraphEdgeData,
-    CUstreamCigCaptureParams;
+    CUstreamCigCaptureParams, CUcheckpointCheckpointArgs, CUcheckpointRestoreArgs, CUcheckpointUnlockArgs;
 
 #define CU_DEVICE_CPU ((CUdevice)-1)
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
 #define CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
+#define nvmlMemory_v2 (unsigned)(sizeof(nvmlMemory_v2_t) | 2 << 24)
 
-enum { NVML_SUCCESS = 0 };
+enum { NVML_SUCCESS = 0, NVML_ERROR_UNINITIALIZED = 1 };
 enum { CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
 enum { CU_STREAM_NON_BLOCKING = 1 };
 enum { CU_EVENT_DEFAULT = 0, CU_EVENT_BLOCKING_SYNC = 1, CU_EVENT_DISABLE_TIMING = 2, CU_EVENT_INTERPROCESS = 4 };
@@ -124,6 +125,18 @@ typedef enum {
     CU_STREAM_CAPTURE_STATUS_ACTIVE,
     CU_STREAM_CAPTURE_STATUS_INVALIDATED,
 } CUstreamCaptureStatus;
+
+typedef enum {
+    CU_PROCESS_STATE_RUNNING,
+    CU_PROCESS_STATE_LOCKED,
+    CU_PROCESS_STATE_CHECKPOINTED,
+    CU_PROCESS_STATE_FAILED,
+} CUprocessState;
+
+typedef struct {
+    unsigned timeoutMs;
+    uint64_t unread[7];
+} CUcheckpointLockArgs;
 
 typedef struct {
     char bytes[16];

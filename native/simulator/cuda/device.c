@@ -11,8 +11,7 @@
 static struct device devices[SIM_MAX_GPUS];
 static int device_count;
 
-/* A copy, for the caller to free, or NULL. */
-static struct sim_machine *read_machine(void) {
+struct sim_machine *read_machine(void) {
     char path[PATH_MAX];
     int fd = find_state(path, sizeof path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)

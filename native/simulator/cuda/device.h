@@ -13,6 +13,8 @@ struct device {
     struct sim_account *account; /* NULL until first used */
 };
 
+/* A copy, for the caller to free, or NULL. */
+struct sim_machine *read_machine(void);
 CUresult devices_find(void);
 struct device *device_at(CUdevice ordinal);
 /* Gives NULL for a location on the host. */

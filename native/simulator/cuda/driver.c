@@ -5,6 +5,7 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum { FRESH, STARTING, READY, FORKED } phase;
+CUprocessState process_state;
 
 /* Nothing is locked before a fork, so no order arises between this lock and those of other fork handlers.
  * The child keeps its descriptors, and as with NVIDIA's driver its parent's memory stays until it execs or ends.
@@ -30,7 +31,14 @@ CUresult driver_start(CUresult (*start)(void)) {
     return status;
 }
 
-bool driver_enter(void) { return phase == READY && pthread_mutex_lock(&mutex) == 0; }
+bool driver_enter_even_if_locked(void) { return phase == READY && pthread_mutex_lock(&mutex) == 0; }
+
+bool driver_enter(void) {
+    bool entered = driver_enter_even_if_locked();
+    while (entered && process_state != CU_PROCESS_STATE_RUNNING)
+        driver_sleep(1000000);
+    return entered;
+}
 
 void driver_leave(const bool *entered) {
     if (*entered)

@@ -35,7 +35,10 @@ static inline uint64_t round_up(uint64_t size, uint64_t step) { return (size + s
 
 /* Calls `start` unless it has succeeded before. Until then, ENTER fails. */
 CUresult driver_start(CUresult (*start)(void));
+/* It waits until the process is running, which after a failed checkpoint or restore is for ever. */
 bool driver_enter(void);
+bool driver_enter_even_if_locked(void);
+extern CUprocessState process_state;
 void driver_leave(const bool *entered);
 /* For less than a second. */
 void driver_sleep(uint64_t nanoseconds);

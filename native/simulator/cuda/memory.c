@@ -2,6 +2,7 @@
 #include "memory.h"
 
 static struct ranges allocations;
+bool has_exported;
 
 bool memory_take(struct device *device, uint64_t bytes) {
     if (!bytes || device_take(device, bytes))
@@ -67,6 +68,21 @@ CUresult allocation_free(CUdeviceptr address, const struct stream *stream) {
     free(allocation->contents);
     free(allocation);
     return CUDA_SUCCESS;
+}
+
+bool any_allocation_is_managed(void) {
+    FOR_RANGES(range, &allocations)
+        if (((struct allocation *)range->value)->is_managed)
+            return true;
+    return false;
+}
+
+void allocations_flip(uint32_t bits) {
+    FOR_RANGES(range, &allocations) {
+        uint32_t *words = (uint32_t *)((struct allocation *)range->value)->contents;
+        if (words)
+            *words ^= bits;
+    }
 }
 
 void allocations_drop(const struct context *context) {

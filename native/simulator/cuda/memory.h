@@ -26,5 +26,10 @@ const struct allocation *allocation_at(CUdeviceptr address);
 void *contents_at(CUdeviceptr address, uint64_t bytes);
 /* In the order of `stream`, or at once if that is NULL. */
 CUresult allocation_free(CUdeviceptr address, const struct stream *stream);
+bool any_allocation_is_managed(void);
+/* In the first word of each allocation that has contents. */
+void allocations_flip(uint32_t bits);
+/* Whether physical memory has ever been exported. */
+extern bool has_exported;
 void allocations_drop(const struct context *context);
 const struct range *allocation_around(CUdeviceptr address);

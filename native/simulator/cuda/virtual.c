@@ -81,6 +81,7 @@ CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle ha
     int fd = memfd_create("export", MFD_CLOEXEC);
     REQUIRE(fd >= 0 && write(fd, &export, sizeof export) == sizeof export, OPERATING_SYSTEM);
     *(int *)out = fd;
+    has_exported = true;
     return CUDA_SUCCESS;
 }
 
