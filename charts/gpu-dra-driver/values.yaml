@@ -165,8 +165,8 @@ controller:
     enabled: true
     httpEndpoint: ":8080"
     metricsPath: /metrics
-  # The right to evict pods, for GPUPools with preemption, remediation, rebalancing, an updateStrategy that drains or
-  # overrunPolicy: Evict. It has that anyway if one of `pools` asks.
+  # The right to evict pods, for GPUPools with preemption, remediation, rebalancing, an updateStrategy that drains,
+  # evictAfter or overrunPolicy: Evict. It has that anyway if one of `pools` asks.
   mayEvict: false
   env: []
   resources:

@@ -90,7 +90,11 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     steering = Steering(api, inventory, cluster)
     leaders_work = [evictor.is_enabled]
     elector = LeaderElector(api, namespace, settings.lease, lambda: any(is_wanted() for is_wanted in leaders_work))
-    maintenance = Maintenance(api, inventory, cluster, scraper, elector, pace, has_webhook=bool(settings.secret))
+    profiles = ProfileCache(api, history)
+    translation = settings.translate or TranslationSettings(enabled=False)
+    teams = TeamCache(api, inventory, translation) if settings.secret else None
+    watched_profiles = profiles if teams and settings.translate else None
+    maintenance = Maintenance(api, inventory, cluster, scraper, elector, pace, teams=teams, profiles=watched_profiles)
     leaders_work.append(maintenance.is_wanted)
     points = [pools.points, maintenance.points]
 
@@ -106,10 +110,7 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
 
     webhooks: AbstractContextManager[None] = nullcontext()
     readiness = []
-    if settings.secret:
-        profiles = ProfileCache(api, history)
-        translation = settings.translate or TranslationSettings(enabled=False)
-        teams = TeamCache(api, inventory, translation)
+    if settings.secret and teams:
         groups = settings.pod_groups
         context = AdmissionContext(
             api, inventory, cluster, teams, profiles, translation, settings.round_up_shares, groups

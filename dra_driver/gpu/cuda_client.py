@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import sys
+import time
 import uuid
 from typing import Any
 
@@ -18,6 +19,7 @@ OUT_OF_MEMORY = 2
 _BLOCKS = 4
 _THREADS = 64
 _FACTOR = 2654435761
+_CAPABILITIES_VERSION = 0x20080522
 # The simulator takes any kernel's first parameter for its duration.
 _KERNEL = b""".version 6.0
 .target sm_50
@@ -127,14 +129,43 @@ def fill(cuda: Cuda, most: int) -> tuple[int, bool]:
     return taken, taken + 2 * MIB <= most
 
 
-def run(fill_mib: int) -> dict[str, Any]:
+def drop_capabilities() -> None:
+    """As in a tenant's container, whether or not that runs as root."""
+    if ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()):
+        raise OSError("cannot drop the process's capabilities")
+
+
+def keep_data(cuda: Cuda, mib: int) -> None:
+    """Writes data to the GPU, makes the file `idle`, and makes no call until there is a file `wake`.
+
+    Raises CudaError unless the data is intact then, and a kernel still works.
+    """
+    data = os.urandom(mib * MIB)
+    size = ctypes.c_size_t(len(data))
+    address = cuda.allocate(size.value)
+    cuda.call("cuMemcpyHtoD_v2", address, data, size)
+    os.close(os.open("idle", os.O_CREAT))
+    while not os.path.exists("wake"):
+        time.sleep(0.01)
+    found = ctypes.create_string_buffer(size.value)
+    cuda.call("cuMemcpyDtoH_v2", found, address, size)
+    if found.raw != data:
+        raise CudaError("its data was not intact after it was resumed")
+    compute(cuda)
+
+
+def run(fill_mib: int, keep_mib: int = 0) -> dict[str, Any]:
     """`free_bytes` is what the context and the kernel have left, before any filling."""
     report: dict[str, Any] = {"ok": False, "error": None, "pid": os.getpid()}
     report |= {"uuid": None, "total_bytes": None, "free_bytes": None, "filled_bytes": 0, "refused": False}
     try:
+        if keep_mib:
+            drop_capabilities()
         cuda = Cuda()
         report["uuid"] = cuda.uuid()
         compute(cuda)
+        if keep_mib:
+            keep_data(cuda, keep_mib)
         report["free_bytes"], report["total_bytes"] = cuda.memory()
         report["filled_bytes"], report["refused"] = fill(cuda, fill_mib * MIB)
         report["ok"] = True
@@ -146,10 +177,11 @@ def run(fill_mib: int) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fill", type=int, default=0, metavar="MIB", help="take memory until refused, or this much")
+    parser.add_argument("--keep", type=int, default=0, metavar="MIB", help="keep data through a pause, and compare it")
     parser.add_argument("--hold", action="store_true", help="keep the context and memory until standard input ends")
     options = parser.parse_args()
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # or the compiled kernel is left in the home directory
-    report = run(options.fill)
+    report = run(options.fill, options.keep)
     print(json.dumps(report), flush=True)
     if options.hold and report["ok"]:
         sys.stdin.read()

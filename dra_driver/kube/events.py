@@ -70,10 +70,12 @@ class NodeEvents:
         self._about_node.append(lambda node: _post(self._api, event, "Node", node, _node_source(node)))
         self._on_report()
 
-    def report_to_pods(self, reason: str, message: str, claim: tuple[str, str], only: Set[str]) -> None:
-        """A warning on the pods of the claim with that namespace and name, or on those whose UIDs are in `only`."""
-        log.warning(reason, message=message, claim="/".join(claim))
-        event = _event(self._api, reason, message, warning=True)
+    def report_to_pods(
+        self, reason: str, message: str, claim: tuple[str, str], only: Set[str], *, warning: bool = True
+    ) -> None:
+        """To the pods of the claim with that namespace and name, or to those whose UIDs are in `only`."""
+        (log.warning if warning else log.info)(reason, message=message, claim="/".join(claim))
+        event = _event(self._api, reason, message, warning=warning)
         self._about_pods.append(partial(self._post_about_pods, event, claim, only))
         self._on_report()
 

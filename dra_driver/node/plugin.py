@@ -22,6 +22,9 @@ from dra_driver.node.kubelet.health_stream import HealthStream
 from dra_driver.node.kubelet.services import KubeletServices
 from dra_driver.node.lifecycle.mode import Active, PluginMode, Standby
 from dra_driver.node.limits.compute_throttler import ComputeThrottler
+from dra_driver.node.limits.suspend_checker import SuspendChecker
+from dra_driver.node.limits.suspender import Suspender
+from dra_driver.node.limits.suspension_events import SuspensionEvents
 from dra_driver.node.monitor.detacher import Detacher
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
@@ -83,7 +86,7 @@ class NodePlugin:
         )
         works: dict[str, Work] = {
             "health monitor": reconciler.check_gpus,
-            "detacher": reconciler.detach,
+            "spec follower": reconciler.follow_specs,
             "reconcile delay": self._reconcile_soon,
             "status writer": writer.run,
             "slice writer": reconciler.write,
@@ -171,7 +174,20 @@ class NodePlugin:
         detacher = Detacher(gpus, records, resets, resetter, allocated, self._note_detachment)
         with suppress(OSError):  # the plugin must start on a full disk too
             detacher.correct_indices()
-        return Active(gpus, preparer, monitor, garbage_collector, checker, detacher)
+        suspender = Suspender(
+            self._cache,
+            gpus,
+            records,
+            preparer.converger,
+            hardware.limiter,
+            SuspendChecker(settings, gpus, records, events, self._may_check_limiter, wake, self._clock),
+            SuspensionEvents(events, self._clock),
+            self._reconcile_due_soon.set,
+            self._clock,
+        )
+        self._collector.meter.on_request = suspender.due.set
+        self._start("suspender", suspender.run)
+        return Active(gpus, preparer, monitor, garbage_collector, checker, detacher, suspender)
 
     def _note_detachment(self) -> None:
         self._review_due.set()
@@ -220,7 +236,7 @@ class NodePlugin:
             self._review_due.set()
 
     def _may_check_limiter(self) -> bool:
-        return isinstance(self._mode.current, Active) and not self._mode.request
+        return isinstance(self._mode.current, Active) and not (self._mode.request or self._stop.is_set())
 
     def _why_not_ready(self) -> str | None:
         current = self._mode.current

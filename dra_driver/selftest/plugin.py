@@ -68,7 +68,7 @@ class _NodeCache(NodeCache):
 
 class _UnchangedHardware(Hardware):
     def perform(self, step: steps.Step) -> None:
-        if not isinstance(step.action, steps.StartDaemon | steps.StopDaemon):
+        if not isinstance(step.action, steps.StartDaemon | steps.StopDaemon | steps.SetLimits):
             raise DriverError(f"the plugin would change {step.gpu} by {step.action}, which needs --disruptive")
         super().perform(step)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from subprocess import SubprocessError
 
 from dra_driver.gpu.driver.root import DriverRoots
-from dra_driver.gpu.limiter.check import why_no_preloading_from
+from dra_driver.gpu.limiter.client import why_no_preloading_from
 from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.selftest.catalogue import CHECKS, Check

@@ -7,12 +7,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from dra_driver.model.api.device import HEALTHY, DeviceStatus, Tenancy
-from dra_driver.model.api.usage import Reading, Sum, TenantUsage, sum_known
+from dra_driver.model.api.usage import AWAKE, Reading, Sum, TenantUsage, sum_known
 from dra_driver.model.common.errors import printable
 from dra_driver.model.common.objects import Object
 from dra_driver.views import text
 from dra_driver.views.bar import bar, colour_of, key_of
 from dra_driver.views.fleet import FleetGpu, holder_of
+from dra_driver.views.idle import Idleness
 from dra_driver.views.text import Style
 
 OVERRUN_MARK = "!"
@@ -20,6 +21,7 @@ OVERRUN_NOTE = f"{OVERRUN_MARK} A share is over its memory limit. Its pod's Even
 
 _ROW = "{:<10} {:<6} {} {:>7} {:>8} {:>7} {:>7} {:>8} {:>7}"
 _HEALTH_WIDTH = 11
+_NOTABLY_IDLE_SECONDS = 600
 _HEADINGS = (
     f"{'':30}{' MEMORY ':-^24} {' COMPUTE ':-^24}",
     _ROW.format("GPU", "MODE", "HEALTH".ljust(_HEALTH_WIDTH), "BOOKED", "USED", "USABLE", "BOOKED", "USED", "TFLOPS"),
@@ -92,6 +94,10 @@ def _tenant_used_as_json(used: TenantUsage) -> Object:
     return _used_as_json(used) | {"overrunMiB": used.overrun.memory_mib if used.overrun else None}
 
 
+def _tenant_as_json(tenant: Tenancy, used: TenantUsage) -> Object:
+    return tenant.as_json() | {"used": _tenant_used_as_json(used)} | Idleness.of([used]).as_json()
+
+
 @dataclass(frozen=True)
 class TopNode:
     fleet: Sequence[FleetGpu]
@@ -102,7 +108,7 @@ class TopNode:
 
     def as_json(self) -> Object:
         def of_gpu(gpu: FleetGpu) -> Object:
-            tenants = [it.as_json() | {"used": _tenant_used_as_json(gpu.usage_of(it))} for _, it in self._listed(gpu)]
+            tenants = [_tenant_as_json(it, gpu.usage_of(it)) for _, it in self._listed(gpu)]
             return gpu.status.as_json() | {"used": _used_as_json(gpu.usage), "tenants": tenants}
 
         nodes = [
@@ -159,6 +165,7 @@ class TopNode:
             yield style(text.PARTIAL, "dim")
         if any(gpu.usage.overruns for gpu in self.fleet):
             yield style(OVERRUN_NOTE, "red")
+        yield from Idleness.of(each for gpu in self.fleet for each in gpu.usage.tenants.values()).notes()
 
     def _nodes(self) -> Iterator[tuple[str, list[FleetGpu]]]:
         return ((name, list(gpus)) for name, gpus in groupby(self.fleet, lambda gpu: gpu.status.node_name))
@@ -172,9 +179,9 @@ class TopNode:
             yield style(line, "red")
         for number, tenant in self._listed(gpu):
             kind = " ".join(filter(None, (tenant.profile, "MPS" * (tenant.strategy == "MPS"))))
-            note = kind if tenant.prepared else "not yet prepared"
-            name = printable(f"{tenant.namespace}/{holder_of(tenant)}")
             used = gpu.usage_of(tenant)
+            note = f"{kind} {_idle_note(used)}".strip() if tenant.prepared else "not yet prepared"
+            name = printable(f"{tenant.namespace}/{holder_of(tenant)}")
             memory = text.memory(used.memory_mib) + (OVERRUN_MARK if used.overrun else "")
             compute = f"{text.percent(tenant.compute_percent):>7} {text.percent(used.compute_percent):>8}"
             figures = f"{text.memory(tenant.memory_mib):>7} {memory:>8} {'':7} {compute}"
@@ -185,6 +192,13 @@ class TopNode:
             else:
                 yield key + name
                 yield f"      {printable(note):<23} {figures}"
+
+
+def _idle_note(used: TenantUsage) -> str:
+    if used.suspension and used.suspension.state != AWAKE:
+        return used.suspension.state
+    seconds = used.idle_seconds or 0
+    return f"idle {text.duration(seconds)}" if seconds >= _NOTABLY_IDLE_SECONDS else ""
 
 
 def _total_row(name: str, totals: Totals) -> str:

@@ -1,7 +1,7 @@
 """`top pod` and `top job`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -10,6 +10,7 @@ from dra_driver.model.api.usage import Reading, Sum, sum_known
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.request import ExactRequest
 from dra_driver.views import text
+from dra_driver.views.idle import Idleness
 from dra_driver.views.requests import as_exactly, brief
 from dra_driver.views.top_node import OVERRUN_MARK, OVERRUN_NOTE
 from dra_driver.views.workloads import GpuPod, GpuTenant
@@ -26,6 +27,7 @@ class Figures:
     memory_used: Sum
     compute_used: Sum
     overrun_mib: int
+    idleness: Idleness
 
     @classmethod
     def of(cls, pods: Sequence[GpuPod]) -> "Figures":
@@ -42,7 +44,8 @@ class Figures:
         overruns = {(gpu.status.uuid, gpu.usage_of(tenant).overrun) for gpu, tenant in holds.values()}
         overrun_mib = sum(overrun.memory_mib for _, overrun in overruns if overrun)
         requested = [request for each in requests.values() for request in each]
-        return cls(requested, list(holds.values()), memory, compute, overrun_mib)
+        idleness = Idleness.of(gpu.usage_of(tenant) for gpu, tenant in holds.values())
+        return cls(requested, list(holds.values()), memory, compute, overrun_mib, idleness)
 
     @property
     def allocated(self) -> tuple[int, float]:
@@ -72,6 +75,7 @@ class Figures:
             "requested": [as_exactly(request) for request in self.requests],
             "allocated": {"memoryMiB": memory_mib, "computePercent": compute_percent, "devices": self.devices()},
             "faults": self.faults,
+            **self.idleness.as_json(),
             "used": {
                 "memoryMiB": self.memory_used.known,
                 "computePercent": self.compute_used.known,
@@ -81,15 +85,33 @@ class Figures:
         }
 
 
+_SORTS: dict[str, Callable[[Figures], float | None]] = {
+    "idle": lambda figures: figures.idleness.seconds,
+    "memory": lambda figures: figures.memory_used.known,
+    "compute": lambda figures: figures.compute_used.known,
+    "allocated": lambda figures: figures.allocated[0],
+}
+
+
 @dataclass(frozen=True)
 class TopPods:
     pods: Sequence[GpuPod]
     by_owner: bool
+    sort_by: str | None = None
+    """One of _SORTS."""
 
     def _groups(self) -> list[list[GpuPod]]:
+        """The most comes first, and what is unknown last."""
+        groups = [[pod] for pod in self.pods]
         if self.by_owner:
-            return [list(pods) for _, pods in groupby(self.pods, lambda pod: pod.owner)]
-        return [[pod] for pod in self.pods]
+            groups = [list(pods) for _, pods in groupby(self.pods, lambda pod: pod.owner)]
+
+        def order(pods: Sequence[GpuPod]) -> float:
+            figures = Figures.of(pods)
+            amount = _SORTS[self.sort_by or ""](figures) if figures.holds else None
+            return 1 if amount is None else -amount
+
+        return sorted(groups, key=order) if self.sort_by else groups
 
     def _about(self, pods: Sequence[GpuPod]) -> Object:
         first = pods[0]
@@ -132,13 +154,15 @@ class TopPods:
             owner = pods[0].owner
             who = (owner, "{running}/{total}".format(**about["pods"])) if self.by_owner else (owner, about["name"])
             state = (about["phase"], text.age(about["created"], now))
-            rows.append(cut((owner.namespace, *who, *state, *figures.cells(), ",".join(figures.devices()))))
+            idle = figures.idleness.cell() if figures.holds else ""
+            rows.append(cut((owner.namespace, *who, *state, *figures.cells(), idle, ",".join(figures.devices()))))
         totals = Figures.of(self.pods)
-        total = cut(("", "", "", "", "", "", *totals.cells(marks_faults=False)[1:], ""))
+        total = cut(("", "", "", "", "", "", *totals.cells(marks_faults=False)[1:], "", ""))
         names = ("JOB", "PODS") if self.by_owner else ("OWNER", "POD")
-        headers = ("NAMESPACE", *names, "PHASE", "AGE", "REQUESTED", "ALLOCATED", "USED", "DEVICES")
+        headers = ("NAMESPACE", *names, "PHASE", "AGE", "REQUESTED", "ALLOCATED", "USED", "IDLE", "DEVICES")
         yield from text.table([*map(str, cut(headers))], [*rows, ["TOTAL", *total[1:]]])
         for fault in totals.faults:
             yield from text.wrapped(f"Unhealthy, and not billed meanwhile: {fault}", "", "  ")
         if totals.overrun_mib:
             yield OVERRUN_NOTE
+        yield from totals.idleness.notes()

@@ -1,14 +1,14 @@
 # make OUT=DIRECTORY [SANITIZE=address,undefined]
 CFLAGS ?= -O2 -g
 # Fortified functions and the stack protector could tie it to this machine's glibc, or to its loader.
-FLAGS = -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -fno-stack-protector -fPIC -fvisibility=hidden -I. \
+FLAGS = -std=gnu11 -D_GNU_SOURCE -DLIMITER -U_FORTIFY_SOURCE -fno-stack-protector -fPIC -fvisibility=hidden -I. \
 	-Wall -Wextra -Wshadow $(WERROR) $(CFLAGS)
 SANITIZER = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 # Each folder uses only those before it, and the headers here.
-FOLDERS = loader state memory compute calls
+FOLDERS = loader state memory compute suspend calls
 SOURCES = $(wildcard $(FOLDERS:=/*.c))
 # These run before a sanitizer has started, and dlsym ends in a tail call.
-EARLY = $(addprefix loader/,loader.c lookup.c objects.c references.c wrappers.c)
+EARLY = $(addprefix loader/,loader.c lookup.c objects.c references.c stubs.c wrappers.c)
 LIBRARY = $(OUT)/libgpu-limiter.so
 
 all: $(LIBRARY) $(OUT)/preload-hook $(OUT)/share.h

@@ -1,8 +1,12 @@
-/* Sizes and times. Sizes come from programs and from the ledger, so their arithmetic saturates. */
+/* Sizes, times and waits. Sizes come from programs and from the ledger, so their arithmetic saturates. */
 #pragma once
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #define MIB ((uint64_t)1 << 20)
 #define MICROSECOND ((uint64_t)1000)
@@ -30,3 +34,10 @@ static inline uint64_t now(void) {
 static inline void sleep_for(uint64_t duration) {
     nanosleep(&(struct timespec){duration / SECOND, duration % SECOND}, NULL);
 }
+
+/* Until another thread calls `wake_all`, unless the word has another value. It may return early. */
+static inline void sleep_on(int *word, int value, uint64_t longest) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &(struct timespec){longest / SECOND, longest % SECOND});
+}
+
+static inline void wake_all(int *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX); }

@@ -91,6 +91,13 @@
     F(cuStreamDestroy_v2, (CUstream))
 
 #define CALLED_CUDA(F)                                                           \
+    F(cuDriverGetVersion, (int *))                                               \
+    F(cuDeviceGetCount, (int *))                                                 \
+    F(cuCheckpointProcessGetState, (int, CUprocessState *))                      \
+    F(cuCheckpointProcessLock, (int, CUcheckpointLockArgs *))                    \
+    F(cuCheckpointProcessCheckpoint, (int, CUcheckpointCheckpointArgs *))        \
+    F(cuCheckpointProcessRestore, (int, CUcheckpointRestoreArgs *))              \
+    F(cuCheckpointProcessUnlock, (int, CUcheckpointUnlockArgs *))                \
     F(cuDeviceGetUuid, (CUuuid *, CUdevice))                                     \
     F(cuDeviceGetUuid_v2, (CUuuid *, CUdevice))                                  \
     F(cuDeviceGetGraphMemAttribute, (CUdevice, CUgraphMem_attribute, void *))    \
@@ -125,7 +132,13 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define DECLARE_CUDA(name, parameters) EXPORTED CUresult name parameters;
 #define DECLARE_NVML(name, parameters) EXPORTED nvmlReturn_t name parameters;
+#ifdef LIMITER
+/* What the library exports under CUDA's name is a stub, which leads to the wrapper. */
+#define DECLARE_WRAPPER(name, parameters) CUresult name parameters __asm__("wrapper_of_" #name);
+WRAPPED_CUDA(DECLARE_WRAPPER)
+#else
 WRAPPED_CUDA(DECLARE_CUDA)
+#endif
 CALLED_CUDA(DECLARE_CUDA)
 WRAPPED_NVML(DECLARE_NVML)
 CALLED_NVML(DECLARE_NVML)

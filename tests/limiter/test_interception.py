@@ -29,18 +29,20 @@ def test_the_limit_holds_by_every_route_and_after_fork_and_exec(rig):
         assert results == dict.fromkeys(results, f"0 {second}")
 
 
-def test_nvidias_resolver_gives_the_wrappers_and_all_else_passes_through(rig, nvidia_tools):
+def test_nvidias_resolver_gives_the_wrappers_and_a_stub_for_all_else(rig, nvidia_tools):
     program = compile_c(rig.directory / "resolver", PROGRAMS / "resolver.c")
     cuda = nvidia_tools.directory / "libcuda.so.1"
     exported, wrapped = (set(re.findall(r" T (cu\w+)", output("nm", "-D", path))) for path in (cuda, LIBRARY))
     names = sorted({re.sub(r"(_v\d)?(_pt[sd][sz])?$", "", name) for name in exported} | {"cuMemAlloc_v2", "cuUnknown"})
     command = [*nvidia.unprivileged(), program, cuda, *names]
     alone, limited = (output(*command, env=each).splitlines() for each in ({}, rig.container(rig.share(4096))))
-    expected = [
-        line.replace("libcuda.so.1", LIMITER_LIBRARY) if line.split()[-1] in wrapped else line for line in alone
-    ]
-    assert limited == expected
-    assert {line.split()[-1] for line in limited if line.startswith(LIMITER_LIBRARY)} == wrapped & exported
+
+    def through_limiter(file, status, outcome, symbol):
+        name = symbol if symbol in wrapped else "-"
+        return " ".join([file.replace("libcuda.so.1", LIMITER_LIBRARY), status, outcome, name])
+
+    assert limited == [through_limiter(*line.split()) for line in alone]
+    assert {line.split()[-1] for line in limited} - {"-"} == wrapped & exported
 
 
 def test_nvidias_runtime_reaches_cuda_through_the_limiter(rig):

@@ -234,3 +234,14 @@ def test_claims_on_one_gpu_add_up_and_each_keeps_its_own_limit(rig):
     assert (max(used), sum(used)) == (4 * GIB, 7 * GIB + rig.context_mib)
     both.free()
     assert rig.used_mib(one) + rig.used_mib(two) == rig.context_mib
+
+
+def test_a_running_process_follows_its_limit_and_a_lower_one_takes_nothing_away(rig):
+    share = rig.share(2048)
+    client = rig.client(share)
+    assert [client.write(1024), client.take(1024)] == [None, OUT_OF_MEMORY]
+    rig.resize(share, memory_mib=4096)
+    assert [client.take(1024), client.memory()["total"]] == [None, 4096]
+    rig.resize(share, memory_mib=1024)
+    assert [client.take(2), client.memory()["free"], client.is_intact()] == [OUT_OF_MEMORY, 0, True]
+    assert client.run(1000) > 0

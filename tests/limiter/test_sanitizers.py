@@ -32,10 +32,8 @@ def test_threads_and_processes_at_once(rig, sanitizers):
 def test_the_readers_take_any_bytes(tmp_path):
     sources = [
         PROGRAMS / "fuzz.c",
-        *(
-            SOURCES / name
-            for name in ("state/account.c", "state/measurement.c", "memory/budget.c", "compute/gpu_time.c")
-        ),
+        *(SOURCES / f"state/{name}.c" for name in ("account", "measurement", "room")),
+        *(SOURCES / name for name in ("memory/budget.c", "compute/gpu_time.c")),
     ]
     fuzz = compile_c(tmp_path / "fuzz", *sources, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     accepted = int(subprocess.check_output(["setarch", "-R", fuzz, "1", "4000"], cwd=tmp_path))

@@ -209,6 +209,28 @@ def take(mib, way="plain"):
     undo.append((free, make(mib * MIB)))
 
 
+def write(mib):
+    """Takes that much, and writes data to both of its ends."""
+    take(mib)
+    places = (int(undo[-1][1]) + offset for offset in (0, mib * MIB - 4096))
+    for place in places:
+        data = state.setdefault("written", {})[place] = os.urandom(4096)
+        ok(cu.cuMemcpyHtoD(place, data, len(data)))
+
+
+def is_intact():
+    def read(place):
+        found = ctypes.create_string_buffer(4096)
+        ok(cu.cuMemcpyDtoH(found, place, len(found)))
+        return found.raw
+
+    return all(read(place) == data for place, data in state["written"].items())
+
+
+def load(library):
+    ctypes.CDLL(library)
+
+
 def free():
     function, made = undo.pop()
     ok(function(made))

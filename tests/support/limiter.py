@@ -7,20 +7,22 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from dra_driver.gpu.limiter import ledger
 from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.limiter.layout import built
-from dra_driver.model.state.record import ShareBounds
+from dra_driver.model.state.record import ShareBounds, SuspendRequest
 from dra_driver.model.state.tenant import Tenant
 from dra_driver.node.limits.compute_throttler import ComputeThrottler
 from dra_driver.planning.prepare.cdi import LIMITER_LIBRARY
 from dra_driver.sandbox.driver_root import install_driver
 from dra_driver.sandbox.models import parse_gpus
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, eventually
 
 SOURCES = REPOSITORY / "native/limiter"
 PROGRAMS = REPOSITORY / "tests/limiter/programs"
@@ -72,15 +74,37 @@ class Rig(ExitStack):
         self._throttler = ComputeThrottler(directory)
         self._numbers = count()
 
-    def share(self, memory_mib=None, *, request=0, limit=None, qos="medium", device=None, yields=None):
+    def share(self, memory_mib=None, *, request=0, limit=None, qos="medium", device=None, yields=None, margin_mib=None):
         bounds = ShareBounds(
             memory_mib=memory_mib, context_mib=self.context_mib, compute_request=request, compute_limit=limit, qos=qos
         )
         bounds = bounds.model_copy(update={"yields_compute": yields})
-        tenant = Tenant(f"claim{next(self._numbers)}-gpu", device or self.uuids[0], bounds)
-        self.files.provide(tenant)
+        tenant = Tenant(f"claim{next(self._numbers)}-gpu", device or self.uuids[0], bounds, margin_mib)
+        self.files.provide(tenant, self.files.names())
         self._throttler.called.set()
         return tenant.name
+
+    def resize(self, share, **bounds):
+        tenant = self.files.tenant(share)
+        self.files.change(replace(tenant, bounds=tenant.bounds.model_copy(update=bounds)), ())
+
+    def report(self, share):
+        return ledger.report(self.files.ledger(share), time.monotonic_ns())
+
+    def states(self, share):
+        return [each.state.name for each in self.report(share).processes]
+
+    def request(self, share, action="Suspend"):
+        """As the plugin does. Gives the time of the request."""
+        request = SuspendRequest(action=action, made_at=time.monotonic_ns())
+        self.files.change(replace(self.files.tenant(share), request=request), ())
+        return request.made_at
+
+    def suspend(self, share, action="Suspend"):
+        """The states of its processes, once they have acted on the request."""
+        made_at = self.request(share, action)
+        eventually(lambda: all(each.heeded >= made_at for each in self.report(share).processes))
+        return self.states(share)
 
     def container(self, *shares, library=None):
         """Its environment."""

@@ -74,6 +74,15 @@ spec:
                     reason: {type: string}
                     since: {type: string, format: date-time}
                     until: {type: string, format: date-time}
+                limits:
+                  description: By claim UID, the limits of shares that the controller has resized.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties: &limits
+                      memoryLimitMiB: {type: integer, minimum: 1}
+                      computeLimitPercent: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 100}
+                      qos: {type: string, enum: [low, medium, high, critical]}
                 history:
                   description: Its last repairs, and the pods that rebalancing moved to it.
                   type: array
@@ -148,11 +157,15 @@ spec:
                 limiterCheck:
                   description: What came of running a CUDA program on this model without the limiter and with it.
                   type: object
-                  properties:
+                  properties: &check
                     result: {type: string, description: "Passed, Failed or NotRun."}
                     message: {type: string, description: Why it did not pass.}
                     contextMiB: {type: integer, description: What the program's context took.}
                     profile: {type: string, description: "That of the MIG partition, if it ran on one."}
+                suspendCheck:
+                  description: What came of suspending and resuming such a program. Absent unless its pool suspends.
+                  type: object
+                  properties: *check
                 contextMiB: {type: integer, description: What a share of it is charged for each CUDA context.}
                 virtual:
                   description: What may be booked, without the reserve and with oversubscription.
@@ -189,6 +202,7 @@ spec:
                       memoryLimitMiB: {type: integer}
                       computeLimitPercent: {type: number}
                       qos: {type: string}
+                      resizedFrom: {type: object, properties: *limits, description: The limits that it was prepared with.}
                       strategy: {type: string}
                       profile: {type: string}
                       start: {type: integer, description: The partition's first memory slice.}

@@ -315,6 +315,44 @@ spec:
                       schedule: {type: string, maxLength: 256, description: "When it opens, in cron's five fields."}
                       duration: {type: string, pattern: *duration}
                       timeZone: {type: string, maxLength: 64, description: Such as Europe/Berlin. UTC by default.}
+                idle:
+                  description: What becomes of idle tenants, by QoS. A rule with no qos is for each level that has none of its own.
+                  type: array
+                  maxItems: 5
+                  x-kubernetes-validations:
+                    - rule: self.all(a, self.exists_one(b, has(a.qos) == has(b.qos) && (!has(a.qos) || a.qos == b.qos)))
+                      message: has two entries for one qos, or two with none; remove one
+                  items:
+                    type: object
+                    properties:
+                      qos: {type: string, enum: [low, medium, high, critical]}
+                      suspendAfter:
+                        description: Move a share's GPU memory to the host when it has been idle this long, or when a neighbour needs the room.
+                        type: string
+                        pattern: *duration
+                        allOf: &notZero [{pattern: "[1-9]"}]
+                      evictAfter:
+                        description: >-
+                          Evict a pod that has been idle this long, after a warning. It needs the chart's
+                          controller.mayEvict unless the pool is in the chart's values.
+                        type: string
+                        pattern: *duration
+                        allOf: *notZero
+                      allowOptOut:
+                        description: Leave alone the pods that have the annotation idle.gpu.dra-driver.dev/opt-out=true.
+                        type: boolean
+                      dryRun: *dryRun
+                turnLength:
+                  description: For how long a busy share keeps its GPU memory while a neighbour waits for it. 1m by default.
+                  type: string
+                  pattern: *duration
+                  allOf: *notZero
+                resizePolicy:
+                  description: >-
+                    With InPlace, a running share follows changes to the limits and the QoS that its pod's annotations
+                    or WorkloadProfile name. With Initial, the default, only new pods get them.
+                  type: string
+                  enum: [Initial, InPlace]
             status:
               type: object
               properties:

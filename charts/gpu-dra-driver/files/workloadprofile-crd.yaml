@@ -20,7 +20,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: What the pods that name it need of GPUs. A change holds for those that are made afterwards.
+          description: What the pods that name it need of GPUs. Running pods follow a change of its limits only in pools with resizePolicy InPlace.
           type: object
           required: [spec]
           properties:
@@ -30,7 +30,7 @@ spec:
                 resources:
                   description: Of each GPU. With none, a pod gets whole GPUs.
                   type: object
-                  properties:
+                  properties: &resources
                     requests:
                       description: What is booked. The limit, if absent.
                       type: object
@@ -47,7 +47,7 @@ spec:
                 gpuCount: {type: integer, minimum: 1, maximum: 32, description: How many different GPUs.}
                 poolName: {type: string, description: A GPUPool.}
                 autoScalingConfig:
-                  description: Sets the amounts in resources for the next pods, from what earlier ones used.
+                  description: Sets the amounts in resources, from what pods have used or by the time.
                   type: object
                   properties:
                     autoSetRequests:
@@ -72,6 +72,20 @@ spec:
                         min: {type: object, properties: *amounts}
                         max: {type: object, properties: *amounts, description: "The limits in resources, if absent."}
                     minHistory: {type: string, pattern: "^([0-9]{1,7}[dhms]){1,4}$", description: "Nothing is set on less use than this. 24h, if absent."}
+                    cronScalingRules:
+                      description: The first rule that holds takes the place of the amounts that it names.
+                      type: array
+                      maxItems: 16
+                      items:
+                        type: object
+                        required: [start, end, desiredResources]
+                        properties:
+                          enable: {type: boolean, description: "true, if absent."}
+                          name: {type: string, maxLength: 63}
+                          start: {type: string, maxLength: 256, description: "When it begins to hold, in cron's five fields."}
+                          end: {type: string, maxLength: 256, description: When it stops.}
+                          timeZone: {type: string, maxLength: 64, description: "Such as Europe/Berlin. UTC, if absent."}
+                          desiredResources: {type: object, properties: *resources}
             status:
               type: object
               properties:

@@ -141,6 +141,7 @@ readinessProbe:
 {{- define "gpu-dra-driver.evicts" -}}
 {{- if .Values.controller.mayEvict }}yes{{ end -}}
 {{- range .Values.pools }}{{ if eq (dig "overrunPolicy" "" (. | default dict)) "Evict" }}yes{{ end }}{{ end -}}
+{{- range .Values.pools }}{{ range dig "idle" list (. | default dict) }}{{ if and .evictAfter (not .dryRun) }}yes{{ end }}{{ end }}{{ end -}}
 {{- range $pool := .Values.pools }}{{ range list "preemption" "remediation" "rebalancing" "updateStrategy" -}}
 {{- with dig . dict ($pool | default dict) }}{{ if and (or .enabled (eq (.type | default "") "Drain")) (not .dryRun) }}yes{{ end }}{{ end -}}
 {{- end }}{{ end -}}

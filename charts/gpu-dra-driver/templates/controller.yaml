@@ -4,6 +4,11 @@
 {{- if and (eq (dig "overrunPolicy" "" $pool) "Evict") (not $.Values.kubeletPlugin.metrics.enabled) }}
 {{- fail "the controller learns of overruns from the plugins' usage, so evicting for them needs kubeletPlugin.metrics.enabled" }}
 {{- end }}
+{{- range dig "idle" list $pool }}
+{{- if and .evictAfter (not $.Values.kubeletPlugin.metrics.enabled) }}
+{{- fail "the controller learns of idle pods from the plugins' usage, so evictAfter needs kubeletPlugin.metrics.enabled" }}
+{{- end }}
+{{- end }}
 {{- if and (or (hasKey $pool "namespaceSelector") (dig "preemption" "enabled" false $pool)) (not $.Values.webhook.enabled) }}
 {{- fail "a pool's namespaceSelector and preemption work through the webhook, so they need webhook.enabled" }}
 {{- end }}

@@ -63,7 +63,8 @@ spec:
         variables.kind != 'events' ||
         (variables.it.involvedObject.kind == 'Node' && variables.it.involvedObject.name == variables.node) ||
         (variables.it.involvedObject.kind == 'Pod' &&
-        variables.it.?reason.orValue('') in ['GPUApplicationError', 'GPUMemoryOverrun', 'GPUShareTooSmall', 'GPUUnhealthy'] &&
+        variables.it.?reason.orValue('') in ['GPUApplicationError', 'GPUMemoryOverrun', 'GPUShareTooSmall', 'GPUUnhealthy',
+        'GPUSuspended', 'GPUWaitingForMemory', 'GPUResumeFailed'] &&
         variables.it.?source.?host.orValue('') == variables.node)
       messageExpression: "'the plugin on ' + variables.node + ' may write Events only about that node, and about faults and shares on it'"
     - expression: >-

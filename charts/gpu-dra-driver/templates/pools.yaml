@@ -12,10 +12,12 @@
 {{- if and $share.maxTenants (not (has $consumable (list "memory" "unlimited" (toString $share.maxTenants)))) }}
 {{- fail (printf "pools.%s gives different numbers of tenants in consumableShares and maxTenants; remove one" $name) }}
 {{- end }}
+{{- range $field, $entries := dict "pricing" "prices" "idle" "idle rules" }}
 {{- $levels := list }}
-{{- range dig "pricing" list ($spec | default dict) }}{{ $levels = append $levels (.qos | default "") }}{{ end }}
+{{- range dig $field list ($spec | default dict) }}{{ $levels = append $levels (.qos | default "") }}{{ end }}
 {{- if lt (len (uniq $levels)) (len $levels) }}
-{{- fail (printf "pools.%s has two prices for one qos, or two with none; remove one" $name) }}
+{{- fail (printf "pools.%s has two %s for one qos, or two with none; remove one" $name $entries) }}
+{{- end }}
 {{- end }}
 {{- end -}}
 # The controller makes a GPUPool of each entry. helm cannot make one in the same install as its CRD.

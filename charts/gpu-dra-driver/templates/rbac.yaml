@@ -90,7 +90,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [list, watch]}
-  # The admission policy holds it to its own cordons, reservations and history.
+  # The admission policy holds it to its own cordons, reservations, history and claims' limits.
   - {apiGroups: [gpu.dra-driver.dev], resources: [gpudevices], verbs: [list, watch, patch]}
   # To tell which pods may be moved, also in a dry run.
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -21,7 +21,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 top = typer.Typer(no_args_is_help=True, help="Show who holds the GPUs, and what they use.")
 app.add_typer(top, name="top")
 
-_TAKES_A_VALUE = {"--kubeconfig", "--context", "--namespace", "-n", "--selector", "-l", "--output", "-o"}
+_TAKES_A_VALUE = {"--kubeconfig", "--context", "--namespace", "-n", "--selector", "-l", "--output", "-o", "--sort-by"}
 _NAME = "kubectl gpu"
 
 
@@ -62,6 +62,7 @@ def top_pods(
     name: Annotated[str | None, typer.Argument(autocompletion=pod_names, help="Only this one.")] = None,
     *,
     selector: options.PodLabels = None,
+    sort_by: options.SortBy = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = "table",
@@ -75,12 +76,13 @@ def top_pods(
     found = cluster.Cluster(kubeconfig, context)
     take = partial(reports.top_pods, found, name, selector, None if all_namespaces else namespace or found.namespace)
     by_owner = (ctx.info_name or "").startswith("job")
-    screen.show(output, partial(take, by_owner=by_owner, wide=output == "wide"), interval if watch else None)
+    take = partial(take, by_owner=by_owner, wide=output == "wide", sort_by=sort_by)
+    screen.show(output, take, interval if watch else None)
 
 
 @app.command()
 def why(
-    pod: Annotated[str, typer.Argument(autocompletion=pod_names, help="The pod's name.")],
+    pod: options.PodName,
     *,
     namespace: Namespace = None,
     output: Output = "table",
@@ -91,10 +93,7 @@ def why(
     from dra_driver.cli.kubectl import cluster, reports, screen
 
     found = cluster.Cluster(kubeconfig, context)
-    name = pod.removeprefix("pod/").removeprefix("pods/")
-    if not name:
-        raise typer.BadParameter("it is empty", param_hint="POD")
-    screen.show(output, partial(reports.why, found, name, namespace or found.namespace))
+    screen.show(output, partial(reports.why, found, pod, namespace or found.namespace))
 
 
 @app.command()
@@ -278,7 +277,8 @@ def cordon(
     context: Context = None,
 ) -> None:
     """Keep new pods off GPUs, with their shares and partitions. Running pods stay."""
-    from dra_driver.cli.kubectl import cluster, cordons
+    from dra_driver.cli.kubectl import cluster
+    from dra_driver.cli.kubectl.maintenance import cordons
 
     found = cluster.Cluster(kubeconfig, context)
     cordons.cordon(found, cordons.find_gpus(found, targets or (), selector), reason, dry_run, detach=False)
@@ -294,7 +294,8 @@ def uncordon(
     context: Context = None,
 ) -> None:
     """Put GPUs back into service, also those that remediation has given up on."""
-    from dra_driver.cli.kubectl import cluster, cordons
+    from dra_driver.cli.kubectl import cluster
+    from dra_driver.cli.kubectl.maintenance import cordons
 
     found = cluster.Cluster(kubeconfig, context)
     cordons.uncordon(found, cordons.find_gpus(found, targets or (), selector), dry_run)
@@ -325,15 +326,12 @@ def drain(
     context: Context = None,
 ) -> None:
     """Cordon GPUs, evict their pods within their disruption budgets, and have the plugin let go of them."""
-    from dra_driver.cli.kubectl import cluster, cordons
-    from dra_driver.cli.kubectl.drain import Drainer
-    from dra_driver.model.api import parse
+    from dra_driver.cli.kubectl import cluster
+    from dra_driver.cli.kubectl.maintenance import cordons
+    from dra_driver.cli.kubectl.maintenance.drain import Drainer
     from dra_driver.planning.maintenance.drain import DrainRules
 
-    try:
-        seconds = 0 if timeout == "0" else parse.duration(timeout)
-    except ValueError as error:
-        raise DriverError(f"--timeout: {error}") from None
+    seconds = options.seconds_of(timeout)
     gc.enable()  # it reads the cluster again and again
     found = cluster.Cluster(kubeconfig, context)
     gpus = cordons.find_gpus(found, targets or (), selector)
@@ -351,6 +349,29 @@ def drain(
         skip_wait_seconds=skip_wait_for_delete_timeout or math.inf,
     )
     drainer.run()
+
+
+@app.command("suspend", help="Move a pod's GPU memory to the host now. Its next CUDA call resumes it.")
+@app.command("resume", help="Bring a suspended pod's GPU memory back now, ahead of its next CUDA call.")
+def suspend_or_resume(
+    ctx: typer.Context,
+    pod: options.PodName,
+    *,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="How long to wait for that. With 0s, not at all.")
+    ] = "2m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    from dra_driver.cli.kubectl import cluster
+    from dra_driver.cli.kubectl.maintenance.suspend import PodShares
+
+    seconds = options.seconds_of(timeout)
+    gc.enable()  # it reads the usage again and again
+    found = cluster.Cluster(kubeconfig, context)
+    shares = PodShares(found, namespace or found.namespace, pod, seconds)
+    (shares.suspend if ctx.info_name == "suspend" else shares.resume)()
 
 
 @app.command()

@@ -36,6 +36,22 @@ def _contexts(ctx: typer.Context, incomplete: str) -> list[str]:
         return []
 
 
+def _pod_name(text: str) -> str:
+    if name := text.removeprefix("pod/").removeprefix("pods/"):
+        return name
+    raise typer.BadParameter("it is empty", param_hint="POD")
+
+
+def seconds_of(timeout: str) -> int:
+    from dra_driver.model.api import parse
+    from dra_driver.model.common.errors import DriverError
+
+    try:
+        return 0 if timeout == "0" else parse.duration(timeout)
+    except ValueError as error:
+        raise DriverError(f"--timeout: {error}") from None
+
+
 node_names = _names(lambda cluster, _: [each.node_name for each in cluster.devices()])
 _gpu_names = _names(lambda cluster, _: [f"{each.node_name}/{each.name}" for each in cluster.devices()])
 pod_names = _names(lambda cluster, namespace: _of(cluster.within("/api/v1", "pods", namespace, metadata_only=True)))
@@ -52,6 +68,11 @@ Namespace = Annotated[
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
 NodeLabels = Annotated[str | None, typer.Option("--selector", "-l", help="Only the nodes with these labels.")]
 PodLabels = Annotated[str | None, typer.Option("--selector", "-l", help="Only the pods with these labels.")]
+PodName = Annotated[str, typer.Argument(autocompletion=pod_names, callback=_pod_name, help="The pod's name.")]
+SortBy = Annotated[
+    Literal["idle", "memory", "compute", "allocated"] | None,
+    typer.Option(help="The longest idle first, or the most memory or compute used, or the most memory allocated."),
+]
 Format = Literal["table", "wide", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 Watch = Annotated[bool, typer.Option("--watch", "-w", "-r", help="Refresh until interrupted.")]

@@ -42,7 +42,7 @@ def read_pod_state(cluster: Cluster, name: str, namespace: str) -> PodState:
         return _of_unscheduled(cluster, state)
     state = replace(state, devices=cluster.optional(None, partial(cluster.devices, state.pod.node_name)) or ())
     if state.pod.phase != "Pending":
-        return state
+        return replace(state, usage=cluster.usage_if_any()) if any(it.suspend_check for it in state.devices) else state
     node = cluster.optional(None, partial(cluster.api.get, f"{NODES}/{state.pod.node_name}"))
     snapshot = replace(state.snapshot, claims=cluster.optional(None, partial(read_claims, cluster)) or claims)
     return replace(state, snapshot=snapshot, kubelet=kubelet_version(node or {}))

@@ -1,6 +1,7 @@
 """For each command, what it reads and which view it hands that to."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -12,16 +13,19 @@ from dra_driver.cli.kubectl import neighbours, snapshots
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of, together
 from dra_driver.cli.kubectl.screen import Report
 from dra_driver.cli.kubectl.snapshots import read_claims, read_rules, read_slices, serving_nodes
-from dra_driver.kube.api import CLAIMS, CLASSES, NODES, PODS, POOLS, ignoring, namespaced
+from dra_driver.kube.api import CLAIMS, CLASSES, NODES, PODS, POOLS, UNFINISHED, ignoring, namespaced
 from dra_driver.kube.features import probe_features, taint_rule_path
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.pool import valid_pools
 from dra_driver.model.api.rightsizing import Recipe
+from dra_driver.model.api.usage import Usage
 from dra_driver.model.common.errors import DriverError, quote, suggest
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.cluster import min_compatibility_of
+from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import ResourceSlice
+from dra_driver.planning.metrics.history import subjects_of
 from dra_driver.planning.scheduling.snapshot import Snapshot
 from dra_driver.planning.scheduling.taints import TaintRule, tainted_gpus
 from dra_driver.views.cost import Bill
@@ -95,7 +99,14 @@ def _nothing(what: str, namespace: str | None) -> str:
 
 
 def top_pods(
-    cluster: Cluster, name: str | None, labels: str | None, namespace: str | None, *, by_owner: bool, wide: bool
+    cluster: Cluster,
+    name: str | None,
+    labels: str | None,
+    namespace: str | None,
+    *,
+    by_owner: bool,
+    wide: bool,
+    sort_by: str | None = None,
 ) -> Report:
     pods, _ = _workloads(cluster, namespace, labels)
 
@@ -106,7 +117,7 @@ def top_pods(
     if name and not pods:
         what = "job" if by_owner else "pod"
         raise DriverError(f"no {what} {quote(name)} asks for a GPU in {namespace or 'any namespace'}")
-    view = TopPods(pods, by_owner)
+    view = TopPods(pods, by_owner, sort_by)
     lines = partial(view.lines, datetime.now(UTC), namespaces=not namespace, wide=wide)
     return Report(view.as_json, lambda _: lines(), None if pods else _nothing("pods that ask for GPUs", namespace))
 
@@ -124,7 +135,12 @@ def rightsize(cluster: Cluster, name: str | None, namespace: str | None, recipe:
     subjects = [it for it in records if not name or name.lower() in (it.name, f"{it.kind.lower()}/{it.name}")]
     if name and not subjects:
         raise DriverError(f"no workload {quote(name)} has held a GPU lately in {namespace or 'any namespace'}")
-    advice = [Advice.of(records[subject], recipe, time.time()) for subject in sorted(subjects)]
+    read = partial(cluster.within, "/api/v1", "pods", namespace, fieldSelector=UNFINISHED)
+    pods = cluster.optional("pods that are gone are not marked", read) if subjects else None
+    live = Counter(it for pod in pods or () for it in set().union(*subjects_of(Pod.of(pod)).values()))
+    advice = [
+        Advice.of(records[it], recipe, time.time(), None if pods is None else live[it]) for it in sorted(subjects)
+    ]
     return Report(
         lambda: {"workloads": [each.as_json() for each in advice]},
         lambda _: advice_lines(advice, recipe, namespaces=not namespace, wide=wide),
@@ -165,9 +181,9 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
             return probe_features(cluster.api, driver=driver, node="probe").gates
         return None
 
-    def usage() -> tuple[set[str] | None, str]:
+    def usage() -> tuple[Usage | None, str]:
         try:
-            return set(cluster.usage().gpus), ""
+            return cluster.usage(), ""
         except DriverError as error:
             return None, str(error)
 
@@ -209,7 +225,7 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
         "kueue": lambda: neighbours.kueue_settings(cluster),
         "dcgm_nodes": lambda: neighbours.dcgm_nodes(cluster),
     }
-    (answering, why_no_usage), (why_failing, why_untried), nodes, classes, claims, tainting, *values = together(
+    (used, why_no_usage), (why_failing, why_untried), nodes, classes, claims, tainting, *values = together(
         usage,
         webhook,
         partial(cluster.items, NODES, labelSelector=labels),
@@ -226,7 +242,8 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
         snapshot=Snapshot(driver, nodes, slices, classes or (), claims or ()),
         knows_classes=classes is not None,
         rules=rules,
-        answering=answering,
+        answering=used.gpus.keys() if used else None,
+        usage=used,
         why_no_usage=why_no_usage,
         why_webhook_fails=why_failing,
         why_webhook_untried=why_untried,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import CLAIMS, CLAIMS_PAGE, NODES, PODS, UNFINISHED, Api
 from dra_driver.kube.informer import Informer
+from dra_driver.model.api.maintenance.idle import OPT_OUT_ANNOTATION
 from dra_driver.model.api.teams.admission import (
     ADMISSION_ANNOTATION,
     ADMISSION_GATE,
@@ -20,6 +21,7 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import NodeConstraints, Pod
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
+from dra_driver.planning.resizing.in_place import kept_annotations
 from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.selectors import is_cheap
 from dra_driver.planning.scheduling.snapshot import Snapshot
@@ -56,8 +58,10 @@ def _if_held(whole: Object) -> HeldPod | None:
 
 def trimmed_pod(whole: Object) -> CachedPod:
     pod = Pod.of(whole)
-    admission = pod.annotations.get(ADMISSION_ANNOTATION)
-    pod = pod._replace(annotations={ADMISSION_ANNOTATION: admission} if admission else _NOTHING)
+    kept = {key: pod.annotations[key] for key in (ADMISSION_ANNOTATION, OPT_OUT_ANNOTATION) if pod.annotations.get(key)}
+    if pod.node_name and pod.claims:
+        kept |= kept_annotations(pod.annotations)
+    pod = pod._replace(annotations=kept or _NOTHING)
     pod = pod._replace(container_claims=(), controller=pod.controller if pod.claims else None)
     if pod.node_name:
         return CachedPod(pod._replace(resource_version="", node_constraints=_NO_CONSTRAINTS))

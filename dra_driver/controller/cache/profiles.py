@@ -14,6 +14,7 @@ from dra_driver.model.common.errors import InvalidError
 from dra_driver.model.common.names import API_VERSION
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.metrics.rightsizing import basis_of, is_near, profile_status, resized
+from dra_driver.planning.resizing.cron_rules import at_time
 from dra_driver.system.logs import Notices
 
 _INTERVAL_SECONDS = 5
@@ -43,7 +44,13 @@ class ProfileCache:
         if not (found := self._by_key.get((namespace, name))):
             return None
         spec = parse_profile(name, found["spec"])
-        return resized(spec, _recommended(found["status"])) if found["status"].get("basis") == basis_of(spec) else spec
+        if found["status"].get("basis") == basis_of(spec):
+            spec = resized(spec, _recommended(found["status"]))
+        return at_time(spec, self._api.clock.now())
+
+    @property
+    def is_current(self) -> bool:
+        return self._informer.synced.is_set() and not self._informer.is_stale
 
     def run(self, stop: threading.Event) -> None:
         self._informer.start()

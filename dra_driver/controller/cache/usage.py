@@ -15,7 +15,9 @@ from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import TOKEN_SECONDS, request_token
 from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Reading, Usage
+from dra_driver.planning.maintenance.idle_pods import idle_claims
 from dra_driver.planning.maintenance.loads import competing_tenants
+from dra_driver.planning.maintenance.state import Idle
 from dra_driver.planning.status.pool_figures import GpuSummary
 from dra_driver.system.logs import Notices
 from dra_driver.system.serving.pages import Page
@@ -52,6 +54,8 @@ class UsageScraper:
         """By UUID and claim UID, the tenants of the GPUs on which several compute."""
         self.idle_claims: Set[str] = frozenset()
         """The UIDs of those that were seen to use no compute."""
+        self.idle: Mapping[str, Mapping[str, Idle]] = {}
+        """By UUID and claim UID."""
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -76,7 +80,8 @@ class UsageScraper:
                 self.overruns = {uuid: each.overruns for uuid, each in usage.items() if each.overruns}
                 competing = ((uuid, competing_tenants(each)) for uuid, each in usage.items())
                 self.competing = {uuid: tenants for uuid, tenants in competing if tenants}
-                self.idle_claims = _idle_claims(usage)
+                self.idle_claims = _without_compute(usage)
+                self.idle = {uuid: idle_claims(each) for uuid, each in usage.items()}
                 self.scraped_at = self._clock.monotonic()
                 self._renewed.notify_all()
         for listener in self.listeners:
@@ -106,7 +111,7 @@ class UsageScraper:
             return self._page
 
 
-def _idle_claims(usage: dict[str, GpuUsage]) -> set[str]:
+def _without_compute(usage: dict[str, GpuUsage]) -> set[str]:
     readings = [
         (key.partition("/")[0], it.compute_percent) for gpu in usage.values() for key, it in gpu.tenants.items()
     ]

@@ -1,8 +1,9 @@
-"""Repairing, updating and rebalancing the GPUs of the pools that ask for it. Only the leader does."""
+"""Repairs, updates, rebalancing, idle pods and resizing, in the pools that ask for them. Only the leader acts."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from http import HTTPStatus
 from math import inf
@@ -10,14 +11,18 @@ from math import inf
 from dra_driver.controller.cache.cluster import ClusterCache
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.lookups import ApiLookups
+from dra_driver.controller.cache.profiles import ProfileCache
+from dra_driver.controller.cache.teams import TeamCache
 from dra_driver.controller.cache.usage import UsageScraper
 from dra_driver.kube.api import DEVICES, POOLS, Api, ApiError
+from dra_driver.kube.events import warn_about_pod
 from dra_driver.kube.evictions import EvictionError, Evictor, Pace
 from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.maintenance.device_spec import REMEDIATION, UPDATE
 from dra_driver.model.api.pool import GpuPool, valid_pools
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.maintenance import plan as plans
+from dra_driver.planning.maintenance.idle_pods import plan_idle_evictions
 from dra_driver.planning.maintenance.loads import Load, next_load
 from dra_driver.planning.maintenance.plan import MaintenancePlan
 from dra_driver.planning.maintenance.rebalancing import plan_rebalancing
@@ -25,6 +30,8 @@ from dra_driver.planning.maintenance.remediation import plan_remediation
 from dra_driver.planning.maintenance.state import GpuDevice, MaintenanceState
 from dra_driver.planning.maintenance.updates import plan_updates
 from dra_driver.planning.metrics.node_metrics import Point
+from dra_driver.planning.queueing.teams import Teams
+from dra_driver.planning.resizing.in_place import InPlaceResizer
 from dra_driver.system.concurrency.waiting import pass_on
 from dra_driver.system.logs import Notices
 
@@ -34,12 +41,14 @@ _REST_SECONDS = 10  # a window opens, and a cool-down ends, with no other change
 _FRESH_SECONDS = 90  # of a scrape
 _READINGS = 3  # at least, in a pool's interval
 _PAGE = 500
-_REASONS = (plans.REMEDIATION_EVICTION, plans.UPDATE_EVICTION, plans.REBALANCING_EVICTION)
+_MOST_EVENTS = 50  # in a pass
+_REASONS = (plans.REMEDIATION_EVICTION, plans.UPDATE_EVICTION, plans.REBALANCING_EVICTION, plans.IDLE_EVICTION)
 
 
 def _has_settings(pool: Object) -> bool:
     spec = pool["spec"]
     is_enabled = any(spec.get(name, {}).get("enabled") for name in ("remediation", "rebalancing"))
+    is_enabled |= spec.get("resizePolicy") == "InPlace" or any("evictAfter" in each for each in spec.get("idle", ()))
     return is_enabled or spec.get("updateStrategy", {}).get("type", "WhenIdle") != "WhenIdle"
 
 
@@ -53,16 +62,18 @@ class Maintenance:
         elector: LeaderElector,
         pace: Pace,
         *,
-        has_webhook: bool,
+        teams: TeamCache | None,
+        profiles: ProfileCache | None,
     ) -> None:
-        """Without the webhook, nothing would give a moved pod its GPU, so none is moved."""
+        """`teams` come with the webhook. Without it, nothing would give a moved pod its GPU, so none is moved."""
         self._api = api
         self._clock = api.clock
         self._inventory = inventory
         self._cluster = cluster
         self._scraper = scraper
         self._elector = elector
-        self._has_webhook = has_webhook
+        self._teams = teams
+        self._profiles = profiles
         self._wake = threading.Event()
         for listeners in (inventory.listeners, scraper.listeners, elector.listeners):
             listeners.append(self._wake.set)
@@ -77,11 +88,13 @@ class Maintenance:
         self._awaited_until = -inf
         self._loads: dict[str, Load] = {}
         self._loads_at = -inf
+        self._warned_at: dict[str, datetime] = {}
 
     def is_wanted(self) -> bool:
         """Also to lift what a pool has left that no longer asks for it."""
         restricted = (each.spec for each in self._inventory.restricted())
         has_own = any(it.reservation or it.cordons.keys() & {REMEDIATION, UPDATE} for it in restricted)
+        has_own = has_own or any(each.spec.limits for each in self._inventory.devices())
         return has_own or any(map(_has_settings, self._inventory.pools.objects))
 
     def points(self) -> Iterator[Point]:
@@ -135,6 +148,7 @@ class Maintenance:
         self._evictor.keep_only({each.uid for each in cached})
         self._lookups.forget_old()
         until_reading = self._follow_loads(pools, gpus)
+        age = self._clock.monotonic() - self._scraper.scraped_at
         state = MaintenanceState(
             self._clock.now(),
             gpus,
@@ -144,20 +158,41 @@ class Maintenance:
             self._lookups,
             self._evictor.unevictable,
             self._loads,
+            self._scraper.idle if age <= _FRESH_SECONDS else {},
+            age,
+            self._warned_at,
         )
         plan = MaintenancePlan()
-        for planner in (plan_remediation, plan_updates, plan_rebalancing):
+        for planner in (plan_remediation, plan_updates, plan_idle_evictions, plan_rebalancing, self._plan_resizing):
             planner(state, plan)
+        if plan.needs_fresh_usage:
+            self._scraper.hurry()
         self._write(plan)
+        self._warn(plan)
         self._evict(plan, pools)
         return _TICK_SECONDS if plan.is_under_way or plan.patches else min(_REST_SECONDS, until_reading)
+
+    def _plan_resizing(self, state: MaintenanceState, plan: MaintenancePlan) -> None:
+        teams = self._teams
+        profiles = self._profiles
+        if (teams and (teams.is_stale or not teams.synced)) or (profiles and not profiles.is_current):
+            return
+        find_profile = profiles.for_next_pod if profiles else lambda _namespace, _name: None
+        InPlaceResizer(state, plan, teams.teams() if teams else Teams(), find_profile).plan_all()
+
+    def _warn(self, plan: MaintenancePlan) -> None:
+        self._warned_at = {name: at for name, at in self._warned_at.items() if name in plan.warnings}
+        new = [name for name in plan.warnings if name not in self._warned_at]
+        for name in new[:_MOST_EVENTS]:
+            if self._may_act() and warn_about_pod(self._api, *plan.warnings[name], name=name):
+                self._warned_at[name] = self._clock.now()
 
     def _follow_loads(self, pools: Mapping[str, GpuPool], gpus: Sequence[GpuDevice]) -> float:
         """Gives the time until the next reading is due."""
         scraper = self._scraper
         settings = {name: it.spec.rebalancing for name, it in pools.items() if it.spec.rebalancing}
         settings = {name: each for name, each in settings.items() if each.enabled}
-        lack = ("it needs the chart's webhook.enabled",) if settings and not self._has_webhook else ()
+        lack = ("it needs the chart's webhook.enabled",) if settings and not self._teams else ()
         self._notices.say("cannot rebalance", lack)
         scraped_at = scraper.scraped_at
         age = self._clock.monotonic() - scraped_at

@@ -3,8 +3,10 @@
 import os
 import re
 import stat
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.common.errors import DriverError
@@ -118,3 +120,14 @@ def _major(majors: dict[str, int], name: str, node: str) -> int:
         f"/dev/{node} does not exist, and the kernel has no device {name}; "
         "load NVIDIA's kernel modules, for example with nvidia-modprobe -u -c 0"
     )
+
+
+def make_missing_nodes(root: DriverRoot, *, partitions: bool) -> None:
+    """A container has only the device nodes that the host had when it started. If this fails, CUDA says so.
+
+    A machine's own /dev is left alone, since a node that only root may open would keep its other users from CUDA.
+    """
+    own = DriverRoot(Path("/"), Path("/"))
+    with suppress(DriverError, OSError):
+        if root.is_seen_from_a_container():
+            DeviceNodes(own).make_missing(partitions=partitions)

@@ -4,13 +4,15 @@ A tenant can write its ledger, and only a file system can bound a file. So each 
 `ledgers`, and the runtime mounts it over the one in the share's directory.
 """
 
+import mmap
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from dra_driver.gpu.limiter.layout import built, offset_of, pack, pack_limits, size_of, unpack_limits
+from dra_driver.gpu.limiter.layout import built, ffi, offset_of, pack, pack_limits, set_limits, size_of, unpack_limits
 from dra_driver.gpu.limiter.ledger import open_at_once
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.state.tenant import Allowance, Measurement, Tenant
@@ -23,6 +25,7 @@ from dra_driver.system.selinux import open_to_containers
 # The root and the ledger. The kernel counts extended attributes against the rest, which is room for SELinux labels.
 _LEDGER_INODES = 4
 _FIFO = "measure"
+_LOCK = "lock"
 
 
 class LimiterFiles:
@@ -40,8 +43,11 @@ class LimiterFiles:
         capped = self._ledgers / name
         return (capped if capped.exists() else self.shares / name) / "ledger"
 
-    def provide(self, tenant: Tenant) -> None:
-        """Can be repeated: running processes have the files mapped, so those that are right stay."""
+    def provide(self, tenant: Tenant, neighbours: Iterable[str] = ()) -> None:
+        """Can be repeated: running processes have the files mapped, so those that are right stay.
+
+        `neighbours` are the names of the shares on its GPU, whose lock the caller holds.
+        """
         if not (self._installed and self.shares.exists()):
             self._install()
         directory = self.shares / tenant.name
@@ -52,8 +58,21 @@ class LimiterFiles:
             self._provide_capped_ledger(self._ledgers / tenant.name)
         _provide_ledger(directory)
         _provide_fifo(directory)
-        if self.tenant(tenant.name) != tenant:
+        present = self.tenant(tenant.name)
+        if not present or present.device != tenant.device:
+            self._provide_lock(tenant, neighbours)
             replace_file(directory / "limits", pack_limits(tenant))
+        elif present != tenant:
+            self.change(tenant, neighbours)
+
+    def change(self, tenant: Tenant, neighbours: Iterable[str]) -> None:
+        """In place, so that running processes follow. Raises OSError."""
+        self._provide_lock(tenant, neighbours)
+        size = size_of("share_limits")
+        with open_at_once(self.shares / tenant.name / "limits", os.O_RDWR) as descriptor:
+            os.posix_fallocate(descriptor, 0, size)  # an earlier release's is shorter
+            with mmap.mmap(descriptor, size) as memory, ffi().from_buffer(memory) as raw:
+                set_limits(ffi().cast("struct share_limits *", raw), tenant)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -87,6 +106,11 @@ class LimiterFiles:
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data, offset_of("share_limits", "allowance"))
 
+    def tell_turn(self, name: str, **members: int) -> None:
+        """Members of `struct share_turn`. A tenant whose file cannot be written goes on as without the plugin."""
+        with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
+            os.pwrite(descriptor, pack("share_turn", **members), offset_of("share_limits", "turn"))
+
     def open_requests(self, name: str) -> int:
         """A descriptor that is readable while the share's processes ask to be measured. Raises OSError."""
         _provide_fifo(self.shares / name)  # an earlier release made none
@@ -101,6 +125,17 @@ class LimiterFiles:
         with suppress(OSError), open_at_once(self.shares / name / "limits", os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, data[:split], start)
             os.pwrite(descriptor, data[split:], start + split)
+
+    def _provide_lock(self, tenant: Tenant, neighbours: Iterable[str]) -> None:
+        """The shares of a GPU have links to one file, which so goes with the last of them."""
+        path = self.shares / tenant.name / _LOCK
+        if not tenant.margin_mib or path.exists():
+            return
+        for name in neighbours:
+            with suppress(FileNotFoundError):
+                os.link(self.shares / name / _LOCK, path)
+                return
+        replace_file(path, b"")
 
     def _provide_capped_ledger(self, directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)

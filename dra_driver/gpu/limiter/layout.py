@@ -2,13 +2,16 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dra_driver.model.api.share_config import QOS_LEVELS
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.state.record import ShareBounds
+from dra_driver.model.state.record import ShareBounds, SuspendAction, SuspendRequest
 from dra_driver.model.state.tenant import Tenant
 from dra_driver.system.native import built_beside, declared
+
+_ACTIONS: tuple[SuspendAction, ...] = get_args(SuspendAction)
+"""In the order of `enum share_action`, which begins at 1."""
 
 
 def built(name: str) -> Path:
@@ -46,19 +49,26 @@ def pack(struct: str, **members: object) -> bytes:
 
 
 def pack_limits(tenant: Tenant) -> bytes:
+    device = tenant.device.encode()
+    limits = ffi().new("struct share_limits *", {"format": constant("SHARE_FORMAT"), "device": device, "heeds_lock": 1})
+    set_limits(limits, tenant)
+    return bytes(ffi().buffer(limits))
+
+
+def set_limits(limits: Any, tenant: Tenant) -> None:
+    """Sets what follows from the record, a member at a time, so that a process never reads half of one."""
     bounds = tenant.bounds
-    return pack(
-        "share_limits",
-        format=constant("SHARE_FORMAT"),
-        qos=QOS_LEVELS.index(bounds.qos),
-        device=tenant.device.encode(),
-        memory=min((bounds.memory_mib or 0) * MIB, 2**63),
-        context_memory=bounds.context_mib * MIB,
-        compute_request=bounds.compute_request,
-        compute_limit=bounds.compute_limit or 0,
-        yields_compute=bool(bounds.yields_compute),
-        under_mps=bool(bounds.under_mps),
-    )
+    request = tenant.request
+    limits.qos = QOS_LEVELS.index(bounds.qos)
+    limits.memory = min((bounds.memory_mib or 0) * MIB, 2**63)
+    limits.context_memory = bounds.context_mib * MIB
+    limits.compute_request = bounds.compute_request
+    limits.compute_limit = bounds.compute_limit or 0
+    limits.yields_compute = bool(bounds.yields_compute)
+    limits.under_mps = bool(bounds.under_mps)
+    limits.margin = (tenant.margin_mib or 0) * MIB
+    limits.request.action = _ACTIONS.index(request.action) + 1 if request else 0
+    limits.request.made_at = request.made_at if request else 0
 
 
 def unpack_limits(name: str, data: bytes) -> Tenant | None:
@@ -76,4 +86,8 @@ def unpack_limits(name: str, data: bytes) -> Tenant | None:
         yields_compute=True if limits.yields_compute else None,
         under_mps=True if limits.under_mps else None,
     )
-    return Tenant(name, ffi().string(limits.device).decode(errors="replace"), bounds)
+    request = None
+    if 0 < limits.request.action <= len(_ACTIONS):
+        request = SuspendRequest(action=_ACTIONS[limits.request.action - 1], made_at=limits.request.made_at)
+    device = ffi().string(limits.device).decode(errors="replace")
+    return Tenant(name, device, bounds, limits.margin // MIB or None, request, bool(limits.heeds_lock))

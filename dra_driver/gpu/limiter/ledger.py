@@ -3,15 +3,19 @@
 import os
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import Any
 
 from dra_driver.gpu.limiter.layout import constant, offset_of, size_of, unpack
-from dra_driver.model.state.tenant import Activity
+from dra_driver.model.state.tenant import Activity, ProcessReport, ProcessState, ShareReport
 from dra_driver.system.concurrency.locks import is_locked
 from dra_driver.system.files import opened
 
 _TICKS = 900  # fewer than the ring holds, which is being overwritten meanwhile
 _UNFINISHED_TICKS = 10
 _HELD_LATELY_NS = 500_000_000
+_SILENT_AFTER_NS = 10_000_000_000
+_SILENT_IN_A_STEP_AFTER_NS = 300_000_000_000
+_MOST_BYTES = 1 << 42
 
 
 def open_at_once(path: Path, flags: int) -> AbstractContextManager[int]:
@@ -21,11 +25,34 @@ def open_at_once(path: Path, flags: int) -> AbstractContextManager[int]:
 
 def memory_used(path: Path) -> int:
     """In bytes, by the processes that are alive. 0 if the ledger cannot be read."""
+    return sum(each.memory for each in report(path, 0).processes)
+
+
+def report(path: Path, now_ns: int) -> ShareReport:
+    """Empty if the ledger cannot be read."""
     with suppress(OSError), open_at_once(path, os.O_RDONLY) as descriptor:
         ledger = unpack("share_ledger", os.pread(descriptor, size_of("share_ledger"), 0))
-        entries = ((entry, used) for entry, used in enumerate(ledger.memory) if used)
-        return sum(used for entry, used in entries if is_locked(descriptor, offset_of("share_ledger", "memory", entry)))
-    return 0
+        processes = []
+        for entry in range(min(ledger.processes, len(ledger.memory))):
+            said = ledger.reports[entry] if entry < len(ledger.reports) else None
+            process = _process(ledger.memory[entry], said, now_ns)
+            is_in_use = process.memory or process.waiting_since
+            if is_in_use and is_locked(descriptor, offset_of("share_ledger", "memory", entry)):
+                processes.append(process)
+        return ShareReport(tuple(processes), min(ledger.called_at, now_ns), ledger.suspensions, ledger.resume_took)
+    return ShareReport()
+
+
+def _process(memory: int, said: Any, now_ns: int) -> ProcessReport:
+    if said is None or not 0 < said.state <= max(ProcessState):
+        return ProcessReport(memory)
+    state = ProcessState(said.state)
+    is_in_a_step = state in (ProcessState.SUSPENDING, ProcessState.RESUMING)
+    if abs(now_ns - said.written_at) > (_SILENT_IN_A_STEP_AFTER_NS if is_in_a_step else _SILENT_AFTER_NS):
+        return ProcessReport(memory)
+    sizes = (min(each, _MOST_BYTES) for each in (said.suspended, said.growth, said.wanted))
+    times = (min(each, now_ns) for each in (said.waiting_since, said.served_at, said.heeded))
+    return ProcessReport(memory, state, said.obstacle, *sizes, *times)
 
 
 def activity(path: Path, now_ns: int) -> Activity:

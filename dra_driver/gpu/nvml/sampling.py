@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import mean
@@ -49,6 +49,12 @@ def holders(nvml: Nvml, uuid: str) -> tuple[Process, ...]:
     return _processes(nvml.root, nvml.handle(uuid), has_rates=False) or ()
 
 
+def free_memory(nvml: Nvml, uuid: str) -> int | None:
+    """In bytes."""
+    memory = _maybe(pynvml.nvmlDeviceGetMemoryInfo, nvml.handle(uuid), pynvml.nvmlMemory_v2)
+    return None if memory is None else int(memory.free)
+
+
 def _maybe(function: Callable[..., _T], *arguments: object) -> _T | None:
     with suppress(pynvml.NVMLError):
         return function(*arguments)
@@ -82,12 +88,19 @@ def _processes(root: DriverRoot, handle: Any, *, has_rates: bool) -> tuple[Proce
     )
 
 
-def _busy_percent(handle: Any) -> dict[int, float] | None:
-    """By process id. NVML lists only those that were active."""
+def process_samples(handle: Any, since: float) -> Sequence[Any] | None:
+    """Of the processes that were active after that time of day. None if NVML does not say."""
     try:
-        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - _WINDOW_SECONDS) * 1e6))
+        return list(pynvml.nvmlDeviceGetProcessUtilization(handle, int(since * 1e6)))
     except pynvml.NVMLError as error:
-        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None
+        return () if error.value == pynvml.NVML_ERROR_NOT_FOUND else None
+
+
+def _busy_percent(handle: Any) -> dict[int, float] | None:
+    """By process id."""
+    samples = process_samples(handle, time.time() - _WINDOW_SECONDS)
+    if samples is None:
+        return None
     by_pid = defaultdict(list)
     for each in samples:
         by_pid[each.pid].append(min(each.smUtil, 100))

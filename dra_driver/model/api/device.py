@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from dra_driver.model.api.share_config import DEFAULT_QOS
+from dra_driver.model.api.share_config import DEFAULT_QOS, QosName
 from dra_driver.model.common.names import API_GROUP
 
 HEALTHY = "Healthy"
@@ -81,6 +81,14 @@ class MigProfile(Published):
     """Of memory."""
 
 
+class ClaimLimits(Published):
+    """Some of the limits of a claim's shares of one GPU."""
+
+    memory_limit_mib: int | None = Field(default=None, ge=1)
+    compute_limit_percent: float | None = Field(default=None, gt=0, le=100)
+    qos: QosName | None = None
+
+
 class Tenancy(Published):
     """One claim's hold on one device."""
 
@@ -99,6 +107,8 @@ class Tenancy(Published):
     memory_limit_mib: int | None = None
     compute_limit_percent: float | None = None
     qos: str = DEFAULT_QOS
+    resized_from: ClaimLimits | None = None
+    """Those that it was prepared with, while it has others."""
     strategy: str | None = None
     profile: str | None = None
     start: int | None = None
@@ -195,6 +205,8 @@ class DeviceStatus(Published):
     """What NVIDIA's driver keeps of the capacity."""
     limiter_check: LimiterCheck | None = None
     """None where shares have no limiter."""
+    suspend_check: LimiterCheck | None = None
+    """What came of suspending and resuming such a program. None unless the GPU's pool suspends."""
     context_mib: int | None = None
     """What a share of the GPU is charged for each CUDA context, where its memory is limited."""
     virtual: Amounts = Amounts()

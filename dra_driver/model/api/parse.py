@@ -1,4 +1,4 @@
-"""Parsing the values of annotations, resources and WorkloadProfiles. Each function raises ValueError."""
+"""Parsing the values of annotations, resources and WorkloadProfiles. Each parser raises ValueError."""
 
 import re
 from fractions import Fraction
@@ -33,6 +33,15 @@ def duration(value: object) -> int:
     if not re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", text):
         raise ValueError(f"{quote(value)} is not a length of time; write it like 3d, 12h or 1h30m")
     return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)(.)", text))
+
+
+def spelt_duration(seconds: int) -> str:
+    """As `duration` reads it."""
+    parts = []
+    for unit, length in _SECONDS.items():
+        count, seconds = divmod(seconds, length)
+        parts.append(f"{count}{unit}" * bool(count))
+    return "".join(parts) or "0s"
 
 
 def whole_number(value: object, least: int = 0, most: int = _LARGEST_MIB) -> int:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from dra_driver.model.api import parse
+from dra_driver.model.api.maintenance.idle import IdleRule, SomeTime
 from dra_driver.model.api.maintenance.settings import (
     MaintenanceWindow,
     RebalancingSpec,
@@ -30,6 +31,7 @@ Resource = Literal["memory", "compute"]
 Placement = Literal["Compact", "FirstFit", "LeftToRight", "RightToLeft"]
 Packing = Literal["CompactFirst", "LowLoadFirst", "LeastFragmentation"]
 OverrunPolicy = Literal["Report", "Evict"]
+ResizePolicy = Literal["Initial", "InPlace"]
 
 MOST_TENANTS = 1000
 MOST_SLOTS = 64  # with its partitions, a GPU must fit in one slice
@@ -181,6 +183,15 @@ class PoolSpec(Strict):
     rebalancing: RebalancingSpec | None = None
     maintenance_windows: tuple[MaintenanceWindow, ...] | None = Field(default=None, max_length=16)
     """None or empty: always open."""
+    idle: tuple[IdleRule, ...] | None = Field(default=None, max_length=5)
+    turn_length: SomeTime | None = None
+    """None: DEFAULT_TURN_SECONDS."""
+    resize_policy: Annotated[ResizePolicy, one_of(get_args(ResizePolicy))] | None = None
+    """None: Initial."""
+
+    @property
+    def suspends(self) -> bool:
+        return any(rule.suspend_after for rule in self.idle or ())
 
     def allows(self, mode: Mode) -> bool:
         return self.modes is None or mode in self.modes
@@ -200,12 +211,12 @@ class PoolSpec(Strict):
             raise ValueError("lists no mode; give one or more of Whole, Share and MIG")
         return modes
 
-    @field_validator("pricing")
+    @field_validator("pricing", "idle")
     @classmethod
-    def _one_price_each(cls, pricing: tuple[Price, ...]) -> tuple[Price, ...]:
-        if len({price.qos for price in pricing}) < len(pricing):
+    def _one_for_each_qos(cls, entries: tuple[Price | IdleRule, ...]) -> tuple[Price | IdleRule, ...]:
+        if len({each.qos for each in entries}) < len(entries):
             raise ValueError("has two entries for one qos, or two with none; remove one")
-        return pricing
+        return entries
 
     @model_validator(mode="after")
     def _whole_stays_exclusive(self) -> Self:

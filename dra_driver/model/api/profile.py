@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import MOST_GPUS, Amount, Model, Range
@@ -58,11 +58,23 @@ class ProfileBounds(Strict):
     """The profile's own limits, if absent."""
 
 
+class CronScalingRule(Strict):
+    """Holds from each time of `start` until the next of `end`. Planning judges those and the zone."""
+
+    enable: StrictBool = True
+    name: Annotated[str, Field(max_length=63)] = ""
+    start: Annotated[str, Field(max_length=256)]
+    end: Annotated[str, Field(max_length=256)]
+    time_zone: Annotated[str, Field(max_length=64)] = "UTC"
+    desired_resources: ProfileResources
+
+
 class AutoScalingConfig(Strict):
     auto_set_requests: AutoSetRequests = Field(default_factory=AutoSetRequests)
     auto_set_limits: AutoSetLimits = Field(default_factory=AutoSetLimits)
     bounds: ProfileBounds = Field(default_factory=ProfileBounds)
     min_history: Period = Recipe.least_history
+    cron_scaling_rules: tuple[CronScalingRule, ...] = Field(default=(), max_length=16)
 
     def check(self, resources: ProfileResources) -> None:
         """Raises ValueError."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from dra_driver.model.api.device import Published
 from dra_driver.model.api.history import BookedSize, Subject
@@ -43,6 +43,19 @@ class Sample:
     processes: tuple[Process, ...] | None = None
 
 
+@dataclass(frozen=True)
+class GpuActivity:
+    """When a GPU last ran work, in seconds of the monotonic clock."""
+
+    read_at: float
+    unknown_at: float | None
+    """When NVML last failed to say whose work it ran. Under MIG it never says."""
+    by_pod: Mapping[str | None, float] = field(default_factory=dict)
+    """By UID, with None for processes of no known pod. Work that is minutes old is left out."""
+    by_instance: Mapping[int, float] = field(default_factory=dict)
+    """By id, of the GPU instances for which NVML says."""
+
+
 class Reading(Published):
     memory_mib: int | None = Field(default=None, ge=0, le=1 << 30)
     compute_percent: float | None = Field(default=None, ge=0, le=100)
@@ -60,7 +73,36 @@ class Overrun(Published):
     pod_uid: str
 
 
+AWAKE = "Awake"
+SUSPENDED = "Suspended"
+WAITING = "Waiting"
+"""For GPU memory, to resume or to grow."""
+LOST = "Lost"
+"""CUDA could not suspend or resume one of its processes, whose calls now fail."""
+
+
+class Suspension(Published):
+    """Of a share in a pool that suspends."""
+
+    state: str = Field(default=AWAKE, max_length=32)
+    freed_mib: int = Field(default=0, ge=0, le=1 << 30)
+    """What it has in host memory."""
+    count: int = Field(default=0, ge=0)
+    """How often one of its processes has been suspended."""
+    resume_seconds: float | None = Field(default=None, ge=0)
+    """The last time, without the wait for room."""
+    waiting_seconds: int = Field(default=0, ge=0)
+    obstacle: str | None = None
+    """Why it cannot be suspended."""
+    exemption: str | None = None
+    """Why it is suspended only by hand."""
+
+
 class TenantUsage(Reading):
+    idle_since: AwareDatetime | None = None
+    idle_seconds: int | None = Field(default=None, ge=0)
+    """As of the last reading, and by a clock that is never set."""
+    suspension: Suspension | None = None
     excess_mib: int | None = Field(default=None, ge=0, le=1 << 30)
     """What NVML shows beyond the share's ledger."""
     overrun: Overrun | None = None

@@ -3,7 +3,7 @@
 Users' nodes store these, so every change of shape needs a new `format` and a migration.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,7 +12,7 @@ from dra_driver.model.api.share_config import QosName
 from dra_driver.model.hardware.gpu import ComputeMode, Slot, TimeSlice
 from dra_driver.model.kube.claim import label_of
 
-FORMAT = 5
+FORMAT = 6
 
 
 class Stored(BaseModel):
@@ -92,6 +92,17 @@ class ShareBounds(Stored):
     """It yields compute, and its processes have their time slices together."""
 
 
+SuspendAction = Literal["SuspendIfIdle", "Suspend", "Resume"]
+
+
+class SuspendRequest(Stored):
+    """Each process of a share that began before it acts on it once. One that is suspended resumes at its next call."""
+
+    action: SuspendAction
+    made_at: int
+    """In nanoseconds of the monotonic clock."""
+
+
 class PreparedDevice(Stored):
     """One device of one claim."""
 
@@ -106,6 +117,14 @@ class PreparedDevice(Stored):
     """Under a pooled daemon."""
     bounds: ShareBounds | None = None
     repeat: int | None = None
+    initial_bounds: ShareBounds | None = None
+    """Those that it was prepared with, while it is resized."""
+    highest_limit_mib: int | None = None
+    """Of those that it has had. Memory that it took under that one is no overrun."""
+    request: SuspendRequest | None = None
+    """The last."""
+    heeded_annotation: str | None = None
+    """The last request by hand that the plugin has acted on."""
 
     @property
     def label(self) -> str:
@@ -159,10 +178,12 @@ class OriginalSettings(Stored):
 
 
 class GpuRecord(Stored):
-    format: Literal[5] = 5
+    format: Literal[6] = 6
     boot_id: str
     claims: dict[str, PreparedClaim] = Field(default_factory=dict)
     found: OriginalSettings = OriginalSettings()
+    margin_mib: int | None = None
+    """Set while its shares may be suspended: what must be free beyond the memory that a process waits for."""
 
     @property
     def is_empty(self) -> bool:
@@ -191,6 +212,15 @@ class GpuRecord(Stored):
         prepared = self.claims[uid].model_copy(update={"released": True})
         return self.model_copy(update={"claims": self.claims | {uid: prepared}})
 
+    def with_uses(self, changed: Callable[[str, PreparedDevice], PreparedDevice]) -> "GpuRecord":
+        """`changed` is given the UID and each use of the claims that are not released. Others keep their identity."""
+        claims = dict(self.claims)
+        for uid, prepared in self.claims.items():
+            uses = prepared.uses if prepared.released else tuple(changed(uid, use) for use in prepared.uses)
+            if uses != prepared.uses:
+                claims[uid] = prepared.model_copy(update={"uses": uses})
+        return self.model_copy(update={"claims": claims})
+
     def disown(self, slots: Set[Slot]) -> "GpuRecord":
         """The instances in `slots` are not the driver's after all."""
         if not slots:
@@ -216,6 +246,6 @@ class GpuRecord(Stored):
 
 
 def migrate(stored: Any) -> Any:
-    """Formats 2 to 5 only added fields that may be absent."""
+    """Formats 2 to 6 only added fields that may be absent."""
     is_older = isinstance(stored, dict) and stored.get("format") in range(1, FORMAT)
     return stored | {"format": FORMAT} if is_older else stored

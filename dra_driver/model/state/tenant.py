@@ -1,8 +1,9 @@
 """A claim's shares of one device, as the limiter's files show them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 
-from dra_driver.model.state.record import ShareBounds
+from dra_driver.model.state.record import ShareBounds, SuspendRequest
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,10 @@ class Tenant:
     device: str
     """The UUID of the GPU or the MIG device."""
     bounds: ShareBounds
+    margin_mib: int | None = None
+    request: SuspendRequest | None = None
+    heeds_lock: bool = field(default=True, compare=False)
+    """Its files were made by a release whose limiter takes no memory while a neighbour is being resumed."""
 
 
 @dataclass(frozen=True)
@@ -44,3 +49,63 @@ class Measurement:
     """Of those that have it among several, which NVML's figure cannot be divided between."""
     joint_shares: int = 0
     """How many that is."""
+
+
+class ProcessState(IntEnum):
+    """`enum share_state` of share.h."""
+
+    SILENT = 0
+    """It has an older limiter, or is stopped."""
+    RUNNING = 1
+    SUSPENDING = 2
+    SUSPENDED = 3
+    RESUMING = 4
+    FAILED = 5
+
+
+@dataclass(frozen=True)
+class ProcessReport:
+    """`struct share_report` of share.h. Sizes are in bytes, and times in nanoseconds of the monotonic clock."""
+
+    memory: int
+    """By the ledger, also while it is suspended."""
+    state: ProcessState = ProcessState.SILENT
+    obstacle: int = 0
+    suspended: int = 0
+    growth: int = 0
+    wanted: int = 0
+    waiting_since: int = 0
+    served_at: int = 0
+    heeded: int = 0
+
+
+@dataclass(frozen=True)
+class ShareReport:
+    """What a tenant's processes say of themselves. Any of it may be a lie."""
+
+    processes: tuple[ProcessReport, ...] = ()
+    """Those that hold memory, or wait for it."""
+    called_at: int = 0
+    suspensions: int = 0
+    resume_took: int = 0
+
+    def has(self, *states: ProcessState) -> bool:
+        return any(each.state in states for each in self.processes)
+
+    @property
+    def resident(self) -> int:
+        """The bytes that it has on the GPU, by the ledger."""
+        return sum(each.memory for each in self.processes if each.state is not ProcessState.SUSPENDED)
+
+    @property
+    def suspended(self) -> int:
+        return sum(each.suspended for each in self.processes)
+
+    @property
+    def wanted(self) -> int:
+        return sum(each.wanted for each in self.processes)
+
+    @property
+    def waiting_since(self) -> int:
+        """0 unless it waits."""
+        return min((each.waiting_since for each in self.processes if each.waiting_since), default=0)

@@ -8,7 +8,8 @@ from dra_driver.kube.informer import Informer
 from dra_driver.model.api.pool import GpuPool, PoolSpec
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, InvalidError
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, has_condition
+from dra_driver.model.hardware.gpu import Gpu
 from dra_driver.system.logs import log
 
 _SYNC_SECONDS = 10
@@ -67,6 +68,14 @@ class NodeCache:
     def spec_of(self, pool: str | None) -> PoolSpec:
         """The defaults, if there is no such pool."""
         return next((each.spec for each in self._pools if each.metadata.name == pool), _DEFAULTS)
+
+    def has_idle_rules(self, gpu: Gpu) -> bool:
+        """Whether any pool that selects the GPU does."""
+        labels = self.labels() or {}
+        return any(each.spec.idle and each.selects_node(labels) and each.selects_gpu(gpu) for each in self._pools)
+
+    def has_memory_pressure(self) -> bool:
+        return any(has_condition(node, "MemoryPressure") for node in self._node.objects)
 
     def node(self) -> Object:
         if not self.wait_for_node():

@@ -1,9 +1,10 @@
-"""Carrying out one step with NVML, nvidia-smi or the MPS supervisor."""
+"""Carrying out one step with NVML, nvidia-smi, the MPS supervisor or the limiter's files."""
 
 from functools import partial
 from pathlib import Path
 from typing import assert_never
 
+from dra_driver.gpu.limiter.files import LimiterFiles
 from dra_driver.gpu.mps.client import MpsClient
 from dra_driver.gpu.mps.protocol import DaemonSpec, MpsPaths
 from dra_driver.gpu.nvml.control import NvmlControl
@@ -21,6 +22,7 @@ class Hardware:
         self.gpus = gpus
         self._smi = NvidiaSmi(gpus.nvml.root, gpus.is_any_away)
         self.mps = MpsClient(MpsPaths(state_directory))
+        self.limiter = LimiterFiles(state_directory)
         self._control = NvmlControl(gpus.nvml)
         self.time_slices: dict[str, TimeSlice | None] = {}
         """By UUID, as this process last read or set them."""
@@ -50,6 +52,11 @@ class Hardware:
                     self._start(daemon)
                 except DriverError as error:
                     raise DriverError(f"cannot set up MPS on {gpu}: {error}") from None
+            case steps.SetLimits(tenant, neighbours):
+                try:
+                    self.limiter.change(tenant, neighbours)
+                except OSError as error:
+                    raise DriverError(f"cannot change a share's limits: {error}") from None
             case _:
                 assert_never(step.action)
 

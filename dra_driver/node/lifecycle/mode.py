@@ -16,6 +16,7 @@ from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.lifecycle.driver_detector import DriverDetector
 from dra_driver.node.lifecycle.shutdown import Shutdown
+from dra_driver.node.limits.suspender import Suspender
 from dra_driver.node.monitor.detacher import Detacher
 from dra_driver.node.monitor.garbage_collector import GarbageCollector
 from dra_driver.node.monitor.health_monitor import HealthMonitor
@@ -45,6 +46,7 @@ class Active:
     garbage_collector: GarbageCollector
     limiter_checker: LimiterChecker
     detacher: Detacher
+    suspender: Suspender
 
 
 @dataclass(frozen=True)

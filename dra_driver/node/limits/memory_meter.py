@@ -45,6 +45,8 @@ class MemoryMeter:
         self._rested_at: defaultdict[str, float] = defaultdict(float)
         self._review_due = 0.0
         self._wake = os.eventfd(0, os.EFD_CLOEXEC)
+        self.on_request: Callable[[], object] = bool
+        """A process also asks when it has news for the suspender."""
 
     def __del__(self) -> None:
         os.close(self._wake)
@@ -64,6 +66,7 @@ class MemoryMeter:
                         self._review_due = self._clock.monotonic() + _REVIEW_SECONDS
                         self._listen(self._devices_of_shares())
                     for device, names in self._wait_for_requests().items():
+                        self.on_request()
                         self._busy.add(device)
                         run_aside(partial(self._answer, device, names))
             finally:

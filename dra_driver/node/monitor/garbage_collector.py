@@ -138,7 +138,8 @@ class GarbageCollector:
         except GpuLostError:
             return False
         view = GpuView(self.gpus.observe(uuid), self.records.load(uuid))
-        return is_in_use(uid, view, busy, self.specs.idle_ledgers(uid, prepared))
+        is_suspended = self.specs.has_suspended(uid, prepared)
+        return is_suspended or is_in_use(uid, view, busy, self.specs.idle_ledgers(uid, prepared))
 
     def _allocated(self, uid: str, entries: Sequence[PreparedClaim], nearby: _NearbyClaims) -> Object | None:
         """The claim, unless it has lost these devices."""

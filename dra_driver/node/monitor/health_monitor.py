@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dra_driver.gpu.nvml import sampling
+from dra_driver.gpu.nvml.activity import ActivityReader
 from dra_driver.gpu.nvml.links import Links
 from dra_driver.kube.events import NodeEvents
-from dra_driver.model.api.usage import Sample
+from dra_driver.model.api.usage import GpuActivity, Sample
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import Gpu, GpuState
 from dra_driver.model.state.health import CLEAR_ANNOTATION, HealthCondition
@@ -41,6 +42,8 @@ class HealthResult:
     is_known: bool
     """Its record can be read and its state has been seen. Otherwise `view` is a blank, and it offers nothing."""
     sample: Sample = field(default_factory=Sample)
+    activity: GpuActivity | None = None
+    """None while it has no claim, or does not answer."""
 
 
 @dataclass
@@ -120,6 +123,7 @@ class _GpuMonitor:
         self._faults = FaultLog(node.settings, node.gpus, gpu, node.on_event)
         self._cleanup = Backoff(node.settings.poll_seconds, _LONGEST_CLEANUP_PAUSE_SECONDS, node.clock)
         self._notices = Notices()
+        self._activity = ActivityReader(node.gpus.nvml)
         self._has_answered = True
         self._answered_at = node.clock.monotonic()
         self._told_claims: set[str] = set()
@@ -168,15 +172,19 @@ class _GpuMonitor:
         trouble = view.state.fabric_trouble
         if trouble and trouble != (last and last.view.state.fabric_trouble):
             self._events.report("GPUFabricNotReady", f"{gpu} offers nothing: {trouble}")
-        sample = Sample() if error else self._sample(view)
-        self.result = HealthResult(view, conditions, bool(self._state and record), sample)
-
-    def _sample(self, view: GpuView) -> Sample:
-        gpus = self._node.gpus
-        has_tenants = bool(view.record.claims)
+        readings: tuple[Sample, GpuActivity | None] = Sample(), None
         with suppress(DriverError):  # the next check finds out why
-            return gpus.ask(view.gpu.uuid, partial(sampling.sample, gpus.nvml, view.state, processes=has_tenants))
-        return Sample()
+            readings = readings if error else node.gpus.ask(gpu.uuid, partial(self._read_use, view))
+        self.result = HealthResult(view, conditions, bool(self._state and record), *readings)
+
+    def _read_use(self, view: GpuView) -> tuple[Sample, GpuActivity | None]:
+        node = self._node
+        has_tenants = bool(view.record.claims)
+        sample = sampling.sample(node.gpus.nvml, view.state, processes=has_tenants)
+        if not has_tenants:
+            return sample, None
+        of_instances = node.cache.has_idle_rules(view.gpu)
+        return sample, self._activity.read(view.state, node.clock.monotonic(), of_instances=of_instances)
 
     def _converge_if_due(self) -> GpuRecord | None:
         """Converges at the start, after a recovery, and with growing pauses while something is left to undo."""
@@ -194,7 +202,7 @@ class _GpuMonitor:
             return record
         self._cleanup.failed()
         try:
-            self._is_converged = not self._node.converger.converge([self._gpu.uuid])
+            self._is_converged = not self._node.converger.converge([self._gpu.uuid], with_limits=True)
         except (DriverError, OSError) as error:
             log.warning("cannot converge", gpu=self._gpu.name, reason=str(error))
         return self._load()

@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from dra_driver.gpu.driver.device_nodes import DeviceNodes
-from dra_driver.gpu.driver.root import DriverRoot
+from dra_driver.gpu.driver.device_nodes import make_missing_nodes
 from dra_driver.gpu.limiter.check import check_limiter
 from dra_driver.kube.events import NodeEvents
 from dra_driver.model.api.device import FAILED, NOT_RUN, PASSED, LimiterCheck
@@ -108,7 +106,7 @@ class LimiterChecker:
 
         with self.gpus.check_lock.checking():
             root = self.gpus.nvml.root
-            _make_missing_nodes(root, partitions=compute is not None)
+            make_missing_nodes(root, partitions=compute is not None)
             directory = self.settings.state_directory / "limiter-check"
             check = check_limiter(root, (compute or gpu).uuid, directory, must_stop=must_stop)
         return as_run_on(place, check) if check and self._is_idle(gpu) else None
@@ -141,14 +139,3 @@ class LimiterChecker:
             self._obstacles[gpu.product_name] = obstacle
             log.info("cannot check the limiter yet", model=gpu.product_name, reason=obstacle)
             self.on_change()
-
-
-def _make_missing_nodes(root: DriverRoot, *, partitions: bool) -> None:
-    """A container has only the device nodes that the host had when it started. If this fails, CUDA says so.
-
-    A machine's own /dev is left alone, since a node that only root may open would keep its other users from CUDA.
-    """
-    own = DriverRoot(Path("/"), Path("/"))
-    with suppress(DriverError, OSError):
-        if root.is_seen_from_a_container():
-            DeviceNodes(own).make_missing(partitions=partitions)

@@ -1,7 +1,7 @@
 """Bringing GPUs to the state that their records want. Callers hold the GPUs' locks."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from dra_driver.gpu.mps.client import MpsClient
@@ -16,9 +16,12 @@ from dra_driver.node.store.records import RecordStore
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.steps import (
     CreateInstance,
+    SetLimits,
     SetMigMode,
     Step,
     daemons_to_stop,
+    limited_shares,
+    plan_limits,
     plan_steps,
     settle,
     time_slice_for,
@@ -45,7 +48,7 @@ class Converger:
         self._unstored: set[str] = set()
         """Claims whose release the disk did not take."""
         self.unchecked: set[str] = set()
-        """GPUs whose time slice a prepare took on trust."""
+        """GPUs whose time slice a prepare took on trust, or whose limits could not be changed."""
 
     def look_for(self, uid: str, uuid: str, record: GpuRecord, *, time_slice: bool) -> GpuView:
         """A time slice that this process has set for other claims is read only at the next health check."""
@@ -58,8 +61,13 @@ class Converger:
         self.unchecked.add(uuid)
         return replace(view, state=replace(view.state, time_slice=length))
 
-    def converge(self, uuids: Iterable[str], *, releasing: str = "") -> dict[str, DriverError]:
-        """The failures, by claim UID. One claim's failure holds up no other claim's steps, nor one GPU another."""
+    def converge(
+        self, uuids: Iterable[str], *, releasing: str = "", with_limits: bool = False
+    ) -> dict[str, DriverError]:
+        """The failures, by claim UID. One claim's failure holds up no other claim's steps, nor one GPU another.
+
+        Only `with_limits` does it read the limiter's files, which takes longer with each share.
+        """
         views = []
         failures = dict[str, DriverError]()
         for uuid in uuids:
@@ -69,9 +77,26 @@ class Converger:
                 views.append(view if view.record.found.time_slice is None else self._with_time_slice(view))
             except GpuAwayError as error:
                 failures |= dict.fromkeys(self._do_without(uuid, releasing), error)
-        return failures | self.converge_from(views)
+        return failures | self.converge_from(views, with_limits=with_limits)
 
-    def converge_from(self, views: Sequence[GpuView], *, preparing: str | None = None) -> dict[str, DriverError]:
+    def change_shares(self, uuid: str, changed: Callable[[GpuRecord], GpuRecord]) -> None:
+        """Takes the GPU's lock itself. The record comes first, so a kill loses nothing. Raises DriverError."""
+        try:
+            with self._records.lock_gpus([uuid]):
+                before = self._records.load(uuid)
+                record = changed(before)
+                if record != before:
+                    self._records.save(uuid, record)
+                failures = self.converge([uuid], with_limits=True)
+        except OSError as error:
+            raise DriverError(f"cannot change a share's limits: {error}") from None
+        if failures:
+            self.unchecked.add(uuid)
+            raise next(iter(failures.values()))
+
+    def converge_from(
+        self, views: Sequence[GpuView], *, preparing: str | None = None, with_limits: bool = False
+    ) -> dict[str, DriverError]:
         """As `converge`, for a caller that has just looked."""
         uses_mps = any(use.daemon for view in views for _, use in view.record.uses())
         daemons = self._hardware.mps.paths.daemon_ids() if uses_mps else frozenset[str]()
@@ -79,6 +104,8 @@ class Converger:
         unrestored = set()
         taken = set()
         steps = plan_steps(views, daemons, preparing=preparing)
+        for view in views if with_limits else ():
+            steps += plan_limits(view, {it: self._hardware.limiter.tenant(it) for it in limited_shares(view.record)})
         for step in steps:
             restoring = isinstance(step.action, SetMigMode) and step.action.restoring
             skipped = any(uid in failures for uid in step.claims)
@@ -139,7 +166,7 @@ class Converger:
         action = step.action
         uuid = step.gpu.uuid
         try:
-            with self._hardware.gpus.check_lock.changing():
+            with nullcontext() if isinstance(action, SetLimits) else self._hardware.gpus.check_lock.changing():
                 self._hardware.perform(step)
         except DriverError as error:
             # A mode that cannot be restored is tried again and again; once in the log is enough.
@@ -150,5 +177,6 @@ class Converger:
             return error
         if isinstance(action, SetMigMode):
             self._switches.worked(uuid)
-        log.info("changed GPU", gpu=step.gpu.name, step=repr(action))
+        # Tenants that take turns would fill the log.
+        (log.debug if isinstance(action, SetLimits) else log.info)("changed GPU", gpu=step.gpu.name, step=repr(action))
         return None

@@ -29,12 +29,13 @@ from dra_driver.node.prepare.converge import Converger
 from dra_driver.node.prepare.rebuilder import RecordRebuilder
 from dra_driver.node.prepare.specs import CdiSpecs, remove_spec
 from dra_driver.node.store.applied_configs import AppliedConfigStore
-from dra_driver.node.store.limiter_checks import LimiterCheckStore
+from dra_driver.node.store.limiter_checks import LimiterCheckStore, SuspendCheckStore
 from dra_driver.node.store.records import RecordStore
 from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.contexts import why_too_small
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.idle.obstacles import margin_mib, why_not_on
 from dra_driver.planning.prepare.conflicts import (
     OccupiedError,
     check_fabric,
@@ -118,7 +119,8 @@ class ClaimPreparer:
                 if not is_recorded(claim, views):
                     if self._finish_releases(uid, views):
                         views = self._look(uid, gpus, groups)
-                    records = plan_prepare(claim, groups, views)
+                    planned = plan_prepare(claim, groups, views)
+                    records = {name: self._with_margin(views[name], record) for name, record in planned.items()}
                 for gpu_name, record in records.items():
                     check_limiter_works(views[gpu_name], record.claims[uid], pods)
                 self._apply(claim, views, records)
@@ -154,6 +156,13 @@ class ClaimPreparer:
         """The one under which the claim was allocated, though its pool may have changed since."""
         applied = AppliedConfigStore(self.settings.state_directory).load(gpu.uuid)
         return applied.policy if applied else policy_for(gpu, *self.cache.snapshot(), self.settings.defaults)
+
+    def _with_margin(self, view: GpuView, record: GpuRecord) -> GpuRecord:
+        """For a GPU's first share, so that no allocation fails before the suspender has seen it."""
+        if view.record.claims or not self.cache.spec_of(view.policy.pool).suspends:
+            return record
+        obstacle = why_not_on(view.gpu, record, SuspendCheckStore(self.settings).in_force(view.gpu))
+        return record.model_copy(update={"margin_mib": None if obstacle else margin_mib(view.gpu)})
 
     def _finish_releases(self, uid: str, views: _Views) -> bool:
         """Undoes what released claims, or this claim's earlier allocation, have left. Whether there was any."""

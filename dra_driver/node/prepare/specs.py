@@ -19,13 +19,14 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.hardware.driver_files import DeviceNode, Toolkit
 from dra_driver.model.hardware.gpu import Gpu, gpu_name_of
 from dra_driver.model.kube.claim import Claim, Result
-from dra_driver.model.state.record import DeviceRef, PreparedClaim, PreparedDevice
-from dra_driver.model.state.tenant import Tenant
+from dra_driver.model.state.record import DeviceRef, GpuRecord, PreparedClaim, PreparedDevice
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare import cdi
 from dra_driver.planning.prepare.allocated import AllocatedDevice
+from dra_driver.planning.prepare.steps import share_names, tenant_of
+from dra_driver.system.clock import SYSTEM_CLOCK
 from dra_driver.system.concurrency.locks import Locks
 from dra_driver.system.files import discard_draft, read_file, remove_file, replace_file
 
@@ -109,7 +110,7 @@ class CdiSpecs:
                     nodes, capabilities = self._nodes_of(view.gpu, use.ref)
                     spec = cdi.with_device_nodes(spec, uid, use.label, nodes + capabilities)
                     if capabilities:
-                        self._provide_limiter(uid, view.record.claims[uid], use)
+                        self._provide_limiter(view.record, uid, use)
             replace_file(_path(self._settings, uid), json.dumps(spec))
 
     def uids(self) -> frozenset[str]:
@@ -159,6 +160,11 @@ class CdiSpecs:
         counted = (use.label for use in prepared.uses if use.bounds and use.bounds.memory_mib)
         return {label for label in counted if not ledger.memory_used(self._limiter.ledger(cdi.cdi_name(uid, label)))}
 
+    def has_suspended(self, uid: str, prepared: PreparedClaim) -> bool:
+        """Whether it has a process that NVML does not show."""
+        ledgers = (self._limiter.ledger(cdi.cdi_name(uid, use.label)) for use in prepared.uses if use.bounds)
+        return any(ledger.report(each, SYSTEM_CLOCK.monotonic_ns()).suspended for each in ledgers)
+
     def forget(self, uid: str, prepared: PreparedClaim) -> None:
         """A spec stays only if the claim has since been prepared on other devices."""
         with self._locks.hold([f"spec/{uid}"]):
@@ -181,11 +187,11 @@ class CdiSpecs:
             return {device["name"].removeprefix(cdi.cdi_name(uid, "")): device["containerEdits"] for device in devices}
         return {}
 
-    def _provide_limiter(self, uid: str, prepared: PreparedClaim, use: PreparedDevice) -> cdi.LimiterMounts | None:
-        if not use.bounds:
+    def _provide_limiter(self, record: GpuRecord, uid: str, use: PreparedDevice) -> cdi.LimiterMounts | None:
+        tenant = use.bounds and tenant_of(record, uid, use, self._hardware.uuid_of(use.ref))
+        if not tenant:
             return None
-        tenant = Tenant(cdi.cdi_name(uid, prepared.account_of(use)), self._hardware.uuid_of(use.ref), use.bounds)
-        self._limiter.provide(tenant)
+        self._limiter.provide(tenant, share_names(record))
         return cdi.LimiterMounts(str(self._limiter.directory), tenant.name, str(self._limiter.ledger(tenant.name)))
 
     def _nodes_of(self, gpu: Gpu, ref: DeviceRef) -> tuple[list[DeviceNode], list[DeviceNode]]:
@@ -212,5 +218,5 @@ class CdiSpecs:
             client = paths.client_directory(use.daemon.id)
             shm = paths.shm_directory(use.daemon.id)
             mps = cdi.MpsMounts(str(client), str(shm), use.client_limits)
-        limiter = self._provide_limiter(claim.uid, prepared, use)
+        limiter = self._provide_limiter(view.record, claim.uid, use)
         return cdi.ContainerDevice(result, view.gpu, (*nodes, *capabilities), mps, limiter)

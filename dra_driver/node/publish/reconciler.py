@@ -11,6 +11,7 @@ from functools import partial
 from dra_driver.kube.api import NODES, Api
 from dra_driver.kube.events import REMINDER_SECONDS, NodeEvents
 from dra_driver.kube.publisher import Publisher
+from dra_driver.model.api.maintenance.device_spec import DeviceSpec
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.kubelet.health_stream import HealthStream
@@ -19,6 +20,8 @@ from dra_driver.node.lifecycle.supervisor_pod import SupervisorPod
 from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.publish.slices import SliceBuilder
 from dra_driver.planning.gpu.shutdown_request import in_use_change
+from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.prepare.resizing import with_limits
 from dra_driver.planning.recovery.health import device_health
 from dra_driver.planning.recovery.other_drivers import a_few
 from dra_driver.planning.slices.publishing import quota_resource_change
@@ -47,7 +50,7 @@ class NodeReconciler:
         self._supervisor = SupervisorPod(self.settings, self.api)
         self._memo = Memo()
         self._checked = threading.Event()
-        self._detach_due = threading.Event()
+        self._specs_due = threading.Event()
         self._results: Sequence[HealthResult] | None = None
         """None until the GPUs have been seen, and on standby."""
         self._announced: Standby | None = None
@@ -62,7 +65,7 @@ class NodeReconciler:
                 self._check_gpus()
             finally:
                 self._checked.set()
-                self._detach_due.set()
+                self._specs_due.set()
                 self.on_checked()
             # NVML reports no change of layout, so the GPUs are also polled.
             self._clock.wait(self.due, self.settings.poll_seconds)
@@ -84,22 +87,30 @@ class NodeReconciler:
         health = (self._memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in results)
         self.health.post([device for each in health for device in each])
         try:
-            self._collector.collect(current.gpus.nvml.root, results)
+            self._collector.collect(current, results)
         except Exception:  # it reads files that tenants write, and they must not be able to fail the liveness probe
             log.exception("cannot collect the GPUs' status")
 
-    def detach(self, stop: threading.Event) -> None:
-        """On a thread of its own, since a reset takes a while."""
+    def follow_specs(self, stop: threading.Event) -> None:
+        """Those of the GPUDevices. On a thread of its own, since a reset takes a while."""
         notices = Notices()
         devices = self.builder.devices
-        while self._detach_due.wait() and not stop.is_set():
-            self._detach_due.clear()
+        while self._specs_due.wait() and not stop.is_set():
+            self._specs_due.clear()
             current = self.mode.current
             results = self._results
             if isinstance(current, Active) and results is not None and devices.informer.synced.is_set():
                 specs = devices.specs({each.view.gpu.uuid: each.view.gpu.name for each in results})
+                for view in (each.view for each in results if each.is_known and each.view.gpu.uuid in specs):
+                    with notices.catching("cannot resize a share", gpu=view.gpu.name):
+                        self._resize(current, view, specs[view.gpu.uuid])
                 with notices.catching("cannot let go of a GPU or take it back"):
                     current.detacher.reconcile(results, specs)
+
+    def _resize(self, active: Active, view: GpuView, spec: DeviceSpec) -> None:
+        if with_limits(view.record, spec.limits) != view.record:
+            active.preparer.converger.change_shares(view.gpu.uuid, lambda record: with_limits(record, spec.limits))
+            self.due.set()
 
     def write(self, stop: threading.Event) -> None:
         attempts = Attempts(self._clock)

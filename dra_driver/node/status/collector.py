@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from dra_driver.gpu.containerd import containerd_enables_cdi
 from dra_driver.gpu.driver.root import DriverRoot
@@ -19,19 +18,24 @@ from dra_driver.model.api.device import UNHEALTHY, DeviceStatus, Host
 from dra_driver.model.api.history import Subject
 from dra_driver.model.api.usage import GpuUsage, Usage
 from dra_driver.model.common.errors import DriverError
-from dra_driver.model.common.objects import Object
-from dra_driver.model.kube.pod import Pod
+from dra_driver.model.state.tenant import ShareReport
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import Active, PluginMode
+from dra_driver.node.limits.idle_tracker import IdleTracker
 from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.limits.overruns import OverrunDetector
+from dra_driver.node.limits.suspender import Suspender, WhyAwake
 from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.idle.gpus import SuspendingGpu
+from dra_driver.planning.idle.obstacles import NO_LIMITER
+from dra_driver.planning.idle.pods import NodePod
+from dra_driver.planning.idle.reports import suspension_of
 from dra_driver.planning.metrics.attribution import GpuTenants, ProcessMemory, attribute, tenants_of
-from dra_driver.planning.metrics.history import observation_of, subjects_of
+from dra_driver.planning.metrics.history import observation_of
 from dra_driver.planning.metrics.node_metrics import CostCounters, GpuReadings, readings_of
 from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.claim_status import ClaimSetup, setups
@@ -68,19 +72,6 @@ class NodeStatus:
         return gpu.usage.model_copy(update={"observations": tuple(observations)})
 
 
-class _NodePod(NamedTuple):
-    uid: str
-    namespace: str
-    name: str
-    subjects: Mapping[str, Sequence[Subject]]
-    """By the name of each of its claims."""
-
-    @classmethod
-    def of(cls, manifest: Object) -> "_NodePod":
-        pod = Pod.of(manifest)
-        return cls(pod.uid, pod.namespace, pod.name, {} if pod.has_ended else subjects_of(pod))
-
-
 @dataclass
 class StatusCollector:
     """One thread calls `collect`, and any may read `latest`."""
@@ -97,9 +88,11 @@ class StatusCollector:
         self.resets = ResetStore(self.settings)
         self._overruns = OverrunDetector(self.settings, self.events, self.api.clock)
         self.meter = MemoryMeter(self.settings.state_directory, self._memory_on, self.api.clock)
+        self._idle = IdleTracker(self.api.clock)
+        self._suspender: Suspender | None = None
         self._memo = Memo()
         self.pods = Informer(
-            self.api, PODS, self.on_pods, fields=f"spec.nodeName={self.settings.node}", trim=_NodePod.of
+            self.api, PODS, self.on_pods, fields=f"spec.nodeName={self.settings.node}", trim=NodePod.of
         )
         self.usage_address: str | None = None
         self.offered: Mapping[str, OfferedModes] | None = None
@@ -108,13 +101,19 @@ class StatusCollector:
 
     def stand_by(self) -> None:
         self.offered = None
+        if self._suspender:
+            self._suspender.offer((), ())
         self.latest = NodeStatus(costs=self.latest.costs.until(self.api.clock.monotonic(), ()))
 
-    def collect(self, root: DriverRoot, results: Sequence[HealthResult]) -> None:
+    def collect(self, active: Active, results: Sequence[HealthResult]) -> None:
+        root = active.gpus.nvml.root
+        self._suspender = suspender = active.suspender
+        pods = self.pods.objects
+        pending = {each.uid for each in pods if each.is_pending}
         names = defaultdict(list)
         subjects = defaultdict[tuple[str, str], set[Subject]](set)
         uids = {}
-        for pod in self.pods.objects:
+        for pod in pods:
             uids[pod.namespace, pod.name] = pod.uid
             for claim, whose in pod.subjects.items():
                 names[pod.namespace, claim].append(pod.name)
@@ -122,6 +121,7 @@ class StatusCollector:
         offered = self.offered
         facts = self._node_facts(root)
         gpus = []
+        suspending = []
         by_claim = dict[str, ClaimSetup]()
         by_device = dict[str, GpuTenants]()
         for result in results:
@@ -130,10 +130,20 @@ class StatusCollector:
             status = self._status(result, (offered or {}).get(uuid), facts, names)
             tenants = self._memo.of(uuid, tenants_of, view, status.tenants, uids)
             by_device |= dict.fromkeys(tenants.limited_devices, tenants)
-            ledgers = self._ledgers(tenants)
+            reports = self._reports(tenants)
+            ledgers = _ledgers(tenants, reports)
             usage = self._memo.of(uuid, attribute, tenants, result.sample, ledgers)
             usage = self._overruns.mark(usage, tenants, result.sample, ledgers, root)
-            gpus.append(self._memo.of(uuid, readings_of, status, usage, self.cache.spec_of(status.pool)))
+            usage = self._idle.mark(usage, tenants, (result.sample, result.activity), reports, pending)
+            spec = self.cache.spec_of(status.pool)
+            if spec.suspends or view.record.margin_mib:
+                is_oversold = (status.virtual.memory_mib or 0) > (status.usable_mib or 0)
+                suspending.append(
+                    SuspendingGpu(view, spec, usage, is_oversold, result.is_known and not result.conditions)
+                )
+                status = status.model_copy(update={"suspend_check": suspender.checker.check_of(view.gpu)})
+                usage = self._with_suspensions(usage, tenants, reports, suspender)
+            gpus.append(self._memo.of(uuid, readings_of, status, usage, spec))
             for uid, by_label in self._memo.of(uuid, setups, view).items():
                 prepared = view.record.claims[uid]
                 by_claim.setdefault(uid, ClaimSetup(prepared.namespace, prepared.name, {})).by_label.update(by_label)
@@ -143,6 +153,22 @@ class StatusCollector:
         self.latest = NodeStatus(gpus, by_claim, costs, is_complete, subjects, by_device)
         if before.tenants != by_device:
             self.meter.review()
+        if is_complete:
+            suspender.offer(suspending, pods)
+
+    def _with_suspensions(
+        self, usage: GpuUsage, gpu: GpuTenants, reports: Mapping[str, ShareReport], suspender: Suspender
+    ) -> GpuUsage:
+        """A claim's slots of one GPU have one ledger, which counts for the first."""
+        now = self.api.clock.monotonic_ns()
+        why_awake = suspender.why_awake.get(gpu.gpu, {})
+        tenants = dict(usage.tenants)
+        for tenant in (each for each in gpu.tenants if each.use.is_share and each.stands_for_its_share):
+            why = why_awake.get(tenant.share) or WhyAwake()
+            obstacle = why.obstacle if tenant.use.bounds else NO_LIMITER
+            suspension = suspension_of(reports.get(tenant.share) or ShareReport(), now, obstacle, why.exemption)
+            tenants[tenant.tenancy.key] = tenants[tenant.tenancy.key].model_copy(update={"suspension": suspension})
+        return usage.model_copy(update={"tenants": tenants})
 
     def _memory_on(self, device: str) -> list[ProcessMemory]:
         """By what NVML says now, and the pods of the last collection."""
@@ -185,9 +211,13 @@ class StatusCollector:
         )
         return NodeFacts(self.settings.node, self.settings.driver, self.cache.internal_ip(), host)
 
-    def _ledgers(self, gpu: GpuTenants) -> dict[str, int]:
-        """Bytes, by the key of each tenancy. A claim's slots of one GPU have one ledger, which counts for the first."""
-        used = {each.tenancy.key: 0 for each in gpu.tenants if each.limit_mib}
-        for name, tenant in gpu.limited.items():
-            used[tenant.tenancy.key] = ledger.memory_used(self._limiter.ledger(name))
-        return used
+    def _reports(self, gpu: GpuTenants) -> dict[str, ShareReport]:
+        """By the name of each share that has the limiter."""
+        names = {each.share for each in gpu.tenants if each.use.bounds}
+        return {name: ledger.report(self._limiter.ledger(name), self.api.clock.monotonic_ns()) for name in names}
+
+
+def _ledgers(gpu: GpuTenants, reports: Mapping[str, ShareReport]) -> dict[str, int]:
+    """Bytes, by the key of each tenancy. A claim's slots of one GPU have one ledger, which counts for the first."""
+    used = {each.tenancy.key: 0 for each in gpu.tenants if each.limit_mib}
+    return used | {tenant.tenancy.key: reports[name].resident for name, tenant in gpu.limited.items()}

@@ -34,7 +34,7 @@ class StatusWriter:
     mode: PluginMode
     collector: StatusCollector
     on_spec: Callable[[], object]
-    """Called when a hold or a cordon has changed."""
+    """Called when a hold, a cordon or a claim's limits have changed."""
 
     def __post_init__(self) -> None:
         self.due = threading.Event()
@@ -45,8 +45,10 @@ class StatusWriter:
 
     def _note_change(self) -> None:
         before = self._wanted
-        cordons = {uuid: each.cordons for uuid, each in self.devices.specs({}).items() if each.cordons}
-        self._wanted = self.devices.held(), cordons
+        specs = {
+            uuid: (it.cordons, it.limits) for uuid, it in self.devices.specs({}).items() if it.cordons or it.limits
+        }
+        self._wanted = self.devices.held(), specs
         if before != self._wanted:
             self.on_spec()
         self.due.set()

@@ -1,4 +1,4 @@
-"""The results of the limiter's check, on disk so that a restart repeats no check."""
+"""The results of the limiter's checks, on disk so that a restart repeats no check."""
 
 import hashlib
 from functools import cache
@@ -48,3 +48,16 @@ class LimiterCheckStore:
         """What cannot be read is checked again."""
         stored = read_model(StoredChecks, self._path)
         return stored.models if stored else {}
+
+
+class SuspendCheckStore(LimiterCheckStore):
+    """The same for the check of suspending, which a pool asks for."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._path = f"{settings.state_directory}/suspend-checks.json"
+        self._is_on = True
+
+    def in_force(self, gpu: Gpu) -> LimiterCheck:
+        """A pass outlasts an upgrade of the limiter, or tenants that take turns would wait for the next check."""
+        stored = self._load().get(gpu.product_name)
+        return stored.check if stored and stored.driver_version == gpu.driver_version else _NOT_YET

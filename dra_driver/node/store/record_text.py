@@ -60,6 +60,7 @@ class RecordText:
         found = _canonical(record.found.model_dump(mode="json", exclude_none=True))
         start = f'{{"boot_id": {json.dumps(record.boot_id)}, "claims": {{'
         end = f'}}, "format": {FORMAT}, "found": {found}'
+        end += f', "margin_mib": {record.margin_mib}' if record.margin_mib else ""
         checksum = zlib.crc32(f"{start}{', '.join([entries[uid].text for uid in sorted(entries)])}{end}}}".encode())
         text = f'{start}{", ".join([it.text for it in entries.values()])}{end}, "checksum": {checksum}}}'.encode()
         self._last = text, record

@@ -79,6 +79,13 @@ class RecordStore:
         """Needs no lock."""
         return any(map(os.path.exists, self._paths(uuid)))
 
+    def version(self, uuid: str) -> tuple[int, int] | None:
+        """Changes whenever the record does. Needs no lock."""
+        with suppress(FileNotFoundError):
+            status = os.stat(self._paths(uuid)[0])
+            return status.st_ino, status.st_mtime_ns
+        return None
+
     def gpus_with(self, claim_uid: str) -> list[str]:
         """By the records' text, so that a missing GPU or an unreadable record is not overlooked."""
 

@@ -24,6 +24,9 @@ _NOT_APPLIED = (
     "remediation",
     "rebalancing",
     "maintenance_windows",
+    "idle",
+    "turn_length",
+    "resize_policy",
 )
 
 

@@ -1,11 +1,13 @@
 """What one pass of maintenance has decided."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from dra_driver.model.api.device import ClaimLimits
 from dra_driver.model.api.maintenance.device_spec import Cordon, Reservation
 from dra_driver.model.common.errors import DriverError, one_line, some
 from dra_driver.model.common.objects import Object
@@ -17,6 +19,7 @@ from dra_driver.planning.scheduling.eviction.budgets import budgets_of, spend
 REMEDIATION_EVICTION = "GPURemediationEviction"
 UPDATE_EVICTION = "GPUUpdateEviction"
 REBALANCING_EVICTION = "GPURebalancingEviction"
+IDLE_EVICTION = "GPUIdleEviction"
 
 
 class Purpose(NamedTuple):
@@ -36,6 +39,9 @@ class MaintenancePlan:
     """By UID, so that a pod with several GPUs has one."""
     spent: Counter[tuple[str, str]] = field(default_factory=Counter)
     """What those take of each PodDisruptionBudget."""
+    warnings: dict[str, tuple[Pod, str, str]] = field(default_factory=dict)
+    """By the name of an Event, which is written once: its pod, its reason and its message."""
+    needs_fresh_usage: bool = False
     is_under_way: bool = False
     """It waits for something that no change of a GPUDevice will tell of."""
 
@@ -45,6 +51,17 @@ class MaintenancePlan:
 
     def set_reservation(self, gpu: GpuDevice, reservation: Reservation | None) -> None:
         self._patch_of(gpu)["reservation"] = reservation and reservation.as_json()
+
+    def set_limits(self, gpu: GpuDevice, claim_uid: str, limits: ClaimLimits | None) -> None:
+        if gpu.spec.limits.get(claim_uid) != limits:
+            change = limits and limits.model_dump(mode="json", by_alias=True)
+            self._patch_of(gpu).setdefault("limits", {})[claim_uid] = change
+
+    def warn(self, pod: Pod, reason: str, message: str) -> str:
+        """Gives the name of the Event."""
+        name = f"{pod.uid}.{zlib.crc32(message.encode()):08x}"
+        self.warnings[name] = pod, reason, message
+        return name
 
     def record(self, gpu: GpuDevice, now: datetime, action: str, message: str, **more: str) -> None:
         self._patch_of(gpu)["history"] = gpu.spec.history_with(now, action, one_line(message), **more)

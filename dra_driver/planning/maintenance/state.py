@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from dra_driver.model.api.device import CORDONED, DETACHED, STANDING_BY, DeviceStatus, GpuFault, ResetStatus
+from dra_driver.model.api.device import CORDONED, DETACHED, STANDING_BY, DeviceStatus, GpuFault, ResetStatus, Tenancy
 from dra_driver.model.api.maintenance.device_spec import DeviceSpec, spec_of
 from dra_driver.model.api.pool import GpuPool, NodeReport, PoolSpec
 from dra_driver.model.common.objects import Object
@@ -22,6 +22,51 @@ from dra_driver.planning.scheduling.eviction.search import Search
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
 _DEFAULTS = PoolSpec()
+
+
+class ClaimOnGpu(NamedTuple):
+    """All that a prepared claim has of one GPU. Its limits are those that it was prepared with, and 0 for none."""
+
+    uid: str
+    qos: str
+    """As it is now."""
+    is_share: bool = False
+    memory_mib: int = 0
+    compute: int = 0
+    memory_limit_mib: int = 0
+    compute_limit: int = 0
+    device_mib: int = 0
+    """Of the GPU or the partition."""
+    is_partition: bool = False
+    is_under_mps: bool = False
+
+    @classmethod
+    def of(cls, gpu: DeviceStatus, tenants: Sequence[Tenancy]) -> "ClaimOnGpu":
+        first = tenants[0]
+        limits = [each.resized_from or each for each in tenants]
+        partition = next((each for each in gpu.mig_profiles if each.name == first.profile), None)
+        return cls(
+            first.claim_uid,
+            sys.intern(first.qos),
+            # One limit could not be divided between several partitions.
+            first.mode == "Share" and (not first.profile or len(tenants) == 1),
+            sum(each.memory_mib for each in tenants),
+            round(sum(each.compute_percent for each in tenants)),
+            sum(each.memory_limit_mib or 0 for each in limits),
+            round(sum(each.compute_limit_percent or 0 for each in limits)),
+            partition.memory_mib if partition else gpu.usable_mib or 0,
+            bool(first.profile),
+            first.strategy == "MPS",
+        )
+
+    @property
+    def most_compute(self) -> int:
+        return max(self.compute, self.compute_limit)
+
+
+class Idle(NamedTuple):
+    since: datetime
+    seconds: int
 
 
 class GpuDevice(NamedTuple):
@@ -44,10 +89,16 @@ class GpuDevice(NamedTuple):
     tenant_count: int = 0
     is_withdrawn: bool = False
     """Its node withholds its offers for a cordon, or has let go of it."""
+    claims: tuple[ClaimOnGpu, ...] = ()
+    """Only of a GPU that has a pool."""
+    tflops: float | None = None
 
     @classmethod
     def of(cls, device: Object, status: DeviceStatus) -> "GpuDevice":
         metadata = device["metadata"]
+        by_claim = defaultdict(list)
+        for tenant in status.tenants if status.pool else ():
+            by_claim[tenant.claim_uid].append(tenant)
         return cls(
             metadata["name"],
             metadata["resourceVersion"],
@@ -64,6 +115,8 @@ class GpuDevice(NamedTuple):
             status.reset,
             status.tenant_count,
             any(each.reason in (CORDONED, DETACHED) for each in status.withheld.values()),
+            tuple(ClaimOnGpu.of(status, each) for each in by_claim.values()),
+            status.capacity.tflops,
         )
 
     def __str__(self) -> str:
@@ -98,6 +151,12 @@ class MaintenanceState:
     """By UID, why a pod's eviction has just failed."""
     loads: Mapping[str, Load] = field(default_factory=dict)
     """By UUID. Empty where no reservation could be kept."""
+    idle: Mapping[str, Mapping[str, Idle]] = field(default_factory=dict)
+    """By UUID and claim UID."""
+    idle_age: float = 0
+    """The seconds since that was read."""
+    warned_at: Mapping[str, datetime] = field(default_factory=dict)
+    """By the name of each Event that this leader has written."""
 
     @cached_property
     def holders(self) -> GpuHolders:

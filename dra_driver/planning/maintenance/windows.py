@@ -28,18 +28,22 @@ def problem_of(window: MaintenanceWindow) -> Problem | None:
     """Its path is that of the window's field."""
     if not _SHORTEST_SECONDS <= window.duration <= _LONGEST_SECONDS:
         return Problem("duration", "must be from 1m to 31d")
+    return schedule_problem("schedule", window.schedule, window.time_zone)
+
+
+def schedule_problem(path: str, schedule: str, time_zone: str) -> Problem | None:
     try:
-        ZoneInfo(window.time_zone)
+        ZoneInfo(time_zone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        return Problem("timeZone", f"there is no time zone {quote(window.time_zone)}; write it like Europe/Berlin")
+        return Problem("timeZone", f"there is no time zone {quote(time_zone)}; write it like Europe/Berlin")
     cause = "it needs five fields: minute, hour, day of month, month and day of week"
-    if len(window.schedule.split()) == _FIELDS:
+    if len(schedule.split()) == _FIELDS:
         try:
-            CronSim(window.schedule, datetime(2000, 1, 1, tzinfo=UTC))
+            CronSim(schedule, datetime(2000, 1, 1, tzinfo=UTC))
             return None
         except CronSimError as error:
             cause = str(error).lower()
-    return Problem("schedule", f"{quote(window.schedule)} is not a cron schedule: {cause}")
+    return Problem(path, f"{quote(schedule)} is not a cron schedule: {cause}")
 
 
 def windows_at(windows: Iterable[MaintenanceWindow] | None, now: datetime) -> Windows:

@@ -35,9 +35,14 @@ class DeviceTenant(NamedTuple):
         return self.instance.id if self.instance else None
 
     @property
+    def stands_for_its_share(self) -> bool:
+        """Of a claim's several slots, the first does."""
+        return self.share == cdi_name(self.tenancy.claim_uid, self.use.label)
+
+    @property
     def limit_mib(self) -> int:
-        """0 if its memory is not limited."""
-        return (self.use.bounds.memory_mib or 0) if self.use.bounds else 0
+        """The highest that it has had, since a lower one takes nothing away. 0 if its memory is not limited."""
+        return (self.use.highest_limit_mib or self.use.bounds.memory_mib or 0) if self.use.bounds else 0
 
 
 class ProcessMemory(NamedTuple):
@@ -54,9 +59,8 @@ class GpuTenants:
 
     @cached_property
     def limited(self) -> dict[str, DeviceTenant]:
-        """The shares that have a memory limit, by name. Of several slots, the first stands for all."""
-        limited = (each for each in self.tenants if each.limit_mib)
-        return {it.share: it for it in limited if it.share == cdi_name(it.tenancy.claim_uid, it.use.label)}
+        """The shares that have a memory limit, by name."""
+        return {each.share: each for each in self.tenants if each.limit_mib and each.stands_for_its_share}
 
     @property
     def limited_devices(self) -> set[str]:

@@ -34,6 +34,11 @@ NODE_METRICS = {
     "gpu_dra_claim_memory_overrun_bytes": "Memory that NVML has shown beyond the share's limit for some time.",
     "gpu_dra_claim_compute_booked_ratio": "Part of the GPU that the claim booked.",
     "gpu_dra_claim_compute_used_ratio": "Part of the GPU that it uses. Absent under MIG, and for shares under MPS.",
+    "gpu_dra_claim_idle_since_timestamp_seconds": "When the claim last used the device. Absent if that is unknown.",
+    "gpu_dra_claim_suspended_bytes": "GPU memory that the share has given up, and has in host memory.",
+    "gpu_dra_claim_suspensions_total": "How often a process of the share has been suspended.",
+    "gpu_dra_claim_resume_seconds": "How long the share's last resume took, without the wait for room.",
+    "gpu_dra_claim_memory_wait_seconds": "For how long the share has now been waiting for GPU memory.",
     "gpu_dra_claim_gpus": "Part of the GPU that the claim keeps from others: its GPU-hours an hour.",
     "gpu_dra_claim_hourly_cost_dollars": "What the claim costs on the device. Absent without a price.",
     "gpu_dra_pod_info": "Always 1. The pod has the claim's device.",
@@ -172,6 +177,13 @@ def _of_tenant(readings: GpuReadings, tenant: Tenancy, place: dict[str, str]) ->
     yield "gpu_dra_claim_memory_excess_bytes", labels, _bytes(used.excess_mib)
     if used.overrun or used.excess_mib is not None:
         yield "gpu_dra_claim_memory_overrun_bytes", labels, _bytes(used.overrun.memory_mib if used.overrun else 0)
+    since = used.idle_since.timestamp() if used.idle_since else None
+    yield "gpu_dra_claim_idle_since_timestamp_seconds", labels, since
+    if suspension := used.suspension:
+        yield "gpu_dra_claim_suspended_bytes", labels, _bytes(suspension.freed_mib)
+        yield "gpu_dra_claim_suspensions_total", labels, suspension.count
+        yield "gpu_dra_claim_resume_seconds", labels, suspension.resume_seconds
+        yield "gpu_dra_claim_memory_wait_seconds", labels, suspension.waiting_seconds
     for pod in tenant.pods:
         yield "gpu_dra_pod_info", labels | {"pod": pod}, 1
         yield from _used("gpu_dra_pod", labels | {"pod": pod}, used.of_pod(pod))

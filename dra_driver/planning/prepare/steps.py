@@ -3,13 +3,15 @@
 Prepare, unprepare, a restart and the undoing of a failure are all this one plan.
 """
 
-from collections.abc import Container, Iterator, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dra_driver.model.hardware.gpu import ComputeMode, Gpu, GpuInstance, Slot, TimeSlice
-from dra_driver.model.state.record import Daemon, GpuRecord, OriginalSettings
+from dra_driver.model.state.record import Daemon, GpuRecord, OriginalSettings, PreparedDevice
+from dra_driver.model.state.tenant import Tenant
 from dra_driver.planning.gpu.view import GpuView
+from dra_driver.planning.prepare.cdi import cdi_name
 
 _SHORTEST_FIRST = (TimeSlice.SHORT, TimeSlice.DEFAULT, TimeSlice.MEDIUM, TimeSlice.LONG)
 
@@ -55,7 +57,17 @@ class StartDaemon:
     daemon: Daemon
 
 
-Action = StopDaemon | DestroyInstance | SetMigMode | SetComputeMode | SetTimeSlice | CreateInstance | StartDaemon
+@dataclass(frozen=True)
+class SetLimits:
+    """Resizes a running share, or has its processes suspend or resume themselves."""
+
+    tenant: Tenant
+    neighbours: tuple[str, ...] = field(repr=False)
+
+
+Action = (
+    StopDaemon | DestroyInstance | SetMigMode | SetComputeMode | SetTimeSlice | CreateInstance | StartDaemon | SetLimits
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,33 @@ def plan_steps(views: Sequence[GpuView], daemons: Set[str], *, preparing: str | 
     # A daemon may span GPUs, so it stops before any of them changes and starts after all have.
     stops = {step.action.id: step for step in steps if isinstance(step.action, StopDaemon)}
     return [*stops.values(), *(step for step in steps if not isinstance(step.action, StopDaemon)), *starts]
+
+
+def limited_shares(record: GpuRecord) -> dict[str, tuple[str, PreparedDevice]]:
+    """By the limiter's name for each, its claim's UID and the use that stands for all of the claim's on its device."""
+    limited = ((uid, use) for uid, use in record.uses(released=False) if use.bounds)
+    first = ((uid, use) for uid, use in limited if use.label == record.claims[uid].account_of(use))
+    return {cdi_name(uid, use.label): (uid, use) for uid, use in first}
+
+
+def share_names(record: GpuRecord) -> Iterator[str]:
+    """Of all that may have the limiter's files."""
+    yield from (cdi_name(uid, use.label) for uid, use in record.uses())
+
+
+def tenant_of(record: GpuRecord, uid: str, use: PreparedDevice, device: str) -> Tenant | None:
+    """What the limiter's files must say. `device` is the UUID of the GPU or the MIG device."""
+    name = cdi_name(uid, record.claims[uid].account_of(use))
+    return Tenant(name, device, use.bounds, record.margin_mib, use.request) if use.bounds else None
+
+
+def plan_limits(view: GpuView, present: Mapping[str, Tenant | None]) -> Iterator[Step]:
+    """`present` is what the files say, by name. A share that has none gets them with its CDI spec."""
+    for name, (uid, use) in limited_shares(view.record).items():
+        found = present.get(name)
+        wanted = found and tenant_of(view.record, uid, use, found.device)
+        if wanted and wanted != found:
+            yield Step(view.gpu, SetLimits(wanted, tuple(share_names(view.record))), frozenset([uid]))
 
 
 def _waiting(users: Set[str], preparing: str | None) -> frozenset[str]:

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from dra_driver.model.api.device import Amounts, DeviceStatus, MigProfile, Tenancy
+from dra_driver.model.api.device import Amounts, ClaimLimits, DeviceStatus, MigProfile, Tenancy
 from dra_driver.model.api.shares import ShareSlot
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu, names_a_partition
 from dra_driver.model.kube.claim import ResourceClaim, Result
 from dra_driver.model.state.health import HealthCondition
-from dra_driver.model.state.record import PreparedClaim, PreparedDevice
+from dra_driver.model.state.record import PreparedClaim, PreparedDevice, ShareBounds
 from dra_driver.planning.gpu.allocations import GpuAllocations
 from dra_driver.planning.gpu.view import GpuView
 
@@ -76,14 +76,17 @@ def _recorded(
         return share
     # The limits hold for all of the claim's slots on the GPU together.
     part = len(uses) / sum(each.ref == use.ref for each in prepared.uses)
-    memory = use.bounds.memory_mib
-    compute_limit = use.bounds.compute_limit
-    limits = {
-        "qos": use.bounds.qos,
-        "memory_limit_mib": memory and round(memory * part),
-        "compute_limit_percent": compute_limit and round(compute_limit * part * whole.compute_percent / 100, 3),
-    }
-    return share.model_copy(update=limits)
+
+    def limits_of(bounds: ShareBounds) -> dict[str, Any]:
+        compute = bounds.compute_limit
+        return {
+            "qos": bounds.qos,
+            "memory_limit_mib": bounds.memory_mib and max(1, round(bounds.memory_mib * part)),
+            "compute_limit_percent": compute and round(compute * part * whole.compute_percent / 100, 3),
+        }
+
+    initial = use.initial_bounds and ClaimLimits(**limits_of(use.initial_bounds))
+    return share.model_copy(update=limits_of(use.bounds) | {"resized_from": initial})
 
 
 def _extent(device: str, memory_mib: int, profiles: Sequence[MigProfile]) -> dict[str, Any]:

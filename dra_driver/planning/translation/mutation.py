@@ -1,7 +1,7 @@
 """What the webhook does to a pod. The pod carries its templates, so that the controller can make them at any time."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -19,6 +19,7 @@ from dra_driver.model.kube.pod import DEFAULT_SCHEDULER
 from dra_driver.planning.translation import kueue
 from dra_driver.planning.translation.claims import digest
 from dra_driver.planning.translation.dialects import dialects_of, goes_with, switched_off
+from dra_driver.planning.translation.dialects.asked_limits import asked_limits
 from dra_driver.planning.translation.limit_ranges import Bound, added_in_admission, check_bounds, defaults_among
 from dra_driver.planning.translation.pods import Translation, TranslationContext, translate, with_resources, without
 from dra_driver.planning.translation.reader import PodReader, annotation_path
@@ -40,6 +41,8 @@ class _TranslationRecord(Lenient):
     warnings: tuple[str, ...] = ()
     zeros: tuple[str, ...] = ()
     """The resources that were set to 0, for a LimitRange."""
+    limits: dict[str, str] = Field(default_factory=dict)
+    """Those that its annotations and its profile named then. Only a change of one resizes it."""
 
 
 def _template_name(spec: Object) -> str:
@@ -80,6 +83,14 @@ def main_container_of(pod: Object) -> str | None:
     """As of its translation. Raises InvalidError."""
     record = _record_of(pod)
     return record.main if record else None
+
+
+def first_limits_of(annotations: Mapping[str, str]) -> dict[str, str]:
+    """As `AskedLimits.spelt` had them when the pod was translated."""
+    with suppress(InvalidError):
+        if record := _record_of({"metadata": {"annotations": annotations}}):
+            return record.limits
+    return {}
 
 
 def warnings_of(pod: Object) -> tuple[str, ...]:
@@ -154,10 +165,11 @@ def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[
         kueue.check_seen(translation.reader)
     check_bounds(bounds, translation.reader, list(translation.claims.values()), context.settings)
     zeros = sorted({bound.resource for bound in bounds})
+    limits = asked_limits(context.reader(first)).spelt
     metadata = translation.pod.get("metadata") or {}
     metadata = metadata | {
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},
-        "annotations": (metadata.get("annotations") or {}) | {RECORD: _recorded(translation, zeros)},
+        "annotations": (metadata.get("annotations") or {}) | {RECORD: _recorded(translation, zeros, limits)},
     }
     spec = {"schedulerName": DEFAULT_SCHEDULER} | translation.pod["spec"]
     # The API server refuses a container with no limit under a LimitRange's max, and would add the default again.
@@ -175,7 +187,7 @@ def _left_alone(reader: PodReader, context: TranslationContext) -> list[Problem]
     return [Problem("", f"the pod gets no claim, since the chart's {name} is off", warning=True) for name in off]
 
 
-def _recorded(translation: Translation, zeros: Sequence[str]) -> str:
+def _recorded(translation: Translation, zeros: Sequence[str], limits: Mapping[str, str]) -> str:
     reader = translation.reader
     resources = {
         container.name: {name: container.written[name] for name in names}
@@ -189,6 +201,7 @@ def _recorded(translation: Translation, zeros: Sequence[str]) -> str:
         "templates": translation.templates,
         "warnings": list(map(str, translation.warnings)),
         "zeros": zeros,
+        "limits": limits,
     }
     return json.dumps({key: value for key, value in record.items() if value}, sort_keys=True, separators=(",", ":"))
 

@@ -31,6 +31,7 @@ from dra_driver.model.kube.cluster import CONSUMABLE_CAPACITY, OPTIONAL_GATES, P
 from dra_driver.planning.maintenance.windows import problem_of
 from dra_driver.planning.prepare.bounds import below_request
 from dra_driver.planning.prepare.precedence import kind_mismatch
+from dra_driver.planning.resizing.cron_rules import problems_of
 from dra_driver.planning.webhooks.capacity_requests import check_capacity
 
 _OWN_KINDS = ("GPUPool", "GPUQuota", "WorkloadProfile")
@@ -62,8 +63,8 @@ def _check_object(manifest: object, driver: str, gates: Set[str]) -> Iterable[Pr
         header = decode(_Object, manifest)
         is_ours = header.api_version.startswith(f"{names.API_GROUP}/") and header.kind not in ALL_KINDS
         if is_ours and header.kind == "WorkloadProfile":
-            decode(WorkloadProfile, manifest)
-            return quoted_numbers(WorkloadProfile, manifest)
+            problems = (each.under("spec") for each in problems_of(decode(WorkloadProfile, manifest).spec))
+            return chain(problems, quoted_numbers(WorkloadProfile, manifest))
         if is_ours and header.kind not in _OWN_KINDS:
             return [Problem("kind", f"unknown value {quote(header.kind)}; {suggest(header.kind, _OWN_KINDS)}")]
         if header.kind == "GPUQuota":
@@ -122,6 +123,7 @@ def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
     for index, problem in enumerate(map(problem_of, spec.maintenance_windows or ())):
         if problem:
             yield Problem(f"spec.maintenanceWindows[{index}].{problem.path}", problem.message)
+    yield from _check_idle_rules(spec)
     for mode, is_set in (("Share", spec.share.model_fields_set), ("MIG", spec.mig.model_fields_set)):
         if is_set and spec.modes and mode not in spec.modes:
             yield Problem(f"spec.{mode.lower()}", f"has no effect, since modes does not list {mode}", warning=True)
@@ -131,6 +133,23 @@ def _check_pool(pool: GpuPool, gates: Set[str]) -> Iterator[Problem]:
         yield Problem(
             "spec.mig.layout", f"is needed to make partitions where {PARTITIONABLE_DEVICES} is off", warning=True
         )
+
+
+def _check_idle_rules(spec: PoolSpec) -> Iterator[Problem]:
+    causes = {
+        "modes does not list Share, and only shares are suspended": not spec.allows("Share"),
+        "share.strategy is MPS, whose clients cannot be suspended": spec.share.strategy == "MPS",
+        "share.enforce is empty, and it is the limiter that suspends a share": spec.share.enforce == (),
+    }
+    cause = next((text for text, holds in causes.items() if holds), None)
+    for index, rule in enumerate(spec.idle or ()):
+        if rule.suspend_after and cause:
+            yield Problem(f"spec.idle[{index}].suspendAfter", f"has no effect, since {cause}", warning=True)
+        elif rule.suspend_after and rule.evict_after and rule.evict_after <= rule.suspend_after:
+            message = "is no longer than suspendAfter, so an idle pod is evicted before it is suspended"
+            yield Problem(f"spec.idle[{index}].evictAfter", message, warning=True)
+    if spec.turn_length and not spec.suspends:
+        yield Problem("spec.turnLength", "has no effect, since no rule in idle has suspendAfter", warning=True)
 
 
 def _check_spec(manifest: object, kind: str, driver: str, gates: Set[str]) -> list[Problem]:

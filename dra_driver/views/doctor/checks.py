@@ -26,7 +26,7 @@ from dra_driver.planning.gpu.layout import layout_for
 from dra_driver.planning.gpu.shutdown_request import requested_shutdown
 from dra_driver.planning.scheduling.nodes import is_ready
 from dra_driver.planning.scheduling.taints import tainted_gpus
-from dra_driver.views.doctor import controller, neighbours, quotas, taints, versions
+from dra_driver.views.doctor import controller, idle, neighbours, quotas, taints, versions
 from dra_driver.views.doctor.findings import ClusterState, Finding, with_remedy
 from dra_driver.views.fleet import as_tainted
 from dra_driver.views.text import capitalised
@@ -36,7 +36,18 @@ _GPU_LABELS = re.compile(
     r"|cloud\.google\.com/gke-accelerator=.*|(kubernetes\.azure\.com/accelerator|.*/instance-gpu-manufacturer)=nvidia"
 )
 _OF_THE_CLUSTER = ("Kubernetes", "kubelet", "Gates", "Install", "Controller")
-_OF_THE_GPUS = ("Plugins", "Conflicts", "Driver root", "Runtime", "GPUs", "Limiter", "Taints", "Pools", "Quotas")
+_OF_THE_GPUS = (
+    "Plugins",
+    "Conflicts",
+    "Driver root",
+    "Runtime",
+    "GPUs",
+    "Limiter",
+    "Idle",
+    "Taints",
+    "Pools",
+    "Quotas",
+)
 _OF_NEIGHBOURS = ("Handover", "Operator", "Fabric", "Topology", "DCGM", "Kueue", "Autoscaling")
 _TOPICS = (*_OF_THE_CLUSTER, *_OF_THE_GPUS, *_OF_NEIGHBOURS)
 _READ_EVENTS = "Read the Node's Events."
@@ -143,6 +154,7 @@ def _of_node(
     elif serves:
         yield from _of_serving(state, gpus)
         yield from _of_limiter(gpus)
+        yield from idle.of_serving_node(state, gpus)
         yield from neighbours.of_serving_node(state, node, gpus)
     elif why := next(filter(None, map(_why_stopped, pods)), None):
         yield Finding("fail", "Plugins", f"the plugin's pod is {why}", "Read its events and its log.")

@@ -8,6 +8,7 @@ from typing import Literal
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.api.usage import Usage
 from dra_driver.model.common.errors import some
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.cluster import Version
@@ -51,6 +52,7 @@ class ClusterState:
     """Events."""
     answering: Set[str] | None = None
     """The GPUs whose usage is known, by UUID."""
+    usage: Usage | None = None
     why_no_usage: str = ""
     autoscalers: Autoscalers = field(default_factory=Autoscalers)
     waiting_pods: Sequence[Pod] = ()

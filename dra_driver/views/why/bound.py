@@ -11,6 +11,7 @@ from dra_driver.model.kube.pod import container_statuses
 from dra_driver.views import known_bugs
 from dra_driver.views.why.answer import Answer, of_bug
 from dra_driver.views.why.pod_state import PodState
+from dra_driver.views.why.suspension import diagnose_running
 
 _PREPARE_FAILED = "FailedPrepareDynamicResources"
 _AFTER_PREPARE = ("Pulling", "Pulled", "FailedMount", "FailedCreatePodSandBox")
@@ -28,7 +29,7 @@ def diagnose_bound(state: PodState) -> Answer:
         return Answer("Unhealthy", f"its GPU on {node} is unhealthy", (*held, *faults, _NOT_BILLED), remedy)
     held += tuple(f"{gpu.name}: {gpu.message}" for gpu in _own_gpus(state) if gpu.state == CORDONED)
     if state.pod.phase != "Pending":
-        return Answer("NotWaiting", f"it does not wait: it is {state.pod.phase} on {node}", held)
+        return diagnose_running(state, held)
     waiting = [it.get("state", {}).get("waiting", {}) for it in container_statuses(state.manifest.get("status", {}))]
     reasons = {each.get("reason", "running") for each in waiting}
     past_prepare = sorted(reasons - {"ContainerCreating", "PodInitializing"})

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from dra_driver.model.api.device import DeviceStatus
 from dra_driver.model.api.translation import TranslationSettings
+from dra_driver.model.api.usage import Usage
 from dra_driver.model.common.names import EXTENDED_RESOURCE, MEMORY_QUOTA
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import stored_amount
@@ -37,6 +38,8 @@ class PodState:
     knows_rules: bool = True
     """False if the user may not list DeviceTaintRules."""
     devices: Sequence[DeviceStatus] = ()
+    usage: Usage | None = None
+    """Only for a pod that runs on a GPU whose pool suspends."""
     quotas: Sequence[Object] = ()
     autoscalers: Autoscalers = field(default_factory=Autoscalers)
     now: datetime | None = None

@@ -5,6 +5,7 @@
  * Prefetches and advice are only hints, and would move it, so they stop short of it.
  */
 #include "amounts.h"
+#include "loader/stubs.h"
 #include "memory/allocations.h"
 #include "memory/budget.h"
 #include "memory/sizes.h"
@@ -16,7 +17,7 @@ static bool reserve_what_fits(uint64_t bytes, struct allocation **allocation) {
     if (!gpu || !gpu->accounts)
         return false;
     lock_state();
-    uint64_t room = minus(gpu->memory_limit, plus(budget_used(gpu), gpu->memory_limit / LEFT_FREE));
+    uint64_t room = minus(memory_limit(gpu), plus(budget_used(gpu), memory_limit(gpu) / LEFT_FREE));
     unlock_state();
     uint64_t part = least(room, bytes) / (2 * MIB) * (2 * MIB);
     return reserve_in_context(part, allocation) || reserve_in_context(0, allocation);
@@ -37,6 +38,7 @@ static bool keep_on_host(struct allocation *allocation, struct host_range range)
 
 CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags) {
     struct allocation *allocation;
+    note_obstacle(SHARE_MANAGED_MEMORY);
     if (!reserve_in_context(allocation_size(bytes), &allocation) && !reserve_what_fits(bytes, &allocation))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult status = REAL(cuMemAllocManaged)(pointer, bytes, flags);

@@ -2,14 +2,19 @@
 #include "amounts.h"
 #include "memory/budget.h"
 #include "memory/pools.h"
+#include "state/room.h"
 
-static bool is_limited(const struct gpu *gpu) { return gpu && gpu->memory_limit != UINT64_MAX; }
+static bool is_limited(const struct gpu *gpu) { return gpu && memory_limit(gpu) != UINT64_MAX; }
 
-/* From the device's figures to the share's. On an oversold GPU, less may be free than the share has left. */
+/* From the device's figures to the share's. On an oversold GPU, less may be free than the share has left, unless
+ * neighbours are suspended to make room.
+ */
 static nvmlMemory_t as_share(struct gpu *gpu, uint64_t total, uint64_t free) {
     lock_state();
-    pools_settle();
-    total = least(total, gpu->memory_limit);
+    if (!state.is_suspended)
+        pools_settle();
+    free = room_margin(gpu) ? UINT64_MAX : free;
+    total = least(total, memory_limit(gpu));
     uint64_t used = least(budget_used(gpu), total);
     unlock_state();
     return (nvmlMemory_t){.total = total, .free = least(free, total - used), .used = used};
@@ -19,7 +24,7 @@ CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice device) {
     CUresult status = REAL(cuDeviceTotalMem_v2)(total, device);
     const struct gpu *gpu = status == CUDA_SUCCESS ? gpu_of_device(device) : NULL;
     if (gpu)
-        *total = least(*total, gpu->memory_limit);
+        *total = least(*total, memory_limit(gpu));
     return status;
 }
 

@@ -9,15 +9,19 @@
 #define RECENT (30 * SECOND)
 enum { KNOWN_KERNELS = 509 };
 
-static enum exchange exchange_by_name(CUfunction kernel) {
+enum exchange exchange_named(const char *name) {
+    if (!name || !(strstr(name, "ncclDevKernel") || strstr(name, "ncclKernel") || strstr(name, "ncclSym")))
+        return NO_EXCHANGE;
+    return strstr(name, "SendRecv") ? POINT_TO_POINT : COLLECTIVE;
+}
+
+static enum exchange ask_for_exchange(CUfunction kernel) {
     const char *name = NULL;
     /* A launch takes either kind of handle. */
     if (REAL(cuFuncGetName)(&name, kernel) != CUDA_SUCCESS &&
         REAL(cuKernelGetName)(&name, (CUkernel)kernel) != CUDA_SUCCESS)
         return NO_EXCHANGE;
-    if (!name || !(strstr(name, "ncclDevKernel") || strstr(name, "ncclKernel") || strstr(name, "ncclSym")))
-        return NO_EXCHANGE;
-    return strstr(name, "SendRecv") ? POINT_TO_POINT : COLLECTIVE;
+    return exchange_named(name);
 }
 
 enum exchange exchange_in(CUfunction kernel) {
@@ -28,7 +32,7 @@ enum exchange exchange_in(CUfunction kernel) {
     uintptr_t key = (uintptr_t)kernel << 2;
     uintptr_t entry = PEEK(*place);
     if ((entry & ~(uintptr_t)3) != key) {
-        entry = key | exchange_by_name(kernel);
+        entry = key | ask_for_exchange(kernel);
         POKE(*place, entry);
     }
     return entry & 3;

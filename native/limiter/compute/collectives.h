@@ -1,10 +1,11 @@
-/* Kernels that spin until other ranks arrive, as NCCL's do. Callers hold the GPU's pacer, but for the first. */
+/* Kernels that spin until other ranks arrive, as NCCL's do. Callers hold the GPU's pacer, but for the first two. */
 #pragma once
 
 #include "compute/streams.h"
 
 enum exchange { NO_EXCHANGE, COLLECTIVE, POINT_TO_POINT };
 
+enum exchange exchange_named(const char *name);
 /* By its name, which drivers before CUDA 12.3 do not tell. */
 enum exchange exchange_in(CUfunction kernel);
 /* Around the launch of one. If the first is true, it can be watched, and the second must follow. */

@@ -11,9 +11,9 @@ static struct share_allowance allowance_at(const struct account *account, uint64
     struct share_allowance given = {LOAD(file->permille), LOAD(file->speed_permille), LOAD(file->until)};
     if (given.permille && given.speed_permille && time < given.until && given.until - time < LONGEST_ALLOWANCE)
         return (struct share_allowance){least(given.permille, 1000), least(given.speed_permille, 1000), given.until};
-    const struct share_limits *limits = &account->limits;
-    uint32_t percent = limits->compute_request ? limits->compute_request : limits->compute_limit;
-    return (struct share_allowance){limits->compute_limit ? 10 * percent : 1000, 1000, 0};
+    uint32_t limit = LOAD(account->renewed->compute_limit);
+    uint32_t percent = LOAD(account->renewed->compute_request) ?: limit;
+    return (struct share_allowance){limit ? 10 * least(percent, 100) : 1000, 1000, 0};
 }
 
 unsigned account_permille(const struct account *account, uint64_t time) { return allowance_at(account, time).permille; }

@@ -1,26 +1,19 @@
 #include "compute/sampler.h"
 
-#include <linux/futex.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "amounts.h"
 #include "compute/collectives.h"
 #include "compute/gpu_time.h"
 #include "compute/steps.h"
 #include "compute/time_slices.h"
+#include "state/threads.h"
 
 /* If it slept whenever the GPU did, each launch would wake it, and short work would end before its first look. */
 #define LINGER (200 * MILLISECOND)
 /* A process that was stopped for longer does not pay for all of that time. */
 #define LONGEST_SAMPLE (200 * MILLISECOND)
-
-static __typeof__(&pthread_create) create_thread;
 
 /* Of the shares that only yield, all those that book compute have a part in the process's time. */
 static unsigned weight_of(const struct account *account) {
@@ -75,7 +68,7 @@ static void sample(struct gpu *gpu) {
         const struct account *account = least_indebted(gpu, time);
         bool is_free = busy && !paused && collective_waits_for_free(pacer, account_paid_until(account, time), time);
         pacer->idle_at = busy ? pacer->idle_at : time;
-        busy_at = busy || paused || launched ? time : busy_at;
+        busy_at = busy || (paused && !PEEK(state.is_suspended)) || launched ? time : busy_at;
         idle = time - busy_at > LINGER;
         bool unlimited = account_permille(account, time) == 1000;
         if (unlimited)
@@ -111,25 +104,13 @@ static void stop_sampling(void) {
 }
 
 void sampler_prepare(void) {
-    if (PEEK(create_thread))
+    static bool is_prepared;
+    if (PEEK(is_prepared))
         return;
-    /* Before glibc 2.34 it is in libpthread, which libcuda has loaded. */
-    POKE(create_thread, beside_cuda("pthread_create"));
+    threads_prepare();
     /* Handlers run last first, so this one comes before CUDA takes itself apart. */
     atexit(stop_sampling);
-}
-
-/* The program's signals are not for this thread. */
-static void start(struct gpu *gpu) {
-    sigset_t all, before;
-    pthread_t thread;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    __typeof__(create_thread) create = PEEK(create_thread);
-    int error = create ? create(&thread, NULL, run, gpu) : -1;
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    if (error)
-        fprintf(stderr, "gpu-dra-driver: cannot start a thread: %s; GPU time is not limited\n", strerror(error));
+    POKE(is_prepared, true);
 }
 
 void sampler_wake(struct gpu *gpu) {
@@ -139,9 +120,9 @@ void sampler_wake(struct gpu *gpu) {
     POKE(pacer->awake, 1);
     if (!pacer->has_sampler) {
         steps_reset(&pacer->steps, now());
-        start(gpu);
+        start_thread(run, gpu, "GPU time is not limited");
     } else if (slept) {
-        syscall(SYS_futex, &pacer->awake, FUTEX_WAKE_PRIVATE, 1);
+        wake_all(&pacer->awake);
     }
     pacer->has_sampler = true;
 }

@@ -33,3 +33,9 @@ static inline bool same_text(const char *one, const char *other) {
         one++, other++;
     return *one == *other;
 }
+
+static inline bool begins_with(const char *text, const char *start) {
+    while (*start && *text == *start)
+        text++, start++;
+    return !*start;
+}

@@ -1,7 +1,8 @@
-/* The loader goes by names alone, which fails in two ways:
+/* The loader goes by names alone, which fails in three ways:
  *
  * - A library such as cuew keeps CUDA's functions in variables of the same names, and would write into the wrappers.
  * - With RTLD_DEEPBIND, or with libcuda in LD_PRELOAD, it finds CUDA's functions or dlsym before the limiter's.
+ * - It binds the functions that the limiter does not export to libcuda itself, and not to stubs.
  *
  * This runs before sanitizers and allocators have started, and so calls nothing that they may replace.
  */
@@ -13,6 +14,7 @@
 
 #include "loader/loader.h"
 #include "loader/real.h"
+#include "loader/stubs.h"
 #include "loader/wrappers.h"
 
 /* A word that the loader has filled with a symbol's address and an addend. */
@@ -116,6 +118,17 @@ static void point_at_wrapper(const struct object *object, const struct reference
         write_word(object, reference->word, wrapper + reference->addend);
 }
 
+/* The function of libcuda that a call by this reference would reach past the limiter, or NULL. */
+static void *unseen_target(const struct object *object, const struct reference *reference, bool is_call) {
+    const char *name = reference->name;
+    if (!is_cudas_name(name) || reference->symbol->st_shndx != SHN_UNDEF)
+        return NULL;
+    void *target = target_of(reference);
+    if (!is_call || !segment_at(object, target, PT_LOAD))
+        return is_code_of_libcuda(target) ? target : NULL;
+    return wrapper_named(name) >= 0 || visit_objects(has_own_function, (void *)name) ? NULL : exported_by_libcuda(name);
+}
+
 static void *wrapper_for(const char *name) {
     int function = wrapper_named(name);
     return function >= 0 ? wrappers[function] : same_text(name, "dlsym") ? dlsym : NULL;
@@ -126,6 +139,9 @@ static void correct(const struct object *object, const struct relocations *reloc
     for (size_t index = 0; index < relocations->count; index++) {
         struct reference reference = reference_of(object, &relocations->items[index]);
         void *wrapper = wrapper_for(reference.name);
+        void *unseen = wrapper ? NULL : unseen_target(object, &reference, are_calls);
+        if (unseen)
+            write_word(object, reference.word, (char *)stub_for(reference.name, unseen) + reference.addend);
         if (!wrapper)
             continue;
         if (reference.symbol->st_shndx != SHN_UNDEF && reference.symbol->st_value == relocations->items[index].r_offset)
@@ -153,4 +169,17 @@ EXPORTED void __gmon_start__(void) { visit_object_at(__builtin_return_address(0)
 /* A library that was linked without the start files, or whose program is being profiled, has not called the hook. */
 void correct_references_of_caller(const void *caller, const char *name) {
     visit_object_at(caller, correct_object, (void *)name);
+}
+
+static bool has_unseen_target(const struct object *object, const struct relocations *relocations) {
+    for (size_t index = 0; index < relocations->count; index++) {
+        struct reference reference = reference_of(object, &relocations->items[index]);
+        if (unseen_target(object, &reference, relocations == &object->calls))
+            return true;
+    }
+    return false;
+}
+
+bool calls_libcuda_unseen(const struct object *object) {
+    return has_unseen_target(object, &object->data) || has_unseen_target(object, &object->calls);
 }

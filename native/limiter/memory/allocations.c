@@ -10,7 +10,7 @@ void explain_refused_context(struct gpu *gpu) {
     if (!__atomic_exchange_n(&gpu->has_explained, true, __ATOMIC_RELAXED))
         fprintf(stderr,
                 "gpu-dra-driver: a CUDA context counts as %lu MiB, for which this share of %lu MiB has no room\n",
-                gpu->context_memory >> 20, gpu->memory_limit >> 20);
+                gpu->context_memory >> 20, memory_limit(gpu) >> 20);
 }
 
 bool charge_primary_context(struct gpu *gpu) {

@@ -1,6 +1,7 @@
 #include "memory/budget.h"
 
 #include "amounts.h"
+#include "state/room.h"
 
 enum { RACES = 8 };
 
@@ -74,24 +75,28 @@ static uint64_t measure(struct gpu *gpu, uint64_t unrecorded) {
  */
 static bool fits_by_nvml(struct gpu *gpu, uint64_t bytes, uint64_t taken_already) {
     struct measuring *measuring = &gpu->measuring;
-    if (gpu->memory_limit == UINT64_MAX || !bytes)
+    if (memory_limit(gpu) == UINT64_MAX || !bytes)
         return true;
     uint64_t wanted = plus(plus(recorded(gpu), measuring->excess), bytes);
-    if (wanted <= measuring->unasked_up_to && !measurement_is_affordable(measuring, FOR_ALLOCATION))
+    bool is_far_from_full = wanted <= least(measuring->unasked_up_to, memory_limit(gpu));
+    if (is_far_from_full && !measurement_is_affordable(measuring, FOR_ALLOCATION))
         return true;
     reap(gpu);
-    bool has_room = plus(measure(gpu, taken_already), bytes - taken_already) <= gpu->memory_limit;
+    bool has_room = plus(measure(gpu, taken_already), bytes - taken_already) <= memory_limit(gpu);
     measurement_pay(measuring, FOR_ALLOCATION);
     /* Half of what is left, so that a program which fills its share asks only some times, and most often at the end. */
     uint64_t used = plus(plus(recorded(gpu), measuring->excess), has_room ? bytes : 0);
-    measuring->unasked_up_to = gpu->memory_limit - minus(gpu->memory_limit, used) / 2;
+    measuring->unasked_up_to = memory_limit(gpu) - minus(memory_limit(gpu), used) / 2;
     return has_room;
 }
 
 static bool take(struct gpu *gpu, uint64_t bytes, uint64_t taken_already) {
     if (!fits(gpu, bytes))
         reap(gpu);
-    return fits(gpu, bytes) && fits_by_nvml(gpu, bytes, taken_already) && take_from_ledgers(gpu, bytes);
+    bool is_taken = fits(gpu, bytes) && fits_by_nvml(gpu, bytes, taken_already) && take_from_ledgers(gpu, bytes);
+    room_ask(gpu, is_taken ? bytes : 0);
+    asked.is_refused = !is_taken;
+    return is_taken;
 }
 
 bool budget_take(struct gpu *gpu, uint64_t bytes) { return take(gpu, bytes, 0); }
@@ -103,9 +108,9 @@ void budget_force(struct gpu *gpu, uint64_t bytes) {
 }
 
 bool budget_is_overdrawn(struct gpu *gpu) {
-    if (recorded(gpu) > gpu->memory_limit)
+    if (recorded(gpu) > memory_limit(gpu))
         reap(gpu);
-    return recorded(gpu) > gpu->memory_limit;
+    return recorded(gpu) > memory_limit(gpu);
 }
 
 void budget_return(struct gpu *gpu, uint64_t bytes) {
@@ -116,9 +121,13 @@ void budget_return(struct gpu *gpu, uint64_t bytes) {
     }
 }
 
+uint64_t budget_excess(struct gpu *gpu) {
+    reap(gpu);
+    measure(gpu, 0);
+    return gpu->measuring.excess;
+}
+
 uint64_t budget_used(struct gpu *gpu) {
-    if (!gpu->accounts)
-        return gpu->memory_limit;
     reap(gpu);
     if (measurement_is_affordable(&gpu->measuring, FOR_REPORT)) {
         measure(gpu, 0);

@@ -4,6 +4,7 @@
 
 #include "amounts.h"
 #include "memory/budget.h"
+#include "state/room.h"
 
 #define LONGEST_WAIT (2 * SECOND) /* for earlier frees, whose streams may be waiting for this very thread */
 
@@ -118,6 +119,8 @@ static bool set_aside(struct pool *pool, uint64_t bytes) {
     if (!fits) {
         trim(pool->gpu);
         fits = has_room(pool, bytes);
+        room_ask(pool->gpu, 0);
+        asked.is_refused = !fits;
     }
     pool->in_use += fits ? bytes : 0;
     pool->requests += fits;

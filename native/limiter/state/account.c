@@ -18,8 +18,19 @@ static bool is_sound(const struct share_limits *limits) {
            limits->compute_request <= 100 && limits->compute_limit <= 100;
 }
 
-static const struct share_limits *map_limits(const char *path) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+int account_open_file(const struct account *account, const char *name, int flags) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", account->directory, name);
+    int opened = open(path, flags | O_CLOEXEC);
+    if (opened < 0 || opened > STDERR_FILENO)
+        return opened;
+    int fd = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(opened);
+    return fd;
+}
+
+static const struct share_limits *map_limits(const struct account *account) {
+    int fd = account_open_file(account, "limits", O_RDONLY);
     if (fd < 0)
         return NULL;
     bool whole = lseek(fd, 0, SEEK_END) >= SHARE_SHORTEST_LIMITS;
@@ -34,17 +45,15 @@ static const struct share_limits *map_limits(const char *path) {
 }
 
 struct account *account_open(const char *directory) {
-    size_t size = strlen(directory) + sizeof "/limits";
-    struct account *account = calloc(1, sizeof *account + size);
+    struct account *account = calloc(1, sizeof *account + strlen(directory) + 1);
     if (!account)
         return NULL;
-    snprintf(account->ledger_path, size, "%s/limits", directory);
-    const struct share_limits *limits = map_limits(account->ledger_path);
+    strcpy(account->directory, directory);
+    const struct share_limits *limits = map_limits(account);
     if (!limits) {
         free(account);
         return NULL;
     }
-    snprintf(account->ledger_path, size, "%s/ledger", directory);
     account->limits = *limits;
     account->renewed = limits;
     return account;
@@ -79,16 +88,14 @@ static bool take_entry(struct account *account, int fd) {
     account->ledger_inode = file.st_ino;
     account->ledger_device = file.st_dev;
     account_hold(account, 0);
+    /* Its thread begins to report once the first context has been made. */
+    if (account->entry < SHARE_REPORTS)
+        account->ledger->reports[account->entry] = (struct share_report){.state = SHARE_RUNNING, .written_at = now()};
     return true;
 }
 
 bool account_join(struct account *account) {
-    int opened = open(account->ledger_path, O_RDWR | O_CLOEXEC);
-    if (opened < 0)
-        return false;
-    /* A program that has closed its output must not print into the ledger. */
-    int fd = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(opened);
+    int fd = account_open_file(account, "ledger", O_RDWR);
     if (fd >= 0 && take_entry(account, fd))
         return true;
     int error = errno;
@@ -107,7 +114,7 @@ void account_abandon(struct account *account) {
 }
 
 uint64_t account_memory_limit(const struct account *account) {
-    return account->limits.memory ? account->limits.memory : UINT64_MAX;
+    return LOAD(account->renewed->memory) ?: UINT64_MAX;
 }
 
 static unsigned entries(const struct account *account) {
@@ -136,7 +143,7 @@ void account_reap(const struct account *account) {
     for (unsigned entry = 0, count = entries(account); entry < count; entry++) {
         if (entry == account->entry || !LOAD(account->ledger->memory[entry]))
             continue;
-        if (fd < 0 && (fd = open(account->ledger_path, O_RDONLY | O_CLOEXEC)) < 0)
+        if (fd < 0 && (fd = account_open_file(account, "ledger", O_RDONLY)) < 0)
             return;
         if (lock_entry(fd, entry, F_RDLCK))
             STORE(account->ledger->memory[entry], 0);

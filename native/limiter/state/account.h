@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "share.h"
+#include "share_layout.h"
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
@@ -13,23 +13,26 @@
 
 struct account {
     struct account *next;
-    struct share_limits limits;
+    struct share_limits limits;         /* as they were at first */
     const struct share_limits *renewed; /* the file itself, for what the driver renews in place */
     struct share_ledger *ledger; /* NULL until joined */
     int ledger_fd;
     uint64_t ledger_inode, ledger_device;
     unsigned entry;
     uint64_t held, held_before;
-    char ledger_path[];
+    char directory[];
 };
 
 /* NULL, with errno set, if `directory` has no limits that this release can read. */
 struct account *account_open(const char *directory);
+/* One of the share's files, by a descriptor above the standard ones, into which a program might print. */
+int account_open_file(const struct account *account, const char *name, int flags);
 /* Takes an entry in the ledger until the process and its forks have ended or exec'd. Sets errno if it cannot. */
 bool account_join(struct account *account);
 /* In a forked child, which then does not keep its parent's entry alive. */
 void account_abandon(struct account *account);
 
+/* As it is now. */
 uint64_t account_memory_limit(const struct account *account);
 /* By all of the share's processes, dead ones too until they are reaped. */
 uint64_t account_memory_used(const struct account *account);

@@ -2,9 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "amounts.h"
@@ -15,17 +12,13 @@
 #define LONGEST_PAUSE (10 * SECOND)
 #define SAVINGS (4 * SECOND)
 
-/* False if nobody listens. */
-static bool request(const struct account *account) {
-    char path[PATH_MAX];
-    int length = strrchr(account->ledger_path, '/') - account->ledger_path;
-    snprintf(path, sizeof path, "%.*s/measure", length, account->ledger_path);
-    int fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+bool call_driver(const struct account *account) {
+    int fd = account_open_file(account, "measure", O_WRONLY | O_NONBLOCK);
     if (fd < 0)
         return false;
     close(fd);
     /* As a reader too, or a driver that ends just now would kill the program with SIGPIPE. */
-    if ((fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC)) < 0)
+    if ((fd = account_open_file(account, "measure", O_RDWR | O_NONBLOCK)) < 0)
         return false;
     bool is_sent = write(fd, "", 1) == 1 || errno == EAGAIN;
     close(fd);
@@ -34,7 +27,7 @@ static bool request(const struct account *account) {
 
 static bool await_answers(struct measuring *measuring, const struct account *accounts, uint64_t asked_at) {
     for (const struct account *account = accounts; account; account = account->next)
-        if (!request(account))
+        if (!call_driver(account))
             return false;
     for (const struct account *account = accounts; account; account = account->next)
         while (LOAD(account->renewed->measured.began_at) < asked_at) {

@@ -13,6 +13,8 @@ struct measuring {
     uint64_t silent_until; /* after a request that got no answer */
 };
 
+/* Has it measure the share and read its reports. False if it does not listen. */
+bool call_driver(const struct account *account);
 /* Bytes, as of a moment during the call. 0 if the driver is away, or does not answer within a second. */
 uint64_t measurement_ask(struct measuring *measuring, const struct account *accounts);
 /* Answers that a process could do without take a small part of its time. */

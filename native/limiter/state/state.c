@@ -10,6 +10,7 @@
 
 #include "amounts.h"
 #include "loader/loader.h"
+#include "loader/stubs.h"
 
 struct state state;
 
@@ -41,7 +42,6 @@ static bool add_share(const char *directory) {
     }
     account->next = gpu->accounts;
     gpu->accounts = account;
-    gpu->memory_limit = plus(gpu->memory_limit, account_memory_limit(account));
     gpu->context_memory = most(gpu->context_memory, account->limits.context_memory);
     gpu->paced &= account->limits.compute_limit || account->limits.yields_compute;
     return true;
@@ -106,14 +106,14 @@ void *withdraw(struct table *table, uint64_t key) {
 }
 
 static void join(struct gpu *gpu) {
-    gpu->joined = true;
     for (struct account **link = &gpu->accounts; *link;)
         if (account_join(*link)) {
             link = &(*link)->next;
         } else {
-            complain((*link)->ledger_path);
+            complain((*link)->directory);
             *link = (*link)->next;
         }
+    POKE(gpu->joined, true);
 }
 
 struct gpu *gpu_with_uuid(const char *uuid) {
@@ -174,6 +174,8 @@ CUdevice device_of_stream(CUstream stream, CUcontext *context) {
 
 /* Managed memory can move to the GPU from wherever it prefers to be. */
 CUdevice device_at(const CUmemLocation *location, CUmemAllocationType type) {
+    if (type == CU_MEM_ALLOCATION_TYPE_MANAGED)
+        note_obstacle(SHARE_MANAGED_MEMORY);
     if (location && location->type == CU_MEM_LOCATION_TYPE_DEVICE)
         return location->id;
     if (location && location->type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)

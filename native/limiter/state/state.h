@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
+#include "amounts.h"
 #include "loader/real.h"
 #include "state/account.h"
 #include "state/host_ranges.h"
@@ -16,7 +17,7 @@ struct gpu {
     struct gpu *next;
     const char *uuid;
     struct account *accounts; /* none, so that nothing fits, if they are unusable */
-    uint64_t memory_limit, context_memory;
+    uint64_t context_memory;
     bool joined, paced, has_primary_context, has_explained;
     int primary_references;
     struct measuring measuring;
@@ -48,7 +49,8 @@ struct state {
     struct pool *pools;
     bool pools_have_slack, has_graphs;
     struct paced_stream *cached_streams[CACHED_STREAMS];
-    int pauses; /* while there are any, streams and events are left alone */
+    int pauses;        /* while there are any, streams and events are left alone */
+    bool is_suspended; /* or about to be, so that a call to CUDA would block */
 };
 
 #pragma GCC visibility push(hidden)
@@ -71,6 +73,16 @@ CUdevice device_at(const CUmemLocation *location, CUmemAllocationType type);
 
 #define PEEK(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define POKE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+/* Any other model needs the loader. */
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* Of all its shares, as they are now. */
+static inline uint64_t memory_limit(const struct gpu *gpu) {
+    uint64_t limit = 0;
+    for (const struct account *account = gpu->accounts; account; account = account->next)
+        limit = plus(limit, account_memory_limit(account));
+    return limit;
+}
 
 /* The null stream by its own name, which means the same to every function. */
 static inline CUstream legacy(CUstream stream) { return stream ? stream : CU_STREAM_LEGACY; }

@@ -20,8 +20,8 @@ static void write_file(const char *name, const uint8_t *data, size_t size) {
 }
 
 static void exercise(struct account *account, const uint8_t *ledger, size_t size) {
-    struct gpu gpu = {.accounts = account, .memory_limit = account_memory_limit(account)};
-    uint64_t time = now(), limit = gpu.memory_limit;
+    struct gpu gpu = {.accounts = account};
+    uint64_t time = now(), limit = memory_limit(&gpu);
     assert(strlen(account->limits.device) < sizeof account->limits.device);
     /* No other process is alive, so exactly the limit fits, whatever the ledger says and whenever it changes. */
     assert(budget_take(&gpu, limit / 2));

@@ -85,7 +85,7 @@ def test_a_run_that_is_stopped_or_is_killed_gives_no_result(cuda):
 def test_no_run_begins_or_goes_on_near_the_containers_memory_limit(cuda, monkeypatch):
     cuda.plant("plain-hangs")
     for spare, runs in ((lambda: 150 << 20, []), (lambda: (20 if cuda.runs() else 900) << 20, ["plain"])):
-        monkeypatch.setattr("dra_driver.gpu.limiter.check.spare_memory", spare)
+        monkeypatch.setattr("dra_driver.gpu.limiter.client.spare_memory", spare)
         found = cuda.check()
         assert (found.result, cuda.runs()) == ("NotRun", runs)
         assert "the container's memory limit" in found.message

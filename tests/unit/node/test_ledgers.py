@@ -48,14 +48,16 @@ def test_files_in_use_stay_and_only_the_ledger_is_writable(files):
 def test_the_layouts_never_change():
     """Containers keep an older library through an upgrade."""
     assert pack_limits(Tenant("name", "GPU-a", BOUNDS)) == struct.pack(
-        "II48sQQII56x", 1, 2, b"GPU-a", 4 << 30, 320 << 20, 25, 100
+        "II48sQQII56xQ48x", 1, 2, b"GPU-a", 4 << 30, 320 << 20, 25, 100, 1
     )
     assert pack("share_allowance", permille=1, speed_permille=2, until=3) == struct.pack("IIQ", 1, 2, 3)
     measured = pack("share_measurement", bytes=1, joint_bytes=2, joint_shares=3, began_at=4)
     assert (offset_of("share_limits", "measured"), measured) == (104, struct.pack("4Q", 1, 2, 3, 4))
-    members = ("paid_until", "held_at", "busy_at", "processes", "ticks", "memory")
-    assert [offset_of("share_ledger", member) for member in members] == [0, 8, 16, 24, 32, 4128]
-    assert size_of("share_ledger") == 8224
+    members = ("paid_until", "held_at", "busy_at", "processes", "ticks", "memory", "called_at", "reports")
+    assert [offset_of("share_ledger", member) for member in members] == [0, 8, 16, 24, 32, 4128, 8224, 8248]
+    assert [offset_of("share_limits", member) for member in ("margin", "request", "turn")] == [144, 152, 168]
+    assert size_of("share_report") == 64
+    assert size_of("share_ledger") <= 12 << 10  # the file systems that earlier releases have mounted
 
 
 @given(st.integers(0, 87), st.binary(max_size=20), st.sampled_from([0, 50, 200]))
@@ -80,7 +82,7 @@ def test_no_ledger_can_take_from_a_neighbour_what_it_booked(noise, length, curre
 
 def test_memory_counts_only_while_its_entry_is_locked(files):
     path = files.ledger("hostile")
-    path.write_bytes(pack("share_ledger", memory=[5, 7, 2**64 - 1]))
+    path.write_bytes(pack("share_ledger", processes=3, memory=[5, 7, 2**64 - 1]))
     with path.open("r+b") as owner:
         assert ledger.memory_used(path) == 0
         fcntl.lockf(owner, fcntl.LOCK_EX, 8, offset_of("share_ledger", "memory", 1))

@@ -40,16 +40,25 @@ FORMAT_3 = FORMAT_1 | {
     "format": 3,
     "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [USE, SHARE | {"bounds": BOUNDS}]}},
 }
+RESIZED = {"bounds": BOUNDS | {"memory_mib": 512}, "initial_bounds": BOUNDS, "highest_limit_mib": 2048}
+SUSPENDED = {"request": {"action": "Suspend", "made_at": 7}, "heeded_annotation": "2027-01-01T00:00:00Z/Suspend"}
+FORMAT_6 = FORMAT_1 | {
+    "format": 6,
+    "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [USE, SHARE | RESIZED | SUSPENDED]}},
+    "margin_mib": 256,
+}
 
 
-@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_3 | {"format": 4}])
+@pytest.mark.parametrize(
+    "stored", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_3 | {"format": 4}, FORMAT_3 | {"format": 5}, FORMAT_6]
+)
 def test_each_format_opens_whole(tmp_path, stored):
     records, path = record_store(tmp_path), tmp_path / "gpus/GPU-a.json"
     path.write_text(json.dumps(stored))
     record = records.load("GPU-a")
     assert (record.owned_slots, record.found.time_slice) == ({Slot(9, 4, 4)}, TimeSlice.MEDIUM)
     records.save("GPU-a", record)
-    assert json.loads(path.read_text()) == stored | {"format": 5, "checksum": ANY}
+    assert json.loads(path.read_text()) == stored | {"format": 6, "checksum": ANY}
 
 
 CONFIG_1 = {

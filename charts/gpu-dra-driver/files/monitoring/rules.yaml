@@ -63,13 +63,25 @@ groups:
       # A claim whose use is unknown has no series, and so never counts as idle.
       - alert: GPUClaimIdle
         expr: >-
-          max by (namespace, claim) (gpu_dra_claim_compute_used_ratio) < 0.01
-          and sum by (namespace, claim) (gpu_dra_claim_compute_booked_ratio) >= 0.5
+          (
+            (
+              max by (namespace, claim) (gpu_dra_claim_compute_used_ratio) < 0.01
+              and sum by (namespace, claim) (gpu_dra_claim_compute_booked_ratio) >= 0.5
+            )
+            or time() - max by (namespace, claim) (gpu_dra_claim_idle_since_timestamp_seconds) > 300
+          )
+          unless max by (namespace, claim) (gpu_dra_claim_suspended_bytes) > 0
         for: 6h
         labels: {severity: info}
         annotations:
-          summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} has booked half a GPU or more, and idles.
-          description: A share may do.
+          summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} has left its GPU idle for six hours.
+          description: A smaller share may do. A pool's idle rules can suspend or evict it.
+      - alert: GPUShareWaitsForMemory
+        expr: max by (namespace, claim, node) (gpu_dra_claim_memory_wait_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.claim }} has waited for GPU memory for {{ $value | humanizeDuration }}.
+          description: kubectl gpu why on its pod names the neighbours that cannot be suspended.
       - alert: GPURemediationNeedsHelp
         expr: max by (pool) (gpu_dra_pool_remediation_gpus) > 0
         for: 1h

@@ -10,6 +10,7 @@ from dra_driver.model.api.device import (
     HEALTHY,
     MODE_NOUNS,
     Amounts,
+    ClaimLimits,
     DeviceStatus,
     Published,
     Withheld,
@@ -79,6 +80,8 @@ class DeviceSpec(Published):
     cordons: dict[str, Cordon] = Field(default_factory=dict)
     reservation: Reservation | None = None
     history: tuple[HistoryEntry, ...] = ()
+    limits: dict[str, ClaimLimits] = Field(default_factory=dict)
+    """By claim UID, in place of those that the claim was prepared with."""
 
     @property
     def why_cordoned(self) -> str | None:

@@ -26,7 +26,7 @@ def read(pod: reader.PodReader) -> list[reader.ContainerRequest]:
     pod.replace_scheduler("tensor-fusion-scheduler")
     _check_possible(pod)
     path = field_path(["metadata", "labels", _ENABLED])
-    wanted = _with_selection(pod, _amounts(pod))
+    wanted = _with_selection(pod, amounts(pod))
     containers = _containers(pod)
     counted = max(pod.count(each, reader.GPU) or 0 for each in containers)
     wanted = replace(wanted, count=pod.annotation(_PREFIX + "gpu-count", parse.gpu_count) or counted or wanted.count)
@@ -92,7 +92,7 @@ def _range(
         return Range.of(request or (profile.request if profile else None), limit) if request or limit else profile
 
 
-def _amounts(pod: reader.PodReader) -> GpuRequest:
+def amounts(pod: reader.PodReader) -> GpuRequest:
     wanted = request_of(pod.profile(_PREFIX + "workload-profile"))
     isolations = ("soft", "hard", "partitioned", "shared")
     isolation = pod.annotation(_PREFIX + "isolation", partial(parse.word, choices=isolations))

@@ -9,12 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_driver.gpu.driver.device_nodes import DeviceNodes
+from dra_driver.gpu.driver.device_nodes import DeviceNodes, make_missing_nodes
 from dra_driver.gpu.driver.root import DriverRoot
 from dra_driver.model.api.device import LimiterCheck
 from dra_driver.model.common.names import GPU_CLASS, MIG_CLASS
 from dra_driver.model.hardware.gpu import ComputeMode
-from dra_driver.node.monitor.limiter_checker import _make_missing_nodes
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
 from dra_driver.planning.gpu.limiter_check import as_run_on, places_to_check, with_limiter_check
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
@@ -147,7 +146,7 @@ def test_device_nodes_are_made_only_in_a_container(tmp_path, monkeypatch, where)
     else:
         (tmp_path / "dev").mkdir()
     host = Path("/") if where == "host" else tmp_path
-    _make_missing_nodes(DriverRoot(tmp_path, tmp_path, host), partitions=False)
+    make_missing_nodes(DriverRoot(tmp_path, tmp_path, host), partitions=False)
     assert made == ([False] if where == "container" else [])
 
 

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from math import inf
 
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of
-from dra_driver.cli.kubectl.cordons import NamedGpu, say
+from dra_driver.cli.kubectl.maintenance.cordons import NamedGpu, say
 from dra_driver.cli.kubectl.options import DryRunMode
 from dra_driver.cli.kubectl.snapshots import (
     WITHDRAWAL_SECONDS,

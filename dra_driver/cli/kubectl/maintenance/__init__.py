@@ -1,0 +1,1 @@
+"""The commands that change GPUs and running pods."""

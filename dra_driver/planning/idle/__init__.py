@@ -1,0 +1,1 @@
+"""Telling which tenants are idle, and which to suspend."""

@@ -1,0 +1,40 @@
+#include "state/room.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "amounts.h"
+
+THREAD_LOCAL struct asked asked;
+
+uint64_t room_margin(const struct gpu *gpu) { return gpu->accounts ? LOAD(gpu->accounts->renewed->margin) : 0; }
+
+int room_open_lock(const struct gpu *gpu) { return account_open_file(gpu->accounts, "lock", O_RDONLY); }
+
+/* A child that was forked meanwhile has the descriptor too, and would keep the lock. */
+void room_unlock(int lock) {
+    flock(lock, LOCK_UN);
+    close(lock);
+}
+
+void room_ask(struct gpu *gpu, uint64_t bytes) {
+    asked.gpu = gpu;
+    asked.bytes = plus(asked.bytes, bytes);
+    if (asked.lock || !room_margin(gpu))
+        return;
+    int error = errno;
+    int lock = room_open_lock(gpu);
+    while (lock >= 0 && flock(lock, LOCK_SH) != 0 && errno == EINTR) {
+    }
+    asked.lock = lock >= 0 ? lock : 0;
+    errno = error;
+}
+
+struct asked room_conclude(void) {
+    struct asked last = asked;
+    asked = (struct asked){0};
+    if (last.lock)
+        room_unlock(last.lock);
+    return last;
+}

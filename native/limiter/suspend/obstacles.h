@@ -1,0 +1,7 @@
+/* What NVIDIA's checkpoint calls cannot handle. A failed one may break the process, so none is ever tried. */
+#pragma once
+
+#include "state/state.h"
+
+/* 0 if there is none. It reads every library's references, and may call CUDA. */
+enum share_obstacle find_obstacle(const struct gpu *gpu);
