@@ -28,6 +28,8 @@ def install_driver(root: Path, gpus: Sequence[SimulatedGpu], *, seed: str) -> Ma
         "usr/share/glvnd/egl_vendor.d/10_nvidia.json": _vendor_file("libEGL_nvidia.so.0"),
         "usr/share/vulkan/icd.d/nvidia_icd.json": _vendor_file("libGLX_nvidia.so.0"),
         "proc/devices": _DEVICES,
+        # A simulated GPU's memory is no larger on the host when it is suspended, so the host's is simulated too.
+        "proc/meminfo": "MemTotal: 1073741824 kB\nMemFree: 805306368 kB\nInactive(file): 0 kB\n",
         "proc/driver/nvidia-caps/mig-minors": _mig_minors(),
         BOOT_ID: f"{uuid.uuid4()}\n",
         **{f"dev/{name}": "" for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset", "kmsg")},

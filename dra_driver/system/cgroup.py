@@ -52,8 +52,8 @@ def _spares(root: Path, kind: str, own: PurePosixPath) -> Iterator[int]:
             yield limit - used + cached
 
 
-def node_memory() -> tuple[int, int]:
+def node_memory(meminfo: Path) -> tuple[int, int]:
     """The bytes that are available, as kubelet counts them for its evictions, and the total."""
-    lines = map(str.split, Path("/proc/meminfo").read_text().splitlines())
+    lines = map(str.split, meminfo.read_text().splitlines())
     kib = {name: int(amount) for name, amount, *_ in lines}
     return 1024 * (kib["MemFree:"] + kib["Inactive(file):"]), 1024 * kib["MemTotal:"]

@@ -29,6 +29,7 @@ from dra_driver.gpu.limiter import layout
 from dra_driver.gpu.mps.supervisor import Supervisor
 from dra_driver.gpu.nvml.control import DECLARATIONS
 from dra_driver.node.kubelet.dra_service import DraService
+from dra_driver.node.prepare.converge import Converger
 from dra_driver.system.native import declared
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -245,6 +246,8 @@ def _run(root, arguments, log):
     load = cffi.FFI.dlopen
     pynvml._nvmlGetFunctionPointer = lambda name: _nvml(name, find(name))
     cffi.FFI.dlopen = lambda ffi, path: _Library(load(ffi, path)) if path else load(ffi, path)
-    for owner, name in [(DraService, "_prepare"), (DraService, "_unprepare"), (Supervisor, "handle")]:
-        _trap_within(owner, name, root, "supervisor" if owner is Supervisor else "plugin")
+    for name in ("_prepare", "_unprepare"):
+        _trap_within(DraService, name, root, "plugin")
+    _trap_within(Supervisor, "handle", root, "supervisor")
+    _trap_within(Converger, "change_shares", root, "suspender")
     _COMMAND(arguments)

@@ -26,6 +26,8 @@ _PACKAGE = Path(__file__).parents[2]
 _POLL_SECONDS = 0.01
 _EXIT_SECONDS = 10
 _LAST_HOST_MEMORY_MIB = 64
+_LIMITER_SAYS = "gpu-dra-driver: "
+_GIVEN_UP = f"{_LIMITER_SAYS}CUDA could not"  # which says more than the error of the call that follows
 
 
 class _StoppedError(Exception):
@@ -134,7 +136,8 @@ def _report_in(lines: list[str], status: int) -> dict[str, Any]:
         with suppress(ValueError):
             report = json.loads(line)
             if isinstance(report, dict) and report.get("ok") == (status == 0):
-                return report
+                given_up = (each.removeprefix(_LIMITER_SAYS) for each in lines if each.startswith(_GIVEN_UP))
+                return report | {"error": next(given_up, report["error"])}
     ending = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
     last_line = [line for line in lines if line.strip() and not line.startswith("{")][-1:]
     return {"error": ": ".join([f"it {ending}", *last_line])[:LONGEST_REASON]}

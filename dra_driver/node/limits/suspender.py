@@ -151,7 +151,7 @@ class Suspender:
     def _plan(self, uuid: str, gpu: GpuMemory) -> TurnPlan:
         now = self.clock.monotonic_ns()
         self._leaving[uuid] = leaving_bytes(gpu.shares, now)
-        available, total = node_memory()
+        available, total = node_memory(self.gpus.nvml.root.kernel_file("/proc/meminfo"))
         host = HostMemory(available - sum(self._leaving.values()), total, self.cache.has_memory_pressure())
         plan = plan_turns(gpu, host, now)
         self._leaving[uuid] += sum(it.size for it in gpu.shares if plan.requests.get(it.name, "Resume") != "Resume")

@@ -1,63 +1,28 @@
 """From NVML's processes, through the real plugin and controller, to refusals, Events, metrics, `top` and evictions."""
 
 import json
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
-from dra_driver.kube.api import POOLS, RESOURCE_API, namespaced
+from dra_driver.kube.api import POOLS
 from dra_driver.planning.prepare.cdi import LIMITER_DIRECTORY
 from tests.support import eventually
-from tests.support.limiter import OUT_OF_MEMORY, Rig
-from tests.support.node import booked
+from tests.support.limiter import OUT_OF_MEMORY
+from tests.support.tenants import BUDGETS, events, leaving, pod, share, with_tenants
 from tests.support.views import gpu, gpu_json, scrape, values
 
 GIB = 1024
-PODS = namespaced("/api/v1", "default", "pods")
-CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
-BUDGETS = namespaced("/apis/policy/v1", "default", "poddisruptionbudgets")
 PARTITION = "gpu-1-mig-3g40gb-9-4"
 
 
 @pytest.fixture
 def node(make_node):
-    node = make_node("l4:1,h100:1", modes=["Whole", "Share", "MIG"])
-    with ExitStack() as node.stack:
-        node.rig = node.stack.enter_context(
-            Rig(node.paths.state, node.paths.driver_root / "usr/lib64", [], context_mib=0)
-        )
+    with with_tenants(make_node("l4:1,h100:1", modes=["Whole", "Share", "MIG"])) as node:
         yield node
-    node.api.request("DELETE", PODS, {"gracePeriodSeconds": 0}, {"fieldSelector": f"spec.nodeName={node.name}"})
-    node.api.request("DELETE", BUDGETS)
-
-
-def share(node, device="gpu-0"):
-    """A prepared claim for 4Gi, and the name of its files."""
-    claim = node.allocate(booked(device, memory="4Gi"))
-    mounts = map(Path, node.prepare(claim)["mounts"])
-    return claim, next(path.name for path in mounts if path.parent == Path(LIMITER_DIRECTORY, "shares"))
-
-
-def pod(node, name, *claims):
-    """Its UID."""
-    entries = [{"name": each.name, "resourceClaimName": each.name} for each in claims]
-    spec = {"nodeName": node.name, "resourceClaims": entries, "containers": [{"name": "c", "image": "none"}]}
-    made = node.api.request("POST", PODS, {"metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
-    uid = made["metadata"]["uid"]
-    node.api.request("PATCH", f"{PODS}/{name}/status", {"status": {"phase": "Running"}})
-    for each in claims:
-        eventually(lambda path=f"{CLAIMS}/{each.name}": uid in str(node.api.get(path)["status"].get("reservedFor")))
-    return uid
 
 
 def hold(node, pod_uid, mib, *, index=0, kind="workload", instance=-1):
     node.stack.enter_context(node.machine.client(index, kind, instance, memory_mib=mib, pod_uid=pod_uid))
-
-
-def events(node, name, reason):
-    selector = f"involvedObject.name={name},reason={reason}"
-    return [each["message"] for each in node.api.get("/api/v1/events", fieldSelector=selector)["items"]]
 
 
 def test_each_share_is_charged_for_the_processes_of_its_own_pods_and_containers(node):
@@ -111,17 +76,16 @@ def test_a_lasting_overrun_is_told_and_evicted_only_where_the_pool_asks_and_no_b
     assert gpu(node.sandbox, f"top node -d {node.name}").stdout.count("!") == 3
     assert json.dumps(gpu_json(node.sandbox, f"top node {node.name}")).count('"overrunMiB": 1024') == 1
 
-    def leaving():
+    def evicted():
         marked()  # which has the controller gather usage now
-        pods = node.api.get(PODS, fieldSelector=f"spec.nodeName={node.name}")["items"]
-        return [each["metadata"]["name"] for each in pods if "deletionTimestamp" in each["metadata"]]
+        return leaving(node)
 
-    assert not leaving()
+    assert not evicted()
     budget = {"metadata": {"name": "b"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "large"}}}}
     node.api.request("POST", BUDGETS, budget)
     node.api.request("PATCH", f"{POOLS}/{node.name}", {"spec": {"overrunPolicy": "Evict"}})
-    (refused,) = eventually(lambda: leaving() or events(node, "large", "GPUOverrunEviction"))
+    (refused,) = eventually(lambda: evicted() or events(node, "large", "GPUOverrunEviction"))
     assert "disruption budget" in refused
     node.api.request("DELETE", BUDGETS)
-    assert eventually(leaving) == ["large"]
+    assert eventually(evicted) == ["large"]
     assert not events(node, "quiet", "GPUMemoryOverrun")
