@@ -85,9 +85,11 @@ def costs():
         environments = {
             "none": {"LD_LIBRARY_PATH": str(rig.libraries)},
             "memory": rig.container(rig.share(4096, yields=True)),
+            "suspendable": rig.container(rig.share(4096, yields=True, margin_mib=256)),
             "measured": rig.container(rig.share(4096, request=50, yields=True, device=rig.uuids[1])),
             "compute": rig.container(rig.share(4096, request=99, limit=99)),
         }
+        environments["suspendable"]["CUDA_VISIBLE_DEVICES"] = "0"
         environments["measured"]["CUDA_VISIBLE_DEVICES"] = "1"
         rig.share(request=50, yields=True, device=rig.uuids[1])
         runs = {name: [] for name in environments}
@@ -99,10 +101,14 @@ def costs():
     medians = {name: [statistics.median(column) for column in zip(*rows, strict=True)] for name, rows in runs.items()}
     print(f"{'Nanoseconds, median of ' + str(ROUNDS):<34} without    with   added  target")
     for label, name, column, target in (
+        ("any other call", "memory", 5, 10),
+        ("any other call, with suspending", "suspendable", 5, 10),
         ("launch", "memory", 0, 100),
+        ("launch, with suspending", "suspendable", 0, 100),
         ("launch, beside a booking", "measured", 0, 100),
         ("launch, compute enforced", "compute", 0, 1000),
         ("allocation and its free", "memory", 1, 1000),
+        ("the same, with suspending", "suspendable", 1, 10_000),
         ("asynchronous allocation and free", "memory", 2, 1000),
         ("wait, beside a pool", "memory", 3, 100),
         ("launch of a graph that allocates", "memory", 4, 100),

@@ -4,6 +4,7 @@
  * It is for the simulated GPU, where a kernel runs for as many nanoseconds as its parameter says.
  */
 #include <assert.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 #include "functions.h"
 
 #define OK(call) assert((call) == CUDA_SUCCESS)
+#define BATCH 2000
 #define WARM_UP (3 * SECOND)
 
 CUresult cuInit(unsigned), cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned);
@@ -43,11 +45,18 @@ static void allocate_and_free(void) {
     OK(cuMemFreeAsync(pointer, stream));
 }
 
-#define TIME(count, calls)                     \
-    began = now();                             \
-    for (int call = 0; call < (count); call++) \
-        calls;                                 \
-    printf("%f ", (double)(now() - began) / (count))
+/* By the quickest batch, since what else the machine does is more than what is measured. */
+#define TIME(count, calls)                                          \
+    do {                                                            \
+        uint64_t quickest = UINT64_MAX;                             \
+        for (int batch = 0; batch < (count) / BATCH; batch++) {     \
+            uint64_t began = now();                                 \
+            for (int call = 0; call < BATCH; call++)                \
+                calls;                                              \
+            quickest = least(quickest, now() - began);              \
+        }                                                           \
+        printf("%f ", (double)quickest / BATCH);                    \
+    } while (0)
 
 /* The pool keeps what is freed, as that of PyTorch's asynchronous allocator does. */
 static void time_pool_calls(void) {
@@ -55,7 +64,6 @@ static void time_pool_calls(void) {
     CUmemoryPool pool;
     CUgraph graph;
     CUgraphExec executable;
-    uint64_t began;
     OK(cuDeviceGetDefaultMemPool(&pool, 0));
     OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(cuuint64_t){UINT64_MAX}));
     TIME(CALLS, allocate_and_free());
@@ -67,17 +75,26 @@ static void time_pool_calls(void) {
     TIME(CALLS, OK(cuGraphLaunch(executable, stream)));
 }
 
+static void *rest(void *unused __attribute__((unused))) {
+    pause();
+    return NULL;
+}
+
+/* NVIDIA's libcuda starts threads, and glibc's locks are cheaper in a process that has never had one. */
 static void time_calls(void) {
     enum { CALLS = 500000, KEPT = 1000 };
     static CUdeviceptr pointers[KEPT];
+    pthread_create(&(pthread_t){0}, NULL, rest, NULL);
     launch(0);
-    doze(5 * MILLISECOND);
-    uint64_t began;
+    sleep_for(5 * MILLISECOND);
+    CUresult (*get_current)(CUcontext *);
+    OK(cuGetProcAddress_v2("cuCtxGetCurrent", (void **)&get_current, 12000, 0, NULL));
     TIME(CALLS, launch(0));
     for (int index = 0; index < KEPT; index++)
         OK(cuMemAlloc_v2(&pointers[index], 2 * MIB));
     TIME(CALLS, OK(cuMemFree_v2(pointers[call % KEPT]) || cuMemAlloc_v2(&pointers[call % KEPT], 2 * MIB)));
     time_pool_calls();
+    TIME(10 * CALLS, OK(get_current(&(CUcontext){0})));
 }
 
 /* Launches one step of the load, and gives its GPU time. */
@@ -92,7 +109,7 @@ static uint64_t step(const char *load) {
         return launch_many(10, MILLISECOND);
     } else if (strcmp(load, "overlapping") == 0) {
         time += launch_many(100, MILLISECOND);
-        doze(90 * MILLISECOND);
+        sleep_for(90 * MILLISECOND);
     } else if (strcmp(load, "rank") == 0 || strcmp(load, "rank-without-nccl") == 0) {
         time += launch_many(20, MILLISECOND);
         time += exchange(strcmp(load, "rank") == 0 ? nccl_collective : other_collective);
@@ -103,10 +120,10 @@ static uint64_t step(const char *load) {
             time += exchange(send_or_receive);
         }
     } else if (strcmp(load, "light") == 0) {
-        doze(600 * MICROSECOND);
+        sleep_for(600 * MICROSECOND);
         time += launch(50 * MICROSECOND);
     } else if (strcmp(load, "bursts") == 0) {
-        doze(400 * MILLISECOND);
+        sleep_for(400 * MILLISECOND);
         time += launch_many(100, MILLISECOND);
     } else if (strcmp(load, "rank-that-never-waits") == 0) {
         time += launch_many(21, MILLISECOND);

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dra_driver.selftest.check_run import CheckRun
-from dra_driver.selftest.checks import assumptions, compute, devices, frameworks, memory, mps, settings
+from dra_driver.selftest.checks import assumptions, compute, devices, frameworks, memory, mps, settings, suspending
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,9 @@ CHECKS = (
     _job("cupy", "cupy", "cupy"),
     _job("numba", "numba", "numba"),
     Check("pytorch-memory-limit", frameworks.memory_limit, seconds=60),
+    Check("suspend", suspending.node_check, seconds=120),
+    Check("resume-time", suspending.resume_time, seconds=120),
+    Check("pytorch-suspend", suspending.pytorch, seconds=180),
     Check("compute-by-default", compute.division),
     Check("compute-enforced", partial(compute.division, share={"enforce": ["memory", "compute"]})),
     Check("limiter-cost", frameworks.cost, seconds=120),

@@ -23,6 +23,8 @@ from dra_driver.model.common.names import DEFAULT_DRIVER
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB
 from dra_driver.model.hardware.gpu import Gpu
+from dra_driver.model.state.record import SuspendAction
+from dra_driver.model.state.tenant import ShareReport
 from dra_driver.node.config.cache import NodeCache
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.hardware import Hardware
@@ -32,6 +34,8 @@ from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.prepare.preparer import ClaimPreparer
 from dra_driver.node.store.limiter_checks import LimiterCheckStore
 from dra_driver.planning.gpu.limiter_check import as_run_on
+from dra_driver.planning.idle.gpus import with_requests
+from dra_driver.planning.idle.obstacles import margin_mib
 from dra_driver.planning.metrics.attribution import ProcessMemory
 from dra_driver.planning.prepare import steps
 from dra_driver.planning.prepare.cdi import cdi_kind, cdi_name
@@ -163,6 +167,23 @@ class Plugin(ExitStack):
 
     def ledger_mib(self, container: Container) -> int:
         return sum(ledger.memory_used(self._limiter.ledger(name)) for name in container.shares) // MIB
+
+    def report(self, container: Container) -> ShareReport:
+        (name,) = container.shares
+        return ledger.report(self._limiter.ledger(name), SYSTEM_CLOCK.monotonic_ns())
+
+    def suspend(self, container: Container) -> ShareReport:
+        """Returns once its processes have acted on the request."""
+        now = SYSTEM_CLOCK.monotonic_ns()
+        actions: dict[str, SuspendAction] = dict.fromkeys(container.shares, "Suspend")
+        margin = {"margin_mib": margin_mib(self._gpu)}
+        self._preparer.converger.change_shares(self._gpu.uuid, lambda it: it.model_copy(update=margin))
+        self._preparer.converger.change_shares(self._gpu.uuid, lambda it: with_requests(it, actions, {}, now))
+        while any(each.heeded < now for each in self.report(container).processes):
+            if self._limit.has_passed:
+                raise FailedError(f"it was not suspended within {self._limit.seconds:.0f} s")
+            SYSTEM_CLOCK.sleep(0.01)
+        return self.report(container)
 
     def _memory_on(self, device: str) -> list[ProcessMemory]:
         """A process's session stands for its pod."""

@@ -17,6 +17,7 @@ TESTS = (
     "support/*.py",
     "limiter/test_compute.py",
     "limiter/test_memory.py",
+    "limiter/test_suspending.py",
 )
 
 

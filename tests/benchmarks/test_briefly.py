@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from benchmarks import limiter
 from tests.support import REPOSITORY
 
 
@@ -48,6 +49,12 @@ def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path)
 )
 def test_it_runs(name, arguments, said):
     assert said in benchmark(name, *arguments.split())
+
+
+def test_the_limiters_tenant_times_each_kind_of_call():
+    with limiter.tenants_rig() as rig:
+        times = subprocess.check_output([rig.program, "calls"], env=rig.container(rig.share(4096))).split()
+    assert len(times) == 6
 
 
 def test_a_trace_goes_through_the_real_scheduler(tmp_path):

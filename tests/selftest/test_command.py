@@ -44,7 +44,7 @@ def test_passes_on_the_simulator_and_sets_nothing_and_leaves_nothing(h100, works
         *("discovery", "driver-files", "health", "slices", "whole-gpu", "limiter", "share", "nothing-left"),
         *("memory-limit", "full-gpu", "uncounted-memory", "usable-memory", "process-list", "events"),
         *("compute-by-default", "compute-enforced", "compute-beside-mps", "equal-turns", "per-thread-streams"),
-        *("pool-memory", "graph-memory", "mps-pool-daemon", "mps-own-daemon"),
+        *("pool-memory", "graph-memory", "mps-pool-daemon", "mps-own-daemon", "suspend", "resume-time"),
     }
     assert with_status(checks, "skipped") >= {"mig", "mps-on-mig", "exclusive-mode", "time-slices", "xid"}
     with h100.machine.locked() as state:

@@ -21,6 +21,7 @@ from dra_driver.selftest import container, runner, scheduling
 from dra_driver.selftest.catalogue import CHECKS
 from dra_driver.selftest.checks import assumptions, compute, frameworks
 from dra_driver.selftest.machine import MachineUnderTest
+from dra_driver.selftest.plugin import Plugin
 from dra_driver.selftest.processes import GpuProgram
 from tests.support.limiter import compile_c
 
@@ -74,6 +75,25 @@ def test_a_gpu_that_miscomputes(h100, check):
     h100.machine.miscompute(0)
     assert "wrong result" in h100.failure(check, disruptive=True)
     assert h100.machine.report() == before
+
+
+@pytest.mark.parametrize("check", ["suspend", "resume-time"])
+def test_a_restore_that_fails(h100, check):
+    h100.machine.inject("cuCheckpointProcessRestore", code=304)
+    assert "could not resume this process (error 304)" in h100.failure(check)
+
+
+def test_a_restore_that_changes_data(h100, monkeypatch):
+    suspend = Plugin.suspend
+    monkeypatch.setattr(Plugin, "suspend", lambda *arguments: h100.machine.miscompute(0) or suspend(*arguments))
+    assert "its data was not intact" in h100.failure("resume-time")
+
+
+@pytest.mark.parametrize("check", ["suspend", "resume-time"])
+def test_a_driver_that_refuses_to_checkpoint_fails_nothing(h100, check):
+    h100.machine.inject("cuCheckpointProcessLock", code=801)
+    outcome = h100.outcomes(check)[f"gpu-0/{check}"]
+    assert (outcome.status, "refuses to checkpoint" in outcome.detail) == ("skipped", True)
 
 
 def test_a_partition_that_miscomputes(simulate):
@@ -198,6 +218,8 @@ def test_a_check_that_is_not_disruptive_cannot_change_a_setting(h100, monkeypatc
         ("jax", "crashes-at-exit", "failed", "(Aborted): double free"),
         ("jax", "has-no-cuda", "skipped", "Torch not compiled with CUDA"),
         ("pytorch-memory-limit", "", "passed", "NVML counts 4096Mi"),
+        ("pytorch-suspend", "", "passed", "s a GiB, within the goal of 0.3 s; a plain copy from the host takes"),
+        ("pytorch-suspend", "has-no-cuda", "skipped", "Torch not compiled with CUDA"),
         ("limiter-cost", "", "passed", "+0.00%"),
         ("limiter-cost", "is-slower", "failed", "+2.00%"),
     ],

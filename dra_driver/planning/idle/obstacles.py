@@ -13,6 +13,7 @@ OLDEST_DRIVER = 580
 BESIDE_OLDER_LIMITER = "a share of its GPU was prepared before the upgrade of this driver; let that share's pods end"
 TURNED_OFF = "no pool turns suspending on for its GPU; give its GPUPool an idle rule with suspendAfter"
 NO_LIMITER = "the limiter is not loaded for every tenant of its GPU; remove share.enforce: [] from its pool"
+REFUSED = "NVIDIA's driver refuses to checkpoint one of its processes"
 NO_HOST_MEMORY = "the node has too little free memory for a copy of its GPU memory"
 OVER_MEMORY_LIMIT = "a copy of its GPU memory would not fit under its container's memory limit; raise that limit"
 UNKNOWN_MEMORY_LIMIT = "the plugin cannot tell how much room its container's memory limit leaves"
@@ -20,7 +21,7 @@ TOO_FULL = "it is so full that its neighbours could leave it no room to resume, 
 
 # In the order of `enum share_obstacle` in share.h, which begins at 1.
 _OF_PROCESSES = (
-    "NVIDIA's driver refuses to checkpoint one of its processes",
+    REFUSED,
     "it has used managed memory",
     "it has shared GPU memory with another process or device",
     "it uses NCCL",

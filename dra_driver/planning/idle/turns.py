@@ -16,7 +16,7 @@ from dra_driver.planning.idle.obstacles import NO_HOST_MEMORY, OVER_MEMORY_LIMIT
 
 _QUIET = 5 * NANOSECONDS  # without a call, after which a tenant's turn may end early
 _HEEDED_WITHIN = 5 * NANOSECONDS
-_CONTAINER_HEADROOM = 256 * MIB  # and a tenth of the copy
+_CONTAINER_HEADROOM = 256 * MIB
 _NODE_HEADROOM = 0.1
 
 
@@ -94,6 +94,11 @@ class TurnPlan:
     """Why each cannot be suspended."""
 
 
+def host_memory_for(size: int) -> int:
+    """What must fit under a container's memory limit before that much of its GPU memory is moved there."""
+    return size * 11 // 10 + _CONTAINER_HEADROOM
+
+
 def leaving_bytes(shares: Sequence[SharedMemory], now: int) -> int:
     """What is on its way to the host."""
     return sum(each.size for each in shares if each.is_leaving(now))
@@ -122,7 +127,7 @@ def plan_turns(gpu: GpuMemory, host: HostMemory, now: int) -> TurnPlan:
 def _why_no_room(share: SharedMemory, gpu: GpuMemory, host: HostMemory) -> str | None:
     if not share.size:
         return None
-    if share.container_spare is not None and share.container_spare < share.size * 11 // 10 + _CONTAINER_HEADROOM:
+    if share.container_spare is not None and share.container_spare < host_memory_for(share.size):
         return OVER_MEMORY_LIMIT
     if share.size > host.spare:
         return NO_HOST_MEMORY

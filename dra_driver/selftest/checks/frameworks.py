@@ -24,13 +24,13 @@ _WITH = ("in a default share", "with compute enforced")
 _TIMED = ("alone", "beside an idle neighbour that books compute")
 
 
-def _need(*modules: str) -> None:
+def need(*modules: str) -> None:
     for module in modules:
         if not find_spec(module):
             raise SkippedError(f"{module} is not installed")
 
 
-def _call_without_limiter(process: GpuProgram, job: str, *arguments: object) -> Any:
+def call_without_limiter(process: GpuProgram, job: str, *arguments: object) -> Any:
     """A framework that has no CUDA, or is too new for NVIDIA's driver, says nothing about the limiter."""
     try:
         return process.call(job, *arguments)
@@ -39,7 +39,7 @@ def _call_without_limiter(process: GpuProgram, job: str, *arguments: object) -> 
 
 
 def same_results(run: CheckRun, job: str, modules: Sequence[str], variables: Mapping[str, str]) -> str:
-    _need(*modules)
+    need(*modules)
     run.need_shares()
     plugins = [run.plugin(), run.plugin(share={"enforce": ["memory", "compute"]})]
     containers = [plugin.share(SHARE_MIB, 50) for plugin in plugins]
@@ -48,7 +48,7 @@ def same_results(run: CheckRun, job: str, modules: Sequence[str], variables: Map
         process.send(job)
     # Other checks run on this GPU meanwhile, so JAX may not take three quarters of it.
     control = run.plugin().whole().start_frameworks({**variables, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"})
-    expected = _call_without_limiter(control, job)[0]
+    expected = call_without_limiter(control, job)[0]
     findings = []
     for where, plugin, container, process in zip(_WITH, plugins, containers, limited, strict=True):
         try:
@@ -69,20 +69,20 @@ def same_results(run: CheckRun, job: str, modules: Sequence[str], variables: Map
 
 def memory_limit(run: CheckRun) -> str:
     """cuDNN and cuBLAS have loaded their kernels by then, which no allocation shows."""
-    _need("torch")
+    need("torch")
     share = FullShare(run)
     try:
         allocated_mib = share.container.start_frameworks({}).call("fill", SHARE_MIB)
     except FailedError:
         if not run.limit.has_passed:
-            _call_without_limiter(run.plugin().whole().start_frameworks({}), "fill", 0)
+            call_without_limiter(run.plugin().whole().start_frameworks({}), "fill", 0)
         raise
     return share.require_at_limit(allocated_mib)
 
 
 def cost(run: CheckRun) -> str:
     """Processes differ by more than their rounds do, so each case has several, and they take turns in random order."""
-    _need("torch")
+    need("torch")
     if run.need_shares() < 3 * _PROCESSES * _TIMED_MIB:
         raise SkippedError(f"the GPU has too little memory for {3 * _PROCESSES} PyTorch processes")
     with_neighbour = run.plugin()
@@ -96,7 +96,7 @@ def cost(run: CheckRun) -> str:
     everyone = [process for case in cases for process in case]
     for process in everyone[1:]:
         process.send("compute_bound", 1)
-    _call_without_limiter(everyone[0], "compute_bound", 1)
+    call_without_limiter(everyone[0], "compute_bound", 1)
     for process in everyone[1:]:
         process.receive()
     findings = []

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import statistics
 import sys
 import time
@@ -18,6 +19,8 @@ _POOL_RESERVED = 5
 _GRAPHS_RESERVED = 2
 _MULTIPROCESSOR_COUNT = 16
 _BATCH_SECONDS = 0.03
+_PATCH_BYTES = 1 << 16
+_COPIED_MIB = 128
 # It counts steps, since a clock would run on through a neighbour's turns. The store keeps the loop from being removed.
 _SPIN = b""".version 6.0
 .target sm_50
@@ -50,12 +53,41 @@ class Work:
         self._spin = cuda.kernel(_SPIN.replace(b"GLOBALS", b"").replace(b"STORES", b""), "spin")
         self._result = cuda.allocate(4)
         self._stream = cuda.get(ctypes.c_void_p, "cuStreamCreate", _NON_BLOCKING)
+        self._written: dict[int, bytes] = {}
 
     def memory(self) -> tuple[int, int]:
         return self._cuda.memory()
 
     def fill(self, most_mib: int) -> int:
         return fill(self._cuda, most_mib * MIB)[0] // MIB
+
+    def keep(self, mib: int) -> None:
+        """Takes that much, and writes data to places all over it."""
+        address = self._cuda.allocate(mib * MIB).value
+        self._written = {address + offset * MIB: os.urandom(_PATCH_BYTES) for offset in range(0, mib, 16)}
+        for place, data in self._written.items():
+            self._cuda.call("cuMemcpyHtoD_v2", ctypes.c_uint64(place), data, ctypes.c_size_t(len(data)))
+
+    def is_intact(self) -> bool:
+        found = ctypes.create_string_buffer(_PATCH_BYTES)
+        for place, data in self._written.items():
+            self._cuda.call("cuMemcpyDtoH_v2", found, ctypes.c_uint64(place), ctypes.c_size_t(len(data)))
+            if found.raw != data:
+                return False
+        compute(self._cuda)
+        return True
+
+    def seconds_to_copy_a_gib(self) -> float:
+        """From pageable memory, by the quickest of several copies."""
+        data = b"\1" * (_COPIED_MIB * MIB)
+        address = self._cuda.allocate(len(data))
+        times = []
+        for _ in range(3):
+            began = time.monotonic()
+            self._cuda.call("cuMemcpyHtoD_v2", address, data, ctypes.c_size_t(len(data)))
+            self._cuda.call("cuCtxSynchronize")
+            times.append(time.monotonic() - began)
+        return min(times) * 1024 / _COPIED_MIB
 
     def multiprocessors(self) -> int:
         cuda = self._cuda

@@ -13,6 +13,7 @@ from typing import Any
 
 MIB = 1 << 20
 GPU = "cuda"
+_TENSOR_MIB = 128
 
 Result = tuple[list[float], int]
 
@@ -207,6 +208,41 @@ def fill(most_mib: int) -> int:
             pass
     torch.cuda.synchronize()
     return taken
+
+
+def keep(mib: int) -> None:
+    """Has a model that cuDNN and cuBLAS have run, a captured graph, and that much random data."""
+    torch = _torch()
+    graphs()
+    torch.cuda.empty_cache()
+    model = _model()
+    inputs = _examples(64)[0].to(GPU)
+    tensors = [torch.rand(_TENSOR_MIB * MIB // 4, device=GPU) for _ in range(mib // _TENSOR_MIB)]
+    total = torch.zeros(1, device=GPU)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total.copy_(inputs.sum())
+
+    def results() -> list[float]:
+        total.zero_()
+        graph.replay()
+        sums = (each.view(torch.int32)[part::4].sum().item() for each in tensors for part in range(4))
+        return [total.item(), model(inputs).sum().item(), *sums]
+
+    _kept[:] = results, results()
+
+
+def is_intact() -> bool:
+    results, before = _kept
+    return bool(results() == before)
+
+
+def seconds_to_copy_a_gib() -> float:
+    """From pageable memory, by the quickest of several copies."""
+    torch = _torch()
+    source = torch.ones(_TENSOR_MIB * MIB, dtype=torch.uint8)
+    target = torch.empty_like(source, device=GPU)
+    return min(_seconds_of(lambda: target.copy_(source), 1) for _ in range(3)) * 1024 / _TENSOR_MIB
 
 
 @cache

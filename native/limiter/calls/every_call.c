@@ -70,17 +70,22 @@ struct tries {
 
 /* Leaves the call. Whether to make it again, because the GPU was full and the share is not. */
 static __attribute__((noinline)) bool after_call(struct caller *caller, CUresult status, struct tries *tries) {
-    bool is_outermost = caller->depth == 1;
-    struct asked last = is_outermost ? room_conclude() : (struct asked){0};
-    bool lacks_room = is_outermost && status == CUDA_ERROR_OUT_OF_MEMORY && !last.is_refused;
-    struct gpu *gpu = last.gpu ?: lacks_room ? gpu_with_turns() : NULL;
+    if (caller->depth > 1) {
+        caller_leave(caller);
+        return false;
+    }
+    struct gpu *gpu = asked.gpu;
+    uint64_t bytes = asked.bytes;
+    bool lacks_room = status == CUDA_ERROR_OUT_OF_MEMORY && !asked.is_refused;
+    room_conclude();
+    gpu = gpu ?: lacks_room ? gpu_with_turns() : NULL;
     bool is_served = gpu && suspender_start(gpu) && room_margin(gpu);
     caller_leave(caller);
     if (!lacks_room || !is_served || tries->count == MOST_TRIES)
         return false;
     tries->first_at = tries->count++ ? tries->first_at : now();
     /* Even without the margin, it may fit by now. */
-    if (!shortage_wait(gpu, last.bytes, tries->first_at))
+    if (!shortage_wait(gpu, bytes, tries->first_at))
         tries->count = MOST_TRIES;
     return true;
 }

@@ -113,10 +113,6 @@ void account_abandon(struct account *account) {
     account->ledger = NULL;
 }
 
-uint64_t account_memory_limit(const struct account *account) {
-    return LOAD(account->renewed->memory) ?: UINT64_MAX;
-}
-
 static unsigned entries(const struct account *account) {
     return least(LOAD(account->ledger->processes), SHARE_PROCESSES);
 }

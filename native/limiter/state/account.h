@@ -33,7 +33,9 @@ bool account_join(struct account *account);
 void account_abandon(struct account *account);
 
 /* As it is now. */
-uint64_t account_memory_limit(const struct account *account);
+static inline uint64_t account_memory_limit(const struct account *account) {
+    return LOAD(account->renewed->memory) ?: UINT64_MAX;
+}
 /* By all of the share's processes, dead ones too until they are reaped. */
 uint64_t account_memory_used(const struct account *account);
 void account_hold(struct account *account, uint64_t bytes);

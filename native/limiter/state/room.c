@@ -8,8 +8,6 @@
 
 THREAD_LOCAL struct asked asked;
 
-uint64_t room_margin(const struct gpu *gpu) { return gpu->accounts ? LOAD(gpu->accounts->renewed->margin) : 0; }
-
 int room_open_lock(const struct gpu *gpu) { return account_open_file(gpu->accounts, "lock", O_RDONLY); }
 
 /* A child that was forked meanwhile has the descriptor too, and would keep the lock. */
@@ -31,10 +29,8 @@ void room_ask(struct gpu *gpu, uint64_t bytes) {
     errno = error;
 }
 
-struct asked room_conclude(void) {
-    struct asked last = asked;
+void room_conclude(void) {
+    if (asked.lock)
+        room_unlock(asked.lock);
     asked = (struct asked){0};
-    if (last.lock)
-        room_unlock(last.lock);
-    return last;
 }

@@ -21,9 +21,11 @@ extern THREAD_LOCAL struct asked asked;
 /* Before CUDA is asked for memory. It waits for whoever is being suspended or resumed. */
 void room_ask(struct gpu *gpu, uint64_t bytes);
 /* When the call has ended. */
-struct asked room_conclude(void);
+void room_conclude(void);
 /* The free bytes that a process keeps in hand when it waits for room. 0 if nothing on the GPU is suspended. */
-uint64_t room_margin(const struct gpu *gpu);
+static inline uint64_t room_margin(const struct gpu *gpu) {
+    return gpu->accounts ? LOAD(gpu->accounts->renewed->margin) : 0;
+}
 /* A descriptor of `lock` above the standard ones. -1, with errno set, if there is none. */
 int room_open_lock(const struct gpu *gpu);
 void room_unlock(int lock);

@@ -195,7 +195,10 @@ def test_nothing_is_suspended_into_host_memory_that_is_not_there(node_with):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda machine: machine.inject("cuCheckpointProcessRestore", code=304), "could not resume this process (error 304)"),
+        (
+            lambda machine: machine.inject("cuCheckpointProcessRestore", code=304),
+            "could not resume this process (error 304)",
+        ),
         (lambda machine: machine.inject("cuCheckpointProcessLock", code=801), "refuses to checkpoint"),
     ],
     ids=["restore", "lock"],
