@@ -100,7 +100,7 @@ test-kit: $(VENV)/.installed-dev
 
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
-	$(GUEST_PYTEST) tests/guest/test_real_node.py $(PYTEST_ARGS)
+	$(GUEST_PYTEST) tests/guest/test_real_node.py tests/guest/test_taking_turns.py $(PYTEST_ARGS)
 
 ## examples/ and NVIDIA's quickstart on that node, with the chart's defaults.
 test-node-manifests: $(VENV)/.installed-dev nvidia-tools

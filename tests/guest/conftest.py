@@ -12,8 +12,13 @@ from tests.support.cluster import Sandbox
 from tests.support.guest import API_ADDRESS, Guest
 from tests.support.release import Release
 
-# The last two are what examples/ and NVIDIA's quickstart are written for.
-ROOTS = {"driver": "l4:4,h100+mig:1", "h100s": "h100:6", "a100s": ",".join(["a100-40:1,a100-40+mig:1"] * 4)}
+ROOTS = {
+    "driver": "l4:4,h100+mig:1",
+    "small": "l4:1",
+    # What examples/ and NVIDIA's quickstart are written for.
+    "h100s": "h100:6",
+    "a100s": ",".join(["a100-40:1,a100-40+mig:1"] * 4),
+}
 
 
 def pytest_addoption(parser):

@@ -1,12 +1,13 @@
 """A made-up fleet that takes the controller's maintenance plans, as the API server would."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from dra_driver.model.api.device import HEALTHY, UNHEALTHY, GpuFault
 from dra_driver.model.api.maintenance.device_spec import NO_SPEC, DeviceSpec
 from dra_driver.model.api.pool import GpuReport, NodeReport, valid_pools
 from dra_driver.model.kube.claim import ResourceClaim
+from dra_driver.planning.maintenance.idle_pods import plan_idle_evictions
 from dra_driver.planning.maintenance.plan import MaintenancePlan
 from dra_driver.planning.maintenance.rebalancing import plan_rebalancing
 from dra_driver.planning.maintenance.remediation import plan_remediation
@@ -54,6 +55,9 @@ class Fleet:
     loads: dict = field(default_factory=dict)
     budgets: list = field(default_factory=list)
     has_plugin: bool = True
+    idle: dict = field(default_factory=dict)
+    idle_age: float = 0
+    warned_at: dict = field(default_factory=dict)
 
     def __post_init__(self):
         self.cluster = MadeUpCluster().add_node("a", f"l4:{self.size}")
@@ -112,9 +116,11 @@ class Fleet:
         loads = {str(index): load for index, load in self.loads.items()}
         snapshot = self.cluster.snapshot()
         state = MaintenanceState(self.now, list(self.gpus), {"pool": decoded}, reports, snapshot, lookups, loads=loads)
+        state = replace(state, idle=self.idle, idle_age=self.idle_age, warned_at=self.warned_at)
         self.plan = MaintenancePlan()
-        for planner in (plan_remediation, plan_updates, plan_rebalancing):
+        for planner in (plan_remediation, plan_updates, plan_idle_evictions, plan_rebalancing):
             planner(state, self.plan)
+        self.warned_at = {name: self.warned_at.get(name, self.now) for name in self.plan.warnings}
         for name, (_, patch) in self.plan.patches.items():
             self.patch(int(name), patch)
         return {pod.name for pod, purpose in self.plan.evictions.values() if not purpose.is_dry_run}

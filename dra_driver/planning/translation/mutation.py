@@ -165,7 +165,9 @@ def created(pod: Object, context: TranslationContext) -> tuple[Object, Sequence[
         kueue.check_seen(translation.reader)
     check_bounds(bounds, translation.reader, list(translation.claims.values()), context.settings)
     zeros = sorted({bound.resource for bound in bounds})
-    limits = asked_limits(context.reader(first)).spelt
+    limits = {}
+    with suppress(InvalidError):  # in annotations of a dialect that is switched off
+        limits = asked_limits(context.reader(first)).spelt
     metadata = translation.pod.get("metadata") or {}
     metadata = metadata | {
         "labels": (metadata.get("labels") or {}) | {TRANSLATED_LABEL: "true"},

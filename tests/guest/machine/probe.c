@@ -6,6 +6,8 @@
  *   probe cuda              the result of cuInit
  *   probe user              the result of getuid
  *   probe take GIB [keep]   the result of allocating that much, and the GPU's size in MiB. It can keep it until killed
+ *   probe use MIB           "written" once it has filled that much with data. It reads that until there is a file
+ *                           /dev/shm/rest, and again once there is /dev/shm/wake. After each: "intact" or "changed"
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -14,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #define CALL(library, name, types, ...) ((int(*) types)dlsym(library, name))(__VA_ARGS__)
@@ -45,15 +48,20 @@ static int list_devices(void) {
     return status;
 }
 
-/* By the resolver, as NVIDIA's runtime does. */
-static int take(size_t gib, int keep) {
-    void *cuda = load("libcuda.so.1"), *context, *pointer;
-    int (*allocate)(void **, size_t);
-    size_t total = 0;
+static void *start_cuda(void) {
+    void *cuda = load("libcuda.so.1"), *context;
     CALL(cuda, "cuInit", (unsigned), 0);
-    CALL(cuda, "cuDeviceTotalMem_v2", (size_t *, int), &total, 0);
     CALL(cuda, "cuDevicePrimaryCtxRetain", (void **, int), &context, 0);
     CALL(cuda, "cuCtxSetCurrent", (void *), context);
+    return cuda;
+}
+
+/* By the resolver, as NVIDIA's runtime does. */
+static int take(size_t gib, int keep) {
+    void *cuda = start_cuda(), *pointer;
+    int (*allocate)(void **, size_t);
+    size_t total = 0;
+    CALL(cuda, "cuDeviceTotalMem_v2", (size_t *, int), &total, 0);
     CALL(cuda, "cuGetProcAddress_v2", (const char *, void *, int, long, void *), "cuMemAlloc", &allocate, 12000, 0,
          NULL);
     printf("%d %zu\n", allocate(&pointer, gib << 30), total >> 20);
@@ -61,11 +69,46 @@ static int take(size_t gib, int keep) {
     return keep ? pause() : 0;
 }
 
+static long data[1 << 17], found[1 << 17]; /* a MiB, whose first word is its number */
+
+static int has_changed(void *cuda, char *pointer, long number) {
+    data[0] = number;
+    return CALL(cuda, "cuMemcpyDtoH_v2", (void *, char *, size_t), found, pointer + (number << 20), sizeof found) ||
+           memcmp(data, found, sizeof found);
+}
+
+static void compare(void *cuda, char *pointer, long mib, int changes) {
+    for (long number = 0; number < mib; number++)
+        changes += has_changed(cuda, pointer, number);
+    puts(changes ? "changed" : "intact");
+}
+
+static int use(long mib) {
+    void *cuda = start_cuda();
+    char *pointer;
+    int changes = 0;
+    setlinebuf(stdout);
+    if (getrandom(data, sizeof data, 0) < 0 || CALL(cuda, "cuMemAlloc_v2", (char **, size_t), &pointer, mib << 20))
+        return puts("no memory");
+    for (data[0] = 0; data[0] < mib; data[0]++)
+        CALL(cuda, "cuMemcpyHtoD_v2", (char *, void *, size_t), pointer + (data[0] << 20), data, sizeof data);
+    puts("written");
+    for (long step = 0; access("/dev/shm/rest", F_OK); step++, usleep(100000))
+        changes += has_changed(cuda, pointer, step % mib);
+    compare(cuda, pointer, mib, changes);
+    while (access("/dev/shm/wake", F_OK))
+        usleep(200000);
+    compare(cuda, pointer, mib, 0);
+    return 0;
+}
+
 int main(int count, char **arguments) {
     if (strcmp(arguments[1], "nvml") == 0)
         return list_devices();
     if (strcmp(arguments[1], "take") == 0)
         return take(atoi(arguments[2]), count > 3);
+    if (strcmp(arguments[1], "use") == 0)
+        return use(atol(arguments[2]));
     if (strcmp(arguments[1], "user") == 0)
         printf("%u\n", getuid());
     if (strcmp(arguments[1], "cuda") == 0)
