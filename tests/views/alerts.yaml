@@ -27,6 +27,8 @@ tests:
       - {series: 'gpu_dra_claim_memory_excess_bytes{namespace="n", claim="large"}', values: 3e9x90}
       - {series: 'gpu_dra_claim_memory_used_bytes{namespace="n", claim="large"}', values: 4e10x90}
       - {series: 'gpu_dra_claim_memory_excess_bytes{namespace="n", claim="full"}', values: 90x90}
+      - {series: 'gpu_dra_claim_memory_wait_seconds{namespace="n", claim="stuck", node="a"}', values: 0+60x90}
+      - {series: 'gpu_dra_claim_memory_wait_seconds{namespace="n", claim="turns", node="a"}', values: 120x90}
       - {series: 'gpu_dra_pool_ready{pool="p"}', values: 0x90}
       - {series: 'gpu_dra_pool_ready{pool="q"}', values: 1x30 0x60}
       - {series: 'gpu_dra_pool_remediation_gpus{pool="p", state="under_repair"}', values: 1x10 0x80}
@@ -44,6 +46,7 @@ tests:
           - {labels: '{alertname="GPUShareNearMemoryLimit", namespace="n", claim="full"}', value: 1}
           - {labels: '{alertname="GPUShareOverMemoryLimit", namespace="n", claim="over", node="a"}', value: 1}
           - {labels: '{alertname="GPUShareEscapesLimiter", namespace="n", claim="escapes"}', value: 1}
+          - {labels: '{alertname="GPUShareWaitsForMemory", namespace="n", claim="stuck", node="a"}', value: 1}
           - {labels: '{alertname="GPUPoolNotReady", pool="p"}', value: 1}
           - {labels: '{alertname="GPURemediationNeedsHelp", pool="p"}', value: 1}
   - interval: 5m
@@ -53,8 +56,13 @@ tests:
       - {series: 'gpu_dra_claim_compute_booked_ratio{namespace="n", claim="small"}', values: 0.1x80}
       - {series: 'gpu_dra_claim_compute_used_ratio{namespace="n", claim="small"}', values: 0x80}
       - {series: 'gpu_dra_claim_compute_booked_ratio{namespace="n", claim="under-mig"}', values: 1x80}
+      - {series: 'gpu_dra_claim_idle_since_timestamp_seconds{namespace="n", claim="memory-only"}', values: -600x80}
+      - {series: 'gpu_dra_claim_idle_since_timestamp_seconds{namespace="n", claim="small"}', values: 0+300x80}
+      - {series: 'gpu_dra_claim_idle_since_timestamp_seconds{namespace="n", claim="suspended"}', values: -600x80}
+      - {series: 'gpu_dra_claim_suspended_bytes{namespace="n", claim="suspended"}', values: 1e9x80}
     promql_expr_test:
       - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 365m
         exp_samples:
           - {labels: '{alertname="GPUClaimIdle", namespace="n", claim="idle"}', value: 1}
+          - {labels: '{alertname="GPUClaimIdle", namespace="n", claim="memory-only"}', value: 1}
