@@ -83,3 +83,22 @@ def test_each_allocation_and_launch_is_wrapped_or_excused_by_name():
     assert wrapped <= declared
     assert {name for name in declared if name.startswith("cu") and OF_INTEREST.search(name)} - wrapped == excused
     assert {f"{name}_ptsz" for name in wrapped} & declared <= wrapped
+
+
+def test_no_function_takes_more_than_a_stub_passes_on(tmp_path):
+    """That is three floats, six words in registers and twelve on the stack. amd64 puts a large struct on the stack."""
+    header = subprocess.check_output(["cc", "-E", "-P", *NVIDIAS, TYPES], text=True)
+    functions = [each.split(",") for each in re.findall(r"\bCUresult\s+cu\w+\s*\(([^()]*)\)", header)]
+    assert len(functions) > 500
+    assert max(sum(bool(re.match(r"\s*(float|double) \w+$", it)) for it in each) for each in functions) in (2, 3)
+    types = {re.sub(r"\w+\s*$", "", it).strip() for each in functions for it in each if not set(it) & set("*[")} - {""}
+    lines = "".join(f'printf("{name}=%zu\\n", sizeof({name}));' for name in types)
+    (source := tmp_path / "sizes.c").write_text(f'#include <stdio.h>\n#include "{TYPES}"\nint main(void) {{ {lines} }}')
+    printed = subprocess.check_output(compile_c(tmp_path / "sizes", source, *NVIDIAS), text=True)
+    sizes = {name: int(size) for name, size in (line.split("=") for line in printed.splitlines())}
+
+    def words_on_stack(parameters):
+        words = [-(-sizes.get(re.sub(r"\w+\s*$", "", each).strip(), 8) // 8) for each in parameters]
+        return sum(it for it in words if it > 2) + max(0, sum(it for it in words if it <= 2) - 6)
+
+    assert 8 <= max(map(words_on_stack, functions)) <= 12

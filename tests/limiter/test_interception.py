@@ -45,6 +45,15 @@ def test_nvidias_resolver_gives_the_wrappers_and_a_stub_for_all_else(rig, nvidia
     assert {line.split()[-1] for line in limited} - {"-"} == wrapped & exported
 
 
+@pytest.mark.parametrize("binding", ["lazy", "now"])
+def test_a_function_that_the_limiter_does_not_know_is_seen_and_gets_all_of_its_arguments(rig, binding):
+    source, flags = PROGRAMS / "widest.c", ["-DLIBRARY", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    library = compile_c(rig.directory / "libcuda.so.1", source, *flags)
+    program = compile_c(rig.directory / "widest", source, library, f"-Wl,-z,{binding}")
+    said = output(program, env=rig.container(rig.share(4096)) | {"LD_LIBRARY_PATH": str(rig.directory)})
+    assert said.splitlines() == [f"{' '.join(map(str, range(1, 19)))} 0.5 1.5 2.5 from {LIMITER_LIBRARY}"] * 2
+
+
 def test_nvidias_runtime_reaches_cuda_through_the_limiter(rig):
     """The runtime has no GPU here, but it has looked CUDA's functions up by the time that it finds that out."""
     source = rig.directory / "runtime.c"

@@ -1,4 +1,5 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -26,6 +27,13 @@ def test_threads_and_processes_at_once(rig, sanitizers):
         return result
 
     assert run(stress, environment).returncode * 64 == rig.context_mib
+    share = rig.share(1024, request=80, limit=80, margin_mib=64)
+    environment = rig.container(share, library=out / LIMITER_LIBRARY) | {"SUSPENDABLE": 1, "CUDA_VISIBLE_DEVICES": 0}
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, stress, environment)
+        while not wait([running], 0.1).done:
+            rig.request(share)
+    assert (running.result().returncode * 64, rig.report(share).suspensions > 0) == (rig.context_mib, True)
     assert run(routes, rig.container(rig.share(4096), library=out / LIMITER_LIBRARY)).stdout.count(" 0 2\n") == 12
 
 

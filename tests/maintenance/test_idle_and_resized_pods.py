@@ -143,6 +143,16 @@ def test_a_running_share_follows_its_annotations_within_its_pools_bounds_and_its
     eventually(lambda: not any(each.get("limits") for each in specs(cluster).values()))
 
 
+def test_a_pod_with_its_own_claim_can_be_annotated_outside_a_namespace_that_translates(cluster):
+    cluster.set_pools(pool(["Share"], share=BURST, resizePolicy="InPlace"))
+    cluster.kubectl("create", "namespace", "plain")
+    eventually(lambda: cluster.apply(*job("own", share("4Gi")), namespace="plain", check=False).returncode == 0)
+    cluster.running(1)
+    for change, mib in (("memory=6Gi", 6 * GIB), ("memory-", 4 * GIB)):
+        cluster.kubectl("annotate", "pod", "own", "-n", "plain", f"gpu.dra-driver.dev/{change}")
+        eventually(lambda mib=mib: (tenant_of(cluster, "own") or {}).get("memoryLimitMiB") == mib)
+
+
 def test_a_running_share_follows_its_profile_and_the_profiles_cron_rules(cluster):
     def set_profile(limit, *rules):
         resources = {"requests": {"vram": "4Gi"}, "limits": {"vram": limit}}

@@ -94,7 +94,10 @@ def test_a_profile_that_opts_in_resizes_its_next_pods_within_bounds(cluster):
         recommended = eventually(lambda: status().get("recommended"), every=0.5)
         assert grants(cluster, first) == [(40960, 80)]
     assert recommended == {end: {"vram": "4608Mi", "compute": "15"} for end in ("requests", "limits")}
+    assert (advice(cluster, "job")["pods"], advice(cluster, "job")["gone"]) == (1, False)
     cluster.clear()
+    assert " gone\n" in gpu(cluster, "rightsize pod/job --min-history 2s").stdout
+    assert advice(cluster, "job")["gone"] is True
     assert next_pod("second") == [(4608, 15)]
     make(max={"vram": "4Gi"})
     eventually(lambda: status()["recommended"]["limits"] == {"vram": "4Gi", "compute": "6"}, every=0.5)

@@ -370,6 +370,8 @@ def test_contexts_and_their_namespaces_are_honoured(busy, tmp_path):
                 "cordon",
                 "uncordon",
                 "drain",
+                "suspend",
+                "resume",
                 "bundle",
             ],
         ),

@@ -135,7 +135,8 @@ static void *work(void *argument) {
             OK(cuStreamCreate(&stream, 1));
             break;
         case 8:
-            use_managed_memory(4 * size, stream);
+            if (!getenv("SUSPENDABLE"))
+                use_managed_memory(4 * size, stream);
             break;
         default:
             if (FITS(cuArrayCreate_v2(&array, &(CUDA_ARRAY_DESCRIPTOR){size >> 16, 16384, 0x20, 1})))
