@@ -110,6 +110,7 @@ def costs():
         ("allocation and its free", "memory", 1, 1000),
         ("the same, with suspending", "suspendable", 1, 10_000),
         ("asynchronous allocation and free", "memory", 2, 1000),
+        ("the same, with suspending", "suspendable", 2, 10_000),
         ("wait, beside a pool", "memory", 3, 100),
         ("launch of a graph that allocates", "memory", 4, 100),
     ):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Set
 from functools import partial
+from http import HTTPStatus
 
 from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.kube.claims import find_claim
@@ -41,7 +42,7 @@ def _node_source(node: Object) -> Object:
 def warn_about_pod(
     api: Api, pod: Pod, reason: str, message: str, source: Object | None = None, *, name: str | None = None
 ) -> bool:
-    """An Event with a `name` is made only once. False if it is worth another try."""
+    """An Event with a `name` is made only once. Whether it is stored."""
     event = _event(api, reason, message, warning=True)
     if name:
         event["metadata"] = {"name": name}
@@ -49,7 +50,7 @@ def warn_about_pod(
     try:
         _post(api, event, "Pod", metadata, source or {"component": _COMPONENT})
     except ApiError as error:
-        return not error.is_passing
+        return error.status == HTTPStatus.CONFLICT
     return True
 
 

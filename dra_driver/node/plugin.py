@@ -87,6 +87,7 @@ class NodePlugin:
         works: dict[str, Work] = {
             "health monitor": reconciler.check_gpus,
             "spec follower": reconciler.follow_specs,
+            "partition watcher": self._collector.partitions.run,
             "reconcile delay": self._reconcile_soon,
             "status writer": writer.run,
             "slice writer": reconciler.write,

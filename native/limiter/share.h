@@ -78,6 +78,7 @@ enum share_obstacle {
     SHARE_NO_MEMBARRIER,
     SHARE_FILLS_GPU,
     SHARE_CAPTURING,
+    SHARE_LONG_KERNELS,
 };
 
 /* What a process says of itself, ten times a second unless it is being suspended or resumed. */

@@ -51,7 +51,7 @@ def test_a_function_that_the_limiter_does_not_know_is_seen_and_gets_all_of_its_a
     library = compile_c(rig.directory / "libcuda.so.1", source, *flags)
     program = compile_c(rig.directory / "widest", source, library, f"-Wl,-z,{binding}")
     said = output(program, env=rig.container(rig.share(4096)) | {"LD_LIBRARY_PATH": str(rig.directory)})
-    assert said.splitlines() == [f"{' '.join(map(str, range(1, 19)))} 0.5 1.5 2.5 from {LIMITER_LIBRARY}"] * 2
+    assert said.splitlines() == [f"{' '.join(map(str, range(1, 19)))} 0.5 1.5 2.5 from {LIMITER_LIBRARY}"] * 301
 
 
 def test_nvidias_runtime_reaches_cuda_through_the_limiter(rig):

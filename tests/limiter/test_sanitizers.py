@@ -43,6 +43,7 @@ def test_the_readers_take_any_bytes(tmp_path):
         *(SOURCES / f"state/{name}.c" for name in ("account", "measurement", "room")),
         *(SOURCES / name for name in ("memory/budget.c", "compute/gpu_time.c")),
     ]
-    fuzz = compile_c(tmp_path / "fuzz", *sources, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffunction-sections", "-Wl,--gc-sections"]
+    fuzz = compile_c(tmp_path / "fuzz", *sources, *flags)
     accepted = int(subprocess.check_output(["setarch", "-R", fuzz, "1", "4000"], cwd=tmp_path))
     assert 1000 < accepted < 3900

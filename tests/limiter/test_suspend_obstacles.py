@@ -1,11 +1,14 @@
 """What keeps a process from being suspended or resumed: a full GPU, what it has used, and CUDA's errors."""
 
+import fcntl
+import os
 import select
 import shutil
 import time
 
 import pytest
 
+from dra_driver.model.state.tenant import Measurement
 from dra_driver.planning.idle.obstacles import why_not_its_processes
 from tests.limiter.test_suspending import GIB, MARGIN, RUNNING, SUSPENDED, tenant
 from tests.support import eventually
@@ -54,6 +57,46 @@ def test_no_neighbour_takes_its_room_while_it_is_being_restored(rig):
     waits(rig, other)
     assert rig.suspend(share) == SUSPENDED
     assert neighbour.receive() is None
+
+
+@pytest.mark.parametrize("call", [["take", 3 * GIB, "async"], ["take", 64], ["run", 1], ["capture_graph", 2, False]])
+def test_no_call_takes_memory_while_a_neighbour_has_the_lock(rig, call):
+    """The pool is charged for the 3Gi already, but must grow, since its own are yet to be freed."""
+    share, client = tenant(rig, 0)
+    client.cache_freed_memory()
+    client.take(3 * GIB, "async")
+    if "async" in call:
+        client.free_behind_work(600 * 10**9)
+    with (rig.files.shares / share / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        client.send(*call)
+        assert not has_answered(client)
+    assert not isinstance(client.receive(), str)
+
+
+def test_an_idle_process_does_not_keep_a_call_waiting_for_a_neighbours_lock(rig):
+    share, client = tenant(rig)
+    eventually(lambda: time.monotonic_ns() - rig.report(share).called_at > 1.5e9)
+    with (rig.files.shares / share / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        rig.request(share, "SuspendIfIdle")
+        eventually(lambda: rig.states(share) == ["SUSPENDING"])
+        client.send("is_intact")
+        assert select.select([client.process.stdout], [], [], 30)[0]
+
+
+def test_what_a_neighbour_frees_meanwhile_is_not_taken_for_the_processs_own(rig):
+    share, _ = tenant(rig, 2 * GIB)
+    _, neighbour = tenant(rig, SIZE)
+    rig.machine.inject("cuCheckpointProcessCheckpoint", delay_ms=500)
+    listener = rig.files.open_requests(share)
+    rig.callback(os.close, listener)
+    rig.files.answer(share, Measurement((2 * GIB + 256) << 20), 1 << 62)
+    rig.request(share)
+    eventually(lambda: rig.states(share) == ["SUSPENDING"], every=0.005)
+    time.sleep(0.1)
+    neighbour.free()
+    assert eventually(lambda: rig.report(share).suspended) >> 20 == 2 * GIB + rig.context_mib
 
 
 def test_of_two_that_wake_for_one_place_one_gets_it(rig):
@@ -105,8 +148,9 @@ def video_library(rig):
         (lambda rig, client: client.load(video_library(rig)), "video"),
         (lambda rig, client: client.send("exchange", "ncclDevKernel_AllReduce") or client.receive(), "NCCL"),
         (lambda rig, client: rig.machine.inject("cuCheckpointProcessLock", code=801), "refuses"),
+        (lambda rig, client: rig.machine.inject("cuCheckpointProcessLock", code=600), "did not pause"),
     ],
-    ids=["managed", "exported", "video", "NCCL", "refused"],
+    ids=["managed", "exported", "video", "NCCL", "refused", "long kernels"],
 )
 def test_what_cannot_be_checkpointed_is_left_alone_and_says_why(rig, deed, reason):
     share, client = tenant(rig, SIZE)

@@ -67,7 +67,7 @@ def test_idle_pods_of_every_mode_are_warned_and_then_evicted_and_no_other_is(clu
         assert (running(cluster), told(cluster, "GPUIdle")) == (set(asks), {})
 
         set_rule()
-        eventually(lambda: running(cluster) == {"busy", "busy-partition", "exempt", "guarded"})
+        eventually(lambda: has_scraped() and running(cluster) == {"busy", "busy-partition", "exempt", "guarded"})
         warnings = told(cluster, "GPUIdle")
         assert warnings.keys() == {"whole", "share", "partition", "guarded"}
         assert "will be evicted in 2s unless it uses its GPU" in warnings["whole"]
@@ -127,18 +127,22 @@ def test_a_running_share_follows_its_annotations_within_its_pools_bounds_and_its
         set_quotas(cluster, gpu_quota("default", {"memory": "7Gi"}))
         tenant.reaches(7 * GIB)
         tenant.is_told("has no room for a memory limit of 8192Mi")
+        tenant.annotate(memory="plenty")
+        tenant.is_told("the pod's GPU limits stay as they are")
+        set_quotas(cluster, gpu_quota("default", {"memory": "6Gi"}))
+        tenant.reaches(6 * GIB)
         cluster.kubectl("delete", "gpuquotas", "--all")
 
         tenant.annotate(memory="2Gi")
         tenant.reaches(2 * GIB)
         assert (tenant.client.take(2), tenant.client.is_intact()) == (OUT_OF_MEMORY, True)
-        tenant.annotate(memory="plenty")
-        tenant.is_told("the pod's GPU limits stay as they are")
         eventually(lambda: NodeFaults(cluster.paths, NODE).process("node")).kill()
         restart_controller(cluster)
         tenant.reaches(2 * GIB)
-        tenant.annotate(memory="4Gi", compute=20, qos="medium")
+        change_pool(cluster, resizePolicy="Initial")
         tenant.reaches(4 * GIB, 20, "medium")
+        change_pool(cluster, resizePolicy="InPlace")
+        tenant.reaches(2 * GIB)
     cluster.clear()
     eventually(lambda: not any(each.get("limits") for each in specs(cluster).values()))
 

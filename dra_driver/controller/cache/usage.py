@@ -81,7 +81,7 @@ class UsageScraper:
                 competing = ((uuid, competing_tenants(each)) for uuid, each in usage.items())
                 self.competing = {uuid: tenants for uuid, tenants in competing if tenants}
                 self.idle_claims = _without_compute(usage)
-                self.idle = {uuid: idle_claims(each) for uuid, each in usage.items()}
+                self.idle = {uuid: idle_claims(each, self.idle.get(uuid, {})) for uuid, each in usage.items()}
                 self.scraped_at = self._clock.monotonic()
                 self._renewed.notify_all()
         for listener in self.listeners:

@@ -1,5 +1,6 @@
 """Repairs, updates, rebalancing, idle pods and resizing, in the pools that ask for them. Only the leader acts."""
 
+import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -183,7 +184,8 @@ class Maintenance:
     def _warn(self, plan: MaintenancePlan) -> None:
         self._warned_at = {name: at for name, at in self._warned_at.items() if name in plan.warnings}
         new = [name for name in plan.warnings if name not in self._warned_at]
-        for name in new[:_MOST_EVENTS]:
+        # At random, or those that a namespace always refuses would keep the rest from being tried.
+        for name in random.sample(new, min(len(new), _MOST_EVENTS)):
             if self._may_act() and warn_about_pod(self._api, *plan.warnings[name], name=name):
                 self._warned_at[name] = self._clock.now()
 

@@ -193,6 +193,10 @@ class PoolSpec(Strict):
     def suspends(self) -> bool:
         return any(rule.suspend_after for rule in self.idle or ())
 
+    @property
+    def evicts_idle_pods(self) -> bool:
+        return any(rule.evict_after for rule in self.idle or ())
+
     def allows(self, mode: Mode) -> bool:
         return self.modes is None or mode in self.modes
 

@@ -54,6 +54,8 @@ class GpuActivity:
     """By UID, with None for processes of no known pod. Work that is minutes old is left out."""
     by_instance: Mapping[int, float] = field(default_factory=dict)
     """By id, of the GPU instances for which NVML says."""
+    listed_at: Mapping[int | None, float] = field(default_factory=dict)
+    """By id, when an instance was last seen with a process between polls. None stands for any."""
 
 
 class Reading(Published):

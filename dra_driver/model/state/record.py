@@ -117,6 +117,8 @@ class PreparedDevice(Stored):
     """Under a pooled daemon."""
     bounds: ShareBounds | None = None
     repeat: int | None = None
+    qos: QosName | None = None
+    """Of a share that has no bounds, unless it is the default."""
     initial_bounds: ShareBounds | None = None
     """Those that it was prepared with, while it is resized."""
     highest_limit_mib: int | None = None

@@ -103,7 +103,8 @@ class ShareReport:
 
     @property
     def wanted(self) -> int:
-        return sum(each.wanted for each in self.processes)
+        """Room is made for one process at a time, since each counts the margin and its whole share's excess."""
+        return max((each.wanted for each in self.processes), default=0)
 
     @property
     def waiting_since(self) -> int:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dra_driver.gpu.containerd import containerd_enables_cdi
@@ -25,6 +25,7 @@ from dra_driver.node.lifecycle.mode import Active, PluginMode
 from dra_driver.node.limits.idle_tracker import IdleTracker
 from dra_driver.node.limits.memory_meter import MemoryMeter
 from dra_driver.node.limits.overruns import OverrunDetector
+from dra_driver.node.limits.partition_watcher import PartitionWatcher
 from dra_driver.node.limits.suspender import Suspender, WhyAwake
 from dra_driver.node.monitor.health_monitor import HealthResult
 from dra_driver.node.store.resets import ResetStore
@@ -89,6 +90,7 @@ class StatusCollector:
         self._overruns = OverrunDetector(self.settings, self.events, self.api.clock)
         self.meter = MemoryMeter(self.settings.state_directory, self._memory_on, self.api.clock)
         self._idle = IdleTracker(self.api.clock)
+        self.partitions = PartitionWatcher(self.api.clock)
         self._suspender: Suspender | None = None
         self._memo = Memo()
         self.pods = Informer(
@@ -101,6 +103,7 @@ class StatusCollector:
 
     def stand_by(self) -> None:
         self.offered = None
+        self.partitions.watch(None, set())
         if self._suspender:
             self._suspender.offer((), ())
         self.latest = NodeStatus(costs=self.latest.costs.until(self.api.clock.monotonic(), ()))
@@ -122,6 +125,7 @@ class StatusCollector:
         facts = self._node_facts(root)
         gpus = []
         suspending = []
+        watched = set()
         by_claim = dict[str, ClaimSetup]()
         by_device = dict[str, GpuTenants]()
         for result in results:
@@ -134,8 +138,12 @@ class StatusCollector:
             ledgers = _ledgers(tenants, reports)
             usage = self._memo.of(uuid, attribute, tenants, result.sample, ledgers)
             usage = self._overruns.mark(usage, tenants, result.sample, ledgers, root)
-            usage = self._idle.mark(usage, tenants, (result.sample, result.activity), reports, pending)
             spec = self.cache.spec_of(status.pool)
+            activity = result.activity
+            if activity and view.state.mig_enabled and not activity.by_instance and spec.evicts_idle_pods:
+                watched.add(uuid)
+                activity = replace(activity, listed_at=self.partitions.listed_at(uuid))
+            usage = self._idle.mark(usage, tenants, (result.sample, activity), reports, pending)
             if spec.suspends or view.record.margin_mib:
                 is_oversold = (status.virtual.memory_mib or 0) > (status.usable_mib or 0)
                 suspending.append(
@@ -153,6 +161,7 @@ class StatusCollector:
         self.latest = NodeStatus(gpus, by_claim, costs, is_complete, subjects, by_device)
         if before.tenants != by_device:
             self.meter.review()
+        self.partitions.watch(active.gpus, watched)
         if is_complete:
             suspender.offer(suspending, pods)
 

@@ -33,6 +33,7 @@ _OF_PROCESSES = (
     "its seccomp profile or the node's kernel lacks the system call membarrier",
     "it takes nearly all of the GPU's memory",
     "it waits for memory while it captures a CUDA graph",
+    "its work on the GPU did not pause within a minute when it was last asked",
 )
 
 _LARGEST_MARGIN_MIB = 256

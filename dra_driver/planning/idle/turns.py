@@ -48,8 +48,9 @@ class SharedMemory:
 
     @property
     def served_at(self) -> int:
-        running = (each for each in self.report.processes if each.state is ProcessState.RUNNING and each.memory)
-        return min((each.served_at for each in running), default=0)
+        """Of its largest process, since a small one can come and go without a turn."""
+        running = (each for each in self.report.processes if each.state is ProcessState.RUNNING)
+        return max(((each.memory, each.served_at) for each in running), default=(0, 0))[1]
 
     def is_leaving(self, now: int) -> bool:
         unheeded = any(

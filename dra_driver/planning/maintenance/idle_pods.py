@@ -26,13 +26,14 @@ class _Hold(NamedTuple):
     idle: Idle
 
 
-def idle_claims(gpu: GpuUsage) -> dict[str, Idle]:
-    """By UID, those whose every device on the GPU is known to be idle."""
+def idle_claims(gpu: GpuUsage, before: Mapping[str, Idle]) -> dict[str, Idle]:
+    """By UID, those whose every device on the GPU is known to be idle. `before` is from the last scrape."""
     found: dict[str, list[Idle | None]] = {}
     for key, each in gpu.tenants.items():
         idle = Idle(each.idle_since, each.idle_seconds) if each.idle_since and each.idle_seconds else None
         found.setdefault(key.partition("/")[0], []).append(idle)
-    return {uid: max(filter(None, devices)) for uid, devices in found.items() if all(devices)}
+    idle_now = {uid: max(filter(None, devices)) for uid, devices in found.items() if all(devices)}
+    return {uid: it._replace(is_advancing=before.get(uid, it).seconds < it.seconds) for uid, it in idle_now.items()}
 
 
 def plan_idle_evictions(state: MaintenanceState, plan: MaintenancePlan) -> None:
@@ -60,6 +61,8 @@ def plan_idle_evictions(state: MaintenanceState, plan: MaintenancePlan) -> None:
             continue
         if not is_dry_run and why_refused(state, pod, plan.spent):
             continue
+        if not is_dry_run and not all(each and each.idle.is_advancing for each in holds):
+            continue
         if is_dry_run or state.idle_age <= _FRESH_SECONDS:
             plan.evict([pod], Purpose(IDLE_EVICTION, cause, last.pool, is_dry_run))
         else:
@@ -70,8 +73,7 @@ def _candidates(state: MaintenanceState) -> list[Pod]:
     """A DaemonSet would only start its pod again."""
     pods: dict[str, Pod] = {}
     for gpu in state.gpus:
-        has_rule = any(each.evict_after for each in state.spec_of(gpu.pool).idle or ())
-        if has_rule and state.idle.get(gpu.uuid) and state.is_current(gpu):
+        if state.spec_of(gpu.pool).evicts_idle_pods and state.idle.get(gpu.uuid) and state.is_current(gpu):
             pods |= {each.uid: each for each in state.holders.pods_on(gpu.node, gpu.name, state.idle[gpu.uuid].keys())}
     running = (each for each in pods.values() if each.phase == "Running" and not each.is_terminating)
     return [each for each in running if not (each.controller and each.controller.kind == "DaemonSet")]

@@ -67,6 +67,8 @@ class ClaimOnGpu(NamedTuple):
 class Idle(NamedTuple):
     since: datetime
     seconds: int
+    is_advancing: bool = True
+    """Since the scrape before. A plugin whose polls are stuck goes on serving its last reading."""
 
 
 class GpuDevice(NamedTuple):

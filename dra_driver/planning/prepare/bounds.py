@@ -97,6 +97,13 @@ def total_of(on_one_device: Sequence[AllocatedDevice]) -> ShareTotal:
     )
 
 
+def qos_without_bounds(on_one_device: Sequence[AllocatedDevice]) -> QosName | None:
+    """None if it is no share, has bounds, or has the default."""
+    first = on_one_device[0]
+    qos = total_of(on_one_device).qos if first.share and not first.view.policy.spec.share.hard_limits else None
+    return None if qos == DEFAULT_QOS else qos
+
+
 def bounds_of(on_one_device: Sequence[AllocatedDevice], *, under_mps: bool, context_mib: int) -> ShareBounds | None:
     """None if its containers get no limiter."""
     settings = on_one_device[0].view.policy.spec.share

@@ -8,7 +8,7 @@ from dra_driver.model.state.record import GpuRecord, OriginalSettings, PreparedC
 from dra_driver.planning.gpu.contexts import context_mib
 from dra_driver.planning.gpu.view import GpuView
 from dra_driver.planning.prepare.allocated import AllocatedDevice
-from dra_driver.planning.prepare.bounds import bounds_of, check_limits
+from dra_driver.planning.prepare.bounds import bounds_of, check_limits, qos_without_bounds
 from dra_driver.planning.prepare.conflicts import check_conflicts
 from dra_driver.planning.prepare.mps import MpsService, plan_mps
 from dra_driver.planning.prepare.precedence import ConfigGroup, share_configs
@@ -37,6 +37,7 @@ def plan_prepare(claim: Claim, groups: Sequence[ConfigGroup], views: Mapping[str
                 booking=device.booking,
                 daemon=service.daemon if service else None,
                 client_limits=service.client_limits if service else None,
+                qos=qos_without_bounds(together),
                 bounds=bounds_of(
                     together,
                     under_mps=all(other.result.label in services for other in together),

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -34,8 +35,8 @@ _NONE = ClaimLimits()
 def kept_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
     """As few of a running pod's as resizing needs."""
     kept = {key: value[:256] for key, value in annotations.items() if ANNOTATIONS.fullmatch(key)}
-    first = first_limits_of(annotations) if kept else None
-    return kept | {RECORD: json.dumps({"limits": first})} if first else kept
+    first = first_limits_of(annotations) if kept else {}
+    return kept if first == {} else kept | {RECORD: json.dumps({"limits": first})}
 
 
 class _Share(NamedTuple):
@@ -63,20 +64,18 @@ class InPlaceResizer:
         shares = list(self._shares())
         shares.sort(key=lambda it: (it.claim.uid not in it.gpu.spec.limits, min(pod.created for pod in it.pods)))
         for share in shares:
-            asked = [each for each in map(self._changes_of, share.pods) if each is not None]
-            if len(asked) == len(share.pods):
-                limits = self._limits(share, asked)
-                self.plan.set_limits(share.gpu, share.claim.uid, None if limits == _NONE else limits)
+            limits = self._limits(share, [self._changes_of(each) or _in_force(share) for each in share.pods])
+            self.plan.set_limits(share.gpu, share.claim.uid, None if limits == _NONE else limits)
 
     def _shares(self) -> Iterator[_Share]:
-        """It also drops the limits of claims that have gone."""
+        """It also drops the limits of claims that have gone, and of pools that no longer resize."""
         holders = self.state.holders
         for gpu in self.state.gpus:
             is_on = self.state.spec_of(gpu.pool).resize_policy == "InPlace"
-            claims = {it.uid: it for it in holders.claims_on(gpu.node, gpu.name)} if is_on or gpu.spec.limits else {}
+            claims = {it.uid: it for it in holders.claims_on(gpu.node, gpu.name)} if is_on else {}
             for uid in gpu.spec.limits.keys() - claims.keys():
                 self.plan.set_limits(gpu, uid, None)
-            for size in (each for each in gpu.claims if is_on and each.is_share and each.uid in claims):
+            for size in (each for each in gpu.claims if each.is_share and each.uid in claims):
                 if pods := holders.pods_of([claims[size.uid]]):
                     yield _Share(gpu, size, claims[size.uid], pods)
 
@@ -92,7 +91,8 @@ class InPlaceResizer:
                 self.plan.warn(pod, _REASON, f"the pod's GPU limits stay as they are: {error}")
                 return None
             first = first_limits_of(pod.annotations)
-            self._asked[key] = asked._replace(**{it: None for it, text in asked.spelt.items() if first.get(it) == text})
+            unchanged = (name for name, text in asked.spelt.items() if first is None or first.get(name) == text)
+            self._asked[key] = asked._replace(**dict.fromkeys(unchanged))
         return self._asked[key]
 
     def _limits(self, share: _Share, asked: Sequence[AskedLimits]) -> ClaimLimits:
@@ -144,6 +144,14 @@ class InPlaceResizer:
             bookings = self.teams.bookings(claim.held(snapshot.driver))
             used.update(self.teams.charge(claim.namespace, bookings, self.state.holders.pods_of([claim])))
         return used
+
+
+def _in_force(share: _Share) -> AskedLimits:
+    """They too must still fit the pool and the quota."""
+    limits = share.gpu.spec.limits.get(share.claim.uid, _NONE)
+    memory = Amount(Fraction(limits.memory_limit_mib), "Mi") if limits.memory_limit_mib else None
+    compute = Amount(Fraction(limits.compute_limit_percent), "%") if limits.compute_limit_percent else None
+    return AskedLimits(memory, compute, limits.qos)
 
 
 def _mib(amount: Amount, size: ClaimOnGpu) -> int:

@@ -73,7 +73,7 @@ def _recorded(
     memory_mib = sum(each.memory_mib for each in bookings)
     share = _share_of(whole, memory_mib, sum(each.compute for each in bookings), sum(each.tenants for each in bookings))
     if not use.bounds:
-        return share
+        return share.model_copy(update={"qos": use.qos}) if use.qos else share
     # The limits hold for all of the claim's slots on the GPU together.
     part = len(uses) / sum(each.ref == use.ref for each in prepared.uses)
 

@@ -41,7 +41,7 @@ class _TranslationRecord(Lenient):
     warnings: tuple[str, ...] = ()
     zeros: tuple[str, ...] = ()
     """The resources that were set to 0, for a LimitRange."""
-    limits: dict[str, str] = Field(default_factory=dict)
+    limits: dict[str, str] | None = None
     """Those that its annotations and its profile named then. Only a change of one resizes it."""
 
 
@@ -85,8 +85,8 @@ def main_container_of(pod: Object) -> str | None:
     return record.main if record else None
 
 
-def first_limits_of(annotations: Mapping[str, str]) -> dict[str, str]:
-    """As `AskedLimits.spelt` had them when the pod was translated."""
+def first_limits_of(annotations: Mapping[str, str]) -> dict[str, str] | None:
+    """As `AskedLimits.spelt` had them when the pod was translated. None if that was by a release that noted none."""
     with suppress(InvalidError):
         if record := _record_of({"metadata": {"annotations": annotations}}):
             return record.limits
@@ -203,9 +203,9 @@ def _recorded(translation: Translation, zeros: Sequence[str], limits: Mapping[st
         "templates": translation.templates,
         "warnings": list(map(str, translation.warnings)),
         "zeros": zeros,
-        "limits": limits,
     }
-    return json.dumps({key: value for key, value in record.items() if value}, sort_keys=True, separators=(",", ":"))
+    said = {key: value for key, value in record.items() if value}
+    return json.dumps(said | {"limits": limits}, sort_keys=True, separators=(",", ":"))
 
 
 def _charged(container: Object, mib: int) -> Object:

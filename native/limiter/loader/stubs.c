@@ -13,12 +13,14 @@ static const struct {
     const char *start;
     enum call_kind kind;
 } kinds[] = {
-    {"cuModuleLoad", LOADS_CODE},
-    {"cuLibraryLoad", LOADS_CODE},
-    {"cuLibraryGetModule", LOADS_CODE},
-    {"cuKernelGetFunction", LOADS_CODE},
-    {"cuFuncLoad", LOADS_CODE},
-    {"cuCtxSetLimit", LOADS_CODE},
+    {"cuModuleLoad", TAKES_MEMORY},
+    {"cuLibraryLoad", TAKES_MEMORY},
+    {"cuLibraryGetModule", TAKES_MEMORY},
+    {"cuKernelGetFunction", TAKES_MEMORY},
+    {"cuFuncLoad", TAKES_MEMORY},
+    {"cuCtxSetLimit", TAKES_MEMORY},
+    {"cuGraphExecUpdate", TAKES_MEMORY},
+    {"cuGreenCtxCreate", TAKES_MEMORY},
     {"cuModuleGetFunctionCount", PLAIN_CALL},
     {"cuLibraryGetKernelCount", PLAIN_CALL},
     {"cuModuleGetFunction", FINDS_KERNEL},

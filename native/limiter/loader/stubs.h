@@ -9,7 +9,7 @@
 #define STUB_BYTES 16
 #define STUB_COUNT 2048 /* libcuda has fewer than half as many functions */
 
-enum call_kind { PLAIN_CALL, LOADS_CODE, FINDS_KERNEL, SHARES_MEMORY, FINDS_MANAGED_MEMORY };
+enum call_kind { PLAIN_CALL, TAKES_MEMORY, FINDS_KERNEL, SHARES_MEMORY, FINDS_MANAGED_MEMORY };
 
 struct stub {
     void *target;

@@ -121,10 +121,9 @@ void budget_return(struct gpu *gpu, uint64_t bytes) {
     }
 }
 
-uint64_t budget_excess(struct gpu *gpu) {
+uint64_t budget_measured(struct gpu *gpu) {
     reap(gpu);
-    measure(gpu, 0);
-    return gpu->measuring.excess;
+    return measure(gpu, 0);
 }
 
 uint64_t budget_used(struct gpu *gpu) {

@@ -11,7 +11,7 @@ bool budget_take_afterwards(struct gpu *gpu, uint64_t bytes);
 void budget_force(struct gpu *gpu, uint64_t bytes);
 bool budget_is_overdrawn(struct gpu *gpu);
 void budget_return(struct gpu *gpu, uint64_t bytes);
-/* What NVML now shows beyond the ledgers, for all of the shares' processes. */
-uint64_t budget_excess(struct gpu *gpu);
+/* NVML's figure for the shares, or 0 if there is none. It renews their excess. */
+uint64_t budget_measured(struct gpu *gpu);
 /* With what NVML last showed beyond the ledgers. */
 uint64_t budget_used(struct gpu *gpu);

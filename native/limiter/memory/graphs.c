@@ -4,6 +4,7 @@
 
 #include "amounts.h"
 #include "memory/pools.h"
+#include "state/room.h"
 
 struct range {
     struct pool *pool;
@@ -181,20 +182,24 @@ CUresult cuGraphUpload_ptsz(CUgraphExec executable, CUstream stream) {
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log, size_t size) {
+    room_ask_here();
     return noted(REAL(cuGraphInstantiate)(executable, graph, bad, log, size), executable, graph);
 }
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log, size_t size) {
+    room_ask_here();
     return noted(REAL(cuGraphInstantiate_v2)(executable, graph, bad, log, size), executable, graph);
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    room_ask_here();
     return noted(REAL(cuGraphInstantiateWithFlags)(executable, graph, flags), executable, graph);
 }
 
 /* The upload that the flag asks for is made a step of its own, so that it can be refused. */
 static CUresult instantiate(__typeof__(&cuGraphInstantiateWithParams) real, CUstream (*named)(CUstream),
                             CUgraphExec *executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters) {
+    room_ask_here();
     if (!parameters || !(parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))
         return noted(real(executable, graph, parameters), executable, graph);
     parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;

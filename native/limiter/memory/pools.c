@@ -115,13 +115,18 @@ static bool has_room(struct pool *pool, uint64_t bytes) {
 
 static bool set_aside(struct pool *pool, uint64_t bytes) {
     lock_state();
+    uint64_t charged = pool->charged;
     bool fits = has_room(pool, bytes);
     if (!fits) {
         trim(pool->gpu);
+        charged = pool->charged;
         fits = has_room(pool, bytes);
         room_ask(pool->gpu, 0);
         asked.is_refused = !fits;
     }
+    /* CUDA may grow a pool whose charge covers the request, as when what it has is yet to be freed by another stream. */
+    if (fits && room_margin(pool->gpu))
+        room_ask(pool->gpu, minus(bytes, pool->charged - charged));
     pool->in_use += fits ? bytes : 0;
     pool->requests += fits;
     unlock_state();

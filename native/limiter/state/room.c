@@ -29,6 +29,21 @@ void room_ask(struct gpu *gpu, uint64_t bytes) {
     errno = error;
 }
 
+struct gpu *gpu_with_margin(void) {
+    lock_state();
+    const struct gpu *any = state.gpus;
+    while (any && !room_margin(any))
+        any = any->next;
+    unlock_state();
+    return any ? gpu_of_device(current_device()) : NULL;
+}
+
+void room_ask_here(void) {
+    struct gpu *gpu = gpu_with_margin();
+    if (gpu)
+        room_ask(gpu, 0);
+}
+
 void room_conclude(void) {
     if (asked.lock)
         room_unlock(asked.lock);

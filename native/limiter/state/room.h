@@ -20,6 +20,10 @@ extern THREAD_LOCAL struct asked asked;
 
 /* Before CUDA is asked for memory. It waits for whoever is being suspended or resumed. */
 void room_ask(struct gpu *gpu, uint64_t bytes);
+/* The same for a call that takes memory of the current context's GPU without saying how much. With no lock held. */
+void room_ask_here(void);
+/* That GPU, if it has a margin. A process that has none makes no CUDA call for this. */
+struct gpu *gpu_with_margin(void);
 /* When the call has ended. */
 void room_conclude(void);
 /* The free bytes that a process keeps in hand when it waits for room. 0 if nothing on the GPU is suspended. */

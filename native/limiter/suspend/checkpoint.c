@@ -11,7 +11,8 @@
 #include "suspend/callers.h"
 #include "suspend/free_memory.h"
 
-#define PATIENCE (10 * SECOND)      /* with the calls and the work that are under way */
+#define PATIENCE (60 * SECOND)      /* with the calls and the work that are under way */
+#define IDLE_PATIENCE SECOND        /* the same, if there were to be none */
 #define LONGEST_QUEUE (60 * SECOND) /* behind neighbours that are being suspended or resumed */
 
 static int room_lock = -1;
@@ -23,11 +24,11 @@ static void unlock_room(void) {
 }
 
 /* Without the file, as after an uninstall, no neighbour has a lock either. */
-static bool lock_room(const struct gpu *gpu, uint64_t deadline) {
+static bool lock_room(const struct gpu *gpu, uint64_t deadline, bool unless_called) {
     if ((room_lock = room_open_lock(gpu)) < 0)
         return errno == ENOENT;
     while (flock(room_lock, LOCK_EX | LOCK_NB) != 0) {
-        if (now() > deadline) {
+        if (now() > deadline || (unless_called && callers_are_waiting())) {
             unlock_room();
             return false;
         }
@@ -93,9 +94,9 @@ static bool is_locked(void) {
 }
 
 /* The ledger lacks code and stacks, and NVML's figure needs the driver. What comes free shows them in any case, though
- * a neighbour that frees memory meanwhile adds to it.
+ * a neighbour that frees memory meanwhile adds to it. So it counts only up to `at_most`.
  */
-static enum outcome move_to_host(const struct gpu *gpu, struct checkpoint *made) {
+static enum outcome move_to_host(const struct gpu *gpu, struct checkpoint *made, uint64_t at_most) {
     struct free_memory before = free_memory_of(gpu);
     uint64_t largest = minus(before.usable, 2 * made->margin);
     if (made->bytes > largest) {
@@ -108,34 +109,42 @@ static enum outcome move_to_host(const struct gpu *gpu, struct checkpoint *made)
         return is_locked() ? unlock_process(NOT_NOW) : give_up("suspend", status);
     }
     uint64_t freed = minus(free_memory_of(gpu).free, before.free);
-    made->bytes = most(made->bytes, least(freed, least(largest, memory_limit(gpu))));
+    made->bytes = most(made->bytes, least(freed, least(largest, at_most)));
     return DONE;
 }
 
 enum outcome suspend_process(struct gpu *gpu, bool unless_called, struct checkpoint *made) {
     lock_state();
-    *made = (struct checkpoint){budget_excess(gpu), room_margin(gpu), 0};
+    uint64_t held = gpu->accounts->held, measured = budget_measured(gpu);
+    uint64_t patience = unless_called ? IDLE_PATIENCE : PATIENCE;
+    enum share_obstacle if_impatient = unless_called ? 0 : SHARE_LONG_KERNELS;
+    *made = (struct checkpoint){gpu->measuring.excess, room_margin(gpu), 0};
     unlock_state();
-    if (!hold_back_calls(now() + PATIENCE))
+    if (!hold_back_calls(now() + patience)) {
+        made->obstacle = if_impatient;
         return NOT_NOW;
+    }
     stop_own_calls();
     made->bytes = plus(made->bytes, gpu->accounts->held);
+    uint64_t at_most = measured ? plus(measured, minus(gpu->accounts->held, held)) : memory_limit(gpu);
     if (PEEK(lasting_obstacle) || (unless_called && callers_have_called()))
         return carry_on(NOT_NOW);
-    CUcheckpointLockArgs within_patience = {.timeoutMs = PATIENCE / MILLISECOND};
+    CUcheckpointLockArgs within_patience = {.timeoutMs = patience / MILLISECOND};
     CUresult status = REAL(cuCheckpointProcessLock)(getpid(), &within_patience);
-    if (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY)
+    if (status == CUDA_ERROR_NOT_READY)
+        made->obstacle = if_impatient;
+    else if (status != CUDA_SUCCESS)
         note_obstacle(SHARE_REFUSED_BY_CUDA);
     if (status != CUDA_SUCCESS)
         return carry_on(NOT_NOW);
-    bool may_go = lock_room(gpu, now() + LONGEST_QUEUE) && !(unless_called && callers_are_waiting());
-    enum outcome outcome = may_go ? move_to_host(gpu, made) : unlock_process(NOT_NOW);
+    bool may_go = lock_room(gpu, now() + LONGEST_QUEUE, unless_called) && !(unless_called && callers_are_waiting());
+    enum outcome outcome = may_go ? move_to_host(gpu, made, at_most) : unlock_process(NOT_NOW);
     unlock_room();
     return outcome;
 }
 
 enum outcome resume_process(struct gpu *gpu, uint64_t free_bytes, void (*on_begin)(void)) {
-    if (free_memory_of(gpu).free < free_bytes || !lock_room(gpu, now() + 100 * MILLISECOND))
+    if (free_memory_of(gpu).free < free_bytes || !lock_room(gpu, now() + 100 * MILLISECOND, false))
         return NOT_NOW;
     if (free_memory_of(gpu).free < free_bytes) {
         unlock_room();

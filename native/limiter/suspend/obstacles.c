@@ -30,10 +30,20 @@ static bool inspect(const struct object *object, void *data) {
     return finding->obstacle;
 }
 
+static pthread_mutex_t inspecting;
+
+void inspections_pause(void) { pthread_mutex_lock(&inspecting); }
+
+void inspections_resume(void) { pthread_mutex_unlock(&inspecting); }
+
 enum share_obstacle find_obstacle(const struct gpu *gpu) {
     int version = 0, count = 0;
     struct finding finding = {PEEK(lasting_obstacle), 0};
-    if (finding.obstacle || visit_objects(inspect, &finding))
+    inspections_pause();
+    if (!finding.obstacle)
+        visit_objects(inspect, &finding);
+    inspections_resume();
+    if (finding.obstacle)
         return finding.obstacle;
     REAL(cuDriverGetVersion)(&version);
     if (version < OLDEST_CUDA || !is_available(FN_cuCheckpointProcessRestore))

@@ -5,3 +5,6 @@
 
 /* 0 if there is none. It reads every library's references, and may call CUDA. */
 enum share_obstacle find_obstacle(const struct gpu *gpu);
+/* Around a fork. A child that was forked during the reading would find the loader's lock held for ever. */
+void inspections_pause(void);
+void inspections_resume(void);

@@ -97,6 +97,7 @@ static void suspend(const struct share_request *request) {
     enter(SHARE_SUSPENDING);
     enum outcome outcome = suspend_process(self.gpu, unless_called, &self.checkpoint);
     self.obstacle = self.checkpoint.obstacle;
+    self.inspected_at = now();
     if (outcome == DONE)
         __atomic_add_fetch(&self.gpu->accounts->ledger->suspensions, 1, __ATOMIC_SEQ_CST);
     else
@@ -199,10 +200,12 @@ static void before_fork(void) {
         caller_enter(this_caller);
         caller_leave(this_caller);
     }
+    inspections_pause();
 }
 
 static void in_child(void) {
     self = (__typeof__(self)){0};
+    inspections_resume();
     shortage_abandon();
     checkpoint_abandon();
 }
@@ -215,7 +218,7 @@ bool suspender_start(struct gpu *gpu) {
     /* Handlers run last first, so these come before CUDA's. */
     if (!__atomic_exchange_n(&has_handlers, true, __ATOMIC_ACQ_REL)) {
         atexit(before_exit);
-        pthread_atfork(before_fork, NULL, in_child);
+        pthread_atfork(before_fork, inspections_resume, in_child);
     }
     self.gpu = gpu;
     self.called_at = self.served_at = self.heeded = now();

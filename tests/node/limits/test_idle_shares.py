@@ -7,12 +7,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from dra_driver.kube.api import POOLS
+from dra_driver.kube.api import DEVICES, POOLS
 from dra_driver.model.api.maintenance.idle import OPT_OUT_ANNOTATION
 from dra_driver.model.common.errors import DriverError
 from tests.support import eventually
 from tests.support.limiter import OUT_OF_MEMORY
-from tests.support.tenants import OVERSOLD, Tenant, may_suspend, with_tenants
+from tests.support.manifests import share_config
+from tests.support.node import booked
+from tests.support.tenants import OVERSOLD, Tenant, may_suspend, pod, with_tenants
 from tests.support.views import device, findings, gpu, gpu_json, scrape, values
 
 GIB = 1024
@@ -213,3 +215,34 @@ def test_a_node_whose_check_fails_suspends_nobody(make_node, spoil, cause):
         assert (tenant.state, tenant.report.suspensions) == ("RUNNING", 0)
         assert "check of suspending has failed" in why(tenant)
         assert cause in " ".join(findings(node.sandbox, "Idle"))
+
+
+def test_a_short_process_between_polls_is_seen_on_a_partition_whose_work_nvml_does_not_show(make_node):
+    node = make_node("a100-40+mig:1", start=False, modes=["MIG"], idle=[{"evictAfter": "8h"}])
+    node.start("--poll-seconds=2")
+    with with_tenants(node):
+        claim = node.allocate("gpu-0-mig-1g5gb-19-6")
+        node.prepare(claim)
+        pod(node, f"short-{node.name}", claim)
+
+        def idle_since():
+            return values(scrape(node.sandbox, node.name), "gpu_dra_claim_idle_since_timestamp_seconds")
+
+        eventually(lambda: node.api.find(f"{DEVICES}/{node.name}-gpu-0") and [] < idle_since() < [time.time() - 3])
+        for _ in range(3):
+            before = eventually(idle_since)
+            with node.machine.client(0, "workload", *node.machine.instance_ids(0)):
+                time.sleep(0.6)
+            eventually(lambda before=before: idle_since() > before, 20)
+            time.sleep(1)
+
+
+def test_a_share_without_the_limiter_has_its_qos(node_with):
+    node = node_with(share={"enforce": []})
+    node.prepare(node.allocate(booked("gpu-0", memory="4Gi"), config=[share_config("critical")]))
+
+    def levels():
+        found = node.api.find(f"{DEVICES}/{node.name}-gpu-0") or {}
+        return [each["qos"] for each in found.get("status", {}).get("tenants", ()) if each.get("prepared", True)]
+
+    assert eventually(levels) == ["critical"]

@@ -44,7 +44,7 @@ RESIZED = {"bounds": BOUNDS | {"memory_mib": 512}, "initial_bounds": BOUNDS, "hi
 SUSPENDED = {"request": {"action": "Suspend", "made_at": 7}, "heeded_annotation": "2027-01-01T00:00:00Z/Suspend"}
 FORMAT_6 = FORMAT_1 | {
     "format": 6,
-    "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [USE, SHARE | RESIZED | SUSPENDED]}},
+    "claims": {"uid": FORMAT_1["claims"]["uid"] | {"uses": [SHARE | {"qos": "low"}, SHARE | RESIZED | SUSPENDED]}},
     "margin_mib": 256,
 }
 

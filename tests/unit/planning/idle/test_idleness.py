@@ -31,6 +31,9 @@ def report(state=ProcessState.RUNNING, called_at=50, **fields):
         (tenant(), LISTED, OWN_AND_OTHERS, None, 500),
         (tenant(daemon="mps"), LISTED, OWN_AND_OTHERS, report(), 900),
         (tenant(is_share=False), LISTED, OWN_AND_OTHERS, None, 900),
+        (tenant(), Sample(processes=()), OWN_AND_OTHERS, ShareReport(called_at=50 * 10**9), 100),  # short Vulkan jobs
+        (tenant(), Sample(processes=()), OWN_AND_OTHERS, ShareReport(), 500),  # or those of an older limiter
+        (tenant(instance=3), Sample(processes=()), GpuActivity(NOW, NOW, listed_at={3: 80, 4: 90}), None, 80),
         (tenant(), LISTED, GpuActivity(NOW, NOW), report(), None),
         (tenant(), LISTED, GpuActivity(NOW, 990), report(), 990),
         (tenant(), Sample(processes=()), GpuActivity(NOW, NOW), report(ProcessState.SUSPENDED), 50),

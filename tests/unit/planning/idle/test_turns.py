@@ -108,6 +108,22 @@ def test_those_that_wait_are_served_in_order():
     assert plan(*waiters, free=6).held == set()
 
 
+def with_processes(*shares):
+    processes = tuple(process for each in shares for process in each.report.processes)
+    return replace(shares[0], report=replace(shares[0].report, processes=processes))
+
+
+def test_a_shares_turn_is_that_of_its_largest_process():
+    for small, large, victims in ((TURN, 1, {}), (1, TURN, {"a": "Suspend"})):
+        share = with_processes(resident("a", 1, served=small), resident("a", 16, served=large))
+        assert plan(waking("w", 16), share).requests == victims
+
+
+def test_room_is_made_for_one_process_of_a_share_at_a_time():
+    planned = plan(with_processes(*[waking("w", 4)] * 8), resident("a", 20, idle=500), free=2)
+    assert (planned.requests, planned.refused) == ({"a": "SuspendIfIdle"}, set())
+
+
 def test_growth_is_refused_beyond_a_request_or_if_no_room_can_be_made():
     def growing(gib):
         return changed(resident("g", 1, booked=4 * GIB), growth=gib * GIB, wanted=gib * GIB, waiting_since=SECOND)
@@ -156,6 +172,6 @@ def test_each_of_the_limiters_obstacles_has_its_own_words():
     header = (REPOSITORY / "native/limiter/share.h").read_text()
     names = re.findall(r"SHARE_(\w+)", re.search(r"enum share_obstacle {(.*?)}", header, re.DOTALL)[1])
     words = ["refuses", "managed", "shared", "NCCL", "several GPUs", "several claims", "video", "past the limiter"]
-    words += ["NVML", "membarrier", "nearly all", "captures"]
+    words += ["NVML", "membarrier", "nearly all", "captures", "did not pause"]
     for number, (_, word) in enumerate(zip(names, words, strict=True), start=1):
         assert word in obstacles.why_not_its_processes(ShareReport((ProcessReport(1, ProcessState.RUNNING, number),)))

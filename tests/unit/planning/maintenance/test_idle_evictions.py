@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 
 from dra_driver.model.api.maintenance.idle import OPT_OUT_ANNOTATION
+from dra_driver.model.api.usage import GpuUsage, TenantUsage
+from dra_driver.planning.maintenance.idle_pods import idle_claims
 from dra_driver.planning.maintenance.state import ClaimOnGpu, Idle
 from tests.support.maintenance_plans import Fleet
 
@@ -53,6 +55,18 @@ def test_an_old_reading_evicts_nobody():
     fleet.after(8 * HOUR)
     fleet.idle_age = 30
     assert (fleet.after(9 * HOUR), fleet.plan.needs_fresh_usage) == (set(), True)
+
+
+def test_nor_does_one_that_a_stuck_plugin_keeps_serving():
+    def scraped(seconds, before):
+        usage = GpuUsage(tenants={f"{fleet.claim}/gpu-0": TenantUsage(idle_since=fleet.since, idle_seconds=seconds)})
+        fleet.idle = {"0": idle_claims(usage, before)}
+        return fleet.reconcile()
+
+    fleet = IdleFleet()
+    fleet.after(9 * HOUR)
+    fleet.now += timedelta(hours=1)
+    assert [scraped(9 * HOUR, fleet.idle["0"]), scraped(10 * HOUR, fleet.idle["0"])] == [set(), {"notebook-0"}]
 
 
 @pytest.mark.parametrize(
