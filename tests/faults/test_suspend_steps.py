@@ -10,10 +10,10 @@ from tests.support.fault_injector import FaultInjector
 from tests.support.tenants import OVERSOLD, Tenant, may_suspend, with_tenants
 
 SIZE = 14 << 10
-SLOW_MS = 600
+SLOW_MS = 800
 # The call that is made slow, and whose state shows that it is under way.
 STEPS = {
-    "waiting": (None, lambda pair: pair.waking.report.waiting_since),
+    "waiting": ("Lock", lambda pair: pair.waking.report.waiting_since),
     "locking": ("Lock", lambda pair: pair.leaving.state == "SUSPENDING"),
     "checkpointing": ("Checkpoint", lambda pair: pair.leaving.state == "SUSPENDING"),
     "suspended": (None, lambda pair: pair.leaving.state == "SUSPENDED"),

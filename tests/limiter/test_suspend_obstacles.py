@@ -12,7 +12,7 @@ from dra_driver.model.state.tenant import Measurement
 from dra_driver.planning.idle.obstacles import why_not_its_processes
 from tests.limiter.test_suspending import GIB, MARGIN, RUNNING, SUSPENDED, tenant
 from tests.support import eventually
-from tests.support.limiter import OUT_OF_MEMORY, SimulatedRig, compile_c
+from tests.support.limiter import OUT_OF_MEMORY, PROGRAMS, SimulatedRig, compile_c
 
 SIZE = 14 * GIB  # of which an L4 holds one
 BROKEN = "CUDA_ERROR_UNKNOWN"
@@ -49,7 +49,7 @@ def test_no_neighbour_takes_its_room_while_it_is_being_restored(rig):
     share, client = tenant(rig, SIZE)
     other, neighbour = tenant(rig, 0)
     rig.suspend(share)
-    rig.machine.inject("cuCheckpointProcessRestore", delay_ms=700)
+    rig.machine.inject("cuCheckpointProcessRestore", delay_ms=1000)
     client.send("is_intact")
     eventually(lambda: rig.states(share) == ["RESUMING"], every=0.01)
     neighbour.send("write", SIZE)
@@ -88,7 +88,7 @@ def test_an_idle_process_does_not_keep_a_call_waiting_for_a_neighbours_lock(rig)
 def test_what_a_neighbour_frees_meanwhile_is_not_taken_for_the_processs_own(rig):
     share, _ = tenant(rig, 2 * GIB)
     _, neighbour = tenant(rig, SIZE)
-    rig.machine.inject("cuCheckpointProcessCheckpoint", delay_ms=500)
+    rig.machine.inject("cuCheckpointProcessCheckpoint", delay_ms=1000)
     listener = rig.files.open_requests(share)
     rig.callback(os.close, listener)
     rig.files.answer(share, Measurement((2 * GIB + 256) << 20), 1 << 62)
@@ -168,6 +168,11 @@ def test_a_process_with_several_gpus_or_shares_is_left_alone(workspace):
             assert rig.suspend(first) + rig.suspend(second) == RUNNING
             assert reason in (why_not_its_processes(rig.report(first)) or why_not_its_processes(rig.report(second)))
             client.kill()
+
+
+def test_a_child_that_is_forked_during_the_search_for_obstacles_can_use_the_loader(rig):
+    program = compile_c(rig.directory / "forks", PROGRAMS / "forks.c", "-fPIE", "-pie", rig.libraries / "libcuda.so.1")
+    assert rig.spawn([program], rig.container(rig.share(GIB, margin_mib=MARGIN))).wait() == 0
 
 
 def test_one_that_fills_the_gpu_is_left_alone(rig):

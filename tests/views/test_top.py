@@ -163,7 +163,8 @@ def test_top_node_selects_by_name_label_and_namespace(busy):
 
 def test_pods_and_jobs_are_grouped_by_any_owner(busy):
     def rows(words):
-        return [[*cells[:-4], *cells[-3:]] for cells in map(str.split, gpu(busy, words).stdout.splitlines()[1:])]
+        """Without AGE and IDLE."""
+        return [[*cells[:-5], *cells[-4:-1]] for cells in map(str.split, gpu(busy, words).stdout.splitlines()[1:])]
 
     assert rows("top job -A") == [
         ["default", "Deployment/web", "2/2", "Running", "2x(10Gi,30%)", "20Gi,60%", "4Gi,12%"],
@@ -275,7 +276,8 @@ def test_metrics_pass_promtool_and_leave_out_what_is_unknown(busy):
     page = scrape(busy, NODE)
     for each in (page, scrape(busy, SPARE), scrape(busy)):
         promtool("check", "metrics", input=each)
-    assert [name for name in NODE_METRICS if not values(page, name)] == []
+    only_where_suspending = ["suspended_bytes", "suspensions_total", "resume_seconds", "memory_wait_seconds"]
+    assert [it.removeprefix("gpu_dra_claim_") for it in NODE_METRICS if not values(page, it)] == only_where_suspending
     assert [name for name in POOL_METRICS if not values(scrape(busy), name)] == []
     assert values(page, "gpu_dra_gpu_compute_used_ratio") == [0.75, 0.12, 0.2]
     assert values(page, "gpu_dra_claim_compute_used_ratio") == [0.75, 0.12, 0]

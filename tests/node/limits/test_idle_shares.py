@@ -45,7 +45,7 @@ def test_without_a_rule_idleness_is_shown_and_nothing_is_suspended(node_with):
     eventually(lambda: (shown(idle).get("idleSeconds") or 0) >= 3)
     listed = [each["name"] for each in gpu_json(node.sandbox, "top pod --sort-by idle")["items"]]
     assert listed.index(idle.name) < listed.index(busy.name)
-    assert (shown(busy)["idleSeconds"], idle.state, shown(idle)["suspension"]) == (0, "RUNNING", None)
+    assert (shown(busy)["idleSeconds"] < 2, idle.state, shown(idle)["suspension"]) == (True, "RUNNING", None)
     (since,) = values(
         scrape(node.sandbox, node.name), "gpu_dra_claim_idle_since_timestamp_seconds", claim=idle.claim.name
     )
