@@ -15,6 +15,11 @@ _LONGEST_GAP_SECONDS = 30  # NVML keeps only its latest samples
 _OVERLAP_SECONDS = 1
 _KEPT_SECONDS = 600
 _SHORTEST_GPM_SECONDS = 0.2
+_MEDIA_METRICS = [
+    getattr(pynvml, f"NVML_GPM_METRIC_{engine}_{number}_UTIL")
+    for engine, count in (("NVDEC", 8), ("NVJPG", 8), ("NVOFA", 2), ("NVENC", 4))
+    for number in range(count)
+]
 
 
 class _Instance(NamedTuple):
@@ -80,8 +85,11 @@ def _next_sample(handle: Any, number: int, before: _Instance | None, now: float)
 
 
 def _was_idle(first: Any, second: Any) -> bool:
-    asked = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, 1, first, second)
-    metric = asked.metrics[0]
-    metric.metricId = pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL
+    """An instance has only some of the media engines."""
+    ids = (pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL, *_MEDIA_METRICS)
+    asked = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(ids), first, second)
+    for index, metric_id in enumerate(ids):
+        asked.metrics[index].metricId = metric_id
     pynvml.nvmlGpmMetricsGet(asked)
-    return bool(metric.nvmlReturn == pynvml.NVML_SUCCESS and metric.value == 0)
+    known = {it.metricId: it.value for it in asked.metrics[: len(ids)] if it.nvmlReturn == pynvml.NVML_SUCCESS}
+    return pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL in known and not any(known.values())
