@@ -16,6 +16,7 @@ from dra_driver.cli.kubectl.main import app, commands_first
 from dra_driver.kube.api import DEVICE_CRD, DEVICES
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION
 from dra_driver.sandbox.binaries import cache_directory
+from tests.support import eventually
 
 
 def gpu(cluster, words, kubeconfig=None):
@@ -43,7 +44,8 @@ def promtool(*arguments, **options):
 
 
 def device(cluster, name):
-    return cluster.api.get(f"{DEVICES}/{name}")["status"]
+    """Its status. A plugin writes its GPUDevices a moment after it has registered."""
+    return eventually(lambda: cluster.api.find(f"{DEVICES}/{name}"))["status"]
 
 
 def scrape(cluster, node=None):
