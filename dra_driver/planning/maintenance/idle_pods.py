@@ -1,6 +1,6 @@
 """Evicting the pods that have left their GPUs idle for a pool's evictAfter, after a warning."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -41,32 +41,34 @@ def plan_idle_evictions(state: MaintenanceState, plan: MaintenancePlan) -> None:
     gpus = {(each.node, each.name): each for each in state.gpus}
     for pod in _candidates(state):
         holds = list(_holds_of(pod, state, gpus))
-        if not holds or not all(holds):
-            continue
-        last = max(filter(None, holds), key=lambda each: each.limit - each.idle.seconds)
-        notice = max(1, min(_LONGEST_NOTICE_SECONDS, last.limit // _NOTICES_IN_A_LIMIT))
-        is_dry_run = any(each and each.rule.dry_run for each in holds)
-        cause = (
-            f"it has not used its GPU since {timestamp(last.idle.since)}, "
-            f"and GPUPool {last.pool} has evictAfter: {spelt_duration(last.limit)}"
-        )
-        if last.idle.seconds < last.limit - notice:
-            continue
-        has_had_notice = is_dry_run
-        if not is_dry_run:
-            message = f"the pod will be evicted in {spelt_duration(notice)} unless it uses its GPU: {cause}"
-            warned_at = state.warned_at.get(plan.warn(pod, _WARNING, message))
-            has_had_notice = bool(warned_at and state.now >= warned_at + timedelta(seconds=notice))
-        if last.idle.seconds < last.limit or not has_had_notice:
-            continue
-        if not is_dry_run and why_refused(state, pod, plan.spent):
-            continue
-        if not is_dry_run and not all(each and each.idle.is_advancing for each in holds):
-            continue
-        if is_dry_run or state.idle_age <= _FRESH_SECONDS:
-            plan.evict([pod], Purpose(IDLE_EVICTION, cause, last.pool, is_dry_run))
-        else:
-            plan.needs_fresh_usage = True
+        if holds and all(holds):
+            _plan_for(pod, list(filter(None, holds)), state, plan)
+
+
+def _plan_for(pod: Pod, holds: Sequence[_Hold], state: MaintenanceState, plan: MaintenancePlan) -> None:
+    last = max(holds, key=lambda each: each.limit - each.idle.seconds)
+    left = last.limit - last.idle.seconds
+    notice = max(1, min(_LONGEST_NOTICE_SECONDS, last.limit // _NOTICES_IN_A_LIMIT))
+    if left > notice:
+        return
+    cause = (
+        f"it has not used its GPU since {timestamp(last.idle.since)}, "
+        f"and GPUPool {last.pool} has evictAfter: {spelt_duration(last.limit)}"
+    )
+    if any(each.rule.dry_run for each in holds):
+        if left <= 0:
+            plan.evict([pod], Purpose(IDLE_EVICTION, cause, last.pool, is_dry_run=True))
+        return
+    message = f"the pod will be evicted in {spelt_duration(notice)} unless it uses its GPU: {cause}"
+    warned_at = state.warned_at.get(plan.warn(pod, _WARNING, message))
+    if left > 0 or not warned_at or state.now < warned_at + timedelta(seconds=notice):
+        return
+    if why_refused(state, pod, plan.spent) or not all(each.idle.is_advancing for each in holds):
+        return
+    if state.idle_age <= _FRESH_SECONDS:
+        plan.evict([pod], Purpose(IDLE_EVICTION, cause, last.pool))
+    else:
+        plan.needs_fresh_usage = True
 
 
 def _candidates(state: MaintenanceState) -> list[Pod]:
