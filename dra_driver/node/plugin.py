@@ -186,7 +186,7 @@ class NodePlugin:
             self._reconcile_due_soon.set,
             self._clock,
         )
-        self._collector.meter.on_request = suspender.due.set
+        self._collector.meter.on_request = suspender.notify
         self._start("suspender", suspender.run)
         return Active(gpus, preparer, monitor, garbage_collector, checker, detacher, suspender)
 

@@ -50,7 +50,7 @@ def _states(reports: Sequence[ShareReport]) -> list[tuple[ProcessState, int]]:
 
 @dataclass
 class Suspender:
-    """One thread runs it, and any may call `offer`, set `due` and read `why_awake`."""
+    """One thread runs it, and any may call `offer` and `notify`, and read `why_awake`."""
 
     cache: NodeCache
     gpus: Gpus
@@ -64,7 +64,7 @@ class Suspender:
     clock: Clock
 
     def __post_init__(self) -> None:
-        self.due = threading.Event()
+        self._due = threading.Event()
         self.why_awake: dict[str, Mapping[str, WhyAwake]] = {}
         """By GPU and share."""
         self._offered: tuple[Sequence[SuspendingGpu], Sequence[NodePod]] = (), ()
@@ -78,17 +78,22 @@ class Suspender:
     def offer(self, gpus: Sequence[SuspendingGpu], pods: Sequence[NodePod]) -> None:
         if gpus or self._offered[0]:
             self._offered = gpus, pods
-            self.due.set()
+            self._due.set()
+
+    def notify(self) -> None:
+        """A process may have news. That matters only where a pool suspends."""
+        if self._offered[0]:
+            self._due.set()
 
     def run(self, stop: threading.Event) -> None:
-        pass_on(stop, self.due)
+        pass_on(stop, self._due)
         while not self.clock.wait(stop, _SHORTEST_PAUSE_SECONDS):
-            self.due.clear()
+            self._due.clear()
             gpus, pods = self._offered
             self._leaving = {each.view.gpu.uuid: self._leaving.get(each.view.gpu.uuid, 0) for each in gpus}
             self.checker.consider(gpus)
             pauses = [self._try_to_reconcile(each, pods) for each in gpus if each.is_healthy]
-            self.clock.wait(self.due, min(filter(None, pauses), default=None))
+            self.clock.wait(self._due, min(filter(None, pauses), default=None))
 
     def _try_to_reconcile(self, gpu: SuspendingGpu, pods: Sequence[NodePod]) -> float | None:
         """Gives the longest pause until the next pass."""
