@@ -242,7 +242,6 @@ def _read_state(cluster: Cluster, labels: str | None) -> ClusterState:
         snapshot=Snapshot(driver, nodes, slices, classes or (), claims or ()),
         knows_classes=classes is not None,
         rules=rules,
-        answering=used.gpus.keys() if used else None,
         usage=used,
         why_no_usage=why_no_usage,
         why_webhook_fails=why_failing,

@@ -107,7 +107,7 @@ def _of_install(state: ClusterState) -> Iterator[Finding]:
     missing = sorted({GPU_CLASS, SHARE_CLASS, MIG_CLASS} - state.snapshot.class_selectors.keys())
     if missing and state.knows_classes:
         yield Finding("fail", "Install", f"no DeviceClass {', '.join(missing)}", "Set deviceClasses.create=true.")
-    if state.answering is None:
+    if state.usage is None:
         remedy = "Check the controller's pods and controller.metrics, and that the API server may reach that port."
         yield Finding("warn", "Install", f"no live usage: {state.why_no_usage}", remedy)
     else:
@@ -190,7 +190,7 @@ def _of_standby(event: Object) -> Finding:
 
 def _of_serving(state: ClusterState, gpus: Sequence[DeviceStatus]) -> Iterator[Finding]:
     host = gpus[0].host
-    if state.answering is not None and not any(gpu.uuid in state.answering for gpu in gpus):
+    if state.usage is not None and not any(gpu.uuid in state.usage.gpus for gpu in gpus):
         remedy = "Check that it runs, kubeletPlugin.metrics, and that the controller may reach that port."
         yield Finding("warn", "Plugins", "the plugin offers GPUs, but reports no usage", remedy)
     else:

@@ -50,8 +50,6 @@ class ClusterState:
     """The nodes that have slices under the driver's name."""
     standbys: Sequence[Object] = ()
     """Events."""
-    answering: Set[str] | None = None
-    """The GPUs whose usage is known, by UUID."""
     usage: Usage | None = None
     why_no_usage: str = ""
     autoscalers: Autoscalers = field(default_factory=Autoscalers)
