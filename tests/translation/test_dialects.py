@@ -143,7 +143,9 @@ def test_a_template_is_there_before_its_pod_so_that_kubernetes_does_not_warn(clu
 def test_a_pod_with_twenty_thousand_variables_is_translated(cluster):
     variables = [{"name": f"V{number}", "value": "1"} for number in range(20_000)]
     manifest = pod(containers=[container(limits=hami(gpumem=1024), env=variables)])
-    assert cluster.api.request("POST", PODS, manifest, {"dryRun": "All"})["spec"]["resourceClaims"]
+    # The API server itself needs seconds for such a pod, and kubectl waits for as long as it takes.
+    made = cluster.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", input=json.dumps(manifest))
+    assert json.loads(made.stdout)["spec"]["resourceClaims"]
 
 
 def test_applying_warns_of_a_setting_in_the_wrong_place_and_of_no_other(cluster):
