@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,17 +35,19 @@ def simulate(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     load: Annotated[int, typer.Option(min=1, max=1000, help="What the pods ask for, in percent of all GPUs.")] = 130,
+    departures: Annotated[
+        bool, typer.Option("--departures", help="Pods come and go at their creation_time and deletion_time.")
+    ] = False,
     policy: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Can be repeated. All if absent.")] = None,
     seeds: Annotated[str, typer.Option(metavar="FIRST-LAST", help="A run for each. Or one number.")] = "42",
     plot: Annotated[Path | None, typer.Option(metavar="SVG", help="Also draw the course of the runs.")] = None,
     output: Output = "table",
 ) -> None:
     """Replay a trace or a cluster's pods, and report how much of the GPUs each placement policy allocates."""
-    from concurrent.futures import ProcessPoolExecutor
-
     from dra_driver.views.simulation import plot as plotting
+    from dra_driver.views.simulation.departures import allocated_time
     from dra_driver.views.simulation.replay import POLICIES, mean_of, replay
-    from dra_driver.views.simulation.trace import read_nodes, read_pods
+    from dra_driver.views.simulation.trace import read_nodes, read_pods, read_timed_pods
 
     for name in policy or ():
         if name not in POLICIES:
@@ -54,6 +56,8 @@ def simulate(
         raise DriverError("give --nodes and --pods, or --live in place of one or both")
     if plot and plot.suffix.lower() != ".svg":
         raise DriverError(f"the plot is an SVG picture, so {plot} must end in .svg")
+    if departures and (plot or not pods):
+        raise DriverError("--departures needs the times in --pods, and draws no --plot")
     chosen = _parse_seeds(seeds)
     available, requests = _live_trace(kubeconfig, context) if live else ([], [])
     trace = _read(nodes, read_nodes) if nodes else available, _read(pods, read_pods) if pods else requests
@@ -61,16 +65,18 @@ def simulate(
         raise DriverError("no node of the cluster offers GPUs; kubectl gpu doctor says why")
     if not any(pod.gpus for pod in trace[1]):
         raise DriverError("no pod of the cluster asks for GPUs; give some with --pods")
-    with ProcessPoolExecutor() as workers:
-        started = {name: workers.map(partial(replay, *trace, load, name), chosen) for name in policy or POLICIES}
-        runs = {name: list(courses) for name, courses in started.items()}
-    means = {name: [mean_of(step) for step in zip(*courses, strict=True)] for name, courses in runs.items()}
+    names = policy or [*POLICIES]
+    if departures and pods:
+        _show_times(output, _runs(partial(allocated_time, trace[0], _read(pods, read_timed_pods), load), names, chosen))
+        return
+    runs = _runs(partial(replay, *trace, load), names, chosen)
+    means = {name: [mean_of(step) for step in zip(*courses.values(), strict=True)] for name, courses in runs.items()}
     reports: list[dict[str, Any]] = [
         {
             "policy": name,
             "allocation": means[name][-1].allocation,
             "fragmentation": means[name][-1].fragmentation,
-            "runs": [{"seed": seed, **each[-1]._asdict()} for seed, each in zip(chosen, courses, strict=True)],
+            "runs": [{"seed": seed, **each[-1]._asdict()} for seed, each in courses.items()],
         }
         for name, courses in runs.items()
     ]
@@ -78,6 +84,27 @@ def simulate(
     show(output, reports[0] if len(reports) == 1 else reports, ["POLICY", "ALLOCATION", "FRAGMENTATION"], rows)
     if plot:
         plot.write_text(plotting.plot(means))
+
+
+def _runs(run: Callable[[str, int], _T], policies: Sequence[str], seeds: range) -> dict[str, dict[int, _T]]:
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor() as workers:
+        started = {name: workers.map(partial(run, name), seeds) for name in policies}
+        return {name: dict(zip(seeds, results, strict=True)) for name, results in started.items()}
+
+
+def _show_times(output: Output, runs: Mapping[str, Mapping[int, float]]) -> None:
+    reports: list[dict[str, Any]] = [
+        {
+            "policy": name,
+            "gpuTime": sum(times.values()) / len(times),
+            "runs": [{"seed": seed, "gpuTime": each} for seed, each in times.items()],
+        }
+        for name, times in runs.items()
+    ]
+    rows = ([it["policy"], f"{it['gpuTime']:.2f}%"] for it in reports)
+    show(output, reports[0] if len(reports) == 1 else reports, ["POLICY", "GPU TIME"], rows)
 
 
 def _live_trace(kubeconfig: str | None, context: str | None) -> "tuple[list[NodeAvailable], list[PodRequests]]":

@@ -70,3 +70,12 @@ def test_borrowing_serves_what_a_fixed_quota_would_not(tmp_path):
     (tmp_path / "pods").write_text(f"num_gpu,gpu_milli,creation_time,deletion_time,qos\n{rows}")
     said = benchmark("borrowing", "--pods", tmp_path / "pods", "--gpus", 24, "--teams", "qos")
     assert said.splitlines()[-1].split()[2:6] == ["24", "16", "24", "+50.0%"]
+
+
+@pytest.mark.parametrize(("options", "said"), [((), "60.00%"), (("--departures",), "against BestFit")])
+def test_packing_is_compared_at_each_load(tmp_path, options, said):
+    (tmp_path / "nodes").write_text("cpu_milli,memory_mib,gpu\n" + "8000,1024,2\n" * 2)
+    (tmp_path / "pods").write_text(
+        "cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time\n1,1,1,600,0,9\n"
+    )
+    assert said in benchmark("packing", "--nodes", tmp_path / "nodes", "--pods", tmp_path / "pods", *options)

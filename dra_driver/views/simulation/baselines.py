@@ -6,21 +6,26 @@ FGD picks a GPU for each pod, and knows all pods in advance. Their scores are wh
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import exp
 
 from dra_driver.planning.scheduling.scoring.policies import Score, ScoringPolicy
-from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests, first_fit, reordered
+from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests, first_fit
 
 _LARGEST_CPU_MILLI = 128_000
 _LARGEST_GPU_MILLI = 8 * WHOLE
 _TYPICAL = 0.95
 
 
+class _InOrderOfIndex(ScoringPolicy):
+    def ordered(self, gpus: Sequence[int]) -> list[int]:
+        return [*range(len(gpus))]
+
+
 @dataclass(frozen=True)
-class Unsteered(ScoringPolicy):
+class Unsteered(_InOrderOfIndex):
     size: NodeAvailable | None = None
 
     def on(self, node: NodeAvailable) -> ScoringPolicy:
@@ -42,7 +47,7 @@ class BestFit(ScoringPolicy):
         if not (left := first_fit(node, pod)):
             return None
         spare = (left.cpu_milli / _LARGEST_CPU_MILLI + sum(left.gpus) / _LARGEST_GPU_MILLI) / 2
-        return Score(-int(100 * (1 - spare)), reordered(left, fullest_first=True))
+        return Score(-int(100 * (1 - spare)), left)
 
 
 class Fragmentation:
@@ -65,7 +70,7 @@ class Fragmentation:
         return [(pod.cpu_milli, chance * sum(large)) for pod, chance, large in fitting if len(large) >= pod.gpus]
 
 
-class FragmentationGradientDescent(ScoringPolicy):
+class FragmentationGradientDescent(_InOrderOfIndex):
     def __init__(self, pods: Iterable[PodRequests]) -> None:
         self._fragmentation = cache(Fragmentation(pods).of)
 

@@ -1,6 +1,7 @@
 """Nodes and pods in the CSV format of Alibaba's 2023 GPU trace, or from a cluster."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from dra_driver.model.common.errors import DriverError
 from dra_driver.planning.scheduling.scoring.resources import WHOLE, NodeAvailable, PodRequests
@@ -10,6 +11,16 @@ from dra_driver.views.simulation.csv_rows import whole_numbers
 
 _MOST_GPUS = 64
 _MOST = 10**12
+
+
+class TimedPod(NamedTuple):
+    requests: PodRequests
+    created: int
+    seconds: int
+
+    @property
+    def gpu_time(self) -> int:
+        return self.requests.gpu_demand * self.seconds
 
 
 def read_nodes(text: str) -> list[NodeAvailable]:
@@ -32,6 +43,18 @@ def read_pods(text: str) -> list[PodRequests]:
             raise DriverError(f"line {line}: gpu_milli is 0, though num_gpu is not; a whole GPU is {WHOLE}")
     if not any(pod.gpus for pod in pods):
         raise DriverError("no pod asks for a GPU")
+    return pods
+
+
+def read_timed_pods(text: str) -> list[TimedPod]:
+    pods = []
+    times = whole_numbers(text, {"creation_time": _MOST, "deletion_time": _MOST})
+    for requests, (line, (created, deleted), _) in zip(read_pods(text), times, strict=True):
+        if deleted < created:
+            raise DriverError(f"line {line}: deletion_time is before creation_time")
+        pods.append(TimedPod(requests, created, deleted - created))
+    if not any(each.gpu_time for each in pods):
+        raise DriverError("every pod that asks for a GPU has the same creation_time and deletion_time")
     return pods
 
 

@@ -38,7 +38,3 @@ def first_fit(node: NodeAvailable, pod: PodRequests) -> NodeAvailable | None:
     if wanted:
         return None
     return NodeAvailable(node.cpu_milli - pod.cpu_milli, node.memory_mib - pod.memory_mib, tuple(gpus))
-
-
-def reordered(node: NodeAvailable, *, fullest_first: bool) -> NodeAvailable:
-    return NodeAvailable(node.cpu_milli, node.memory_mib, tuple(sorted(node.gpus, reverse=not fullest_first)))

@@ -27,21 +27,25 @@ class PolicyCache:
     """A policy for each type of GPU whose pool has a placement. It outlasts snapshots, and learns of each pod once."""
 
     def __init__(self) -> None:
-        self._policies: dict[tuple[GpuType, str], tuple[ScoringPolicy, set[str]]] = {}
+        self._policies: dict[tuple[GpuType, str], tuple[ScoringPolicy, dict[str, bool]]] = {}
+        """With whether it has learnt of each pod that it has seen, by UID."""
 
     def updated(
         self, snapshot: Snapshot, sizes: RequestSizes, placements: Mapping[str, str]
     ) -> dict[GpuType, ScoringPolicy]:
         wanted = [(each, placements[each.pool]) for each in sizes.types if each.pool in placements]
-        self._policies = {key: self._policies.get(key) or (POLICIES[key[1]](), set()) for key in wanted}
+        self._policies = {key: self._policies.get(key) or (POLICIES[key[1]](), {}) for key in wanted}
         present = {pod.uid for pod in snapshot.pods}
         for (gpu_type, _), (policy, seen) in self._policies.items():
-            seen.intersection_update(present)
+            for uid in seen.keys() - present:
+                if seen.pop(uid):
+                    policy.learn_end()
             for pod in (pod for pod in snapshot.pods if pod.uid not in seen):
                 requests = _requests_of(snapshot, pod)
+                size = requests and sizes.of(gpu_type, requests)
                 if requests is not None:
-                    seen.add(pod.uid)
-                if size := requests and sizes.of(gpu_type, requests):
+                    seen[pod.uid] = bool(size)
+                if size:
                     policy.learn(PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli))
         return {gpu_type: policy for (gpu_type, _), (policy, _) in self._policies.items()}
 
@@ -89,8 +93,8 @@ class Scorer:
                     continue
                 policy = self._policies[gpu_type]
                 gpus = self._available[name][gpu_type]
-                free = (0 if requests and gpu.devices.isdisjoint(size.devices) else gpu.free for gpu in gpus)
-                in_order = tuple(sorted(free, reverse=not policy.fullest_first))
+                free = [0 if requests and gpu.devices.isdisjoint(size.devices) else gpu.free for gpu in gpus]
+                in_order = tuple(free[index] for index in policy.ordered(free))
                 available = NodeAvailable(node.free_cpu_milli, node.free_memory_mib, in_order)
                 requested = PodRequests(pod.cpu_milli, pod.memory_mib, size.gpus, size.gpu_milli)
                 if score := policy.score(available, requested):

@@ -12,11 +12,13 @@ from dra_driver.planning.scheduling.scoring import gate
 from dra_driver.planning.scheduling.scoring.order import next_order
 from dra_driver.planning.scheduling.scoring.policies import POLICIES as DRIVERS
 from dra_driver.planning.scheduling.scoring.resources import NodeAvailable, PodRequests, first_fit
-from dra_driver.views.simulation.replay import POLICIES, Packer, arrivals
+from dra_driver.views.simulation.packer import Packer
+from dra_driver.views.simulation.replay import POLICIES, arrivals
 from tests.support import dra_driver
 
 NODES = "sn,cpu_milli,memory_mib,gpu\na,8000,1024,2\nb,8000,1024,2\n"
 PODS = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n"
+TIMED = PODS.strip() + ",creation_time,deletion_time\n"
 
 
 def random_trace(seed):
@@ -41,7 +43,8 @@ def test_each_pod_goes_to_the_cheapest_node_and_is_dropped_only_if_it_fits_nowhe
             for node, room in enumerate(before)
             if first_fit(room, pod)
         ]
-        node = packer.place(pod)
+        binding = packer.place(pod)
+        node = binding and binding.node
         assert node == (min(costs)[1] if costs else None)
         if costs:
             was, now = before[node], packer.available[node]
@@ -67,8 +70,8 @@ def test_least_fragmentation_keeps_the_cpu_that_a_free_gpu_needs():
         [NodeAvailable(8000, 9, (1000,)), NodeAvailable(12000, 9, (1000,)), NodeAvailable(8000, 9, (1000,))],
         POLICIES["LeastFragmentation"]([]),
     )
-    assert packer.place(PodRequests(8000, 1, 1, 1000)) == 0
-    assert packer.place(PodRequests(4000, 1, 0, 0)) == 1
+    assert packer.place(PodRequests(8000, 1, 1, 1000)).node == 0
+    assert packer.place(PodRequests(4000, 1, 0, 0)).node == 1
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,45 @@ def test_least_fragmentation_keeps_the_only_node_that_a_rare_large_pod_fits(othe
     for shape in [rare, PodRequests(8000, 1, 8, 1000), *[usual] * 254]:
         policy.learn(shape)
     packer = Packer([NodeAvailable(128000, 99, (1000,) * 8), other], policy)
-    assert [packer.place(usual), packer.place(rare)] == [1, 0]
+    assert [packer.place(usual).node, packer.place(rare).node] == [1, 0]
+
+
+def test_least_fragmentation_keeps_the_largest_node_before_it_has_seen_a_large_pod():
+    nodes = [NodeAvailable(128000, 99, (1000,) * 8), NodeAvailable(96000, 99, (1000,) * 8)]
+    packer = Packer(nodes, POLICIES["LeastFragmentation"]([]))
+    assert {packer.place(PodRequests(12000, 0, 1, 1000)).node for _ in range(8)} == {1}
+
+
+def test_least_fragmentation_fills_the_fuller_node_where_pods_end():
+    pod = PodRequests(1, 1, 1, 300)
+    nodes = [NodeAvailable(99, 99, (300, *[1000] * 7)), NodeAvailable(99, 99, (*[0] * 7, 1000))]
+    chosen = []
+    for ended in (0, 60):
+        policy = POLICIES["LeastFragmentation"]([])
+        for each in [pod, PodRequests(1, 1, 1, 1000)] * 32:
+            policy.learn(each)
+        for _ in range(ended):
+            policy.learn_end()
+        chosen.append(Packer(nodes, policy).place(pod).node)
+    assert chosen == [0, 1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_pod_that_ends_frees_the_gpus_that_it_took(name, seed):
+    nodes, pods = random_trace(seed)
+    chance = random.Random(seed)
+    packer = Packer(nodes, POLICIES[name](pods))
+    running = []
+    for pod in pods:
+        running.append(packer.place(pod))
+        if chance.random() < 0.5:
+            packer.end(running.pop(chance.randrange(len(running))))
+        for number, node in enumerate(nodes):
+            own = [each for each in running if each and each.node == number]
+            free = [1000 - sum(it.pod.gpu_milli for it in own if index in it.gpus) for index in range(len(node.gpus))]
+            assert sorted(packer.available[number].gpus) == sorted(free)
+            assert packer.available[number].cpu_milli == node.cpu_milli - sum(it.pod.cpu_milli for it in own)
 
 
 @pytest.mark.parametrize("demand", [5000, 500_000])
@@ -104,9 +145,19 @@ def test_the_command_gives_the_mean_of_its_seeds(tmp_path):
     assert [run["seed"] for run in report["runs"]] == [1, 2, 3]
 
 
+def test_with_departures_a_pod_takes_the_gpus_of_one_that_has_just_ended(tmp_path):
+    """The peak is four GPUs, so at 200% there is one node. The second pod finds it full."""
+    pods = TIMED + "a,1,1,2,1000,0,10\nb,1,1,2,1000,5,25\nc,1,1,2,1000,10,20\n"
+    report = json.loads(simulate(tmp_path, pods, "--departures", "--load=200", "-o", "json").stdout)
+    assert {each["policy"]: each["gpuTime"] for each in report} == dict.fromkeys(POLICIES, 50)
+
+
 @pytest.mark.parametrize(
     ("pods", "option", "said"),
     [
+        (PODS + "p,1,1,1,500\n", "--departures", "lacks the columns creation_time, deletion_time"),
+        (TIMED + "p,1,1,1,500,9,8\n", "--departures", "line 2: deletion_time is before"),
+        (TIMED + "p,1,1,1,500,9,9\n", "--departures", "has the same creation_time and deletion_time"),
         (PODS + "p,1,1,1,1500\n", "--load=1", 'pods: line 2: gpu_milli is "1500"'),
         (PODS + "p,1,1\n", "--load=1", 'line 2: num_gpu is ""'),
         (PODS + "p,1,1,1,0\n", "--load=1", "line 2: gpu_milli is 0"),
