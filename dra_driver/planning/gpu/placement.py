@@ -34,6 +34,27 @@ def placement_order(gpu: Gpu, placement: Placement) -> tuple[Slot, ...]:
     return tuple(slot for profile in profiles for slot in sorted(profile.slots, key=rank))
 
 
+def with_variants_later(gpu: Gpu, slots: Sequence[Slot]) -> tuple[Slot, ...]:
+    """`slots` are in `placement_order`. The scheduler tries each in turn, and few claims ask for a variant such as +me.
+
+    A selector on capacities still gets the smallest: a variant passes only profiles that lack its further engines.
+    """
+    profiles = list(dict.fromkeys(map(gpu.profile, slots)))
+    by_name = {each.name: each for each in profiles}
+
+    def rank(profile: Profile) -> tuple[int, bool]:
+        place = profiles.index(profile)
+        plain = by_name.get(profile.name.partition("gb")[0] + "gb", profile)
+        if plain is profile:
+            return place, True
+        further = [kind for kind, usual in enumerate(plain.resources) if profile.resources[kind] > usual]
+        rivals = (it for it in profiles[place + 1 :] if any(it.resources[n] > plain.resources[n] for n in further))
+        return min(map(profiles.index, rivals), default=len(profiles)), False
+
+    ranks = {each.id: rank(each) for each in profiles}
+    return tuple(sorted(slots, key=lambda slot: ranks[slot.profile_id]))
+
+
 def fixed_layout(gpu: Gpu, counts: Mapping[str, int], placement: Placement) -> tuple[Slot, ...]:
     """Places for that many partitions of each profile on the empty GPU. Empty unless all of them fit."""
     return _fixed_layout(gpu, frozenset((name, count) for name, count in counts.items() if count), placement)

@@ -9,7 +9,7 @@ from dra_driver.model.hardware.gpu import Gpu, Partition, Slot
 from dra_driver.model.state.applied_config import PoolPolicy, SchedulerFeatures
 from dra_driver.model.state.health import HealthCondition
 from dra_driver.model.state.record import PreparedDevice
-from dra_driver.planning.gpu.placement import fits_beside, fixed_layout, placement_order
+from dra_driver.planning.gpu.placement import fits_beside, fixed_layout, placement_order, with_variants_later
 from dra_driver.planning.gpu.view import GpuView
 
 SWITCH_FAILED = (
@@ -149,7 +149,8 @@ def _with_partitions_to_make(offer: Offer, view: GpuView, abilities: SchedulerFe
     if abilities.counters and (abilities.both_at_once or not shares_layout):
         order = placement_order(gpu, spec.mig.placement)
         allowed = (slot for slot in order if not spec.mig.profiles or gpu.profile(slot).name in spec.mig.profiles)
-        return replace(offer, on_demand=tuple(slot for slot in allowed if fits_beside(gpu, slot, taken)))
+        free = [slot for slot in allowed if fits_beside(gpu, slot, taken)]
+        return replace(offer, on_demand=with_variants_later(gpu, free))
     fixed: list[Slot] = []
     for slot in layout:
         if fits_beside(gpu, slot, [*taken, *fixed]):

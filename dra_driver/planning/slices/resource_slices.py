@@ -48,7 +48,7 @@ def resource_slices(
     else:
         contents = _counters_in_own_slices(offers, layout)
     if layout.checks_nth_entry:
-        contents = [_led_by_placeholders(content, number, layout) for number, content in enumerate(contents)]
+        contents = [_with_placeholders(content, number, layout) for number, content in enumerate(contents)]
     contents = contents or [_Content()]
     pool = {"name": pool_name(node, driver), "generation": 1, "resourceSliceCount": len(contents)}
     slices = []
@@ -200,11 +200,22 @@ def _partitions_last(content: _Content) -> _Content:
     return _Content(tuple(sorted(content.devices, key=rank)), content.counter_sets)
 
 
-def _led_by_placeholders(content: _Content, number: int, layout: Layout) -> _Content:
+def _with_placeholders(content: _Content, number: int, layout: Layout) -> _Content:
     """See `Layout.checks_nth_entry`. A slice with no room for all of them is longer than any claim as it is."""
     sets = content.counter_sets
     if layout.has_counters and not sets:
         sets = (CounterSet(f"placeholders-{number}", {"none": 0}),)
     count = min(limits.MAX_DEVICES_IN_CLAIM, limits.MAX_DEVICES - len(content.devices))
     first = placeholder_device("", content.devices, sets[0] if sets else None)
-    return _Content((*(first | {"name": f"{PLACEHOLDER}-{number}-{i}"} for i in range(count)), *content.devices), sets)
+    placeholders = tuple(first | {"name": f"{PLACEHOLDER}-{number}-{i}"} for i in range(count))
+    # The scheduler evaluates selectors on each entry until one fits, so they lead only where they must.
+    devices = content.devices + placeholders if _are_alike(content.devices) else placeholders + content.devices
+    return _Content(devices, sets)
+
+
+def _are_alike(devices: Sequence[Object]) -> bool:
+    """Whether each passes every capacity check that another does, whatever is allocated."""
+    capacities = [each.get("capacity") for each in devices]
+    return all("allowMultipleAllocations" not in each for each in devices) and all(
+        it == capacities[0] for it in capacities
+    )

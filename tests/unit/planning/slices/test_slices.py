@@ -177,7 +177,36 @@ def test_on_1_34_no_full_or_small_device_blocks_its_slice(model, partitioned, ot
         for each in slices(f"{model}+mig:{partitioned},{others}", "1.34.3", modes=modes):
             entries = each["spec"]["devices"]
             needed = 32 if any(device.get("allowMultipleAllocations") for device in entries) else 1
-            assert all(device["name"].startswith("placeholder") for device in entries[:needed])
+            if needed > 1 or len({str(device["capacity"]) for device in devices([each]).values()}) > 1:
+                assert all(device["name"].startswith("placeholder") for device in entries[:needed])
+
+
+@pytest.mark.parametrize(("gpus", "first"), [("l4:4", "gpu-0"), ("l4:2,h100:2", "placeholder-0-0")])
+def test_on_1_34_whole_gpus_that_are_alike_come_before_the_placeholders(gpus, first):
+    (published,) = slices(gpus, "1.34.3", modes=["Whole"])
+    assert [published["spec"]["devices"][0]["name"], len(published["spec"]["devices"])] == [first, 36]
+
+
+@pytest.mark.parametrize("model", MIG_MODELS)
+@settings(max_examples=25, derandomize=True)
+@given(st.data())
+def test_a_selector_on_capacities_gets_the_smallest_partition(model, data):
+    gpu = states(f"{model}+mig")[0].gpu
+    allowed = data.draw(st.lists(st.sampled_from([each.name for each in gpu.profiles]), min_size=1, unique=True))
+    published = devices(slices(f"{model}+mig", modes=["MIG"], mig={"profiles": allowed}))
+    order = [
+        next(it for it in gpu.profiles if it.name == plain(each["attributes"])["profile"])
+        for each in published.values()
+    ]
+    for kind in range(len(gpu.mig_totals)):
+        for least in {each.resources[kind] for each in order}:
+            matching = [each.slots[0].size for each in order if each.resources[kind] >= least]
+            assert matching[0] == min(matching)
+
+
+def test_plain_profiles_come_before_a_variant_that_has_an_engine_which_they_lack():
+    profiles = [plain(each["attributes"])["profile"] for each in devices(slices("h100+mig")).values()]
+    assert [*dict.fromkeys(profiles)][-3:] == ["4g.40gb", "1g.10gb+me", "7g.80gb"]
 
 
 def test_the_pool_is_not_named_after_the_node_alone():
