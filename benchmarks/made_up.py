@@ -7,6 +7,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -23,14 +24,17 @@ from dra_driver.planning.slices.withholding import OfferedModes
 from dra_driver.planning.status.device_objects import NodeFacts, device_status, plan_device_writes
 from dra_driver.planning.status.tenancies import allocated_tenancy, with_tenants
 from dra_driver.sandbox import objects
+from dra_driver.sandbox.binaries import KUBERNETES_VERSION
 from dra_driver.sandbox.control_plane import can_get, free_port
 from dra_driver.sandbox.processes import Processes
 from dra_driver.system.serving.tls import self_signed_context
-from tests.support import eventually, manifests
+from tests.support import eventually, gpus, manifests
 from tests.support.admission import idle_view
 from tests.support.cluster import Sandbox
+from tests.support.snapshots import on_node
 
 GPUS = 8
+NODE_SIZE = {"cpu": "96", "memory": "1Ti", "pods": "110"}
 CLAIMS = f"{RESOURCE_API}/resourceclaims"
 # As on a real node, whose list of images is most of its size.
 IMAGES = [
@@ -39,12 +43,20 @@ IMAGES = [
 ]
 
 
-def add_claim(api, node, number):
-    """Shares and partitions in turn, each with the status that the scheduler and the plugin would give it."""
+def add_pod(api, node, name):
+    """Gives its UID."""
+    spec = manifests.workload("", node=node)[1]["spec"] | {"nodeName": node}
+    spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": f"{name}-gpu"}]
+    pod = api.request("POST", namespaced("/api/v1", "default", "pods"), {"metadata": {"name": name}, "spec": spec})
+    return pod["metadata"]["uid"]
+
+
+def add_claim(api, node, number, *, is_partition, has_pod):
+    """A share or a partition, with the status that the scheduler and the plugin would give it."""
     gpu = f"gpu-{number % GPUS}"
     path = namespaced(RESOURCE_API, "default", "resourceclaims")
     place = {"driver": manifests.DRIVER, "pool": f"{node}/{manifests.DRIVER}"}
-    if number % 2:
+    if is_partition:
         request = manifests.request("1g.10gb")
         more = {}
         place["device"] = f"{gpu}-mig-1g10gb-19-{number // GPUS % 7}"
@@ -62,32 +74,31 @@ def add_claim(api, node, number):
         "message": "",
         "lastTransitionTime": "2026-01-01T00:00:00Z",
     }
+    uid = add_pod(api, node, name) if has_pod else str(uuid.uuid4())
     claim["status"] = {
         "allocation": {"devices": {"results": [place | more | {"request": "gpu"}]}, "nodeSelector": selector},
-        "reservedFor": [{"resource": "pods", "name": name, "uid": str(uuid.uuid4())}],
+        "reservedFor": [{"resource": "pods", "name": name, "uid": uid}],
         "devices": [place | {"conditions": [ready], "data": {"kind": "DeviceSetup", "uuid": f"GPU-{uuid.uuid4()}"}}],
     }
     return api.request("PUT", f"{path}/{name}-gpu/status", claim)
 
 
-def add_node(api, view, number, claims, port, *, pods=False):
-    """Gives its address, and the usage that its plugin would serve there."""
+def add_node(api, view, number, claims, port, *, pods=False, slices=()):
+    """Gives its address, and the usage that its plugin would serve there. With `slices`, its claims are all shares."""
     name = f"node-{number:04}"
     address = f"127.1.{number // 250}.{number % 250 + 1}:{port}"
-    status = {"conditions": [{"type": "Ready", "status": "True"}], "images": IMAGES}
+    status = {"conditions": [{"type": "Ready", "status": "True"}], "images": IMAGES, "allocatable": NODE_SIZE}
     node = api.request("POST", NODES, {"metadata": {"name": name}, "status": status})
-    # An empty one, which shows that its plugin runs.
+    if slices:
+        api.request("PATCH", f"{NODES}/{name}", {"spec": {"taints": None}})
+    # An empty one shows that its plugin runs.
     pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-    offers = {"driver": manifests.DRIVER, "nodeName": name, "pool": pool}
-    api.request("POST", SLICES, {"metadata": {"name": name} | owned_by(node["metadata"]), "spec": offers})
-    made = [add_claim(api, name, each) for each in range(claims)]
+    empty = {"metadata": {"name": name}, "spec": {"driver": manifests.DRIVER, "nodeName": name, "pool": pool}}
+    for each in on_node(slices, name) or [empty]:
+        api.request("POST", SLICES, each | {"metadata": each["metadata"] | owned_by(node["metadata"])})
+    made = [add_claim(api, name, each, is_partition=each % 2 and not slices, has_pod=pods) for each in range(claims)]
     site = NodeFacts(name, manifests.DRIVER, host=Host(usage_address=address))
-    for claim in made if pods else ():
-        spec = manifests.workload("", node=name)[1]["spec"] | {"nodeName": name}
-        spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim["metadata"]["name"]}]
-        metadata = {"name": claim["status"]["reservedFor"][0]["name"]}
-        api.request("POST", namespaced("/api/v1", "default", "pods"), {"metadata": metadata, "spec": spec})
-    blank = device_status(view, (), OfferedModes(offers=("Whole", "Share", "MIG")), site, {}, None)
+    blank = device_status(view, (), OfferedModes(view.policy, ("Whole", "Share", "MIG")), site, {}, None)
     statuses = []
     usage = {}
     for index in range(GPUS):
@@ -119,16 +130,17 @@ def play_plugins(pages, port):
 
 
 @contextmanager
-def control_plane(*, scheduler=False):
+def control_plane(*, scheduler=False, gates="all", validates=False):
     """Left to run, the scheduler and the controller manager would free the claims that are allocated by hand."""
-    with tempfile.TemporaryDirectory() as directory, Sandbox(Path(directory), []) as cluster:
+    with tempfile.TemporaryDirectory() as directory, Sandbox(Path(directory), [], gates) as cluster:
         processes = Processes(cluster.paths)
         eventually(lambda: can_get(cluster.api, namespaced("/api/v1", "default", "serviceaccounts", "default")))
         for name in ("kube-controller-manager", *["kube-scheduler"] * (not scheduler)):
             process_of(cluster, name).kill()
         objects.install(cluster.api, cluster.paths, processes)
         eventually(lambda: can_get(cluster.api, DEVICES, POOLS) and objects.webhook_answers(cluster.api))
-        cluster.kubectl("delete", "validatingwebhookconfigurations", "--all")
+        if not validates:
+            cluster.kubectl("delete", "validatingwebhookconfigurations", "--all")
         yield cluster
 
 
@@ -141,9 +153,14 @@ def cpu_seconds(process):
     return time.clock_gettime(~process.pid << 3 | 2)
 
 
-def add_fleet(api, numbers, claims, *, pods=False):
-    """With plugins that answer the controller for as long as this process lasts."""
+def add_fleet(api, numbers, claims, *, pods=False, pool=None):
+    """With plugins that answer the controller for as long as this process lasts.
+
+    With the spec of a `pool`, its GPUs are in that pool and on offer.
+    """
     port = free_port()
-    view = idle_view("h100")
+    view = idle_view("h100", **pool or {})
+    slices = gpus.slices(f"h100:{GPUS}", KUBERNETES_VERSION, **pool) if pool else []
+    add = partial(add_node, api, view, claims=claims, port=port, pods=pods, slices=slices)
     with ThreadPoolExecutor(4) as threads:
-        play_plugins(dict(threads.map(lambda it: add_node(api, view, it, claims, port, pods=pods), numbers)), port)
+        play_plugins(dict(threads.map(add, numbers)), port)

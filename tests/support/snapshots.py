@@ -1,6 +1,7 @@
 """A cluster made up of plain objects, for the planners that take a Snapshot."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 import yaml
@@ -28,8 +29,8 @@ def parsed(slices):
 
 def on_node(slices, name):
     """Those of `gpus.slices` as another node's, with UUIDs of its own."""
-    text = json.dumps(slices).replace('"GPU-', f'"GPU-{name}-').replace('"node"', f'"{name}"')
-    return json.loads(text.replace(f'"node/{DRIVER}"', f'"{name}/{DRIVER}"').replace('"node-', f'"{name}-'))
+    text = json.dumps(slices).replace('"GPU-', f'"GPU-{name}-')
+    return json.loads(re.sub(r'"node(?=["/-])', f'"{name}', text))
 
 
 @dataclass
