@@ -181,3 +181,36 @@ def fail_and_recover(cluster):
     eventually(steering.is_ready)
     clock.advance(120)  # the inventory's watches are overdue
     assert not steering.is_ready()
+
+
+def annotated(name, asked, annotations):
+    template, pod = workload(name, asked)
+    pod["metadata"]["annotations"] = annotations
+    return template, pod
+
+
+def places(cluster):
+    return Counter((each["spec"]["nodeName"], results(cluster, each)[0]["device"]) for each in cluster.pods())
+
+
+@pytest.mark.parametrize("placement", [{}, {"placement": "CompactFirst"}])
+def test_a_burst_packs_nodes_and_spreads_over_their_gpus_as_its_annotations_say(cluster, placement):
+    cluster.set_pools(pool(["Whole", "Share"], **placement))
+    annotations = {"hami.io/node-scheduler-policy": "binpack", "hami.io/gpu-scheduler-policy": "spread"}
+    cluster.apply(*(each for number in range(4) for each in annotated(f"p{number}", share("2Gi"), annotations)))
+    cluster.running(4)
+    assert places(cluster) == {("node-0", "gpu-0"): 2, ("node-0", "gpu-1"): 2}
+
+
+def test_a_pod_spreads_over_nodes_in_a_pool_that_packs(cluster):
+    steer(cluster, "CompactFirst")
+    annotations = {"placement.gpu.dra-driver.dev/node": "LowLoadFirst"}
+    cluster.apply(*(each for number in range(3) for each in annotated(f"p{number}", share("2Gi"), annotations)))
+    cluster.running(3)
+    assert len({node for node, _ in places(cluster)}) == 3
+
+
+def test_a_misspelt_placement_gets_a_warning(cluster):
+    _, pod = annotated("misspelt", share("2Gi"), {"placement.gpu.dra-driver.dev/gpu": "Compact First"})
+    said = cluster.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(pod)).stderr
+    assert 'did you mean "CompactFirst"' in said

@@ -88,7 +88,8 @@ class QueuedCluster:
         spec |= {"preemption": preemption} if preemption else {}
         self._pools[pool] = manifests.pool(modes, name=pool, **spec)
         self._slices += parsed(on_node(gpus.slices(models, modes=modes, name=pool, **spec), name))
-        for view in idle_views(gpus.states(models), {}, gpus.pools(modes, name=pool, **spec)):
+        states = gpus.states(models) if isinstance(models, str) else models
+        for view in idle_views(states, {}, gpus.pools(modes, name=pool, **spec)):
             self._sizes |= sizes_of(
                 device_status(view, (), OfferedModes(view.policy), NodeFacts(name, DRIVER), {}, None)
             )
@@ -160,7 +161,10 @@ class QueuedCluster:
         pods = list(self._parsed_pods.values())
         snapshot = Snapshot(DRIVER, self.nodes, self._slices, CLASSES, list(self._parsed_claims.values()), pods)
         teams = Teams.of(self.quotas, {}, self._sizes, list(self._pools.values()))
-        return QueueState(snapshot, teams, self.lookups, self.now, idle_claims=self.idle, **fields)
+        placements = {name: it["spec"]["placement"] for name, it in self._pools.items() if "placement" in it["spec"]}
+        return QueueState(
+            snapshot, teams, self.lookups, self.now, idle_claims=self.idle, placements=placements, **fields
+        )
 
     def settle(self, *, schedules=True):
         for _ in range(200):
@@ -187,7 +191,10 @@ class QueuedCluster:
             if excluded := nodes_to_exclude(decision, state):
                 affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
                 pod["spec"]["affinity"] = patch_for(decision, affinity, excluded)["spec"]["affinity"]
-            pod["metadata"]["annotations"] = {ADMISSION_ANNOTATION: admission.text} if admission else {}
+            others = {
+                key: it for key, it in pod["metadata"].get("annotations", {}).items() if key != ADMISSION_ANNOTATION
+            }
+            pod["metadata"]["annotations"] = others | ({ADMISSION_ANNOTATION: admission.text} if admission else {})
             pod["spec"]["schedulingGates"] *= not ungates
             self.changed(pending.pod.name)
         for pending in plan.stale_conditions:

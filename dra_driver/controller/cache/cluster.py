@@ -23,8 +23,9 @@ from dra_driver.model.kube.pod import NodeConstraints, Pod
 from dra_driver.model.kube.request import DeviceRequest, ExactRequest
 from dra_driver.planning.resizing.in_place import kept_annotations
 from dra_driver.planning.scheduling.scoring import gate
+from dra_driver.planning.scheduling.scoring.pod_placement import PLACEMENT_ANNOTATIONS
 from dra_driver.planning.scheduling.selectors import is_cheap
-from dra_driver.planning.scheduling.snapshot import Snapshot
+from dra_driver.planning.scheduling.snapshot import Snapshot, SnapshotCache
 
 _LONGEST_SELECTORS = 2048  # characters in one claim
 _LONGEST_REQUESTS = 16384
@@ -58,7 +59,8 @@ def _if_held(whole: Object) -> HeldPod | None:
 
 def trimmed_pod(whole: Object) -> CachedPod:
     pod = Pod.of(whole)
-    kept = {key: pod.annotations[key] for key in (ADMISSION_ANNOTATION, OPT_OUT_ANNOTATION) if pod.annotations.get(key)}
+    keys = ADMISSION_ANNOTATION, OPT_OUT_ANNOTATION, *(() if pod.node_name else PLACEMENT_ANNOTATIONS)
+    kept = {key: pod.annotations[key] for key in keys if pod.annotations.get(key)}
     if pod.node_name and pod.claims:
         kept |= kept_annotations(pod.annotations)
     pod = pod._replace(annotations=kept or _NOTHING)
@@ -107,6 +109,7 @@ class ClusterCache:
         self._clock = api.clock
         self._inventory = inventory
         self.listeners: list[Callable[[], object]] = []
+        self._cache = SnapshotCache()
         self._reservations: dict[str, Admission] = {}
         self._handed_over: list[tuple[Admission, float]] = []
         self.held = Informer(api, PODS, self._held_changed, fields="spec.nodeName=", trim=_if_held)
@@ -131,7 +134,8 @@ class ClusterCache:
         slices = inventory.whole_slices.objects
         claims = self._claims.objects
         classes = inventory.classes.objects
-        return Snapshot(inventory.driver, self._nodes.objects, slices, classes, claims, pods, inventory.taints.rules)
+        rules = inventory.taints.rules
+        return Snapshot(inventory.driver, self._nodes.objects, slices, classes, claims, pods, rules, cache=self._cache)
 
     def reservations(self) -> list[Admission]:
         """One that the controller allocates is kept a little longer: the scheduler may have had a rival under way."""

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from dra_driver.controller.cache.taints import Taints
 from dra_driver.kube.api import CLASSES, DEVICES, POOLS, SLICES, Api
 from dra_driver.kube.informer import Informer
 from dra_driver.model.api.device import DeviceStatus
-from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport
+from dra_driver.model.api.pool import REPORT_ANNOTATION, NodeReport, Packing
 from dra_driver.model.common.objects import Object, nodes_with_slices
 from dra_driver.model.kube.resource_slice import ResourceSlice
 from dra_driver.planning.maintenance.state import GpuDevice
@@ -89,6 +89,11 @@ class Inventory:
         if self._restricted[0] != changes:
             self._restricted = changes, [it for it in self.devices() if it.spec.cordons or it.spec.reservation]
         return self._restricted[1]
+
+    def placements(self) -> dict[str, str]:
+        """By pool."""
+        named = {pool["metadata"]["name"]: pool["spec"].get("placement") for pool in self.pools.objects}
+        return {name: placement for name, placement in named.items() if placement in get_args(Packing)}
 
     def reserved_gpus(self) -> list[ReservedGpu]:
         now = self._clock.now()

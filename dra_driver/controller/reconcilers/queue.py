@@ -25,6 +25,7 @@ from dra_driver.planning.queueing.plan import QueuePlan
 from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.status import quota_points, quota_statuses
+from dra_driver.planning.scheduling.scoring.scorer import PolicyCache
 from dra_driver.system.clock import Clock
 from dra_driver.system.concurrency.waiting import pass_on
 from dra_driver.system.logs import Notices
@@ -82,6 +83,7 @@ class PodQueue:
         self._preemptor = Preemptor(api, self._evictor)
         self._allocations = AllocationWriter(api, self._may_act)
         self._requeuer = Requeuer(api, inventory)
+        self._policies = PolicyCache()
         self._notices = Notices()
         self._stop = threading.Event()
         self._is_wanted = False
@@ -167,6 +169,8 @@ class PodQueue:
             long_overlooked=self._long_overlooked,
             unwritable=self._writer.unwritable,
             holds_groups=self._holds_groups,
+            placements=self._inventory.placements(),
+            policies=self._policies,
         )
         state = replace(state, lingering=self._writer.lingering(state), long_gone=self._gone.of(state.gone))
         plan = self._plan(state)

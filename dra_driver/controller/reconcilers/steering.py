@@ -10,7 +10,7 @@ from dra_driver.kube.api import Api, ApiError, namespaced
 from dra_driver.model.api.teams.admission import ADMISSION_GATE
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling.scoring import gate
-from dra_driver.planning.scheduling.scoring.policies import POLICIES
+from dra_driver.planning.scheduling.scoring.pod_placement import placement_of
 from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
 from dra_driver.system.concurrency.backoff import Backoff
 from dra_driver.system.logs import Notices, log
@@ -49,13 +49,16 @@ class Steering:
         self._sent: dict[str, _SentPod] = {}
         """Until the informer surely has them."""
 
-    def is_ready(self) -> bool:
-        """Whether a pod that is gated now will be released, and has a pool and current objects to be steered by."""
+    def is_ready(self, *, has_placement: bool = False) -> bool:
+        """Whether a pod that is gated now will be released, and has a placement and current objects to go by.
+
+        `has_placement` says that the pod has one of its own.
+        """
         begun = (informer for informer in self._cluster.dear if informer.synced.is_set())
         is_stale = (
             self._cluster.held.is_stale or self._inventory.is_stale or any(informer.is_stale for informer in begun)
         )
-        return self._is_running and not is_stale and bool(self._placements())
+        return self._is_running and not is_stale and (has_placement or bool(self._inventory.placements()))
 
     def run(self, stop: threading.Event) -> None:
         self._cluster.held.start()
@@ -84,14 +87,10 @@ class Steering:
         if due:
             self._release(sorted(due.values(), key=lambda each: (each.pod.created, each.pod.name)))
 
-    def _placements(self) -> dict[str, str]:
-        named = {pool["metadata"]["name"]: pool["spec"].get("placement") for pool in self._inventory.pools.objects}
-        return {name: placement for name, placement in named.items() if placement in POLICIES}
-
     def _release(self, due: list[HeldPod]) -> None:
         """Whatever goes wrong with the preference, the gate comes off."""
         try:
-            scorer = self._scorer()
+            scorer = self._scorer(due)
         except Exception:
             log.exception("cannot choose a node")
             scorer = None
@@ -102,10 +101,10 @@ class Steering:
             elif scorer and (is_late or not any(each.missing for each in scorer.snapshot.claims_of(gated.pod))):
                 self._steer(gated, scorer)
 
-    def _scorer(self) -> Scorer | None:
+    def _scorer(self, due: list[HeldPod]) -> Scorer | None:
         """None while the cluster is not known."""
-        placements = self._placements()
-        if placements:
+        placements = self._inventory.placements()
+        if placements or any(placement_of(each.pod.annotations) for each in due):
             self._cluster.start_all()
         if not self._cluster.is_current:
             return None

@@ -36,14 +36,14 @@ class WebhookServer:
         driver: str,
         cluster: AdmissionContext,
         holders: Callable[[], list[str]],
-        is_steering: Callable[[], bool],
+        is_steering: Callable[..., bool],
         make_templates: Callable[[str, Object], None],
     ) -> None:
         """`holders` gives the pods that have GPUs. `make_templates` takes a namespace and a translated pod."""
         self._answers: dict[str, Callable[[review.AdmissionRequest], Object]] = {
             "/validate": lambda asked: review.answer_review(asked, driver, cluster.gates()),
             "/uninstall": partial(review.answer_uninstall_review, holders=holders),
-            "/steer": lambda asked: review.answer_steering_review(asked, is_steering=is_steering()),
+            "/steer": partial(review.answer_steering_review, is_steering=is_steering),
             "/gate": partial(review.answer_gate_review, context_in=cluster.of_gate),
             "/allocation": partial(review.answer_allocation_review, context_in=cluster.of_allocation),
             "/translate": partial(review.answer_pod_review, context_in=cluster.of_pod, on_translated=make_templates),

@@ -12,6 +12,10 @@ def controller_of(owned: Object) -> Object:
     return next((each for each in owned["metadata"].get("ownerReferences", ()) if each.get("controller")), {})
 
 
+def annotations_of(manifest: Object) -> Object:
+    return (manifest.get("metadata") or {}).get("annotations") or {}
+
+
 def has_condition(whole: Object, kind: str) -> bool:
     """Whether its condition of that type is True."""
     return any((it["type"], it["status"]) == (kind, "True") for it in whole.get("status", {}).get("conditions", ()))

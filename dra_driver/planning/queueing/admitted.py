@@ -11,6 +11,9 @@ from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.queueing.plan import Decider, Pods
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
+from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
+from dra_driver.planning.scheduling.scoring.gpus import distance
+from dra_driver.planning.scheduling.scoring.pod_placement import PodPlacement, placement_of
 
 BACKLOG_SECONDS = 120  # for a pod that the scheduler has not looked at
 _SETTLE_SECONDS = 0.3  # by then, each replica's webhook knows of a reservation
@@ -115,6 +118,28 @@ def takes_reserved_gpus(decider: Decider, pending: PendingPod) -> bool:
         return False
     forecast.adopt(trial)
     decider.reserve(found, cause=gpus[0].reservation.reason or "its GPU is reserved", keeps_gate=True)
+    return True
+
+
+def takes_best_gpus(decider: Decider, pending: PendingPod) -> bool:
+    """Whether it is steered to GPUs that the order of the slices would not give it. It then gets them the same way."""
+    pod = pending.pod
+    own = placement_of(pod.annotations) or PodPlacement()
+    may_choose = pending.is_gated and STEERING_GATE in pod.gates and pending.is_certain
+    if not may_choose or pending.has_extended_resources or not (own.gpu or pending.size[0] > 1):
+        return False
+    forecast = decider.forecast
+    nodes = forecast.nodes | {each.node: forecast.later(each.node) for each in forecast.promised}
+    options = [
+        *filter(None, (forecast.best_on(pending, it, own.gpu) for it in forecast.state.scorer.best_nodes(pod, nodes)))
+    ]
+    distances = [distance(nodes[each.node], set(each.gpus)) for each in options]
+    farthest = max((distance(nodes[each.node], nodes[each.node].untainted) for each in options), default=0)
+    if not (options and (own.gpu or min(distances) < farthest)):
+        return False
+    best = options[distances.index(min(distances))]
+    forecast.assume(best)
+    decider.reserve([best], cause="it is steered to these GPUs", keeps_gate=True)
     return True
 
 

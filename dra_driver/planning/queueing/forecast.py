@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from dra_driver.model.api.pool import Packing
 from dra_driver.model.kube.claim import EXTENDED, Result
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.request import DeviceRequest
@@ -17,6 +18,7 @@ from dra_driver.planning.scheduling.allocator import Allocator, DeviceChoice
 from dra_driver.planning.scheduling.constraints import NodeFilter
 from dra_driver.planning.scheduling.node_info import ConsumedDevice, NodeInfo
 from dra_driver.planning.scheduling.nodes import node_term
+from dra_driver.planning.scheduling.scoring.gpus import sets_to_try
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
 _MOST_STEPS = 2000
@@ -117,12 +119,15 @@ class Forecast:
 
     def later(self, name: str) -> NodeInfo:
         node = self.nodes[name]
-        users = (each.uid for claim in node.claims for each in claim.reserved_for)
-        if self.leaving and not (self.leaving.isdisjoint(node.pods) and self.leaving.isdisjoint(users)):
+        if self._has_leaving(node):
             node = node.without(self.leaving)
         for each in (each for each in self.promised if each.node == name):
             node = node.assuming(each.pending.pod._replace(node_name=name), each.devices)
         return node
+
+    def _has_leaving(self, node: NodeInfo) -> bool:
+        users = (each.uid for claim in node.claims for each in claim.reserved_for)
+        return bool(self.leaving) and not (self.leaving.isdisjoint(node.pods) and self.leaving.isdisjoint(users))
 
     def filter_for(self, pending: PendingPod) -> NodeFilter:
         """Raises DriverError."""
@@ -216,6 +221,21 @@ class Forecast:
             else:
                 return found
         return misfit
+
+    def best_on(self, pending: PendingPod, name: str, placement: Packing | None) -> Assignment | None:
+        """Beside another pod's reservation only if that awaits nothing but the controller. Raises DriverError."""
+        is_changing = self._has_leaving(self.nodes[name])
+        node = self.nodes[name] if is_changing else self.later(name)
+        node_filter = self.filter_for(pending)
+        if not (node_filter.suits(node) and node_filter.accepts(node)):
+            return None
+        holders = {gpu: self.reserved.get((name, gpu), frozenset()) for gpu in node.untainted}
+        gpus = {gpu for gpu, uids in holders.items() if not (uids if is_changing else uids & self.for_the_scheduler)}
+        for each in sets_to_try(node, gpus, placement, is_one=pending.size[0] == 1):
+            found = self.assignment(pending, node, each)
+            if found and not self.misfit(pending.pod.namespace, found.charge, found.pools):
+                return found
+        return None
 
     def place_all(self, pods: Sequence[PendingPod]) -> tuple["Forecast", list[Assignment] | Misfit]:
         """With a forecast that has them, for the caller to adopt or to drop.

@@ -1,22 +1,24 @@
 """The scheduling gate behind which a pod waits for its admission."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from dra_driver.model.api.teams.admission import ADMISSION_ANNOTATION, ADMISSION_GATE
 from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX, HOSTNAME_LABEL
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.objects import Object, annotations_of
 from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, NEEDS_NODES
 from dra_driver.model.kube.pod_constraints import REQUIRED
 from dra_driver.model.kube.pod_group import pod_group_of
-from dra_driver.model.kube.scheduling_gates import gated, ungating
+from dra_driver.model.kube.scheduling_gates import gated, gates_of, ungating
 from dra_driver.planning.queueing.pending import PendingPod
 from dra_driver.planning.queueing.plan import Decision
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.queueing.teams import Teams
 from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.scheduling.nodes import node_term, selects
+from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
 from dra_driver.planning.scheduling.scoring.gate import PREFERRED, WEIGHTS
+from dra_driver.planning.scheduling.scoring.pod_placement import placement_of
 
 _UNSCHEDULABLE = {"reason": "Unschedulable", "message": NEEDS_NODES}
 _GATED = {"reason": "SchedulingGated", "message": "The GPU driver holds the pod until it is admitted."}
@@ -53,7 +55,21 @@ def _must_wait(pod: Object, context: GateContext) -> bool:
     if any(_extended_resources(spec, context.classes)):
         return bool(is_queued or context.teams.preemption or context.teams.closed_pools(context.namespace))
     specs = map(context.spec_of, spec.get("resourceClaims") or ())
-    return bool(is_queued) and any(each is None or any(context.classes.requests_in(each)) for each in specs)
+    if is_queued:
+        return any(each is None or any(context.classes.requests_in(each)) for each in specs)
+    return {"name": STEERING_GATE} in gates_of(pod) and _chooses_gpus(pod, specs, context.classes)
+
+
+def _chooses_gpus(pod: Object, specs: Iterable[Object | None], classes: DeviceClasses) -> bool:
+    """Whether it says which GPUs it prefers, or needs several. Only the queue can give a pod particular ones."""
+    own = placement_of(annotations_of(pod))
+    if own and own.gpu:
+        return True
+    devices = 0
+    for spec in filter(None, specs):
+        by_request = {path.split(".")[1]: each.get("count") or 1 for path, each in classes.requests_in(spec)}
+        devices += sum(by_request.values())
+    return devices > 1
 
 
 def _extended_resources(spec: Object, classes: DeviceClasses) -> Iterator[str]:

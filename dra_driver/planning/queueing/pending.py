@@ -115,7 +115,7 @@ class PendingPods:
 
     def of(self, pod: Pod) -> PendingPod | None:
         """None unless all of its claims exist, and can be used."""
-        claims = [self.state.claims.get((pod.namespace, it.claim or "")) for it in pod.claims if it.name != EXTENDED]
+        claims = [self.state.claim((pod.namespace, it.claim or "")) for it in pod.claims if it.name != EXTENDED]
         if not all(each and not each.is_terminating for each in claims):
             return None
         own = {claim.name: claim for claim in claims if claim}

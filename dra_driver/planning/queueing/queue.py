@@ -13,7 +13,13 @@ from dra_driver.model.common.errors import DriverError
 from dra_driver.model.hardware.gpu import names_a_partition
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.admitted import freed_gpus, stays_reserved, still_admitted, takes_reserved_gpus
+from dra_driver.planning.queueing.admitted import (
+    freed_gpus,
+    stays_reserved,
+    still_admitted,
+    takes_best_gpus,
+    takes_reserved_gpus,
+)
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod, PendingPods, rank
@@ -38,7 +44,7 @@ class _Pass:
     def __init__(self, state: QueueState) -> None:
         self._state = state
         self._teams = state.teams
-        unbound = [pod for pod in state.snapshot.pods if not (pod.node_name or pod.is_terminating)]
+        unbound = [pod for pod in state.snapshot.unbound if not pod.is_terminating]
         ours = {ADMISSION_GATE, STEERING_GATE}
         free = (pod for pod in unbound if ours.issuperset(pod.gates) and pod.uid not in state.unwritable)
         pending_pods = PendingPods(state)
@@ -160,7 +166,8 @@ class _Pass:
             if self._is_starved(pods, least):
                 forecast.usage.expected.update(least)
             return
-        if len(pods) == 1 and not self._is_passed_over(first) and takes_reserved_gpus(self._decider, first):
+        may_take = len(pods) == 1 and not self._is_passed_over(first)
+        if may_take and (takes_reserved_gpus(self._decider, first) or takes_best_gpus(self._decider, first)):
             return
         trial, found = self._place(pods)
         if isinstance(found, Misfit):

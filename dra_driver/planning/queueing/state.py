@@ -12,10 +12,11 @@ from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference
-from dra_driver.planning.queueing.bookings import BookedDevice
+from dra_driver.planning.queueing.bookings import BookedDevice, Sizes, bookings_of
 from dra_driver.planning.queueing.quotas import Charge
 from dra_driver.planning.queueing.teams import Teams
 from dra_driver.planning.scheduling.eviction.reservations import Cordoned, ReservedGpu, holder_of
+from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
 from dra_driver.planning.scheduling.snapshot import Snapshot
 
 ClaimKey = tuple[str, str]
@@ -60,10 +61,17 @@ class Bookings:
 
     def used(self) -> Charge:
         used = Counter[str]()
-        for claim in self.snapshot.claims:
-            if claim.results and self.teams.quotas_of(claim.namespace):
-                used.update(self.charge_of(claim))
-        for pod in self.snapshot.pods:
+        snapshot = self.snapshot
+        sizes = dict(self.teams.sizes)  # the controller's changes in place
+        alike = snapshot.cache.grouped(snapshot.claims, _booked, snapshot.driver, sizes) if self.teams.quotas else {}
+        for (namespace, bookings), claims in alike.items():
+            if any(each.scopes for each in self.teams.quotas_of(namespace)):
+                for claim in claims:
+                    used.update(self.charge_of(claim))
+            else:
+                charge = self.teams.charge(namespace, bookings, ())
+                used.update({entry: amount * len(claims) for entry, amount in charge.items()})
+        for pod in snapshot.awaiting_allocation:
             if pod.gpus and pod.node_name and EXTENDED not in pod.claim_names:
                 used.update(self.charge_of_a_device_plugin(pod))
         return used
@@ -96,32 +104,35 @@ class QueueState(Bookings):
     unwritable: Set[str] = frozenset()
     """The UIDs of the pods that the API server has just refused to change. They are passed over."""
     holds_groups: bool = True
+    placements: Mapping[str, str] = field(default_factory=dict)
+    """By pool."""
+    policies: PolicyCache = field(default_factory=PolicyCache)
     _closed_nodes: dict[frozenset[str], list[str]] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def claims(self) -> dict[ClaimKey, ResourceClaim]:
-        """The allocated claim of a pod's extended resources is there under both of its keys."""
-        found = {(each.namespace, each.name): each for each in self.snapshot.claims}
-        for pod in (each for each in self.snapshot.pods if each.extended_sums):
+    def claim(self, key: ClaimKey) -> ResourceClaim | None:
+        """The allocated claim of a pod's extended resources is found by both of its keys."""
+        pod = self.pods.get(key[1])
+        if pod and pod.extended_sums and pod.namespace == key[0]:
             named = {each.claim for each in pod.claims if each.name != EXTENDED}
-            for claim in (each for each in self.claims_by_pod.get(pod.uid, ()) if each.name not in named):
-                found[pod.namespace, pod.uid] = claim
-        return found
+            if own := [each for each in self.claims_by_pod.get(pod.uid, ()) if each.name not in named]:
+                return own[-1]
+        return self.snapshot.claim(*key)
 
     @cached_property
-    def claims_by_pod(self) -> dict[str, list[ResourceClaim]]:
+    def scorer(self) -> Scorer:
+        return Scorer(self.snapshot, self.placements, self.policies)
+
+    @cached_property
+    def claims_by_pod(self) -> Mapping[str, Sequence[ResourceClaim]]:
         """By UID, those that hold devices of the driver."""
-        found = defaultdict(list)
-        for claim in (each for each in self.snapshot.claims if each.held(self.snapshot.driver)):
-            for consumer in claim.reserved_for:
-                found[consumer.uid].append(claim)
-        return dict(found)
+        return self.snapshot.cache.grouped(self.snapshot.claims, _consumers, self.snapshot.driver)
 
     @cached_property
     def gone(self) -> set[str]:
-        """The UIDs of the pods that have ended, and whose claims are still allocated."""
-        consumers = (each for claim in self.snapshot.claims for each in claim.reserved_for if each.resource == "pods")
-        return {each.uid for each in consumers} - self.pods.keys()
+        """The UIDs of the pods that have ended, and whose claims still hold devices of the driver."""
+        claims = (claim for uid in self.claims_by_pod.keys() - self.pods.keys() for claim in self.claims_by_pod[uid])
+        consumers = {each.uid for claim in claims for each in claim.reserved_for if each.resource == "pods"}
+        return {uid for uid in consumers if uid not in self.pods}
 
     @cached_property
     def groups(self) -> dict[PodGroupReference, list[Pod]]:
@@ -147,7 +158,7 @@ class QueueState(Bookings):
 
     def cordoned_claim_of(self, pod: Pod) -> str | None:
         """The name of one that others have on a cordoned GPU, and that the pod would join."""
-        claims = filter(None, (self.claims.get((pod.namespace, name)) for name in pod.claim_names.values()))
+        claims = filter(None, (self.claim((pod.namespace, name)) for name in pod.claim_names.values()))
         others = (claim for claim in claims if all(each.uid != pod.uid for each in claim.reserved_for))
         return next((each.name for each in others if self.cordoned.covers(each, self.snapshot.driver)), None)
 
@@ -164,11 +175,20 @@ class QueueState(Bookings):
         return self._closed_nodes.get(closed, [])
 
     def is_allocated(self, key: ClaimKey) -> bool:
-        return key in self.claims and bool(self.claims[key].results)
+        claim = self.claim(key)
+        return bool(claim and claim.results)
 
     def seconds_since(self, moment: str) -> float:
         """0 if there is no such timestamp."""
         return self.now - datetime.fromisoformat(moment).timestamp() if moment else 0
+
+
+def _booked(claim: ResourceClaim, driver: str, sizes: Sizes) -> list[tuple[str, tuple[BookedDevice, ...]]]:
+    return [(claim.namespace, tuple(bookings_of(claim.held(driver), sizes)))] if claim.results else []
+
+
+def _consumers(claim: ResourceClaim, driver: str) -> set[str]:
+    return {each.uid for each in claim.reserved_for} if claim.held(driver) else set()
 
 
 def claim_key(pod: Pod, name: str) -> ClaimKey:

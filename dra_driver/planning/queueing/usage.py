@@ -60,7 +60,7 @@ class QuotaUsage:
 def admitted_charges(state: QueueState) -> dict[ClaimKey, Charge]:
     """Of the claims that are not seen to be allocated. A pod can be seen on its node before its claim is."""
     found: dict[ClaimKey, Charge] = {}
-    for pod in state.snapshot.pods:
+    for pod in state.snapshot.awaiting_allocation:
         admission = admission_of(pod)
         for name, charge in admission.charges.items() if admission else ():
             key = claim_key(pod, name)

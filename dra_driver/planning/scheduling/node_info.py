@@ -10,11 +10,13 @@ from dra_driver.model.common.names import EXTENDED_RESOURCE
 from dra_driver.model.common.objects import Object
 from dra_driver.model.common.quantity import MIB, stored_quantity
 from dra_driver.model.hardware.gpu import gpu_name_of
-from dra_driver.model.kube.claim import ResourceClaim
+from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.resource_slice import Device, Identifiers, ResourceSlice
 from dra_driver.planning.scheduling.capacity import with_usable_memory
 from dra_driver.planning.scheduling.selectors import compiled
+
+_KEPT_SELECTIONS = 32  # a pool can outlast any number of claims
 
 
 class ConsumedDevice(NamedTuple):
@@ -60,7 +62,12 @@ class ResourcePool:
         self.name = newest[0]
         self._slices = [each for each in slices if (each.pool, each.generation) == newest]
         self.devices = {device.name: device for each in self._slices for device in each.devices}
-        self._selected: dict[tuple[str, ...], list[Device]] = {(): list(self.devices.values())}
+        self._selected: dict[tuple[str, ...], list[Device]] = {}
+
+    @cached_property
+    def device_set(self) -> frozenset[Device]:
+        """Equal on all nodes with the same GPUs and offers."""
+        return frozenset(self.devices.values())
 
     @cached_property
     def gpus(self) -> frozenset[str]:
@@ -80,14 +87,17 @@ class ResourcePool:
 
     def selected(self, selectors: tuple[str, ...]) -> list[Device]:
         """Raises UnreadableSelectorError."""
-        if selectors not in self._selected:
+        found = self._selected.get(selectors) if selectors else list(self.devices.values())
+        if found is None:
             last = compiled(selectors[-1])
-            devices = self.selected(selectors[:-1])
-            self._selected[selectors] = [it for it in devices if last.matches(self.driver, it, self._identifiers[it])]
-        return self._selected[selectors]
+            found = [it for it in self.selected(selectors[:-1]) if last.matches(self.driver, it, self._identifiers[it])]
+            if len(self._selected) >= _KEPT_SELECTIONS:
+                self._selected.clear()
+            self._selected[selectors] = found
+        return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NodeInfo:
     """It never changes. `without` and `assuming` give the node as it would be."""
 
@@ -121,6 +131,17 @@ class NodeInfo:
                 amounts = with_usable_memory(device, result.consumed_capacity or {}) if result.share_id else {}
                 held.append(ConsumedDevice(device, amounts))
         return AllocatedState().plus([*held, *self.assumed])
+
+    @cached_property
+    def awaiting_allocation(self) -> list[Pod]:
+        """Its pods that have a claim or an extended resource which none of its `claims` serves."""
+        served = {(claim.name, each.uid) for claim in self.claims for each in claim.reserved_for}
+        return [
+            pod
+            for pod in self.pods.values()
+            if any((each.claim, pod.uid) not in served for each in pod.claims)
+            or ((pod.gpus or pod.extended_sums) and EXTENDED not in pod.claim_names)
+        ]
 
     @cached_property
     def free_cpu_milli(self) -> int:

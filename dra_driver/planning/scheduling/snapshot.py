@@ -1,11 +1,12 @@
 """A cluster at one moment, as the scheduler sees it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from dra_driver.model.common.indexer import Indexer
 from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX, EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import EXTENDED, ResourceClaim
@@ -16,6 +17,8 @@ from dra_driver.planning.scheduling.device_classes import DeviceClasses
 from dra_driver.planning.scheduling.node_info import NodeInfo, ResourcePool
 from dra_driver.planning.scheduling.taints import TaintRule, with_taints
 from dra_driver.planning.slices.resource_slices import pool_names
+
+_T = TypeVar("_T")
 
 
 class PodClaim(NamedTuple):
@@ -32,6 +35,16 @@ class PodClaim(NamedTuple):
         return bool(self.claim and self.claim.results)
 
 
+class SnapshotCache(Indexer):
+    """Snapshots that share one share each NodeInfo that has not changed, and so all that has been worked out of it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: Mapping[str, tuple[object, NodeInfo]] = {}
+        """Each with what it was made of, as are the next."""
+        self.pools: Mapping[str, tuple[object, ResourcePool]] = {}
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """What a caller does not need may be left out."""
@@ -45,26 +58,41 @@ class Snapshot:
     """Those that have not ended."""
     rules: Sequence[TaintRule] = ()
     templates: Sequence[ResourceClaim] = ()
+    cache: SnapshotCache = field(default_factory=SnapshotCache, compare=False, repr=False)
 
     @cached_property
     def nodes(self) -> dict[str, NodeInfo]:
         """In the order of their names."""
         objects = {node["metadata"]["name"]: node for node in self.node_objects}
         slices = defaultdict(list)
-        for each in with_taints(self.slices, self.rules):
+        for each in with_taints(self.slices, self.rules) if self.rules else self.slices:
             slices[each.node].append(each)
-        pods = defaultdict[str | None, dict[str, Pod]](dict)
-        for pod in self.pods:
-            pods[pod.node_name][pod.uid] = pod
-        node_of_pool = {pool: node for node in slices for pool in pool_names(node, self.driver)}
-        claims = defaultdict(list)
-        for claim in self.claims:
-            for node in {node_of_pool.get(result.pool) for result in claim.held(self.driver)}:
-                claims[node].append(claim)
-        return {
-            name: NodeInfo(objects[name], ResourcePool(self.driver, slices[name]), pods[name], claims[name])
-            for name in sorted(objects)
-        }
+        by_pool = self.cache.grouped(self.claims, _pools_of, self.driver)
+        pools = {}
+        nodes = {}
+        for name in sorted(objects):
+            own, other = pool_names(name, self.driver)
+            claims = by_pool.get(own, ()) + by_pool.get(other, ()) if slices[name] else ()
+            pools[name] = _reused(self.cache.pools.get(name), ResourcePool, self.driver, slices[name])
+            pods = self._pods_by_node.get(name, ())
+            nodes[name] = _reused(self.cache.nodes.get(name), _node_info, objects[name], pools[name][1], pods, claims)
+        self.cache.pools = pools
+        self.cache.nodes = nodes
+        return {name: node for name, (_, node) in nodes.items()}
+
+    @property
+    def unbound(self) -> Sequence[Pod]:
+        return [pod for node, pods in self._pods_by_node.items() if not node for pod in pods]
+
+    @cached_property
+    def awaiting_allocation(self) -> list[Pod]:
+        """Each pod with a claim that is not allocated yet, and a few others, such as those with another driver's."""
+        elsewhere = (pod for node, pods in self._pods_by_node.items() if node not in self.nodes for pod in pods)
+        return [*elsewhere, *(pod for node in self.nodes.values() for pod in node.awaiting_allocation)]
+
+    @cached_property
+    def _pods_by_node(self) -> Mapping[str | None, tuple[Pod, ...]]:
+        return self.cache.grouped(self.pods, _node_of)
 
     @cached_property
     def class_selectors(self) -> dict[str, tuple[str, ...]]:
@@ -98,7 +126,7 @@ class Snapshot:
         """Its nvidia.com/gpu is a request for whole GPUs, whether or not the scheduler has made a claim for it."""
         found = []
         for entry in (each for each in pod.claims if each.name != EXTENDED):
-            claim = self._claims.get((pod.namespace, entry.claim))
+            claim = self.claim(pod.namespace, entry.claim)
             if source := claim or self._templates.get((pod.namespace, entry.template)):
                 found.append(PodClaim(entry.name, claim, [it._replace(claim=entry.name) for it in source.requests]))
             else:
@@ -108,13 +136,13 @@ class Snapshot:
                 found.append(PodClaim(entry.name, None, (), missing))
         if pod.gpus:
             whole = ExactRequest(GPU_CLASS, count=pod.gpus, name=EXTENDED_RESOURCE)
-            claim = self._claims.get((pod.namespace, pod.claim_names.get(EXTENDED)))
+            claim = self.claim(pod.namespace, pod.claim_names.get(EXTENDED))
             found.append(PodClaim(EXTENDED_RESOURCE, claim, [DeviceRequest(whole.name, whole.name, (whole,))]))
         return found
 
     def is_allocated(self, pod: Pod) -> bool:
         """Whether any of its claims is."""
-        claims = (self._claims.get((pod.namespace, each.claim)) for each in pod.claims)
+        claims = (self.claim(pod.namespace, each.claim) for each in pod.claims)
         return any(claim and claim.results for claim in claims)
 
     def requests_in(self, claims: Iterable[PodClaim]) -> list[DeviceRequest]:
@@ -129,13 +157,37 @@ class Snapshot:
         is_ours = all(each.device_class in self.gpu_classes for request in requests for each in request.alternatives)
         return requests if is_ours and not any(each.missing for each in claims) else None
 
+    def claim(self, namespace: str, name: str | None) -> ResourceClaim | None:
+        found = self._claims.get((namespace, name))
+        return found[-1] if found else None
+
     @cached_property
-    def _claims(self) -> dict[tuple[str, str | None], ResourceClaim]:
-        return {(each.namespace, each.name): each for each in self.claims}
+    def _claims(self) -> Mapping[tuple[str, str | None], tuple[ResourceClaim, ...]]:
+        return self.cache.grouped(self.claims, _name_of)
 
     @cached_property
     def _templates(self) -> dict[tuple[str, str | None], ResourceClaim]:
         return {(each.namespace, each.name): each for each in self.templates}
+
+
+def _pools_of(claim: ResourceClaim, driver: str) -> set[str]:
+    return {each.pool for each in claim.held(driver)}
+
+
+def _name_of(claim: ResourceClaim) -> list[tuple[str, str | None]]:
+    return [(claim.namespace, claim.name)]
+
+
+def _node_of(pod: Pod) -> list[str | None]:
+    return [pod.node_name]
+
+
+def _node_info(node: Object, pool: ResourcePool, pods: Sequence[Pod], claims: Sequence[ResourceClaim]) -> NodeInfo:
+    return NodeInfo(node, pool, {each.uid: each for each in pods}, [*{id(each): each for each in claims}.values()])
+
+
+def _reused(last: tuple[object, _T] | None, make: Callable[..., _T], *parts: object) -> tuple[object, _T]:
+    return last if last and last[0] == parts else (parts, make(*parts))
 
 
 def on_class(requests: Iterable[DeviceRequest], name: str) -> list[DeviceRequest]:

@@ -216,9 +216,9 @@ class PodReader:
     def warn(self, path: str, message: str) -> None:
         self.warnings.append(Problem(path, message, warning=True))
 
-    def ignore(self, prefix: str, why: str) -> None:
+    def ignore(self, prefix: str, why: str, other_than: Iterable[str] = ()) -> None:
         """Names each annotation that starts so and has not been taken."""
         for key in self.annotations:
-            if key.startswith(prefix) and key not in self.taken_annotations:
+            if key.startswith(prefix) and key not in (*self.taken_annotations, *other_than):
                 self.taken_annotations.add(key)
                 self.warn(annotation_path(key), f"is ignored: {why}")

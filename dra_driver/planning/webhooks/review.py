@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Sequence, Set
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
@@ -10,10 +11,12 @@ from pydantic import Field
 
 from dra_driver.model.api.teams.admission import FIELD_MANAGER
 from dra_driver.model.common.decoding import Lenient
-from dra_driver.model.common.errors import DriverError, InvalidError, Problem, refuse
-from dra_driver.model.common.objects import Object
+from dra_driver.model.common.errors import DriverError, InvalidError, Problem, abridged, refuse
+from dra_driver.model.common.names import STEER_LABEL
+from dra_driver.model.common.objects import Object, annotations_of
 from dra_driver.planning.queueing.gate import GateContext, with_gate
 from dra_driver.planning.scheduling.scoring import gate
+from dra_driver.planning.scheduling.scoring.pod_placement import placement_of, placement_warnings
 from dra_driver.planning.translation import mutation
 from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks import claim_review
@@ -85,8 +88,18 @@ def answer_claim_review(request: AdmissionRequest, context_in: Callable[[str], C
 
 def answer_gate_review(request: AdmissionRequest, context_in: Callable[[str], GateContext]) -> Object:
     """Raises InvalidError unless it is of a pod. `context_in` may raise DriverError."""
+    pod = request.object or {}
     try:
-        return _changing(request, with_gate(request.object or {}, context_in(request.namespace)), ())
+        context = context_in(request.namespace)
+        labels = context.teams.namespaces.get(request.namespace)
+        warnings = placement_warnings(
+            annotations_of(pod), is_steered=labels is None or labels.get(STEER_LABEL) == "true"
+        )
+        own = mutation.templates_of(pod)  # they may not be stored yet
+        complete = replace(
+            context, spec_of=lambda it: own.get(it.get("resourceClaimTemplateName", "")) or context.spec_of(it)
+        )
+        return _changing(request, with_gate(pod, complete), abridged(warnings))
     except (KeyError, TypeError, AttributeError):
         refuse("request.object", "is not a pod")
 
@@ -101,10 +114,12 @@ def answer_allocation_review(request: AdmissionRequest, context_in: Callable[[st
     return _answer(request, [Problem("", why)] if why else [], HTTPStatus.FORBIDDEN)
 
 
-def answer_steering_review(request: AdmissionRequest, *, is_steering: bool) -> Object:
+def answer_steering_review(request: AdmissionRequest, is_steering: Callable[..., bool]) -> Object:
     """Raises InvalidError unless it is of a pod."""
+    pod = request.object or {}
     try:
-        return _changing(request, gate.admitted(request.object or {}, is_steering=is_steering), ())
+        is_wanted = is_steering(has_placement=bool(placement_of(annotations_of(pod))))
+        return _changing(request, gate.admitted(pod, is_steering=is_wanted), ())
     except (KeyError, TypeError, AttributeError):
         refuse("request.object", "is not a pod")
 

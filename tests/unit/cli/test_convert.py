@@ -395,3 +395,11 @@ def test_a_file_converts_as_the_clean_one_however_it_was_saved(tmp_path_factory,
     wanted = convert(deployment(SAMPLES["hami"][0]), SAMPLES["kai"][0], pod()).objects
     assert found == wanted
     assert "laid out anew" not in result.stderr
+
+
+def test_a_pods_choice_of_packing_or_spreading_is_kept():
+    choice = {"hami.io/node-scheduler-policy": "spread", "hami.io/gpu-scheduler-policy": "binpack"}
+    result = convert(pod(hami(gpumem=3000), choice))
+    (converted,) = (each for each in result.objects if each["kind"] == "Pod")
+    assert converted["metadata"]["annotations"] == choice
+    assert "ignored" not in result.stderr

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from dra_driver.model.api.shares import CAPACITIES, ShareSlot
 from dra_driver.model.hardware.gpu import names_a_partition
@@ -25,6 +26,7 @@ class GpuType(NamedTuple):
 
 
 class GpuAvailable(NamedTuple):
+    name: str
     free: int
     devices: Set[Device]
     """Those that it can still give. A GPU has shares or partitions, never both."""
@@ -84,18 +86,27 @@ def _part(device: Device, size: int, consumed: Mapping[str, int] | None) -> int:
     return max((-(-size * consumed.get(name, 0) // total) for name, total in totals if total), default=size)
 
 
-def available_gpus(node: NodeInfo) -> dict[GpuType, list[GpuAvailable]]:
+_AVAILABLE = WeakKeyDictionary[NodeInfo, Mapping[GpuType, Sequence[GpuAvailable]]]()
+
+
+def available_gpus(node: NodeInfo) -> Mapping[GpuType, Sequence[GpuAvailable]]:
+    if node not in _AVAILABLE:
+        _AVAILABLE[node] = _available_gpus(node)
+    return _AVAILABLE[node]
+
+
+def _available_gpus(node: NodeInfo) -> dict[GpuType, list[GpuAvailable]]:
     in_use = defaultdict(list)
     for device in (*node.allocated.exclusive, *node.allocated.consumed):
         in_use[device.gpu].append(device)
     found = defaultdict(list)
-    for gpu in _offered(frozenset(node.pool.devices.values())):
+    for gpu in _offered(node.pool.device_set):
         if not (held := in_use.get(gpu.name)):
-            found[gpu.type].append(GpuAvailable(WHOLE, gpu.devices))
+            found[gpu.type].append(GpuAvailable(gpu.name, WHOLE, gpu.devices))
             continue
         used = sum(_part(device, gpu.sizes[device], node.allocated.consumed.get(device)) for device in held)
         devices = gpu.partitions if held[0] in gpu.partitions else gpu.others
-        found[gpu.type].append(GpuAvailable(max(0, WHOLE - used), devices))
+        found[gpu.type].append(GpuAvailable(gpu.name, max(0, WHOLE - used), devices))
     return found
 
 
@@ -107,7 +118,7 @@ class RequestSizes:
         self._known: dict[tuple[GpuType, ExactRequest], RequestSize | None] = {}
         self.types = defaultdict[GpuType, dict[Device, int]](dict)
         """With the size of each device."""
-        for devices in {frozenset(node.pool.devices.values()) for node in snapshot.nodes.values()}:
+        for devices in {node.pool.device_set for node in snapshot.nodes.values()}:
             for gpu in _offered(devices):
                 self.types[gpu.type].update(gpu.sizes)
 

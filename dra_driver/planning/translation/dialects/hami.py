@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dra_driver.model.api import parse
 from dra_driver.model.api.gpu_request import GpuRequest, Model, Range
+from dra_driver.planning.scheduling.scoring.pod_placement import HAMI_GPU_ANNOTATION, PLACEMENT_ANNOTATIONS
 from dra_driver.planning.translation.edits import Edit, Resize
 from dra_driver.planning.translation.reader import GPU, ContainerRequest, PodContainer, PodReader
 
@@ -23,7 +24,6 @@ class ResourceNames(NamedTuple):
 _NAMES = ResourceNames(GPU, f"{GPU}mem", f"{GPU}mem-percentage", f"{GPU}cores", "nvidia.com/vgpu-mode")
 _TYPE_PREFIX = "NVIDIA-"
 _PRIORITY = "nvidia.com/priority"
-_GPU_POLICY = "hami.io/gpu-scheduler-policy"
 _ANNOTATIONS = ("nvidia.com/use-gpu", "nvidia.com/nouse-gpu", "nvidia.com/numa-bind", _NAMES.mode, "hami.io/")
 
 
@@ -39,12 +39,12 @@ def is_used_by(pod: PodReader) -> bool:
 def read(pod: PodReader) -> list[ContainerRequest]:
     pod.replace_scheduler("hami-scheduler", "volcano")
     requests = read_as(pod, _NAMES, pod.settings.memory_units.hami)
-    if "mutex" in str(pod.annotations.get(_GPU_POLICY)) and pod.annotation(_GPU_POLICY, bool):
+    if "mutex" in str(pod.annotations.get(HAMI_GPU_ANNOTATION)):
         requests = [replace(request, wanted=replace(request.wanted, exclusive=True)) for request in requests]
     urgent = [
         each for each in pod.containers if pod.resource(each, _PRIORITY, partial(parse.whole_number, most=1)) == 0
     ]
-    pod.ignore("hami.io/", "kube-scheduler chooses the node, and shares fill one GPU before the next")
+    pod.ignore("hami.io/", "the driver has nothing like it", other_than=PLACEMENT_ANNOTATIONS)
     return [replace(it, wanted=replace(it.wanted, qos="high")) if it.containers[0] in urgent else it for it in requests]
 
 

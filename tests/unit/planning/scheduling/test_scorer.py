@@ -1,10 +1,15 @@
 """The nodes that steering prefers."""
 
+import random
+from dataclasses import replace
+
 import pytest
 
+from dra_driver.model.kube.claim import ResourceClaim
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.scheduling import allocator
 from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
+from dra_driver.planning.scheduling.snapshot import SnapshotCache
 from tests.support.manifests import DRIVER, ask, request, share
 from tests.support.snapshots import MadeUpCluster, parsed, selects
 from tests.support.taints import rule
@@ -112,3 +117,27 @@ def test_a_constraint_that_nothing_meets_is_given_up_soon(monkeypatch, attribute
 def test_a_selector_can_read_an_attribute_that_is_a_list():
     device = {"attributes": {"numaNodes": {"ints": [0, 1]}}}
     assert [selects(f"{it} in device.attributes['{DRIVER}'].numaNodes", device) for it in (1, 2)] == [True, False]
+
+
+@pytest.mark.parametrize("placement", ["LeastFragmentation", "LowLoadFirst"])
+def test_what_earlier_snapshots_left_in_the_caches_changes_no_choice(placement):
+    chance = random.Random(1)
+    cluster = two_nodes("l4:2", ["Share"]).add_node("c", "l4:2", modes=["Share"])
+    base = cluster.snapshot()
+    kept = PolicyCache()
+    forgetful = PolicyCache()
+    forgetful.costs = lambda _shape: {}
+    running = []
+    for number in range(60):
+        size = chance.choice(["1Gi", "6Gi"])
+        place = {"node": chance.choice("abc"), "device": f"gpu-{chance.randrange(2)}", "consumed": {"memory": size}}
+        cluster.add_pod(f"p{number}", share(size), **place)
+        running = [each for each in running if chance.random() < 0.85]
+        running.append((ResourceClaim.of(cluster.claims[-1]), Pod.of(cluster.pods[-1])))
+        new = Pod.of(cluster.add_pod(f"new{number}", share(chance.choice(["1Gi", "6Gi"]))))
+        claims, pods = zip(*running, (ResourceClaim.of(cluster.claims[-1]), new), strict=True)
+        cached = replace(base, claims=claims, pods=pods)
+        fresh = replace(cached, cache=SnapshotCache())
+        found, expected = (Scorer(it, {"pool": placement}, cache) for it, cache in ((cached, kept), (fresh, forgetful)))
+        assert found.best_nodes(new) == expected.best_nodes(new)
+        assert all(cached.nodes[name].allocated == it.allocated for name, it in fresh.nodes.items())
