@@ -194,6 +194,10 @@ class PoolSpec(Strict):
         return any(rule.suspend_after for rule in self.idle or ())
 
     @property
+    def reorders_partitions(self) -> bool:
+        return self.placement == "LeastFragmentation" and self.mig.placement == "Compact"
+
+    @property
     def evicts_idle_pods(self) -> bool:
         return any(rule.evict_after for rule in self.idle or ())
 

@@ -217,5 +217,11 @@ def names_a_partition(device: str) -> bool:
     return "-mig-" in device
 
 
+def slot_in_name(device: str) -> tuple[int, int] | None:
+    """The profile's id and the start of a partition."""
+    found = re.search(r"-mig-.*-(\d+)-(\d+)(?:-ci\d+)?$", device)
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def tflops_of(product_name: str) -> int | None:
     return next((tflops for pattern, tflops in _TFLOPS if re.search(pattern, product_name)), None)

@@ -22,6 +22,7 @@ from dra_driver.planning.gpu.policy import policy_for, pools_selecting
 from dra_driver.planning.recovery.health import offer_despite
 from dra_driver.planning.scheduling.nodes import kubelet_version
 from dra_driver.planning.scheduling.scoring.order import Orders, in_order, next_orders
+from dra_driver.planning.scheduling.scoring.partition_order import with_partitions_in_order
 from dra_driver.planning.slices.notes import limitations
 from dra_driver.planning.slices.offers import Offer, unhindered_offer, why_withheld
 from dra_driver.planning.slices.resource_slices import resource_slices
@@ -109,6 +110,7 @@ class SliceBuilder:
         checker.offer([each for each in results if each.view.gpu.product_name in limited])
         report = NodeReport(generations=generations, gpus=reports)
         node = settings.node
+        reordering = {pool.metadata.name for pool in pools if pool.spec.reorders_partitions}
         slices = memo(
             node,
             resource_slices,
@@ -119,7 +121,10 @@ class SliceBuilder:
             marks=settings.marks,
             kubelet=kubelet,
             report=report,
+            reorders_partitions=not reordering.isdisjoint(generations),
         )
         placements = {pool.metadata.name: pool.spec.placement for pool in pools if pool.spec.placement}
-        self._orders = next_orders(self._orders, [each.status for each in self.collector.latest.gpus], placements)
-        return [in_order(each, self._orders) for each in slices]
+        statuses = [each.status for each in self.collector.latest.gpus]
+        self._orders = next_orders(self._orders, statuses, placements)
+        steered = with_partitions_in_order(slices, [each for each in statuses if each.pool in reordering])
+        return [in_order(each, self._orders) for each in steered]

@@ -1,5 +1,6 @@
 """The writes that turn stored objects into the wanted ones, and those for a node's slices and its own object."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -51,10 +52,19 @@ def plan_writes(wanted: Sequence[Object], present: Sequence[Object], node: Objec
     generation = max((each["spec"]["pool"]["generation"] for each in present), default=1)
     writes = _writes_at(generation, wanted, present, node)
     current = {each["metadata"]["name"] for each in present if each["spec"]["pool"]["generation"] == generation}
-    outdated = {each["metadata"]["name"] for each in writes.update} | {*writes.delete, *writes.delete_first}
-    if len(writes) > 1 and outdated & current:
+    stored = {each["metadata"]["name"]: each for each in present}
+    updated = {each["metadata"]["name"]: each for each in writes.update}
+    changed = [name for name, each in updated.items() if _in_any_order(each) != _in_any_order(stored[name])]
+    outdated = {*changed, *writes.delete, *writes.delete_first}
+    if len(outdated) + len(writes.create) > 1 and outdated & current:
         return _writes_at(generation + 1, wanted, present, node)
     return writes
+
+
+def _in_any_order(resource_slice: Object) -> Object:
+    """Slices that differ only in the order of their devices may be seen mixed."""
+    spec = _without_nulls(resource_slice["spec"])
+    return spec | {"devices": sorted(json.dumps(each, sort_keys=True) for each in spec.get("devices", ()))}
 
 
 def _writes_at(generation: int, wanted: Sequence[Object], present: Sequence[Object], node: Object) -> Writes:

@@ -38,15 +38,16 @@ def resource_slices(
     marks: Sequence[str] = (),
     kubelet: Version | None = None,
     report: NodeReport | None = None,
+    reorders_partitions: bool = False,
 ) -> list[Object]:
     """A node with nothing to offer still gets one slice, empty, which shows that its driver runs."""
-    offers = sorted(offers, key=lambda offer: offer.gpu.index)
+    offers = sorted(offers, key=_linked_together)
     if not layout.has_counters:
         contents = _without_counters(offers, layout)
     elif layout.counter_sets == "beside devices":
         contents = _counters_beside_devices(offers, layout)
     else:
-        contents = _counters_in_own_slices(offers, layout)
+        contents = _counters_in_own_slices(offers, layout, reorders_partitions=reorders_partitions)
     if layout.checks_nth_entry:
         contents = [_with_placeholders(content, number, layout) for number, content in enumerate(contents)]
     contents = contents or [_Content()]
@@ -65,6 +66,12 @@ def resource_slices(
             metadata["annotations"] = {REPORT_ANNOTATION: report.model_dump_json(by_alias=True, exclude_defaults=True)}
         slices.append({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec})
     return slices
+
+
+def _linked_together(offer: Offer) -> tuple[int, int]:
+    """A claim for several GPUs gets neighbours in a slice."""
+    gpu = offer.gpu
+    return gpu.index if gpu.nvlink_group is None else gpu.nvlink_group, gpu.index
 
 
 def pool_name(node: str, driver: str) -> str:
@@ -142,7 +149,7 @@ def _without_counters(offers: Sequence[Offer], layout: Layout) -> list[_Content]
     return _even_chunks(_uncounted(offers), layout.most_uncounted_devices - room_for_placeholders)
 
 
-def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Content]:
+def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout, *, reorders_partitions: bool) -> list[_Content]:
     sets = {offer.gpu: counter_set(offer, smallest=False) for offer in offers if offer.needs_counters}
     definitions = _pack(
         (_Content(counter_sets=(counters,)) for counters in sets.values()),
@@ -152,10 +159,10 @@ def _counters_in_own_slices(offers: Sequence[Offer], layout: Layout) -> list[_Co
     gpus = [each for offer in unpartitionable_first for each in unpartitioned_devices(offer, sets.get(offer.gpu))]
     groups = [_on_demand(offer, sets[offer.gpu], offers) for offer in _partitioning_order(offers)]
     most = limits.MAX_DEVICES_WITH_COUNTERS
-    if layout.slices_tried_in_order:
+    if layout.slices_tried_in_order and not reorders_partitions:
         partitions = [chunk for group in groups for chunk in _even_chunks(group, most)]
     else:
-        # Only the order within a slice is followed, so keep each profile's slots on all GPUs together.
+        # Only the order within a slice counts, so keep each profile's slots on all GPUs together.
         by_profile: dict[str, list[Object]] = {}
         for device in (device for group in groups for device in group):
             by_profile.setdefault(device["attributes"]["profile"]["string"], []).append(device)
@@ -193,9 +200,11 @@ def _fewest_placeholders(content: _Content, layout: Layout) -> int:
 
 
 def _partitions_last(content: _Content) -> _Content:
-    def rank(device: Object) -> tuple[bool, bool, int]:
-        partition = device["attributes"]["type"]["string"] == "mig"
-        return partition, "consumesCounters" in device, 0 if partition else device["attributes"]["index"]["int"]
+    def rank(device: Object) -> tuple[bool, bool, list[int]]:
+        attributes = device["attributes"]
+        partition = attributes["type"]["string"] == "mig"
+        place = [] if partition else [attributes[name]["int"] for name in ("nvlinkGroup", "index")]
+        return partition, "consumesCounters" in device, place
 
     return _Content(tuple(sorted(content.devices, key=rank)), content.counter_sets)
 

@@ -1,7 +1,6 @@
 """Who holds a GPU: by its record on the node, and by the claims that the scheduler has allocated."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -11,7 +10,7 @@ from dra_driver.model.api.device import Amounts, ClaimLimits, DeviceStatus, MigP
 from dra_driver.model.api.shares import ShareSlot
 from dra_driver.model.common.errors import one_line
 from dra_driver.model.common.quantity import MIB
-from dra_driver.model.hardware.gpu import Gpu, names_a_partition
+from dra_driver.model.hardware.gpu import Gpu, slot_in_name
 from dra_driver.model.kube.claim import ResourceClaim, Result
 from dra_driver.model.state.health import HealthCondition
 from dra_driver.model.state.record import PreparedClaim, PreparedDevice, ShareBounds
@@ -91,9 +90,9 @@ def _recorded(
 
 def _extent(device: str, memory_mib: int, profiles: Sequence[MigProfile]) -> dict[str, Any]:
     """All of the GPU, or of the partition that `device` names."""
-    place = re.search(r"-([0-9]+)-([0-9]+)(-ci[0-9]+)?$", device) if names_a_partition(device) else None
-    for profile in (each for each in profiles if each.id == int(place[1])) if place else ():
-        where = {"profile": profile.name, "start": int(place[2]) if place else 0, "slices": profile.slices}
+    profile_id, start = slot_in_name(device) or (None, 0)
+    for profile in (each for each in profiles if each.id == profile_id):
+        where = {"profile": profile.name, "start": start, "slices": profile.slices}
         amounts = {"memory_mib": profile.memory_mib, "compute_percent": profile.compute_percent}
         return {"device": device, "mode": "MIG", **where, **amounts}
     return {"device": device, "mode": "Whole", "memory_mib": memory_mib, "compute_percent": 100}

@@ -24,14 +24,14 @@ def next_order(before: Sequence[str], free: Mapping[str, int], placement: Packin
 def next_orders(before: Orders, gpus: Sequence[DeviceStatus], placements: Mapping[str, Packing]) -> Orders:
     """`placements` are by pool."""
     free = defaultdict[str, dict[str, int]](dict)
-    for gpu in sorted(gpus, key=lambda gpu: gpu.index):
+    for gpu in sorted(gpus, key=lambda gpu: (gpu.index if gpu.nvlink_group is None else gpu.nvlink_group, gpu.index)):
         if gpu.pool and gpu.pool in placements:
             free[gpu.pool][gpu.name] = int(WHOLE * free_for_shares(gpu))
     return {pool: next_order(before.get(pool, ()), each, placements[pool]) for pool, each in free.items()}
 
 
 def in_order(resource_slice: Object, orders: Orders) -> Object:
-    """No device leaves its slice, so a change is one write. Partitions keep the order of `mig.placement`."""
+    """No device leaves its slice, so a change is one write. Partitions keep their places."""
     devices = list(resource_slice["spec"].get("devices", ()))
     for order in orders.values():
         names = (each["name"] for each in devices)
