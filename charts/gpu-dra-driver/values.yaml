@@ -171,7 +171,7 @@ controller:
   env: []
   resources:
     requests: {cpu: 10m, memory: 96Mi}
-    limits: {memory: 256Mi}
+    limits: {memory: 512Mi}
 
 # `kubectl gpu defrag --apply` as a CronJob. It keeps to the pools' maintenanceWindows, and its pods are placed like the
 # controller's.

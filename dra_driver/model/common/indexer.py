@@ -3,16 +3,22 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple, TypeVar
 
 _K = TypeVar("_K")
 _T = TypeVar("_T")
 
 
+class _Listing(NamedTuple):
+    objects: Sequence[Any]
+    by_id: Mapping[int, Any]
+    """While they are here, no other object can have one of these."""
+
+
 class _Index(NamedTuple):
     given: tuple[object, ...]
-    objects: Mapping[int, Any]
-    """By id. While they are here, no other object can have it."""
+    listing: _Listing
     groups: Mapping[Any, tuple[Any, ...]]
 
 
@@ -30,21 +36,33 @@ class Indexer:
 
         Neither the objects nor `given` may be changed later.
         """
-        current = dict(zip(map(id, objects), objects, strict=True))
         with self._lock:
             last = self._indexes.get(keys_of)
             if not last or last.given != given:
-                last = _Index(given, {}, {})
-            gone = last.objects.keys() - current.keys()
-            added = defaultdict[_K, list[_T]](list)
-            for each in (each for number, each in current.items() if number not in last.objects):
-                for key in keys_of(each, *given):
-                    added[key].append(each)
-            groups = dict(last.groups)
-            for key in {key for number in gone for key in keys_of(last.objects[number], *given)}:
-                if left := tuple(each for each in groups.pop(key) if id(each) not in gone):
-                    groups[key] = left
-            for key, more in added.items():
-                groups[key] = (*groups.get(key, ()), *more)
-            self._indexes[keys_of] = _Index(given, current, groups)
-        return groups
+                last = _Index(given, _Listing((), {}), {})
+            listing = self._listing_of(list(objects))
+            if listing is not last.listing:
+                last = _Index(given, listing, _regrouped(last, listing, lambda each: keys_of(each, *given)))
+                self._indexes[keys_of] = last
+            return last.groups
+
+    def _listing_of(self, objects: list[_T]) -> _Listing:
+        """Several indexes of one list share it. Lists compare quickly where they have the same objects."""
+        known = (each.listing for each in self._indexes.values() if each.listing.objects == objects)
+        return next(known, None) or _Listing(objects, dict(zip(map(id, objects), objects, strict=True)))
+
+
+def _regrouped(last: _Index, now: _Listing, keys_of: Callable[[Any], Iterable[_K]]) -> dict[_K, tuple[Any, ...]]:
+    before = last.listing.by_id
+    gone = set(filterfalse(now.by_id.__contains__, before))
+    added = defaultdict(list)
+    for number in filterfalse(before.__contains__, now.by_id):
+        for key in keys_of(now.by_id[number]):
+            added[key].append(now.by_id[number])
+    groups = dict(last.groups)
+    for key in {key for number in gone for key in keys_of(before[number])}:
+        if left := tuple(each for each in groups.pop(key) if id(each) not in gone):
+            groups[key] = left
+    for key, more in added.items():
+        groups[key] = (*groups.get(key, ()), *more)
+    return groups

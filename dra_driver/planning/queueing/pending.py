@@ -110,8 +110,13 @@ def rank(pod: Pod) -> tuple[int, str, str, str]:
 @dataclass(frozen=True)
 class PendingPods:
     state: QueueState
-    _options: dict[ExactRequest, set[tuple[BookedDevice, bool]]] = field(default_factory=dict)
     _classes: dict[str, bool] = field(default_factory=dict)
+
+    @cached_property
+    def _options(self) -> dict[ExactRequest, set[tuple[BookedDevice, bool]]]:
+        snapshot = self.state.snapshot
+        pools = [node.pool for node in snapshot.nodes.values()]
+        return snapshot.cache.by_request(pools, snapshot.class_selectors, dict(self.state.teams.sizes))
 
     def of(self, pod: Pod) -> PendingPod | None:
         """None unless all of its claims exist, and can be used."""

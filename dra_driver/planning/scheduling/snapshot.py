@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dra_driver.model.common.indexer import Indexer
 from dra_driver.model.common.names import CLASS_RESOURCE_PREFIX, EXTENDED_RESOURCE, GPU_CLASS, MIG_CLASS, SHARE_CLASS
@@ -19,6 +19,7 @@ from dra_driver.planning.scheduling.taints import TaintRule, with_taints
 from dra_driver.planning.slices.resource_slices import pool_names
 
 _T = TypeVar("_T")
+_KEPT_REQUESTS = 256
 
 
 class PodClaim(NamedTuple):
@@ -43,6 +44,14 @@ class SnapshotCache(Indexer):
         self.nodes: Mapping[str, tuple[object, NodeInfo]] = {}
         """Each with what it was made of, as are the next."""
         self.pools: Mapping[str, tuple[object, ResourcePool]] = {}
+        self._by_request: tuple[object, dict[ExactRequest, Any]] | None = None
+
+    def by_request(self, *inputs: object) -> dict[ExactRequest, Any]:
+        """For the caller to fill with what follows from a request and `inputs`. It is new when those have changed."""
+        last = self._by_request
+        kept = _reused(last if last and len(last[1]) < _KEPT_REQUESTS else None, lambda *_: {}, *inputs)
+        self._by_request = kept
+        return kept[1]
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,8 @@ def refusal(uid: str, why: str) -> Object:
 
 def _changing(request: AdmissionRequest, new: Object, warnings: Sequence[Problem]) -> Object:
     answer = _answer(request, warnings)
-    if patch := jsonpatch.make_patch(request.object or {}, new):
+    if new != request.object:
+        patch = jsonpatch.make_patch(request.object or {}, new)
         answer["response"] |= {"patchType": "JSONPatch", "patch": b64encode(patch.to_string().encode()).decode()}
     return answer
 

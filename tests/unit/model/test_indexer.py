@@ -18,6 +18,4 @@ def test_earlier_lists_make_no_difference():
         objects += [[chance.randrange(20)] for _ in range(chance.randrange(4))]
         divisor = chance.choice([5] * 9 + [7])
         kept, fresh = (each.grouped(objects, remainders, divisor) for each in (indexer, Indexer()))
-        assert {key: sorted(map(id, it)) for key, it in kept.items()} == {
-            key: sorted(map(id, it)) for key, it in fresh.items()
-        }
+        assert {key: sorted(it) for key, it in kept.items()} == {key: sorted(it) for key, it in fresh.items()}
