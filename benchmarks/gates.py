@@ -11,7 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median, quantiles
 
-from benchmarks.made_up import GPUS, add_fleet, control_plane, cpu_seconds, process_of
+from benchmarks.made_up import GPUS, add_fleet, control_plane, cpu_seconds, process_of, without_controller
 from dra_driver.kube.api import RESOURCE_API, namespaced
 from dra_driver.kube.informer import Informer
 from dra_driver.model.common.names import STEER_LABEL
@@ -22,7 +22,6 @@ from tests.support.teams import gpu_quota
 
 PODS = namespaced("/api/v1", "default", "pods")
 CLAIMS = namespaced(RESOURCE_API, "default", "resourceclaims")
-WEBHOOKS = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
 CLAIMS_A_NODE = 10
 SHARES_A_GPU = 7
 POOL = {"placement": "LeastFragmentation", "preemption": {"enabled": True}}
@@ -98,16 +97,11 @@ def measure(cluster, scheduler, rate, count):
 
 
 def fill(cluster, nodes):
-    """Without the controller and its webhooks, which is quicker."""
-    command = cluster.stop_controller()
-    stored = cluster.kubectl("get", WEBHOOKS, "-o", "json").stdout
-    cluster.kubectl("delete", WEBHOOKS, "--all")
-    cluster.apply(manifests.pool(**POOL))
-    add_fleet(cluster.api, range(nodes), CLAIMS_A_NODE, pods=True, pool=POOL)
-    cluster.kubectl("create", "-f", "-", input=stored)
-    cluster.apply(gpu_quota("default", {"memory": f"{80 * GPUS * nodes}Gi"}))
-    cluster.kubectl("label", "namespace", "default", f"{STEER_LABEL}=true")
-    cluster.start_controller(command)
+    with without_controller(cluster):  # which is quicker
+        cluster.apply(manifests.pool(**POOL))
+        add_fleet(cluster.api, range(nodes), CLAIMS_A_NODE, pods=True, pool=POOL)
+        cluster.apply(gpu_quota("default", {"memory": f"{80 * GPUS * nodes}Gi"}))
+        cluster.kubectl("label", "namespace", "default", f"{STEER_LABEL}=true")
 
 
 def warm_up(cluster, scheduler):

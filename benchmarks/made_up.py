@@ -34,6 +34,7 @@ from tests.support.cluster import Sandbox
 from tests.support.snapshots import on_node
 
 GPUS = 8
+WEBHOOKS = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
 NODE_SIZE = {"cpu": "96", "memory": "1Ti", "pods": "110"}
 CLAIMS = f"{RESOURCE_API}/resourceclaims"
 # As on a real node, whose list of images is most of its size.
@@ -130,18 +131,30 @@ def play_plugins(pages, port):
 
 
 @contextmanager
-def control_plane(*, scheduler=False, gates="all", validates=False):
+def control_plane(*, scheduler=False, controller_manager=False, gates="all", validates=False):
     """Left to run, the scheduler and the controller manager would free the claims that are allocated by hand."""
     with tempfile.TemporaryDirectory() as directory, Sandbox(Path(directory), [], gates) as cluster:
         processes = Processes(cluster.paths)
         eventually(lambda: can_get(cluster.api, namespaced("/api/v1", "default", "serviceaccounts", "default")))
-        for name in ("kube-controller-manager", *["kube-scheduler"] * (not scheduler)):
-            process_of(cluster, name).kill()
+        for name, is_kept in {"kube-controller-manager": controller_manager, "kube-scheduler": scheduler}.items():
+            if not is_kept:
+                process_of(cluster, name).kill()
         objects.install(cluster.api, cluster.paths, processes)
         eventually(lambda: can_get(cluster.api, DEVICES, POOLS) and objects.webhook_answers(cluster.api))
         if not validates:
             cluster.kubectl("delete", "validatingwebhookconfigurations", "--all")
         yield cluster
+
+
+@contextmanager
+def without_controller(cluster):
+    """And without its webhooks."""
+    command = cluster.stop_controller()
+    stored = cluster.kubectl("get", WEBHOOKS, "-o", "json").stdout
+    cluster.kubectl("delete", WEBHOOKS, "--all")
+    yield
+    cluster.kubectl("create", "-f", "-", input=stored)
+    cluster.start_controller(command)
 
 
 def process_of(cluster, name):

@@ -51,7 +51,8 @@ def at_once(subject, devices, runs, settle, **kind):
 
 def back_to_back(subject, floor, count, settle):
     time.sleep(settle)
-    return {"floorApartMs": 1000 * floor.seconds_apart(count)} | one_by_one(subject, floor, count)
+    get = median(floor.seconds_of_a_get() for _ in range(count))
+    return {"floorApartMs": 1000 * floor.seconds_apart(count), "getMs": 1000 * get} | one_by_one(subject, floor, count)
 
 
 def _rows(subject, floor, scale, loads):

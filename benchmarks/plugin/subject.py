@@ -132,6 +132,9 @@ class Floor:
         self._file.unlink()
         return seconds
 
+    def seconds_of_a_get(self):
+        return _timed(self._get)
+
     def _get(self):
         self._connection.request("GET", self._path, headers=self._headers)
         assert json.loads(self._connection.getresponse().read())["metadata"]["uid"]

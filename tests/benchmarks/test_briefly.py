@@ -40,6 +40,7 @@ def test_the_plugins_table_with_a_second_plugin_as_its_peer(make_node, tmp_path)
     [
         ("controller_growth", "--nodes 2 --seconds 1", "2       16      20"),
         ("slice_layouts", "--nodes 1 --pods 4 --runs 1", "whole-only"),
+        ("burst", "--nodes 1 --pods 3 --runs 1", "this driver"),
         ("gates", "--nodes 2 --rates 5 --pods 3", "100%"),
         ("top_node", "--nodes 2 --runs 1", "2 nodes, 16 GPUs, 20 claims"),
         ("admission", "--nodes 4 --pods 30", "p99"),
