@@ -60,14 +60,18 @@ def simulate(
         raise DriverError("--departures needs the times in --pods, and draws no --plot")
     chosen = _parse_seeds(seeds)
     available, requests = _live_trace(kubeconfig, context) if live else ([], [])
-    trace = _read(nodes, read_nodes) if nodes else available, _read(pods, read_pods) if pods else requests
+    available = _read(nodes, read_nodes) if nodes else available
+    timed = _read(pods, read_timed_pods) if pods and departures else []
+    if pods:
+        requests = [each.requests for each in timed] or _read(pods, read_pods)
+    trace = available, requests
     if not trace[0]:
         raise DriverError("no node of the cluster offers GPUs; kubectl gpu doctor says why")
     if not any(pod.gpus for pod in trace[1]):
         raise DriverError("no pod of the cluster asks for GPUs; give some with --pods")
     names = policy or [*POLICIES]
-    if departures and pods:
-        _show_times(output, _runs(partial(allocated_time, trace[0], _read(pods, read_timed_pods), load), names, chosen))
+    if departures:
+        _show_times(output, _runs(partial(allocated_time, available, timed, load), names, chosen))
         return
     runs = _runs(partial(replay, *trace, load), names, chosen)
     means = {name: [mean_of(step) for step in zip(*courses.values(), strict=True)] for name, courses in runs.items()}

@@ -40,6 +40,7 @@ class GivenLookups:
     sizes: dict = field(default_factory=dict)
     finished: int = 0
     volume_selectors: tuple = ()
+    are_volumes_bound: bool = True
     of_kueue: int = 0
 
     def budgets(self, namespace):
@@ -52,7 +53,7 @@ class GivenLookups:
         return self.finished
 
     def volumes(self, _pod):
-        return self.volume_selectors, True
+        return self.volume_selectors, self.are_volumes_bound
 
     def admitted_by_kueue(self, _namespace):
         return self.of_kueue
@@ -69,6 +70,7 @@ class QueuedCluster:
         self.idle = set()
         self.evicted = []
         self.nodes = []
+        self.namespaces = {}
         self.pods = {}
         """By name, which is also the UID of the pod and the name of its claim."""
         self.claims = {}
@@ -160,7 +162,7 @@ class QueuedCluster:
     def state(self, **fields):
         pods = list(self._parsed_pods.values())
         snapshot = Snapshot(DRIVER, self.nodes, self._slices, CLASSES, list(self._parsed_claims.values()), pods)
-        teams = Teams.of(self.quotas, {}, self._sizes, list(self._pools.values()))
+        teams = Teams.of(self.quotas, self.namespaces, self._sizes, list(self._pools.values()))
         placements = {name: it["spec"]["placement"] for name, it in self._pools.items() if "placement" in it["spec"]}
         return QueueState(
             snapshot, teams, self.lookups, self.now, idle_claims=self.idle, placements=placements, **fields

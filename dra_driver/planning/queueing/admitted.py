@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 
 from dra_driver.model.api.teams.admission import Admission
-from dra_driver.model.kube.pod import Pod
+from dra_driver.model.kube.pod import DEFAULT_SCHEDULER, Pod
 from dra_driver.planning.queueing.forecast import Assignment, Forecast, Misfit
 from dra_driver.planning.queueing.groups import gang_of
 from dra_driver.planning.queueing.pending import PendingPod
-from dra_driver.planning.queueing.plan import Decider, Pods
+from dra_driver.planning.queueing.plan import RESERVED_FOR_ANOTHER, Decider, Pods
 from dra_driver.planning.queueing.state import QueueState
 from dra_driver.planning.scheduling.eviction.budgets import breaks_a_budget
 from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
@@ -124,11 +124,13 @@ def takes_reserved_gpus(decider: Decider, pending: PendingPod) -> bool:
 def takes_best_gpus(decider: Decider, pending: PendingPod) -> bool:
     """Whether it is steered to GPUs that the order of the slices would not give it. It then gets them the same way."""
     pod = pending.pod
-    own = placement_of(pod.annotations) or PodPlacement()
-    may_choose = pending.is_gated and STEERING_GATE in pod.gates and pending.is_certain
-    if not may_choose or pending.has_extended_resources or not (own.gpu or pending.size[0] > 1):
-        return False
     forecast = decider.forecast
+    is_steered = pending.is_gated and STEERING_GATE in pod.gates and forecast.state.teams.is_steered(pod.namespace)
+    if not is_steered or decider.plan.awaits_reserved_gpus:
+        return False
+    own = placement_of(pod.annotations) or PodPlacement()
+    if not ((own.gpu or pending.size[0] > 1) and _could_start(forecast.state, pending)):
+        return False
     nodes = forecast.nodes | {each.node: forecast.later(each.node) for each in forecast.promised}
     options = [
         *filter(None, (forecast.best_on(pending, it, own.gpu) for it in forecast.state.scorer.best_nodes(pod, nodes)))
@@ -141,6 +143,21 @@ def takes_best_gpus(decider: Decider, pending: PendingPod) -> bool:
     forecast.assume(best)
     decider.reserve([best], cause="it is steered to these GPUs", keeps_gate=True)
     return True
+
+
+def is_kept_out(forecast: Forecast, pending: PendingPod) -> bool:
+    """By another pod's reservation, as far as the last pass and the scheduler have said."""
+    admission = pending.admission
+    is_refused = pending.pod.has_scheduler_error and forecast.reserved
+    return bool(is_refused or (admission and admission.message == RESERVED_FOR_ANOTHER))
+
+
+def _could_start(state: QueueState, pending: PendingPod) -> bool:
+    """As soon as the controller has allocated its claims. Otherwise it would hold GPUs while it waits."""
+    pod = pending.pod
+    if pod.scheduler != DEFAULT_SCHEDULER or pod.group or pending.has_extended_resources or not pending.is_certain:
+        return False
+    return not pod.constraints.volume_claims or state.lookups.volumes(pod)[1]
 
 
 def _may_evict(pending: PendingPod, *, is_settled: bool) -> bool:

@@ -18,6 +18,7 @@ from dra_driver.planning.scheduling.allocator import Allocator, DeviceChoice
 from dra_driver.planning.scheduling.constraints import NodeFilter
 from dra_driver.planning.scheduling.node_info import ConsumedDevice, NodeInfo
 from dra_driver.planning.scheduling.nodes import node_term
+from dra_driver.planning.scheduling.scoring.gate import GATE as STEERING_GATE
 from dra_driver.planning.scheduling.scoring.gpus import sets_to_try
 from dra_driver.planning.scheduling.selectors import UnreadableSelectorError
 
@@ -206,6 +207,9 @@ class Forecast:
         node_filter = self.filter_for(pending)
         admission = pending.admission
         own = [self.nodes[admission.node]] if admission and admission.node in self.nodes else []
+        if self.reserved and STEERING_GATE in pod.gates and not pod.group:
+            # Its admission then names a node, which takes the place of steering.
+            own += map(self.nodes.__getitem__, self.state.scorer.best_nodes(pod, self.nodes))
         misfit = Misfit()
         for node in (*own, *self.nodes.values()):
             has_gpus = node.pool.devices or (pending.has_device_plugin and node.serves(pending.by_claim))
@@ -283,6 +287,11 @@ class Forecast:
         pod = assignment.pending.pod._replace(node_name=assignment.node)
         self.nodes[assignment.node] = self.nodes[assignment.node].assuming(pod, assignment.devices)
         self._expect(assignment)
+
+    def assume_bound(self, pod: Pod, name: str) -> None:
+        """For a pod that has its devices on that node already, and will need CPU and memory there."""
+        if name in self.nodes:
+            self.nodes[name] = self.nodes[name].assuming(pod._replace(node_name=name), ())
 
     def promise(self, assignment: Assignment, victims: Sequence[Pod] = ()) -> None:
         self.leaving |= {each.uid for each in victims}

@@ -57,7 +57,8 @@ def _must_wait(pod: Object, context: GateContext) -> bool:
     specs = map(context.spec_of, spec.get("resourceClaims") or ())
     if is_queued:
         return any(each is None or any(context.classes.requests_in(each)) for each in specs)
-    return {"name": STEERING_GATE} in gates_of(pod) and _chooses_gpus(pod, specs, context.classes)
+    is_steered = {"name": STEERING_GATE} in gates_of(pod) and context.teams.is_steered(context.namespace)
+    return is_steered and _chooses_gpus(pod, specs, context.classes)
 
 
 def _chooses_gpus(pod: Object, specs: Iterable[Object | None], classes: DeviceClasses) -> bool:

@@ -21,6 +21,7 @@ ADMISSION_SECONDS = 15  # the scheduler pauses for 10 at most between two tries
 _SPARE_SECONDS = 60  # for a reservation, after its victims' grace period
 _STEP_SECONDS = 1e-5
 EXPIRED = "kube-scheduler found it no node, or only devices that it may not have, so its turn went to the next in line"
+RESERVED_FOR_ANOTHER = "the GPUs that have room for it are reserved for another pod"
 
 Pods = Sequence[PendingPod]
 """One pod, or a gang."""
@@ -61,6 +62,8 @@ class QueuePlan:
     """Those that would fit, though the scheduler has set them aside."""
     no_room: dict[str, str] = field(default_factory=dict)
     """What this pass has to add to its state's."""
+    awaits_reserved_gpus: bool = False
+    """Some pod does. No GPU is then reserved for steering, or a stream of steered pods could keep it out for ever."""
     is_cut_short: bool = False
     """Some pods' search for victims is left to the next pass, so that admissions do not wait long for it."""
     is_settled: bool = True
@@ -185,7 +188,8 @@ class Decider:
 
     def wait_for(self, pods: Pods, misfit: Misfit) -> None:
         if misfit.is_reserved:
-            self.wait(pods, states.BLOCKED, "the GPUs that have room for it are reserved for another pod")
+            self.plan.awaits_reserved_gpus = True
+            self.wait(pods, states.BLOCKED, RESERVED_FOR_ANOTHER)
         elif misfit.pool:
             why = f"kube-scheduler would give it a GPU of GPUPool {misfit.pool}, which is kept for other namespaces"
             self.wait(pods, states.BLOCKED, why)

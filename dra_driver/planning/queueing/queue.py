@@ -15,6 +15,7 @@ from dra_driver.model.kube.pod import Pod
 from dra_driver.model.kube.pod_group import PodGroupReference
 from dra_driver.planning.queueing.admitted import (
     freed_gpus,
+    is_kept_out,
     stays_reserved,
     still_admitted,
     takes_best_gpus,
@@ -58,6 +59,7 @@ class _Pass:
         self._unready = {pod.uid for pod in unbound} - {each.pod.uid for each in self._served}
         self._forecast = Forecast.of(state, self._pending)
         self._plan = QueuePlan(self._forecast.usage.used, is_settled=not self._pending)
+        self._plan.awaits_reserved_gpus = any(is_kept_out(self._forecast, each) for each in self._pending)
         self._decider = Decider(self._forecast, Tenants(state), self._plan)
         self._misfits: dict[str, Misfit] = {}
         """By shape."""
@@ -73,6 +75,8 @@ class _Pass:
             done = {"state": states.ADMITTED, "message": "", "gpus": (), "victims": ()}
             admission = each.admission.model_copy(update=done) if each.admission and each.admission.is_active else None
             self._decider.decide(each, admission, ungates=True)
+            if admission and self._state.now < admission.until:
+                self._forecast.assume_bound(each.pod, admission.node)
         active = [each for each in self._pending if each.admission and each.admission.is_active]
         reserved = [each for each in active if each.admission and each.admission.state == states.RESERVED]
         admitted = [each for each in active if each.admission and each.admission.state == states.ADMITTED]
@@ -167,7 +171,9 @@ class _Pass:
                 forecast.usage.expected.update(least)
             return
         may_take = len(pods) == 1 and not self._is_passed_over(first)
-        if may_take and (takes_reserved_gpus(self._decider, first) or takes_best_gpus(self._decider, first)):
+        if may_take and takes_reserved_gpus(self._decider, first):
+            return
+        if may_take and self._misfits.get(self._shape(pods)) != Misfit() and takes_best_gpus(self._decider, first):
             return
         trial, found = self._place(pods)
         if isinstance(found, Misfit):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dra_driver.model.api.pool import PreemptionSpec, valid_pools
+from dra_driver.model.common.names import STEER_LABEL
 from dra_driver.model.common.objects import Object, matches_labels
 from dra_driver.model.kube.claim import Result
 from dra_driver.model.kube.pod import Pod
@@ -58,6 +59,11 @@ class Teams:
 
     def has_quota(self, namespace: str) -> bool:
         return any(not each.is_dry_run for each in self.quotas_of(namespace))
+
+    def is_steered(self, namespace: str) -> bool:
+        """A tenant can write the gate, but not the label. A namespace that is too new to be known may have it."""
+        labels = self.namespaces.get(namespace)
+        return labels is None or labels.get(STEER_LABEL) == "true"
 
     def closed_pools(self, namespace: str) -> list[str]:
         """Those that are kept for other namespaces."""

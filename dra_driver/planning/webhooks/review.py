@@ -12,7 +12,6 @@ from pydantic import Field
 from dra_driver.model.api.teams.admission import FIELD_MANAGER
 from dra_driver.model.common.decoding import Lenient
 from dra_driver.model.common.errors import DriverError, InvalidError, Problem, abridged, refuse
-from dra_driver.model.common.names import STEER_LABEL
 from dra_driver.model.common.objects import Object, annotations_of
 from dra_driver.planning.queueing.gate import GateContext, with_gate
 from dra_driver.planning.scheduling.scoring import gate
@@ -91,10 +90,7 @@ def answer_gate_review(request: AdmissionRequest, context_in: Callable[[str], Ga
     pod = request.object or {}
     try:
         context = context_in(request.namespace)
-        labels = context.teams.namespaces.get(request.namespace)
-        warnings = placement_warnings(
-            annotations_of(pod), is_steered=labels is None or labels.get(STEER_LABEL) == "true"
-        )
+        warnings = placement_warnings(annotations_of(pod), is_steered=context.teams.is_steered(request.namespace))
         own = mutation.templates_of(pod)  # they may not be stored yet
         complete = replace(
             context, spec_of=lambda it: own.get(it.get("resourceClaimTemplateName", "")) or context.spec_of(it)

@@ -23,6 +23,7 @@ _VALUES = {
     HAMI_GPU_ANNOTATION: _HAMI | dict.fromkeys(("topology-aware", "numa", "mutex")),
 }
 PLACEMENT_ANNOTATIONS = tuple(_VALUES)
+_LONGEST_VALUE = 128  # characters, so that one pod cannot slow down each pass over the queue
 
 
 class PodPlacement(NamedTuple):
@@ -60,5 +61,5 @@ def placement_warnings(annotations: Mapping[str, object], *, is_steered: bool) -
 def _known(key: str, value: object) -> list[Packing | None]:
     """HAMi takes several words, with commas between them."""
     meanings = {word.lower(): meaning for word, meaning in _VALUES[key].items()}
-    words = (each.strip().lower() for each in str(value).split(","))
+    words = (each.strip().lower() for each in str(value)[:_LONGEST_VALUE].split(","))
     return [meanings[each] for each in words if each in meanings]

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from dra_driver.model.api.teams.admission import Admission
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.queueing.queue import plan_queue
 from dra_driver.planning.scheduling.scoring.gate import GATE
 from dra_driver.planning.scheduling.scoring.pod_placement import (
     GPU_ANNOTATION,
@@ -17,7 +19,7 @@ from dra_driver.planning.scheduling.scoring.pod_placement import (
 from dra_driver.planning.scheduling.scoring.scorer import PolicyCache, Scorer
 from tests.support import gpus
 from tests.support.manifests import request, share
-from tests.support.queueing import QueuedCluster
+from tests.support.queueing import GROUP_LABEL, QueuedCluster
 from tests.support.snapshots import MadeUpCluster
 from tests.support.teams import gpu_quota
 
@@ -63,8 +65,8 @@ def test_a_pods_own_choice_of_node_goes_before_its_pools(placements, own, nodes)
     assert Scorer(cluster.snapshot(), placements, PolicyCache()).best_nodes(Pod.of(pod)) == nodes
 
 
-def steered(cluster, name, asked, annotations=None):
-    pod = cluster.add(name, asked).pods[name]
+def steered(cluster, name, asked, annotations=None, **fields):
+    pod = cluster.add(name, asked, **fields).pods[name]
     pod["metadata"]["annotations"] = dict(annotations or {})
     pod["spec"]["schedulingGates"].append({"name": GATE})
     cluster.changed(name)
@@ -144,3 +146,59 @@ def test_linked_gpus_are_neighbours_in_a_slice(version):
 
 def test_mutex_needs_no_steering():
     assert not [*placement_warnings({HAMI_GPU_ANNOTATION: "mutex"}, is_steered=False)]
+
+
+def reserving(plan):
+    return {each.pending.pod.name for each in plan.decisions if each.admission and each.admission.gpus}
+
+
+def handed_over(node):
+    """The reservation that stays for a moment after a steered pod has got its GPU."""
+    return [Admission(uid="earlier", state="Reserved", node=node, gpus=("gpu-0",), allocates=True)]
+
+
+@pytest.mark.parametrize("priority", [-1, 1])
+def test_a_stream_of_steered_pods_keeps_no_other_off_their_gpu(priority):
+    cluster = QueuedCluster().add_node("a", "l4", ["Share"], preemption=None)
+    state = cluster.add("plain", share("1Gi"), team="b", priority=priority).state(reservations=handed_over("a"))
+    cluster.apply(plan_queue(state), state)
+    assert "reserved for another pod" in cluster.said("plain")
+    steered(cluster, "next", share("1Gi"), SPREAD)
+    assert not reserving(plan_queue(cluster.state(reservations=handed_over("a"))))
+    plan = plan_queue(cluster.state())
+    assert {each.pending.pod.name for each in plan.decisions if each.ungates} == {"plain", "next"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "reserved"),
+    [
+        ({}, {"pod"}),
+        ({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "unbound"}}]}, set()),
+        ({"labels": {GROUP_LABEL: "job"}}, set()),
+        ({"schedulerName": "other"}, set()),
+        ({"team": "unlabelled"}, set()),
+    ],
+)
+def test_gpus_are_reserved_only_for_a_pod_that_may_have_them_and_could_start(fields, reserved):
+    cluster = QueuedCluster().add_node("a", "l4:2", ["Share"])
+    cluster.lookups.are_volumes_bound = False
+    cluster.namespaces["unlabelled"] = {}
+    steered(cluster, "pod", share("1Gi"), SPREAD, **fields)
+    assert reserving(plan_queue(cluster.state(holds_groups=False))) == reserved
+
+
+def test_a_reservation_elsewhere_does_not_end_steering():
+    cluster = QueuedCluster(gpu_quota("a", {"memory": "1Ti"})).add_node("a", "l4", ["Share"]).start("old", share("5Gi"))
+    cluster.add_node("b", "l4", ["Share"]).add_node("c", "l4", ["Share"])
+    steered(cluster, "new", share("1Gi"), {NODE_ANNOTATION: "LowLoadFirst"})
+    (decision,) = plan_queue(cluster.state(reservations=handed_over("c"))).decisions
+    assert decision.node == "b"
+
+
+def test_a_pod_that_is_allocated_and_not_yet_bound_takes_its_cpu():
+    cluster = QueuedCluster().add_node("a", "l4", ["Share"]).add_node("b", "l4", ["Share"])
+    packing = {GPU_ANNOTATION: "CompactFirst"}
+    steered(cluster, "first", share("1Gi"), packing, cpu=40).settle(schedules=False)
+    steered(cluster, "second", share("1Gi"), packing, cpu=40).settle(schedules=False)
+    cluster.settle()
+    assert cluster.running == {"first", "second"}
