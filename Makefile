@@ -26,7 +26,7 @@ GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-node test-node-manifests test-node-platform test-image bench bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-node test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -119,9 +119,14 @@ test-image: $(VENV)/.installed-dev nvidia-tools
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.plugin $(BENCH_ARGS)
 
-## The controller and the scheduler, at two sizes of cluster. For a machine that is otherwise idle.
+## From creating 200 pods until their claims are prepared. For a machine that is otherwise idle.
+bench-burst: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.burst $(BENCH_ARGS)
+
+## The controller and the scheduler in large clusters. For a machine that is otherwise idle.
 bench-growth: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.controller_growth
+	$(BIN)/python -m benchmarks.gates
 	$(BIN)/python -m benchmarks.slice_layouts
 
 ## Each benchmark for a moment, to keep it working. The times mean nothing.
@@ -144,9 +149,10 @@ bench-admission: $(VENV)/.installed-dev
 bench-convert: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.convert $(BENCH_ARGS)
 
-## MIG placement under churn, and a sample of the trace in NODES and PODS through the real scheduler.
+## MIG placement under churn. With a trace in NODES and PODS, also that beside FGD, and through the real scheduler.
 bench-packing: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.mig_churn
+	$(if $(and $(NODES),$(PODS)),$(BIN)/python -m benchmarks.packing --nodes '$(NODES)' --pods '$(PODS)')
 	$(if $(and $(NODES),$(PODS)),$(BIN)/python -m benchmarks.steering --nodes '$(NODES)' --pods '$(PODS)' $(BENCH_ARGS))
 
 ## The time until an urgent pod starts, and what borrowing gains on the trace in PODS.
