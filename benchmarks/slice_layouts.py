@@ -61,7 +61,8 @@ def pace(cluster, slices, requests, nodes, pods):
     bound = {}
     query = {"resourceVersion": last["metadata"]["resourceVersion"], "fieldSelector": "spec.nodeName!="}
     for event in api.watch(PODS, query, 600, metadata_only=True):
-        bound.setdefault(event["object"]["metadata"]["uid"], time.monotonic())
+        if event["type"] != "BOOKMARK":
+            bound.setdefault(event["object"]["metadata"]["uid"], time.monotonic())
         if len(bound) == pods:
             break
     assert len(bound) == pods
@@ -99,7 +100,7 @@ def main():
     parser.add_argument("--pods", type=int, default=200)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--gates", default="all", help="The optional DRA feature gates: all, or a list.")
-    parser.add_argument("--layout-of", default=KUBERNETES_VERSION, help="Of a later version, only without partitions.")
+    parser.add_argument("--layout-of", default=KUBERNETES_VERSION, help="Of a later version, only with --cases shares.")
     parser.add_argument("--cases", nargs="+", choices=CASES)
     options = parser.parse_args()
     has_capacity = CONSUMABLE_CAPACITY in parse_gates(options.gates)
