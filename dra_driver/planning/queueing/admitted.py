@@ -155,9 +155,9 @@ def is_kept_out(forecast: Forecast, pending: PendingPod) -> bool:
 def _could_start(state: QueueState, pending: PendingPod) -> bool:
     """As soon as the controller has allocated its claims. Otherwise it would hold GPUs while it waits."""
     pod = pending.pod
-    if pod.scheduler != DEFAULT_SCHEDULER or pod.group or pending.has_extended_resources or not pending.is_certain:
+    if pod.scheduler != DEFAULT_SCHEDULER or pod.group or pending.has_extended_resources:
         return False
-    return not pod.constraints.volume_claims or state.lookups.volumes(pod)[1]
+    return pending.has_known_needs(state)
 
 
 def _may_evict(pending: PendingPod, *, is_settled: bool) -> bool:

@@ -52,6 +52,10 @@ class PendingPod:
     has_device_plugin: bool = False
     """Some node serves its extended resources by itself."""
 
+    def has_known_needs(self, state: QueueState) -> bool:
+        """Whether the controller can tell all that it needs, of devices and of volumes. Raises DriverError."""
+        return self.is_certain and (not self.pod.constraints.volume_claims or state.lookups.volumes(self.pod)[1])
+
     @property
     def admission(self) -> Admission | None:
         return admission_of(self.pod)

@@ -37,7 +37,7 @@ def why_no_preemption(pending: PendingPod, tenants: Tenants) -> str | None:
         return "Kueue manages it"
     if pod.scheduler != DEFAULT_SCHEDULER:
         return f"it is for the scheduler {pod.scheduler}"
-    if not pending.is_certain or (pod.constraints.volume_claims and not state.lookups.volumes(pod)[1]):
+    if not pending.has_known_needs(state):
         return _UNCERTAIN
     expirations = min(admission.expirations, 10) if admission else 0
     if admission and expirations and state.now < admission.expired_at + _PAUSE_SECONDS * 2 ** (expirations - 1):
