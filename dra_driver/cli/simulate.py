@@ -62,18 +62,19 @@ def simulate(
     available, requests = _live_trace(kubeconfig, context) if live else ([], [])
     available = _read(nodes, read_nodes) if nodes else available
     timed = _read(pods, read_timed_pods) if pods and departures else []
-    if pods:
-        requests = [each.requests for each in timed] or _read(pods, read_pods)
-    trace = available, requests
-    if not trace[0]:
+    if departures:
+        requests = [each.requests for each in timed]
+    elif pods:
+        requests = _read(pods, read_pods)
+    if not available:
         raise DriverError("no node of the cluster offers GPUs; kubectl gpu doctor says why")
-    if not any(pod.gpus for pod in trace[1]):
+    if not any(pod.gpus for pod in requests):
         raise DriverError("no pod of the cluster asks for GPUs; give some with --pods")
     names = policy or [*POLICIES]
     if departures:
         _show_times(output, _runs(partial(allocated_time, available, timed, load), names, chosen))
         return
-    runs = _runs(partial(replay, *trace, load), names, chosen)
+    runs = _runs(partial(replay, available, requests, load), names, chosen)
     means = {name: [mean_of(step) for step in zip(*courses.values(), strict=True)] for name, courses in runs.items()}
     reports: list[dict[str, Any]] = [
         {
