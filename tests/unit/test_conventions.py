@@ -1,7 +1,10 @@
 """The rules of CONTRIBUTING.md that no linter checks."""
 
 import ast
+import re
 from collections import Counter, defaultdict
+
+import pytest
 
 from tests.support import REPOSITORY
 
@@ -45,3 +48,29 @@ def test_a_walrus_is_a_whole_condition():
     tests = (node.test for node in nodes if isinstance(node, ast.If | ast.While))
     conditions = {test.operand if isinstance(test, ast.UnaryOp) else test for test in tests}
     assert places(lambda node: isinstance(node, ast.NamedExpr) and node not in conditions) == []
+
+
+def private_imports(source):
+    """The dotted names, from other packages than the project's own, that have a private part."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [each.name for each in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names += [f"{node.module}.{each.name}" for each in node.names]
+    foreign = [name for name in names if name.partition(".")[0] not in ("dra_driver", "tests", "benchmarks")]
+    return [name for name in foreign if re.search(r"\._(?!_)", name)]
+
+
+def test_nothing_imports_what_a_library_keeps_private():
+    folders = ("dra_driver", "tests", "benchmarks", "scripts")
+    paths = [path for folder in folders for path in (REPOSITORY / folder).rglob("*.py")]
+    found = {str(path.relative_to(REPOSITORY)): private_imports(path.read_text()) for path in paths}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "line", ["import typer._click", "from typer import _click", "def lazy(): from typer._click.core import Context"]
+)
+def test_a_private_import_is_found(line):
+    assert private_imports(line)
