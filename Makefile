@@ -5,6 +5,10 @@ BUILT = dra_driver/sandbox/built
 LIMITER = dra_driver/gpu/limiter/built
 KIT_PYTHON ?= 3.12
 CHART = charts/gpu-dra-driver
+# For `make release`: where the files go, the image's repository if not the chart's own, and the tag to check.
+DIST ?= dist
+IMAGE ?=
+TAG ?= $(shell git describe --tags --exact-match --match 'v*' 2>/dev/null)
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # uv is several times quicker, but only pip knows an index that is set in pip.conf.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '$(1)' \
@@ -19,14 +23,14 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 WORKERS ?= 4
 PARALLEL_PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup
 # The suites that `make test` leaves out. Faults come last, since their many short tests even out the workers' ends.
-SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing teams maintenance benchmarks kit faults)
+SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing teams maintenance benchmarks release kit faults)
 GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min=5
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-node test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo release test-release gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-node test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -38,6 +42,10 @@ demo: $(VENV)/.installed
 ## After a change to what the demo ends on.
 readme-picture: $(VENV)/.installed
 	@PATH='$(abspath $(BIN))':"$$PATH" scripts/readme-picture.sh
+
+## The wheels, the source archive, the chart, the plain manifest, the SBOM and their checksums.
+release: $(VENV)/.installed-dev
+	$(BIN)/python -m scripts.release '$(DIST)' --image='$(IMAGE)' --tag='$(TAG)'
 
 ## One archive that runs the self-test and tests/hardware on a GPU machine with no network.
 gpu-kit: $(BIN)/uv
@@ -52,7 +60,7 @@ test-suites: $(VENV)/.installed-dev
 	scripts/fetch-promtool.sh
 	$(PARALLEL_PYTEST) --durations=20 $(SUITES) $(PYTEST_ARGS)
 
-## Sandboxes with the real scheduler, installs of the package, and the chart under helm.
+## Sandboxes with the real scheduler, and the chart under helm.
 test-cluster: $(VENV)/.installed-dev
 	$(PARALLEL_PYTEST) tests/cluster tests/chart --ignore tests/cluster/test_bursts.py $(PYTEST_ARGS)
 
@@ -93,6 +101,10 @@ test-teams: $(VENV)/.installed-dev
 ## Cordons, drains, remediation, pool updates, rebalancing and the bundle, on sandboxes with the real scheduler.
 test-maintenance: $(VENV)/.installed-dev
 	$(PARALLEL_PYTEST) tests/maintenance $(PYTEST_ARGS)
+
+## The files of `make release`, each installed as a user would.
+test-release: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/release $(PYTEST_ARGS)
 
 ## The kit, built and run from its archive against the simulator.
 test-kit: $(VENV)/.installed-dev

@@ -1,5 +1,6 @@
 """Compiles the limiter and the simulator into the package when it is built or installed."""
 
+import platform
 import subprocess
 import sys
 from typing import Any
@@ -12,4 +13,5 @@ class NativeHook(BuildHookInterface):
         subprocess.run(
             ["make", "--silent", "-j4", "assets", f"HEADER_PYTHON={sys.executable}"], cwd=self.root, check=True
         )
-        build_data |= {"pure_python": False, "infer_tag": True}
+        # No native file links to Python, so one wheel serves every version of it.
+        build_data |= {"pure_python": False, "tag": f"py3-none-linux_{platform.machine()}"}

@@ -15,9 +15,9 @@ def _check_driver_name(name: str) -> str:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib import metadata
+        from dra_driver.cli.version import installed_version
 
-        print(metadata.version("gpu-dra-driver"))
+        print(installed_version())
         raise typer.Exit
 
 
