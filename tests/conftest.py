@@ -27,6 +27,8 @@ def worker_group(item):
     """Names the fixtures of its module or class that a test shares with others, or is None."""
     if suite_of(item.path) == "faults":  # long modules, whose tests need no order
         return None
+    if suite_of(item.path) == "release":  # one build serves all its modules
+        return "release"
     definitions = [each[-1] for each in item._fixtureinfo.name2fixturedefs.values()]
     shared = [each for each in definitions if each.scope in ("module", "class")]
     owner = [item.cls.__name__] if item.cls else []
