@@ -23,14 +23,14 @@ PIN = $(BIN)/uv pip compile --quiet --constraint constraints.txt --generate-hash
 WORKERS ?= 4
 PARALLEL_PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup
 # The suites that `make test` leaves out. Faults come last, since their many short tests even out the workers' ends.
-SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing teams maintenance benchmarks release kit faults)
+SUITES = $(addprefix tests/,cluster chart upgrade views translation fleet packing teams maintenance billing benchmarks release kit faults)
 GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min=5
 
 # The Python in which nvidia-nvml-dev, and so nvml.h, is installed.
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo release test-release gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-node test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo release test-release gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-billing test-node test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -105,6 +105,10 @@ test-maintenance: $(VENV)/.installed-dev
 ## The files of `make release`, each installed as a user would.
 test-release: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/release $(PYTEST_ARGS)
+
+## A replayed month, and bills and budgets on a sandbox with the real scheduler.
+test-billing: $(VENV)/.installed-dev
+	$(PARALLEL_PYTEST) tests/billing $(PYTEST_ARGS)
 
 ## The kit, built and run from its archive against the simulator.
 test-kit: $(VENV)/.installed-dev

@@ -27,6 +27,9 @@ def controller(
     ] = None,
     pools: Annotated[str | None, typer.Option(help="A ConfigMap of GPUPools to keep: specs in JSON, by name.")] = None,
     history: Annotated[str | None, typer.Option(help="A ConfigMap in which to store what workloads use.")] = None,
+    billing: Annotated[
+        str | None, typer.Option(help="How the names of the ConfigMaps begin in which to store the bills.")
+    ] = None,
     lease: Annotated[str, typer.Option(help="The Lease that elects the leading replica.")] = "gpu-dra-driver",
     usage_reader: Annotated[
         str, typer.Option(help="The service account with whose tokens it asks the plugins for usage.")
@@ -66,6 +69,7 @@ def controller(
         webhook_configuration=webhook_configuration,
         pools=pools,
         history=history,
+        billing=billing,
         lease=lease,
         usage_reader=usage_reader,
         translate=translation,

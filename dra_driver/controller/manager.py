@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from dra_driver.controller.cache.billing import BillingStore
 from dra_driver.controller.cache.cluster import ClusterCache
 from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.history import HistoryStore
@@ -61,6 +62,7 @@ class ControllerSettings:
     webhook_configuration: str | None
     pools: str | None
     history: str | None
+    billing: str | None
     lease: str
     usage_reader: str
     translate: TranslationSettings | None
@@ -82,8 +84,9 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     inventory = Inventory(api, settings.driver)
     demand = DemandCache(api, inventory)
     history = HistoryStore(api, namespace, settings.history)
-    scraper = UsageScraper(api, inventory, history, namespace, settings.usage_reader)
-    pools = PoolReconciler(api, inventory, demand, scraper, namespace, settings.pools)
+    billing = BillingStore(api, namespace, settings.billing)
+    scraper = UsageScraper(api, inventory, history, billing, namespace, settings.usage_reader)
+    pools = PoolReconciler(api, inventory, demand, scraper, billing, namespace, settings.pools)
     pace = Pace(api.clock)
     evictor = OverrunEvictor(api, inventory, scraper, pace)
     cluster = ClusterCache(api, inventory)
@@ -101,6 +104,7 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
     inventory.start()
     demand.start()
     start("history store", history.run)
+    start("billing store", billing.run)
     start("usage scraper", scraper.run)
     start("pool reconciler", pools.run)
     start("leader elector", elector.run)
@@ -149,6 +153,7 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
             probes.beat()
     _hand_over(leaders_workers, elector)
     log.info("stopped")
+    billing.store()
     history.try_to_store()
 
 

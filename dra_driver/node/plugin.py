@@ -85,6 +85,7 @@ class NodePlugin:
             settings, api, cache, mode, builder, publisher, events, health, self._reconcile_due, writer.due.set
         )
         works: dict[str, Work] = {
+            "billing reporter": collector.billing.run,
             "health monitor": reconciler.check_gpus,
             "spec follower": reconciler.follow_specs,
             "partition watcher": self._collector.partitions.run,
@@ -124,6 +125,7 @@ class NodePlugin:
                 self._review_mode()
                 heap.return_free_pages()
                 probes.beat()
+        self._collector.billing.finish()
         with CheckLock(settings.state_directory).changing():  # its process too would keep NVIDIA's driver loaded
             is_for_good = self._stop.is_set()
             if is_for_good:
@@ -146,7 +148,16 @@ class NodePlugin:
         log.info("found GPUs", gpus=[str(gpu) for gpu in gpus.known], driver_root=str(root.host_path))
         hardware = Hardware(gpus, settings.state_directory)
         preparer = ClaimPreparer(
-            settings, self._api, self._cache, hardware, self._switches, events, self._rollout.on_release, self._scan_due
+            settings,
+            self._api,
+            self._cache,
+            hardware,
+            self._switches,
+            events,
+            self._rollout.on_release,
+            self._scan_due,
+            self._collector.billing.prepared,
+            self._collector.billing.unprepared,
         )
         records = preparer.records
         garbage_collector = GarbageCollector(

@@ -16,6 +16,7 @@ from dra_driver.kube.api import (
     namespaced,
 )
 from dra_driver.kube.webhook_probe import why_webhook_fails
+from dra_driver.model.api.billing.month import BILLING_ANNOTATION
 from dra_driver.model.api.selftest_pods import SELFTEST_ANNOTATION
 from dra_driver.model.api.usage import CONTROLLER_ANNOTATION, USAGE_READER_ANNOTATION
 from dra_driver.model.common.names import DEFAULT_DRIVER
@@ -27,6 +28,7 @@ from dra_driver.sandbox.processes import Processes
 _NAME = "gpu-dra-driver"
 _NAMESPACE = "kube-system"
 _USAGE_READER = f"{_NAME}-usage-reader"
+_BILLING = f"{_NAME}-billing"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _COLLECTIONS = {
@@ -66,6 +68,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
                 manifest["metadata"]["annotations"] = {
                     CONTROLLER_ANNOTATION: f"https://{LOOPBACK}:{metrics_port}",
                     USAGE_READER_ANNOTATION: f"{_NAMESPACE}/{_USAGE_READER}",
+                    BILLING_ANNOTATION: f"{_NAMESPACE}/{_BILLING}",
                     SELFTEST_ANNOTATION: json.dumps({"image": _NAME}),
                 }
             api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
@@ -81,6 +84,7 @@ def install(api: Api, paths: SandboxPaths, processes: Processes) -> None:
         "namespace": _NAMESPACE,
         "secret": _NAME,
         "history": _NAME,
+        "billing": _BILLING,
         "webhook-configuration": _NAME,
         "translate": "{}",
         "address": LOOPBACK,

@@ -280,6 +280,7 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     assert rights(f"{NAME}-controller") - everyone == reviews | {
         f"serviceaccounts/token {NAME}-usage-reader create",
         f"leases {NAME}-controller get create update",
+        f"configmaps {' '.join(f'{NAME}-billing-{number}' for number in range(14))} get create patch",
         *("gpupools list watch create update delete", "gpupools/status patch"),
         "resourceslices devicetaintrules list watch",
         *("deviceclasses list watch create update delete", f"configmaps {NAME}-pools list watch"),

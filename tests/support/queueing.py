@@ -69,6 +69,8 @@ class QueuedCluster:
         self.is_slow = False
         self.idle = set()
         self.evicted = []
+        self.preferred = {}
+        """The node that each pod was steered to as it lost its gate."""
         self.nodes = []
         self.namespaces = {}
         self.pods = {}
@@ -95,6 +97,10 @@ class QueuedCluster:
             self._sizes |= sizes_of(
                 device_status(view, (), OfferedModes(view.policy), NodeFacts(name, DRIVER), {}, None)
             )
+        return self
+
+    def set_over_budget(self, pool, is_over=True):
+        self._pools[pool]["status"] = {"conditions": [{"type": "OverBudget", "status": str(is_over)}]}
         return self
 
     def add(self, name, *requests, team="a", priority=0, labels=None, cpu=0, constraints=(), **spec):
@@ -190,6 +196,7 @@ class QueuedCluster:
         for decision in plan.decisions:
             pending, admission, ungates, *_ = decision
             pod = self.pods[pending.pod.name]
+            self.preferred |= {pending.pod.name: decision.node} if decision.node else {}
             if excluded := nodes_to_exclude(decision, state):
                 affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
                 pod["spec"]["affinity"] = patch_for(decision, affinity, excluded)["spec"]["affinity"]

@@ -1,31 +1,33 @@
-# For `promtool test rules`. Pool p spends 4 dollars an hour on each of two nodes, and one plugin restarts.
+# For `promtool test rules`. Pool p spends 8 dollars an hour.
 rule_files: [rules.yaml]
 evaluation_interval: 1h
 tests:
   - interval: 1h
     input_series:
-      - {series: 'gpu_dra_pool_cost_dollars_total{pool="p", node="a"}', values: 0+4x2200}
-      - {series: 'gpu_dra_pool_cost_dollars_total{pool="p", node="b"}', values: 0+4x10 4+4x2200}
-      - {series: 'gpu_dra_pool_cost_dollars_total{pool="unlimited", node="a"}', values: 0+400x2200}
-      # Each replica of the controller has the budget.
-      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="day", pod="one"}', values: 150x2200}
-      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="day", pod="two"}', values: 150x2200}
-      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="month"}', values: 5000x2200}
-      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="quarter"}', values: 16000x2200}
+      # Each replica of the controller has both figures, and one is a little behind.
+      - {series: 'gpu_dra_pool_spent_dollars{pool="p", period="day", pod="one"}', values: 0+8x23 0+8x23}
+      - {series: 'gpu_dra_pool_spent_dollars{pool="p", period="day", pod="two"}', values: 0+7x23 0+7x23}
+      - {series: 'gpu_dra_pool_spent_dollars{pool="p", period="month"}', values: 0+8x47}
+      - {series: 'gpu_dra_pool_spent_dollars{pool="p", period="quarter"}', values: 1000+8x47}
+      - {series: 'gpu_dra_pool_spent_dollars{pool="unlimited", period="day"}', values: 0+400x47}
+      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="day", pod="one"}', values: 150x47}
+      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="day", pod="two"}', values: 150x47}
+      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="month"}', values: 220x47}
+      - {series: 'gpu_dra_pool_budget_dollars{pool="p", period="quarter"}', values: 1260x47}
     alert_rule_test:
-      - {alertname: GPUPoolOverDailyBudget, eval_time: 17h, exp_alerts: []}
+      - {alertname: GPUPoolOverDailyBudget, eval_time: 18h, exp_alerts: []}
       - alertname: GPUPoolOverDailyBudget
-        eval_time: 25h
+        eval_time: 20h
         exp_alerts:
           - exp_labels: {pool: p, severity: warning}
             exp_annotations:
-              summary: GPUPool p cost 192 dollars in a day, which is over its budget.
-              description: kubectl gpu cost -A shows who pays, and what is idle.
+              summary: GPUPool p has cost 160 dollars today, which is over its budget.
+              description: kubectl gpu cost --from DATE --by workload shows who pays.
     promql_expr_test:
-      - {expr: count(ALERTS), eval_time: 25d, exp_samples: [{labels: "{}", value: 1}]}
-      - {expr: 'count(ALERTS{alertname="GPUPoolOverMonthlyBudget"})', eval_time: 27d, exp_samples: [{labels: "{}", value: 1}]}
-      - {expr: count(ALERTS), eval_time: 82d, exp_samples: [{labels: "{}", value: 2}]}
-      - {expr: 'count(ALERTS{alertname="GPUPoolOverQuarterlyBudget"})', eval_time: 85d, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: count(ALERTS), eval_time: 26h, exp_samples: []}
+      - {expr: 'count(ALERTS{alertname="GPUPoolOverMonthlyBudget"})', eval_time: 30h, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: count(ALERTS), eval_time: 30h, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: 'count(ALERTS{alertname="GPUPoolOverQuarterlyBudget"})', eval_time: 34h, exp_samples: [{labels: "{}", value: 1}]}
   # Pool bare has no prices, and pool partly had a claim without one. Pool free has no budget.
   - interval: 1h
     input_series:

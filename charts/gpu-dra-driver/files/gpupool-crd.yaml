@@ -198,9 +198,18 @@ spec:
                           perGBOfVRAMPerHour: *amount
                       limitsOverRequests: *amount
                 budget:
-                  description: Dollars. Going over raises an alert, as does a lack of prices, and stops nothing.
+                  description: Dollars for a calendar day, month or quarter of UTC. Going over sets the condition OverBudget, and raises an alert.
                   type: object
-                  properties: {budgetPerDay: *amount, budgetPerMonth: *amount, budgetPerQuarter: *amount}
+                  properties:
+                    budgetPerDay: *amount
+                    budgetPerMonth: *amount
+                    budgetPerQuarter: *amount
+                    holdPodsBelowPriority:
+                      description: While the pool is over budget, new pods of a lower priority get none of its GPUs. Running pods stay.
+                      type: integer
+                      format: int32
+                      minimum: -2147483648
+                      maximum: 2147483647
                 placement:
                   description: Which GPU, and in namespaces that opt in which node, a pod is steered to.
                   type: string
@@ -406,7 +415,7 @@ spec:
                     next: {type: string, format: date-time, description: "When the next one opens, while none is open."}
                     message: {type: string, description: Why one of them never opens.}
                 conditions:
-                  description: Ready, and what can keep it from being so - Conflict, Limited and Updating.
+                  description: Ready, and what can keep it from being so - Conflict, Limited and Updating. With a budget, also OverBudget.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -159,3 +159,10 @@ readinessProbe:
 {{- if has $usual (list "nvidia.com/gpumem" "nvidia.com/gpucores") }}(requests|limits)[.]{{ replace "." "[.]" $name }}|{{ end }}
 {{- end -}}
 {{- end -}}
+
+{{/* One for this month, and one for each of the 13 before it. */}}
+{{- define "gpu-dra-driver.billingConfigMaps" -}}
+{{- $names := list -}}
+{{- range until 14 }}{{ $names = append $names (printf "%s-billing-%d" (include "gpu-dra-driver.fullname" $) .) }}{{ end -}}
+{{- toJson $names -}}
+{{- end -}}

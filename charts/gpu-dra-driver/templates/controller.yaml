@@ -12,6 +12,9 @@
 {{- if and (or (hasKey $pool "namespaceSelector") (dig "preemption" "enabled" false $pool)) (not $.Values.webhook.enabled) }}
 {{- fail "a pool's namespaceSelector and preemption work through the webhook, so they need webhook.enabled" }}
 {{- end }}
+{{- if and (hasKey (dig "budget" dict $pool) "holdPodsBelowPriority") (not (and $.Values.webhook.enabled $.Values.kubeletPlugin.metrics.enabled)) }}
+{{- fail "a budget's holdPodsBelowPriority needs webhook.enabled, and kubeletPlugin.metrics.enabled to count what is spent" }}
+{{- end }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -49,6 +52,7 @@ spec:
             - {{ print "--driver-name=" .Values.driverName | quote }}
             - {{ printf "--pools=%s-pools" (include "gpu-dra-driver.fullname" .) | quote }}
             - {{ printf "--history=%s-history" (include "gpu-dra-driver.fullname" .) | quote }}
+            - {{ printf "--billing=%s-billing" (include "gpu-dra-driver.fullname" .) | quote }}
             - {{ printf "--lease=%s-controller" (include "gpu-dra-driver.fullname" .) | quote }}
             - {{ print "--usage-reader=" (include "gpu-dra-driver.account" (list . "usage-reader")) | quote }}
             {{- if .Values.webhook.enabled }}

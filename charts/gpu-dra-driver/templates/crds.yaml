@@ -24,11 +24,12 @@ metadata:
   name: {{ $devices.metadata.name }}
   labels:
     {{- include "gpu-dra-driver.labels" . | nindent 4 }}
-  # Where `kubectl gpu` finds the driver's image, its translation settings and live usage. Unlike a Service's label, no tenant can set these.
+  # Where `kubectl gpu` finds the driver's image, its translation settings, the bills and live usage. Unlike a Service's label, no tenant can set these.
   annotations:
     {{- $pods := dict "imagePullSecrets" (.Values.imagePullSecrets | default list) "priorityClassName" (printf "%s-selftest" (include "gpu-dra-driver.fullname" .)) }}
     gpu.dra-driver.dev/selftest: {{ include "gpu-dra-driver.image" . | fromYaml | merge $pods | toJson | quote }}
     gpu.dra-driver.dev/translate: {{ toJson .Values.translate | quote }}
+    gpu.dra-driver.dev/billing: {{ printf "%s/%s-billing" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
   {{- if include "gpu-dra-driver.isReachable" .Values.controller.metrics }}
     gpu.dra-driver.dev/controller: {{ printf "/api/v1/namespaces/%s/services/https:%s-controller:metrics/proxy" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
     gpu.dra-driver.dev/usage-reader: {{ printf "%s/%s" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.account" (list . "usage-reader")) | quote }}

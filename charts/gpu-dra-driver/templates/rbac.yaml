@@ -60,6 +60,11 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ printf "%s-history" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get, patch]
+  # It makes each by a server-side apply, so these names are enough.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: {{ include "gpu-dra-driver.billingConfigMaps" . }}
+    verbs: [get, create, patch]
   # To elect the replica that admits and evicts. It creates the Lease by an update, so this one name is enough.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

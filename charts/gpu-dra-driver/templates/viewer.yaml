@@ -16,6 +16,10 @@ rules:
     resources: [services/proxy]
     resourceNames: [{{ printf "https:%s-controller:metrics" (include "gpu-dra-driver.fullname" .) | quote }}]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: {{ include "gpu-dra-driver.billingConfigMaps" . }}
+    verbs: [get]
   # The proxy does not tell the controller who asks, so `kubectl gpu` sends a token of this account along.
   - apiGroups: [""]
     resources: [serviceaccounts/token]

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
 from urllib.parse import quote
@@ -19,6 +18,7 @@ import urllib3
 
 from dra_driver.cli.kubectl import reports
 from dra_driver.cli.kubectl.cluster import Cluster, driver_of
+from dra_driver.cli.version import installed_version
 from dra_driver.kube.api import (
     CLAIMS,
     CLASSES,
@@ -64,7 +64,7 @@ class Bundle:
 
     def collect(self) -> None:
         cluster = self._cluster
-        versions = {"kubectl-gpu": version("gpu-dra-driver"), "kubernetes": cluster.api.get("/version")}
+        versions = {"kubectl-gpu": installed_version(), "kubernetes": cluster.api.get("/version")}
         devices: list[DeviceStatus] = []
         annotations: Object = {}
         with self._noting("GPUs"):

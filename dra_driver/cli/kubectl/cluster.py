@@ -32,7 +32,7 @@ _PAGE = 2000
 _USAGE_SECONDS = 5
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _NO_DEVICE_KIND = "the cluster has no GPUDevice kind; install or upgrade the chart"
-_VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
+VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
 
 
 def together(*jobs: Callable[[], Any]) -> list[Any]:
@@ -88,7 +88,7 @@ class Cluster:
                 yield from page["items"] or ()
         except ApiError as error:
             if error.status == HTTPStatus.FORBIDDEN and "/namespaces/" not in path and not path.endswith("/pods"):
-                raise ApiError(f"{error}; {_VIEWER}", error.status) from None
+                raise ApiError(f"{error}; {VIEWER}", error.status) from None
             raise
 
     def items(self, path: str, *, metadata_only: bool = False, **query: str | None) -> list[Object]:
@@ -179,7 +179,7 @@ class Cluster:
             return request_token(self.api, namespace, account)
         except ApiError as error:
             if error.status == HTTPStatus.FORBIDDEN:
-                raise ApiError(f"{error}; {_VIEWER}", error.status) from None
+                raise ApiError(f"{error}; {VIEWER}", error.status) from None
             raise
 
     def usage_if_any(self) -> Usage | None:

@@ -21,7 +21,20 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 top = typer.Typer(no_args_is_help=True, help="Show who holds the GPUs, and what they use.")
 app.add_typer(top, name="top")
 
-_TAKES_A_VALUE = {"--kubeconfig", "--context", "--namespace", "-n", "--selector", "-l", "--output", "-o", "--sort-by"}
+_TAKES_A_VALUE = {
+    "--kubeconfig",
+    "--context",
+    "--namespace",
+    "-n",
+    "--selector",
+    "-l",
+    "--output",
+    "-o",
+    "--sort-by",
+    "--from",
+    "--to",
+    "--by",
+}
 _NAME = "kubectl gpu"
 
 
@@ -164,19 +177,38 @@ def selftest(
 @app.command()
 def cost(
     *,
+    since: Annotated[
+        str | None,
+        typer.Option("--from", metavar="DATE", help="Bill the time from this day of UTC, such as 2026-11-01."),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option("--to", metavar="DATE", help="The first day to leave out. If absent, up to now.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="WHAT", help="Add up the bill by namespace, pool, workload or label=KEY.")
+    ] = None,
     selector: options.PodLabels = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
-    output: Output = "table",
+    output: Annotated[options.CostFormat, typer.Option("--output", "-o", help="How to print the result.")] = "table",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """GPU-hours by namespace and workload, what is idle, what sharing saves, and dollars where a pool has prices."""
+    """What workloads take and cost now, and what sharing saves. With --from or --by, the bill for a period."""
     from dra_driver.cli.kubectl import cluster, reports, screen
+    from dra_driver.cli.kubectl.billing import show_bill
 
+    is_bill = (since, until, by) != (None, None, None)
+    if is_bill and selector is not None:
+        raise DriverError("--selector works only on running pods; for a bill, use --by label=KEY")
     found = cluster.Cluster(kubeconfig, context)
-    scope = None if all_namespaces else namespace or found.namespace
-    screen.show(output, partial(reports.cost, found, selector, scope, wide=output == "wide"))
+    if is_bill:
+        show_bill(found, output, since, until, "namespace" if by is None else by, None if all_namespaces else namespace)
+    elif output == "csv":
+        raise DriverError("-o csv is for a bill; add --from or --by")
+    else:
+        scope = None if all_namespaces else namespace or found.namespace
+        screen.show(output, partial(reports.cost, found, selector, scope, wide=output == "wide"))
 
 
 @app.command()

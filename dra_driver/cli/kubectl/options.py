@@ -75,6 +75,7 @@ SortBy = Annotated[
 ]
 Format = Literal["table", "wide", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+CostFormat = Literal["table", "wide", "json", "yaml", "csv"]
 Watch = Annotated[bool, typer.Option("--watch", "-w", "-r", help="Refresh until interrupted.")]
 Interval = Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between refreshes.")]
 Gpus = Annotated[

@@ -10,11 +10,12 @@ from functools import partial
 
 import aiohttp
 
+from dra_driver.controller.cache.billing import BillingStore
 from dra_driver.controller.cache.history import HistoryStore
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import TOKEN_SECONDS, request_token
-from dra_driver.model.api.usage import USAGE_PATH, GpuUsage, Overrun, Reading, Usage
+from dra_driver.model.api.usage import REPORT_BYTES, USAGE_PATH, GpuUsage, Overrun, Reading, Usage
 from dra_driver.planning.maintenance.idle_pods import idle_claims
 from dra_driver.planning.maintenance.loads import competing_tenants
 from dra_driver.planning.maintenance.state import Idle
@@ -27,11 +28,14 @@ _FRESH_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
 _NODE_SECONDS = 3
 _AT_ONCE = 50  # asyncio keeps a buffer of 256 KiB for each TLS connection
-_LONGEST_ANSWER = 1 << 19
+_LONGEST_ANSWER = 1 << 20
+_ALL_REPORT_BYTES = 2 << 20  # in one scrape
 
 
 class UsageScraper:
-    def __init__(self, api: Api, inventory: Inventory, history: HistoryStore, namespace: str, account: str) -> None:
+    def __init__(
+        self, api: Api, inventory: Inventory, history: HistoryStore, billing: BillingStore, namespace: str, account: str
+    ) -> None:
         """It asks with the tokens of that service account."""
         self._new_token = partial(request_token, api, namespace, account)
         self._token = ""
@@ -40,6 +44,7 @@ class UsageScraper:
         self._notices = Notices()
         self._inventory = inventory
         self._history = history
+        self._billing = billing
         self.listeners: list[Callable[[], object]] = []
         self._wanted = threading.Event()
         self._renewed = threading.Condition()
@@ -67,11 +72,18 @@ class UsageScraper:
     def _scrape(self) -> None:
         """If it fails, usage is unknown, so that old readings never pass for current."""
         usage = {}
+        answers = {}
         try:
             with self._notices.catching("cannot gather usage"):
                 # Any pod may have got the address of a plugin that has gone, and must not get the token.
-                usage = asyncio.run(_ask_plugins(self._inventory.served_gpus(), self._current_token()))
+                gpus = self._inventory.served_gpus()
+                cursors = self._billing.cursors({gpu.node for gpu in gpus})
+                answers = asyncio.run(_ask_plugins(gpus, cursors, self._current_token()))
+                usage = {uuid: each for answer in answers.values() for uuid, each in answer.gpus.items()}
                 self._history.observe(usage.values())
+            if self._inventory.synced and not self._inventory.is_stale:
+                gpus = self._inventory.gpus()
+                self._billing.receive(answers, {it.node for it in gpus}, {it.node for it in gpus if it.has_tenants})
         finally:
             page = _page_of(usage)
             with self._renewed:
@@ -135,13 +147,18 @@ def is_pod_address(address: str) -> bool:
     return False
 
 
-async def _ask_plugins(gpus: Sequence[GpuSummary], token: str) -> dict[str, GpuUsage]:
-    """A UUID that two nodes report stays unknown, so that neither can speak for the other."""
-    by_address = defaultdict(set)
+async def _ask_plugins(
+    gpus: Sequence[GpuSummary], cursors: Mapping[str, Mapping[str, int]], token: str
+) -> dict[str, Usage]:
+    """By node, as `cursors` are. A UUID that two nodes report stays unknown, so that neither speaks for the other."""
+    uuids = defaultdict(set)
+    addresses = {}
     reporters = Counter(gpu.uuid for gpu in gpus)
     for gpu in gpus:
-        if gpu.usage_address and reporters[gpu.uuid] == 1:
-            by_address[gpu.usage_address].add(gpu.uuid)
+        if gpu.usage_address and is_pod_address(gpu.usage_address):
+            addresses[gpu.node] = gpu.usage_address
+        if reporters[gpu.uuid] == 1:
+            uuids[gpu.node].add(gpu.uuid)
     semaphore = asyncio.Semaphore(_AT_ONCE)
     # A plugin signs its own certificate. The token is good for nothing but reading usage, for a few minutes.
     connector = aiohttp.TCPConnector(limit=0, force_close=True, ssl=False)
@@ -151,13 +168,16 @@ async def _ask_plugins(gpus: Sequence[GpuSummary], token: str) -> dict[str, GpuU
         connector=connector, timeout=timeout, headers=headers, auto_decompress=False
     ) as session:
 
-        async def ask(address: str) -> dict[str, GpuUsage]:
+        async def ask(node: str) -> dict[str, Usage]:
+            url = f"https://{addresses[node]}{USAGE_PATH}"
+            query = {REPORT_BYTES: _ALL_REPORT_BYTES // len(addresses), **cursors[node]}
             with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-                async with semaphore, session.get(f"https://{address}{USAGE_PATH}", allow_redirects=False) as answer:
+                async with semaphore, session.get(url, params=query, allow_redirects=False) as answer:
                     if answer.ok and 0 < (answer.content_length or 0) <= _LONGEST_ANSWER:
-                        said = Usage.model_validate_json(await answer.read()).gpus
-                        return {uuid: each for uuid, each in said.items() if uuid in by_address[address]}
+                        said = Usage.model_validate_json(await answer.read())
+                        own = {uuid: each for uuid, each in said.gpus.items() if uuid in uuids[node]}
+                        return {node: said.model_copy(update={"gpus": own})}
             return {}
 
-        answers = await asyncio.gather(*map(ask, filter(is_pod_address, by_address)))
-    return {uuid: each for answer in answers for uuid, each in answer.items()}
+        answers = await asyncio.gather(*map(ask, addresses))
+    return {node: each for answer in answers for node, each in answer.items()}

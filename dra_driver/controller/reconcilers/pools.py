@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from dra_driver.controller.cache.billing import BillingStore
 from dra_driver.controller.cache.demand import DemandCache
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.controller.cache.usage import UsageScraper
@@ -24,6 +25,7 @@ from dra_driver.planning.status.pool_figures import (
     phase_of,
     pool_figures,
     pool_points,
+    spending_points,
     to_store,
     without_nulls,
 )
@@ -50,6 +52,7 @@ class PoolReconciler:
     inventory: Inventory
     demand: DemandCache
     scraper: UsageScraper
+    billing: BillingStore
     namespace: str
     config_map: str | None
     """It has the pools of the chart's values."""
@@ -62,6 +65,7 @@ class PoolReconciler:
         self._failures: list[str] = []
         self.inventory.listeners.append(self._wake.set)
         self.scraper.listeners.append(self._wake.set)
+        self.billing.listeners.append(self._wake.set)
         self._points: list[Point] = []
         self._figures_due = 0.0
         self._values = None
@@ -112,7 +116,9 @@ class PoolReconciler:
         for pool in pools:
             name = pool["metadata"]["name"]
             stored = pool.get("status", {})
-            conditions = pool_conditions(pool, reports, timestamp(now))
+            spent = self.billing.spent_by(name)
+            conditions = pool_conditions(pool, reports, timestamp(now), spent)
+            points += spending_points(name, spent or {})
             figures = pool_figures(by_pool[name], reports.keys(), self.scraper.readings)
             points += pool_points(name, conditions[0]["status"] == "True", figures, _budget_of(pool), by_pool[name])
             status = {"phase": phase_of(conditions, figures), "conditions": conditions} | to_store(figures, stored, now)

@@ -100,11 +100,11 @@ class PodQueue:
         self._points: list[Point] = []
 
     def is_wanted(self) -> bool:
-        """From the first quota, preempting pool, reservation or gated pod on. Until then it costs nothing."""
+        """From the first quota, pool that needs it, reservation or gated pod on. Until then it costs nothing."""
         if not self._is_wanted and self._teams.synced:
             teams = self._teams.teams()
             is_gated = (ADMISSION_GATE in each.pod.gates for each in self._cluster.held.objects)
-            has_settings = teams.quotas or teams.preemption or teams.selectors
+            has_settings = teams.quotas or teams.preemption or teams.selectors or teams.holds
             self._is_wanted = bool(has_settings or self._inventory.reserved_gpus()) or any(is_gated)
         return self._is_wanted
 

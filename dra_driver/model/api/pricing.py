@@ -11,6 +11,9 @@ from dra_driver.model.api.share_config import Qos
 from dra_driver.model.common.decoding import Strict
 from dra_driver.model.common.errors import quote
 
+OVER_BUDGET = "OverBudget"
+"""A condition of a pool that has a budget."""
+
 _AMOUNT = r"\$?[0-9]{1,12}(\.[0-9]{1,12})?"
 
 
@@ -46,6 +49,8 @@ class Budget(Strict):
     budget_per_day: Amount | None = None
     budget_per_month: Amount | None = None
     budget_per_quarter: Amount | None = None
+    hold_pods_below_priority: int | None = Field(default=None, ge=-(1 << 31), lt=1 << 31)
+    """While the pool is over budget, new pods of a lower priority get none of its GPUs."""
 
     @property
     def by_period(self) -> dict[str, float]:

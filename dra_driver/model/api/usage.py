@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from pydantic import AwareDatetime, Field
 
+from dra_driver.model.api.billing.report import BillingReport
 from dra_driver.model.api.device import Published
 from dra_driver.model.api.history import BookedSize, Subject
 from dra_driver.model.common.names import API_GROUP
 
 USAGE_PATH = "/usage"
+REPORT_BYTES = "bytes"
+"""In that path's query: about how much of a plugin's billing reports to send."""
 STATE_PATH = "/state"
 """Of a plugin: its records and CDI specs, for a support bundle."""
 CONTROLLER_ANNOTATION = f"{API_GROUP}/controller"
@@ -136,6 +139,10 @@ class GpuUsage(Reading):
 class Usage(Published):
     gpus: dict[str, GpuUsage] = Field(default_factory=dict)
     """By UUID."""
+    reports: tuple[BillingReport, ...] = ()
+    """Of a plugin, for a caller whose query has the number of the last that it has of each month."""
+    is_billing: bool = False
+    """The plugin counts its claims' time, and can store that."""
 
 
 class Sum(NamedTuple):

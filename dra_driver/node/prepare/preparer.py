@@ -70,6 +70,8 @@ class ClaimPreparer:
     on_release: Callable[[], object]
     scan_due: threading.Event
     """Set when the records may hold a claim that has been deleted, or know too little of one."""
+    on_prepared: Callable[[str, Sequence[GpuView]], object] = lambda _uid, _views: None
+    on_unprepared: Callable[[str], object] = lambda _uid: None
 
     def __post_init__(self) -> None:
         hardware = self.hardware
@@ -130,6 +132,7 @@ class ClaimPreparer:
             if too_small := next(filter(None, map(why_too_small, new)), None):
                 self.events.report_to_pods("GPUShareTooSmall", too_small, (namespace, name), frozenset())
             self.switches.stop_waiting(uid)
+            self.on_prepared(uid, [replace(views[name], record=record) for name, record in records.items()])
         return claim
 
     def _fetch(self, namespace: str, name: str, uid: str) -> Object:
@@ -230,6 +233,7 @@ class ClaimPreparer:
                 if error and not (isinstance(error, GpuAwayError) or self._is_kept_by_faults(uid)):
                     raise error
                 self.specs.forget_unrecorded(uid)
+            self.on_unprepared(uid)
         self.on_release()
 
     def _is_kept_by_faults(self, uid: str) -> bool:

@@ -77,6 +77,7 @@ class NodeReconciler:
             self._collector.stand_by()
             self.health.post([])
             return
+        read_at = self._clock.monotonic()
         results = current.health_monitor.check()
         why_unwritable = current.preparer.records.why_unwritable()
         if why_unwritable and not self._why_unwritable:
@@ -87,7 +88,7 @@ class NodeReconciler:
         health = (self._memo.of(it.view.gpu.uuid, device_health, it.view, it.conditions, pools) for it in results)
         self.health.post([device for each in health for device in each])
         try:
-            self._collector.collect(current, results)
+            self._collector.collect(current, results, read_at)
         except Exception:  # it reads files that tenants write, and they must not be able to fail the liveness probe
             log.exception("cannot collect the GPUs' status")
 

@@ -28,6 +28,7 @@ from dra_driver.node.limits.overruns import OverrunDetector
 from dra_driver.node.limits.partition_watcher import PartitionWatcher
 from dra_driver.node.limits.suspender import Suspender, WhyAwake
 from dra_driver.node.monitor.health_monitor import HealthResult
+from dra_driver.node.status.billing import BillingReporter
 from dra_driver.node.store.resets import ResetStore
 from dra_driver.planning.gpu.policy import policy_for
 from dra_driver.planning.gpu.view import GpuView
@@ -96,6 +97,7 @@ class StatusCollector:
         self.pods = Informer(
             self.api, PODS, self.on_pods, fields=f"spec.nodeName={self.settings.node}", trim=NodePod.of
         )
+        self.billing = BillingReporter(self.settings, lambda: self.pods.objects, self.cache.spec_of, self.api.clock)
         self.usage_address: str | None = None
         self.offered: Mapping[str, OfferedModes] | None = None
         """By UUID, as last published."""
@@ -104,11 +106,13 @@ class StatusCollector:
     def stand_by(self) -> None:
         self.offered = None
         self.partitions.watch(None, set())
+        self.billing.stand_by()
         if self._suspender:
             self._suspender.offer((), ())
         self.latest = NodeStatus(costs=self.latest.costs.until(self.api.clock.monotonic(), ()))
 
-    def collect(self, active: Active, results: Sequence[HealthResult]) -> None:
+    def collect(self, active: Active, results: Sequence[HealthResult], read_at: float) -> None:
+        """`read_at` is when the health check began."""
         root = active.gpus.nvml.root
         self._suspender = suspender = active.suspender
         pods = self.pods.objects
@@ -163,6 +167,7 @@ class StatusCollector:
             self.meter.review()
         self.partitions.watch(active.gpus, watched)
         if is_complete:
+            self.billing.observed(read_at, gpus)
             suspender.offer(suspending, pods)
 
     def _with_suspensions(

@@ -1,25 +1,28 @@
 """The plugin's metrics. Those of kubelet's calls have the names, labels and buckets of NVIDIA's driver."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from prometheus_client import Counter, Gauge, Histogram
 
 from dra_driver.kube.api import Api
 from dra_driver.kube.authorizer import DelegatingAuthorizer
-from dra_driver.model.api.usage import STATE_PATH, USAGE_PATH
+from dra_driver.model.api.usage import REPORT_BYTES, STATE_PATH, USAGE_PATH
+from dra_driver.model.common.errors import DriverError
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.lifecycle.mode import PluginMode, Standby
 from dra_driver.node.status.collector import StatusCollector
 from dra_driver.node.status.state_page import state_page
 from dra_driver.planning.metrics.node_metrics import NODE_METRICS, Point, node_points
 from dra_driver.system.serving.metrics import Metrics
-from dra_driver.system.serving.pages import Page, Pages, host_and_port
+from dra_driver.system.serving.pages import Page, PageMaker, Pages, QueriedPage, host_and_port
 
 _OPERATIONS = ("prepare", "unprepare")
 _BUCKETS = [0.05 * 2**step for step in range(9)]
 _NVIDIA = "nvidia_dra"
+_MOST_REPORT_BYTES = 1 << 18
 
 
 class NodeMetrics:
@@ -29,9 +32,9 @@ class NodeMetrics:
         self._collector = collector
         self._mode = mode
         metrics = Metrics(NODE_METRICS, self._points)
-        pages: dict[str, Callable[[], Page]] = {
+        pages: dict[str, PageMaker] = {
             settings.metrics_path: metrics.page,
-            USAGE_PATH: self._usage,
+            USAGE_PATH: QueriedPage(self._usage),
             STATE_PATH: partial(state_page, settings),
         }
         self.pages = Pages(settings.metrics_address, pages, authorize=DelegatingAuthorizer(api).refusal)
@@ -76,6 +79,12 @@ class NodeMetrics:
         yield "gpu_dra_standing_by", {"node": node}, int(stands_by)
         yield from node_points(node, self._settings.driver, status.gpus, status.costs)
 
-    def _usage(self) -> Page:
-        text = self._collector.latest.usage.model_dump_json(by_alias=True, exclude_defaults=True)
-        return Page(text.encode(), "application/json")
+    def _usage(self, query: Mapping[str, str]) -> Page:
+        usage = self._collector.latest.usage
+        billing = self._collector.billing
+        numbers = {name: int(value) for name, value in query.items() if re.fullmatch("[0-9]{1,16}", value)}
+        most_bytes = min(numbers.pop(REPORT_BYTES, 0), _MOST_REPORT_BYTES)
+        with suppress(DriverError):  # the controller then shows a gap
+            reports = tuple(billing.reports_after(numbers, most_bytes)) if numbers else ()
+            usage = usage.model_copy(update={"reports": reports, "is_billing": billing.is_billing})
+        return Page(usage.model_dump_json(by_alias=True, exclude_defaults=True).encode(), "application/json")

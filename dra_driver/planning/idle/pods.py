@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from dra_driver.model.api.billing.report import Account
 from dra_driver.model.api.history import Subject
 from dra_driver.model.api.maintenance.idle import REQUEST_ANNOTATION, opts_out
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.pod import Pod, container_statuses
 from dra_driver.model.kube.pod_constraints import containers_of
+from dra_driver.planning.billing.accounts import account_of
 from dra_driver.planning.metrics.history import subjects_of
 
 _LONGEST_REQUEST = 64
@@ -31,6 +33,7 @@ class NodePod(NamedTuple):
     request: str = ""
     """The last that was made by hand."""
     containers: tuple[RunningContainer, ...] = ()
+    account: Account | None = None
 
     @classmethod
     def of(cls, manifest: Object) -> "NodePod":
@@ -56,6 +59,7 @@ class NodePod(NamedTuple):
             opts_out(pod.annotations),
             pod.annotations.get(REQUEST_ANNOTATION, "")[:_LONGEST_REQUEST],
             tuple(containers),
+            account_of(pod),
         )
 
 

@@ -34,23 +34,22 @@ def subjects_of(pod: Pod) -> dict[str, tuple[Subject, ...]]:
     """By claim. A pod that has amounts of its own says nothing about its profile."""
     named = [] if any(map(_OVERRIDES.fullmatch, pod.annotations)) else [*map(pod.annotations.get, _PROFILE_KEYS)]
     profiles = [Subject(pod.namespace, PROFILE_KIND, name.strip()[:253]) for name in named if name][:1]
-    kind, name = _workload_of(pod)
-    workload = partial(Subject, pod.namespace, kind[:253], name[:253])
+    workload = partial(Subject, pod.namespace, *workload_of(pod))
     return {claim: (workload(entry), *profiles) for entry, claim in pod.claim_names.items()}
 
 
-def _workload_of(pod: Pod) -> tuple[str, str]:
+def workload_of(pod: Pod) -> tuple[str, str]:
     """Its kind and name, which outlast a rollout or a run. From the pod alone, since a node may not read its owners."""
     owner = pod.controller
     if not owner or owner.kind == PROFILE_KIND:
         return "Pod", pod.name
     stem, _, ending = owner.name.rpartition("-")
     if owner.kind == "ReplicaSet" and ending == pod.labels.get("pod-template-hash"):
-        return "Deployment", stem
+        return "Deployment", stem[:253]
     # Its Jobs end in the minutes since 1970, which no date of this century looks like.
     if owner.kind == "Job" and re.fullmatch(r"(2[5-9]|[3-9][0-9])[0-9]{6}", ending):
-        return "CronJob", stem
-    return owner.kind, owner.name
+        return "CronJob", stem[:253]
+    return owner.kind[:253], owner.name[:253]
 
 
 def observation_of(gpu: DeviceStatus, tenant: Tenancy, reading: Reading, subjects: Iterable[Subject]) -> Observation:

@@ -226,7 +226,7 @@ def _in_their_room(
         node_filter = trial.filter_for(pending)
         found = trial.assignment(pending, node, set(admission.gpus))
         is_open = node_filter.suits(node) and node_filter.accepts(node, frozenset() if is_now else trial.leaving)
-        if not (found and is_open) or trial.misfit(pending.pod.namespace, found.charge, found.pools):
+        if not (found and is_open) or trial.misfit(pending.pod, found.charge, found.pools):
             return None
         (trial.assume if is_now else trial.promise)(found)
         assignments.append(found)

@@ -61,6 +61,8 @@ class Misfit(NamedTuple):
     pool: str = ""
     """One that is kept for others."""
     is_reserved: bool = False
+    over_budget: str = ""
+    """A pool that holds the pod back."""
 
 
 class _Placement(NamedTuple):
@@ -194,10 +196,12 @@ class Forecast:
             self._choices[key] = node, choices
         return choices
 
-    def misfit(self, namespace: str, charge: Charge, pools: Set[str]) -> Misfit | None:
+    def misfit(self, pod: Pod, charge: Charge, pools: Set[str]) -> Misfit | None:
         teams = self.state.teams
-        if pool := next((each for each in teams.closed_pools(namespace) if each in pools), None):
+        if pool := next((each for each in teams.closed_pools(pod.namespace) if each in pools), None):
             return Misfit(pool=pool)
+        if holding := teams.holding_pools(pod.priority) & pools:
+            return Misfit(over_budget=min(holding))
         entry = teams.exceeded(charge, self.usage.expected)
         return Misfit(entry, charge[entry]) if entry else None
 
@@ -218,7 +222,7 @@ class Forecast:
             if not found or not node_filter.accepts(node):
                 continue
             holders = (self.reserved.get((node.name, gpu)) for gpu in found.gpus)
-            if refused := self.misfit(pod.namespace, found.charge, found.pools):
+            if refused := self.misfit(pod, found.charge, found.pools):
                 misfit = misfit if any(misfit) else refused
             elif any(each and pod.uid not in each for each in holders):
                 misfit = Misfit(is_reserved=True)
@@ -237,7 +241,7 @@ class Forecast:
         gpus = {gpu for gpu, uids in holders.items() if not (uids if is_changing else uids & self.for_the_scheduler)}
         for each in sets_to_try(node, gpus, placement, is_one=pending.size[0] == 1):
             found = self.assignment(pending, node, each)
-            if found and not self.misfit(pending.pod.namespace, found.charge, found.pools):
+            if found and not self.misfit(pending.pod, found.charge, found.pools):
                 return found
         return None
 

@@ -51,7 +51,8 @@ def _must_wait(pod: Object, context: GateContext) -> bool:
         return True
     is_default = spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
     is_in_a_group = context.holds_groups and is_default and pod_group_of(pod, context.namespace)
-    is_queued = is_in_a_group or context.has_reservations or context.teams.has_quota(context.namespace)
+    may_be_held = context.teams.holding_pools(spec.get("priority") or 0)
+    is_queued = is_in_a_group or may_be_held or context.has_reservations or context.teams.has_quota(context.namespace)
     if any(_extended_resources(spec, context.classes)):
         return bool(is_queued or context.teams.preemption or context.teams.closed_pools(context.namespace))
     specs = map(context.spec_of, spec.get("resourceClaims") or ())

@@ -109,7 +109,8 @@ class Decider:
                 self.forecast.reserve(pending.pod.uid, assignment.node, assignment.gpus, allocates=False)
                 continue
             is_tight = any(each.most - Counter(charges.get(each.name, {})) for each in pending.claims)
-            is_steered = is_tight or self.forecast.reserved or state.teams.closed_pools(namespace)
+            shut = state.teams.closed_pools(namespace) or state.teams.holding_pools(pending.pod.priority)
+            is_steered = is_tight or self.forecast.reserved or shut
             needed = admission if state.teams.has_quota(namespace) else None
             self.decide(pending, needed, ungates=True, node=assignment.node if is_steered else "")
 
@@ -190,6 +191,8 @@ class Decider:
         if misfit.is_reserved:
             self.plan.awaits_reserved_gpus = True
             self.wait(pods, states.BLOCKED, RESERVED_FOR_ANOTHER)
+        elif misfit.over_budget:
+            self.wait(pods, states.OVER_BUDGET, self.forecast.state.teams.why_held(misfit.over_budget))
         elif misfit.pool:
             why = f"kube-scheduler would give it a GPU of GPUPool {misfit.pool}, which is kept for other namespaces"
             self.wait(pods, states.BLOCKED, why)

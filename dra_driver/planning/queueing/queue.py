@@ -130,7 +130,7 @@ class _Pass:
 
     def _has_room(self, pods: Pods) -> bool:
         """In their quota and on the GPUs, and with nobody evicted."""
-        is_over = self._forecast.misfit(pods[0].pod.namespace, self._forecast.least(pods), frozenset())
+        is_over = self._forecast.misfit(pods[0].pod, self._forecast.least(pods), frozenset())
         with suppress(DriverError):
             return not (is_over or any(map(self._is_passed_over, pods)) or isinstance(self._place(pods)[1], Misfit))
         return False
@@ -165,7 +165,7 @@ class _Pass:
         forecast = self._forecast
         first = pods[0]
         least = forecast.least(pods)
-        if misfit := forecast.misfit(first.pod.namespace, least, frozenset()):
+        if misfit := forecast.misfit(first.pod, least, frozenset()):
             self._decider.wait_for(pods, misfit)
             if self._is_starved(pods, least):
                 forecast.usage.expected.update(least)

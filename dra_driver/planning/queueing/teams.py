@@ -1,4 +1,4 @@
-"""What administrators have set for teams: quotas, and the pools that are kept for some or allow preemption."""
+"""What administrators have set for teams: quotas, and the pools that are kept for some, preempt or are over budget."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dra_driver.model.api.pool import PreemptionSpec, valid_pools
+from dra_driver.model.api.pricing import OVER_BUDGET
 from dra_driver.model.common.names import STEER_LABEL
-from dra_driver.model.common.objects import Object, matches_labels
+from dra_driver.model.common.objects import Object, has_condition, matches_labels
 from dra_driver.model.kube.claim import Result
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.queueing.bookings import BookedDevice, Sizes, bookings_of
 from dra_driver.planning.queueing.quotas import Charge, Quota
+
+_HOLD = "holdPodsBelowPriority"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Teams:
     """By pool, the namespaces that it is kept for."""
     preemption: Mapping[str, PreemptionSpec] = field(default_factory=dict)
     """By pool, where it is enabled."""
+    holds: Mapping[str, int] = field(default_factory=dict)
+    """By each pool that is over its budget, the priority below which it holds back pods."""
     _by_namespace: dict[str, tuple[Quota, ...]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -34,7 +39,11 @@ class Teams:
         selectors = {name: spec["namespaceSelector"] for name, spec in specs.items() if "namespaceSelector" in spec}
         asking = valid_pools(each for each in pools if each["spec"].get("preemption", {}).get("enabled"))
         preemption = {each.metadata.name: each.spec.preemption for each in asking if each.spec.preemption}
-        return cls(sorted(quotas, key=lambda each: each.key), namespaces, sizes, selectors, preemption)
+        budgets = {
+            it["metadata"]["name"]: it["spec"].get("budget", {}) for it in pools if has_condition(it, OVER_BUDGET)
+        }
+        holds = {name: each[_HOLD] for name, each in budgets.items() if _HOLD in each}
+        return cls(sorted(quotas, key=lambda each: each.key), namespaces, sizes, selectors, preemption, holds)
 
     @cached_property
     def limits(self) -> dict[str, int]:
@@ -69,6 +78,13 @@ class Teams:
         """Those that are kept for other namespaces."""
         labels = self.namespaces.get(namespace, {})
         return sorted(pool for pool, selector in self.selectors.items() if not matches_labels(selector, labels))
+
+    def holding_pools(self, priority: int) -> set[str]:
+        """Those that hold back a pod of that priority, since they are over budget."""
+        return {pool for pool, least in self.holds.items() if priority < least}
+
+    def why_held(self, pool: str) -> str:
+        return f"GPUPool {pool} is over its budget, and holds back pods with a priority below {self.holds[pool]}"
 
     def bookings(self, results: Iterable[Result]) -> list[BookedDevice]:
         return bookings_of(results, self.sizes)

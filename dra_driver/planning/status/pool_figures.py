@@ -25,6 +25,7 @@ POOL_METRICS = {
     "gpu_dra_pool_memory_bytes": "The pool's memory: total, virtual, booked, available or used.",
     "gpu_dra_pool_tflops": "The pool's TFLOPS: total, virtual, booked, available or used.",
     "gpu_dra_pool_budget_dollars": "The pool's budget for a day, a month or a quarter.",
+    "gpu_dra_pool_spent_dollars": "What the pool's claims have cost in this day, month or quarter of UTC.",
 }
 
 
@@ -43,6 +44,7 @@ class GpuSummary(NamedTuple):
     is_tainted: bool = False
     """By a DeviceTaintRule, of which its node knows nothing."""
     is_cordoned: bool = False
+    has_tenants: bool = False
 
     @classmethod
     def of(cls, gpu: DeviceStatus) -> "GpuSummary":
@@ -50,7 +52,8 @@ class GpuSummary(NamedTuple):
         memory = tuple(each.memory_mib for each in kinds)
         tflops = tuple(each.tflops for each in kinds)
         is_healthy = gpu.state in (HEALTHY, DETACHED)
-        return cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
+        summary = cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
+        return summary._replace(has_tenants=bool(gpu.tenants))
 
 
 def pool_figures(gpus: Sequence[GpuSummary], serving: Set[str], readings: Readings) -> Object:
@@ -148,3 +151,8 @@ def pool_points(
         yield "gpu_dra_pool_tflops", pool | {"kind": kind}, figures[kind]["tflops"]
     for period, dollars in budget.by_period.items() if budget else ():
         yield "gpu_dra_pool_budget_dollars", pool | {"period": period}, dollars
+
+
+def spending_points(name: str, spent: Mapping[str, float]) -> Iterator[Point]:
+    for period, dollars in spent.items():
+        yield "gpu_dra_pool_spent_dollars", {"pool": name, "period": period}, dollars

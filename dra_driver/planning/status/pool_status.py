@@ -1,12 +1,15 @@
 """A pool's conditions, from what the nodes report."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from dra_driver.model.api.maintenance.settings import UpdateStrategy
 from dra_driver.model.api.pool import GpuPool, NodeReport
+from dra_driver.model.api.pricing import OVER_BUDGET, Budget
 from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import InvalidError, some
+from dra_driver.planning.billing.budgets import why_over_budget
 
 _LONGEST_MESSAGE = 4096
 _WAITING = {
@@ -22,13 +25,18 @@ class _Condition(NamedTuple):
     message: str = ""
 
 
-def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now: str) -> list[dict[str, Any]]:
-    """`reports` are by node. A condition keeps its time for as long as it keeps its status."""
+def pool_conditions(
+    pool: dict[str, Any], reports: Mapping[str, NodeReport], now: str, spent: Mapping[str, float] | None = None
+) -> list[dict[str, Any]]:
+    """`reports` are by node, and `spent` by period. A condition keeps its time for as long as it keeps its status."""
+    present = pool.get("status", {}).get("conditions", ())
     try:
-        conditions = _conditions(decode(GpuPool, pool), reports)
+        decoded = decode(GpuPool, pool)
+        conditions = _conditions(decoded, reports)
+        if decoded.spec.budget:
+            conditions[OVER_BUDGET] = _over_budget(decoded.spec.budget, spent or {}, present, now)
     except InvalidError as error:
         conditions = {"Ready": _Condition(False, "Invalid", f"the nodes ignore this pool: {error}")}
-    present = pool.get("status", {}).get("conditions", ())
     times = {(each["type"], each["status"]): each["lastTransitionTime"] for each in present}
     return [
         {
@@ -41,6 +49,12 @@ def pool_conditions(pool: dict[str, Any], reports: Mapping[str, NodeReport], now
         }
         for kind, condition in conditions.items()
     ]
+
+
+def _over_budget(budget: Budget, spent: Mapping[str, float], present: Iterable[dict[str, Any]], now: str) -> _Condition:
+    said = next((each.get("message", "") for each in present if each["type"] == OVER_BUDGET), "")
+    why = why_over_budget(budget, spent, datetime.fromisoformat(now).timestamp(), said)
+    return _Condition(True, "BudgetSpent", why) if why else _Condition(False, "WithinBudget")
 
 
 def _conditions(pool: GpuPool, reports: Mapping[str, NodeReport]) -> dict[str, _Condition]:

@@ -1,6 +1,6 @@
 """The validating webhook for allocations. It sees what the scheduler really chose, so no way of asking gets past it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ def why_refused(manifest: Object, context: AllocationContext, *, is_of_the_contr
     bookings = teams.bookings(results)
     if pool := next((each.pool for each in bookings if each.pool in closed), None):
         return f"GPUPool {pool} is kept for other namespaces"
+    if why := _why_held(claim, {each.pool for each in bookings}, context):
+        return why
     uids = {each.uid for each in claim.reserved_for}
     for result in results:
         on_node = (each for each in context.reservations if result.pool in pool_names(each.node, context.driver))
@@ -62,6 +64,13 @@ def why_refused(manifest: Object, context: AllocationContext, *, is_of_the_contr
             quota, resource = teams.entries[entry]
             return f"these devices would book {spelt(resource, amount)}, more than the pod was given of {quota}"
     return None
+
+
+def _why_held(claim: ResourceClaim, pools: Set[str], context: AllocationContext) -> str | None:
+    teams = context.teams
+    consumer = _first_consumer(claim, context) if pools & teams.holds.keys() else None
+    holding = teams.holding_pools(consumer.pod.priority) & pools if consumer else None
+    return teams.why_held(min(holding)) if holding else None
 
 
 def _first_consumer(claim: ResourceClaim, context: AllocationContext) -> _Consumer | None:

@@ -13,6 +13,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import NamedTuple, Self
+from urllib.parse import parse_qsl
 
 from dra_driver.model.api.usage import TOKEN_HEADER
 from dra_driver.model.common.errors import DriverError
@@ -32,6 +33,12 @@ class Page(NamedTuple):
     status: HTTPStatus = HTTPStatus.OK
 
 
+class QueriedPage(NamedTuple):
+    make: Callable[[Mapping[str, str]], Page]
+    """Takes the query."""
+
+
+PageMaker = Callable[[], Page] | QueriedPage
 Authorizer = Callable[[str | None, str], Page | None]
 """Takes a caller's token and a path, and gives the refusal if there is one."""
 
@@ -41,7 +48,7 @@ class Pages:
     """Serves nothing if `address` is None. With port 0 it takes a free one. With `authorize` it serves only HTTPS."""
 
     address: Address | None
-    pages: Mapping[str, Callable[[], Page]]
+    pages: Mapping[str, PageMaker]
     authorize: Authorizer | None
     most_clients: int = 64
     _server: "_Server | None" = None
@@ -66,9 +73,11 @@ class Pages:
             self._server.shutdown()
             self._server.server_close()
 
-    def answer(self, path: str, token: str | None) -> Page:
-        if not (make := self.pages.get(path)):
+    def answer(self, target: str, token: str | None) -> Page:
+        path, _, query = target.partition("?")
+        if not (maker := self.pages.get(path)):
             return Page(b"there is no such page\n", status=HTTPStatus.NOT_FOUND)
+        make = partial(maker.make, dict(parse_qsl(query))) if isinstance(maker, QueriedPage) else maker
         try:
             return (self.authorize(token, path) if self.authorize else None) or make()
         except Exception:
@@ -86,8 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         scheme, _, token = self.headers.get(TOKEN_HEADER, self.headers.get("Authorization", "")).partition(" ")
-        path = self.path.partition("?")[0]
-        page = self.server.pages.answer(path, token.strip() if scheme.lower() == "bearer" else None)
+        page = self.server.pages.answer(self.path, token.strip() if scheme.lower() == "bearer" else None)
         self.send_response(page.status)
         self.send_header("Content-Type", page.media_type)
         self.send_header("Content-Length", str(len(page.body)))

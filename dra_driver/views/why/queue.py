@@ -18,13 +18,18 @@ _REFUSALS = ("has not yet admitted the pod", "counted.gpu.dra-driver.dev")
 _REMEDIES = {
     states.RESERVED: "wait for those pods to end",
     states.POD_GROUP: "start the group's other pods, or make room for all of them",
+    states.OVER_BUDGET: "wait for the budget's next period, use a higher priority, or have the budget raised",
 }
 
 
 def is_queued(state: PodState) -> bool:
     is_refused = state.pod.has_scheduler_error and any(each in state.verdict for each in _REFUSALS)
     admission = admission_of(state.pod)
-    return ADMISSION_GATE in state.pod.gates or is_refused or bool(admission and admission.state == states.OVER_QUOTA)
+    return (
+        ADMISSION_GATE in state.pod.gates
+        or is_refused
+        or bool(admission and admission.state in (states.OVER_QUOTA, states.OVER_BUDGET))
+    )
 
 
 def of_queue(state: PodState) -> Answer | None:
@@ -39,7 +44,7 @@ def of_queue(state: PodState) -> Answer | None:
         remedy = "end another of the team's workloads, ask for less, or have the limit raised"
         summary = f"it waits for room in {admission.quota.partition('/')[0]} {admission.quota.rpartition('/')[2]}"
         return Answer("Quota", summary, (admission.message, _place(state, admission)), remedy)
-    is_held = admission.state in (states.RESERVED, states.POD_GROUP, states.BLOCKED)
+    is_held = admission.state in (states.RESERVED, states.POD_GROUP, states.BLOCKED, states.OVER_BUDGET)
     if is_held or (is_queued(state) and admission.message):
         cause = admission.state if is_held else "Queued"
         return Answer(cause, admission.message, (), _REMEDIES.get(admission.state, ""))

@@ -96,7 +96,6 @@ groups:
         annotations:
           summary: GPUPool {{ $labels.pool }} does not offer what it lists.
           description: kubectl describe gpupool {{ $labels.pool }} says why.
-  # The windows roll, and need that much retention. They read many samples, so they are looked at less often.
   - name: gpu-dra-driver-budgets
     interval: 4m
     rules:
@@ -112,25 +111,25 @@ groups:
           description: Set its pricing for each QoS, and its tflops if its model's are unknown.
       - alert: GPUPoolOverDailyBudget
         expr: >-
-          sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[1d]))
-          > on (pool) max by (pool) (last_over_time(gpu_dra_pool_budget_dollars{period="day"}[10m]))
+          max by (pool) (gpu_dra_pool_spent_dollars{period="day"})
+          > max by (pool) (gpu_dra_pool_budget_dollars{period="day"})
         labels: {severity: warning}
         annotations:
-          summary: GPUPool {{ $labels.pool }} cost {{ printf "%.0f" $value }} dollars in a day, which is over its budget.
-          description: kubectl gpu cost -A shows who pays, and what is idle.
+          summary: GPUPool {{ $labels.pool }} has cost {{ printf "%.0f" $value }} dollars today, which is over its budget.
+          description: kubectl gpu cost --from DATE --by workload shows who pays.
       - alert: GPUPoolOverMonthlyBudget
         expr: >-
-          sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[30d]))
-          > on (pool) max by (pool) (last_over_time(gpu_dra_pool_budget_dollars{period="month"}[10m]))
+          max by (pool) (gpu_dra_pool_spent_dollars{period="month"})
+          > max by (pool) (gpu_dra_pool_budget_dollars{period="month"})
         labels: {severity: warning}
         annotations:
-          summary: GPUPool {{ $labels.pool }} cost {{ printf "%.0f" $value }} dollars in 30 days, which is over its budget.
-          description: kubectl gpu cost -A shows who pays, and what is idle.
+          summary: GPUPool {{ $labels.pool }} has cost {{ printf "%.0f" $value }} dollars this month, which is over its budget.
+          description: kubectl gpu cost --from DATE --by workload shows who pays.
       - alert: GPUPoolOverQuarterlyBudget
         expr: >-
-          sum by (pool) (increase(gpu_dra_pool_cost_dollars_total[90d]))
-          > on (pool) max by (pool) (last_over_time(gpu_dra_pool_budget_dollars{period="quarter"}[10m]))
+          max by (pool) (gpu_dra_pool_spent_dollars{period="quarter"})
+          > max by (pool) (gpu_dra_pool_budget_dollars{period="quarter"})
         labels: {severity: warning}
         annotations:
-          summary: GPUPool {{ $labels.pool }} cost {{ printf "%.0f" $value }} dollars in 90 days, which is over its budget.
-          description: kubectl gpu cost -A shows who pays, and what is idle.
+          summary: GPUPool {{ $labels.pool }} has cost {{ printf "%.0f" $value }} dollars this quarter, which is over its budget.
+          description: kubectl gpu cost --from DATE --by workload shows who pays.

@@ -89,7 +89,7 @@ class VictimSearch:
         forecast = self.rules.forecast
         namespace = self.pending.pod.namespace
         is_guaranteed = forecast.state.teams.guarantees(namespace, charge, forecast.usage.expected)
-        return not forecast.misfit(namespace, charge, pools) and bool(is_guaranteed or not self.rules.reclaims)
+        return not forecast.misfit(self.pending.pod, charge, pools) and bool(is_guaranteed or not self.rules.reclaims)
 
     def _assignment(self, node: NodeInfo, victims: Sequence[Victim], gpus: Set[str] | None = None) -> Assignment | None:
         """If the pod meets all its constraints once those have gone."""

@@ -1,0 +1,1 @@
+"""What nodes report for billing, and what the controller stores of it."""
