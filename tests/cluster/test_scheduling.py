@@ -117,7 +117,7 @@ def test_a_subrequest_gets_its_config_and_reaches_the_container(cluster):
     assert on(cluster, MIXED)[0]["timeSlice"] == "Short"
 
 
-def test_admin_access_sees_a_gpu_that_is_in_use_unless_it_can_be_shared(cluster):
+def test_admin_access_sees_a_gpu_that_one_claim_has_unless_it_could_be_shared(cluster):
     cluster.kubectl("label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
     cluster.apply(*workload("first", request(), node=MIXED))
     cluster.running(1)

@@ -236,6 +236,20 @@ def test_two_requests_can_be_kept_apart_and_a_small_admin_request_fits_beside_th
     assert [each["devices"] for each in cluster.running(2).values()] == [["gpu-1", "gpu-2"]] * 2
 
 
+def test_admin_access_is_served_on_a_gpu_that_shares_have_filled(cluster):
+    needs_capacity(cluster)
+    cluster.set_pools(pool(["Whole", "Share"], on=TWO))
+    cluster.kubectl("label", "namespace", "default", "resource.kubernetes.io/admin-access=true", "--overwrite")
+    usable = cluster.offered(NODE)["gpu-1"]["capacity"][USABLE_MEMORY]["value"]
+    cluster.apply(*workload("full", share(usable, 100), on=TWO))
+    cluster.running(1)
+    template, pod = workload("admin", request(adminAccess=True, allocationMode="All"), on=TWO)
+    own = manifests.claim("own", template["spec"]["spec"]["devices"]["requests"])
+    cluster.apply(template, pod, own)
+    assert cluster.running(2)["admin", "main"]["devices"] == ["gpu-1", "gpu-2"]
+    cluster.apply(own)
+
+
 def test_no_count_of_shares_crashes_the_scheduler(cluster):
     needs_capacity(cluster)
     cluster.set_pools(pool(on=TWO, share={"maxTenants": 20}))

@@ -19,6 +19,7 @@ from dra_driver.planning.webhooks.capacity_requests import check_capacity
 
 # A selector that stands for dropped amounts starts with this comment, and then has them in JSON.
 _DROPPED = "// capacity.requests: "
+_LEAST = "0"  # the scheduler rounds it up to a device's minimum
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,15 @@ class CapacityRules:
                     self._select_by_amounts(request)
             elif not is_template:
                 _restore_amounts(request)
+                self._fit_beside_shares(request)
                 self._book_usable_memory(request)
         return spec
+
+    def _fit_beside_shares(self, request: Object) -> None:
+        """The scheduler checks capacity even for admin access, and a request that names no memory needs all of it."""
+        all_have_memory = all(kind.memory_mib for kind in self.fleet.seen)
+        if request.get("adminAccess") and "memory" not in amounts_of(request) and all_have_memory:
+            request["capacity"] = {"requests": amounts_of(request) | {"memory": _LEAST}}
 
     def _book_usable_memory(self, request: Object) -> None:
         """`memory` has to be a GPU's total, which selectors compare, so a second capacity leaves out the reserve."""
@@ -105,6 +113,8 @@ def keep_additions(request: Object, was: Object) -> None:
     """`kubectl apply` takes out what was added to the request, which the API server would refuse as a change."""
     if _dropped_amounts(was) and was["selectors"][:-1] == (request.get("selectors") or []):
         request["selectors"] = was["selectors"]
+    if request.get("adminAccess") and "memory" not in amounts_of(request) and amounts_of(was).get("memory") == _LEAST:
+        request["capacity"] = {"requests": amounts_of(request) | {"memory": _LEAST}}
     if "memory" in amounts_of(request) and USABLE_MEMORY in amounts_of(was):
         amounts_of(request).setdefault(USABLE_MEMORY, amounts_of(was)[USABLE_MEMORY])
 
