@@ -30,7 +30,7 @@ GUEST_PYTEST = $(BIN)/pytest --exitfirst --verbose --durations=0 --durations-min
 HEADER_PYTHON ?= $(BIN)/python
 NVML_INCLUDE = $(shell '$(HEADER_PYTHON)' -c 'import nvidia.cu13 as p; print(list(p.__path__)[0] + "/include")')
 
-.PHONY: all demo release test-release gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-billing test-node test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
+.PHONY: all demo release test-release gpu-kit test-kit readme-picture test test-suites test-cluster test-upgrade test-bursts test-faults test-views test-translation test-fleet test-packing test-teams test-maintenance test-billing test-node test-node-upgrade test-node-manifests test-node-platform test-image bench bench-burst bench-growth bench-briefly bench-admission bench-convert bench-packing bench-teams bench-limiter bench-views soak lint nvidia-tools generate pins assets clean
 
 ## Set up .venv with dra-driver in it.
 all: $(VENV)/.installed
@@ -117,6 +117,10 @@ test-kit: $(VENV)/.installed-dev
 ## The chart and the image on a real kubelet and containerd, in a virtual machine. Needs root on Debian.
 test-node: $(VENV)/.installed-dev nvidia-tools
 	$(GUEST_PYTEST) tests/guest/test_real_node.py tests/guest/test_taking_turns.py $(PYTEST_ARGS)
+
+## From the first release's chart on that node: an upgrade, `helm test`, a rollback and an uninstall. Needs the git history.
+test-node-upgrade: $(VENV)/.installed-dev nvidia-tools
+	$(GUEST_PYTEST) tests/guest/test_upgrade.py $(PYTEST_ARGS)
 
 ## examples/ and NVIDIA's quickstart on that node, with the chart's defaults.
 test-node-manifests: $(VENV)/.installed-dev nvidia-tools

@@ -12,6 +12,7 @@ from tests.support import REPOSITORY
 from tests.support.cluster import Sandbox
 from tests.support.node import Node
 from tests.support.nvidia import NvidiaTools, find_nvidia_tools
+from tests.support.release import unpack_first_release
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
@@ -52,6 +53,12 @@ def workspace():
     with tempfile.TemporaryDirectory() as directory:
         os.chmod(directory, 0o755)
         yield Path(directory)
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The first release's source tree."""
+    return unpack_first_release(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(scope="session")

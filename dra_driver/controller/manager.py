@@ -26,6 +26,7 @@ from dra_driver.controller.reconcilers.templates import TemplateReconciler
 from dra_driver.controller.reconcilers.translation_events import TranslationEvents
 from dra_driver.controller.webhooks.admission_context import AdmissionContext
 from dra_driver.controller.webhooks.cert_rotator import CertRotator
+from dra_driver.controller.webhooks.rollback_context import stored_state
 from dra_driver.controller.webhooks.server import WebhookServer
 from dra_driver.kube.api import Api, ApiError
 from dra_driver.kube.authorizer import DelegatingAuthorizer
@@ -123,7 +124,10 @@ def run_controller(settings: ControllerSettings, stop: threading.Event) -> None:
         leaders_work.append(queue.is_wanted)
         points.append(queue.points)
         templates = TemplateReconciler(api)
-        server = WebhookServer(settings.driver, context, demand.holders, steering.is_ready, templates.make_ahead)
+        stored = partial(stored_state, inventory, demand, cluster, teams, profiles)
+        server = WebhookServer(
+            settings.driver, context, demand.holders, stored, steering.is_ready, templates.make_ahead
+        )
         rotator = CertRotator(api, server.use, namespace, settings.secret, settings.webhook_configuration)
         teams.start()
         leaders_workers.append(start("queue", queue.run))

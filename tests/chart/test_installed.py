@@ -98,6 +98,16 @@ def test_a_node_writes_only_its_own_events_and_deletes_only_its_own_supervisor(c
     assert "only the MPS supervisor of that node" in delete("mps-supervisor", "two")
     assert "only the MPS supervisor of that node" in delete("controller", "one")
 
+    def change(component, node, patch):
+        return refusal(nodes["one"], "PATCH", f"{PODS}/{helm.bound_pod(cluster, component, node)}", patch)
+
+    updated = {"metadata": {"labels": {"controller-revision-hash": "new"}}}
+    assert change("mps-supervisor", "one", updated) is None
+    assert "only the MPS supervisor of that node" in change("mps-supervisor", "two", updated)
+    assert "only the MPS supervisor of that node" in change("controller", "one", updated)
+    for other in ({"metadata": {"labels": {"app": "x"}}}, {"spec": {"activeDeadlineSeconds": 1}}):
+        assert "only the label controller-revision-hash" in change("mps-supervisor", "one", other)
+
 
 def test_a_node_writes_only_its_own_gpu_devices(nodes):
     def device(node, name=None, **fields):
@@ -273,7 +283,8 @@ def test_no_account_has_a_right_beyond_these(cluster, nodes):
     assert rights(f"{NAME}-usage-reader") == rights(f"{NAME}-selftest") == everyone
     assert rights(f"{NAME}-plugin") - everyone == reviews | {
         *("resourceslices list watch create update delete", "resourceclaims get list", "nodes list watch"),
-        *("gpupools list watch", "events create", "pods list watch", "pods delete", scc),
+        *("gpupools list watch", "events create", "pods list watch", "pods patch delete", scc),
+        "controllerrevisions list",
         *("gpudevices list watch create update delete", "resourceclaims/status update", "nodes/status patch"),
         f"resourceclaims/driver {DRIVER} associated-node:update",
     }

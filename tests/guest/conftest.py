@@ -48,10 +48,12 @@ def guest(request, tmp_path_factory):
             built = dockerfile.guest_with_buildah()
         else:
             pool = stack.enter_context(ThreadPoolExecutor())
+            is_needed = any("released" in item.fixturenames for item in request.session.items)
+            first_release = request.getfixturevalue("released") if is_needed else None
             root = pool.submit(images.assemble_driver, cache_directory() / "image")
 
             def write_image(path):
-                images.write_unpacked(root.result(), path)
+                images.write_unpacked(root.result(), path, first_release)
 
             built = qemu.build("guest")
         cluster = stack.enter_context(Sandbox(tmp_path_factory.mktemp("cluster"), [], aliases=[API_ADDRESS]))

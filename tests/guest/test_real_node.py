@@ -457,7 +457,7 @@ def test_an_upgrade_interrupts_no_pod_and_leaves_no_gap(guest, installed):
         return now, guest.hardware(), mps_daemons(guest), ledgers, slice_versions(guest.cluster)
 
     before, supervisor = state(), installed.only("mps-supervisor")
-    installed.install("--wait=legacy", tag="2")  # helm 4's own wait would last until the supervisor is replaced
+    installed.install("--wait", tag="2")
     installed.only("plugin", tag="2")
     # The new plugin does the work now, and with the old supervisor.
     installed.run(claim("later", [request()], [opaque(mps())]), pod("later", "later"))

@@ -86,7 +86,7 @@ class Release:
         self.cluster = guest.cluster
         self.api = guest.cluster.api
 
-    def install(self, *arguments, tag="1", labelled=True, controller=False):
+    def install(self, *arguments, tag="1", labelled=True, controller=False, chart=helm.CHART):
         """Each Python process takes a long time to start in the guest, so the controller runs only when asked for."""
         label = "nvidia.com/gpu.present" + ("=true" if labelled else "-")
         self.cluster.kubectl("label", "--overwrite", "node", NODE, label)
@@ -94,10 +94,10 @@ class Release:
             "image": {"repository": images.DRIVER, "tag": tag, "pullPolicy": "Never"},
             "kubeletPlugin": {"containers": {"gpus": {"env": _API}}},
             "controller": {"env": _API, "replicas": 2 * controller},
-            "selftest": {"timeoutSeconds": PATIENCE},
             "webhook": {"enabled": controller, "servicePort": _WEBHOOK_PORT},
         }
-        printed = helm.install(self.cluster, values, "--timeout=5m", *arguments)
+        values |= {"selftest": {"timeoutSeconds": PATIENCE}} if chart == helm.CHART else {}
+        printed = helm.install(self.cluster, values, "--timeout=5m", *arguments, chart=chart)
         # Before the plugin has started, so that no test waits for a GPU to change its offers.
         eventually(lambda: self.cluster.apply(_POOL, check=False).returncode == 0)
         return printed

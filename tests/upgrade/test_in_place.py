@@ -30,6 +30,7 @@ from tests.support import REPOSITORY, eventually, helm, nvidia, views
 from tests.support.cluster import Sandbox
 from tests.support.limiter import OUT_OF_MEMORY, Client
 from tests.support.manifests import DRIVER, mps, opaque, pool, request, share, time_slicing, workload
+from tests.support.teams import gpu_quota
 
 NODE = "node-0"
 GPUS = "l4:6,h100:1,h100+mig:1"
@@ -313,6 +314,30 @@ def test_the_api_server_takes_the_first_releases_examples(upgraded, released):
             each["metadata"]["name"] += "-example"
         if objects:
             upgraded.cluster.kubectl("create", "--dry-run=server", "-f", "-", input=yaml.safe_dump_all(objects))
+
+
+@pytest.mark.parametrize("major", [3, 4])
+def test_going_back_is_refused_before_anything_changes(upgraded, released, major):
+    cluster = upgraded.cluster
+    cluster.kubectl("patch", "gpupool", "mps", "--type=merge", '-p={"spec":{"overrunPolicy":"Report"}}')
+    cluster.apply(gpu_quota("other", {"compute": 100}))
+
+    def history():
+        return helm.helm("history", helm.NAME, "-ojson", cluster=cluster).stdout
+
+    def refusal(*words):
+        result = helm.helm(*words, cluster=cluster, major=major, check=False)
+        assert result.returncode == 1
+        return result.stderr
+
+    before = history()
+    eventually(lambda: "GPUQuotas: 1." in refusal("rollback", helm.NAME, "1"))
+    for said in (refusal("rollback", helm.NAME, "1"), refusal("upgrade", helm.NAME, released / "charts" / helm.NAME)):
+        assert "Pods that hold GPUs: 11. It cannot read their nodes' records" in said
+        assert "Unallocated claims for shares: 1." in said
+        assert "GPUPools with newer settings: 1. It would drop these. Remove overrunPolicy first." in said
+    assert history() == before
+    cluster.kubectl("delete", "gpuquota", "other")
 
 
 def test_nothing_is_left_once_the_pods_have_ended(upgraded):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from dra_driver.cli.kubectl.cluster import Cluster
+from dra_driver.cli.kubectl.selftest import end_with_account
 from dra_driver.kube.api import DEVICE_CRD, NODES, RESOURCE_API, namespaced
 from dra_driver.sandbox.machine import Machine
 from tests.support import eventually, helm
@@ -159,6 +161,20 @@ def test_an_interrupted_test_leaves_nothing_and_its_account_can_run_nothing_wors
     cluster.kubectl("label", "namespace", NAMESPACE, "resource.kubernetes.io/admin-access=true")
     onlooker = template("gpu-selftest-x", [request(adminAccess=True)])
     assert "only ordinary claims" in refusal(cluster.account_api, "POST", templates, onlooker)
+
+
+def test_the_pod_of_helm_test_gets_its_account_as_its_owner_and_can_change_nothing_else(cluster):
+    name = f"{NAME}-selftest"
+    path = namespaced("/api/v1", NAMESPACE, "pods", name)
+    pod = helm.objects(VALUES)["Pod", "selftest"]
+    pod["spec"]["schedulingGates"] = [{"name": "example.com/never"}]
+    cluster.apply(pod, namespace=NAMESPACE)
+    assert f"--own-pod={name}" in pod["spec"]["containers"][0]["args"]
+    end_with_account(Cluster(str(cluster.account), None), name)
+    (owner,) = cluster.api.get(path)["metadata"]["ownerReferences"]
+    assert owner["uid"] == cluster.api.get(namespaced("/api/v1", NAMESPACE, "serviceaccounts", name))["metadata"]["uid"]
+    assert "only the owner" in refusal(cluster.account_api, "PATCH", path, {"metadata": {"labels": {"a": "b"}}})
+    cluster.api.request("DELETE", path)
 
 
 def test_a_lost_gpu_fails(cluster):

@@ -15,7 +15,7 @@ spec:
       - {apiGroups: [gpu.dra-driver.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gpudevices], scope: Cluster}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: Namespaced}
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods], scope: Namespaced}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
   matchConditions:
     - name: is-the-plugin
@@ -70,7 +70,13 @@ spec:
     - expression: >-
         variables.kind != 'pods' || (variables.it.spec.?nodeName.orValue('') == variables.node &&
         variables.it.spec.serviceAccountName == {{ include "gpu-dra-driver.account" (list . "mps-supervisor") | quote }})
-      messageExpression: "'the plugin on ' + variables.node + ' may delete only the MPS supervisor of that node'"
+      messageExpression: "'the plugin on ' + variables.node + ' may change and delete only the MPS supervisor of that node'"
+    - expression: >-
+        variables.kind != 'pods' || object == null ||
+        [[object, oldObject].map(it, [dyn(it.spec), dyn(it.metadata.transformMap(key, value, !(key in ['managedFields', 'labels']), value)),
+        dyn(it.metadata.?labels.orValue({}).transformMap(key, value, key != 'controller-revision-hash', value))])]
+        .all(both, both[0] == both[1])
+      message: the plugin may change only the label controller-revision-hash of the MPS supervisor
     # That right also reaches a node's labels, by which pods are placed.
     - expression: >-
         variables.kind != 'nodes' || (variables.it.metadata.name == variables.node &&

@@ -26,13 +26,14 @@ rules:
 ---
 {{ include "gpu-dra-driver.binding" (list . "ClusterRole" "plugin" "plugin") }}
 ---
-# To replace its node's MPS supervisor. The admission policy lets it delete no other pod.
+# To replace its node's MPS supervisor, and to have a busy one count as updated. The admission policy holds it to that pod.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "gpu-dra-driver.metadata" (list . "plugin") | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 ---
 {{ include "gpu-dra-driver.binding" (list . "Role" "plugin" "plugin") }}
 ---

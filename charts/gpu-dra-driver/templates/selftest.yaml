@@ -32,6 +32,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
   - {apiGroups: [""], resources: [pods, events], verbs: [list]}
+  # To give its own pod an owner. OpenShift allows that only to one who may delete the pod.
+  - {apiGroups: [""], resources: [pods], resourceNames: [{{ quote $name }}], verbs: [patch, delete]}
 ---
 # Any other Job in this namespace could have the plugin's account, or be root on a node.
 apiVersion: admissionregistration.k8s.io/v1
@@ -47,6 +49,7 @@ spec:
     resourceRules:
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, DELETE], resources: [jobs], scope: Namespaced}
       - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [resourceclaimtemplates], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
   matchConditions:
     - name: is-the-selftest
       expression: {{ printf "request.userInfo.username == %q" (printf "system:serviceaccount:%s:%s" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.account" (list . "selftest"))) | quote }}
@@ -56,7 +59,12 @@ spec:
     - name: isNewJob
       expression: request.resource.resource == 'jobs' && request.operation == 'CREATE'
   validations:
-    - expression: variables.it.metadata.name.startsWith('gpu-selftest-')
+    - expression: >-
+        request.resource.resource != 'pods' ||
+        [[object, oldObject].map(it, [dyn(it.spec), dyn(it.metadata.?labels), dyn(it.metadata.?annotations), dyn(it.metadata.?finalizers)])]
+        .all(both, both[0] == both[1])
+      message: the self-test may change only the owner of its own pod
+    - expression: request.resource.resource == 'pods' || variables.it.metadata.name.startsWith('gpu-selftest-')
       message: the self-test may make and delete only its own objects
     - expression: >-
         request.resource.resource != 'resourceclaimtemplates' ||
@@ -104,7 +112,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   {{- include "gpu-dra-driver.metadata" (list . "selftest") | nindent 2 }}
-  # It stays for its log, until the next test.
+  # It stays for its log, until the next test or until its account goes.
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
@@ -120,6 +128,7 @@ spec:
       command: [kubectl-gpu]
       args:
         - selftest
+        - {{ print "--own-pod=" $name | quote }}
         - --timeout={{ int ($selftest.timeoutSeconds | default 60) }}
         {{- with $selftest.node }}
         - {{ print "--node=" . | quote }}

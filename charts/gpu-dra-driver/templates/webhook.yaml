@@ -46,6 +46,21 @@ webhooks:
       - {name: made-by-helm, expression: "has(request.options.fieldManager) && request.options.fieldManager.contains('helm')"}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps], scope: Namespaced}
+  # helm makes this Secret before it changes anything. A rollback runs only the hooks of the chart that it goes back to.
+  - name: rollback.gpu.dra-driver.dev
+    clientConfig: {{ merge (dict "service" (dict "path" "/rollback")) $client | toJson }}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A controller that does not start is the likeliest reason to roll back.
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
+    objectSelector:
+      matchLabels: {owner: helm, name: {{ quote $.Release.Name }}}
+      matchExpressions: [{key: status, operator: In, values: [pending-rollback, pending-upgrade]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets], scope: Namespaced}
   {{- end }}
 {{- end }}
 ---

@@ -157,19 +157,22 @@ def selftest(
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Where its pods run.")] = None,
     image: Annotated[str | None, typer.Option(help="In place of the driver's own.")] = None,
     timeout: Annotated[int, typer.Option(min=1, max=3600, help="Seconds for each mode.")] = 60,
+    own_pod: Annotated[str | None, typer.Option(hidden=True)] = None,
     output: Output = "table",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Run CUDA in a pod for each mode that a node offers, and check the results. Exits with 1 if a check fails."""
     from dra_driver.cli.kubectl import cluster
-    from dra_driver.cli.kubectl.selftest import run_checks
+    from dra_driver.cli.kubectl.selftest import end_with_account, run_checks
     from dra_driver.cli.outcomes import report
 
     if node == "":
         raise typer.BadParameter("it is empty", param_hint="--node")
     gc.enable()  # it reads the cluster again and again
     found = cluster.Cluster(kubeconfig, context)
+    if own_pod:
+        end_with_account(found, own_pod)
     checks = run_checks(found, node and node.removeprefix("node/"), namespace or found.namespace, image, timeout)
     report("table" if output == "wide" else output, checks)
 

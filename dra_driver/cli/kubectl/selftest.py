@@ -27,6 +27,7 @@ _POLL_SECONDS = 0.25
 _FIRST_OFFERS_SECONDS = 20  # just after an install
 _MOST_NODES_TRIED = 20
 _BATCH = "/apis/batch/v1"
+_SELF_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
 def _pod_settings(cluster: Cluster, image: str | None) -> PodSettings:
@@ -38,6 +39,19 @@ def _pod_settings(cluster: Cluster, image: str | None) -> PodSettings:
     except ValueError:
         raise DriverError(f"the annotation {SELFTEST_ANNOTATION} is damaged; run helm upgrade again") from None
     return settings.model_copy(update={"image": image}) if image else settings
+
+
+def end_with_account(cluster: Cluster, pod: str) -> None:
+    """helm never deletes the pod of `helm test`. Once its service account owns it, it goes with the chart."""
+    try:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        user = cluster.api.request("POST", _SELF_REVIEWS, review)["status"]["userInfo"]
+        *_, namespace, name = user["username"].split(":")
+        owner = {"apiVersion": "v1", "kind": "ServiceAccount", "name": name, "uid": user["uid"]}
+        path = namespaced("/api/v1", namespace, "pods", pod)
+        cluster.api.request("PATCH", path, {"metadata": {"ownerReferences": [owner]}})
+    except ApiError as error:
+        cluster.warn(f"the pod {pod} will outlast an uninstall: {error}")
 
 
 def run_checks(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dra_driver.controller.cache.inventory import Inventory
 from dra_driver.kube.api import CLAIMS, CLAIMS_PAGE, PODS, Api
 from dra_driver.kube.informer import Informer
+from dra_driver.model.api.shares import USABLE_MEMORY
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.objects import Object
 from dra_driver.model.kube.claim import ResourceClaim
@@ -19,6 +20,7 @@ class _ClaimSummary(NamedTuple):
     """Only while it is pending."""
     pending: tuple[demand.PendingRequest, ...]
     holders: tuple[tuple[str, str], ...]
+    wants_usable_memory: bool
 
 
 def _if_waiting(whole: Object) -> demand.WaitingPod | None:
@@ -46,16 +48,24 @@ class DemandCache:
             pending = {each.key: each.pending for each in self._claims.objects if each.key}
             yield from demand.demand_points(self._pods.objects, pending, classes, pools)
 
-    def holders(self) -> list[str]:
-        """Also of what NVIDIA's plugin prepared on a node that it has left, since only this driver can end those."""
+    def holders(self, ignored: Set[str] = frozenset()) -> list[str]:
+        """Also of what NVIDIA's plugin prepared on a node that it has left, since only this driver can end those.
+
+        `ignored` are pools of ResourceSlices.
+        """
         if not (self._claims.synced.is_set() and self._slices.synced.is_set()):
             raise DriverError("the controller has not read the cluster's claims yet; its log says why")
         theirs = demand.nodes_of_another_plugin(self._slices.objects)
         held = (pair for each in self._claims.objects for pair in each.holders)
-        return sorted({name for pool, name in held if pool not in theirs})
+        return sorted({name for pool, name in held if pool not in theirs and pool not in ignored})
+
+    def pending_for_usable_memory(self) -> int:
+        return sum(each.wants_usable_memory for each in self._claims.objects)
 
     def _trimmed(self, whole: Object) -> _ClaimSummary:
         claim = ResourceClaim.of(whole)
         pending = demand.pending_requests(claim, self._driver)
         key = (claim.namespace, claim.name) if pending else None
-        return _ClaimSummary(key, pending, demand.holders_of(claim, self._driver))
+        asked = (it.capacity for request in claim.requests for it in request.alternatives)
+        wants_usable_memory = bool(pending) and any(USABLE_MEMORY in dict(each) for each in asked)
+        return _ClaimSummary(key, pending, demand.holders_of(claim, self._driver), wants_usable_memory)

@@ -49,6 +49,10 @@ class ProfileCache:
         return at_time(spec, self._api.clock.now())
 
     @property
+    def stored(self) -> list[Object]:
+        return self._informer.objects
+
+    @property
     def is_current(self) -> bool:
         return self._informer.synced.is_set() and not self._informer.is_stale
 

@@ -17,6 +17,7 @@ from dra_driver.model.common.errors import DriverError, InvalidError, one_line
 from dra_driver.model.common.json_text import load_json
 from dra_driver.model.common.objects import Object
 from dra_driver.planning.webhooks import review
+from dra_driver.planning.webhooks.rollback_review import StoredState
 from dra_driver.system.concurrency.workers import supervise
 from dra_driver.system.serving.certificates import Credentials
 from dra_driver.system.serving.pages import Address
@@ -36,6 +37,7 @@ class WebhookServer:
         driver: str,
         cluster: AdmissionContext,
         holders: Callable[[], list[str]],
+        stored_state: Callable[[], StoredState],
         is_steering: Callable[..., bool],
         make_templates: Callable[[str, Object], None],
     ) -> None:
@@ -43,6 +45,7 @@ class WebhookServer:
         self._answers: dict[str, Callable[[review.AdmissionRequest], Object]] = {
             "/validate": lambda asked: review.answer_review(asked, driver, cluster.gates()),
             "/uninstall": partial(review.answer_uninstall_review, holders=holders),
+            "/rollback": partial(review.answer_rollback_review, state=stored_state),
             "/steer": partial(review.answer_steering_review, is_steering=is_steering),
             "/gate": partial(review.answer_gate_review, context_in=cluster.of_gate),
             "/allocation": partial(review.answer_allocation_review, context_in=cluster.of_allocation),

@@ -3,6 +3,7 @@
 from dra_driver.gpu.mps.protocol import MpsPaths
 from dra_driver.kube.api import Api, namespaced
 from dra_driver.model.common.names import API_GROUP
+from dra_driver.model.common.objects import Object
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.devices.gpus import Gpus
 from dra_driver.node.store.records import RecordStore
@@ -11,6 +12,7 @@ from dra_driver.system.logs import log
 from dra_driver.system.serving.sockets import is_listening
 
 _REVISION = f"{API_GROUP}/supervisor-revision"
+_HASH = "controller-revision-hash"
 _STOP_SECONDS = 20
 
 
@@ -20,6 +22,7 @@ class SupervisorPod:
         self._api = api
         self._paths = MpsPaths(settings.state_directory)
         self._is_done = False
+        self._is_marked = False
         self._deleted: set[str] = set()
 
     def _is_busy(self) -> bool:
@@ -32,11 +35,7 @@ class SupervisorPod:
             return
         namespace, revision = self._settings.supervisor
         path = namespaced("/api/v1", namespace, "pods")
-        labels = f"{_REVISION},{API_GROUP}/driver={self._settings.driver}"
-        pods = self._api.get(path, labelSelector=labels, fieldSelector=f"spec.nodeName={self._settings.node}")
-        for metadata in (pod["metadata"] for pod in pods["items"]):
-            if "deletionTimestamp" in metadata:
-                continue
+        for metadata in self._pods(path):
             # A revision that comes back is the DaemonSet's, and it is this plugin that is outdated.
             if metadata["labels"][_REVISION] in (revision, *self._deleted):
                 self._is_done = True
@@ -49,3 +48,30 @@ class SupervisorPod:
                     self._deleted.add(metadata["labels"][_REVISION])
                     wait_for(lambda: not is_listening(self._paths.socket), _STOP_SECONDS, every=0.05)
                 log.info("replacing the idle MPS supervisor", pod=metadata["name"])
+
+    def mark_as_updated(self) -> None:
+        """helm 4, Flux and Argo CD wait until every pod has its DaemonSet's hash, and an MPS job may run for weeks.
+
+        Whether the pod must be replaced still goes by its own revision.
+        """
+        if self._is_marked or not self._settings.supervisor:
+            return
+        namespace, revision = self._settings.supervisor
+        path = namespaced("/apis/apps/v1", namespace, "controllerrevisions")
+        found = self._api.get(path, labelSelector=f"{_REVISION}={revision},{self._ours}")["items"]
+        if latest := max(found, key=lambda each: each["revision"], default=None):
+            wanted = latest["metadata"]["labels"][_HASH]
+            path = namespaced("/api/v1", namespace, "pods")
+            for metadata in (each for each in self._pods(path) if each["labels"].get(_HASH) != wanted):
+                self._api.request("PATCH", f"{path}/{metadata['name']}", {"metadata": {"labels": {_HASH: wanted}}})
+            self._is_marked = True
+
+    @property
+    def _ours(self) -> str:
+        return f"{API_GROUP}/driver={self._settings.driver}"
+
+    def _pods(self, path: str) -> list[Object]:
+        """The metadata of this node's supervisors, but for those that are ending."""
+        fields = f"spec.nodeName={self._settings.node}"
+        pods = self._api.get(path, labelSelector=f"{_REVISION},{self._ours}", fieldSelector=fields)["items"]
+        return [pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]]

@@ -134,6 +134,7 @@ class NodeReconciler:
                 renew = partial(self._supervisor.renew_if_idle, current.gpus, current.preparer.records)
                 attempts.make("cannot upgrade the MPS supervisor", renew)
             if self.cache.synced:
+                attempts.make("cannot label the MPS supervisor", self._supervisor.mark_as_updated)
                 attempts.make("cannot write an Event", lambda: self.events.send(self.cache.node()))
             self._clock.wait(self._checked, attempts.next_due)
 

@@ -21,6 +21,7 @@ from dra_driver.planning.translation.pods import TranslationContext
 from dra_driver.planning.webhooks import claim_review
 from dra_driver.planning.webhooks.allocation_review import AllocationContext, why_refused
 from dra_driver.planning.webhooks.claim_review import ClaimContext
+from dra_driver.planning.webhooks.rollback_review import STORAGE_VERSION, StoredState, storage_version_in, why_unsafe
 from dra_driver.planning.webhooks.validation import check_manifest
 
 
@@ -146,6 +147,16 @@ def answer_uninstall_review(request: AdmissionRequest, holders: Callable[[], Seq
         "Delete them first, or force it with --no-hooks"
     )
     return _answer(request, [Problem("", message)], HTTPStatus.FORBIDDEN)
+
+
+def answer_rollback_review(request: AdmissionRequest, state: Callable[[], StoredState]) -> Object:
+    """Raises InvalidError unless it is of the Secret that helm makes for an upgrade or a rollback."""
+    is_earlier = storage_version_in(request.object or {}) < STORAGE_VERSION
+    try:
+        why = why_unsafe(state()) if is_earlier else None
+    except DriverError as error:
+        return _answer(request, [Problem("", str(error))], HTTPStatus.SERVICE_UNAVAILABLE)
+    return _answer(request, [Problem("", why)] if why else [], HTTPStatus.FORBIDDEN)
 
 
 def _answer(

@@ -22,7 +22,7 @@ def post():
     with socket.create_server((HOST, 0)) as free:
         address = free.getsockname()
     webhook, credentials = (
-        WebhookServer(DRIVER, Mock(gates=frozenset), list, bool, Mock()),
+        WebhookServer(DRIVER, Mock(gates=frozenset), list, Mock(), bool, Mock()),
         issue([HOST], datetime.now(UTC)),
     )
     webhook.use(credentials)

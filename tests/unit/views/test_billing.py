@@ -54,9 +54,16 @@ def test_json_and_csv_agree_and_leave_an_unknown_figure_empty():
     (lab, chat, _), rows = found.as_json()["items"], list(csv.DictReader(found.as_csv().splitlines()))
     assert (lab["dollars"], lab["unpricedGPUHours"], chat["usedGPUHours"], chat["dollars"]) == (None, 1, None, 5)
     assert rows[0] == {
-        "from": "2026-11-01", "to": "2026-12-01", "namespace": "lab", "workload": "Pod/try",
-        "bookedGPUHours": "1.000000", "usedGPUHours": "0.500000", "dollars": "",
-        "unmeasuredGPUHours": "0.000000", "unpricedGPUHours": "1.000000", "gaps": "1",
+        "from": "2026-11-01",
+        "to": "2026-12-01",
+        "namespace": "lab",
+        "workload": "Pod/try",
+        "bookedGPUHours": "1.000000",
+        "usedGPUHours": "0.500000",
+        "dollars": "",
+        "unmeasuredGPUHours": "0.000000",
+        "unpricedGPUHours": "1.000000",
+        "gaps": "1",
     }
     assert [it.as_json()["final"] for it in (found, bill(MONTH, now=20 * DAY))] == [True, False]
 
