@@ -57,7 +57,7 @@ test: lint
 
 ## All that the targets from test-cluster to test-kit run, and bench-briefly, in one run.
 test-suites: $(VENV)/.installed-dev
-	scripts/fetch-promtool.sh
+	scripts/fetch-prometheus.sh
 	$(PARALLEL_PYTEST) --durations=20 $(SUITES) $(PYTEST_ARGS)
 
 ## Sandboxes with the real scheduler, and the chart under helm.
@@ -78,7 +78,7 @@ test-faults: $(VENV)/.installed-dev
 
 ## `kubectl gpu`, the objects and the metrics, on sandboxes with the real scheduler and promtool.
 test-views: $(VENV)/.installed-dev
-	scripts/fetch-promtool.sh
+	scripts/fetch-prometheus.sh
 	$(PARALLEL_PYTEST) tests/views $(PYTEST_ARGS)
 
 ## Pods in each dialect, through the webhook and through `convert`, on sandboxes with and without the gates.
@@ -87,7 +87,7 @@ test-translation: $(VENV)/.installed-dev
 
 ## Handovers, driver upgrades, topology, and the metrics and manifests that other tools build on.
 test-fleet: $(VENV)/.installed-dev
-	scripts/fetch-promtool.sh
+	scripts/fetch-prometheus.sh
 	$(PARALLEL_PYTEST) tests/fleet $(PYTEST_ARGS)
 
 ## Steering, `defrag` and `rightsize`, on sandboxes with the real scheduler.

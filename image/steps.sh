@@ -30,6 +30,7 @@ dependencies() {
 }
 
 driver() {
+    rm -rf /build/wheels # `assemble` may have that of an earlier version
     pip wheel --no-build-isolation --no-deps --no-index --wheel-dir /build/wheels "$source"
     pip --python $prefix/bin/python install --no-deps --no-index --force-reinstall /build/wheels/*.whl
     # The root is read-only, so this is the one chance to byte-compile. Most of the kubernetes client is never used.

@@ -34,11 +34,17 @@ def members(bundle):
         return {each.name.partition("/")[2]: archive.extractfile(each).read().decode() for each in archive}
 
 
-def promtool(*arguments, **options):
-    program = shutil.which("promtool") or cache_directory() / "promtool"
+def of_prometheus(name):
+    program = shutil.which(name) or cache_directory() / name
     if not os.path.exists(program):
-        pytest.skip("needs promtool, which `make test-views` fetches")
-    result = subprocess.run([program, *arguments], capture_output=True, text=True, check=False, **options)
+        pytest.skip(f"needs {name}, which `make test-views` fetches")
+    return program
+
+
+def promtool(*arguments, **options):
+    result = subprocess.run(
+        [of_prometheus("promtool"), *arguments], capture_output=True, text=True, check=False, **options
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -48,13 +54,19 @@ def device(cluster, name):
     return eventually(lambda: cluster.api.find(f"{DEVICES}/{name}"))["status"]
 
 
-def scrape(cluster, node=None):
-    """The page of that node's plugin, or of the controller."""
+def metrics_address(cluster, node=None):
+    """That of the node's plugin, or of the controller."""
     if node:
-        url = f"https://{device(cluster, f'{node}-gpu-0')['host']['usageAddress']}/metrics"
-    else:
-        url = cluster.api.get(DEVICE_CRD)["metadata"]["annotations"][CONTROLLER_ANNOTATION] + "/metrics"
-    return fetch(url, json.loads(cluster.paths.kubeconfig.read_text())["users"][0]["user"]["token"]).data.decode()
+        return device(cluster, f"{node}-gpu-0")["host"]["usageAddress"]
+    return cluster.api.get(DEVICE_CRD)["metadata"]["annotations"][CONTROLLER_ANNOTATION].removeprefix("https://")
+
+
+def admin_token(cluster):
+    return json.loads(cluster.paths.kubeconfig.read_text())["users"][0]["user"]["token"]
+
+
+def scrape(cluster, node=None):
+    return fetch(f"https://{metrics_address(cluster, node)}/metrics", admin_token(cluster)).data.decode()
 
 
 def fetch(url, token=None):

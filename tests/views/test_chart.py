@@ -44,16 +44,6 @@ def test_each_rule_has_a_case(rendered):
     assert missing == []
 
 
-def test_the_dashboards_queries_are_promql(rendered, tmp_path):
-    (text,) = rendered["ConfigMap", "dashboard"]["data"].values()
-    queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
-    rules = [
-        {"record": f"q{number}", "expr": it.replace("$__rate_interval", "5m")} for number, it in enumerate(queries)
-    ]
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
-    assert f"{len(queries)} rules found" in promtool("check", "rules", tmp_path / "rules.yaml")
-
-
 @pytest.mark.parametrize(("kind", "name"), [("DaemonSet", "plugin"), ("Deployment", "controller")])
 def test_each_service_monitor_leads_to_the_port_that_serves(rendered, kind, name):
     monitor, service, pod = (

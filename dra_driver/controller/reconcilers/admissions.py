@@ -24,6 +24,7 @@ _MOST_EXPLANATIONS = 20  # in one pass, so that they hold up no admission
 _SPARED_SECONDS = 30
 _EVENTS = {
     states.OVER_QUOTA: "GPUQuotaExceeded",
+    states.OVER_BUDGET: "GPUBudgetExceeded",
     states.POD_GROUP: "GPUPodGroupWaiting",
     states.NO_ROOM: "GPUWaiting",
     states.BLOCKED: "GPUWaiting",
