@@ -1,7 +1,7 @@
 """From the first release's chart and image to today's and back, under a real kubelet. The tests run in order."""
 
 import re
-import shlex
+import subprocess
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -61,6 +61,7 @@ def start(guest, released):
     guest.mount_driver()
     cluster.kubectl("create", "namespace", helm.NAMESPACE)
     eventually(lambda: cluster.api.find(namespaced("/api/v1", helm.NAMESPACE, "serviceaccounts", "default")))
+    eventually(lambda: f"lease.coordination.k8s.io/{NODE}" in stored(cluster), PATIENCE)
     found = SimpleNamespace(hardware=guest.hardware(), objects=stored(cluster))
     release.install("--wait", ONE_REPLICA, tag="first", controller=True, chart=released / "charts" / helm.NAME)
     eventually(
@@ -147,8 +148,8 @@ def test_an_uninstall_leaves_only_the_data_that_the_manual_says_how_to_delete(st
     assert guest.shell("find /var/lib/kubelet/plugins /var/lib/kubelet/plugins_registry -type s") == ""
 
     manual = (REPOSITORY / "docs/getting-started/install.md").read_text().partition("## Uninstall")[2]
-    for line in re.findall(r"^kubectl (delete .*)", manual, re.MULTILINE):
-        cluster.kubectl(*shlex.split(line))
+    commands = re.search(r"```sh\n(kubectl delete.*?)```", manual, re.DOTALL)[1]
+    subprocess.run(["bash", "-ec", commands], env={"PATH": f"{cluster.paths.root}/bin:/usr/bin:/bin"}, check=True)
     eventually(lambda: print(left := stored(cluster) - start.objects) or not left, every=2)
     node = release.api.get(f"{NODES}/{NODE}")
     assert "dra-driver.dev" not in str([node["metadata"]["labels"], node["status"]["capacity"]])
