@@ -5,6 +5,3 @@ type: application
 version: 0.2.0
 appVersion: 0.2.0
 keywords: [gpu, nvidia, dra, mig, mps]
-annotations:
-  # The webhook refuses a rollback to a chart with a lower one, unless nothing is stored that it cannot read.
-  gpu.dra-driver.dev/storage-version: "2"

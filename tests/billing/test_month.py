@@ -17,7 +17,7 @@ import pytest
 
 from dra_driver.controller.cache.billing import BillingStore
 from dra_driver.kube.api import DEVICE_CRD, Api
-from dra_driver.model.api.billing.month import BILLING_ANNOTATION
+from dra_driver.model.api.billing.month import BILLING_ANNOTATION, config_map_name
 from dra_driver.model.api.billing.report import Month
 from dra_driver.model.api.pool import PoolSpec
 from dra_driver.model.api.usage import GpuUsage, TenantUsage, Usage
@@ -25,6 +25,7 @@ from dra_driver.model.common.decoding import decode
 from dra_driver.model.state.record import Booking, DeviceRef, PreparedClaim, PreparedDevice
 from dra_driver.node.config.settings import Settings
 from dra_driver.node.status.billing import BillingReporter
+from dra_driver.planning.billing.months import new_month, with_reports
 from dra_driver.planning.idle.pods import NodePod
 from dra_driver.planning.metrics.node_metrics import readings_of
 from dra_driver.planning.slices.withholding import OfferedModes
@@ -103,8 +104,11 @@ class Plugin:
         directory.mkdir()
         self.start()
 
+    def new_reporter(self):
+        return BillingReporter(self._settings, self._pods, self._spec_of, self.clock)
+
     def start(self):
-        self.reporter = BillingReporter(self._settings, self._pods, self._spec_of, self.clock)
+        self.reporter = self.new_reporter()
         self.reporter.begin()
         self.check()
 
@@ -238,3 +242,41 @@ def test_a_seeded_month_is_billed_to_within_half_a_percent(control_plane, tmp_pa
     of_nodes = [(gap["node"], gap["cause"], gap["seconds"]) for gap in bill["gaps"] if gap["node"]]
     assert of_nodes == [("n2", "PluginDown", pytest.approx(0.3 * DAY))]
     assert bill["final"]
+
+
+def test_a_month_whose_config_map_is_deleted_is_filled_again(control_plane, tmp_path):
+    clock = FakeClock(MONTH.start + DAY)
+    plugin = Plugin("n0", tmp_path / "n0", clock)
+    store = BillingStore(Api(control_plane.paths.kubeconfig, clock=clock), "default", "deleted")
+    plugin.prepare(Job("uid", "n0", 0, "a", "job", "x", 0, 0, USABLE_MIB // 2, 1))
+
+    def scrape_after(hours):
+        clock.advance(hours * HOUR)
+        plugin.check()
+        store.receive({"n0": plugin.answer(store.cursors({"n0"})["n0"])}, {"n0"}, {"n0"})
+
+    def spent_after_storing():
+        for _ in range(2):
+            store.store()
+            scrape_after(0)
+        store.store()
+        return store.spent_by("dear")["month"]
+
+    scrape_after(4)
+    for_four_hours = spent_after_storing()
+    scrape_after(4)
+    control_plane.kubectl("delete", "configmap", config_map_name("deleted", MONTH))
+    assert spent_after_storing() == pytest.approx(2 * for_four_hours) != 0
+
+
+def test_a_pod_that_only_the_plugin_which_waits_for_its_turn_has_seen_leaves_a_gap(tmp_path):
+    clock = FakeClock(MONTH.start + DAY)
+    plugin = Plugin("n0", tmp_path / "n0", clock)
+    job = Job("uid", "n0", 0, "a", "job", "x", 0, 0, 4096, 1)
+    plugin.stop()
+    plugin.reporter = plugin.new_reporter()
+    for act in (partial(plugin.prepare, job), partial(plugin.unprepare, job), plugin.reporter.begin, plugin.check):
+        clock.advance(5)
+        act()
+    billed = with_reports(new_month(MONTH, None, 0), plugin.answer({str(MONTH): 0}).reports, None)
+    assert [(gap.end - gap.start, gap.cause) for gap in billed.gaps] == [(15, "PluginDown")]

@@ -1,9 +1,9 @@
 """Billing reports, and the months and bills that they add up to."""
 
-from dra_driver.model.api.billing.report import Account, BillingReport, Month, Totals
-from dra_driver.planning.billing.grouping import Grouping
+from dra_driver.model.api.billing.report import Account, BilledTime, BillingReport, Month
 from dra_driver.planning.billing.months import Sighting, new_month, with_reports, with_sighting
-from dra_driver.views.billing import PeriodBill
+from dra_driver.views.billing.bill import PeriodBill
+from dra_driver.views.billing.grouping import Grouping
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -14,7 +14,7 @@ TEAM = Account("team", "Job", "train", "pool")
 
 def report(start, end, items=None, node="n", previous=0, has_claims=False):
     """Times are in seconds since the start of November. By default, TEAM has one GPU at a dollar an hour."""
-    items = {TEAM: Totals(end - start, (end - start) / HOUR)} if items is None else items
+    items = {TEAM: BilledTime(end - start, (end - start) / HOUR)} if items is None else items
     return BillingReport(
         node=node,
         number=int((START + start) * 1000),

@@ -58,6 +58,7 @@ class Fleet:
     idle: dict = field(default_factory=dict)
     idle_age: float = 0
     warned_at: dict = field(default_factory=dict)
+    holds: dict = field(default_factory=dict)
 
     def __post_init__(self):
         self.cluster = MadeUpCluster().add_node("a", f"l4:{self.size}")
@@ -116,7 +117,7 @@ class Fleet:
         loads = {str(index): load for index, load in self.loads.items()}
         snapshot = self.cluster.snapshot()
         state = MaintenanceState(self.now, list(self.gpus), {"pool": decoded}, reports, snapshot, lookups, loads=loads)
-        state = replace(state, idle=self.idle, idle_age=self.idle_age, warned_at=self.warned_at)
+        state = replace(state, idle=self.idle, idle_age=self.idle_age, warned_at=self.warned_at, holds=self.holds)
         self.plan = MaintenancePlan()
         for planner in (plan_remediation, plan_updates, plan_idle_evictions, plan_rebalancing):
             planner(state, self.plan)

@@ -28,6 +28,8 @@ metadata:
   annotations:
     {{- $pods := dict "imagePullSecrets" (.Values.imagePullSecrets | default list) "priorityClassName" (printf "%s-selftest" (include "gpu-dra-driver.fullname" .)) }}
     gpu.dra-driver.dev/selftest: {{ include "gpu-dra-driver.image" . | fromYaml | merge $pods | toJson | quote }}
+    {{- /* The webhook looks for this in the release that helm is to go back to. Chart.yaml of a subchart is not stored there. */}}
+    gpu.dra-driver.dev/storage-version: v2
     gpu.dra-driver.dev/translate: {{ toJson .Values.translate | quote }}
     gpu.dra-driver.dev/billing: {{ printf "%s/%s-billing" (include "gpu-dra-driver.namespace" .) (include "gpu-dra-driver.fullname" .) | quote }}
   {{- if include "gpu-dra-driver.isReachable" .Values.controller.metrics }}

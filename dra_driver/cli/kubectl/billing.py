@@ -14,8 +14,8 @@ from dra_driver.model.api.billing.month import BILLING_ANNOTATION, KEPT_MONTHS, 
 from dra_driver.model.api.billing.report import Month
 from dra_driver.model.api.history import DAY
 from dra_driver.model.common.errors import DriverError, quote
-from dra_driver.planning.billing.grouping import Grouping
-from dra_driver.views.billing import PeriodBill
+from dra_driver.views.billing.bill import PeriodBill
+from dra_driver.views.billing.grouping import Grouping
 
 
 def parse_date(option: str, text: str) -> float:

@@ -30,6 +30,7 @@ from dra_driver.model.common.decoding import decode
 from dra_driver.model.common.errors import DriverError, printable
 from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.billing.budgets import holds_of
 from dra_driver.planning.maintenance.windows import windows_at
 from dra_driver.planning.scheduling.eviction.obstacles import EvictionRules, recreates
 from dra_driver.planning.scheduling.eviction.reservations import SPARE_SECONDS
@@ -50,7 +51,8 @@ def read_search(
 ) -> Search:
     devices = cluster.devices()
     driver = driver_of(devices)
-    closed = _closed_pools(cluster) if in_windows else set()
+    pools = cluster.items(POOLS)
+    closed = _closed_pools(cluster, pools) if in_windows else set()
     confined = {(each.node_name, each.name) for each in devices if each.pool in closed}
     snapshot, pods, templates, budgets, jobs, *sets = together(
         partial(read_snapshot, cluster, driver),
@@ -63,12 +65,12 @@ def read_search(
     living = {each["metadata"]["uid"] for each in chain(jobs, *sets) if recreates(each)}
     # Last, so that they are as new as can be at an eviction. A user who may not list them gets no plan.
     snapshot = replace(snapshot, pods=pods, templates=templates, rules=read_rules(cluster, driver))
-    return Search(snapshot, EvictionRules(living, budgets, namespace), most_moves, nodes, confined)
+    return Search(snapshot, EvictionRules(living, budgets, namespace, holds_of(pools)), most_moves, nodes, confined)
 
 
-def _closed_pools(cluster: Cluster) -> set[str]:
+def _closed_pools(cluster: Cluster, stored: list[Object]) -> set[str]:
     now = cluster.api.server_time()
-    pools = valid_pools(cluster.items(POOLS))
+    pools = valid_pools(stored)
     return {each.metadata.name for each in pools if not windows_at(each.spec.maintenance_windows, now).is_open}
 
 

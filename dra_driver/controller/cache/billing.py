@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from http import HTTPStatus
+from math import inf
 from typing import NamedTuple
 
-from dra_driver.kube.api import Api, ApiError, ignoring, namespaced
+from dra_driver.kube.api import Api, ignoring, namespaced
 from dra_driver.model.api.billing.month import BILLING_LABEL, FORMAT, BillingMonth, config_map_name, stored_in
 from dra_driver.model.api.billing.report import BillingReport, Month
 from dra_driver.model.api.usage import Usage
@@ -21,6 +22,7 @@ from dra_driver.system.logs import Notices
 
 _SHORTEST_PAUSE_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 300
+_REREAD_SECONDS = 3600
 _BYTES_A_SECOND = 4000  # to etcd
 _MOST_PENDING_BYTES = 8 << 20
 
@@ -30,7 +32,8 @@ class _Loaded(NamedTuple):
 
     head: BillingMonth | None
     spending: Spending
-    size: int = 0
+    size: int
+    read_at: float
 
 
 class _Pending(NamedTuple):
@@ -56,6 +59,7 @@ class BillingStore:
         self._pending = defaultdict[Month, list[_Pending]](list)
         self._received: dict[tuple[Month, str], int] = {}
         """The number of each node's last report among those that are pending."""
+        self._asked: Mapping[str, Mapping[str, int]] = {}
         self._seen: Sighting | None = None
         self.listeners: list[Callable[[], object]] = []
 
@@ -65,22 +69,24 @@ class BillingStore:
         loaded = self._loaded
         return spent_by(pool, (each.spending for each in loaded.values()), now) if Month.of(now) in loaded else None
 
-    def cursors(self, nodes: Set[str]) -> dict[str, dict[str, int]]:
+    def cursors(self, nodes: Set[str]) -> Mapping[str, Mapping[str, int]]:
         """By node and month, the number of the last report that is known. Without months while there is no room."""
         with self._lock:
             months = {} if self._is_full() else {it: self._loaded.get(it) for it in self._open_months()}
             known = [(month, str(month)) for month, loaded in months.items() if loaded]
-            return {node: {name: self._number(month, node) for month, name in known} for node in nodes}
+            self._asked = {node: {name: self._number(month, node) for month, name in known} for node in nodes}
+            return self._asked
 
     def receive(self, answers: Mapping[str, Usage], nodes: Set[str], with_claims: Set[str]) -> None:
-        """`answers` are by node. `nodes` are all that have GPUDevices."""
+        """`answers` are by node, and to the last `cursors`. `nodes` are all that have GPUDevices."""
         now = self._clock.time()
         with self._lock:
             months = self._loaded.keys() & self._open_months()
             for node, answer in answers.items():
                 for report in answer.reports:
                     month = report.month
-                    if report.node == node and month in months and report.number > self._number(month, node):
+                    asked = self._asked.get(node, {}).get(str(month), inf)
+                    if report.node == node and month in months and asked <= self._number(month, node) < report.number:
                         self._pending[month].append(_Pending(node, report.number, report.packed()))
                         self._received[month, node] = report.number
             before = self._seen.silent if self._seen else {}
@@ -116,7 +122,8 @@ class BillingStore:
         for month in quarter if self._prefix else ():
             loaded = self._loaded.get(month)
             is_unfinished = bool(loaded and loaded.head and loaded.head.collected_at < month.end)
-            if not loaded or month == current or self._pending.get(month) or (is_unfinished and self._seen):
+            is_old = not loaded or self._clock.monotonic() > loaded.read_at + _REREAD_SECONDS
+            if is_old or month == current or self._pending.get(month) or (is_unfinished and self._seen):
                 with self._notices.catching("cannot store the bills", month=str(month)):
                     self._store(month, is_current=month == current)
 
@@ -134,41 +141,58 @@ class BillingStore:
             seen = self._seen
         if not seen or not (stored or pending or is_current):
             return
-        earlier = self._loaded.get(month.plus(-1), _Loaded(None, {})).head
+        earlier = self._head(month.plus(-1))
         reports = (BillingReport.unpacked(each.packed) for each in pending)
         billed = with_reports(stored or new_month(month, earlier, seen.now), reports, earlier)
         billed = with_sighting(billed, seen, earlier)
-        with ignoring(HTTPStatus.CONFLICT):
-            if billed != stored:
-                billed, data = compacted(billed)
-                self._write(path, found, data)
-                self._note(month, billed, len(data))
-            self._forget(month, pending)
+        if billed != stored:
+            billed, data = compacted(billed)
+            if not self._write(path, found, data):
+                return
+            self._note(month, billed, len(data))
+        self._forget(month, pending)
 
-    def _write(self, path: str, found: Object | None, data: bytes) -> None:
-        """A new ConfigMap is made empty, since an apply would write over that of another replica."""
+    def _write(self, path: str, found: Object | None, data: bytes) -> bool:
+        """False if another replica came first. A new ConfigMap is made empty, since an apply would write over its."""
         if not found:
             metadata = {"name": path.rpartition("/")[2], "labels": {BILLING_LABEL: "true"}}
             found = self._api.apply(path, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
             if found.get("binaryData"):
-                raise ApiError("another replica has just made the ConfigMap", HTTPStatus.CONFLICT)
+                return False
         version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-        self._api.request("PATCH", path, {"metadata": version, "binaryData": {FORMAT: b64encode(data).decode()}})
+        with ignoring(HTTPStatus.CONFLICT):
+            self._api.request("PATCH", path, {"metadata": version, "binaryData": {FORMAT: b64encode(data).decode()}})
+            return True
+        return False
 
     def _note(self, month: Month, billed: BillingMonth | None, size: int) -> None:
-        loaded = _Loaded(replace(billed, accounts={}), spending_in(billed), size) if billed else _Loaded(None, {})
-        self._loaded = self._loaded | {month: loaded}
+        """After a ConfigMap is deleted or restored, pending reports would pass over those that it lacks."""
+        head = billed and replace(billed, accounts={})
+        loaded = _Loaded(head, spending_in(billed) if billed else {}, size, self._clock.monotonic())
+        before = self._head(month)
+        with self._lock:
+            self._loaded = self._loaded | {month: loaded}
+            cursors = before.cursors.items() if before else ()
+            if behind := {node for node, it in cursors if self._stored_number(month, node) < it.number}:
+                self._keep_pending(month, [each for each in self._pending[month] if each.node not in behind])
 
     def _forget(self, month: Month, stored: Sequence[_Pending]) -> None:
         with self._lock:
-            del self._pending[month][: len(stored)]
-            pending = ((it, each) for it, own in self._pending.items() for each in own)
-            self._received = {(it, each.node): each.number for it, each in pending}
+            self._keep_pending(month, self._pending[month][len(stored) :])
+
+    def _keep_pending(self, month: Month, kept: list[_Pending]) -> None:
+        self._pending[month] = kept
+        self._received = {(it, each.node): each.number for it, own in self._pending.items() for each in own}
+
+    def _head(self, month: Month) -> BillingMonth | None:
+        return self._loaded[month].head if month in self._loaded else None
+
+    def _stored_number(self, month: Month, node: str) -> int:
+        head = self._head(month)
+        return head.cursors[node].number if head and node in head.cursors else 0
 
     def _number(self, month: Month, node: str) -> int:
-        head = self._loaded[month].head
-        stored = head.cursors[node].number if head and node in head.cursors else 0
-        return max(stored, self._received.get((month, node), 0))
+        return max(self._stored_number(month, node), self._received.get((month, node), 0))
 
     def _open_months(self) -> list[Month]:
         """Those that nodes keep reports of."""

@@ -22,6 +22,7 @@ from dra_driver.kube.leader import LeaderElector
 from dra_driver.model.api.maintenance.device_spec import REMEDIATION, UPDATE
 from dra_driver.model.api.pool import GpuPool, valid_pools
 from dra_driver.model.common.objects import Object
+from dra_driver.planning.billing.budgets import holds_of
 from dra_driver.planning.maintenance import plan as plans
 from dra_driver.planning.maintenance.idle_pods import plan_idle_evictions
 from dra_driver.planning.maintenance.loads import Load, next_load
@@ -162,6 +163,7 @@ class Maintenance:
             self._scraper.idle if age <= _FRESH_SECONDS else {},
             age,
             self._warned_at,
+            holds_of(self._inventory.pools.objects),
         )
         plan = MaintenancePlan()
         for planner in (plan_remediation, plan_updates, plan_idle_evictions, plan_rebalancing, self._plan_resizing):

@@ -50,6 +50,7 @@ class BillingReporter:
         self._noted = deque[Callable[[Meter], None]]()
         self._due = threading.Event()
         self._meter: Meter | None = None
+        self._missed_at: float | None = None
         self._is_stored = True
         self._is_finishing = False
         self._has_finished = threading.Event()
@@ -65,6 +66,8 @@ class BillingReporter:
 
     def prepared(self, uid: str, views: Sequence[GpuView]) -> None:
         """It is counted after the next health check, so that it costs the prepare no time."""
+        if not self._meter and self._missed_at is None:
+            self._missed_at = self._clock.monotonic()
         self._note(partial(self._prepare, self._clock.monotonic(), uid, views, self._pods()))
 
     def unprepared(self, uid: str) -> None:
@@ -107,11 +110,11 @@ class BillingReporter:
     def begin(self) -> None:
         meter = Meter(self._settings.node, _POLLS_A_REPORT * self._settings.poll_seconds)
         with suppress(DriverError):
-            if last := self._store.last():
-                meter.last_number = last.number
-                meter.last_had_claims = last.has_claims
+            meter.last_number = self._store.last_number()
         self._noted.clear()
         self._meter = meter
+        meter.missed_at = self._missed_at
+        self._missed_at = None
 
     def count(self) -> None:
         """All that has been noted. Reports that the disk does not take wait for the next try."""

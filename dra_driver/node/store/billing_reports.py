@@ -31,10 +31,11 @@ class ReportStore:
         self._node = node
         self._most_bytes = most_bytes
 
-    def last(self) -> BillingReport | None:
+    def last_number(self) -> int:
+        """0 if there is none."""
         with self._opened() as database:
-            query = "SELECT data FROM reports_v1 WHERE node = ? ORDER BY number DESC LIMIT 1"
-            return next((it for (data,) in database.execute(query, [self._node]) for it in _if_readable(data)), None)
+            query = "SELECT coalesce(max(number), 0) FROM reports_v1 WHERE node = ?"
+            return int(database.execute(query, [self._node]).fetchone()[0])
 
     def add(self, reports: Sequence[BillingReport]) -> None:
         """Drops those from before last month, and then the oldest while there are too many."""
@@ -72,7 +73,7 @@ class ReportStore:
             if getattr(error, "sqlite_errorcode", None) in _DAMAGE:
                 with suppress(OSError):
                     remove_file(self._path)
-            raise DriverError(f"{self._path}: {error}") from None
+            raise DriverError(f"cannot use the billing reports in {self._path}: {error}") from None
 
 
 def _if_readable(data: bytes) -> list[BillingReport]:

@@ -19,6 +19,7 @@ UNKEPT_LABELS = frozenset(
     }
 )
 """Kubernetes gives these another value for each pod, rollout or run of one workload."""
+_BYTES_AROUND_A_LABEL = 8
 
 
 def account_of(pod: Pod) -> Account:
@@ -27,7 +28,7 @@ def account_of(pod: Pod) -> Account:
     kept = []
     room = MOST_LABEL_BYTES
     for key, value in sorted(labels, key=lambda label: (len(label[0]) + len(label[1]), label)):
-        room -= len(key) + len(value)
+        room -= len(key) + len(value) + _BYTES_AROUND_A_LABEL
         if room >= 0:
             kept.append((key, value))
     kind, name = workload_of(pod)

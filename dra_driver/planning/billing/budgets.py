@@ -8,7 +8,8 @@ from typing import NamedTuple
 from dra_driver.model.api.billing.month import BillingMonth
 from dra_driver.model.api.billing.report import Month
 from dra_driver.model.api.history import DAY
-from dra_driver.model.api.pricing import Budget
+from dra_driver.model.api.pricing import OVER_BUDGET, Budget
+from dra_driver.model.common.objects import Object, has_condition
 
 Spending = Mapping[tuple[str, float], float]
 """Dollars, by pool and by the start of the day."""
@@ -53,6 +54,13 @@ def why_over_budget(budget: Budget, spent: Mapping[str, float], now: float, said
         if message == said or spent.get(period, 0) > budget.by_period[period]:
             return message
     return None
+
+
+def holds_of(pools: Iterable[Object]) -> dict[str, int]:
+    """By each pool that is over its budget, the priority below which it holds back pods."""
+    over = (each for each in pools if has_condition(each, OVER_BUDGET))
+    priorities = {it["metadata"]["name"]: it["spec"].get("budget", {}).get("holdPodsBelowPriority") for it in over}
+    return {name: priority for name, priority in priorities.items() if priority is not None}
 
 
 def _messages(budget: Budget, now: float) -> Iterator[tuple[str, str]]:

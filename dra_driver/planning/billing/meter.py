@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dra_driver.model.api.billing.report import Account, BillingReport, Totals
+from dra_driver.model.api.billing.report import Account, BilledTime, BillingReport
 from dra_driver.model.api.history import DAY
 from dra_driver.planning.metrics.cost import Charge
 
@@ -28,12 +28,12 @@ class _Running:
     counted_at: float
 
 
-def _totals(charge: Charge, later: Charge | None, seconds: float) -> Totals:
+def _totals(charge: Charge, later: Charge | None, seconds: float) -> BilledTime:
     """A price holds until the next is known. A reading of use is of the time before it."""
     booked = charge.gpus * seconds
     measured = later if later and later.gpus and later.idle_gpus is not None else charge
     idle = measured.idle_gpus
-    return Totals(
+    return BilledTime(
         booked=booked,
         dollars=(charge.dollars or 0) * seconds / 3600,
         used=0 if idle is None else booked * (1 - idle / measured.gpus),
@@ -49,11 +49,14 @@ class Meter:
     node: str
     report_seconds: float
     last_number: int = 0
-    last_had_claims: bool = False
+    missed_at: float | None = None
+    """When a claim was first prepared that it could not count. That may have ended unseen, and so begins a gap."""
     reports: list[BillingReport] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.is_counting = False
+        self._had_claims = False
+        """At the end of the last report."""
         self._now = 0.0
         self._epoch = 0.0
         """The wall time at which the monotonic clock was 0."""
@@ -61,13 +64,15 @@ class Meter:
         """The wall time at which the next report starts."""
         self._running: dict[str, _Running] = {}
         self._changed_at: dict[str, float] = {}
-        self._items: dict[Account, Totals] = defaultdict(Totals)
+        self._items: dict[Account, BilledTime] = defaultdict(BilledTime)
 
     def prepare(self, now: float, uid: str, claim: BilledClaim) -> None:
         if self.is_counting:
             self._advance(now)
             self._changed_at[uid] = self._now
             self._running.setdefault(uid, _Running(claim, self._now))
+        elif self.missed_at is None:
+            self.missed_at = now
 
     def unprepare(self, now: float, uid: str) -> None:
         if self.is_counting:
@@ -78,11 +83,9 @@ class Meter:
 
     def observe(self, now: float, wall_time: float, read_at: float, claims: Mapping[str, BilledClaim]) -> None:
         """`claims` are all of the node's, by UID. What was prepared or unprepared after `read_at` is known better."""
-        if not self.is_counting:
-            self.is_counting = True
-            self._now = now
-            self._epoch = wall_time - now
-            self._start = wall_time
+        is_first = not self.is_counting
+        if is_first:
+            self._begin(now, wall_time)
         self._advance(now)
         self._changed_at = {uid: at for uid, at in self._changed_at.items() if at >= read_at}
         for uid in (self._running.keys() | claims.keys()) - self._changed_at.keys():
@@ -97,7 +100,7 @@ class Meter:
         has_stepped = abs(wall_time - now - self._epoch) > _CLOCK_STEP_SECONDS
         is_due = self._epoch + self._now >= self._start + self.report_seconds or len(self._items) >= _MOST_ITEMS
         # The first claim is reported at once, so that a crash leaves a gap. The last is, since the node may now go.
-        if is_due or has_stepped or bool(self._running) != self.last_had_claims:
+        if is_first or is_due or has_stepped or bool(self._running) != self._had_claims:
             self._report(self._epoch + self._now)
         if has_stepped:
             self._epoch = wall_time - now
@@ -110,6 +113,16 @@ class Meter:
             self._report(self._epoch + self._now)
         self.is_counting = False
         self._running = {}
+
+    def _begin(self, now: float, wall_time: float) -> None:
+        self.is_counting = True
+        self._now = now
+        self._epoch = wall_time - now
+        self._start = wall_time
+        self._had_claims = True  # for all that the controller knows, so even an idle node reports once
+        if self.missed_at is not None:
+            self._add(self._epoch + self.missed_at, self._epoch + self.missed_at, (), has_claims=True)
+        self.missed_at = None
 
     def _advance(self, now: float) -> None:
         """A report ends at midnight."""
@@ -139,24 +152,31 @@ class Meter:
                     self._items[account] = self._items[account].plus(totals)
 
     def _report(self, end: float) -> None:
-        """A node that stays without claims reports nothing."""
+        """In parts that the controller accepts. A node that stays without claims reports nothing."""
         has_claims = bool(self._running)
-        if self._items or has_claims or self.last_had_claims:
-            report = BillingReport(
-                node=self.node,
-                number=max(int(self._start * 1000), self.last_number + 1),
-                previous=self.last_number,
-                start=self._start,
-                end=end,
-                has_claims=has_claims,
-                items=tuple((account, _rounded(totals)) for account, totals in self._items.items()),
-            )
-            self.reports.append(report)
-            self.last_number = report.number
-        self.last_had_claims = has_claims
+        items = [(account, _rounded(totals)) for account, totals in self._items.items()]
+        while len(items) > _MOST_ITEMS:
+            self._add(self._start, self._start, items[:_MOST_ITEMS], has_claims=True)
+            del items[:_MOST_ITEMS]
+        if items or has_claims or self._had_claims:
+            self._add(self._start, end, items, has_claims=has_claims)
+        self._had_claims = has_claims
         self._items.clear()
         self._start = end
 
+    def _add(self, start: float, end: float, items: Sequence[tuple[Account, BilledTime]], *, has_claims: bool) -> None:
+        report = BillingReport(
+            node=self.node,
+            number=max(int(start * 1000), self.last_number + 1),
+            previous=self.last_number,
+            start=start,
+            end=end,
+            has_claims=has_claims,
+            items=tuple(items),
+        )
+        self.reports.append(report)
+        self.last_number = report.number
 
-def _rounded(totals: Totals) -> Totals:
-    return Totals(*(round(max(0, each), 9) for each in totals))
+
+def _rounded(totals: BilledTime) -> BilledTime:
+    return BilledTime(*(round(max(0, each), 9) for each in totals))

@@ -12,12 +12,13 @@ from dra_driver.model.api.billing.month import (
     Gap,
     NodeCursor,
 )
-from dra_driver.model.api.billing.report import BillingReport, Month, Totals
+from dra_driver.model.api.billing.report import BilledTime, BillingReport, Month
 from dra_driver.model.api.history import DAY
 
 _HEARTBEAT_SECONDS = 600
 OUTAGE_SECONDS = 1800
 _SHORTEST_GAP_SECONDS = 0.01
+_LARGEST_SUM = 1e30
 
 
 class Sighting(NamedTuple):
@@ -53,28 +54,38 @@ def with_reports(billed: BillingMonth, reports: Iterable[BillingReport], earlier
         day = int(report.start - month.start) // DAY + 1
         for account, totals in report.items:
             days = accounts.get(account, {})
-            accounts[account] = days | {day: _rounded(days.get(day, Totals()).plus(totals))}
+            accounts[account] = days | {day: _rounded(days.get(day, BilledTime()).plus(totals))}
     return replace(billed, since=since, cursors=cursors, gaps=tuple(gaps), accounts=accounts)
 
 
 def with_sighting(billed: BillingMonth, seen: Sighting, earlier: BillingMonth | None) -> BillingMonth:
-    """A silent node gets a cursor with claims, so that it shows as a gap until its reports come."""
     month = billed.month
     now = min(seen.now, month.end)
-    cursors = dict(billed.cursors)
-    for node, since in seen.silent.items() if seen.now < month.end else ():
-        cursor = cursors.get(node) or _first_cursor(month, node, earlier)
-        if cursor.has_claims:
-            cursors[node] = cursor
-        elif since > cursor.until:
-            cursors[node] = NodeCursor(cursor.number, since, has_claims=True)
-    for node, cursor in cursors.items() if seen.now < month.end else ():
-        cursors[node] = cursor._replace(gone_at=0 if node in seen.nodes else cursor.gone_at or now)
+    cursors = _cursors_after(billed, seen, earlier) if seen.now < month.end else billed.cursors
     gaps = billed.gaps
     if now > billed.collected_at + OUTAGE_SECONDS:
         gaps += (Gap(billed.collected_at, now, CONTROLLER_DOWN),)
     is_due = now >= min(billed.collected_at + _HEARTBEAT_SECONDS, month.end)
     return replace(billed, cursors=cursors, gaps=gaps, collected_at=now if is_due else billed.collected_at)
+
+
+def _cursors_after(billed: BillingMonth, seen: Sighting, earlier: BillingMonth | None) -> dict[str, NodeCursor]:
+    """A node that is silent, or had claims when last month ended, shows as a gap until its reports come."""
+    month = billed.month
+    cursors = dict(billed.cursors)
+    for node in earlier.cursors if earlier else ():
+        first = _first_cursor(month, node, earlier)
+        if first.has_claims:
+            cursors.setdefault(node, first)
+        elif node in cursors and cursors[node][:2] == first[:2]:  # last month's reports have come since
+            del cursors[node]
+    for node, since in seen.silent.items():
+        cursor = cursors.get(node, NodeCursor())
+        if not cursor.has_claims and since > cursor.until:
+            cursors[node] = NodeCursor(cursor.number, max(since, month.start), has_claims=True)
+    return {
+        node: it._replace(gone_at=0 if node in seen.nodes else it.gone_at or seen.now) for node, it in cursors.items()
+    }
 
 
 def _first_cursor(month: Month, node: str, earlier: BillingMonth | None) -> NodeCursor:
@@ -91,7 +102,7 @@ def _gap_before(report: BillingReport, cursor: NodeCursor, month: Month) -> Iter
         yield Gap(cursor.until, report.start, PLUGIN_DOWN, report.node)
 
 
-def _rounded(totals: Totals) -> Totals:
-    """Digits that nobody reads would take most of the space."""
-    seconds = Totals(*(round(each, 3) for each in totals))
-    return seconds._replace(dollars=round(totals.dollars, 8))
+def _rounded(totals: BilledTime) -> BilledTime:
+    """Digits that nobody reads would take most of the space. No node's nonsense makes a sum infinite."""
+    finite = BilledTime(*(min(each, _LARGEST_SUM) for each in totals))
+    return BilledTime(*(round(each, 3) for each in finite))._replace(dollars=round(finite.dollars, 8))

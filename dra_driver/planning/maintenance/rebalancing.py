@@ -120,7 +120,8 @@ def _target_for(state: MaintenanceState, cached: Pod, gpus: Sequence[GpuDevice])
         return None
     with suppress(DriverError):
         pod = state.lookups.whole_pod(cached)
-        rules = EvictionRules(state.lookups.recreators([cached]))
+        holds = {pool: least for pool, least in state.holds.items() if pool == gpus[0].pool}
+        rules = EvictionRules(state.lookups.recreators([cached]), holds=holds)
         if not pod or pod.is_terminating or any(rules.obstacles([pod])):
             return None
         snapshot = state.snapshot

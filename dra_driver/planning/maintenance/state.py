@@ -159,6 +159,8 @@ class MaintenanceState:
     """The seconds since that was read."""
     warned_at: Mapping[str, datetime] = field(default_factory=dict)
     """By the name of each Event that this leader has written."""
+    holds: Mapping[str, int] = field(default_factory=dict)
+    """By pool, the priority below which it holds back new pods."""
 
     @cached_property
     def holders(self) -> GpuHolders:

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dra_driver.model.api.pool import PreemptionSpec, valid_pools
-from dra_driver.model.api.pricing import OVER_BUDGET
 from dra_driver.model.common.names import STEER_LABEL
-from dra_driver.model.common.objects import Object, has_condition, matches_labels
+from dra_driver.model.common.objects import Object, matches_labels
 from dra_driver.model.kube.claim import Result
 from dra_driver.model.kube.pod import Pod
+from dra_driver.planning.billing.budgets import holds_of
 from dra_driver.planning.queueing.bookings import BookedDevice, Sizes, bookings_of
 from dra_driver.planning.queueing.quotas import Charge, Quota
-
-_HOLD = "holdPodsBelowPriority"
 
 
 @dataclass(frozen=True)
@@ -39,11 +37,7 @@ class Teams:
         selectors = {name: spec["namespaceSelector"] for name, spec in specs.items() if "namespaceSelector" in spec}
         asking = valid_pools(each for each in pools if each["spec"].get("preemption", {}).get("enabled"))
         preemption = {each.metadata.name: each.spec.preemption for each in asking if each.spec.preemption}
-        budgets = {
-            it["metadata"]["name"]: it["spec"].get("budget", {}) for it in pools if has_condition(it, OVER_BUDGET)
-        }
-        holds = {name: each[_HOLD] for name, each in budgets.items() if _HOLD in each}
-        return cls(sorted(quotas, key=lambda each: each.key), namespaces, sizes, selectors, preemption, holds)
+        return cls(sorted(quotas, key=lambda each: each.key), namespaces, sizes, selectors, preemption, holds_of(pools))
 
     @cached_property
     def limits(self) -> dict[str, int]:

@@ -14,8 +14,8 @@ from dra_driver.planning.status.pool_objects import KEPT_LABEL
 STORAGE_VERSION = 2
 """As the chart's annotation has it. It rises with a release that stores what the one before cannot read."""
 
-_ANNOTATION = re.compile(rf'"{re.escape(API_GROUP)}/storage-version":"([0-9]{{1,6}})"'.encode())
-_MOST_BYTES = 8 << 20
+_ANNOTATION = re.compile(rf"{re.escape(API_GROUP)}/storage-version: \W{{0,2}}v([0-9]{{1,6}})".encode())
+_MOST_BYTES = 32 << 20  # of a Secret's 1 MiB, unpacked
 _NEWER_POOL_FIELDS = (
     "idle",
     "maintenanceWindows",
@@ -45,7 +45,7 @@ class StoredState(NamedTuple):
 
 
 def storage_version_in(secret: Object) -> int:
-    """That of the chart in the Secret that helm makes before it changes anything. Raises InvalidError."""
+    """That of the manifests in the Secret that helm makes before it changes anything. Raises InvalidError."""
     try:
         packed = b64decode(b64decode(secret["data"]["release"]))
         release = zlib.decompressobj(wbits=31).decompress(packed, _MOST_BYTES)

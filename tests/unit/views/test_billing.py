@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.cli.kubectl.billing import parse_date, period_of
-from dra_driver.model.api.billing.report import Account, Totals
+from dra_driver.model.api.billing.report import Account, BilledTime
 from dra_driver.model.common.errors import DriverError
-from dra_driver.planning.billing.grouping import Grouping
+from dra_driver.views.billing.grouping import Grouping
 from tests.support.billing import DAY, HOUR, START, TEAM, bill, november, report
 
 ITEMS = {
-    TEAM._replace(labels=(("cost-centre", "r1"),)): Totals(10 * HOUR, 25, used=4 * HOUR),
-    Account("team", "Deployment", "chat", "pool"): Totals(2 * HOUR, 5, unmeasured=2 * HOUR),
-    Account("lab", "Pod", "try"): Totals(HOUR, used=HOUR / 2, unpriced=HOUR),
+    TEAM._replace(labels=(("cost-centre", "r1"),)): BilledTime(10 * HOUR, 25, used=4 * HOUR),
+    Account("team", "Deployment", "chat", "pool"): BilledTime(2 * HOUR, 5, unmeasured=2 * HOUR),
+    Account("lab", "Pod", "try"): BilledTime(HOUR, used=HOUR / 2, unpriced=HOUR),
 }
 MONTH = november(report(DAY, 2 * DAY, ITEMS, has_claims=True), report(2 * DAY + HOUR, 3 * DAY, {}))
 
@@ -71,7 +71,7 @@ def test_json_and_csv_agree_and_leave_an_unknown_figure_empty():
 @given(st.sampled_from(["=", "+", "-", "@", " =", "\t=", "\r=", "\n=", 'a",=', "a;="]), st.text(max_size=20))
 def test_a_name_stays_text_in_one_cell(start, rest):
     """An owner's kind and name are whatever the pod's author wrote."""
-    found = bill(november(report(0, 60, {TEAM._replace(kind=start + rest): Totals(60)})), "workload")
+    found = bill(november(report(0, 60, {TEAM._replace(kind=start + rest): BilledTime(60)})), "workload")
     _, row = csv.reader(found.as_csv().splitlines())
     assert (len(row), row[3].isprintable(), row[3].lstrip()[0] in "=+-@") == (10, True, False)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, with_config
 
-from dra_driver.model.api.billing.report import Account, Month, Totals
+from dra_driver.model.api.billing.report import Account, BilledTime, Month
 from dra_driver.model.api.device import Published
 from dra_driver.model.common.errors import DriverError
 from dra_driver.model.common.names import API_GROUP
@@ -51,7 +51,7 @@ class NodeCursor(NamedTuple):
     """When the controller found that the node has no GPUDevices any more."""
 
 
-Days = dict[int, Totals]
+Days = dict[int, BilledTime]
 """By the day of the month."""
 
 

@@ -13,7 +13,7 @@ MOST_LABEL_BYTES = 1024
 
 _Name = Annotated[str, Field(max_length=253)]
 _Label = tuple[Annotated[str, Field(max_length=317)], Annotated[str, Field(max_length=63)]]
-_Amount = Annotated[float, Field(ge=0, le=1e30)]
+_Amount = Annotated[float, Field(ge=0)]
 _Time = Annotated[float, Field(ge=0, le=1e11)]
 
 
@@ -28,7 +28,7 @@ class Account(NamedTuple):
     has_all_labels: bool = True
 
 
-class Totals(NamedTuple):
+class BilledTime(NamedTuple):
     """In GPU-seconds, but for `dollars`."""
 
     booked: _Amount = 0
@@ -39,12 +39,12 @@ class Totals(NamedTuple):
     unpriced: _Amount = 0
     """The part of `booked` that had no price."""
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals(*map(sum, zip(self, other, strict=True)))
+    def plus(self, other: "BilledTime") -> "BilledTime":
+        return BilledTime(*map(sum, zip(self, other, strict=True)))
 
 
-def total_of(totals: Iterable[Totals]) -> Totals:
-    return Totals(*map(sum, zip(*totals, strict=True)))
+def total_of(totals: Iterable[BilledTime]) -> BilledTime:
+    return BilledTime(*map(sum, zip(*totals, strict=True)))
 
 
 class Month(NamedTuple):
@@ -86,7 +86,7 @@ class BillingReport(Published):
     end: _Time
     has_claims: bool = False
     """At its end. Then there is a gap unless the next report starts there."""
-    items: tuple[tuple[Account, Totals], ...] = ()
+    items: tuple[tuple[Account, BilledTime], ...] = ()
 
     @property
     def month(self) -> Month:

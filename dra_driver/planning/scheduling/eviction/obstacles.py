@@ -1,7 +1,7 @@
 """What keeps a pod from being evicted."""
 
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from dra_driver.model.common.objects import Object
@@ -15,7 +15,8 @@ CRITICAL_PRIORITY = 2_000_000_000
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _OfPod = Literal["OtherNamespace", "NotRecreated", "Annotated", "Critical", "LastingClaim", "Job", "LocalStorage"]
-Reason = _OfPod | Literal["Budget", "TaintedGpu", "Window", "NoTemplate", "CouldReturn", "NoRoom", "NoRoomOnItsNode"]
+_OfRoom = Literal["TaintedGpu", "Window", "NoTemplate", "CouldReturn", "NoRoom", "NoRoomOnItsNode"]
+Reason = _OfPod | Literal["Budget", "OverBudget"] | _OfRoom
 
 _REMEDY = f"annotate it {SAFE_TO_EVICT}=true to allow that"
 _OBSTACLES: dict[Reason, str] = {
@@ -27,6 +28,7 @@ _OBSTACLES: dict[Reason, str] = {
     "Job": "{}: its Job would lose its work and count a failure; " + _REMEDY,
     "LocalStorage": "{}: its emptyDir would be lost; " + _REMEDY,
     "Budget": "{}: the PodDisruptionBudget {detail} allows no disruption",
+    "OverBudget": "{}: GPUPool {detail} is over its budget, and could hold back its replacement",
     "TaintedGpu": "{} of {detail} has a taint, and so is not freed",
     "Window": "{} of {detail} is in a pool whose maintenance window is closed",
     "NoTemplate": "{}: its claim's template is gone, or asks for another driver's devices",
@@ -43,7 +45,7 @@ class Obstacle(NamedTuple):
     subject: str
     """A pod or a GPU."""
     detail: str = ""
-    """The budget, or that GPU's node."""
+    """The PodDisruptionBudget, the pool, or that GPU's node."""
 
     def described(self, *, has_taints: bool = False) -> str:
         untainted = ", leaving out those with taints" * has_taints
@@ -57,12 +59,16 @@ class EvictionRules:
     budgets: Sequence[Object] = ()
     namespace: str | None = None
     """The only one whose pods may be evicted."""
+    holds: Mapping[str, int] = field(default_factory=dict)
+    """By pool, the priority below which it holds back new pods."""
 
     def obstacles(self, pods: Sequence[Pod]) -> Iterator[Obstacle]:
         """Each eviction waits for the last one's replacement to be ready, so a budget need allow only one at a time."""
         for pod in pods:
             if reason := self._why_pinned(pod):
                 yield Obstacle(reason, str(pod))
+            elif pool := next((name for name, least in self.holds.items() if pod.priority < least), None):
+                yield Obstacle("OverBudget", str(pod), pool)
         for pod in pods:
             for budget in budgets_of(pod, self.budgets):
                 if not budget.get("status", {}).get("disruptionsAllowed"):

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_driver.model.api.billing.report import MOST_LABEL_BYTES, Account, Totals, total_of
+from dra_driver.model.api.billing.report import MOST_LABEL_BYTES, Account, BilledTime, total_of
 from dra_driver.model.kube.pod import Pod
 from dra_driver.planning.billing.accounts import account_of
 from dra_driver.planning.billing.meter import BilledClaim, Meter
 from dra_driver.planning.metrics.cost import Charge
-from tests.support.billing import DAY, START, TEAM
+from tests.support.billing import DAY, START, TEAM, bill, november
 
 
 def claim(gpus=1, dollars=3600, idle=0, accounts=(TEAM,)):
@@ -30,6 +30,9 @@ def counted(meter, now):
 @pytest.fixture
 def meter():
     observe(meter := Meter("n", 60), 0)
+    (first,) = meter.reports
+    assert (first.items, first.has_claims) == ((), False), "even an idle node ends any gap that it had"
+    meter.reports.clear()
     return meter
 
 
@@ -37,7 +40,7 @@ def test_a_claim_that_no_health_check_sees_is_counted_and_its_use_is_unknown(met
     meter.prepare(2, "a", claim(idle=None))
     meter.unprepare(2.5, "a")
     observe(meter, 10)
-    assert counted(meter, 20) == {TEAM: Totals(0.5, 0.5, unmeasured=0.5)}
+    assert counted(meter, 20) == {TEAM: BilledTime(0.5, 0.5, unmeasured=0.5)}
 
 
 def test_a_claim_counts_from_its_first_prepare_to_its_unprepare_whatever_a_slow_check_says(meter):
@@ -47,14 +50,14 @@ def test_a_claim_counts_from_its_first_prepare_to_its_unprepare_whatever_a_slow_
     observe(meter, 6, a=claim(idle=0.75))
     meter.unprepare(10, "a")
     observe(meter, 12, read_at=9, a=claim())
-    assert counted(meter, 100) == {TEAM: Totals(8, 8, used=2)}
+    assert counted(meter, 100) == {TEAM: BilledTime(8, 8, used=2)}
 
 
 def test_a_price_holds_until_the_next_and_time_without_one_is_kept_apart(meter):
     observe(meter, 10, a=claim(0.5, None))
     observe(meter, 20, a=claim(0.5, 3600))
     observe(meter, 30, a=claim(0.5, 7200))
-    assert counted(meter, 40) == {TEAM: Totals(15, 30, used=15, unpriced=5)}
+    assert counted(meter, 40) == {TEAM: BilledTime(15, 30, used=15, unpriced=5)}
 
 
 def test_the_pods_of_a_claim_pay_equal_parts_also_once_they_are_gone(meter):
@@ -80,13 +83,22 @@ def test_the_first_and_the_last_claim_are_reported_at_once(meter):
     assert [(it.end - START, it.has_claims) for it in meter.reports] == [(1, True), (3, False)]
 
 
-def test_nothing_is_counted_while_it_is_stopped(meter):
+def test_nothing_is_counted_while_it_is_stopped_and_a_prepare_then_begins_a_gap(meter):
     observe(meter, 10, a=claim())
     meter.stop(20)
     meter.prepare(50, "b", claim())
     observe(meter, 100, a=claim())
     assert counted(meter, 110)[TEAM].booked == 20
-    assert [(it.start - START, it.end - START) for it in meter.reports] == [(0, 10), (10, 20), (100, 110)]
+    times = [(it.start - START, it.end - START, it.has_claims) for it in meter.reports]
+    assert times == [(0, 10, True), (10, 20, True), (50, 50, True), (100, 100, True), (100, 110, True)]
+
+
+def test_very_many_accounts_are_reported_in_parts_with_no_gap(meter):
+    observe(meter, 10, a=claim(accounts=[TEAM._replace(name=str(number)) for number in range(250)]))
+    observe(meter, 20)
+    assert [len(each.items) for each in meter.reports] == [0, 100, 100, 50]
+    found = bill(november(*meter.reports))
+    assert (found.rows["team",].booked, found.gaps) == (pytest.approx(10), [])
 
 
 @pytest.mark.parametrize("step", [-2 * DAY, 2 * DAY])
@@ -113,7 +125,7 @@ def test_the_reports_add_up_to_the_time_held_and_none_passes_midnight(events):
         else:
             meter.prepare(now, uid, claim())
         held ^= {uid} - {"-"}
-    assert counted(meter, now).get(TEAM, Totals()).booked == pytest.approx(expected, abs=1e-4)
+    assert counted(meter, now).get(TEAM, BilledTime()).booked == pytest.approx(expected, abs=1e-4)
     assert all(it.start <= it.end <= (it.start // DAY + 1) * DAY for it in meter.reports)
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_driver.model.api.billing.month import FORMAT, Gap, NodeCursor, config_map_name, packed, stored_in
-from dra_driver.model.api.billing.report import Account, Totals, total_of
+from dra_driver.model.api.billing.report import Account, BilledTime, total_of
 from dra_driver.model.common.errors import DriverError
 from dra_driver.planning.billing.budgets import spending_in, spent_by
 from dra_driver.planning.billing.compaction import MOST_BYTES, compacted
@@ -38,7 +38,7 @@ def test_however_often_reports_come_again_each_counts_once(rounds):
     for first, last in [*rounds, (0, 10)]:
         billed = with_reports(billed, reports[min(first, known) : last], None)
         known = max(known, last)
-    assert (billed.accounts, billed.gaps) == ({TEAM: {1: Totals(10 * HOUR, 10)}}, ())
+    assert (billed.accounts, billed.gaps) == ({TEAM: {1: BilledTime(10 * HOUR, 10)}}, ())
 
 
 def test_a_plugin_that_was_away_leaves_a_gap_only_if_the_node_had_claims():
@@ -71,6 +71,20 @@ def test_a_gap_goes_on_into_the_next_month():
     ]
 
 
+def test_a_node_that_was_last_heard_of_with_claims_is_a_gap_in_the_next_month_until_that_is_put_right():
+    month, sighting = NOVEMBER.plus(1), Sighting(START + 30 * DAY + 60, {"n"}, {})
+    earlier = november(report(29 * DAY, 29 * DAY + 60, has_claims=True))
+    later = with_sighting(new_month(month, earlier, month.start), sighting, earlier)
+    assert later.cursors == {"n": NodeCursor(0, month.start, has_claims=True)}
+    caught_up = with_reports(earlier, [report(29 * DAY + 60, 29 * DAY + 90)], None)
+    assert with_sighting(later, sighting, caught_up).cursors == {}
+
+
+def test_no_figures_of_a_node_make_a_month_unreadable():
+    billed = november(*(report(at, at + 1, {TEAM: BilledTime(1e308, 1e308)}) for at in (0, 1)))
+    assert stored_in(config_map(packed(billed))) == billed
+
+
 def test_the_time_before_the_first_record_and_an_outage_of_the_controller_are_gaps():
     billed = seen(new_month(NOVEMBER, None, START + DAY), 2 * DAY)
     assert gaps(billed) == [(0, DAY, "NotRecorded", ""), (2 * DAY, 30 * DAY, "ControllerDown", "")]
@@ -91,7 +105,9 @@ def test_a_month_that_was_stored_in_the_first_format_opens():
         collected_at=START + HOUR,
         cursors={"n": NodeCursor(int(START * 1000), START + 60, has_claims=True)},
         gaps=(Gap(1, 2, "PluginDown", "n"),),
-        accounts={TEAM._replace(labels=(("a", "b"),)): {3: Totals(60, dollars=0.5, used=30, unmeasured=1, unpriced=2)}},
+        accounts={
+            TEAM._replace(labels=(("a", "b"),)): {3: BilledTime(60, dollars=0.5, used=30, unmeasured=1, unpriced=2)}
+        },
     )
     assert stored_in(config_map(packed(billed))) == billed
 
@@ -112,11 +128,11 @@ def test_fourteen_months_have_a_config_map_each():
 
 def crowded(count, namespaces=1):
     chance = random.Random(1)
-    accounts = {TEAM: {1: Totals(1, 1)}}
+    accounts = {TEAM: {1: BilledTime(1, 1)}}
     for number in range(count):
         labels = ("run", f"{chance.getrandbits(128):x}"), ("team", f"t{number % 3}")
         account = Account(f"ns{number % namespaces}", "Pod", f"{chance.getrandbits(128):x}", "pool", labels)
-        accounts[account] = {chance.randint(1, 30): Totals(round(chance.uniform(10, 1e4), 3), chance.random())}
+        accounts[account] = {chance.randint(1, 30): BilledTime(round(chance.uniform(10, 1e4), 3), chance.random())}
     return replace(EMPTY, accounts=accounts)
 
 
@@ -129,6 +145,17 @@ def test_one_namespace_with_very_many_workloads_costs_no_other_its_detail_and_no
         assert bill(fitted, by).rows == {key: pytest.approx(it) for key, it in bill(billed, by).rows.items()}
     assert ("<unknown>",) in bill(fitted, "label=run").rows
     assert "<other> stands for" in "\n".join(bill(fitted, "workload").lines(wide=False))
+
+
+def test_a_sweep_with_many_combinations_of_labels_costs_no_other_namespace_its_workloads():
+    chance = random.Random(3)
+    others = {
+        TEAM._replace(namespace=name, name=str(number)): {1: BilledTime(1)} for name in "abc" for number in range(3)
+    }
+    sweep = (tuple((key, str(chance.randrange(10))) for key in "uvwxyz") for _ in range(3000))
+    runs = {Account("sweep", "Job", str(number), labels=it): {1: BilledTime(9)} for number, it in enumerate(sweep)}
+    fitted, data = compacted(replace(EMPTY, accounts=others | runs), 3000)
+    assert (len(data) <= 3000, others.keys() < fitted.accounts.keys()) == (True, True)
 
 
 @pytest.mark.parametrize("most_bytes", [20_000, 8000, 3000, 700])

@@ -38,6 +38,15 @@ def test_the_tenant_with_the_least_to_load_moves_once_its_gpu_is_reserved():
     assert (fleet.settle(), reserved(fleet)) == (set(), [])
 
 
+@pytest.mark.parametrize(
+    ("holds", "moved"), [({"pool": 1}, set()), ({"pool": 0}, {"small-0"}), ({"other": 1}, {"small-0"})]
+)
+def test_no_pod_moves_whose_replacement_the_pools_budget_would_hold_back(holds, moved):
+    fleet = crowded()
+    fleet.holds = holds
+    assert fleet.settle() == moved
+
+
 def test_priority_counts_before_memory():
     fleet = crowded()
     fleet.cluster.pods[1]["spec"]["priority"] = 1

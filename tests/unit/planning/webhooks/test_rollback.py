@@ -10,14 +10,14 @@ from dra_driver.model.state.record import FORMAT
 from dra_driver.planning.status.pool_objects import KEPT_LABEL
 from dra_driver.planning.webhooks.review import AdmissionRequest, answer_rollback_review
 from dra_driver.planning.webhooks.rollback_review import STORAGE_VERSION, StoredState, storage_version_in, why_unsafe
-from tests.support.helm import CHART
+from tests.support.helm import CHART, render
 from tests.support.manifests import pool
 
 NOTHING = StoredState(0, 0, 0, 0, 0, [pool(budget={"budgetPerDay": 1})], [{"spec": {}}])
 
 
-def secret(metadata):
-    release = json.dumps({"chart": {"metadata": metadata}}, separators=(",", ":"))
+def secret(manifest):
+    release = json.dumps({"manifest": manifest})
     return {"data": {"release": b64encode(b64encode(gzip.compress(release.encode()))).decode()}}
 
 
@@ -31,7 +31,7 @@ def spec_fields(chart, kind):
 
 
 def test_the_chart_has_the_codes_storage_version_which_must_rise_with_the_records_format():
-    assert storage_version_in(secret(yaml.safe_load((CHART / "Chart.yaml").read_text()))) == STORAGE_VERSION
+    assert storage_version_in(secret(render())) == STORAGE_VERSION
     assert (STORAGE_VERSION, FORMAT) == (2, 6)
 
 
@@ -61,12 +61,12 @@ def test_only_an_earlier_release_needs_the_clusters_state():
         raise DriverError("not read yet")
 
     def is_allowed(version):
-        metadata = {"annotations": {"gpu.dra-driver.dev/storage-version": version}} if version else {}
+        metadata = f"annotations:\n  gpu.dra-driver.dev/storage-version: {version}\n" if version else ""
         return answer_rollback_review(AdmissionRequest(uid="u", object=secret(metadata)), unknown)["response"][
             "allowed"
         ]
 
-    assert [is_allowed(each) for each in (None, "1", "2", "3")] == [False, False, True, True]
+    assert [is_allowed(each) for each in (None, "v1", "v2", '"v10"')] == [False, False, True, True]
 
 
 @pytest.mark.parametrize("found", [{}, {"data": None}, {"data": {"release": "é"}}, {"data": {"release": "ZUhsNg=="}}])

@@ -1,4 +1,4 @@
-"""`kubectl gpu cost --from`: what was booked, used and owed in a past period."""
+"""What was booked, used and owed in a past period."""
 
 import csv
 import io
@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 
 from dra_driver.model.api.billing import month as causes
 from dra_driver.model.api.billing.month import LONGEST_DELAY_SECONDS, BillingMonth, Gap
-from dra_driver.model.api.billing.report import Month, Totals, total_of
+from dra_driver.model.api.billing.report import BilledTime, Month, total_of
 from dra_driver.model.api.history import DAY
 from dra_driver.model.api.usage import Sum
 from dra_driver.model.common.errors import printable
 from dra_driver.model.common.objects import Object, timestamp
 from dra_driver.planning.billing.gaps import gaps_within
-from dra_driver.planning.billing.grouping import MERGED, UNKNOWN_LABEL, Grouping
 from dra_driver.views import text
+from dra_driver.views.billing.grouping import MERGED, UNKNOWN_LABEL, Grouping
 
 _MOST_GAPS_SHOWN = 10
 _FORMULA_STARTS = tuple(
@@ -35,21 +35,21 @@ _NOTES = {
 }
 
 
-def _sum(amount: float, totals: Totals, lacking: float) -> Sum:
+def _sum(amount: float, totals: BilledTime, lacking: float) -> Sum:
     """`lacking` is the booked time that the amount leaves out."""
     is_unknown = lacking and lacking >= totals.booked * (1 - 1e-9)
     return Sum(None, False) if is_unknown else Sum(amount, bool(lacking))
 
 
-def _used(totals: Totals) -> Sum:
+def _used(totals: BilledTime) -> Sum:
     return _sum(totals.used / 3600, totals, totals.unmeasured)
 
 
-def _dollars(totals: Totals) -> Sum:
+def _dollars(totals: BilledTime) -> Sum:
     return _sum(totals.dollars, totals, totals.unpriced)
 
 
-def _figures(totals: Totals) -> dict[str, float | None]:
+def _figures(totals: BilledTime) -> dict[str, float | None]:
     figures = {
         "bookedGPUHours": totals.booked / 3600,
         "usedGPUHours": _used(totals).known,
@@ -75,7 +75,7 @@ class PeriodBill:
     start: float
     end: float
     grouping: Grouping
-    rows: Mapping[tuple[str, ...], Totals]
+    rows: Mapping[tuple[str, ...], BilledTime]
     gaps: Sequence[Gap]
     is_final: bool
 
@@ -90,7 +90,7 @@ class PeriodBill:
     ) -> "PeriodBill":
         """`period` is from one midnight to another, and `months` has each month of it up to `now`."""
         start, end = period
-        rows = defaultdict[tuple[str, ...], Totals](Totals)
+        rows = defaultdict[tuple[str, ...], BilledTime](BilledTime)
         for billed in filter(None, months.values()):
             first = (start - billed.month.start) // DAY + 1
             last = (end - billed.month.start) // DAY
@@ -126,7 +126,7 @@ class PeriodBill:
         """With no row of totals, so that a column can be summed. Each row says how many gaps the period has."""
         output = io.StringIO()
         writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        writer.writerow([*self.dates, *self.grouping.columns, *_figures(Totals()), "gaps"])
+        writer.writerow([*self.dates, *self.grouping.columns, *_figures(BilledTime()), "gaps"])
         for key, totals in self.rows.items():
             amounts = ("" if it is None else f"{it:.6f}" for it in _figures(totals).values())
             writer.writerow([*self.dates.values(), *map(_as_text, key), *amounts, len(self.gaps)])
@@ -136,7 +136,7 @@ class PeriodBill:
         total = total_of(self.rows.values())
         has_dollars = _dollars(total).known is not None
 
-        def row(names: Sequence[str], it: Totals) -> list[str]:
+        def row(names: Sequence[str], it: BilledTime) -> list[str]:
             lacking = [text.gpus(it.unmeasured / 3600), text.gpus(it.unpriced / 3600)]
             dollars = [text.dollars(_dollars(it))]
             return [*names, text.gpus(it.booked / 3600), text.gpus(_used(it)), *dollars * has_dollars, *lacking * wide]

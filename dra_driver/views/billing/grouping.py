@@ -22,8 +22,9 @@ class Grouping(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Grouping":
         """Raises DriverError."""
-        word, has_key, key = (each.strip() for each in text.partition("="))
-        by = word.lower()
+        word, has_key, rest = text.partition("=")
+        by = word.strip().lower()
+        key = rest.strip()
         if by not in _COLUMNS or (by == "label") != bool(has_key):
             raise DriverError(f"--by {quote(text)}: {suggest(by, ['namespace', 'pool', 'workload', 'label=KEY'])}")
         if has_key and not _LABEL_KEY.fullmatch(key):
