@@ -14,7 +14,7 @@ from tests.support.release import Release, is_ready, restarts
 def defaults(guest):
     guest.mount_driver("h100s")
     release = Release(guest)
-    release.install("--wait=legacy", controller=True)
+    release.install("--wait", controller=True)
     release.clear()
     service = release.api.get(namespaced("/api/v1", helm.NAMESPACE, "services", f"{helm.NAME}-webhook"))
     eventually(lambda: list(map(is_ready, release.pods("controller"))) == [True, True], PATIENCE)

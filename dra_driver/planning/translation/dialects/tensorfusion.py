@@ -68,7 +68,8 @@ def _check_possible(pod: reader.PodReader) -> None:
     is_gang = pod.annotation(_PREFIX + "gang-enabled", parse.boolean)
     if (pod.annotation(_PREFIX + "gang-min-members", parse.whole_number) or 0) > 1 or is_gang:
         key = _PREFIX + ("gang-enabled" if is_gang else "gang-min-members")
-        refuse(reader.annotation_path(key), "kube-scheduler may start only some of a gang; remove it, or use Kueue")
+        remedy = "remove it, and use a PodGroup or Kueue"
+        refuse(reader.annotation_path(key), f"kube-scheduler may start only some of a gang; {remedy}")
 
 
 def _containers(pod: reader.PodReader) -> tuple[reader.PodContainer, ...]:
