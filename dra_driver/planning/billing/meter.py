@@ -98,7 +98,7 @@ class Meter:
                 accounts = new.accounts or (old.claim.accounts if old else ())
                 self._running[uid] = _Running(new._replace(accounts=accounts), self._now)
         has_stepped = abs(wall_time - now - self._epoch) > _CLOCK_STEP_SECONDS
-        is_due = self._epoch + self._now >= self._start + self.report_seconds or len(self._items) >= _MOST_ITEMS
+        is_due = self._epoch + self._now >= self._start + self.report_seconds
         # The first claim is reported at once, so that a crash leaves a gap. The last is, since the node may now go.
         if is_first or is_due or has_stepped or bool(self._running) != self._had_claims:
             self._report(self._epoch + self._now)

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from operator import add
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
@@ -40,7 +41,7 @@ class BilledTime(NamedTuple):
     """The part of `booked` that had no price."""
 
     def plus(self, other: "BilledTime") -> "BilledTime":
-        return BilledTime(*map(sum, zip(self, other, strict=True)))
+        return BilledTime(*map(add, self, other))
 
 
 def total_of(totals: Iterable[BilledTime]) -> BilledTime:
