@@ -4,12 +4,11 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from http import HTTPStatus
 
 from dra_driver.cli.kubectl import screen
-from dra_driver.cli.kubectl.cluster import VIEWER, Cluster, together
+from dra_driver.cli.kubectl.cluster import Cluster, needing_the_viewer_role, together
 from dra_driver.cli.kubectl.options import CostFormat
-from dra_driver.kube.api import ApiError, namespaced
+from dra_driver.kube.api import namespaced
 from dra_driver.model.api.billing.month import BILLING_ANNOTATION, KEPT_MONTHS, BillingMonth, config_map_name, stored_in
 from dra_driver.model.api.billing.report import Month
 from dra_driver.model.api.history import DAY
@@ -55,12 +54,8 @@ def read_months(cluster: Cluster, start: float, end: float, now: float) -> dict[
         return billed if billed and billed.month == month else None
 
     kept = [each for each in months if each >= Month.of(now).plus(-KEPT_MONTHS)]
-    try:
+    with needing_the_viewer_role():
         return dict.fromkeys(months) | dict(zip(kept, together(*(partial(read, it) for it in kept)), strict=True))
-    except ApiError as error:
-        if error.status == HTTPStatus.FORBIDDEN:
-            raise ApiError(f"{error}; {VIEWER}", error.status) from None
-        raise
 
 
 def show_bill(

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,12 +33,23 @@ _PAGE = 2000
 _USAGE_SECONDS = 5
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _NO_DEVICE_KIND = "the cluster has no GPUDevice kind; install or upgrade the chart"
-VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
+_VIEWER = "an administrator can bind you to the chart's ClusterRole that ends in -viewer"
 
 
 def together(*jobs: Callable[[], Any]) -> list[Any]:
     with ThreadPoolExecutor(len(jobs) or 1) as threads:
         return [future.result() for future in [threads.submit(job) for job in jobs]]
+
+
+@contextmanager
+def needing_the_viewer_role() -> Iterator[None]:
+    """A refusal then says how to get it."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status == HTTPStatus.FORBIDDEN:
+            raise ApiError(f"{error}; {_VIEWER}", error.status) from None
+        raise
 
 
 def kubeconfig_files(chosen: str | None) -> str | None:
@@ -88,7 +100,7 @@ class Cluster:
                 yield from page["items"] or ()
         except ApiError as error:
             if error.status == HTTPStatus.FORBIDDEN and "/namespaces/" not in path and not path.endswith("/pods"):
-                raise ApiError(f"{error}; {VIEWER}", error.status) from None
+                raise ApiError(f"{error}; {_VIEWER}", error.status) from None
             raise
 
     def items(self, path: str, *, metadata_only: bool = False, **query: str | None) -> list[Object]:
@@ -175,12 +187,8 @@ class Cluster:
     def token_of(self, reader: str) -> str:
         """The user's own credentials go to nobody but the API server, and may be a certificate."""
         namespace, _, account = reader.partition("/")
-        try:
+        with needing_the_viewer_role():
             return request_token(self.api, namespace, account)
-        except ApiError as error:
-            if error.status == HTTPStatus.FORBIDDEN:
-                raise ApiError(f"{error}; {VIEWER}", error.status) from None
-            raise
 
     def usage_if_any(self) -> Usage | None:
         try:

@@ -82,8 +82,9 @@ class UsageScraper:
                 usage = {uuid: each for answer in answers.values() for uuid, each in answer.gpus.items()}
                 self._history.observe(usage.values())
             if self._inventory.synced and not self._inventory.is_stale:
-                gpus = self._inventory.gpus()
-                self._billing.receive(answers, {it.node for it in gpus}, {it.node for it in gpus if it.has_tenants})
+                devices = self._inventory.devices()
+                with_claims = {each.node for each in devices if each.tenant_count}
+                self._billing.receive(answers, {each.node for each in devices}, with_claims)
         finally:
             page = _page_of(usage)
             with self._renewed:

@@ -1,7 +1,7 @@
 """What each pool has spent of its budgets, by the calendar in UTC."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -50,8 +50,11 @@ def spent_by(pool: str, spending: Iterable[Spending], now: float) -> dict[str, f
 
 def why_over_budget(budget: Budget, spent: Mapping[str, float], now: float, said: str = "") -> str | None:
     """`said` is what a replica has said of this very budget. It holds for its period, since that one may know more."""
-    for period, message in _messages(budget, now):
-        if message == said or spent.get(period, 0) > budget.by_period[period]:
+    for period in (each for each in periods_at(now) if each.name in budget.by_period):
+        dollars = budget.by_period[period.name]
+        until = datetime.fromtimestamp(period.end, UTC)
+        message = f"has spent its ${dollars:,.2f} for the {period.name}, until {until:%Y-%m-%d %H:%M} UTC"
+        if message == said or spent.get(period.name, 0) > dollars:
             return message
     return None
 
@@ -61,11 +64,3 @@ def holds_of(pools: Iterable[Object]) -> dict[str, int]:
     over = (each for each in pools if has_condition(each, OVER_BUDGET))
     priorities = {it["metadata"]["name"]: it["spec"].get("budget", {}).get("holdPodsBelowPriority") for it in over}
     return {name: priority for name, priority in priorities.items() if priority is not None}
-
-
-def _messages(budget: Budget, now: float) -> Iterator[tuple[str, str]]:
-    for period in periods_at(now):
-        if period.name in budget.by_period:
-            dollars = budget.by_period[period.name]
-            until = datetime.fromtimestamp(period.end, UTC)
-            yield period.name, f"has spent its ${dollars:,.2f} for the {period.name}, until {until:%Y-%m-%d %H:%M} UTC"

@@ -20,14 +20,13 @@ def compacted(billed: BillingMonth, most_bytes: int = MOST_BYTES) -> tuple[Billi
     """With its packed form."""
     billed = _with_fewer_cursors(billed)
     billed = replace(billed, gaps=_fewer_gaps(billed.gaps))
-    data = b""
     for accounts in _ever_fewer(billed.accounts):
         if sum(map(len, accounts.values())) <= _MOST_ACCOUNT_DAYS:
             billed = replace(billed, accounts=accounts)
             data = packed(billed)
             if len(data) <= most_bytes:
                 break
-    return billed, data or packed(billed)
+    return billed, data
 
 
 def _ever_fewer(accounts: dict[Account, Days]) -> Iterator[dict[Account, Days]]:

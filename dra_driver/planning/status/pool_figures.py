@@ -44,7 +44,6 @@ class GpuSummary(NamedTuple):
     is_tainted: bool = False
     """By a DeviceTaintRule, of which its node knows nothing."""
     is_cordoned: bool = False
-    has_tenants: bool = False
 
     @classmethod
     def of(cls, gpu: DeviceStatus) -> "GpuSummary":
@@ -52,8 +51,7 @@ class GpuSummary(NamedTuple):
         memory = tuple(each.memory_mib for each in kinds)
         tflops = tuple(each.tflops for each in kinds)
         is_healthy = gpu.state in (HEALTHY, DETACHED)
-        summary = cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
-        return summary._replace(has_tenants=bool(gpu.tenants))
+        return cls(gpu.node_name, gpu.name, gpu.uuid, gpu.pool, is_healthy, gpu.host.usage_address, memory, tflops)
 
 
 def pool_figures(gpus: Sequence[GpuSummary], serving: Set[str], readings: Readings) -> Object:
